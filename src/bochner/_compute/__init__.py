@@ -1,0 +1,1 @@
+"""The hot loops, their NumPy twins and the threads that run them."""

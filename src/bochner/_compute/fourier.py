@@ -1,0 +1,201 @@
+"""Sums of exp(i ω·x) over rows, and the same terms row by row, without a rows × m temporary."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from bochner._compute.angles import (
+    FLOAT32_TURNS,
+    PANEL,
+    SERIES32,
+    SERIES64,
+    TILE,
+    Panels,
+    fill_tile,
+    fits_float32,
+    half_angle,
+    pack,
+    project,
+    scratch,
+)
+from bochner._compute.jit import compiled, inlined
+from bochner._compute.simd import BYTES, load, splat, store
+from bochner._compute.threads import ordered_map
+
+# Multiply-adds in one block of work: a few milliseconds, long enough to hide handing it out.
+_BLOCK_WORK = 150_000_000
+
+
+def fourier_sums(
+    x: NDArray[np.floating],
+    frequencies: NDArray[np.floating],
+    *,
+    offsets: NDArray[np.integer] | None = None,
+    weights: NDArray[np.floating] | None = None,
+    center: NDArray[np.floating] | None = None,
+    dtype: DTypeLike = np.float32,
+    n_jobs: int | None = None,
+) -> NDArray[np.complex128]:
+    """Return Σ weight · exp(i ω·(x − center)) over each segment of rows: shape (segments, m).
+
+    Segment s is rows offsets[s]:offsets[s + 1]; by default there is one, of all rows. Its sums
+    depend on neither the other segments nor `n_jobs`. In float32 a term is within 1e-5, because
+    tiles whose angles are too large for that are done in float64. `x` must be finite.
+    """
+    panels, center, limit = _prepare(x, frequencies, center, dtype)
+    offsets = np.array([0, len(x)]) if offsets is None else np.asarray(offsets, np.intp)
+    m, block_rows = len(frequencies), _block_rows(panels)
+
+    # Long segments are cut into pieces, and short pieces are gathered into blocks.
+    n_pieces = -(-np.diff(offsets) // block_rows)
+    segment = np.repeat(np.arange(len(n_pieces)), n_pieces)
+    rank = np.arange(len(segment)) - np.repeat(np.cumsum(n_pieces) - n_pieces, n_pieces)
+    cuts = np.append(offsets[segment] + rank * block_rows, offsets[-1])
+    firsts = np.flatnonzero(np.diff(cuts[:-1] // block_rows, prepend=-1))
+    blocks = list(pairwise([*firsts, len(segment)]))
+
+    def work(block: tuple[int, int]) -> NDArray[np.complex128]:
+        bounds = cuts[block[0] : block[1] + 1]
+        rows = slice(bounds[0], bounds[-1])
+        w = np.empty(0) if weights is None else np.array(weights[rows], np.float64)
+        return _sum_segments(_plain(x[rows]), w, bounds - bounds[0], center, panels, limit)
+
+    sums = np.zeros((len(n_pieces), m), np.complex128)
+    for (first, last), part in zip(blocks, ordered_map(work, blocks, n_jobs), strict=True):
+        sums[segment[first:last]] += part[:, :m]  # a block holds one piece of a segment at most
+    return sums
+
+
+def fourier_rows(
+    x: NDArray[np.floating],
+    frequencies: NDArray[np.floating],
+    *,
+    center: NDArray[np.floating] | None = None,
+    dtype: DTypeLike = np.float32,
+    n_jobs: int | None = None,
+) -> NDArray[np.floating]:
+    """Return cos ω·(x − center) in the first m columns and the sines in the last m: (n, 2m)."""
+    panels, center, limit = _prepare(x, frequencies, center, dtype)
+    out = np.empty((len(x), 2 * len(frequencies)), dtype)
+    step = _block_rows(panels)
+
+    def work(start: int) -> None:
+        rows = slice(start, start + step)
+        _write_rows(out[rows], _plain(x[rows]), center, panels, limit)
+
+    list(ordered_map(work, range(0, len(x), step), n_jobs))
+    return out
+
+
+def _prepare(
+    x: NDArray[np.floating],
+    frequencies: NDArray[np.floating],
+    center: NDArray[np.floating] | None,
+    dtype: DTypeLike,
+) -> tuple[Panels, NDArray[np.float64], float]:
+    center = np.zeros(x.shape[1]) if center is None else np.array(center, np.float64)
+    if not x.shape[1] == frequencies.shape[1] == len(center):  # the loops check no bounds
+        raise ValueError(f"Rows {x.shape} and frequencies {frequencies.shape} differ in width.")
+    return pack(frequencies), center, FLOAT32_TURNS if np.dtype(dtype) == np.float32 else -1.0
+
+
+def _block_rows(panels: Panels) -> int:
+    work_per_row = PANEL * (len(panels.columns) + 12 * len(panels.reach) + 1)
+    return TILE * int(np.clip(_BLOCK_WORK // (work_per_row * TILE), 1, 256))
+
+
+def _plain(x: NDArray[np.floating]) -> NDArray[np.float64]:
+    """Give every input one type and layout, so that each loop is compiled once."""
+    view = np.ascontiguousarray(x, np.float64).view()
+    view.flags.writeable = False
+    return view
+
+
+@inlined
+def _add_panel(sums: Any, angles: Any, n_rows: int, weights: Any, series: Any) -> None:
+    """Add a tile's terms for one panel to `sums`. `angles` is used up."""
+    for lane in range(0, PANEL, BYTES // angles.itemsize):
+        ss = sc = splat(0.0, angles)
+        if len(weights):
+            for i in range(n_rows):
+                s, c = half_angle(load(angles, i * PANEL + lane), series)
+                weighted = s * splat(weights[i], s)
+                ss += weighted * s
+                sc += weighted * c
+        else:
+            for i in range(n_rows):
+                s, c = half_angle(load(angles, i * PANEL + lane), series)
+                ss += s * s
+                sc += s * c
+        store(angles, lane, ss)
+        store(angles, PANEL + lane, sc)
+    weight = float(n_rows)
+    if len(weights):
+        weight = 0.0
+        for i in range(n_rows):
+            weight += weights[i]
+    for k in range(PANEL):
+        sums[k] += complex(weight - series.ss * angles[0, k], series.sc * angles[1, k])
+
+
+@compiled
+def _sum_segments(
+    x: Any, weights: Any, offsets: Any, center: Any, panels: Panels, limit: float
+) -> Any:
+    sums = np.zeros((len(offsets) - 1, len(panels.reach) * PANEL), np.complex128)
+    tile32 = scratch((len(center), TILE), panels.turns32)
+    tile64 = scratch((len(center), TILE), panels.turns64)
+    angles32 = scratch((TILE, PANEL), tile32)
+    angles64 = scratch((TILE, PANEL), tile64)
+    for segment in range(len(sums)):
+        for start in range(offsets[segment], offsets[segment + 1], TILE):
+            n = min(TILE, offsets[segment + 1] - start)
+            w = weights[start : start + n]
+            radius = fill_tile(tile32, x, start, n, center)
+            widened = False
+            for p in range(len(panels.reach)):
+                into = sums[segment, p * PANEL : (p + 1) * PANEL]
+                if fits_float32(radius, panels.reach[p], limit):
+                    project(angles32, tile32, n, panels, panels.turns32, p)
+                    _add_panel(into, angles32, n, w, SERIES32)
+                    continue
+                if not widened:
+                    fill_tile(tile64, x, start, n, center)
+                    widened = True
+                project(angles64, tile64, n, panels, panels.turns64, p)
+                _add_panel(into, angles64, n, w, SERIES64)
+    return sums
+
+
+@inlined
+def _write_panel(out: Any, first: int, angles: Any, sines: Any, series: Any) -> None:
+    for at in range(0, len(out) * PANEL, BYTES // angles.itemsize):
+        s, c = half_angle(load(angles, at), series)
+        store(angles, at, splat(1.0, s) - splat(series.ss, s) * s * s)
+        store(sines, at, splat(series.sc, s) * s * c)
+    m = out.shape[1] // 2
+    for i in range(len(out)):
+        for k in range(min(PANEL, m - first)):
+            out[i, np.uintp(first + k)] = angles[i, k]
+            out[i, np.uintp(m + first + k)] = sines[i, k]
+
+
+@compiled
+def _write_rows(out: Any, x: Any, center: Any, panels: Panels, limit: float) -> None:
+    tile32 = scratch((len(center), TILE), panels.turns32)
+    tile64 = scratch((len(center), TILE), panels.turns64)
+    angles32, sines32 = scratch((TILE, PANEL), tile32), scratch((TILE, PANEL), tile32)
+    angles64, sines64 = scratch((TILE, PANEL), tile64), scratch((TILE, PANEL), tile64)
+    for start in range(0, len(x), TILE):
+        n = min(TILE, len(x) - start)
+        radius = fill_tile(tile32, x, start, n, center)
+        fill_tile(tile64, x, start, n, center)
+        for p in range(len(panels.reach)):
+            if fits_float32(radius, panels.reach[p], limit):
+                project(angles32, tile32, n, panels, panels.turns32, p)
+                _write_panel(out[start : start + n], p * PANEL, angles32, sines32, SERIES32)
+            else:
+                project(angles64, tile64, n, panels, panels.turns64, p)
+                _write_panel(out[start : start + n], p * PANEL, angles64, sines64, SERIES64)

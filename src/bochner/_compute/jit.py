@@ -1,0 +1,50 @@
+"""How our loops are compiled: on first use, without the GIL, and cached where that is possible."""
+
+import logging
+import zlib
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import numba
+from numba.core import event
+
+# Numba renews a cached loop when the loop's own file changes, and overlooks the files that it
+# calls into. Naming each loop after a checksum of those files makes it notice them too.
+_SHARED_FILES = ("simd.py", "angles.py")
+_CHECKSUM = zlib.crc32(b"".join((files(__package__) / f).read_bytes() for f in _SHARED_FILES))
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """Compile a loop. The only fast-math licence is to fuse a multiply with an add."""
+    function.__qualname__ += f"_{_CHECKSUM:08x}"
+    jit = numba.njit(nogil=True, fastmath={"contract"}, error_model="numpy")
+    loop = jit(function)
+    try:
+        loop.enable_caching()
+    except RuntimeError:
+        logging.getLogger("bochner").debug("No folder is writable, so loops are not cached.")
+    return loop
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a helper into the loops that call it, so that its vectors stay in registers."""
+    return numba.njit(forceinline=True, fastmath={"contract"}, error_model="numpy")(function)
+
+
+@cache
+def _announce() -> None:
+    logging.getLogger("bochner").info("Compiling for this machine; later runs skip this step.")
+
+
+class _Announcer(event.Listener):
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"].py_func.__module__.startswith("bochner."):
+            _announce()
+
+    def on_end(self, ended: Any) -> None:
+        """The end of a compilation needs no word."""
+
+
+event.register("numba:compile", _Announcer())

@@ -1,0 +1,1 @@
+"""Established uses of kernel embeddings, built on the core."""

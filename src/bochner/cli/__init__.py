@@ -1,0 +1,44 @@
+"""The `bochner` command: arguments and printing, no statistics.
+
+A command imports what it needs inside its body, so that `--help` is instant.
+"""
+
+import logging
+import sys
+import warnings
+
+import typer
+
+from bochner._errors import InputError, MissingExtraError
+from bochner.cli import compare, independence, learn
+from bochner.cli.output import say
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _module in (compare, learn, independence):
+    app.add_typer(_module.commands)
+
+
+@app.callback()
+def _about() -> None:
+    """Compare data sets, learn from groups of rows, and test dependence."""
+
+
+def main(args: list[str] | None = None) -> None:
+    """Run a command. Exit 0: done; 1: `--fail-on` was met; 2: bad input."""
+    log, handler = logging.getLogger("bochner"), logging.StreamHandler()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: say(f"Warning: {message}", err=True)
+            app(args, prog_name="bochner")
+    except (InputError, MissingExtraError, OSError) as error:
+        say(f"Error: {error}", err=True)
+        sys.exit(2)
+    finally:
+        log.removeHandler(handler)

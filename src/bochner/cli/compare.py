@@ -1,0 +1,5 @@
+"""The command `compare`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""The command `independence`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""The commands `fit`, `predict` and `evaluate`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,1 @@
+"""The verdict on two data sets, and where they differ."""

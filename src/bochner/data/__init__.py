@@ -1,0 +1,1 @@
+"""Tables, their encoding as numbers, and the files they come from."""

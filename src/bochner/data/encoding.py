@@ -1,0 +1,103 @@
+"""Tables as rows of numbers, on scales that do not depend on the user's units."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner._errors import InputError
+from bochner.data.columns import Labels, concatenate, is_missing
+from bochner.data.table import Table, spread_rows
+
+MAX_LEVELS = 1_000
+_SCALE_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Numeric columns as (value − center) / scale, then an indicator for each level of the others.
+
+    Two different levels are √2 apart, as two values of a standardised column are on average.
+    """
+
+    numeric: tuple[str, ...]
+    center: tuple[float, ...]
+    scale: tuple[float, ...]
+    levels: Mapping[str, tuple[str, ...]]
+
+    @classmethod
+    def fit(
+        cls, tables: Sequence[Table], *, standardize: bool = True, keep_constant: bool = False
+    ) -> "Encoding":
+        """Learn from the pooled rows of matched tables. Missing cells are passed over.
+
+        Which table a row came from plays no part, so permutation tests stay exact. Without
+        `standardize`, every scale is 1. A constant column is dropped unless `keep_constant`.
+        """
+        numeric: dict[str, tuple[float, float]] = {}
+        levels: dict[str, tuple[str, ...]] = {}
+        sample = spread_rows(sum(map(len, tables)), _SCALE_ROWS)
+        for name in tables[0].names:
+            column = concatenate([table[name] for table in tables])
+            if isinstance(column, Labels):
+                found = _levels(name, column)
+                if len(found) > 1 or keep_constant:
+                    levels[name] = found
+                continue
+            center, scale = _center_and_scale(column[sample])
+            if scale == 0:  # the sample may have missed a few rare values
+                center, scale = _center_and_scale(column)
+            if scale > 0 or keep_constant:
+                numeric[name] = center, (scale or abs(center) or 1.0) if standardize else 1.0
+        centers, scales = zip(*numeric.values(), strict=True) if numeric else ((), ())
+        return cls(tuple(numeric), centers, scales, levels)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.numeric, *self.levels)
+
+    @property
+    def width(self) -> int:
+        return len(self.numeric) + sum(map(len, self.levels.values()))
+
+    def transform(self, table: Table) -> NDArray[np.float64]:
+        """Return shape (n, width). A level that was not seen in `fit` sets no indicator."""
+        out = np.zeros((len(table), self.width))
+        for j, name in enumerate(self.numeric):
+            out[:, j] = np.asarray(table[name])
+        start = len(self.numeric)
+        out[:, :start] -= self.center
+        out[:, :start] /= self.scale
+        for name, levels in self.levels.items():
+            column = table[name]
+            assert isinstance(column, Labels)
+            positions = column.positions(levels)
+            known = np.flatnonzero((positions >= 0) & (positions < len(levels)))
+            out[known, start + positions[known]] = 1.0
+            start += len(levels)
+        return out
+
+
+def _center_and_scale(column: NDArray[np.number]) -> tuple[float, float]:
+    """Return the median, and a spread that is the sd for normal data but ignores outliers."""
+    values = column[~is_missing(column)].astype(np.float64)
+    if not len(values):
+        return 0.0, 0.0
+    q5, q25, median, q75, q95 = np.quantile(values, [0.05, 0.25, 0.5, 0.75, 0.95])
+    # The second term takes over when half of the values crowd together, as near-zeros do.
+    spread = max((q75 - q25) / 1.349, (q95 - q5) / 3.29 / 2)
+    if spread == 0 and (reach := np.abs(values - median).max()) > 0:
+        spread = reach * np.std((values - median) / reach)
+    return float(median), float(spread)
+
+
+def _levels(name: str, column: Labels) -> tuple[str, ...]:
+    """Return the levels in order of first appearance, so that renaming them changes nothing."""
+    codes, first = np.unique(column.codes[column.codes >= 0], return_index=True)
+    if len(codes) > MAX_LEVELS:
+        raise InputError(
+            f"Column {name!r} has {len(codes):,} levels, above the limit of {MAX_LEVELS:,}. "
+            "Exclude it, or merge its rare levels."
+        )
+    return tuple(column.levels[code] for code in codes[np.argsort(first)])

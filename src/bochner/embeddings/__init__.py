@@ -1,0 +1,1 @@
+"""Feature maps, and the summaries of data that they give."""

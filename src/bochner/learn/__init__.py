@@ -1,0 +1,1 @@
+"""Estimators that predict one label for a bag of rows."""

@@ -1,0 +1,55 @@
+"""What every hypothesis test returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class TestResult:
+    """The outcome of a hypothesis test.
+
+    Attributes
+    ----------
+    statistic
+        The observed statistic. Each test says what it is; larger is more extreme.
+    pvalue
+        The share of resamples at least as extreme, the observed data included. It is never 0.
+    method
+        The method that was used, also where the test chose it.
+    null_distribution
+        The statistic of each resample.
+    n_rows, n_dropped
+        For each sample, the rows used and the rows left out for a missing cell.
+    left_out
+        Each column that took no part, with the reason.
+    details
+        Whatever else the test chose, such as bandwidths.
+    """
+
+    __test__ = False  # not a class of tests, whatever pytest makes of its name
+
+    statistic: float
+    pvalue: float
+    method: str
+    null_distribution: NDArray[np.float64] = field(repr=False)
+    n_rows: tuple[int, ...] = field(default=(), repr=False)
+    n_dropped: tuple[int, ...] = field(default=(), repr=False)
+    left_out: Mapping[str, str] = field(default_factory=dict, repr=False)
+    details: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return everything but the null distribution, in types that JSON can hold."""
+        return {
+            "statistic": self.statistic,
+            "pvalue": self.pvalue,
+            "method": self.method,
+            "n_resamples": len(self.null_distribution),
+            "n_rows": list(self.n_rows),
+            "n_dropped": list(self.n_dropped),
+            "left_out": dict(self.left_out),
+            "details": dict(self.details),
+        }

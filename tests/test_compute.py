@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from bochner._compute import reference
+from bochner._compute.fourier import fourier_rows, fourier_sums
+from bochner._compute.gram import quadratic_forms, squared_distances
+
+PRECISIONS = pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-5), ("float64", 1e-12)])
+
+
+@PRECISIONS
+@given(
+    sizes=st.lists(st.integers(0, 250), min_size=1, max_size=5),
+    d=st.integers(1, 20),
+    m=st.integers(1, 40),
+    weighted=st.booleans(),
+)
+def test_sums_match_their_twin(dtype, error, sizes, d, m, weighted):
+    rng = np.random.default_rng(0)
+    offsets = np.cumsum([0, *sizes])
+    x = rng.normal(size=(offsets[-1], d))
+    frequencies = rng.normal(size=(m, d)) * (rng.random((m, d)) < 0.3)
+    weights = rng.random(len(x)) if weighted else np.ones(len(x))
+    fast = fourier_sums(
+        x, frequencies, offsets=offsets, weights=weights if weighted else None, dtype=dtype
+    )
+    slow = reference.fourier_sums(x, frequencies, offsets, weights)
+    assert np.all(np.abs(fast - slow) <= error * np.array(sizes)[:, None])
+
+
+@PRECISIONS
+@pytest.mark.parametrize("spread", [1, 30, 300])
+def test_each_term_is_accurate_also_at_large_angles(dtype, error, spread):
+    rng = np.random.default_rng(1)
+    x, frequencies = spread * rng.uniform(-1, 1, size=(5000, 2)), rng.normal(size=(21, 2))
+    fast = fourier_rows(x, frequencies, dtype=dtype)
+    assert fast.dtype == dtype
+    assert_allclose(fast, reference.fourier_rows(x, frequencies), atol=error, rtol=0)
+
+
+def test_the_polynomials_keep_their_stated_error():
+    x = np.linspace(-np.pi, np.pi, 100_001)[:, None]
+    exact = reference.fourier_rows(x, np.ones((1, 1)))
+    assert np.abs(fourier_rows(x, np.ones((1, 1))) - exact).max() < 4e-6
+    assert np.abs(fourier_rows(x, np.ones((1, 1)), dtype="float64") - exact).max() < 4e-15
+
+
+def test_a_segment_depends_on_neither_threads_nor_its_neighbours():
+    rng = np.random.default_rng(2)
+    x, frequencies = rng.standard_cauchy((90_000, 3)), rng.normal(size=(32, 3))
+    offsets = np.array([0, 7, 60_000, 60_000, 60_100, 90_000])
+    together = fourier_sums(x, frequencies, offsets=offsets, n_jobs=1)
+    assert_array_equal(together, fourier_sums(x, frequencies, offsets=offsets, n_jobs=3))
+    assert_array_equal(together[1], fourier_sums(x[7:60_000], frequencies)[0])
+    slow = reference.fourier_sums(x, frequencies, offsets, np.ones(len(x)))
+    assert_allclose(together, slow, atol=0.05)
+
+
+@PRECISIONS
+@pytest.mark.parametrize("n", [1, 5, 97, 384, 801])
+def test_quadratic_forms_match_their_twin(dtype, error, n):
+    rng = np.random.default_rng(n)
+    x = rng.normal(size=(n, 3))
+    grams = [np.exp(-reference.squared_distances(x, x)), x @ x.T]
+    signs = rng.choice(np.array([-1, 1], np.int8), (9, n))
+    fast = quadratic_forms(lambda i, j: [gram[i, j] for gram in grams], signs, dtype=dtype)
+    for ours, theirs in zip(fast, reference.quadratic_forms(grams, signs), strict=True):
+        assert_allclose(ours, theirs, atol=error * n * 10, rtol=0)
+
+
+@given(n=st.integers(0, 70), k=st.integers(0, 70), d=st.integers(1, 9))
+def test_distances_match_their_twin_at_a_large_offset(n, k, d):
+    rng = np.random.default_rng(3)
+    x, y = 1e9 + rng.normal(size=(n, d)), 1e9 + rng.normal(size=(k, d))
+    assert_allclose(squared_distances(x, y), reference.squared_distances(x, y), rtol=1e-13)
