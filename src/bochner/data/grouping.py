@@ -1,0 +1,270 @@
+"""From what users have, a long table or a list of arrays, to checked groups of rows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bochner._errors import InputError, check_choice, listing
+from bochner.data.columns import Column, Labels, factorize, is_missing, kind_of
+from bochner.data.matching import Names, as_names, match_columns, warn_left_out
+from bochner.data.table import Table, as_table, fold, stack
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """A table of features in which row i belongs to the bag named `ids[codes[i]]`."""
+
+    table: Table
+    codes: NDArray[np.intp]
+    ids: NDArray[Any]
+    labels: NDArray[Any] | None
+    weights: NDArray[np.float64] | None
+    roles: Mapping[str, Any] = field(default_factory=dict)
+
+    def usable_rows(self, nan_policy: str) -> NDArray[np.intp]:
+        """Return the positions of the rows that count, bag by bag. No bag may end up empty."""
+        check_choice("nan_policy", nan_policy, ("raise", "omit"))
+        usable = self.table.complete()
+        if nan_policy == "raise" and not usable.all():
+            row = usable.argmin()
+            name = next(n for n, column in self.table.columns.items() if is_missing(column)[row])
+            raise InputError(
+                f"Column {name!r} has a missing or infinite cell in bag {self._bag_at(row)}. "
+                f'Pass nan_policy="omit" to leave out the {(~usable).sum():,} row(s) with a gap.'
+            )
+        if self.weights is not None:
+            if (bad := ~(np.isfinite(self.weights) & (self.weights >= 0))).any():
+                raise InputError(
+                    f"Bag {self._bag_at(bad.argmax())} has a row of weight "
+                    f"{self.weights[bad][0]}. Weights must be finite and not negative."
+                )
+            usable &= self.weights > 0
+        rows = np.flatnonzero(usable)
+        if (empty := np.bincount(self.codes[rows], minlength=len(self.ids)) == 0).any():
+            raise InputError(
+                f"Bag {name_bags(self.ids, empty)} is empty: it has no complete row with a "
+                "weight above 0. Leave it out."
+            )
+        return rows[np.argsort(self.codes[rows], kind="stable")]
+
+    def _bag_at(self, row: Any) -> str:
+        return name_bags(self.ids, [self.codes[row]])
+
+
+def name_bags(ids: NDArray[Any], which: Any) -> str:
+    """Name the first of the chosen bags in a message, and count the rest."""
+    first, *rest = ids[which].tolist()
+    return f"{first!r} (like {len(rest):,} more)" if rest else repr(first)
+
+
+def check_labels(labels: ArrayLike, ids: NDArray[Any]) -> NDArray[Any]:
+    """Return one label or row of labels for each bag, with none missing."""
+    array = np.asarray(labels)
+    if array.ndim not in (1, 2) or len(array) != len(ids):
+        raise InputError(f"There are {len(ids):,} bags, but the labels have shape {array.shape}.")
+    for column in as_table(
+        _keep_text(dict(enumerate(array.reshape(len(ids), -1).T))), "y"
+    ).columns.values():
+        if (missing := is_missing(column)).any():
+            raise InputError(f"Bag {name_bags(ids, missing)} has no label. Give one, or drop it.")
+    return np.array(array.tolist()) if array.dtype == object else array
+
+
+def from_list(
+    data: Any, labels: ArrayLike | None, ids: ArrayLike | None, weights: Sequence[ArrayLike] | None
+) -> Groups:
+    """Stack one array or table for each bag."""
+    is_array = isinstance(data, np.ndarray)
+    is_flat = len(getattr(data, "shape", ())) == 2 or hasattr(data, "columns")
+    if is_flat or isinstance(data, str | Mapping) or not isinstance(data, Iterable):
+        raise InputError(
+            "Bags must be a list with a table for each bag, or a 3-D array; got one "
+            f"{type(data).__name__}. For a long table, use Bags.from_frame(table, by=...)."
+        )
+    parts = list(data)
+    names = np.arange(len(parts)) if ids is None else np.asarray(ids)
+    if not parts or names.shape != (len(parts),):
+        raise InputError(f"There are {len(parts)} bags and {names.size} ids; at least 1 is needed.")
+    if is_array and data.ndim == 3 and data.size and _is_plain(data):
+        table, sizes = as_table(data.reshape(-1, data.shape[2]), "bags"), list(map(len, parts))
+    else:
+        table, sizes = _stack(parts, names.tolist())
+    row_weights = None
+    if weights is not None:
+        if [np.shape(part) for part in weights] != [(size,) for size in sizes]:
+            raise InputError("`weights` must hold an array for each bag, with one weight a row.")
+        row_weights = np.concatenate([np.asarray(part, np.float64) for part in weights])
+    matched = match_columns({"the bags": table}, columns=None if table.named else table.names)
+    warn_left_out(matched.left_out)
+    return Groups(
+        matched.tables["the bags"],
+        np.repeat(np.arange(len(parts)), sizes),
+        names,
+        None if labels is None else check_labels(labels, names),
+        row_weights,
+        {"left_out": matched.left_out},
+    )
+
+
+def from_frame(
+    data: Any,
+    by: str,
+    columns: Names,
+    exclude: Names,
+    label: Names,
+    label_table: Any,
+    weight: str | None,
+) -> Groups:
+    """Give each column of a long table its role."""
+    label_names, asked = as_names(label), as_names(columns)
+    if label_table is not None and not label_names:
+        raise InputError("Say with `label` which column of the table `labels` holds the label.")
+    own_labels = label_names if label_table is None else []
+    roles = [*as_names(by), *own_labels, *as_names(weight)]
+    if twice := [name for name in asked if fold(name) in map(fold, roles)]:
+        raise InputError(f"Column {twice[0]!r} names, labels or weighs bags, so it is no feature.")
+    table = _read(data, "table", roles, asked, as_names(exclude), text=[str(by), *own_labels])
+    if not len(table):
+        raise InputError("`table` has no rows; at least 1 is needed.")
+    by, *_ = roles = [table.find(name) for name in roles]
+    codes, ids = _number_bags(table, by, "table")
+    labels = None
+    if label_table is not None:
+        labels = _look_up(label_table, by, label_names, ids)
+    elif label_names:
+        labels = _one_a_bag(table, label_names, codes, ids)
+    weights = None
+    if weight is not None:
+        if kind_of(table[weight := roles[-1]]) != "numbers":
+            raise InputError(f"Column {weight!r} must hold numbers to serve as weights.")
+        weights = np.asarray(table[weight], np.float64)
+    # A label must not become a feature because it was looked up in the other table.
+    answers = set(map(fold, label_names))
+    features = [name for name in table.names if name not in roles and fold(name) not in answers]
+    matched = match_columns({"`table`": table.select(features)}, columns=asked, exclude=None)
+    warn_left_out(matched.left_out)
+    found = {"left_out": matched.left_out, "by": by, "label": tuple(label_names), "weight": weight}
+    return Groups(matched.tables["`table`"], codes, ids, labels, weights, found)
+
+
+def _is_plain(array: Any) -> bool:
+    return type(array) is np.ndarray and array.dtype.kind in "iuf"
+
+
+def _stack(parts: list[Any], ids: list[Any]) -> tuple[Table, list[int]]:
+    if all(_is_plain(p) and p.ndim in (1, 2) and p.shape[1:] == parts[0].shape[1:] for p in parts):
+        return as_table(np.concatenate(parts), "bags"), list(map(len, parts))
+    tables = {f"bag {i!r}": as_table(p, f"bag {i!r}") for i, p in zip(ids, parts, strict=True)}
+    if len(tables) < len(parts):
+        raise InputError("Two bags have the same id.")
+    first, model = next(iter(tables.items()))
+    for source, table in tables.items():
+        if not len(table):
+            raise InputError(f"{source.capitalize()} is empty. Leave it out.")
+        if odd := set(table.names) ^ set(model.names):
+            raise InputError(
+                f"The columns differ: {source} has {len(table.names)} and {first} has "
+                f"{len(model.names)}, and only one of them has {listing(sorted(odd))}."
+            )
+    matched = match_columns(tables, columns=model.names).tables.values()
+    return stack(list(matched)), list(map(len, matched))
+
+
+def _read(
+    data: Any, source: str, roles: list[str], asked: list[str], exclude: list[str], text: list[str]
+) -> Table:
+    """Convert only the columns that are wanted. Those in `text` keep their spelling, as "007"."""
+    import narwhals as nw
+
+    frame = nw.from_native(data, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame | Mapping):
+        frame = as_table(data, source).columns
+    spelling = {str(n): n for n in (frame if isinstance(frame, Mapping) else frame.columns)}
+    names = Table(dict.fromkeys(spelling, np.empty(0)), 0)
+
+    def find(wanted: Iterable[str]) -> list[Any]:
+        return [spelling[names.find(name, f"`{source}`")] for name in wanted]
+
+    unwanted = set(find(exclude))
+    kept = [*find(roles), *(n for n in find(asked or spelling) if n not in unwanted)]
+    kept, text = list(dict.fromkeys(kept)), find(text)
+    if isinstance(frame, Mapping):
+        return as_table(
+            {n: frame[n] for n in kept} | _keep_text({n: frame[n] for n in text}), source
+        )
+    words = [n for n in text if frame.schema[n] in (nw.String, nw.Object)]
+    cells = {str(n): frame.get_column(n).to_numpy() for n in words}
+    others = as_table(frame[:, [frame.columns.index(n) for n in kept if n not in words]], source)
+    return as_table({**others.columns, **_keep_text(cells)}, source)
+
+
+def _keep_text(columns: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Turn the columns that hold strings into labels, so that they are not read as numbers."""
+
+    def convert(cells: Any) -> Any:
+        if isinstance(cells, Labels) or np.asarray(cells).dtype.kind not in "OUT":
+            return cells
+        values = np.asarray(cells, object).tolist()
+        if not any(isinstance(value, str) for value in values):
+            return cells
+        # pandas spells a missing cell in three ways, and only its text tells `NA` from a value.
+        gaps = ("", "None", "nan", "<NA>")
+        return Labels.from_values(
+            (v.strip() or None) if isinstance(v, str) else None if str(v) in gaps else str(v)
+            for v in values
+        )
+
+    return {name: convert(cells) for name, cells in columns.items()}
+
+
+def _number_bags(table: Table, by: str, source: str) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    codes, ids = factorize(table[by])
+    if (lost := codes < 0).any():
+        raise InputError(
+            f"Column {by!r} of `{source}` is blank in {lost.sum():,} row(s), first in row "
+            f"{lost.argmax() + 1:,}. Every row must name its bag."
+        )
+    return codes, np.array(ids)
+
+
+def _one_a_bag(
+    table: Table, names: list[str], codes: NDArray[np.intp], ids: NDArray[Any]
+) -> NDArray[Any]:
+    """Return the label that all rows of each bag agree on."""
+    found = []
+    for name in names:
+        column: Column = table[table.find(name)]
+        kinds, values = factorize(column)
+        own = np.full(len(ids), -1)
+        own[codes[::-1]] = kinds[::-1]
+        missing = own < 0
+        missing[codes[kinds < 0]] = True
+        if missing.any():
+            raise InputError(
+                f"The label {name!r} is missing for bag {name_bags(ids, missing)}. "
+                "Fill it in, or leave the bag out."
+            )
+        if (odd := np.flatnonzero(kinds != own[codes])).size:
+            bag = codes[odd[0]]
+            raise InputError(
+                f"The label {name!r} varies in bag {name_bags(ids, [bag])}: it is both "
+                f"{values[own[bag]]!r} and {values[kinds[odd[0]]]!r}. A bag has one label."
+            )
+        found.append(np.array(values)[own])
+    return found[0] if len(found) == 1 else np.column_stack(found)
+
+
+def _look_up(data: Any, by: str, names: list[str], ids: NDArray[Any]) -> NDArray[Any]:
+    """Take the bags' labels from a second table. Its rows about other bags are passed over."""
+    table = _read(data, "labels", [by], names, [], text=[by, *names])
+    position = {_key(name): i for i, name in enumerate(ids.tolist())}
+    codes = np.array([position.get(_key(n), -1) for n in table[table.find(by)].tolist()], np.intp)
+    return _one_a_bag(table.take(codes >= 0), names, codes[codes >= 0], ids)
+
+
+def _key(name: Any) -> str:
+    """Let 7, 7.0 and "7" name the same bag."""
+    return str(int(name) if isinstance(name, float) and name.is_integer() else name)

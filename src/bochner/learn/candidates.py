@@ -1,0 +1,112 @@
+"""The models that `fit` tries: which frequencies, which features and which outer kernel."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner.data.bags import Bags, bag_means
+from bochner.data.encoding import Encoding
+from bochner.data.table import as_table, spread_rows
+from bochner.kernels import RadialKernel, median_distance
+
+Floats = NDArray[np.float64]
+
+# Bandwidths on rows, in median distances. The narrowest is for one or two columns only.
+_PLAIN = (0.125, 0.25, 0.5, 1.0, 2.0)
+_CENTRED = (0.25, 0.5, 1.0, 2.0)
+_PHASE = (0.25, 0.5, 1.0, 2.0, 4.0)
+_ONE_COLUMN = 0.7  # in units of a column's spread
+
+
+@dataclass(frozen=True, eq=False)
+class Bank:
+    """Frequencies. Those of a `marginal` bank each look at one column alone."""
+
+    frequencies: Floats
+    bandwidth: float | tuple[float, ...]
+    center: bool
+    marginal: bool = False
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One model. `outer` is a Gaussian bandwidth in median distances between bags, None if linear.
+
+    With `means`, the mean that centring took from a bag comes back as features of its own. The
+    model can then weigh where a bag lies apart from what shape it has.
+    """
+
+    bank: Bank
+    phase: bool
+    means: bool
+    outer: float | None
+
+
+def propose(
+    bags: Bags,
+    *,
+    features: str,
+    outer: str,
+    center: bool | str,
+    kernel: RadialKernel,
+    n_frequencies: int,
+    rng: np.random.Generator,
+) -> list[Candidate]:
+    """List the candidates that the options allow. Those that share a bank stand together."""
+    # Centred phases hold only skewness and beyond, which noise soon drowns.
+    centres = (False, True) if center == "auto" and features != "phase" else (center is True,)
+    found = []
+    for centred in centres:
+        ladder = _PHASE if features == "phase" else _CENTRED if centred else _PLAIN
+        banks = _banks(bags, kernel, n_frequencies, ladder, centred, features != "phase", rng)
+        for bank, is_wide in banks:
+            kinds: list[tuple[bool, bool, float | None]] = []
+            if features != "phase":
+                kinds += [(False, False, None), (False, False, 1.0)]
+                kinds += [(False, centred and center == "auto", 2.0 if centred else 3.0)]
+            if features == "phase" or (features == "auto" and is_wide and centred == centres[0]):
+                kinds += [(True, False, None), (True, False, 1.0)]
+            found += [Candidate(bank, *kind) for kind in kinds]
+    return [c for c in found if outer == "auto" or (c.outer is None) == (outer == "linear")]
+
+
+def _banks(
+    bags: Bags,
+    kernel: RadialKernel,
+    count: int,
+    ladder: tuple[float, ...],
+    center: bool,
+    marginal: bool,
+    rng: np.random.Generator,
+) -> list[tuple[Bank, bool]]:
+    """Draw the banks for one way of centring, and say which are wide enough for phases."""
+    d = len(bags.columns)
+    if kernel.bandwidth is not None:
+        return [(Bank(kernel.frequencies(count, d, rng=rng), kernel.bandwidth, center), True)]
+    rows, scale = typical_rows(bags, center=center)
+    median, banks = median_distance(rows), []
+    for factor in ladder[d > 2 :]:
+        frequencies = replace(kernel, bandwidth=factor * median).frequencies(count, d, rng=rng)
+        banks.append((Bank(frequencies / scale, factor * median, center), factor >= 1))
+    if marginal and d > 1:
+        lengths = replace(kernel, bandwidth=_ONE_COLUMN).frequencies(count, 1, rng=rng)
+        frequencies = lengths * (rng.permutation(max(count, d))[:count, None] % d == np.arange(d))
+        banks.append((Bank(frequencies / scale, _ONE_COLUMN, center, marginal=True), False))
+    return banks
+
+
+def typical_rows(bags: Bags, *, center: bool) -> tuple[Floats, Floats]:
+    """Return some of the rows, to set a bandwidth from, and what each column was divided by.
+
+    Centred rows are scaled afresh, because a bag's own spread may be a sliver of the pooled one.
+    """
+    picked = spread_rows(len(bags.values), 2000)
+    rows, scale = bags.values[picked], np.ones(len(bags.columns))
+    if center:
+        rows = rows - bag_means(bags)[np.searchsorted(bags.offsets, picked, side="right") - 1]
+        spread = np.array(Encoding.fit([as_table(rows, "bags")], keep_constant=True).scale)
+        numeric = [name not in bags.layout.levels for name in bags.columns]
+        scale = np.where(numeric & (spread > 1e-9), spread, 1.0)
+        rows = rows.round(12)  # or bags of equal rows would seem to spread by their rounding error
+    return rows / scale, scale

@@ -1,0 +1,203 @@
+"""A weighted average of ridge regressions on bag embeddings, and the search that finds it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import nnls
+
+from bochner._compute.threads import ordered_map, serial_blas
+from bochner._progress import track
+from bochner.data.bags import Bags, bag_of_row, batches
+from bochner.embeddings.bags import BagEmbedding, BagSums
+from bochner.learn.candidates import Candidate
+from bochner.learn.ridge import Ridge, fit_ridges
+
+Floats = NDArray[np.float64]
+
+N_LANDMARKS = 1024
+_MEANS_SHARE = 0.3  # the spread of bag means among features, against that of the embedding
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One fitted candidate, with its share of each output."""
+
+    embedding: BagEmbedding
+    ridge: Ridge
+    bandwidth: float | tuple[float, ...]
+    marginal: bool
+    shares: Floats
+
+    def describe(self) -> dict[str, Any]:
+        embedding = self.embedding
+        return {
+            "share": float(self.shares.mean()),
+            "features": "phase" if embedding.phase else "fourier",
+            "center": embedding.center,
+            "means": embedding.mean_weights is not None,
+            "marginal": self.marginal,
+            "bandwidth": self.bandwidth,
+            "n_frequencies": len(embedding.frequencies),
+            "outer": "linear" if self.ridge.bandwidth is None else "gaussian",
+            "outer_bandwidth": self.ridge.bandwidth,
+            "penalty": float(np.median(self.ridge.penalty)),
+        }
+
+
+def predict(members: Sequence[Member], bags: Bags, n_jobs: int | None) -> Floats:
+    """Return shape (bags, outputs) for numeric bags."""
+
+    def work(part: Bags, n_jobs: int | None) -> Floats:
+        return sum(m.shares * m.ridge(m.embedding(part, n_jobs)) for m in members)  # type: ignore[return-value]
+
+    if len(bags) <= 256:
+        with serial_blas():
+            return work(bags, n_jobs)
+    return np.vstack(list(ordered_map(lambda p: work(p, 1), batches(bags, 256), n_jobs)))
+
+
+def contributions(members: Sequence[Member], bags: Bags, n_jobs: int | None) -> Floats:
+    """Return shape (rows, outputs): the bag's prediction plus the row's influence on it."""
+    found = []
+    for part in batches(bags, 256):
+        out = np.zeros((len(part.values), len(members[0].shares)))
+        for member in members:
+            sums = BagSums.of(part, member.embedding.frequencies, n_jobs)
+            features = member.embedding.read(sums)
+            out += (member.shares * member.ridge(features))[bag_of_row(part)]
+            for k in np.flatnonzero(member.shares):
+                slopes = member.shares[k] * member.ridge.slopes(features, int(k))
+                out[:, k] += member.embedding.influence(part, sums, slopes, n_jobs)
+        found.append(out)
+    return np.vstack(found)
+
+
+@dataclass(frozen=True)
+class Search:
+    """Training data: `copies` of the same numeric bags, with targets of shape (bags, outputs)."""
+
+    copies: list[Bags]
+    targets: Floats
+    weights: Floats
+    n_jobs: int | None
+    progress: bool
+
+    def run(
+        self, candidates: list[Candidate], rng: np.random.Generator, *, prefer_wide: bool
+    ) -> tuple[tuple[Member, ...], Floats]:
+        """Return the members, and predictions made without each bag: (copies, bags, outputs).
+
+        Every candidate is tried on some of the bags. The few that earn a share there are fitted
+        on all, and averaged with the weights that suit their leave-one-out predictions.
+        """
+        n_bags = len(self.targets)
+        n_trial = int(np.clip(n_bags // 4, 256, 768))
+        trial = self._on(np.sort(rng.permutation(n_bags)[:n_trial])) if n_trial < n_bags else self
+        _, held_out = trial._fit(candidates, n_trial, "Trying models")
+        if prefer_wide:
+            wide = trial._wide_enough(candidates, held_out)
+            candidates, held_out = [candidates[i] for i in wide], held_out[wide]
+        merit = trial._stack(held_out, rng)[0].max(axis=1)
+        best = np.argsort(-merit)[: 6 if self.targets.shape[1] == 1 else 10]
+        finalists = [candidates[i] for i in sorted(best) if merit[i] >= 0.05 * merit.max()]
+
+        members, held_out = self._fit(finalists, N_LANDMARKS, "Fitting the best")
+        shares, held_out = self._stack(held_out, rng)
+        members = [replace(m, shares=s) for m, s in zip(members, shares, strict=True) if s.any()]
+        return tuple(sorted(members, key=lambda member: -member.shares.sum())), held_out
+
+    def _on(self, picked: NDArray[np.intp]) -> "Search":
+        copies = [bags[picked] for bags in self.copies]
+        return replace(
+            self, copies=copies, targets=self.targets[picked], weights=self.weights[picked]
+        )
+
+    def _fit(
+        self, candidates: list[Candidate], n_landmarks: int, title: str
+    ) -> tuple[list[Member], Floats]:
+        # Small jobs run side by side. A large one takes all threads, so that memory stays bounded
+        # and an interrupt does not have to wait for it.
+        clean = self.copies[0]
+        is_small = len(self.copies) * max(len(clean) / 1024, clean.values.size / 4e6) <= 1
+        outside, inside = (self.n_jobs, 1) if is_small else (1, self.n_jobs)
+
+        def fit_bank(group: list[Candidate]) -> list[tuple[Member, Floats]]:
+            bank, fitted = group[0].bank, []
+            sums = [BagSums.of(bags, bank.frequencies, inside) for bags in self.copies]
+            for (phase, means), alike in groupby(group, lambda c: (c.phase, c.means)):
+                embedding = BagEmbedding(bank.frequencies, phase, SHRINK, bank.center)
+                if means:
+                    embedding = _with_means(embedding, sums[0])
+                for ridge, held_out in fit_ridges(
+                    np.stack([embedding.read(each) for each in sums]),
+                    self.targets,
+                    self.weights,
+                    [candidate.outer for candidate in alike],
+                    n_landmarks=n_landmarks,
+                    n_jobs=inside,
+                ):
+                    member = Member(embedding, ridge, bank.bandwidth, bank.marginal, np.empty(0))
+                    fitted.append((member, held_out))
+            return fitted
+
+        groups = [list(group) for _, group in groupby(candidates, lambda c: c.bank)]
+        done = track(
+            ordered_map(fit_bank, groups, outside), title, show=self.progress, total=len(groups)
+        )
+        members, held_out = zip(*(pair for pairs in done for pair in pairs), strict=True)
+        return list(members), np.array(held_out)
+
+    def _stack(self, held_out: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Weigh predictions of shape (models, copies, bags, outputs). Weights sum to 1.
+
+        The weights are the mean of the best ones for each of many random halves of the bags, which
+        steadies them. Each bag's returned prediction uses only the halves that it is not in.
+        """
+        n_models, _, n_bags, n_outputs = held_out.shape
+        halves = np.array([rng.permutation(n_bags) % 2 == 0 for _ in range(12)])
+        halves = np.vstack([halves, ~halves])
+        errors = (held_out - self.targets) * np.sqrt(self.weights / self.weights.mean())[:, None]
+        shares = np.empty((len(halves), n_models, n_outputs))
+        for h, half in enumerate(halves):
+            for k in range(n_outputs):
+                shares[h, :, k] = _least_mixture(errors[:, :, half, k].reshape(n_models, -1).T)
+        own = np.einsum("hn,hmk->mnk", ~halves, shares) / (len(halves) / 2)
+        return shares.mean(axis=0), np.einsum("mnk,mcnk->cnk", own, held_out)
+
+    def _wide_enough(self, candidates: list[Candidate], held_out: Floats) -> NDArray[np.intp]:
+        """Find the candidates of the widest bandwidth that is not clearly worse than the best.
+
+        Noise shrinks |φ| at high frequencies until phases there are chance. Clean bags cannot
+        show that risk, so a narrow bandwidth has to win by two standard errors.
+        """
+        spread = self.targets.var(axis=0) + 1e-300
+        losses = ((held_out - self.targets) ** 2 / spread).mean(axis=(1, 3)) * self.weights
+        best = losses[losses.mean(axis=1).argmin()]
+        good = losses.mean(axis=1) <= best.mean() + 2 * best.std() / np.sqrt(len(best))
+        widths = np.array([np.mean(candidate.bank.bandwidth) for candidate in candidates])
+        return np.flatnonzero(widths >= widths[good].max())
+
+
+SHRINK = True
+
+
+def _least_mixture(errors: Floats) -> Floats:
+    """Return the weights, 0 or more and summing to 1, that make the columns' mixture least."""
+    scaled = errors / (np.linalg.norm(errors, axis=0).min() or 1.0)
+    # Any solution of this problem without the constraint is a multiple of the one that has it.
+    system = np.vstack([scaled, np.ones(errors.shape[1])])
+    weights = nnls(system, np.append(np.zeros(len(errors)), 1.0), maxiter=100 * errors.shape[1])[0]
+    return weights / weights.sum()
+
+
+def _with_means(embedding: BagEmbedding, sums: BagSums) -> BagEmbedding:
+    """Add bag means to the features, scaled by their spread among the training bags."""
+    low, high = np.quantile(sums.means, [0.05, 0.95], axis=0)
+    spread = (high - low) / 3.29  # the standard deviation, but for wild bags
+    total = _MEANS_SHARE * embedding.read(sums).var(axis=0).sum() or 1.0
+    weights = np.sqrt(total / len(spread)) / np.where(spread > 1e-9, spread, np.inf)
+    return replace(embedding, mean_weights=weights)

@@ -1,0 +1,239 @@
+"""Regression and classification with one label for each bag of rows."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+
+from bochner._errors import check_choice
+from bochner.data.bags import Bags, as_bags
+from bochner.kernels import RadialKernel
+from bochner.learn import ensemble
+from bochner.learn.base import BagEstimator
+from bochner.learn.candidates import propose
+from bochner.learn.inputs import generator, noisy_copies, training_set
+from bochner.learn.intervals import Intervals
+from bochner.learn.subgroups import average_by_subgroup
+from bochner.learn.targets import Calibration, class_targets, regression_targets
+
+Floats = NDArray[np.float64]
+
+
+class _BagRidge(BagEstimator):
+    def __init__(
+        self,
+        *,
+        features: str = "auto",
+        noise: float = 0.0,
+        outer: str = "auto",
+        center: bool | str = "auto",
+        kernel: RadialKernel | None = None,
+        n_frequencies: int | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.features = features
+        self.noise = noise
+        self.outer = outer
+        self.center = center
+        self.kernel = kernel
+        self.n_frequencies = n_frequencies
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    def _search(
+        self, bags: Bags, targets: Floats, weights: Floats, rng: np.random.Generator
+    ) -> tuple[Bags, Floats]:
+        """Fit the members. Return the numeric bags, and held-out outputs for each copy of them."""
+        check_choice("features", self.features, ("auto", "fourier", "phase"))
+        check_choice("outer", self.outer, ("auto", "linear", "gaussian"))
+        check_choice("center", self.center, ("auto", False, True))
+        bags = self._fit_inputs(bags)
+        # Few bags need more noisy copies, and wide rows more frequencies, as far as memory allows.
+        n_noisy = int(np.clip(min(2000 // len(bags), 50_000_000 // bags.values.size), 1, 7))
+        wanted = min(32 * len(bags.columns), 2048, 2**23 // len(bags))
+        candidates = propose(
+            bags,
+            features=self.features,
+            outer=self.outer,
+            center=self.center,
+            kernel=self._kernel(),
+            n_frequencies=self._count_frequencies(max(wanted, 256)),
+            rng=rng,
+        )
+        copies = noisy_copies(bags, self.noise, n_noisy, rng)
+        search = ensemble.Search(copies, targets, weights, self.n_jobs, self.progress)
+        self.members_, held_out = search.run(candidates, rng, prefer_wide=self.features == "phase")
+        return bags, held_out
+
+    def _outputs(self, encoded: Bags) -> Floats:
+        return ensemble.predict(self.members_, encoded, self.n_jobs)
+
+    def _row_outputs(self, bags: Any) -> Floats:
+        encoded = self._encode(bags)
+        return ensemble.contributions(self.members_, encoded, self.n_jobs)
+
+    @property
+    def chosen_(self) -> list[dict[str, Any]]:
+        """What `fit` chose: the settings and share of each model in the average, largest first."""
+        return [member.describe() for member in self.members_]
+
+
+class BagRegressor(MultiOutputMixin, RegressorMixin, _BagRidge):
+    """Predict numbers from bags of rows, by ridge regression on their kernel mean embeddings.
+
+    `fit` tries some thirty models, which differ in bandwidth, kind of features, centring and outer
+    kernel, and averages the best by their leave-one-out predictions. Time and memory are linear
+    in rows, and beyond 1,024 bags in bags too.
+
+    Parameters
+    ----------
+    features
+        "fourier", "phase" or "auto" (both). "phase" withstands symmetric noise of unknown size if
+        bags are large, but cannot see a bag's spread.
+    noise
+        Train for bags whose columns may carry extra noise, of up to this many times the variance
+        within bags.
+    outer
+        The kernel between embeddings: "linear", "gaussian" or "auto" (both).
+    center
+        True moves each bag to mean 0, so that a shifted bag gets the same prediction. False never
+        does. "auto" tries both.
+    kernel
+        The kernel on rows, Gaussian by default. If it has no bandwidth, columns are standardised
+        and several are tried. A bandwidth that you give is in the data's own units.
+    n_frequencies
+        Random frequencies in each model. By default 256, and up to 2,048 for many columns.
+    random_state, n_jobs, progress
+        The seed, the number of threads (by default one for each core), and whether to show a bar.
+
+    Attributes
+    ----------
+    chosen_
+        A dict for each model in the average, with its share and its settings.
+    loo_predictions_
+        Each training bag's prediction by the models fitted without it. They are a little
+        optimistic, since the choice of models saw every bag.
+
+    References
+    ----------
+    Szabó, Sriperumbudur, Póczos and Gretton, "Learning theory for distribution regression", JMLR
+    2016. Law, Yau and Sejdinovic, "Testing and learning on distributions with symmetric noise
+    invariance", NeurIPS 2017.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> spreads = rng.uniform(1, 3, 60)
+    >>> bags = [rng.normal(0, spread, (200, 2)) for spread in spreads]
+    >>> model = BagRegressor(random_state=0).fit(bags, spreads)
+    >>> model.predict([rng.normal(0, 2, (200, 2))]).round()
+    array([2.])
+    """
+
+    def fit(
+        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Fit to bags `X`. `y` has shape (bags,) or (bags, outputs), and defaults to `X.labels`."""
+        bags, labels, weights = training_set(X, y, sample_weight)
+        targets, rng = regression_targets(labels), generator(self.random_state)
+        encoded, held_out = self._search(bags, targets, weights, rng)
+        self.intervals_ = Intervals.fit(self._outputs, encoded, held_out - targets, rng)
+        self.loo_predictions_ = held_out[0].reshape(labels.shape)
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """Return a prediction for each bag."""
+        return self._shaped(self._outputs(self._encode(X)))
+
+    def predict_interval(self, X: Any, *, level: float = 0.9) -> tuple[Floats, Floats]:
+        """Return lower and upper ends that hold the label for a share `level` of bags.
+
+        That share is an average over bags like the training ones. Smaller bags get wider intervals.
+        """
+        encoded = self._encode(X)
+        middle, half = self._outputs(encoded), self.intervals_.half_widths(encoded, level)
+        return self._shaped(middle - half), self._shaped(middle + half)
+
+    def contributions(self, X: Any) -> Floats:
+        """Return a value for each row, bag after bag. Their mean over a bag is its prediction.
+
+        More rows like one whose value is above that mean would raise the prediction: the
+        difference is the row's influence function. `X.rows` says where each row came from.
+        """
+        return self._shaped(self._row_outputs(X))
+
+    def predict_subgroups(self, X: Any, *, by: Any) -> dict[str, NDArray[Any]]:
+        """Estimate the label of each subgroup of each bag, as its rows' mean contribution.
+
+        `by` is one of the bags' columns, or a value for each row. The result has the columns "bag",
+        "group", "rows" and "prediction". It makes sense only for a label that is an average over
+        rows, and assumes that rows with the same features behave alike in every bag.
+        """
+        bags = as_bags(X)
+        return average_by_subgroup(bags, by, self.contributions(bags))
+
+    def _shaped(self, outputs: Floats) -> Floats:
+        return outputs[:, 0] if self.loo_predictions_.ndim == 1 else outputs
+
+
+class BagClassifier(ClassifierMixin, _BagRidge):
+    """Predict a class from a bag of rows, with probabilities.
+
+    It regresses an indicator of each class as `BagRegressor` does, and takes the same parameters.
+    Probabilities come from a logistic fit to the leave-one-out scores.
+
+    Attributes
+    ----------
+    classes_, chosen_
+        The sorted classes, and a dict for each model in the average.
+    loo_predictions_
+        Each training bag's class according to the models fitted without it.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> bags = [rng.normal(0, 1 + i % 2, (100, 2)) for i in range(30)]
+    >>> model = BagClassifier(random_state=0).fit(bags, ["narrow", "wide"] * 15)
+    >>> model.predict([rng.normal(0, 2, (100, 2))]).tolist()
+    ['wide']
+    """
+
+    def fit(
+        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Fit to bags `X`. `y` has a class for each bag, and defaults to `X.labels`."""
+        bags, labels, weights = training_set(X, y, sample_weight)
+        classes, codes = class_targets(labels)
+        indicators = np.eye(len(classes))[codes]
+        targets = indicators[:, 1:] if len(classes) == 2 else indicators
+        _, held_out = self._search(bags, targets, weights, generator(self.random_state))
+        self.classes_ = classes
+        self.calibration_ = Calibration.fit(held_out, codes, weights)
+        self.loo_predictions_ = classes[self.calibration_.probabilities(held_out[0]).argmax(axis=1)]
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return the most probable class of each bag."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return shape (bags, classes), in the order of `classes_`."""
+        scores = self._outputs(self._encode(X))
+        return self.calibration_.probabilities(scores)
+
+    def decision_function(self, X: Any) -> Floats:
+        """Return logits: shape (bags, classes), or with two classes the log odds of the second."""
+        return self._logits(self._outputs(self._encode(X)))
+
+    def contributions(self, X: Any) -> Floats:
+        """Return logits for each row. Their mean over a bag is its `decision_function`."""
+        return self._logits(self._row_outputs(X))
+
+    def _logits(self, scores: Floats) -> Floats:
+        logits = self.calibration_.logits(scores)
+        return logits[:, 0] if len(self.classes_) == 2 else logits

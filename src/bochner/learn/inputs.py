@@ -1,0 +1,135 @@
+"""What every estimator on bags does with its input: columns, sample weights and noisy copies."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bochner._errors import DataWarning, InputError, listing
+from bochner.data.bags import Bags, Layout, as_bags, as_long_table, replaced
+from bochner.data.encoding import Encoding
+from bochner.data.grouping import check_labels
+from bochner.data.matching import describe_left_out
+from bochner.data.synthetic import add_noise, check_noise, within_variance
+from bochner.data.table import fold
+
+MIN_BAGS = 3
+MAX_CELLS = 1_000_000_000  # 8 GB once encoded
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The columns that an estimator was fitted on, and how they become numbers on one scale."""
+
+    layout: Layout
+    encoding: Encoding
+
+    @classmethod
+    def fit(cls, bags: Bags, *, standardize: bool = True) -> "Inputs":
+        """Without `standardize`, columns keep their units, and constant ones their places."""
+        table = as_long_table(bags)
+        encoding = Encoding.fit([table], standardize=standardize, keep_constant=not standardize)
+        if not encoding.width:
+            raise InputError(f"Every column is constant: {listing(bags.columns)}.")
+        return cls(bags.layout, encoding)
+
+    def encode(self, bags: Bags) -> Bags:
+        """Return numeric bags, or say how their columns differ from the fitted ones.
+
+        Indicators of levels are marked as categorical in the result, so that they get no noise.
+        """
+        bags, encoding = self._align(bags), self.encoding
+        n_rows = len(bags.values)
+        if n_rows * encoding.width > MAX_CELLS:
+            raise InputError(
+                f"{n_rows:,} rows of {encoding.width:,} columns (one for each level of a category) "
+                f"are above the limit of {MAX_CELLS:,} cells. Use fewer rows, columns or levels."
+            )
+        values = np.empty((n_rows, encoding.width))
+        for start in range(0, n_rows, 8192):
+            rows = slice(start, start + 8192)
+            values[rows] = encoding.transform(as_long_table(bags, rows))
+        indicators = [
+            f"{name}={level}" for name in encoding.levels for level in encoding.levels[name]
+        ]
+        levels = dict.fromkeys(indicators, ("no", "yes"))
+        return replaced(
+            bags, values=values, layout=Layout((*encoding.numeric, *indicators), True, levels)
+        )
+
+    def _align(self, bags: Bags) -> Bags:
+        """Give the bags' columns the fitted names: by name if both have names, else by position."""
+        fitted, given = self.layout, bags.layout
+        if fitted.named and given.named:
+            spelling = {fold(name): name for name in fitted.columns if name not in given.columns}
+            names = [spelling.get(fold(name), name) for name in given.columns]
+            if missing := [name for name in fitted.columns if name not in names]:
+                raise InputError(
+                    f"The model needs column {listing(missing)}, but the bags have "
+                    f"{listing(given.columns)}. {describe_left_out(given.left_out)}".strip()
+                )
+            known = {*fitted.columns, *fitted.left_out, *fitted.label}
+            if extra := [name for name in names if name not in known]:
+                raise InputError(
+                    f"The model was not fitted on column {listing(extra)}. Exclude it."
+                )
+        elif len(given.columns) == len(fitted.columns):
+            names = list(fitted.columns)
+        else:
+            raise InputError(
+                f"The bags have {len(given.columns)} column(s), but the model was fitted on "
+                f"{len(fitted.columns)}: {listing(fitted.columns)}."
+            )
+        pairs = zip(names, given.columns, strict=True)
+        levels = {name: given.levels[own] for name, own in pairs if own in given.levels}
+        for name in fitted.columns:
+            if (name in levels) != (name in fitted.levels):
+                now, then = ("text", "numbers") if name in levels else ("numbers", "text")
+                raise InputError(f"Column {name!r} holds {now}, but held {then} in training.")
+        for name, seen in self.encoding.levels.items():
+            present = np.unique(bags.values[:, names.index(name)]).astype(int)
+            if new := [levels[name][i] for i in present if levels[name][i] not in seen]:
+                message = f"Column {name!r} has levels not seen in training: {listing(new)}."
+                warnings.warn(message, DataWarning, stacklevel=2)
+        return replaced(bags, layout=replace(given, columns=tuple(names), levels=levels))
+
+
+def training_set(
+    data: Any, y: ArrayLike | None, sample_weight: ArrayLike | None
+) -> tuple[Bags, NDArray[Any], NDArray[np.float64]]:
+    """Return bags, labels and weights, without the bags of weight 0. `y` defaults to their own."""
+    bags = as_bags(data)
+    y = bags.labels if y is None else y
+    if y is None:
+        raise InputError("The bags have no labels. Pass `y`, or make the bags with their labels.")
+    labels = check_labels(y, bags.ids)
+    weights = np.ones(len(bags)) if sample_weight is None else np.asarray(sample_weight, np.float64)
+    if weights.shape != bags.shape or not np.all(np.isfinite(weights) & (weights >= 0)):
+        raise InputError(
+            f"`sample_weight` needs a finite weight of 0 or more for each of {len(bags):,} bags."
+        )
+    used = weights > 0
+    if used.sum() < MIN_BAGS:
+        raise InputError(f"There are {used.sum()} bag(s) to learn from; {MIN_BAGS} are needed.")
+    return bags if used.all() else bags[used], labels[used], weights[used] / weights.max()
+
+
+def noisy_copies(bags: Bags, noise: float, count: int, rng: np.random.Generator) -> list[Bags]:
+    """Return the bags as they are and, if `noise` is above 0, `count` noisy copies of them.
+
+    The copies of one bag share its label, so they must be held out together.
+    """
+    check_noise(noise)
+    if noise == 0:
+        return [bags]
+    variance = within_variance(bags)
+    return [bags, *(add_noise(bags, noise, variance=variance, rng=rng) for _ in range(count))]
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """Accept scikit-learn's `RandomState` too."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    return np.random.default_rng(random_state)
