@@ -28,6 +28,16 @@ class Labels:
     def __getitem__(self, rows: Any) -> "Labels":
         return Labels(self.codes[rows], self.levels)
 
+    def rename(self, names: Iterable[str | None]) -> "Labels":
+        """Give each level a new name. Levels with one name merge, and None means missing."""
+        new = Labels.from_values(names)
+        return Labels(np.append(new.codes, np.int32(-1))[self.codes], new.levels)
+
+    def compact(self) -> "Labels":
+        """Forget the levels that no cell uses."""
+        codes, levels = factorize(self)
+        return Labels(codes.astype(np.int32), tuple(levels))
+
     def positions(self, levels: Sequence[str]) -> NDArray[np.int32]:
         """Return each cell's position in `levels`: len(levels) if not there, −1 if missing."""
         index = {level: i for i, level in enumerate(levels)}

@@ -1,22 +1,128 @@
-"""Which columns identify or order rows, rather than measure them."""
+"""Which columns identify or order rows, rather than measure them.
+
+Values alone seldom prove it: a file may be sorted by a measurement, and counts may all differ. So
+only a row counter is known by its values, and everything else needs a telling name as well.
+"""
+
+import re
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bochner.data.columns import Column, Labels, is_missing, kind_of
 
 _MIN_ROWS = 10  # with fewer, a measurement looks like an identifier too easily
+_INDEX = re.compile(r"unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1|level_0|#|")
+_ID_WORDS = frozenset({"id", "uid", "uuid", "guid", "idx", "key", "serial", "barcode", "rowid"})
+_COUNTER = re.compile(
+    r"(row|line|record|obs|observation|sample|subject|patient|participant|case|event|item|order|"
+    r"invoice|ticket|account|customer|user|respondent|serial|seq|)(id|no|nr|num|number|index|name|s?)"
+)
+_AMOUNT_WORDS = frozenset({"count", "counts", "total", "amount", "score", "rank", "age", "size"})
+_TIME_WORDS = frozenset(
+    {"time", "timestamp", "ts", "date", "datetime", "epoch", "unix", "utc", "created", "updated"}
+)
+_EPOCH = (6.3e8, 2.6e9)  # 1990 to 2052, in seconds
 
 
 def why_not_a_measurement(name: str, column: Column) -> str | None:
-    """Return the reason to leave out a column that the user did not ask for, if there is one."""
+    """Return the reason to leave out a column that the user did not ask for, if there is one.
+
+    >>> why_not_a_measurement("x", np.random.default_rng(0).permutation(50))
+    'a row number'
+    >>> why_not_a_measurement("reads", np.arange(50) ** 2) is None
+    True
+    """
     if kind_of(column) == "times":
         return "a date or time"
-    present = column[~is_missing(column)]
-    if len(present) < _MIN_ROWS:
+    missing = is_missing(column)
+    present = column[~missing] if missing.any() else column
+    if not len(present):
         return None
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     if isinstance(present, Labels):
-        n_levels = len(np.unique(present.codes))
-        return "text with a level for nearly every row" if n_levels > 0.9 * len(present) else None
-    if np.all(np.diff(present) == 1):
+        return _about_labels(words, present)
+    if _is_timestamp(words, present):
+        return "a timestamp"
+    if not (_is_whole(present[:100]) and _is_whole(present)):
+        return None
+    if _INDEX.fullmatch(name.strip().lower()):
         return "a row number"
+    if words and words[-1] in _ID_WORDS - {"key", "idx"}:
+        return "an identifier"  # also when it repeats: its size means nothing
+    counter = bool(words) and (_COUNTER.fullmatch("".join(words)) or words[-1] in _ID_WORDS)
+    if (counter or _AMOUNT_WORDS.isdisjoint(words)) and _counts_rows(present, bool(counter)):
+        return "a row number"
+    if counter and len(present) >= _MIN_ROWS and _n_distinct(present) == len(present):
+        return "an identifier"
     return None
+
+
+def _about_labels(words: list[str], labels: Labels) -> str | None:
+    n_levels = np.count_nonzero(np.bincount(labels.codes))
+    if len(labels) >= _MIN_ROWS and n_levels > 0.9 * len(labels):
+        return "text with a level for nearly every row"
+    if words and words[-1] in _ID_WORDS and n_levels > min(50, len(labels) / 2):
+        return "an identifier"
+    return None
+
+
+def _is_whole(values: NDArray[Any]) -> bool:
+    return values.dtype.kind in "iu" or bool(np.all(values == np.rint(values)))
+
+
+def _n_distinct(values: NDArray[Any]) -> int:
+    return 1 + np.count_nonzero(np.diff(np.sort(values)))
+
+
+def _counts_rows(values: NDArray[Any], named_so: bool) -> bool:
+    """Say whether whole numbers fill their range too well for chance, with no value twice.
+
+    n draws from a range of r values all differ with a chance of at most about exp(−n² / 2r), and
+    less if they are not uniform. Real counts that pass this bound do not exist in practice.
+    """
+    n, span = len(values), float(values.max()) - float(values.min()) + 1
+    if n < (3 if named_so else _MIN_ROWS) or not n <= span <= 4 * n:
+        return False
+    if span == n and (named_so or np.all(values[1:] > values[:-1])):
+        return _n_distinct(values) == n
+    surprise = -np.log1p(-np.arange(n) / span).sum()
+    if surprise < 14:
+        return False
+    # Evenly spaced settings, such as doses of 0, 5, 10, ..., were chosen and not drawn.
+    steps = np.diff(np.sort(values))
+    return bool(steps.min() == 1)
+
+
+def _is_timestamp(words: list[str], values: NDArray[Any]) -> bool:
+    low, high = float(values.min()), float(values.max())
+    epoch = any(_EPOCH[0] * unit < low and high < _EPOCH[1] * unit for unit in (1, 1e3, 1e6, 1e9))
+    if not (_TIME_WORDS.intersection(words) or words[-1:] == ["at"] or words == ["t"]):
+        # Unnamed, it must tick in order through a narrow range, and at a steady rate.
+        return epoch and high < 1.1 * low and _ticks(values)
+    if epoch:
+        return True
+    if {"date", "datetime", "timestamp"}.intersection(words):
+        # Dates as 20240131, or as a spreadsheet's days since 1900.
+        if (19_000_101 <= low and high <= 21_001_231) or (25_569 <= low and high <= 55_000):
+            return True
+    bare = words[0] in {"time", "timestamp", "t"} and set(words[1:]) <= {"s", "sec", "ms", "stamp"}
+    return bare and (_ticks(values) or _is_event_clock(values))
+
+
+def _ticks(values: NDArray[Any]) -> bool:
+    """Say whether values rise in steps that are mostly equal, as no sorted sample does."""
+    if len(values) < _MIN_ROWS or not np.all(values[1:] >= values[:-1]):
+        return False
+    steps = np.diff(values).astype(np.float64)
+    usual = np.median(steps)
+    return bool(usual > 0 and np.mean(np.abs(steps - usual) <= 0.05 * usual) > 0.8)
+
+
+def _is_event_clock(values: NDArray[Any]) -> bool:
+    """Say whether values rise from zero at a steady rate, unlike sorted durations, which bunch."""
+    if len(values) < 200 or not np.all(values[1:] >= values[:-1]) or values[-1] == values[0]:
+        return False
+    deciles = values[np.linspace(0, len(values) - 1, 11).astype(int)] / float(values[-1])
+    return bool(np.abs(deciles - np.linspace(0, 1, 11)).max() < 0.1)

@@ -1,27 +1,34 @@
 """One form for every kind of input: named columns of equal length."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
-from datetime import date
-from numbers import Real
-from typing import Any
+from numbers import Integral
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bochner._errors import InputError, listing
 from bochner.data.columns import Column, Labels, concatenate, is_missing
+from bochner.data.cells import Text, as_written, from_cells
 from bochner.data.text import interpret
+
+Names: TypeAlias = str | int | Iterable[str | int] | None
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Columns by name. Those of a plain array are not `named`: they are called "0", "1", ..."""
+    """Columns by name. Those of a plain array are not `named`: they are called "0", "1", ...
+
+    `unread` lists the columns of a file that the user's choice left out.
+    """
 
     columns: Mapping[str, Column]
     n_rows: int
     named: bool = True
+    unread: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return self.n_rows
@@ -50,7 +57,12 @@ class Table:
         if not isinstance(rows, slice) and rows.dtype == bool:
             rows = np.flatnonzero(rows)
         n_rows = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
-        return Table({name: c[rows] for name, c in self.columns.items()}, n_rows, self.named)
+        return replace(self, columns={k: c[rows] for k, c in self.columns.items()}, n_rows=n_rows)
+
+    def compact(self) -> "Table":
+        """Forget the levels that no row uses."""
+        columns = {k: c.compact() if isinstance(c, Labels) else c for k, c in self.columns.items()}
+        return replace(self, columns=columns)
 
     def complete(self) -> NDArray[np.bool_]:
         """Say which rows have no missing cell."""
@@ -62,13 +74,13 @@ class Table:
 
 def fold(name: str) -> str:
     """Return the form in which two spellings of one column's name are equal."""
-    return name.strip().casefold()
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def stack(tables: Sequence[Table]) -> Table:
     """Put tables with the same columns one under another."""
     columns = {name: concatenate([table[name] for table in tables]) for name in tables[0].names}
-    return Table(columns, sum(map(len, tables)), tables[0].named)
+    return replace(tables[0], columns=columns, n_rows=sum(map(len, tables)))
 
 
 def spread_rows(n_rows: int, most: int) -> NDArray[np.intp]:
@@ -78,26 +90,48 @@ def spread_rows(n_rows: int, most: int) -> NDArray[np.intp]:
     return np.sort(np.random.default_rng(n_rows).choice(n_rows, most, replace=False))
 
 
-def as_table(data: Any, source: str) -> Table:
+def as_table(
+    data: Any, source: str, *, columns: Names = None, exclude: Names = None, text: Names = ()
+) -> Table:
     """Read an array, a list of rows, a dict of columns, or a pandas, Polars or Arrow table.
 
     `source` names the argument in messages. Numeric columns are not copied, and never written to.
+    Columns that `columns` and `exclude` rule out are not looked at, so they cannot cause an error:
+    they are left blank, for `match_columns` to drop. Words in the columns of `text` stay as written.
     """
     if isinstance(data, Table):
         return data
-    if isinstance(data, Mapping):
-        return _from_columns([(str(k), _from_cells(str(k), v)) for k, v in data.items()], source)
-    if not isinstance(data, np.ndarray | list | tuple):
-        import narwhals as nw
+    raw, n_rows, named = _split(data, source)
+    names = [name for name, _ in raw]
+    verbatim = set(pick(names, text))
+    # Names that are not here may belong to a table that is matched with this one by position.
+    used = set(pick(names, columns) or names).difference(pick(names, exclude)) | verbatim
+    if repeated := [name for name, n in Counter(names).items() if n > 1 and name in used]:
+        raise InputError(f"`{source}` has more than one column named {listing(repeated)}.")
 
-        frame = nw.from_native(data, eager_only=True, allow_series=True, pass_through=True)
-        if isinstance(frame, nw.Series):
-            return Table({"0": _from_series(frame)}, len(frame), named=False)
-        if isinstance(frame, nw.DataFrame):
-            columns = [(str(series.name), _from_series(series)) for series in frame.iter_columns()]
-            table = _from_columns(columns, source)
-            return replace(table, named=list(frame.columns) != list(range(len(columns))))
-    return _from_array(data, source)
+    converted: dict[str, Column] = {}
+    for name, cells in raw:
+        if name not in used:
+            converted[name] = np.broadcast_to(np.nan, n_rows)
+        elif isinstance(column := from_cells(name, cells), Text):
+            converted[name] = as_written(column) if name in verbatim else interpret(name, column)
+        else:
+            converted[name] = column
+    return Table(converted, n_rows, named)
+
+
+def as_names(names: Names) -> list[str]:
+    """Return an option that names one column or several as a list."""
+    if names is None:
+        return []
+    return [str(names)] if isinstance(names, str | Integral) else [*map(str, names)]  # type: ignore[arg-type]
+
+
+def pick(names: Sequence[str], asked: Names) -> list[str]:
+    """Return those of `names` that are asked for, in any letter case if not in the exact one."""
+    wanted = set(as_names(asked))
+    loosely = set(map(fold, wanted.difference(names)))
+    return [name for name in names if name in wanted or (loosely and fold(name) in loosely)]
 
 
 def as_matrix(data: ArrayLike, source: str) -> NDArray[np.floating]:
@@ -126,7 +160,36 @@ def _two_dimensional(array: NDArray[Any], source: str) -> NDArray[Any]:
     return array[:, None] if array.ndim == 1 else array
 
 
-def _from_array(data: Any, source: str) -> Table:
+def _split(data: Any, source: str) -> tuple[list[tuple[str, Any]], int, bool]:
+    """Return each column's name and cells, the number of rows, and whether the names are real."""
+    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+        keys = dict.fromkeys(key for row in data for key in row)
+        data = {key: [row.get(key) for row in data] for key in keys}
+    if isinstance(data, Mapping):
+        for name, cells in data.items():
+            if isinstance(cells, str) or not isinstance(cells, Sized):
+                raise InputError(f"Column {name!r} of `{source}` must hold one value for each row.")
+        if len(lengths := sorted({*map(len, data.values())})) > 1:
+            raise InputError(f"The columns of `{source}` differ in length: {listing(lengths)}.")
+        return [(str(name), cells) for name, cells in data.items()], max(lengths, default=0), True
+    if not isinstance(data, np.ndarray | list | tuple):
+        import narwhals as nw
+
+        try:
+            frame = nw.from_native(data, allow_series=True, pass_through=True)
+        except nw.exceptions.DuplicateError:
+            names = [*map(str, getattr(data, "column_names", None) or data.columns)]
+            twice = listing(name for name, n in Counter(names).items() if n > 1)
+            raise InputError(f"`{source}` has more than one column named {twice}.") from None
+        if isinstance(frame, nw.Series):
+            return [("0", frame)], len(frame), False
+        if isinstance(frame, nw.DataFrame):
+            named = list(frame.columns) != list(range(len(frame.columns)))
+            return [(str(c.name), c) for c in frame.iter_columns()], len(frame), named
+    return _split_array(data, source)
+
+
+def _split_array(data: Any, source: str) -> tuple[list[tuple[str, Any]], int, bool]:
     try:
         array = np.asanyarray(data)
     except ValueError as error:
@@ -134,62 +197,8 @@ def _from_array(data: Any, source: str) -> Table:
     if array.ndim == 0:
         raise InputError(f"`{source}` must be an array or a table; got {type(data).__name__}.")
     if array.dtype.names:
-        return as_table({name: array[name] for name in array.dtype.names}, source)
+        return _split({name: array[name] for name in array.dtype.names}, source)
     if array.dtype.kind == "U" and not isinstance(data, np.ndarray):
         array = np.array(data, object)  # rows that mix numbers and words keep their numbers
     array = _two_dimensional(array if np.ma.isMaskedArray(array) else np.asarray(array), source)
-    columns = {str(j): _from_cells(str(j), array[:, j]) for j in range(array.shape[1])}
-    return Table(columns, len(array), named=False)
-
-
-def _from_columns(columns: list[tuple[str, Column]], source: str) -> Table:
-    if repeated := [name for name, n in Counter(name for name, _ in columns).items() if n > 1]:
-        raise InputError(f"`{source}` has more than one column named {listing(repeated)}.")
-    lengths = {len(column) for _, column in columns}
-    if len(lengths) > 1:
-        raise InputError(f"The columns of `{source}` differ in length: {listing(sorted(lengths))}.")
-    return Table(dict(columns), max(lengths, default=0))
-
-
-def _from_series(series: Any) -> Column:
-    import narwhals as nw
-
-    name, dtype = str(series.name), series.dtype
-    if dtype.is_numeric() or dtype == nw.Boolean:
-        plain = (dtype.is_integer() or dtype.is_float()) and not series.null_count()
-        return _from_cells(name, (series if plain else series.cast(nw.Float64)).to_numpy())
-    if dtype == nw.Datetime:
-        return series.dt.replace_time_zone(None).to_numpy()
-    if dtype == nw.Duration:
-        return _from_cells(name, series.to_numpy())
-    missing = series.is_null().to_list()
-    cells = [None if gap else cell for cell, gap in zip(series.to_list(), missing, strict=True)]
-    if dtype in (nw.Categorical, nw.Enum):  # the user's word that these are categories
-        return Labels.from_values(None if cell is None else str(cell) for cell in cells)
-    return _from_objects(name, cells)
-
-
-def _from_cells(name: str, cells: Any) -> Column:
-    if isinstance(cells, Labels):
-        return cells
-    if np.ma.isMaskedArray(cells):
-        return _from_objects(name, cells.tolist())
-    array = np.asarray(cells)
-    if array.ndim != 1 or array.dtype.kind == "c":
-        raise InputError(f"Column {name!r} must hold one real number or one word in each row.")
-    if array.dtype.kind == "m":
-        return array / np.timedelta64(1, "s")
-    if array.dtype.kind == "b" or array.dtype == np.float16:
-        return array.astype(np.float32)
-    return array if array.dtype.kind in "iufM" else _from_objects(name, list(cells))
-
-
-def _from_objects(name: str, cells: list[Any]) -> Column:
-    kinds = set(map(type, cells)) - {type(None)}
-    if all(issubclass(kind, Real | np.bool_) for kind in kinds):
-        return np.array([np.nan if cell is None else cell for cell in cells], np.float64)
-    if all(issubclass(kind, date) for kind in kinds):
-        return np.array(cells, "datetime64[us]")
-    if any(issubclass(kind, list | tuple | dict | np.ndarray | complex) for kind in kinds):
-        raise InputError(f"Column {name!r} must hold one real number or one word in each row.")
-    return interpret(name, Labels.from_values(None if c is None else str(c) for c in cells))
+    return [(str(j), array[:, j]) for j in range(array.shape[1])], len(array), False

@@ -1,24 +1,203 @@
 """What a column of text really holds. Numbers must never pass silently as categories."""
 
 import re
+import unicodedata
+import warnings
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from bochner._errors import InputError
-from bochner.data.columns import Column, Labels
+from bochner._errors import DataWarning, InputError, listing
+from bochner.data import dates, numerals
+from bochner.data.columns import Column, Labels, concatenate, is_missing
 
-MISSING_WORDS = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>"})
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?", re.IGNORECASE)
+MISSING_WORDS = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "(null)", "<na>", r"\n", "?", ".", "--"}
+    | {"#n/a", "#na", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
+)
+# These are gaps among numbers, but may be categories among words.
+_GAPS = MISSING_WORDS | {"none", "missing", "nil", "unknown", "undefined", "-", "–", "—", "---"}
+_TRUTH = {"true": 1.0, "false": 0.0}
+_CLASS = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?(\+|or \w+|and \w+|[-–] ?\d+)|(more|less) than \d+", re.I)
+_MOST_NUMBERED_LEVELS = 30  # chromosomes, grades and the like
+_MOST_LEVELS_JUDGED = 5000
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a column writes its values, found once so that all of its parts are read alike."""
+
+    kind: str  # "numbers", "truth", "times" or "labels"
+    mark: str | None = None  # the decimal mark, if known
+    symbol: str = ""
+    unit: str = ""
+    day_first: bool = True
+    examples: tuple[str, ...] = ()  # of labels
 
 
 def interpret(name: str, text: Labels) -> Column:
-    """Return the column as numbers if it holds numbers, and as tidied labels if it holds none."""
-    words = [level.strip() for level in text.levels]
-    tidy = Labels.from_values(None if word.lower() in MISSING_WORDS else word for word in words)
-    column = Labels(np.append(tidy.codes, np.int32(-1))[text.codes], tidy.levels)
-    odd = [level for level in column.levels if not _NUMBER.fullmatch(level)]
+    """Return a column of text as the numbers, times or tidied labels that it holds.
+
+    >>> interpret("x", Labels.from_values(["1,5", " 2", "n/a"]))
+    array([1.5, 2. , nan])
+    """
+    text = tidy(text)
+    return convert(name, text, recognise(name, text))
+
+
+def tidy(text: Labels, missing: Collection[str] = ()) -> Labels:
+    """Strip padding, give accents one form, and blank the cells that say they are missing."""
+    markers = MISSING_WORDS | {marker.lower() for marker in missing}
+    if "+" not in text.levels:
+        markers |= {"-"}
+    spared = {"Na", "Nan", "Nat"} - set(missing)  # sodium, and names
+    words = (unicodedata.normalize("NFC", level.strip()) for level in text.levels)
+    return text.rename(None if w.lower() in markers and w not in spared else w for w in words)
+
+
+def is_gap(cell: str) -> bool:
+    """Say whether a cell among numbers stands for a missing one."""
+    return cell.lower() in _GAPS
+
+
+def is_value(cell: str) -> bool:
+    """Say whether a cell is a number, a time or a truth value, which a name seldom is."""
+    if cell.lower() in _TRUTH or dates.is_time(cell):
+        return True
+    numeral = numerals.parse(cell)
+    return (numeral is not None and not numeral.unit) or numerals.is_nearly_a_number(cell)
+
+
+def marks_in_use(columns: Iterable[Iterable[str]]) -> set[str]:
+    """Return the decimal marks of those columns of numbers that can only be read one way."""
+    found = set()
+    for column in columns:
+        cells = [numerals.parse(cell) for cell in set(column) if not is_gap(cell)]
+        if all(cells) and len(marks := numerals.possible_marks(filter(None, cells))) == 1:
+            found.add(marks[0])
+    return found
+
+
+def recognise(
+    name: str, text: Labels, *, decimal: str | None = None, likely: str | None = None
+) -> Spelling:
+    """Find what tidied text holds, or refuse a mixture that looks like a damaged measurement.
+
+    `decimal` is the user's decimal mark, and `likely` the one that the rest of the file uses.
+    """
+    words = [level for level in text.levels if not is_gap(level)]
+    if words and all(word.lower() in _TRUTH for word in words):
+        return Spelling("truth")
+    some = words[:: len(words) // 200 + 1]
+    if sum(map(dates.is_time, some)) > 0.8 * len(some):
+        return Spelling("times", day_first=dates.comes_day_first(words))
+    if len(words) > _MOST_LEVELS_JUDGED and not any(map(is_value, some)):
+        return Spelling("labels", examples=tuple(words[:5]))
+
+    cells = [numeral for numeral in map(numerals.parse, words) if numeral]
+    units = {numeral.unit for numeral in cells}
+    # "3month" and "6month" name visits, but many values or fractions in one unit are measured.
+    measured = units <= {""} or len(cells) > 12 or any(n.point != n.comma for n in cells)
+    if len(cells) == len(words) and len(units) <= 1 and measured and (words or not text.levels):
+        symbol = next((numeral.symbol for numeral in cells if numeral.symbol), "")
+        mark = decimal or _mark(words, cells, likely)
+        return Spelling("numbers", mark, symbol, *units)
+    if doubt := _doubt_about_labels(name, text):
+        warnings.warn(doubt, DataWarning, stacklevel=2)
+    return Spelling("labels", examples=tuple(words[:5]))
+
+
+def convert(name: str, text: Labels, spelling: Spelling) -> Column:
+    """Read tidied text in a given spelling, or say which cell does not fit."""
+    if spelling.kind == "labels":
+        return text
+    text = text.rename(None if is_gap(level) else level for level in text.levels)
+    if spelling.kind == "times":
+        values = dates.to_times([*text.levels], day_first=spelling.day_first)
+        odd = np.flatnonzero(is_missing(values)).tolist()
+        values = np.append(values, np.datetime64("NaT", "us"))
+    else:
+        found = [*map(_reader(name, spelling), text.levels)]
+        odd = [i for i, value in enumerate(found) if value is None]
+        values = np.array([*found, None], np.float64)
+    if odd:
+        what = {"times": "dates", "truth": "true and false"}.get(spelling.kind, "numbers")
+        if spelling.mark and numerals.parse(text.levels[odd[0]]):
+            sign = spelling.unit or spelling.symbol
+            what += f" with the decimal mark {spelling.mark!r}" + (f" in {sign!r}" if sign else "")
+        raise _mixture(name, what, [text.levels[i] for i in odd])
+    return values[text.codes]
+
+
+def check_still_labels(name: str, text: Labels, spelling: Spelling) -> None:
+    """Refuse a later part of a column of labels if it turns out to hold measurements."""
+    both = concatenate([Labels.from_values(spelling.examples), text])
+    assert isinstance(both, Labels)
+    _doubt_about_labels(name, both, strays_count=False)
+
+
+def _mark(words: Sequence[str], cells: list[numerals.Numeral], likely: str | None) -> str | None:
+    """Choose the decimal mark, or None if 1.234 and 1,234 could each mean two things."""
+    marks = numerals.possible_marks(cells)
+    if len(marks) == 1:
+        return marks[0]
+    if not marks:  # the column uses both; `convert` will name a cell of the rarer kind
+        return max(numerals.MARKS, key=lambda mark: sum(n.value(mark) is not None for n in cells))
+    if likely is None and words and all(word.count(".") == 1 for word in words):
+        return "."  # as thousands, some would have no mark: this is three decimals throughout
+    return likely if likely in numerals.MARKS else None
+
+
+def _reader(name: str, spelling: Spelling) -> Callable[[str], float | None]:
+    def number(cell: str) -> float | None:
+        numeral = numerals.parse(cell)
+        if not numeral or numeral.unit != spelling.unit or numeral.symbol not in spelling.symbol:
+            return None
+        if spelling.mark is None and None not in numeral[:2] and numeral.point != numeral.comma:
+            raise InputError(
+                f"In column {name!r}, {cell!r} could be {numeral.point:g} or {numeral.comma:g}. "
+                "Give the decimal mark of the file (--decimal), or convert the column to numbers."
+            )
+        return numeral.value(spelling.mark or ".")
+
+    return number if spelling.kind == "numbers" else lambda cell: _TRUTH.get(cell.lower())
+
+
+def _doubt_about_labels(name: str, text: Labels, *, strays_count: bool = True) -> str | None:
+    """Judge words with numbers among them: raise if they are a measurement, or say if they may be.
+
+    Fractions, or many values, make a measurement. A few small whole numbers beside 3+ or X are
+    categories, unless the words are so rare that they look like slips.
+    """
+    counts = np.bincount(text.codes + 1, minlength=len(text.levels) + 1)[1:]
+    cells = {level: n for level, n in zip(text.levels, counts, strict=True) if not is_gap(level)}
+    values = {level: n for level in cells if (n := numerals.parse(level)) and not n.unit}
+    odd = [level for level in cells if level not in values]
+    nearly = [level for level in odd if numerals.is_nearly_a_number(level)]
+    n_odd, n_cells = sum(cells[level] for level in odd), sum(cells.values())
+    fractions = sum(numeral.point != numeral.comma for numeral in values.values())
     if not odd:
-        return np.array([*map(float, column.levels), np.nan])[column.codes]
-    if len(odd) <= len(column.levels) / 2:
-        raise InputError(f"Column {name!r} holds numbers, but also {odd[0]!r}.")
-    return column
+        return None
+    if len(nearly) > max(12, len(cells) / 2):
+        raise _mixture(name, "numbers with units or remarks", nearly, joint="such as")
+    if not values or (2 * len(values) < len(cells) and 2 * n_odd > n_cells and fractions < 3):
+        return None
+    if not fractions and all(map(_CLASS.fullmatch, odd)):
+        if all(0 <= (numeral.point or 0) <= 12 for numeral in values.values()):
+            return None
+    few = len(values) <= _MOST_NUMBERED_LEVELS and not (strays_count and n_odd < 2 + n_cells // 200)
+    codes = len(odd) >= max(10, len(cells) / 10)  # ticket numbers, postcodes, diagnoses
+    if (few and not fractions) or (codes and 2 * len(nearly) < len(odd)):
+        return (
+            f"Column {name!r} is read as categories, because it holds {listing(odd, 3)} beside "
+            "numbers. If that means a missing cell, say so (--missing)."
+        )
+    raise _mixture(name, "numbers", odd)
+
+
+def _mixture(name: str, what: str, odd: Sequence[str], joint: str = "but also") -> InputError:
+    return InputError(
+        f"Column {name!r} holds {what}, {joint} {listing([cell[:60] for cell in odd], 3)}. Mend "
+        "those cells, declare them missing (--missing), or exclude the column."
+    )

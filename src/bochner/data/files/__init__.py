@@ -1,17 +1,17 @@
-"""The one reader of files."""
+"""The one reader of files. Each format gives blocks of raw columns, which all are read alike."""
 
-import glob
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bochner._errors import InputError
-from bochner.data.columns import Labels
+from bochner._errors import check_count
+from bochner.data.files.folders import conform, read_many
+from bochner.data.files.formats import PathLike, expand
 from bochner.data.files.options import ReadOptions
-from bochner.data.matching import as_names
-from bochner.data.table import Table, as_table, spread_rows, stack
+from bochner.data.files.tables import Choice, read_file
+from bochner.data.table import Names, Table, stack
 
 __all__ = [
     "ReadOptions",
@@ -24,75 +24,155 @@ __all__ = [
 ]
 
 
-def read_table(path: str | Path, **options: Any) -> Table:
-    """Read a file."""
-    return read(path, ReadOptions(**options))
+def read_table(
+    path: PathLike,
+    *,
+    columns: Names = None,
+    exclude: Names = None,
+    text: Names = (),
+    **options: Any,
+) -> Table:
+    """Read a file as a table, which every function of Bochner accepts as data.
+
+    The extension gives the format: CSV or TSV (also gzipped), Parquet, JSON Lines, xlsx, .npy,
+    .mat, FCS or .h5ad. Titles, units and totals around the data are left out and named. What could
+    be read in two ways raises an `InputError` that names the option to give.
+
+    Parameters
+    ----------
+    path : str or path
+        A file; or a folder or pattern, whose files are stacked.
+    columns, exclude : str or list of str, optional
+        Read only these columns, or all but these. The others cannot cause an error.
+    text : str or list of str, optional
+        Columns to keep as labels, exactly as written: 007 stays 007.
+    separator : str, optional
+        One character, "tab" or "space".
+    decimal : {".", ","}, optional
+        The decimal mark.
+    encoding : str, default "utf-8"
+        Of a text file, such as "cp1252" or "utf-16".
+    skip_rows : int, optional
+        The number of lines above the header.
+    sheet : str or int, optional
+        A workbook's sheet, a .mat file's variable or an .h5ad file's matrix. Numbers start at 1.
+    missing : str, number or list of them, optional
+        Further markers of a missing cell, such as -999.
+
+    Returns
+    -------
+    Table
+        `table.names` lists the columns, `table[name]` is one, and `len(table)` counts the rows.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "trial.csv")
+    ...     _ = path.write_text("Trial 7\\n\\nplot;yield\\nA;1,5\\nB;2,25\\n")
+    ...     read_table(path)["yield"]
+    array([1.5 , 2.25])
+    """
+    return read(path, ReadOptions(**options), columns=columns, exclude=exclude, text=text)
 
 
 def read(
-    path: str | Path,
+    path: PathLike,
     options: ReadOptions | None = None,
     *,
-    columns: Any = None,
-    exclude: Any = None,
-    text: Any = (),
+    columns: Names = None,
+    exclude: Names = None,
+    text: Names = (),
 ) -> Table:
-    """Read the chosen columns of a file. Those named in `text` stay as written."""
-    import duckdb
+    """Do the work of `read_table`. The columns come in the file's order.
 
-    if not Path(path).is_file():
-        raise InputError(f"There is no file {str(path)!r}.")
-    db = duckdb.connect(
-        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    )
-    name = glob.escape(str(Path(path).resolve()))
-    rows = (
-        db.read_parquet(name) if name.endswith(".parquet") else db.read_csv(name, all_varchar=True)
-    )
-    raw = Table(rows.fetchnumpy(), 0)
-    kept = [raw.find(n, str(path)) for n in as_names(text)]
-    asked = [raw.find(n, str(path)) for n in as_names(columns)] or raw.names
-    cells: dict[str, Any] = {n: raw[n] for n in [*asked, *kept] if n not in as_names(exclude)}
-    for n in kept:
-        cells[n] = Labels.from_values(
-            None if v is None else str(v).strip() for v in raw[n].tolist()
-        )
-    return as_table(cells, str(path))
-
-
-def expand(paths: Any) -> list[Path]:
-    """Return the files that paths, patterns and folders name."""
-    files: set[Path] = set()
-    for path in [paths] if isinstance(paths, str | Path) else paths:
-        found = [Path(path)] if Path(path).exists() else [*map(Path, glob.glob(str(path)))]
-        if not found:
-            raise InputError(f"No file matches {str(path)!r}.")
-        files.update(file for p in found for file in (p.iterdir() if p.is_dir() else [p]))
-    return sorted(files)
+    Names in `columns` and `text` must be in the file. Those in `exclude` need not be, since they
+    may be meant for another. The columns that were passed over are listed in `Table.unread`.
+    """
+    path, options, choice = Path(path), options or ReadOptions(), Choice(columns, exclude, text)
+    if path.is_dir() or not path.exists():
+        return read_many(path, options, choice, by=None)
+    (table,) = read_file(path, options, choice, None)
+    return table
 
 
 def read_folder(
-    path: str | Path, options: ReadOptions | None = None, *, by: str = "file", **choice: Any
+    path: PathLike,
+    options: ReadOptions | None = None,
+    *,
+    by: str = "file",
+    columns: Names = None,
+    exclude: Names = None,
+    text: Names = (),
 ) -> Table:
-    """Stack the files of a folder, with their names in the column `by`."""
-    tables = {file.name: read(file, options, **choice) for file in expand(path)}
-    table = stack(list(tables.values()))
-    codes = np.repeat(np.arange(len(tables), dtype=np.int32), [*map(len, tables.values())])
-    return Table({by: Labels(codes, tuple(tables)), **table.columns}, len(table))
+    """Stack the files of a folder or a pattern as bags, with their names in the column `by`.
+
+    A table in the folder that has a column of the files' names is no bag: its other columns are
+    repeated on the rows of the files that they describe.
+    """
+    return read_many(Path(path), options or ReadOptions(), Choice(columns, exclude, text), by)
 
 
 def read_batches(
-    path: str | Path, options: ReadOptions | None = None, *, batch_rows: int = 131072, **choice: Any
+    path: PathLike,
+    options: ReadOptions | None = None,
+    *,
+    columns: Names = None,
+    exclude: Names = None,
+    text: Names = (),
+    batch_rows: int = 131_072,
 ) -> Iterator[Table]:
-    """Read a file in parts."""
-    table = read(path, options, **choice)
-    for start in range(0, len(table), batch_rows):
-        yield table.take(slice(start, start + batch_rows))
+    """Read a file, folder or pattern in one pass, as tables of at most `batch_rows` rows.
+
+    All have the same columns, of the same kinds. Labels have their own levels in each. If there
+    are no rows, there is one empty table. Workbooks, .mat and FCS files are loaded whole.
+    """
+    check_count("batch_rows", batch_rows)
+    choice = Choice(columns, exclude, text)
+    first: tuple[Path, Table] | None = None
+    n_rows = 0
+    for file in expand(path):
+        for table in read_file(file, options or ReadOptions(), choice, batch_rows):
+            if first is None or not n_rows:
+                first = file, table.take(np.arange(0))
+            elif file != first[0]:
+                table = conform(table, file, *first)
+            n_rows += len(table)
+            for start in range(0, len(table), batch_rows):
+                yield table.take(slice(start, start + batch_rows))
+    if first and not n_rows:
+        yield first[1]
 
 
 def sample_table(
-    path: str | Path, options: ReadOptions | None, n_rows: int, **choice: Any
+    path: PathLike,
+    options: ReadOptions | None,
+    n_rows: int,
+    *,
+    columns: Names = None,
+    exclude: Names = None,
+    text: Names = (),
 ) -> tuple[Table, int]:
-    """Return rows from across a file, and how many it has."""
-    table = read(path, options, **choice)
-    return table.take(spread_rows(len(table), n_rows)), len(table)
+    """Return up to `n_rows` rows from all over the data, in their order, and the number of rows.
+
+    Every row has the same chance, and every call picks the same ones. It takes one pass.
+    """
+    check_count("n_rows", n_rows)
+    rng = np.random.default_rng(0)
+    # Each row draws a key, and those with the smallest keys are the sample.
+    parts, keys, limit, total = [], np.empty(0), 1.0, 0
+
+    def thin() -> tuple[list[Table], np.ndarray]:
+        kept = np.sort(np.argsort(keys)[:n_rows])
+        return [stack(parts).take(kept).compact()], keys[kept]
+
+    for batch in read_batches(path, options, columns=columns, exclude=exclude, text=text):
+        total += len(batch)
+        drawn = rng.random(len(batch))
+        rows = np.flatnonzero(drawn < limit)
+        parts.append(batch.take(rows).compact())
+        keys = np.append(keys, drawn[rows])
+        if len(keys) > 2 * n_rows:
+            parts, keys = thin()
+            limit = keys.max()
+    return thin()[0][0], total

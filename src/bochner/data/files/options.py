@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bochner._errors import InputError, check_choice, check_count
+from bochner._errors import InputError, check_choice, check_count, listing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,3 +37,16 @@ class ReadOptions:
             raise InputError(
                 f"`encoding` must be a name such as 'cp1252' or 'utf-16'; got {self.encoding!r}."
             ) from None
+
+
+def choose_part(names: Sequence[str], sheet: str | int | None, what: str) -> str:
+    """Return the sheet, variable or matrix that is meant: by name, by number from 1, or the only one."""
+    if sheet is None and len(names) == 1:
+        return names[0]
+    if str(sheet) in names:
+        return str(sheet)
+    numbered = {str(i): name for i, name in enumerate(names, 1)}
+    if found := ({name.lower(): name for name in names} | numbered).get(str(sheet).lower()):
+        return found
+    problem = f"Choose a {what}" if sheet is None else f"There is no {what} {sheet!r}. Choose one"
+    raise InputError(f"{problem} with --sheet: {listing(names, 20) or 'it has none'}.")

@@ -1,0 +1,266 @@
+"""CSV and its relatives.
+
+Python decodes the file and cuts it into blocks of whole rows, and DuckDB parses each block from a
+scratch file. So memory is bounded, any encoding and pipes work, and DuckDB never sees the path.
+"""
+
+import csv
+import re
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Any
+
+import duckdb
+import numpy as np
+
+from bochner._errors import DataWarning, InputError
+from bochner.data.cells import Text
+from bochner.data.columns import Column
+from bochner.data.files.blocks import BLOCK_CHARACTERS, Block, not_text, open_text
+from bochner.data.files.database import connect, literal, local_file, reason
+from bochner.data.files.dialect import Dialect, find_dialect
+from bochner.data.files.layout import count_footer, find_layout, name_columns
+from bochner.data.files.options import ReadOptions
+from bochner.data.text import is_gap, marks_in_use
+
+_HEAD_ROWS, _HEAD_CELLS = 400, 20_000
+_MOST_CELLS_IN_A_ROW = 100_000
+
+
+def read_delimited(path: Path, options: ReadOptions, block_rows: int | None) -> Iterator[Block]:
+    with open_text(path, options) as stream, TemporaryDirectory() as folder, connect() as database:
+        above = sum(1 for _ in islice(stream, options.skip_rows or 0))
+        chunks = _chunks(stream, options)
+        text, last = next(chunks)
+        separator = options.separator
+        if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text):  # Excel's note to itself
+            separator, text = separator or declared[1], text[declared.end() :]
+        if not text.strip():
+            raise InputError("There is nothing in it" + (f" after line {above}." if above else "."))
+        scratch = Path(folder, "block.csv")
+        head = text[: _end_of_line(text, _HEAD_ROWS)]
+        dialect = find_dialect(database, head, scratch, separator)
+        parser = _Parser(database, scratch, dialect, str(path), options, head, above)
+
+        text = text[_end_of_line(text, parser.first_line - above) :]
+        parts = chain([(text, last)], chunks)
+        del text
+        for n_before, (part, last) in enumerate(parts):
+            parser.add(part, last=last)
+            if last or block_rows is not None:
+                whole = block_rows is None or (last and not n_before)
+                yield Block(parser.names, parser.fetch, parser.named, parser.mark, whole)
+                parser.clear()
+
+
+def _chunks(stream: IO[str], options: ReadOptions) -> Iterator[tuple[str, bool]]:
+    """Give runs of whole rows, and whether each is the last. The last is never just a footer."""
+    margin = BLOCK_CHARACTERS // 128
+    ahead = stream.read(margin).removeprefix("\ufeff")
+    if 10 * ahead.count("\0") > len(ahead):
+        raise not_text(options)
+    while True:
+        parts = [ahead, stream.read(BLOCK_CHARACTERS), stream.readline()]
+        quotes = sum(part.count('"') for part in parts)
+        # A quoted cell may span lines. If the quote never closes, it was an inch sign.
+        for line in islice(stream, 10_000 if quotes % 2 else 0):
+            parts.append(line)
+            if (quotes := quotes + line.count('"')) % 2 == 0:
+                break
+        ahead = stream.read(margin)
+        last = len(ahead) < margin
+        yield "".join([*parts, ahead + "\n"] if last else parts).replace("\0", ""), last
+        if last:
+            return
+
+
+def _end_of_line(text: str, n_lines: int) -> int:
+    end = 0
+    for _ in range(n_lines):
+        end = text.find("\n", end) + 1 or len(text)
+    return end
+
+
+class _Parser:
+    """Learns a file's layout from its head, then turns the rows that it is given into columns."""
+
+    def __init__(
+        self,
+        database: Any,
+        scratch: Path,
+        dialect: Dialect,
+        source: str,
+        options: ReadOptions,
+        head: str,
+        above: int,
+    ) -> None:
+        self.database, self.scratch, self.dialect, self.source = database, scratch, dialect, source
+        self.missing = {marker.lower() for marker in options.missing}
+        lines, rows, n_cells = [], [], 0
+        for line, row in dialect.rows(dialect.normalise(head)):
+            if any(row) and not row[0].startswith("```"):
+                lines.append(above + line)
+                rows.append(row)
+                if (n_cells := n_cells + len(row)) > _HEAD_CELLS and len(rows) > 8:
+                    break
+        if not rows:
+            raise InputError("There is nothing in it but separators.")
+        if (widest := max(map(len, rows))) > _MOST_CELLS_IN_A_ROW:
+            raise InputError(f"It has {widest:,} columns; the limit is {_MOST_CELLS_IN_A_ROW:,}.")
+
+        self.layout = layout = find_layout(rows, lines, source, told=options.skip_rows is not None)
+        body = rows[layout.start :]
+        self.first_line = lines[0]
+        if layout.start:  # empty lines under the header stay, since they may be missing cells
+            before = rows[layout.start - 1]
+            self.first_line = lines[layout.start - 1] + 1 + "".join(before).count("\n")
+        self.n_fields = widest + 1  # a spare field shows rows that are too long
+        cells = [*zip_longest(*body, fillvalue="")]
+        self.position, self.named = self._name_fields(layout.header, body, cells)
+        self.names = list(self.position)
+
+        # Each column's own cells overrule this mark, which only settles 1.234 against 1,234.
+        marks = marks_in_use(column[:100] for column in cells)
+        if not marks and dialect.separator in ",;":
+            marks = {"." if dialect.separator == "," else "?"}
+            if any("," in cell for j in layout.valued if j < len(cells) for cell in cells[j]):
+                marks = set()
+        self.mark = options.decimal or ("?" if len(marks) > 1 else next(iter(marks), None))
+        self.wordy = {j for j, column in enumerate(cells) if not all(map(is_gap, column))}
+        self.wordy -= {j for j in layout.valued if j < len(cells) and _seems_plain(cells[j])}
+        self.n_lines, self.warned = 0, False
+        self.clear()
+
+    def _name_fields(
+        self, header: Sequence[str] | None, body: list[list[str]], cells: list[tuple[str, ...]]
+    ) -> tuple[dict[str, int], bool]:
+        """Return the position of each column by its name, and whether the names are real."""
+        filled = [sum(map(bool, column)) for column in cells]
+        if header is None or list(header) == [*map(str, range(len(header)))]:
+            lengths = [*map(len, body)] or [len(header or ())]
+            width = max(lengths, key=lengths.count)
+            width -= 1 < width <= len(filled) and not filled[width - 1]
+            return {str(j): j for j in range(width)}, False
+        header = [header[0].removeprefix("# "), *header[1:]]
+        if len(header) + 1 == len(cells) and all(cells[-1]) and _are_row_names(cells[0]):
+            header.insert(0, "")
+        last_named = max(j for j, name in enumerate(header) if name or not j)
+        filled += [0] * len(header)
+        return {
+            name: j
+            for j, name in enumerate(name_columns(header, self.source))
+            # A few cells to the right of the last name are rows that have slipped.
+            if header[j] or filled[j] > (len(body) // 2 if j > last_named else 0)
+        }, True
+
+    def clear(self) -> None:
+        self.scratch.write_bytes(b"")
+        self.first_line += self.n_lines
+        self.n_lines, self.quoted = 0, False
+
+    def add(self, text: str, *, last: bool) -> None:
+        """Append rows to the block."""
+        text = self.dialect.normalise(text)
+        if last:
+            lines = text.rsplit("\n", 60)[1 - (text.count("\n") <= 60) :]
+            tail = [next(self.dialect.rows(line + "\n"))[1] for line in lines]
+            tail = [["-"] if s.count('"') % 2 else row for s, row in zip(lines, tail, strict=True)]
+            if n_rows := count_footer(tail, self.layout, len(self.names), self.source):
+                text = text[: -len("\n".join(lines[-n_rows:]))]
+        self.n_lines += text.count("\n")
+        self.quoted |= '"' in text
+        with self.scratch.open("a", encoding="utf-8", newline="") as stream:
+            stream.write(text)
+
+    def fetch(self, wanted: Sequence[str], verbatim: Collection[str]) -> dict[str, Column]:
+        """Let DuckDB convert the columns of plain numbers, and return the others as text."""
+        at = self.position
+        plain = [name for name in wanted if name not in verbatim and at[name] not in self.wordy]
+        words = [name for name in wanted if name in verbatim or at[name] in self.wordy]
+        spare = [f"c{j}" for j in sorted(set(range(self.n_fields)) - set(at.values()))]
+        short, long, *arrays = self._select(
+            [
+                f"c{max(at.values())} IS NULL",
+                f"trim(concat({', '.join(spare)})) <> ''",
+                *(f"c{at[name]}" for name in words),
+                *chain.from_iterable(map(partial(_number_and_rest, self.mark), map(at.get, plain))),
+            ]
+        )
+        if long.any():
+            raise self._fault("A row has more cells than the header")
+        if short.any() and not self.warned:
+            self.warned = True
+            line = next((i for i, row in self._rows() if len(row) <= max(at.values())), "?")
+            message = f"{self.source}: line {line} has too few cells, so its last count as missing."
+            warnings.warn(f"{message} {short.sum():,} row(s) are short.", DataWarning, stacklevel=2)
+
+        columns: dict[str, Column] = {name: Text.of(arrays.pop(0).tolist()) for name in words}
+        for name, values, rest in zip(plain, arrays[::2], arrays[1::2], strict=True):
+            others = {cell.strip().lower() for cell in set(np.ma.compressed(rest))}
+            if all(map(is_gap, others - self.missing)):
+                columns[name] = values
+        if again := [name for name in plain if name not in columns]:
+            arrays = self._select(f"c{at[name]}" for name in again)
+            columns |= {name: Text.of(a.tolist()) for name, a in zip(again, arrays, strict=True)}
+        return {name: columns[name] for name in wanted}
+
+    def _select(self, expressions: Iterable[str]) -> list[Any]:
+        fields = ", ".join(f"'c{j}': 'VARCHAR'" for j in range(self.n_fields))
+        picked = ", ".join(f"{expression} AS r{i}" for i, expression in enumerate(expressions))
+        # No cell equals nullstr, so NULL marks a cell that its row does not have.
+        query = f"""SELECT {picked} FROM read_csv({local_file(self.scratch)}, auto_detect = false,
+            header = false, columns = {{{fields}}}, delim = {literal(self.dialect.separator)},
+            quote = '"', escape = {literal(self.dialect.escape)}, new_line = '\\n', nullstr = chr(1),
+            null_padding = true, parallel = {not self.quoted}, hive_partitioning = false)"""
+        try:
+            return [*self.database.sql(query).fetchnumpy().values()]
+        except duckdb.InvalidInputException as error:
+            raise self._fault(reason(error)) from error
+
+    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Give the block's rows with their line numbers, slowly, to say where something is wrong."""
+        with suppress(csv.Error):
+            for above, row in self.dialect.rows(self.scratch.read_text("utf-8")):
+                if row:
+                    yield self.first_line + above + 1, row
+
+    def _fault(self, otherwise: str) -> InputError:
+        known = set(self.position.values())
+        for line, row in self._rows():
+            if extra := [cell for j, cell in enumerate(row) if cell and j not in known]:
+                return InputError(
+                    f"Line {line:,} has a cell, {extra[0][:40]!r}, outside the {len(known)} "
+                    f"column(s) that {self.dialect.separator!r} separates. Quote cells that hold "
+                    "the separator, or give --separator or --skip-rows."
+                )
+        if found := re.search(r"Line: (\d+)", otherwise):
+            otherwise = f"A quote is out of place near line {self.first_line + int(found[1]):,}"
+        return InputError(f"{otherwise}. Mend the file, or give --separator or --skip-rows.")
+
+
+def _number_and_rest(mark: str | None, j: int | None) -> tuple[str, str]:
+    """Return SQL for a cell's value where that is beyond doubt, and for its text elsewhere."""
+    cell = f"replace(c{j}, ',', '.')" if mark == "," else f"c{j}"
+    doubt = f"contains(c{j}, '_')"  # DuckDB reads 1_2 as 12
+    if mark == ",":
+        doubt += f" OR contains(c{j}, '.')"
+    elif mark != ".":
+        doubt += f" OR c{j} LIKE '%.___'"
+    value = f"CASE WHEN {doubt} THEN NULL ELSE TRY_CAST({cell} AS DOUBLE) END"
+    return f"coalesce({value}, 'nan'::DOUBLE)", f"CASE WHEN {value} IS NULL THEN c{j} END"
+
+
+def _seems_plain(cells: Sequence[str]) -> bool:
+    return all(is_gap(c) or re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", c) for c in cells[:20])
+
+
+def _are_row_names(cells: Sequence[str]) -> bool:
+    """Say whether a column may be R's row names, for which the header has no cell."""
+    if all(cell.isdigit() for cell in cells):
+        return bool((np.diff([*map(float, cells)]) > 0).all())
+    return len(set(cells)) == len(cells) and not _seems_plain(cells)

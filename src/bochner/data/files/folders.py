@@ -1,0 +1,147 @@
+"""Several files as one table, and the table of labels that may lie among them."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from bochner._errors import InputError, listing
+from bochner.data.cells import as_written
+from bochner.data.columns import Column, Labels, blank_like, is_missing, kind_of
+from bochner.data.files.formats import expand, split_folder, warn_unread
+from bochner.data.files.options import ReadOptions
+from bochner.data.files.tables import Choice, read_file
+from bochner.data.table import Table, as_names, fold, pick, stack
+
+_LARGEST_LABEL_TABLE = 1 << 24  # bytes
+_log = logging.getLogger("bochner")
+
+
+def read_many(path: Path, options: ReadOptions, choice: Choice, by: str | None) -> Table:
+    """Stack the files of a folder or a pattern, with their names in the column `by`."""
+    files, others = split_folder(path) if path.is_dir() else (expand(path), [])
+    found = _find_label_table(files, others, options) if path.is_dir() else None
+    side, notes = found or (None, Table({}, 0))
+    files = [file for file in files if file != side]
+    warn_unread(path, [file for file in others if file != side])
+
+    asked = [*as_names(choice.columns), *as_names(choice.text)]
+    # Labels are joined to bags. Elsewhere they would pass for measurements, unless asked for.
+    joined = pick(notes.names, asked) if choice.columns or by is None else list(notes.names)
+    joined = [name for name in joined if not pick([name], choice.exclude)]
+    added = {fold(name) for name in [*joined, *as_names(by)]}
+    columns, text = (
+        [n for n in as_names(v) if fold(n) not in added] for v in (choice.columns, choice.text)
+    )
+    own = Choice(columns, choice.exclude, text)
+    tables = _align({file: _whole(file, options, own) for file in files})
+    table, sizes = stack(tables), [*map(len, tables)]
+    if by is not None and 0 in sizes:
+        raise InputError(f"{files[sizes.index(0)]} has no rows, so it cannot be a bag.")
+
+    rows = np.repeat(np.arange(len(files), dtype=np.int32), sizes)
+    extra: dict[str, Column] = {name: notes[name][rows] for name in joined}
+    extra |= {name: as_written(extra[name]) for name in pick(joined, choice.text)}
+    if side:
+        _log.info(
+            "%s describes the other files; took %s from it.", side, listing(joined) or "nothing"
+        )
+    if by is not None:
+        extra = {by: Labels(rows, _bag_names(files, path)), **extra}
+    if clash := pick(table.names, list(extra)):
+        raise InputError(
+            f"The files in {path} already have a column {listing(clash)}. Use another name."
+        )
+    unread = (*table.unread, *(name for name in notes.names if name not in extra))
+    return replace(table, columns={**extra, **table.columns}, unread=unread)
+
+
+def conform(table: Table, file: Path, model_file: Path, model: Table) -> Table:
+    """Give a table the column names, order and kinds of another, or say how they differ."""
+    own = {fold(name): name for name in table.names} | {name: name for name in table.names}
+    found = {name: own.get(name, own.get(fold(name))) for name in model.names}
+    odd = [name for name, mine in found.items() if mine is None]
+    if odd := odd + sorted(set(table.names) - set(found.values())):
+        raise InputError(
+            f"{model_file} and {file} do not share the column(s) {listing(odd)}. "
+            "Exclude those, or choose files with the same columns."
+        )
+    columns = {name: table[str(mine)] for name, mine in found.items()}
+    for name, column in columns.items():
+        if kind_of(column) != kind_of(model[name]):
+            if not is_missing(column).all():
+                raise InputError(
+                    f"Column {name!r} holds {kind_of(column)} in {file}, but not in {model_file}. "
+                    "Mend or exclude it."
+                )
+            columns[name] = blank_like(model[name], len(table))
+    return replace(table, columns=columns)
+
+
+def _align(tables: Mapping[Path, Table]) -> list[Table]:
+    """Conform tables to the first. An empty column looks like numbers, so other kinds prevail."""
+    first_file, first = next(iter(tables.items()))
+    kinds = {
+        fold(n): c for t in tables.values() for n, c in t.columns.items() if kind_of(c) != "numbers"
+    }
+    model = {
+        n: kinds.get(fold(n), c) if is_missing(c).all() else c for n, c in first.columns.items()
+    }
+    return [conform(table, file, first_file, Table(model, 0)) for file, table in tables.items()]
+
+
+def _whole(file: Path, options: ReadOptions, choice: Choice) -> Table:
+    (table,) = read_file(file, options, choice, None)
+    return table
+
+
+def _bag_names(files: list[Path], path: Path) -> tuple[str, ...]:
+    names = tuple(
+        file.relative_to(path).as_posix() if path.is_dir() else file.name for file in files
+    )
+    return names if len(set(names)) == len(names) else tuple(map(str, files))
+
+
+def _find_label_table(
+    files: list[Path], others: list[Path], options: ReadOptions
+) -> tuple[Path, Table] | None:
+    """Find a table with a column that names the files. Return it with one row for each of them."""
+    options = ReadOptions(encoding=options.encoding)  # the rest describes the bags' own files
+    for candidate in [*others, *_odd_ones(files)]:
+        bags = [file for file in files if file != candidate]
+        if candidate.stat().st_size > _LARGEST_LABEL_TABLE:
+            continue
+        with suppress(InputError):  # then it is no label table, and is named as left out
+            table = _whole(candidate, options, Choice())
+            words = _whole(candidate, options, Choice(text=table.names))
+            for key in table.names:
+                rows = _rows_naming(bags, words[key].tolist())
+                if 2 * np.count_nonzero(rows >= 0) > len(bags):
+                    blank = {name: blank_like(c, 1) for name, c in table.columns.items()}
+                    notes = stack([table, Table(blank, 1)]) if (rows < 0).any() else table
+                    return candidate, notes.take(rows).select(n for n in table.names if n != key)
+    return None
+
+
+def _rows_naming(files: list[Path], cells: list[str | None]) -> np.ndarray:
+    """Return the row that names each file, with or without its extension, or −1."""
+    names = [fold(cell or "").replace("\\", "/").rpartition("/")[2] for cell in cells]
+    row = {name: i for i, name in enumerate(names)}
+    if len(row) < len(names):
+        row = {}
+    spellings = [(fold(f.name), fold(f.stem), fold(f.name.partition(".")[0])) for f in files]
+    return np.array([next((row[s] for s in each if s in row), -1) for each in spellings])
+
+
+def _odd_ones(files: list[Path]) -> Iterable[Path]:
+    """Return the text file whose first line no other has, if the others agree on theirs."""
+    by_line: dict[bytes, list[Path]] = {}
+    for file in files:
+        if file.suffix.lower() in (".csv", ".tsv", ".txt"):
+            with file.open("rb") as stream:
+                by_line.setdefault(stream.readline(1000).strip().lower(), []).append(file)
+    alone = [group[0] for group in by_line.values() if len(group) == 1]
+    return alone if len(alone) <= 3 else []

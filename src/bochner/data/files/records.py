@@ -1,0 +1,55 @@
+"""JSON Lines: one object on each line."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from bochner._errors import InputError
+from bochner.data.cells import from_cells
+from bochner.data.columns import Column
+from bochner.data.files.blocks import BLOCK_CHARACTERS, Block, open_text
+from bochner.data.files.options import ReadOptions
+
+
+def read_json_lines(path: Path, options: ReadOptions, block_rows: int | None) -> Iterator[Block]:
+    size = -1 if block_rows is None else BLOCK_CHARACTERS // 4  # objects are bulkier than text
+    names: dict[str, None] = {}
+    with open_text(path, options) as stream:
+        n_lines = sum(1 for _ in zip(range(options.skip_rows or 0), stream, strict=False))
+        while lines := stream.readlines(size):
+            rows = [_record(line, i) for i, line in enumerate(lines, n_lines + 1) if line.strip()]
+            n_lines += len(lines)
+            names |= dict.fromkeys(chain.from_iterable(rows))
+            yield Block(list(names), partial(_fetch, rows))
+
+
+def _record(line: str, number: int) -> dict[str, Any]:
+    try:
+        record = json.loads(line.removeprefix("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", "too deep or too long")
+        raise InputError(
+            f"Line {number:,} is not valid JSON ({cause}). JSON Lines has one object on each line."
+        ) from error
+    if not isinstance(record, dict):
+        raise InputError(
+            f"Line {number:,} is not a JSON object, which JSON Lines has on each line."
+        )
+    return _flatten(record) if dict in map(type, record.values()) else record
+
+
+def _flatten(record: dict[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for key, value in record.items():
+        inner = _flatten(value).items() if isinstance(value, dict) else None
+        flat |= {key: value} if inner is None else {f"{key}.{k}": v for k, v in inner}
+    return flat
+
+
+def _fetch(
+    rows: list[dict[str, Any]], wanted: Sequence[str], _: Collection[str]
+) -> dict[str, Column]:
+    return {name: from_cells(name, [row.get(name) for row in rows]) for name in wanted}
