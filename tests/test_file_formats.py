@@ -236,7 +236,9 @@ def test_a_command_receives_the_reading_options_as_one_argument():
     def command(path: str, *, reading: "ReadOptions"):
         seen.append((path, reading))
 
-    CliRunner().invoke(app, "t --separator tab --skip-rows 2 --missing -9 --missing x".split())
+    CliRunner().invoke(
+        app, ["t", "--separator", "tab", "--skip-rows", "2", "--missing", "-9", "--missing", "x"]
+    )
     assert seen == [("t", ReadOptions(separator="\t", skip_rows=2, missing=["-9", "x"]))]
 
 

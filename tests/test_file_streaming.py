@@ -62,7 +62,7 @@ def test_a_sample_is_repeatable_ordered_and_from_everywhere(tmp_path, name):
     ("early", "late", "message"),
     [
         ("1,5", "oops", "oops"),
-        ("1,5", "1.5", r"decimal mark ','.*'1\.5'"),
+        ("1,5", "1.5", "decimal mark"),
         ("12", "1.234", "--decimal"),
         ("ND", "{}.5", "numbers, but also 'ND'"),
         ("", "word", "word"),

@@ -96,6 +96,8 @@ def test_a_damaged_or_ambiguous_measurement_is_refused_with_an_example(cells, ex
         ["(0.1, 0.5]", "(0.5, 0.9]"],
         ["v1.2", "v1.3"],
         ["March", "May"],
+        ["1.2.10", "1.3.11"],
+        [f"{i} Main" for i in range(9)] + [f"{i} High" for i in range(9)],
     ],
 )
 def test_categories_stay_as_they_are(cells):
@@ -107,6 +109,7 @@ def test_categories_stay_as_they_are(cells):
     "cells",
     [
         [*map(str, range(1, 23)), "X", "Y"] * 3,
+        ["0.5", "1", "2", "control"] * 10,
         [*map(str, range(1000, 1060)), *(f"PC {i}" for i in range(20))],
     ],
 )
@@ -124,8 +127,19 @@ def test_labels_lose_padding_and_get_one_form_of_accent():
     [
         *(
             (cell, "2024-01-31")
-            for cell in "2024-01-31|31/01/2024|1/31/24|31.01.2024|2024/1/31|31 Jan 2024|31-JAN-24|"
-            "January 31st, 2024|Wed, 31 Jan 2024|31 janvier 2024|2024年1月31日".split("|")
+            for cell in [
+                "2024-01-31",
+                "31/01/2024",
+                "1/31/24",
+                "31.01.2024",
+                "2024/1/31",
+                "31 Jan 2024",
+                "31-JAN-24",
+                "January 31st, 2024",
+                "Wed, 31 Jan 2024",
+                "31 janvier 2024",
+                "2024年1月31日",
+            ]
         ),
         ("2024-01", "2024-01-01"),
         ("2024-01-31T14:30:00Z", "2024-01-31T14:30"),

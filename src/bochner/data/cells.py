@@ -12,6 +12,7 @@ import numpy as np
 
 from bochner._errors import InputError
 from bochner.data.columns import Column, Labels, factorize
+from bochner.data.text import is_gap
 
 
 class Text(Labels):
@@ -99,6 +100,9 @@ def _from_objects(name: str, cells: list[Any]) -> Column:
     gaps = {id(None), id(np.ma.masked), *(map(id, (pandas.NA, pandas.NaT)) if pandas else ())}
     cells = [None if id(c) in gaps or (isinstance(c, float) and c != c) else c for c in cells]
     kinds = set(map(type, cells)) - {type(None)}
+
+    if float in kinds and all(is_gap(cell.strip()) for cell in cells if type(cell) is str):
+        cells, kinds = [None if type(cell) is str else cell for cell in cells], kinds - {str}
 
     def all_are(*types: type) -> bool:
         return all(issubclass(kind, types) for kind in kinds)

@@ -26,6 +26,13 @@ _NEARLY = re.compile(
     r"(?P<rest> ?(?:±|\+/?-) ?[\d.,]+| ?\([\d.,]+\)| ?[^\d\s]{0,12})",
     re.IGNORECASE,
 )
+_KNOWN_UNIT = re.compile(
+    r"[(\[].*[)\]]|.*[/%°µμ²³^$€£].*|[kcdmnpu]?(?:m|g|l|s|mol|hz|pa|bar|v|w|j|wh|ev|cal|b)[23]?|"
+    r"[kmg](?:hz|pa|w|ev|b)|(?:unit|count|year|yr|month|week|day|hour|hr|min|minute|sec|second|"
+    r"gram|meter|metre|degree|deg|inche?|pound|lb|mile|cell)s?|h|ph|ppm|ppb|rpm|psi|ft|in|oz|ha|"
+    r"k|c|f|ma|rad|mmhg|bpm|a\.?u\.?|percent|eur|usd|gbp|chf|yyyy.*|.*yyyy",
+    re.IGNORECASE,
+)
 _TYPOGRAPHY = str.maketrans("−–’", "--'")
 
 
@@ -72,7 +79,15 @@ def parse(cell: str) -> Numeral | None:
 def is_nearly_a_number(cell: str) -> bool:
     """Say whether a cell is a measured value with a remark, such as <0.1, 2.5* or 3 ± 1."""
     match = _NEARLY.fullmatch(cell)
-    return bool(match and (not match["number"].isdigit() or match["rest"].startswith((" ", "±"))))
+    if not match:
+        return False
+    rest = match["rest"]
+    return not match["number"].isdigit() or "±" in rest or (rest[:1] == " " and is_unit(rest[1:]))
+
+
+def is_unit(word: str) -> bool:
+    """Say whether a word is a common unit, or is in brackets as units often are."""
+    return bool(_KNOWN_UNIT.fullmatch(word))
 
 
 def possible_marks(numerals: Iterable[Numeral]) -> list[str]:

@@ -17,12 +17,11 @@ _INDEX = re.compile(r"unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1|level_0|#|"
 _ID_WORDS = frozenset({"id", "uid", "uuid", "guid", "idx", "key", "serial", "barcode", "rowid"})
 _COUNTER = re.compile(
     r"(row|line|record|obs|observation|sample|subject|patient|participant|case|event|item|order|"
-    r"invoice|ticket|account|customer|user|respondent|serial|seq|)(id|no|nr|num|number|index|name|s?)"
+    r"invoice|ticket|account|customer|user|respondent|serial|seq|)(id|no|nr|num|number|index|name|)"
 )
 _AMOUNT_WORDS = frozenset({"count", "counts", "total", "amount", "score", "rank", "age", "size"})
-_TIME_WORDS = frozenset(
-    {"time", "timestamp", "ts", "date", "datetime", "epoch", "unix", "utc", "created", "updated"}
-)
+_DATE_WORDS = frozenset({"date", "datetime", "timestamp"})
+_TIME_WORDS = _DATE_WORDS | {"time", "ts", "epoch", "unix", "utc", "when", "created", "updated"}
 _EPOCH = (6.3e8, 2.6e9)  # 1990 to 2052, in seconds
 
 
@@ -73,7 +72,7 @@ def _is_whole(values: NDArray[Any]) -> bool:
 
 
 def _n_distinct(values: NDArray[Any]) -> int:
-    return 1 + np.count_nonzero(np.diff(np.sort(values)))
+    return 1 + int(np.count_nonzero(np.diff(np.sort(values))))
 
 
 def _counts_rows(values: NDArray[Any], named_so: bool) -> bool:
@@ -100,29 +99,22 @@ def _is_timestamp(words: list[str], values: NDArray[Any]) -> bool:
     epoch = any(_EPOCH[0] * unit < low and high < _EPOCH[1] * unit for unit in (1, 1e3, 1e6, 1e9))
     if not (_TIME_WORDS.intersection(words) or words[-1:] == ["at"] or words == ["t"]):
         # Unnamed, it must tick in order through a narrow range, and at a steady rate.
-        return epoch and high < 1.1 * low and _ticks(values)
-    if epoch:
+        return epoch and high < 1.1 * low and _is_clock(values)
+    # Dates as 20240131, or as a spreadsheet's days since 1900.
+    days = (low >= 19_000_101 and high <= 21_001_231) or (low >= 25_569 and high <= 55_000)
+    if epoch or (days and _DATE_WORDS.intersection(words)):
         return True
-    if {"date", "datetime", "timestamp"}.intersection(words):
-        # Dates as 20240131, or as a spreadsheet's days since 1900.
-        if (19_000_101 <= low and high <= 21_001_231) or (25_569 <= low and high <= 55_000):
-            return True
     bare = words[0] in {"time", "timestamp", "t"} and set(words[1:]) <= {"s", "sec", "ms", "stamp"}
-    return bare and (_ticks(values) or _is_event_clock(values))
+    return bare and _is_clock(values)
 
 
-def _ticks(values: NDArray[Any]) -> bool:
-    """Say whether values rise in steps that are mostly equal, as no sorted sample does."""
-    if len(values) < _MIN_ROWS or not np.all(values[1:] >= values[:-1]):
+def _is_clock(values: NDArray[Any]) -> bool:
+    """Say whether values rise by equal steps, or at a steady rate. A sorted measurement bunches."""
+    if len(values) < _MIN_ROWS or values[-1] == values[0] or np.any(values[1:] < values[:-1]):
         return False
     steps = np.diff(values).astype(np.float64)
     usual = np.median(steps)
-    return bool(usual > 0 and np.mean(np.abs(steps - usual) <= 0.05 * usual) > 0.8)
-
-
-def _is_event_clock(values: NDArray[Any]) -> bool:
-    """Say whether values rise from zero at a steady rate, unlike sorted durations, which bunch."""
-    if len(values) < 200 or not np.all(values[1:] >= values[:-1]) or values[-1] == values[0]:
-        return False
-    deciles = values[np.linspace(0, len(values) - 1, 11).astype(int)] / float(values[-1])
-    return bool(np.abs(deciles - np.linspace(0, 1, 11)).max() < 0.1)
+    if usual > 0 and np.mean(np.abs(steps - usual) <= 0.05 * usual) > 0.8:
+        return True
+    deciles = values[np.linspace(0, len(values) - 1, 11).astype(int)] - float(values[0])
+    return len(values) >= 200 and np.abs(deciles / deciles[-1] - np.linspace(0, 1, 11)).max() < 0.1

@@ -1,7 +1,7 @@
 """One form for every kind of input: named columns of equal length."""
 
-from collections import Counter
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bochner._errors import InputError, listing
-from bochner.data.columns import Column, Labels, concatenate, is_missing
 from bochner.data.cells import Text, as_written, from_cells
+from bochner.data.columns import Column, Labels, concatenate, is_missing
 from bochner.data.text import interpret
 
 Names: TypeAlias = str | int | Iterable[str | int] | None
@@ -97,7 +97,7 @@ def as_table(
 
     `source` names the argument in messages. Numeric columns are not copied, and never written to.
     Columns that `columns` and `exclude` rule out are not looked at, so they cannot cause an error:
-    they are left blank, for `match_columns` to drop. Words in the columns of `text` stay as written.
+    they are left blank, for `match_columns` to drop. Words in `text` columns stay as written.
     """
     if isinstance(data, Table):
         return data

@@ -102,7 +102,7 @@ def recognise(
     if len(cells) == len(words) and len(units) <= 1 and measured and (words or not text.levels):
         symbol = next((numeral.symbol for numeral in cells if numeral.symbol), "")
         mark = decimal or _mark(words, cells, likely)
-        return Spelling("numbers", mark, symbol, *units)
+        return Spelling("numbers", mark, symbol, next(iter(units), ""))
     if doubt := _doubt_about_labels(name, text):
         warnings.warn(doubt, DataWarning, stacklevel=2)
     return Spelling("labels", examples=tuple(words[:5]))
@@ -179,16 +179,18 @@ def _doubt_about_labels(name: str, text: Labels, *, strays_count: bool = True) -
     fractions = sum(numeral.point != numeral.comma for numeral in values.values())
     if not odd:
         return None
-    if len(nearly) > max(12, len(cells) / 2):
+    if 2 * len(nearly) > len(cells) and len(nearly) > max(2, min(12, n_cells / 2)):
         raise _mixture(name, "numbers with units or remarks", nearly, joint="such as")
     if not values or (2 * len(values) < len(cells) and 2 * n_odd > n_cells and fractions < 3):
         return None
-    if not fractions and all(map(_CLASS.fullmatch, odd)):
-        if all(0 <= (numeral.point or 0) <= 12 for numeral in values.values()):
-            return None
-    few = len(values) <= _MOST_NUMBERED_LEVELS and not (strays_count and n_odd < 2 + n_cells // 200)
+    small = not fractions and all(0 <= (numeral.point or 0) <= 12 for numeral in values.values())
+    if small and all(map(_CLASS.fullmatch, odd)):
+        return None
+    slips = strays_count and n_odd < 2 + n_cells // 200
+    numbered = not fractions and len(values) <= _MOST_NUMBERED_LEVELS
+    doses = len(values) <= 6 and n_cells >= 10 * len(cells) and not nearly  # beside "control"
     codes = len(odd) >= max(10, len(cells) / 10)  # ticket numbers, postcodes, diagnoses
-    if (few and not fractions) or (codes and 2 * len(nearly) < len(odd)):
+    if ((numbered or doses) and not slips) or (codes and 2 * len(nearly) < len(odd)):
         return (
             f"Column {name!r} is read as categories, because it holds {listing(odd, 3)} beside "
             "numbers. If that means a missing cell, say so (--missing)."

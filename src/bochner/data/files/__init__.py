@@ -160,7 +160,8 @@ def sample_table(
     check_count("n_rows", n_rows)
     rng = np.random.default_rng(0)
     # Each row draws a key, and those with the smallest keys are the sample.
-    parts, keys, limit, total = [], np.empty(0), 1.0, 0
+    parts: list[Table] = []
+    keys, limit, total = np.empty(0), 1.0, 0
 
     def thin() -> tuple[list[Table], np.ndarray]:
         kept = np.sort(np.argsort(keys)[:n_rows])

@@ -9,7 +9,6 @@ import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,6 +28,7 @@ from bochner.data.files.options import ReadOptions
 from bochner.data.text import is_gap, marks_in_use
 
 _HEAD_ROWS, _HEAD_CELLS = 400, 20_000
+_END = "\x02"
 _MOST_CELLS_IN_A_ROW = 100_000
 
 
@@ -53,6 +53,7 @@ def read_delimited(path: Path, options: ReadOptions, block_rows: int | None) -> 
         for n_before, (part, last) in enumerate(parts):
             parser.add(part, last=last)
             if last or block_rows is not None:
+                parser.close()
                 whole = block_rows is None or (last and not n_before)
                 yield Block(parser.names, parser.fetch, parser.named, parser.mark, whole)
                 parser.clear()
@@ -177,20 +178,20 @@ class _Parser:
         with self.scratch.open("a", encoding="utf-8", newline="") as stream:
             stream.write(text)
 
+    def close(self) -> None:
+        """End the block with a marked row: DuckDB drops all that follows an unclosed quote."""
+        with self.scratch.open("a", encoding="utf-8", newline="") as stream:
+            stream.write(self.dialect.separator.join(["0"] * (self.n_fields - 1) + [_END]) + "\n")
+
     def fetch(self, wanted: Sequence[str], verbatim: Collection[str]) -> dict[str, Column]:
         """Let DuckDB convert the columns of plain numbers, and return the others as text."""
         at = self.position
         plain = [name for name in wanted if name not in verbatim and at[name] not in self.wordy]
         words = [name for name in wanted if name in verbatim or at[name] in self.wordy]
         spare = [f"c{j}" for j in sorted(set(range(self.n_fields)) - set(at.values()))]
-        short, long, *arrays = self._select(
-            [
-                f"c{max(at.values())} IS NULL",
-                f"trim(concat({', '.join(spare)})) <> ''",
-                *(f"c{at[name]}" for name in words),
-                *chain.from_iterable(map(partial(_number_and_rest, self.mark), map(at.get, plain))),
-            ]
-        )
+        numbers = [sql for name in plain for sql in _number_and_rest(self.mark, at[name])]
+        shape = [f"c{max(at.values())} IS NULL", f"trim(concat({', '.join(spare)})) <> ''"]
+        short, long, *arrays = self._select([*shape, *(f"c{at[name]}" for name in words), *numbers])
         if long.any():
             raise self._fault("A row has more cells than the header")
         if short.any() and not self.warned:
@@ -211,22 +212,28 @@ class _Parser:
 
     def _select(self, expressions: Iterable[str]) -> list[Any]:
         fields = ", ".join(f"'c{j}': 'VARCHAR'" for j in range(self.n_fields))
-        picked = ", ".join(f"{expression} AS r{i}" for i, expression in enumerate(expressions))
+        ends = f"coalesce(c{self.n_fields - 1} = {literal(_END)}, false)"
+        picked = ", ".join(f"{sql} AS r{i}" for i, sql in enumerate([ends, *expressions]))
         # No cell equals nullstr, so NULL marks a cell that its row does not have.
         query = f"""SELECT {picked} FROM read_csv({local_file(self.scratch)}, auto_detect = false,
             header = false, columns = {{{fields}}}, delim = {literal(self.dialect.separator)},
-            quote = '"', escape = {literal(self.dialect.escape)}, new_line = '\\n', nullstr = chr(1),
-            null_padding = true, parallel = {not self.quoted}, hive_partitioning = false)"""
+            quote = '"', escape = {literal(self.dialect.escape)}, new_line = '\\n',
+            nullstr = chr(1), null_padding = true, parallel = {not self.quoted},
+            hive_partitioning = false)"""
         try:
-            return [*self.database.sql(query).fetchnumpy().values()]
+            is_end, *arrays = self.database.sql(query).fetchnumpy().values()
         except duckdb.InvalidInputException as error:
             raise self._fault(reason(error)) from error
+        if not is_end[-1:].any():
+            line = max((line for line, _ in self._rows()), default=self.first_line + 1)
+            raise InputError(f"A quote opens near line {line:,} and never closes.")
+        return [array[:-1] for array in arrays]
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Give the block's rows with their line numbers, slowly, to say where something is wrong."""
+        """Give the block's rows with their line numbers, slowly, to say where a fault is."""
         with suppress(csv.Error):
             for above, row in self.dialect.rows(self.scratch.read_text("utf-8")):
-                if row:
+                if row and row[-1] != _END:
                     yield self.first_line + above + 1, row
 
     def _fault(self, otherwise: str) -> InputError:
@@ -243,14 +250,14 @@ class _Parser:
         return InputError(f"{otherwise}. Mend the file, or give --separator or --skip-rows.")
 
 
-def _number_and_rest(mark: str | None, j: int | None) -> tuple[str, str]:
+def _number_and_rest(mark: str | None, j: int) -> tuple[str, str]:
     """Return SQL for a cell's value where that is beyond doubt, and for its text elsewhere."""
     cell = f"replace(c{j}, ',', '.')" if mark == "," else f"c{j}"
     doubt = f"contains(c{j}, '_')"  # DuckDB reads 1_2 as 12
     if mark == ",":
         doubt += f" OR contains(c{j}, '.')"
     elif mark != ".":
-        doubt += f" OR c{j} LIKE '%.___'"
+        doubt += f" OR rtrim(c{j}) LIKE '%.___'"
     value = f"CASE WHEN {doubt} THEN NULL ELSE TRY_CAST({cell} AS DOUBLE) END"
     return f"coalesce({value}, 'nan'::DOUBLE)", f"CASE WHEN {value} IS NULL THEN c{j} END"
 

@@ -10,11 +10,13 @@ from typing import Any
 
 import duckdb
 
+from bochner._errors import InputError
 from bochner.data.files.database import local_file
 from bochner.data.numerals import parse
+from bochner.data.text import is_gap
 
 _SAMPLE_CHARACTERS = 50_000
-_COMMA_NUMBER = re.compile(r"\s*[-+]?[\d.]+,\d+(e[-+]?\d+)?\s*", re.IGNORECASE)
+_QUOTED_WORDS = re.compile(r'"[^"]+"( "[^"]+")+')
 
 
 @dataclass(frozen=True)
@@ -58,30 +60,36 @@ def find_dialect(database: Any, head: str, scratch: Path, separator: str | None)
     except duckdb.InvalidInputException:  # no dialect fits: reading will name the line at fault
         found, escape = ",", '"'
     dialect = Dialect(separator or found, "\\" if escape == "\\" else '"')
-    if separator:
-        return dialect
-    for other in (replace(dialect, separator=s) for s in ";\t| " if s != found and s in sample):
-        if _fits_better(other, dialect, sample):
+    return dialect if separator else replace(dialect, separator=_checked(dialect, lines, sample))
+
+
+def _checked(found: Dialect, lines: list[str], sample: str) -> str:
+    """Prefer a separator that gives rows of one length, and cuts fewer numbers apart."""
+    if _QUOTED_WORDS.fullmatch(lines[0]):
+        return " "  # as R's write.table does
+    digits, lengths = _try(found, sample)
+    # DuckDB does not try spaces. Only a file with one column, or decimal commas, may use them.
+    for other in ";\t| " if found.separator == "," or max(lengths, default=0) < 2 else ";\t|":
+        if other == found.separator or other not in sample:
+            continue
+        other_digits, lengths = _try(replace(found, separator=other), sample)
+        usual = max(lengths, key=lengths.count, default=0)
+        steady = usual > 1 and lengths.count(usual) >= (0.9 if other == " " else 0.5) * len(lengths)
+        if steady and other_digits > digits:
             return other
-    rest = lines[1:] if len(lines) > 1 and "," not in lines[0] else []
-    numbers = [line for line in rest if _COMMA_NUMBER.fullmatch(line)]
-    if found == "," and numbers and all("," not in line for line in set(rest) - set(numbers)):
-        return replace(dialect, separator=";")  # one column of numbers with decimal commas
-    return dialect
+        alone = found.separator not in sample and len(lines[0].split()) == usual
+        if steady and other == " " and alone and other_digits == digits > 0:
+            raise InputError(
+                f"{lines[-1]!r} could be one number or {usual}. Pass --separator space, or "
+                "--separator ';' if there is one column."
+            )
+    if "," not in lines[0] and len(lines) > 1 and all(parse(s) or is_gap(s) for s in lines[1:]):
+        return ";" if "," in sample else ","  # one column, perhaps with commas in its numbers
+    return found.separator
 
 
-def _fits_better(other: Dialect, found: Dialect, sample: str) -> bool:
-    """Say whether a separator gives rows of one length with more numbers whole in their cells."""
-
-    def whole_numbers(dialect: Dialect) -> tuple[int, list[int]]:
-        rows = [row for _, row in dialect.rows(dialect.normalise(sample)) if any(row)][-20:]
-        cells = (cell for row in rows for cell in row[:50])
-        size = sum(len(c) for c in cells if (numeral := parse(c)) and not numeral.unit)
-        return size, [*map(len, rows)]
-
-    (size, lengths), (found_size, found_lengths) = whole_numbers(other), whole_numbers(found)
-    usual = max(lengths, key=lengths.count, default=0)
-    if other.separator == " " and max(found_lengths, default=0) > 1 and found.separator != ",":
-        return False
-    steady = lengths.count(usual) >= (0.95 if other.separator == " " else 0.5) * len(lengths)
-    return usual > 1 and steady and size > found_size
+def _try(dialect: Dialect, sample: str) -> tuple[int, list[int]]:
+    """Return how many digits stand in cells that are numbers, and the lengths of the last rows."""
+    rows = [row for _, row in dialect.rows(dialect.normalise(sample)) if any(row)][-20:]
+    numbers = "".join(cell for row in rows for cell in row if (n := parse(cell)) and not n.unit)
+    return sum(map(str.isdigit, numbers)), [*map(len, rows)]

@@ -26,8 +26,9 @@ _READERS = {
     ".fcs": "arrays.read_fcs",
     ".h5ad": "arrays.read_h5ad",
 }
-_OTHER_FORMATS = frozenset(
-    ".arrow .bz2 .dta .feather .h5 .hdf5 .npz .orc .pdf .pickle .pkl .rdata .rds .sav .xz .zip .zst".split()
+_OTHER_FORMATS = (
+    *(".arrow", ".dta", ".feather", ".h5", ".hdf5", ".npz", ".orc", ".pdf", ".pickle", ".pkl"),
+    *(".rdata", ".rds", ".sav", ".bz2", ".xz", ".zip", ".zst"),
 )
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
@@ -17,11 +18,6 @@ from bochner.data.text import is_gap, is_value
 
 Row: TypeAlias = Sequence[str]
 
-_UNIT = re.compile(
-    r"[(\[].*[)\]]|.*[/%°µμ²³^$€£].*|(?!nd$|bdl$|lod$|err$)[a-z.]{1,4}[23]?|yyyy.*|units?|counts?|"
-    r"years|months|weeks|hours|minutes|seconds|grams|met(er|re)s|degrees|percent|inches|pounds",
-    re.IGNORECASE,
-)
 _TOTAL = re.compile(
     r"(grand |sub-?)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|mean|average|avg|median|"
     r"mittelwert|moyenne|sd|std|stdev|合计|合計|итого)( ?\(.*\))?:?",
@@ -32,7 +28,7 @@ _log = logging.getLogger("bochner")
 
 @dataclass(frozen=True)
 class Layout:
-    """The header (None if there is none), the first row of data, and the columns that hold values."""
+    """The header, if there is one, the first row of data, and the columns that hold values."""
 
     header: Row | None
     start: int
@@ -49,15 +45,17 @@ def find_layout(rows: Sequence[Row], lines: Sequence[int], source: str, *, told:
     first = 0 if told else next((i for i, row in enumerate(rows) if grid.is_full(row)), 0)
     if not told:
         first = _past_details(grid, lines, first)
+    named = grid.is_names(rows[first]) or _is_header_of_numbers(grid, first, lines[first], told)
+    if not named and first and lines[first] == lines[first - 1] + 1:
+        named = _is_partial_header(grid, rows[first - 1], lines[first - 1])
+        first -= named
     if first:
-        _log.info(
-            "%s: skipped %d line(s) above the table, from %s.", source, lines[first], _show(rows[0])
-        )
-    row = rows[first]
-    if not grid.is_names(row) and not _is_header_of_numbers(grid, first, lines[first], told):
+        _log.info("%s: skipped %s, above the table.", source, _show([*chain(*rows[:first])]))
+    if not named:
         _log.info("%s has no header: its columns are called 0, 1, ...", source)
         return Layout(None, first, grid.valued)
 
+    row = rows[first]
     start = first + 1
     if start < len(rows) - 1 and grid.valued:
         if grid.is_units(below := rows[start]):
@@ -151,23 +149,22 @@ class _Grid:
     def is_names(self, row: Row) -> bool:
         if self.valued:
             n_words, n_values = self.tally(row)
-            return n_words > 0 and n_words >= n_values
+            return n_words > n_values
         # Among words alone, a name is a word that its column does not use.
         others = [other for other in self.rows if other is not row]
-        cells = [(j, cell) for j, cell in enumerate(row) if cell]
-        return 2 * sum(
-            others and self.column(j, others).count(c) > 1 or 0 for j, c in cells
-        ) <= len(cells)
+        recurs = [cell in self.column(j, others) for j, cell in enumerate(row) if cell]
+        return 2 * sum(recurs) <= len(recurs)
 
     def is_units(self, row: Row) -> bool:
         if not "".join(row).strip("-–=") and not all(cell == "-" for cell in row):
             return True  # a rule, or "no unit" here and there
         cells = [row[j] for j in self.valued if j < len(row) and not is_gap(row[j])]
-        units = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
+        units = sum(map(numerals.is_unit, cells))
         # A row with a label that recurs is data, whatever stands in its other cells.
         labels = [(j, c) for j, c in enumerate(row) if j not in self.valued and not is_gap(c)]
         recurs = any(cell in self.column(j, self.body) for j, cell in labels)
-        return not recurs and not self.tally(row)[1] and 2 * units > len(cells)
+        sparse = len(cells) > 1 and units > 0 and not (all(row) and _all_differ(row))
+        return not recurs and not self.tally(row)[1] and (sparse or 2 * units > len(cells))
 
 
 def _past_details(grid: _Grid, lines: Sequence[int], first: int) -> int:
@@ -178,9 +175,23 @@ def _past_details(grid: _Grid, lines: Sequence[int], first: int) -> int:
             break
         apart = lines[i] > lines[i - 1] + 1 or above[0].startswith("#") or above[0].endswith(":")
         row = grid.rows[i]
+        apart |= grid.tally(row)[0] > 1 and not grid.is_names(above)
         if apart and grid.valued and grid.is_full(row) and grid.is_names(row):
             return i
     return first
+
+
+def _is_partial_header(grid: _Grid, row: Row, line: int) -> bool:
+    """Judge a row that stands right above the data, but has too few names for it."""
+    words = [cell for cell in row if cell and not grid.is_value(cell)]
+    if len(words) < 2 or row[0].startswith("#"):
+        return False
+    if len(row) < grid.usual_length:
+        raise InputError(
+            f"{_show(row)} has {len(row)} cells, but the rows under it have {grid.usual_length}. "
+            f"Quote cells that hold the separator, or if it is no header, --skip-rows {line + 1}."
+        )
+    return True
 
 
 def _is_key(row: Row) -> bool:
@@ -190,6 +201,8 @@ def _is_key(row: Row) -> bool:
 def _is_header_of_numbers(grid: _Grid, first: int, line: int, told: bool) -> bool:
     """Tell years, wavelengths or 0, 1, 2, ... above the data from a first row of data."""
     row, below = grid.rows[first], grid.rows[first + 1 :]
+    if told and grid.tally(row)[0]:
+        return True
     if len(below) < 2 or not _all_differ(row):
         return False
     columns = [j for j in grid.valued if j < len(row) and np.isfinite(_number(row[j]))]
@@ -209,9 +222,10 @@ def _is_header_of_numbers(grid: _Grid, first: int, line: int, told: bool) -> boo
 
     steps, rest_steps = np.diff(top), np.diff(rest)
     ordered = len(top) > 1 and ((steps > 0).all() or (steps < 0).all())
-    even = len(top) > 2 and np.allclose(steps, steps[0])
+    even = len(top) > 2 and ordered and np.allclose(steps, steps[0])
     others_even = len(top) > 2 and np.isclose(rest_steps, rest_steps[:, :1]).all(axis=1).any()
-    stands_out = unlike.mean() > 0.6
+    counting = len(top) > 1 and top[0] in (0, 1) and (steps == 1).all()
+    stands_out = unlike.mean() > 0.6 or (counting and np.mean(rest > 3 * len(top)) > 0.5)
     has_word = grid.tally(row)[0] > 0 or (not row[0] and all(grid.column(0, below)))
     if list(row) == [*map(str, range(len(row)))] and stands_out:
         return True

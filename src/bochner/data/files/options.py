@@ -16,7 +16,7 @@ class ReadOptions:
     encoding: str | None = None
     skip_rows: int | None = None
     sheet: str | int | None = None
-    missing: Sequence[str | float] = ()
+    missing: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(self.separator or "")
@@ -40,7 +40,7 @@ class ReadOptions:
 
 
 def choose_part(names: Sequence[str], sheet: str | int | None, what: str) -> str:
-    """Return the sheet, variable or matrix that is meant: by name, by number from 1, or the only one."""
+    """Return the sheet, variable or matrix meant: by name, by number from 1, or the only one."""
     if sheet is None and len(names) == 1:
         return names[0]
     if str(sheet) in names:

@@ -42,7 +42,7 @@ def _record(line: str, number: int) -> dict[str, Any]:
 
 
 def _flatten(record: dict[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in record.items():
         inner = _flatten(value).items() if isinstance(value, dict) else None
         flat |= {key: value} if inner is None else {f"{key}.{k}": v for k, v in inner}

@@ -111,10 +111,10 @@ class _Converter:
         text = tidy(raw, self.options.missing)
         spelling = self.spellings.get(name)
         if spelling is None or (spelling.kind == "numbers" and spelling.mark is None):
-            if self.first is not None and kind_of(self.first[name]) == "numbers" and not spelling:
-                spelling = Spelling("numbers", self.options.decimal or mark)
-            else:
-                spelling = recognise(name, text, decimal=self.options.decimal, likely=mark)
+            spelling = recognise(name, text, decimal=self.options.decimal, likely=mark)
+            began = self.first is not None and kind_of(self.first[name]) == "numbers"
+            if began and spelling.kind in ("labels", "times"):
+                spelling = Spelling("numbers")  # so that the message quotes the cell at fault
             self.spellings[name] = spelling
         elif spelling.kind == "labels":
             check_still_labels(name, text, spelling)
@@ -139,9 +139,11 @@ class _Converter:
 
 def _with_integers(table: Table) -> Table:
     """Give whole numbers from text as integers, so that class 1 is not called 1.0."""
-    columns = dict(table.columns)
-    for name, column in columns.items():
-        if not isinstance(column, Labels) and column.dtype == np.float64:
-            if all(((p == np.rint(p)) & (abs(p) < 2**53)).all() for p in (column[:100], column)):
-                columns[name] = column.astype(np.int64)
-    return replace(table, columns=columns)
+
+    def is_whole(column: Column) -> bool:
+        if isinstance(column, Labels) or column.dtype != np.float64:
+            return False
+        return all(((p == np.rint(p)) & (abs(p) < 2**53)).all() for p in (column[:100], column))
+
+    whole = {k: np.asarray(c, np.int64) for k, c in table.columns.items() if is_whole(c)}
+    return replace(table, columns={**table.columns, **whole})

@@ -1,5 +1,6 @@
 """A sheet of an Excel or OpenDocument workbook."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -41,11 +42,15 @@ def read_workbook(path: Path, options: ReadOptions, block_rows: int | None) -> I
     # Only text that looks like numbers has a decimal mark: true numbers are stored without one.
     marks = marks_in_use([c.strip() for c in v[:100] if type(c) is str] for v in columns.values())
 
+    mark = options.decimal or (marks.pop() if len(marks) == 1 else None)
+
     def fetch(wanted: Sequence[str], verbatim: Collection[str]) -> dict[str, Column]:
-        return {name: from_cells(name, _typed(columns[name], name in verbatim)) for name in wanted}
+        return {
+            name: from_cells(name, _typed(columns[name], name in verbatim, mark)) for name in wanted
+        }
 
     named = names != [*map(str, range(len(names)))] and layout.header is not None
-    yield Block(names, fetch, named, marks.pop() if len(marks) == 1 else None, handmade=True)
+    yield Block(names, fetch, named, mark, handmade=True)
 
 
 def _cells(path: Path, options: ReadOptions) -> list[list[Any]]:
@@ -63,15 +68,14 @@ def _is_used(cells: Sequence[Any]) -> bool:
     return any(not isinstance(cell, str) or cell.strip() for cell in cells)
 
 
-def _typed(cells: list[Any], verbatim: bool) -> list[Any]:
-    """Blank the empty cells, and write fractions that stand among text with no decimal mark."""
+def _typed(cells: list[Any], verbatim: bool, mark: str | None) -> list[Any]:
+    """Blank the empty cells, and write fractions that stand among text as the text does."""
     cells = [None if cell == "" else cell for cell in cells]
     if verbatim or str not in map(type, cells):
         return cells
-    return [_markless(c) if type(c) is float and not c.is_integer() else c for c in cells]
 
+    def write(number: float) -> str:
+        # A fourth decimal keeps 1.234 from looking like thousands.
+        return re.sub(r"\.\d{3}$", r"\g<0>0", repr(number)).replace(".", mark or ".")
 
-def _markless(number: float) -> str:
-    digits, _, power = repr(number).partition("e")
-    whole, _, part = digits.partition(".")
-    return f"{int(whole + part)}e{int(power or 0) - len(part)}"
+    return [write(c) if type(c) is float and not c.is_integer() else c for c in cells]
