@@ -14,6 +14,13 @@ __version__ = "0.1.0"
 
 _SUBMODULES = ("kernels", "nn")
 _HOMES = {
+    "Comparison": "comparison.result",
+    "Comparisons": "comparison.series",
+    "Finding": "comparison.findings",
+    "compare_groups": "comparison.series",
+    "monitor": "comparison.series",
+    "Sketch": "embeddings.sketch",
+    "sketch": "embeddings.sketching",
     "DataWarning": "_errors",
     "InputError": "_errors",
     "compare": "comparison.compare",

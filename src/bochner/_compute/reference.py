@@ -23,3 +23,10 @@ def squared_distances(x: NDArray, y: NDArray) -> NDArray:
 def quadratic_forms(grams: list[NDArray], signs: NDArray) -> tuple[NDArray, NDArray]:
     forms = np.array([[s @ gram @ s for gram in grams] for s in signs.astype(np.float64)])
     return forms, np.stack([gram.sum(axis=1) for gram in grams], axis=1)
+
+
+def column_sums(x: NDArray, offsets: NDArray, edges: NDArray) -> tuple[NDArray, NDArray]:
+    powers = np.stack([x, x**2], axis=2)
+    moments = np.array([powers[start:stop].sum(axis=0) for start, stop in pairwise(offsets)])
+    inside = np.clip(x, edges[0], edges[-1])
+    return moments, np.array([np.histogram(column, edges)[0] for column in inside.T])

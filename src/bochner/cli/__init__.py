@@ -5,12 +5,13 @@ A command imports what it needs inside its body, so that `--help` is instant.
 
 import logging
 import sys
+import traceback
 import warnings
 
 import typer
 
 from bochner._errors import InputError, MissingExtraError
-from bochner.cli import compare, independence, learn
+from bochner.cli import compare, demo, independence, learn, sketch
 from bochner.cli.output import say
 
 app = typer.Typer(
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _module in (compare, learn, independence):
+for _module in (demo, compare, sketch, learn, independence):
     app.add_typer(_module.commands)
 
 
@@ -29,7 +30,7 @@ def _about() -> None:
 
 
 def main(args: list[str] | None = None) -> None:
-    """Run a command. Exit 0: done; 1: `--fail-on` was met; 2: bad input."""
+    """Run a command. Exit 0: done; 1: `--fail-on` was met; 2: bad input; 3: a fault of ours."""
     log, handler = logging.getLogger("bochner"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
@@ -40,5 +41,8 @@ def main(args: list[str] | None = None) -> None:
     except (InputError, MissingExtraError, OSError) as error:
         say(f"Error: {error}", err=True)
         sys.exit(2)
+    except Exception:  # Python's own status would be 1, which scripts read as a verdict
+        traceback.print_exc()
+        sys.exit(3)
     finally:
         log.removeHandler(handler)

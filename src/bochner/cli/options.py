@@ -1,8 +1,11 @@
 """Options that several commands share, so that each has one name and one help text."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
+
+from bochner._errors import InputError
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
 Seed = Annotated[int, Option(min=0, help="Seed of the random draws.")]
@@ -24,3 +27,15 @@ def split_names(values: list[str] | None) -> list[str] | None:
         if values
         else None
     )
+
+
+def check_output(output: Path | None, *inputs: str | Path | None) -> None:
+    """Refuse, before any work, an output that cannot be written or would replace an input."""
+    if output is None:
+        return
+    if output.is_dir() or not output.parent.is_dir():
+        raise InputError(
+            f"Cannot write {str(output)!r}: it must be a file in a folder that exists."
+        )
+    if any(each is not None and Path(each).resolve() == output.resolve() for each in inputs):
+        raise InputError(f"{str(output)!r} is an input. Choose another name for the output.")

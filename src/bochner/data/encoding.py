@@ -1,6 +1,6 @@
 """Tables as rows of numbers, on scales that do not depend on the user's units."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,6 +60,21 @@ class Encoding:
     @property
     def width(self) -> int:
         return len(self.numeric) + sum(map(len, self.levels.values()))
+
+    @property
+    def owners(self) -> list[str]:
+        """The table's column behind each encoded column."""
+        return [*self.numeric, *(name for name, levels in self.levels.items() for _ in levels)]
+
+    def select(self, names: Collection[str]) -> "Encoding":
+        """Return the encoding of some of the columns, in their present order."""
+        kept = [j for j, name in enumerate(self.numeric) if name in names]
+        return Encoding(
+            tuple(self.numeric[j] for j in kept),
+            tuple(self.center[j] for j in kept),
+            tuple(self.scale[j] for j in kept),
+            {name: levels for name, levels in self.levels.items() if name in names},
+        )
 
     def transform(self, table: Table) -> NDArray[np.float64]:
         """Return shape (n, width). A level that was not seen in `fit` sets no indicator."""

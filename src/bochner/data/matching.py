@@ -1,9 +1,8 @@
 """Lining up the columns of tables, and deciding which columns and rows take part."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +10,7 @@ from numpy.typing import NDArray
 from bochner._errors import DataWarning, InputError, check_choice, listing
 from bochner.data.columns import Column, Labels, blank_like, is_missing, kind_of
 from bochner.data.roles import why_not_a_measurement
-from bochner.data.table import Table, fold
-
-Names: TypeAlias = str | int | Iterable[str | int] | None
+from bochner.data.table import Names, Table, as_names, fold
 
 MAX_COLUMNS = 20_000
 
@@ -27,19 +24,27 @@ class Matched:
 
 
 def match_columns(
-    tables: Mapping[str, Table], *, columns: Names = None, exclude: Names = None
+    tables: Mapping[str, Table],
+    *,
+    columns: Names = None,
+    exclude: Names = None,
+    times: bool = False,
 ) -> Matched:
     """Keep the measurements that all tables share, under the first table's names.
 
     Named columns are matched by name, others by position. The keys of `tables` name them in
     messages. A column that is listed in `columns` is kept even if it looks like an identifier.
+    Times become seconds, unless `times`.
     """
     for source, table in tables.items():
         if not table.columns:
             raise InputError(f"{source} has no columns; at least 1 is needed.")
     tables = _respell(tables)
     everything = Table({k: c for table in tables.values() for k, c in table.columns.items()}, 0)
-    unwanted = {everything.find(name, "The data") for name in as_names(exclude)}
+    unread = {fold(name) for table in tables.values() for name in table.unread}
+    held = set(map(fold, everything.names))
+    dropped = [name for name in as_names(exclude) if fold(name) not in unread or fold(name) in held]
+    unwanted = {everything.find(name, "The data") for name in dropped}
     asked = [everything.find(name, "The data") for name in as_names(columns)]
     names = [name for name in dict.fromkeys(asked or everything.names) if name not in unwanted]
     if len(names) > MAX_COLUMNS:
@@ -60,7 +65,8 @@ def match_columns(
         if reason and (len(names) > 1 or kind_of(parts[0]) != "numbers"):
             left_out[name] = reason
         else:
-            kept[name] = _of_one_kind(name, dict(zip(tables, parts, strict=True)))
+            alike = _of_one_kind(name, dict(zip(tables, parts, strict=True)))
+            kept[name] = alike if times else [_seconds(column) for column in alike]
     if not kept:
         raise InputError(f"No column is left to use. {describe_left_out(left_out)}".strip())
     matched = {
@@ -86,11 +92,15 @@ def usable_rows(table: Table, source: str, *, nan_policy: str, least: int) -> ND
     raise InputError(f"{shortage} {cause}" if gaps[worst] else shortage)
 
 
-def as_names(names: Names) -> list[str]:
-    """Return an option that names one column or several as a list."""
-    if names is None:
-        return []
-    return [str(names)] if isinstance(names, str | int) else [str(name) for name in names]
+def mostly_missing(tables: Sequence[Table]) -> dict[str, str]:
+    """Name the columns that would cost a table most of its rows, unless that is all of them."""
+    names = [
+        name
+        for name in tables[0].names
+        if any(2 * is_missing(table[name]).sum() > len(table) for table in tables)
+    ]
+    reason = "mostly missing, so only its gaps are compared"
+    return dict.fromkeys(names, reason) if len(names) < len(tables[0].names) else {}
 
 
 def describe_left_out(left_out: Mapping[str, str]) -> str:
@@ -130,7 +140,7 @@ def _rename(table: Table, names: Sequence[str]) -> Table:
 
 
 def _of_one_kind(name: str, parts: Mapping[str, Column]) -> list[Column]:
-    """Check that a column holds one kind of thing everywhere. Times become seconds."""
+    """Check that a column holds one kind of thing everywhere."""
     columns = list(parts.values())
     if len(set(map(kind_of, columns))) > 1:
         filled = {source: part for source, part in parts.items() if not is_missing(part).all()}
@@ -146,7 +156,7 @@ def _of_one_kind(name: str, parts: Mapping[str, Column]) -> list[Column]:
         columns = [
             part if s in filled else blank_like(model, len(part)) for s, part in parts.items()
         ]
-    return [_seconds(column) for column in columns]
+    return columns
 
 
 def _seconds(column: Column) -> Column:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import log_ndtr, ndtri_exp
 
 from bochner._errors import check_count
 
@@ -78,3 +79,12 @@ def adjusted_pvalues(scores: Floats) -> NDArray[np.float64]:
     """Return a p-value for each column that holds over all of them (Westfall and Young's max-T)."""
     maxima = np.sort(scores.max(axis=1))
     return (len(maxima) - np.searchsorted(maxima, scores[0])) / len(maxima)
+
+
+def strongest(scores: Floats) -> Floats:
+    """Return each resample's largest score as one column, discounted for how many there were."""
+    scores = scores[:, scores.any(axis=0)]  # a column that no resample changes costs nothing
+    if scores.shape[1] <= 1:
+        return scores
+    top = np.minimum(scores.max(axis=1, keepdims=True), 30.0)
+    return np.maximum(ndtri_exp(scores.shape[1] * log_ndtr(top)), -30.0)

@@ -1,0 +1,103 @@
+"""The two hot loops in PyTorch, in chunks of bounded size, for any device that has float64."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike, NDArray
+
+from bochner._errors import InputError
+
+_CHUNK = 2**22  # the most elements in a temporary
+_TILE = 2048
+
+
+def resolve(device: Any) -> torch.device:
+    """Return the device, or say why it cannot be used."""
+    try:
+        torch.zeros(1, dtype=torch.float64, device=device).item()
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0]
+        raise InputError(
+            f"The device {device!r} cannot be used here ({cause}). "
+            "Leave `device` out to run on the processor."
+        ) from error
+    return torch.device(device)
+
+
+def fourier_sums(
+    x: NDArray[np.floating],
+    frequencies: NDArray[np.floating],
+    *,
+    offsets: NDArray[np.integer] | None = None,
+    weights: NDArray[np.floating] | None = None,
+    center: NDArray[np.floating] | None = None,
+    dtype: DTypeLike,
+    device: Any,
+) -> NDArray[np.complex128]:
+    """As `fourier.fourier_sums`. Angles are reduced in float64, so their size does not matter."""
+    offsets = np.array([0, len(x)]) if offsets is None else np.asarray(offsets)
+    turns = _send(frequencies.T, device) / (2 * np.pi)
+    origin = 0.0 if center is None else _send(center, device)
+    sums = turns.new_zeros((2, len(offsets) - 1, len(frequencies)))
+    step = max(1, _CHUNK // max(*frequencies.shape))
+    for start in range(offsets[0], offsets[-1], step):
+        rows = slice(start, min(start + step, offsets[-1]))
+        segment = np.searchsorted(offsets, np.arange(rows.start, rows.stop), side="right") - 1
+        index = torch.from_numpy(segment).to(device)
+        angles = ((_send(x[rows], device) - origin) @ turns).frac_().mul_(2 * np.pi)
+        angles = angles.to(_precision(dtype))
+        for part, terms in zip(sums, (angles.cos(), angles.sin()), strict=True):
+            scale = 1.0 if weights is None else _send(weights[rows, None], device)
+            part.index_add_(0, index, terms.double() * scale)
+    return torch.complex(*sums).cpu().numpy()
+
+
+def gaussian_tiles(
+    x: NDArray[np.floating], bandwidths: Sequence[float], *, device: Any
+) -> Callable[[slice, slice], Iterator[torch.Tensor]]:
+    """Return a source of Gram tiles that never leave the device."""
+    points = _send(x, device)
+
+    def tiles(rows: slice, columns: slice) -> Iterator[torch.Tensor]:
+        mode = "donot_use_mm_for_euclid_dist"  # equal rows must be exactly 0 apart
+        distances = torch.cdist(points[rows], points[columns], compute_mode=mode)
+        return (torch.exp(-0.5 * (distances / bandwidth) ** 2) for bandwidth in bandwidths)
+
+    return tiles
+
+
+def quadratic_forms(
+    tiles: Callable[[slice, slice], Iterable[Any]],
+    signs: NDArray[np.int8],
+    *,
+    dtype: DTypeLike,
+    device: Any,
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """As `gram.quadratic_forms`, by matrix products."""
+    n, precision = signs.shape[1], _precision(dtype)
+    flips = torch.tensor(signs, device=device)
+    spans = [slice(start, min(start + _TILE, n)) for start in range(0, n, _TILE)]
+    n_matrices = len(list(tiles(slice(0, 1), slice(0, 1))))
+    forms = torch.zeros((len(signs), n_matrices), dtype=torch.float64, device=device)
+    row_sums = forms.new_zeros((n, n_matrices))
+    for last, columns in enumerate(spans):
+        for rows in spans[: last + 1]:
+            left, right = flips[:, rows].to(precision), flips[:, columns].to(precision)
+            mirrored = rows is not columns
+            for k, block in enumerate(tiles(rows, columns)):
+                tile = torch.as_tensor(block, dtype=precision, device=device)
+                products = (left @ tile).mul_(right)
+                forms[:, k] += (1 + mirrored) * products.sum(1, dtype=torch.float64)
+                row_sums[rows, k] += tile.sum(1, dtype=torch.float64)
+                row_sums[columns, k] += mirrored * tile.sum(0, dtype=torch.float64)
+    return forms.cpu().numpy(), row_sums.cpu().numpy()
+
+
+def _send(array: NDArray[np.floating], device: Any) -> torch.Tensor:
+    return torch.from_numpy(np.array(array, np.float64, order="C")).to(device)
+
+
+def _precision(dtype: DTypeLike) -> torch.dtype:
+    return getattr(torch, np.dtype(dtype).name)

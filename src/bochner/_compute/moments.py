@@ -1,0 +1,28 @@
+"""Moments and histograms of columns, in one pass."""
+
+from typing import Any
+
+import numpy as np
+
+from bochner._compute.jit import compiled
+
+BINS = 256
+REACH = 16.0
+EDGES = np.linspace(-REACH, REACH, BINS + 1)
+"""The histograms' bins. The first and the last also take all that lies beyond them."""
+
+
+@compiled
+def column_sums(x: Any, offsets: Any) -> Any:
+    """Return Σx and Σx² in each segment of rows, (segments, d, 2), and histograms, (d, BINS)."""
+    moments = np.zeros((len(offsets) - 1, x.shape[1], 2))
+    histograms = np.zeros((x.shape[1], BINS))
+    for segment in range(len(moments)):
+        for i in range(offsets[segment], offsets[segment + 1]):
+            for j in range(x.shape[1]):
+                value = x[i, j]
+                moments[segment, j, 0] += value
+                moments[segment, j, 1] += value * value
+                position = (value + REACH) * (BINS / (2 * REACH))
+                histograms[j, int(min(position, BINS - 1)) if position > 0 else 0] += 1
+    return moments, histograms

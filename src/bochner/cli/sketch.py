@@ -1,0 +1,129 @@
+"""The commands `sketch` and `merge`, and how any command opens a sketch or a cluster."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from bochner._errors import InputError, require
+from bochner.cli import options
+from bochner.cli.output import say
+from bochner.cli.reading import reads_tables
+
+commands = typer.Typer()
+
+Output = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The sketch to write.")]
+Scheduler = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="A Dask scheduler, whose workers see the same files."),
+]
+
+
+@commands.command()
+@reads_tables
+def sketch(
+    files: Annotated[list[str], Argument(help="Files, folders or quoted patterns.")],
+    output: Output,
+    like: Annotated[
+        Path | None, Option(metavar="SKETCH", help="Reuse this sketch's map, so they can compare.")
+    ] = None,
+    columns: options.Columns = None,
+    exclude: options.Exclude = None,
+    seed: options.Seed = 0,
+    n_jobs: options.Jobs = None,
+    scheduler: Scheduler = None,
+    *,
+    reading: Any,
+) -> None:
+    """Reduce data of any size to a small file that can be merged and compared."""
+    import bochner as bo
+    from bochner.data.files import expand
+    from bochner.embeddings.sketching import open_source
+
+    paths = expand(files)
+    options.check_output(output, *paths, like)
+    choice = {"columns": options.split_names(columns), "exclude": options.split_names(exclude)}
+    template = None if like is None else _load_sketch(like)
+    with cluster(scheduler):
+        name = files[0] if len(files) == 1 else f"{len(paths)} files"
+        if scheduler is None:
+            source = open_source(paths, name, asdict(reading), **choice)
+        else:
+            source = _on_workers(paths, name, reading, **choice)
+        result = bo.sketch(source, like=template, progress=True, n_jobs=n_jobs, rng=seed, **choice)
+    _save(result, output)
+
+
+@commands.command()
+def merge(
+    sketches: Annotated[list[Path], Argument(help="Sketches made with one map (see --like).")],
+    output: Output,
+) -> None:
+    """Add sketches of separate rows into the sketch of them all."""
+    options.check_output(output)
+    if len({path.resolve() for path in sketches}) < len(sketches):
+        raise InputError("A sketch is named twice, which would count its rows twice.")
+    total = _load_sketch(sketches[0])
+    for path in sketches[1:]:
+        more = _load_sketch(path)
+        try:
+            total = total.merge(more)
+        except InputError as error:
+            raise InputError(f"Cannot merge {path} with {sketches[0]}. {error}") from error
+    _save(total, output)
+
+
+def open_data(path: str, scheduler: str | None = None, reading: Any = None, **choice: Any) -> Any:
+    """Return a saved sketch; or the path, as it is or as work for a cluster."""
+    if _is_saved(path):
+        return _load_sketch(Path(path))
+    return path if scheduler is None else _on_workers(path, path, reading, **choice)
+
+
+@contextmanager
+def cluster(scheduler: str | None) -> Iterator[None]:
+    """Make a Dask scheduler the default one for a while."""
+    if scheduler is None:
+        yield
+        return
+    try:
+        client = require("distributed", extra="dask").Client(scheduler, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {scheduler!r}: {error}") from error
+    with client:
+        yield
+
+
+def _is_saved(path: str) -> bool:
+    """Tell our files, whatever their name and even if cut short, by their first zip member."""
+    if not Path(path).is_file():
+        return False
+    with open(path, "rb") as stream:
+        start = stream.read(64)
+    return start.startswith(b"PK") and b".npy" in start
+
+
+def _on_workers(paths: Any, name: str, reading: Any, **choice: Any) -> Any:
+    from bochner.embeddings.distributed import DaskSource
+
+    return DaskSource.of_files(paths, name, reading, **choice)
+
+
+def _load_sketch(path: Path) -> Any:
+    import bochner as bo
+
+    if not isinstance(loaded := bo.load(path), bo.Sketch):
+        raise InputError(f"{path} holds a {type(loaded).__name__}, not a sketch.")
+    return loaded
+
+
+def _save(result: Any, output: Path) -> None:
+    import bochner as bo
+
+    bo.save(result, output)
+    gaps = f" ({result.n_dropped:,} more had a missing cell)" if result.n_dropped else ""
+    say(f"Wrote {output}: {result.n_rows:,} rows{gaps}, {len(result.columns):,} columns.")

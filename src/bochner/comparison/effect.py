@@ -1,0 +1,58 @@
+"""How large the whole difference is, on a scale that needs no knowledge of kernels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bochner.comparison.evidence import Evidence
+from bochner.embeddings.feature_map import phase_bandwidths
+from bochner.stats.resampling import random_signs
+
+LARGEST = 5.0  # beyond this, the samples hardly overlap and the size cannot be measured
+_DRAWS = 999
+
+
+@dataclass(frozen=True)
+class EffectSize:
+    """The shift, in standard deviations, that would give two normal samples the same MMD.
+
+    It counts every kind of difference, noise included, as a wide Gaussian kernel sees it. It stops
+    at 5. The `interval` is an approximate 95% one.
+    """
+
+    size: float
+    interval: tuple[float, float]
+
+
+def effect_size(evidence: Evidence, rng: np.random.Generator) -> EffectSize:
+    """Invert MMD² = 2c·(1 − exp(−δ² / (2h² + 4v))), which holds for normal samples δ apart.
+
+    Here h is the bandwidth, v the columns' variance, and c = E k(X, X′) = (1 + 2v/h²)^(−d/2).
+    """
+    means, terms = [], []
+    for summary in (evidence.values.x, evidence.values.y):
+        sums = summary.sums["phase"][:, 0]
+        features = np.hstack([sums.real, sums.imag]) / np.sqrt(sums.shape[1]) / summary.n_rows
+        means.append(features.sum(axis=0))
+        residuals = features - np.outer(summary.counts / summary.n_rows, means[-1])
+        terms.append(residuals * np.sqrt(len(residuals) / (len(residuals) - 1)))
+    gap, errors = means[0] - means[1], np.vstack(terms)
+    bias = np.sum(errors**2)
+
+    # |gap|² is distributed as |true gap + error|². Find the true lengths that could have given it.
+    draws = random_signs(len(errors), _DRAWS, rng)[1:] @ errors
+    length = np.linalg.norm(gap)
+    along, squares = draws @ gap / max(length, 1e-300), np.sum(draws**2, axis=1)
+    lengths = np.linspace(max(0.0, length - 4 * bias**0.5), length + 4 * bias**0.5, 200)
+    beyond = (lengths[:, None] * (lengths[:, None] + 2 * along) + squares >= length**2).mean(axis=1)
+    low, high = np.append(lengths, lengths[-1])[np.searchsorted(np.sort(beyond), [0.025, 0.975])]
+    estimate = max(length**2 - bias, 0.0)
+    mmd2 = np.array([estimate, min(low**2, estimate), max(high**2, bias, estimate)])
+
+    encoding = evidence.features.encoding
+    h2, d = phase_bandwidths(encoding)[0] ** 2, len(encoding.names)
+    c = float(np.clip((means[0] @ means[0] + means[1] @ means[1] - bias) / 2, 1e-3, 1 - 1e-6))
+    v = h2 / 2 * (c ** (-2 / d) - 1)
+    overlap = np.maximum(1 - mmd2 / (2 * c), 1e-300)
+    size, *interval = np.sqrt(np.abs((2 * h2 + 4 * v) * np.log(overlap)) / v).clip(0, LARGEST)
+    return EffectSize(float(size), (float(interval[0]), float(interval[1])))

@@ -1,0 +1,49 @@
+"""What a comparison is judged on. Rows and sketches both come down to this."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bochner.embeddings.feature_map import FeatureMap
+from bochner.embeddings.summary import Summary
+from bochner.stats.calibration import Permutations, SignFlips
+from bochner.stats.samples import Samples
+from bochner.stats.units import Buckets
+
+MIN_ROWS = 8  # with fewer, the exact test of the signal could hardly ever reject
+
+
+@dataclass(frozen=True, eq=False)
+class Summaries:
+    """Two samples' sums. `buckets` is None if their buckets were not dealt together."""
+
+    x: Summary
+    y: Summary
+    buckets: Buckets | None
+
+    def permutations(self, n_resamples: int, rng: np.random.Generator) -> Permutations:
+        return Permutations(self.x, self.y, self.buckets, n_resamples, rng)
+
+    def sign_flips(self, n_resamples: int, rng: np.random.Generator) -> SignFlips:
+        return SignFlips(self.x, self.y, n_resamples, rng)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Sums over the complete rows, over the pairs of columns, and over the missing cells.
+
+    Unless pairs were screened, `pair_features` is `features` and `pairs` is `values`. Without an
+    "mmd" bank among the features, the MMD is computed exactly from the `rows`.
+    """
+
+    names: tuple[str, str]
+    features: FeatureMap
+    values: Summaries
+    pair_features: FeatureMap
+    pairs: Summaries
+    gaps: Summaries | None
+    gap_columns: tuple[str, ...]
+    rows: Samples | None
+    left_out: dict[str, str]
+    n_dropped: tuple[int, int]
+    notes: list[str] = field(default_factory=list)

@@ -1,0 +1,216 @@
+"""Which columns and pairs differ, how, and by how much in the user's units."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import stdtrit
+
+from bochner._compute.moments import EDGES
+from bochner.comparison.evidence import Evidence
+from bochner.comparison.scores import shift_between
+from bochner.comparison.verdict import Judgement
+from bochner.embeddings.feature_map import AXIS_FREQUENCIES
+from bochner.embeddings.summary import Summary
+from bochner.stats.resampling import adjusted_pvalues
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One way in which the second data set, B, differs from the first, A.
+
+    Attributes
+    ----------
+    columns
+        One column, or two for a dependence.
+    kind, size
+        "shift": B's mean less A's. "shape": the largest gap between the two distribution functions,
+        once the shift is taken out. "spread": the sd of the noise that B would have to have more
+        than A (negative if A has more). "dependence": B's correlation less A's. "category_shares":
+        the largest change in a level's share. "missingness": the change in the share missing.
+    description
+        The same in a sentence.
+    signal
+        Whether noise of the assumed kind is ruled out as the cause.
+    interval
+        For a shift, a 95% interval of the size. It is not adjusted for the search.
+    pvalue
+        Adjusted over all candidate findings, and never below the p-value of the verdict.
+    """
+
+    columns: tuple[str, ...]
+    kind: str
+    size: float
+    description: str
+    signal: bool = True
+    interval: tuple[float, float] | None = None
+    pvalue: float = 1.0
+
+
+def find(evidence: Evidence, judgement: Judgement, noise: str, alpha: float) -> tuple[Finding, ...]:
+    """Describe the candidates that stand out among all of them, strongest first.
+
+    Among those with one p-value, signal comes before what noise could explain.
+    """
+    places = [(f, i) for f, scores in judgement.candidates.items() for i in range(scores.shape[1])]
+    scores = np.hstack(list(judgement.candidates.values()))
+    pvalues = adjusted_pvalues(scores)
+    found: dict[tuple[tuple[str, ...], str], Finding] = {}
+    for best in np.argsort(-scores[0], kind="stable")[: np.count_nonzero(pvalues <= alpha)]:
+        family, index = places[best]
+        finding = _DESCRIBERS[family](evidence, index)
+        if family == "asymmetric_dependence" or (noise == "independent" and family == "dependence"):
+            finding = replace(finding, signal=True)
+        overall = judgement.signal_pvalue if finding.signal else judgement.pvalue
+        finding = replace(finding, pvalue=max(float(pvalues[best]), overall))
+        earlier = found.get(key := (finding.columns, finding.kind))
+        if finding.pvalue <= alpha and (earlier is None or finding.signal > earlier.signal):
+            found[key] = finding
+    return tuple(
+        replace(each, description=each.description + _caveat(each))
+        for each in sorted(found.values(), key=lambda each: (each.pvalue, not each.signal))
+        if not (each.kind == "spread" and (each.columns, "shape") in found)  # part of the shape
+    )
+
+
+def _caveat(finding: Finding) -> str:
+    if finding.signal:
+        return "."
+    if finding.kind == "spread":
+        return ". Noise could explain it."
+    return (
+        ". Noise shared by the columns could explain it; if each column has its own noise, set "
+        'noise to "independent".'
+    )
+
+
+def _shift(evidence: Evidence, j: int) -> Finding:
+    encoding, x, y = evidence.features.encoding, evidence.values.x, evidence.values.y
+    name, scale = encoding.numeric[j], encoding.scale[j]
+    (mean_x, error_x), (mean_y, error_y) = _mean_and_error(x, j), _mean_and_error(y, j)
+    size, reach = scale * (mean_y - mean_x), scale * float(np.hypot(error_x, error_y))
+    if abs(size) > reach:
+        text = (
+            f"The mean of {name!r} is {abs(size):.3g} {_higher(size)} in B "
+            f"(95% interval {abs(size) - reach:.3g} to {abs(size) + reach:.3g})"
+        )
+        return Finding((name,), "shift", size, text, interval=(size - reach, size + reach))
+    size = scale * float(shift_between(_phi(x, j)[None], _phi(y, j)[None])[0])
+    text = f"Typical values of {name!r}, if not the mean, are {abs(size):.3g} {_higher(size)} in B"
+    return Finding((name,), "shift", size, text)
+
+
+def _shape(evidence: Evidence, j: int) -> Finding:
+    encoding, x, y = evidence.features.encoding, evidence.values.x, evidence.values.y
+    name, scale = encoding.numeric[j], encoding.scale[j]
+    shift = shift_between(_phi(x, j)[None], _phi(y, j)[None])[0]
+    below_x, below_y = (np.cumsum(s.totals["histograms"][j]) / s.n_rows for s in (x, y))
+    size = float(np.abs(below_x - np.interp(EDGES[1:] + shift, EDGES[1:], below_y, left=0)).max())
+    sd_x, sd_y = (scale * _moments(s, j)[1] ** 0.5 for s in (x, y))
+    text = (
+        f"{name!r} has another shape in B: beyond any shift, percentiles differ by up to "
+        f"{100 * size:.2g} points, and the sd is {sd_y:.3g} against {sd_x:.3g}"
+    )
+    return Finding((name,), "shape", size, text)
+
+
+def _spread(evidence: Evidence, j: int) -> Finding:
+    """Normal noise of sd σ multiplies |φ(ω)| by exp(−σ²ω²/2), whatever the signal."""
+    encoding, x, y = evidence.features.encoding, evidence.values.x, evidence.values.y
+    name, scale = encoding.numeric[j], encoding.scale[j]
+    moduli = np.abs([_phi(x, j), _phi(y, j)]).clip(1e-9)
+    variances = 2 * np.log(moduli[0] / moduli[1]) / AXIS_FREQUENCIES**2
+    variance = variances[1 if moduli[:, 1].min() > 0.3 else 0]
+    size = scale * float(np.sign(variance) * abs(variance) ** 0.5)
+    gaps = moduli[0] - moduli[1]
+    text = f"{'B' if size > 0 else 'A'} has extra spread of sd {abs(size):.3g} in {name!r}"
+    if (gaps * size).min() < -0.5 * (gaps * size).max():  # plain noise lowers all moduli together
+        text = f"{name!r} differs symmetrically, in its tails or its peaks more than in its width"
+    return Finding((name,), "spread", size, text, signal=False)
+
+
+def _dependence(evidence: Evidence, index: int) -> Finding:
+    encoding, pair = evidence.pair_features.encoding, evidence.pair_features.pairs[index]
+    columns = tuple(encoding.owners[j] for j in pair)
+    labels = [repr(name) for name in encoding.numeric]
+    labels += [f"{name!r} = {level!r}" for name, own in encoding.levels.items() for level in own]
+    r_x, r_y = (_correlation(s, index, *pair) for s in (evidence.pairs.x, evidence.pairs.y))
+    text = (
+        f"{labels[pair[0]]} and {labels[pair[1]]} vary together differently: their correlation "
+        f"is {r_x:+.2f} in A and {r_y:+.2f} in B"
+    )
+    categorical = bool(pair.max() >= len(encoding.numeric))  # which no noise can touch
+    return Finding(columns, "dependence", r_y - r_x, text, signal=categorical)
+
+
+def _category_shares(evidence: Evidence, index: int) -> Finding:
+    name = list(evidence.features.encoding.levels)[index]
+    labels, (in_x, in_y) = level_shares(evidence, name)
+    top = int(np.argmax(np.abs(in_y - in_x) / np.sqrt(in_x + in_y + 1e-12)))
+    level = repr(labels[top]) if top < len(labels) - 1 else "a level new to the sketch"
+    text = f"{name!r} is {level} in {_percent(in_x[top])} of A and {_percent(in_y[top])} of B"
+    return Finding((name,), "category_shares", float(in_y[top] - in_x[top]), text)
+
+
+def _missingness(evidence: Evidence, j: int) -> Finding:
+    assert evidence.gaps is not None
+    name = evidence.gap_columns[j]
+    in_x, in_y = (float(s.mean("missing")[j, 0]) for s in (evidence.gaps.x, evidence.gaps.y))
+    text = f"{name!r} is missing in {_percent(in_x)} of A and {_percent(in_y)} of B"
+    return Finding((name,), "missingness", in_y - in_x, text)
+
+
+_DESCRIBERS: dict[str, Callable[[Evidence, int], Finding]] = {
+    "shift": _shift,
+    "shape": _shape,
+    "spread": _spread,
+    "dependence": _dependence,
+    "asymmetric_dependence": _dependence,
+    "category_shares": _category_shares,
+    "missingness": _missingness,
+}
+
+
+def level_shares(evidence: Evidence, name: str) -> tuple[list[str], np.ndarray]:
+    """Return a category's levels, and their shares in each sample. The last is "all others"."""
+    encoding = evidence.features.encoding
+    own = np.array(encoding.owners[len(encoding.numeric) :]) == name
+    known = np.array([s.mean("levels")[0, own] for s in (evidence.values.x, evidence.values.y)])
+    others = (1 - known.sum(axis=1)).round(12).clip(0)
+    return [*encoding.levels[name], "(other)"], np.column_stack([known, others])
+
+
+def _phi(summary: Summary, j: int) -> np.ndarray:
+    return summary.sums["axes"][:, j].sum(axis=0) / summary.n_rows
+
+
+def _moments(summary: Summary, j: int) -> tuple[float, float]:
+    """Return the mean and variance of an encoded column."""
+    if j < (d := summary.sums["moments"].shape[1]):
+        mean, square = summary.sums["moments"][:, j].sum(axis=0) / summary.n_rows
+    else:
+        mean = square = summary.sums["levels"][:, 0, j - d].sum() / summary.n_rows
+    return float(mean), max(float(square - mean**2), 0.0)
+
+
+def _mean_and_error(summary: Summary, j: int) -> tuple[float, float]:
+    """Return a column's mean and the half-width of its 95% interval, from its buckets' spread."""
+    mean, freedom = _moments(summary, j)[0], len(summary.counts) - 1
+    residuals = summary.sums["moments"][:, j, 0] - summary.counts * mean
+    error = np.sqrt(residuals @ residuals * (1 + 1 / freedom)) / summary.n_rows
+    return mean, float(stdtrit(freedom, 0.975) * error)
+
+
+def _correlation(summary: Summary, index: int, a: int, b: int) -> float:
+    (mean_a, variance_a), (mean_b, variance_b) = _moments(summary, a), _moments(summary, b)
+    covariance = summary.totals["products"][index] / summary.n_rows - mean_a * mean_b
+    spread = (variance_a * variance_b) ** 0.5
+    return float(np.clip(covariance / spread, -1, 1)) if spread > 1e-12 else 0.0
+
+
+def _higher(size: float) -> str:
+    return "higher" if size > 0 else "lower"
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%"

@@ -1,0 +1,88 @@
+"""Scores of single columns and of pairs: one row for each resample, one column for each of them."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from bochner.data.encoding import Encoding
+from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_SIGNS, PAIR_STEPS, FeatureMap
+from bochner.stats.calibration import Calibration, scores_of
+from bochner.stats.influence import Estimate, amplitude_gap, phase_gap
+from bochner.stats.phase import LOW
+from bochner.stats.resampling import Floats
+
+_MIN_VARYING_ROWS = 15  # off a column's commonest value, for its pairs to be near enough normal
+
+
+def shift_between(phi_x: np.ndarray, phi_y: np.ndarray) -> Floats:
+    """Return how far each column of y lies above that of x, from their phases: shape (columns,).
+
+    The lowest frequency gives the shift only up to whole turns; the others say how many turns.
+    """
+    omega, ratio = AXIS_FREQUENCIES[LOW], (phi_y * phi_x.conj())[:, LOW]
+    turns = 2 * np.pi * np.array([0, 1, -1, 2, -2])
+    shifts = (np.angle(ratio[:, :1]) + turns) / omega[0]
+    fits = (ratio[:, None] * np.exp(-1j * shifts[..., None] * omega)).real.sum(axis=2)
+    return np.take_along_axis(shifts, fits.argmax(axis=1)[:, None], axis=1)[:, 0]
+
+
+def shape_gap(phi_x: Estimate, phi_y: Estimate) -> Estimate:
+    """The gap in phase that is left when y is moved back by its shift."""
+    omega = AXIS_FREQUENCIES[LOW]
+    undo = np.exp(-1j * shift_between(phi_x.value, phi_y.value)[:, None] * omega)
+    product = phi_x[LOW] * phi_y[LOW].map(lambda each: each * undo).conj()
+    slopes = omega * product.value.real  # how the gap would answer an error in that shift
+    relative = slopes[:, 1:] / np.maximum(slopes[:, :1], 1e-3)
+    return product.imag.map(lambda gap: gap[..., 1:] - relative * gap[..., :1])
+
+
+def share_scores(calibration: Calibration, encoding: Encoding) -> Floats:
+    """Score each categorical column by a chi-square of its shares, unseen levels included."""
+    statistics = [calibration.multipliers[:, :0]]
+    if encoding.levels:
+        shares_x, shares_y = calibration.means("levels")
+        terms = calibration.terms(shares_x - shares_y)
+        for start, stop in pairwise(np.cumsum([0, *map(len, encoding.levels.values())])):
+            known = terms[..., start:stop]
+            levels = np.concatenate([known, known.sum(axis=2, keepdims=True)], axis=2)
+            errors = np.sqrt((levels**2).sum(axis=0)) + 1e-12
+            statistics.append((calibration.draws(levels / errors) ** 2).sum(axis=2))
+    return scores_of(np.hstack(statistics))
+
+
+def dependence_scores(calibration: Calibration, features: FeatureMap) -> tuple[Floats, Floats]:
+    """Score each pair for a symmetric change in its dependence, and for an asymmetric one.
+
+    The ratio φ(a, b) / (φ(a)·φ(b)) is 1 for independent columns, and is changed neither by a shift
+    nor by noise that each column has on its own. Symmetric noise that the columns share changes its
+    modulus but not its phase. The samples' ratios are cross-multiplied, so nothing is divided.
+    """
+    none = calibration.multipliers[:, :0]
+    moduli, phases = [none], [none]
+    for run in calibration.chunks("pairs") if len(features.pairs) else ():
+        joint_x, joint_y = calibration.means("pairs", run)
+        used, places = np.unique(features.pairs[run], return_inverse=True)
+        apart_x, apart_y = (_product(m, places) for m in calibration.means("axes", used))
+        p, q = joint_x * apart_y, joint_y * apart_x
+        moduli.append(calibration.whitened(amplitude_gap(p, q)))
+        phases.append(calibration.whitened(phase_gap(p, q)))
+    usable = _varying(calibration)[features.pairs].all(axis=1)
+    return scores_of(np.hstack(moduli) * usable), scores_of(np.hstack(phases) * usable)
+
+
+def _product(margins: Estimate, pairs: np.ndarray) -> Estimate:
+    """Return φ(a)·φ(±b) at the frequencies of each pair."""
+    steps = margins.map(lambda each: each[..., PAIR_STEPS])
+    mirrored = steps.map(lambda each: np.where(PAIR_SIGNS > 0, each, each.conj()))
+    first = steps.map(lambda each: each.take(pairs[:, 0], axis=-2))
+    return first * mirrored.map(lambda each: each.take(pairs[:, 1], axis=-2))
+
+
+def _varying(calibration: Calibration) -> np.ndarray:
+    """Say which encoded columns would have enough unusual rows in the smaller sample."""
+    x, y = calibration.x, calibration.y
+    total = x.n_rows + y.n_rows
+    levels = (x.sums["levels"].sum(axis=0) + y.sums["levels"].sum(axis=0))[0] / total
+    commonest = (x.totals["histograms"] + y.totals["histograms"]).max(axis=1) / total
+    unusual = np.append(1 - commonest, np.minimum(levels, 1 - levels))
+    return unusual * min(x.n_rows, y.n_rows) >= _MIN_VARYING_ROWS

@@ -1,0 +1,153 @@
+"""Data that may not fit in memory, as something that can be sampled and read in batches."""
+
+import os
+import pickle
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bochner._errors import InputError
+from bochner.data.files import ReadOptions, expand, read_batches, sample_table
+from bochner.data.matching import match_columns
+from bochner.data.table import Names, Table, as_table, fold, spread_rows, stack
+
+SAMPLE_ROWS = 20_000
+BATCH_ROWS = 131_072
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file, a table or a stream. `sample` gives rows from all over it, and how many it has."""
+
+    name: str
+    sample: Callable[[], tuple[Table, int]]
+    batches: Callable[[], Iterable[Table]]
+
+
+def is_path(data: Any) -> bool:
+    """Say whether `data` is a path or a pattern, or a list of paths."""
+    if isinstance(data, list | tuple) and data:
+        named = isinstance(data[0], os.PathLike) or (
+            isinstance(data[0], str) and (os.path.exists(data[0]) or "*" in data[0])
+        )
+        return named and all(isinstance(each, str | os.PathLike) for each in data)
+    return isinstance(data, str | os.PathLike)
+
+
+def is_dask(data: Any) -> bool:
+    return hasattr(data, "to_delayed")
+
+
+def parts_of(
+    data: Any,
+    name: str,
+    reading: ReadOptions | None = None,
+    *,
+    columns: Names = None,
+    exclude: Names = None,
+) -> list[Part]:
+    """Return the parts of paths, of a table, or of a list or an iterator of tables."""
+    choice: dict[str, Any] = {"columns": columns, "exclude": exclude}
+    if is_path(data):
+        return [_file_part(path, reading, choice) for path in expand(data)]
+    if isinstance(data, list | tuple) and data and (np.ndim(data[0]) == 2 or _is_table(data[0])):
+        return [table_part(as_table(each, name, **choice), name) for each in data]
+    if isinstance(data, Iterator) or hasattr(data, "read_next_batch"):
+        stream = _Stream((as_table(_batch(each), name, **choice) for each in data), name)
+        return [Part(name, stream.sample, stream.batches)]
+    return [table_part(as_table(data, name, **choice), name)]
+
+
+def table_part(table: Table, name: str) -> Part:
+    starts = range(0, len(table), BATCH_ROWS)
+    return Part(
+        name,
+        lambda: (table.take(spread_rows(len(table), SAMPLE_ROWS)), len(table)),
+        lambda: (table.take(slice(start, start + BATCH_ROWS)) for start in starts),
+    )
+
+
+def pool_samples(samples: Iterable[tuple[Table, int]], name: str) -> tuple[Table, int]:
+    """Merge samples of parts into one sample of the whole, in bounded memory and in row order."""
+    rng = np.random.default_rng(0)
+    pooled, total = None, 0
+    for table, n_rows in samples:
+        if pooled is not None and total and n_rows:
+            size = min(SAMPLE_ROWS, total + n_rows)
+            old = int(np.clip(rng.binomial(size, total / (total + n_rows)), size - n_rows, total))
+            both = {name: pooled, f"a later part of {name}": table}
+            shared = [n for n in pooled.names if _has(table, n)] if pooled.named else pooled.names
+            before, after = match_columns(both, columns=shared, times=True).tables.values()
+            table = stack([_thin(before, old, rng), _thin(after, size - old, rng)])
+        if n_rows or pooled is None:
+            pooled, total = table, total + n_rows
+    if pooled is None:
+        raise InputError(f"{name} has no batches, so its columns are unknown.")
+    return pooled, total
+
+
+def _has(table: Table, name: str) -> bool:
+    return fold(name) in map(fold, table.names)
+
+
+def _thin(table: Table, size: int, rng: np.random.Generator) -> Table:
+    return table.take(np.sort(rng.permutation(len(table))[:size]))
+
+
+def _is_table(item: Any) -> bool:
+    return isinstance(item, Table | dict) or hasattr(item, "schema")
+
+
+def _batch(item: Any) -> Any:
+    """Let an Arrow record batch pass as a table."""
+    if type(item).__name__ == "RecordBatch":
+        import pyarrow
+
+        return pyarrow.Table.from_batches([item])
+    return item
+
+
+def _file_part(path: Path, reading: ReadOptions | None, choice: dict[str, Any]) -> Part:
+    return Part(
+        str(path),
+        partial(sample_table, path, reading, SAMPLE_ROWS, **choice),
+        partial(read_batches, path, reading, batch_rows=BATCH_ROWS, **choice),
+    )
+
+
+class _Stream:
+    """Batches that can be read only once. Sampling keeps them in a nameless temporary file."""
+
+    def __init__(self, tables: Iterator[Table], name: str) -> None:
+        self.tables, self.name = tables, name
+
+    def sample(self) -> tuple[Table, int]:
+        spool = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `_replay`)
+        count = 0
+
+        def samples() -> Iterator[tuple[Table, int]]:
+            nonlocal count
+            for table in self.tables:
+                pickle.dump(table, spool, pickle.HIGHEST_PROTOCOL)
+                count += 1
+                yield table_part(table, self.name).sample()
+
+        pooled = pool_samples(samples(), self.name)
+        self.tables = _replay(spool, count)
+        return pooled
+
+    def batches(self) -> Iterator[Table]:
+        for table in self.tables:
+            yield from table_part(table, self.name).batches()
+
+
+def _replay(spool: Any, count: int) -> Iterator[Table]:
+    with spool:
+        spool.seek(0)
+        for _ in range(count):
+            yield pickle.load(spool)

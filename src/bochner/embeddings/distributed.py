@@ -1,0 +1,70 @@
+"""Sketches as a Dask graph: one task for each partition, and a tree of merges.
+
+Tasks are pure and seeded by their partition's number, so Dask can retry one after losing a worker
+and get the same sums.
+"""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from bochner._compute.engine import Engine
+from bochner._errors import require
+from bochner.data.files import ReadOptions, expand
+from bochner.data.sources import parts_of, pool_samples
+from bochner.data.table import Names, Table
+from bochner.embeddings.sketch import Sketch
+from bochner.embeddings.sketching import Source, sketch_parts
+
+dask = require("dask", extra="dask")
+
+_FAN_IN = 8
+
+
+class DaskSource(Source):
+    """Parts of one data set, each a delayed list of `Part`s that a worker reads."""
+
+    @classmethod
+    def of_collection(cls, data: Any, name: str, **choice: Names) -> "DaskSource":
+        return cls(name, [dask.delayed(parts_of)(p, name, **choice) for p in partitions(data)])
+
+    @classmethod
+    def of_files(cls, paths: Any, name: str, reading: ReadOptions, **choice: Names) -> "DaskSource":
+        """Give each file to a worker, which must see it at the same path."""
+        files = [Path(path).resolve() for path in expand(paths)]
+        return cls(name, [dask.delayed(parts_of)(f, name, reading, **choice) for f in files])
+
+    def sample(self) -> tuple[Table, int]:
+        samples = [dask.delayed(_sample)(self.name, parts) for parts in self.parts]
+        return tree_reduce(lambda some: pool_samples(some, self.name), samples)
+
+    def sketch(self, like: Sketch, seed: int, engine: Engine, progress: bool) -> Sketch:
+        template = dask.delayed(like, name=f"bochner-map-{like.map_id}-{seed}", traverse=False)
+        sketches = [
+            dask.delayed(_sketch)(parts, template, [seed, index])
+            for index, parts in enumerate(self.parts)
+        ]
+        return tree_reduce(lambda some: some[0].merge(*some[1:]), sketches)
+
+
+def partitions(data: Any) -> list[Any]:
+    """Return a Dask DataFrame's or array's blocks of whole rows."""
+    if hasattr(data, "rechunk"):
+        return list((data.rechunk({1: -1}) if data.ndim > 1 else data).to_delayed().ravel())
+    return list(data.to_delayed())
+
+
+def tree_reduce(combine: Callable[[list[Any]], Any], tasks: Sequence[Any]) -> Any:
+    """Compute `combine` over delayed results in a fixed tree, so that few are held at once."""
+    while len(tasks) > 1:
+        starts = range(0, len(tasks), _FAN_IN)
+        tasks = [dask.delayed(combine)(list(tasks[i : i + _FAN_IN])) for i in starts]
+    return tasks[0].compute()
+
+
+def _sample(name: str, parts: list[Any]) -> tuple[Table, int]:
+    return Source(name, parts).sample()
+
+
+def _sketch(parts: list[Any], like: Sketch, seed: list[int]) -> Sketch:
+    return sketch_parts(parts, like, seed, Engine(n_jobs=1))  # Dask supplies the threads

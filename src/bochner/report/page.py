@@ -1,0 +1,67 @@
+"""Self-contained HTML pages. Jinja escapes every value, and pictures are embedded as PNG."""
+
+import base64
+import html
+import io
+import os
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from bochner import __version__
+from bochner._files import replacing
+from bochner.comparison.result import HEADLINES, Comparison
+from bochner.comparison.series import Comparisons
+from bochner.report.comparison import PLOTS
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("bochner.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals.update(headlines=HEADLINES, version=__version__)
+
+
+def comparison_page(result: Comparison) -> str:
+    portrait = result._portrait
+    figures = {kind: plot(portrait) for kind, plot in PLOTS.items()}
+    examples = []
+    if result.overrepresented:
+        chosen = zip("AB", portrait.tables, portrait.overrepresented, strict=True)
+        for side, table, rows in chosen:
+            columns = [column[rows].tolist() for column in table.columns.values()][:8]
+            for position, *cells in zip(result.overrepresented[side], *columns, strict=True):
+                shown = [f"{cell:.5g}" if isinstance(cell, float) else cell for cell in cells]
+                examples.append([side, position, *shown])
+    return _TEMPLATES.get_template("comparison.html").render(
+        result=result,
+        pictures={kind: _embedded(fig) for kind, fig in figures.items() if fig is not None},
+        example_columns=portrait.tables[0].names[:8] if examples else (),
+        examples=examples,
+    )
+
+
+def series_page(series: Comparisons) -> str:
+    template = _TEMPLATES.get_template("series.html")
+    return template.render(series=series, picture=_embedded(series.plot()))
+
+
+def written(page: str, path: str | os.PathLike[str] | None) -> str:
+    if path is not None:
+        with replacing(path) as stream:
+            stream.write(page.encode(errors="replace"))
+    return page
+
+
+def notebook_frame(page: str) -> str:
+    """Wrap a page so that its styles do not leak into a notebook."""
+    style = "width: 100%; height: 640px; border: 0"
+    return f'<iframe sandbox srcdoc="{html.escape(page)}" style="{style}"></iframe>'
+
+
+def _embedded(fig: Figure) -> str:
+    png = io.BytesIO()
+    fig.savefig(png, format="png", dpi=130, metadata={"Software": None})
+    return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"

@@ -1,0 +1,175 @@
+"""Null distributions from two summaries, under each of our two null hypotheses.
+
+`Permutations` serves "one distribution". `SignFlips` serves nulls under which the samples may
+differ in other ways, such as "one signal, with different noise". Both give the samples' means as
+`Estimate`s, and turn a contrast between them into one statistic for each resample.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner.embeddings.summary import Summary
+from bochner.stats.influence import Estimate
+from bochner.stats.resampling import Floats, random_signs, random_splits, standardize
+from bochner.stats.units import Buckets
+
+Contrast = Callable[[Estimate, Estimate], Estimate]
+
+_CHUNK = 2**20  # the most elements in a temporary
+_ROUNDING = 2e-6  # of a mean of float32 features: no direction is trusted more finely
+_BORROWED_ROWS = 14
+_LENDERS = 128
+
+
+class Calibration(ABC):
+    x: Summary
+    y: Summary
+    multipliers: NDArray[np.float32]  # (1 + resamples, terms); row 0 gives the observed contrast
+
+    @abstractmethod
+    def means(self, name: str, blocks: Any = slice(None)) -> tuple[Estimate, Estimate]:
+        """Return each sample's mean of some blocks of features."""
+
+    @abstractmethod
+    def terms(self, contrast: Estimate) -> Floats:
+        """Return the terms that `multipliers` combine, scaled to add up to its covariance."""
+
+    def chunks(self, name: str) -> Iterator[slice]:
+        """Cut a feature's blocks into runs that are small enough to resample at once."""
+        _, n_blocks, m = self.x.sums[name].shape
+        step = max(1, _CHUNK // (m * max(self.multipliers.shape)))
+        return (slice(start, min(start + step, n_blocks)) for start in range(0, n_blocks, step))
+
+    def draws(self, terms: Floats) -> NDArray[np.float32]:
+        """Return the contrast in each resample: (1 + resamples, blocks, m)."""
+        flat = self.multipliers @ terms.reshape(len(terms), -1).astype(np.float32)
+        return flat.reshape(len(flat), *terms.shape[1:])
+
+    def whitened(self, contrast: Estimate) -> NDArray[np.float32]:
+        """Return gᵀ(Σ + λ)⁻¹g for each resample and block, where Σ is the block's covariance.
+
+        Neighbouring frequencies are strongly correlated, and whitening lets the small directions
+        in which shapes differ count as much as the large ones. The ridge λ hides those directions
+        that the smaller sample has too few buckets to measure.
+        """
+        terms = self.terms(contrast).transpose(1, 0, 2)
+        variances, directions = np.linalg.eigh(terms.mT @ terms)
+        share = max(1e-3, 2 / min(len(self.x.counts), len(self.y.counts)))
+        scales = (variances + share * variances[:, -1:] + _ROUNDING**2) ** -0.5
+        draws = self.draws((terms @ (directions * scales[:, None, :])).transpose(1, 0, 2))
+        return np.einsum("rbm,rbm->rb", draws, draws)
+
+    def scores(self, name: str, contrast: Contrast) -> NDArray[np.float64]:
+        """Return the score of a contrast for each resample and each block of a feature."""
+        parts = [self.whitened(contrast(*self.means(name, run))) for run in self.chunks(name)]
+        return scores_of(np.hstack([self.multipliers[:, :0], *parts]))
+
+
+class Permutations(Calibration):
+    """Deal the buckets out anew between the samples.
+
+    A contrast is replaced by its linear part about the pooled means. That part does not depend on
+    which sample a bucket came from, so the test is exact when the buckets are exchangeable.
+    Buckets of different sizes, as in sketches, are first scaled to one variance; the test then
+    holds as the number of rows grows.
+    """
+
+    def __init__(
+        self,
+        x: Summary,
+        y: Summary,
+        buckets: Buckets | None,
+        n_resamples: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.x, self.y = x, y
+        counts = np.append(x.counts, y.counts)
+        self.signs = None
+        if buckets is not None and buckets.exchangeable:
+            self.signs = shuffle_buckets(buckets, n_resamples, rng)
+            in_x = self.signs > 0
+            n = (in_x @ counts)[:, None]
+            weights = np.where(in_x, 1 / n, -1 / (counts.sum() - n))
+            self.scale = np.full(len(counts), np.sqrt(np.mean(weights[0] ** 2)))
+            self.multipliers = (weights / self.scale).astype(np.float32)
+        else:
+            slots = np.append(np.sqrt(x.counts) / x.n_rows, -np.sqrt(y.counts) / y.n_rows)
+            size = np.sqrt(np.mean(slots**2))
+            self.scale = size / np.sqrt(counts)
+            self.multipliers = np.tile((slots / size).astype(np.float32), (1 + n_resamples, 1))
+            rng.permuted(self.multipliers[1:], axis=1, out=self.multipliers[1:])
+
+    def means(self, name: str, blocks: Any = slice(None)) -> tuple[Estimate, Estimate]:
+        sums = np.concatenate([self.x.sums[name][:, blocks], self.y.sums[name][:, blocks]])
+        mean, residuals = _center(sums, np.append(self.x.counts, self.y.counts))
+        residuals *= self.scale[:, None, None]
+        nothing = np.zeros_like(residuals[:1])
+        return Estimate(mean, residuals, nothing), Estimate(mean, nothing, nothing)
+
+    def terms(self, contrast: Estimate) -> Floats:
+        return contrast.from_x
+
+
+class SignFlips(Calibration):
+    """Give each bucket's influence term a random sign: a wild bootstrap.
+
+    Two things make it hold in small samples. The null is imposed on the terms, so that the observed
+    contrast is itself one of the sign patterns, and whitening treats it like the rest. And a small
+    skewed sample tends to miss its own tail, so each sample's spread gets a prior of a
+    few rows from the other, which fades as the sample grows.
+    """
+
+    def __init__(self, x: Summary, y: Summary, n_resamples: int, rng: np.random.Generator) -> None:
+        self.x, self.y = x, y
+        n, k = x.n_rows, y.n_rows
+        lent_by_x, lent_by_y = (np.zeros(min(_LENDERS, len(s.counts))) for s in (x, y))
+        self.shares = np.concatenate([x.counts * k / n, lent_by_y, y.counts * n / k, lent_by_x])
+        self.shares /= n + k
+        self.multipliers = random_signs(len(self.shares), n_resamples, rng).astype(np.float32)
+        self.multipliers[0] = self.shares > 0
+
+    def means(self, name: str, blocks: Any = slice(None)) -> tuple[Estimate, Estimate]:
+        x, y = self.x, self.y
+        x_mean, x_residuals = _center(x.sums[name][:, blocks], x.counts)
+        y_mean, y_residuals = _center(y.sums[name][:, blocks], y.counts)
+        from_x = np.concatenate([x_residuals, _lend(y_residuals, y, x)]) / x.n_rows
+        from_y = np.concatenate([y_residuals, _lend(x_residuals, x, y)]) / y.n_rows
+        nothing = np.zeros_like(from_x[:1])
+        return Estimate(x_mean, from_x, nothing), Estimate(y_mean, nothing, from_y)
+
+    def terms(self, contrast: Estimate) -> Floats:
+        terms = np.concatenate([contrast.from_x, contrast.from_y])
+        return terms + self.shares[:, None, None] * contrast.value
+
+
+def shuffle_buckets(
+    buckets: Buckets, n_resamples: int, rng: np.random.Generator
+) -> NDArray[np.int8]:
+    """Return the side of each bucket in each resample: +1 for x and −1 for y."""
+    (n, k), (pin_x, pin_y) = buckets.counts, buckets.pinned
+    signs = random_splits(n - pin_x, k - pin_y, n_resamples, rng)
+    if pin_x:
+        signs = np.insert(signs, n - 1, 1, axis=1)
+    if pin_y:
+        signs = np.insert(signs, n + k - 1, -1, axis=1)
+    return signs
+
+
+def scores_of(statistics: Floats) -> NDArray[np.float64]:
+    """Standardise statistics that came from `draws`, one column each, allowing for rounding."""
+    return standardize(statistics, slack=1e-4 * statistics.mean(axis=0) + 1e-12)
+
+
+def _center(sums: NDArray[Any], counts: Floats) -> tuple[NDArray[Any], NDArray[Any]]:
+    mean = sums.sum(axis=0) / counts.sum()
+    return mean, sums - counts[:, None, None] * mean
+
+
+def _lend(residuals: NDArray[Any], lender: Summary, borrower: Summary) -> NDArray[Any]:
+    """Return terms with the spread of a few of the lender's rows: more, the larger its share."""
+    rows = _BORROWED_ROWS * lender.n_rows / (lender.n_rows + borrower.n_rows)
+    return residuals[:_LENDERS] * np.sqrt(rows / lender.counts[:_LENDERS].sum())

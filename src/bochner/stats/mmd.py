@@ -1,0 +1,163 @@
+"""Do two samples come from one distribution?"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from bochner._compute.engine import Engine
+from bochner._compute.threads import serial_blas
+from bochner._errors import InputError, check_choice
+from bochner.embeddings.feature_map import FeatureMap, kernel_bank
+from bochner.kernels import Kernel, RadialKernel
+from bochner.stats.calibration import Permutations, shuffle_buckets
+from bochner.stats.exact import check_exact_size, relabelled_mmd2
+from bochner.stats.resampling import (
+    Floats,
+    Seed,
+    check_resamples,
+    fuse,
+    permutation_pvalue,
+    standardize,
+)
+from bochner.stats.result import TestResult
+from bochner.stats.samples import BlockLength, Groups, Samples, prepare
+from bochner.stats.units import Buckets
+
+EXACT_ROWS = 4_000  # in both samples together; about where the exact test takes half a second
+_FREQUENCIES = 1024  # shared among the kernels
+
+
+def mmd_test(
+    x: Any,
+    y: Any,
+    kernel: Kernel | Sequence[Kernel] | None = None,
+    method: str = "auto",
+    *,
+    groups: Groups = None,
+    block_length: BlockLength = None,
+    n_resamples: int = 999,
+    nan_policy: str = "raise",
+    dtype: DTypeLike = "float32",
+    device: Any = None,
+    n_jobs: int | None = None,
+    rng: Seed = None,
+) -> TestResult:
+    """Test whether two samples come from one distribution, by permuting their rows.
+
+    Any difference counts, also one in noise alone; `phase_test` ignores those.
+
+    Parameters
+    ----------
+    x, y
+        Arrays or tables, of n and k rows, with the same columns.
+    kernel
+        By default, Gaussian kernels on standardised columns, with bandwidths from the distance
+        between neighbours to the width of the data. Several kernels share their permutations and
+        give one p-value. A kernel that has a bandwidth works in the data's own units.
+    method
+        "exact" takes time O((n + k)²) and never stores a Gram matrix. "features" takes time
+        O(n + k), with 1,024 random frequencies. "auto" is exact up to 4,000 rows in all.
+    groups
+        For rows that share a donor or a site: the column that names it, or a pair of arrays.
+        Whole groups are then resampled.
+    block_length
+        For time series: resample stretches of this many rows, or "auto" to choose from the
+        autocorrelation.
+    n_resamples
+        The smallest p-value is 1 / (1 + n_resamples).
+    nan_policy
+        "raise", or "omit" to leave out and count the rows with a missing or infinite cell.
+    dtype
+        The precision of kernel values and features. Sums are always float64.
+    device
+        A PyTorch device, such as "cuda", to run on in place of the compiled loops.
+    n_jobs
+        Threads; by default one for each core. It never changes the result.
+    rng
+        A seed or a NumPy generator.
+
+    Returns
+    -------
+    TestResult
+        With one kernel the statistic is the biased MMD². With several it is a soft maximum of their
+        standardised MMD²s, and ``details["mmd2"]`` has each.
+
+    References
+    ----------
+    Gretton et al., "A Kernel Two-Sample Test", JMLR 13, 2012. Biggs, Schrab and Gretton,
+    "MMD-FUSE", NeurIPS 2023.
+
+    Examples
+    --------
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 200, 3))
+    >>> mmd_test(x, y + 0.5, rng=0).pvalue
+    0.001
+    """
+    check_choice("method", method, ("auto", "exact", "features"))
+    check_resamples(n_resamples)
+    engine, rng = Engine(dtype, n_jobs, device), np.random.default_rng(rng)
+    samples = prepare(
+        x, y, kernel=kernel, nan_policy=nan_policy, groups=groups, block_length=block_length
+    )
+    kernels = samples.fitted_kernels()
+    radial = [each for each in kernels if isinstance(each, RadialKernel)]
+    spectral = all(has_spectrum(each) for each in kernels)
+    n_rows = len(samples.x) + len(samples.y)
+    if method == "auto":
+        method = "features" if spectral and n_rows > EXACT_ROWS else "exact"
+    if method == "features" and not spectral:
+        raise InputError(f'{kernel} has no random features. Use method="exact".')
+
+    with serial_blas():
+        if method == "exact":
+            check_exact_size(n_rows, n_resamples)
+            buckets = Buckets.of(samples.x.units, samples.y.units)
+            signs = shuffle_buckets(buckets, n_resamples, rng)
+            mmd2, slack = exact_statistics(samples, kernels, buckets, signs, engine)
+        else:
+            buckets = Buckets.deal(samples.x.units, samples.y.units, rng)
+            features = FeatureMap(samples.encoding, {"mmd": mmd_bank(samples, radial, rng)})
+            summaries = samples.summarize(features, buckets, engine)
+            mmd2, slack = feature_statistics(Permutations(*summaries, buckets, n_resamples, rng))
+
+    details = {"kernels": [repr(each) for each in kernels], "mmd2": mmd2[0].tolist()}
+    if len(kernels) == 1:
+        pvalue = permutation_pvalue(mmd2[:, 0], slack=float(slack[0]))
+        return samples.result(mmd2[:, 0], pvalue, method, **details)
+    fused = fuse(standardize(mmd2, slack=slack))
+    return samples.result(fused, permutation_pvalue(fused), method, **details)
+
+
+def has_spectrum(kernel: Kernel) -> bool:
+    sampler = getattr(type(kernel), "spectral_scale", RadialKernel.spectral_scale)
+    return sampler is not RadialKernel.spectral_scale
+
+
+def mmd_bank(
+    samples: Samples, kernels: Sequence[Any], rng: np.random.Generator
+) -> NDArray[np.float64]:
+    return kernel_bank(kernels, max(64, _FREQUENCIES // len(kernels)), samples.encoding.width, rng)
+
+
+def exact_statistics(
+    samples: Samples, kernels: Sequence[Kernel], buckets: Buckets, signs: Any, engine: Engine
+) -> tuple[Floats, Floats]:
+    """Return each kernel's MMD² when the buckets take the sides `signs`, and its rounding error."""
+    owner = np.append(buckets.codes[0], buckets.codes[1] + buckets.counts[0])
+    if not np.array_equal(owner, np.arange(signs.shape[1])):
+        signs = signs.take(owner, axis=1)
+    return relabelled_mmd2(samples.pooled(), kernels, signs, engine)
+
+
+def feature_statistics(permutations: Permutations) -> tuple[Floats, Floats]:
+    """Return mean |φ_X − φ_Y|² over each block of the "mmd" bank, and its rounding error."""
+    parts = []
+    for blocks in permutations.chunks("mmd"):
+        phi_x, phi_y = permutations.means("mmd", blocks)
+        terms = permutations.terms(phi_x - phi_y)
+        draws = permutations.draws(np.concatenate([terms.real, terms.imag], axis=2))
+        parts.append(np.einsum("rbm,rbm->rb", draws, draws) / terms.shape[2])
+    mmd2 = np.hstack(parts).astype(np.float64)
+    return mmd2, 1e-4 * mmd2[1:].mean(axis=0) + 1e-13

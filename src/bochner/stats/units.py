@@ -1,0 +1,87 @@
+"""What is resampled whole: rows, groups or blocks of time, dealt into buckets if there are many."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner.data.columns import Labels, is_missing
+from bochner.data.table import Table
+
+Codes: TypeAlias = NDArray[np.integer]
+
+_BUCKETS = 1024  # in both samples together; more would cost time and add no power
+_FEWEST = 32  # in the smaller sample
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """The bucket of each row, in two samples.
+
+    If `exchangeable`, all buckets hold equally many units, so permuting them is exact. A sample's
+    last bucket may be short, and is then `pinned` to its side.
+    """
+
+    codes: tuple[Codes, Codes]
+    counts: tuple[int, int]
+    pinned: tuple[bool, bool] = (False, False)
+    exchangeable: bool = True
+
+    @classmethod
+    def of(cls, x_units: Codes, y_units: Codes) -> "Buckets":
+        """Give each unit a bucket of its own."""
+        return cls((x_units, y_units), (int(x_units.max()) + 1, int(y_units.max()) + 1))
+
+    @classmethod
+    def deal(
+        cls, x_units: Codes, y_units: Codes, rng: np.random.Generator, *, width: int = 1
+    ) -> "Buckets":
+        """Deal units into buckets at random, so that resamples no longer multiply the rows.
+
+        A wide table gets fewer buckets, since each holds sums for every column.
+        """
+        most = int(np.clip(2**20 // width, 512, 4096))
+        target = min(_BUCKETS, most // 2)
+        n, k = cls.of(x_units, y_units).counts
+        size = min(-(-(n + k) // target), max(1, min(n, k) // _FEWEST))
+        exchangeable = (n + k) / size <= most
+        p, q = (size, size) if exchangeable else (-(-2 * n // target), -(-2 * k // target))
+        return cls(
+            ((rng.permutation(n) // p)[x_units], (rng.permutation(k) // q)[y_units]),
+            (-(-n // p), -(-k // q)),
+            (n % p > 0, k % q > 0),
+            exchangeable,
+        )
+
+
+def renumber(units: Codes) -> Codes:
+    """Close the gaps that leaving out rows made in the numbering of units."""
+    return (np.cumsum(np.bincount(units) > 0) - 1)[units]
+
+
+def blocks(n_rows: int, block_length: int) -> Codes:
+    """Cut rows into as many equal stretches as there is room for, each at least this long."""
+    return np.arange(n_rows) * max(1, n_rows // block_length) // max(1, n_rows)
+
+
+def memory(table: Table, *, most_rows: int = 20_000) -> tuple[float, str]:
+    """Return the longest autocorrelation time among the columns, in rows, and that column.
+
+    It is 1 + 2·Σ ρ(lag), summed until ρ is lost in its sampling error, so 1 for independent rows.
+    """
+    longest = 1.0, table.names[0]
+    for name, column in table.take(slice(most_rows)).columns.items():
+        present = column[~is_missing(column)]
+        values = present.codes if isinstance(present, Labels) else present.astype(np.float64)
+        if (n := len(values)) < 20:
+            continue
+        low, high = np.quantile(values[:2000], [0.01, 0.99])
+        series = np.clip(values, low, high) if high > low else values
+        series = series - series.mean()
+        if not series[1:] @ series[:-1] > 5 / n**0.5 * (series @ series):
+            continue
+        covariances = np.fft.irfft(np.abs(np.fft.rfft(series, 2 * n)) ** 2)[:n]
+        rho = covariances[1:] / covariances[0]
+        longest = max(longest, (1 + 2 * float(rho[: np.argmax(rho < n**-0.5)].sum()), name))
+    return longest
