@@ -190,6 +190,7 @@ def test_a_folder_is_a_set_of_bags(folder):
     table = read_folder(folder, by="bag")
     assert table["bag"].tolist() == ["a.csv", "a.csv", "b.csv"]
     assert (table["x"].tolist(), table["g"].tolist()) == ([1, 2, 3.5], [None, None, "u"])
+    assert read_folder(folder, by="x")["x"].tolist() == ["1", "2", "3,5"]
     assert read(folder).names == read(folder / "*.csv").names == ("x", "g")
     (folder / "c.csv").write_text("x,z\n1,2\n")
     with pytest.raises(InputError, match=r"c\.csv do not share the column\(s\) 'g', 'z'"):

@@ -80,29 +80,36 @@ def marks_in_use(columns: Iterable[Iterable[str]]) -> set[str]:
 
 
 def recognise(
-    name: str, text: Labels, *, decimal: str | None = None, likely: str | None = None
+    name: str,
+    text: Labels,
+    *,
+    decimal: str | None = None,
+    likely: str | None = None,
+    numeric: bool = False,
 ) -> Spelling:
     """Find what tidied text holds, or refuse a mixture that looks like a damaged measurement.
 
     `decimal` is the user's decimal mark, and `likely` the one that the rest of the file uses.
+    `numeric` says that earlier rows of the column were plain numbers.
     """
     words = [level for level in text.levels if not is_gap(level)]
     if words and all(word.lower() in _TRUTH for word in words):
         return Spelling("truth")
-    some = words[:: len(words) // 200 + 1]
+    some = [] if numeric else words[:: len(words) // 200 + 1]
     if sum(map(dates.is_time, some)) > 0.8 * len(some):
         return Spelling("times", day_first=dates.comes_day_first(words))
-    if len(words) > _MOST_LEVELS_JUDGED and not any(map(is_value, some)):
+    if some and len(words) > _MOST_LEVELS_JUDGED and not any(map(is_value, some)):
         return Spelling("labels", examples=tuple(words[:5]))
 
     cells = [numeral for numeral in map(numerals.parse, words) if numeral]
     units = {numeral.unit for numeral in cells}
     # "3month" and "6month" name visits, but many values or fractions in one unit are measured.
     measured = units <= {""} or len(cells) > 12 or any(n.point != n.comma for n in cells)
-    if len(cells) == len(words) and len(units) <= 1 and measured and (words or not text.levels):
+    fits = len(cells) == len(words) and len(units) <= 1 and measured and (words or not text.levels)
+    if fits or numeric:
         symbol = next((numeral.symbol for numeral in cells if numeral.symbol), "")
         mark = decimal or _mark(words, cells, likely)
-        return Spelling("numbers", mark, symbol, next(iter(units), ""))
+        return Spelling("numbers", mark, symbol, "" if numeric else next(iter(units), ""))
     if doubt := _doubt_about_labels(name, text):
         warnings.warn(doubt, DataWarning, stacklevel=2)
     return Spelling("labels", examples=tuple(words[:5]))
@@ -112,7 +119,8 @@ def convert(name: str, text: Labels, spelling: Spelling) -> Column:
     """Read tidied text in a given spelling, or say which cell does not fit."""
     if spelling.kind == "labels":
         return text
-    text = text.rename(None if is_gap(level) else level for level in text.levels)
+    if any(map(is_gap, text.levels)):
+        text = text.rename(None if is_gap(level) else level for level in text.levels)
     if spelling.kind == "times":
         values = dates.to_times([*text.levels], day_first=spelling.day_first)
         odd = np.flatnonzero(is_missing(values)).tolist()
@@ -132,6 +140,8 @@ def convert(name: str, text: Labels, spelling: Spelling) -> Column:
 
 def check_still_labels(name: str, text: Labels, spelling: Spelling) -> None:
     """Refuse a later part of a column of labels if it turns out to hold measurements."""
+    if not any(map(is_value, text.levels[:: len(text.levels) // 200 + 1])):
+        return
     both = concatenate([Labels.from_values(spelling.examples), text])
     assert isinstance(both, Labels)
     _doubt_about_labels(name, both, strays_count=False)

@@ -108,7 +108,8 @@ def read_folder(
     """Stack the files of a folder or a pattern as bags, with their names in the column `by`.
 
     A table in the folder that has a column of the files' names is no bag: its other columns are
-    repeated on the rows of the files that they describe.
+    repeated on the rows of the files that they describe. If the files have a column `by` of their
+    own, it names the bags instead.
     """
     return read_many(Path(path), options or ReadOptions(), Choice(columns, exclude, text), by)
 

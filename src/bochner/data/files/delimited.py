@@ -7,7 +7,7 @@ scratch file. So memory is bounded, any encoding and pipes work, and DuckDB neve
 import csv
 import re
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice, zip_longest
 from pathlib import Path
@@ -28,6 +28,7 @@ from bochner.data.files.options import ReadOptions
 from bochner.data.text import is_gap, marks_in_use
 
 _HEAD_ROWS, _HEAD_CELLS = 400, 20_000
+_THREE_DECIMALS = " OR rtrim(cell) LIKE '%.___'"
 _END = "\x02"
 _MOST_CELLS_IN_A_ROW = 100_000
 
@@ -186,48 +187,69 @@ class _Parser:
     def fetch(self, wanted: Sequence[str], verbatim: Collection[str]) -> dict[str, Column]:
         """Let DuckDB convert the columns of plain numbers, and return the others as text."""
         at = self.position
-        plain = [name for name in wanted if name not in verbatim and at[name] not in self.wordy]
         words = [name for name in wanted if name in verbatim or at[name] in self.wordy]
-        spare = [f"c{j}" for j in sorted(set(range(self.n_fields)) - set(at.values()))]
-        numbers = [sql for name in plain for sql in _number_and_rest(self.mark, at[name])]
-        shape = [f"c{max(at.values())} IS NULL", f"trim(concat({', '.join(spare)})) <> ''"]
-        short, long, *arrays = self._select([*shape, *(f"c{at[name]}" for name in words), *numbers])
-        if long.any():
-            raise self._fault("A row has more cells than the header")
-        if short.any() and not self.warned:
-            self.warned = True
-            line = next((i for i, row in self._rows() if len(row) <= max(at.values())), "?")
-            message = f"{self.source}: line {line} has too few cells, so its last count as missing."
-            warnings.warn(f"{message} {short.sum():,} row(s) are short.", DataWarning, stacklevel=2)
-
-        columns: dict[str, Column] = {name: Text.of(arrays.pop(0).tolist()) for name in words}
-        for name, values, rest in zip(plain, arrays[::2], arrays[1::2], strict=True):
-            others = {cell.strip().lower() for cell in set(np.ma.compressed(rest))}
-            if all(map(is_gap, others - self.missing)):
-                columns[name] = values
-        if again := [name for name in plain if name not in columns]:
-            arrays = self._select(f"c{at[name]}" for name in again)
-            columns |= {name: Text.of(a.tolist()) for name, a in zip(again, arrays, strict=True)}
+        columns = self._text(words)
+        columns |= self._numbers([name for name in wanted if name not in columns])
+        if rest := [name for name in wanted if name not in columns]:
+            columns |= self._text(rest)
         return {name: columns[name] for name in wanted}
 
-    def _select(self, expressions: Iterable[str]) -> list[Any]:
-        fields = ", ".join(f"'c{j}': 'VARCHAR'" for j in range(self.n_fields))
-        ends = f"coalesce(c{self.n_fields - 1} = {literal(_END)}, false)"
-        picked = ", ".join(f"{sql} AS r{i}" for i, sql in enumerate([ends, *expressions]))
-        # No cell equals nullstr, so NULL marks a cell that its row does not have.
-        query = f"""SELECT {picked} FROM read_csv({local_file(self.scratch)}, auto_detect = false,
-            header = false, columns = {{{fields}}}, delim = {literal(self.dialect.separator)},
-            quote = '"', escape = {literal(self.dialect.escape)}, new_line = '\\n',
-            nullstr = chr(1), null_padding = true, parallel = {not self.quoted},
-            hive_partitioning = false)"""
-        try:
-            is_end, *arrays = self.database.sql(query).fetchnumpy().values()
-        except duckdb.InvalidInputException as error:
-            raise self._fault(reason(error)) from error
+    def _text(self, names: Sequence[str]) -> dict[str, Column]:
+        """Return columns as text, and check the length of every row."""
+        used, last = set(self.position.values()), max(self.position.values())
+        spare = ", ".join(f"c{j}" for j in range(self.n_fields) if j not in used)
+        is_end, short, long, *arrays = self._query(
+            f"coalesce(c{self.n_fields - 1} = {literal(_END)}, false)",
+            f"c{last} IS NULL",
+            f"trim(concat({spare})) <> ''",
+            *(f"c{self.position[name]}" for name in names),
+        )
         if not is_end[-1:].any():
             line = max((line for line, _ in self._rows()), default=self.first_line + 1)
             raise InputError(f"A quote opens near line {line:,} and never closes.")
-        return [array[:-1] for array in arrays]
+        if long[:-1].any():
+            raise self._fault("A row has more cells than the header")
+        if short.any() and not self.warned:
+            self.warned = True
+            line = next((line for line, row in self._rows() if len(row) <= last), 0)
+            message = f"{self.source}: line {line:,} has too few cells; the rest count as missing."
+            warnings.warn(f"{message} {short.sum():,} row(s) are short.", DataWarning, stacklevel=2)
+        return {name: Text.of(a[:-1].tolist()) for name, a in zip(names, arrays, strict=True)}
+
+    def _numbers(self, names: Sequence[str]) -> dict[str, Column]:
+        """Return those of the columns in which every cell is missing or a number beyond doubt."""
+        if not names:
+            return {}
+        doubt = "contains(cell, '_')"  # DuckDB reads 1_2 as 12
+        doubt += {".": "", ",": " OR contains(cell, '.')"}.get(self.mark or "", _THREE_DECIMALS)
+        plain = "replace(cell, ',', '.')" if self.mark == "," else "cell"
+        value = f"CASE WHEN NOT ({doubt}) THEN TRY_CAST({plain} AS DOUBLE) END"
+        # All cells go in one column: planning an expression for each takes quadratic time.
+        cells = f"unnest([{', '.join(f'c{self.position[name]}' for name in names)}]) AS cell"
+        arrays = self._query(
+            f"coalesce({value}, 'nan'::DOUBLE)", f"if({value} IS NULL, cell, NULL)", over=cells
+        )
+        values, others = (array.reshape(-1, len(names))[:-1].T for array in arrays)
+
+        def are_gaps(cells: Any) -> bool:
+            words = {cell.strip().lower() for cell in set(np.ma.compressed(cells))}
+            return all(map(is_gap, words - self.missing))
+
+        return {name: values[j].copy() for j, name in enumerate(names) if are_gaps(others[j])}
+
+    def _query(self, *expressions: str, over: str = "*") -> list[Any]:
+        fields = ", ".join(f"'c{j}': 'VARCHAR'" for j in range(self.n_fields))
+        picked = ", ".join(f"{sql} AS r{i}" for i, sql in enumerate(expressions))
+        # No cell equals nullstr, so NULL marks a cell that its row does not have.
+        query = f"""SELECT {picked} FROM (SELECT {over} FROM read_csv({local_file(self.scratch)},
+            auto_detect = false, header = false, columns = {{{fields}}}, new_line = '\\n',
+            delim = {literal(self.dialect.separator)}, escape = {literal(self.dialect.escape)},
+            quote = '"', nullstr = chr(1), null_padding = true, parallel = {not self.quoted},
+            hive_partitioning = false))"""
+        try:
+            return [*self.database.sql(query).fetchnumpy().values()]
+        except duckdb.InvalidInputException as error:
+            raise self._fault(reason(error)) from error
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """Give the block's rows with their line numbers, slowly, to say where a fault is."""
@@ -248,18 +270,6 @@ class _Parser:
         if found := re.search(r"Line: (\d+)", otherwise):
             otherwise = f"A quote is out of place near line {self.first_line + int(found[1]):,}"
         return InputError(f"{otherwise}. Mend the file, or give --separator or --skip-rows.")
-
-
-def _number_and_rest(mark: str | None, j: int) -> tuple[str, str]:
-    """Return SQL for a cell's value where that is beyond doubt, and for its text elsewhere."""
-    cell = f"replace(c{j}, ',', '.')" if mark == "," else f"c{j}"
-    doubt = f"contains(c{j}, '_')"  # DuckDB reads 1_2 as 12
-    if mark == ",":
-        doubt += f" OR contains(c{j}, '.')"
-    elif mark != ".":
-        doubt += f" OR rtrim(c{j}) LIKE '%.___'"
-    value = f"CASE WHEN {doubt} THEN NULL ELSE TRY_CAST({cell} AS DOUBLE) END"
-    return f"coalesce({value}, 'nan'::DOUBLE)", f"CASE WHEN {value} IS NULL THEN c{j} END"
 
 
 def _seems_plain(cells: Sequence[str]) -> bool:

@@ -39,6 +39,8 @@ def read_many(path: Path, options: ReadOptions, choice: Choice, by: str | None) 
     own = Choice(columns, choice.exclude, text)
     tables = _align({file: _whole(file, options, own) for file in files})
     table, sizes = stack(tables), [*map(len, tables)]
+    if by is not None and pick(table.names, by):  # the files are parts of one table of bags
+        return read_many(path, options, replace(choice, text=[by, *as_names(choice.text)]), None)
     if by is not None and 0 in sizes:
         raise InputError(f"{files[sizes.index(0)]} has no rows, so it cannot be a bag.")
 
@@ -52,9 +54,7 @@ def read_many(path: Path, options: ReadOptions, choice: Choice, by: str | None) 
     if by is not None:
         extra = {by: Labels(rows, _bag_names(files, path)), **extra}
     if clash := pick(table.names, list(extra)):
-        raise InputError(
-            f"The files in {path} already have a column {listing(clash)}. Use another name."
-        )
+        raise InputError(f"The files in {path} share the column {listing(clash)} with {side}.")
     unread = (*table.unread, *(name for name in notes.names if name not in extra))
     return replace(table, columns={**extra, **table.columns}, unread=unread)
 

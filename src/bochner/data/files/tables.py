@@ -111,10 +111,11 @@ class _Converter:
         text = tidy(raw, self.options.missing)
         spelling = self.spellings.get(name)
         if spelling is None or (spelling.kind == "numbers" and spelling.mark is None):
-            spelling = recognise(name, text, decimal=self.options.decimal, likely=mark)
-            began = self.first is not None and kind_of(self.first[name]) == "numbers"
-            if began and spelling.kind in ("labels", "times"):
-                spelling = Spelling("numbers")  # so that the message quotes the cell at fault
+            numeric = self.first is not None and kind_of(self.first[name]) == "numbers"
+            numeric &= spelling is None or not spelling.unit
+            spelling = recognise(
+                name, text, decimal=self.options.decimal, likely=mark, numeric=numeric
+            )
             self.spellings[name] = spelling
         elif spelling.kind == "labels":
             check_still_labels(name, text, spelling)
