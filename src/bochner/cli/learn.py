@@ -1,5 +1,220 @@
 """The commands `fit`, `predict` and `evaluate`."""
 
+import io
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
 import typer
+from typer import Argument, Option
+
+from bochner._errors import InputError
+from bochner._files import replacing
+from bochner.cli.options import Columns, Exclude, Jobs, Json, Seed
+from bochner.cli.output import print_json, print_table, say, write_csv
+from bochner.cli.reading import reads_tables
+
+if TYPE_CHECKING:
+    from bochner.data.files import ReadOptions
 
 commands = typer.Typer()
+
+Source = Annotated[
+    Path, Argument(metavar="TABLE", help="A table of rows, or a folder with a file for each bag.")
+]
+Bag = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The column that names each row's bag, or in --labels its file."),
+]
+Label = Annotated[list[str], Option(metavar="NAMES", help="The column(s) to predict.")]
+LabelFile = Annotated[
+    Path | None, Option(metavar="FILE", help="A second table that holds each bag's label.")
+]
+Weight = Annotated[str | None, Option(metavar="NAME", help="A column of row weights.")]
+Task = Annotated[
+    Literal["auto", "regression", "classification"],
+    Option(help="By default, labels that are text or take two values are classes."),
+]
+Features = Annotated[
+    Literal["auto", "fourier", "phase"],
+    Option(help="phase withstands noise of unknown size, if bags are large."),
+]
+Noise = Annotated[
+    float, Option(help="Train for extra noise of up to this many times the variance within bags.")
+]
+NanPolicy = Annotated[
+    Literal["raise", "omit"], Option(help="Stop at a missing cell, or leave its row out.")
+]
+
+
+@commands.command()
+@reads_tables
+def fit(
+    table: Source,
+    *,
+    label: Label,
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
+    bag: Bag = None,
+    labels: LabelFile = None,
+    columns: Columns = None,
+    exclude: Exclude = None,
+    weight: Weight = None,
+    task: Task = "auto",
+    features: Features = "auto",
+    noise: Noise = 0.0,
+    nan_policy: NanPolicy = "raise",
+    seed: Seed = 0,
+    n_jobs: Jobs = None,
+    as_json: Json = False,
+    reading: "ReadOptions",
+) -> None:
+    """Learn one label for each bag of rows, and save the model."""
+    from bochner.cli import bags as steps
+    from bochner.storage import save
+
+    steps.check_output(output, table, labels)
+    bags = steps.read_bags(
+        table,
+        reading,
+        by=bag,
+        columns=columns,
+        exclude=exclude,
+        label=label,
+        label_file=labels,
+        weight=weight,
+        task=task,
+        nan_policy=nan_policy,
+    )
+    model, bags = steps.choose_model(
+        bags, task, features=features, noise=noise, random_state=seed, n_jobs=n_jobs, progress=True
+    )
+    save(model.fit(bags), output)
+    about = steps.describe(model, bags)
+    if as_json:
+        print_json({**about, "chosen": model.chosen_, "model": str(output)})
+        return
+    say(f"{steps.headline(about)}\nThe model is an average of:\n")
+    print_table(*steps.choice_table(model.chosen_))
+    say(f"\nSaved to {output}. `bochner evaluate` measures its accuracy.")
+
+
+@commands.command()
+@reads_tables
+def predict(
+    model_file: Annotated[Path, Argument(metavar="MODEL", help="A file from `bochner fit`.")],
+    table: Source,
+    *,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write the CSV to this file.")
+    ] = None,
+    bag: Annotated[
+        str | None, Option(metavar="NAME", help="The bag column, if not named as in training.")
+    ] = None,
+    level: Annotated[float, Option(help="The share of labels that intervals should hold.")] = 0.9,
+    nan_policy: NanPolicy = "raise",
+    n_jobs: Jobs = None,
+    as_json: Json = False,
+    reading: "ReadOptions",
+) -> None:
+    """Predict each bag's label, with an interval or the classes' probabilities, as CSV."""
+    from bochner.cli import bags as steps
+    from bochner.storage import load
+
+    if output:
+        steps.check_output(output, table, model_file)
+    model = load(model_file)
+    if not hasattr(model, "predict"):
+        raise InputError(f"{model_file} holds a {type(model).__name__}, not a model that predicts.")
+    layout = model.set_params(n_jobs=n_jobs).inputs_.layout
+    bags = steps.read_like(layout, table, reading, bag or layout.by, nan_policy)
+    header, rows = steps.prediction_table(model, bags, level)
+    if output:
+        text = io.StringIO()
+        write_csv(text, header, rows)
+        with replacing(output) as stream:
+            stream.write(text.getvalue().encode())
+    if as_json:
+        print_json([dict(zip(header, row, strict=True)) for row in rows])
+    elif not output:
+        write_csv(sys.stdout, header, steps.for_terminal(rows) if sys.stdout.isatty() else rows)
+
+
+@commands.command()
+@reads_tables
+def evaluate(
+    table: Source,
+    *,
+    label: Label,
+    bag: Bag = None,
+    labels: LabelFile = None,
+    columns: Columns = None,
+    exclude: Exclude = None,
+    weight: Weight = None,
+    task: Task = "auto",
+    features: Features = "auto",
+    noise: Noise = 0.0,
+    folds: Annotated[int, Option(help="Folds of cross-validation.")] = 5,
+    noise_curve: Annotated[
+        bool, Option("--noise-curve", help="Also score with noise of ratio 0.5 to 3 on test bags.")
+    ] = False,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the noise curve, as .png, .svg or .pdf.")
+    ] = None,
+    nan_policy: NanPolicy = "raise",
+    seed: Seed = 0,
+    n_jobs: Jobs = None,
+    as_json: Json = False,
+    reading: "ReadOptions",
+) -> None:
+    """Cross-validate a model on bags, beside models on bag means and a constant."""
+    from bochner.cli import bags as steps
+    from bochner.learn import evaluation
+
+    if plot:
+        steps.check_output(plot, table, labels, suffixes=(".png", ".svg", ".pdf"))
+    bags = steps.read_bags(
+        table,
+        reading,
+        by=bag,
+        columns=columns,
+        exclude=exclude,
+        label=label,
+        label_file=labels,
+        weight=weight,
+        task=task,
+        nan_policy=nan_policy,
+    )
+    model, bags = steps.choose_model(
+        bags, task, features=features, noise=noise, random_state=seed, n_jobs=n_jobs
+    )
+    about = steps.describe(model, bags)
+    classify = about["task"] == "classification"
+    scores = evaluation.score_models(
+        {"bochner": model, **evaluation.baselines(classify=classify)},
+        bags,
+        evaluation.folds(bags, folds, classify=classify, seed=seed),
+        noises=(0.0, 0.5, 1.0, 2.0, 3.0) if noise_curve or plot else (0.0,),
+        rng=seed,
+        progress=True,
+    )
+    if plot:
+        from bochner.report.bags import noise_curves
+
+        with replacing(plot) as stream:
+            picture = noise_curves({table.name: (scores, scores.metrics[0])})
+            picture.savefig(stream, format=plot.suffix[1:].lower(), dpi=130)
+    if as_json:
+        print_json({**about, "folds": folds, **scores.to_dict()})
+    else:
+        say(f"{steps.headline(about)}\nScores on held-out bags, {folds} folds:\n")
+        _print_scores(scores)
+
+
+def _print_scores(scores: Any) -> None:
+    models, main = list(scores.by_split), scores.metrics[0]
+    rows = [[m, *(f"{scores.mean(m, key)[0]:.4g}" for key in scores.metrics)] for m in models]
+    print_table(["model", *scores.metrics], rows)
+    if len(scores.noises) > 1:
+        say(f"\n{main} as noise is added to the test bags:\n")
+        rows = [[m, *(f"{value:.4g}" for value in scores.mean(m, main))] for m in models]
+        print_table(["noise ratio", *(f"{r:g}" for r in scores.noises)], rows)

@@ -167,6 +167,9 @@ class Bags:
             return self.values[self.offsets[:-1][key] : self.offsets[1:][key]]
         picked = np.arange(len(self))[key]
         sizes = self.sizes[picked]
+        if isinstance(key, slice) and key.step is None and len(picked):  # a view will do
+            rows = slice(self.offsets[picked[0]], self.offsets[picked[-1] + 1])
+            return regroup(self, rows, sizes, picked)
         shifts = np.repeat(self.offsets[picked] - _offsets(sizes)[:-1], sizes)
         return regroup(self, np.arange(len(shifts)) + shifts, sizes, picked)
 
@@ -187,7 +190,7 @@ def replaced(bags: Bags, **changes: Any) -> Bags:
 
 
 def regroup(
-    bags: Bags, rows: NDArray[np.intp], sizes: NDArray[np.intp], parents: NDArray[np.intp]
+    bags: Bags, rows: slice | NDArray[np.intp], sizes: NDArray[np.intp], parents: NDArray[np.intp]
 ) -> Bags:
     """Cut the given rows into bags of `sizes`, with the names and labels of their `parents`."""
     return replaced(

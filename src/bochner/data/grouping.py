@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from bochner._errors import InputError, check_choice, listing
 from bochner.data.columns import Column, Labels, factorize, is_missing, kind_of
-from bochner.data.matching import Names, as_names, match_columns, warn_left_out
-from bochner.data.table import Table, as_table, fold, stack
+from bochner.data.matching import Names, as_names, describe_left_out, match_columns, warn_left_out
+from bochner.data.table import Table, as_table, fold, pick, stack
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +65,8 @@ def check_labels(labels: ArrayLike, ids: NDArray[Any]) -> NDArray[Any]:
     array = np.asarray(labels)
     if array.ndim not in (1, 2) or len(array) != len(ids):
         raise InputError(f"There are {len(ids):,} bags, but the labels have shape {array.shape}.")
-    for column in as_table(
-        _keep_text(dict(enumerate(array.reshape(len(ids), -1).T))), "y"
-    ).columns.values():
+    columns = {str(j): cells for j, cells in enumerate(array.reshape(len(ids), -1).T)}
+    for column in as_table(columns, "y", text=columns).columns.values():
         if (missing := is_missing(column)).any():
             raise InputError(f"Bag {name_bags(ids, missing)} has no label. Give one, or drop it.")
     return np.array(array.tolist()) if array.dtype == object else array
@@ -77,7 +76,6 @@ def from_list(
     data: Any, labels: ArrayLike | None, ids: ArrayLike | None, weights: Sequence[ArrayLike] | None
 ) -> Groups:
     """Stack one array or table for each bag."""
-    is_array = isinstance(data, np.ndarray)
     is_flat = len(getattr(data, "shape", ())) == 2 or hasattr(data, "columns")
     if is_flat or isinstance(data, str | Mapping) or not isinstance(data, Iterable):
         raise InputError(
@@ -88,7 +86,7 @@ def from_list(
     names = np.arange(len(parts)) if ids is None else np.asarray(ids)
     if not parts or names.shape != (len(parts),):
         raise InputError(f"There are {len(parts)} bags and {names.size} ids; at least 1 is needed.")
-    if is_array and data.ndim == 3 and data.size and _is_plain(data):
+    if isinstance(data, np.ndarray) and data.ndim == 3 and data.size and _is_plain(data):
         table, sizes = as_table(data.reshape(-1, data.shape[2]), "bags"), list(map(len, parts))
     else:
         table, sizes = _stack(parts, names.tolist())
@@ -126,7 +124,13 @@ def from_frame(
     roles = [*as_names(by), *own_labels, *as_names(weight)]
     if twice := [name for name in asked if fold(name) in map(fold, roles)]:
         raise InputError(f"Column {twice[0]!r} names, labels or weighs bags, so it is no feature.")
-    table = _read(data, "table", roles, asked, as_names(exclude), text=[str(by), *own_labels])
+    table = as_table(
+        data,
+        "table",
+        columns=[*asked, *roles] if asked else None,
+        exclude=[name for name in as_names(exclude) if name not in roles],
+        text=[str(by), *own_labels],
+    )
     if not len(table):
         raise InputError("`table` has no rows; at least 1 is needed.")
     by, *_ = roles = [table.find(name) for name in roles]
@@ -142,12 +146,33 @@ def from_frame(
             raise InputError(f"Column {weight!r} must hold numbers to serve as weights.")
         weights = np.asarray(table[weight], np.float64)
     # A label must not become a feature because it was looked up in the other table.
-    answers = set(map(fold, label_names))
-    features = [name for name in table.names if name not in roles and fold(name) not in answers]
-    matched = match_columns({"`table`": table.select(features)}, columns=asked, exclude=None)
-    warn_left_out(matched.left_out)
-    found = {"left_out": matched.left_out, "by": by, "label": tuple(label_names), "weight": weight}
-    return Groups(matched.tables["`table`"], codes, ids, labels, weights, found)
+    unwanted = [*as_names(exclude), *roles, *pick(table.names, label_names)]
+    matched = match_columns({"`table`": table}, columns=asked, exclude=unwanted)
+    features, left_out = matched.tables["`table`"], matched.left_out
+    if not asked and len(features.names) > 1:
+        left_out |= _bookkeeping(features, codes)
+        features = features.select(name for name in features.names if name not in left_out)
+        if not features.names:
+            raise InputError(f"No column is left to use. {describe_left_out(left_out)}")
+    warn_left_out(left_out)
+    found = {"left_out": left_out, "by": by, "label": tuple(label_names), "weight": weight}
+    return Groups(features, codes, ids, labels, weights, found)
+
+
+def _bookkeeping(table: Table, codes: NDArray[np.intp]) -> dict[str, str]:
+    """Find the columns that name bags once more, or number the rows within each."""
+    order = np.argsort(codes, kind="stable")
+    inside, n_bags, found = np.diff(codes[order]) == 0, codes.max() + 1, {}
+    for name, column in table.columns.items():
+        values = column.codes if isinstance(column, Labels) else column
+        with np.errstate(invalid="ignore"):  # infinite cells are reported later
+            steps = np.diff(values[order])[inside]
+        if isinstance(column, Labels):
+            if n_bags >= 10 and not steps.any() and len(np.unique(values)) > 0.9 * n_bags:
+                found[name] = "text with a level for nearly every bag"
+        elif len(steps) >= 10 and np.all(steps == 1):
+            found[name] = "a row number within each bag"
+    return found
 
 
 def _is_plain(array: Any) -> bool:
@@ -163,7 +188,7 @@ def _stack(parts: list[Any], ids: list[Any]) -> tuple[Table, list[int]]:
     first, model = next(iter(tables.items()))
     for source, table in tables.items():
         if not len(table):
-            raise InputError(f"{source.capitalize()} is empty. Leave it out.")
+            raise InputError(f"B{source[1:]} is empty. Leave it out.")
         if odd := set(table.names) ^ set(model.names):
             raise InputError(
                 f"The columns differ: {source} has {len(table.names)} and {first} has "
@@ -171,53 +196,6 @@ def _stack(parts: list[Any], ids: list[Any]) -> tuple[Table, list[int]]:
             )
     matched = match_columns(tables, columns=model.names).tables.values()
     return stack(list(matched)), list(map(len, matched))
-
-
-def _read(
-    data: Any, source: str, roles: list[str], asked: list[str], exclude: list[str], text: list[str]
-) -> Table:
-    """Convert only the columns that are wanted. Those in `text` keep their spelling, as "007"."""
-    import narwhals as nw
-
-    frame = nw.from_native(data, eager_only=True, pass_through=True)
-    if not isinstance(frame, nw.DataFrame | Mapping):
-        frame = as_table(data, source).columns
-    spelling = {str(n): n for n in (frame if isinstance(frame, Mapping) else frame.columns)}
-    names = Table(dict.fromkeys(spelling, np.empty(0)), 0)
-
-    def find(wanted: Iterable[str]) -> list[Any]:
-        return [spelling[names.find(name, f"`{source}`")] for name in wanted]
-
-    unwanted = set(find(exclude))
-    kept = [*find(roles), *(n for n in find(asked or spelling) if n not in unwanted)]
-    kept, text = list(dict.fromkeys(kept)), find(text)
-    if isinstance(frame, Mapping):
-        return as_table(
-            {n: frame[n] for n in kept} | _keep_text({n: frame[n] for n in text}), source
-        )
-    words = [n for n in text if frame.schema[n] in (nw.String, nw.Object)]
-    cells = {str(n): frame.get_column(n).to_numpy() for n in words}
-    others = as_table(frame[:, [frame.columns.index(n) for n in kept if n not in words]], source)
-    return as_table({**others.columns, **_keep_text(cells)}, source)
-
-
-def _keep_text(columns: Mapping[Any, Any]) -> dict[Any, Any]:
-    """Turn the columns that hold strings into labels, so that they are not read as numbers."""
-
-    def convert(cells: Any) -> Any:
-        if isinstance(cells, Labels) or np.asarray(cells).dtype.kind not in "OUT":
-            return cells
-        values = np.asarray(cells, object).tolist()
-        if not any(isinstance(value, str) for value in values):
-            return cells
-        # pandas spells a missing cell in three ways, and only its text tells `NA` from a value.
-        gaps = ("", "None", "nan", "<NA>")
-        return Labels.from_values(
-            (v.strip() or None) if isinstance(v, str) else None if str(v) in gaps else str(v)
-            for v in values
-        )
-
-    return {name: convert(cells) for name, cells in columns.items()}
 
 
 def _number_bags(table: Table, by: str, source: str) -> tuple[NDArray[np.intp], NDArray[Any]]:
@@ -259,9 +237,11 @@ def _one_a_bag(
 
 def _look_up(data: Any, by: str, names: list[str], ids: NDArray[Any]) -> NDArray[Any]:
     """Take the bags' labels from a second table. Its rows about other bags are passed over."""
-    table = _read(data, "labels", [by], names, [], text=[by, *names])
+    table = as_table(data, "labels", columns=[by, *names], text=[by, *names])
     position = {_key(name): i for i, name in enumerate(ids.tolist())}
-    codes = np.array([position.get(_key(n), -1) for n in table[table.find(by)].tolist()], np.intp)
+    codes = np.array(
+        [position.get(_key(n), -1) for n in table[table.find(by, "`labels`")].tolist()], np.intp
+    )
     return _one_a_bag(table.take(codes >= 0), names, codes[codes >= 0], ids)
 
 

@@ -67,6 +67,12 @@ class BagEmbedding:
     center: bool = False
     mean_weights: Floats | None = None
 
+    @property
+    def width(self) -> int:
+        return 2 * len(self.frequencies) + (
+            0 if self.mean_weights is None else len(self.mean_weights)
+        )
+
     def __call__(self, bags: Bags, n_jobs: int | None = None) -> Floats:
         return self.read(BagSums.of(bags, self.frequencies, n_jobs))
 
@@ -98,7 +104,7 @@ class BagEmbedding:
             by_mean += slopes[:, 2 * m :] * self.mean_weights
         if self.center:  # a row also drags the mean, which turns every φ
             by_mean += (by_phi.conj() * phi).imag @ self.frequencies
-            by_phi *= np.exp(1j * sums.means @ self.frequencies.T)
+            by_phi *= self._turn(sums)
 
         by_wave, owner = np.hstack([by_phi.real, by_phi.imag]), bag_of_row(bags)
         pull, step = np.empty(len(owner)), max(1, 2**20 // m)
@@ -112,8 +118,13 @@ class BagEmbedding:
     def _characteristic(self, sums: BagSums) -> NDArray[np.complex128]:
         phi = sums.waves / sums.weight
         if self.center:
-            phi *= np.exp(-1j * (sums.means @ self.frequencies.T))
+            phi *= self._turn(sums).conj()
         return phi
+
+    def _turn(self, sums: BagSums) -> NDArray[np.complex128]:
+        """Return exp(i ω·mean)."""
+        waves = fourier_rows(sums.means, self.frequencies, dtype=np.float64, n_jobs=1)
+        return waves[:, : len(self.frequencies)] + 1j * waves[:, len(self.frequencies) :]
 
     def _divisor(self, phi: NDArray[np.complex128], sums: BagSums) -> tuple[Floats, Floats | float]:
         """Return what φ is divided by, and the derivative of its square with respect to |φ|²."""

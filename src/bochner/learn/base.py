@@ -20,6 +20,7 @@ class BagEstimator(BaseEstimator):
 
     kernel: RadialKernel | None
     n_frequencies: Any
+    inputs_: Inputs
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. Those of the kernel are spelt as in `kernel__bandwidth`."""
@@ -52,15 +53,17 @@ class BagEstimator(BaseEstimator):
         check_count("n_frequencies", self.n_frequencies, most=MAX_FREQUENCIES)
         return self.n_frequencies
 
-    def _fit_inputs(self, bags: Bags) -> Bags:
-        """Learn the columns, and return numeric bags. A given bandwidth is in the data's units."""
-        self.inputs_ = Inputs.fit(bags, standardize=self._kernel().bandwidth is None)
-        self.n_features_in_ = len(bags.columns)
-        return self.inputs_.encode(bags)
+    def _fit_inputs(self, bags: Bags) -> Inputs:
+        """Learn the columns. A bandwidth that the user gives is in the data's own units."""
+        return Inputs.fit(bags, standardize=self._kernel().bandwidth is None)
 
     def _encode(self, bags: Any) -> Bags:
         check_is_fitted(self)
         return self.inputs_.encode(as_bags(bags))
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.inputs_.layout.columns)
 
     @property
     def feature_names_in_(self) -> np.ndarray:

@@ -55,7 +55,8 @@ def propose(
 ) -> list[Candidate]:
     """List the candidates that the options allow. Those that share a bank stand together."""
     # Centred phases hold only skewness and beyond, which noise soon drowns.
-    centres = (False, True) if center == "auto" and features != "phase" else (center is True,)
+    both = (False,) if features == "phase" else (False, True)
+    centres = both if center == "auto" else (bool(center),)
     found = []
     for centred in centres:
         ladder = _PHASE if features == "phase" else _CENTRED if centred else _PLAIN

@@ -52,7 +52,7 @@ def predict(members: Sequence[Member], bags: Bags, n_jobs: int | None) -> Floats
     """Return shape (bags, outputs) for numeric bags."""
 
     def work(part: Bags, n_jobs: int | None) -> Floats:
-        return sum(m.shares * m.ridge(m.embedding(part, n_jobs)) for m in members)  # type: ignore[return-value]
+        return np.sum([m.shares * m.ridge(m.embedding(part, n_jobs)) for m in members], axis=0)
 
     if len(bags) <= 256:
         with serial_blas():
@@ -101,12 +101,15 @@ class Search:
         if prefer_wide:
             wide = trial._wide_enough(candidates, held_out)
             candidates, held_out = [candidates[i] for i in wide], held_out[wide]
-        merit = trial._stack(held_out, rng)[0].max(axis=1)
+        shares, unselected = trial._stack(held_out, rng)
+        merit = shares.max(axis=1)
         best = np.argsort(-merit)[: 6 if self.targets.shape[1] == 1 else 10]
-        finalists = [candidates[i] for i in sorted(best) if merit[i] >= 0.05 * merit.max()]
+        finalists = [candidates[i] for i in sorted(best) if merit[i] >= 0.1 * merit.max()]
 
         members, held_out = self._fit(finalists, N_LANDMARKS, "Fitting the best")
         shares, held_out = self._stack(held_out, rng)
+        if trial is self:  # on few bags, the finalists owe part of their showing to luck
+            held_out = unselected
         members = [replace(m, shares=s) for m, s in zip(members, shares, strict=True) if s.any()]
         return tuple(sorted(members, key=lambda member: -member.shares.sum())), held_out
 
@@ -127,13 +130,14 @@ class Search:
 
         def fit_bank(group: list[Candidate]) -> list[tuple[Member, Floats]]:
             bank, fitted = group[0].bank, []
-            sums = [BagSums.of(bags, bank.frequencies, inside) for bags in self.copies]
+            parts = (part for bags in self.copies for part in batches(bags, 1024))
+            sums = [BagSums.of(part, bank.frequencies, inside) for part in parts]
             for (phase, means), alike in groupby(group, lambda c: (c.phase, c.means)):
-                embedding = BagEmbedding(bank.frequencies, phase, SHRINK, bank.center)
+                embedding = BagEmbedding(bank.frequencies, phase, shrink=True, center=bank.center)
                 if means:
-                    embedding = _with_means(embedding, sums[0])
+                    embedding = _with_means(embedding, sums)
                 for ridge, held_out in fit_ridges(
-                    np.stack([embedding.read(each) for each in sums]),
+                    _features(embedding, sums, len(self.copies)),
                     self.targets,
                     self.weights,
                     [candidate.outer for candidate in alike],
@@ -182,9 +186,6 @@ class Search:
         return np.flatnonzero(widths >= widths[good].max())
 
 
-SHRINK = True
-
-
 def _least_mixture(errors: Floats) -> Floats:
     """Return the weights, 0 or more and summing to 1, that make the columns' mixture least."""
     scaled = errors / (np.linalg.norm(errors, axis=0).min() or 1.0)
@@ -194,10 +195,20 @@ def _least_mixture(errors: Floats) -> Floats:
     return weights / weights.sum()
 
 
-def _with_means(embedding: BagEmbedding, sums: BagSums) -> BagEmbedding:
+def _features(embedding: BagEmbedding, sums: list[BagSums], n_copies: int) -> Floats:
+    """Read the sums in batches, which bounds the temporaries: shape (copies, bags, width)."""
+    ends = np.cumsum([len(part.weight) for part in sums])
+    out = np.empty((ends[-1], embedding.width))
+    for part, end in zip(sums, ends, strict=True):
+        out[end - len(part.weight) : end] = embedding.read(part)
+    return out.reshape(n_copies, -1, embedding.width)
+
+
+def _with_means(embedding: BagEmbedding, sums: list[BagSums]) -> BagEmbedding:
     """Add bag means to the features, scaled by their spread among the training bags."""
-    low, high = np.quantile(sums.means, [0.05, 0.95], axis=0)
+    low, high = np.quantile(np.vstack([part.means for part in sums]), [0.05, 0.95], axis=0)
     spread = (high - low) / 3.29  # the standard deviation, but for wild bags
-    total = _MEANS_SHARE * embedding.read(sums).var(axis=0).sum() or 1.0
+    variances = [embedding.read(part).var(axis=0).sum() for part in sums[:: -(-len(sums) // 3)]]
+    total = _MEANS_SHARE * np.mean(variances) or 1.0
     weights = np.sqrt(total / len(spread)) / np.where(spread > 1e-9, spread, np.inf)
     return replace(embedding, mean_weights=weights)

@@ -7,20 +7,20 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
 from bochner._errors import check_choice
-from bochner.data.bags import Bags, as_bags
+from bochner.data.bags import Bags
 from bochner.kernels import RadialKernel
 from bochner.learn import ensemble
 from bochner.learn.base import BagEstimator
 from bochner.learn.candidates import propose
 from bochner.learn.inputs import generator, noisy_copies, training_set
 from bochner.learn.intervals import Intervals
-from bochner.learn.subgroups import average_by_subgroup
+from bochner.learn.subgroups import SubgroupsMixin
 from bochner.learn.targets import Calibration, class_targets, regression_targets
 
 Floats = NDArray[np.float64]
 
 
-class _BagRidge(BagEstimator):
+class _BagRidge(SubgroupsMixin, BagEstimator):
     def __init__(
         self,
         *,
@@ -51,7 +51,8 @@ class _BagRidge(BagEstimator):
         check_choice("features", self.features, ("auto", "fourier", "phase"))
         check_choice("outer", self.outer, ("auto", "linear", "gaussian"))
         check_choice("center", self.center, ("auto", False, True))
-        bags = self._fit_inputs(bags)
+        inputs = self._fit_inputs(bags)
+        bags = inputs.encode(bags)
         # Few bags need more noisy copies, and wide rows more frequencies, as far as memory allows.
         n_noisy = int(np.clip(min(2000 // len(bags), 50_000_000 // bags.values.size), 1, 7))
         wanted = min(32 * len(bags.columns), 2048, 2**23 // len(bags))
@@ -67,6 +68,7 @@ class _BagRidge(BagEstimator):
         copies = noisy_copies(bags, self.noise, n_noisy, rng)
         search = ensemble.Search(copies, targets, weights, self.n_jobs, self.progress)
         self.members_, held_out = search.run(candidates, rng, prefer_wide=self.features == "phase")
+        self.inputs_ = inputs  # last, so that a fit that fails leaves the old model whole
         return bags, held_out
 
     def _outputs(self, encoded: Bags) -> Floats:
@@ -165,16 +167,6 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, _BagRidge):
         difference is the row's influence function. `X.rows` says where each row came from.
         """
         return self._shaped(self._row_outputs(X))
-
-    def predict_subgroups(self, X: Any, *, by: Any) -> dict[str, NDArray[Any]]:
-        """Estimate the label of each subgroup of each bag, as its rows' mean contribution.
-
-        `by` is one of the bags' columns, or a value for each row. The result has the columns "bag",
-        "group", "rows" and "prediction". It makes sense only for a label that is an average over
-        rows, and assumes that rows with the same features behave alike in every bag.
-        """
-        bags = as_bags(X)
-        return average_by_subgroup(bags, by, self.contributions(bags))
 
     def _shaped(self, outputs: Floats) -> Floats:
         return outputs[:, 0] if self.loo_predictions_.ndim == 1 else outputs

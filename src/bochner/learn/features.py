@@ -25,13 +25,14 @@ class _BagFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BagEstimat
         """`width` is the bandwidth, in median distances, for a kernel that has none."""
         check_choice("center", self.center, (False, True))
         count, kernel = self._count_frequencies(256), self._kernel()
-        encoded = self._fit_inputs(as_bags(bags))
+        inputs = self._fit_inputs(bags := as_bags(bags))
+        encoded = inputs.encode(bags)
         scale = np.ones(len(encoded.columns))
         if kernel.bandwidth is None:
             rows, scale = typical_rows(encoded, center=self.center)
             kernel = replace(kernel, bandwidth=width * median_distance(rows))
         frequencies = kernel.frequencies(count, len(scale), rng=generator(self.random_state))
-        self.kernel_ = kernel
+        self.inputs_, self.kernel_ = inputs, kernel
         self.embedding_ = BagEmbedding(frequencies / scale, phase, shrink, bool(self.center))
         return self
 
@@ -42,7 +43,7 @@ class _BagFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BagEstimat
 
     @property
     def _n_features_out(self) -> int:
-        return 2 * len(self.embedding_.frequencies)
+        return self.embedding_.width
 
 
 class FourierFeatures(_BagFeatures):

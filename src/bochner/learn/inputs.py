@@ -113,7 +113,7 @@ def training_set(
     used = weights > 0
     if used.sum() < MIN_BAGS:
         raise InputError(f"There are {used.sum()} bag(s) to learn from; {MIN_BAGS} are needed.")
-    return bags if used.all() else bags[used], labels[used], weights[used] / weights.max()
+    return (bags if used.all() else bags[used]), labels[used], weights[used] / weights.max()
 
 
 def noisy_copies(bags: Bags, noise: float, count: int, rng: np.random.Generator) -> list[Bags]:

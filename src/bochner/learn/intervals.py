@@ -39,7 +39,9 @@ class Intervals:
         floor = np.maximum(total - draft._variance(n).mean(axis=0), 0.1 * total + 1e-300)
         draft = replace(draft, floor=floor)
         scores = (np.abs(errors) / np.sqrt(draft._variance(n))).reshape(-1, len(total))
-        return replace(draft, scores=np.sort(scores, axis=0))
+        # Held-out errors flatter a model that was chosen with their help. This allowance is
+        # empirical: without it, 90% intervals from 20 bags cover about 83% of new ones.
+        return replace(draft, scores=np.sort(scores, axis=0) * (1 + 5 / len(bags)))
 
     def half_widths(self, bags: Bags, level: float) -> Floats:
         """Return shape (bags, outputs)."""

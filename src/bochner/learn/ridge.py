@@ -5,7 +5,7 @@ Features come as an array of shape (copies, bags, width). All copies of a bag ar
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,6 @@ from bochner._compute.threads import ordered_map
 Floats = NDArray[np.float64]
 
 PENALTIES = np.logspace(-8, 1, 19)  # as shares of the features' total variance
-_BLOCK = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +60,12 @@ def fit_ridges(
 
     A width is a Gaussian kernel's bandwidth, in median distances between bags; None is the linear
     kernel. With more than `n_landmarks` rows of features, the kernel is Nyström's approximation
-    on that many of them, so that time is O(rows · landmarks²).
+    on that many of them, so that time is O(rows · landmarks²). `features` is used up.
     """
     n_copies, n_bags, width = features.shape
     origin = features.mean(axis=(0, 1))
-    z = (features - origin).reshape(-1, width)
+    z = features.reshape(-1, width)
+    z -= origin
     exact = len(z) <= n_landmarks
     if exact:
         landmarks = z = z.astype(np.float32).astype(np.float64)  # as they will be stored
@@ -120,7 +120,7 @@ class _Problem:
         self.root = np.sqrt(self.shares)[:, None]
         self.mean = np.average(targets, axis=0, weights=weights)
         self.y = self.root * np.tile(targets - self.mean, (n_copies, 1))
-        self.blocks = [slice(i, i + _BLOCK) for i in range(0, len(self.y), _BLOCK)]
+        self.blocks = _blocks(len(self.y))
 
     def dual(self, gram: Floats) -> Solution:
         middle = gram @ self.shares
@@ -175,9 +175,9 @@ class _Problem:
 
         # Leaving a bag out turns its copies' residuals r into (I − H)⁻¹ r, for its block of H.
         slack = np.empty((n, len(penalties), c, c))
-        for a, b in combinations_with_replacement(range(c), 2):
-            leverage = (copies[a] * copies[b]) @ kept + root**2
-            slack[..., a, b] = slack[..., b, a] = (a == b) * (1 + 1e-12) - leverage
+        for (a, b), bags in product(combinations_with_replacement(range(c), 2), _blocks(n)):
+            leverage = (copies[a, bags] * copies[b, bags]) @ kept + root[bags] ** 2
+            slack[bags, :, a, b] = slack[bags, :, b, a] = (a == b) * (1 + 1e-14) - leverage
         undo = 1 / slack if c == 1 else np.linalg.inv(slack)
 
         projected = u.T @ self.y
@@ -185,10 +185,15 @@ class _Problem:
         for k in range(self.y.shape[1]):
             residuals = self.y[:, [k]] - u @ (kept * projected[:, [k]])
             errors = np.einsum("nlab,bnl->anl", undo, residuals.reshape(c, n, -1))
-            best = (errors**2).sum(axis=(0, 1)).argmin()
-            chosen[k] = penalties[best]
-            held_out[..., k] = self.targets[:, k] - errors[..., best] / root[:, 0]
+            losses = (errors**2).sum(axis=0)
+            chosen[k] = penalties[losses.sum(axis=0).argmin()]
+            own = (losses.sum(axis=0) - losses).argmin(axis=1)  # nor may a bag choose its own λ
+            held_out[..., k] = self.targets[:, k] - errors[:, np.arange(n), own] / root[:, 0]
         return projected / (s[:, None] + chosen), chosen, held_out
+
+
+def _blocks(n_rows: int) -> list[slice]:
+    return [slice(start, start + 1024) for start in range(0, n_rows, 1024)]
 
 
 def _spectrum(matrix: Floats) -> tuple[Floats, Floats]:

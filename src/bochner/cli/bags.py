@@ -1,0 +1,205 @@
+"""The steps that the commands on bags share: files to bags, options to a model, and tables."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bochner._errors import DataWarning, InputError, listing
+from bochner.cli.options import split_names
+from bochner.cli.output import printable
+from bochner.data.bags import Bags, Layout, replaced
+from bochner.data.columns import Labels, factorize, is_missing
+from bochner.data.files import ReadOptions, read, read_folder
+from bochner.data.matching import warn_left_out
+from bochner.data.table import Table, as_names, pick
+from bochner.learn.estimators import BagClassifier, BagRegressor
+
+Rows = list[list[Any]]
+
+
+def check_output(path: Path, *inputs: Path | None, suffixes: Sequence[str] = ()) -> None:
+    """Refuse a file that cannot or must not be written, before the work rather than after."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: it must be a file in a folder that exists.")
+    if path.resolve() in [each.resolve() for each in inputs if each]:
+        raise InputError(f"{path} is one of the inputs. Write to another file.")
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise InputError(f"The name {path} must end in one of {listing(suffixes)}.")
+
+
+def read_bags(
+    path: Path,
+    reading: ReadOptions,
+    *,
+    by: str | None,
+    columns: list[str] | None,
+    exclude: list[str] | None,
+    label: list[str],
+    label_file: Path | None,
+    weight: str | None,
+    task: str,
+    nan_policy: str,
+) -> Bags:
+    """Read labelled bags from a long table or a folder. Names come as the user typed them."""
+    columns, exclude, label = split_names(columns), split_names(exclude), split_names(label) or []
+    classes = label if task == "classification" else []
+    roles = [*([] if label_file else label), *as_names(weight)]
+    table, by = _read_rows(
+        path,
+        reading,
+        by,
+        columns=columns and columns + roles,
+        exclude=exclude,
+        text=[] if label_file else classes,
+    )
+    labels = None
+    if label_file:
+        options = ReadOptions(encoding=reading.encoding) if path.is_dir() else reading
+        labels = read(label_file, options, columns=[by, *label], text=[by, *classes])
+    if path.is_dir():
+        labels = labels and _with_file_names(labels, by, table)
+        table = table if columns else _without_notes(table, by, [*label, *roles])
+    bags = Bags.from_frame(
+        table,
+        by=by,
+        columns=columns,
+        label=label,
+        labels=labels,
+        weight=weight,
+        nan_policy=nan_policy,
+    )
+    return _counted(bags, table)
+
+
+def read_like(
+    layout: Layout, path: Path, reading: ReadOptions, by: str | None, nan_policy: str
+) -> Bags:
+    """Read the columns that a model was fitted on. Other columns play no part."""
+    columns = list(layout.columns) if layout.named else None
+    wanted = columns and columns + ([layout.weight] if layout.weight else [])
+    table, by = _read_rows(path, reading, by, columns=wanted, text=list(layout.levels))
+    bags = Bags.from_frame(
+        table, by=by, columns=columns, weight=layout.weight, nan_policy=nan_policy
+    )
+    return _counted(bags, table)
+
+
+def _read_rows(
+    path: Path, reading: ReadOptions, by: str | None, *, columns: Any, text: Any = (), **choice: Any
+) -> tuple[Table, str]:
+    if path.is_dir():
+        by = by or "file"
+        return read_folder(path, reading, by=by, columns=columns, text=text, **choice), by
+    if by is None:
+        raise InputError("Say with --bag which column names each row's bag.")
+    return read(path, reading, columns=columns and [by, *columns], text=[by, *text], **choice), by
+
+
+def _with_file_names(labels: Table, by: str, rows: Table) -> Table:
+    """Let a table of labels name a folder's files with or without their endings."""
+    files, names = rows[rows.find(by)], labels[by := labels.find(by)]
+    assert isinstance(files, Labels)
+    full = {Path(file).stem: file for file in files.levels} | {file: file for file in files.levels}
+    spelt = Labels.from_values(full.get(str(name)) for name in names.tolist())
+    return replace(labels, columns={**labels.columns, by: spelt})
+
+
+def _without_notes(table: Table, by: str, roles: list[str]) -> Table:
+    """Drop what a folder's table says of whole files, which may well give the label away."""
+    inside, kept = np.diff(factorize(table[by])[0]) == 0, pick(table.names, [by, *roles])
+    notes = {}
+    for name, column in table.columns.items():
+        cells = column.codes if isinstance(column, Labels) else column
+        varies = (cells[1:] != cells[:-1]) & ~is_missing(column)[1:]
+        if name not in kept and inside.any() and not varies[inside].any():
+            notes[name] = "the same throughout each file; name it in --columns to use it"
+    warn_left_out(notes)
+    return table.select(name for name in table.names if name not in notes)
+
+
+def _counted(bags: Bags, table: Table) -> Bags:
+    if dropped := len(table) - len(bags.values):
+        message = f"Left out {dropped:,} row(s) with a missing cell or a weight of 0."
+        warnings.warn(message, DataWarning, stacklevel=2)
+    return bags
+
+
+def choose_model(bags: Bags, task: str, **options: Any) -> tuple[Any, Bags]:
+    """Return the estimator for the task, and the bags with labels that suit it."""
+    labels = bags.labels
+    assert labels is not None
+    is_text = labels.dtype.kind == "U"
+    is_whole = labels.dtype.kind in "iuf" and not (labels % 1).any()
+    is_binary = is_whole and labels.ndim == 1 and len(np.unique(labels)) == 2
+    if task == "regression" or (task == "auto" and not (is_text or is_binary)):
+        return BagRegressor(**options), bags
+    return BagClassifier(**options), replaced(
+        bags, labels=labels.astype(int) if is_whole else labels
+    )
+
+
+def describe(model: Any, bags: Bags) -> dict[str, Any]:
+    return {
+        "task": "classification" if hasattr(model, "predict_proba") else "regression",
+        "label": list(bags.layout.label),
+        "n_bags": len(bags),
+        "n_rows": len(bags.values),
+        "columns": list(bags.columns),
+    }
+
+
+def headline(about: dict[str, Any]) -> str:
+    return (
+        f"{about['task'].capitalize()} of {listing(about['label'])} on {about['n_bags']:,} bags "
+        f"({about['n_rows']:,} rows), from {listing(about['columns'], 12)}."
+    )
+
+
+def choice_table(chosen: list[dict[str, Any]]) -> tuple[list[str], Rows]:
+    """Lay out what a model chose."""
+    rows = [
+        [
+            f"{member['share']:.0%}",
+            member["features"] + (", column by column" if member["marginal"] else ""),
+            "centred, with means"
+            if member["means"]
+            else "centred"
+            if member["center"]
+            else "as is",
+            f"{member['bandwidth']:.3g}",
+            member["outer"],
+            f"{member['penalty']:.1e}",
+        ]
+        for member in chosen
+    ]
+    return ["share", "features", "bags", "bandwidth", "outer kernel", "penalty"], rows
+
+
+def prediction_table(model: Any, bags: Bags, level: float) -> tuple[list[str], Rows]:
+    """Return a row for each bag: its name, size and prediction, and how sure that is."""
+    if not 0 < level < 1:
+        raise InputError(f"--level must be between 0 and 1, such as 0.9; got {level}.")
+    found = {"bag": bags.ids, "rows": bags.sizes}
+    if hasattr(model, "predict_proba"):
+        chances = model.predict_proba(bags)
+        found["prediction"] = model.classes_[chances.argmax(axis=1)]
+        found |= {f"p_{name}": p for name, p in zip(model.classes_, chances.T, strict=True)}
+    else:
+        estimates = {"prediction": model.predict(bags)}
+        try:
+            estimates["lower"], estimates["upper"] = model.predict_interval(bags, level=level)
+        except InputError as error:  # too few training bags for this level
+            warnings.warn(str(error), DataWarning, stacklevel=2)
+        n_outputs, names = estimates["prediction"][0].size, model.inputs_.layout.label
+        for k in range(n_outputs):
+            suffix = "" if n_outputs == 1 else f"_{names[k] if len(names) == n_outputs else k}"
+            found |= {key + suffix: v.reshape(len(bags), -1)[:, k] for key, v in estimates.items()}
+    return list(found), [*map(list, zip(*(v.tolist() for v in found.values()), strict=True))]
+
+
+def for_terminal(rows: Rows) -> Rows:
+    return [[printable(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]

@@ -1,0 +1,142 @@
+"""Held-out scores of models on bags, beside plain baselines and as noise grows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import metrics
+from sklearn.base import BaseEstimator, TransformerMixin, clone, is_classifier
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.kernel_approximation import RBFSampler
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from bochner._errors import InputError, check_count
+from bochner._progress import track
+from bochner.data.bags import Bags, bag_means
+from bochner.data.synthetic import add_noise, within_variance
+from bochner.learn.inputs import MIN_BAGS, Inputs
+from bochner.learn.targets import class_targets
+
+Split = tuple[NDArray[np.intp], NDArray[np.intp]]
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """`by_split[model][metric]` has a row for each split and a column for each of `noises`."""
+
+    noises: tuple[float, ...]
+    by_split: Mapping[str, Mapping[str, NDArray[np.float64]]]
+
+    @property
+    def metrics(self) -> list[str]:
+        """The metrics' names, the main one first."""
+        return list(next(iter(self.by_split.values())))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the mean scores without noise and, if noise was added, at each ratio."""
+        curves = {m: {k: self.mean(m, k).tolist() for k in self.metrics} for m in self.by_split}
+        clean = {m: {k: values[0] for k, values in curve.items()} for m, curve in curves.items()}
+        noisy = {"noise_curve": {"noise": list(self.noises), "scores": curves}}
+        return {"scores": clean, **(noisy if len(self.noises) > 1 else {})}
+
+    def mean(self, model: str, metric: str) -> NDArray[np.float64]:
+        """Average over the splits. An RMSE is averaged as its square."""
+        power = 2 if metric.startswith("rmse") else 1
+        return np.mean(self.by_split[model][metric] ** power, axis=0) ** (1 / power)
+
+
+class BagMeans(TransformerMixin, BaseEstimator):
+    """Each bag's mean of each numeric column, and its share of each level of the others."""
+
+    def fit(self, bags: Bags, y: Any = None) -> Self:
+        self.inputs_ = Inputs.fit(bags)
+        return self
+
+    def transform(self, bags: Bags) -> NDArray[np.float64]:
+        return bag_means(self.inputs_.encode(bags))
+
+
+def baselines(*, classify: bool) -> dict[str, Any]:
+    """Return the models that one on whole bags has to beat."""
+
+    def on_means(*steps: Any, strength: float) -> Any:
+        ridge = RidgeCV(np.logspace(-5, 4, 19), alpha_per_target=True)
+        head = LogisticRegression(C=strength, max_iter=1000) if classify else ridge
+        return make_pipeline(BagMeans(), StandardScaler(), *steps, head)
+
+    waves = RBFSampler(gamma="scale", n_components=300, random_state=0)
+    constant = "commonest class" if classify else "mean label"
+    return {
+        "bag means, linear": on_means(strength=1),
+        "bag means, kernel": on_means(waves, strength=10),
+        constant: DummyClassifier() if classify else DummyRegressor(),
+    }
+
+
+def folds(bags: Bags, n_folds: int, *, classify: bool, seed: int) -> list[Split]:
+    """Deal the bags into folds at random, keeping the classes' shares."""
+    check_count("folds", n_folds, least=2)
+    labels = np.asarray(bags.labels)
+    if len(labels) < n_folds or len(labels) * (n_folds - 1) // n_folds < MIN_BAGS:
+        raise InputError(f"{len(labels)} bags are too few for {n_folds} folds.")
+    if classify:
+        classes, codes = class_targets(labels)
+        counts = np.bincount(codes)
+        if counts.min() < n_folds:
+            raise InputError(
+                f"Class {classes[counts.argmin()].item()!r} has {counts.min()} bag(s), too few "
+                f"for {n_folds} folds. Use fewer folds, or merge it with another."
+            )
+    kind = StratifiedKFold if classify else KFold
+    return list(kind(n_folds, shuffle=True, random_state=seed % 2**32).split(labels, labels))
+
+
+def score_models(
+    models: Mapping[str, Any],
+    bags: Bags,
+    splits: Sequence[Split],
+    *,
+    noises: Sequence[float] = (0.0,),
+    rng: np.random.Generator | int | None = None,
+    progress: bool = False,
+) -> Scores:
+    """Fit each model to each split's training bags, and score it on the others, with added noise.
+
+    All models see the same noise.
+    """
+    assert bags.labels is not None
+    rng, names = np.random.default_rng(rng), bags.layout.label
+    labels, variance = bags.labels, within_variance(bags)
+    found: dict[str, list[list[dict[str, float]]]] = {name: [] for name in models}
+    for train, test in track(splits, "Cross-validating", show=progress):
+        seed = int(rng.integers(2**63))  # one draw, scaled, makes smooth curves
+        tests = [add_noise(bags[test], r, variance=variance, rng=seed) for r in noises]
+        for name, model in models.items():
+            fitted = clone(model).fit(bags[train], labels[train])
+            found[name].append([_score(fitted, each, labels[test], names) for each in tests])
+    by_split = {
+        name: {key: np.array([[s[key] for s in row] for row in rows]) for key in rows[0][0]}
+        for name, rows in found.items()
+    }
+    return Scores(tuple(noises), by_split)
+
+
+def _score(model: Any, bags: Bags, truth: NDArray[Any], names: Sequence[str]) -> dict[str, float]:
+    if is_classifier(model):
+        chances, hits = model.predict_proba(bags), truth[:, None] == model.classes_
+        return {
+            "accuracy": np.mean(model.classes_[chances.argmax(axis=1)] == truth),
+            "auc": metrics.roc_auc_score(hits, chances),
+            "log_loss": -np.mean(np.log(np.maximum(chances[hits], 1e-15))),
+        }
+    errors = (model.predict(bags) - truth).reshape(len(truth), -1)
+    suffixes = [""] if errors.shape[1] == 1 else [f" {n}" for n in names or range(errors.shape[1])]
+    return {
+        **{f"rmse{s}": np.sqrt(np.mean(e**2)) for s, e in zip(suffixes, errors.T, strict=True)},
+        **{f"mae{s}": np.mean(np.abs(e)) for s, e in zip(suffixes, errors.T, strict=True)},
+    }
