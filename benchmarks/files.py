@@ -10,6 +10,10 @@ from benchmarks.common import header, main, row, run_python
 OURS = "from bochner.data.files import read, read_batches\n"
 STREAMS = {
     "Bochner": OURS + "for batch in read_batches(path): pass",
+    "DuckDB to Arrow batches": (
+        "import duckdb; duckdb.execute('SET enable_progress_bar = false')\n"
+        "for batch in duckdb.sql(f'FROM {path!r}').to_arrow_reader(131072): pass"
+    ),
     "DuckDB summing each column": (
         "import duckdb; duckdb.execute('SET enable_progress_bar = false')\n"
         "duckdb.sql(f'SELECT sum(COLUMNS(*)) FROM {path!r}').fetchall()"

@@ -84,6 +84,8 @@ def test_json_lines_may_nest_and_leave_keys_out(tmp_path):
     rows = [{"a": 1}, {"a": 2, "b": {"c": "u"}, "list": [1]}]
     (path := tmp_path / "t.ndjson").write_text("\n\n".join(map(json.dumps, rows)))
     assert read(path, exclude="list")["b.c"].tolist() == [None, "u"]
+    path.write_text(json.dumps(rows, indent=2))
+    assert read(path, columns="a")["a"].tolist() == [1, 2]
     path.write_text('{"a": 1}\n{"a": \n')
     with pytest.raises(InputError, match="Line 2 is not valid JSON"):
         read(path)
@@ -147,8 +149,10 @@ def test_mat_files_give_a_matrix_or_a_struct(tmp_path):
 def test_fcs_channels_are_named_by_their_stains(tmp_path):
     flowio = pytest.importorskip("flowio")
     with open(path := tmp_path / "t.fcs", "wb") as stream:
-        flowio.create_fcs(stream, [1.0, 2.0, 3.0, 4.0], ["FSC", "FL1"], ["", "CD45"])
-    assert {k: c.tolist() for k, c in read(path).columns.items()} == {"FSC": [1, 3], "CD45": [2, 4]}
+        flowio.create_fcs(stream, [1, 2, 0, 3, 4, 9], ["FSC", "FL1", "Time"], ["", "CD45", "s"])
+    table = read(path)
+    assert (table["FSC"].tolist(), table["CD45"].tolist()) == ([1, 3], [2, 4])
+    assert kind_of(table["Time"]) == "times"
 
 
 def test_h5ad_gives_a_matrix_and_the_annotations_that_are_named(tmp_path):

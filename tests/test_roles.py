@@ -21,6 +21,7 @@ def words(values):
         ("v", np.flatnonzero(rng.random(N) < 0.6), "row number"),
         ("v", rng.permutation(N)[: N // 2], "row number"),
         ("v", np.append(np.arange(N), np.nan), "row number"),
+        ("row", np.tile(np.arange(50), 4), "row number"),
         ("row", np.arange(5), "row number"),
         ("Unnamed: 0", rng.integers(0, 50, N), "row number"),
         ("index", rng.choice(10**6, N, replace=False), "identifier"),

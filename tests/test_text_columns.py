@@ -118,6 +118,11 @@ def test_codes_that_are_mostly_numbers_are_categories_but_not_silently(cells):
         assert column(*cells).tolist() == cells
 
 
+def test_levels_that_differ_only_in_case_are_pointed_out():
+    with pytest.warns(DataWarning, match="both 'male' and 'MALE'"):
+        assert len(column("male", "MALE", "female").levels) == 3
+
+
 def test_labels_lose_padding_and_get_one_form_of_accent():
     assert column(" é", "e\u0301 ", "n/a", "b").tolist() == ["é", "é", None, "b"]
 

@@ -189,6 +189,18 @@ def test_a_first_row_of_data_is_kept(tmp_path):
             {"exclude": "y", "decimal": "."},
             [1.234, 5.678],
         ),
+        (
+            "x;part\n1,234;1.1\n5,678;1.2\n",
+            "--decimal",
+            {"decimal": ",", "text": "part"},
+            [1.234, 5.678],
+        ),
+        (
+            'x,picks\n1.234,"1,5"\n5.678,"2,3"\n',
+            "--decimal",
+            {"decimal": ".", "text": "picks"},
+            [1.234, 5.678],
+        ),
         ("x y\n1 200\n2 300\n", "--separator", {"separator": "space"}, [1, 2]),
         ("x,y\n0.5,1\n<0.1,2\n0.7,3\n", r"'x'.*'<0\.1'", {"missing": "<0.1"}, [0.5, None, 0.7]),
         (
@@ -236,6 +248,16 @@ def test_damage_is_named(load, content, message):
 def test_a_short_row_is_kept_and_named(load):
     with pytest.warns(DataWarning, match="line 3 has too few cells"):
         assert load("x,y\n1,2\n3\n5,6\n") == {"x": [1, 3, 5], "y": [2, None, 6]}
+
+
+def test_empty_lines_in_a_single_column_are_mentioned(load):
+    with pytest.warns(DataWarning, match="empty lines"):
+        assert load("x\n1\n\n2\n\n") == {"x": [1, 2]}
+
+
+def test_a_title_above_data_without_a_header_is_named(load):
+    with pytest.warns(DataWarning, match="'Run 7' above the data"):
+        assert load("Run 7\n1.5,2.5\n2.5,1.5\n")["0"] == [1.5, 2.5]
 
 
 def test_repeated_names_are_numbered(load):

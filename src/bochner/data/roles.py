@@ -20,8 +20,8 @@ _COUNTER = re.compile(
     r"invoice|ticket|account|customer|user|respondent|serial|seq|)(id|no|nr|num|number|index|name|)"
 )
 _AMOUNT_WORDS = frozenset({"count", "counts", "total", "amount", "score", "rank", "age", "size"})
-_DATE_WORDS = frozenset({"date", "datetime", "timestamp"})
-_TIME_WORDS = _DATE_WORDS | {"time", "ts", "epoch", "unix", "utc", "when", "created", "updated"}
+_DATE_WORDS = frozenset({"date", "datetime", "timestamp", "when"})
+_TIME_WORDS = _DATE_WORDS | {"time", "ts", "epoch", "unix", "utc", "created", "updated"}
 _EPOCH = (6.3e8, 2.6e9)  # 1990 to 2052, in seconds
 
 
@@ -53,9 +53,11 @@ def why_not_a_measurement(name: str, column: Column) -> str | None:
     counter = bool(words) and (_COUNTER.fullmatch("".join(words)) or words[-1] in _ID_WORDS)
     if (counter or _AMOUNT_WORDS.isdisjoint(words)) and _counts_rows(present, bool(counter)):
         return "a row number"
-    if counter and len(present) >= _MIN_ROWS and _n_distinct(present) == len(present):
-        return "an identifier"
-    return None
+    if not counter or len(present) < _MIN_ROWS:
+        return None
+    if np.mean(np.diff(present) == 1) > 0.8:
+        return "a row number"  # that starts again in each of several files
+    return "an identifier" if _n_distinct(present) == len(present) else None
 
 
 def _about_labels(words: list[str], labels: Labels) -> str | None:

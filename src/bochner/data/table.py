@@ -74,7 +74,7 @@ class Table:
 
 def fold(name: str) -> str:
     """Return the form in which two spellings of one column's name are equal."""
-    return unicodedata.normalize("NFKC", name).strip().casefold()
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def stack(tables: Sequence[Table]) -> Table:

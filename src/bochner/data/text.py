@@ -110,7 +110,7 @@ def recognise(
         symbol = next((numeral.symbol for numeral in cells if numeral.symbol), "")
         mark = decimal or _mark(words, cells, likely)
         return Spelling("numbers", mark, symbol, "" if numeric else next(iter(units), ""))
-    if doubt := _doubt_about_labels(name, text):
+    if doubt := _doubt_about_labels(name, text) or _doubt_about_spelling(name, words):
         warnings.warn(doubt, DataWarning, stacklevel=2)
     return Spelling("labels", examples=tuple(words[:5]))
 
@@ -206,6 +206,16 @@ def _doubt_about_labels(name: str, text: Labels, *, strays_count: bool = True) -
             "numbers. If that means a missing cell, say so (--missing)."
         )
     raise _mixture(name, "numbers", odd)
+
+
+def _doubt_about_spelling(name: str, words: Sequence[str]) -> str | None:
+    """Point out levels such as Male and MALE. They are not merged: Aa and aa are two genotypes."""
+    seen: dict[str, str] = {}
+    for word in words[:200]:
+        key = unicodedata.normalize("NFKC", word).casefold().rstrip(".")
+        if len(key) > 2 and seen.setdefault(key, word) != word:
+            return f"Column {name!r} has both {seen[key]!r} and {word!r}, which count as different."
+    return None
 
 
 def _mixture(name: str, what: str, odd: Sequence[str], joint: str = "but also") -> InputError:

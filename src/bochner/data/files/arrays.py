@@ -60,7 +60,13 @@ def read_fcs(path: Path, options: ReadOptions, block_rows: int | None) -> Iterat
         stain if stain and stains.count(stain) == 1 and detector.lower() != "time" else detector
         for stain, detector in zip(stains, file.pnn_labels, strict=True)
     ]
-    yield _matrix(file.as_array(preprocess=False), name_columns(names, str(path)))
+    names = name_columns(names, str(path))
+    columns = dict(zip(names, file.as_array(preprocess=False).T, strict=True))
+    if file.time_index is not None:  # the instrument's clock, which is no measurement
+        tick = float(file.text.get("timestep", "").strip() or 1)
+        name = names[file.time_index]
+        columns[name] = (columns[name] * tick * 1e6).astype("datetime64[us]")
+    yield _block(columns)
 
 
 def read_h5ad(path: Path, options: ReadOptions, block_rows: int | None) -> Iterator[Block]:
@@ -104,10 +110,9 @@ def _unwrap(field: Any) -> Any:
     return np.atleast_1d(cells)
 
 
-def _matrix(array: Any, names: Sequence[str] | None = None) -> Block:
+def _matrix(array: Any) -> Block:
     columns = array.T if array.ndim == 2 else array[None]
-    given = names or [*map(str, range(len(columns)))]
-    return _block(dict(zip(given, columns, strict=True)), named=names is not None)
+    return _block({str(j): column for j, column in enumerate(columns)}, named=False)
 
 
 def _block(columns: Mapping[str, Any], *, named: bool = True) -> Block:

@@ -22,10 +22,10 @@ from bochner.data.cells import Text
 from bochner.data.columns import Column
 from bochner.data.files.blocks import BLOCK_CHARACTERS, Block, not_text, open_text
 from bochner.data.files.database import connect, literal, local_file, reason
-from bochner.data.files.dialect import Dialect, find_dialect
+from bochner.data.files.dialect import Dialect, find_dialect, likely_mark
 from bochner.data.files.layout import count_footer, find_layout, name_columns
 from bochner.data.files.options import ReadOptions
-from bochner.data.text import is_gap, marks_in_use
+from bochner.data.text import is_gap
 
 _HEAD_ROWS, _HEAD_CELLS = 400, 20_000
 _THREE_DECIMALS = " OR rtrim(cell) LIKE '%.___'"
@@ -118,7 +118,7 @@ class _Parser:
         self.layout = layout = find_layout(rows, lines, source, told=options.skip_rows is not None)
         body = rows[layout.start :]
         self.first_line = lines[0]
-        if layout.start:  # empty lines under the header stay, since they may be missing cells
+        if layout.start:
             before = rows[layout.start - 1]
             self.first_line = lines[layout.start - 1] + 1 + "".join(before).count("\n")
         self.n_fields = widest + 1  # a spare field shows rows that are too long
@@ -126,13 +126,8 @@ class _Parser:
         self.position, self.named = self._name_fields(layout.header, body, cells)
         self.names = list(self.position)
 
-        # Each column's own cells overrule this mark, which only settles 1.234 against 1,234.
-        marks = marks_in_use(column[:100] for column in cells)
-        if not marks and dialect.separator in ",;":
-            marks = {"." if dialect.separator == "," else "?"}
-            if any("," in cell for j in layout.valued if j < len(cells) for cell in cells[j]):
-                marks = set()
-        self.mark = options.decimal or ("?" if len(marks) > 1 else next(iter(marks), None))
+        values = [cells[j][:100] for j in layout.valued if j < len(cells)]
+        self.mark = options.decimal or likely_mark(values, dialect.separator)
         self.wordy = {j for j, column in enumerate(cells) if not all(map(is_gap, column))}
         self.wordy -= {j for j in layout.valued if j < len(cells) and _seems_plain(cells[j])}
         self.n_lines, self.warned = 0, False
@@ -169,11 +164,15 @@ class _Parser:
         """Append rows to the block."""
         text = self.dialect.normalise(text)
         if last:
+            text = text.rstrip("\n") + "\n"
             lines = text.rsplit("\n", 60)[1 - (text.count("\n") <= 60) :]
             tail = [next(self.dialect.rows(line + "\n"))[1] for line in lines]
             tail = [["-"] if s.count('"') % 2 else row for s, row in zip(lines, tail, strict=True)]
             if n_rows := count_footer(tail, self.layout, len(self.names), self.source):
                 text = text[: -len("\n".join(lines[-n_rows:]))]
+        if len(self.names) == 1 and "\n\n" in text.strip():
+            message = f"{self.source}: left out empty lines. If they are missing cells, write NA."
+            warnings.warn(message, DataWarning, stacklevel=2)
         self.n_lines += text.count("\n")
         self.quoted |= '"' in text
         with self.scratch.open("a", encoding="utf-8", newline="") as stream:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import duckdb
 from bochner._errors import InputError
 from bochner.data.files.database import local_file
 from bochner.data.numerals import parse
-from bochner.data.text import is_gap
+from bochner.data.text import is_gap, marks_in_use
 
 _SAMPLE_CHARACTERS = 50_000
 _QUOTED_WORDS = re.compile(r'"[^"]+"( "[^"]+")+')
@@ -61,6 +61,21 @@ def find_dialect(database: Any, head: str, scratch: Path, separator: str | None)
         found, escape = ",", '"'
     dialect = Dialect(separator or found, "\\" if escape == "\\" else '"')
     return dialect if separator else replace(dialect, separator=_checked(dialect, lines, sample))
+
+
+def likely_mark(columns: Sequence[Sequence[str]], separator: str) -> str | None:
+    """Return the decimal mark that settles 1.234 against 1,234: "?" if in doubt, None if unknown.
+
+    A column's own cells overrule it. A mark that is unusual beside the separator may come from a
+    list ("1,5") or a section number (1.5), so it never turns another column into thousands.
+    """
+    marks = marks_in_use(columns)
+    commas = any("," in cell for column in columns for cell in column)
+    if len(marks) > 1 or (commas and (separator, *marks) in [(",", ","), (";", ".")]):
+        return "?"
+    if marks:
+        return marks.pop()
+    return None if commas else {",": ".", ";": "?"}.get(separator)
 
 
 def _checked(found: Dialect, lines: list[str], sample: str) -> str:

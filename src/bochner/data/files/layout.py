@@ -49,7 +49,10 @@ def find_layout(rows: Sequence[Row], lines: Sequence[int], source: str, *, told:
     if not named and first and lines[first] == lines[first - 1] + 1:
         named = _is_partial_header(grid, rows[first - 1], lines[first - 1])
         first -= named
-    if first:
+    if not named and any(not row[0].startswith("#") for row in rows[:first]):
+        message = f"{source}: left out {_show([*chain(*rows[:first])])} above the data, as a title."
+        warnings.warn(message, DataWarning, stacklevel=2)
+    elif first:
         _log.info("%s: skipped %s, above the table.", source, _show([*chain(*rows[:first])]))
     if not named:
         _log.info("%s has no header: its columns are called 0, 1, ...", source)
@@ -156,7 +159,7 @@ class _Grid:
         return 2 * sum(recurs) <= len(recurs)
 
     def is_units(self, row: Row) -> bool:
-        if not "".join(row).strip("-–=") and not all(cell == "-" for cell in row):
+        if not "".join(row).strip("-–="):
             return True  # a rule, or "no unit" here and there
         cells = [row[j] for j in self.valued if j < len(row) and not is_gap(row[j])]
         units = sum(map(numerals.is_unit, cells))
@@ -243,10 +246,11 @@ def _is_header_of_numbers(grid: _Grid, first: int, line: int, told: bool) -> boo
 
 def _number(cell: str) -> float:
     numeral = numerals.parse(cell)
-    value = (
-        numeral and not numeral.unit and (numeral.comma if numeral.point is None else numeral.point)
+    if numeral is None or numeral.unit:
+        return np.nan
+    return next(
+        (v for v in (numeral.point, numeral.comma) if v is not None and np.isfinite(v)), np.nan
     )
-    return value if isinstance(value, float) and np.isfinite(value) else np.nan
 
 
 def _all_differ(row: Row) -> bool:

@@ -1,4 +1,4 @@
-"""JSON Lines: one object on each line."""
+"""JSON Lines: one object on each line. An array of objects is read too, but whole."""
 
 import json
 from collections.abc import Collection, Iterator, Sequence
@@ -20,6 +20,8 @@ def read_json_lines(path: Path, options: ReadOptions, block_rows: int | None) ->
     with open_text(path, options) as stream:
         n_lines = sum(1 for _ in zip(range(options.skip_rows or 0), stream, strict=False))
         while lines := stream.readlines(size):
+            if not names and lines[0].lstrip().startswith("["):  # one array of objects
+                lines = [*map(json.dumps, json.loads("".join(lines) + stream.read()))]
             rows = [_record(line, i) for i, line in enumerate(lines, n_lines + 1) if line.strip()]
             n_lines += len(lines)
             names |= dict.fromkeys(chain.from_iterable(rows))
