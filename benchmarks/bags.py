@@ -212,21 +212,29 @@ def subgroups(options):
         row(by, len(cells), *np.sqrt(np.mean(np.square(cells), axis=0)))
 
 
+class NarrowPhases(PhaseFeatures):
+    """Phases at a quarter of the default bandwidth."""
+
+    def fit(self, X, y=None):
+        return self._fit(X, width=0.5, phase=True, shrink=self.shrink)
+
+
 def phases(options):
     """RMSE of ridge regression on plain and on shrunk phases, on clean bags and at noise 1."""
-    header("data", "plain, clean", "shrunk, clean", "plain, noisy", "shrunk, noisy")
-    sets = {f"Gamma, {n} rows": gamma_bags(500, n, rng=options.seed) for n in (30, 1000)}
+    header("data", "bandwidth", "plain, clean", "shrunk, clean", "plain, noisy", "shrunk, noisy")
+    sets = {f"Gamma, {n} rows": gamma_bags(400, n, rng=options.seed) for n in (30, 300)}
     for name, bags in {**sets, "soybean": tasks.soybean(), "stars": tasks.stars()}.items():
-        models = {
-            shrink: make_pipeline(
-                PhaseFeatures(shrink=shrink, random_state=options.seed),
-                RidgeCV(np.logspace(-7, 2, 19)),
-            )
-            for shrink in (False, True)
-        }
-        splits = repeated_folds(options, bags, name, 2)
-        scores = score_models(models, bags, splits, noises=(0, 1), rng=options.seed)
-        row(name, *np.transpose([scores.mean(shrink, "rmse") for shrink in models]).ravel())
+        for width, kind in {"default": PhaseFeatures, "a quarter": NarrowPhases}.items():
+            errors = []
+            for rng in generators(options, name, 15):  # new frequencies for each split
+                seed, ridge = int(rng.integers(2**31)), RidgeCV(np.logspace(-7, 2, 19))
+                models = {
+                    s: make_pipeline(kind(shrink=s, random_state=seed), ridge) for s in (0, 1)
+                }
+                split = folds(bags, 5, classify=False, seed=seed)[:1]
+                scores = score_models(models, bags, split, noises=(0, 1), rng=rng)
+                errors.append([scores.mean(shrink, "rmse") for shrink in models])
+            row(name, width, *np.sqrt(np.mean(np.square(errors), axis=0)).T.ravel())
 
 
 def speed(options):

@@ -102,6 +102,11 @@ def test_a_label_cannot_be_a_feature():
         Bags.from_frame(TABLE, by="bag", label="label", columns=["size", "label"])
 
 
+def test_two_bag_columns_are_refused_rather_than_half_used():
+    with pytest.raises(InputError, match="one column"):
+        Bags.from_frame(TABLE, by=["bag", "kind"])
+
+
 def test_omitting_drops_only_the_incomplete_rows():
     bags = Bags.from_frame(TABLE | {"size": [1, None, 3, 4, 5]}, by="bag", nan_policy="omit")
     assert bags.rows.tolist() == [0, 2, 4, 3]

@@ -44,7 +44,7 @@ Arrays = dict[str, NDArray[Any]]
 
 
 def save(thing: object, path: str | os.PathLike[str]) -> None:
-    """Write a fitted model or a sketch to a file that `load` reads back, in this version or any later one.
+    """Write a fitted model or a sketch to a file that `load` reads, in this version or later.
 
     The file takes the place of `path` only once it is complete.
 
@@ -129,7 +129,7 @@ def _encode_object(thing: Any, arrays: Arrays) -> dict[str, Any]:
     name = type(thing).__name__
     if type(thing).__module__ != f"bochner.{_TYPES.get(name)}":
         raise InputError(
-            f"A {name} cannot be saved: files hold only Bochner's own models, sketches and kernels. "
+            f"A {name} cannot be saved: files hold only Bochner's models, sketches and kernels. "
             "For anything else, use pickle."
         )
     if is_dataclass(thing):

@@ -33,7 +33,8 @@ class Groups:
             name = next(n for n, column in self.table.columns.items() if is_missing(column)[row])
             raise InputError(
                 f"Column {name!r} has a missing or infinite cell in bag {self._bag_at(row)}. "
-                f'Pass nan_policy="omit" to leave out the {(~usable).sum():,} row(s) with a gap.'
+                f"To leave out the {(~usable).sum():,} row(s) with a gap, pass "
+                'nan_policy="omit" (in a shell, --nan-policy omit).'
             )
         if self.weights is not None:
             if (bad := ~(np.isfinite(self.weights) & (self.weights >= 0))).any():
@@ -95,10 +96,10 @@ def from_list(
         if [np.shape(part) for part in weights] != [(size,) for size in sizes]:
             raise InputError("`weights` must hold an array for each bag, with one weight a row.")
         row_weights = np.concatenate([np.asarray(part, np.float64) for part in weights])
-    matched = match_columns({"the bags": table}, columns=None if table.named else table.names)
+    matched = match_columns({"Each bag": table}, columns=None if table.named else table.names)
     warn_left_out(matched.left_out)
     return Groups(
-        matched.tables["the bags"],
+        matched.tables["Each bag"],
         np.repeat(np.arange(len(parts)), sizes),
         names,
         None if labels is None else check_labels(labels, names),
@@ -118,6 +119,8 @@ def from_frame(
 ) -> Groups:
     """Give each column of a long table its role."""
     label_names, asked = as_names(label), as_names(columns)
+    if len(as_names(by)) != 1 or len(as_names(weight)) > 1:
+        raise InputError("`by` and `weight` each name one column. Join several into one first.")
     if label_table is not None and not label_names:
         raise InputError("Say with `label` which column of the table `labels` holds the label.")
     own_labels = label_names if label_table is None else []
@@ -129,7 +132,7 @@ def from_frame(
         "table",
         columns=[*asked, *roles] if asked else None,
         exclude=[name for name in as_names(exclude) if name not in roles],
-        text=[str(by), *own_labels],
+        text=[roles[0], *own_labels],
     )
     if not len(table):
         raise InputError("`table` has no rows; at least 1 is needed.")
@@ -205,7 +208,7 @@ def _number_bags(table: Table, by: str, source: str) -> tuple[NDArray[np.intp], 
             f"Column {by!r} of `{source}` is blank in {lost.sum():,} row(s), first in row "
             f"{lost.argmax() + 1:,}. Every row must name its bag."
         )
-    return codes, np.array(ids)
+    return codes, np.array([*map(str, ids)] if kind_of(table[by]) == "times" else ids)
 
 
 def _one_a_bag(
