@@ -1,5 +1,175 @@
 """The command `independence`."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
+from typer import Argument, Option
+
+from bochner._errors import InputError, listing
+from bochner._files import replacing
+from bochner.cli.options import Alpha, Columns, Exclude, Jobs, Json, Resamples, Seed, split_names
+from bochner.cli.output import print_json, print_table, say
+from bochner.cli.reading import reads_tables
+
+if TYPE_CHECKING:
+    from bochner.data.files import ReadOptions
+    from bochner.data.table import Table
+    from bochner.stats.dependence.pairwise import PairwiseDependence
+    from bochner.stats.result import TestResult
 
 commands = typer.Typer()
+
+_PICTURES = (".png", ".svg", ".pdf")
+_SHADES = ".:-=+*#%@@"
+_MOST_MAPPED = 40
+_MOST_LISTED = 30
+
+
+def _names(text: str) -> Any:
+    return Option(metavar="NAMES", help=text)
+
+
+@commands.command()
+@reads_tables
+def independence(
+    table: Annotated[Path, Argument(help="A file with one observation in each row.")],
+    x: Annotated[list[str] | None, _names("The first variable's columns, such as a,b.")] = None,
+    y: Annotated[list[str] | None, _names("The second variable's columns.")] = None,
+    given: Annotated[list[str] | None, _names("Columns whose effect to allow for.")] = None,
+    columns: Columns = None,
+    exclude: Exclude = None,
+    plot: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Draw the heat map, or where x and y depend: PNG, SVG or PDF."),
+    ] = None,
+    groups: Annotated[
+        str | None, Option(metavar="COLUMN", help="Permute whole groups of rows, such as donors.")
+    ] = None,
+    block_length: Annotated[
+        str | None, Option(metavar="N|auto", help="For time series: permute blocks of rows.")
+    ] = None,
+    alpha: Alpha = 0.05,
+    n_resamples: Resamples = 999,
+    seed: Seed = 0,
+    n_jobs: Jobs = None,
+    json: Json = False,
+    *,
+    reading: "ReadOptions",
+) -> None:
+    """Test whether columns are related, in any way.
+
+    Name --x and --y for one test. With neither, every pair of columns is tested. Rows with a
+    missing cell are left out of the tests that need that cell.
+    """
+    roles = {"x": split_names(x), "y": split_names(y), "given": split_names(given)}
+    named = {role: names for role, names in roles.items() if names is not None}
+    _check_options(named, bool(columns or exclude), plot, alpha)
+    if (groups or block_length) and list(named) != ["x", "y"]:
+        raise InputError("--groups and --block-length need --x and --y, and no --given.")
+
+    import bochner as bo
+    from bochner.data.files import read
+
+    options: dict[str, Any] = {
+        "n_resamples": n_resamples,
+        "nan_policy": "omit",
+        "n_jobs": n_jobs,
+        "rng": seed,
+    }
+    if not named:
+        chosen = split_names(columns)
+        data = read(table, reading, columns=chosen, exclude=split_names(exclude))
+        pairs = bo.pairwise_dependence(
+            data, columns=chosen and data.names, progress=True, **options
+        )
+        if plot:
+            _save(pairs.plot(alpha=alpha), plot)
+        return print_json(pairs.to_dict()) if json else _print_pairs(pairs, alpha)
+
+    wanted = list(dict.fromkeys(name for names in named.values() for name in names))
+    data = read(table, reading, columns=[*wanted, groups] if groups else wanted)
+    variables = _variables(data, named)
+    if groups:
+        options["groups"] = data.select([data.find(groups, "The table")])
+    if block_length:
+        options["block_length"] = int(block_length) if block_length.isdecimal() else block_length
+    test = bo.conditional_independence_test if "given" in named else bo.hsic_test
+    result = test(*variables.values(), **options)
+    if plot:
+        _save(bo.dependence_witness(*variables.values(), nan_policy="omit").plot(), plot)
+    used = {role: list(variable.names) for role, variable in variables.items()}
+    return print_json(used | result.to_dict()) if json else _print_test(result, used, alpha)
+
+
+def _check_options(
+    named: dict[str, list[str]], choosing: bool, plot: Path | None, alpha: float
+) -> None:
+    if list(named) == ["given"]:
+        raise InputError(
+            "--given needs --x and --y. The conditional test is approximate, so it cannot vouch "
+            "for the very small p-values that a search over every pair needs."
+        )
+    if named and not (named.get("x") and named.get("y") and all(named.values())):
+        raise InputError("Name columns in both --x and --y, or in neither to test every pair.")
+    if named and choosing:
+        raise InputError("--columns and --exclude are for testing every pair, without --x and --y.")
+    if plot and "given" in named:
+        raise InputError("--plot cannot allow for --given. Leave out one of the two.")
+    if plot and plot.suffix.lower() not in _PICTURES:
+        raise InputError(f"--plot must end in one of {listing(_PICTURES)}; got {plot.name!r}.")
+    if not 0 < alpha < 1:
+        raise InputError(f"--alpha must be between 0 and 1; got {alpha}.")
+
+
+def _variables(data: "Table", named: dict[str, list[str]]) -> "dict[str, Table]":
+    from bochner.stats.dependence.variables import Chosen
+
+    variables: dict[str, Table] = {}
+    for role, names in named.items():
+        found = [data.find(name, "The table") for name in names]
+        for other, variable in variables.items():
+            if shared := [name for name in found if name in variable.names]:
+                raise InputError(f"{listing(shared)} cannot be in both --{other} and --{role}.")
+        variables[role] = Chosen(data.select(found).columns, len(data))
+    return variables
+
+
+def _save(figure: Any, path: Path) -> None:
+    with replacing(path) as stream:
+        figure.savefig(stream, format=path.suffix[1:].lower(), dpi=150)
+    say(f"Wrote {path}.", err=True)
+
+
+def _print_test(result: "TestResult", used: dict[str, list[str]], alpha: float) -> None:
+    x, y, *given = (n[0] if len(n) == 1 else f"({', '.join(n)})" for n in used.values())
+    subject = f"{x} and {y}" + "".join(f", given {z}" for z in given)
+    verdict = "Dependent" if result.pvalue <= alpha else "No evidence of dependence"
+    if result.details.get("suspect") and result.pvalue <= alpha:
+        verdict = "Inconclusive"
+    say(f"{verdict}: {subject} (p = {result.pvalue:.3g}).")
+    (n_rows,), (n_dropped,) = result.n_rows, result.n_dropped
+    gaps = f"; {n_dropped:,} more had a missing cell" if n_dropped else ""
+    say(f"{n_rows:,} rows{gaps}.")
+    count, size = result.details.get("units", (n_rows, 1))
+    if count < n_rows:
+        say(f"Permuted as {count:,} groups or blocks of {size:,} row(s) each.")
+    if given:
+        say(f"This assumes that the effect of {given[0]} can be learned from that many rows.")
+
+
+def _print_pairs(result: "PairwiseDependence", alpha: float) -> None:
+    found = [pair for pair in result.pairs if pair.pvalue <= alpha]
+    say(f"{len(found):,} of {len(result.pairs):,} pairs are dependent (adjusted p ≤ {alpha:g}).\n")
+    listed = result.pairs[: min(max(len(found), 5), _MOST_LISTED)]
+    rows = [(*p.columns, f"{p.strength:.2f}", f"{p.pvalue:.3g}", f"{p.n_rows:,}") for p in listed]
+    print_table(("column", "column", "strength", "adjusted p", "rows"), rows)
+    if len(listed) < len(result.pairs):
+        say(f"... and {len(result.pairs) - len(listed):,} more, which --json lists.")
+    if found and len(result.columns) <= _MOST_MAPPED:
+        shade = {frozenset(pair.columns): _SHADES[int(9 * pair.strength)] for pair in found}
+        say(f"\nStrength of the dependent pairs, from weak to strong: {' '.join(_SHADES[:-1])}\n")
+        say("   " + "".join(f"{i + 1:>3}" for i in range(len(result.columns))))
+        for i, a in enumerate(result.columns):
+            cells = "".join(f"{2 * shade.get(frozenset((a, b)), ' '):>3}" for b in result.columns)
+            say(f"{i + 1:>3}{cells}  {' '.join(a.split())}")

@@ -1,0 +1,1 @@
+"""Whether variables that were measured on the same rows are related."""
