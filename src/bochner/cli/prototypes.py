@@ -1,0 +1,5 @@
+"""The command `prototypes`."""
+
+import typer
+
+commands = typer.Typer()
