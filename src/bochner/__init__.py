@@ -14,6 +14,13 @@ __version__ = "0.1.0"
 
 _SUBMODULES = ("kernels", "nn")
 _HOMES = {
+    "approximate_posterior": "applications.abc",
+    "CauseEffectClassifier": "applications.causal",
+    "sketch_kmeans": "applications.clustering",
+    "prototypes": "applications.summaries",
+    "BagNetClassifier": "learn.networks",
+    "BagNetRegressor": "learn.networks",
+    "embedding_moduli": "learn.moduli",
     "Comparison": "comparison.result",
     "Comparisons": "comparison.series",
     "Finding": "comparison.findings",

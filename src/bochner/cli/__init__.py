@@ -11,7 +11,7 @@ import warnings
 import typer
 
 from bochner._errors import InputError, MissingExtraError
-from bochner.cli import compare, demo, independence, learn, sketch
+from bochner.cli import compare, demo, independence, learn, prototypes, sketch
 from bochner.cli.output import say
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _module in (demo, compare, sketch, learn, independence):
+for _module in (demo, compare, sketch, learn, independence, prototypes):
     app.add_typer(_module.commands)
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from bochner.comparison.evidence import Evidence
-from bochner.embeddings.feature_map import phase_bandwidths
+from bochner.comparison.findings import level_shares
+from bochner.embeddings.feature_map import AXIS_FREQUENCIES, phase_bandwidths
 from bochner.stats.resampling import random_signs
 
 LARGEST = 5.0  # beyond this, the samples hardly overlap and the size cannot be measured
-_DRAWS = 999
+_DRAWS = 400
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def effect_size(evidence: Evidence, rng: np.random.Generator) -> EffectSize:
     bias = np.sum(errors**2)
 
     # |gap|² is distributed as |true gap + error|². Find the true lengths that could have given it.
-    draws = random_signs(len(errors), _DRAWS, rng)[1:] @ errors
+    draws = random_signs(len(errors), _DRAWS, rng)[1:] @ errors.astype(np.float32)
     length = np.linalg.norm(gap)
     along, squares = draws @ gap / max(length, 1e-300), np.sum(draws**2, axis=1)
     lengths = np.linspace(max(0.0, length - 4 * bias**0.5), length + 4 * bias**0.5, 200)
@@ -54,5 +55,25 @@ def effect_size(evidence: Evidence, rng: np.random.Generator) -> EffectSize:
     c = float(np.clip((means[0] @ means[0] + means[1] @ means[1] - bias) / 2, 1e-3, 1 - 1e-6))
     v = h2 / 2 * (c ** (-2 / d) - 1)
     overlap = np.maximum(1 - mmd2 / (2 * c), 1e-300)
-    size, *interval = np.sqrt(np.abs((2 * h2 + 4 * v) * np.log(overlap)) / v).clip(0, LARGEST)
+    shifts = np.abs((2 * h2 + 4 * v) * np.log(overlap))
+    size, *interval = np.sqrt(shifts * _precision(evidence)).clip(0, LARGEST)
     return EffectSize(float(size), (float(interval[0]), float(interval[1])))
+
+
+def _precision(evidence: Evidence) -> float:
+    """Return 1 / variance within the samples, averaged over the columns as much as each differs.
+
+    Columns were scaled by their pooled spread, which a large difference itself widens.
+    """
+    encoding, summaries = evidence.features.encoding, (evidence.values.x, evidence.values.y)
+    omega, d = AXIS_FREQUENCIES[1], len(encoding.numeric)
+    phi = np.array([summary.mean("axes")[:d, 1] for summary in summaries])
+    weights = list(np.abs(phi[0] - phi[1]) ** 2 / omega**2)
+    variances = list(-np.log(np.mean(np.abs(phi) ** 2, axis=0).clip(1e-9)) / omega**2)
+    for name in encoding.levels:
+        _, shares = level_shares(evidence, name)
+        weights.append(np.sum((shares[0] - shares[1]) ** 2))
+        variances.append(np.sum(shares * (1 - shares)) / 2)
+    if sum(weights) < 1e-12:
+        return 1.0
+    return float(np.average(1 / np.maximum(variances, 1e-4), weights=weights))

@@ -6,6 +6,7 @@ import numpy as np
 
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary
+from bochner.kernels import Kernel
 from bochner.stats.calibration import Permutations, SignFlips
 from bochner.stats.samples import Samples
 from bochner.stats.units import Buckets
@@ -32,8 +33,8 @@ class Summaries:
 class Evidence:
     """Sums over the complete rows, over the pairs of columns, and over the missing cells.
 
-    Unless pairs were screened, `pair_features` is `features` and `pairs` is `values`. Without an
-    "mmd" bank among the features, the MMD is computed exactly from the `rows`.
+    Unless pairs were screened, `pair_features` is `features` and `pairs` is `values`. The MMD comes
+    from the `rows` if there are `exact_kernels`, and otherwise from the features.
     """
 
     names: tuple[str, str]
@@ -46,4 +47,5 @@ class Evidence:
     rows: Samples | None
     left_out: dict[str, str]
     n_dropped: tuple[int, int]
+    exact_kernels: list[Kernel] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

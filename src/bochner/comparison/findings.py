@@ -7,11 +7,12 @@ import numpy as np
 from scipy.special import stdtrit
 
 from bochner._compute.moments import EDGES
+from bochner.comparison.contrasts import shift_between
 from bochner.comparison.evidence import Evidence
-from bochner.comparison.scores import shift_between
-from bochner.comparison.verdict import Judgement
+from bochner.comparison.verdict import Judgement, noise_cannot_link
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.embeddings.summary import Summary
+from bochner.stats.calibration import scores_of
 from bochner.stats.resampling import adjusted_pvalues
 
 
@@ -52,15 +53,18 @@ def find(evidence: Evidence, judgement: Judgement, noise: str, alpha: float) -> 
 
     Among those with one p-value, signal comes before what noise could explain.
     """
-    places = [(f, i) for f, scores in judgement.candidates.items() for i in range(scores.shape[1])]
-    scores = np.hstack(list(judgement.candidates.values()))
-    pvalues = adjusted_pvalues(scores)
+    places = [(f, i) for f, each in judgement.candidates.items() for i in range(each.shape[1])]
+    statistics = np.hstack(list(judgement.candidates.values()))
+    pvalues = adjusted_pvalues(scores_of(statistics))
+    # Resampling cannot rank beyond its smallest p-value, but chi-squares still can.
+    order = np.lexsort((statistics[1:].mean(axis=0) - statistics[0], pvalues))
+    untouchable = noise_cannot_link(evidence.pair_features, noise)
     found: dict[tuple[tuple[str, ...], str], Finding] = {}
-    for best in np.argsort(-scores[0], kind="stable")[: np.count_nonzero(pvalues <= alpha)]:
+    for best in order[: np.count_nonzero(pvalues <= alpha)]:
         family, index = places[best]
         finding = _DESCRIBERS[family](evidence, index)
-        if family == "asymmetric_dependence" or (noise == "independent" and family == "dependence"):
-            finding = replace(finding, signal=True)
+        if family == "dependence":
+            finding = replace(finding, signal=bool(untouchable[index]))
         overall = judgement.signal_pvalue if finding.signal else judgement.pvalue
         finding = replace(finding, pvalue=max(float(pvalues[best]), overall))
         earlier = found.get(key := (finding.columns, finding.kind))
@@ -109,7 +113,7 @@ def _shape(evidence: Evidence, j: int) -> Finding:
     sd_x, sd_y = (scale * _moments(s, j)[1] ** 0.5 for s in (x, y))
     text = (
         f"{name!r} has another shape in B: beyond any shift, percentiles differ by up to "
-        f"{100 * size:.2g} points, and the sd is {sd_y:.3g} against {sd_x:.3g}"
+        f"{100 * size:.1f} points, and the sd is {sd_y:.3g} against {sd_x:.3g}"
     )
     return Finding((name,), "shape", size, text)
 
@@ -139,8 +143,7 @@ def _dependence(evidence: Evidence, index: int) -> Finding:
         f"{labels[pair[0]]} and {labels[pair[1]]} vary together differently: their correlation "
         f"is {r_x:+.2f} in A and {r_y:+.2f} in B"
     )
-    categorical = bool(pair.max() >= len(encoding.numeric))  # which no noise can touch
-    return Finding(columns, "dependence", r_y - r_x, text, signal=categorical)
+    return Finding(columns, "dependence", r_y - r_x, text)
 
 
 def _category_shares(evidence: Evidence, index: int) -> Finding:

@@ -23,9 +23,9 @@ def evidence_from_rows(matched: Samples, engine: Engine, rng: np.random.Generato
     constant = dict.fromkeys(set(samples.x.table.names) - set(encoding.names), "constant")
 
     buckets = Buckets.deal(samples.x.units, samples.y.units, rng, width=encoding.width)
-    banks = {"phase": phase_bank(encoding, rng)}
-    if len(samples.x) + len(samples.y) > EXACT_ROWS or not buckets.exchangeable:
-        banks["mmd"] = mmd_bank(samples, samples.fitted_kernels(), rng)
+    exact = len(samples.x) + len(samples.y) <= EXACT_ROWS and buckets.exchangeable
+    kernels = samples.fitted_kernels()
+    banks = {"phase": phase_bank(encoding, rng), "mmd": mmd_bank(samples, kernels, exact, rng)}
     features = FeatureMap(encoding, banks, columns=True)
     narrow = encoding.width <= _ALL_PAIRS_WIDTH or len(encoding.names) == 1
     if narrow:
@@ -51,6 +51,7 @@ def evidence_from_rows(matched: Samples, engine: Engine, rng: np.random.Generato
         gaps=_gaps(matched, rng) if sparse or any(samples.n_dropped) else None,
         gap_columns=matched.x.table.names,
         rows=samples,
+        exact_kernels=kernels if exact else [],
         left_out={**matched.left_out, **sparse, **dict(sorted(constant.items()))},
         n_dropped=samples.n_dropped,
         notes=notes,

@@ -6,19 +6,20 @@ from operator import sub
 import numpy as np
 
 from bochner._compute.engine import Engine
+from bochner.comparison.contrasts import dependence_statistics, shape_gap, share_statistics
 from bochner.comparison.evidence import Evidence
-from bochner.comparison.scores import dependence_scores, shape_gap, share_scores
+from bochner.embeddings.feature_map import FeatureMap
 from bochner.stats.asymmetry import asymmetry_scores
-from bochner.stats.calibration import Permutations
+from bochner.stats.calibration import Permutations, best_score
 from bochner.stats.influence import amplitude_gap
-from bochner.stats.mmd import exact_statistics, feature_statistics
+from bochner.stats.mmd import SHARPNESS, exact_statistics, feature_statistics, whitened_scores
 from bochner.stats.phase import MIN_ALL_PAIRS, phase_scores
-from bochner.stats.resampling import Floats, fuse, permutation_pvalue, standardize, strongest
+from bochner.stats.resampling import Floats, fuse, permutation_pvalue, standardize
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """The two p-values, the tests behind them, and each candidate finding's scores, by family."""
+    """The two p-values, the tests behind them, and the statistics of candidate findings."""
 
     pvalue: float
     signal_pvalue: float
@@ -51,39 +52,41 @@ def judge(
         pair_flips = evidence.pairs.sign_flips(n_resamples, rng)
 
     # Noise changes neither categories nor gaps, so permutations serve them under both nulls.
-    shares = share_scores(permutations, encoding)
+    shares = share_statistics(permutations, encoding)
     gaps = shares[:, :0]
     if evidence.gaps is not None:
-        gaps = evidence.gaps.permutations(n_resamples, rng).scores("missing", sub)
-    counted = [strongest(shares), strongest(gaps)]
+        gaps = evidence.gaps.permutations(n_resamples, rng).statistics("missing", sub)
+    counted = [best_score(shares), best_score(gaps)]
 
-    mmd_method, mmd = _mmd_scores(evidence, permutations, engine)
     anything = [
-        mmd,
+        _mmd_scores(evidence, permutations, engine),
         phase_scores(permutations, d).overall,
-        strongest(permutations.scores("axes", amplitude_gap)[:, :d]),
-        *(strongest(s) for s in dependence_scores(pair_permutations, pair_features)),
+        best_score(permutations.statistics("axes", amplitude_gap)[:, :d]),
+        *(best_score(s) for s in dependence_statistics(pair_permutations, pair_features)),
         *counted,
     ]
 
     phases = phase_scores(flips, d)
-    moduli, twists = dependence_scores(pair_flips, pair_features)
-    signal_method, signal = "all_pairs", [phases.overall, strongest(twists), *counted]
-    if noise == "independent":
-        signal.append(strongest(moduli))
+    moduli, twists = dependence_statistics(pair_flips, pair_features)
+    untouchable = noise_cannot_link(pair_features, noise)
+    linked = [best_score(twists), best_score(moduli[:, untouchable])]
+    signal_method, signal = "all_pairs", [phases.overall, *linked, *counted]
     if evidence.rows is not None and min(flips.x.n_rows, flips.y.n_rows) < MIN_ALL_PAIRS:
         exact = asymmetry_scores(evidence.rows, n_resamples, engine, rng)
         signal_method, signal = "sign_flip", [exact, *counted]
 
-    pvalue = permutation_pvalue(fuse(np.hstack(anything)))
+    pvalue = permutation_pvalue(fuse(np.hstack(anything), sharpness=SHARPNESS))
     return Judgement(
         pvalue=pvalue,
         signal_pvalue=max(pvalue, permutation_pvalue(fuse(np.hstack(signal)))),
-        methods={"difference": mmd_method, "signal": signal_method},
+        methods={
+            "difference": "exact" if evidence.exact_kernels else "features",
+            "signal": signal_method,
+        },
         candidates={
             "shift": phases.locations,
-            "shape": flips.scores("axes", shape_gap)[:, :d],
-            "spread": flips.scores("axes", amplitude_gap)[:, :d],
+            "shape": flips.statistics("axes", shape_gap)[:, :d],
+            "spread": flips.statistics("axes", amplitude_gap)[:, :d],
             "asymmetric_dependence": twists,
             "dependence": moduli,
             "category_shares": shares,
@@ -92,15 +95,16 @@ def judge(
     )
 
 
-def _mmd_scores(
-    evidence: Evidence, permutations: Permutations, engine: Engine
-) -> tuple[str, Floats]:
-    rows, buckets = evidence.rows, evidence.values.buckets
-    if "mmd" in evidence.features.banks:
-        method, (mmd2, slack) = "features", feature_statistics(permutations)
-    else:
-        assert rows is not None
-        assert buckets is not None
-        method, kernels = "exact", rows.fitted_kernels()
+def noise_cannot_link(features: FeatureMap, noise: str) -> np.ndarray:
+    """Say for which pairs any change in dependence is signal. A category never carries noise."""
+    categorical = (features.pairs >= len(features.encoding.numeric)).any(axis=1)
+    return categorical | (noise == "independent")
+
+
+def _mmd_scores(evidence: Evidence, permutations: Permutations, engine: Engine) -> Floats:
+    rows, kernels, buckets = evidence.rows, evidence.exact_kernels, evidence.values.buckets
+    if rows and kernels and buckets:
         mmd2, slack = exact_statistics(rows, kernels, buckets, permutations.signs, engine)
-    return method, standardize(mmd2, slack=slack)
+    else:
+        mmd2, slack = feature_statistics(permutations)
+    return np.hstack([standardize(mmd2, slack=slack), whitened_scores(permutations)])

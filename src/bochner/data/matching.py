@@ -1,6 +1,7 @@
 """Lining up the columns of tables, and deciding which columns and rows take part."""
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -156,7 +157,16 @@ def _of_one_kind(name: str, parts: Mapping[str, Column]) -> list[Column]:
         columns = [
             part if s in filled else blank_like(model, len(part)) for s, part in parts.items()
         ]
-    return columns
+    return [_spelt_like(columns[0], column) for column in columns]
+
+
+def _spelt_like(model: Column, column: Column) -> Column:
+    """Take `Male` in one table and `MALE` in another for one level, unless either has both."""
+    if not (isinstance(model, Labels) and isinstance(column, Labels)):
+        return column
+    clashes = {k for c in (model, column) for k, n in Counter(map(fold, c.levels)).items() if n > 1}
+    spelling = {fold(level): level for level in model.levels if fold(level) not in clashes}
+    return Labels(column.codes, tuple(spelling.get(fold(level), level) for level in column.levels))
 
 
 def _seconds(column: Column) -> Column:

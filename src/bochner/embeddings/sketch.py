@@ -180,7 +180,8 @@ class Sketch:
             name: np.array([c]) for name, c in zip(encoding.numeric, encoding.center, strict=True)
         }
         row |= {
-            name: Labels.from_values(own[:1] or [None]) for name, own in encoding.levels.items()
+            name: Labels(np.array([0 if own else -1], np.int32), own)
+            for name, own in encoding.levels.items()
         }
         return Table(row, 1)
 

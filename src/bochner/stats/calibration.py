@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner.embeddings.summary import Summary
-from bochner.stats.influence import Estimate
-from bochner.stats.resampling import Floats, random_signs, random_splits, standardize
+from bochner.stats.influence import Estimate, narrow
+from bochner.stats.resampling import Floats, random_signs, random_splits, standardize, strongest
 from bochner.stats.units import Buckets
 
 Contrast = Callable[[Estimate, Estimate], Estimate]
 
-_CHUNK = 2**20  # the most elements in a temporary
+_CHUNK = 2**17  # terms in a temporary, so that it stays in the cache
 _ROUNDING = 2e-6  # of a mean of float32 features: no direction is trusted more finely
 _BORROWED_ROWS = 14
 _LENDERS = 128
@@ -41,32 +41,36 @@ class Calibration(ABC):
     def chunks(self, name: str) -> Iterator[slice]:
         """Cut a feature's blocks into runs that are small enough to resample at once."""
         _, n_blocks, m = self.x.sums[name].shape
-        step = max(1, _CHUNK // (m * max(self.multipliers.shape)))
+        step = max(1, _CHUNK // (m * self.multipliers.shape[1]))
+        step = min(step, max(1, 32 * _CHUNK // (m * len(self.multipliers))))
         return (slice(start, min(start + step, n_blocks)) for start in range(0, n_blocks, step))
 
     def draws(self, terms: Floats) -> NDArray[np.float32]:
         """Return the contrast in each resample: (1 + resamples, blocks, m)."""
-        flat = self.multipliers @ terms.reshape(len(terms), -1).astype(np.float32)
+        flat = self.multipliers @ narrow(terms).reshape(len(terms), -1)
         return flat.reshape(len(flat), *terms.shape[1:])
 
-    def whitened(self, contrast: Estimate) -> NDArray[np.float32]:
+    def whitened(self, contrast: Estimate, ridge: float | None = None) -> NDArray[np.float32]:
         """Return gᵀ(Σ + λ)⁻¹g for each resample and block, where Σ is the block's covariance.
 
         Neighbouring frequencies are strongly correlated, and whitening lets the small directions
         in which shapes differ count as much as the large ones. The ridge λ hides those directions
-        that the smaller sample has too few buckets to measure.
+        that the smaller sample has too few buckets to measure; `ridge` sets it instead, as a share
+        of Σ's largest eigenvalue.
         """
         terms = self.terms(contrast).transpose(1, 0, 2)
         variances, directions = np.linalg.eigh(terms.mT @ terms)
-        share = max(1e-3, 2 / min(len(self.x.counts), len(self.y.counts)))
-        scales = (variances + share * variances[:, -1:] + _ROUNDING**2) ** -0.5
+        share = ridge or max(1e-3, 2 / min(len(self.x.counts), len(self.y.counts)))
+        scales = (np.abs(variances) + share * variances[:, -1:] + _ROUNDING**2) ** -0.5
         draws = self.draws((terms @ (directions * scales[:, None, :])).transpose(1, 0, 2))
         return np.einsum("rbm,rbm->rb", draws, draws)
 
-    def scores(self, name: str, contrast: Contrast) -> NDArray[np.float64]:
-        """Return the score of a contrast for each resample and each block of a feature."""
-        parts = [self.whitened(contrast(*self.means(name, run))) for run in self.chunks(name)]
-        return scores_of(np.hstack([self.multipliers[:, :0], *parts]))
+    def statistics(self, name: str, contrast: Contrast, ridge: float | None = None) -> Floats:
+        """Return a whitened contrast for each resample and each block of a feature."""
+        parts = [
+            self.whitened(contrast(*self.means(name, run)), ridge) for run in self.chunks(name)
+        ]
+        return np.hstack([self.multipliers[:, :0], *parts])
 
 
 class Permutations(Calibration):
@@ -106,7 +110,7 @@ class Permutations(Calibration):
     def means(self, name: str, blocks: Any = slice(None)) -> tuple[Estimate, Estimate]:
         sums = np.concatenate([self.x.sums[name][:, blocks], self.y.sums[name][:, blocks]])
         mean, residuals = _center(sums, np.append(self.x.counts, self.y.counts))
-        residuals *= self.scale[:, None, None]
+        residuals *= narrow(self.scale)[:, None, None]
         nothing = np.zeros_like(residuals[:1])
         return Estimate(mean, residuals, nothing), Estimate(mean, nothing, nothing)
 
@@ -136,14 +140,14 @@ class SignFlips(Calibration):
         x, y = self.x, self.y
         x_mean, x_residuals = _center(x.sums[name][:, blocks], x.counts)
         y_mean, y_residuals = _center(y.sums[name][:, blocks], y.counts)
-        from_x = np.concatenate([x_residuals, _lend(y_residuals, y, x)]) / x.n_rows
-        from_y = np.concatenate([y_residuals, _lend(x_residuals, x, y)]) / y.n_rows
+        from_x = np.concatenate([x_residuals, _lend(y_residuals, y, x)]) * (1 / x.n_rows)
+        from_y = np.concatenate([y_residuals, _lend(x_residuals, x, y)]) * (1 / y.n_rows)
         nothing = np.zeros_like(from_x[:1])
         return Estimate(x_mean, from_x, nothing), Estimate(y_mean, nothing, from_y)
 
     def terms(self, contrast: Estimate) -> Floats:
         terms = np.concatenate([contrast.from_x, contrast.from_y])
-        return terms + self.shares[:, None, None] * contrast.value
+        return terms + narrow(self.shares)[:, None, None] * narrow(contrast.value)
 
 
 def shuffle_buckets(
@@ -164,12 +168,17 @@ def scores_of(statistics: Floats) -> NDArray[np.float64]:
     return standardize(statistics, slack=1e-4 * statistics.mean(axis=0) + 1e-12)
 
 
+def best_score(statistics: Floats) -> Floats:
+    """Return one column of scores for the claim that any one of these columns stands out."""
+    return strongest(scores_of(statistics))
+
+
 def _center(sums: NDArray[Any], counts: Floats) -> tuple[NDArray[Any], NDArray[Any]]:
     mean = sums.sum(axis=0) / counts.sum()
-    return mean, sums - counts[:, None, None] * mean
+    return mean, narrow(sums - counts[:, None, None] * mean)
 
 
 def _lend(residuals: NDArray[Any], lender: Summary, borrower: Summary) -> NDArray[Any]:
     """Return terms with the spread of a few of the lender's rows: more, the larger its share."""
     rows = _BORROWED_ROWS * lender.n_rows / (lender.n_rows + borrower.n_rows)
-    return residuals[:_LENDERS] * np.sqrt(rows / lender.counts[:_LENDERS].sum())
+    return residuals[:_LENDERS] * float(rows / lender.counts[:_LENDERS].sum()) ** 0.5

@@ -60,7 +60,8 @@ def characteristic_function(
     center = np.sort(rows[spread_rows(len(rows), 63)], axis=0)[min(len(rows), 63) // 2]
     with np.errstate(invalid="ignore"):
         sums = engine.fourier_sums(rows, omega, center=center)[0]
-    if not np.isfinite(sums).all():  # checking afterwards saves a pass over the data
+    # A gap shows in the sums if any frequency uses its column, which saves a pass over the data.
+    if not (np.isfinite(sums).all() and omega.any(axis=0).all()):
         as_matrix(rows, "x")
     return sums / len(rows) * np.exp(1j * (omega @ center.astype(np.float64)))
 

@@ -51,7 +51,7 @@ def relabelled_mmd2(
 
     some = rows[spread_rows(total, 64)]
     heights = np.array([np.abs(gram).max() for gram in grams(kernels, some, some)])
-    slack = 64 * float(np.spacing(np.ones((), engine.dtype))) * total * heights * factor[0]
+    slack = 256 * float(np.spacing(np.ones((), engine.dtype))) * total * heights * factor[0]
     blurred = ~(statistics.mean(axis=0) > 100 * slack)
     if blurred.any() and np.dtype(engine.dtype) == np.float32:  # such as a very wide kernel
         return relabelled_mmd2(rows, kernels, signs, replace(engine, dtype="float64"))

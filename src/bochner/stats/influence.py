@@ -34,10 +34,11 @@ class Estimate:
         )
 
     def __mul__(self, other: "Estimate") -> "Estimate":
+        a, b = narrow(self.value), narrow(other.value)
         return Estimate(
             self.value * other.value,
-            self.from_x * other.value + other.from_x * self.value,
-            self.from_y * other.value + other.from_y * self.value,
+            self.from_x * b + other.from_x * a,
+            self.from_y * b + other.from_y * a,
         )
 
     def __getitem__(self, frequencies: slice) -> "Estimate":
@@ -53,6 +54,11 @@ class Estimate:
     @property
     def imag(self) -> "Estimate":
         return self.map(np.imag)
+
+
+def narrow(array: NDArray[Any]) -> NDArray[Any]:
+    """Return single precision, which is ample for error terms and halves the work on them."""
+    return array.astype(np.complex64 if array.dtype.kind == "c" else np.float32, copy=False)
 
 
 def phase_gap(p: Estimate, q: Estimate) -> Estimate:

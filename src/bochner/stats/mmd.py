@@ -11,8 +11,9 @@ from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, check_choice
 from bochner.embeddings.feature_map import FeatureMap, kernel_bank
 from bochner.kernels import Kernel, RadialKernel
-from bochner.stats.calibration import Permutations, shuffle_buckets
+from bochner.stats.calibration import Permutations, scores_of, shuffle_buckets
 from bochner.stats.exact import check_exact_size, relabelled_mmd2
+from bochner.stats.influence import Estimate
 from bochner.stats.resampling import (
     Floats,
     Seed,
@@ -27,6 +28,8 @@ from bochner.stats.units import Buckets
 
 EXACT_ROWS = 4_000  # in both samples together; about where the exact test takes half a second
 _FREQUENCIES = 1024  # shared among the kernels
+_WHITENED = 32
+SHARPNESS = 4.0  # most differences show at only one or two scales, so the best score should lead
 
 
 def mmd_test(
@@ -54,8 +57,9 @@ def mmd_test(
         Arrays or tables, of n and k rows, with the same columns.
     kernel
         By default, Gaussian kernels on standardised columns, with bandwidths from the distance
-        between neighbours to the width of the data. Several kernels share their permutations and
-        give one p-value. A kernel that has a bandwidth works in the data's own units.
+        between neighbours to the width of the data, each in a plain and a whitened form. Several
+        kernels share their permutations and give one p-value.
+        A kernel that has a bandwidth works in the data's own units.
     method
         "exact" takes time O((n + k)²) and never stores a Gram matrix. "features" takes time
         O(n + k), with 1,024 random frequencies. "auto" is exact up to 4,000 rows in all.
@@ -102,7 +106,6 @@ def mmd_test(
         x, y, kernel=kernel, nan_policy=nan_policy, groups=groups, block_length=block_length
     )
     kernels = samples.fitted_kernels()
-    radial = [each for each in kernels if isinstance(each, RadialKernel)]
     spectral = all(has_spectrum(each) for each in kernels)
     n_rows = len(samples.x) + len(samples.y)
     if method == "auto":
@@ -110,24 +113,49 @@ def mmd_test(
     if method == "features" and not spectral:
         raise InputError(f'{kernel} has no random features. Use method="exact".')
 
+    exact, units = method == "exact", (samples.x.units, samples.y.units)
+    if exact:
+        check_exact_size(n_rows, n_resamples)
     with serial_blas():
-        if method == "exact":
-            check_exact_size(n_rows, n_resamples)
-            buckets = Buckets.of(samples.x.units, samples.y.units)
+        if exact and samples.kernels:
+            buckets = Buckets.of(*units)
             signs = shuffle_buckets(buckets, n_resamples, rng)
             mmd2, slack = exact_statistics(samples, kernels, buckets, signs, engine)
         else:
-            buckets = Buckets.deal(samples.x.units, samples.y.units, rng)
-            features = FeatureMap(samples.encoding, {"mmd": mmd_bank(samples, radial, rng)})
+            buckets = Buckets.deal(*units, rng)
+            buckets = Buckets.of(*units) if exact and not buckets.exchangeable else buckets
+            features = FeatureMap(samples.encoding, {"mmd": mmd_bank(samples, kernels, exact, rng)})
             summaries = samples.summarize(features, buckets, engine)
-            mmd2, slack = feature_statistics(Permutations(*summaries, buckets, n_resamples, rng))
+            permutations = Permutations(*summaries, buckets, n_resamples, rng)
+            mmd2, slack = (
+                exact_statistics(samples, kernels, buckets, permutations.signs, engine)
+                if exact
+                else feature_statistics(permutations)
+            )
+        scores = standardize(mmd2, slack=slack)
+        if not samples.kernels:
+            scores = np.hstack([scores, whitened_scores(permutations)])
 
     details = {"kernels": [repr(each) for each in kernels], "mmd2": mmd2[0].tolist()}
-    if len(kernels) == 1:
+    if len(samples.kernels) == 1:
         pvalue = permutation_pvalue(mmd2[:, 0], slack=float(slack[0]))
         return samples.result(mmd2[:, 0], pvalue, method, **details)
-    fused = fuse(standardize(mmd2, slack=slack))
+    fused = fuse(scores, sharpness=SHARPNESS)
     return samples.result(fused, permutation_pvalue(fused), method, **details)
+
+
+def whitened_scores(permutations: Permutations) -> Floats:
+    """Score each bandwidth again, with its features whitened.
+
+    Plain MMD is led by the directions in which features vary most, such as how many rows fall in
+    each cluster. Whitening lets a change inside one cluster count as much.
+    """
+    m = int(np.clip(permutations.multipliers.shape[1] // 16, 1, _WHITENED))
+
+    def gap(phi_x: Estimate, phi_y: Estimate) -> Estimate:
+        return (phi_x[:m] - phi_y[:m]).map(_real_pairs)
+
+    return scores_of(permutations.statistics("mmd", gap, ridge=1e-5))
 
 
 def has_spectrum(kernel: Kernel) -> bool:
@@ -136,9 +164,11 @@ def has_spectrum(kernel: Kernel) -> bool:
 
 
 def mmd_bank(
-    samples: Samples, kernels: Sequence[Any], rng: np.random.Generator
+    samples: Samples, kernels: Sequence[Any], exact: bool, rng: np.random.Generator
 ) -> NDArray[np.float64]:
-    return kernel_bank(kernels, max(64, _FREQUENCIES // len(kernels)), samples.encoding.width, rng)
+    """Draw frequencies for each kernel: only those for whitening, if the MMD will be exact."""
+    m = _WHITENED if exact else max(64, _FREQUENCIES // len(kernels))
+    return kernel_bank(kernels, m, samples.encoding.width, rng)
 
 
 def exact_statistics(
@@ -157,7 +187,11 @@ def feature_statistics(permutations: Permutations) -> tuple[Floats, Floats]:
     for blocks in permutations.chunks("mmd"):
         phi_x, phi_y = permutations.means("mmd", blocks)
         terms = permutations.terms(phi_x - phi_y)
-        draws = permutations.draws(np.concatenate([terms.real, terms.imag], axis=2))
+        draws = permutations.draws(_real_pairs(terms))
         parts.append(np.einsum("rbm,rbm->rb", draws, draws) / terms.shape[2])
     mmd2 = np.hstack(parts).astype(np.float64)
     return mmd2, 1e-4 * mmd2[1:].mean(axis=0) + 1e-13
+
+
+def _real_pairs(values: NDArray[Any]) -> Floats:
+    return np.concatenate([values.real, values.imag], axis=-1)

@@ -10,7 +10,7 @@ from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner.embeddings.feature_map import FeatureMap, phase_bank
 from bochner.stats.asymmetry import asymmetry_scores
-from bochner.stats.calibration import Calibration, SignFlips, scores_of
+from bochner.stats.calibration import Calibration, SignFlips, best_score, scores_of
 from bochner.stats.influence import phase_gap
 from bochner.stats.resampling import (
     Floats,
@@ -18,7 +18,6 @@ from bochner.stats.resampling import (
     check_resamples,
     fuse,
     permutation_pvalue,
-    strongest,
 )
 from bochner.stats.result import TestResult
 from bochner.stats.samples import BlockLength, Groups, prepare
@@ -80,7 +79,7 @@ def phase_test(
 
 @dataclass(frozen=True)
 class PhaseScores:
-    """Scores for each resample: of the phases as a whole, and of each column's location."""
+    """For each resample: scores of the phases as a whole, and a statistic of each shift."""
 
     overall: Floats
     locations: Floats
@@ -92,7 +91,7 @@ def phase_scores(calibration: Calibration, n_numeric: int) -> PhaseScores:
     An axis is seen twice. Its lowest frequency alone is best at a shift, and its low frequencies
     together at a change of shape.
     """
-    banks = calibration.scores("phase", phase_gap)
+    banks = scores_of(calibration.statistics("phase", phase_gap))
     if not n_numeric:
         return PhaseScores(banks, banks[:, :0])
     views = (slice(1), LOW)
@@ -106,6 +105,6 @@ def phase_scores(calibration: Calibration, n_numeric: int) -> PhaseScores:
             alone[i].append(calibration.whitened(gap[view]))
             joined = gap[view].map(lambda each: each.reshape(*each.shape[:-2], 1, -1))
             together[:, i] += calibration.whitened(joined)[:, 0]
-    locations, phases = (scores_of(np.hstack(parts)) for parts in alone)
-    overall = np.hstack([banks, scores_of(together), strongest(locations), strongest(phases)])
+    locations, phases = map(np.hstack, alone)
+    overall = np.hstack([banks, scores_of(together), best_score(locations), best_score(phases)])
     return PhaseScores(overall, locations)

@@ -68,9 +68,8 @@ def standardize(statistics: Floats, *, slack: Any = 0.0) -> NDArray[np.float64]:
     return np.divide(roots - roots.mean(axis=0), spread, out=np.zeros_like(roots), where=varies)
 
 
-def fuse(scores: Floats) -> NDArray[np.float64]:
+def fuse(scores: Floats, *, sharpness: float = 2.0) -> NDArray[np.float64]:
     """Combine columns of scores by a soft maximum: one strong score or several fair ones count."""
-    sharpness = 2.0
     top = scores.max(axis=1)
     return top + np.log(np.exp(sharpness * (scores - top[:, None])).mean(axis=1)) / sharpness
 

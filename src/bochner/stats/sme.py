@@ -5,6 +5,8 @@ z is symmetric. Locations and bandwidth are chosen on a quarter of the pairs, to
 Hotelling's statistic, and the test is run on the rest (Jitkrittum et al., NeurIPS 2016).
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -31,8 +33,8 @@ def sme_statistics(
     # Units are already in random order, so this also deals a long sample into buckets.
     buckets = (order[~training] - n_training) % 4096
     near, far = _kernel_values(z[~training], locations, bandwidth)
-    sums = np.column_stack([np.bincount(buckets, feature) for feature in (near - far).T])
-    moments: Floats = sums.T @ sums  # uncentred, so that flipping signs leaves it unchanged
+    sums: Any = np.column_stack([np.bincount(buckets, feature) for feature in (near - far).T])
+    moments = sums.T @ sums  # uncentred, so that flipping signs leaves it unchanged
     whitened = sums @ np.linalg.cholesky(np.linalg.inv(_regularized(moments)))
     draws = random_signs(len(sums), n_resamples, rng) @ whitened
     return (draws**2).sum(axis=1), locations, bandwidth

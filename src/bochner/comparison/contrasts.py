@@ -1,4 +1,4 @@
-"""Scores of single columns and of pairs: one row for each resample, one column for each of them."""
+"""Statistics of single columns and of pairs: a row for each resample, a column for each of them."""
 
 from itertools import pairwise
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from bochner.data.encoding import Encoding
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_SIGNS, PAIR_STEPS, FeatureMap
-from bochner.stats.calibration import Calibration, scores_of
+from bochner.stats.calibration import Calibration
 from bochner.stats.influence import Estimate, amplitude_gap, phase_gap
 from bochner.stats.phase import LOW
 from bochner.stats.resampling import Floats
@@ -17,12 +17,14 @@ _MIN_VARYING_ROWS = 15  # off a column's commonest value, for its pairs to be ne
 def shift_between(phi_x: np.ndarray, phi_y: np.ndarray) -> Floats:
     """Return how far each column of y lies above that of x, from their phases: shape (columns,).
 
-    The lowest frequency gives the shift only up to whole turns; the others say how many turns.
+    The lowest frequency gives the shift only up to whole turns; turns are added if all the
+    other frequencies then agree.
     """
     omega, ratio = AXIS_FREQUENCIES[LOW], (phi_y * phi_x.conj())[:, LOW]
     turns = 2 * np.pi * np.array([0, 1, -1, 2, -2])
     shifts = (np.angle(ratio[:, :1]) + turns) / omega[0]
     fits = (ratio[:, None] * np.exp(-1j * shifts[..., None] * omega)).real.sum(axis=2)
+    fits[:, 1:][fits[:, 1:] < 0.95 * np.abs(ratio).sum(axis=1, keepdims=True)] = -np.inf
     return np.take_along_axis(shifts, fits.argmax(axis=1)[:, None], axis=1)[:, 0]
 
 
@@ -36,8 +38,8 @@ def shape_gap(phi_x: Estimate, phi_y: Estimate) -> Estimate:
     return product.imag.map(lambda gap: gap[..., 1:] - relative * gap[..., :1])
 
 
-def share_scores(calibration: Calibration, encoding: Encoding) -> Floats:
-    """Score each categorical column by a chi-square of its shares, unseen levels included."""
+def share_statistics(calibration: Calibration, encoding: Encoding) -> Floats:
+    """Return a chi-square of each categorical column's shares, unseen levels included."""
     statistics = [calibration.multipliers[:, :0]]
     if encoding.levels:
         shares_x, shares_y = calibration.means("levels")
@@ -47,11 +49,11 @@ def share_scores(calibration: Calibration, encoding: Encoding) -> Floats:
             levels = np.concatenate([known, known.sum(axis=2, keepdims=True)], axis=2)
             errors = np.sqrt((levels**2).sum(axis=0)) + 1e-12
             statistics.append((calibration.draws(levels / errors) ** 2).sum(axis=2))
-    return scores_of(np.hstack(statistics))
+    return np.hstack(statistics)
 
 
-def dependence_scores(calibration: Calibration, features: FeatureMap) -> tuple[Floats, Floats]:
-    """Score each pair for a symmetric change in its dependence, and for an asymmetric one.
+def dependence_statistics(calibration: Calibration, features: FeatureMap) -> tuple[Floats, Floats]:
+    """Return statistics of a symmetric change in each pair's dependence, and of an asymmetric one.
 
     The ratio φ(a, b) / (φ(a)·φ(b)) is 1 for independent columns, and is changed neither by a shift
     nor by noise that each column has on its own. Symmetric noise that the columns share changes its
@@ -67,7 +69,7 @@ def dependence_scores(calibration: Calibration, features: FeatureMap) -> tuple[F
         moduli.append(calibration.whitened(amplitude_gap(p, q)))
         phases.append(calibration.whitened(phase_gap(p, q)))
     usable = _varying(calibration)[features.pairs].all(axis=1)
-    return scores_of(np.hstack(moduli) * usable), scores_of(np.hstack(phases) * usable)
+    return np.hstack(moduli) * usable, np.hstack(phases) * usable
 
 
 def _product(margins: Estimate, pairs: np.ndarray) -> Estimate:

@@ -1,0 +1,117 @@
+"""Whether findings name the right columns, and whether dependent rows keep the level."""
+
+from collections import Counter
+
+import numpy as np
+
+import bochner as bo
+from benchmarks import problems
+from benchmarks.common import generators, header, main, row
+from benchmarks.two_sample import QUICKLY
+
+
+def flipped_table(rng, n, correlation):
+    a, b, *others = rng.normal(size=(7, n))
+    table = {"a": a, "b": correlation * a + (1 - correlation**2) ** 0.5 * b}
+    table |= {f"x{j}": column for j, column in enumerate(others)}
+    table["x0"] = 1e5 * np.exp(0.5 * table["x0"])
+    table["x1"][rng.choice(n, 3, replace=False)] = np.nan
+    return table | {"site": rng.choice(["north", "south", "west"], n)}
+
+
+def flipped_correlation(options):
+    """+0.7 against −0.7 in one pair of eight columns, 200 and 150 rows."""
+    header("noise", "the pair is first", "verdicts")
+    for noise in ("symmetric", "independent"):
+        first, verdicts = [], Counter()
+        for rng in generators(options, "flipped", 300):
+            x, y = flipped_table(rng, 200, 0.7), flipped_table(rng, 150, -0.7)
+            result = bo.compare(x, y, noise=noise, rng=rng, n_jobs=1)
+            first.append([f.columns for f in result.findings[:1]] == [("a", "b")])
+            verdicts[result.verdict] += 1
+        row(noise, np.mean(first), ", ".join(f"{v} {n}" for v, n in verdicts.most_common()))
+
+
+def one_of_fifty(options):
+    """50 columns, half of them skewed, 500 + 500 rows."""
+
+    def draw(rng):
+        return np.hstack([rng.normal(size=(500, 25)), problems.SIGNALS["χ²"](rng, 500, 25)])
+
+    def shifted(rng):
+        j = rng.integers(50)
+        result = bo.compare(draw(rng), draw(rng) + 0.4 * np.eye(50)[j], rng=rng, **QUICKLY)
+        return [f.columns for f in result.findings[:1]] == [(str(j),)]
+
+    def same(rng):
+        return bool(bo.compare(draw(rng), draw(rng), rng=rng, **QUICKLY).findings)
+
+    def noisy(rng):
+        y = draw(rng) + 0.7 * rng.normal(size=(500, 50))
+        return any(f.signal for f in bo.compare(draw(rng), y, rng=rng, **QUICKLY).findings)
+
+    header("case", "share of runs")
+    for name, run, repeats in [
+        ("one column shifted by 0.4 sd: it is named first", shifted, 200),
+        ("no difference: any finding", same, 400),
+        ("noise only: any finding of signal", noisy, 400),
+    ]:
+        row(name, np.mean([run(rng) for rng in generators(options, name, repeats)]))
+
+
+def dependent_rows(options):
+    """False alarms when rows share donors or form AR(1) series with ρ = 0.9."""
+
+    def donors(n):
+        def draw(rng):
+            (x, x_donors), (y, y_donors) = problems.donors(rng, n), problems.donors(rng, n)
+            return x, y, {"groups": (x_donors, y_donors)}
+
+        return draw
+
+    def series(length):
+        def draw(rng):
+            x, y = np.split(problems.autoregressive(rng, 5000), 2)
+            return x, y, {"block_length": length}
+
+        return draw
+
+    cells = {
+        "10 + 10 donors": donors(10),
+        "5 + 5 donors": donors(5),
+        "2,500 + 2,500 steps, blocks of 100": series(100),
+        '2,500 + 2,500 steps, "auto"': series("auto"),
+    }
+    tests = "`mmd_test`", "`phase_test`", "any verdict", "`signal_differs` with noise"
+    header("samples", *tests, "`mmd_test` on single rows")
+    for name, draw in cells.items():
+        alarms, naive = [], []
+        for repeat, rng in enumerate(generators(options, name, 500)):
+            x, y, units = draw(rng)
+            noisy, shared = y + 0.7 * rng.normal(size=y.shape), {"rng": rng, **units, **QUICKLY}
+            pvalues = [
+                bo.mmd_test(x, y, **shared).pvalue,
+                bo.phase_test(x, noisy, **shared).pvalue,
+                bo.compare(x, y, **shared).pvalue,
+                bo.compare(x, noisy, **shared).signal_pvalue,
+            ]
+            alarms.append(np.array(pvalues) <= 0.05)
+            if repeat % 10 == 0:
+                naive.append(bo.mmd_test(x, y, rng=rng, **QUICKLY).pvalue <= 0.05)
+        row(name, *np.mean(alarms, axis=0), np.mean(naive))
+
+
+def effect_size(options):
+    """The effect size when one of d normal columns is shifted."""
+    header("d", "rows each", "true shift (sd)", "mean estimate", "95% intervals that cover it")
+    for d, n, shift in [(1, 5000, 0.1), (5, 200, 0.5), (10, 300, 2.0)]:
+        effects = []
+        for rng in generators(options, (d, n), 200):
+            x, y = rng.normal(size=(2, n, d))
+            effects.append(bo.compare(x, y + shift * np.eye(d)[0], rng=rng, **QUICKLY).effect_size)
+        covered = [effect.interval[0] <= shift <= effect.interval[1] for effect in effects]
+        row(d, f"{n:,}", shift, np.mean([effect.size for effect in effects]), np.mean(covered))
+
+
+if __name__ == "__main__":
+    main(flipped_correlation, one_of_fifty, dependent_rows, effect_size)

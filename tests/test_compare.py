@@ -1,0 +1,243 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bochner as bo
+
+
+def table(rng, n, **changed):
+    columns = {"skewed": rng.exponential(size=n), "big": 1e5 * rng.normal(size=n)}
+    columns |= {"u": rng.normal(size=n), "v": rng.normal(size=n)}
+    return pd.DataFrame(columns | {"site": rng.choice(["p", "q"], n)}).assign(**changed)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def first(result):
+    return result.findings[0].columns, result.findings[0].kind
+
+
+def test_no_difference_has_no_findings(rng):
+    result = bo.compare(table(rng, 300), table(rng, 200), rng=0)
+    assert (result.verdict, result.findings, result.overrepresented) == ("no_difference", (), {})
+    assert "does not show that A and B are the same" in result.explanation
+
+
+def test_a_small_shift_has_a_size_and_an_interval(rng):
+    result = bo.compare(table(rng, 5000), table(rng, 5000, big=lambda t: t.big + 1e4), rng=0)
+    assert (result.verdict, *first(result)) == ("signal_differs", ("big",), "shift")
+    low, high = result.findings[0].interval
+    assert 0 < low < 1e4 < high < 2e4
+    assert 0 < result.effect_size.interval[0] < 0.1 < result.effect_size.interval[1] < 0.2
+    assert len(result.findings) == 1
+
+
+@pytest.mark.parametrize("shift", [3, 20, 1e6])
+def test_a_huge_shift_in_a_small_sample_is_a_shift(rng, shift):
+    result = bo.compare(rng.normal(size=3000), shift + rng.normal(size=100), rng=0)
+    assert first(result) == (("0",), "shift")
+    assert result.findings[0].size == pytest.approx(shift, abs=0.3)
+    assert len(result.findings) == 1
+
+
+def test_noise_is_measured_in_the_users_units(rng):
+    y = table(rng, 4000, skewed=lambda t: t.skewed + 0.6 * rng.normal(size=len(t)))
+    result = bo.compare(table(rng, 4000), y, rng=0)
+    assert (result.verdict, *first(result)) == ("noise_like", ("skewed",), "spread")
+    assert result.findings[0].size == pytest.approx(0.6, abs=0.1)
+    assert "B has extra spread of sd 0." in result.findings[0].description
+    assert not any(finding.signal for finding in result.findings)
+
+
+def test_a_mirror_image_is_a_change_of_shape(rng):
+    result = bo.compare(table(rng, 500), table(rng, 500, skewed=lambda t: 2 - t.skewed), rng=0)
+    assert (result.verdict, *first(result)) == ("signal_differs", ("skewed",), "shape")
+
+
+@pytest.mark.parametrize("n_extra", [0, 60])
+@pytest.mark.parametrize(
+    ("noise", "verdict"), [("symmetric", "noise_like"), ("independent", "signal_differs")]
+)
+def test_a_flipped_correlation_is_named(rng, noise, verdict, n_extra):
+    x, y = (
+        table(rng, n, v=lambda t, r=r: r * t.u + 0.714 * t.v).assign(
+            **{f"x{j}": rng.normal(size=n) for j in range(n_extra)}
+        )
+        for n, r in ((200, 0.7), (150, -0.7))
+    )
+    result = bo.compare(x, y, noise=noise, rng=0)
+    assert (result.verdict, *first(result)) == (verdict, ("u", "v"), "dependence")
+    assert result.findings[0].size == pytest.approx(-1.4, abs=0.2)
+    assert ('"independent"' in result.findings[0].description) == (noise == "symmetric")
+
+
+def test_independent_noise_weakens_a_correlation_without_changing_the_signal():
+    def verdict(rng):
+        x, y = rng.exponential(size=(2, 200, 3)) + rng.exponential(size=(2, 200, 1))
+        y += rng.normal(size=y.shape)
+        return bo.compare(x, y, noise="independent", n_resamples=99, rng=rng).verdict
+
+    verdicts = [verdict(np.random.default_rng(seed)) for seed in range(80)]
+    assert verdicts.count("signal_differs") <= 8
+    assert verdicts.count("noise_like") >= 60
+
+
+def test_a_category_that_changes_its_meaning_is_signal(rng):
+    x, y = (table(rng, 300, u=lambda t, s=s: t.u + s * (2 * (t.site == "p") - 1)) for s in (1, -1))
+    result = bo.compare(x, y, rng=0)
+    assert (result.verdict, *first(result)) == ("signal_differs", ("u", "site"), "dependence")
+
+
+def test_one_column_of_fifty_is_named(rng):
+    x, y = rng.normal(size=(2, 500, 50))
+    assert first(bo.compare(x, y + 0.4 * np.eye(50)[31], rng=0)) == (("31",), "shift")
+
+
+def test_a_new_level_is_signal_whatever_its_name(rng):
+    x, y = table(rng, 200), table(rng, 200, site=rng.choice(["p", "q", "r"], 200))
+    result = bo.compare(x, y, rng=0)
+    assert (result.verdict, *first(result)) == ("signal_differs", ("site",), "category_shares")
+    assert "'r' in 0% of A" in result.findings[0].description
+
+    y = table(rng, 200)
+    renamed = [each.replace({"p": "zebra", "q": "ant"}) for each in (x, y)]
+    assert bo.compare(*renamed, rng=0).pvalue == bo.compare(x, y, rng=0).pvalue
+
+
+def test_letter_case_does_not_make_a_new_level(rng):
+    x = table(rng, 100)
+    assert bo.compare(x, x.assign(site=x.site.str.upper()), rng=0).pvalue == 1
+
+
+def test_categories_alone_can_be_compared(rng):
+    x, y = ({"c": rng.choice(list("abc"), 200, p=p)} for p in ([0.2, 0.2, 0.6], [0.4, 0.4, 0.2]))
+    assert first(bo.compare(x, y, rng=0)) == (("c",), "category_shares")
+
+
+@pytest.mark.parametrize("share", [0.3, 1.0])
+def test_missingness_is_itself_a_finding(rng, share):
+    y = table(rng, 300, u=lambda t: t.u.mask(rng.random(300) < share))
+    result = bo.compare(table(rng, 300), y, rng=0)
+    assert [(f.columns, f.kind) for f in result.findings] == [(("u",), "missingness")]
+    assert result.findings[0].size == pytest.approx(share, abs=0.08)
+    assert result.n_dropped == (0, y.u.isna().sum() if share < 0.5 else 0)
+
+
+def test_gaps_in_a_table_against_itself_are_no_difference(rng):
+    x = table(rng, 100)
+    x.loc[[1, 5], "u"] = np.nan, -np.inf
+    result = bo.compare(x, x, rng=0)
+    assert (result.verdict, result.pvalue, result.n_dropped) == ("no_difference", 1, (2, 2))
+
+
+def test_identifiers_and_odd_columns_are_left_out_and_named(rng):
+    whole = table(rng, 400).assign(
+        row=np.arange(400),
+        name=[f"s{i}" for i in range(400)],
+        day=pd.date_range("2020-01-01", periods=400),
+        flat=3.0,
+    )
+    result = bo.compare(whole[:200], whole[200:].assign(extra=1.5), rng=0)
+    assert result.verdict == "no_difference"
+    assert set(result.left_out) == {"row", "name", "day", "flat", "extra"}
+    assert "'extra' (only in y)" in str(result).replace("\n", " ")
+    assert bo.compare(whole[:200], whole[200:], columns=["day"], rng=0).verdict == "signal_differs"
+
+
+def test_numbers_in_text_never_become_categories(rng):
+    x = table(rng, 100)
+    text = x.assign(u=[f" {value!r}" for value in x.u])
+    assert bo.compare(x, text, rng=0).pvalue == 1
+    text.loc[7, "u"] = "<0.1"
+    with pytest.raises(ValueError, match=r"'u'.*<0\.1"):
+        bo.compare(x, text)
+    assert bo.compare(x, text, exclude="u", rng=0).pvalue == 1
+
+
+def test_overrepresented_rows_are_those_of_the_extra_cluster(rng):
+    x, y = rng.normal(size=(2, 400, 3))
+    y[:3, 0] = np.nan
+    y[100:160] = 4 + 0.2 * y[100:160]
+    assert set(bo.compare(x, y, rng=0).overrepresented["B"]) <= set(range(100, 160))
+
+
+def test_small_samples_say_which_test_ran(rng):
+    result = bo.compare(rng.normal(size=10), 10 + rng.normal(size=12), rng=0)
+    assert (result.verdict, result.settings["signal_test"]) == ("signal_differs", "sign_flip")
+    assert "exact paired test" in result.notes[0]
+
+
+def test_a_time_series_gets_a_note(rng):
+    x, y = np.cumsum(rng.normal(size=(2, 500)), axis=1)
+    assert "block length" in bo.compare(x, y, rng=0).notes[0]
+    with pytest.raises(ValueError, match="too few independent stretches"):
+        bo.compare(x, y, block_length="auto")
+
+
+def test_findings_never_contradict_the_verdict():
+    seen = set()
+    for rng in map(np.random.default_rng, range(40)):
+        x, y = rng.exponential(size=(2, 80, 3))
+        y += rng.uniform(0, 0.9) * rng.normal(size=y.shape) + rng.choice([0, 0.35])
+        result = bo.compare(x, y, n_resamples=99, rng=rng)
+        seen.add(result.verdict)
+        assert result.signal_pvalue >= result.pvalue
+        for finding in result.findings:
+            assert (
+                (result.signal_pvalue if finding.signal else result.pvalue)
+                <= finding.pvalue
+                <= 0.05
+            )
+    assert len(seen) == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"alpha": 5}, "`alpha`"),
+        ({"alpha": 1e-4}, "no p-value can reach"),
+        ({"noise": "pink"}, "`noise`"),
+        ({"columns": ["w"]}, "no column 'w'"),
+        ({"groups": "site", "block_length": 5}, "not both"),
+    ],
+)
+def test_bad_options_are_named(rng, options, message):
+    with pytest.raises(ValueError, match=message):
+        bo.compare(table(rng, 30), table(rng, 30), **options)
+
+
+def test_limits_are_refused(rng):
+    with pytest.raises(ValueError, match="limit of 20,000"):
+        bo.compare(*np.zeros((2, 10, 20_001)))
+    many = {"c": pd.Categorical(np.arange(8000) % 2000).rename_categories(lambda i: f"k{i}")}
+    with pytest.raises(ValueError, match="2,000 levels, above the limit of 1,000"):
+        bo.compare(pd.DataFrame(many), pd.DataFrame(many), columns="c")
+
+
+def test_groups_of_one_table_are_compared_in_pairs(rng):
+    whole = table(rng, 900, lab=np.repeat(list("abc"), 300), row=np.arange(900))
+    whole.loc[whole.lab == "c", "u"] += 1
+    result = bo.compare_groups(whole, "lab", rng=0)
+    assert result.verdicts == ["no_difference", "signal_differs", "signal_differs"]
+    assert (result[1].names, result[1].pvalue, set(result[1].left_out)) == (
+        ("a", "c"),
+        0.003,
+        {"row"},
+    )
+    assert json.loads(json.dumps(result.to_dict()))["groups"] == ["a", "b", "c"]
+
+
+def test_public_data(data, rng):
+    folder = data / "two_sample"
+    wines = bo.compare(folder / "winequality-red.csv", folder / "winequality-white.csv", rng=0)
+    assert (wines.verdict, *first(wines)) == ("signal_differs", ("total sulfur dioxide",), "shift")
+    gamma = pd.read_parquet(folder / "magic.parquet").query("label == 'g'").drop(columns="label")
+    x, y = np.array_split(rng.permutation(gamma.to_numpy()), 2)
+    assert bo.compare(x, y, rng=0).verdict == "no_difference"
+    y += 0.5 * y.std(axis=0) * rng.normal(size=y.shape)
+    assert bo.compare(x, y, rng=0).verdict == "noise_like"
