@@ -128,9 +128,9 @@ def power(options):
 
 
 def interaction(options):
-    """Rejections with z = sign(xy) times exponential noise, over 500 repeats of 500 rows."""
+    """Rejections with z = sign(xy) times exponential noise, over 300 repeats of 500 rows."""
     pvalues = []
-    for rng in generators(options, "interaction", 500):
+    for rng in generators(options, "interaction", 300):
         x, y = rng.normal(size=(2, 500))
         z = np.sign(x * y) * rng.exponential(2**-0.5, 500)
         results = [bo.hsic_test(a, b, rng=rng, **FEW) for a, b in ((x, y), (x, z), (y, z))]
@@ -209,7 +209,7 @@ def conditional_peers(options):
         "KCI": lambda *data: KCI_CInd().compute_pvalue(*data)[0],
         "RCIT": lambda *data: RCIT().compute_pvalue(*data)[0],
     }
-    plans = {200: (200, 200, 200), 2_000: (50, 10, 50), 20_000: (20, 0, 20)}
+    plans = {200: (100, 100, 100), 2_000: (30, 5, 30), 20_000: (10, 0, 10)}
     models = list(CONFOUNDERS.values())
     np.random.seed(options.seed)  # noqa: NPY002  (the peers draw from NumPy's global generator)
     header("rows", "columns of z", "test", "repeats", "level", "power", "CPU seconds")
@@ -231,11 +231,11 @@ def conditional_peers(options):
 
 
 def conditional_limits(options):
-    """False alarms where the effect of five columns is too rough to learn, over 30 repeats."""
+    """False alarms where the effect of five columns is too rough to learn, over 20 repeats."""
     header("effect of z", "rows", "false alarms", "of those, warned")
     for name, model in ROUGH.items():
         for n in (200, 2_000):
-            draws = generators(options, (name, n), 30)
+            draws = generators(options, (name, n), 20)
             results = [conditional_test(*confounded(model, n, 5, rng), rng) for rng in draws]
             alarms = [result.details["suspect"] for result in results if result.pvalue <= ALPHA]
             row(name, n, f"{len(alarms)} of {len(results)}", sum(alarms))
@@ -259,7 +259,7 @@ def every_pair(options):
     """Tables of 300 rows with three related pairs: any false pair, and the share found."""
     header("columns", "repeats", "any false pair", "line", "parabola", "sine")
     related = [("0", "1"), ("2", "3"), ("4", "5")]
-    for width, repeats in ((11, 1000), (50, 20)):
+    for width, repeats in ((11, 500), (50, 20)):
         outcomes = []
         for rng in generators(options, ("pairs", width), repeats):
             result = bo.pairwise_dependence(_table(300, width, rng), rng=rng, **FEW)
@@ -285,7 +285,7 @@ def speed(options):
         "the same, float64": lambda: bo.hsic_test(x, y, dtype="float64", **one),
         "hsic_test, default": lambda: bo.hsic_test(x, y),
     }
-    times = best_times(contenders, rounds=3)
+    times = best_times(contenders, rounds=2 if options.quick else 3)
     header("1,000 rows, 10 + 10 columns, 999 permutations", "seconds", "times faster")
     for name, seconds in times.items():
         row(name, seconds, times["dcor's test"] / seconds)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _PICTURES = (".png", ".svg", ".pdf")
-_SHADES = ".:-=+*#%@@"
+_SHADES = ".:-=+*#%@"
 _MOST_MAPPED = 40
 _MOST_LISTED = 30
 
@@ -64,7 +64,11 @@ def independence(
     """
     roles = {"x": split_names(x), "y": split_names(y), "given": split_names(given)}
     named = {role: names for role, names in roles.items() if names is not None}
-    _check_options(named, bool(columns or exclude), plot, alpha)
+    _check_options(named, bool(columns or exclude), plot)
+    if not 1 / (1 + max(n_resamples, 1)) <= alpha < 1:
+        raise InputError(
+            f"--alpha must be between 0 and 1, and at least 1 / (1 + --n-resamples); got {alpha}."
+        )
     if (groups or block_length) and list(named) != ["x", "y"]:
         raise InputError("--groups and --block-length need --x and --y, and no --given.")
 
@@ -102,9 +106,7 @@ def independence(
     return print_json(used | result.to_dict()) if json else _print_test(result, used, alpha)
 
 
-def _check_options(
-    named: dict[str, list[str]], choosing: bool, plot: Path | None, alpha: float
-) -> None:
+def _check_options(named: dict[str, list[str]], choosing: bool, plot: Path | None) -> None:
     if list(named) == ["given"]:
         raise InputError(
             "--given needs --x and --y. The conditional test is approximate, so it cannot vouch "
@@ -118,8 +120,6 @@ def _check_options(
         raise InputError("--plot cannot allow for --given. Leave out one of the two.")
     if plot and plot.suffix.lower() not in _PICTURES:
         raise InputError(f"--plot must end in one of {listing(_PICTURES)}; got {plot.name!r}.")
-    if not 0 < alpha < 1:
-        raise InputError(f"--alpha must be between 0 and 1; got {alpha}.")
 
 
 def _variables(data: "Table", named: dict[str, list[str]]) -> "dict[str, Table]":
@@ -167,8 +167,8 @@ def _print_pairs(result: "PairwiseDependence", alpha: float) -> None:
     if len(listed) < len(result.pairs):
         say(f"... and {len(result.pairs) - len(listed):,} more, which --json lists.")
     if found and len(result.columns) <= _MOST_MAPPED:
-        shade = {frozenset(pair.columns): _SHADES[int(9 * pair.strength)] for pair in found}
-        say(f"\nStrength of the dependent pairs, from weak to strong: {' '.join(_SHADES[:-1])}\n")
+        shade = {frozenset(pair.columns): _SHADES[round(8 * pair.strength)] for pair in found}
+        say(f"\nStrength of the dependent pairs, from weak to strong: {' '.join(_SHADES)}\n")
         say("   " + "".join(f"{i + 1:>3}" for i in range(len(result.columns))))
         for i, a in enumerate(result.columns):
             cells = "".join(f"{2 * shade.get(frozenset((a, b)), ' '):>3}" for b in result.columns)

@@ -54,7 +54,8 @@ def conditional_independence_test(
     ----------
     x, y, z
         Arrays or tables with the same rows, at least 20, of numbers or categories. Of a wide x or
-        y, the test sees the 8 leading linear components and the 12 leading kernel components.
+        y, the test sees the 8 leading linear components and the 12 leading kernel components. The
+        first 30 numeric columns of z are modelled in the most detail.
     method
         How z enters. "exact" uses its whole Gram matrix, in O(n³) time, for up to 2,000 rows.
         "features" uses random Fourier features, in O(n) time. "auto" is exact up to 600 rows.

@@ -117,11 +117,16 @@ def pairwise_dependence(
     """
     check_resamples(n_resamples)
     check_choice("nan_policy", nan_policy, ("raise", "omit"))
-    matched = match_columns({"table": as_table(table, "table")}, columns=columns, exclude=exclude)
+    table = as_table(table, "table", columns=columns, exclude=exclude)
+    matched = match_columns({"table": table}, columns=columns, exclude=exclude)
     table = matched.tables["table"]
     if nan_policy == "raise" or len(table) < MIN_ROWS:
         usable_rows(table, "The table", nan_policy=nan_policy, least=MIN_ROWS)
-    check_count("number of columns", len(table.names), most=MAX_COLUMNS)
+    if len(table.names) > MAX_COLUMNS:
+        raise InputError(
+            f"There are {len(table.names):,} columns, above the limit of {MAX_COLUMNS} for testing "
+            "every pair. Choose some with `columns` or `exclude`."
+        )
     coded = {name: code for name, column in table.columns.items() if (code := _code(column))}
     left_out = matched.left_out | {n: "constant or empty" for n in table.names if n not in coded}
     warn_left_out(left_out)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bochner.data.table import spread_rows
-from bochner.kernels import Gaussian, median_distance
+from bochner.kernels import Gaussian, grams, median_distance
 from bochner.stats.dependence.centering import Floats, spans
 from bochner.stats.dependence.confounding import takes_many_values
 from bochner.stats.dependence.smoothing import Smoother
@@ -14,6 +14,7 @@ from bochner.stats.dependence.smoothing import Smoother
 _UNDERSMOOTHING = 4.0
 _DETERMINED = 1e-6  # share of a variance below which what is left is only the fit's own error
 _LANDMARKS = 100
+_LEVERAGE_ROWS = 10_000  # with more, too small a share of the rows is fitted closely to matter
 
 
 class Residuals(NamedTuple):
@@ -36,8 +37,9 @@ def residuals(x: Floats, y: Floats, smoother: Smoother) -> Residuals:
     penalty = smoother.best_penalties(both, coordinates).min()
     first = smoother.fitted_share(penalty)
     errors = _less_fit(both, smoother, first, coordinates)
-    # A row that is far from the others in z is fitted closely. Small errors there are no evidence.
-    errors /= np.sqrt(np.maximum(1 - smoother.diagonal(first * (2 - first)), 1e-3))[:, None]
+    if len(x) <= _LEVERAGE_ROWS:
+        # A row far from the others in z is fitted closely, so its small errors are no evidence.
+        errors /= np.sqrt(np.maximum(1 - smoother.diagonal(first * (2 - first)), 1e-3))[:, None]
     both = np.where(takes_many_values(both), errors, both)
     parts = np.hsplit(tame(both / np.maximum(both.std(axis=0), 1e-12), 3), [x.shape[1]])
 
@@ -75,7 +77,10 @@ def kernel_components(rows: Floats, most: int) -> Floats:
     values, vectors = np.linalg.eigh(kernel.gram(landmarks, landmarks))
     top = np.flatnonzero(values > 1e-4 * values[-1])[::-1][:most]
     loadings = vectors[:, top] / np.sqrt(values[top])
-    terms = np.vstack([kernel.gram(rows[some], landmarks) @ loadings for some in spans(len(rows))])
+    blocks = (
+        next(grams([kernel], landmarks, rows[s], np.float32)) for s in spans(len(rows), 1_024)
+    )
+    terms = np.vstack([block.T @ loadings for block in blocks])
     return terms - terms.mean(axis=0)
 
 
