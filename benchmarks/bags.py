@@ -12,13 +12,14 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import ShuffleSplit
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
 
 from benchmarks import bag_tasks as tasks
 from benchmarks.common import best_times, generators, header, main, row, run_python
 from bochner import BagClassifier, BagRegressor, PhaseFeatures
 from bochner.data.bags import bag_of_row
 from bochner.data.synthetic import gamma_bags
-from bochner.learn.evaluation import baselines, folds, score_models
+from bochner.learn.evaluation import BagMeans, Scores, baselines, folds, score_models
 from bochner.learn.inputs import noisy_copies
 from bochner.report.bags import noise_curves
 
@@ -113,18 +114,16 @@ def noisy_stars(options):
 def gamma(options):
     """The Gamma task: MSE on 500 new bags after training on 500, with 5th to 95th percentiles."""
     n, noises, runs = 150 if options.quick else 500, (0, 0.5, 1, 2, 3, 3.5), []
+    squares = make_pipeline(BagMeans(), PolynomialFeatures(), RidgeCV(np.logspace(-5, 4, 19)))
     for rng in generators(options, "gamma", 10):
         bags, seed = gamma_bags(2 * n, rng=rng), int(rng.integers(2**31))
+        models = {"bag means, quadratic": squares, **curve_models(bags, 3, seed)}
         split = np.arange(n), np.arange(n, 2 * n)
-        runs.append(
-            score_models(curve_models(bags, 3, seed), bags, [split], noises=noises, rng=rng)
-        )
-    scores = runs[0]
-    for model, by_metric in scores.by_split.items():
-        squares = np.vstack([run.by_split[model]["rmse"] for run in runs]) ** 2
-        by_metric["MSE"] = squares
-    print_curve(scores, "MSE")
-    keep_plot("gamma", {"Gamma task": (scores, "MSE")})
+        runs.append(score_models(models, bags, [split], noises=noises, rng=rng))
+    mse = {m: {"MSE": np.vstack([run.by_split[m]["rmse"] for run in runs]) ** 2} for m in models}
+    print_curve(Scores(noises, mse), "MSE")
+    del mse["bag means, quadratic"]  # its curve would hide that of the phases
+    keep_plot("gamma", {"Gamma task": (Scores(noises, mse), "MSE")})
 
 
 def aerosol(options):

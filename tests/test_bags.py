@@ -107,6 +107,11 @@ def test_two_bag_columns_are_refused_rather_than_half_used():
         Bags.from_frame(TABLE, by=["bag", "kind"])
 
 
+def test_two_spellings_of_one_name_are_pointed_out():
+    with pytest.warns(DataWarning, match="count as two bags"):
+        from_table(bag=["a b", "c", "A\xa0b", "x", "c"])
+
+
 def test_omitting_drops_only_the_incomplete_rows():
     bags = Bags.from_frame(TABLE | {"size": [1, None, 3, 4, 5]}, by="bag", nan_policy="omit")
     assert bags.rows.tolist() == [0, 2, 4, 3]

@@ -1,5 +1,6 @@
 """From what users have, a long table or a list of arrays, to checked groups of rows."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bochner._errors import InputError, check_choice, listing
+from bochner._errors import DataWarning, InputError, check_choice, listing
 from bochner.data.columns import Column, Labels, factorize, is_missing, kind_of
 from bochner.data.matching import Names, as_names, describe_left_out, match_columns, warn_left_out
 from bochner.data.table import Table, as_table, fold, pick, stack
@@ -208,6 +209,12 @@ def _number_bags(table: Table, by: str, source: str) -> tuple[NDArray[np.intp], 
             f"Column {by!r} of `{source}` is blank in {lost.sum():,} row(s), first in row "
             f"{lost.argmax() + 1:,}. Every row must name its bag."
         )
+    spellings: dict[str, Any] = {}
+    for name in ids:
+        if (first := spellings.setdefault(" ".join(fold(str(name)).split()), name)) != name:
+            message = f"Column {by!r} has both {first!r} and {name!r}. They count as two bags."
+            warnings.warn(message, DataWarning, stacklevel=4)
+            break
     return codes, np.array([*map(str, ids)] if kind_of(table[by]) == "times" else ids)
 
 

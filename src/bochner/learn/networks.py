@@ -1,0 +1,249 @@
+"""Regression and classification on bags, with frequencies that are learned."""
+
+import warnings
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bochner._compute.engine import Engine
+from bochner._errors import DataWarning, InputError, check_choice, check_count, require
+from bochner._progress import track
+from bochner.data.bags import Bags
+from bochner.embeddings.bags import BagEmbedding
+from bochner.kernels import RadialKernel, median_distance
+from bochner.learn.base import BagEstimator
+from bochner.learn.candidates import typical_rows
+from bochner.learn.inputs import generator, noisy_copies, training_set
+from bochner.learn.intervals import Intervals
+from bochner.learn.minibatches import Resampler, hold_out
+from bochner.learn.outputs import Classification, Regression
+from bochner.learn.perceptron import Location, Network
+from bochner.learn.subgroups import SubgroupsMixin
+from bochner.learn.targets import Calibration, class_targets, regression_targets
+
+if TYPE_CHECKING:
+    from bochner.learn.training import Trainable, Trainer
+
+Floats = NDArray[np.float64]
+
+MAX_HIDDEN = 4096
+_WIDTHS = {"fourier": 1.0, "phase": 2.0}  # the first bandwidth, in median distances
+
+
+class _BagNet(SubgroupsMixin, BagEstimator):
+    def __init__(
+        self,
+        *,
+        features: str = "phase",
+        noise: float = 0.0,
+        center: bool | str = "auto",
+        kernel: RadialKernel | None = None,
+        n_frequencies: int = 64,
+        n_hidden: int = 128,
+        learning_rate: float = 0.01,
+        max_steps: int = 3000,
+        device: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.features = features
+        self.noise = noise
+        self.center = center
+        self.kernel = kernel
+        self.n_frequencies = n_frequencies
+        self.n_hidden = n_hidden
+        self.learning_rate = learning_rate
+        self.max_steps = max_steps
+        self.device = device
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    def _train(
+        self,
+        bags: Bags,
+        targets: Floats,
+        weights: Floats,
+        codes: NDArray[np.intp] | None,
+        rng: np.random.Generator,
+    ) -> "Trainer":
+        """Fit the network to standardised targets or, given the classes' `codes`, to indicators."""
+        require("torch", extra="torch")
+        from bochner.learn import training
+
+        self._check_options(least_steps=training.CHECK_EVERY)
+        inputs = self._fit_inputs(bags)
+        bags = inputs.encode(bags)
+        is_held = hold_out(np.zeros(len(bags), np.intp) if codes is None else codes, rng)
+        held = np.flatnonzero(is_held)
+        trainer = training.Trainer(
+            copies=noisy_copies(bags[held], self.noise, 3, rng),
+            resampler=Resampler(bags, np.flatnonzero(~is_held), self.noise, rng),
+            targets=targets,
+            weights=weights / weights.mean(),
+            classify=codes is not None,
+            held=held,
+            n_jobs=self.n_jobs,
+        )
+        with training.one_torch_thread():
+            model = self._start(bags, targets.shape[1], rng)
+            steps = track(range(1, self.max_steps + 1), "Training", show=self.progress)
+            network, curve = trainer.run(model, steps, self.learning_rate)
+            constant = trainer.held_out_loss([np.zeros_like(targets[held])])
+        if min(curve) > constant:
+            warnings.warn(
+                f"The network did no better than a constant on its {len(held):,} held-out bag(s). "
+                "Try the other `features`, a lower `learning_rate`, or a ridge model.",
+                DataWarning,
+                stacklevel=3,
+            )
+        self.network_, self.initial_frequencies_ = network, model.embedding.frequencies
+        self.validation_losses_, self.inputs_ = np.array(curve), inputs
+        self.n_steps_ = training.CHECK_EVERY * len(curve)
+        return trainer
+
+    def _check_options(self, least_steps: int) -> None:
+        check_choice("features", self.features, tuple(_WIDTHS))
+        check_choice("center", self.center, ("auto", False, True))
+        check_count("n_hidden", self.n_hidden, least=0, most=MAX_HIDDEN)
+        check_count("max_steps", self.max_steps, least=least_steps)
+        rate = self.learning_rate
+        if not (isinstance(rate, int | float | np.number) and 0 < rate < np.inf):
+            raise InputError(f"`learning_rate` must be above 0, such as 0.01; got {rate!r}.")
+
+    def _start(self, bags: Bags, n_outputs: int, rng: np.random.Generator) -> "Trainable":
+        """Return the untrained network, with random frequencies at the data's bandwidth."""
+        from bochner.learn.training import Trainable
+
+        # Centred phases hold only skewness and beyond, which noise soon drowns.
+        phase, kernel, d = self.features == "phase", self._kernel(), len(bags.columns)
+        center = not phase if self.center == "auto" else bool(self.center)
+        scale = np.ones(d)
+        if kernel.bandwidth is None:
+            rows, scale = typical_rows(bags, center=center)
+            kernel = replace(kernel, bandwidth=_WIDTHS[self.features] * median_distance(rows))
+        frequencies = kernel.frequencies(self._count_frequencies(64), d, rng=rng) / scale
+        return Trainable(
+            BagEmbedding(frequencies, phase, shrink=True, center=center),
+            Location.fit(bags) if center and self.center == "auto" else None,
+            scale * np.array(kernel.bandwidth),
+            [self.n_hidden, n_outputs] if self.n_hidden else [n_outputs],
+            Engine(n_jobs=self.n_jobs, device=self.device),
+            rng,
+        )
+
+    def _outputs(self, encoded: Bags) -> Floats:
+        network: Network = self.network_
+        return network(encoded, self.n_jobs)
+
+
+class BagNetRegressor(Regression, _BagNet):
+    """Predict numbers from bags of rows, by a small network that learns its frequencies.
+
+    The layers are: the mean of cos ω·x and sin ω·x over the bag; for phases, each pair scaled to
+    length 1; batch normalisation; a hidden layer; a linear one. `fit` needs PyTorch, and stops
+    when 15% of the bags, which it holds out, stop improving. A fitted network does not need it.
+
+    A step takes 64 bags and resamples at most 32,768 of their rows, so its time does not grow with
+    the data. With fewer than a few hundred bags, prefer `BagRegressor`.
+
+    Parameters
+    ----------
+    features
+        "phase" withstands symmetric noise of unknown size if bags are large, but cannot see a
+        bag's spread. "fourier" sees everything, and is usually the more accurate on clean bags.
+    noise
+        Train for bags whose columns may carry extra noise, of up to this many times the variance
+        within bags.
+    center
+        True moves each bag to mean 0, so that a shifted bag gets the same prediction. False does
+        not. "auto" leaves phases alone; Fourier features it centres, and adds the bag's mean.
+    kernel
+        The kernel whose frequencies the network starts from, Gaussian by default. If it has no
+        bandwidth, that comes from the data. A bandwidth that you give is in the data's own units.
+    n_frequencies, n_hidden
+        The number of frequencies, and of hidden units. With `n_hidden=0` the head is linear.
+    learning_rate, max_steps
+        Those of AdamW.
+    device
+        A PyTorch device to train on, such as "cuda". Predictions are made on the processor.
+    random_state, n_jobs, progress
+        The seed, the number of threads (by default one for each core), and whether to show a bar.
+
+    Attributes
+    ----------
+    n_steps_, validation_losses_
+        The steps taken, and after every 25 the held-out mean squared error, as a share of the
+        labels' variance. The network kept is the one with the least.
+
+    References
+    ----------
+    Law, Yau and Sejdinovic, "Testing and learning on distributions with symmetric noise
+    invariance", NeurIPS 2017.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> shapes = rng.uniform(1, 5, 100)
+    >>> bags = [rng.gamma(shape, size=100) for shape in shapes]
+    >>> model = BagNetRegressor(max_steps=100, random_state=0).fit(bags, shapes)
+    >>> model.predict([rng.gamma(3, size=100)]).round()
+    array([3.])
+    """
+
+    def fit(
+        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Fit to bags `X`. `y` has shape (bags,) or (bags, outputs), and defaults to `X.labels`."""
+        bags, labels, weights = training_set(X, y, sample_weight)
+        targets, rng = regression_targets(labels), generator(self.random_state)
+        mean = np.average(targets, axis=0, weights=weights)
+        scale = np.sqrt(np.average((targets - mean) ** 2, axis=0, weights=weights))
+        trainer = self._train(bags, (targets - mean) / np.where(scale, scale, 1), weights, None, rng)
+        *inner, (last, bias) = self.network_.layers
+        self.network_ = replace(self.network_, layers=(*inner, (last * scale, bias * scale + mean)))
+        errors = np.array([self._outputs(each) for each in trainer.copies]) - targets[trainer.held]
+        self.intervals_ = Intervals.fit(self._outputs, trainer.copies[0], errors, rng)
+        self.label_shape_ = labels.shape[1:]
+        return self
+
+    def _shaped(self, outputs: Floats) -> Floats:
+        return outputs.reshape(-1, *self.label_shape_)
+
+
+class BagNetClassifier(Classification, _BagNet):
+    """Predict a class from a bag of rows, with probabilities, by a network on learned frequencies.
+
+    It is `BagNetRegressor` trained on the log loss, and takes the same parameters.
+
+    Attributes
+    ----------
+    classes_
+        The sorted classes.
+    n_steps_, validation_losses_
+        The steps taken, and after every 25 the held-out log loss.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> bags = [rng.normal(0, 1 + i % 2, (50, 2)) for i in range(40)]
+    >>> model = BagNetClassifier(features="fourier", max_steps=50, random_state=0)
+    >>> model.fit(bags, ["narrow", "wide"] * 20).predict([rng.normal(0, 2, (50, 2))]).tolist()
+    ['wide']
+    """
+
+    def fit(
+        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Fit to bags `X`. `y` has a class for each bag, and defaults to `X.labels`."""
+        bags, labels, weights = training_set(X, y, sample_weight)
+        classes, codes = class_targets(labels)
+        indicators = np.eye(len(classes))[codes]
+        targets = indicators[:, 1:] if len(classes) == 2 else indicators
+        self._train(bags, targets, weights, codes, generator(self.random_state))
+        self.classes_ = classes
+        self.calibration_ = Calibration(1.0, np.zeros(targets.shape[1]))  # outputs are logits
+        return self

@@ -1,0 +1,55 @@
+"""Features of bags whose rows are spread over the partitions of a Dask DataFrame."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner._errors import InputError
+from bochner.data.bags import Bags
+from bochner.data.sources import is_dask
+from bochner.embeddings.bags import BagEmbedding, BagSums
+from bochner.embeddings.distributed import dask, partitions, tree_reduce
+from bochner.learn.inputs import Inputs
+
+Partial = list[tuple[NDArray[Any], BagSums]]  # bags' names and their sums, or nothing
+
+
+def embed_partitions(
+    frame: Any, inputs: Inputs, embedding: BagEmbedding, by: str, weight: str | None
+) -> tuple[NDArray[Any], NDArray[np.float64]]:
+    """Sum within each partition and add the sums by bag, so that no row has to move."""
+    if not is_dask(frame):
+        raise InputError(f"`frame` must be a Dask DataFrame; got {type(frame).__name__}.")
+    fitted = dask.delayed((inputs, embedding.frequencies), traverse=False)
+    tasks = [dask.delayed(_sum)(part, fitted, by, weight) for part in partitions(frame)]
+    if not (total := tree_reduce(_add, tasks)):
+        raise InputError("`frame` has no rows.")
+    ids, sums = total[0]
+    return ids, embedding.read(sums)
+
+
+def _sum(part: Any, fitted: tuple[Inputs, Any], by: str, weight: str | None) -> Partial:
+    inputs, frequencies = fitted
+    if not len(part):
+        return []
+    columns = inputs.layout.columns if inputs.layout.named else None
+    bags = Bags.from_frame(part, by=by, columns=columns, weight=weight)
+    return [(bags.ids, BagSums.of(inputs.encode(bags), frequencies, n_jobs=1))]
+
+
+def _add(partials: list[Partial]) -> Partial:
+    parts = [part for partial in partials for part in partial]
+    if not parts:
+        return []
+    ids = np.concatenate([names for names, _ in parts])
+    _, first, owner = np.unique(ids, return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    totals = []
+    for field in fields(BagSums):
+        rows = np.concatenate([getattr(sums, field.name) for _, sums in parts])
+        total = np.zeros((len(first), rows.shape[1]), rows.dtype)
+        np.add.at(total, owner, rows)
+        totals.append(total[order])
+    return [(ids[first[order]], BagSums(*totals))]

@@ -1,0 +1,56 @@
+"""A trained network as plain arrays, so that it is saved and used without PyTorch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from bochner._compute.threads import serial_blas
+from bochner.data.bags import Bags, bag_means, batches
+from bochner.embeddings.bags import BagEmbedding
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Location:
+    """Where a bag lies among the training bags: a feature for each column."""
+
+    origin: Floats
+    spread: Floats
+
+    @classmethod
+    def fit(cls, bags: Bags) -> "Location":
+        low, middle, high = np.quantile(bag_means(bags), [0.05, 0.5, 0.95], axis=0)
+        spread = np.where(high > low, (high - low) / 3.29, bags.values.std(axis=0))
+        return cls(middle, np.where(spread > 1e-9 * np.abs(middle), spread, 1.0))
+
+    def __call__(self, means: Floats) -> Floats:
+        """The inverse sinh is nearly linear among ordinary bags, and reins in a wild one."""
+        return np.arcsinh((means - self.origin) / (2 * self.spread))
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """A bag's embedding and location, then (weights, bias) layers with x·sigmoid(x) between them.
+
+    Batch normalisation is folded into the first layer, so no bag affects another's prediction.
+    """
+
+    embedding: BagEmbedding
+    location: Location | None
+    layers: tuple[tuple[Floats, Floats], ...]
+
+    def __call__(self, bags: Bags, n_jobs: int | None = None) -> Floats:
+        """Return shape (bags, outputs) for numeric bags."""
+        with serial_blas():
+            return np.vstack([self._outputs(part, n_jobs) for part in batches(bags, 1024)])
+
+    def _outputs(self, bags: Bags, n_jobs: int | None) -> Floats:
+        z = self.embedding(bags, n_jobs)
+        if self.location is not None:
+            z = np.hstack([z, self.location(bag_means(bags))])
+        for depth, (weights, bias) in enumerate(self.layers):
+            z = (z * expit(z) if depth else z) @ weights + bias
+        return z

@@ -1,0 +1,207 @@
+"""The network in PyTorch, and the loop that trains it. Only `fit` imports this."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import Parameter, functional
+
+from bochner._compute.engine import Engine
+from bochner._compute.threads import count_threads
+from bochner._errors import InputError
+from bochner.data.bags import Bags
+from bochner.embeddings.bags import BagEmbedding
+from bochner.learn.minibatches import Batch, Resampler
+from bochner.learn.perceptron import Location, Network
+from bochner.nn.waves import mean_waves, phases
+
+Floats = NDArray[np.float64]
+
+CHECK_EVERY = 25  # steps
+PATIENCE = 400  # steps without a gain of 1% on the held-out bags
+_WEIGHT_DECAY = 0.1
+_EPSILON = 1e-5
+
+
+class Head(torch.nn.Module):
+    """Batch renormalisation (Ioffe, 2017), then linear layers of the given widths.
+
+    Features are scaled by running statistics, in training as in use, while gradients flow as in
+    batch normalisation. Scaling by each batch's own statistics would blur a precise regression.
+    """
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, widths: list[int], rng: np.random.Generator) -> None:
+        super().__init__()
+        weights = [rng.uniform(-1, 1, (a, b)) / np.sqrt(a) for a, b in pairwise(widths)]
+        weights[-1] *= 0  # training starts from a constant prediction
+        self.weights = torch.nn.ParameterList(torch.tensor(w).float() for w in weights)
+        self.biases = torch.nn.ParameterList(torch.zeros(n).float() for n in widths[1:])
+        self.register_buffer("mean", torch.zeros(widths[0]).float())
+        self.register_buffer("variance", torch.ones(widths[0]).float())
+        self.n_batches = 0
+
+    def forward(self, features: Tensor) -> Tensor:
+        self.n_batches += 1
+        momentum = max(0.05, 1 / self.n_batches)
+        z = functional.batch_norm(
+            features, self.mean, self.variance, training=True, momentum=momentum, eps=_EPSILON
+        )
+        z = z + ((features - self.mean) * (self.variance + _EPSILON).rsqrt() - z).detach()
+        for depth, (weights, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            z = torch.addmm(bias, functional.silu(z) if depth else z, weights)
+        return z
+
+    def layers(self, scale: Floats | float = 1.0) -> tuple[tuple[Floats, Floats], ...]:
+        """Return the same function as linear layers alone, of features that are over `scale`."""
+        (weights, bias), *rest = zip(map(_array, self.weights), map(_array, self.biases), strict=True)
+        weights /= np.sqrt(_array(self.variance) + _EPSILON)[:, None]
+        return ((weights.T * scale).T, bias - _array(self.mean) @ weights), *rest
+
+
+class Trainable(torch.nn.Module):
+    """The twin of `Network` that has gradients.
+
+    Rows are divided by `unit`, the bandwidth in each column, so that frequencies start near
+    length 1 in each and one learning rate suits any data.
+    """
+
+    def __init__(
+        self,
+        embedding: BagEmbedding,
+        location: Location | None,
+        unit: Floats,
+        widths: list[int],
+        engine: Engine,
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__()
+        self.embedding, self.location, self.unit, self.engine = embedding, location, unit, engine
+        self.frequencies = Parameter(torch.tensor(embedding.frequencies * unit).float())
+        self.head = Head([embedding.width + (len(unit) if location else 0), *widths], rng)
+        self.to(engine.device)
+
+    def forward(self, batch: Batch) -> Tensor:
+        send, values, counts = self.frequencies.new_tensor, batch.values, np.diff(batch.offsets)
+        if self.embedding.center:
+            means = np.add.reduceat(values, batch.offsets[:-1]) / counts[:, None]
+            values = values - np.repeat(means, counts, axis=0)
+        z = mean_waves(
+            send(values / self.unit).clamp_(-1e15, 1e15),  # so that float32 does not overflow
+            self.frequencies,
+            batch.offsets,
+            fused=self.engine.device is None,
+            n_jobs=count_threads(self.engine.n_jobs),
+        )
+        if self.embedding.phase:
+            z = phases(z, send(4 / batch.sizes[:, None]))
+        if self.location is not None:
+            z = torch.cat([z, send(self.location(means))], dim=1)
+        return self.head(z)
+
+    def export(self) -> Network:
+        scale = np.ones(len(self.head.mean))
+        scale[: self.embedding.width] = np.sqrt(len(self.frequencies))
+        embedding = replace(self.embedding, frequencies=_array(self.frequencies) / self.unit)
+        return Network(embedding, self.location, self.head.layers(scale))
+
+
+@dataclass(frozen=True, eq=False)
+class Trainer:
+    """Fits a module that maps a `Batch` to outputs, has a `head`, and can `export` itself.
+
+    `targets` and `weights` are those of all bags. The targets are standardised numbers or, with
+    `classify`, indicators. `copies` hold the bags at `held`, clean and noisy.
+    """
+
+    resampler: Resampler
+    targets: Floats
+    weights: Floats
+    classify: bool
+    held: NDArray[np.intp]
+    copies: list[Bags]
+    n_jobs: int | None
+
+    def run(
+        self, model: Any, steps: Iterable[int], learning_rate: float, patience: float = PATIENCE
+    ) -> tuple[Any, list[float]]:
+        """Return the network that did best on the held-out bags, and their loss at each check.
+
+        What is checked is a moving average of the parameters, which takes the place of a
+        decaying learning rate and needs no end that is known in advance. `steps` count from 1.
+        """
+        average, decayed = deepcopy(model), set(model.head.parameters())
+        groups = [
+            {"params": [p for p in model.parameters() if p not in decayed], "weight_decay": 0},
+            {"params": model.head.parameters(), "weight_decay": _WEIGHT_DECAY},
+        ]
+        optimizer = torch.optim.AdamW(groups, learning_rate, (0.9, 0.99), fused=True)
+        pairs = list(zip(average.state_dict().values(), model.state_dict().values(), strict=True))
+        best, curve, last_gain, bar, excess = None, [], 0, np.inf, 0.0
+        for step in steps:
+            batch = self.resampler.draw()
+            outputs = model(batch)
+            loss = self._loss(outputs, batch.picked)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            for slow, fast in pairs:
+                slow.lerp_(fast, float(np.clip(8 / step, 0.01, 1)))
+            excess += loss.detach() - 10 * self._loss(torch.zeros_like(outputs), batch.picked)
+            if step % CHECK_EVERY:
+                continue
+            if not excess < 1:
+                raise InputError(
+                    f"Training diverged by step {step:,}: its loss grew tenfold. Lower "
+                    f"`learning_rate` from {learning_rate:g}; the default is 0.01."
+                )
+            network, excess = average.export(), 0.0
+            curve.append(self.held_out_loss([network(bags, self.n_jobs) for bags in self.copies]))
+            if curve[-1] <= min(curve):
+                best = network
+            if curve[-1] < 0.99 * bar:
+                last_gain, bar = step, curve[-1]
+            if step - last_gain >= patience:
+                break
+        return best, curve
+
+    def held_out_loss(self, outputs: list[Floats]) -> float:
+        return float(np.mean([self._loss(torch.tensor(each), self.held) for each in outputs]))
+
+    def _loss(self, outputs: Tensor, picked: NDArray[np.intp]) -> Tensor:
+        targets = outputs.new_tensor(self.targets[picked])
+        if not self.classify:
+            losses = (outputs - targets).square().mean(1)
+        elif outputs.shape[1] == 1:
+            losses = (functional.softplus(outputs) - targets * outputs)[:, 0]
+        else:
+            losses = functional.cross_entropy(outputs, targets, reduction="none")
+        return losses @ outputs.new_tensor(self.weights[picked] / len(picked))
+
+
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """The head is too small to gain from PyTorch's threads, which spin and take cores from ours.
+
+    With one, the order of its sums is fixed too, so that one seed gives one model.
+    """
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _array(tensor: Tensor) -> Floats:
+    return tensor.numpy(force=True).astype(np.float64)
