@@ -28,6 +28,7 @@ _TYPES = {
     "BagEmbedding": "embeddings.bags",
     "FeatureMap": "embeddings.feature_map",
     "Sketch": "embeddings.sketch",
+    "CauseEffectClassifier": "applications.causal",
     "Summary": "embeddings.summary",
     "BagClassifier": "learn.estimators",
     "BagRegressor": "learn.estimators",

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
 from bochner._errors import check_choice
 from bochner.data.bags import as_bags, batches
@@ -40,6 +41,18 @@ class _BagFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BagEstimat
         """Return shape (bags, 2·n_frequencies): real parts, then imaginary parts."""
         parts = batches(self._encode(X), 4096)
         return np.vstack([self.embedding_(part, self.n_jobs) for part in parts])
+
+    def transform_partitions(
+        self, frame: Any, *, by: str, weight: str | None = None
+    ) -> tuple[NDArray[Any], NDArray[np.float64]]:
+        """Return the names and the features of the bags in a long Dask DataFrame.
+
+        A bag's rows may lie in any partitions. `by` and `weight` are as in `Bags.from_frame`.
+        """
+        from bochner.learn.partitions import embed_partitions
+
+        check_is_fitted(self)
+        return embed_partitions(frame, self.inputs_, self.embedding_, by, weight)
 
     @property
     def _n_features_out(self) -> int:
