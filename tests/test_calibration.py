@@ -12,7 +12,7 @@ from bochner.data.table import as_table
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, all_pairs
 from bochner.embeddings.summary import Summary
 from bochner.kernels import Gaussian, Linear
-from bochner.stats.calibration import Permutations, SignFlips, shuffle_buckets
+from bochner.stats.calibration import Permutations, Rescaled, SignFlips, shuffle_buckets
 from bochner.stats.exact import relabelled_mmd2
 from bochner.stats.influence import phase_gap
 from bochner.stats.resampling import adjusted_pvalues, random_splits
@@ -68,7 +68,7 @@ def test_the_observed_resample_is_the_all_pairs_mean_of_sines():
     for each in (
         SignFlips(a, b, 9, rng),
         Permutations(a, b, buckets, 9, rng),
-        Permutations(a, b, None, 9, rng),
+        Rescaled(a, b, 9, rng, flip=False),
     ):
         assert_allclose(each.draws(each.terms(phase_gap(*each.means("f"))))[0, 0], truth, atol=1e-6)
 
@@ -80,9 +80,10 @@ def test_splits_are_uniform():
     assert_allclose(counts, np.full(10, 2000), rtol=0.08)
 
 
-def test_only_full_buckets_change_sides():
+@pytest.mark.parametrize("k", [3001, 40, 900_000])
+def test_only_equal_buckets_change_sides(k):
     rng = np.random.default_rng(5)
-    buckets = Buckets.deal(np.arange(5003), np.arange(3001), rng)
+    buckets = Buckets.deal(np.arange(5003), np.arange(k), rng)
     sizes = np.concatenate([np.bincount(codes) for codes in buckets.codes])
     signs = shuffle_buckets(buckets, 50, rng)
     assert len(set(sizes[(signs != signs[0]).any(axis=0)])) == 1

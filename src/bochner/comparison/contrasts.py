@@ -1,10 +1,7 @@
 """Statistics of single columns and of pairs: a row for each resample, a column for each of them."""
 
-from itertools import pairwise
-
 import numpy as np
 
-from bochner.data.encoding import Encoding
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_SIGNS, PAIR_STEPS, FeatureMap
 from bochner.stats.calibration import Calibration
 from bochner.stats.influence import Estimate, amplitude_gap, phase_gap
@@ -36,20 +33,6 @@ def shape_gap(phi_x: Estimate, phi_y: Estimate) -> Estimate:
     slopes = omega * product.value.real  # how the gap would answer an error in that shift
     relative = slopes[:, 1:] / np.maximum(slopes[:, :1], 1e-3)
     return product.imag.map(lambda gap: gap[..., 1:] - relative * gap[..., :1])
-
-
-def share_statistics(calibration: Calibration, encoding: Encoding) -> Floats:
-    """Return a chi-square of each categorical column's shares, unseen levels included."""
-    statistics = [calibration.multipliers[:, :0]]
-    if encoding.levels:
-        shares_x, shares_y = calibration.means("levels")
-        terms = calibration.terms(shares_x - shares_y)
-        for start, stop in pairwise(np.cumsum([0, *map(len, encoding.levels.values())])):
-            known = terms[..., start:stop]
-            levels = np.concatenate([known, known.sum(axis=2, keepdims=True)], axis=2)
-            errors = np.sqrt((levels**2).sum(axis=0)) + 1e-12
-            statistics.append((calibration.draws(levels / errors) ** 2).sum(axis=2))
-    return np.hstack(statistics)
 
 
 def dependence_statistics(calibration: Calibration, features: FeatureMap) -> tuple[Floats, Floats]:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bochner.comparison.counts import level_shares
 from bochner.comparison.evidence import Evidence
-from bochner.comparison.findings import level_shares
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, phase_bandwidths
 from bochner.stats.resampling import random_signs
 
@@ -56,8 +56,15 @@ def effect_size(evidence: Evidence, rng: np.random.Generator) -> EffectSize:
     v = h2 / 2 * (c ** (-2 / d) - 1)
     overlap = np.maximum(1 - mmd2 / (2 * c), 1e-300)
     shifts = np.abs((2 * h2 + 4 * v) * np.log(overlap))
-    size, *interval = np.sqrt(shifts * _precision(evidence)).clip(0, LARGEST)
-    return EffectSize(float(size), (float(interval[0]), float(interval[1])))
+    size, low, high = np.sqrt(shifts * _precision(evidence))
+
+    # However many rows there are, m random frequencies measure a shift only so well: to 1/√(2m) of
+    # itself, or better while there are few enough columns for them to cover every direction.
+    m = len(gap) // 2
+    blur = 1.96 * size / (2 * m) ** 0.5 * (1.0 if d > m else 0.4)
+    ends = size + np.array([0, -np.hypot(size - low, blur), np.hypot(high - size, blur)])
+    size, low, high = ends.clip(0, LARGEST).tolist()
+    return EffectSize(size, (low, high))
 
 
 def _precision(evidence: Evidence) -> float:

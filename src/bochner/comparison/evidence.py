@@ -7,7 +7,7 @@ import numpy as np
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary
 from bochner.kernels import Kernel
-from bochner.stats.calibration import Permutations, SignFlips
+from bochner.stats.calibration import Permutations, Pooled, Rescaled, SignFlips
 from bochner.stats.samples import Samples
 from bochner.stats.units import Buckets
 
@@ -16,14 +16,17 @@ MIN_ROWS = 8  # with fewer, the exact test of the signal could hardly ever rejec
 
 @dataclass(frozen=True, eq=False)
 class Summaries:
-    """Two samples' sums. `buckets` is None if their buckets were not dealt together."""
+    """Two samples' sums. `buckets` is None for sketches, whose buckets were not dealt together."""
 
     x: Summary
     y: Summary
     buckets: Buckets | None
 
-    def permutations(self, n_resamples: int, rng: np.random.Generator) -> Permutations:
-        return Permutations(self.x, self.y, self.buckets, n_resamples, rng)
+    def pooled(self, n_resamples: int, rng: np.random.Generator) -> list[Pooled]:
+        """Return the calibrations of "one distribution". All must reject it."""
+        if self.buckets is not None:
+            return [Permutations(self.x, self.y, self.buckets, n_resamples, rng)]
+        return [Rescaled(self.x, self.y, n_resamples, rng, flip=flip) for flip in (False, True)]
 
     def sign_flips(self, n_resamples: int, rng: np.random.Generator) -> SignFlips:
         return SignFlips(self.x, self.y, n_resamples, rng)

@@ -8,6 +8,7 @@ from scipy.special import stdtrit
 
 from bochner._compute.moments import EDGES
 from bochner.comparison.contrasts import shift_between
+from bochner.comparison.counts import level_shares
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.verdict import Judgement, noise_cannot_link
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
@@ -150,7 +151,7 @@ def _category_shares(evidence: Evidence, index: int) -> Finding:
     name = list(evidence.features.encoding.levels)[index]
     labels, (in_x, in_y) = level_shares(evidence, name)
     top = int(np.argmax(np.abs(in_y - in_x) / np.sqrt(in_x + in_y + 1e-12)))
-    level = repr(labels[top]) if top < len(labels) - 1 else "a level new to the sketch"
+    level = repr(labels[top]) if top < len(labels) - 1 else "a new or rare level"
     text = f"{name!r} is {level} in {_percent(in_x[top])} of A and {_percent(in_y[top])} of B"
     return Finding((name,), "category_shares", float(in_y[top] - in_x[top]), text)
 
@@ -172,15 +173,6 @@ _DESCRIBERS: dict[str, Callable[[Evidence, int], Finding]] = {
     "category_shares": _category_shares,
     "missingness": _missingness,
 }
-
-
-def level_shares(evidence: Evidence, name: str) -> tuple[list[str], np.ndarray]:
-    """Return a category's levels, and their shares in each sample. The last is "all others"."""
-    encoding = evidence.features.encoding
-    own = np.array(encoding.owners[len(encoding.numeric) :]) == name
-    known = np.array([s.mean("levels")[0, own] for s in (evidence.values.x, evidence.values.y)])
-    others = (1 - known.sum(axis=1)).round(12).clip(0)
-    return [*encoding.levels[name], "(other)"], np.column_stack([known, others])
 
 
 def _phi(summary: Summary, j: int) -> np.ndarray:

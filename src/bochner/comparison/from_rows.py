@@ -23,7 +23,7 @@ def evidence_from_rows(matched: Samples, engine: Engine, rng: np.random.Generato
     constant = dict.fromkeys(set(samples.x.table.names) - set(encoding.names), "constant")
 
     buckets = Buckets.deal(samples.x.units, samples.y.units, rng, width=encoding.width)
-    exact = len(samples.x) + len(samples.y) <= EXACT_ROWS and buckets.exchangeable
+    exact = len(samples.x) + len(samples.y) <= EXACT_ROWS
     kernels = samples.fitted_kernels()
     banks = {"phase": phase_bank(encoding, rng), "mmd": mmd_bank(samples, kernels, exact, rng)}
     features = FeatureMap(encoding, banks, columns=True)

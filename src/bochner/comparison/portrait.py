@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._compute.moments import EDGES
+from bochner.comparison.counts import level_shares
 from bochner.comparison.evidence import Evidence
-from bochner.comparison.findings import Finding, level_shares
+from bochner.comparison.findings import Finding
 from bochner.data.table import Table, spread_rows
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.kernels import Gaussian

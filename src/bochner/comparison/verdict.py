@@ -1,16 +1,16 @@
 """From evidence to two p-values, a verdict, and the findings behind it."""
 
 from dataclasses import dataclass
-from operator import sub
 
 import numpy as np
 
 from bochner._compute.engine import Engine
-from bochner.comparison.contrasts import dependence_statistics, shape_gap, share_statistics
+from bochner.comparison.contrasts import dependence_statistics, shape_gap
+from bochner.comparison.counts import count_statistics
 from bochner.comparison.evidence import Evidence
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.stats.asymmetry import asymmetry_scores
-from bochner.stats.calibration import Permutations, best_score
+from bochner.stats.calibration import Permutations, Pooled, best_score
 from bochner.stats.influence import amplitude_gap
 from bochner.stats.mmd import SHARPNESS, exact_statistics, feature_statistics, whitened_scores
 from bochner.stats.phase import MIN_ALL_PAIRS, phase_scores
@@ -42,29 +42,27 @@ def judge(
     (closed testing). Each wrong verdict then has probability at most alpha, and neither test needs
     a correction.
     """
-    encoding, pair_features = evidence.features.encoding, evidence.pair_features
-    d = len(encoding.numeric)
-    permutations = evidence.values.permutations(n_resamples, rng)
+    pair_features, d = evidence.pair_features, len(evidence.features.encoding.numeric)
+    pooled = evidence.values.pooled(n_resamples, rng)
     flips = evidence.values.sign_flips(n_resamples, rng)
-    pair_permutations, pair_flips = permutations, flips
+    pair_pooled, pair_flips = pooled, flips
     if evidence.pairs is not evidence.values:
-        pair_permutations = evidence.pairs.permutations(n_resamples, rng)
+        pair_pooled = evidence.pairs.pooled(n_resamples, rng)
         pair_flips = evidence.pairs.sign_flips(n_resamples, rng)
 
-    # Noise changes neither categories nor gaps, so permutations serve them under both nulls.
-    shares = share_statistics(permutations, encoding)
-    gaps = shares[:, :0]
-    if evidence.gaps is not None:
-        gaps = evidence.gaps.permutations(n_resamples, rng).statistics("missing", sub)
+    # Noise changes neither categories nor gaps, so their statistics serve under both nulls.
+    shares, gaps = count_statistics(evidence, pooled[0], n_resamples, rng)
     counted = [best_score(shares), best_score(gaps)]
 
-    anything = [
-        _mmd_scores(evidence, permutations, engine),
-        phase_scores(permutations, d).overall,
-        best_score(permutations.statistics("axes", amplitude_gap)[:, :d]),
-        *(best_score(s) for s in dependence_statistics(pair_permutations, pair_features)),
-        *counted,
-    ]
+    def any_difference(calibration: Pooled, of_pairs: Pooled) -> float:
+        scores = [
+            _mmd_scores(evidence, calibration, engine),
+            phase_scores(calibration, d).overall,
+            best_score(calibration.statistics("axes", amplitude_gap)[:, :d]),
+            *map(best_score, dependence_statistics(of_pairs, pair_features)),
+            *counted,
+        ]
+        return permutation_pvalue(fuse(np.hstack(scores), sharpness=SHARPNESS))
 
     phases = phase_scores(flips, d)
     moduli, twists = dependence_statistics(pair_flips, pair_features)
@@ -75,7 +73,7 @@ def judge(
         exact = asymmetry_scores(evidence.rows, n_resamples, engine, rng)
         signal_method, signal = "sign_flip", [exact, *counted]
 
-    pvalue = permutation_pvalue(fuse(np.hstack(anything), sharpness=SHARPNESS))
+    pvalue = max(map(any_difference, pooled, pair_pooled))
     return Judgement(
         pvalue=pvalue,
         signal_pvalue=max(pvalue, permutation_pvalue(fuse(np.hstack(signal)))),
@@ -98,13 +96,13 @@ def judge(
 def noise_cannot_link(features: FeatureMap, noise: str) -> np.ndarray:
     """Say for which pairs any change in dependence is signal. A category never carries noise."""
     categorical = (features.pairs >= len(features.encoding.numeric)).any(axis=1)
-    return categorical | (noise == "independent")
+    return np.logical_or(categorical, noise == "independent")
 
 
-def _mmd_scores(evidence: Evidence, permutations: Permutations, engine: Engine) -> Floats:
+def _mmd_scores(evidence: Evidence, calibration: Pooled, engine: Engine) -> Floats:
     rows, kernels, buckets = evidence.rows, evidence.exact_kernels, evidence.values.buckets
-    if rows and kernels and buckets:
-        mmd2, slack = exact_statistics(rows, kernels, buckets, permutations.signs, engine)
+    if rows and kernels and buckets and isinstance(calibration, Permutations):
+        mmd2, slack = exact_statistics(rows, kernels, buckets, calibration.signs, engine)
     else:
-        mmd2, slack = feature_statistics(permutations)
-    return np.hstack([standardize(mmd2, slack=slack), whitened_scores(permutations)])
+        mmd2, slack = feature_statistics(calibration)
+    return np.hstack([standardize(mmd2, slack=slack), whitened_scores(calibration)])

@@ -72,13 +72,15 @@ def table_part(table: Table, name: str) -> Part:
     )
 
 
-def pool_samples(samples: Iterable[tuple[Table, int]], name: str) -> tuple[Table, int]:
+def pool_samples(
+    samples: Iterable[tuple[Table, int]], name: str, most: int = SAMPLE_ROWS
+) -> tuple[Table, int]:
     """Merge samples of parts into one sample of the whole, in bounded memory and in row order."""
     rng = np.random.default_rng(0)
     pooled, total = None, 0
     for table, n_rows in samples:
         if pooled is not None and total and n_rows:
-            size = min(SAMPLE_ROWS, total + n_rows)
+            size = min(most, total + n_rows)
             old = int(np.clip(rng.binomial(size, total / (total + n_rows)), size - n_rows, total))
             both = {name: pooled, f"a later part of {name}": table}
             shared = [n for n in pooled.names if _has(table, n)] if pooled.named else pooled.names

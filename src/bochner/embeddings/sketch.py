@@ -4,6 +4,7 @@ import hashlib
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from bochner._errors import InputError
 from bochner.data.columns import Column, Labels
 from bochner.data.encoding import Encoding
 from bochner.data.matching import match_columns, mostly_missing
-from bochner.data.table import Names, Table, fold
+from bochner.data.table import Names, Table, fold, stack
 from bochner.embeddings.feature_map import (
     FeatureMap,
     all_pairs,
@@ -28,6 +29,7 @@ BUCKETS = 160
 MAX_PAIRS = 210  # all pairs of 21 columns
 _BANDWIDTHS = 8
 _FREQUENCIES = 64
+_RARE = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +70,7 @@ class Sketch:
         tables = list(matched.tables.values())
         sparse = mostly_missing(tables)
         dense = [table.select(n for n in table.names if n not in sparse) for table in tables]
-        encoding = Encoding.fit(dense, keep_constant=True)
+        encoding = _without_rare_levels(Encoding.fit(dense, keep_constant=True), stack(dense))
         rows = np.vstack([encoding.transform(table.take(table.complete())) for table in dense])
         if len(rows) < 2:
             raise InputError(
@@ -187,6 +189,17 @@ class Sketch:
 
     def __repr__(self) -> str:
         return f"Sketch({self.n_rows:,} rows, {len(self.columns)} columns, map {self.map_id})"
+
+
+def _without_rare_levels(encoding: Encoding, table: Table) -> Encoding:
+    """Count rare levels with the unseen ones, which only new data could otherwise have."""
+    levels = {}
+    for name, own in encoding.levels.items():
+        column = table[name]
+        assert isinstance(column, Labels)
+        counts = np.bincount(column.positions(own) + 1, minlength=len(own) + 1)[1:]
+        levels[name] = tuple(compress(own, counts >= min(_RARE, counts.max(initial=0))))
+    return replace(encoding, levels=levels)
 
 
 def _pairs(encoding: Encoding) -> NDArray[np.intp]:

@@ -1,8 +1,8 @@
 """Null distributions from two summaries, under each of our two null hypotheses.
 
-`Permutations` serves "one distribution". `SignFlips` serves nulls under which the samples may
-differ in other ways, such as "one signal, with different noise". Both give the samples' means as
-`Estimate`s, and turn a contrast between them into one statistic for each resample.
+`Permutations` and `Rescaled` serve "one distribution". `SignFlips` serves nulls under which the
+samples may differ in other ways, such as "one signal, with different noise". All give the samples'
+means as `Estimate`s, and turn a contrast between them into one statistic for each resample.
 """
 
 from abc import ABC, abstractmethod
@@ -22,6 +22,7 @@ Contrast = Callable[[Estimate, Estimate], Estimate]
 _CHUNK = 2**17  # terms in a temporary, so that it stays in the cache
 _ROUNDING = 2e-6  # of a mean of float32 features: no direction is trusted more finely
 _BORROWED_ROWS = 14
+_BORROWED_BUCKETS = 1.5  # the least; it is what counts when the buckets are a few large groups
 _LENDERS = 128
 
 
@@ -73,39 +74,14 @@ class Calibration(ABC):
         return np.hstack([self.multipliers[:, :0], *parts])
 
 
-class Permutations(Calibration):
-    """Deal the buckets out anew between the samples.
+class Pooled(Calibration):
+    """Calibrations of "one distribution", which see a contrast by its linear part.
 
-    A contrast is replaced by its linear part about the pooled means. That part does not depend on
-    which sample a bucket came from, so the test is exact when the buckets are exchangeable.
-    Buckets of different sizes, as in sketches, are first scaled to one variance; the test then
-    holds as the number of rows grows.
+    That part is taken about the pooled means, so it does not depend on which sample a bucket came
+    from. A bucket's term is its residual times its `scale`.
     """
 
-    def __init__(
-        self,
-        x: Summary,
-        y: Summary,
-        buckets: Buckets | None,
-        n_resamples: int,
-        rng: np.random.Generator,
-    ) -> None:
-        self.x, self.y = x, y
-        counts = np.append(x.counts, y.counts)
-        self.signs = None
-        if buckets is not None and buckets.exchangeable:
-            self.signs = shuffle_buckets(buckets, n_resamples, rng)
-            in_x = self.signs > 0
-            n = (in_x @ counts)[:, None]
-            weights = np.where(in_x, 1 / n, -1 / (counts.sum() - n))
-            self.scale = np.full(len(counts), np.sqrt(np.mean(weights[0] ** 2)))
-            self.multipliers = (weights / self.scale).astype(np.float32)
-        else:
-            slots = np.append(np.sqrt(x.counts) / x.n_rows, -np.sqrt(y.counts) / y.n_rows)
-            size = np.sqrt(np.mean(slots**2))
-            self.scale = size / np.sqrt(counts)
-            self.multipliers = np.tile((slots / size).astype(np.float32), (1 + n_resamples, 1))
-            rng.permuted(self.multipliers[1:], axis=1, out=self.multipliers[1:])
+    scale: Floats
 
     def means(self, name: str, blocks: Any = slice(None)) -> tuple[Estimate, Estimate]:
         sums = np.concatenate([self.x.sums[name][:, blocks], self.y.sums[name][:, blocks]])
@@ -116,6 +92,42 @@ class Permutations(Calibration):
 
     def terms(self, contrast: Estimate) -> Floats:
         return contrast.from_x
+
+
+class Permutations(Pooled):
+    """Deal the buckets out anew between the samples. This is exact."""
+
+    def __init__(
+        self, x: Summary, y: Summary, buckets: Buckets, n_resamples: int, rng: np.random.Generator
+    ) -> None:
+        self.x, self.y, self.signs = x, y, shuffle_buckets(buckets, n_resamples, rng)
+        counts, in_x = np.append(x.counts, y.counts), self.signs > 0
+        n = (in_x @ counts)[:, None]
+        weights = np.where(in_x, 1 / n, -1 / (counts.sum() - n))
+        self.scale = np.full(len(counts), np.sqrt(np.average(weights[0] ** 2, weights=counts)))
+        self.multipliers = (weights / self.scale).astype(np.float32)
+
+
+class Rescaled(Pooled):
+    """For buckets of different sizes, as in sketches: scale them to one variance, and resample.
+
+    They are then permuted or, with `flip`, given random signs. Both hold as the rows grow. When one
+    sample is small, permuting is too bold if that sample has drawn a rare row, and flipping if it
+    has missed one, so a test takes the larger of the two p-values.
+    """
+
+    def __init__(
+        self, x: Summary, y: Summary, n_resamples: int, rng: np.random.Generator, *, flip: bool
+    ) -> None:
+        self.x, self.y = x, y
+        slots = np.append(np.sqrt(x.counts) / x.n_rows, -np.sqrt(y.counts) / y.n_rows)
+        size = np.sqrt(np.mean(slots**2))
+        self.scale = size / np.sqrt(np.append(x.counts, y.counts))
+        self.multipliers = np.tile((slots / size).astype(np.float32), (1 + n_resamples, 1))
+        if flip:
+            self.multipliers *= random_signs(len(slots), n_resamples, rng)
+        else:
+            rng.permuted(self.multipliers[1:], axis=1, out=self.multipliers[1:])
 
 
 class SignFlips(Calibration):
@@ -156,11 +168,8 @@ def shuffle_buckets(
     """Return the side of each bucket in each resample: +1 for x and −1 for y."""
     (n, k), (pin_x, pin_y) = buckets.counts, buckets.pinned
     signs = random_splits(n - pin_x, k - pin_y, n_resamples, rng)
-    if pin_x:
-        signs = np.insert(signs, n - 1, 1, axis=1)
-    if pin_y:
-        signs = np.insert(signs, n + k - 1, -1, axis=1)
-    return signs
+    places = np.repeat([n - pin_x, signs.shape[1]], [pin_x, pin_y])
+    return np.insert(signs, places, np.repeat([1, -1], [pin_x, pin_y]), axis=1)
 
 
 def scores_of(statistics: Floats) -> NDArray[np.float64]:
@@ -181,4 +190,5 @@ def _center(sums: NDArray[Any], counts: Floats) -> tuple[NDArray[Any], NDArray[A
 def _lend(residuals: NDArray[Any], lender: Summary, borrower: Summary) -> NDArray[Any]:
     """Return terms with the spread of a few of the lender's rows: more, the larger its share."""
     rows = _BORROWED_ROWS * lender.n_rows / (lender.n_rows + borrower.n_rows)
+    rows = max(rows, _BORROWED_BUCKETS * borrower.counts.mean())
     return residuals[:_LENDERS] * float(rows / lender.counts[:_LENDERS].sum()) ** 0.5

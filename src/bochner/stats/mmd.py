@@ -11,7 +11,7 @@ from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, check_choice
 from bochner.embeddings.feature_map import FeatureMap, kernel_bank
 from bochner.kernels import Kernel, RadialKernel
-from bochner.stats.calibration import Permutations, scores_of, shuffle_buckets
+from bochner.stats.calibration import Permutations, Pooled, scores_of, shuffle_buckets
 from bochner.stats.exact import check_exact_size, relabelled_mmd2
 from bochner.stats.influence import Estimate
 from bochner.stats.resampling import (
@@ -123,7 +123,6 @@ def mmd_test(
             mmd2, slack = exact_statistics(samples, kernels, buckets, signs, engine)
         else:
             buckets = Buckets.deal(*units, rng)
-            buckets = Buckets.of(*units) if exact and not buckets.exchangeable else buckets
             features = FeatureMap(samples.encoding, {"mmd": mmd_bank(samples, kernels, exact, rng)})
             summaries = samples.summarize(features, buckets, engine)
             permutations = Permutations(*summaries, buckets, n_resamples, rng)
@@ -144,7 +143,7 @@ def mmd_test(
     return samples.result(fused, permutation_pvalue(fused), method, **details)
 
 
-def whitened_scores(permutations: Permutations) -> Floats:
+def whitened_scores(permutations: Pooled) -> Floats:
     """Score each bandwidth again, with its features whitened.
 
     Plain MMD is led by the directions in which features vary most, such as how many rows fall in
@@ -181,7 +180,7 @@ def exact_statistics(
     return relabelled_mmd2(samples.pooled(), kernels, signs, engine)
 
 
-def feature_statistics(permutations: Permutations) -> tuple[Floats, Floats]:
+def feature_statistics(permutations: Pooled) -> tuple[Floats, Floats]:
     """Return mean |φ_X − φ_Y|² over each block of the "mmd" bank, and its rounding error."""
     parts = []
     for blocks in permutations.chunks("mmd"):

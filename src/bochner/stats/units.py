@@ -19,14 +19,14 @@ _FEWEST = 32  # in the smaller sample
 class Buckets:
     """The bucket of each row, in two samples.
 
-    If `exchangeable`, all buckets hold equally many units, so permuting them is exact. A sample's
-    last bucket may be short, and is then `pinned` to its side.
+    The buckets that may change sides hold equally many units, so permuting them is exact. The last
+    few of a sample are `pinned` to it. They hold what was left over: a remainder, or the rows of a
+    far larger sample beyond those that permutations can use.
     """
 
     codes: tuple[Codes, Codes]
     counts: tuple[int, int]
-    pinned: tuple[bool, bool] = (False, False)
-    exchangeable: bool = True
+    pinned: tuple[int, int] = (0, 0)
 
     @classmethod
     def of(cls, x_units: Codes, y_units: Codes) -> "Buckets":
@@ -41,18 +41,20 @@ class Buckets:
 
         A wide table gets fewer buckets, since each holds sums for every column.
         """
-        most = int(np.clip(2**20 // width, 512, 4096))
-        target = min(_BUCKETS, most // 2)
+        most = int(np.clip(2**19 // width, 256, 2048))  # that change sides, in one sample
         n, k = cls.of(x_units, y_units).counts
-        size = min(-(-(n + k) // target), max(1, min(n, k) // _FEWEST))
-        exchangeable = (n + k) / size <= most
-        p, q = (size, size) if exchangeable else (-(-2 * n // target), -(-2 * k // target))
-        return cls(
-            ((rng.permutation(n) // p)[x_units], (rng.permutation(k) // q)[y_units]),
-            (-(-n // p), -(-k // q)),
-            (n % p > 0, k % q > 0),
-            exchangeable,
-        )
+        size = min(-(-(n + k) // min(_BUCKETS, most)), max(1, min(n, k) // _FEWEST))
+
+        def side(units: Codes, count: int) -> tuple[Codes, int, int]:
+            movable = min(count // size, most)
+            rank, rest = rng.permutation(count), count - movable * size
+            pinned = min(-(-rest // size), most // 8)
+            surplus = rank >= movable * size
+            codes = rank // size
+            codes[surplus] = movable + rank[surplus] % max(pinned, 1)
+            return codes[units], movable + pinned, pinned
+
+        return cls(*zip(side(x_units, n), side(y_units, k), strict=True))  # type: ignore[arg-type]
 
 
 def renumber(units: Codes) -> Codes:

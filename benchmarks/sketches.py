@@ -1,0 +1,179 @@
+"""Level, power, size and speed of sketches."""
+
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import bochner as bo
+from benchmarks.common import best_times, generators, header, main, row, run_python
+from benchmarks.problems import SIGNALS, chi_square
+from benchmarks.two_sample import QUICKLY
+
+
+def level(options):
+    """False alarms from sketches alone, on two log-normal columns. Noise has sd 0.7."""
+
+    def draw(rng, n):
+        return SIGNALS["log-normal"](rng, n, 2)
+
+    def by_first_column(x):
+        return x[np.argsort(x[:, 0])]
+
+    def in_parts(x, like, rng):
+        parts = np.split(by_first_column(x), np.sort(rng.integers(len(x), size=49)))
+        return like.empty().merge(*(bo.sketch(part, like=like, rng=0) for part in parts))
+
+    cells = {
+        "sorted, 3,000 + 3,000": (3000, 3000, lambda x, like, rng: like),
+        "sorted, 10,000 + 100": (10_000, 100, lambda x, like, rng: like),
+        "50 uneven sorted parts with one seed, 3,000 + 3,000": (3000, 3000, in_parts),
+    }
+    header("sketches", "one distribution: any verdict", "with noise: `signal_differs`")
+    for name, (n, k, rebuild) in cells.items():
+        alarms = []
+        for rng in generators(options, name, 500):
+            x, y = by_first_column(draw(rng, n)), draw(rng, k)
+            a = rebuild(x, bo.sketch(x, n_jobs=1, rng=rng), rng)
+            b, noisy = (
+                bo.sketch(by_first_column(rows), like=a, n_jobs=1, rng=0)
+                for rows in (y, y + 0.7 * rng.normal(size=y.shape))
+            )
+            same, blurred = (bo.compare(a, each, rng=rng, **QUICKLY) for each in (b, noisy))
+            alarms.append([same.pvalue <= 0.05, blurred.signal_pvalue <= 0.05])
+        row(name, *np.mean(alarms, axis=0))
+
+
+def power(options):
+    """Power from sketches beside that from the same rows, 5,000 + 5,000 in five columns."""
+    cells = {
+        "every mean up by 0.03 sd": ("pvalue", lambda r, s: r.normal(size=(5000, 5)) + 0.03 * s),
+        "every sd up by 2.5%": ("pvalue", lambda r, s: r.normal(size=(5000, 5)) * (1 + 0.025 * s)),
+        "χ²(4) against a noisy χ²(4.5), signal": (
+            "signal_pvalue",
+            lambda r, s: chi_square(r, 5000, 4 + 0.5 * s, 0.25 * s),
+        ),
+    }
+    header("difference", "rows", "sketches")
+    for name, (field, draw) in cells.items():
+        rejections = []
+        for rng in generators(options, name, 300):
+            x, y = draw(rng, 0), draw(rng, 1)
+            results = [bo.compare(a, y, rng=rng, **QUICKLY) for a in (x, bo.sketch(x, rng=rng))]
+            rejections.append([getattr(result, field) <= 0.05 for result in results])
+        row(name, *np.mean(rejections, axis=0))
+
+
+def monitoring(options):
+    """Series of 10 batches of 200 rows, against a reference of 10,000, with no change."""
+    alarms = []
+    for rng in generators(options, "monitoring", 200):
+        reference, *batches = (SIGNALS["χ²"](rng, n, 2) for n in [10_000, *[200] * 10])
+        verdicts = bo.monitor(reference, batches, n_jobs=1, rng=rng).verdicts
+        alarms.append(set(verdicts) != {"no_difference"})
+    header("series", "with any false alarm")
+    row(len(alarms), np.mean(alarms))
+
+
+def size(options):
+    """The saved sketch of 20 numeric columns."""
+    header("rows", "MB")
+    with tempfile.TemporaryDirectory() as folder:
+        for n in (1000, 300_000):
+            rows = np.random.default_rng(options.seed).normal(size=(n, 20))
+            bo.save(bo.sketch(rows, rng=0), path := Path(folder, "sketch"))
+            row(f"{n:,}", path.stat().st_size / 1e6)
+
+
+def _write_parquet(path, n, seed):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    rng, schema = np.random.default_rng(seed), pa.schema({f"x{j}": pa.float32() for j in range(10)})
+    with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
+        for _ in range(n // 250_000):
+            block = rng.standard_normal((10, 250_000), np.float32)
+            writer.write_table(pa.table(list(block), schema=schema))
+
+
+def files(options):
+    """`bochner compare` on two Parquet files of 10 float32 columns, as a whole process."""
+    header("rows each", "seconds", "million rows a second", "peak MB", "reading once alone (s)")
+    for n in (2_000_000,) if options.quick else (5_000_000, 50_000_000):
+        with tempfile.TemporaryDirectory() as folder:
+            paths = [f"{folder}/{name}.parquet" for name in "ab"]
+            for i, path in enumerate(paths):
+                _write_parquet(path, n, [options.seed, i])
+            _, reading, _ = run_python(
+                "from bochner.data.files import read_batches\n"
+                f"print(sum(len(batch) for path in {paths} for batch in read_batches(path)))"
+            )
+            printed, seconds, peak = run_python(
+                f"import bochner.cli as c; c.main({['compare', *paths]})"
+            )
+            assert f"({n:,} rows)" in printed
+            row(f"{n:,}", seconds, 2 * n / seconds / 1e6, f"{peak:.0f}", reading)
+
+
+def workers(options):
+    """Sketching a Dask DataFrame of 20 Parquet files, with one-thread worker processes."""
+    import pickle
+
+    import dask.dataframe as dd
+    from distributed import Client, LocalCluster
+
+    quiet = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    header("workers", "rows", "seconds", "speed-up", "MB sent for each partition")
+    with tempfile.TemporaryDirectory() as folder:
+        _write_parquet(f"{folder}/0.parquet", 250_000 if options.quick else 500_000, options.seed)
+        for i in range(1, 20):
+            shutil.copy(f"{folder}/0.parquet", f"{folder}/{i}.parquet")
+        like, times = bo.sketch(f"{folder}/0.parquet", rng=0), []
+        for n_workers in (1, 2):
+            with LocalCluster(n_workers=n_workers, **quiet) as cluster, Client(cluster):
+                frame = dd.read_parquet(folder)
+                bo.sketch(frame.partitions[:4], like=like)
+                start = time.perf_counter()
+                result = bo.sketch(frame, like=like)
+                times.append(time.perf_counter() - start)
+            sent = len(pickle.dumps(result)) / 1e6
+            row(n_workers, f"{result.n_rows:,}", times[-1], times[0] / times[-1], sent)
+
+
+def _ctt(x, y, rng):
+    from goodpoints.ctt import ctt
+
+    seeds = rng.integers(2**31, size=2).tolist()
+    return ctt(x, y, g=2, lam=20**0.5, null_seed=seeds[0], statistic_seed=seeds[1])
+
+
+def ctt_speed(options):
+    """Linear-time `mmd_test` beside `goodpoints.ctt.ctt` (g = 2, one thread), in 10 columns."""
+    rng = np.random.default_rng(options.seed)
+    x, y = rng.normal(size=(2, 4**7 if options.quick else 4**9, 10))
+    runs = {f"ours, {n} thread(s)": lambda n=n: bo.mmd_test(x, y, n_jobs=n) for n in (1, 2)}
+    times = best_times(runs, 3) | best_times({"ctt": lambda: _ctt(x, y, rng)}, 1)
+    header(f"{len(x):,} rows each", "seconds", "speed-up")
+    for name, seconds in times.items():
+        row(name, seconds, times["ctt"] / seconds)
+
+
+def ctt_power(options):
+    """Their power at 262,144 + 262,144 rows. ctt gets the median distance as its bandwidth."""
+    n = 4**7 if options.quick else 4**9
+    unit = (4**9 / n) ** 0.5
+    header("difference", "runs", "ours", "ctt")
+    for name, shift, scale in [("one mean up 0.012 sd", 0.012, 0), ("every sd up 0.3%", 0, 0.003)]:
+        rejections = []
+        for rng in generators(options, name, 12):
+            x, y = rng.normal(size=(2, n, 10))
+            y = y * (1 + scale * unit) + shift * unit * np.eye(10)[0]
+            ours = bo.mmd_test(x, y, n_jobs=1, rng=rng).pvalue <= 0.05
+            rejections.append([ours, _ctt(x, y, rng).rejects])
+        row(name, len(rejections), *np.mean(rejections, axis=0))
+
+
+if __name__ == "__main__":
+    main(level, power, monitoring, size, files, workers, ctt_speed, ctt_power)

@@ -1,0 +1,91 @@
+import html
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import bochner as bo
+
+HOSTILE = "<script>document.title='run'</script>$\\frac{$ {{7*7}}"
+
+
+@pytest.fixture(scope="module")
+def result():
+    rng = np.random.default_rng(0)
+    x, y = (
+        {
+            HOSTILE: shift + rng.normal(size=200),
+            "plain": rng.normal(size=200),
+            "kind": rng.choice(["<img src=x>", "$a_$"], 200, p=[share, 1 - share]),
+        }
+        for shift, share in ((0, 0.2), (1, 0.6))
+    )
+    return bo.compare(x, y | {"<b>odd</b>": rng.normal(size=200)}, rng=0)
+
+
+@pytest.fixture(scope="module")
+def page(result):
+    return result.to_html()
+
+
+def test_the_page_keeps_text_as_text_and_refers_to_nothing_outside(page):
+    assert "&lt;script&gt;" in page
+    assert not re.search("<script|<img src=x|<b>odd", page)
+    assert {link[:5] for link in re.findall('(?:src|href)="([^"]*)', page)} == {"data:"}
+    assert page.count("data:image/png") == 3
+
+
+def test_a_browser_shows_the_page_and_runs_nothing(page, tmp_path):
+    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not installed")
+    (tmp_path / "page.html").write_text(page, encoding="utf-8")
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync dump-dom"
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags += " no-sandbox"
+    command = [
+        browser,
+        *(f"--{flag}" for flag in flags.split()),
+        f"--user-data-dir={tmp_path}/profile",
+    ]
+    run = subprocess.run(
+        [*command, (tmp_path / "page.html").as_uri()], capture_output=True, check=True
+    )
+    dom = run.stdout.decode()
+    assert "<h1>The signal differs.</h1>" in dom
+    assert "<title>x against y</title>" in dom
+    assert (dom.count("<img "), dom.count("<script")) == (3, 0)
+
+
+def test_notebooks_get_the_page_in_a_frame(result, page):
+    assert page in html.unescape(result._repr_html_())
+
+
+@pytest.mark.parametrize(("kind", "n_axes"), [("distributions", 3), ("spectra", 4), ("witness", 2)])
+def test_each_plot_is_a_figure(result, kind, n_axes):
+    assert len(result.plot(kind).axes) == n_axes
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "n_pictures"),
+    [
+        (np.arange(40.0) % 7, np.arange(40.0) % 9, 3),
+        (np.zeros(30), np.zeros(30), 3),
+        (np.zeros(30), np.ones(30), 3),
+        ({"c": ["a", "b"] * 20}, {"c": ["a"] * 40}, 1),
+    ],
+)
+def test_pages_of_plain_data(x, y, n_pictures):
+    assert bo.compare(x, y, rng=0).to_html().count("data:image/png") == n_pictures
+
+
+def test_sketches_have_no_witness_and_series_have_a_timeline():
+    x, y = np.random.default_rng(1).normal(size=(2, 200, 2))
+    series = bo.monitor(x, {HOSTILE: y, "next": y + 1}, rng=0)
+    assert "<script" not in series.to_html()
+    assert [len(line.get_xdata()) for line in series.plot().axes[0].lines] == [1, 0, 1]
+    with pytest.raises(ValueError, match="rows rather than sketches"):
+        series[1].plot("witness")
