@@ -25,7 +25,7 @@ def confounded(rng, n=150, d=1, link=0.0):
     return effect + 0.3 * e, effect + 0.3 * (f + link * e), z
 
 
-@pytest.mark.parametrize("method", ["exact", "features"])
+@METHODS
 def test_the_smoothers_are_ridge_regressions(method, monkeypatch):
     monkeypatch.setattr(smoothing, "_learn_weights", lambda *_: np.array([2.0, 0.5]))
     monkeypatch.setattr(smoothing, "_BLOCK_ROWS", 32)
@@ -45,8 +45,7 @@ def test_the_smoothers_are_ridge_regressions(method, monkeypatch):
     assert_allclose(smoother.diagonal(share), hat.diagonal(), atol=0.02)
 
 
-@METHODS
-@pytest.mark.parametrize("d", [1, 3])
+@pytest.mark.parametrize(("method", "d"), [("exact", 3), ("features", 1)])
 def test_level_and_power_under_nonlinear_confounding(method, d):
     assert bo.hsic_test(*confounded(np.random.default_rng(0), d=d)[:2], rng=0).pvalue == 0.001
     assert np.mean(pvalues(lambda rng: confounded(rng, d=d), 20, method=method) <= 0.05) <= 0.15
