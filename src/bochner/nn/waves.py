@@ -1,0 +1,93 @@
+"""Each bag's mean of cos ω·x and sin ω·x, with gradients: by our loops, or by PyTorch in chunks."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.utils.checkpoint import checkpoint
+
+from bochner._compute import device
+from bochner._compute.fourier import fourier_sums
+from bochner._compute.pooling import fourier_gradients
+
+Offsets = NDArray[np.intp]
+
+
+def mean_waves(
+    x: Tensor,
+    frequencies: Tensor,
+    offsets: Offsets,
+    *,
+    fused: bool = True,
+    n_jobs: int | None = None,
+) -> Tensor:
+    """Return the real parts and then the imaginary parts of φ(ω): shape (bags, 2m).
+
+    Bag i is rows offsets[i]:offsets[i + 1], and they cover `x`. An empty bag gives 0.
+    """
+    dtype = torch.promote_types(torch.promote_types(x.dtype, frequencies.dtype), torch.float32)
+    x, frequencies = x.to(dtype), frequencies.to(dtype)
+    if fused and x.is_cpu and frequencies.is_cpu:
+        sums = _FusedSums.apply(x, frequencies, offsets, n_jobs or torch.get_num_threads())
+    else:
+        with torch.autocast(x.device.type, enabled=False):  # half precision would ruin the angles
+            sums = _chunked_sums(x, frequencies, offsets)
+    return sums / x.new_tensor(np.maximum(np.diff(offsets), 1))[:, None]
+
+
+def phases(waves: Tensor, floor: Tensor | float) -> Tensor:
+    """Divide each (cos, sin) pair by √(|φ|² + floor·(1 − |φ|²)), as `BagEmbedding` does."""
+    return waves * ((1 - floor) * squared_moduli(waves) + floor).rsqrt().tile(2)
+
+
+def squared_moduli(waves: Tensor) -> Tensor:
+    """Return |φ|²: shape (bags, m)."""
+    return waves.square().unflatten(1, (2, -1)).sum(1)
+
+
+class _FusedSums(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, frequencies: Tensor, offsets: Offsets, n_jobs: int) -> Tensor:
+        ctx.save_for_backward(x, frequencies)
+        ctx.offsets, ctx.n_jobs = offsets, n_jobs
+        rows, omega = x.numpy(force=True), frequencies.numpy(force=True)
+        sums = fourier_sums(rows, omega, offsets=offsets, dtype=rows.dtype, n_jobs=n_jobs)
+        return torch.from_numpy(np.hstack([sums.real, sums.imag], dtype=rows.dtype))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
+        rows, omega = (saved.numpy(force=True) for saved in ctx.saved_tensors)
+        gradients = fourier_gradients(
+            rows,
+            omega,
+            ctx.offsets,
+            slopes.numpy(force=True),
+            of_rows=ctx.needs_input_grad[0],
+            of_frequencies=ctx.needs_input_grad[1],
+            n_jobs=ctx.n_jobs,
+        )
+        return *(None if g is None else torch.from_numpy(g) for g in gradients), None, None
+
+
+def _chunked_sums(x: Tensor, frequencies: Tensor, offsets: Offsets) -> Tensor:
+    """Each chunk's angles are dropped after use, and computed again for the gradients."""
+    sums = x.new_zeros((len(offsets) - 1, 2 * len(frequencies)))
+    owner = torch.from_numpy(np.repeat(np.arange(len(sums)), np.diff(offsets)))
+    step = max(1, device._CHUNK // sums.shape[1])
+    bags, parts = [], []
+    for rows, owners in zip(x.split(step), owner.split(step), strict=True):
+        present, index = owners.unique_consecutive(return_inverse=True)
+        arguments = rows, frequencies, index.to(x.device), len(present)
+        parts.append(checkpoint(_sum_chunk, *arguments, use_reentrant=False))
+        bags.append(present)
+    return sums.index_add(0, torch.cat(bags).to(x.device), torch.cat(parts))
+
+
+def _sum_chunk(rows: Tensor, frequencies: Tensor, index: Tensor, n_bags: int) -> Tensor:
+    angles = rows @ frequencies.T
+    waves = torch.cat([angles.cos(), angles.sin()], dim=1)
+    return waves.new_zeros((n_bags, waves.shape[1])).index_add(0, index, waves)
