@@ -1,0 +1,294 @@
+"""Posteriors, summaries, clusters and causal directions, against known answers and baselines."""
+
+import time
+import warnings
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+from sklearn.cluster import KMeans
+from sklearn.metrics import pairwise_distances_argmin_min
+from sklearn.metrics.pairwise import rbf_kernel
+
+import bochner as bo
+from benchmarks.common import DATA, generators, header, main, row
+
+warnings.simplefilter("ignore", bo.DataWarning)
+
+
+def normal_mean(rng):
+    """Return a prior, a simulator, observed rows, and the exact posterior's mean and sd."""
+    prior, simulator = stats.norm(0, 3), lambda mean, rng: rng.normal(mean, 1, 100)
+    x, variance = simulator(prior.rvs(random_state=rng), rng), 1 / (100 + 1 / 9)
+    return prior, simulator, x, variance * x.sum(), variance**0.5
+
+
+def poisson_rate(rng):
+    prior, simulator = stats.gamma(2, scale=2), lambda rate, rng: rng.poisson(rate, 100)
+    x = simulator(prior.rvs(random_state=rng), rng)
+    exact = stats.gamma(2 + x.sum(), scale=1 / 100.5)
+    return prior, simulator, x, exact.mean(), exact.std()
+
+
+def mean_at_the_priors_edge(rng):
+    prior, simulator = stats.uniform(0, 5), lambda mean, rng: rng.normal(mean, 1, 100)
+    x = simulator(0, rng)
+    exact = stats.truncnorm(-10 * x.mean(), np.inf, x.mean(), 0.1)
+    return prior, simulator, x, exact.mean(), exact.std()
+
+
+def normal_mean_and_variance(rng):
+    def prior(size, rng):
+        variance = 4 / rng.gamma(5, size=size)
+        return np.column_stack([rng.normal(0, np.sqrt(variance)), variance])
+
+    def simulator(theta, rng):
+        return rng.normal(theta[0], theta[1] ** 0.5, 100)
+
+    x = simulator(prior(1, rng)[0], rng)
+    variance = stats.invgamma(55, scale=4 + (x @ x - x.sum() ** 2 / 101) / 2)
+    means, sds = [x.sum() / 101, variance.mean()], [(variance.mean() / 101) ** 0.5, variance.std()]
+    return prior, simulator, x, np.array(means), np.array(sds)
+
+
+def conjugate(options):
+    """Error of the posterior mean, in exact sds, and the ratio of sds. 100 rows, defaults."""
+    header("model", "method", "mean: median", "worst", "sd: least", "most", "both met", "ESS")
+    for model in (normal_mean, poisson_rate, normal_mean_and_variance, mean_at_the_priors_edge):
+        for method in ("regression", "discrepancy"):
+            errors, ratios, sizes = [], [], []
+            for rng in generators(options, model.__name__, 10):
+                *problem, mean, sd = model(rng)
+                found = bo.approximate_posterior(*problem, method=method, rng=rng)
+                errors.append(np.max(np.abs(found.mean - mean) / sd))
+                ratios.append(np.atleast_1d(found.sd / sd))
+                sizes.append(found.effective_sample_size)
+            met = (np.array(errors) <= 0.25) & (np.abs(np.array(ratios) - 1).max(axis=1) <= 0.3)
+            figures = np.median(errors), max(errors), np.min(ratios), np.max(ratios)
+            row(model.__name__, method, *figures, f"{met.sum()}/{len(met)}", round(np.mean(sizes)))
+
+
+def noisy_gamma(options):
+    """The Gamma task, 500 rows of 5 columns; observed noise has a variance from U(0, 3)."""
+    prior = stats.gamma(7)
+
+    def simulator(theta, rng):
+        return rng.chisquare(theta, (500, 5)) / np.sqrt(2 * theta)
+
+    def problems(repeats):
+        for rng in generators(options, "gamma", repeats):
+            theta = prior.rvs(random_state=rng)
+            noise = rng.normal(0, np.sqrt(rng.uniform(0, 3, 5)), (500, 5))
+            yield theta, simulator(theta, rng) + noise, rng
+
+    def report(name, results):
+        theta, low, high, pvalue = np.array(results).T
+        covered, warned = np.mean((low <= theta) & (theta <= high)), np.mean(pvalue <= 0.005)
+        row(name, len(theta), covered, np.mean(high - low), warned)
+
+    header("method", "repeats", "coverage of 90% intervals", "mean width", "warned of misfit")
+    for method, features, repeats in [
+        ("regression", "phase", 100),
+        ("regression", "fourier", 30),
+        ("discrepancy", "phase", 100),
+        ("discrepancy", "fourier", 30),
+    ]:
+        results = []
+        for theta, x, rng in problems(repeats):
+            found = bo.approximate_posterior(
+                prior, simulator, x, method=method, features=features, n_simulations=400, rng=rng
+            )
+            results.append([theta, *found.interval(0.9), found.fit_pvalue])
+        report(f"{method}, {features}", results)
+    results = []
+    for theta, x, rng in problems(100):
+        draws = prior.rvs(100_000, random_state=rng)  # the mean of the cells is chi-squared too
+        means = rng.chisquare(2500 * draws) / np.sqrt(2 * draws) / 2500
+        kept = draws[np.argsort(np.abs(means - x.mean()))[:500]]
+        results.append([theta, *np.quantile(kept, [0.05, 0.95]), 1])
+    report("rejection on the mean, 100,000 simulations", results)
+
+
+def magic(options):
+    rows = pd.read_parquet(DATA / "two_sample" / "magic.parquet").drop(columns="label").to_numpy()
+    return rows[::5] if options.quick else rows
+
+
+def summaries(options):
+    """100 rows of MAGIC: MMD over that of random rows, and errors of means of smooth functions."""
+    x = magic(options)
+    z, rngs = (x - x.mean(axis=0)) / x.std(axis=0), generators(options, "summaries", 200)
+    found = bo.prototypes(x, 100)
+    order = np.argsort(x[:, 0])
+    streamed = bo.prototypes(iter(np.array_split(x[order], 40)), 100, max_rows=len(x) // 10)
+    kmeans = KMeans(100, n_init=1, random_state=options.seed).fit(z)
+    medoids = pairwise_distances_argmin_min(kmeans.cluster_centers_, z)[0]
+    equal = np.full(100, 0.01)
+    choices = {
+        "random rows": [(rng.choice(len(x), 100, replace=False), equal) for rng in rngs],
+        "prototypes": [(found.rows, equal)],
+        "prototypes, weighted": [(found.rows, found.weights)],
+        "sorted stream, a tenth held": [(order[streamed.rows], equal)],
+        "the same, weighted": [(order[streamed.rows], streamed.weights)],
+        "rows nearest k-means centres": [(medoids, equal)],
+        "the same, weighted by size": [(medoids, np.bincount(kmeans.labels_) / len(x))],
+    }
+
+    # The yardsticks share no code with the product, and scale the columns in another way.
+    median = np.median(np.linalg.norm(z - rngs[0].permutation(z), axis=1))
+    columns = []
+    for gamma in 0.5 / (median * np.array([1, 0.5, 0.25])) ** 2:
+        near = np.hstack([rbf_kernel(p, z, gamma).mean(axis=1) for p in np.array_split(z, 200)])
+        columns.append(
+            [
+                np.mean(
+                    [
+                        np.sqrt(
+                            w @ rbf_kernel(z[i], gamma=gamma) @ w - 2 * w @ near[i] + near.mean()
+                        )
+                        for i, w in picks
+                    ]
+                )
+                for picks in choices.values()
+            ]
+        )
+    u = z @ rngs[1].normal(0, 1 / median, (10, 200)) + rngs[1].uniform(-2, 2, 200)
+    for f in (np.cos(u), np.tanh(u), np.logaddexp(0, u)):
+        errors = [[w @ f[i] - f.mean(axis=0) for i, w in picks] for picks in choices.values()]
+        columns.append([np.sqrt(np.mean(np.square(each))) for each in errors])
+    header("choice", "MMD", "half the bandwidth", "a quarter", "cos", "tanh", "softplus")
+    for name, figures in zip(choices, np.transpose(columns), strict=True):
+        row(name, *figures / np.array(columns)[:, 0])
+
+
+def clusters(options):
+    """Squared error over that of k-means on all rows: 10 Gaussians, 10 columns, 50,000 rows."""
+
+    def compete(x, rng):
+        sketch, start = bo.sketch(x, rng=rng), time.process_time()
+        found = bo.sketch_kmeans(sketch, 10, rng=rng)
+        seconds = time.process_time() - start
+        best = KMeans(10, n_init=5, random_state=options.seed).fit(x).inertia_
+        sampled = KMeans(10, n_init=5, random_state=options.seed).fit(rng.choice(x, 1000))
+        centers = found.centers, sampled.cluster_centers_
+        errors = [np.sum(pairwise_distances_argmin_min(x, c)[1] ** 2) / best for c in centers]
+        return *errors, seconds
+
+    def gaussians(rng, spread, evenness):
+        member = rng.choice(10, 50_000, p=rng.dirichlet(np.full(10, evenness)))
+        return rng.normal(0, spread, (10, 10))[member] + rng.normal(size=(50_000, 10))
+
+    problems = {
+        "centres' sd 2, even sizes": lambda rng: gaussians(rng, 2, 1000),
+        "centres' sd 5, even sizes": lambda rng: gaussians(rng, 5, 1000),
+        "centres' sd 5, uneven sizes": lambda rng: gaussians(rng, 5, 2),
+        "centres' sd 20, even sizes": lambda rng: gaussians(rng, 20, 1000),
+        "MAGIC": lambda rng: magic(options),
+    }
+    header("data", "sketch: median", "worst", "k-means on 1,000 rows: median", "CPU seconds")
+    for name, draw in problems.items():
+        results = [compete(draw(rng), rng) for rng in generators(options, name, 8)]
+        ours, sampled, seconds = np.transpose(results)
+        ratios = (f"{ratio:.3f}" for ratio in (np.median(ours), ours.max(), np.median(sampled)))
+        row(name, *ratios, np.median(seconds))
+
+
+def unseen_pair(family, rng, n=500):
+    """Draw a cause and its effect from a family that the classifier was not trained on."""
+
+    def curve(*inputs, width=1.0):
+        z = np.column_stack([stats.zscore(each) for each in inputs])
+        omega = rng.normal(0, 1 / width, (z.shape[1], 30))
+        return stats.zscore(np.cos(z @ omega + rng.uniform(0, 7, 30)) @ rng.normal(size=30))
+
+    def warped():
+        steps = np.exp(curve(np.linspace(-1, 1, n), width=1.5) * 0.7)
+        return stats.zscore(np.cumsum(steps)[stats.rankdata(rng.random(n)).astype(int) - 1])
+
+    x, e = rng.normal(size=(2, n))
+    sigmoid = stats.zscore(special.expit(rng.uniform(1, 3) * (x + rng.uniform(-1, 1))))
+    match family:
+        case "additive":
+            y = curve(x) + 0.3 * e
+        case "location and scale":
+            y = curve(x) + 0.3 * e * (0.3 + np.abs(curve(x)))
+        case "multiplicative":
+            y = (sigmoid - sigmoid.min()) * rng.uniform(0.5, 1.5, n)
+        case "linear, not normal":
+            x, e = rng.laplace(size=n), rng.uniform(-2, 2, n)
+            y = x + e
+        case "noise inside the curve":
+            x = warped() + 0.3 * x
+            y = curve(x, warped(), width=2.5) + x + 0.1 * e
+    return np.column_stack([x, y])
+
+
+def regression_error(pair):
+    """RECI (Blöbaum et al., 2018): the effect is the column that a cubic predicts better."""
+    x, y = ((pair - pair.min(axis=0)) / np.ptp(pair, axis=0)).T
+    errors = [np.var(b - np.polyval(np.polyfit(a, b, 3), a)) for a, b in ((x, y), (y, x))]
+    return errors[1] - errors[0]
+
+
+def entropy(pair):
+    """IGCI (Daniušis et al., 2010): on [0, 1], the cause is the column with more entropy."""
+    gaps = [np.diff(np.unique(column)) / np.ptp(column) for column in pair.T]
+    x, y = (np.log(each * len(each)).mean() for each in gaps)
+    return x - y
+
+
+def both_ways(score, pairs):
+    """Return 1 for a pair that is judged right as it is and swapped, and a half for one of them."""
+    forward, backward = score(pairs), score([pair[:, ::-1] for pair in pairs])
+    return ((forward > 0).astype(float) + (backward <= 0)) / 2
+
+
+BASELINES = {
+    "RECI": lambda pairs: np.array([regression_error(pair) for pair in pairs]),
+    "IGCI": lambda pairs: np.array([entropy(pair) for pair in pairs]),
+}
+FAMILIES = [
+    "additive",
+    "location and scale",
+    "multiplicative",
+    "linear, not normal",
+    "noise inside the curve",
+]
+
+
+def classifier(options, rng):
+    size = {"n_pairs": 1000} if options.quick else {}
+    return bo.CauseEffectClassifier(random_state=rng, **size).fit()
+
+
+def synthetic_pairs(options):
+    """Accuracy on 200 pairs from each of five families that are not the training generator."""
+    model = classifier(options, options.seed)
+    header("family", "ours", *BASELINES)
+    for family in FAMILIES:
+        pairs = [unseen_pair(family, rng) for rng in generators(options, family, 200)]
+        scores = model.decision_function, *BASELINES.values()
+        row(family, *(both_ways(score, pairs).mean() for score in scores))
+
+
+def tuebingen(options):
+    """The 102 Tübingen pairs, each scored both ways round. Do not tune on this section."""
+    table = pd.read_parquet(DATA / "bags" / "tuebingen_pairs.parquet")
+    bags = bo.Bags.from_frame(table, by="bag", columns=["x", "y"], label="label")
+    pairs = [bag if label else bag[:, ::-1] for bag, label in zip(bags, bags.labels, strict=True)]
+    weights = table.groupby("bag")["weight"].first()[bags.ids].to_numpy()
+    header("method", "weighted accuracy", "unweighted", "stated confidence, weighted")
+    ours = []
+    for i, rng in enumerate(generators(options, "tuebingen", 5)):
+        model = classifier(options, rng)
+        ours.append(both_ways(model.decision_function, pairs))
+        confidence = np.average(model.predict_proba(pairs).max(axis=1), weights=weights)
+        row(f"ours, seed {i}", np.average(ours[-1], weights=weights), ours[-1].mean(), confidence)
+    rights = {name: both_ways(score, pairs) for name, score in BASELINES.items()}
+    for name, right in {"ours, mean": np.mean(ours, axis=0), **rights}.items():
+        row(name, np.average(right, weights=weights), right.mean(), "")
+    print(f"\nEffective number of pairs: {weights.sum() ** 2 / (weights @ weights):.0f}")
+
+
+if __name__ == "__main__":
+    main(conjugate, noisy_gamma, summaries, clusters, synthetic_pairs, tuebingen)

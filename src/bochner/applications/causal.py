@@ -1,0 +1,219 @@
+"""Which of two columns causes the other, as classification of their embeddings."""
+
+import warnings
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+from sklearn.utils.validation import check_is_fitted
+
+from bochner._compute.fourier import fourier_sums
+from bochner._compute.threads import serial_blas
+from bochner._errors import InputError, check_count, listing
+from bochner._progress import track
+from bochner.applications.pairs import Floats, standardize, synthetic_pair
+from bochner.data.bags import Bags
+from bochner.data.table import as_matrix
+from bochner.kernels import Gaussian
+from bochner.learn.inputs import generator
+
+MIN_ROWS = 20
+MIN_PAIRS = 20
+MAX_PAIRS = 200_000
+_FOLDS = 3
+_MARGIN = np.geomspace(0.3, 8, 16)
+_JOINT = (Gaussian(1.0), Gaussian(0.4))
+_COSINES = 8
+
+
+class CauseEffectClassifier(ClassifierMixin, BaseEstimator):
+    """Guess from a sample of two numeric columns which one causes the other.
+
+    Each pair is embedded by the characteristic functions of its two margins, of its joint sample,
+    and of each column with the other's residuals. Small neural networks learn the direction from
+    these. Swapping the columns swaps the probabilities exactly, and units do not matter.
+
+    It assumes that one column does cause the other: it cannot detect a common cause or
+    independence. Probabilities are calibrated for pairs like the training ones, and are too
+    confident on others.
+
+    Parameters
+    ----------
+    n_pairs
+        How many synthetic pairs to train on, if `fit` is given none.
+    random_state, progress
+        The seed, and whether to show a bar.
+
+    References
+    ----------
+    Lopez-Paz, Muandet, Schölkopf and Tolstikhin, "Towards a learning theory of cause-effect
+    inference", ICML 2015.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> dose = rng.uniform(-2, 2, 500)
+    >>> pair = np.column_stack([dose, dose**2 + rng.normal(0, 0.3, 500)])
+    >>> model = CauseEffectClassifier(n_pairs=300, random_state=0).fit()
+    >>> model.predict([pair, pair[:, ::-1]]).tolist()
+    [1, 0]
+    """
+
+    def __init__(
+        self, *, n_pairs: int = 20_000, random_state: Any = None, progress: bool = False
+    ) -> None:
+        self.n_pairs = n_pairs
+        self.random_state = random_state
+        self.progress = progress
+
+    def fit(self, X: Any = None, y: ArrayLike | None = None) -> Self:
+        """Train on synthetic pairs, or on your own: `Bags` or a list of arrays of shape (n, 2).
+
+        `y` is 1 where the first column is the cause and 0 where the second is. It defaults to
+        `X.labels`.
+        """
+        rng = generator(self.random_state)
+        pairs: Iterable[Floats]
+        if X is None and y is None:
+            check_count("n_pairs", self.n_pairs, least=MIN_PAIRS, most=MAX_PAIRS)
+            count, pairs = self.n_pairs, (synthetic_pair(rng) for _ in range(self.n_pairs))
+        else:
+            count = len(pairs := _oriented(X, y))
+        frequencies = np.vstack([kernel.frequencies(24, 2, rng=rng) for kernel in _JOINT])
+        shown = track(pairs, "Embedding pairs", show=self.progress, total=count)
+        features = _embed(shown, frequencies)
+        center, scale = features.mean(axis=(0, 1)), features.std(axis=(0, 1)) + np.float32(1e-3)
+        features = (features - center) / scale
+
+        # Each network's held-out third shows how far its log odds are to be believed.
+        networks, scores, fold = [], np.empty(count), rng.permutation(count) % _FOLDS
+        for k in track(range(_FOLDS), "Training", show=self.progress):
+            networks.append(_train(features[:, fold != k], rng))
+            scores[fold == k] = _log_odds(networks[-1], features[:, fold == k])
+        both = np.concatenate([scores, -scores])[:, None]
+        slope = LogisticRegression(fit_intercept=False).fit(both, np.repeat([1, 0], count)).coef_
+        self.frequencies_, self.center_, self.scale_ = frequencies, center, scale
+        self.networks_, self.slope_ = networks, max(slope.item(), 0.0)
+        self.classes_ = np.array([0, 1])
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        """Return the log odds that each pair's first column causes its second."""
+        check_is_fitted(self)
+        features = (_embed(_as_pairs(X), self.frequencies_) - self.center_) / self.scale_
+        scores = [_log_odds(network, features) for network in self.networks_]
+        return self.slope_ * np.mean(scores, axis=0, dtype=np.float64)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return shape (pairs, 2). Column 1 is the probability that the first causes the second."""
+        return special.expit(self.decision_function(X)[:, None] * [-1, 1])
+
+    def predict(self, X: Any) -> NDArray[np.int64]:
+        """Return 1 for each pair whose first column is the likelier cause, and else 0."""
+        return (self.decision_function(X) > 0).astype(np.int64)
+
+
+def _as_pairs(data: Any) -> list[Floats]:
+    """Columns go by position, not by name: their order is the question."""
+    if isinstance(data, Bags):
+        if data.layout.levels or data.weights is not None:
+            raise InputError("The pairs must be two numeric columns, without row weights.")
+    elif not (isinstance(data, list | tuple) or np.ndim(data) == 3) or not len(data):
+        raise InputError("`X` must be `Bags` or a list of pairs. For one pair, pass [pair].")
+    pairs = [as_matrix(data[i], f"X[{i}]").astype(np.float64) for i in range(len(data))]
+    for i, pair in enumerate(pairs):
+        if pair.shape[1] != 2 or len(pair) < MIN_ROWS:
+            raise InputError(
+                f"`X[{i}]` has shape {pair.shape}; a pair needs 2 columns and {MIN_ROWS} rows."
+            )
+        if not np.ptp(pair, axis=0).all():
+            raise InputError(f"`X[{i}]` has a constant column, which shows no cause or effect.")
+    return pairs
+
+
+def _oriented(data: Any, y: ArrayLike | None) -> list[Floats]:
+    """Return the user's pairs with the cause first."""
+    pairs = _as_pairs(data)
+    labels = np.asarray(getattr(data, "labels", None) if y is None else y)
+    if labels.shape != (len(pairs),) or not np.isin(labels, (0, 1)).all():
+        raise InputError(
+            f"`y` needs a 1 (the first column is the cause) or a 0 for each of {len(pairs):,} "
+            f"pairs; got {listing(labels.ravel().tolist(), 4)}."
+        )
+    if len(pairs) < MIN_PAIRS:
+        raise InputError(f"There are {len(pairs)} pairs to learn from; {MIN_PAIRS} are needed.")
+    return [pair if label else pair[:, ::-1] for pair, label in zip(pairs, labels, strict=True)]
+
+
+def _embed(pairs: Iterable[Floats], frequencies: Floats) -> NDArray[np.float32]:
+    """Return shape (2, pairs, features): the pairs as they are, and with their columns swapped."""
+    # Frequencies for the first column of a view alone, for its first two, and for its last two.
+    bank = np.vstack([np.outer(_MARGIN, [1, 0, 0, 0]), np.kron(np.eye(2), frequencies)])
+    parts, stream = [], iter(pairs)
+    with serial_blas():
+        while batch := [[*map(_canonical, pair.T)] for pair in islice(stream, 64)]:
+            views = [_view(*columns) for x, y in batch for columns in ((x, y), (y, x))]
+            sizes = np.array([len(rows) for rows, _ in views])
+            offsets = np.append(0, np.cumsum(sizes))
+            rows = np.vstack([rows for rows, _ in views])
+            phi = fourier_sums(rows, bank, offsets=offsets, n_jobs=1) / sizes[:, None]
+            part = np.column_stack([phi.real, phi.imag, [spread for _, spread in views]])
+            parts.append(part.astype(np.float32).reshape(len(batch), 2, -1))
+    both = np.concatenate(parts)
+    return np.stack([both, both[:, ::-1]]).reshape(2, len(both), -1)
+
+
+def _canonical(column: Floats) -> Floats:
+    """Standardise a column and turn its longer tail to the right, so that units drop out."""
+    x = standardize(np.ascontiguousarray(column))
+    return x if (x * x) @ x >= 0 else -x
+
+
+def _view(x: Floats, y: Floats) -> tuple[Floats, float]:
+    """Return x, y, x's ranks and y's residuals from a smooth curve in x; and their log spread."""
+    _, place, counts = np.unique(x, return_inverse=True, return_counts=True)
+    ranks = (np.cumsum(counts) - counts / 2)[place] / len(x)
+    cosines = np.polynomial.chebyshev.chebvander(np.cos(np.pi * ranks), _COSINES - 1)
+    basis = np.vstack([x, cosines.T])
+    residuals = y - np.linalg.solve(basis @ basis.T + 0.1 * np.eye(len(basis)), basis @ y) @ basis
+    rows = np.column_stack([x, y, (ranks - 0.5) * 12**0.5, standardize(residuals)])
+    return rows, float(np.log(residuals.std() + 0.01))
+
+
+def _train(features: NDArray[np.float32], rng: np.random.Generator) -> list[NDArray[np.float32]]:
+    """Fit a network to tell `features[0]` from `features[1]`. Return its weights and biases."""
+    n = features.shape[1]
+    network = MLPClassifier(
+        (128, 32),
+        alpha=0.4,
+        batch_size=min(200, n // 4),
+        max_iter=25,
+        random_state=int(rng.integers(2**31)),
+    )
+    with warnings.catch_warnings(), serial_blas():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early is the intent
+        # scikit-learn turns Ctrl-C into a warning and a half-trained network.
+        warnings.filterwarnings("error", "Training interrupted")
+        try:
+            network.fit(features.reshape(2 * n, -1), np.repeat([1, 0], n))
+        except UserWarning:
+            raise KeyboardInterrupt from None
+    return [np.vstack(layer) for layer in zip(network.coefs_, network.intercepts_, strict=True)]
+
+
+def _log_odds(layers: list[NDArray[np.float32]], features: NDArray[np.float32]) -> Floats:
+    """Return half the network's output for each pair, less half that for the swapped pair."""
+
+    def output(z: NDArray[np.float32]) -> Floats:
+        for layer in layers[:-1]:
+            z = np.maximum(z @ layer[:-1] + layer[-1], 0)
+        return (z @ layers[-1][:-1] + layers[-1][-1])[:, 0].astype(np.float64)
+
+    return (output(features[0].copy()) - output(features[1].copy())) / 2

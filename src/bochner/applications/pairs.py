@@ -1,0 +1,97 @@
+"""Synthetic pairs in which the first column causes the second.
+
+They are what `CauseEffectClassifier` believes about the world: the cause's distribution, the
+mechanism and the noise are chosen independently of each other.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+Floats = NDArray[np.float64]
+
+
+def synthetic_pair(rng: np.random.Generator) -> Floats:
+    """Draw 100 to 1,000 rows of a cause and its effect."""
+    n = round(10 ** rng.uniform(2, 3))
+    cause = _cause(n, rng)
+    other = _noise(n, rng)  # all else that bears on the effect
+    if rng.random() < 0.2:  # which may bear on the cause too
+        cause = standardize(cause + rng.uniform(0, 0.5) * other)
+    signal, spread = _mechanism(cause, rng), 10 ** rng.uniform(-1.2, 0.4)
+    if rng.random() < 0.6:  # noise whose size varies with the cause
+        driver = signal if rng.random() < 0.5 else _mechanism(cause, rng)
+        other = standardize(other * np.exp(rng.normal(0, 0.5) * np.clip(driver, -3, 3)))
+    effect = standardize(signal + spread * other)
+    if rng.random() < 0.35:  # a response that multiplies, or saturates
+        effect = _bend(effect, rng)
+    return np.column_stack([_measure(cause, rng), _measure(effect, rng)])
+
+
+def standardize(x: Floats) -> Floats:
+    x = x - x.mean()
+    return x / (np.sqrt(x @ x / len(x)) or 1.0)
+
+
+def _cause(n: int, rng: np.random.Generator) -> Floats:
+    match rng.integers(5):
+        case 0:
+            x = rng.standard_normal(n)
+        case 1:
+            x = rng.uniform(size=n)
+        case 2:
+            x = rng.beta(*rng.uniform(0.7, 5, 2), n)
+        case 3:
+            x = _bend(rng.standard_normal(n), rng)
+        case _:
+            k = rng.integers(2, 6)
+            member = rng.choice(k, n, p=rng.dirichlet(np.full(k, 2.0)))
+            x = rng.normal(rng.normal(0, 1.5, k)[member], rng.uniform(0.3, 1.2, k)[member])
+    return standardize(x)
+
+
+def _noise(n: int, rng: np.random.Generator) -> Floats:
+    match rng.integers(5):
+        case 0 | 1:
+            return rng.standard_normal(n)
+        case 2:
+            return standardize(rng.standard_t(rng.uniform(3, 10), n))
+        case 3:
+            return standardize(rng.gamma(rng.uniform(1, 8), size=n)) * rng.choice([-1, 1])
+        case _:
+            return _cause(n, rng)
+
+
+def _mechanism(x: Floats, rng: np.random.Generator) -> Floats:
+    match rng.integers(4):
+        case 0:
+            return x
+        case 1:
+            return _bend(x, rng)
+        case 2:  # rising, in a few soft steps
+            places, slopes = rng.normal(size=(3, 1)), rng.uniform(0.5, 3, (3, 1))
+            return standardize(rng.exponential(size=3) @ np.tanh(slopes * (x - places)))
+        case _:  # any smooth curve: a draw from a Gaussian process, on a trend
+            omega, shifts = rng.normal(0, rng.uniform(0.3, 1.5), (6, 1)), rng.uniform(0, 7, (6, 1))
+            return standardize(rng.normal(size=6) @ np.cos(omega * x + shifts) + rng.normal() * x)
+
+
+def _bend(x: Floats, rng: np.random.Generator) -> Floats:
+    """Apply a rising curve: exponential, a power, or S-shaped."""
+    match rng.integers(3):
+        case 0:
+            bent = np.exp(rng.uniform(0.2, 1.1) * np.clip(x, -4, 4))
+        case 1:
+            bent = (x - x.min() + rng.uniform(0.02, 0.5)) ** rng.uniform(0.1, 3)
+        case _:
+            bent = special.expit(rng.uniform(0.5, 2) * (x - rng.normal()))
+    return standardize(bent)
+
+
+def _measure(x: Floats, rng: np.random.Generator) -> Floats:
+    """Record a quantity as instruments do: sometimes with an error, sometimes rounded."""
+    if rng.random() < 0.3:
+        x = x + rng.uniform(0, 0.2) * rng.standard_normal(len(x))
+    if rng.random() < 0.3:
+        x = np.floor(x / np.ptp(x) * 10 ** rng.uniform(0.7, 2) + rng.random())
+    return x * rng.choice([-1, 1])
