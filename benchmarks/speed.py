@@ -1,9 +1,16 @@
 """Speed and memory of the two-sample tests, as ratios to peers in one run. All use every core."""
 
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+
 import numpy as np
 
 import bochner as bo
-from benchmarks.common import best_times, header, main, row, run_python
+from benchmarks.common import DATA, best_times, header, main, row, run_python
 from bochner.kernels import Gaussian
 
 
@@ -122,11 +129,6 @@ print(min(times), peak_mb() - before)
 
 def start_up(options):
     """Whole processes, with the compiled loops cached."""
-    import subprocess
-    import sys
-
-    from benchmarks.common import DATA
-
     wines = [DATA / "two_sample" / f"winequality-{color}.csv" for color in ("red", "white")]
     wines[0].stat()
     commands = {
@@ -143,7 +145,44 @@ def start_up(options):
     header("command", "seconds")
     for name, seconds in best_times(runs, rounds=3).items():
         row(name, seconds)
+    with tempfile.TemporaryDirectory() as empty:
+        start, command = time.perf_counter(), [sys.executable, "-m", "bochner", "compare", *wines]
+        first = subprocess.run(
+            command, env=os.environ | {"NUMBA_CACHE_DIR": empty}, capture_output=True
+        )
+    assert b"Compiling" in first.stderr
+    row("the same `compare` on its first run, which compiles", time.perf_counter() - start)
+
+
+def interrupts(options):
+    """Seconds from Ctrl-C to the end of the process, four seconds into a long run."""
+    data = "x = np.random.default_rng(0).normal(size=(2_000_000, 20)); small = x[:50_000]"
+    calls = [
+        "bo.compare(x, x[::-1])",
+        "bo.compare(x[:4000].reshape(40, -1), x[-4000:].reshape(40, -1), n_resamples=9999)",
+        "bo.mmd_test(small, small[::-1], method='exact')",
+        "bo.mmd2(small, small[::-1])",
+        "bo.hsic_test(small, small[::-1], method='exact')",
+        "bo.BagRegressor(noise=1).fit(x.reshape(-1, 100, 20), x[::100, 0])",
+    ]
+    header("call", "seconds")
+    for call in calls[:: 3 if options.quick else 1]:
+        code = f"""
+import signal, numpy as np, bochner as bo
+signal.signal(signal.SIGINT, signal.default_int_handler)
+{data}
+print(flush=True)
+while True: {call}
+"""
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with subprocess.Popen([sys.executable, "-c", code], **pipes) as process:
+            process.stdout.readline()
+            time.sleep(4)
+            start = time.perf_counter()
+            process.send_signal(signal.SIGINT)
+            assert b"KeyboardInterrupt" in process.communicate()[1]
+        row(f"`{call}`", time.perf_counter() - start)
 
 
 if __name__ == "__main__":
-    main(characteristic_function, accuracy, exact_test, scaling, start_up)
+    main(characteristic_function, accuracy, exact_test, scaling, start_up, interrupts)

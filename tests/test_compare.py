@@ -45,6 +45,17 @@ def test_a_huge_shift_in_a_small_sample_is_a_shift(rng, shift):
     assert len(result.findings) == 1
 
 
+def test_an_absurd_outlier_hides_nothing(rng):
+    x, y = rng.normal(size=(2, 300, 2))
+    y[:, 0] += 1
+    y[5] = 1e300
+    result = bo.compare(x, y, rng=0)
+    assert first(result) == (("0",), "shift")
+    assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["findings"][0][
+        "size"
+    ] == pytest.approx(1, abs=0.3)
+
+
 def test_noise_is_measured_in_the_users_units(rng):
     y = table(rng, 4000, skewed=lambda t: t.skewed + 0.6 * rng.normal(size=len(t)))
     result = bo.compare(table(rng, 4000), y, rng=0)

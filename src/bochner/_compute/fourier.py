@@ -25,7 +25,7 @@ from bochner._compute.simd import BYTES, load, splat, store
 from bochner._compute.threads import ordered_map
 
 # Multiply-adds in one block of work: a few milliseconds, long enough to hide handing it out.
-_BLOCK_WORK = 150_000_000
+_BLOCK_WORK = 100_000_000
 
 
 def fourier_sums(
@@ -106,9 +106,9 @@ def _block_rows(panels: Panels) -> int:
     return TILE * int(np.clip(_BLOCK_WORK // (work_per_row * TILE), 1, 256))
 
 
-def _plain(x: NDArray[np.floating]) -> NDArray[np.float64]:
-    """Give every input one type and layout, so that each loop is compiled once."""
-    view = np.ascontiguousarray(x, np.float64).view()
+def _plain(x: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Give every input one layout, so that each loop is compiled once for each precision."""
+    view = np.ascontiguousarray(x if x.dtype == np.float32 else np.asarray(x, np.float64)).view()
     view.flags.writeable = False
     return view
 

@@ -23,6 +23,7 @@ Tiles = Callable[[slice, slice], Iterable[NDArray[np.floating]]]
 _GROUP = 4  # rows of K in one table
 _BAND = 96  # rows of K whose tables fit in the first-level cache together
 TILE = 4 * _BAND
+_RUN = 16  # tiles in a block of work, which an interrupt has to wait for
 
 
 def quadratic_forms(
@@ -42,13 +43,14 @@ def quadratic_forms(
     codes = [_encode(np.ascontiguousarray(signs[:, span])) for span in spans]
     lanes = BYTES // np.dtype(dtype).itemsize
 
-    def work(last: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Do the tiles in one column of the upper triangle."""
+    def work(block: tuple[int, int]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Do a run of tiles in one column of the upper triangle."""
+        first, last = block
         columns = spans[last]
         strips = _strips(np.ascontiguousarray(signs[:, columns]), np.empty(lanes, dtype))
         forms: Any = 0.0
         row_sums = None
-        for rows, code in zip(spans[: last + 1], codes, strict=False):
+        for rows, code in zip(spans[first : last + 1], codes[first : first + _RUN], strict=False):
             mirrored = rows is not columns
             parts = [
                 _tile_forms(np.ascontiguousarray(tile, dtype), code, strips)
@@ -63,7 +65,8 @@ def quadratic_forms(
         assert row_sums is not None
         return forms, row_sums
 
-    results = ordered_map(work, range(len(spans))[::-1], n_jobs)  # the longest first
+    runs = [(i, last) for last in range(len(spans))[::-1] for i in range(0, last + 1, _RUN)]
+    results = ordered_map(work, runs, n_jobs)
     forms, row_sums = next(results)
     for more_forms, more_sums in results:
         forms += more_forms

@@ -12,6 +12,7 @@ from bochner.data.table import Table, spread_rows
 
 MAX_LEVELS = 1_000
 _SCALE_ROWS = 20_000
+_FARTHEST = 1e100  # so that squares of stand-ins such as 1e300 stay finite
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ class Encoding:
         start = len(self.numeric)
         out[:, :start] -= self.center
         out[:, :start] /= self.scale
+        out.clip(-_FARTHEST, _FARTHEST, out=out)
         for name, levels in self.levels.items():
             column = table[name]
             assert isinstance(column, Labels)

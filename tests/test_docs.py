@@ -1,0 +1,26 @@
+"""Each page's `python` blocks run in order, in an empty folder. `py` blocks are only shown."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = {
+    page.name: "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M))
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+}
+PUBLIC_DATA = ("cytof_replicates.parquet", "nir_tablets.parquet")
+
+
+@pytest.mark.parametrize("name", [name for name, code in PAGES.items() if code])
+def test_the_page_runs(name, tmp_path, monkeypatch, request):
+    for file in PUBLIC_DATA:
+        if file in PAGES[name]:
+            shutil.copy(request.getfixturevalue("data") / "two_sample" / file, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "__main__", page := ModuleType("__main__"))
+    exec(compile(PAGES[name], name, "exec"), vars(page))

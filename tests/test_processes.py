@@ -1,0 +1,78 @@
+"""Threads, forks and interrupts."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import bochner as bo
+from bochner._compute.threads import ordered_map
+
+X, Y = np.random.default_rng(0).exponential(size=(2, 500, 2))
+BAGS = np.random.default_rng(1).normal(size=(30, 20, 2))
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and SIGINT")
+
+
+def work(seed):
+    model = bo.BagRegressor(random_state=seed, n_jobs=2).fit(BAGS, BAGS.std(axis=(1, 2)))
+    return (
+        bo.compare(X, Y, n_resamples=99, n_jobs=2, rng=seed).to_dict(),
+        bo.hsic_test(X, Y, n_resamples=99, n_jobs=2, rng=seed).pvalue,
+        model.predict(BAGS).round(6).tolist(),
+    )
+
+
+def test_calls_from_several_threads_agree_and_leave_blas_as_it_was():
+    alone = [work(seed) for seed in range(4)]
+    with threadpool_limits(2):
+        before = threadpool_info()
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(work, range(4))) == alone
+        assert threadpool_info() == before
+
+
+@posix
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_calls_after_a_fork_agree():
+    expected, context = work(0), multiprocessing.get_context("fork")
+    child = context.Process(target=lambda: os._exit(work(0) != expected), daemon=True)
+    child.start()
+    child.join(120)
+    assert child.exitcode == 0
+
+
+def test_an_interrupt_abandons_the_blocks_not_yet_begun():
+    begun = []
+
+    def consume():
+        for _ in ordered_map(begun.append, range(10_000), 2):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        consume()
+    assert 1 <= len(begun) <= 5
+
+
+@posix
+def test_ctrl_c_stops_an_endless_sketch():
+    code = """
+import signal, numpy as np, bochner as bo
+signal.signal(signal.SIGINT, signal.default_int_handler)
+x = np.random.default_rng(0).normal(size=(50_000, 3))
+def endless():
+    while True:
+        yield x
+        print("running", flush=True)
+bo.sketch(endless(), like=bo.sketch(x[:100]))
+"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as process:
+        assert process.stdout.readline().strip() == b"running"
+        process.send_signal(signal.SIGINT)
+        assert b"KeyboardInterrupt" in process.communicate(timeout=120)[1]
