@@ -16,7 +16,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from benchmarks import bag_tasks as tasks
 from benchmarks.common import best_times, generators, header, main, row, run_python
-from bochner import BagClassifier, BagRegressor, PhaseFeatures
+from bochner import BagClassifier, BagNetRegressor, BagRegressor, PhaseFeatures
 from bochner.data.bags import bag_of_row
 from bochner.data.synthetic import gamma_bags
 from bochner.learn.evaluation import BagMeans, Scores, baselines, folds, score_models
@@ -44,10 +44,11 @@ def plain_models(bags, classify=False):
     return {"boosting": tasks.boosting(len(bags), classify), **baselines(classify=classify)}
 
 
-def curve_models(bags, noise, seed):
+def curve_models(options, bags, noise, seed):
     """Return the models of both noise curves. Only two are told of the noise."""
     plain = plain_models(bags)
     del plain["bag means, linear"]
+    network = {"random_state": seed, **({"max_steps": 100} if options.quick else {})}
     return {
         "default": BagRegressor(random_state=seed),
         'features="phase"': BagRegressor(features="phase", random_state=seed),
@@ -55,6 +56,8 @@ def curve_models(bags, noise, seed):
             features="fourier", outer="linear", center=False, random_state=seed
         ),
         f"noise={noise:g}": BagRegressor(noise=noise, random_state=seed),
+        "phase network": BagNetRegressor(**network),
+        "Fourier network": BagNetRegressor(features="fourier", **network),
         f"boosting, noise={noise:g}": NoisyBoosting(noise),
         **plain,
     }
@@ -115,9 +118,9 @@ def gamma(options):
     """The Gamma task: MSE on 500 new bags after training on 500, with 5th to 95th percentiles."""
     n, noises, runs = 150 if options.quick else 500, (0, 0.5, 1, 2, 3, 3.5), []
     squares = make_pipeline(BagMeans(), PolynomialFeatures(), RidgeCV(np.logspace(-5, 4, 19)))
-    for rng in generators(options, "gamma", 10):
+    for rng in generators(options, "gamma", 5):
         bags, seed = gamma_bags(2 * n, rng=rng), int(rng.integers(2**31))
-        models = {"bag means, quadratic": squares, **curve_models(bags, 3, seed)}
+        models = {"bag means, quadratic": squares, **curve_models(options, bags, 3, seed)}
         split = np.arange(n), np.arange(n, 2 * n)
         runs.append(score_models(models, bags, [split], noises=noises, rng=rng))
     mse = {m: {"MSE": np.vstack([run.by_split[m]["rmse"] for run in runs]) ** 2} for m in models}
@@ -134,10 +137,8 @@ def aerosol(options):
     panels = {}
     for name, task in sets.items():
         bags = task()
-        splitter = ShuffleSplit(
-            1 if options.quick else 10, test_size=0.2, random_state=options.seed
-        )
-        models, splits = curve_models(bags, 3, options.seed), list(splitter.split(bags))
+        splitter = ShuffleSplit(1 if options.quick else 5, test_size=0.2, random_state=options.seed)
+        models, splits = curve_models(options, bags, 3, options.seed), list(splitter.split(bags))
         scores = score_models(models, bags, splits, noises=(0, 0.5, 1, 2, 3), rng=options.seed)
         print(f"\n{name}\n")
         print_curve(scores, "rmse")

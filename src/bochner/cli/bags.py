@@ -17,8 +17,14 @@ from bochner.data.files import ReadOptions, read, read_folder
 from bochner.data.matching import warn_left_out
 from bochner.data.table import Table, as_names, pick
 from bochner.learn.estimators import BagClassifier, BagRegressor
+from bochner.learn.networks import BagNetClassifier, BagNetRegressor
 
 Rows = list[list[Any]]
+
+_MODELS: dict[str, tuple[type, type]] = {
+    "ridge": (BagRegressor, BagClassifier),
+    "network": (BagNetRegressor, BagNetClassifier),
+}
 
 
 def check_output(path: Path, *inputs: Path | None, suffixes: Sequence[str] = ()) -> None:
@@ -128,18 +134,24 @@ def _counted(bags: Bags, table: Table) -> Bags:
     return bags
 
 
-def choose_model(bags: Bags, task: str, **options: Any) -> tuple[Any, Bags]:
+def choose_model(bags: Bags, task: str, kind: str, **options: Any) -> tuple[Any, Bags]:
     """Return the estimator for the task, and the bags with labels that suit it."""
     labels = bags.labels
     assert labels is not None
     is_text = labels.dtype.kind == "U"
     is_whole = labels.dtype.kind in "iuf" and not (labels % 1).any()
     is_binary = is_whole and labels.ndim == 1 and len(np.unique(labels)) == 2
+    regressor, classifier = _MODELS[kind]
+    if kind == "network" and options["features"] == "auto":  # the more accurate on clean bags
+        options["features"] = "fourier"
     if task == "regression" or (task == "auto" and not (is_text or is_binary)):
-        return BagRegressor(**options), bags
-    return BagClassifier(**options), replaced(
-        bags, labels=labels.astype(int) if is_whole else labels
-    )
+        return regressor(**options), bags
+    return classifier(**options), replaced(bags, labels=labels.astype(int) if is_whole else labels)
+
+
+def describe_network(model: Any) -> dict[str, Any]:
+    names = ("features", "n_frequencies", "n_hidden")
+    return {name: getattr(model, name) for name in names} | {"n_steps": model.n_steps_}
 
 
 def describe(model: Any, bags: Bags) -> dict[str, Any]:

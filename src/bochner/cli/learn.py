@@ -35,6 +35,10 @@ Task = Annotated[
     Literal["auto", "regression", "classification"],
     Option(help="By default, labels that are text or take two values are classes."),
 ]
+Model = Annotated[
+    Literal["ridge", "network"],
+    Option("--model", help="A network learns its frequencies, Fourier by default. Needs PyTorch."),
+]
 Features = Annotated[
     Literal["auto", "fourier", "phase"],
     Option(help="phase withstands noise of unknown size, if bags are large."),
@@ -60,6 +64,7 @@ def fit(
     exclude: Exclude = None,
     weight: Weight = None,
     task: Task = "auto",
+    kind: Model = "ridge",
     features: Features = "auto",
     noise: Noise = 0.0,
     nan_policy: NanPolicy = "raise",
@@ -86,15 +91,27 @@ def fit(
         nan_policy=nan_policy,
     )
     model, bags = steps.choose_model(
-        bags, task, features=features, noise=noise, random_state=seed, n_jobs=n_jobs, progress=True
+        bags,
+        task,
+        kind,
+        features=features,
+        noise=noise,
+        random_state=seed,
+        n_jobs=n_jobs,
+        progress=True,
     )
     save(model.fit(bags), output)
     about = steps.describe(model, bags)
+    chosen = model.chosen_ if kind == "ridge" else [steps.describe_network(model)]
     if as_json:
-        print_json({**about, "chosen": model.chosen_, "model": str(output)})
+        print_json({**about, "chosen": chosen, "model": str(output)})
         return
-    say(f"{steps.headline(about)}\nThe model is an average of:\n")
-    print_table(*steps.choice_table(model.chosen_))
+    if kind == "ridge":
+        say(f"{steps.headline(about)}\nThe model is an average of:\n")
+        print_table(*steps.choice_table(chosen))
+    else:
+        say(f"{steps.headline(about)}\nThe model is a network:\n")
+        print_table(list(chosen[0]), [[str(value) for value in chosen[0].values()]])
     say(f"\nSaved to {output}. `bochner evaluate` measures its accuracy.")
 
 
@@ -151,6 +168,7 @@ def evaluate(
     exclude: Exclude = None,
     weight: Weight = None,
     task: Task = "auto",
+    kind: Model = "ridge",
     features: Features = "auto",
     noise: Noise = 0.0,
     folds: Annotated[int, Option(help="Folds of cross-validation.")] = 5,
@@ -185,7 +203,7 @@ def evaluate(
         nan_policy=nan_policy,
     )
     model, bags = steps.choose_model(
-        bags, task, features=features, noise=noise, random_state=seed, n_jobs=n_jobs
+        bags, task, kind, features=features, noise=noise, random_state=seed, n_jobs=n_jobs
     )
     about = steps.describe(model, bags)
     classify = about["task"] == "classification"

@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
 from bochner._errors import check_choice
 from bochner.data.bags import Bags
@@ -14,6 +13,7 @@ from bochner.learn.base import BagEstimator
 from bochner.learn.candidates import propose
 from bochner.learn.inputs import generator, noisy_copies, training_set
 from bochner.learn.intervals import Intervals
+from bochner.learn.outputs import Classification, Regression
 from bochner.learn.subgroups import SubgroupsMixin
 from bochner.learn.targets import Calibration, class_targets, regression_targets
 
@@ -84,7 +84,7 @@ class _BagRidge(SubgroupsMixin, BagEstimator):
         return [member.describe() for member in self.members_]
 
 
-class BagRegressor(MultiOutputMixin, RegressorMixin, _BagRidge):
+class BagRegressor(Regression, _BagRidge):
     """Predict numbers from bags of rows, by ridge regression on their kernel mean embeddings.
 
     `fit` tries some thirty models, which differ in bandwidth, kind of features, centring and outer
@@ -147,19 +147,6 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, _BagRidge):
         self.loo_predictions_ = held_out[0].reshape(labels.shape)
         return self
 
-    def predict(self, X: Any) -> Floats:
-        """Return a prediction for each bag."""
-        return self._shaped(self._outputs(self._encode(X)))
-
-    def predict_interval(self, X: Any, *, level: float = 0.9) -> tuple[Floats, Floats]:
-        """Return lower and upper ends that hold the label for a share `level` of bags.
-
-        That share is an average over bags like the training ones. Smaller bags get wider intervals.
-        """
-        encoded = self._encode(X)
-        middle, half = self._outputs(encoded), self.intervals_.half_widths(encoded, level)
-        return self._shaped(middle - half), self._shaped(middle + half)
-
     def contributions(self, X: Any) -> Floats:
         """Return a value for each row, bag after bag. Their mean over a bag is its prediction.
 
@@ -172,7 +159,7 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, _BagRidge):
         return outputs[:, 0] if self.loo_predictions_.ndim == 1 else outputs
 
 
-class BagClassifier(ClassifierMixin, _BagRidge):
+class BagClassifier(Classification, _BagRidge):
     """Predict a class from a bag of rows, with probabilities.
 
     It regresses an indicator of each class as `BagRegressor` does, and takes the same parameters.
@@ -208,24 +195,6 @@ class BagClassifier(ClassifierMixin, _BagRidge):
         self.loo_predictions_ = classes[self.calibration_.probabilities(held_out[0]).argmax(axis=1)]
         return self
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        """Return the most probable class of each bag."""
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
-
-    def predict_proba(self, X: Any) -> Floats:
-        """Return shape (bags, classes), in the order of `classes_`."""
-        scores = self._outputs(self._encode(X))
-        return self.calibration_.probabilities(scores)
-
-    def decision_function(self, X: Any) -> Floats:
-        """Return logits: shape (bags, classes), or with two classes the log odds of the second."""
-        return self._logits(self._outputs(self._encode(X)))
-
     def contributions(self, X: Any) -> Floats:
         """Return logits for each row. Their mean over a bag is its `decision_function`."""
         return self._logits(self._row_outputs(X))
-
-    def _logits(self, scores: Floats) -> Floats:
-        logits = self.calibration_.logits(scores)
-        return logits[:, 0] if len(self.classes_) == 2 else logits

@@ -1,6 +1,7 @@
 """What a network trains on: which bags are held out, and a fresh resample of others each step."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +40,10 @@ class Batch:
     values: Floats
     offsets: NDArray[np.intp]
     sizes: Floats
+
+    @cached_property
+    def means(self) -> Floats:
+        return np.add.reduceat(self.values, self.offsets[:-1]) / np.diff(self.offsets)[:, None]
 
 
 class Resampler:

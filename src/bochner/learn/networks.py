@@ -21,7 +21,7 @@ from bochner.learn.minibatches import Resampler, hold_out
 from bochner.learn.outputs import Classification, Regression
 from bochner.learn.perceptron import Location, Network
 from bochner.learn.subgroups import SubgroupsMixin
-from bochner.learn.targets import Calibration, class_targets, regression_targets
+from bochner.learn.targets import Calibration, class_targets, doubted, regression_targets
 
 if TYPE_CHECKING:
     from bochner.learn.training import Trainable, Trainer
@@ -29,10 +29,13 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float64]
 
 MAX_HIDDEN = 4096
-_WIDTHS = {"fourier": 1.0, "phase": 2.0}  # the first bandwidth, in median distances
+_WIDTHS = {"fourier": 1.0, "phase": 3.0}  # the first bandwidth, in median distances
+_SLOPES = np.linspace(0.1, 1, 19).tolist()
 
 
 class _BagNet(SubgroupsMixin, BagEstimator):
+    network_: Network
+
     def __init__(
         self,
         *,
@@ -90,8 +93,9 @@ class _BagNet(SubgroupsMixin, BagEstimator):
         )
         with training.one_torch_thread():
             model = self._start(bags, targets.shape[1], rng)
+            start = model.export()
             steps = track(range(1, self.max_steps + 1), "Training", show=self.progress)
-            network, curve = trainer.run(model, steps, self.learning_rate)
+            network, curve = trainer.run(model, steps, self.learning_rate, training.PATIENCE)
             constant = trainer.held_out_loss([np.zeros_like(targets[held])])
         if min(curve) > constant:
             warnings.warn(
@@ -100,7 +104,7 @@ class _BagNet(SubgroupsMixin, BagEstimator):
                 DataWarning,
                 stacklevel=3,
             )
-        self.network_, self.initial_frequencies_ = network, model.embedding.frequencies
+        self.network_, self.initial_frequencies_ = network, start.frequencies
         self.validation_losses_, self.inputs_ = np.array(curve), inputs
         self.n_steps_ = training.CHECK_EVERY * len(curve)
         return trainer
@@ -116,28 +120,27 @@ class _BagNet(SubgroupsMixin, BagEstimator):
 
     def _start(self, bags: Bags, n_outputs: int, rng: np.random.Generator) -> "Trainable":
         """Return the untrained network, with random frequencies at the data's bandwidth."""
-        from bochner.learn.training import Trainable
+        from bochner.learn.training import Pool, Trainable
 
-        # Centred phases hold only skewness and beyond, which noise soon drowns.
-        phase, kernel, d = self.features == "phase", self._kernel(), len(bags.columns)
-        center = not phase if self.center == "auto" else bool(self.center)
-        scale = np.ones(d)
-        if kernel.bandwidth is None:
-            rows, scale = typical_rows(bags, center=center)
-            kernel = replace(kernel, bandwidth=_WIDTHS[self.features] * median_distance(rows))
-        frequencies = kernel.frequencies(self._count_frequencies(64), d, rng=rng) / scale
-        return Trainable(
-            BagEmbedding(frequencies, phase, shrink=True, center=center),
-            Location.fit(bags) if center and self.center == "auto" else None,
-            scale * np.array(kernel.bandwidth),
-            [self.n_hidden, n_outputs] if self.n_hidden else [n_outputs],
-            Engine(n_jobs=self.n_jobs, device=self.device),
-            rng,
-        )
+        phase, m, d = self.features == "phase", self._count_frequencies(64), len(bags.columns)
+        # Some labels follow a bag's shape and others its place, so half of the frequencies look at
+        # each. Not so for phases: centred, they hold only skewness and beyond, which noise drowns.
+        split = self.center == "auto" and not phase and m > 1
+        counts = {True: m // 2, False: m - m // 2} if split else {self.center in (True,): m}
+        engine, pools = Engine(n_jobs=self.n_jobs, device=self.device), []
+        for center, count in counts.items():
+            kernel, scale = self._kernel(), np.ones(d)
+            if kernel.bandwidth is None:
+                rows, scale = typical_rows(bags, center=center)
+                kernel = replace(kernel, bandwidth=_WIDTHS[self.features] * median_distance(rows))
+            frequencies = kernel.frequencies(count, d, rng=rng) / scale
+            start = BagEmbedding(frequencies, phase, shrink=True, center=center)
+            pools.append(Pool(start, scale * np.array(kernel.bandwidth), engine))
+        widths = [self.n_hidden, n_outputs] if self.n_hidden else [n_outputs]
+        return Trainable(pools, Location.fit(bags) if split else None, widths, rng).to(self.device)
 
     def _outputs(self, encoded: Bags) -> Floats:
-        network: Network = self.network_
-        return network(encoded, self.n_jobs)
+        return self.network_(encoded, self.n_jobs)
 
 
 class BagNetRegressor(Regression, _BagNet):
@@ -160,7 +163,8 @@ class BagNetRegressor(Regression, _BagNet):
         within bags.
     center
         True moves each bag to mean 0, so that a shifted bag gets the same prediction. False does
-        not. "auto" leaves phases alone; Fourier features it centres, and adds the bag's mean.
+        not. "auto" is False for phases. With Fourier features it centres bags for half of the
+        frequencies, and gives the head their means too.
     kernel
         The kernel whose frequencies the network starts from, Gaussian by default. If it has no
         bandwidth, that comes from the data. A bandwidth that you give is in the data's own units.
@@ -202,7 +206,9 @@ class BagNetRegressor(Regression, _BagNet):
         targets, rng = regression_targets(labels), generator(self.random_state)
         mean = np.average(targets, axis=0, weights=weights)
         scale = np.sqrt(np.average((targets - mean) ** 2, axis=0, weights=weights))
-        trainer = self._train(bags, (targets - mean) / np.where(scale, scale, 1), weights, None, rng)
+        trainer = self._train(
+            bags, (targets - mean) / np.where(scale, scale, 1), weights, None, rng
+        )
         *inner, (last, bias) = self.network_.layers
         self.network_ = replace(self.network_, layers=(*inner, (last * scale, bias * scale + mean)))
         errors = np.array([self._outputs(each) for each in trainer.copies]) - targets[trainer.held]
@@ -241,9 +247,10 @@ class BagNetClassifier(Classification, _BagNet):
         """Fit to bags `X`. `y` has a class for each bag, and defaults to `X.labels`."""
         bags, labels, weights = training_set(X, y, sample_weight)
         classes, codes = class_targets(labels)
-        indicators = np.eye(len(classes))[codes]
-        targets = indicators[:, 1:] if len(classes) == 2 else indicators
-        self._train(bags, targets, weights, codes, generator(self.random_state))
-        self.classes_ = classes
-        self.calibration_ = Calibration(1.0, np.zeros(targets.shape[1]))  # outputs are logits
+        targets = doubted(codes)[:, 1:] if len(classes) == 2 else doubted(codes)
+        trainer = self._train(bags, targets, weights, codes, generator(self.random_state))
+        # A network soon fits its training bags perfectly, so the held-out ones cool its logits.
+        logits = [self._outputs(each) for each in trainer.copies]
+        slope = min(_SLOPES, key=lambda s: trainer.held_out_loss([s * each for each in logits]))
+        self.classes_, self.calibration_ = classes, Calibration(slope, np.zeros(targets.shape[1]))
         return self

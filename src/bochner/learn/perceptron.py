@@ -33,14 +33,18 @@ class Location:
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """A bag's embedding and location, then (weights, bias) layers with x·sigmoid(x) between them.
+    """A bag's embeddings and location, then (weights, bias) layers with x·sigmoid(x) between.
 
     Batch normalisation is folded into the first layer, so no bag affects another's prediction.
     """
 
-    embedding: BagEmbedding
+    embeddings: tuple[BagEmbedding, ...]
     location: Location | None
     layers: tuple[tuple[Floats, Floats], ...]
+
+    @property
+    def frequencies(self) -> Floats:
+        return np.vstack([embedding.frequencies for embedding in self.embeddings])
 
     def __call__(self, bags: Bags, n_jobs: int | None = None) -> Floats:
         """Return shape (bags, outputs) for numeric bags."""
@@ -48,9 +52,8 @@ class Network:
             return np.vstack([self._outputs(part, n_jobs) for part in batches(bags, 1024)])
 
     def _outputs(self, bags: Bags, n_jobs: int | None) -> Floats:
-        z = self.embedding(bags, n_jobs)
-        if self.location is not None:
-            z = np.hstack([z, self.location(bag_means(bags))])
+        parts = [embedding(bags, n_jobs) for embedding in self.embeddings]
+        z = np.hstack([*parts, self.location(bag_means(bags))] if self.location else parts)
         for depth, (weights, bias) in enumerate(self.layers):
             z = (z * expit(z) if depth else z) @ weights + bias
         return z

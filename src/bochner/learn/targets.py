@@ -53,6 +53,17 @@ def class_targets(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]
     return classes, codes
 
 
+def doubted(codes: NDArray[np.intp]) -> Floats:
+    """Return each bag's class as probabilities: shape (bags, classes).
+
+    As in Platt's method, a label counts for a little less than certainty, so that a few bags that
+    happen to be separable do not give probabilities of 0 and 1.
+    """
+    counts = np.bincount(codes)
+    doubt, k = 1 / (counts[codes, None] + 2), len(counts)
+    return np.where(codes[:, None] == np.arange(k), 1 - doubt, doubt / (k - 1))
+
+
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """Logits as slope · score + bias, with one slope for all classes. With two, one score."""
@@ -62,15 +73,9 @@ class Calibration:
 
     @classmethod
     def fit(cls, scores: Floats, codes: NDArray[np.intp], weights: Floats) -> "Calibration":
-        """Fit to held-out scores of shape (copies, bags, outputs) by maximum likelihood.
-
-        As in Platt's method, a label counts for a little less than certainty, so that a few bags
-        that happen to be separable do not give probabilities of 0 and 1.
-        """
+        """Fit to held-out scores of shape (copies, bags, outputs) by maximum likelihood."""
         k = scores.shape[2]
-        n_classes = max(k, 2)
-        doubt = 1 / (np.bincount(codes)[codes, None] + 2)
-        truth = np.where(codes[:, None] == np.arange(n_classes), 1 - doubt, doubt / (n_classes - 1))
+        truth = doubted(codes)
         shares = weights[:, None] / weights.sum()
 
         def loss(parameters: Floats) -> tuple[float, Floats]:

@@ -61,58 +61,65 @@ class Head(torch.nn.Module):
             z = torch.addmm(bias, functional.silu(z) if depth else z, weights)
         return z
 
-    def layers(self, scale: Floats | float = 1.0) -> tuple[tuple[Floats, Floats], ...]:
-        """Return the same function as linear layers alone, of features that are over `scale`."""
-        (weights, bias), *rest = zip(map(_array, self.weights), map(_array, self.biases), strict=True)
-        weights /= np.sqrt(_array(self.variance) + _EPSILON)[:, None]
-        return ((weights.T * scale).T, bias - _array(self.mean) @ weights), *rest
+    def layers(self) -> tuple[tuple[Floats, Floats], ...]:
+        """Return the same function as linear layers alone."""
+        first, *rest = zip(map(_array, self.weights), map(_array, self.biases), strict=True)
+        weights = first[0] / np.sqrt(_array(self.variance) + _EPSILON)[:, None]
+        return (weights, first[1] - _array(self.mean) @ weights), *rest
+
+
+class Pool(torch.nn.Module):
+    """The twin of a `BagEmbedding`, but for its division by √m, that has gradients.
+
+    Rows are divided by `unit`, the bandwidth in each column. Frequencies then start as standard
+    normal, and one learning rate suits any data.
+    """
+
+    def __init__(self, start: BagEmbedding, unit: Floats, engine: Engine) -> None:
+        super().__init__()
+        self.start, self.unit = start, unit
+        self.fused, self.n_jobs = engine.device is None, count_threads(engine.n_jobs)
+        self.frequencies = Parameter(torch.tensor(start.frequencies * unit).float())
+
+    def forward(self, batch: Batch) -> Tensor:
+        send, values = self.frequencies.new_tensor, batch.values
+        if self.start.center:
+            values = values - np.repeat(batch.means, np.diff(batch.offsets), axis=0)
+        x = send(values / self.unit).clamp_(-1e15, 1e15)  # so that float32 does not overflow
+        z = mean_waves(x, self.frequencies, batch.offsets, fused=self.fused, n_jobs=self.n_jobs)
+        return phases(z, send(4 / batch.sizes[:, None])) if self.start.phase else z
+
+    def export(self) -> BagEmbedding:
+        return replace(self.start, frequencies=_array(self.frequencies) / self.unit)
 
 
 class Trainable(torch.nn.Module):
-    """The twin of `Network` that has gradients.
-
-    Rows are divided by `unit`, the bandwidth in each column, so that frequencies start near
-    length 1 in each and one learning rate suits any data.
-    """
+    """The twin of a `Network` that has gradients. `widths` are those of its layers' outputs."""
 
     def __init__(
         self,
-        embedding: BagEmbedding,
+        pools: list[Pool],
         location: Location | None,
-        unit: Floats,
         widths: list[int],
-        engine: Engine,
         rng: np.random.Generator,
     ) -> None:
         super().__init__()
-        self.embedding, self.location, self.unit, self.engine = embedding, location, unit, engine
-        self.frequencies = Parameter(torch.tensor(embedding.frequencies * unit).float())
-        self.head = Head([embedding.width + (len(unit) if location else 0), *widths], rng)
-        self.to(engine.device)
+        self.pools: Any = torch.nn.ModuleList(pools)
+        self.location = location
+        roots = [np.full(pool.start.width, np.sqrt(len(pool.frequencies))) for pool in pools]
+        self.scale = np.concatenate([*roots, np.ones_like(location.origin) if location else []])
+        self.head = Head([len(self.scale), *widths], rng)
 
     def forward(self, batch: Batch) -> Tensor:
-        send, values, counts = self.frequencies.new_tensor, batch.values, np.diff(batch.offsets)
-        if self.embedding.center:
-            means = np.add.reduceat(values, batch.offsets[:-1]) / counts[:, None]
-            values = values - np.repeat(means, counts, axis=0)
-        z = mean_waves(
-            send(values / self.unit).clamp_(-1e15, 1e15),  # so that float32 does not overflow
-            self.frequencies,
-            batch.offsets,
-            fused=self.engine.device is None,
-            n_jobs=count_threads(self.engine.n_jobs),
-        )
-        if self.embedding.phase:
-            z = phases(z, send(4 / batch.sizes[:, None]))
-        if self.location is not None:
-            z = torch.cat([z, send(self.location(means))], dim=1)
-        return self.head(z)
+        parts = [pool(batch) for pool in self.pools]
+        if self.location:
+            parts.append(parts[0].new_tensor(self.location(batch.means)))
+        return self.head(torch.cat(parts, dim=1))
 
     def export(self) -> Network:
-        scale = np.ones(len(self.head.mean))
-        scale[: self.embedding.width] = np.sqrt(len(self.frequencies))
-        embedding = replace(self.embedding, frequencies=_array(self.frequencies) / self.unit)
-        return Network(embedding, self.location, self.head.layers(scale))
+        (weights, bias), *rest = self.head.layers()
+        layers = (weights * self.scale[:, None], bias), *rest
+        return Network(tuple(pool.export() for pool in self.pools), self.location, layers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +127,7 @@ class Trainer:
     """Fits a module that maps a `Batch` to outputs, has a `head`, and can `export` itself.
 
     `targets` and `weights` are those of all bags. The targets are standardised numbers or, with
-    `classify`, indicators. `copies` hold the bags at `held`, clean and noisy.
+    `classify`, probabilities. `copies` hold the bags at `held`, clean and noisy.
     """
 
     resampler: Resampler
@@ -132,19 +139,14 @@ class Trainer:
     n_jobs: int | None
 
     def run(
-        self, model: Any, steps: Iterable[int], learning_rate: float, patience: float = PATIENCE
+        self, model: Any, steps: Iterable[int], learning_rate: float, patience: float
     ) -> tuple[Any, list[float]]:
         """Return the network that did best on the held-out bags, and their loss at each check.
 
         What is checked is a moving average of the parameters, which takes the place of a
         decaying learning rate and needs no end that is known in advance. `steps` count from 1.
         """
-        average, decayed = deepcopy(model), set(model.head.parameters())
-        groups = [
-            {"params": [p for p in model.parameters() if p not in decayed], "weight_decay": 0},
-            {"params": model.head.parameters(), "weight_decay": _WEIGHT_DECAY},
-        ]
-        optimizer = torch.optim.AdamW(groups, learning_rate, (0.9, 0.99), fused=True)
+        average, optimizer = deepcopy(model), _optimizer(model, learning_rate)
         pairs = list(zip(average.state_dict().values(), model.state_dict().values(), strict=True))
         best, curve, last_gain, bar, excess = None, [], 0, np.inf, 0.0
         for step in steps:
@@ -155,7 +157,7 @@ class Trainer:
             loss.backward()
             optimizer.step()
             for slow, fast in pairs:
-                slow.lerp_(fast, float(np.clip(8 / step, 0.01, 1)))
+                slow.lerp_(fast, min(max(8 / step, 0.01), 1))
             excess += loss.detach() - 10 * self._loss(torch.zeros_like(outputs), batch.picked)
             if step % CHECK_EVERY:
                 continue
@@ -186,6 +188,16 @@ class Trainer:
         else:
             losses = functional.cross_entropy(outputs, targets, reduction="none")
         return losses @ outputs.new_tensor(self.weights[picked] / len(picked))
+
+
+def _optimizer(model: torch.nn.Module, learning_rate: float) -> torch.optim.Optimizer:
+    """Weights decay, and so do the frequencies of phases: only low ones withstand noise."""
+    free = {m.frequencies for m in model.modules() if isinstance(m, Pool) and not m.start.phase}
+    groups = [
+        {"params": [p for p in model.parameters() if p in free], "weight_decay": 0},
+        {"params": [p for p in model.parameters() if p not in free], "weight_decay": _WEIGHT_DECAY},
+    ]
+    return torch.optim.AdamW(groups, learning_rate, (0.9, 0.99), fused=True)
 
 
 @contextmanager

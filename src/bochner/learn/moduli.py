@@ -1,0 +1,92 @@
+"""Has a Fourier network learned to ignore noise? The moduli of its embeddings tell."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner._errors import InputError
+from bochner.data.bags import Bags, batches
+from bochner.data.synthetic import add_noise
+from bochner.embeddings.bags import BagSums
+from bochner.learn.networks import BagNetClassifier, BagNetRegressor
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Moduli:
+    """|φ(ω)| for each bag and frequency, from 0 to 1. Each array has shape (bags, frequencies).
+
+    Attributes
+    ----------
+    random, learned
+        At the frequencies that the network started from, and at those it ended with.
+    random_noisy, learned_noisy
+        The same, with noise of ratio up to `noise` on the bags.
+    """
+
+    random: Floats
+    learned: Floats
+    random_noisy: Floats
+    learned_noisy: Floats
+    noise: float
+
+    def __repr__(self) -> str:
+        arrays = (item for item in vars(self).items() if item[0] != "noise")
+        return f"Moduli(medians: {', '.join(f'{k}={np.median(v):.2f}' for k, v in arrays)})"
+
+    def plot(self) -> "Figure":
+        """Draw histograms of random against learned frequencies, on clean and on noisy bags."""
+        from bochner.report.moduli import histograms
+
+        return histograms({"": self})
+
+
+def embedding_moduli(
+    model: BagNetRegressor | BagNetClassifier,
+    X: Any,
+    *,
+    noise: float = 1.0,
+    rng: np.random.Generator | int | None = None,
+) -> Moduli:
+    """Return the modulus of each bag's embedding at each of a fitted network's frequencies.
+
+    Gaussian, Laplace or Student noise shrinks the modulus and leaves the phase. So a Fourier
+    network whose moduli stay near 1 on noisy bags behaves like a phase model. For a phase network
+    these are the moduli before scaling: one near 1/√rows means that its phase is mostly chance.
+    Time is O(rows · frequencies · columns), and PyTorch is not needed.
+
+    Parameters
+    ----------
+    noise, rng
+        The noisy bags get Gaussian noise of up to `noise` times the variance within bags, drawn
+        with this seed.
+
+    Examples
+    --------
+    >>> from bochner.data.synthetic import gamma_bags
+    >>> bags = gamma_bags(60, 50, rng=0)
+    >>> model = BagNetRegressor(features="fourier", max_steps=50, random_state=0).fit(bags)
+    >>> moduli = embedding_moduli(model, bags, rng=0)
+    >>> moduli.learned.shape, bool(moduli.learned_noisy.mean() < moduli.learned.mean())
+    ((60, 64), True)
+    """
+    if not isinstance(model, BagNetRegressor | BagNetClassifier):
+        raise InputError(
+            f"`model` must be a BagNetRegressor or BagNetClassifier; got a {type(model).__name__}."
+        )
+    clean = model._encode(X)
+    banks = model.initial_frequencies_, model.network_.frequencies
+
+    def moduli(bags: Bags) -> list[Floats]:
+        sums = (BagSums.of(part, np.vstack(banks), model.n_jobs) for part in batches(bags, 1024))
+        return np.hsplit(np.vstack([np.abs(s.waves / s.weight).clip(max=1) for s in sums]), 2)
+
+    random_noisy, learned_noisy = moduli(add_noise(clean, noise, rng=rng))
+    random, learned = moduli(clean)
+    return Moduli(random, learned, random_noisy, learned_noisy, noise)
