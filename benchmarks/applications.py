@@ -119,8 +119,10 @@ def summaries(options):
     x = magic(options)
     z, rngs = (x - x.mean(axis=0)) / x.std(axis=0), generators(options, "summaries", 200)
     found = bo.prototypes(x, 100)
-    order = np.argsort(x[:, 0])
-    streamed = bo.prototypes(iter(np.array_split(x[order], 40)), 100, max_rows=len(x) // 10)
+    streams = []
+    for order in np.argsort(x, axis=0).T:  # the worst order for a stream: sorted by a column
+        held = bo.prototypes(iter(np.array_split(x[order], 40)), 100, max_rows=len(x) // 10)
+        streams.append((order[held.rows], held.weights))
     kmeans = KMeans(100, n_init=1, random_state=options.seed).fit(z)
     medoids = pairwise_distances_argmin_min(kmeans.cluster_centers_, z)[0]
     equal = np.full(100, 0.01)
@@ -128,8 +130,8 @@ def summaries(options):
         "random rows": [(rng.choice(len(x), 100, replace=False), equal) for rng in rngs],
         "prototypes": [(found.rows, equal)],
         "prototypes, weighted": [(found.rows, found.weights)],
-        "sorted stream, a tenth held": [(order[streamed.rows], equal)],
-        "the same, weighted": [(order[streamed.rows], streamed.weights)],
+        "10 sorted streams, a tenth held": [(rows, equal) for rows, _ in streams],
+        "the same, weighted": streams,
         "rows nearest k-means centres": [(medoids, equal)],
         "the same, weighted by size": [(medoids, np.bincount(kmeans.labels_) / len(x))],
     }

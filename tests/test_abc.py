@@ -29,6 +29,17 @@ def test_matches_the_conjugate_posterior(method, count):
     assert found.fit_pvalue > 0.01
 
 
+def test_pilots_narrow_a_wide_prior_on_four_parameters():
+    def simulator(means, rng):
+        return rng.normal(means, 1, (60, 4))
+
+    prior = stats.multivariate_normal(np.zeros(4), 9)
+    x = simulator([1, -2, 0, 3], np.random.default_rng(0))
+    found = bo.approximate_posterior(prior, simulator, x, n_simulations=1000, rng=0)
+    assert_allclose(found.mean, x.sum(axis=0) / (60 + 1 / 9), atol=0.5 / 60**0.5)
+    assert_allclose(found.sd, 60**-0.5, rtol=0.3)
+
+
 def test_phase_withstands_noise_that_fourier_warns_of():
     def simulator(theta, rng):
         return rng.chisquare(theta, (300, 2)) / np.sqrt(2 * theta)

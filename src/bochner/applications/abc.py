@@ -25,7 +25,7 @@ from bochner.learn.features import FourierFeatures, PhaseFeatures
 
 MAX_CELLS = 200_000_000  # all simulations are held at once
 _PILOTS = 4  # at most; each takes an eighth of the simulations
-_LEAST_MASS = 1e-4  # of the prior in the box, or rejection would take too long
+_REFERENCE = 100_000  # draws that measure a box's share of the prior
 _LEAST_RUNS = 20
 _FREQUENCIES = 128
 _NARROW, _WIDE = 0.7, 0.85  # n simulations keep an effective size of n to these powers
@@ -165,33 +165,7 @@ def approximate_posterior(
     model = Simulator.like(simulator, table, add_noise=features == "phase")
     judge = _Judge(model.encoding.transform(table), method, features, n_workers, generator)
 
-    draws, runs, failures = source.draw(2, generator)[:0], [], Counter[str]()
-    box, mass, left = np.array([[-np.inf], [np.inf]]), 1.0, n_simulations
-    pilot_size = max(n_simulations // 8, 100)
-    pilots = min(_PILOTS, n_simulations // 2 // pilot_size)
-    while left:
-        size = pilot_size if pilots else left
-        new = source.draw_within(box, size, generator)
-        outputs = model.run([source.argument(draw) for draw in new], generator, n_workers)
-        title = "Simulating a pilot round" if pilots else "Simulating"
-        results = list(track(outputs, title, show=progress, total=size))
-        failures.update(each for each in results if isinstance(each, str))
-        worked = [not isinstance(each, str) for each in results]
-        draws, runs = np.concatenate([draws, new[worked]]), [*runs, *compress(results, worked)]
-        left -= size
-        if len(runs) < _LEAST_RUNS and not (left and runs):
-            raise InputError(_describe(failures, n_simulations - left))
-        if pilots and len(runs) >= _LEAST_RUNS:
-            narrower = _narrow(box, judge.weigh(draws, runs))
-            kept = inside(narrower, draws)
-            if kept.mean() < 0.8 and mass * kept.mean() > _LEAST_MASS:
-                # Earlier draws that fall in the new box are draws from the prior cut down to it.
-                box, mass = narrower, mass * kept.mean()
-                draws, runs = draws[kept], list(compress(runs, kept))
-            else:
-                pilots = 1
-        pilots = max(pilots - 1, 0)
-
+    draws, runs, failures = _simulate(source, model, judge, n_simulations, progress)
     found, pvalue = judge.weigh(draws, runs), judge.fit_pvalue(runs)
     if failures:
         message = f"{_describe(failures, n_simulations)} The posterior leaves those draws out."
@@ -248,7 +222,7 @@ class _Judge:
                 "the posterior has the wrong width. Simulate as many rows as were observed."
             )
             warnings.warn(message, DataWarning, stacklevel=3)
-        elif pvalue <= 0.005:
+        elif pvalue <= max(0.005, 1 / (len(runs) + 1)):
             message = (
                 f"No simulation resembles `observed` (p = {pvalue:.1g}), so do not trust the "
                 "posterior. Check the prior and the simulator."
@@ -266,6 +240,37 @@ class _Judge:
             n_jobs=self.n_jobs,
         )
         return transformer.fit([self.observed]).transform(Bags([self.observed, *runs]))
+
+
+def _simulate(
+    prior: Prior, model: Simulator, judge: _Judge, count: int, progress: bool
+) -> tuple[Floats, list[Any], Counter[str]]:
+    """Run all rounds. Return the draws in the final box, their rows, and the failures."""
+    rng, pilot_size = judge.rng, max(count // 8, 100)
+    pilots, left = min(_PILOTS, count // 2 // pilot_size), count
+    reference, box = prior.draw(_REFERENCE, rng), np.array([[-np.inf], [np.inf]])
+    draws, failures = reference[:0], Counter[str]()
+    runs: list[Any] = []
+    while left:
+        new = prior.draw_within(box, pilot_size if pilots else left, rng)
+        outputs = model.run([prior.argument(draw) for draw in new], rng, judge.n_jobs)
+        title = "Simulating a pilot round" if pilots else "Simulating"
+        results = list(track(outputs, title, show=progress, total=len(new)))
+        failures.update(each for each in results if isinstance(each, str))
+        worked = [not isinstance(each, str) for each in results]
+        draws, runs = np.concatenate([draws, new[worked]]), [*runs, *compress(results, worked)]
+        left -= len(new)
+        if len(runs) < (1 if left else _LEAST_RUNS):
+            raise InputError(_describe(failures, count - left))
+        if pilots and len(runs) >= _LEAST_RUNS:
+            box = _narrow(box, judge.weigh(draws, runs), reference)
+            # Earlier draws that fall in the new box are draws from the prior cut down to it.
+            kept = inside(box, draws)
+            draws, runs = draws[kept], list(compress(runs, kept))
+            if kept.mean() > 0.8:  # another round would gain little
+                pilots = 0
+        pilots = max(pilots - 1, 0)
+    return draws, runs, failures
 
 
 def _soft_weights(distances: Floats, size: float) -> Floats:
@@ -303,11 +308,18 @@ def _snap(values: Floats, drawn: Floats) -> Floats:
     return allowed[np.searchsorted(edges, np.minimum(values, 2 * allowed[-1] - values))]
 
 
-def _narrow(box: Floats, pilot: Posterior) -> Floats:
-    """Return the part of the box that holds the pilot's posterior, with a wide margin."""
+def _narrow(box: Floats, pilot: Posterior, reference: Floats) -> Floats:
+    """Return the part of the box that holds the pilot's posterior, with a wide margin.
+
+    It must also hold some of the prior draws `reference`, or rejection would take too long.
+    """
     low, high = pilot.quantile([0.01, 0.99]).reshape(2, -1)
-    margin = np.where(high > low, 0.5 * (high - low), np.inf)
-    return np.array([np.maximum(box[0], low - margin), np.minimum(box[1], high + margin)])
+    width = np.where(high > low, high - low, np.inf)
+    for margin in np.outer(0.5 * 1.5 ** np.arange(12), width):
+        narrower = np.array([np.maximum(box[0], low - margin), np.minimum(box[1], high + margin)])
+        if inside(narrower, reference).sum() >= 10:
+            return narrower
+    return box
 
 
 def _describe(failures: Counter[str], n_run: int) -> str:

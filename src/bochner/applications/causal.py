@@ -109,7 +109,7 @@ class CauseEffectClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         features = (_embed(_as_pairs(X), self.frequencies_) - self.center_) / self.scale_
         scores = [_log_odds(network, features) for network in self.networks_]
-        return self.slope_ * np.mean(scores, axis=0, dtype=np.float64)
+        return self.slope_ * np.array(scores).mean(axis=0)
 
     def predict_proba(self, X: Any) -> Floats:
         """Return shape (pairs, 2). Column 1 is the probability that the first causes the second."""

@@ -111,7 +111,7 @@ def sketch_kmeans(
     points = np.where(square - mean**2 > 1e-12, points, mean)  # a constant column stays exact
     kmeans = KMeans(n_clusters, n_init=10, random_state=int(generator.integers(2**31)))
     labels = kmeans.fit_predict(points * encoding.scale, sample_weight=shares)
-    weights = np.bincount(labels, shares, n_clusters)
+    weights = np.bincount(labels, shares, n_clusters) / shares.sum()
     order = np.argsort(-weights)
     centers = kmeans.cluster_centers_[order] + encoding.center
     return Clusters(centers, weights[order], encoding.numeric, unexplained, sketch.named)

@@ -7,10 +7,9 @@ from numpy.typing import NDArray
 from scipy import linalg, optimize
 
 from bochner._progress import track
-from bochner.kernels import RadialKernel
+from bochner.kernels import Floats, Gaussian, RadialKernel
 from bochner.stats.distances import gram_row_sums
 
-Floats = NDArray[np.float64]
 Rows = NDArray[np.intp]
 
 _SWEEPS = 4
@@ -65,11 +64,13 @@ class Herd:
     def criticize(self, rows: Rows, count: int) -> tuple[Rows, Floats]:
         """Return up to `count` other rows at separate peaks of the witness, and its values."""
         witness = self.embedding - gram_row_sums(self.kernel, self.x, self.x[rows], 1) / len(rows)
-        left, found = witness.copy(), []
+        found: list[int] = []
+        left, bump = witness.copy(), Gaussian(self.kernel.bandwidth)
         left[rows] = 0
         while len(found) < count and left.max() > 1e-9:
             found.append(_first_best(left))
-            left -= left[found[-1]] * self._near(found[-1])  # so that its neighbours are not next
+            # Take the peak away, so that its neighbours are not next.
+            left -= left[found[-1]] * bump.gram(self.x[found[-1:]], self.x)[0]
         return np.array(found, np.intp), witness[found]
 
     def mmd2(self, rows: Rows, weights: Floats) -> float:

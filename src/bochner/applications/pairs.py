@@ -40,7 +40,7 @@ def _cause(n: int, rng: np.random.Generator) -> Floats:
         case 1:
             x = rng.uniform(size=n)
         case 2:
-            x = rng.beta(*rng.uniform(0.7, 5, 2), n)
+            x = rng.beta(rng.uniform(0.7, 5), rng.uniform(0.7, 5), n)
         case 3:
             x = _bend(rng.standard_normal(n), rng)
         case _:

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from bochner._errors import InputError, check_count
 from bochner._progress import track
-from bochner.applications.herding import Floats, Herd
+from bochner.applications.herding import Herd
 from bochner.data.columns import Labels
 from bochner.data.encoding import Encoding
 from bochner.data.matching import match_columns, mostly_missing, usable_rows, warn_left_out
 from bochner.data.sources import SAMPLE_ROWS, is_dask, pool_samples
 from bochner.data.table import Names, Table, spread_rows
 from bochner.embeddings.sketching import Source, open_source
-from bochner.kernels import Gaussian, RadialKernel
+from bochner.kernels import Floats, InverseMultiquadric, RadialKernel
 
 MAX_PROTOTYPES = 2_000
 MAX_ROWS = 200_000
@@ -94,8 +94,9 @@ def prototypes(
     n_prototypes, n_criticisms
         How many rows of each kind to choose. There are fewer criticisms if few rows deserve one.
     kernel
-        By default a Gaussian on standardised columns, with the median distance as its bandwidth.
-        A kernel that has a bandwidth works in the data's own units.
+        By default `InverseMultiquadric(beta=0.1)` on standardised columns, with the median distance
+        as its bandwidth: its long reach makes tails count, and so keeps means right. A kernel that
+        has a bandwidth works in the data's own units.
     columns, exclude
         The columns by which rows are alike, or those to leave out.
     max_rows
@@ -114,13 +115,13 @@ def prototypes(
     --------
     >>> x = np.random.default_rng(0).normal(size=(1000, 2))
     >>> found = prototypes(x, 20)
-    >>> x[found.rows].shape, found.mmd2 < found.random_mmd2 / 100
+    >>> x[found.rows].shape, found.mmd2 < found.random_mmd2 / 25
     ((20, 2), True)
     """
     check_count("n_prototypes", n_prototypes, most=MAX_PROTOTYPES)
     check_count("n_criticisms", n_criticisms, least=0, most=MAX_PROTOTYPES)
     check_count("max_rows", max_rows, least=n_prototypes, most=MAX_ROWS)
-    kernel = Gaussian() if kernel is None else kernel
+    kernel = InverseMultiquadric(beta=0.1) if kernel is None else kernel
     if not isinstance(kernel, RadialKernel):
         raise InputError(f"`kernel` must be a radial kernel, such as Gaussian(); got {kernel!r}.")
     if is_dask(data):
