@@ -8,6 +8,7 @@ from bochner._compute import reference
 from bochner._compute.engine import Engine
 from bochner._compute.moments import EDGES, column_sums
 from bochner.data.encoding import Encoding
+from bochner.data.serial import memory
 from bochner.data.table import as_table
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, all_pairs
 from bochner.embeddings.summary import Summary
@@ -16,7 +17,7 @@ from bochner.stats.calibration import Permutations, Rescaled, SignFlips, shuffle
 from bochner.stats.exact import relabelled_mmd2
 from bochner.stats.influence import phase_gap
 from bochner.stats.resampling import adjusted_pvalues, random_splits
-from bochner.stats.units import Buckets, memory
+from bochner.stats.units import Buckets
 
 
 def test_column_sums_match_their_twin():

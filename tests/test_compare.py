@@ -56,6 +56,35 @@ def test_an_absurd_outlier_hides_nothing(rng):
     ] == pytest.approx(1, abs=0.3)
 
 
+def test_a_change_in_a_far_tail_is_named(rng):
+    x, y = (rng.normal(100, 10, 20_000) for _ in range(2))
+    x[:600], y[:600] = rng.normal([[3000], [6000]], 300, (2, 600))
+    result = bo.compare(rng.permutation(x), rng.permutation(y), rng=0)
+    assert result.findings[0].size == pytest.approx(90, abs=3)
+
+
+def test_counts_and_flags_get_sizes_that_make_sense(rng):
+    x, y = ({"flag": rng.random(5000) < p, "n": rng.poisson(10 * p, 5000)} for p in (0.1, 0.2))
+    sizes = {(*f.columns, f.kind): f.size for f in bo.compare(x, y, rng=0).findings}
+    assert [key for key in sizes if key[0] == "flag"] == [("flag", "shift")]
+    assert 0.1 < sizes["n", "shape"] < 0.36  # unshifted, the largest gap is 0.33
+
+
+def test_rounding_is_no_difference(rng):
+    x = {"gain": np.full(300, 0.3), "v": rng.integers(9, size=300) / 10}
+    assert bo.compare(x, {k: v.astype(np.float32) for k, v in x.items()}, rng=0).pvalue == 1
+    assert bo.compare(x, {k: v + 0.1 + 0.2 - 0.3 for k, v in x.items()}, rng=0).pvalue == 1
+
+
+def test_long_group_numbers_stay_apart(rng):
+    lots = {
+        "lot": np.repeat([1000001.0, 1000002.0], 50),
+        "v": np.repeat([0, 5], 50) + rng.random(100),
+    }
+    result = bo.compare_groups(lots, "lot", rng=0)
+    assert (result.groups, result.verdicts) == (("1000001", "1000002"), ["signal_differs"])
+
+
 def test_noise_is_measured_in_the_users_units(rng):
     y = table(rng, 4000, skewed=lambda t: t.skewed + 0.6 * rng.normal(size=len(t)))
     result = bo.compare(table(rng, 4000), y, rng=0)
@@ -136,6 +165,7 @@ def test_missingness_is_itself_a_finding(rng, share):
     result = bo.compare(table(rng, 300), y, rng=0)
     assert [(f.columns, f.kind) for f in result.findings] == [(("u",), "missingness")]
     assert result.findings[0].size == pytest.approx(share, abs=0.08)
+    assert any("complete rows only" in note for note in result.notes) == (share < 0.5)
     assert result.n_dropped == (0, y.u.isna().sum() if share < 0.5 else 0)
 
 

@@ -97,6 +97,8 @@ def test_columns_are_matched_or_named(reference):
         bo.sketch(WHOLE.assign(b="high"), like=reference)
     with pytest.raises(ValueError, match="columns are fixed"):
         bo.compare(reference, WHOLE, exclude="a")
+    with pytest.raises(ValueError, match="columns are fixed"):
+        bo.sketch(WHOLE, like=reference, exclude="a")
     with pytest.raises(ValueError, match="need rows"):
         bo.compare(reference, WHOLE, groups="c")
 
@@ -142,19 +144,50 @@ def test_level_with_sorted_lopsided_merged_parts():
     assert np.mean(alarms) <= 0.1
 
 
-def test_a_long_tail_of_levels_is_no_alarm_and_a_few_new_rows_are():
+@pytest.mark.parametrize(
+    "tail", [lambda r, n: r.zipf(1.4, n), lambda r, n: r.integers(300, size=n)]
+)
+def test_a_long_tail_of_levels_is_no_alarm(tail):
     def levels(rng, n):
-        return {"c": [f"k{level}" for level in rng.zipf(1.7, n)]}
+        return {"c": [f"k{level}" for level in tail(rng, n)]}
 
     runs = [
         bo.compare(
             bo.sketch(levels(rng, 1000), rng=rng), levels(rng, 1000), n_resamples=99, rng=rng
         )
-        for rng in map(np.random.default_rng, range(30))
+        for rng in map(np.random.default_rng, range(15))
     ]
-    assert sum(run.pvalue <= 0.05 for run in runs) <= 4
+    assert sum(run.pvalue <= 0.05 for run in runs) <= 2
+
+
+def test_unseen_levels_are_told_apart():
     old = bo.sketch({"c": ["p", "q"] * 20_000}, rng=0)
     assert bo.compare(old, {"c": ["p", "q"] * 98 + ["r"] * 4}, rng=0).verdict == "signal_differs"
+    u, v = (bo.sketch({"c": [level] * 100}, like=old) for level in "uv")
+    assert bo.compare(u, v, rng=0).verdict == "signal_differs"
+
+
+def test_a_counter_is_left_out_and_a_series_is_noted():
+    rng = np.random.default_rng(7)
+    x, y = (
+        {"frame": start + np.arange(100_000), "v": np.repeat(rng.normal(size=10_000), 10)}
+        for start in (0, 100_000)
+    )
+    result = bo.compare(iter([x]), iter([y]), n_resamples=99, rng=0)
+    assert (result.columns, result.left_out) == (("v",), {"frame": "a row number"})
+    assert "resemble each other in 'v'" in result.notes[0]
+
+
+def test_a_sketch_without_pairs_refuses_to_judge_dependence():
+    x = np.random.default_rng(8).normal(size=(50, 22))
+    with pytest.raises(ValueError, match="up to 21"):
+        bo.compare(bo.sketch(x), x, noise="independent")
+
+
+def test_far_wider_noise_is_measured(reference):
+    noisy = WHOLE.assign(a=WHOLE.a + 100 * np.random.default_rng(9).normal(size=3000))
+    sizes = {(f.columns, f.kind): f.size for f in bo.compare(reference, noisy, rng=0).findings}
+    assert sizes[("a",), "spread"] == pytest.approx(100, rel=0.1)
 
 
 def test_twenty_columns_are_under_five_megabytes_and_load_whole(tmp_path):
@@ -194,7 +227,7 @@ def test_big_files_are_streamed(tmp_path, monkeypatch):
     WHOLE.assign(row=WHOLE.index).to_parquet(paths[0])
     WHOLE.assign(row=WHOLE.index + 3000, b=WHOLE.b + 50, only=0.5).to_parquet(paths[1])
     loaded = bo.compare(*paths, rng=0)
-    monkeypatch.setattr(comparing, "STREAM_BYTES", 1000)
+    monkeypatch.setattr(comparing, "STREAM_CELLS", 1000)
     streamed = bo.compare(*paths, rng=0)
     assert (loaded.settings["resampled"], streamed.settings["resampled"]) == (
         "rows",

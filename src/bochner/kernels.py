@@ -271,12 +271,13 @@ def bandwidth_ladder(x: Floats, *, ratio: float = 2.0, most: int = 10) -> list[f
 
 
 def _distances(x: Floats) -> Floats:
-    """Return the distances among some of the rows, with infinity in place of zero."""
+    """Return the distances among some of the rows, with infinity for equal rows."""
     rows = x[spread_rows(len(x), 500)]
     if len(rows) < len(x) and not np.ptp(rows, axis=0).any():  # the few unequal rows were missed
         rows = np.vstack([rows[:1], x[(x != rows[0]).any(axis=1)][:499]])
     distances = np.sqrt(squared_distances(rows, rows))
-    distances[distances == 0] = np.inf
+    typical = np.quantile(distances.ravel()[::7], 0.9)
+    distances[distances <= 1e-12 * typical] = np.inf  # rows that differ by rounding are equal
     return distances
 
 

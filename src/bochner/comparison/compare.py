@@ -13,17 +13,18 @@ from bochner._errors import InputError
 from bochner.comparison.conclude import Question, conclude
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.from_rows import evidence_from_rows
-from bochner.comparison.from_sketches import evidence_from_sketches
+from bochner.comparison.from_sketches import evidence_from_sketches, lacks_pairs
 from bochner.comparison.result import Comparison
 from bochner.data.files import ReadOptions, expand, read
 from bochner.data.sources import is_dask, is_path
-from bochner.data.table import Names, Table, as_names, fold
+from bochner.data.table import Names, as_names
+from bochner.embeddings.design import design
 from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.sketching import Source, name_of, open_source
 from bochner.stats.resampling import Seed
 from bochner.stats.samples import BlockLength, Groups, Samples
 
-STREAM_BYTES = 50_000_000  # files this large on disk are sketched rather than loaded
+STREAM_CELLS = 10_000_000  # a file with more bytes than this, and more cells, is not loaded
 
 
 class Named(NamedTuple):
@@ -65,7 +66,7 @@ def compare(
     ----------
     x, y
         Arrays, tables, paths, sketches, iterators of batches, or Dask collections. The last three,
-        and files over 50 MB, are compared through sketches, in bounded memory.
+        and files of over ten million cells, are compared through sketches, in bounded memory.
     columns, exclude
         The columns to use, or to leave out. One that is named in `columns` is always used.
     noise
@@ -97,13 +98,18 @@ def compare(
     names = first, second if second != first else f"{second} again"
     choice = {"columns": as_names(columns) or None, "exclude": as_names(exclude) or None}
     by_rows = groups is None and block_length is None
+    streamed = any(map(_is_stream, (x, y)))
+    if streamed and not by_rows:
+        raise InputError("`groups` and `block_length` need rows, which sketches do not keep.")
+    if streamed or (by_rows and any(map(_is_big_on_disk, (x, y)))):
+        sides = [
+            data if isinstance(data, Sketch) else open_source(data, name, read_options, **choice)
+            for data, name in zip((x, y), names, strict=True)
+        ]
+        streamed = streamed or any(map(_is_big_in_memory, sides))
     with serial_blas():
-        if any(_is_stream(data) or (by_rows and _is_big(data)) for data in (x, y)):
-            if not by_rows:
-                raise InputError(
-                    "`groups` and `block_length` need rows, which sketches do not keep."
-                )
-            evidence = _sketched((x, y), names, choice, read_options, question, progress, generator)
+        if streamed:
+            evidence = _sketched(sides, names, choice, question, progress, generator)
         else:
             key = [groups] if isinstance(groups, str) else []
             a, b = (load_table(data, read_options, text=key, **choice) for data in (x, y))
@@ -125,42 +131,40 @@ def _is_stream(data: Any) -> bool:
     return isinstance(data, Sketch | Source | Iterator) or is_dask(data) or several_files
 
 
-def _is_big(data: Any) -> bool:
-    return is_path(data) and sum(file.stat().st_size for file in expand(data)) > STREAM_BYTES
+def _is_big_on_disk(data: Any) -> bool:
+    return is_path(data) and sum(file.stat().st_size for file in expand(data)) > STREAM_CELLS
+
+
+def _is_big_in_memory(source: Any) -> bool:
+    sample, n_rows = source.sample
+    return bool(n_rows * len(sample.names) > STREAM_CELLS)
 
 
 def _sketched(
-    pair: tuple[Any, Any],
+    sides: list[Sketch | Source],
     names: tuple[str, str],
     choice: dict[str, Any],
-    read_options: Mapping[str, Any] | None,
     question: Question,
     progress: bool,
     rng: np.random.Generator,
 ) -> Evidence:
     """Sketch whichever side is not a sketch yet, under one feature map."""
-    like = next((data for data in pair if isinstance(data, Sketch)), None)
-    if like is not None and _narrows(like, **choice):
-        raise InputError("A sketch's columns are fixed. Choose them when you make the sketch.")
-    sources = {
-        name: open_source(data, name, read_options, **choice)
-        for data, name in zip(pair, names, strict=True)
-        if not isinstance(data, Sketch)
-    }
-    if like is None:
-        samples: dict[str, Table] = {name: source.sample()[0] for name, source in sources.items()}
-        like = Sketch.design(samples, rng, **choice)
+    if sketches := [side for side in sides if isinstance(side, Sketch)]:
+        like = sketches[0]
+        like.check_choice(**choice)
+    else:
+        samples = [side.sample for side in sides if isinstance(side, Source)]
+        like = design(dict(zip(names, samples, strict=True)), rng, **choice)
     question.check_size(len(like.columns))
+    if question.noise == "independent" and lacks_pairs(like):
+        raise InputError(
+            'noise="independent" tests pairs of columns, which a sketch keeps only for up to 21 '
+            "numeric columns. Choose fewer columns, or compare fewer rows in memory."
+        )
     a, b = (
-        sources[name].sketch(like, int(rng.integers(2**63)), question.engine, progress)
-        if name in sources
-        else data
-        for data, name in zip(pair, names, strict=True)
+        side.sketch(like, int(rng.integers(2**63)), question.engine, progress)
+        if isinstance(side, Source)
+        else side
+        for side in sides
     )
     return evidence_from_sketches(a, b, names)
-
-
-def _narrows(sketch: Sketch, columns: Names, exclude: Names) -> bool:
-    own = set(map(fold, sketch.columns))
-    asked, unwanted = (set(map(fold, as_names(names))) for names in (columns, exclude))
-    return bool(own & unwanted or (asked and asked != own))

@@ -17,6 +17,7 @@ from bochner.stats.phase import MIN_ALL_PAIRS
 from bochner.stats.resampling import check_resamples
 
 _FEW_UNITS = 8
+_MANY_DROPPED = 0.1
 _MAX_SCORES = 100_000_000
 
 
@@ -59,6 +60,15 @@ def conclude(evidence: Evidence, question: Question, rng: np.random.Generator) -
     findings = find(evidence, judgement, noise, alpha)
 
     notes = list(evidence.notes)
+    n_rows = evidence.values.x.n_rows, evidence.values.y.n_rows
+    lost = max(gone / (gone + n) for gone, n in zip(evidence.n_dropped, n_rows, strict=True))
+    if lost > _MANY_DROPPED or (lost and any(f.kind == "missingness" for f in findings)):
+        notes.insert(
+            0,
+            f"Values were compared in complete rows only, and one sample lost {lost:.0%} of its "
+            "rows to missing cells. If cells are not missing at random, that can itself make or "
+            "hide a difference. Exclude the columns with gaps to compare the rest on all rows.",
+        )
     if judgement.methods["signal"] == "sign_flip":
         notes.append(
             f"A sample has fewer than {MIN_ALL_PAIRS} rows, so the signal was tested with the "
@@ -90,7 +100,7 @@ def conclude(evidence: Evidence, question: Question, rng: np.random.Generator) -
         findings=findings,
         effect_size=effect_size(evidence, rng),
         names=evidence.names,
-        n_rows=(evidence.values.x.n_rows, evidence.values.y.n_rows),
+        n_rows=n_rows,
         n_dropped=evidence.n_dropped,
         columns=evidence.features.encoding.names,
         left_out=evidence.left_out,

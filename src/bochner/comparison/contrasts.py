@@ -1,9 +1,13 @@
 """Statistics of single columns and of pairs: a row for each resample, a column for each of them."""
 
+from operator import sub
+
 import numpy as np
 
+from bochner.comparison.evidence import Summaries
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_SIGNS, PAIR_STEPS, FeatureMap
-from bochner.stats.calibration import Calibration
+from bochner.embeddings.summary import Summary
+from bochner.stats.calibration import Calibration, SignFlips
 from bochner.stats.influence import Estimate, amplitude_gap, phase_gap
 from bochner.stats.phase import LOW
 from bochner.stats.resampling import Floats
@@ -33,6 +37,14 @@ def shape_gap(phi_x: Estimate, phi_y: Estimate) -> Estimate:
     slopes = omega * product.value.real  # how the gap would answer an error in that shift
     relative = slopes[:, 1:] / np.maximum(slopes[:, :1], 1e-3)
     return product.imag.map(lambda gap: gap[..., 1:] - relative * gap[..., :1])
+
+
+def mean_statistics(values: Summaries, n_resamples: int, rng: np.random.Generator) -> Floats:
+    """Compare plain means, which see a change in a far tail that every phase misses."""
+    x, y = (summary.sums["moments"][..., :1] for summary in (values.x, values.y))
+    unit = np.abs(np.concatenate([x, y])).max(axis=0) / values.x.counts.max() + 1.0  # for float32
+    a, b = Summary(values.x.counts, {"x": x / unit}), Summary(values.y.counts, {"x": y / unit})
+    return SignFlips(a, b, n_resamples, rng).statistics("x", sub)
 
 
 def dependence_statistics(calibration: Calibration, features: FeatureMap) -> tuple[Floats, Floats]:

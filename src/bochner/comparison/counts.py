@@ -20,7 +20,7 @@ def count_statistics(
     if evidence.values.buckets is None:  # sketches, whose counts say more than their buckets
         sizes = [pooled.x.n_rows, pooled.y.n_rows]
         for name in levels:
-            by_category.append(_simulated(level_shares(evidence, name)[1], sizes, n_resamples, rng))
+            by_category.append(_simulated(_all_shares(evidence, name), sizes, n_resamples, rng))
         if gaps is not None:
             sizes = [gaps.x.n_rows, gaps.y.n_rows]
             for missing in np.hstack([gaps.x.mean("missing"), gaps.y.mean("missing")]):
@@ -40,11 +40,18 @@ def count_statistics(
 
 def level_shares(evidence: Evidence, name: str) -> tuple[list[str], Floats]:
     """Return a category's levels, and their shares in each sample. The last is "all others"."""
-    encoding = evidence.features.encoding
+    known, shares = evidence.features.encoding.levels[name], _all_shares(evidence, name)
+    others = shares[:, len(known) :].sum(axis=1)
+    return [*known, "(other)"], np.column_stack([shares[:, : len(known)], others])
+
+
+def _all_shares(evidence: Evidence, name: str) -> Floats:
+    """Return each sample's shares of the known levels and, in sketches, of the unseen ones."""
+    encoding, summaries = evidence.features.encoding, (evidence.values.x, evidence.values.y)
+    if evidence.values.buckets is None:
+        return np.array([s.totals[f"levels of {name}"] / s.n_rows for s in summaries])
     own = np.array(encoding.owners[len(encoding.numeric) :]) == name
-    known = np.array([s.mean("levels")[0, own] for s in (evidence.values.x, evidence.values.y)])
-    others = (1 - known.sum(axis=1)).round(12).clip(0)
-    return [*encoding.levels[name], "(other)"], np.column_stack([known, others])
+    return np.array([s.mean("levels")[0, own] for s in summaries])
 
 
 def _simulated(

@@ -29,7 +29,8 @@ class Finding:
         "shift": B's mean less A's. "shape": the largest gap between the two distribution functions,
         once the shift is taken out. "spread": the sd of the noise that B would have to have more
         than A (negative if A has more). "dependence": B's correlation less A's. "category_shares":
-        the largest change in a level's share. "missingness": the change in the share missing.
+        the change in share of the level that stands out most.
+        "missingness": the change in the share missing.
     description
         The same in a sentence.
     signal
@@ -63,6 +64,8 @@ def find(evidence: Evidence, judgement: Judgement, noise: str, alpha: float) -> 
     found: dict[tuple[tuple[str, ...], str], Finding] = {}
     for best in order[: np.count_nonzero(pvalues <= alpha)]:
         family, index = places[best]
+        if family in ("shape", "spread") and _has_two_values(evidence, index):
+            family = "shift"  # all that can change is the share of each value
         finding = _DESCRIBERS[family](evidence, index)
         if family == "dependence":
             finding = replace(finding, signal=bool(untouchable[index]))
@@ -108,9 +111,10 @@ def _shift(evidence: Evidence, j: int) -> Finding:
 def _shape(evidence: Evidence, j: int) -> Finding:
     encoding, x, y = evidence.features.encoding, evidence.values.x, evidence.values.y
     name, scale = encoding.numeric[j], encoding.scale[j]
-    shift = shift_between(_phi(x, j)[None], _phi(y, j)[None])[0]
+    shifts = 0.0, shift_between(_phi(x, j)[None], _phi(y, j)[None])[0]  # counts line up unshifted
     below_x, below_y = (np.cumsum(s.totals["histograms"][j]) / s.n_rows for s in (x, y))
-    size = float(np.abs(below_x - np.interp(EDGES[1:] + shift, EDGES[1:], below_y, left=0)).max())
+    moved = (np.interp(EDGES[1:] + shift, EDGES[1:], below_y, left=0) for shift in shifts)
+    size = min(float(np.abs(below_x - each).max()) for each in moved)
     sd_x, sd_y = (scale * _moments(s, j)[1] ** 0.5 for s in (x, y))
     text = (
         f"{name!r} has another shape in B: beyond any shift, percentiles differ by up to "
@@ -126,6 +130,8 @@ def _spread(evidence: Evidence, j: int) -> Finding:
     moduli = np.abs([_phi(x, j), _phi(y, j)]).clip(1e-9)
     variances = 2 * np.log(moduli[0] / moduli[1]) / AXIS_FREQUENCIES**2
     variance = variances[1 if moduli[:, 1].min() > 0.3 else 0]
+    if moduli[:, 0].min() < 0.3:  # so wide that its phase and amplitude are lost in sampling error
+        variance = _moments(y, j)[1] - _moments(x, j)[1]
     size = scale * float(np.sign(variance) * abs(variance) ** 0.5)
     gaps = moduli[0] - moduli[1]
     text = f"{'B' if size > 0 else 'A'} has extra spread of sd {abs(size):.3g} in {name!r}"
@@ -151,7 +157,7 @@ def _category_shares(evidence: Evidence, index: int) -> Finding:
     name = list(evidence.features.encoding.levels)[index]
     labels, (in_x, in_y) = level_shares(evidence, name)
     top = int(np.argmax(np.abs(in_y - in_x) / np.sqrt(in_x + in_y + 1e-12)))
-    level = repr(labels[top]) if top < len(labels) - 1 else "a new or rare level"
+    level = repr(labels[top]) if top < len(labels) - 1 else "a level that the first sketch lacked"
     text = f"{name!r} is {level} in {_percent(in_x[top])} of A and {_percent(in_y[top])} of B"
     return Finding((name,), "category_shares", float(in_y[top] - in_x[top]), text)
 
@@ -166,6 +172,7 @@ def _missingness(evidence: Evidence, j: int) -> Finding:
 
 _DESCRIBERS: dict[str, Callable[[Evidence, int], Finding]] = {
     "shift": _shift,
+    "mean": _shift,
     "shape": _shape,
     "spread": _spread,
     "dependence": _dependence,
@@ -173,6 +180,11 @@ _DESCRIBERS: dict[str, Callable[[Evidence, int], Finding]] = {
     "category_shares": _category_shares,
     "missingness": _missingness,
 }
+
+
+def _has_two_values(evidence: Evidence, j: int) -> bool:
+    counts = evidence.values.x.totals["histograms"][j] + evidence.values.y.totals["histograms"][j]
+    return bool(np.count_nonzero(counts) <= 2 and not counts[[0, -1]].any())
 
 
 def _phi(summary: Summary, j: int) -> np.ndarray:

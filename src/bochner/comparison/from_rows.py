@@ -8,10 +8,11 @@ from bochner._compute.engine import Engine
 from bochner.comparison.evidence import MIN_ROWS, Evidence, Summaries
 from bochner.comparison.screening import screen_pairs
 from bochner.data.matching import mostly_missing
+from bochner.data.serial import NOTICEABLE, memory
 from bochner.embeddings.feature_map import FeatureMap, all_pairs, phase_bank, summarize_gaps
 from bochner.stats.mmd import EXACT_ROWS, mmd_bank
 from bochner.stats.samples import MIN_UNITS, Samples
-from bochner.stats.units import Buckets, memory
+from bochner.stats.units import Buckets
 
 _ALL_PAIRS_WIDTH = 24
 
@@ -71,13 +72,17 @@ def _notes_on_order(samples: Samples) -> list[str]:
         return []
     names = samples.encoding.names
     length, name = max(memory(sample.table.select(names)) for sample in (samples.x, samples.y))
-    if samples.block_length is None and length >= 2:
+    if samples.block_length is None and length >= NOTICEABLE:
         return [
             f"Neighbouring rows resemble each other in {name!r}. If the table is only sorted, that "
             "is harmless. If its rows are a time series or come in groups, these p-values are too "
             "small: give a block length or the groups."
         ]
-    if samples.block_length is not None and samples.block_length < 3 * length and length >= 2:
+    if (
+        samples.block_length is not None
+        and samples.block_length < 3 * length
+        and length >= NOTICEABLE
+    ):
         return [
             f"{name!r} stays correlated over about {length:.0f} rows, so with blocks of "
             f'{samples.block_length} these p-values may be too small. Try the block length "auto".'

@@ -1,6 +1,6 @@
 """Evidence from two sketches."""
 
-from bochner._errors import InputError
+from bochner._errors import InputError, listing
 from bochner.comparison.evidence import Evidence, Summaries
 from bochner.embeddings.sketch import Sketch
 from bochner.stats.phase import MIN_ALL_PAIRS
@@ -18,7 +18,14 @@ def evidence_from_sketches(a: Sketch, b: Sketch, names: tuple[str, str]) -> Evid
             )
     values = Summaries(a.values.occupied(), b.values.occupied(), None)
     any_gaps = any(sketch.gaps.sums["missing"].any() for sketch in (a, b))
-    unpaired = len(a.features.encoding.names) > 1 and not len(a.features.pairs)
+    notes = ["A sketch this wide keeps no pairs of columns, so no finding can name one."]
+    notes *= lacks_pairs(a)
+    if serial := sorted({*a.serial, *b.serial}):
+        notes.append(
+            f"Neighbouring rows resemble each other in {listing(serial)}. If the data is only "
+            "sorted, that is harmless. If its rows are a time series or come in groups, these "
+            "p-values are too small, and only a comparison of the rows can allow for it."
+        )
     return Evidence(
         names=names,
         features=a.features,
@@ -30,6 +37,9 @@ def evidence_from_sketches(a: Sketch, b: Sketch, names: tuple[str, str]) -> Evid
         rows=None,
         left_out={**a.left_out, **b.left_out},
         n_dropped=(a.n_dropped, b.n_dropped),
-        notes=["A sketch this wide keeps no pairs of columns, so no finding can name one."]
-        * unpaired,
+        notes=notes,
     )
+
+
+def lacks_pairs(sketch: Sketch) -> bool:
+    return len(sketch.features.encoding.names) > 1 and not len(sketch.features.pairs)

@@ -151,7 +151,7 @@ def compare_groups(
     source = name_of(table, "the table")
     whole = as_table(load_table(table, read_options, **choice), source, **choice)
     codes, values = factorize(whole[whole.find(by, source)])
-    names = tuple(f"{v:g}" if isinstance(v, float) and v % 1 == 0 else str(v) for v in values)
+    names = tuple(str(int(v)) if isinstance(v, float) and v % 1 == 0 else str(v) for v in values)
     if not 2 <= len(names) <= MAX_GROUPS:
         raise InputError(
             f"Column {by!r} names {len(names):,} group(s), {listing(names, 3)}; from 2 to "

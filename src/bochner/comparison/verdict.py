@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bochner._compute.engine import Engine
-from bochner.comparison.contrasts import dependence_statistics, shape_gap
+from bochner.comparison.contrasts import dependence_statistics, mean_statistics, shape_gap
 from bochner.comparison.counts import count_statistics
 from bochner.comparison.evidence import Evidence
 from bochner.embeddings.feature_map import FeatureMap
@@ -83,6 +83,7 @@ def judge(
         },
         candidates={
             "shift": phases.locations,
+            "mean": mean_statistics(evidence.values, n_resamples, rng),
             "shape": flips.statistics("axes", shape_gap)[:, :d],
             "spread": flips.statistics("axes", amplitude_gap)[:, :d],
             "asymmetric_dependence": twists,

@@ -106,7 +106,8 @@ def _center_and_scale(column: NDArray[np.number]) -> tuple[float, float]:
     spread = max((q75 - q25) / 1.349, (q95 - q5) / 3.29 / 2)
     if spread == 0 and (reach := np.abs(values - median).max()) > 0:
         spread = reach * np.std((values - median) / reach)
-    return float(median), float(spread)
+    rounding = 4 * np.spacing(abs(median))  # as between 0.3 and 0.1 + 0.2
+    return float(median), float(spread) if spread > rounding else 0.0
 
 
 def _levels(name: str, column: Labels) -> tuple[str, ...]:

@@ -157,6 +157,10 @@ def _of_one_kind(name: str, parts: Mapping[str, Column]) -> list[Column]:
         columns = [
             part if s in filled else blank_like(model, len(part)) for s, part in parts.items()
         ]
+    dtypes = {column.dtype for column in columns if not isinstance(column, Labels)}
+    if dtypes == {np.dtype("float32"), np.dtype("float64")}:  # or 0.1 would differ from 0.1
+        with np.errstate(over="ignore"):
+            columns = [np.asarray(column, np.float32) for column in columns]
     return [_spelt_like(columns[0], column) for column in columns]
 
 

@@ -5,6 +5,7 @@ and get the same sums.
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ class DaskSource(Source):
         files = [Path(path).resolve() for path in expand(paths)]
         return cls(name, [dask.delayed(parts_of)(f, name, reading, **choice) for f in files])
 
+    @cached_property
     def sample(self) -> tuple[Table, int]:
         samples = [dask.delayed(_sample)(self.name, parts) for parts in self.parts]
         return tree_reduce(lambda some: pool_samples(some, self.name), samples)
@@ -63,7 +65,7 @@ def tree_reduce(combine: Callable[[list[Any]], Any], tasks: Sequence[Any]) -> An
 
 
 def _sample(name: str, parts: list[Any]) -> tuple[Table, int]:
-    return Source(name, parts).sample()
+    return Source(name, parts).sample
 
 
 def _sketch(parts: list[Any], like: Sketch, seed: list[int]) -> Sketch:

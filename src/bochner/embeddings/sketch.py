@@ -4,32 +4,23 @@ import hashlib
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
-from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bochner._compute.engine import Engine
 from bochner._errors import InputError
 from bochner.data.columns import Column, Labels
-from bochner.data.encoding import Encoding
-from bochner.data.matching import match_columns, mostly_missing
-from bochner.data.table import Names, Table, fold, stack
+from bochner.data.matching import match_columns
+from bochner.data.serial import NOTICEABLE, memory
+from bochner.data.table import Names, Table, as_names, fold
 from bochner.embeddings.feature_map import (
     FeatureMap,
-    all_pairs,
-    kernel_bank,
-    phase_bank,
     summarize_gaps,
 )
+from bochner.embeddings.levels import count_levels, fold_unseen
 from bochner.embeddings.summary import Summary
-from bochner.kernels import Gaussian, bandwidth_ladder
 
 BUCKETS = 160
-MAX_PAIRS = 210  # all pairs of 21 columns
-_BANDWIDTHS = 8
-_FREQUENCIES = 64
-_RARE = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,44 +46,7 @@ class Sketch:
     features: FeatureMap = field(repr=False)
     values: Summary = field(repr=False)
     gaps: Summary = field(repr=False)
-
-    @classmethod
-    def design(
-        cls,
-        samples: Mapping[str, Table],
-        rng: np.random.Generator,
-        *,
-        columns: Names = None,
-        exclude: Names = None,
-    ) -> "Sketch":
-        """Return an empty sketch whose scales and frequencies suit these samples of the data."""
-        matched = match_columns(samples, columns=columns, exclude=exclude)
-        tables = list(matched.tables.values())
-        sparse = mostly_missing(tables)
-        dense = [table.select(n for n in table.names if n not in sparse) for table in tables]
-        encoding = _without_rare_levels(Encoding.fit(dense, keep_constant=True), stack(dense))
-        rows = np.vstack([encoding.transform(table.take(table.complete())) for table in dense])
-        if len(rows) < 2:
-            raise InputError(
-                f"{' and '.join(samples)} gave {len(rows)} complete row(s); at least 2 are needed "
-                "to choose a sketch's scales. Pass `like=` to take them from another sketch."
-            )
-        kernels = [Gaussian(bandwidth) for bandwidth in bandwidth_ladder(rows, most=_BANDWIDTHS)]
-        banks = {
-            "mmd": kernel_bank(kernels, _FREQUENCIES, encoding.width, rng),
-            "phase": phase_bank(encoding, rng),
-        }
-        features = FeatureMap(encoding, banks, columns=True, pairs=_pairs(encoding))
-        nothing, buckets = tables[0].take(slice(0)), np.empty(0, np.intp)
-        return cls(
-            nothing.names,
-            next(iter(samples.values())).names,
-            nothing.named,
-            {**matched.left_out, **sparse},
-            features,
-            features.summarize(nothing, buckets, BUCKETS, Engine()),
-            summarize_gaps(nothing, buckets, BUCKETS),
-        )
+    serial: tuple[str, ...] = ()  # columns in which neighbouring rows resembled each other
 
     @property
     def n_rows(self) -> int:
@@ -126,18 +80,19 @@ class Sketch:
             self.check_same_map(other)
             values, gaps = values + other.values, gaps + other.gaps
             left_out = {**other.left_out, **left_out}
-        return replace(self, values=values, gaps=gaps, left_out=left_out)
+        serial = tuple(sorted({name for each in (self, *others) for name in each.serial}))
+        return replace(self, values=values, gaps=gaps, left_out=left_out, serial=serial)
 
     def empty(self) -> "Sketch":
         """Return a sketch of no rows with the same feature map."""
-        return replace(self, values=self.values.emptied(), gaps=self.gaps.emptied())
+        return replace(self, values=self.values.emptied(), gaps=self.gaps.emptied(), serial=())
 
     def of(self, table: Table, source: str, *, seed: Sequence[int], engine: Engine) -> "Sketch":
         """Return the sketch of one batch under this feature map.
 
         Buckets are drawn independently for each row, so the order of the rows does not matter. The
         draw is seeded by the data too, so parts that are sketched with one seed still get
-        independent buckets.
+        independent buckets. The last entry of `seed` is the batch's number.
         """
         known = set(map(fold, self.original_columns))
         extra = [name for name in table.names if table.named and fold(name) not in known]
@@ -145,20 +100,40 @@ class Sketch:
         cells = (c.codes if isinstance(c, Labels) else c for c in table.columns.values())
         checksums = [zlib.crc32(column[::16].tobytes()) for column in cells]
         rng = np.random.default_rng([*seed, len(table), *checksums])
-        buckets = rng.integers(BUCKETS, size=len(table), dtype=np.uint8)
+        unknown = dict.fromkeys(extra if self.named else (), "not in the sketch")
+        length, name = memory(table) if seed[-1] == 0 else (1.0, "")  # a first batch is enough
+        return replace(
+            self.of_matched(table, rng, engine),
+            left_out={**self.left_out, **unknown},
+            serial=(name,) * (length >= NOTICEABLE),
+        )
 
+    def of_matched(self, table: Table, rng: np.random.Generator, engine: Engine) -> "Sketch":
+        """Return the sketch of a table that has just our columns."""
+        buckets = rng.integers(BUCKETS, size=len(table), dtype=np.uint8)
         dense = table.select(self.features.encoding.names)
         complete = dense.complete()
         rows = slice(None) if complete.all() else complete
+        columns, counts = dict(dense.take(rows).columns), {}
+        for name, known in self.features.encoding.levels.items():
+            column = columns[name]
+            assert isinstance(column, Labels)
+            counts[f"levels of {name}"] = count_levels(column, known)
+            columns[name] = fold_unseen(column, known)
+        folded = Table(columns, int(complete.sum()))
+        values = self.features.summarize(folded, buckets[rows], BUCKETS, engine)
         return replace(
             self,
-            values=self.features.summarize(dense.take(rows), buckets[rows], BUCKETS, engine),
+            values=replace(values, totals={**values.totals, **counts}),
             gaps=summarize_gaps(table, buckets, BUCKETS),
-            left_out={
-                **self.left_out,
-                **dict.fromkeys(extra if self.named else (), "not in the sketch"),
-            },
         )
+
+    def check_choice(self, columns: Names, exclude: Names) -> None:
+        """Refuse a choice of columns that would change ours."""
+        own = set(map(fold, self.columns))
+        asked, unwanted = (set(map(fold, as_names(names))) for names in (columns, exclude))
+        if own & unwanted or (asked and asked != own):
+            raise InputError("A sketch's columns are fixed. Choose them when you make the first.")
 
     def _conform(self, table: Table, source: str) -> Table:
         """Check a batch's columns against ours, and put them in our order."""
@@ -189,22 +164,3 @@ class Sketch:
 
     def __repr__(self) -> str:
         return f"Sketch({self.n_rows:,} rows, {len(self.columns)} columns, map {self.map_id})"
-
-
-def _without_rare_levels(encoding: Encoding, table: Table) -> Encoding:
-    """Count rare levels with the unseen ones, which only new data could otherwise have."""
-    levels = {}
-    for name, own in encoding.levels.items():
-        column = table[name]
-        assert isinstance(column, Labels)
-        counts = np.bincount(column.positions(own) + 1, minlength=len(own) + 1)[1:]
-        levels[name] = tuple(compress(own, counts >= min(_RARE, counts.max(initial=0))))
-    return replace(encoding, levels=levels)
-
-
-def _pairs(encoding: Encoding) -> NDArray[np.intp]:
-    """Return all pairs if they are few, or else the numeric ones if those are, or else none."""
-    for each in (encoding, encoding.select(encoding.numeric)):
-        if each.width <= MAX_PAIRS and len(pairs := all_pairs(each)) <= MAX_PAIRS:
-            return pairs
-    return np.empty((0, 2), np.intp)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from bochner.data.files import ReadOptions
 from bochner.data.matching import warn_left_out
 from bochner.data.sources import Part, is_dask, parts_of, pool_samples
 from bochner.data.table import Names, Table
+from bochner.embeddings.design import design
 from bochner.embeddings.sketch import Sketch
 
 
@@ -58,13 +59,12 @@ def sketch(
     """
     if like is not None and not isinstance(like, Sketch):
         raise InputError(f"`like` must be a sketch; got {type(like).__name__}.")
-    if like is not None and columns is not None:
-        raise InputError("`like` fixes the columns, so `columns` cannot be given too.")
+    if like is not None:
+        like.check_choice(columns, exclude)
     generator = np.random.default_rng(rng)
     source = open_source(data, "`data`", read_options, columns=columns, exclude=exclude)
     if like is None:
-        samples = {source.name: source.sample()[0]}
-        like = Sketch.design(samples, generator, columns=columns, exclude=exclude)
+        like = design({source.name: source.sample}, generator, columns=columns, exclude=exclude)
         warn_left_out(like.left_out)
     return source.sketch(like, int(generator.integers(2**63)), Engine(n_jobs=n_jobs), progress)
 
@@ -76,8 +76,9 @@ class Source:
     name: str
     parts: Sequence[Any]
 
+    @cached_property
     def sample(self) -> tuple[Table, int]:
-        """Return rows from all over the data, and how many it has."""
+        """Rows from all over the data, and how many it has."""
         return pool_samples((part.sample() for part in self.parts), self.name)
 
     def sketch(self, like: Sketch, seed: int, engine: Engine, progress: bool) -> Sketch:

@@ -13,12 +13,13 @@ from bochner._errors import InputError, check_count
 from bochner.data.columns import factorize
 from bochner.data.encoding import Encoding
 from bochner.data.matching import match_columns, usable_rows, warn_left_out
+from bochner.data.serial import memory
 from bochner.data.table import Names, Table, as_names, as_table, spread_rows
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary
 from bochner.kernels import Brownian, Gaussian, Kernel, Linear, RadialKernel, bandwidth_ladder
 from bochner.stats.result import TestResult
-from bochner.stats.units import Buckets, Codes, blocks, memory, renumber
+from bochner.stats.units import Buckets, Codes, blocks, renumber
 
 Groups: TypeAlias = str | int | tuple[ArrayLike, ArrayLike] | None
 BlockLength: TypeAlias = int | Literal["auto"] | None
@@ -89,7 +90,7 @@ class Samples:
         )
         kept = list(matched.tables.values())
         positions = [np.arange(len(table)) for table in kept]
-        length = _block_length(block_length, kept)
+        length = choose_block_length(block_length, kept)
         if length is not None:
             units = [blocks(len(table), length) for table in kept]
         a, b = map(Sample, sources, kept, units or positions, positions)
@@ -210,7 +211,7 @@ def _group_codes(groups: Groups, tables: Sequence[Table], sources: Sequence[str]
     return list(codes)
 
 
-def _block_length(block_length: BlockLength, tables: Sequence[Table]) -> int | None:
+def choose_block_length(block_length: BlockLength, tables: Sequence[Table]) -> int | None:
     if block_length == "auto":
         longest, name = max(map(memory, tables))
         room = min(map(len, tables)) // MIN_UNITS

@@ -13,7 +13,7 @@ from bochner.stats.dependence.centering import Features, Floats, Tiles
 from bochner.stats.dependence.shifts import Order, Shifts, exact_hsic, feature_hsic
 from bochner.stats.dependence.variables import Sample, Variable, choose_method
 from bochner.stats.resampling import check_resamples
-from bochner.stats.samples import MIN_UNITS, BlockLength, _block_length
+from bochner.stats.samples import MIN_UNITS, BlockLength, choose_block_length
 
 _EXACT_ROWS = 3_000
 _EXACT_ROWS_IN_UNITS = 500  # few units make few shifts, so the exact method has to start over often
@@ -69,7 +69,7 @@ class Permuter:
 def find_units(sample: Sample, block_length: BlockLength, rng: np.random.Generator) -> Order:
     """Return single rows, blocks of rows or groups. To change places, they must be of one size."""
     if sample.groups is None:
-        size = _block_length(block_length, list(sample.tables.values())) or 1
+        size = choose_block_length(block_length, list(sample.tables.values())) or 1
         units = np.arange(sample.n_rows - sample.n_rows % size).reshape(-1, size)
     elif block_length is not None:
         raise InputError("Give `groups` or `block_length`, not both.")

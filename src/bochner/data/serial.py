@@ -1,0 +1,30 @@
+"""How long rows stay correlated with their neighbours."""
+
+import numpy as np
+
+from bochner.data.columns import Labels, is_missing
+from bochner.data.table import Table
+
+NOTICEABLE = 2.0  # an autocorrelation time at which rows are worth half as many independent ones
+
+
+def memory(table: Table, *, most_rows: int = 20_000) -> tuple[float, str]:
+    """Return the longest autocorrelation time among the columns, in rows, and that column.
+
+    It is 1 + 2·Σ ρ(lag), summed until ρ is lost in its sampling error, so 1 for independent rows.
+    """
+    longest = 1.0, table.names[0]
+    for name, column in table.take(slice(most_rows)).columns.items():
+        present = column[~is_missing(column)]
+        values = present.codes if isinstance(present, Labels) else present.astype(np.float64)
+        if (n := len(values)) < 20:
+            continue
+        low, high = np.quantile(values[:2000], [0.01, 0.99])
+        series = np.clip(values, low, high) if high > low else values
+        series = series - series.mean()
+        if not series[1:] @ series[:-1] > 5 / n**0.5 * (series @ series):
+            continue
+        covariances = np.fft.irfft(np.abs(np.fft.rfft(series, 2 * n)) ** 2)[:n]
+        rho = covariances[1:] / covariances[0]
+        longest = max(longest, (1 + 2 * float(rho[: np.argmax(rho < n**-0.5)].sum()), name))
+    return longest
