@@ -14,6 +14,7 @@ import bochner as bo
 from benchmarks.common import DATA, generators, header, main, row
 
 warnings.simplefilter("ignore", bo.DataWarning)
+warnings.simplefilter("ignore", np.exceptions.RankWarning)  # a cubic on three distinct values
 
 
 def normal_mean(rng):

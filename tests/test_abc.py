@@ -40,6 +40,13 @@ def test_pilots_narrow_a_wide_prior_on_four_parameters():
     assert_allclose(found.sd, 60**-0.5, rtol=0.3)
 
 
+def test_pilots_do_not_cut_off_a_posterior_in_the_priors_far_tail():
+    x = OBSERVED + 2  # 3.5 of the prior's sds from its mean
+    found = bo.approximate_posterior(stats.norm(), normal, x, **QUICK | {"n_simulations": 2000})
+    assert found.mean == pytest.approx(x.sum() / 61, abs=0.5 / 61**0.5)
+    assert found.sd == pytest.approx(61**-0.5, rel=0.3)
+
+
 def test_phase_withstands_noise_that_fourier_warns_of():
     def simulator(theta, rng):
         return rng.chisquare(theta, (300, 2)) / np.sqrt(2 * theta)

@@ -3,18 +3,18 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.neighbors import NearestNeighbors
 
 from bochner._compute.threads import count_threads
 from bochner._errors import DataWarning, InputError, check_choice, check_count
 from bochner._progress import track
+from bochner.applications.posterior import Posterior
 from bochner.applications.simulation import Floats, Prior, Simulator, inside
 from bochner.data.bags import Bags
 from bochner.data.matching import usable_rows
@@ -29,66 +29,6 @@ _REFERENCE = 100_000  # draws that measure a box's share of the prior
 _LEAST_RUNS = 20
 _FREQUENCIES = 128
 _NARROW, _WIDE = 0.7, 0.85  # n simulations keep an effective size of n to these powers
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
-    """Weighted draws of the parameters.
-
-    Attributes
-    ----------
-    draws, weights
-        Shape (n,) or (n, parameters), as the prior gives them; and n weights that sum to 1.
-    names
-        The parameters, if the prior is a dict.
-    fit_pvalue
-        The share of simulations that lie as far from their nearest neighbour as the observed rows
-        do. A small value says that the model cannot produce the data, whatever its parameters.
-    n_simulations, failures
-        How many simulations ran, and how many failed for each reason.
-    """
-
-    draws: Floats
-    weights: Floats
-    names: tuple[str, ...] = ()
-    fit_pvalue: float = 1.0
-    n_simulations: int = 0
-    failures: Mapping[str, int] = field(default_factory=dict)
-
-    @property
-    def n_failed(self) -> int:
-        return sum(self.failures.values())
-
-    @property
-    def effective_sample_size(self) -> float:
-        """1 / Σ weight²: the number of equally weighted draws that would be as precise."""
-        return float(1 / (self.weights @ self.weights))
-
-    @property
-    def mean(self) -> Floats:
-        return self.weights @ self.draws
-
-    @property
-    def sd(self) -> Floats:
-        return np.sqrt(self.weights @ (self.draws - self.mean) ** 2)
-
-    def quantile(self, q: ArrayLike) -> Floats:
-        """Return the quantiles `q` of each parameter."""
-        levels = np.asarray(q, np.float64)
-        return np.quantile(self.draws, levels, axis=0, weights=self.weights, method="inverted_cdf")
-
-    def interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
-        """Return the lower and upper ends of each parameter's central credible interval."""
-        if not 0 < level < 1:
-            raise InputError(f"`level` must be between 0 and 1, such as 0.9; got {level!r}.")
-        return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
-
-    def __repr__(self) -> str:
-        mean, sd = (np.array2string(np.asarray(v), precision=3) for v in (self.mean, self.sd))
-        return (
-            f"Posterior(mean={mean}, sd={sd}, "
-            f"effective_sample_size={self.effective_sample_size:.0f}, n_failed={self.n_failed})"
-        )
 
 
 def approximate_posterior(
@@ -165,12 +105,19 @@ def approximate_posterior(
     model = Simulator.like(simulator, table, add_noise=features == "phase")
     judge = _Judge(model.encoding.transform(table), method, features, n_workers, generator)
 
-    draws, runs, failures = _simulate(source, model, judge, n_simulations, progress)
+    box, draws, runs, failures = _simulate(source, model, judge, n_simulations, progress)
     found, pvalue = judge.weigh(draws, runs), judge.fit_pvalue(runs)
     if failures:
         message = f"{_describe(failures, n_simulations)} The posterior leaves those draws out."
         warnings.warn(message, DataWarning, stacklevel=2)
     judge.warn(runs, pvalue)
+    ends = found.quantile([0.01, 0.99]).reshape(2, -1)
+    if np.any(np.abs(box - ends) < 0.03 * (ends[1] - ends[0])):
+        message = (
+            "The pilot rounds may have cut off part of the posterior, so do not trust it. Raise "
+            "`n_simulations`, or choose a prior in whose tail the data does not lie."
+        )
+        warnings.warn(message, DataWarning, stacklevel=2)
     names = tuple(prior) if isinstance(prior, Mapping) else ()
     return Posterior(found.draws, found.weights, names, pvalue, n_simulations, dict(failures))
 
@@ -244,8 +191,8 @@ class _Judge:
 
 def _simulate(
     prior: Prior, model: Simulator, judge: _Judge, count: int, progress: bool
-) -> tuple[Floats, list[Any], Counter[str]]:
-    """Run all rounds. Return the draws in the final box, their rows, and the failures."""
+) -> tuple[Floats, Floats, list[Any], Counter[str]]:
+    """Run all rounds. Return the final box, the draws in it, their rows, and the failures."""
     rng, pilot_size = judge.rng, max(count // 8, 100)
     pilots, left = min(_PILOTS, count // 2 // pilot_size), count
     reference, box = prior.draw(_REFERENCE, rng), np.array([[-np.inf], [np.inf]])
@@ -263,14 +210,17 @@ def _simulate(
         if len(runs) < (1 if left else _LEAST_RUNS):
             raise InputError(_describe(failures, count - left))
         if pilots and len(runs) >= _LEAST_RUNS:
-            box = _narrow(box, judge.weigh(draws, runs), reference)
-            # Earlier draws that fall in the new box are draws from the prior cut down to it.
-            kept = inside(box, draws)
+            pilot = judge.weigh(draws, runs)
+            if judge.fit_pvalue(runs) <= 0.02:  # so far out, a correction would be a wild guess
+                pilot = Posterior(draws[np.argsort(-pilot.weights)[:10]], np.full(10, 0.1))
+            old, box = box, _next_box(box, draws, pilot, reference)
+            # Earlier draws in the new box are draws from the prior cut down to it, unless it grew.
+            kept = inside(box, draws) & inside(old, box).all()
             draws, runs = draws[kept], list(compress(runs, kept))
             if kept.mean() > 0.8:  # another round would gain little
                 pilots = 0
         pilots = max(pilots - 1, 0)
-    return draws, runs, failures
+    return box, draws, runs, failures
 
 
 def _soft_weights(distances: Floats, size: float) -> Floats:
@@ -308,17 +258,20 @@ def _snap(values: Floats, drawn: Floats) -> Floats:
     return allowed[np.searchsorted(edges, np.minimum(values, 2 * allowed[-1] - values))]
 
 
-def _narrow(box: Floats, pilot: Posterior, reference: Floats) -> Floats:
-    """Return the part of the box that holds the pilot's posterior, with a wide margin.
+def _next_box(box: Floats, draws: Floats, pilot: Posterior, reference: Floats) -> Floats:
+    """Return a box that holds the pilot's posterior, with a wide margin.
 
     It must also hold some of the prior draws `reference`, or rejection would take too long.
     """
     low, high = pilot.quantile([0.01, 0.99]).reshape(2, -1)
     width = np.where(high > low, high - low, np.inf)
+    # A posterior that reaches the outermost draws may go on beyond them, so that side is left open.
+    first, last = np.quantile(draws, [0.02, 0.98], axis=0).reshape(2, -1)
     for margin in np.outer(0.5 * 1.5 ** np.arange(12), width):
-        narrower = np.array([np.maximum(box[0], low - margin), np.minimum(box[1], high + margin)])
-        if inside(narrower, reference).sum() >= 10:
-            return narrower
+        lower = np.where(low <= first, -np.inf, np.maximum(box[0], low - margin))
+        upper = np.where(high >= last, np.inf, np.minimum(box[1], high + margin))
+        if inside(new := np.array([lower, upper]), reference).sum() >= 10:
+            return new
     return box
 
 
