@@ -137,7 +137,7 @@ def aerosol(options):
     panels = {}
     for name, task in sets.items():
         bags = task()
-        splitter = ShuffleSplit(1 if options.quick else 5, test_size=0.2, random_state=options.seed)
+        splitter = ShuffleSplit(1 if options.quick else 3, test_size=0.2, random_state=options.seed)
         models, splits = curve_models(options, bags, 3, options.seed), list(splitter.split(bags))
         scores = score_models(models, bags, splits, noises=(0, 0.5, 1, 2, 3), rng=options.seed)
         print(f"\n{name}\n")

@@ -54,7 +54,7 @@ def layer(options):
         contenders = passes(phase, bool(of_rows))
         pairs = zip(contenders["fused"](), contenders["plain"](), strict=True)
         apart = max(float((a - b).abs().max() / b.abs().max()) for a, b in pairs)
-        fused, plain = best_times(contenders, 2 if options.quick else 5).values()
+        fused, plain = best_times(contenders, 2 if options.quick else 7).values()
         names = ["FourierPool", "PhasePool"][phase], ["frequencies", "and rows"][of_rows]
         row(*names, threads, 1000 * fused, 1000 * plain, plain / fused, apart)
     torch.set_num_threads(most)
@@ -70,6 +70,7 @@ def memory(options):
                     "from benchmarks.networks import passes\n"
                     f"passes(True, {of_rows}, n_bags=1)[{name!r}]()\n"  # loads the code
                     f"run = passes(True, {of_rows})[{name!r}]\n"
+                    "import ctypes; ctypes.CDLL(None).malloc_trim(0)\n"  # or freed pages are reused
                     "open('/proc/self/clear_refs', 'w').write('5')\n"  # forgets the peak so far
                     "before = peak_mb()\n"
                     "run()\n"
@@ -223,11 +224,11 @@ def moduli(options):
 
 
 def intervals(options):
-    """Coverage of 90% intervals on 500 new Gamma bags of 100 rows: the mean of 10 fits."""
+    """Coverage of 90% intervals on 500 new Gamma bags of 100 rows: the mean of 5 fits."""
     header("training bags", "coverage", "lowest")
     for n in (100, 400):
         found = []
-        for rng in generators(options, ("intervals", n), 10):
+        for rng in generators(options, ("intervals", n), 5):
             bags = gamma_bags(n + 500, 100, rng=rng)
             model = BagNetRegressor(random_state=rng).fit(bags[:n])
             low, high = model.predict_interval(bags[n:])

@@ -154,6 +154,13 @@ def test_a_wild_cell_does_not_spoil_training():
     assert regressor(max_steps=100).fit(bags).score(test, test.labels) > 0.8
 
 
+@ignore_no_gain
+def test_a_wild_label_is_not_taken_for_divergence():
+    bags = spread_bags(2000, sizes=(2, 5))
+    y = np.append(1e6, bags.labels[1:])
+    assert np.isfinite(regressor(max_steps=100, n_hidden=128).fit(bags, y).predict(bags)).all()
+
+
 def test_centring_makes_predictions_ignore_a_shift():
     bags = spread_bags()
     model = regressor(center=True).fit(bags)

@@ -67,7 +67,7 @@ def test_gradcheck_of_the_pools(kind, fused):
 @both_pools
 @pytest.mark.parametrize(("dtype", "atol"), [(torch.float32, 2e-5), (torch.float64, 1e-12)])
 def test_fused_chunked_and_plain_pytorch_agree(kind, dtype, atol, monkeypatch):
-    monkeypatch.setattr(device, "_CHUNK", 40 * 70)  # chunks that cut through bags
+    monkeypatch.setattr(device, "CHUNK", 40 * 70)  # chunks that cut through bags
     offsets, x = [0, 1, 100, 130, 400], normal(400, 5).to(dtype)
     fused, chunked = (kind(5, 20, fused=each, rng=0).to(dtype) for each in (True, False))
 

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from bochner._errors import InputError
 
-_CHUNK = 2**22  # the most elements in a temporary
+CHUNK = 2**22  # the most elements in a temporary
 _TILE = 2048
 
 
@@ -41,7 +41,7 @@ def fourier_sums(
     turns = _send(frequencies.T, device) / (2 * np.pi)
     origin = 0.0 if center is None else _send(center, device)
     sums = turns.new_zeros((2, len(offsets) - 1, len(frequencies)))
-    step = max(1, _CHUNK // max(*frequencies.shape))
+    step = max(1, CHUNK // max(*frequencies.shape))
     for start in range(offsets[0], offsets[-1], step):
         rows = slice(start, min(start + step, offsets[-1]))
         segment = np.searchsorted(offsets, np.arange(rows.start, rows.stop), side="right") - 1

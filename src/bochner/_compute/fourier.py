@@ -44,9 +44,9 @@ def fourier_sums(
     depend on neither the other segments nor `n_jobs`. In float32 a term is within 1e-5, because
     tiles whose angles are too large for that are done in float64. `x` must be finite.
     """
-    panels, center, limit = _prepare(x, frequencies, center, dtype)
+    panels, center, limit = prepare(x, frequencies, center, dtype)
     offsets = np.array([0, len(x)]) if offsets is None else np.asarray(offsets, np.intp)
-    m, block_rows = len(frequencies), _block_rows(panels)
+    m, block_rows = len(frequencies), rows_per_block(panels)
 
     # Long segments are cut into pieces, and short pieces are gathered into blocks.
     n_pieces = -(-np.diff(offsets) // block_rows)
@@ -77,9 +77,9 @@ def fourier_rows(
     n_jobs: int | None = None,
 ) -> NDArray[np.floating]:
     """Return cos ω·(x − center) in the first m columns and the sines in the last m: (n, 2m)."""
-    panels, center, limit = _prepare(x, frequencies, center, dtype)
+    panels, center, limit = prepare(x, frequencies, center, dtype)
     out = np.empty((len(x), 2 * len(frequencies)), dtype)
-    step = _block_rows(panels)
+    step = rows_per_block(panels)
 
     def work(start: int) -> None:
         rows = slice(start, start + step)
@@ -89,7 +89,7 @@ def fourier_rows(
     return out
 
 
-def _prepare(
+def prepare(
     x: NDArray[np.floating],
     frequencies: NDArray[np.floating],
     center: NDArray[np.floating] | None,
@@ -101,7 +101,7 @@ def _prepare(
     return pack(frequencies), center, FLOAT32_TURNS if np.dtype(dtype) == np.float32 else -1.0
 
 
-def _block_rows(panels: Panels) -> int:
+def rows_per_block(panels: Panels) -> int:
     work_per_row = PANEL * (len(panels.columns) + 12 * len(panels.reach) + 1)
     return TILE * int(np.clip(_BLOCK_WORK // (work_per_row * TILE), 1, 256))
 

@@ -23,7 +23,7 @@ from bochner._compute.angles import (
     project,
     scratch,
 )
-from bochner._compute.fourier import _block_rows, _plain, _prepare
+from bochner._compute.fourier import prepare, rows_per_block
 from bochner._compute.jit import compiled, inlined
 from bochner._compute.simd import BYTES, load, splat, store
 from bochner._compute.threads import ordered_map
@@ -47,7 +47,7 @@ def fourier_gradients(
     `fourier_sums`. `offsets` runs from 0 to len(x). The precision is that of `x`, and the result
     does not depend on `n_jobs`.
     """
-    panels, center, limit = _prepare(x, frequencies, None, x.dtype)
+    panels, center, limit = prepare(x, frequencies, None, x.dtype)
     m, d = frequencies.shape
     padded = np.zeros((len(panels.reach), PANEL, -(-d // PANEL) * PANEL))
     padded.reshape(-1, padded.shape[2])[:m, :d] = frequencies
@@ -55,7 +55,7 @@ def fourier_gradients(
         omega = padded.astype(np.float32), padded
     at_rows = np.empty((len(x) * of_rows, d), x.dtype)
     nothing = np.zeros((len(padded) * of_frequencies, d, PANEL))
-    step = TILE * -(-_block_rows(panels) // (3 * TILE))  # a row costs up to thrice its sum
+    step = TILE * -(-rows_per_block(panels) // (3 * TILE))  # a row costs up to thrice its sum
 
     def work(start: int) -> Floats:
         stop = min(start + step, len(x))
@@ -63,10 +63,9 @@ def fourier_gradients(
         bounds = np.clip(offsets[first : last + 2], start, stop).astype(np.intp) - start
         own = np.zeros((last + 1 - first, 2, len(padded) * PANEL))
         own[..., :m] = slopes[first : last + 1].reshape(-1, 2, m)
-        by_row = np.empty(((stop - start) * of_rows, d))
         by_panel = np.zeros_like(nothing)
-        _pull(by_row, by_panel, _plain(x[start:stop]), bounds, own, center, panels, omega, limit)
-        at_rows[start:stop] = by_row
+        rows = np.ascontiguousarray(x[start:stop])
+        _pull(at_rows[start:stop], by_panel, rows, bounds, own, center, panels, omega, limit)
         return by_panel
 
     by_panel = sum(ordered_map(work, range(0, len(x), step), n_jobs), nothing)
@@ -136,10 +135,14 @@ def _pull_panel(
         _add_product(at_tile, pulls, omega[p], n, PANEL)
     if len(by_panel):
         _add_product(at_panel, tile, pulls, len(tile), n)
-        for j in range(by_panel.shape[1]):
-            for k in range(PANEL):
-                by_panel[p, j, k] += at_panel[j, k]
-                at_panel[j, k] = 0
+        _move(by_panel[p].ravel(), at_panel.ravel())
+
+
+@inlined
+def _move(total: Any, part: Any) -> None:
+    for k in range(len(total)):
+        total[k] += part[k]
+        part[k] = 0
 
 
 @compiled

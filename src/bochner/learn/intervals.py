@@ -51,7 +51,8 @@ class Intervals:
         if share > 1 + 1e-9:
             raise InputError(
                 f"An interval of level {level:g} needs {np.ceil(level / (1 - level) - 1e-9):.0f} "
-                f"training bags, and there were {self.n_bags}. Ask for a lower level."
+                f"training bags with held-out errors, and there were {self.n_bags}. "
+                "Ask for a lower level."
             )
         rank = int(np.clip(np.ceil(share * len(self.scores) - 1e-6), 1, len(self.scores)))
         return self.scores[rank - 1] * np.sqrt(self._variance(effective_sizes(bags)))

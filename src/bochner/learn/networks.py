@@ -125,8 +125,11 @@ class _BagNet(SubgroupsMixin, BagEstimator):
         phase, m, d = self.features == "phase", self._count_frequencies(64), len(bags.columns)
         # Some labels follow a bag's shape and others its place, so half of the frequencies look at
         # each. Not so for phases: centred, they hold only skewness and beyond, which noise drowns.
-        split = self.center == "auto" and not phase and m > 1
-        counts = {True: m // 2, False: m - m // 2} if split else {self.center in (True,): m}
+        is_auto = self.center == "auto"
+        split = is_auto and not phase and m > 1
+        counts = (
+            {True: m // 2, False: m - m // 2} if split else {bool(self.center) and not is_auto: m}
+        )
         engine, pools = Engine(n_jobs=self.n_jobs, device=self.device), []
         for center, count in counts.items():
             kernel, scale = self._kernel(), np.ones(d)

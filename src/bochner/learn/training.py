@@ -148,7 +148,8 @@ class Trainer:
         """
         average, optimizer = deepcopy(model), _optimizer(model, learning_rate)
         pairs = list(zip(average.state_dict().values(), model.state_dict().values(), strict=True))
-        best, curve, last_gain, bar, excess = None, [], 0, np.inf, 0.0
+        best, curve, last_gain, bar = None, [], 0, np.inf
+        excess: Tensor | float = 0.0
         for step in steps:
             batch = self.resampler.draw()
             outputs = model(batch)
@@ -158,10 +159,11 @@ class Trainer:
             optimizer.step()
             for slow, fast in pairs:
                 slow.lerp_(fast, min(max(8 / step, 0.01), 1))
-            excess += loss.detach() - 10 * self._loss(torch.zeros_like(outputs), batch.picked)
+            # A constant's loss is about 1, but far more on a batch that holds a wild label.
+            excess += loss.detach() - 10 * self._loss(torch.zeros_like(outputs), batch.picked) - 1
             if step % CHECK_EVERY:
                 continue
-            if not excess < 1:
+            if not (excess < 0 and all(slow.isfinite().all() for slow, _ in pairs)):
                 raise InputError(
                     f"Training diverged by step {step:,}: its loss grew tenfold. Lower "
                     f"`learning_rate` from {learning_rate:g}; the default is 0.01."

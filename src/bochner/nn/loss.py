@@ -1,7 +1,7 @@
 """A differentiable distance between two samples."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -73,7 +73,8 @@ class MMDLoss(torch.nn.Module):
             raise InputError('noise="symmetric" has no exact form. Leave `method` out.')
         self.bandwidths: list[float] | None = None
         if bandwidths is not None:
-            self.bandwidths = [float(b) for b in np.ravel(Gaussian(bandwidths).bandwidth)]  # type: ignore[arg-type]
+            checked = Gaussian(cast(float, bandwidths)).bandwidth
+            self.bandwidths = np.array(checked, ndmin=1).tolist()
         self.method, self.noise, self.n_frequencies = method, noise, n_frequencies
         self._rng, self._normals = generator(rng), np.empty((0, 0))
 
@@ -88,7 +89,7 @@ class MMDLoss(torch.nn.Module):
         x, y = x - origin, y - origin
         is_small = self.method == "auto" and len(x) + len(y) <= _AUTO_EXACT_ROWS
         if self.noise == "none" and (self.method == "exact" or is_small):
-            return _exact(*(z.to(torch.result_type(x, y)) for z in (x, y)), self.bandwidths)
+            return _exact(x, y.to(x.dtype), self.bandwidths)
 
         frequencies = y.new_tensor(self._draw(self.bandwidths, y.shape[1]))
         of_x, of_y = (mean_waves(z, frequencies, np.array([0, len(z)])) for z in (x, y))

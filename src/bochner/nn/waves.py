@@ -40,7 +40,10 @@ def mean_waves(
 
 def phases(waves: Tensor, floor: Tensor | float) -> Tensor:
     """Divide each (cos, sin) pair by √(|φ|² + floor·(1 − |φ|²)), as `BagEmbedding` does."""
-    return waves * ((1 - floor) * squared_moduli(waves) + floor).rsqrt().tile(2)
+    # Unlike `rsqrt`, this power does not wake PyTorch's threads for a small tensor. They would spin
+    # for some milliseconds, and take cores from the backward loop.
+    scales = ((1 - floor) * squared_moduli(waves) + floor) ** torch.tensor(-0.5)
+    return waves * scales.tile(2)
 
 
 def squared_moduli(waves: Tensor) -> Tensor:
@@ -77,7 +80,7 @@ def _chunked_sums(x: Tensor, frequencies: Tensor, offsets: Offsets) -> Tensor:
     """Each chunk's angles are dropped after use, and computed again for the gradients."""
     sums = x.new_zeros((len(offsets) - 1, 2 * len(frequencies)))
     owner = torch.from_numpy(np.repeat(np.arange(len(sums)), np.diff(offsets)))
-    step = max(1, device._CHUNK // sums.shape[1])
+    step = max(1, device.CHUNK // sums.shape[1])
     bags, parts = [], []
     for rows, owners in zip(x.split(step), owner.split(step), strict=True):
         present, index = owners.unique_consecutive(return_inverse=True)
