@@ -84,7 +84,7 @@ def approximate_posterior(
     >>> observed = np.random.default_rng(0).normal(3.0, 1.0, 100)
     >>> simulator = lambda mean, rng: rng.normal(mean, 1.0, 100)
     >>> posterior = approximate_posterior(
-    ...     stats.norm(0, 5), simulator, observed, n_simulations=400, rng=0
+    ...     stats.norm(0, 5), simulator, observed, n_simulations=800, rng=0
     ... )
     >>> print(f"{posterior.mean:.1f} ± {posterior.sd:.1f}")
     3.1 ± 0.1
