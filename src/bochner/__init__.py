@@ -6,37 +6,80 @@ Public names load on first use, so importing the package costs almost nothing.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # for editors and type checkers; it mirrors _HOMES
     from bochner import kernels as kernels
+    from bochner._errors import DataWarning as DataWarning
     from bochner._errors import InputError as InputError
+    from bochner.applications.abc import approximate_posterior as approximate_posterior
+    from bochner.applications.causal import CauseEffectClassifier as CauseEffectClassifier
+    from bochner.applications.clustering import sketch_kmeans as sketch_kmeans
+    from bochner.applications.summaries import prototypes as prototypes
+    from bochner.comparison.compare import compare as compare
+    from bochner.comparison.findings import Finding as Finding
+    from bochner.comparison.result import Comparison as Comparison
+    from bochner.comparison.series import Comparisons as Comparisons
+    from bochner.comparison.series import compare_groups as compare_groups
+    from bochner.comparison.series import monitor as monitor
+    from bochner.data.bags import Bags as Bags
+    from bochner.data.files import read_table as read_table
+    from bochner.embeddings.sketch import Sketch as Sketch
+    from bochner.embeddings.sketching import sketch as sketch
+    from bochner.learn.estimators import BagClassifier as BagClassifier
+    from bochner.learn.estimators import BagRegressor as BagRegressor
+    from bochner.learn.features import FourierFeatures as FourierFeatures
+    from bochner.learn.features import PhaseFeatures as PhaseFeatures
+    from bochner.learn.moduli import embedding_moduli as embedding_moduli
+    from bochner.learn.networks import BagNetClassifier as BagNetClassifier
+    from bochner.learn.networks import BagNetRegressor as BagNetRegressor
+    from bochner.stats.asymmetry import asymmetry_test as asymmetry_test
+    from bochner.stats.dependence.conditional import (
+        conditional_independence_test as conditional_independence_test,
+    )
+    from bochner.stats.dependence.distance import distance_correlation as distance_correlation
+    from bochner.stats.dependence.distance import distance_covariance as distance_covariance
+    from bochner.stats.dependence.hsic import hsic as hsic
+    from bochner.stats.dependence.hsic import hsic_test as hsic_test
+    from bochner.stats.dependence.interaction import interaction_test as interaction_test
+    from bochner.stats.dependence.pairwise import pairwise_dependence as pairwise_dependence
+    from bochner.stats.dependence.witness import dependence_witness as dependence_witness
+    from bochner.stats.distances import characteristic_function as characteristic_function
+    from bochner.stats.distances import energy_distance as energy_distance
+    from bochner.stats.distances import mmd2 as mmd2
+    from bochner.stats.distances import phase_discrepancy as phase_discrepancy
+    from bochner.stats.mmd import mmd_test as mmd_test
+    from bochner.stats.phase import phase_test as phase_test
+    from bochner.stats.result import TestResult as TestResult
+    from bochner.stats.witness import witness as witness
+    from bochner.storage import load as load
+    from bochner.storage import save as save
 
 __version__ = "0.1.0"
 
 _SUBMODULES = ("kernels", "nn")
 _HOMES = {
+    "DataWarning": "_errors",
+    "InputError": "_errors",
     "approximate_posterior": "applications.abc",
     "CauseEffectClassifier": "applications.causal",
     "sketch_kmeans": "applications.clustering",
     "prototypes": "applications.summaries",
-    "BagNetClassifier": "learn.networks",
-    "BagNetRegressor": "learn.networks",
-    "embedding_moduli": "learn.moduli",
+    "compare": "comparison.compare",
+    "Finding": "comparison.findings",
     "Comparison": "comparison.result",
     "Comparisons": "comparison.series",
-    "Finding": "comparison.findings",
     "compare_groups": "comparison.series",
     "monitor": "comparison.series",
-    "Sketch": "embeddings.sketch",
-    "sketch": "embeddings.sketching",
-    "DataWarning": "_errors",
-    "InputError": "_errors",
-    "compare": "comparison.compare",
     "Bags": "data.bags",
     "read_table": "data.files",
+    "Sketch": "embeddings.sketch",
+    "sketch": "embeddings.sketching",
     "BagClassifier": "learn.estimators",
     "BagRegressor": "learn.estimators",
     "FourierFeatures": "learn.features",
     "PhaseFeatures": "learn.features",
+    "embedding_moduli": "learn.moduli",
+    "BagNetClassifier": "learn.networks",
+    "BagNetRegressor": "learn.networks",
     "asymmetry_test": "stats.asymmetry",
     "conditional_independence_test": "stats.dependence.conditional",
     "distance_correlation": "stats.dependence.distance",

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special
 
-from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_SIGNS, PAIR_STEPS
+from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_FREQUENCIES
 from bochner.embeddings.sketch import Sketch
 
 Floats = NDArray[np.float64]
@@ -63,8 +63,7 @@ class Decoder:
         features, axes = sketch.features, np.eye(sketch.features.encoding.width)
         found = {**features.banks, "axes": AXIS_FREQUENCIES[:, None] * axes[:, None]}
         if len(features.pairs):
-            diagonals = AXIS_FREQUENCIES[PAIR_STEPS, None] * np.c_[np.abs(PAIR_SIGNS), PAIR_SIGNS]
-            found["pairs"] = diagonals @ axes[features.pairs]
+            found["pairs"] = PAIR_FREQUENCIES @ axes[features.pairs]
         frequencies = np.vstack([bank.reshape(-1, len(axes)) for bank in found.values()])
         phi = np.concatenate([sketch.values.mean(name).ravel() for name in found])
         return cls(frequencies, phi, 1 / (1.1 - np.abs(phi) ** 2))

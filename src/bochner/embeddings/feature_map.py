@@ -24,7 +24,7 @@ AXIS_FREQUENCIES = np.array([0.25, 0.5, 0.8, 1.15, 1.6, 2.2, 3.0, 4.0])
 # A pair of columns is seen along its two diagonals, at two of the frequencies above.
 PAIR_STEPS = np.array([1, 1, 3, 3])
 PAIR_SIGNS = np.array([1, -1, 1, -1])
-_PAIR_FREQUENCIES = AXIS_FREQUENCIES[PAIR_STEPS, None] * np.c_[np.ones(4), PAIR_SIGNS]
+PAIR_FREQUENCIES = AXIS_FREQUENCIES[PAIR_STEPS, None] * np.c_[np.ones(4), PAIR_SIGNS]
 
 PHASE_REACHES = (0.5, 1.0, 2.0, 4.0)  # the typical length of a frequency in each bank
 _PHASE_BANK = 48
@@ -79,7 +79,7 @@ class FeatureMap:
             sums["moments"], sums["levels"] = moments[:, :d].copy(), moments[:, None, d:, 0].copy()
             totals["histograms"] = histograms[:d]
         if len(self.pairs):
-            sums["pairs"] = _local_sums(x, self.pairs, _PAIR_FREQUENCIES, offsets, engine)
+            sums["pairs"] = _local_sums(x, self.pairs, PAIR_FREQUENCIES, offsets, engine)
             used, places = np.unique(self.pairs, return_inverse=True)
             part = x[:, used]
             totals["products"] = (part.T @ part)[places[:, 0], places[:, 1]]
