@@ -128,16 +128,17 @@ def power(options):
 
 
 def interaction(options):
-    """Rejections with z = sign(xy) times exponential noise, over 300 repeats of 500 rows."""
-    pvalues = []
-    for rng in generators(options, "interaction", 300):
+    """Rejections with z = sign(xy) times exponential noise, over 1,000 repeats of 500 rows."""
+    pvalues, joint = [], []
+    for rng in generators(options, "interaction", 1000):
         x, y = rng.normal(size=(2, 500))
         z = np.sign(x * y) * rng.exponential(2**-0.5, 500)
         results = [bo.hsic_test(a, b, rng=rng, **FEW) for a, b in ((x, y), (x, z), (y, z))]
-        results.append(bo.interaction_test(x, y, z, rng=rng, **FEW))
         pvalues.append([result.pvalue for result in results])
+        if len(pvalues) <= 300:  # power needs fewer repeats than a level
+            joint.append(bo.interaction_test(x, y, z, rng=rng, **FEW).pvalue)
     header("x and y", "x and z", "y and z", "interaction_test")
-    row(*map(rate, np.transpose(pvalues)))
+    row(*map(rate, np.transpose(pvalues)), rate(joint))
 
 
 def _post_nonlinear(z, u, e, f, rng):
@@ -259,7 +260,7 @@ def every_pair(options):
     """Tables of 300 rows with three related pairs: any false pair, and the share found."""
     header("columns", "repeats", "any false pair", "line", "parabola", "sine")
     related = [("0", "1"), ("2", "3"), ("4", "5")]
-    for width, repeats in ((11, 500), (50, 20)):
+    for width, repeats in ((11, 300), (50, 10)):
         outcomes = []
         for rng in generators(options, ("pairs", width), repeats):
             result = bo.pairwise_dependence(_table(300, width, rng), rng=rng, **FEW)

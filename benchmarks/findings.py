@@ -24,7 +24,7 @@ def flipped_correlation(options):
     header("noise", "the pair is first", "verdicts")
     for noise in ("symmetric", "independent"):
         first, verdicts = [], Counter()
-        for rng in generators(options, "flipped", 300):
+        for rng in generators(options, "flipped", 200):
             x, y = flipped_table(rng, 200, 0.7), flipped_table(rng, 150, -0.7)
             result = bo.compare(x, y, noise=noise, rng=rng, n_jobs=1)
             first.append([f.columns for f in result.findings[:1]] == [("a", "b")])
@@ -52,9 +52,9 @@ def one_of_fifty(options):
 
     header("case", "share of runs")
     for name, run, repeats in [
-        ("one column shifted by 0.4 sd: it is named first", shifted, 200),
-        ("no difference: any finding", same, 400),
-        ("noise only: any finding of signal", noisy, 400),
+        ("one column shifted by 0.4 sd: it is named first", shifted, 100),
+        ("no difference: any finding", same, 300),
+        ("noise only: any finding of signal", noisy, 300),
     ]:
         row(name, np.mean([run(rng) for rng in generators(options, name, repeats)]))
 
@@ -78,7 +78,6 @@ def dependent_rows(options):
 
     cells = {
         "10 + 10 donors": donors(10),
-        "5 + 5 donors": donors(5),
         "2,500 + 2,500 steps, blocks of 100": series(100),
         '2,500 + 2,500 steps, "auto"': series("auto"),
     }
@@ -86,7 +85,7 @@ def dependent_rows(options):
     header("samples", *tests, "`mmd_test` on single rows")
     for name, draw in cells.items():
         alarms, naive = [], []
-        for repeat, rng in enumerate(generators(options, name, 500)):
+        for repeat, rng in enumerate(generators(options, name, 400)):
             x, y, units = draw(rng)
             noisy, shared = y + 0.7 * rng.normal(size=y.shape), {"rng": rng, **units, **QUICKLY}
             pvalues = [
@@ -106,7 +105,7 @@ def effect_size(options):
     header("d", "rows each", "true shift (sd)", "mean estimate", "95% intervals that cover it")
     for d, n, shift in [(1, 5000, 0.1), (5, 200, 0.5), (10, 300, 2.0)]:
         effects = []
-        for rng in generators(options, (d, n), 200):
+        for rng in generators(options, (d, n), 100):
             x, y = rng.normal(size=(2, n, d))
             effects.append(bo.compare(x, y + shift * np.eye(d)[0], rng=rng, **QUICKLY).effect_size)
         covered = [effect.interval[0] <= shift <= effect.interval[1] for effect in effects]

@@ -34,7 +34,7 @@ def level(options):
     header("sketches", "one distribution: any verdict", "with noise: `signal_differs`")
     for name, (n, k, rebuild) in cells.items():
         alarms = []
-        for rng in generators(options, name, 500):
+        for rng in generators(options, name, 400):
             x, y = by_first_column(draw(rng, n)), draw(rng, k)
             a = rebuild(x, bo.sketch(x, n_jobs=1, rng=rng), rng)
             b, noisy = (
@@ -59,7 +59,7 @@ def power(options):
     header("difference", "rows", "sketches")
     for name, (field, draw) in cells.items():
         rejections = []
-        for rng in generators(options, name, 300):
+        for rng in generators(options, name, 200):
             x, y = draw(rng, 0), draw(rng, 1)
             results = [bo.compare(a, y, rng=rng, **QUICKLY) for a in (x, bo.sketch(x, rng=rng))]
             rejections.append([getattr(result, field) <= 0.05 for result in results])
@@ -69,7 +69,7 @@ def power(options):
 def monitoring(options):
     """Series of 10 batches of 200 rows, against a reference of 10,000, with no change."""
     alarms = []
-    for rng in generators(options, "monitoring", 200):
+    for rng in generators(options, "monitoring", 150):
         reference, *batches = (SIGNALS["χ²"](rng, n, 2) for n in [10_000, *[200] * 10])
         verdicts = bo.monitor(reference, batches, n_jobs=1, rng=rng).verdicts
         alarms.append(set(verdicts) != {"no_difference"})
@@ -167,7 +167,7 @@ def ctt_power(options):
     header("difference", "runs", "ours", "ctt")
     for name, shift, scale in [("one mean up 0.012 sd", 0.012, 0), ("every sd up 0.3%", 0, 0.003)]:
         rejections = []
-        for rng in generators(options, name, 12):
+        for rng in generators(options, name, 10):
             x, y = rng.normal(size=(2, n, 10))
             y = y * (1 + scale * unit) + shift * unit * np.eye(10)[0]
             ours = bo.mmd_test(x, y, n_jobs=1, rng=rng).pvalue <= 0.05

@@ -79,7 +79,7 @@ def test_several_labels_give_several_predictions(cli, frame, table, tmp_path):
         (["fit", "{}", "--bag", "site", "--label", "x", "-o", "{}.m"], "varies in bag '=cmd()'"),
         (["fit", "{}", "--bag", "site", "--label", "nope", "-o", "{}.m"], "'nope'"),
         (["fit", "{}", "--label", "y", "-o", "{}.m"], "--bag"),
-        (["fit", "{}", *ROLES, "-o", "{}"], "one of the inputs"),
+        (["fit", "{}", *ROLES, "-o", "{}"], "is an input"),
         (["evaluate", "{}", *ROLES, "--folds", "30"], "too few for 30 folds"),
         (["evaluate", "{}", *ROLES, "--plot", "{}.txt"], "must end in"),
         (["predict", "{}", "{}"], "not written by Bochner"),

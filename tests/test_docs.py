@@ -10,8 +10,10 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
-    page.name: "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M))
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    page.relative_to(ROOT).as_posix(): "\n".join(
+        re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+    )
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 }
 PUBLIC_DATA = ("cytof_replicates.parquet", "nir_tablets.parquet")
 

@@ -25,7 +25,7 @@ from bochner._compute.simd import BYTES, load, splat, store
 from bochner._compute.threads import ordered_map
 
 # Multiply-adds in one block of work: a few milliseconds, long enough to hide handing it out.
-_BLOCK_WORK = 100_000_000
+_BLOCK_WORK = 240_000_000
 
 
 def fourier_sums(
@@ -103,7 +103,7 @@ def prepare(
 
 def rows_per_block(panels: Panels) -> int:
     work_per_row = PANEL * (len(panels.columns) + 12 * len(panels.reach) + 1)
-    return TILE * int(np.clip(_BLOCK_WORK // (work_per_row * TILE), 1, 256))
+    return TILE * int(np.clip(_BLOCK_WORK // (work_per_row * TILE), 1, 168))
 
 
 def _plain(x: NDArray[np.floating]) -> NDArray[np.floating]:

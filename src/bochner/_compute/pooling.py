@@ -55,7 +55,7 @@ def fourier_gradients(
         omega = padded.astype(np.float32), padded
     at_rows = np.empty((len(x) * of_rows, d), x.dtype)
     nothing = np.zeros((len(padded) * of_frequencies, d, PANEL))
-    step = TILE * -(-rows_per_block(panels) // (3 * TILE))  # a row costs up to thrice its sum
+    step = TILE * -(-rows_per_block(panels) // (2 * TILE))  # a row costs about twice its sum
 
     def work(start: int) -> Floats:
         stop = min(start + step, len(x))

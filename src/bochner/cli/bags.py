@@ -1,7 +1,6 @@
 """The steps that the commands on bags share: files to bags, options to a model, and tables."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,16 +24,6 @@ _MODELS: dict[str, tuple[type, type]] = {
     "ridge": (BagRegressor, BagClassifier),
     "network": (BagNetRegressor, BagNetClassifier),
 }
-
-
-def check_output(path: Path, *inputs: Path | None, suffixes: Sequence[str] = ()) -> None:
-    """Refuse a file that cannot or must not be written, before the work rather than after."""
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"Cannot write {path}: it must be a file in a folder that exists.")
-    if path.resolve() in [each.resolve() for each in inputs if each]:
-        raise InputError(f"{path} is one of the inputs. Write to another file.")
-    if suffixes and path.suffix.lower() not in suffixes:
-        raise InputError(f"The name {path} must end in one of {listing(suffixes)}.")
 
 
 def read_bags(

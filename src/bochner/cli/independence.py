@@ -8,7 +8,17 @@ from typer import Argument, Option
 
 from bochner._errors import InputError, listing
 from bochner._files import replacing
-from bochner.cli.options import Alpha, Columns, Exclude, Jobs, Json, Resamples, Seed, split_names
+from bochner.cli.options import (
+    Alpha,
+    Columns,
+    Exclude,
+    Jobs,
+    Json,
+    Resamples,
+    Seed,
+    check_picture,
+    split_names,
+)
 from bochner.cli.output import print_json, print_table, say
 from bochner.cli.reading import reads_tables
 
@@ -20,7 +30,6 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-_PICTURES = (".png", ".svg", ".pdf")
 _SHADES = ".:-=+*#%@"
 _MOST_MAPPED = 40
 _MOST_LISTED = 30
@@ -65,6 +74,7 @@ def independence(
     roles = {"x": split_names(x), "y": split_names(y), "given": split_names(given)}
     named = {role: names for role, names in roles.items() if names is not None}
     _check_options(named, bool(columns or exclude), plot)
+    check_picture(plot, table)
     if not 1 / (1 + max(n_resamples, 1)) <= alpha < 1:
         raise InputError(
             f"--alpha must be between 0 and 1, and at least 1 / (1 + --n-resamples); got {alpha}."
@@ -118,8 +128,6 @@ def _check_options(named: dict[str, list[str]], choosing: bool, plot: Path | Non
         raise InputError("--columns and --exclude are for testing every pair, without --x and --y.")
     if plot and "given" in named:
         raise InputError("--plot cannot allow for --given. Leave out one of the two.")
-    if plot and plot.suffix.lower() not in _PICTURES:
-        raise InputError(f"--plot must end in one of {listing(_PICTURES)}; got {plot.name!r}.")
 
 
 def _variables(data: "Table", named: dict[str, list[str]]) -> "dict[str, Table]":

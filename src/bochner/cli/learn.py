@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from bochner._errors import InputError
 from bochner._files import replacing
-from bochner.cli.options import Columns, Exclude, Jobs, Json, Seed
+from bochner.cli.options import Columns, Exclude, Jobs, Json, Seed, check_output, check_picture
 from bochner.cli.output import print_json, print_table, say, write_csv
 from bochner.cli.reading import reads_tables
 
@@ -77,7 +77,7 @@ def fit(
     from bochner.cli import bags as steps
     from bochner.storage import save
 
-    steps.check_output(output, table, labels)
+    check_output(output, table, labels)
     bags = steps.read_bags(
         table,
         reading,
@@ -138,7 +138,7 @@ def predict(
     from bochner.storage import load
 
     if output:
-        steps.check_output(output, table, model_file)
+        check_output(output, table, model_file)
     model = load(model_file)
     if not hasattr(model, "predict"):
         raise InputError(f"{model_file} holds a {type(model).__name__}, not a model that predicts.")
@@ -189,7 +189,7 @@ def evaluate(
     from bochner.learn import evaluation
 
     if plot:
-        steps.check_output(plot, table, labels, suffixes=(".png", ".svg", ".pdf"))
+        check_picture(plot, table, labels)
     bags = steps.read_bags(
         table,
         reading,

@@ -39,3 +39,9 @@ def check_output(output: Path | None, *inputs: str | Path | None) -> None:
         )
     if any(each is not None and Path(each).resolve() == output.resolve() for each in inputs):
         raise InputError(f"{str(output)!r} is an input. Choose another name for the output.")
+
+
+def check_picture(output: Path | None, *inputs: str | Path | None) -> None:
+    check_output(output, *inputs)
+    if output and output.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"--plot must end in one of .png, .svg or .pdf; got {output.name!r}.")

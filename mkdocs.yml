@@ -1,0 +1,46 @@
+site_name: Bochner
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_options: {warnings: false}
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            filters: ["!^_"]
+nav:
+  - Start: index.md
+  - Comparing: [compare.md, cytometry.md, instruments.md, sketches.md]
+  - Learning: [bags.md, networks.md]
+  - Dependence: [dependence.md]
+  - Applications:
+      - applications/simulators.md
+      - applications/prototypes.md
+      - applications/model-criticism.md
+      - applications/clustering.md
+      - applications/cause-and-effect.md
+  - Background: [theory.md, migrating.md, files.md, saved-files.md, reference.md]
+  - Benchmarks:
+      - benchmarks/index.md
+      - benchmarks/two-sample.md
+      - benchmarks/speed.md
+      - benchmarks/sketches.md
+      - benchmarks/files.md
+      - benchmarks/bags.md
+      - benchmarks/networks.md
+      - benchmarks/dependence.md
+      - benchmarks/applications.md
+  - Project: [architecture.md, contributing.md]
