@@ -78,7 +78,7 @@ def dependent_rows(options):
 
     cells = {
         "10 + 10 donors": donors(10),
-        "2,500 + 2,500 steps, blocks of 100": series(100),
+        "2,500 + 2,500 steps, block_length=100": series(100),
         '2,500 + 2,500 steps, "auto"': series("auto"),
     }
     tests = "`mmd_test`", "`phase_test`", "any verdict", "`signal_differs` with noise"

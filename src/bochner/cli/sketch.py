@@ -46,7 +46,10 @@ def sketch(
 
     paths = expand(files)
     options.check_output(output, *paths, like)
-    choice = {"columns": options.split_names(columns), "exclude": options.split_names(exclude)}
+    choice: dict[str, Any] = {
+        "columns": options.split_names(columns),
+        "exclude": options.split_names(exclude),
+    }
     template = None if like is None else _load_sketch(like)
     with cluster(scheduler):
         name = files[0] if len(files) == 1 else f"{len(paths)} files"

@@ -23,6 +23,7 @@ _CHUNK = 2**17  # terms in a temporary, so that it stays in the cache
 _ROUNDING = 2e-6  # of a mean of float32 features: no direction is trusted more finely
 _BORROWED_ROWS = 14
 _BORROWED_BUCKETS = 1.5  # the least; it is what counts when the buckets are a few large groups
+_FEW_BUCKETS = 256
 _LENDERS = 128
 
 
@@ -190,5 +191,11 @@ def _center(sums: NDArray[Any], counts: Floats) -> tuple[NDArray[Any], NDArray[A
 def _lend(residuals: NDArray[Any], lender: Summary, borrower: Summary) -> NDArray[Any]:
     """Return terms with the spread of a few of the lender's rows: more, the larger its share."""
     rows = _BORROWED_ROWS * lender.n_rows / (lender.n_rows + borrower.n_rows)
-    rows = max(rows, _BORROWED_BUCKETS * borrower.counts.mean())
+    n_buckets, size = len(borrower.counts), borrower.counts.mean()
+    least = _BORROWED_BUCKETS
+    if size >= 2 and n_buckets <= _FEW_BUCKETS:
+        # As in a sketch: the rows are many, but the covariance rests on few terms, and whitening
+        # then flatters the observed contrast.
+        least = max(least, n_buckets / 16)
+    rows = max(rows, least * size)
     return residuals[:_LENDERS] * float(rows / lender.counts[:_LENDERS].sum()) ** 0.5

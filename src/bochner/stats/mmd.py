@@ -67,8 +67,8 @@ def mmd_test(
         For rows that share a donor or a site: the column that names it, or a pair of arrays.
         Whole groups are then resampled.
     block_length
-        For time series: resample stretches of this many rows, or "auto" to choose from the
-        autocorrelation.
+        For time series: resample stretches of at least this many rows, or "auto". They are
+        lengthened if the autocorrelation calls for it.
     n_resamples
         The smallest p-value is 1 / (1 + n_resamples).
     nan_policy

@@ -13,7 +13,7 @@ from bochner._errors import InputError, check_count
 from bochner.data.columns import factorize
 from bochner.data.encoding import Encoding
 from bochner.data.matching import match_columns, usable_rows, warn_left_out
-from bochner.data.serial import memory
+from bochner.data.serial import NOTICEABLE, memory
 from bochner.data.table import Names, Table, as_names, as_table, spread_rows
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary
@@ -26,6 +26,7 @@ BlockLength: TypeAlias = int | Literal["auto"] | None
 
 MIN_UNITS = 4  # with 3 + 3 groups, no permutation test can give a p-value under 0.1
 _MEMORIES_IN_A_BLOCK = 8
+_ENOUGH_BLOCKS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,6 +222,12 @@ def choose_block_length(block_length: BlockLength, tables: Sequence[Table]) -> i
                 "too few independent stretches to test. Is it a trend, or is the table sorted?"
             )
         return min(room, round(_MEMORIES_IN_A_BLOCK * longest))
-    if block_length is not None:
-        check_count("block_length", block_length)
-    return block_length
+    if block_length is None:
+        return None
+    check_count("block_length", block_length)
+    longest, _ = max(map(memory, tables))
+    if longest < NOTICEABLE:
+        return block_length
+    # Short blocks resemble their neighbours, which gives false alarms.
+    room = min(map(len, tables)) // _ENOUGH_BLOCKS
+    return max(block_length, min(room, round(_MEMORIES_IN_A_BLOCK * longest)))

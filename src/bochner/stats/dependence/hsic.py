@@ -132,7 +132,7 @@ def hsic_test(
         A label for each row, where rows come in related groups. Whole groups are then permuted,
         once brought to one size, by thinning the large ones and leaving out the small.
     block_length
-        For time series: permute blocks of this many rows. "auto" chooses from the autocorrelation.
+        For time series: permute blocks of at least this many rows, or "auto", as in `mmd_test`.
     nan_policy
         "raise", or "omit" to leave out each row with a missing cell in any variable.
     dtype
