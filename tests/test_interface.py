@@ -42,6 +42,9 @@ def interface():
         for name in sorted(module.__all__):
             if not inspect.ismodule(thing := getattr(module, name)):
                 yield from describe(f"{module.__name__}.{name}", thing)
+                result = getattr(thing, "__annotations__", {}).get("return")
+                if is_dataclass(result) and result.__name__ not in bochner.__all__:
+                    yield from describe(f"{module.__name__}.{name}()", result)
     for name, command in sorted(typer.main.get_command(app).commands.items()):
         for parameter in command.params:
             yield f"$ bochner {name} {' '.join(parameter.opts)} = {parameter.default}"

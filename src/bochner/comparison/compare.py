@@ -18,6 +18,7 @@ from bochner.comparison.result import Comparison
 from bochner.data.files import ReadOptions, expand, read
 from bochner.data.sources import is_dask, is_path
 from bochner.data.table import Names, as_names
+from bochner.embeddings.batches import check_columns
 from bochner.embeddings.design import design
 from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.sketching import Source, name_of, open_source
@@ -151,7 +152,7 @@ def _sketched(
     """Sketch whichever side is not a sketch yet, under one feature map."""
     if sketches := [side for side in sides if isinstance(side, Sketch)]:
         like = sketches[0]
-        like.check_choice(**choice)
+        check_columns(like, **choice)
     else:
         samples = [side.sample for side in sides if isinstance(side, Source)]
         like = design(dict(zip(names, samples, strict=True)), rng, **choice)

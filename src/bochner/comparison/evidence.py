@@ -26,7 +26,9 @@ class Summaries:
         """Return the calibrations of "one distribution". All must reject it."""
         if self.buckets is not None:
             return [Permutations(self.x, self.y, self.buckets, n_resamples, rng)]
-        return [Rescaled(self.x, self.y, n_resamples, rng, flip=flip) for flip in (False, True)]
+        smaller, larger = sorted(summary.counts.mean() for summary in (self.x, self.y))
+        flips = (False, True) if larger > 1.5 * smaller else (False,)  # or nearly exchangeable
+        return [Rescaled(self.x, self.y, n_resamples, rng, flip=flip) for flip in flips]
 
     def sign_flips(self, n_resamples: int, rng: np.random.Generator) -> SignFlips:
         return SignFlips(self.x, self.y, n_resamples, rng)

@@ -2,12 +2,12 @@
 
 from bochner._errors import InputError, listing
 from bochner.comparison.evidence import Evidence, Summaries
-from bochner.embeddings.sketch import Sketch
+from bochner.embeddings.sketch import Sketch, check_same_map
 from bochner.stats.phase import MIN_ALL_PAIRS
 
 
 def evidence_from_sketches(a: Sketch, b: Sketch, names: tuple[str, str]) -> Evidence:
-    a.check_same_map(b)
+    check_same_map(a, b)
     for sketch, name in zip((a, b), names, strict=True):
         if sketch.n_rows < MIN_ALL_PAIRS:
             gaps = sketch.gaps.sums["missing"].sum(axis=(0, 2))

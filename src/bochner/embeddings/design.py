@@ -11,12 +11,14 @@ from bochner.data.columns import Column, Labels
 from bochner.data.encoding import Encoding
 from bochner.data.matching import match_columns, mostly_missing
 from bochner.data.table import Names, Table, spread_rows, stack
+from bochner.embeddings.batches import sketch_matched
 from bochner.embeddings.feature_map import FeatureMap, all_pairs, kernel_bank, phase_bank
 from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.summary import Summary
 from bochner.kernels import Gaussian, bandwidth_ladder
 
 MAX_PAIRS = 210  # all pairs of 21 columns
+_BYTES = 4_400_000
 _BANDWIDTHS = 8
 _FREQUENCIES = 64
 
@@ -54,17 +56,24 @@ def design(
         "mmd": kernel_bank(kernels, _FREQUENCIES, encoding.width, rng),
         "phase": phase_bank(encoding, rng),
     }
-    first, nothing = next(iter(originals.values())), Summary(np.empty(0), {})
+    features = FeatureMap(encoding, banks, columns=True, pairs=_pairs(encoding))
+    nothing = Summary(np.zeros(_count_buckets(features, dense)), {})
     blank = Sketch(
         columns=kept.names,
-        original_columns=first.names,
+        original_columns=next(iter(originals.values())).names,
         named=kept.named,
         left_out={**matched.left_out, **counters, **sparse},
-        features=FeatureMap(encoding, banks, columns=True, pairs=_pairs(encoding)),
+        features=features,
         values=nothing,
         gaps=nothing,
     )
-    return blank.of_matched(kept.take(slice(0)), rng, Engine())
+    return sketch_matched(blank, kept.take(slice(0)), rng, Engine())
+
+
+def _count_buckets(features: FeatureMap, table: Table) -> int:
+    """More buckets give more power, so take as many as fit in `_BYTES`."""
+    one = features.summarize(table.take(slice(0)), np.empty(0, np.intp), 1, Engine())
+    return int(np.clip(_BYTES // sum(sums.nbytes for sums in one.sums.values()), 160, 384))
 
 
 def _counts_rows(sample: Column, n_rows: int) -> bool:

@@ -16,6 +16,7 @@ from bochner.data.files import ReadOptions
 from bochner.data.matching import warn_left_out
 from bochner.data.sources import Part, is_dask, parts_of, pool_samples
 from bochner.data.table import Names, Table
+from bochner.embeddings.batches import check_columns, sketch_batch
 from bochner.embeddings.design import design
 from bochner.embeddings.sketch import Sketch
 
@@ -60,7 +61,7 @@ def sketch(
     if like is not None and not isinstance(like, Sketch):
         raise InputError(f"`like` must be a sketch; got {type(like).__name__}.")
     if like is not None:
-        like.check_choice(columns, exclude)
+        check_columns(like, columns, exclude)
     generator = np.random.default_rng(rng)
     source = open_source(data, "`data`", read_options, columns=columns, exclude=exclude)
     if like is None:
@@ -113,7 +114,9 @@ def sketch_parts(
 
     def work(item: tuple[int, tuple[str, Table]]) -> Sketch:
         index, (name, batch) = item
-        return like.of(batch, name, seed=[*seed, index], engine=replace(engine, n_jobs=1))
+        return sketch_batch(
+            like, batch, name, seed=[*seed, index], engine=replace(engine, n_jobs=1)
+        )
 
     sketches = ordered_map(work, batches, engine.n_jobs)
     shown = track(sketches, f"Sketching {label}", show=label is not None)

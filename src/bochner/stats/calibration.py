@@ -23,7 +23,7 @@ _CHUNK = 2**17  # terms in a temporary, so that it stays in the cache
 _ROUNDING = 2e-6  # of a mean of float32 features: no direction is trusted more finely
 _BORROWED_ROWS = 14
 _BORROWED_BUCKETS = 1.5  # the least; it is what counts when the buckets are a few large groups
-_FEW_BUCKETS = 256
+_FEW_BUCKETS = 400
 _LENDERS = 128
 
 
@@ -114,7 +114,7 @@ class Rescaled(Pooled):
 
     They are then permuted or, with `flip`, given random signs. Both hold as the rows grow. When one
     sample is small, permuting is too bold if that sample has drawn a rare row, and flipping if it
-    has missed one, so a test takes the larger of the two p-values.
+    has missed one, so a test of lopsided samples takes the larger of the two p-values.
     """
 
     def __init__(
@@ -196,6 +196,6 @@ def _lend(residuals: NDArray[Any], lender: Summary, borrower: Summary) -> NDArra
     if size >= 2 and n_buckets <= _FEW_BUCKETS:
         # As in a sketch: the rows are many, but the covariance rests on few terms, and whitening
         # then flatters the observed contrast.
-        least = max(least, n_buckets / 16)
+        least = float(np.clip(n_buckets / 16, least, 10))
     rows = max(rows, least * size)
     return residuals[:_LENDERS] * float(rows / lender.counts[:_LENDERS].sum()) ** 0.5
