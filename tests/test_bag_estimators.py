@@ -257,3 +257,14 @@ def test_soybean_yields_are_learned(data):
     bags = Bags.from_frame(table, by="bag", columns=["evi", "precip_mm", "tmax_k"], label="label")
     train = np.random.default_rng(0).random(len(bags)) < 0.7
     assert rmse(BagRegressor(random_state=0).fit(bags[train]), bags[~train]) < 5.7
+
+
+@pytest.mark.filterwarnings("error")
+def test_bags_unlike_the_training_ones_get_a_warning():
+    bags = gamma_bags(30, 40, 2, rng=0)
+    model = BagClassifier(n_frequencies=16, random_state=0).fit(bags, bags.labels > 7)
+    model.predict(add_noise(gamma_bags(30, 40, 2, rng=1), 3, rng=0))
+    with pytest.warns(UserWarning, match="Bag 1 has many values of '1' far outside"):
+        model.predict([bags[0], bags[1] * [1, 100]])
+    with pytest.warns(UserWarning, match="Bag 0 has far fewer rows"):
+        model.predict_proba([bags[0][:5], bags[1]])

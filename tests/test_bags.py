@@ -69,7 +69,7 @@ def test_labels_come_from_a_second_table_in_any_order():
         ({"label": [0.5, 1.5, 0.5, 2.5, 9]}, "'label' varies in bag '7': it is both 1.5 and 9"),
         ({"label": [0.5, 1.5, 0.5, None, 1.5]}, "missing for bag 'x'"),
         ({"size": [1, 2, 3, 4, np.inf]}, "'size' has a missing or infinite cell in bag '7'"),
-        ({"bag": ["a", None, "a", "b", "c"]}, "'bag' of `table` is blank in 1 row"),
+        ({"bag": ["a", None, "a", "b", "c"]}, "'bag' is blank in 1 row"),
     ],
 )
 def test_a_faulty_table_names_the_bag_or_column(changes, message):
@@ -138,3 +138,11 @@ def test_noise_scales_with_the_variance_within_bags_and_spares_categories():
     bags = Bags.from_frame(table, by="bag")
     added = add_noise(bags, 2.0, rng=0).values - bags.values
     assert_allclose(added.var(axis=0), [9, 0], rtol=0.1)
+
+
+def test_rows_without_a_bag_can_be_left_out():
+    table = {"who": ["a", None, "b", "a"], "x": [1.0, 2.0, 3.0, 4.0], "y": [0, 7, 1, 0]}
+    with pytest.raises(ValueError, match=r"'who' is blank in 1 row.*first in row 2.*omit"):
+        Bags.from_frame(table, by="who", label="y")
+    bags = Bags.from_frame(table, by="who", label="y", nan_policy="omit")
+    assert (bags.rows.tolist(), bags.labels.tolist()) == ([0, 3, 2], [0, 1])

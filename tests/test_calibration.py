@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from bochner._compute import reference
 from bochner._compute.engine import Engine
-from bochner._compute.moments import EDGES, column_sums
+from bochner._compute.moments import EDGES, FAR, column_sums
 from bochner.data.encoding import Encoding
 from bochner.data.serial import memory
 from bochner.data.table import as_table
@@ -21,9 +21,9 @@ from bochner.stats.units import Buckets
 
 
 def test_column_sums_match_their_twin():
-    x, offsets = 8 * np.random.default_rng(0).normal(size=(300, 3)), np.array([0, 0, 10, 300])
+    x, offsets = 8 * np.random.default_rng(0).standard_cauchy((300, 3)), np.array([0, 0, 10, 300])
     for fast, slow in zip(
-        column_sums(x, offsets), reference.column_sums(x, offsets, EDGES), strict=True
+        column_sums(x, offsets), reference.column_sums(x, offsets, EDGES, FAR), strict=True
     ):
         assert_allclose(fast, slow)
 

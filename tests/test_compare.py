@@ -82,7 +82,7 @@ def test_long_group_numbers_stay_apart(rng):
         "v": np.repeat([0, 5], 50) + rng.random(100),
     }
     result = bo.compare_groups(lots, "lot", rng=0)
-    assert (result.groups, result.verdicts) == (("1000001", "1000002"), ["signal_differs"])
+    assert (result.names, result.verdicts) == (("1000001", "1000002"), ["signal_differs"])
 
 
 def test_noise_is_measured_in_the_users_units(rng):
@@ -270,7 +270,7 @@ def test_groups_of_one_table_are_compared_in_pairs(rng):
         0.003,
         {"row"},
     )
-    assert json.loads(json.dumps(result.to_dict()))["groups"] == ["a", "b", "c"]
+    assert json.loads(json.dumps(result.to_dict()))["names"] == ["a", "b", "c"]
 
 
 def test_public_data(data, rng):
@@ -282,3 +282,22 @@ def test_public_data(data, rng):
     assert bo.compare(x, y, rng=0).verdict == "no_difference"
     y += 0.5 * y.std(axis=0) * rng.normal(size=y.shape)
     assert bo.compare(x, y, rng=0).verdict == "noise_like"
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 2), ("jan", "feb")])
+def test_a_column_that_labels_the_data_sets_is_pointed_out(rng, before, after):
+    a, b = table(rng, 200, month=before), table(rng, 200, month=after)
+    for reference in (a, bo.sketch(a, rng=0)):
+        assert "one value of 'month'" in bo.compare(reference, b, rng=0).notes[0]
+    assert not bo.compare(a, a.assign(u=a.u + 1e4), rng=0).notes
+
+
+def test_text_with_too_many_levels_is_left_out(rng):
+    a, b = (table(rng, 4000, plane=[f"N{i}x" for i in rng.integers(1500, size=4000)]) for _ in "ab")
+    assert bo.compare(a, b, rng=0).left_out == {"plane": "text with over 1,000 levels"}
+
+
+def test_a_block_length_that_was_raised_is_reported(rng):
+    x, y = (np.convolve(rng.normal(size=2000), np.ones(10), "valid") for _ in range(2))
+    result = bo.compare(x, y, block_length=2, rng=0)
+    assert f"blocks of {result.settings['block_length']} were used" in result.notes[0]

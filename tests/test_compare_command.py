@@ -134,3 +134,14 @@ def test_import_and_help_load_nothing_heavy():
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "compare" in run.stdout
     assert not {"numpy", "numba", "sklearn", "pandas", "torch", "dask"} & set(run.stderr.split())
+
+
+def test_monitor_tests_what_it_can_in_order_and_fails_for_the_rest(cli, files, tmp_path):
+    (days := tmp_path / "days").mkdir()
+    for name, file in {"day2": files[0], "day10": files[2]}.items():
+        (days / name).with_suffix(file.suffix).write_bytes(file.read_bytes())
+    (days / "day3.csv").write_text("")
+    status, out, _ = cli("monitor", files[0], days / "*", "--html", tmp_path / "r.html")
+    assert (status, out.index("day2") < out.index("day10") < out.index("Not tested")) == (2, True)
+    assert cli("monitor", files[0], days / "day3.csv", "--html", tmp_path / "r.html")[0] == 2
+    assert "Not tested" in (tmp_path / "r.html").read_text("utf-8")

@@ -1,6 +1,7 @@
 """Pins the public names, signatures and flags. Run this file to rewrite interface.txt."""
 
 import inspect
+import re
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 
@@ -19,6 +20,13 @@ def signature(function):
     )
 
 
+def documented_fields(result):
+    """Those in backticks, or that head an entry under "Attributes"."""
+    text = inspect.getdoc(result)
+    entries = re.findall(r"(?m)^[\w, ]+$", text.partition("Attributes")[2])
+    return {*re.findall(r"`(\w+)`", text), *re.findall(r"\w+", " ".join(entries))}
+
+
 def describe(name, thing):
     if not inspect.isclass(thing):
         yield f"{name}{signature(thing)}"
@@ -27,12 +35,14 @@ def describe(name, thing):
         not is_dataclass(thing) or name.startswith("bochner.kernels")
     )
     yield f"{name}{signature(thing) if made_by_users else ''}"
-    members = {f.name: None for f in fields(thing)} if is_dataclass(thing) else {}
+    own = {f.name for f in fields(thing)} if is_dataclass(thing) else set()
+    hidden = set() if made_by_users else own - documented_fields(thing)
+    members = dict.fromkeys(own)
     for base in thing.__mro__[::-1]:
         if base.__module__.startswith("bochner"):
             members |= vars(base)
     for key, member in sorted(members.items()):
-        if not key.startswith(("_", "set_")):
+        if not key.startswith(("_", "set_")) and key not in hidden:
             member = getattr(member, "__func__", member)
             yield f"{name}.{key}{signature(member) if inspect.isfunction(member) else ''}"
 

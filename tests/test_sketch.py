@@ -250,3 +250,24 @@ def test_monitoring_adjusts_for_the_whole_series(reference):
         bo.monitor(reference, iter(days.values()))
     with pytest.raises(ValueError, match="more batches"):
         bo.monitor(reference, days, horizon=1)
+
+
+def test_monitoring_can_pass_over_a_bad_batch_and_name_it(reference):
+    rng = np.random.default_rng(7)
+    days = {"short": table(rng, 5), "good": table(rng, 300), "cut": table(rng, 300)[["a", "c"]]}
+    with pytest.raises(ValueError, match="short has 5 usable"):
+        bo.monitor(reference, days)
+    with pytest.warns(bo.DataWarning, match="Not tested"):
+        result = bo.monitor(reference, days, on_error="skip", rng=0)
+    assert (result.verdicts, list(result.untested)) == (["no_difference"], ["short", "cut"])
+    assert "Not tested: cut" in str(result)
+    with pytest.raises(ValueError, match="columns are fixed"):
+        bo.monitor(reference, days, exclude="b", on_error="skip")
+
+
+def test_the_commonest_new_level_is_named_after_merging(reference):
+    rng = np.random.default_rng(8)
+    parts = [table(rng, n) for n in (300, 300, 5)]
+    parts[1].loc[:100, "c"], parts[2]["c"] = "zeta", "alpha"
+    later = reference.empty().merge(*(bo.sketch(part, like=reference, rng=0) for part in parts))
+    assert "such as 'zeta'" in bo.compare(reference, later, rng=0).findings[0].description

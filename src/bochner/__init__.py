@@ -15,13 +15,14 @@ if TYPE_CHECKING:  # for editors and type checkers; it mirrors _HOMES
     from bochner.applications.clustering import sketch_kmeans as sketch_kmeans
     from bochner.applications.summaries import prototypes as prototypes
     from bochner.comparison.compare import compare as compare
+    from bochner.comparison.comparisons import Comparisons as Comparisons
     from bochner.comparison.findings import Finding as Finding
     from bochner.comparison.result import Comparison as Comparison
-    from bochner.comparison.series import Comparisons as Comparisons
     from bochner.comparison.series import compare_groups as compare_groups
     from bochner.comparison.series import monitor as monitor
     from bochner.data.bags import Bags as Bags
     from bochner.data.files import read_table as read_table
+    from bochner.data.synthetic import add_noise as add_noise
     from bochner.embeddings.sketch import Sketch as Sketch
     from bochner.embeddings.sketching import sketch as sketch
     from bochner.learn.estimators import BagClassifier as BagClassifier
@@ -66,11 +67,12 @@ _HOMES = {
     "compare": "comparison.compare",
     "Finding": "comparison.findings",
     "Comparison": "comparison.result",
-    "Comparisons": "comparison.series",
+    "Comparisons": "comparison.comparisons",
     "compare_groups": "comparison.series",
     "monitor": "comparison.series",
     "Bags": "data.bags",
     "read_table": "data.files",
+    "add_noise": "data.synthetic",
     "Sketch": "embeddings.sketch",
     "sketch": "embeddings.sketching",
     "BagClassifier": "learn.estimators",

@@ -1,4 +1,4 @@
-"""Moments and histograms of columns, in one pass."""
+"""Moments, histograms and tails of columns, in one pass."""
 
 from typing import Any
 
@@ -10,13 +10,19 @@ BINS = 256
 REACH = 16.0
 EDGES = np.linspace(-REACH, REACH, BINS + 1)
 """The histograms' bins. The first and the last also take all that lies beyond them."""
+FAR = 3.0 ** np.arange(1, 7)
+"""The distances from zero beyond which values are counted."""
 
 
 @compiled
 def column_sums(x: Any, offsets: Any) -> Any:
-    """Return Σx and Σx² in each segment of rows, (segments, d, 2), and histograms, (d, BINS)."""
+    """Return Σx and Σx² in each segment of rows, histograms, and counts beyond −FAR and FAR.
+
+    Their shapes are (segments, d, 2), (d, BINS) and (d, 2, len(FAR)).
+    """
     moments = np.zeros((len(offsets) - 1, x.shape[1], 2))
     histograms = np.zeros((x.shape[1], BINS))
+    tails = np.zeros((x.shape[1], 2, len(FAR)))
     for segment in range(len(moments)):
         for i in range(offsets[segment], offsets[segment + 1]):
             for j in range(x.shape[1]):
@@ -25,4 +31,8 @@ def column_sums(x: Any, offsets: Any) -> Any:
                 moments[segment, j, 1] += value * value
                 position = (value + REACH) * (BINS / (2 * REACH))
                 histograms[j, int(min(position, BINS - 1)) if position > 0 else 0] += 1
-    return moments, histograms
+                step = 0
+                while step < len(FAR) and abs(value) > FAR[step]:
+                    tails[j, int(value > 0), step] += 1
+                    step += 1
+    return moments, histograms, tails

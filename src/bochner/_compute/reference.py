@@ -25,8 +25,9 @@ def quadratic_forms(grams: list[NDArray], signs: NDArray) -> tuple[NDArray, NDAr
     return forms, np.stack([gram.sum(axis=1) for gram in grams], axis=1)
 
 
-def column_sums(x: NDArray, offsets: NDArray, edges: NDArray) -> tuple[NDArray, NDArray]:
+def column_sums(x: NDArray, offsets: NDArray, edges: NDArray, far: NDArray) -> tuple[NDArray, ...]:
     powers = np.stack([x, x**2], axis=2)
     moments = np.array([powers[start:stop].sum(axis=0) for start, stop in pairwise(offsets)])
     inside = np.clip(x, edges[0], edges[-1])
-    return moments, np.array([np.histogram(column, edges)[0] for column in inside.T])
+    histograms = np.array([np.histogram(column, edges)[0] for column in inside.T])
+    return moments, histograms, (np.stack([-x, x], axis=2)[..., None] > far).sum(axis=0)

@@ -203,4 +203,11 @@ def prediction_table(model: Any, bags: Bags, level: float) -> tuple[list[str], R
 
 
 def for_terminal(rows: Rows) -> Rows:
-    return [[printable(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    """Make text safe to show, and round the predictions. A bag's name keeps every digit."""
+
+    def shown(cell: Any, rounded: bool) -> Any:
+        if isinstance(cell, str):
+            return printable(cell)
+        return float(f"{cell:.6g}") if rounded and isinstance(cell, float) else cell
+
+    return [[shown(cell, j > 0) for j, cell in enumerate(row)] for row in rows]

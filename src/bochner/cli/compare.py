@@ -11,13 +11,13 @@ from typer import Argument, Option
 
 from bochner._errors import InputError
 from bochner.cli import options
-from bochner.cli.output import print_json, print_table, say
+from bochner.cli.output import print_json, say
 from bochner.cli.reading import reads_tables
 from bochner.cli.sketch import Scheduler, cluster, open_data
 
 if TYPE_CHECKING:
+    from bochner.comparison.comparisons import Comparisons
     from bochner.comparison.result import Comparison
-    from bochner.comparison.series import Comparisons
 
 commands = typer.Typer()
 
@@ -95,7 +95,7 @@ def compare(
         if scheduler is not None:
             raise InputError("--by reads its one table here, so it cannot use --scheduler.")
         series = compare_groups(a, by, **settings)
-        only = replace(series[0], notes=(*series.notes, *series[0].notes))
+        only = replace(series[0], notes=(*series._unnamed, *series[0].notes))
         _finish(only if len(series) == 1 else series, json, html, fail_on)
     with cluster(scheduler):
         x, y = (Named(p, open_data(p, scheduler, reading, **choice)) for p in (a, str(b)))
@@ -111,6 +111,7 @@ def monitor(
     horizon: Annotated[
         int | None, Option(help="Batches in the whole series, if more will come later.")
     ] = None,
+    columns: options.Columns = None,
     exclude: options.Exclude = None,
     noise: NoiseOption = Noise.symmetric,
     alpha: options.Alpha = 0.05,
@@ -134,6 +135,8 @@ def monitor(
         alpha=alpha,
         horizon=horizon,
         noise=noise.value,
+        on_error="skip",
+        columns=options.split_names(columns),
         exclude=options.split_names(exclude),
         read_options=asdict(reading),
         progress=True,
@@ -157,15 +160,13 @@ def _finish(
 
     if json:
         print_json(result.to_dict())
-    elif isinstance(result, Comparison):
-        say(result)
     else:
-        print_table(*result.table())
-        for remark in (result.guarantee, *result.remarks):
-            say(f"\n{remark}")
+        say(result)
     if html is not None:
         result.to_html(html)
         say(f"Wrote {html}.", err=True)
+    if not isinstance(result, Comparison) and result.untested:
+        raise InputError(f"{len(result.untested):,} batch(es) could not be tested.")
     verdicts = {result.verdict} if isinstance(result, Comparison) else set(result.verdicts)
     failing = {None: set(), Failure.signal: {"signal_differs"}}.get(
         fail_on, {"signal_differs", "noise_like"}

@@ -119,6 +119,11 @@ def compare(
             )
             question.check_size(len(samples.x.table.names))
             evidence = evidence_from_rows(samples, question.engine, generator)
+            if block_length not in ("auto", samples.block_length):
+                evidence.notes.append(
+                    f"Blocks of {block_length} rows would resemble their neighbours, which gives "
+                    f"false alarms, so blocks of {samples.block_length} were used."
+                )
         return conclude(evidence, question, generator)
 
 

@@ -10,14 +10,12 @@ from bochner._errors import InputError, check_choice
 from bochner.comparison.effect import effect_size
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.findings import find
+from bochner.comparison.notes import notes_on
 from bochner.comparison.portrait import Portrait
 from bochner.comparison.result import Comparison
 from bochner.comparison.verdict import judge, verdict_of
-from bochner.stats.phase import MIN_ALL_PAIRS
 from bochner.stats.resampling import check_resamples
 
-_FEW_UNITS = 8
-_MANY_DROPPED = 0.1
 _MAX_SCORES = 100_000_000
 
 
@@ -59,31 +57,6 @@ def conclude(evidence: Evidence, question: Question, rng: np.random.Generator) -
     verdict = verdict_of(judgement.pvalue, judgement.signal_pvalue, alpha)
     findings = find(evidence, judgement, noise, alpha)
 
-    notes = list(evidence.notes)
-    n_rows = evidence.values.x.n_rows, evidence.values.y.n_rows
-    lost = max(gone / (gone + n) for gone, n in zip(evidence.n_dropped, n_rows, strict=True))
-    if lost > _MANY_DROPPED or (lost and any(f.kind == "missingness" for f in findings)):
-        notes.insert(
-            0,
-            f"Values were compared in complete rows only, and one sample lost {lost:.0%} of its "
-            "rows to missing cells. If cells are not missing at random, that can itself make or "
-            "hide a difference. Exclude the columns with gaps to compare the rest on all rows.",
-        )
-    if judgement.methods["signal"] == "sign_flip":
-        notes.append(
-            f"A sample has fewer than {MIN_ALL_PAIRS} rows, so the signal was tested with the "
-            "exact paired test, which can see only large changes."
-        )
-    if rows and rows.unit != "rows" and min(rows.x.n_units, rows.y.n_units) < _FEW_UNITS:
-        notes.append(
-            f"With {rows.x.n_units} and {rows.y.n_units} {rows.unit}, only large differences can "
-            "be found, and a change in the signal may pass as noise."
-        )
-    if verdict == "signal_differs" and not any(finding.signal for finding in findings):
-        notes.append("No single column or pair stands out as the change in the signal.")
-    elif verdict == "noise_like" and not findings:
-        notes.append("No single column or pair stands out.")
-
     settings = {
         "noise": noise,
         "alpha": alpha,
@@ -100,11 +73,11 @@ def conclude(evidence: Evidence, question: Question, rng: np.random.Generator) -
         findings=findings,
         effect_size=effect_size(evidence, rng),
         names=evidence.names,
-        n_rows=n_rows,
+        n_rows=(evidence.values.x.n_rows, evidence.values.y.n_rows),
         n_dropped=evidence.n_dropped,
         columns=evidence.features.encoding.names,
         left_out=evidence.left_out,
-        notes=tuple(notes),
+        notes=tuple(notes_on(evidence, judgement, verdict, findings)),
         settings=settings,
         _portrait=Portrait.of(evidence, findings),
     )

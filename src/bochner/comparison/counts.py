@@ -20,7 +20,7 @@ def count_statistics(
     if evidence.values.buckets is None:  # sketches, whose counts say more than their buckets
         sizes = [pooled.x.n_rows, pooled.y.n_rows]
         for name in levels:
-            by_category.append(_simulated(_all_shares(evidence, name), sizes, n_resamples, rng))
+            by_category.append(_simulated(all_shares(evidence, name), sizes, n_resamples, rng))
         if gaps is not None:
             sizes = [gaps.x.n_rows, gaps.y.n_rows]
             for missing in np.hstack([gaps.x.mean("missing"), gaps.y.mean("missing")]):
@@ -40,12 +40,12 @@ def count_statistics(
 
 def level_shares(evidence: Evidence, name: str) -> tuple[list[str], Floats]:
     """Return a category's levels, and their shares in each sample. The last is "all others"."""
-    known, shares = evidence.features.encoding.levels[name], _all_shares(evidence, name)
+    known, shares = evidence.features.encoding.levels[name], all_shares(evidence, name)
     others = shares[:, len(known) :].sum(axis=1)
     return [*known, "(other)"], np.column_stack([shares[:, : len(known)], others])
 
 
-def _all_shares(evidence: Evidence, name: str) -> Floats:
+def all_shares(evidence: Evidence, name: str) -> Floats:
     """Return each sample's shares of the known levels and, in sketches, of the unseen ones."""
     encoding, summaries = evidence.features.encoding, (evidence.values.x, evidence.values.y)
     if evidence.values.buckets is None:

@@ -25,6 +25,10 @@ class EffectSize:
     interval: tuple[float, float]
 
 
+def spell_size(size: float) -> str:
+    return f"{size:.2f}" if size < LARGEST else f"{LARGEST:g} or more"
+
+
 def effect_size(evidence: Evidence, rng: np.random.Generator) -> EffectSize:
     """Invert MMD² = 2c·(1 − exp(−δ² / (2h² + 4v))), which holds for normal samples δ apart.
 

@@ -53,4 +53,5 @@ class Evidence:
     left_out: dict[str, str]
     n_dropped: tuple[int, int]
     exact_kernels: list[Kernel] = field(default_factory=list)
+    new_levels: dict[str, str] = field(default_factory=dict)  # an example for each category
     notes: list[str] = field(default_factory=list)

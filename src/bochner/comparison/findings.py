@@ -10,6 +10,7 @@ from bochner._compute.moments import EDGES
 from bochner.comparison.contrasts import shift_between
 from bochner.comparison.counts import level_shares
 from bochner.comparison.evidence import Evidence
+from bochner.comparison.outliers import telling_tail
 from bochner.comparison.verdict import Judgement, noise_cannot_link
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.embeddings.summary import Summary
@@ -30,7 +31,8 @@ class Finding:
         once the shift is taken out. "spread": the sd of the noise that B would have to have more
         than A (negative if A has more). "dependence": B's correlation less A's. "category_shares":
         the change in share of the level that stands out most.
-        "missingness": the change in the share missing.
+        "missingness": the change in the share missing. "outliers": the change in the share of
+        values far out on one side.
     description
         The same in a sentence.
     signal
@@ -69,15 +71,19 @@ def find(evidence: Evidence, judgement: Judgement, noise: str, alpha: float) -> 
         finding = _DESCRIBERS[family](evidence, index)
         if family == "dependence":
             finding = replace(finding, signal=bool(untouchable[index]))
+        elif family == "outliers":
+            finding = replace(finding, signal=False)
         overall = judgement.signal_pvalue if finding.signal else judgement.pvalue
         finding = replace(finding, pvalue=max(float(pvalues[best]), overall))
         earlier = found.get(key := (finding.columns, finding.kind))
         if finding.pvalue <= alpha and (earlier is None or finding.signal > earlier.signal):
             found[key] = finding
+    # A spread is only a symptom of a change in shape, or of outliers that noise cannot explain.
+    causes = {f.columns for f in found.values() if f.signal and f.kind in ("shape", "outliers")}
     return tuple(
         replace(each, description=each.description + _caveat(each))
         for each in sorted(found.values(), key=lambda each: (each.pvalue, not each.signal))
-        if not (each.kind == "spread" and (each.columns, "shape") in found)  # part of the shape
+        if not (each.kind == "spread" and each.columns in causes)
     )
 
 
@@ -86,6 +92,8 @@ def _caveat(finding: Finding) -> str:
         return "."
     if finding.kind == "spread":
         return ". Noise could explain it."
+    if finding.kind == "outliers":
+        return ". Look at these rows, though noise with heavy tails is not ruled out."
     return (
         ". Noise shared by the columns could explain it; if each column has its own noise, set "
         'noise to "independent".'
@@ -115,10 +123,11 @@ def _shape(evidence: Evidence, j: int) -> Finding:
     below_x, below_y = (np.cumsum(s.totals["histograms"][j]) / s.n_rows for s in (x, y))
     moved = (np.interp(EDGES[1:] + shift, EDGES[1:], below_y, left=0) for shift in shifts)
     size = min(float(np.abs(below_x - each).max()) for each in moved)
-    sd_x, sd_y = (scale * _moments(s, j)[1] ** 0.5 for s in (x, y))
+    sd_x, sd_y = (scale * moments_of(s, j)[1] ** 0.5 for s in (x, y))
     text = (
-        f"{name!r} has another shape in B: beyond any shift, percentiles differ by up to "
-        f"{100 * size:.1f} points, and the sd is {sd_y:.3g} against {sd_x:.3g}"
+        f"{name!r} has another shape in B: beyond any shift, the share of rows below a given "
+        f"value differs by up to {100 * size:.1f} points in 100, and the sd is {sd_y:.3g} "
+        f"against {sd_x:.3g}"
     )
     return Finding((name,), "shape", size, text)
 
@@ -131,7 +140,7 @@ def _spread(evidence: Evidence, j: int) -> Finding:
     variances = 2 * np.log(moduli[0] / moduli[1]) / AXIS_FREQUENCIES**2
     variance = variances[1 if moduli[:, 1].min() > 0.3 else 0]
     if moduli[:, 0].min() < 0.3:  # so wide that its phase and amplitude are lost in sampling error
-        variance = _moments(y, j)[1] - _moments(x, j)[1]
+        variance = moments_of(y, j)[1] - moments_of(x, j)[1]
     size = scale * float(np.sign(variance) * abs(variance) ** 0.5)
     gaps = moduli[0] - moduli[1]
     text = f"{'B' if size > 0 else 'A'} has extra spread of sd {abs(size):.3g} in {name!r}"
@@ -146,9 +155,10 @@ def _dependence(evidence: Evidence, index: int) -> Finding:
     labels = [repr(name) for name in encoding.numeric]
     labels += [f"{name!r} = {level!r}" for name, own in encoding.levels.items() for level in own]
     r_x, r_y = (_correlation(s, index, *pair) for s in (evidence.pairs.x, evidence.pairs.y))
+    joint = ": their correlation is" if abs(r_y - r_x) >= 0.02 else ", though their correlation is"
     text = (
-        f"{labels[pair[0]]} and {labels[pair[1]]} vary together differently: their correlation "
-        f"is {r_x:+.2f} in A and {r_y:+.2f} in B"
+        f"{labels[pair[0]]} and {labels[pair[1]]} vary together differently{joint} "
+        f"{r_x:+.2f} in A and {r_y:+.2f} in B"
     )
     return Finding(columns, "dependence", r_y - r_x, text)
 
@@ -157,8 +167,10 @@ def _category_shares(evidence: Evidence, index: int) -> Finding:
     name = list(evidence.features.encoding.levels)[index]
     labels, (in_x, in_y) = level_shares(evidence, name)
     top = int(np.argmax(np.abs(in_y - in_x) / np.sqrt(in_x + in_y + 1e-12)))
-    level = repr(labels[top]) if top < len(labels) - 1 else "a level that the first sketch lacked"
-    text = f"{name!r} is {level} in {_percent(in_x[top])} of A and {_percent(in_y[top])} of B"
+    level = f"is {labels[top]!r}"
+    if top == len(labels) - 1:
+        level = f"has a new level, such as {evidence.new_levels[name]!r},"
+    text = f"{name!r} {level} in {_percent(in_x[top])} of A and {_percent(in_y[top])} of B"
     return Finding((name,), "category_shares", float(in_y[top] - in_x[top]), text)
 
 
@@ -170,6 +182,16 @@ def _missingness(evidence: Evidence, j: int) -> Finding:
     return Finding((name,), "missingness", in_y - in_x, text)
 
 
+def _outliers(evidence: Evidence, j: int) -> Finding:
+    encoding, (limit, (in_x, in_y)) = evidence.features.encoding, telling_tail(evidence, j)
+    name, value = encoding.numeric[j], encoding.center[j] + limit * encoding.scale[j]
+    text = (
+        f"{name!r} is far from its usual values, {'above' if limit > 0 else 'below'} {value:.4g}, "
+        f"in {_percent(in_x)} of A and {_percent(in_y)} of B"
+    )
+    return Finding((name,), "outliers", in_y - in_x, text)
+
+
 _DESCRIBERS: dict[str, Callable[[Evidence, int], Finding]] = {
     "shift": _shift,
     "mean": _shift,
@@ -179,6 +201,8 @@ _DESCRIBERS: dict[str, Callable[[Evidence, int], Finding]] = {
     "asymmetric_dependence": _dependence,
     "category_shares": _category_shares,
     "missingness": _missingness,
+    "one_sided_outliers": _outliers,
+    "outliers": _outliers,
 }
 
 
@@ -191,7 +215,7 @@ def _phi(summary: Summary, j: int) -> np.ndarray:
     return summary.sums["axes"][:, j].sum(axis=0) / summary.n_rows
 
 
-def _moments(summary: Summary, j: int) -> tuple[float, float]:
+def moments_of(summary: Summary, j: int) -> tuple[float, float]:
     """Return the mean and variance of an encoded column."""
     if j < (d := summary.sums["moments"].shape[1]):
         mean, square = summary.sums["moments"][:, j].sum(axis=0) / summary.n_rows
@@ -202,14 +226,14 @@ def _moments(summary: Summary, j: int) -> tuple[float, float]:
 
 def _mean_and_error(summary: Summary, j: int) -> tuple[float, float]:
     """Return a column's mean and the half-width of its 95% interval, from its buckets' spread."""
-    mean, freedom = _moments(summary, j)[0], len(summary.counts) - 1
+    mean, freedom = moments_of(summary, j)[0], len(summary.counts) - 1
     residuals = summary.sums["moments"][:, j, 0] - summary.counts * mean
     error = np.sqrt(residuals @ residuals * (1 + 1 / freedom)) / summary.n_rows
     return mean, float(stdtrit(freedom, 0.975) * error)
 
 
 def _correlation(summary: Summary, index: int, a: int, b: int) -> float:
-    (mean_a, variance_a), (mean_b, variance_b) = _moments(summary, a), _moments(summary, b)
+    (mean_a, variance_a), (mean_b, variance_b) = moments_of(summary, a), moments_of(summary, b)
     covariance = summary.totals["products"][index] / summary.n_rows - mean_a * mean_b
     spread = (variance_a * variance_b) ** 0.5
     return float(np.clip(covariance / spread, -1, 1)) if spread > 1e-12 else 0.0

@@ -40,8 +40,8 @@ def evidence_from_rows(matched: Samples, engine: Engine, rng: np.random.Generato
         dealt = Buckets.deal(held_out.x.units, held_out.y.units, rng)
         pairs = Summaries(*held_out.summarize(pair_features, dealt, engine), dealt)
         notes.append(
-            f"The table is wide, so a third of the {samples.unit} chose "
-            f"{len(pair_features.pairs)} pairs of columns, and the rest tested them."
+            f"Columns and levels form too many pairs to test them all, so a third of the "
+            f"{samples.unit} chose {len(pair_features.pairs)}, and the rest tested those."
         )
     return Evidence(
         names=(samples.x.source, samples.y.source),
@@ -85,6 +85,7 @@ def _notes_on_order(samples: Samples) -> list[str]:
     ):
         return [
             f"{name!r} stays correlated over about {length:.0f} rows, so with blocks of "
-            f'{samples.block_length} these p-values may be too small. Try the block length "auto".'
+            f"{samples.block_length} these p-values may be too small. The series is too short for "
+            "blocks that are long enough: is it a trend, or is the table sorted?"
         ]
     return []

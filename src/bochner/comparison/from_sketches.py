@@ -2,6 +2,7 @@
 
 from bochner._errors import InputError, listing
 from bochner.comparison.evidence import Evidence, Summaries
+from bochner.embeddings.levels import commonest_unseen
 from bochner.embeddings.sketch import Sketch, check_same_map
 from bochner.stats.phase import MIN_ALL_PAIRS
 
@@ -9,13 +10,7 @@ from bochner.stats.phase import MIN_ALL_PAIRS
 def evidence_from_sketches(a: Sketch, b: Sketch, names: tuple[str, str]) -> Evidence:
     check_same_map(a, b)
     for sketch, name in zip((a, b), names, strict=True):
-        if sketch.n_rows < MIN_ALL_PAIRS:
-            gaps = sketch.gaps.sums["missing"].sum(axis=(0, 2))
-            cause = f" {sketch.columns[gaps.argmax()]!r} has {gaps.max():,.0f} missing cell(s)."
-            raise InputError(
-                f"{name} has {sketch.n_rows} usable row(s); at least {MIN_ALL_PAIRS} are needed "
-                f"to compare with a sketch.{cause if gaps.any() else ''}"
-            )
+        check_rows(sketch, name)
     values = Summaries(a.values.occupied(), b.values.occupied(), None)
     any_gaps = any(sketch.gaps.sums["missing"].any() for sketch in (a, b))
     notes = ["A sketch this wide keeps no pairs of columns, so no finding can name one."]
@@ -37,8 +32,28 @@ def evidence_from_sketches(a: Sketch, b: Sketch, names: tuple[str, str]) -> Evid
         rows=None,
         left_out={**a.left_out, **b.left_out},
         n_dropped=(a.n_dropped, b.n_dropped),
+        new_levels=_new_levels(a.merge(b)),
         notes=notes,
     )
+
+
+def check_rows(sketch: Sketch, name: str) -> None:
+    if sketch.n_rows < MIN_ALL_PAIRS:
+        gaps = sketch.gaps.sums["missing"].sum(axis=(0, 2))
+        cause = f" {sketch.columns[gaps.argmax()]!r} has {gaps.max():,.0f} missing cell(s)."
+        raise InputError(
+            f"{name} has {sketch.n_rows} usable row(s); at least {MIN_ALL_PAIRS} are needed "
+            f"to compare with a sketch.{cause if gaps.any() else ''}"
+        )
+
+
+def _new_levels(both: Sketch) -> dict[str, str]:
+    known, totals = both.features.encoding.levels, both.values.totals
+    return {
+        name: commonest_unseen(levels, known[name], totals[f"levels of {name}"])
+        for name, levels in both.unseen.items()
+        if levels
+    }
 
 
 def lacks_pairs(sketch: Sketch) -> bool:

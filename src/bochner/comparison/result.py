@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from bochner.comparison.effect import LARGEST, EffectSize
+from bochner.comparison.effect import LARGEST, EffectSize, spell_size
 from bochner.comparison.findings import Finding
 from bochner.comparison.portrait import Portrait
 from bochner.data.matching import describe_left_out
@@ -98,9 +98,10 @@ class Comparison:
         size, (low, high) = self.effect_size.size, self.effect_size.interval
         if low >= LARGEST:
             return f"{meaning} Overall, A and B hardly overlap."
+        subject = "their complete rows" if any(self.n_dropped) else "they"
         return (
-            f"{meaning} Overall, they are as far apart as normal samples shifted by {size:.2f} sd "
-            f"(95% interval {low:.2f} to {high:.2f})."
+            f"{meaning} Overall, {subject} are as far apart as normal samples shifted by "
+            f"{spell_size(size)} sd (95% interval {low:.2f} to {spell_size(high)})."
         )
 
     def to_dict(self) -> dict[str, Any]:

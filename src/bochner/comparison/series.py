@@ -1,123 +1,35 @@
 """Many comparisons under one false-alarm rate: groups in a table, or a series of batches."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sized
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from math import ceil, comb
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from bochner._errors import InputError, check_count, listing
+from bochner._errors import DataWarning, InputError, check_choice, check_count, listing
 from bochner._progress import track
 from bochner.comparison.compare import Named, compare, load_table
+from bochner.comparison.comparisons import Comparisons
 from bochner.comparison.conclude import check_alpha
+from bochner.comparison.from_sketches import check_rows
 from bochner.comparison.result import Comparison
 from bochner.data.columns import factorize
 from bochner.data.files import expand
-from bochner.data.matching import describe_left_out, match_columns
+from bochner.data.matching import match_columns
 from bochner.data.table import Names, as_names, as_table
-from bochner.embeddings.sketch import Sketch
+from bochner.embeddings.batches import check_columns
+from bochner.embeddings.sketch import Sketch, check_same_map
 from bochner.embeddings.sketching import name_of, open_source, sketch
 from bochner.stats.resampling import MAX_RESAMPLES, Seed
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MAX_GROUPS = 30
 _RESOLUTION = 4  # resamples that may reach a batch's threshold by chance
 _FIRST_LOOK = 999
-
-
-@dataclass(frozen=True, eq=False)
-class Comparisons:
-    """Several comparisons whose p-values are adjusted together (Bonferroni). Iterate over them.
-
-    If nothing differs, the chance that *any* verdict is not "no_difference" is at most `alpha`. If
-    only noise differs, the same holds for "signal_differs".
-    """
-
-    comparisons: tuple[Comparison, ...] = field(repr=False)
-    alpha: float
-    n_planned: int
-    groups: tuple[str, ...] = ()  # empty for a series of batches
-    notes: tuple[str, ...] = field(default=(), repr=False)
-
-    def __len__(self) -> int:
-        return len(self.comparisons)
-
-    def __getitem__(self, index: int) -> Comparison:
-        return self.comparisons[index]
-
-    @property
-    def verdicts(self) -> list[str]:
-        return [each.verdict for each in self.comparisons]
-
-    @property
-    def guarantee(self) -> str:
-        return (
-            f"The p-values are adjusted for {self.n_planned:,} comparison(s): the chance of any "
-            f"false alarm among them is at most {self.alpha:g}."
-        )
-
-    @property
-    def remarks(self) -> list[str]:
-        """What was left out of any comparison, and the distinct notes of all."""
-        left_out = {name: why for c in self.comparisons for name, why in c.left_out.items()}
-        dropped = {
-            n: k for c in self.comparisons for n, k in zip(c.names, c.n_dropped, strict=True)
-        }
-        gaps = f"{sum(dropped.values()):,} row(s) with a missing cell were left out."
-        notes = [note for c in self.comparisons for note in c.notes if "stands out" not in note]
-        remarks = [describe_left_out(left_out), gaps * any(dropped.values()), *self.notes, *notes]
-        return list(dict.fromkeys(filter(None, remarks)))
-
-    def table(self) -> tuple[list[str], list[list[str]]]:
-        """Return a header and a row of text for each comparison."""
-        header = ["A", "B", "rows of B", "verdict", "p", "signal p", "size (sd)", "first finding"]
-        rows = [
-            [
-                *c.names,
-                f"{c.n_rows[1]:,}",
-                c.verdict,
-                f"{c.pvalue:.2g}",
-                f"{c.signal_pvalue:.2g}",
-                f"{c.effect_size.size:.2f}",
-                *[f"{f.kind}: {', '.join(f.columns)}" for f in c.findings[:1]],
-                *[""] * (not c.findings),
-            ]
-            for c in self.comparisons
-        ]
-        skip = 0 if self.groups else 1
-        return header[skip:], [row[skip:] for row in rows]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "alpha": self.alpha,
-            "n_planned": self.n_planned,
-            "groups": list(self.groups),
-            "notes": list(self.notes),
-            "comparisons": [each.to_dict() for each in self.comparisons],
-        }
-
-    def plot(self) -> "Figure":
-        """Draw a heat map of the groups, or a timeline of the batches."""
-        from bochner.report.series import plot_series
-
-        return plot_series(self)
-
-    def to_html(self, path: Any = None) -> str:
-        """Return a self-contained page, and write it to `path` if one is given."""
-        from bochner.report.page import series_page, written
-
-        return written(series_page(self), path)
-
-    def _repr_html_(self) -> str:
-        from bochner.report.page import notebook_frame
-
-        return notebook_frame(self.to_html())
 
 
 def compare_groups(
@@ -173,8 +85,8 @@ def compare_groups(
         )
         results.append(replace(result, left_out={**matched.left_out, **result.left_out}))
     n_unnamed = int(np.sum(codes < 0))
-    notes = (f"{n_unnamed:,} row(s) with no {by!r} were left out.",) * (n_unnamed > 0)
-    return Comparisons(tuple(results), alpha, n_pairs, names, notes)
+    note = (f"{n_unnamed:,} row(s) with no {by!r} were left out.",) * (n_unnamed > 0)
+    return Comparisons(tuple(results), alpha, n_pairs, names, _unnamed=note)
 
 
 def monitor(
@@ -183,6 +95,8 @@ def monitor(
     *,
     alpha: float = 0.05,
     horizon: int | None = None,
+    on_error: str = "raise",
+    columns: Names = None,
     exclude: Names = None,
     read_options: Mapping[str, Any] | None = None,
     progress: bool = False,
@@ -204,6 +118,9 @@ def monitor(
     horizon
         How many batches the whole series will have; by default, those given. To check batches as
         they arrive, pass each with the same `horizon`, such as 365.
+    on_error
+        What to do with a batch that cannot be read, lacks a column or has too few complete rows:
+        "raise" an error, or "skip" it with a warning and give the reason in `untested`.
 
     The other options are those of `compare`.
 
@@ -221,22 +138,35 @@ def monitor(
     check_count("horizon (the number of batches)", planned)
     assert planned is not None
     generator = np.random.default_rng(rng)
-    shared: dict[str, Any] = {"exclude": exclude, "read_options": read_options, "n_jobs": n_jobs}
-    if not isinstance(reference, Sketch):
-        reference = sketch(reference, progress=progress, rng=generator, **shared)
+    check_choice("on_error", on_error, ("raise", "skip"))
+    shared: dict[str, Any] = {"read_options": read_options, "columns": columns, "exclude": exclude}
+    if isinstance(reference, Sketch):
+        check_columns(reference, columns, exclude)
+    else:
+        reference = sketch(reference, progress=progress, n_jobs=n_jobs, rng=generator, **shared)
 
     items = batches.items() if isinstance(batches, Mapping) else enumerate(batches, 1)
     results: list[Comparison] = []
+    untested: dict[str, str] = {}
     for key, batch in track(items, "Comparing batches", show=progress, total=planned):
-        if len(results) == planned:
+        if len(results) + len(untested) == planned:
             raise InputError(f"There are more batches than the `horizon` of {planned}.")
         name = str(key) if isinstance(batches, Mapping) else name_of(batch, f"batch {key}")
-        if not isinstance(batch, Sketch):
-            source = open_source(batch, name, read_options, exclude=exclude)
-            batch = sketch(source, like=reference, n_jobs=n_jobs, rng=generator)
+        try:
+            if not isinstance(batch, Sketch):
+                source = open_source(batch, name, **shared)
+                batch = sketch(source, like=reference, n_jobs=n_jobs, rng=generator)
+            check_same_map(reference, batch)
+            check_rows(batch, name)
+        except InputError as error:
+            if on_error == "raise":
+                raise
+            untested[name] = str(error)
+            warnings.warn(f"Not tested: {name}. {error}", DataWarning, stacklevel=2)
+            continue
         pair = Named("the reference", reference), Named(name, batch)
         results.append(_adjusted(partial(compare, *pair, rng=generator), alpha, planned, options))
-    return Comparisons(tuple(results), alpha, planned)
+    return Comparisons(tuple(results), alpha, planned, untested=untested)
 
 
 def _adjusted(

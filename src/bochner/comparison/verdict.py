@@ -8,6 +8,7 @@ from bochner._compute.engine import Engine
 from bochner.comparison.contrasts import dependence_statistics, mean_statistics, shape_gap
 from bochner.comparison.counts import count_statistics
 from bochner.comparison.evidence import Evidence
+from bochner.comparison.outliers import outlier_statistics
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.stats.asymmetry import asymmetry_scores
 from bochner.stats.calibration import Permutations, Pooled, best_score
@@ -53,6 +54,7 @@ def judge(
     # Noise changes neither categories nor gaps, so their statistics serve under both nulls.
     shares, gaps = count_statistics(evidence, pooled[0], n_resamples, rng)
     counted = [best_score(shares), best_score(gaps)]
+    outliers, one_sided = outlier_statistics(evidence, n_resamples, rng)
 
     def any_difference(calibration: Pooled, of_pairs: Pooled) -> float:
         scores = [
@@ -61,6 +63,7 @@ def judge(
             best_score(calibration.statistics("axes", amplitude_gap)[:, :d]),
             *map(best_score, dependence_statistics(of_pairs, pair_features)),
             *counted,
+            best_score(outliers),
         ]
         return permutation_pvalue(fuse(np.hstack(scores), sharpness=SHARPNESS))
 
@@ -68,7 +71,7 @@ def judge(
     moduli, twists = dependence_statistics(pair_flips, pair_features)
     untouchable = noise_cannot_link(pair_features, noise)
     linked = [best_score(twists), best_score(moduli[:, untouchable])]
-    signal_method, signal = "all_pairs", [phases.overall, *linked, *counted]
+    signal_method, signal = "all_pairs", [phases.overall, *linked, *counted, best_score(one_sided)]
     if evidence.rows is not None and min(flips.x.n_rows, flips.y.n_rows) < MIN_ALL_PAIRS:
         exact = asymmetry_scores(evidence.rows, n_resamples, engine, rng)
         signal_method, signal = "sign_flip", [exact, *counted]
@@ -90,6 +93,8 @@ def judge(
             "dependence": moduli,
             "category_shares": shares,
             "missingness": gaps,
+            "one_sided_outliers": one_sided,
+            "outliers": outliers,
         },
     )
 

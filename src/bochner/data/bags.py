@@ -111,7 +111,8 @@ class Bags:
         weight
             A column of row weights, such as survey weights.
         nan_policy
-            "raise" refuses a missing or infinite feature. "omit" leaves its row out.
+            "raise" refuses a missing or infinite feature, or a row without a bag.
+            "omit" leaves its row out.
 
         Examples
         --------

@@ -28,6 +28,9 @@ class Labels:
     def __getitem__(self, rows: Any) -> "Labels":
         return Labels(self.codes[rows], self.levels)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array([*self.levels, None], dtype or object)[self.codes]
+
     def rename(self, names: Iterable[str | None]) -> "Labels":
         """Give each level a new name. Levels with one name merge, and None means missing."""
         new = Labels.from_values(names)
@@ -45,7 +48,7 @@ class Labels:
         return np.array(lookup, np.int32)[self.codes]
 
     def tolist(self) -> list[str | None]:
-        return np.array([*self.levels, None], object)[self.codes].tolist()
+        return np.asarray(self).tolist()
 
 
 Column: TypeAlias = NDArray[Any] | Labels

@@ -16,7 +16,7 @@ from bochner.data.table import Table, as_table, fold, pick, stack
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """A table of features in which row i belongs to the bag named `ids[codes[i]]`."""
+    """A table of features in which row i belongs to the bag `ids[codes[i]]`. −1 means none."""
 
     table: Table
     codes: NDArray[np.intp]
@@ -28,17 +28,17 @@ class Groups:
     def usable_rows(self, nan_policy: str) -> NDArray[np.intp]:
         """Return the positions of the rows that count, bag by bag. No bag may end up empty."""
         check_choice("nan_policy", nan_policy, ("raise", "omit"))
-        usable = self.table.complete()
+        usable = self.table.complete() & (self.codes >= 0)
         if nan_policy == "raise" and not usable.all():
-            row = usable.argmin()
-            name = next(n for n, column in self.table.columns.items() if is_missing(column)[row])
             raise InputError(
-                f"Column {name!r} has a missing or infinite cell in bag {self._bag_at(row)}. "
-                f"To leave out the {(~usable).sum():,} row(s) with a gap, pass "
-                'nan_policy="omit" (in a shell, --nan-policy omit).'
+                f"{self._worst_gap()} To leave out the {(~usable).sum():,} row(s) with a gap, "
+                f'{1 - usable.mean():.0%} of all, pass nan_policy="omit" (in a shell, '
+                "--nan-policy omit)."
             )
         if self.weights is not None:
-            if (bad := ~(np.isfinite(self.weights) & (self.weights >= 0))).any():
+            if (
+                bad := ~(np.isfinite(self.weights) & (self.weights >= 0)) & (self.codes >= 0)
+            ).any():
                 raise InputError(
                     f"Bag {self._bag_at(bad.argmax())} has a row of weight "
                     f"{self.weights[bad][0]}. Weights must be finite and not negative."
@@ -46,11 +46,26 @@ class Groups:
             usable &= self.weights > 0
         rows = np.flatnonzero(usable)
         if (empty := np.bincount(self.codes[rows], minlength=len(self.ids)) == 0).any():
+            cause = "" if self.table.complete().all() else f" {self._worst_gap()}"
             raise InputError(
                 f"Bag {name_bags(self.ids, empty)} is empty: it has no complete row with a "
-                "weight above 0. Leave it out."
+                f"weight above 0. Leave it out.{cause}"
             )
         return rows[np.argsort(self.codes[rows], kind="stable")]
+
+    def _worst_gap(self) -> str:
+        gaps = {name: is_missing(column) for name, column in self.table.columns.items()}
+        name = max(gaps, key=lambda name: gaps[name].sum())
+        if not (lost := gaps[name] & (self.codes >= 0)).any():
+            return (
+                f"Column {self.roles['by']!r} is blank in {np.sum(self.codes < 0):,} row(s), first "
+                f"in row {self.codes.argmin() + 1:,}. Every row must name its bag."
+            )
+        advice = " Consider excluding the column." if lost.mean() > 0.2 else ""
+        return (
+            f"Column {name!r} has a missing or infinite cell in bag {self._bag_at(lost.argmax())}, "
+            f"and {lost.sum():,} in all.{advice}"
+        )
 
     def _bag_at(self, row: Any) -> str:
         return name_bags(self.ids, [self.codes[row]])
@@ -138,7 +153,7 @@ def from_frame(
     if not len(table):
         raise InputError("`table` has no rows; at least 1 is needed.")
     by, *_ = roles = [table.find(name) for name in roles]
-    codes, ids = _number_bags(table, by, "table")
+    codes, ids = _number_bags(table, by)
     labels = None
     if label_table is not None:
         labels = _look_up(label_table, by, label_names, ids)
@@ -202,13 +217,10 @@ def _stack(parts: list[Any], ids: list[Any]) -> tuple[Table, list[int]]:
     return stack(list(matched)), list(map(len, matched))
 
 
-def _number_bags(table: Table, by: str, source: str) -> tuple[NDArray[np.intp], NDArray[Any]]:
+def _number_bags(table: Table, by: str) -> tuple[NDArray[np.intp], NDArray[Any]]:
     codes, ids = factorize(table[by])
-    if (lost := codes < 0).any():
-        raise InputError(
-            f"Column {by!r} of `{source}` is blank in {lost.sum():,} row(s), first in row "
-            f"{lost.argmax() + 1:,}. Every row must name its bag."
-        )
+    if not ids:
+        raise InputError(f"Column {by!r} is blank throughout, so it names no bag.")
     spellings: dict[str, Any] = {}
     for name in ids:
         if (first := spellings.setdefault(" ".join(fold(str(name)).split()), name)) != name:
@@ -222,9 +234,10 @@ def _one_a_bag(
     table: Table, names: list[str], codes: NDArray[np.intp], ids: NDArray[Any]
 ) -> NDArray[Any]:
     """Return the label that all rows of each bag agree on."""
-    found = []
+    found, placed = [], codes >= 0
+    codes = codes[placed]
     for name in names:
-        column: Column = table[table.find(name)]
+        column: Column = table[table.find(name)][placed]
         kinds, values = factorize(column)
         own = np.full(len(ids), -1)
         own[codes[::-1]] = kinds[::-1]
@@ -252,7 +265,7 @@ def _look_up(data: Any, by: str, names: list[str], ids: NDArray[Any]) -> NDArray
     codes = np.array(
         [position.get(_key(n), -1) for n in table[table.find(by, "`labels`")].tolist()], np.intp
     )
-    return _one_a_bag(table.take(codes >= 0), names, codes[codes >= 0], ids)
+    return _one_a_bag(table, names, codes, ids)
 
 
 def _key(name: Any) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner.data.columns import Column, Labels, is_missing, kind_of
+from bochner.data.encoding import MAX_LEVELS
 
 _MIN_ROWS = 10  # with fewer, a measurement looks like an identifier too easily
 _INDEX = re.compile(r"unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1|level_0|#|")
@@ -66,7 +67,7 @@ def _about_labels(words: list[str], labels: Labels) -> str | None:
         return "text with a level for nearly every row"
     if words and words[-1] in _ID_WORDS and n_levels > min(50, len(labels) / 2):
         return "an identifier"
-    return None
+    return f"text with over {MAX_LEVELS:,} levels" if n_levels > MAX_LEVELS else None
 
 
 def _is_whole(values: NDArray[Any]) -> bool:

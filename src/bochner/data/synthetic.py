@@ -1,10 +1,12 @@
 """Generated bags, and noise to add to bags."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from bochner._errors import InputError, check_count
-from bochner.data.bags import Bags, bag_means, bag_of_row, replaced, row_weights
+from bochner.data.bags import Bags, as_bags, bag_means, bag_of_row, replaced, row_weights
 
 _BLOCK = 65_536
 
@@ -42,23 +44,25 @@ def within_variance(bags: Bags) -> NDArray[np.float64]:
 
 
 def add_noise(
-    bags: Bags,
+    bags: Any,
     noise: float,
     *,
     variance: NDArray[np.float64] | float | None = None,
     rng: np.random.Generator | int | None = None,
 ) -> Bags:
-    """Return the bags with Gaussian noise on their numeric columns.
+    """Return the bags with Gaussian noise on their numeric columns, to see how a model bears it.
 
     For each bag and column, the noise's variance is drawn from U(0, `noise`) × `variance`. By
     default `variance` is the column's pooled variance within these bags.
 
-    >>> noisy = add_noise(gamma_bags(200, 100, 1, rng=0), 2.0, rng=0)
-    >>> within_variance(noisy).round(0)
-    array([2.])
+    Examples
+    --------
+    >>> bags = np.random.default_rng(0).normal(size=(200, 100, 1))
+    >>> round(add_noise(bags, 2.0, rng=0).values.var())
+    2
     """
     check_noise(noise)
-    rng = np.random.default_rng(rng)
+    bags, rng = as_bags(bags), np.random.default_rng(rng)
     variance = within_variance(bags) if variance is None else variance
     numeric = [name not in bags.layout.levels for name in bags.columns]
     scales = np.sqrt(rng.uniform(0, noise, (len(bags), len(numeric))) * variance) * numeric

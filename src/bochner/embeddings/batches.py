@@ -7,15 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from bochner._compute.engine import Engine
-from bochner._errors import InputError
+from bochner._errors import InputError, listing
 from bochner.data.columns import Column, Labels
 from bochner.data.matching import match_columns
 from bochner.data.serial import NOTICEABLE, memory
 from bochner.data.table import Names, Table, as_names, fold
-from bochner.embeddings.feature_map import (
-    summarize_gaps,
-)
-from bochner.embeddings.levels import count_levels, fold_unseen
+from bochner.embeddings.feature_map import summarize_gaps
+from bochner.embeddings.levels import count_levels, fold_unseen, name_unseen
 from bochner.embeddings.sketch import Sketch
 
 
@@ -50,11 +48,13 @@ def sketch_matched(like: Sketch, table: Table, rng: np.random.Generator, engine:
     dense = table.select(like.features.encoding.names)
     complete = dense.complete()
     rows = slice(None) if complete.all() else complete
-    columns, counts = dict(dense.take(rows).columns), {}
+    columns, counts, unseen = dict(dense.take(rows).columns), {}, {}
     for name, known in like.features.encoding.levels.items():
         column = columns[name]
         assert isinstance(column, Labels)
         counts[f"levels of {name}"] = count_levels(column, known)
+        present = np.flatnonzero(np.bincount(column.codes))
+        unseen[name] = name_unseen((column.levels[i] for i in present), known)
         columns[name] = fold_unseen(column, known)
     folded = Table(columns, int(complete.sum()))
     values = like.features.summarize(folded, buckets[rows], n_buckets, engine)
@@ -62,6 +62,7 @@ def sketch_matched(like: Sketch, table: Table, rng: np.random.Generator, engine:
         like,
         values=replace(values, totals={**values.totals, **counts}),
         gaps=summarize_gaps(table, buckets, n_buckets),
+        unseen=unseen,
     )
 
 
@@ -70,7 +71,10 @@ def check_columns(like: Sketch, columns: Names, exclude: Names) -> None:
     own = set(map(fold, like.columns))
     asked, unwanted = (set(map(fold, as_names(names))) for names in (columns, exclude))
     if own & unwanted or (asked and asked != own):
-        raise InputError("A sketch's columns are fixed. Choose them when you make the first.")
+        raise InputError(
+            f"A sketch's columns are fixed, and this one has {listing(like.columns, 20)}. To "
+            "choose others, make it again from its data."
+        )
 
 
 def _conform(like: Sketch, table: Table, source: str) -> Table:

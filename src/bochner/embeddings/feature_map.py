@@ -75,9 +75,9 @@ class FeatureMap:
         if self.columns:
             axes = np.arange(max(d, self.pairs.max(initial=-1) + 1))[:, None]
             sums["axes"] = _local_sums(x, axes, AXIS_FREQUENCIES[:, None], offsets, engine)
-            moments, histograms = column_sums(x, offsets)
+            moments, histograms, tails = column_sums(x, offsets)
             sums["moments"], sums["levels"] = moments[:, :d].copy(), moments[:, None, d:, 0].copy()
-            totals["histograms"] = histograms[:d]
+            totals["histograms"], totals["tails"] = histograms[:d], tails[:d]
         if len(self.pairs):
             sums["pairs"] = _local_sums(x, self.pairs, PAIR_FREQUENCIES, offsets, engine)
             used, places = np.unique(self.pairs, return_inverse=True)

@@ -6,7 +6,7 @@ of their names instead.
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,22 +14,39 @@ from numpy.typing import NDArray
 from bochner.data.columns import Labels
 
 UNSEEN_BINS = 4096
+_NAMES_KEPT = 50
 
 
 def count_levels(column: Labels, known: Sequence[str]) -> NDArray[np.float64]:
     """Count each known level, and then the others in `UNSEEN_BINS` bins."""
-    places = _places(column, known, len(known) + _hashes(column) % UNSEEN_BINS)
+    places = _places(column, known, _bins(column.levels, known))
     return np.bincount(places, minlength=len(known) + UNSEEN_BINS).astype(np.float64)
+
+
+def name_unseen(levels: Iterable[str], known: Sequence[str] = ()) -> tuple[str, ...]:
+    """Keep the names of a few unseen levels: the same few, in whatever order they are met."""
+    return tuple(sorted(set(levels) - set(known))[:_NAMES_KEPT])
+
+
+def commonest_unseen(
+    names: Sequence[str], known: Sequence[str], counts: NDArray[np.float64]
+) -> str:
+    """Return the name that has the most rows, given what `count_levels` returned."""
+    return names[int(counts[_bins(names, known)].argmax())]
 
 
 def fold_unseen(column: Labels, known: Sequence[str]) -> Labels:
     """Let each unseen level stand in for a known one, among the features of whole rows."""
-    stand_ins = _hashes(column) % max(len(known), 1)
+    stand_ins = _hashes(column.levels) % max(len(known), 1)
     return Labels(_places(column, known, stand_ins).astype(np.int32), tuple(known) or ("",))
 
 
-def _hashes(column: Labels) -> NDArray[np.int64]:
-    names = (level.encode(errors="replace") for level in column.levels)
+def _bins(levels: Sequence[str], known: Sequence[str]) -> NDArray[np.int64]:
+    return len(known) + _hashes(levels) % UNSEEN_BINS
+
+
+def _hashes(levels: Sequence[str]) -> NDArray[np.int64]:
+    names = (level.encode(errors="replace") for level in levels)
     return np.fromiter(map(zlib.crc32, names), np.int64)
 
 

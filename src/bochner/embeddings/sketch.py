@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field, replace
 
 from bochner._errors import InputError
-from bochner.embeddings.feature_map import (
-    FeatureMap,
-)
+from bochner.embeddings.feature_map import FeatureMap
+from bochner.embeddings.levels import name_unseen
 from bochner.embeddings.summary import Summary
 
 
@@ -35,6 +34,7 @@ class Sketch:
     values: Summary = field(repr=False)
     gaps: Summary = field(repr=False)
     serial: tuple[str, ...] = ()  # columns in which neighbouring rows resembled each other
+    unseen: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # some new levels
 
     @property
     def n_rows(self) -> int:
@@ -60,11 +60,19 @@ class Sketch:
             values, gaps = values + other.values, gaps + other.gaps
             left_out = {**other.left_out, **left_out}
         serial = tuple(sorted({name for each in (self, *others) for name in each.serial}))
-        return replace(self, values=values, gaps=gaps, left_out=left_out, serial=serial)
+        unseen = {
+            name: name_unseen(level for each in (self, *others) for level in each.unseen[name])
+            for name in self.unseen
+        }
+        return replace(
+            self, values=values, gaps=gaps, left_out=left_out, serial=serial, unseen=unseen
+        )
 
     def empty(self) -> "Sketch":
         """Return a sketch of no rows with the same feature map."""
-        return replace(self, values=self.values.emptied(), gaps=self.gaps.emptied(), serial=())
+        values, gaps = self.values.emptied(), self.gaps.emptied()
+        unseen = dict.fromkeys(self.unseen, ())
+        return replace(self, values=values, gaps=gaps, serial=(), unseen=unseen)
 
     def __repr__(self) -> str:
         return f"Sketch({self.n_rows:,} rows, {len(self.columns)} columns, map {self.map_id})"

@@ -20,6 +20,7 @@ class BagEstimator(BaseEstimator):
 
     kernel: RadialKernel | None
     n_frequencies: Any
+    center: bool | str
     inputs_: Inputs
 
     def set_params(self, **params: Any) -> Self:
@@ -60,6 +61,12 @@ class BagEstimator(BaseEstimator):
     def _encode(self, bags: Any) -> Bags:
         check_is_fitted(self)
         return self.inputs_.encode(as_bags(bags))
+
+    def _encode_to_predict(self, bags: Any) -> Bags:
+        encoded = self._encode(bags)
+        if self.center is not True:  # or else a bag may lie anywhere
+            self.inputs_.warn_if_far(encoded)
+        return encoded
 
     @property
     def n_features_in_(self) -> int:

@@ -1,5 +1,6 @@
 """Held-out scores of models on bags, beside plain baselines and as noise grows."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -19,7 +20,7 @@ from bochner._errors import InputError, check_count
 from bochner._progress import track
 from bochner.data.bags import Bags, bag_means
 from bochner.data.synthetic import add_noise, within_variance
-from bochner.learn.inputs import MIN_BAGS, Inputs
+from bochner.learn.inputs import MIN_BAGS, Inputs, UnfamiliarBagWarning
 from bochner.learn.targets import class_targets
 
 Split = tuple[NDArray[np.intp], NDArray[np.intp]]
@@ -118,7 +119,9 @@ def score_models(
         tests = [add_noise(bags[test], r, variance=variance, rng=seed) for r in noises]
         for name, model in models.items():
             fitted = clone(model).fit(bags[train], labels[train])
-            found[name].append([_score(fitted, each, labels[test], names) for each in tests])
+            with warnings.catch_warnings():  # here their errors are measured
+                warnings.simplefilter("ignore", UnfamiliarBagWarning)
+                found[name].append([_score(fitted, each, labels[test], names) for each in tests])
     by_split = {
         name: {key: np.array([[s[key] for s in row] for row in rows]) for key in rows[0][0]}
         for name, rows in found.items()

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from bochner._errors import DataWarning, InputError, listing
 from bochner.data.bags import Bags, Layout, as_bags, as_long_table, replaced
 from bochner.data.encoding import Encoding
-from bochner.data.grouping import check_labels
+from bochner.data.grouping import check_labels, name_bags
 from bochner.data.matching import describe_left_out
 from bochner.data.synthetic import add_noise, check_noise, within_variance
 from bochner.data.table import fold
@@ -19,12 +19,18 @@ MIN_BAGS = 3
 MAX_CELLS = 1_000_000_000  # 8 GB once encoded
 
 
+class UnfamiliarBagWarning(DataWarning):
+    """A bag is so unlike the training bags that its prediction cannot be trusted."""
+
+
 @dataclass(frozen=True)
 class Inputs:
     """The columns that an estimator was fitted on, and how they become numbers on one scale."""
 
     layout: Layout
     encoding: Encoding
+    extremes: tuple[tuple[float, float], ...] = ()  # of each numeric column, once encoded
+    small_size: float = 0.0  # nineteen training bags in twenty had this many rows, or more
 
     @classmethod
     def fit(cls, bags: Bags, *, standardize: bool = True) -> "Inputs":
@@ -33,7 +39,38 @@ class Inputs:
         encoding = Encoding.fit([table], standardize=standardize, keep_constant=not standardize)
         if not encoding.width:
             raise InputError(f"Every column is constant: {listing(bags.columns)}.")
-        return cls(bags.layout, encoding)
+        extremes = tuple(
+            (float(np.min(column) - center) / scale, float(np.max(column) - center) / scale)
+            for name, center, scale in zip(
+                encoding.numeric, encoding.center, encoding.scale, strict=True
+            )
+            for column in [np.asarray(table[name])]
+        )
+        return cls(bags.layout, encoding, extremes, float(np.quantile(bags.sizes, 0.05)))
+
+    def warn_if_far(self, encoded: Bags) -> None:
+        """Warn of bags with many rows that lie outside the training range by half of its width."""
+        for j, (low, high) in enumerate(self.extremes):
+            outside = np.abs(encoded.values[:, j] - (low + high) / 2) > high - low
+            far = np.add.reduceat(outside, encoded.offsets[:-1], dtype=int) > encoded.sizes / 4
+            if far.any():
+                warnings.warn(
+                    f"Bag {name_bags(encoded.ids, far)} has many values of {encoded.columns[j]!r} "
+                    "far outside those seen in training. Are the units the same? The model does "
+                    "not extrapolate, so such predictions are unreliable.",
+                    UnfamiliarBagWarning,
+                    stacklevel=4,
+                )
+                return
+
+    def warn_if_small(self, bags: Bags) -> None:
+        if (small := bags.sizes < self.small_size / 2).any():
+            warnings.warn(
+                f"Bag {name_bags(bags.ids, small)} has far fewer rows than the training bags, of "
+                f"which 95% had {self.small_size:.0f} or more. Expect overconfidence.",
+                UnfamiliarBagWarning,
+                stacklevel=4,
+            )
 
     def encode(self, bags: Bags) -> Bags:
         """Return numeric bags, or say how their columns differ from the fitted ones.

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from bochner import __version__
 from bochner._files import replacing
+from bochner.comparison.comparisons import Comparisons
 from bochner.comparison.result import HEADLINES, Comparison
-from bochner.comparison.series import Comparisons
 from bochner.report.comparison import PLOTS
 
 _TEMPLATES = Environment(

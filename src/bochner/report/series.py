@@ -6,7 +6,7 @@ from pathlib import PurePath
 import numpy as np
 from matplotlib.figure import Figure
 
-from bochner.comparison.series import Comparisons
+from bochner.comparison.comparisons import Comparisons
 from bochner.report.heatmap import heat_map
 from bochner.report.style import COLORS, GREY, figure, label
 
@@ -19,17 +19,17 @@ _SIZE = "size of the difference (sd)"
 
 
 def plot_series(series: Comparisons) -> Figure:
-    return _heat_map(series) if series.groups else _timeline(series)
+    return _heat_map(series) if series.names else _timeline(series)
 
 
 def _heat_map(series: Comparisons) -> Figure:
-    n = len(series.groups)
+    n = len(series.names)
     sizes, marks = np.full((n, n), np.nan), np.full((n, n), "")
     for (i, j), each in zip(combinations(range(n), 2), series.comparisons, strict=True):
         sizes[i, j] = sizes[j, i] = each.effect_size.size
         marks[i, j] = marks[j, i] = _STYLES[each.verdict][0]
     title = "S: the signal differs    N: noise could explain it"
-    return heat_map(series.groups, sizes, marks, quantity=_SIZE, title=title)
+    return heat_map(series.names, sizes, marks, quantity=_SIZE, title=title)
 
 
 def _timeline(series: Comparisons) -> Figure:

@@ -14,7 +14,10 @@ from bochner.stats.resampling import Floats
 
 @dataclass(frozen=True, eq=False)
 class Witness:
-    """The function t ↦ mean k(t, x) − mean k(t, y). Call it on points with the samples' columns."""
+    """The function t ↦ mean k(t, x) − mean k(t, y), where k is the fitted `kernel`.
+
+    Call it on points with the samples' columns.
+    """
 
     kernel: Kernel
     encoding: Encoding = field(repr=False)

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable
@@ -56,7 +57,12 @@ def expand(paths: PathLike | Iterable[PathLike]) -> list[Path]:
             main, others = split_folder(each) if each.is_dir() else ([each], [])
             warn_unread(each, others)
             files |= {file.resolve(): file for file in main}
-    return sorted(files.values())
+    return sorted(files.values(), key=_by_number)
+
+
+def _by_number(path: Path) -> list[str | int]:
+    """Sort "day 2" before "day 10"."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(path)))]
 
 
 def split_folder(folder: Path) -> tuple[list[Path], list[Path]]:

@@ -49,7 +49,10 @@ class Pair:
 
 @dataclass(frozen=True, eq=False)
 class PairwiseDependence:
-    """The `pairs` of the `columns`, by adjusted p-value and then by strength."""
+    """The `pairs` of the `columns`, by adjusted p-value and then by strength.
+
+    `left_out` has the reason for each column that was not tested.
+    """
 
     columns: tuple[str, ...]
     pairs: tuple[Pair, ...] = field(repr=False)

@@ -1,0 +1,135 @@
+"""Several comparisons that share one false-alarm rate, as a table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from textwrap import fill
+from typing import TYPE_CHECKING, Any
+
+from bochner._errors import listing
+from bochner.comparison.effect import spell_size
+from bochner.comparison.result import Comparison
+from bochner.data.matching import describe_left_out
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False)
+class Comparisons:
+    """Several comparisons whose p-values are adjusted together (Bonferroni). Iterate over them.
+
+    If nothing differs, the chance that *any* verdict is not "no_difference" is at most `alpha`. If
+    only noise differs, the same holds for "signal_differs". `print` them for a table.
+
+    Attributes
+    ----------
+    comparisons, verdicts
+        Each `Comparison`, and its verdict.
+    alpha, n_planned
+        The false-alarm rate, and the number of comparisons that it covers.
+    names
+        The groups that were compared. It is empty for a series of batches.
+    untested
+        The reason for each batch that `monitor` passed over.
+    """
+
+    comparisons: tuple[Comparison, ...] = field(repr=False)
+    alpha: float
+    n_planned: int
+    names: tuple[str, ...] = ()
+    untested: Mapping[str, str] = field(default_factory=dict)
+    _unnamed: tuple[str, ...] = field(default=(), repr=False)  # a note on rows in no group
+
+    def __len__(self) -> int:
+        return len(self.comparisons)
+
+    def __getitem__(self, index: int) -> Comparison:
+        return self.comparisons[index]
+
+    @property
+    def verdicts(self) -> list[str]:
+        return [each.verdict for each in self.comparisons]
+
+    @property
+    def guarantee(self) -> str:
+        return (
+            f"The p-values are adjusted for {self.n_planned:,} comparison(s): the chance of any "
+            f"false alarm among them is at most {self.alpha:g}."
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        """What was left out of any comparison, and the notes of all, each once."""
+        left_out = {name: why for c in self.comparisons for name, why in c.left_out.items()}
+        dropped = {
+            n: k for c in self.comparisons for n, k in zip(c.names, c.n_dropped, strict=True)
+        }
+        gaps = f"{sum(dropped.values()):,} row(s) with a missing cell were left out."
+        owners: dict[str, list[str]] = {}
+        for c in self.comparisons:
+            for note in c.notes:
+                owners.setdefault(note, []).append(" and ".join(c.names[not self.names :]))
+        notes = [
+            *(f"Not tested: {name}. {why}" for name, why in self.untested.items()),
+            describe_left_out(left_out),
+            gaps * any(dropped.values()),
+            *self._unnamed,
+            *(
+                note if len(names) == len(self) else f"In {listing(names, 4)}: {note}"
+                for note, names in owners.items()
+                if "stands out" not in note
+            ),
+        ]
+        return [note for note in notes if note]
+
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        """Return a header and a row of text for each comparison."""
+        header = ["A", "B", "rows of B", "verdict", "p", "signal p", "size (sd)", "first finding"]
+        rows = [
+            [
+                *c.names,
+                f"{c.n_rows[1]:,}",
+                c.verdict,
+                f"{c.pvalue:.2g}",
+                f"{c.signal_pvalue:.2g}",
+                spell_size(c.effect_size.size),
+                *[f"{f.kind}: {', '.join(f.columns)}" for f in c.findings[:1]],
+                *[""] * (not c.findings),
+            ]
+            for c in self.comparisons
+        ]
+        skip = 0 if self.names else 1
+        return header[skip:], [row[skip:] for row in rows]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "alpha": self.alpha,
+            "n_planned": self.n_planned,
+            "names": list(self.names),
+            "untested": dict(self.untested),
+            "notes": self.notes,
+            "comparisons": [each.to_dict() for each in self.comparisons],
+        }
+
+    def plot(self) -> "Figure":
+        """Draw a heat map of the groups, or a timeline of the batches."""
+        from bochner.report.series import plot_series
+
+        return plot_series(self)
+
+    def to_html(self, path: Any = None) -> str:
+        """Return a self-contained page, and write it to `path` if one is given."""
+        from bochner.report.page import series_page, written
+
+        return written(series_page(self), path)
+
+    def _repr_html_(self) -> str:
+        from bochner.report.page import notebook_frame
+
+        return notebook_frame(self.to_html())
+
+    def __str__(self) -> str:
+        header, rows = self.table()
+        widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows)]
+        return "\n".join([*lines, *(f"\n{fill(n, 100)}" for n in (self.guarantee, *self.notes))])
