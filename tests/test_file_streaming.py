@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from pandas.testing import assert_series_equal
 
 from bochner._errors import DataWarning, InputError
 from bochner.data.columns import kind_of
@@ -43,7 +44,8 @@ def test_batches_add_up_to_the_whole_file(tmp_path, name):
     assert len({tuple(map(kind_of, batch.columns.values())) for batch in batches}) == 1
     for table in (stack(batches), read(path)):
         for column in table.names:
-            assert_array_equal(table[column].tolist(), FRAME[column].tolist())
+            found = pd.Series(table[column], name=column)
+            assert_series_equal(found, FRAME[column], check_dtype=False, check_exact=True)
 
 
 @pytest.mark.parametrize("name", ["t.csv", "small groups.parquet"])
