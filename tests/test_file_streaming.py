@@ -44,7 +44,7 @@ def test_batches_add_up_to_the_whole_file(tmp_path, name):
     assert len({tuple(map(kind_of, batch.columns.values())) for batch in batches}) == 1
     for table in (stack(batches), read(path)):
         for column in table.names:
-            found = pd.Series(table[column], name=column)
+            found = pd.Series(table[column].tolist(), name=column)
             assert_series_equal(found, FRAME[column], check_dtype=False, check_exact=True)
 
 
