@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import bochner as bo
+from bochner._compute.moments import FAR
 from bochner.comparison.outliers import _more_than_noise
 
 
@@ -37,11 +38,11 @@ def test_wild_values_on_both_sides_could_be_noise():
 @pytest.mark.parametrize("sizes", [(100, 20_000), (20_000, 100), (20_000, 20_000)])
 @pytest.mark.parametrize("scale", [0.1, 3, 30])
 def test_symmetric_noise_on_a_one_sided_heavy_tail_keeps_the_bound(sizes, scale):
-    rng, far, alarms = np.random.default_rng(2), 3.0 ** np.arange(1, 7), 0
+    rng, alarms = np.random.default_rng(2), 0
     for _ in range(20):
         x, y = (rng.pareto(1.0, n) - 1 for n in sizes)
         y += scale * rng.standard_cauchy(len(y))
-        counts = np.array([[(np.c_[-z, z][..., None] > far).sum(axis=0)] for z in (x, y)])
+        counts = np.array([[(np.c_[-z, z][..., None] > FAR).sum(axis=0)] for z in (x, y)])
         alarms += _more_than_noise(counts, np.reshape(sizes, (2, 1, 1, 1))).min() < 0.05 / 20
     assert alarms == 0
 

@@ -1,8 +1,10 @@
 """Evidence from two sketches."""
 
+import numpy as np
+
 from bochner._errors import InputError, listing
 from bochner.comparison.evidence import Evidence, Summaries
-from bochner.embeddings.levels import commonest_unseen
+from bochner.embeddings.levels import commonest_unseen, name_unseen
 from bochner.embeddings.sketch import Sketch, check_same_map
 from bochner.stats.phase import MIN_ALL_PAIRS
 
@@ -32,7 +34,7 @@ def evidence_from_sketches(a: Sketch, b: Sketch, names: tuple[str, str]) -> Evid
         rows=None,
         left_out={**a.left_out, **b.left_out},
         n_dropped=(a.n_dropped, b.n_dropped),
-        new_levels=_new_levels(a.merge(b)),
+        new_levels=_new_levels(a, b),
         notes=notes,
     )
 
@@ -47,13 +49,14 @@ def check_rows(sketch: Sketch, name: str) -> None:
         )
 
 
-def _new_levels(both: Sketch) -> dict[str, str]:
-    known, totals = both.features.encoding.levels, both.values.totals
-    return {
-        name: commonest_unseen(levels, known[name], totals[f"levels of {name}"])
-        for name, levels in both.unseen.items()
-        if levels
-    }
+def _new_levels(a: Sketch, b: Sketch) -> dict[str, str]:
+    """Return, for each category that has levels outside the feature map, the commonest of them."""
+    found = {}
+    for name, known in a.features.encoding.levels.items():
+        if levels := name_unseen(a.unseen[name] + b.unseen[name]):
+            counts = np.add(*(each.values.totals[f"levels of {name}"] for each in (a, b)))
+            found[name] = commonest_unseen(levels, known, counts)
+    return found
 
 
 def lacks_pairs(sketch: Sketch) -> bool:

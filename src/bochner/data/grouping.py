@@ -28,7 +28,8 @@ class Groups:
     def usable_rows(self, nan_policy: str) -> NDArray[np.intp]:
         """Return the positions of the rows that count, bag by bag. No bag may end up empty."""
         check_choice("nan_policy", nan_policy, ("raise", "omit"))
-        usable = self.table.complete() & (self.codes >= 0)
+        complete, placed = self.table.complete(), self.codes >= 0
+        usable = complete & placed
         if nan_policy == "raise" and not usable.all():
             raise InputError(
                 f"{self._worst_gap()} To leave out the {(~usable).sum():,} row(s) with a gap, "
@@ -36,9 +37,7 @@ class Groups:
                 "--nan-policy omit)."
             )
         if self.weights is not None:
-            if (
-                bad := ~(np.isfinite(self.weights) & (self.weights >= 0)) & (self.codes >= 0)
-            ).any():
+            if (bad := placed & ~(np.isfinite(self.weights) & (self.weights >= 0))).any():
                 raise InputError(
                     f"Bag {self._bag_at(bad.argmax())} has a row of weight "
                     f"{self.weights[bad][0]}. Weights must be finite and not negative."
@@ -46,7 +45,7 @@ class Groups:
             usable &= self.weights > 0
         rows = np.flatnonzero(usable)
         if (empty := np.bincount(self.codes[rows], minlength=len(self.ids)) == 0).any():
-            cause = "" if self.table.complete().all() else f" {self._worst_gap()}"
+            cause = "" if complete.all() else f" {self._worst_gap()}"
             raise InputError(
                 f"Bag {name_bags(self.ids, empty)} is empty: it has no complete row with a "
                 f"weight above 0. Leave it out.{cause}"

@@ -39,14 +39,12 @@ class Inputs:
         encoding = Encoding.fit([table], standardize=standardize, keep_constant=not standardize)
         if not encoding.width:
             raise InputError(f"Every column is constant: {listing(bags.columns)}.")
-        extremes = tuple(
-            (float(np.min(column) - center) / scale, float(np.max(column) - center) / scale)
-            for name, center, scale in zip(
-                encoding.numeric, encoding.center, encoding.scale, strict=True
-            )
-            for column in [np.asarray(table[name])]
-        )
-        return cls(bags.layout, encoding, extremes, float(np.quantile(bags.sizes, 0.05)))
+        extremes = []
+        for j, name in enumerate(encoding.numeric):
+            column, center, scale = np.asarray(table[name]), encoding.center[j], encoding.scale[j]
+            low, high = float(column.min() - center), float(column.max() - center)
+            extremes.append((low / scale, high / scale))
+        return cls(bags.layout, encoding, tuple(extremes), float(np.quantile(bags.sizes, 0.05)))
 
     def warn_if_far(self, encoded: Bags) -> None:
         """Warn of bags with many rows that lie outside the training range by half of its width."""
