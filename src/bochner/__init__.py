@@ -23,8 +23,19 @@ if TYPE_CHECKING:  # for editors and type checkers; it mirrors _HOMES
     from bochner.data.bags import Bags as Bags
     from bochner.data.files import read_table as read_table
     from bochner.data.synthetic import add_noise as add_noise
+    from bochner.dependence.conditional import (
+        conditional_independence_test as conditional_independence_test,
+    )
+    from bochner.dependence.distance import distance_correlation as distance_correlation
+    from bochner.dependence.distance import distance_covariance as distance_covariance
+    from bochner.dependence.hsic import hsic as hsic
+    from bochner.dependence.hsic import hsic_test as hsic_test
+    from bochner.dependence.interaction import interaction_test as interaction_test
+    from bochner.dependence.pairwise import pairwise_dependence as pairwise_dependence
+    from bochner.dependence.witness import dependence_witness as dependence_witness
     from bochner.embeddings.sketch import Sketch as Sketch
     from bochner.embeddings.sketching import sketch as sketch
+    from bochner.inference.result import TestResult as TestResult
     from bochner.learn.estimators import BagClassifier as BagClassifier
     from bochner.learn.estimators import BagRegressor as BagRegressor
     from bochner.learn.features import FourierFeatures as FourierFeatures
@@ -32,27 +43,16 @@ if TYPE_CHECKING:  # for editors and type checkers; it mirrors _HOMES
     from bochner.learn.moduli import embedding_moduli as embedding_moduli
     from bochner.learn.networks import BagNetClassifier as BagNetClassifier
     from bochner.learn.networks import BagNetRegressor as BagNetRegressor
-    from bochner.stats.asymmetry import asymmetry_test as asymmetry_test
-    from bochner.stats.dependence.conditional import (
-        conditional_independence_test as conditional_independence_test,
-    )
-    from bochner.stats.dependence.distance import distance_correlation as distance_correlation
-    from bochner.stats.dependence.distance import distance_covariance as distance_covariance
-    from bochner.stats.dependence.hsic import hsic as hsic
-    from bochner.stats.dependence.hsic import hsic_test as hsic_test
-    from bochner.stats.dependence.interaction import interaction_test as interaction_test
-    from bochner.stats.dependence.pairwise import pairwise_dependence as pairwise_dependence
-    from bochner.stats.dependence.witness import dependence_witness as dependence_witness
-    from bochner.stats.distances import characteristic_function as characteristic_function
-    from bochner.stats.distances import energy_distance as energy_distance
-    from bochner.stats.distances import mmd2 as mmd2
-    from bochner.stats.distances import phase_discrepancy as phase_discrepancy
-    from bochner.stats.mmd import mmd_test as mmd_test
-    from bochner.stats.phase import phase_test as phase_test
-    from bochner.stats.result import TestResult as TestResult
-    from bochner.stats.witness import witness as witness
     from bochner.storage import load as load
     from bochner.storage import save as save
+    from bochner.two_sample.asymmetry import asymmetry_test as asymmetry_test
+    from bochner.two_sample.distances import characteristic_function as characteristic_function
+    from bochner.two_sample.distances import energy_distance as energy_distance
+    from bochner.two_sample.distances import mmd2 as mmd2
+    from bochner.two_sample.distances import phase_discrepancy as phase_discrepancy
+    from bochner.two_sample.mmd import mmd_test as mmd_test
+    from bochner.two_sample.phase import phase_test as phase_test
+    from bochner.two_sample.witness import witness as witness
 
 __version__ = "0.1.0"
 
@@ -82,23 +82,23 @@ _HOMES = {
     "embedding_moduli": "learn.moduli",
     "BagNetClassifier": "learn.networks",
     "BagNetRegressor": "learn.networks",
-    "asymmetry_test": "stats.asymmetry",
-    "conditional_independence_test": "stats.dependence.conditional",
-    "distance_correlation": "stats.dependence.distance",
-    "distance_covariance": "stats.dependence.distance",
-    "hsic": "stats.dependence.hsic",
-    "hsic_test": "stats.dependence.hsic",
-    "interaction_test": "stats.dependence.interaction",
-    "pairwise_dependence": "stats.dependence.pairwise",
-    "dependence_witness": "stats.dependence.witness",
-    "characteristic_function": "stats.distances",
-    "energy_distance": "stats.distances",
-    "mmd2": "stats.distances",
-    "phase_discrepancy": "stats.distances",
-    "mmd_test": "stats.mmd",
-    "phase_test": "stats.phase",
-    "TestResult": "stats.result",
-    "witness": "stats.witness",
+    "asymmetry_test": "two_sample.asymmetry",
+    "conditional_independence_test": "dependence.conditional",
+    "distance_correlation": "dependence.distance",
+    "distance_covariance": "dependence.distance",
+    "hsic": "dependence.hsic",
+    "hsic_test": "dependence.hsic",
+    "interaction_test": "dependence.interaction",
+    "pairwise_dependence": "dependence.pairwise",
+    "dependence_witness": "dependence.witness",
+    "characteristic_function": "two_sample.distances",
+    "energy_distance": "two_sample.distances",
+    "mmd2": "two_sample.distances",
+    "phase_discrepancy": "two_sample.distances",
+    "mmd_test": "two_sample.mmd",
+    "phase_test": "two_sample.phase",
+    "TestResult": "inference.result",
+    "witness": "two_sample.witness",
     "load": "storage",
     "save": "storage",
 }

@@ -250,6 +250,12 @@ def grams(
         yield gram.astype(dtype, copy=False)
 
 
+def has_spectrum(kernel: Kernel) -> bool:
+    """Say whether a kernel has random features."""
+    sampler = getattr(type(kernel), "spectral_scale", RadialKernel.spectral_scale)
+    return sampler is not RadialKernel.spectral_scale
+
+
 def median_distance(x: Floats) -> float:
     """Return the median distance between unequal rows (of 500 at most), or 1 if all are equal."""
     distances = _distances(x)

@@ -44,7 +44,7 @@ def fourier_sums(
     depend on neither the other segments nor `n_jobs`. In float32 a term is within 1e-5, because
     tiles whose angles are too large for that are done in float64. `x` must be finite.
     """
-    panels, center, limit = prepare(x, frequencies, center, dtype)
+    panels, center, limit = pack_arguments(x, frequencies, center, dtype)
     offsets = np.array([0, len(x)]) if offsets is None else np.asarray(offsets, np.intp)
     m, block_rows = len(frequencies), rows_per_block(panels)
 
@@ -77,7 +77,7 @@ def fourier_rows(
     n_jobs: int | None = None,
 ) -> NDArray[np.floating]:
     """Return cos ω·(x − center) in the first m columns and the sines in the last m: (n, 2m)."""
-    panels, center, limit = prepare(x, frequencies, center, dtype)
+    panels, center, limit = pack_arguments(x, frequencies, center, dtype)
     out = np.empty((len(x), 2 * len(frequencies)), dtype)
     step = rows_per_block(panels)
 
@@ -89,7 +89,7 @@ def fourier_rows(
     return out
 
 
-def prepare(
+def pack_arguments(
     x: NDArray[np.floating],
     frequencies: NDArray[np.floating],
     center: NDArray[np.floating] | None,

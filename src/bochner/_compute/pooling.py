@@ -23,7 +23,7 @@ from bochner._compute.angles import (
     project,
     scratch,
 )
-from bochner._compute.fourier import prepare, rows_per_block
+from bochner._compute.fourier import pack_arguments, rows_per_block
 from bochner._compute.jit import compiled, inlined
 from bochner._compute.simd import BYTES, load, splat, store
 from bochner._compute.threads import ordered_map
@@ -47,7 +47,7 @@ def fourier_gradients(
     `fourier_sums`. `offsets` runs from 0 to len(x). The precision is that of `x`, and the result
     does not depend on `n_jobs`.
     """
-    panels, center, limit = prepare(x, frequencies, None, x.dtype)
+    panels, center, limit = pack_arguments(x, frequencies, None, x.dtype)
     m, d = frequencies.shape
     padded = np.zeros((len(panels.reach), PANEL, -(-d // PANEL) * PANEL))
     padded.reshape(-1, padded.shape[2])[:m, :d] = frequencies

@@ -18,7 +18,7 @@ from bochner._compute.fourier import fourier_sums
 from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, check_count, listing
 from bochner._progress import track
-from bochner.applications.pairs import Floats, standardize, synthetic_pair
+from bochner.applications.pairs import Floats, synthetic_pair, z_scores
 from bochner.data.bags import Bags
 from bochner.data.table import as_matrix
 from bochner.kernels import Gaussian
@@ -172,7 +172,7 @@ def _embed(pairs: Iterable[Floats], frequencies: Floats) -> NDArray[np.float32]:
 
 def _canonical(column: Floats) -> Floats:
     """Standardise a column and turn its longer tail to the right, so that units drop out."""
-    x = standardize(np.ascontiguousarray(column))
+    x = z_scores(np.ascontiguousarray(column))
     return x if (x * x) @ x >= 0 else -x
 
 
@@ -183,7 +183,7 @@ def _view(x: Floats, y: Floats) -> tuple[Floats, float]:
     cosines = np.polynomial.chebyshev.chebvander(np.cos(np.pi * ranks), _COSINES - 1)
     basis = np.vstack([x, cosines.T])
     residuals = y - np.linalg.solve(basis @ basis.T + 0.1 * np.eye(len(basis)), basis @ y) @ basis
-    rows = np.column_stack([x, y, (ranks - 0.5) * 12**0.5, standardize(residuals)])
+    rows = np.column_stack([x, y, (ranks - 0.5) * 12**0.5, z_scores(residuals)])
     return rows, float(np.log(residuals.std() + 0.01))
 
 

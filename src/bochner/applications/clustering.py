@@ -12,8 +12,8 @@ from sklearn.metrics import pairwise_distances_argmin
 from bochner._compute.threads import serial_blas
 from bochner._errors import DataWarning, InputError, check_count, listing
 from bochner.applications.decoding import Decoder, Floats
-from bochner.data.matching import match_columns
-from bochner.data.table import as_matrix, as_table
+from bochner.data.encoding import Encoding
+from bochner.data.fitted import encode_points, layout_of
 from bochner.embeddings.sketch import Sketch
 
 MAX_CLUSTERS = 50
@@ -41,12 +41,11 @@ class Clusters:
 
     def predict(self, rows: Any) -> NDArray[np.intp]:
         """Return the number of each row's nearest centre."""
-        table = as_table(rows, "rows", columns=self.columns if self._named else None)
-        layout = as_table(dict(zip(self.columns, self.centers.T, strict=True)), "the centres")
-        tables = {"the centres": layout, "`rows`": table}
-        x: Any = match_columns(tables, columns=self.columns).tables["`rows`"]
         origin = self.centers[0]
-        return pairwise_distances_argmin(as_matrix(x, "rows") - origin, self.centers - origin)
+        encoding = Encoding(self.columns, tuple(origin), (1.0,) * len(origin), {})
+        layout = layout_of(encoding, self.columns, named=self._named)
+        x = encode_points(rows, "rows", layout, encoding)
+        return pairwise_distances_argmin(x, self.centers - origin)
 
 
 def sketch_kmeans(

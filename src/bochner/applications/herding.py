@@ -8,7 +8,7 @@ from scipy import linalg, optimize
 
 from bochner._progress import track
 from bochner.kernels import Floats, Gaussian, RadialKernel
-from bochner.stats.distances import gram_row_sums
+from bochner.two_sample.distances import gram_row_sums
 
 Rows = NDArray[np.intp]
 

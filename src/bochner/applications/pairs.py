@@ -17,18 +17,18 @@ def synthetic_pair(rng: np.random.Generator) -> Floats:
     cause = _cause(n, rng)
     other = _noise(n, rng)  # all else that bears on the effect
     if rng.random() < 0.2:  # which may bear on the cause too
-        cause = standardize(cause + rng.uniform(0, 0.5) * other)
+        cause = z_scores(cause + rng.uniform(0, 0.5) * other)
     signal, spread = _mechanism(cause, rng), 10 ** rng.uniform(-1.2, 0.4)
     if rng.random() < 0.6:  # noise whose size varies with the cause
         driver = signal if rng.random() < 0.5 else _mechanism(cause, rng)
-        other = standardize(other * np.exp(rng.normal(0, 0.5) * np.clip(driver, -3, 3)))
-    effect = standardize(signal + spread * other)
+        other = z_scores(other * np.exp(rng.normal(0, 0.5) * np.clip(driver, -3, 3)))
+    effect = z_scores(signal + spread * other)
     if rng.random() < 0.35:  # a response that multiplies, or saturates
         effect = _bend(effect, rng)
     return np.column_stack([_measure(cause, rng), _measure(effect, rng)])
 
 
-def standardize(x: Floats) -> Floats:
+def z_scores(x: Floats) -> Floats:
     x = x - x.mean()
     return x / (np.sqrt(x @ x / len(x)) or 1.0)
 
@@ -47,7 +47,7 @@ def _cause(n: int, rng: np.random.Generator) -> Floats:
             k = rng.integers(2, 6)
             member = rng.choice(k, n, p=rng.dirichlet(np.full(k, 2.0)))
             x = rng.normal(rng.normal(0, 1.5, k)[member], rng.uniform(0.3, 1.2, k)[member])
-    return standardize(x)
+    return z_scores(x)
 
 
 def _noise(n: int, rng: np.random.Generator) -> Floats:
@@ -55,9 +55,9 @@ def _noise(n: int, rng: np.random.Generator) -> Floats:
         case 0 | 1:
             return rng.standard_normal(n)
         case 2:
-            return standardize(rng.standard_t(rng.uniform(3, 10), n))
+            return z_scores(rng.standard_t(rng.uniform(3, 10), n))
         case 3:
-            return standardize(rng.gamma(rng.uniform(1, 8), size=n)) * rng.choice([-1, 1])
+            return z_scores(rng.gamma(rng.uniform(1, 8), size=n)) * rng.choice([-1, 1])
         case _:
             return _cause(n, rng)
 
@@ -70,10 +70,10 @@ def _mechanism(x: Floats, rng: np.random.Generator) -> Floats:
             return _bend(x, rng)
         case 2:  # rising, in a few soft steps
             places, slopes = rng.normal(size=(3, 1)), rng.uniform(0.5, 3, (3, 1))
-            return standardize(rng.exponential(size=3) @ np.tanh(slopes * (x - places)))
+            return z_scores(rng.exponential(size=3) @ np.tanh(slopes * (x - places)))
         case _:  # any smooth curve: a draw from a Gaussian process, on a trend
             omega, shifts = rng.normal(0, rng.uniform(0.3, 1.5), (6, 1)), rng.uniform(0, 7, (6, 1))
-            return standardize(rng.normal(size=6) @ np.cos(omega * x + shifts) + rng.normal() * x)
+            return z_scores(rng.normal(size=6) @ np.cos(omega * x + shifts) + rng.normal() * x)
 
 
 def _bend(x: Floats, rng: np.random.Generator) -> Floats:
@@ -85,7 +85,7 @@ def _bend(x: Floats, rng: np.random.Generator) -> Floats:
             bent = (x - x.min() + rng.uniform(0.02, 0.5)) ** rng.uniform(0.1, 3)
         case _:
             bent = special.expit(rng.uniform(0.5, 2) * (x - rng.normal()))
-    return standardize(bent)
+    return z_scores(bent)
 
 
 def _measure(x: Floats, rng: np.random.Generator) -> Floats:

@@ -25,8 +25,8 @@ from bochner.cli.reading import reads_tables
 if TYPE_CHECKING:
     from bochner.data.files import ReadOptions
     from bochner.data.table import Table
-    from bochner.stats.dependence.pairwise import PairwiseDependence
-    from bochner.stats.result import TestResult
+    from bochner.dependence.pairwise import PairwiseDependence
+    from bochner.inference.result import TestResult
 
 commands = typer.Typer()
 
@@ -131,7 +131,7 @@ def _check_options(named: dict[str, list[str]], choosing: bool, plot: Path | Non
 
 
 def _variables(data: "Table", named: dict[str, list[str]]) -> "dict[str, Table]":
-    from bochner.stats.dependence.variables import Chosen
+    from bochner.dependence.variables import Chosen
 
     variables: dict[str, Table] = {}
     for role, names in named.items():

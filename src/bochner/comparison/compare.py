@@ -19,11 +19,11 @@ from bochner.data.files import ReadOptions, expand, read
 from bochner.data.sources import is_dask, is_path
 from bochner.data.table import Names, as_names
 from bochner.embeddings.batches import check_columns
-from bochner.embeddings.design import design
+from bochner.embeddings.planning import plan_sketch
 from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.sketching import Source, name_of, open_source
-from bochner.stats.resampling import Seed
-from bochner.stats.samples import BlockLength, Groups, Samples
+from bochner.inference.combine import Seed
+from bochner.inference.inputs import BlockLength, Groups, Samples
 
 STREAM_CELLS = 10_000_000  # a file with more bytes than this, and more cells, is not loaded
 
@@ -160,7 +160,7 @@ def _sketched(
         check_columns(like, **choice)
     else:
         samples = [side.sample for side in sides if isinstance(side, Source)]
-        like = design(dict(zip(names, samples, strict=True)), rng, **choice)
+        like = plan_sketch(dict(zip(names, samples, strict=True)), rng, **choice)
     question.check_size(len(like.columns))
     if question.noise == "independent" and lacks_pairs(like):
         raise InputError(

@@ -6,6 +6,7 @@ from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 from bochner._errors import listing
+from bochner._text import format_table
 from bochner.comparison.effect import spell_size
 from bochner.comparison.result import Comparison
 from bochner.data.matching import describe_left_out
@@ -129,7 +130,5 @@ class Comparisons:
         return notebook_frame(self.to_html())
 
     def __str__(self) -> str:
-        header, rows = self.table()
-        widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows)]
-        return "\n".join([*lines, *(f"\n{fill(n, 100)}" for n in (self.guarantee, *self.notes))])
+        remarks = (fill(remark, 100) for remark in (self.guarantee, *self.notes))
+        return "\n\n".join([format_table(*self.table()), *remarks])

@@ -11,10 +11,10 @@ from bochner.comparison.effect import effect_size
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.findings import find
 from bochner.comparison.notes import notes_on
-from bochner.comparison.portrait import Portrait
+from bochner.comparison.plot_data import PlotData
 from bochner.comparison.result import Comparison
 from bochner.comparison.verdict import judge, verdict_of
-from bochner.stats.resampling import check_resamples
+from bochner.inference.combine import check_resamples
 
 _MAX_SCORES = 100_000_000
 
@@ -79,5 +79,5 @@ def conclude(evidence: Evidence, question: Question, rng: np.random.Generator) -
         left_out=evidence.left_out,
         notes=tuple(notes_on(evidence, judgement, verdict, findings)),
         settings=settings,
-        _portrait=Portrait.of(evidence, findings),
+        _plot_data=PlotData.of(evidence, findings),
     )

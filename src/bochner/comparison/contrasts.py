@@ -7,10 +7,10 @@ import numpy as np
 from bochner.comparison.evidence import Summaries
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_SIGNS, PAIR_STEPS, FeatureMap
 from bochner.embeddings.summary import Summary
-from bochner.stats.calibration import Calibration, SignFlips
-from bochner.stats.influence import Estimate, amplitude_gap, phase_gap
-from bochner.stats.phase import LOW
-from bochner.stats.resampling import Floats
+from bochner.inference.combine import Floats
+from bochner.inference.estimate import Estimate, amplitude_contrast, phase_contrast
+from bochner.inference.nulls import Null, SignFlips
+from bochner.two_sample.phase import LOW
 
 _MIN_VARYING_ROWS = 15  # off a column's commonest value, for its pairs to be near enough normal
 
@@ -29,7 +29,7 @@ def shift_between(phi_x: np.ndarray, phi_y: np.ndarray) -> Floats:
     return np.take_along_axis(shifts, fits.argmax(axis=1)[:, None], axis=1)[:, 0]
 
 
-def shape_gap(phi_x: Estimate, phi_y: Estimate) -> Estimate:
+def shape_contrast(phi_x: Estimate, phi_y: Estimate) -> Estimate:
     """The gap in phase that is left when y is moved back by its shift."""
     omega = AXIS_FREQUENCIES[LOW]
     undo = np.exp(-1j * shift_between(phi_x.value, phi_y.value)[:, None] * omega)
@@ -47,23 +47,23 @@ def mean_statistics(values: Summaries, n_resamples: int, rng: np.random.Generato
     return SignFlips(a, b, n_resamples, rng).statistics("x", sub)
 
 
-def dependence_statistics(calibration: Calibration, features: FeatureMap) -> tuple[Floats, Floats]:
+def dependence_statistics(null: Null, features: FeatureMap) -> tuple[Floats, Floats]:
     """Return statistics of a symmetric change in each pair's dependence, and of an asymmetric one.
 
     The ratio φ(a, b) / (φ(a)·φ(b)) is 1 for independent columns, and is changed neither by a shift
     nor by noise that each column has on its own. Symmetric noise that the columns share changes its
     modulus but not its phase. The samples' ratios are cross-multiplied, so nothing is divided.
     """
-    none = calibration.multipliers[:, :0]
+    none = null.multipliers[:, :0]
     moduli, phases = [none], [none]
-    for run in calibration.chunks("pairs") if len(features.pairs) else ():
-        joint_x, joint_y = calibration.means("pairs", run)
+    for run in null.chunks("pairs") if len(features.pairs) else ():
+        joint_x, joint_y = null.means("pairs", run)
         used, places = np.unique(features.pairs[run], return_inverse=True)
-        apart_x, apart_y = (_product(m, places) for m in calibration.means("axes", used))
+        apart_x, apart_y = (_product(m, places) for m in null.means("axes", used))
         p, q = joint_x * apart_y, joint_y * apart_x
-        moduli.append(calibration.whitened(amplitude_gap(p, q)))
-        phases.append(calibration.whitened(phase_gap(p, q)))
-    usable = _varying(calibration)[features.pairs].all(axis=1)
+        moduli.append(null.whitened(amplitude_contrast(p, q)))
+        phases.append(null.whitened(phase_contrast(p, q)))
+    usable = _varying(null)[features.pairs].all(axis=1)
     return np.hstack(moduli) * usable, np.hstack(phases) * usable
 
 
@@ -75,9 +75,9 @@ def _product(margins: Estimate, pairs: np.ndarray) -> Estimate:
     return first * mirrored.map(lambda each: each.take(pairs[:, 1], axis=-2))
 
 
-def _varying(calibration: Calibration) -> np.ndarray:
+def _varying(null: Null) -> np.ndarray:
     """Say which encoded columns would have enough unusual rows in the smaller sample."""
-    x, y = calibration.x, calibration.y
+    x, y = null.x, null.y
     total = x.n_rows + y.n_rows
     levels = (x.sums["levels"].sum(axis=0) + y.sums["levels"].sum(axis=0))[0] / total
     commonest = (x.totals["histograms"] + y.totals["histograms"]).max(axis=1) / total

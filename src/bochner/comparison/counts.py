@@ -6,8 +6,8 @@ from operator import sub
 import numpy as np
 
 from bochner.comparison.evidence import Evidence
-from bochner.stats.calibration import Pooled
-from bochner.stats.resampling import Floats
+from bochner.inference.combine import Floats
+from bochner.inference.nulls import Pooled
 
 
 def count_statistics(

@@ -7,7 +7,7 @@ import numpy as np
 from bochner.comparison.counts import level_shares
 from bochner.comparison.evidence import Evidence
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, phase_bandwidths
-from bochner.stats.resampling import random_signs
+from bochner.inference.combine import random_signs
 
 LARGEST = 5.0  # beyond this, the samples hardly overlap and the size cannot be measured
 _DRAWS = 400

@@ -6,10 +6,10 @@ import numpy as np
 
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary
+from bochner.inference.design import Buckets
+from bochner.inference.inputs import Samples
+from bochner.inference.nulls import Permutations, Pooled, Rescaled, SignFlips
 from bochner.kernels import Kernel
-from bochner.stats.calibration import Permutations, Pooled, Rescaled, SignFlips
-from bochner.stats.samples import Samples
-from bochner.stats.units import Buckets
 
 MIN_ROWS = 8  # with fewer, the exact test of the signal could hardly ever reject
 

@@ -14,8 +14,8 @@ from bochner.comparison.outliers import telling_tail
 from bochner.comparison.verdict import Judgement, noise_cannot_link
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.embeddings.summary import Summary
-from bochner.stats.calibration import scores_of
-from bochner.stats.resampling import adjusted_pvalues
+from bochner.inference.combine import adjusted_pvalues
+from bochner.inference.nulls import scores_of
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from bochner._compute.engine import Engine
 from bochner.comparison.evidence import MIN_ROWS, Evidence, Summaries
 from bochner.comparison.screening import screen_pairs
 from bochner.data.matching import mostly_missing
-from bochner.data.serial import NOTICEABLE, memory
+from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.embeddings.feature_map import FeatureMap, all_pairs, phase_bank, summarize_gaps
-from bochner.stats.mmd import EXACT_ROWS, mmd_bank
-from bochner.stats.samples import MIN_UNITS, Samples
-from bochner.stats.units import Buckets
+from bochner.inference.design import Buckets
+from bochner.inference.inputs import MIN_UNITS, Samples
+from bochner.two_sample.mmd import EXACT_ROWS, mmd_bank
 
 _ALL_PAIRS_WIDTH = 24
 
@@ -71,7 +71,9 @@ def _notes_on_order(samples: Samples) -> list[str]:
     if samples.unit == "groups":
         return []
     names = samples.encoding.names
-    length, name = max(memory(sample.table.select(names)) for sample in (samples.x, samples.y))
+    length, name = max(
+        autocorrelation_time(sample.table.select(names)) for sample in (samples.x, samples.y)
+    )
     if samples.block_length is None and length >= NOTICEABLE:
         return [
             f"Neighbouring rows resemble each other in {name!r}. If the table is only sorted, that "

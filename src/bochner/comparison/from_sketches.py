@@ -6,7 +6,7 @@ from bochner._errors import InputError, listing
 from bochner.comparison.evidence import Evidence, Summaries
 from bochner.embeddings.levels import commonest_unseen, name_unseen
 from bochner.embeddings.sketch import Sketch, check_same_map
-from bochner.stats.phase import MIN_ALL_PAIRS
+from bochner.two_sample.phase import MIN_ALL_PAIRS
 
 
 def evidence_from_sketches(a: Sketch, b: Sketch, names: tuple[str, str]) -> Evidence:

@@ -9,7 +9,7 @@ from bochner.comparison.counts import all_shares
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.findings import Finding, moments_of
 from bochner.comparison.verdict import Judgement
-from bochner.stats.phase import MIN_ALL_PAIRS
+from bochner.two_sample.phase import MIN_ALL_PAIRS
 
 _FEW_UNITS = 8
 _MANY_DROPPED = 0.1

@@ -12,7 +12,7 @@ from scipy.special import bdtrc
 
 from bochner._compute.moments import FAR
 from bochner.comparison.evidence import Evidence
-from bochner.stats.resampling import Floats
+from bochner.inference.combine import Floats
 
 _FEWEST = 5  # far values in both samples together
 _LARGEST_SHARE = 0.2  # more are no outliers, and the other statistics see them well

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from bochner.comparison.effect import LARGEST, EffectSize, spell_size
 from bochner.comparison.findings import Finding
-from bochner.comparison.portrait import Portrait
+from bochner.comparison.plot_data import PlotData
 from bochner.data.matching import describe_left_out
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class Comparison:
     left_out: Mapping[str, str] = field(repr=False)
     notes: tuple[str, ...] = field(repr=False)
     settings: Mapping[str, Any] = field(repr=False)
-    _portrait: Portrait = field(repr=False)
+    _plot_data: PlotData = field(repr=False)
 
     @property
     def overrepresented(self) -> dict[str, list[int]]:
@@ -87,8 +87,8 @@ class Comparison:
         """
         if self.verdict == "no_difference":
             return {}
-        portrait = self._portrait
-        chosen = zip("AB", portrait.positions, portrait.overrepresented, strict=False)
+        plot_data = self._plot_data
+        chosen = zip("AB", plot_data.positions, plot_data.overrepresented, strict=False)
         return {side: positions[rows].tolist() for side, positions, rows in chosen}
 
     @property

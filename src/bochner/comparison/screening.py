@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from bochner.data.table import spread_rows
 from bochner.embeddings.feature_map import FeatureMap
-from bochner.stats.resampling import Floats
-from bochner.stats.samples import Samples
+from bochner.inference.combine import Floats
+from bochner.inference.inputs import Samples
 
 _PAIRS = 64
 _ROWS = 2_000  # of each sample; enough to rank correlations

@@ -25,7 +25,7 @@ from bochner.data.table import Names, as_names, as_table
 from bochner.embeddings.batches import check_columns
 from bochner.embeddings.sketch import Sketch, check_same_map
 from bochner.embeddings.sketching import name_of, open_source, sketch
-from bochner.stats.resampling import MAX_RESAMPLES, Seed
+from bochner.inference.combine import MAX_RESAMPLES, Seed
 
 MAX_GROUPS = 30
 _RESOLUTION = 4  # resamples that may reach a batch's threshold by chance

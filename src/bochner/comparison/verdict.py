@@ -5,17 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from bochner._compute.engine import Engine
-from bochner.comparison.contrasts import dependence_statistics, mean_statistics, shape_gap
+from bochner.comparison.contrasts import dependence_statistics, mean_statistics, shape_contrast
 from bochner.comparison.counts import count_statistics
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.outliers import outlier_statistics
 from bochner.embeddings.feature_map import FeatureMap
-from bochner.stats.asymmetry import asymmetry_scores
-from bochner.stats.calibration import Permutations, Pooled, best_score
-from bochner.stats.influence import amplitude_gap
-from bochner.stats.mmd import SHARPNESS, exact_statistics, feature_statistics, whitened_scores
-from bochner.stats.phase import MIN_ALL_PAIRS, phase_scores
-from bochner.stats.resampling import Floats, fuse, permutation_pvalue, standardize
+from bochner.inference.combine import Floats, fuse, normal_scores, permutation_pvalue
+from bochner.inference.estimate import amplitude_contrast
+from bochner.inference.nulls import Permutations, Pooled, best_score
+from bochner.two_sample.asymmetry import asymmetry_scores
+from bochner.two_sample.mmd import SHARPNESS, exact_statistics, feature_statistics, whitened_scores
+from bochner.two_sample.phase import MIN_ALL_PAIRS, phase_scores
 
 
 @dataclass(frozen=True)
@@ -56,11 +56,11 @@ def judge(
     counted = [best_score(shares), best_score(gaps)]
     outliers, one_sided = outlier_statistics(evidence, n_resamples, rng)
 
-    def any_difference(calibration: Pooled, of_pairs: Pooled) -> float:
+    def any_difference(null: Pooled, of_pairs: Pooled) -> float:
         scores = [
-            _mmd_scores(evidence, calibration, engine),
-            phase_scores(calibration, d).overall,
-            best_score(calibration.statistics("axes", amplitude_gap)[:, :d]),
+            _mmd_scores(evidence, null, engine),
+            phase_scores(null, d).overall,
+            best_score(null.statistics("axes", amplitude_contrast)[:, :d]),
             *map(best_score, dependence_statistics(of_pairs, pair_features)),
             *counted,
             best_score(outliers),
@@ -87,8 +87,8 @@ def judge(
         candidates={
             "shift": phases.locations,
             "mean": mean_statistics(evidence.values, n_resamples, rng),
-            "shape": flips.statistics("axes", shape_gap)[:, :d],
-            "spread": flips.statistics("axes", amplitude_gap)[:, :d],
+            "shape": flips.statistics("axes", shape_contrast)[:, :d],
+            "spread": flips.statistics("axes", amplitude_contrast)[:, :d],
             "asymmetric_dependence": twists,
             "dependence": moduli,
             "category_shares": shares,
@@ -105,10 +105,10 @@ def noise_cannot_link(features: FeatureMap, noise: str) -> np.ndarray:
     return np.logical_or(categorical, noise == "independent")
 
 
-def _mmd_scores(evidence: Evidence, calibration: Pooled, engine: Engine) -> Floats:
+def _mmd_scores(evidence: Evidence, null: Pooled, engine: Engine) -> Floats:
     rows, kernels, buckets = evidence.rows, evidence.exact_kernels, evidence.values.buckets
-    if rows and kernels and buckets and isinstance(calibration, Permutations):
-        mmd2, slack = exact_statistics(rows, kernels, buckets, calibration.signs, engine)
+    if rows and kernels and buckets and isinstance(null, Permutations):
+        mmd2, slack = exact_statistics(rows, kernels, buckets, null.signs, engine)
     else:
-        mmd2, slack = feature_statistics(calibration)
-    return np.hstack([standardize(mmd2, slack=slack), whitened_scores(calibration)])
+        mmd2, slack = feature_statistics(null)
+    return np.hstack([normal_scores(mmd2, slack=slack), whitened_scores(null)])

@@ -8,7 +8,7 @@ from bochner.data.table import Table
 NOTICEABLE = 2.0  # an autocorrelation time at which rows are worth half as many independent ones
 
 
-def memory(table: Table, *, most_rows: int = 20_000) -> tuple[float, str]:
+def autocorrelation_time(table: Table, *, most_rows: int = 20_000) -> tuple[float, str]:
     """Return the longest autocorrelation time among the columns, in rows, and that column.
 
     It is 1 + 2·Σ ρ(lag), summed until ρ is lost in its sampling error, so 1 for independent rows.

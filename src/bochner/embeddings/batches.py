@@ -8,9 +8,9 @@ import numpy as np
 
 from bochner._compute.engine import Engine
 from bochner._errors import InputError, listing
-from bochner.data.columns import Column, Labels
-from bochner.data.matching import match_columns
-from bochner.data.serial import NOTICEABLE, memory
+from bochner.data.columns import Labels
+from bochner.data.fitted import layout_of, match_fitted
+from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.data.table import Names, Table, as_names, fold
 from bochner.embeddings.feature_map import summarize_gaps
 from bochner.embeddings.levels import count_levels, fold_unseen, name_unseen
@@ -28,12 +28,16 @@ def sketch_batch(
     """
     known = set(map(fold, like.original_columns))
     extra = [name for name in table.names if table.named and fold(name) not in known]
-    table = _conform(like, table, source)
+    layout = layout_of(like.features.encoding, like.columns, named=like.named)
+    positions = () if like.named else like.original_columns
+    table = match_fitted(table, layout, source, "the sketch", positions=positions)
     cells = (c.codes if isinstance(c, Labels) else c for c in table.columns.values())
     checksums = [zlib.crc32(column[::16].tobytes()) for column in cells]
     rng = np.random.default_rng([*seed, len(table), *checksums])
     unknown = dict.fromkeys(extra if like.named else (), "not in the sketch")
-    length, name = memory(table) if seed[-1] == 0 else (1.0, "")  # a first batch is enough
+    length, name = (
+        autocorrelation_time(table) if seed[-1] == 0 else (1.0, "")
+    )  # a first batch is enough
     return replace(
         sketch_matched(like, table, rng, engine),
         left_out={**like.left_out, **unknown},
@@ -75,30 +79,3 @@ def check_columns(like: Sketch, columns: Names, exclude: Names) -> None:
             f"A sketch's columns are fixed, and this one has {listing(like.columns, 20)}. To "
             "choose others, make it again from its data."
         )
-
-
-def _conform(like: Sketch, table: Table, source: str) -> Table:
-    """Check a batch's columns against the sketch's, and put them in its order."""
-    if like.named and table.named:
-        table = table.select(table.find(name, source) for name in like.columns)
-    else:  # by position
-        names = like.columns if like.named else like.original_columns
-        if len(table.names) != len(names):
-            raise InputError(
-                f"{source} has {len(table.names)} columns, and the sketch has {len(names)}."
-            )
-        table = Table(dict(zip(names, table.columns.values(), strict=True)), len(table))
-    tables = {"the sketch": _layout(like), source: table}
-    return match_columns(tables, columns=like.columns).tables[source]
-
-
-def _layout(like: Sketch) -> Table:
-    """Return one row that shows the kind of each column."""
-    encoding = like.features.encoding
-    row: dict[str, Column] = {name: np.full(1, np.nan) for name in like.columns}
-    row |= {name: np.array([c]) for name, c in zip(encoding.numeric, encoding.center, strict=True)}
-    row |= {
-        name: Labels(np.array([0 if own else -1], np.int32), own)
-        for name, own in encoding.levels.items()
-    }
-    return Table(row, 1)

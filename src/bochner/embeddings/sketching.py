@@ -17,7 +17,7 @@ from bochner.data.matching import warn_left_out
 from bochner.data.sources import Part, is_dask, parts_of, pool_samples
 from bochner.data.table import Names, Table
 from bochner.embeddings.batches import check_columns, sketch_batch
-from bochner.embeddings.design import design
+from bochner.embeddings.planning import plan_sketch
 from bochner.embeddings.sketch import Sketch
 
 
@@ -65,7 +65,9 @@ def sketch(
     generator = np.random.default_rng(rng)
     source = open_source(data, "`data`", read_options, columns=columns, exclude=exclude)
     if like is None:
-        like = design({source.name: source.sample}, generator, columns=columns, exclude=exclude)
+        like = plan_sketch(
+            {source.name: source.sample}, generator, columns=columns, exclude=exclude
+        )
         warn_left_out(like.left_out)
     return source.sketch(like, int(generator.integers(2**63)), Engine(n_jobs=n_jobs), progress)
 

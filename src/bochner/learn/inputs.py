@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from bochner._errors import DataWarning, InputError, listing
 from bochner.data.bags import Bags, Layout, as_bags, as_long_table, replaced
 from bochner.data.encoding import Encoding
+from bochner.data.fitted import fitted_names
 from bochner.data.grouping import check_labels, name_bags
 from bochner.data.matching import describe_left_out
 from bochner.data.synthetic import add_noise, check_noise, within_variance
-from bochner.data.table import fold
 
 MIN_BAGS = 3
 MAX_CELLS = 1_000_000_000  # 8 GB once encoded
@@ -97,26 +97,16 @@ class Inputs:
     def _align(self, bags: Bags) -> Bags:
         """Give the bags' columns the fitted names: by name if both have names, else by position."""
         fitted, given = self.layout, bags.layout
-        if fitted.named and given.named:
-            spelling = {fold(name): name for name in fitted.columns if name not in given.columns}
-            names = [spelling.get(fold(name), name) for name in given.columns]
-            if missing := [name for name in fitted.columns if name not in names]:
-                raise InputError(
-                    f"The model needs column {listing(missing)}, but the bags have "
-                    f"{listing(given.columns)}. {describe_left_out(given.left_out)}".strip()
-                )
-            known = {*fitted.columns, *fitted.left_out, *fitted.label}
-            if extra := [name for name in names if name not in known]:
-                raise InputError(
-                    f"The model was not fitted on column {listing(extra)}. Exclude it."
-                )
-        elif len(given.columns) == len(fitted.columns):
-            names = list(fitted.columns)
-        else:
-            raise InputError(
-                f"The bags have {len(given.columns)} column(s), but the model was fitted on "
-                f"{len(fitted.columns)}: {listing(fitted.columns)}."
+        by_name = fitted.named and given.named
+        try:
+            names = fitted_names(
+                given.columns, fitted.columns, "each bag", "the model", by_name=by_name
             )
+        except InputError as error:
+            raise InputError(f"{error} {describe_left_out(given.left_out)}".strip()) from None
+        known = {*fitted.columns, *fitted.left_out, *fitted.label}
+        if extra := [name for name in names if name not in known]:
+            raise InputError(f"The model was not fitted on column {listing(extra)}. Exclude it.")
         pairs = zip(names, given.columns, strict=True)
         levels = {name: given.levels[own] for name, own in pairs if own in given.levels}
         for name in fitted.columns:

@@ -21,7 +21,7 @@ from bochner.learn.minibatches import Resampler, hold_out
 from bochner.learn.outputs import Classification, Regression
 from bochner.learn.perceptron import Location, Network
 from bochner.learn.subgroups import SubgroupsMixin
-from bochner.learn.targets import Calibration, class_targets, doubted, regression_targets
+from bochner.learn.targets import Calibration, class_targets, regression_targets, smoothed_labels
 
 if TYPE_CHECKING:
     from bochner.learn.training import Trainable, Trainer
@@ -250,7 +250,7 @@ class BagNetClassifier(Classification, _BagNet):
         """Fit to bags `X`. `y` has a class for each bag, and defaults to `X.labels`."""
         bags, labels, weights = training_set(X, y, sample_weight)
         classes, codes = class_targets(labels)
-        targets = doubted(codes)[:, 1:] if len(classes) == 2 else doubted(codes)
+        targets = smoothed_labels(codes)[:, 1:] if len(classes) == 2 else smoothed_labels(codes)
         trainer = self._train(bags, targets, weights, codes, generator(self.random_state))
         # A network soon fits its training bags perfectly, so the held-out ones cool its logits.
         logits = [self._outputs(each) for each in trainer.copies]

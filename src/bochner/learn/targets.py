@@ -53,7 +53,7 @@ def class_targets(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]
     return classes, codes
 
 
-def doubted(codes: NDArray[np.intp]) -> Floats:
+def smoothed_labels(codes: NDArray[np.intp]) -> Floats:
     """Return each bag's class as probabilities: shape (bags, classes).
 
     As in Platt's method, a label counts for a little less than certainty, so that a few bags that
@@ -75,7 +75,7 @@ class Calibration:
     def fit(cls, scores: Floats, codes: NDArray[np.intp], weights: Floats) -> "Calibration":
         """Fit to held-out scores of shape (copies, bags, outputs) by maximum likelihood."""
         k = scores.shape[2]
-        truth = doubted(codes)
+        truth = smoothed_labels(codes)
         shares = weights[:, None] / weights.sum()
 
         def loss(parameters: Floats) -> tuple[float, Floats]:

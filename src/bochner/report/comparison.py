@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bochner._errors import InputError, check_choice
-from bochner.comparison.portrait import CategoryView, NumericView, Portrait
+from bochner.comparison.plot_data import CategoryView, NumericView, PlotData
 from bochner.comparison.result import Comparison
 from bochner.data.table import Table
 from bochner.report.style import COLORS, GREY, figure, label
@@ -18,28 +18,28 @@ _DOTS = 400
 
 def plot_comparison(result: Comparison, kind: str) -> Figure:
     check_choice("kind", kind, PLOTS)
-    fig = PLOTS[kind](result._portrait)
+    fig = PLOTS[kind](result._plot_data)
     if fig is None:
         needs = "a numeric column" + (", and rows rather than sketches" * (kind == "witness"))
         raise InputError(f"The {kind} plot needs {needs}.")
     return fig
 
 
-def distributions(portrait: Portrait) -> Figure:
-    n_columns = min(3, len(portrait.views))
-    n_rows = -(-len(portrait.views) // n_columns)
+def distributions(plot_data: PlotData) -> Figure:
+    n_columns = min(3, len(plot_data.views))
+    n_rows = -(-len(plot_data.views) // n_columns)
     fig, axes = figure(n_rows, n_columns, size=(1 + 2.8 * n_columns, 0.4 + 2.3 * n_rows))
-    for ax, (name, view) in zip(axes.flat, portrait.views.items(), strict=False):
+    for ax, (name, view) in zip(axes.flat, plot_data.views.items(), strict=False):
         _histograms(ax, view) if isinstance(view, NumericView) else _shares(ax, view)
         ax.set_title(label(name, 28), fontsize=10)
-    for ax in axes.flat[len(portrait.views) :]:
+    for ax in axes.flat[len(plot_data.views) :]:
         ax.remove()
     _legend(fig, axes[0, 0])
     return fig
 
 
-def spectra(portrait: Portrait) -> Figure | None:
-    views = [(n, v) for n, v in portrait.views.items() if isinstance(v, NumericView)][:3]
+def spectra(plot_data: PlotData) -> Figure | None:
+    views = [(n, v) for n, v in plot_data.views.items() if isinstance(v, NumericView)][:3]
     if not views:
         return None
     fig, axes = figure(2, len(views), size=(1 + 2.8 * len(views), 4.8))
@@ -64,17 +64,17 @@ def spectra(portrait: Portrait) -> Figure | None:
     return fig
 
 
-def witness(portrait: Portrait) -> Figure | None:
-    names = portrait.leading_pair
-    if not portrait.tables or not names:
+def witness(plot_data: PlotData) -> Figure | None:
+    names = plot_data.leading_pair
+    if not plot_data.tables or not names:
         return None
-    samples = [np.column_stack([np.asarray(t[name]) for name in names]) for t in portrait.tables]
+    samples = [np.column_stack([np.asarray(t[name]) for name in names]) for t in plot_data.tables]
     low, high = np.quantile(np.vstack(samples), [0.005, 0.995], axis=0)
     margin = np.where(high > low, 0.1 * (high - low), 1.0)
     ticks = np.linspace(low - margin, high + margin, _GRID).T
     grid = np.meshgrid(*ticks)
     points = Table({n: g.ravel() for n, g in zip(names, grid, strict=True)}, grid[0].size)
-    values = portrait.witness(names)(points).reshape(grid[0].shape)
+    values = plot_data.witness(names)(points).reshape(grid[0].shape)
 
     fig, ((ax,),) = figure(size=(6.4, 4.6))
     ax.set(xlabel=label(names[0]), xlim=ticks[0][[0, -1]])

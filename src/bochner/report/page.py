@@ -25,11 +25,11 @@ _TEMPLATES.globals.update(headlines=HEADLINES, version=__version__)
 
 
 def comparison_page(result: Comparison) -> str:
-    portrait = result._portrait
-    figures = {kind: plot(portrait) for kind, plot in PLOTS.items()}
+    plot_data = result._plot_data
+    figures = {kind: plot(plot_data) for kind, plot in PLOTS.items()}
     examples = []
     if result.overrepresented:
-        chosen = zip("AB", portrait.tables, portrait.overrepresented, strict=True)
+        chosen = zip("AB", plot_data.tables, plot_data.overrepresented, strict=True)
         for side, table, rows in chosen:
             columns = [column[rows].tolist() for column in table.columns.values()][:8]
             for position, *cells in zip(result.overrepresented[side], *columns, strict=True):
@@ -38,7 +38,7 @@ def comparison_page(result: Comparison) -> str:
     return _TEMPLATES.get_template("comparison.html").render(
         result=result,
         pictures={kind: _embedded(fig) for kind, fig in figures.items() if fig is not None},
-        example_columns=portrait.tables[0].names[:8] if examples else (),
+        example_columns=plot_data.tables[0].names[:8] if examples else (),
         examples=examples,
     )
 

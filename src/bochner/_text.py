@@ -1,0 +1,25 @@
+"""Text for a terminal. Users' text stays text: nothing in it is obeyed."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: object) -> str:
+    """Spell out the characters that a terminal would obey rather than show."""
+    return _CONTROL.sub(lambda match: repr(match.group())[1:-1], str(text))
+
+
+def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Align a table's columns, with one line for each row.
+
+    >>> print(format_table(["site", "n"], [["north", 12]]))
+    site   n
+    north  12
+    """
+    from rich.cells import cell_len, set_cell_size
+
+    lines = [[printable(cell).replace("\n", r"\n") for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines)

@@ -1,0 +1,105 @@
+"""The little that a comparison keeps of its data, in order to draw it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner._compute.moments import EDGES
+from bochner.comparison.counts import level_shares
+from bochner.comparison.evidence import Evidence
+from bochner.comparison.findings import Finding
+from bochner.data.table import Table, spread_rows
+from bochner.embeddings.feature_map import AXIS_FREQUENCIES
+from bochner.inference.combine import Floats
+from bochner.kernels import Gaussian
+from bochner.two_sample.witness import Witness, witness
+
+_COLUMNS = 6
+_ROWS = 2_000
+_EXAMPLES = 5
+
+
+@dataclass(frozen=True)
+class NumericView:
+    """A column's histograms and characteristic functions. Axis 0 is the sample."""
+
+    edges: Floats
+    counts: Floats
+    frequencies: Floats
+    phi: NDArray[np.complex128]
+    radial_error: Floats  # standard errors of φ, along it and across it
+    tangential_error: Floats
+
+
+@dataclass(frozen=True)
+class CategoryView:
+    levels: list[str]
+    shares: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class PlotData:
+    """Views of the leading columns and, unless the data was sketched, some of its rows."""
+
+    views: dict[str, NumericView | CategoryView]
+    leading_pair: tuple[str, ...]
+    tables: tuple[Table, ...]
+    positions: tuple[NDArray[np.integer], ...]
+
+    @classmethod
+    def of(cls, evidence: Evidence, findings: Sequence[Finding]) -> "PlotData":
+        encoding = evidence.features.encoding
+        named = [name for f in findings for name in f.columns if name in encoding.names]
+        order = list(dict.fromkeys([*named, *encoding.names]))
+        views = {name: _view(evidence, name) for name in order[:_COLUMNS]}
+        pairs = [f.columns for f in findings if len(f.columns) == 2]
+        pairs = [pair for pair in pairs if set(pair) <= set(encoding.numeric)]
+        numeric = tuple(name for name in order if name in encoding.numeric)[:2]
+        leading = pairs[0] if pairs and pairs[0] == findings[0].columns else numeric
+
+        columns = list(dict.fromkeys(named))[:_COLUMNS] or order[:100]
+        samples = () if evidence.rows is None else (evidence.rows.x, evidence.rows.y)
+        kept = [(sample, spread_rows(len(sample), _ROWS)) for sample in samples]
+        tables = tuple(s.table.select([*columns, *leading]).take(rows) for s, rows in kept)
+        return cls(views, leading, tables, tuple(s.positions[rows] for s, rows in kept))
+
+    def witness(self, columns: Sequence[str]) -> Witness:
+        """Return a witness at half the usual bandwidth, which is sharper about where."""
+        # As unnamed tables, they keep every column: the comparison has already chosen them.
+        x, y = (replace(table.select(columns), named=False) for table in self.tables)
+        wide = witness(x, y)
+        assert isinstance(wide.kernel, Gaussian)
+        return replace(wide, kernel=Gaussian(float(np.asarray(wide.kernel.bandwidth)) / 2))
+
+    @cached_property
+    def overrepresented(self) -> tuple[NDArray[np.intp], ...]:
+        """For each sample, the kept rows where the witness favours it most."""
+        if not self.tables:
+            return ()
+        f = self.witness(self.tables[0].names)
+        x, y = self.tables
+        return np.argsort(-f(x))[:_EXAMPLES], np.argsort(f(y))[:_EXAMPLES]
+
+
+def _view(evidence: Evidence, name: str) -> NumericView | CategoryView:
+    encoding, summaries = evidence.features.encoding, (evidence.values.x, evidence.values.y)
+    if name in encoding.levels:
+        return CategoryView(*level_shares(evidence, name))
+    j = encoding.numeric.index(name)
+    phi, errors = [], []
+    for summary in summaries:
+        sums = summary.sums["axes"][:, j] / summary.n_rows
+        phi.append(sums.sum(axis=0))
+        terms = sums - np.outer(summary.counts / summary.n_rows, phi[-1])
+        turned = terms * np.exp(-1j * np.angle(phi[-1]))
+        errors.append(np.linalg.norm([turned.real, turned.imag], axis=1))
+    return NumericView(
+        encoding.center[j] + encoding.scale[j] * EDGES,
+        np.array([summary.totals["histograms"][j] for summary in summaries]),
+        AXIS_FREQUENCIES / encoding.scale[j],
+        np.array(phi),
+        *np.swapaxes(errors, 0, 1),
+    )

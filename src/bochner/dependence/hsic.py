@@ -1,0 +1,190 @@
+"""The Hilbert–Schmidt independence criterion, and the test that is built on it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bochner._compute.engine import Engine
+from bochner._errors import InputError
+from bochner.dependence import estimates
+from bochner.dependence.permutation import Permuter, find_units
+from bochner.dependence.shifts import combine
+from bochner.dependence.variables import (
+    MIN_ROWS,
+    Kernels,
+    Sample,
+    Variable,
+    choose_method,
+    line_up,
+)
+from bochner.inference.combine import Seed
+from bochner.inference.inputs import BlockLength
+from bochner.inference.result import TestResult
+from bochner.kernels import Gaussian
+
+_EXACT_ROWS = 10_000
+
+
+def hsic(
+    x: Any,
+    y: Any,
+    *more: Any,
+    kernel: Kernels = None,
+    unbiased: bool = False,
+    normalize: bool = False,
+    method: str = "auto",
+    nan_policy: str = "raise",
+    n_jobs: int | None = None,
+    rng: Seed = None,
+) -> float:
+    """Measure how far variables are from independent.
+
+    HSIC is the squared MMD between the joint distribution and the product of its margins. For Gram
+    matrices K and L and the centring matrix H, the biased estimate is trace(HKH · HLH) / n².
+
+    Parameters
+    ----------
+    x, y, *more
+        Arrays or tables with the same rows, of numbers or categories. With more than two, the
+        result is the joint criterion of Pfister et al. (2018), which takes radial kernels.
+    kernel
+        One kernel, or one for each variable. The default is `Gaussian()`. A kernel without a
+        bandwidth gets its variable's median distance, on standardised columns. Any other works in
+        the data's own units.
+    unbiased
+        Return the signed estimate of Song et al. (2012), which averages 0 under independence.
+    normalize
+        Divide by √(HSIC(x, x) · HSIC(y, y)), so that 1 is the most. A constant variable gives 0.
+    method
+        "exact" takes O(n²) time and O(n) memory; O(n log n) time for two single columns and the
+        Brownian kernel. "features" approximates radial kernels in O(n) time, drawing from `rng`.
+        "auto" is exact up to 10,000 rows.
+    nan_policy
+        "raise", or "omit" to leave out each row with a missing cell in any variable.
+
+    References
+    ----------
+    Gretton, Bousquet, Smola and Schölkopf (2005), "Measuring statistical dependence with
+    Hilbert-Schmidt norms".
+
+    Examples
+    --------
+    >>> x = np.linspace(-1, 1, 101)
+    >>> round(hsic(x, x, normalize=True), 2), round(hsic(x, x**2, normalize=True), 2)
+    (1.0, 0.32)
+    """
+    if more and (unbiased or normalize):
+        raise InputError("`unbiased` and `normalize` are defined for two variables only.")
+    sample = line_up(_by_name(x, y, *more), nan_policy=nan_policy, least=4 if unbiased else 2)
+    variables = sample.variables(kernel, default=Gaussian())
+    if not more and method in ("auto", "exact") and estimates.can_sort(variables):
+        return estimates.sorted_moments(*variables).hsic(unbiased=unbiased, normalize=normalize)
+    exact = choose_method(method, variables, exact_rows=_EXACT_ROWS) == "exact"
+    rng = np.random.default_rng(rng)
+    if more and exact:
+        return estimates.exact_joint(variables, n_jobs)
+    if more:
+        return estimates.feature_joint(variables, rng, n_jobs)
+    a, b = variables
+    moments = (
+        estimates.exact_moments(a, b, n_jobs)
+        if exact
+        else estimates.feature_moments(a, b, rng, n_jobs)
+    )
+    return moments.hsic(unbiased=unbiased, normalize=normalize)
+
+
+def hsic_test(
+    x: Any,
+    y: Any,
+    *more: Any,
+    kernel: Kernels = None,
+    method: str = "auto",
+    n_resamples: int = 999,
+    groups: Any = None,
+    block_length: BlockLength = None,
+    nan_policy: str = "raise",
+    dtype: str = "float32",
+    n_jobs: int | None = None,
+    rng: Seed = None,
+) -> TestResult:
+    """Test whether variables are independent, against a relation of any shape.
+
+    This is a permutation test, so its level holds at any size and by either method, provided that
+    the rows, or else the groups or blocks, are independent of one another.
+
+    Parameters
+    ----------
+    x, y, *more
+        Arrays or tables with the same rows, of numbers or categories. With k > 2 variables the null
+        is joint independence. Each is then tested against all the others together, with k times the
+        resamples, and the p-value is k times the smallest.
+    kernel
+        One kernel, or one for each variable, as in `hsic`. By default each variable gets up to five
+        Gaussian bandwidths on standardised columns, and all pairs of them make one p-value.
+    method
+        "exact" takes O(n² log n) time and O(n) memory. "features" uses random Fourier features in
+        O(n) time, and may pass over a random 1 row in 200. "auto" is exact up to 3,000 rows.
+    n_resamples
+        The number of permutations. The smallest p-value is 1 / (1 + n_resamples).
+    groups
+        A label for each row, where rows come in related groups. Whole groups are then permuted,
+        once brought to one size, by thinning the large ones and leaving out the small.
+    block_length
+        For time series: permute blocks of at least this many rows, or "auto", as in `mmd_test`.
+    nan_policy
+        "raise", or "omit" to leave out each row with a missing cell in any variable.
+    dtype
+        The precision of the kernels' values: "float32" or "float64".
+
+    Returns
+    -------
+    TestResult
+        With one kernel for each variable, `statistic` is the biased HSIC. With several, it is a
+        soft maximum of their standardised values. `details` has each variable's "bandwidths" or,
+        for k > 2, its adjusted p-value against the others, in "pvalues"; and in "units", how many
+        rows, groups or blocks there were to permute and how many rows each had.
+
+    References
+    ----------
+    Gretton, Fukumizu, Teo, Song, Schölkopf and Smola (2008), "A kernel statistical test of
+    independence".
+
+    Examples
+    --------
+    >>> angle = np.random.default_rng(0).uniform(0, 2 * np.pi, 100)
+    >>> hsic_test(np.cos(angle), np.sin(angle), rng=0).pvalue
+    0.001
+    """
+    sample = line_up(_by_name(x, y, *more), nan_policy=nan_policy, least=MIN_ROWS, groups=groups)
+    variables = sample.variables(kernel)
+    rng = np.random.default_rng(rng)
+    units = find_units(sample, block_length, rng)
+    permuter = Permuter.plan(variables, units, method, n_resamples, Engine(dtype, n_jobs), rng)
+    details: dict[str, Any] = {"units": list(units.shape)}
+    if not more:
+        bandwidths = dict(zip(sample.tables, (v.bandwidths for v in variables), strict=True))
+        return replace(
+            _test(sample, permuter, *variables), details=details | {"bandwidths": bandwidths}
+        )
+
+    k = len(variables)
+    finer = replace(permuter, n_resamples=k * (n_resamples + 1) - 1)
+    results = [
+        _test(sample, finer, one, Variable.joined([v for v in variables if v is not one]))
+        for one in variables
+    ]
+    pvalues = [min(1.0, round(k * result.pvalue, 12)) for result in results]
+    details["pvalues"] = dict(zip(sample.tables, pvalues, strict=True))
+    return replace(results[np.argmin(pvalues)], pvalue=min(pvalues), details=details)
+
+
+def _test(sample: Sample, permuter: Permuter, x: Variable, y: Variable) -> TestResult:
+    each = permuter.hsic(permuter.side(x), permuter.side(y))
+    statistics, slack = combine(each, permuter.engine.dtype)
+    return sample.result(statistics, permuter.method, slack=slack)
+
+
+def _by_name(x: Any, y: Any, *more: Any) -> dict[str, Any]:
+    return {"x": x, "y": y} | {f"more[{i}]": each for i, each in enumerate(more)}

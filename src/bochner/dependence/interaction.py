@@ -1,0 +1,73 @@
+"""Whether three variables are related in a way that no two of them show."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bochner._compute.engine import Engine
+from bochner.dependence.permutation import Permuter, find_units
+from bochner.dependence.shifts import combine
+from bochner.dependence.variables import MIN_ROWS, Kernels, line_up
+from bochner.inference.combine import Seed
+from bochner.inference.inputs import BlockLength
+from bochner.inference.result import TestResult
+
+
+def interaction_test(
+    x: Any,
+    y: Any,
+    z: Any,
+    *,
+    kernel: Kernels = None,
+    method: str = "auto",
+    n_resamples: int = 999,
+    groups: Any = None,
+    block_length: BlockLength = None,
+    nan_policy: str = "raise",
+    dtype: str = "float32",
+    n_jobs: int | None = None,
+    rng: Seed = None,
+) -> TestResult:
+    """Test for a three-way (Lancaster) interaction.
+
+    The statistic is mean(K ∘ L ∘ M), for the three centred Gram matrices. The null is that *some*
+    variable is independent of the other two together, whatever the relation between those two.
+    That can happen in three ways, so each variable is permuted in turn, and the p-value is the
+    largest of the three. It is valid under each way, and conservative if all three hold.
+
+    A small p-value says that the joint distribution does not split into two independent parts. It
+    does not say which variable is a cause: a chain x → y → z can give one too.
+
+    Options and cost are those of `hsic_test`, run three times.
+
+    Returns
+    -------
+    TestResult
+        That of the permutation test with the largest p-value. `details["pvalues"]` has all three,
+        each under the name of the variable that was permuted.
+
+    References
+    ----------
+    Sejdinovic, Gretton and Bergsma (2013), "A kernel test for three-variable interactions".
+    Rubenstein, Chwialkowski and Gretton (2016) show that the three tests need no correction.
+
+    Examples
+    --------
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 200))
+    >>> interaction_test(x, y, np.sign(x * y), rng=0).pvalue
+    0.001
+    """
+    sample = line_up({"x": x, "y": y, "z": z}, nan_policy=nan_policy, least=MIN_ROWS, groups=groups)
+    variables = sample.variables(kernel)
+    rng = np.random.default_rng(rng)
+    units = find_units(sample, block_length, rng)
+    permuter = Permuter.plan(variables, units, method, n_resamples, Engine(dtype, n_jobs), rng)
+    sides = [permuter.side(variable) for variable in variables]
+    results = {}
+    for i, name in enumerate(sample.tables):
+        others = permuter.product(sides[i - 1], sides[i - 2])
+        statistics, slack = combine(permuter.hsic(others, sides[i]), dtype)
+        results[name] = sample.result(statistics, permuter.method, slack=slack)
+    pvalues = {name: result.pvalue for name, result in results.items()}
+    return replace(results[max(pvalues, key=pvalues.__getitem__)], details={"pvalues": pvalues})

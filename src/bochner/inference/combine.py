@@ -1,0 +1,89 @@
+"""Resamples, and the p-values that come from them.
+
+Throughout, an array of statistics has one row for each resample, and row 0 is the observed data.
+Every step treats that row like the others, which is what keeps a permutation test exact.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_ndtr, ndtri_exp
+
+from bochner._errors import check_count
+
+Seed: TypeAlias = np.random.Generator | int | None
+Floats: TypeAlias = NDArray[np.floating]
+
+MAX_RESAMPLES = 100_000
+
+
+def check_resamples(n_resamples: int) -> None:
+    check_count("n_resamples", n_resamples, most=MAX_RESAMPLES)
+
+
+def random_splits(n: int, k: int, n_resamples: int, rng: np.random.Generator) -> NDArray[np.int8]:
+    """Return rows of n times +1 and k times −1: first in that order, then shuffled."""
+    signs = np.empty((1 + n_resamples, n + k), np.int8)
+    signs[0] = np.repeat([1, -1], [n, k])
+    step = max(1, 2**18 // (n + k))
+    for start in range(1, len(signs), step):
+        rows = signs[start : start + step]
+        keys = rng.random(rows.shape)
+        rows[:] = keys <= np.partition(keys, n - 1, axis=1)[:, n - 1 : n]
+        rows += rows - 1
+    return signs
+
+
+def random_signs(n: int, n_resamples: int, rng: np.random.Generator) -> NDArray[np.int8]:
+    """Return a row of n times +1, then rows of independent signs."""
+    signs = 2 * rng.integers(2, size=(1 + n_resamples, n), dtype=np.int8) - 1
+    signs[0] = 1
+    return signs
+
+
+def permutation_pvalue(statistics: Floats, *, slack: float = 0.0) -> float:
+    """Return the share of `statistics` at least as large as the first, itself included.
+
+    `slack` is the rounding error of a statistic, which must not break a tie.
+
+    >>> permutation_pvalue(np.zeros(100)), permutation_pvalue(-np.arange(100.0))
+    (1.0, 0.01)
+    """
+    if not np.isfinite(statistics).all():
+        raise FloatingPointError("A statistic overflowed. Rescale the data, or use float64.")
+    return float(np.mean(statistics >= statistics[0] - slack))
+
+
+def normal_scores(statistics: Floats, *, slack: Any = 0.0) -> NDArray[np.float64]:
+    """Put columns of non-negative quadratic statistics on one scale, as rough normal scores.
+
+    Such a statistic is close to a gamma variable, whose cube root is close to normal (Wilson and
+    Hilferty, 1931). Values within `slack` of the observed one or of zero are made equal to it.
+    """
+    values = np.where(statistics <= slack, 0.0, statistics.astype(np.float64))
+    roots = np.cbrt(np.where(np.abs(values - values[0]) <= slack, values[0], values))
+    spread = roots.std(axis=0)
+    varies = np.ptp(roots, axis=0) > 0
+    return np.divide(roots - roots.mean(axis=0), spread, out=np.zeros_like(roots), where=varies)
+
+
+def fuse(scores: Floats, *, sharpness: float = 2.0) -> NDArray[np.float64]:
+    """Combine columns of scores by a soft maximum: one strong score or several fair ones count."""
+    top = scores.max(axis=1)
+    return top + np.log(np.exp(sharpness * (scores - top[:, None])).mean(axis=1)) / sharpness
+
+
+def adjusted_pvalues(scores: Floats) -> NDArray[np.float64]:
+    """Return a p-value for each column that holds over all of them (Westfall and Young's max-T)."""
+    maxima = np.sort(scores.max(axis=1))
+    return (len(maxima) - np.searchsorted(maxima, scores[0])) / len(maxima)
+
+
+def strongest(scores: Floats) -> Floats:
+    """Return each resample's largest score as one column, discounted for how many there were."""
+    scores = scores[:, scores.any(axis=0)]  # a column that no resample changes costs nothing
+    if scores.shape[1] <= 1:
+        return scores
+    top = np.minimum(scores.max(axis=1, keepdims=True), 30.0)
+    return np.maximum(ndtri_exp(scores.shape[1] * log_ndtr(top)), -30.0)

@@ -1,0 +1,1 @@
+"""Statistics, tests and distances of two samples."""

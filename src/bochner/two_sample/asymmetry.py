@@ -1,0 +1,134 @@
+"""Exact tests that paired differences X − Y are symmetric about zero."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from bochner._compute.engine import Engine
+from bochner._compute.threads import serial_blas
+from bochner._errors import check_choice
+from bochner.embeddings.feature_map import kernel_bank
+from bochner.inference.combine import (
+    Floats,
+    Seed,
+    check_resamples,
+    fuse,
+    normal_scores,
+    permutation_pvalue,
+    random_signs,
+)
+from bochner.inference.design import Codes
+from bochner.inference.inputs import BlockLength, Groups, Sample, Samples, complete_samples
+from bochner.inference.result import TestResult
+from bochner.kernels import Gaussian, grams, median_distance
+from bochner.two_sample.sme import sme_statistics
+
+_WIDTHS = (0.125, 0.25, 0.5, 1.0, 2.0)  # times the median distance between differences
+_EXACT_PAIRS = 3_000
+_FREQUENCIES = 256
+_BUCKETS = 1024
+
+
+def asymmetry_test(
+    x: Any,
+    y: Any,
+    method: str = "sign_flip",
+    *,
+    groups: Groups = None,
+    block_length: BlockLength = None,
+    n_resamples: int = 999,
+    nan_policy: str = "raise",
+    dtype: DTypeLike = "float32",
+    device: Any = None,
+    n_jobs: int | None = None,
+    rng: Seed = None,
+) -> TestResult:
+    """Test exactly whether two samples are one signal plus symmetric noise.
+
+    If they are, X − Y is symmetric about zero. Rows are paired at random, and the null distribution
+    comes from flipping the signs of the differences, so the level is exact at any size. Only
+    min(n, k) pairs are used: `phase_test` uses all n·k, and is usually more powerful.
+
+    Parameters
+    ----------
+    method
+        "sign_flip" combines MMD²(X − Y, Y − X) over five bandwidths, with random features beyond
+        3,000 pairs. "sme" chooses up to ten locations and a bandwidth on a quarter of the pairs,
+        and compares the two embeddings there on the rest. It runs in float64 on the processor.
+
+    The other arguments are those of `mmd_test`.
+
+    References
+    ----------
+    Law, Yau and Sejdinovic, "Testing and Learning on Distributions with Symmetric Noise
+    Invariance", NeurIPS 2017.
+
+    Examples
+    --------
+    >>> x, y = np.random.default_rng(0).exponential(size=(2, 300))
+    >>> asymmetry_test(x, 2 - y, rng=0).pvalue < 0.05  # a mirror image, of equal mean and variance
+    True
+    """
+    check_choice("method", method, ("sign_flip", "sme"))
+    check_resamples(n_resamples)
+    engine, rng = Engine(dtype, n_jobs, device), np.random.default_rng(rng)
+    samples = complete_samples(
+        x, y, nan_policy=nan_policy, groups=groups, block_length=block_length
+    )
+    with serial_blas():
+        if method == "sign_flip":
+            fused = fuse(asymmetry_scores(samples, n_resamples, engine, rng))
+            return samples.result(fused, permutation_pvalue(fused), method)
+        statistics, locations, bandwidth = sme_statistics(
+            *_differences(samples, rng), n_resamples, rng
+        )
+    pvalue = permutation_pvalue(statistics, slack=1e-9)
+    return samples.result(
+        statistics, pvalue, method, locations=locations.tolist(), bandwidth=bandwidth
+    )
+
+
+def asymmetry_scores(
+    samples: Samples, n_resamples: int, engine: Engine, rng: np.random.Generator
+) -> Floats:
+    """Return the standardised MMD²(Z, −Z) of paired differences, for each flip and bandwidth."""
+    z, units = _differences(samples, rng)
+    unit = median_distance(np.vstack([z, -z]))  # unchanged by flips, as exactness requires
+    kernels = [Gaussian(unit * width) for width in _WIDTHS]
+    if len(z) <= _EXACT_PAIRS:
+
+        def odd_tiles(i: slice, j: slice) -> Iterator[Floats]:
+            even, mirrored = (grams(kernels, z[i], side, engine.dtype) for side in (z[j], -z[j]))
+            return map(np.subtract, even, mirrored)
+
+        signs = random_signs(int(units.max()) + 1, n_resamples, rng)
+        forms, _ = engine.quadratic_forms(odd_tiles, signs.take(units, axis=1))
+    else:
+        buckets = units % _BUCKETS
+        offsets = np.append(0, np.cumsum(np.bincount(buckets)))
+        bank = kernel_bank(kernels, _FREQUENCIES, z.shape[1], rng)
+        z = z[np.argsort(buckets, kind="stable")]
+        flips = random_signs(len(offsets) - 1, n_resamples, rng).astype(np.float64)
+        sines = (engine.fourier_sums(z, block, offsets=offsets).imag for block in bank)
+        forms = np.column_stack([((flips @ each) ** 2).mean(axis=1) for each in sines])
+    return normal_scores(forms, slack=1e-5 * len(z))
+
+
+def _differences(samples: Samples, rng: np.random.Generator) -> tuple[Floats, Codes]:
+    """Pair units at random, and rows within them. Return x − y, and each row's pair of units."""
+    sides = samples.x, samples.y
+    keys = [_pairing_keys(sample, max(map(len, sides)), rng) for sample in sides]
+    shared, *rows = np.intersect1d(keys[0], keys[1], assume_unique=True, return_indices=True)
+    a, b = (samples.encoding.transform(s.table.take(r)) for s, r in zip(sides, rows, strict=True))
+    return a - b, shared // max(map(len, sides))
+
+
+def _pairing_keys(sample: Sample, stride: int, rng: np.random.Generator) -> Codes:
+    """Number the units at random, and each unit's rows at random: unit · stride + row."""
+    units = rng.permutation(sample.n_units)[sample.units]
+    order = np.lexsort((rng.random(len(units)), units))
+    ranks = np.empty_like(units)
+    ranks[order] = np.arange(len(units)) - np.searchsorted(units[order], units[order])
+    return units * stride + ranks

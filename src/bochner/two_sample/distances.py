@@ -1,0 +1,189 @@
+"""How far apart two samples are."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from bochner._compute.engine import Engine
+from bochner._compute.threads import ordered_map
+from bochner._errors import InputError, check_count
+from bochner.data.table import as_matrix, as_table, spread_rows
+from bochner.inference.combine import Floats, Seed
+from bochner.inference.inputs import Samples, complete_samples
+from bochner.kernels import Brownian, Gaussian, Kernel, RadialKernel
+
+_TILE = 512
+
+
+def characteristic_function(
+    x: ArrayLike,
+    frequencies: ArrayLike,
+    *,
+    dtype: DTypeLike = "float32",
+    device: Any = None,
+    n_jobs: int | None = None,
+) -> NDArray[np.complex128]:
+    """Return the empirical characteristic function: the mean of exp(i ω·x) over the rows.
+
+    Time is O(n·m·d), and memory beyond the arguments O(m·d).
+
+    Parameters
+    ----------
+    x
+        Finite numbers of shape (n, d).
+    frequencies
+        Shape (m, d), in radians for each unit of `x`.
+    dtype
+        "float32" has an error under 1e-5, whatever the offset or outliers of `x`. "float64" is
+        exact up to rounding, and takes two or three times as long.
+    device, n_jobs
+        As in `mmd_test`.
+
+    Examples
+    --------
+    >>> characteristic_function([-1.0, 1.0], [0.0, np.pi]).real.round(4)
+    array([ 1., -1.])
+    """
+    engine = Engine(dtype, n_jobs, device)
+    plain = type(x) is np.ndarray and x.dtype.kind == "f" and x.ndim == 2
+    rows, omega = (
+        np.asarray(x) if plain else as_matrix(x, "x"),
+        as_matrix(frequencies, "frequencies"),
+    )
+    if not rows.size:
+        raise InputError(f"`x` has shape {rows.shape}; at least 1 row and 1 column are needed.")
+    if rows.shape[1] != omega.shape[1]:
+        raise InputError(f"`x` has {rows.shape[1]} columns and `frequencies` has {omega.shape[1]}.")
+    if not len(omega):
+        return np.empty(0, np.complex128)
+    center = np.sort(rows[spread_rows(len(rows), 63)], axis=0)[min(len(rows), 63) // 2]
+    with np.errstate(invalid="ignore"):
+        sums = engine.fourier_sums(rows, omega, center=center)[0]
+    # A gap shows in the sums if any frequency uses its column, which saves a pass over the data.
+    if not (np.isfinite(sums).all() and omega.any(axis=0).all()):
+        as_matrix(rows, "x")
+    return sums / len(rows) * np.exp(1j * (omega @ center.astype(np.float64)))
+
+
+def mmd2(
+    x: Any,
+    y: Any,
+    kernel: Kernel | None = None,
+    unbiased: bool = True,
+    *,
+    nan_policy: str = "raise",
+    n_jobs: int | None = None,
+) -> float:
+    """Estimate the squared maximum mean discrepancy, E k(X, X′) + E k(Y, Y′) − 2·E k(X, Y).
+
+    The unbiased estimate is signed: it is often below zero for samples of one distribution. The
+    biased one is the squared distance between the samples' embeddings. Time is O((n + k)²), in
+    float64, and no Gram matrix is stored.
+
+    Parameters
+    ----------
+    kernel
+        By default a Gaussian on standardised columns, with the median distance as its bandwidth.
+        A kernel that has a bandwidth works in the data's own units.
+
+    Examples
+    --------
+    >>> from bochner.kernels import Linear
+    >>> mmd2([0, 2], [3, 5], Linear(), unbiased=False)
+    9.0
+    """
+    samples, kernel = with_one_kernel(x, y, kernel, nan_policy, least=1 + unbiased)
+    a, b = np.split(samples.pooled(), [len(samples.x)])
+    within = 0.0
+    for rows in (a, b):
+        n, total = len(rows), gram_row_sums(kernel, rows, rows, n_jobs).sum()
+        if unbiased:
+            parts = np.array_split(rows, 1 + n // 64)
+            total -= sum(np.trace(kernel.gram(part, part)) for part in parts)
+        within += total / (n * (n - unbiased))
+    estimate = float(within - 2 * gram_row_sums(kernel, a, b, n_jobs).mean() / len(b))
+    return estimate if unbiased else max(estimate, 0.0)
+
+
+def energy_distance(
+    x: Any, y: Any, *, unbiased: bool = False, nan_policy: str = "raise", n_jobs: int | None = None
+) -> float:
+    """Return 2·E|X − Y| − E|X − X′| − E|Y − Y′|, in the data's own units.
+
+    This is twice `mmd2` with the Brownian kernel. With `unbiased` it is a signed estimate.
+
+    Examples
+    --------
+    >>> energy_distance([0, 1], [2, 3])
+    3.0
+    """
+    return 2 * mmd2(x, y, Brownian(), unbiased, nan_policy=nan_policy, n_jobs=n_jobs)
+
+
+def phase_discrepancy(
+    x: Any,
+    y: Any,
+    kernel: RadialKernel | None = None,
+    *,
+    n_frequencies: int = 1024,
+    nan_policy: str = "raise",
+    dtype: DTypeLike = "float32",
+    device: Any = None,
+    n_jobs: int | None = None,
+    rng: Seed = None,
+) -> float:
+    """Return the mean of |phase_X − phase_Y|² over the kernel's frequencies, from 0 to 4.
+
+    The phase is φ/|φ|. Adding noise whose characteristic function is positive (Gaussian, Laplace,
+    Cauchy; not uniform) leaves it unchanged. This is no metric: distributions that differ only
+    symmetrically can have one phase. Where |φ| is near 1/√n the phase is mostly sampling error, so
+    wide kernels suit it. Time is O((n + k)·m·d).
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> x, y = rng.exponential(size=(2, 20_000))
+    >>> phase_discrepancy(x, y + 0.5 * rng.normal(size=y.shape), Gaussian(2.0), rng=0) < 0.001
+    True
+    """
+    check_count("n_frequencies", n_frequencies)
+    engine = Engine(dtype, n_jobs, device)
+    samples, fitted = with_one_kernel(x, y, kernel, nan_policy)
+    if not isinstance(fitted, RadialKernel):
+        raise InputError(f"{fitted} has no frequencies. Use a kernel such as Gaussian().")
+    frequencies = fitted.frequencies(n_frequencies, samples.encoding.width, rng=rng)
+    phase_x, phase_y = (
+        np.exp(1j * np.angle(engine.fourier_sums(rows, frequencies)))
+        for rows in np.split(samples.pooled(), [len(samples.x)])
+    )
+    return float(np.mean(np.abs(phase_x - phase_y) ** 2))
+
+
+def with_one_kernel(
+    x: Any, y: Any, kernel: Kernel | None, nan_policy: str, *, least: int = 1
+) -> tuple[Samples, Kernel]:
+    """Validate the arguments of a formula. It takes every column of a plain array as it is."""
+    kernel = Gaussian() if kernel is None else kernel
+    x, y = as_table(x, "x"), as_table(y, "y")
+    columns = None if x.named or y.named else x.names
+    samples = complete_samples(
+        x, y, kernel=[kernel], nan_policy=nan_policy, least=least, columns=columns
+    )
+    return samples, samples.fitted_kernels()[0]
+
+
+def gram_row_sums(kernel: Kernel, a: Floats, b: Floats, n_jobs: int | None) -> Floats:
+    """Return Σ_j k(a_i, b_j) for each row of `a`, tile by tile."""
+    width = max(_TILE, _TILE**2 // max(len(a), 1))
+    corners = [(i, j) for i in range(0, len(a), _TILE) for j in range(0, len(b), 16 * width)]
+
+    def work(corner: tuple[int, int]) -> Floats:
+        rows, others = a[corner[0] :][:_TILE], b[corner[1] :][: 16 * width]
+        parts = np.split(others, range(width, len(others), width))
+        return np.sum([kernel.gram(rows, part).sum(axis=1) for part in parts], axis=0)
+
+    sums = np.zeros(len(a))
+    for (start, _), part in zip(corners, ordered_map(work, corners, n_jobs), strict=True):
+        sums[start : start + _TILE] += part
+    return sums

@@ -1,0 +1,58 @@
+"""Exact squared MMDs under many relabellings of the rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner._compute.engine import Engine
+from bochner._errors import InputError
+from bochner.data.table import spread_rows
+from bochner.inference.combine import Floats
+from bochner.kernels import Gaussian, Kernel, grams
+
+MAX_EXACT_CELLS = 2_000_000_000  # rows × resamples; each takes a byte or two
+
+
+def check_exact_size(n_rows: int, n_resamples: int) -> None:
+    if n_rows * n_resamples > MAX_EXACT_CELLS:
+        raise InputError(
+            f"An exact test of {n_rows:,} rows with {n_resamples:,} resamples is above the limit "
+            f'of {MAX_EXACT_CELLS:,} rows × resamples. Use method="features".'
+        )
+
+
+def relabelled_mmd2(
+    rows: Floats, kernels: Sequence[Kernel], signs: NDArray[np.int8], engine: Engine
+) -> tuple[Floats, Floats]:
+    """Return the biased MMD² between the + rows and the − rows, and its rounding error.
+
+    The shapes are (resamples, kernels) and (kernels,). With s̄ the mean sign, the weights 1/n and
+    −1/k are proportional to s − s̄, so everything follows from sᵀKs and K's row sums.
+    """
+    widths = [
+        k.bandwidth for k in kernels if type(k) is Gaussian and isinstance(k.bandwidth, float)
+    ]
+    forms, row_sums = engine.quadratic_forms(
+        lambda i, j: grams(kernels, rows[i], rows[j], engine.dtype),
+        signs,
+        gaussians=(rows, widths) if len(widths) == len(kernels) else None,
+    )
+    total = len(rows)
+    mean = signs.sum(axis=1, dtype=np.int64)[:, None] / total
+    if mean.any():
+        cross = np.vstack(
+            [part @ row_sums for part in np.array_split(signs, 1 + signs.size // 2**20)]
+        )
+        forms += mean * (mean * row_sums.sum(axis=0) - 2 * cross)
+    factor = (2 / (total * (1 - mean**2))) ** 2
+    statistics = np.maximum(factor * forms, 0.0)
+
+    some = rows[spread_rows(total, 64)]
+    heights = np.array([np.abs(gram).max() for gram in grams(kernels, some, some)])
+    slack = 256 * float(np.spacing(np.ones((), engine.dtype))) * total * heights * factor[0]
+    blurred = ~(statistics.mean(axis=0) > 100 * slack)
+    if blurred.any() and np.dtype(engine.dtype) == np.float32:  # such as a very wide kernel
+        return relabelled_mmd2(rows, kernels, signs, replace(engine, dtype="float64"))
+    return statistics, slack
