@@ -12,12 +12,16 @@ from bochner.data.serial import autocorrelation_time
 from bochner.data.table import as_table
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, all_pairs
 from bochner.embeddings.summary import Summary
-from bochner.inference.combine import adjusted_pvalues, random_splits
-from bochner.inference.design import Buckets
+from bochner.inference.combine import adjusted_pvalues
+from bochner.inference.design import Design
 from bochner.inference.estimate import phase_contrast
-from bochner.inference.nulls import Permutations, Rescaled, SignFlips, shuffle_buckets
+from bochner.inference.nulls import Permutations, Rescaled, SignFlips, Summaries
 from bochner.kernels import Gaussian, Linear
 from bochner.two_sample.exact import relabelled_mmd2
+
+
+def plain_design(n, k):
+    return Design(np.repeat([0, 1], [n, k]), np.arange(n + k))
 
 
 def test_column_sums_match_their_twin():
@@ -64,20 +68,20 @@ def test_the_observed_resample_is_the_all_pairs_mean_of_sines():
     rng = np.random.default_rng(3)
     x, y, omega = rng.exponential(size=30), rng.normal(size=45), np.array([0.5, 1.0, 2.0])
     a, b = (Summary(np.ones(len(s)), {"f": np.exp(1j * s[:, None, None] * omega)}) for s in (x, y))
-    buckets = Buckets.of(np.arange(30), np.arange(45))
+    sums, buckets = [Summaries(None, a, b)], plain_design(30, 45).each_unit()
     truth = np.sin(np.subtract.outer(x, y)[..., None] * omega).mean(axis=(0, 1))
     for each in (
-        SignFlips(a, b, 9, rng),
-        Permutations(a, b, buckets, 9, rng),
-        Rescaled(a, b, 9, rng, flip=False),
+        SignFlips(sums, 9, rng),
+        Permutations(sums, buckets.relabel(9, rng), rng),
+        Rescaled(sums, 9, rng, flip=False),
     ):
         assert_allclose(
-            each.draws(each.terms(phase_contrast(*each.means("f"))))[0, 0], truth, atol=1e-6
+            each.draws(each.terms(phase_contrast(*each.means("f", [0]))))[0, 0], truth, atol=1e-6
         )
 
 
 def test_splits_are_uniform():
-    signs = random_splits(2, 3, 20_000, np.random.default_rng(4))
+    signs = plain_design(2, 3).each_unit().relabel(20_000, np.random.default_rng(4))
     patterns, counts = np.unique(signs, axis=0, return_counts=True)
     assert (patterns.sum(axis=1) == -1).all()
     assert_allclose(counts, np.full(10, 2000), rtol=0.08)
@@ -86,9 +90,9 @@ def test_splits_are_uniform():
 @pytest.mark.parametrize("k", [3001, 40, 900_000])
 def test_only_equal_buckets_change_sides(k):
     rng = np.random.default_rng(5)
-    buckets = Buckets.deal(np.arange(5003), np.arange(k), rng)
-    sizes = np.concatenate([np.bincount(codes) for codes in buckets.codes])
-    signs = shuffle_buckets(buckets, 50, rng)
+    buckets = plain_design(5003, k).deal(rng)
+    sizes = np.bincount(buckets.of_row)
+    signs = buckets.relabel(50, rng)
     assert len(set(sizes[(signs != signs[0]).any(axis=0)])) == 1
     assert set((signs > 0) @ sizes) == {5003}
 

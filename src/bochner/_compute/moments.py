@@ -18,11 +18,11 @@ FAR = 3.0 ** np.arange(1, 7)
 def column_sums(x: Any, offsets: Any) -> Any:
     """Return Σx and Σx² in each segment of rows, histograms, and counts beyond −FAR and FAR.
 
-    Their shapes are (segments, d, 2), (d, BINS) and (d, 2, len(FAR)).
+    Their shapes are (segments, d, 2), (d, BINS) and (segments, d, 2, len(FAR)).
     """
     moments = np.zeros((len(offsets) - 1, x.shape[1], 2))
     histograms = np.zeros((x.shape[1], BINS))
-    tails = np.zeros((x.shape[1], 2, len(FAR)))
+    tails = np.zeros((len(moments), x.shape[1], 2, len(FAR)))
     for segment in range(len(moments)):
         for i in range(offsets[segment], offsets[segment + 1]):
             for j in range(x.shape[1]):
@@ -33,6 +33,6 @@ def column_sums(x: Any, offsets: Any) -> Any:
                 histograms[j, int(min(position, BINS - 1)) if position > 0 else 0] += 1
                 step = 0
                 while step < len(FAR) and abs(value) > FAR[step]:
-                    tails[j, int(value > 0), step] += 1
+                    tails[segment, j, int(value > 0), step] += 1
                     step += 1
     return moments, histograms, tails

@@ -30,4 +30,5 @@ def column_sums(x: NDArray, offsets: NDArray, edges: NDArray, far: NDArray) -> t
     moments = np.array([powers[start:stop].sum(axis=0) for start, stop in pairwise(offsets)])
     inside = np.clip(x, edges[0], edges[-1])
     histograms = np.array([np.histogram(column, edges)[0] for column in inside.T])
-    return moments, histograms, (np.stack([-x, x], axis=2)[..., None] > far).sum(axis=0)
+    beyond = np.stack([-x, x], axis=2)[..., None] > far
+    return moments, histograms, np.array([beyond[i:j].sum(axis=0) for i, j in pairwise(offsets)])

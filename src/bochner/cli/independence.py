@@ -131,7 +131,7 @@ def _check_options(named: dict[str, list[str]], choosing: bool, plot: Path | Non
 
 
 def _variables(data: "Table", named: dict[str, list[str]]) -> "dict[str, Table]":
-    from bochner.dependence.variables import Chosen
+    from bochner.inference.inputs import Chosen
 
     variables: dict[str, Table] = {}
     for role, names in named.items():

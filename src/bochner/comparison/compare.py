@@ -23,7 +23,9 @@ from bochner.embeddings.planning import plan_sketch
 from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.sketching import Source, name_of, open_source
 from bochner.inference.combine import Seed
-from bochner.inference.inputs import BlockLength, Groups, Samples
+from bochner.inference.notes import Note
+from bochner.inference.options import BlockLength, DesignOptions, PerRow
+from bochner.two_sample.samples import Samples
 
 STREAM_CELLS = 10_000_000  # a file with more bytes than this, and more cells, is not loaded
 
@@ -44,7 +46,7 @@ def compare(
     alpha: float = 0.05,
     rng: Seed = None,
     *,
-    groups: Groups = None,
+    groups: PerRow = None,
     block_length: BlockLength = None,
     n_resamples: int = 999,
     read_options: Mapping[str, Any] | None = None,
@@ -112,18 +114,17 @@ def compare(
         if streamed:
             evidence = _sketched(sides, names, choice, question, progress, generator)
         else:
-            key = [groups] if isinstance(groups, str) else []
-            a, b = (load_table(data, read_options, text=key, **choice) for data in (x, y))
-            samples = Samples.match(
-                a, b, sources=names, groups=groups, block_length=block_length, **choice
-            )
-            question.check_size(len(samples.x.table.names))
+            options = DesignOptions(groups, block_length)
+            data = (load_table(each, read_options, text=options.keys, **choice) for each in (x, y))
+            samples = Samples.of_samples(dict(zip(names, data, strict=True)), options, **choice)
+            question.check_size(len(samples.tables[first].names))
             evidence = evidence_from_rows(samples, question.engine, generator)
-            if block_length not in ("auto", samples.block_length):
-                evidence.notes.append(
+            if block_length not in ("auto", samples.design.block_length):
+                text = (
                     f"Blocks of {block_length} rows would resemble their neighbours, which gives "
-                    f"false alarms, so blocks of {samples.block_length} were used."
+                    f"false alarms, so blocks of {samples.design.block_length} were used."
                 )
+                evidence.notes.append(Note(text, "longer_blocks"))
         return conclude(evidence, question, generator)
 
 

@@ -10,6 +10,8 @@ from bochner._text import format_table
 from bochner.comparison.effect import spell_size
 from bochner.comparison.result import Comparison
 from bochner.data.matching import describe_left_out
+from bochner.inference.notes import Note
+from bochner.inference.result import plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,7 +41,7 @@ class Comparisons:
     n_planned: int
     names: tuple[str, ...] = ()
     untested: Mapping[str, str] = field(default_factory=dict)
-    _unnamed: tuple[str, ...] = field(default=(), repr=False)  # a note on rows in no group
+    _unnamed: tuple[Note, ...] = field(default=(), repr=False)  # a note on rows in no group
 
     def __len__(self) -> int:
         return len(self.comparisons)
@@ -66,7 +68,7 @@ class Comparisons:
             n: k for c in self.comparisons for n, k in zip(c.names, c.n_dropped, strict=True)
         }
         gaps = f"{sum(dropped.values()):,} row(s) with a missing cell were left out."
-        owners: dict[str, list[str]] = {}
+        owners: dict[Note, list[str]] = {}
         for c in self.comparisons:
             for note in c.notes:
                 owners.setdefault(note, []).append(" and ".join(c.names[not self.names :]))
@@ -78,7 +80,7 @@ class Comparisons:
             *(
                 note if len(names) == len(self) else f"In {listing(names, 4)}: {note}"
                 for note, names in owners.items()
-                if "stands out" not in note
+                if note.kind != "no_finding"
             ),
         ]
         return [note for note in notes if note]
@@ -103,13 +105,9 @@ class Comparisons:
         return header[skip:], [row[skip:] for row in rows]
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "alpha": self.alpha,
-            "n_planned": self.n_planned,
-            "names": list(self.names),
-            "untested": dict(self.untested),
+        return plain(self) | {
             "notes": self.notes,
-            "comparisons": [each.to_dict() for each in self.comparisons],
+            "comparisons": [c.to_dict() for c in self.comparisons],
         }
 
     def plot(self) -> "Figure":

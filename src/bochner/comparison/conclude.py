@@ -13,8 +13,11 @@ from bochner.comparison.findings import find
 from bochner.comparison.notes import notes_on
 from bochner.comparison.plot_data import PlotData
 from bochner.comparison.result import Comparison
-from bochner.comparison.verdict import judge, verdict_of
-from bochner.inference.combine import check_resamples
+from bochner.inference.combine import check_resamples, fuse, permutation_pvalue
+from bochner.inference.nulls import Null, Permutations, Rescaled, SignFlips
+from bochner.two_sample.asymmetry import asymmetry_scores
+from bochner.two_sample.phase import MIN_ALL_PAIRS
+from bochner.two_sample.statistics import SHARPNESS, TABLE, pvalue, votes
 
 _MAX_SCORES = 100_000_000
 
@@ -52,24 +55,43 @@ def check_alpha(alpha: float) -> None:
 
 
 def conclude(evidence: Evidence, question: Question, rng: np.random.Generator) -> Comparison:
-    noise, alpha, rows = question.noise, float(question.alpha), evidence.rows
-    judgement = judge(evidence, noise, question.n_resamples, question.engine, rng)
-    verdict = verdict_of(judgement.pvalue, judgement.signal_pvalue, alpha)
-    findings = find(evidence, judgement, noise, alpha)
+    """Test "one distribution" with every statistic, and "one signal" with those that noise spares.
 
-    settings = {
-        "noise": noise,
-        "alpha": alpha,
-        "n_resamples": int(question.n_resamples),
-        "resampled": rows.unit if rows else "buckets of a sketch",
-        **({"block_length": int(rows.block_length)} if rows and rows.block_length else {}),
-        "difference_test": judgement.methods["difference"],
-        "signal_test": judgement.methods["signal"],
-    }
+    The first null implies the second, so the second is rejected only together with the first
+    (closed testing). Each wrong verdict then has probability at most alpha, and neither test needs
+    a correction.
+    """
+    noise, alpha, n_resamples = question.noise, float(question.alpha), question.n_resamples
+    values, rows, buckets = evidence.values, evidence.rows, evidence.buckets
+    sources = [each for each in (values, evidence.pairs, evidence.gaps) if each]
+    if buckets:
+        pooled: list[Null] = [Permutations(sources, buckets.relabel(n_resamples, rng), rng)]
+    else:
+        smaller, larger = sorted(summary.counts.mean() for summary in (values.x, values.y))
+        flips = (False, True) if larger > 1.5 * smaller else (False,)  # or nearly exchangeable
+        pooled = [Rescaled(sources, n_resamples, rng, flip) for flip in flips]
+    flipped = SignFlips(sources, n_resamples, rng)
+    flipped.for_counts = pooled[-1].for_counts = pooled[0]
+
+    blind = [each for each in TABLE if noise in each.blind_to]
+    method, signal = "all_pairs", votes(blind, flipped)
+    if rows is not None and min(rows.n_rows) < MIN_ALL_PAIRS:
+        counted = votes([each for each in blind if each.counted], flipped)
+        exact = asymmetry_scores(rows, n_resamples, question.engine, rng)
+        method, signal = "sign_flip", np.hstack([exact, counted])
+    any_difference = pvalue(TABLE, pooled, SHARPNESS)
+    signal_pvalue = max(any_difference, permutation_pvalue(fuse(signal)))
+    verdict = "noise_like" if any_difference <= alpha else "no_difference"
+    verdict = "signal_differs" if signal_pvalue <= alpha else verdict
+    findings = find(evidence, flipped, (any_difference, signal_pvalue), noise, alpha)
+
+    settings = {"noise": noise, "alpha": alpha, "n_resamples": int(question.n_resamples)}
+    settings |= rows.design.settings if rows else {"resampled": "buckets of a sketch"}
+    settings["difference_test"] = "exact" if values.exact_mmd else "features"
     return Comparison(
         verdict=verdict,
-        pvalue=judgement.pvalue,
-        signal_pvalue=judgement.signal_pvalue,
+        pvalue=any_difference,
+        signal_pvalue=signal_pvalue,
         findings=findings,
         effect_size=effect_size(evidence, rng),
         names=evidence.names,
@@ -77,7 +99,7 @@ def conclude(evidence: Evidence, question: Question, rng: np.random.Generator) -
         n_dropped=evidence.n_dropped,
         columns=evidence.features.encoding.names,
         left_out=evidence.left_out,
-        notes=tuple(notes_on(evidence, judgement, verdict, findings)),
-        settings=settings,
+        notes=tuple(notes_on(evidence, method, verdict, findings)),
+        settings=settings | {"signal_test": method},
         _plot_data=PlotData.of(evidence, findings),
     )

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bochner.comparison.counts import level_shares
 from bochner.comparison.evidence import Evidence
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, phase_bandwidths
 from bochner.inference.combine import random_signs
@@ -82,7 +81,7 @@ def _precision(evidence: Evidence) -> float:
     weights = list(np.abs(phi[0] - phi[1]) ** 2 / omega**2)
     variances = list(-np.log(np.mean(np.abs(phi) ** 2, axis=0).clip(1e-9)) / omega**2)
     for name in encoding.levels:
-        _, shares = level_shares(evidence, name)
+        _, shares = evidence.level_shares(name)
         weights.append(np.sum((shares[0] - shares[1]) ** 2))
         variances.append(np.sum(shares * (1 - shares)) / 2)
     if sum(weights) < 1e-12:

@@ -5,53 +5,41 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bochner.embeddings.feature_map import FeatureMap
-from bochner.embeddings.summary import Summary
+from bochner.inference.combine import Floats
 from bochner.inference.design import Buckets
-from bochner.inference.inputs import Samples
-from bochner.inference.nulls import Permutations, Pooled, Rescaled, SignFlips
-from bochner.kernels import Kernel
+from bochner.inference.notes import Note
+from bochner.inference.nulls import Summaries
+from bochner.two_sample.counts import level_counts
+from bochner.two_sample.samples import Samples
 
 MIN_ROWS = 8  # with fewer, the exact test of the signal could hardly ever reject
 
 
 @dataclass(frozen=True, eq=False)
-class Summaries:
-    """Two samples' sums. `buckets` is None for sketches, whose buckets were not dealt together."""
-
-    x: Summary
-    y: Summary
-    buckets: Buckets | None
-
-    def pooled(self, n_resamples: int, rng: np.random.Generator) -> list[Pooled]:
-        """Return the calibrations of "one distribution". All must reject it."""
-        if self.buckets is not None:
-            return [Permutations(self.x, self.y, self.buckets, n_resamples, rng)]
-        smaller, larger = sorted(summary.counts.mean() for summary in (self.x, self.y))
-        flips = (False, True) if larger > 1.5 * smaller else (False,)  # or nearly exchangeable
-        return [Rescaled(self.x, self.y, n_resamples, rng, flip=flip) for flip in flips]
-
-    def sign_flips(self, n_resamples: int, rng: np.random.Generator) -> SignFlips:
-        return SignFlips(self.x, self.y, n_resamples, rng)
-
-
-@dataclass(frozen=True, eq=False)
 class Evidence:
-    """Sums over the complete rows, over the pairs of columns, and over the missing cells.
+    """Sums over the `values`, the `pairs` of columns and the missing cells, in the same `buckets`.
 
-    Unless pairs were screened, `pair_features` is `features` and `pairs` is `values`. The MMD comes
-    from the `rows` if there are `exact_kernels`, and otherwise from the features.
+    Unless pairs were screened, `pairs` is `values`. Sketches have neither `rows` nor `buckets`.
     """
 
-    names: tuple[str, str]
-    features: FeatureMap
+    names: tuple[str, ...]
+    buckets: Buckets | None
     values: Summaries
-    pair_features: FeatureMap
     pairs: Summaries
     gaps: Summaries | None
     gap_columns: tuple[str, ...]
     rows: Samples | None
     left_out: dict[str, str]
-    n_dropped: tuple[int, int]
-    exact_kernels: list[Kernel] = field(default_factory=list)
+    n_dropped: tuple[int, ...]
     new_levels: dict[str, str] = field(default_factory=dict)  # an example for each category
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+    @property
+    def features(self) -> FeatureMap:
+        return self.values.features
+
+    def level_shares(self, name: str) -> tuple[list[str], Floats]:
+        """Return a category's levels, and their shares in each sample. The last is "all others"."""
+        known, counts = self.features.encoding.levels[name], level_counts(self.values, name)
+        counts = np.column_stack([counts[:, : len(known)], counts[:, len(known) :].sum(axis=1)])
+        return [*known, "(other)"], counts / counts.sum(axis=1, keepdims=True).clip(1e-300)

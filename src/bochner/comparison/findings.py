@@ -7,15 +7,14 @@ import numpy as np
 from scipy.special import stdtrit
 
 from bochner._compute.moments import EDGES
-from bochner.comparison.contrasts import shift_between
-from bochner.comparison.counts import level_shares
 from bochner.comparison.evidence import Evidence
-from bochner.comparison.outliers import telling_tail
-from bochner.comparison.verdict import Judgement, noise_cannot_link
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.embeddings.summary import Summary
 from bochner.inference.combine import adjusted_pvalues
-from bochner.inference.nulls import scores_of
+from bochner.inference.nulls import Null
+from bochner.two_sample.columns import shift_between
+from bochner.two_sample.counts import telling_tail
+from bochner.two_sample.statistics import TABLE, scores
 
 
 @dataclass(frozen=True)
@@ -52,52 +51,46 @@ class Finding:
     pvalue: float = 1.0
 
 
-def find(evidence: Evidence, judgement: Judgement, noise: str, alpha: float) -> tuple[Finding, ...]:
+def find(
+    evidence: Evidence, null: Null, overall: tuple[float, float], noise: str, alpha: float
+) -> tuple[Finding, ...]:
     """Describe the candidates that stand out among all of them, strongest first.
 
     Among those with one p-value, signal comes before what noise could explain.
     """
-    places = [(f, i) for f, each in judgement.candidates.items() for i in range(each.shape[1])]
-    statistics = np.hstack(list(judgement.candidates.values()))
-    pvalues = adjusted_pvalues(scores_of(statistics))
+    used = [each for each in TABLE if each.finding and null.has(each.needs)]
+    values = [(null.for_counts if s.counted else null).once(s.compute) for s in used]
+    places = [(s, i) for s, each in zip(used, values, strict=True) for i in range(each.shape[1])]
+    statistics = np.hstack(values)
+    pvalues = adjusted_pvalues(np.hstack([scores(each, null) for each in used]))
     # Resampling cannot rank beyond its smallest p-value, but chi-squares still can.
     order = np.lexsort((statistics[1:].mean(axis=0) - statistics[0], pvalues))
-    untouchable = noise_cannot_link(evidence.pair_features, noise)
     found: dict[tuple[tuple[str, ...], str], Finding] = {}
     for best in order[: np.count_nonzero(pvalues <= alpha)]:
-        family, index = places[best]
-        if family in ("shape", "spread") and _has_two_values(evidence, index):
-            family = "shift"  # all that can change is the share of each value
-        finding = _DESCRIBERS[family](evidence, index)
-        if family == "dependence":
-            finding = replace(finding, signal=bool(untouchable[index]))
-        elif family == "outliers":
-            finding = replace(finding, signal=False)
-        overall = judgement.signal_pvalue if finding.signal else judgement.pvalue
-        finding = replace(finding, pvalue=max(float(pvalues[best]), overall))
+        statistic, index = places[best]
+        kind, signal = str(statistic.finding), noise in statistic.blind_to
+        if kind in ("shape", "spread") and _has_two_values(evidence, index):
+            kind, signal = "shift", True  # all that can change is the share of each value
+        finding = replace(_DESCRIBERS[kind](evidence, index), signal=signal)
+        finding = replace(finding, pvalue=max(float(pvalues[best]), overall[signal]))
         earlier = found.get(key := (finding.columns, finding.kind))
         if finding.pvalue <= alpha and (earlier is None or finding.signal > earlier.signal):
             found[key] = finding
     # A spread is only a symptom of a change in shape, or of outliers that noise cannot explain.
     causes = {f.columns for f in found.values() if f.signal and f.kind in ("shape", "outliers")}
     return tuple(
-        replace(each, description=each.description + _caveat(each))
+        replace(each, description=each.description + ("." if each.signal else _CAVEATS[each.kind]))
         for each in sorted(found.values(), key=lambda each: (each.pvalue, not each.signal))
         if not (each.kind == "spread" and each.columns in causes)
     )
 
 
-def _caveat(finding: Finding) -> str:
-    if finding.signal:
-        return "."
-    if finding.kind == "spread":
-        return ". Noise could explain it."
-    if finding.kind == "outliers":
-        return ". Look at these rows, though noise with heavy tails is not ruled out."
-    return (
-        ". Noise shared by the columns could explain it; if each column has its own noise, set "
-        'noise to "independent".'
-    )
+_CAVEATS = {
+    "spread": ". Noise could explain it.",
+    "outliers": ". Look at these rows, though noise with heavy tails is not ruled out.",
+    "dependence": ". Noise shared by the columns could explain it; if each column has its own "
+    'noise, set noise to "independent".',
+}
 
 
 def _shift(evidence: Evidence, j: int) -> Finding:
@@ -111,7 +104,7 @@ def _shift(evidence: Evidence, j: int) -> Finding:
             f"(95% interval {abs(size) - reach:.3g} to {abs(size) + reach:.3g})"
         )
         return Finding((name,), "shift", size, text, interval=(size - reach, size + reach))
-    size = scale * float(shift_between(_phi(x, j)[None], _phi(y, j)[None])[0])
+    size = scale * float(shift_between(_phi(x, j), _phi(y, j)))
     text = f"Typical values of {name!r}, if not the mean, are {abs(size):.3g} {_higher(size)} in B"
     return Finding((name,), "shift", size, text)
 
@@ -119,7 +112,7 @@ def _shift(evidence: Evidence, j: int) -> Finding:
 def _shape(evidence: Evidence, j: int) -> Finding:
     encoding, x, y = evidence.features.encoding, evidence.values.x, evidence.values.y
     name, scale = encoding.numeric[j], encoding.scale[j]
-    shifts = 0.0, shift_between(_phi(x, j)[None], _phi(y, j)[None])[0]  # counts line up unshifted
+    shifts = 0.0, shift_between(_phi(x, j), _phi(y, j))  # counts line up unshifted
     below_x, below_y = (np.cumsum(s.totals["histograms"][j]) / s.n_rows for s in (x, y))
     moved = (np.interp(EDGES[1:] + shift, EDGES[1:], below_y, left=0) for shift in shifts)
     size = min(float(np.abs(below_x - each).max()) for each in moved)
@@ -150,7 +143,7 @@ def _spread(evidence: Evidence, j: int) -> Finding:
 
 
 def _dependence(evidence: Evidence, index: int) -> Finding:
-    encoding, pair = evidence.pair_features.encoding, evidence.pair_features.pairs[index]
+    encoding, pair = evidence.pairs.features.encoding, evidence.pairs.features.pairs[index]
     columns = tuple(encoding.owners[j] for j in pair)
     labels = [repr(name) for name in encoding.numeric]
     labels += [f"{name!r} = {level!r}" for name, own in encoding.levels.items() for level in own]
@@ -165,12 +158,12 @@ def _dependence(evidence: Evidence, index: int) -> Finding:
 
 def _category_shares(evidence: Evidence, index: int) -> Finding:
     name = list(evidence.features.encoding.levels)[index]
-    labels, (in_x, in_y) = level_shares(evidence, name)
+    labels, (in_x, in_y) = evidence.level_shares(name)
     top = int(np.argmax(np.abs(in_y - in_x) / np.sqrt(in_x + in_y + 1e-12)))
     level = f"is {labels[top]!r}"
     if top == len(labels) - 1:
         level = f"has a new level, such as {evidence.new_levels[name]!r},"
-    text = f"{name!r} {level} in {_percent(in_x[top])} of A and {_percent(in_y[top])} of B"
+    text = f"{name!r} {level} in {100 * in_x[top]:.3g}% of A and {100 * in_y[top]:.3g}% of B"
     return Finding((name,), "category_shares", float(in_y[top] - in_x[top]), text)
 
 
@@ -178,30 +171,27 @@ def _missingness(evidence: Evidence, j: int) -> Finding:
     assert evidence.gaps is not None
     name = evidence.gap_columns[j]
     in_x, in_y = (float(s.mean("missing")[j, 0]) for s in (evidence.gaps.x, evidence.gaps.y))
-    text = f"{name!r} is missing in {_percent(in_x)} of A and {_percent(in_y)} of B"
+    text = f"{name!r} is missing in {100 * in_x:.3g}% of A and {100 * in_y:.3g}% of B"
     return Finding((name,), "missingness", in_y - in_x, text)
 
 
 def _outliers(evidence: Evidence, j: int) -> Finding:
-    encoding, (limit, (in_x, in_y)) = evidence.features.encoding, telling_tail(evidence, j)
+    encoding, (limit, (in_x, in_y)) = evidence.features.encoding, telling_tail(evidence.values, j)
     name, value = encoding.numeric[j], encoding.center[j] + limit * encoding.scale[j]
     text = (
         f"{name!r} is far from its usual values, {'above' if limit > 0 else 'below'} {value:.4g}, "
-        f"in {_percent(in_x)} of A and {_percent(in_y)} of B"
+        f"in {100 * in_x:.3g}% of A and {100 * in_y:.3g}% of B"
     )
-    return Finding((name,), "outliers", in_y - in_x, text)
+    return Finding((name,), "outliers", float(in_y - in_x), text)
 
 
 _DESCRIBERS: dict[str, Callable[[Evidence, int], Finding]] = {
     "shift": _shift,
-    "mean": _shift,
     "shape": _shape,
     "spread": _spread,
     "dependence": _dependence,
-    "asymmetric_dependence": _dependence,
     "category_shares": _category_shares,
     "missingness": _missingness,
-    "one_sided_outliers": _outliers,
     "outliers": _outliers,
 }
 
@@ -241,7 +231,3 @@ def _correlation(summary: Summary, index: int, a: int, b: int) -> float:
 
 def _higher(size: float) -> str:
     return "higher" if size > 0 else "lower"
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.3g}%"

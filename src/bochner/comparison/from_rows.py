@@ -5,89 +5,49 @@ from dataclasses import replace
 import numpy as np
 
 from bochner._compute.engine import Engine
-from bochner.comparison.evidence import MIN_ROWS, Evidence, Summaries
+from bochner.comparison.evidence import MIN_ROWS, Evidence
 from bochner.comparison.screening import screen_pairs
 from bochner.data.matching import mostly_missing
-from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.embeddings.feature_map import FeatureMap, all_pairs, phase_bank, summarize_gaps
-from bochner.inference.design import Buckets
-from bochner.inference.inputs import MIN_UNITS, Samples
-from bochner.two_sample.mmd import EXACT_ROWS, mmd_bank
+from bochner.inference.design import MIN_UNITS
+from bochner.inference.notes import Note, note_on_order
+from bochner.inference.nulls import Summaries
+from bochner.two_sample.mmd import EXACT_ROWS, mmd_bank, with_exact_mmd
+from bochner.two_sample.samples import Samples
 
 _ALL_PAIRS_WIDTH = 24
 
 
 def evidence_from_rows(matched: Samples, engine: Engine, rng: np.random.Generator) -> Evidence:
-    sparse = mostly_missing([matched.x.table, matched.y.table])
-    samples = matched.without(sparse).complete(nan_policy="omit", least=MIN_ROWS)
-    encoding = samples.encoding
-    constant = dict.fromkeys(set(samples.x.table.names) - set(encoding.names), "constant")
+    sparse = mostly_missing(list(matched.tables.values()))
+    tables = {s: t.select(n for n in t.names if n not in sparse) for s, t in matched.tables.items()}
+    samples = replace(matched, tables=tables).complete(nan_policy="omit", least=MIN_ROWS)
+    encoding, names = samples.encoding, next(iter(matched.tables.values())).names
+    constant = {name: "constant" for name in names if name not in (*encoding.names, *sparse)}
 
-    buckets = Buckets.deal(samples.x.units, samples.y.units, rng, width=encoding.width)
-    exact = len(samples.x) + len(samples.y) <= EXACT_ROWS
-    kernels = samples.fitted_kernels()
+    buckets = samples.design.deal(rng, width=encoding.width)
+    exact, kernels = sum(samples.n_rows) <= EXACT_ROWS, samples.fitted_kernels()
     banks = {"phase": phase_bank(encoding, rng), "mmd": mmd_bank(samples, kernels, exact, rng)}
-    features = FeatureMap(encoding, banks, columns=True)
+    features = FeatureMap(encoding, banks, columns=True, tails=True)
     narrow = encoding.width <= _ALL_PAIRS_WIDTH or len(encoding.names) == 1
-    if narrow:
-        features = replace(features, pairs=all_pairs(encoding))
-    values = Summaries(*samples.summarize(features, buckets, engine), buckets)
+    features = replace(features, pairs=all_pairs(encoding)) if narrow else features
+    values = pairs = samples.summarize(features, buckets, engine)
+    values = with_exact_mmd(values, samples, kernels, buckets, engine) if exact else values
 
-    notes = _notes_on_order(samples)
-    pair_features, pairs = features, values
-    if not narrow and min(samples.x.n_units, samples.y.n_units) >= 2 * MIN_UNITS:
-        pair_features, held_out = screen_pairs(samples, rng)
-        dealt = Buckets.deal(held_out.x.units, held_out.y.units, rng)
-        pairs = Summaries(*held_out.summarize(pair_features, dealt, engine), dealt)
-        notes.append(
-            f"Columns and levels form too many pairs to test them all, so a third of the "
-            f"{samples.unit} chose {len(pair_features.pairs)}, and the rest tested those."
+    notes = note_on_order([t.select(encoding.names) for t in tables.values()], samples.design)
+    if not narrow and min(samples.design.n_units) >= 2 * MIN_UNITS:
+        pairs = screen_pairs(samples, buckets, engine, rng)
+        text = (
+            "Columns and levels form too many pairs to test them all, so a third of the rows "
+            f"chose {len(pairs.features.pairs)}, and the rest tested those."
         )
-    return Evidence(
-        names=(samples.x.source, samples.y.source),
-        features=features,
-        values=values,
-        pair_features=pair_features,
-        pairs=pairs,
-        gaps=_gaps(matched, rng) if sparse or any(samples.n_dropped) else None,
-        gap_columns=matched.x.table.names,
-        rows=samples,
-        exact_kernels=kernels if exact else [],
-        left_out={**matched.left_out, **sparse, **dict(sorted(constant.items()))},
-        n_dropped=samples.n_dropped,
-        notes=notes,
-    )
-
-
-def _gaps(matched: Samples, rng: np.random.Generator) -> Summaries:
-    x, y = matched.x, matched.y
-    buckets = Buckets.deal(x.units, y.units, rng, width=len(x.table.names))
-    in_x, in_y = map(summarize_gaps, (x.table, y.table), buckets.codes, buckets.counts)
-    return Summaries(in_x, in_y, buckets)
-
-
-def _notes_on_order(samples: Samples) -> list[str]:
-    """Say so if the rows do not look independent, since the p-values rest on that."""
-    if samples.unit == "groups":
-        return []
-    names = samples.encoding.names
-    length, name = max(
-        autocorrelation_time(sample.table.select(names)) for sample in (samples.x, samples.y)
-    )
-    if samples.block_length is None and length >= NOTICEABLE:
-        return [
-            f"Neighbouring rows resemble each other in {name!r}. If the table is only sorted, that "
-            "is harmless. If its rows are a time series or come in groups, these p-values are too "
-            "small: give a block length or the groups."
-        ]
-    if (
-        samples.block_length is not None
-        and samples.block_length < 3 * length
-        and length >= NOTICEABLE
-    ):
-        return [
-            f"{name!r} stays correlated over about {length:.0f} rows, so with blocks of "
-            f"{samples.block_length} these p-values may be too small. The series is too short for "
-            "blocks that are long enough: is it a trend, or is the table sorted?"
-        ]
-    return []
+        notes.append(Note(text, "screened_pairs"))
+    gaps = None
+    if sparse or any(samples.n_dropped):  # incomplete rows join the buckets at random
+        counts = np.bincount(buckets.sample)
+        codes = (rng.integers(c, size=n) for c, n in zip(counts, matched.n_rows, strict=True))
+        x, y = map(summarize_gaps, matched.tables.values(), codes, counts)
+        gaps = Summaries(features, x, y)
+    left_out = {**matched.left_out, **sparse, **constant}
+    found = buckets, values, pairs, gaps, names, samples
+    return Evidence(tuple(tables), *found, left_out, samples.n_dropped, notes=notes)

@@ -1,11 +1,12 @@
 """Evidence from two sketches."""
 
-import numpy as np
-
 from bochner._errors import InputError, listing
-from bochner.comparison.evidence import Evidence, Summaries
+from bochner.comparison.evidence import Evidence
 from bochner.embeddings.levels import commonest_unseen, name_unseen
 from bochner.embeddings.sketch import Sketch, check_same_map
+from bochner.inference.notes import Note, neighbours_resemble
+from bochner.inference.nulls import Summaries
+from bochner.two_sample.counts import level_counts
 from bochner.two_sample.phase import MIN_ALL_PAIRS
 
 
@@ -13,28 +14,27 @@ def evidence_from_sketches(a: Sketch, b: Sketch, names: tuple[str, str]) -> Evid
     check_same_map(a, b)
     for sketch, name in zip((a, b), names, strict=True):
         check_rows(sketch, name)
-    values = Summaries(a.values.occupied(), b.values.occupied(), None)
+    values = Summaries(a.features, a.values.occupied(), b.values.occupied())
     any_gaps = any(sketch.gaps.sums["missing"].any() for sketch in (a, b))
-    notes = ["A sketch this wide keeps no pairs of columns, so no finding can name one."]
+    notes = [
+        Note(
+            "A sketch this wide keeps no pairs of columns, so no finding can name one.", "no_pairs"
+        )
+    ]
     notes *= lacks_pairs(a)
     if serial := sorted({*a.serial, *b.serial}):
-        notes.append(
-            f"Neighbouring rows resemble each other in {listing(serial)}. If the data is only "
-            "sorted, that is harmless. If its rows are a time series or come in groups, these "
-            "p-values are too small, and only a comparison of the rows can allow for it."
-        )
+        notes.append(neighbours_resemble(listing(serial), "compare the rows, not sketches"))
     return Evidence(
         names=names,
-        features=a.features,
+        buckets=None,
         values=values,
-        pair_features=a.features,
         pairs=values,
-        gaps=Summaries(a.gaps.occupied(), b.gaps.occupied(), None) if any_gaps else None,
+        gaps=Summaries(a.features, a.gaps, b.gaps) if any_gaps else None,
         gap_columns=a.columns,
         rows=None,
         left_out={**a.left_out, **b.left_out},
         n_dropped=(a.n_dropped, b.n_dropped),
-        new_levels=_new_levels(a, b),
+        new_levels=_new_levels(a, b, values),
         notes=notes,
     )
 
@@ -49,14 +49,13 @@ def check_rows(sketch: Sketch, name: str) -> None:
         )
 
 
-def _new_levels(a: Sketch, b: Sketch) -> dict[str, str]:
+def _new_levels(a: Sketch, b: Sketch, values: Summaries) -> dict[str, str]:
     """Return, for each category that has levels outside the feature map, the commonest of them."""
-    found = {}
-    for name, known in a.features.encoding.levels.items():
-        if levels := name_unseen(a.unseen[name] + b.unseen[name]):
-            counts = np.add(*(each.values.totals[f"levels of {name}"] for each in (a, b)))
-            found[name] = commonest_unseen(levels, known, counts)
-    return found
+    return {
+        name: commonest_unseen(levels, known, level_counts(values, name).sum(axis=0))
+        for name, known in a.features.encoding.levels.items()
+        if (levels := name_unseen(a.unseen[name] + b.unseen[name]))
+    }
 
 
 def lacks_pairs(sketch: Sketch) -> bool:

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._compute.moments import EDGES
-from bochner.comparison.counts import level_shares
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.findings import Finding
 from bochner.data.table import Table, spread_rows
@@ -61,10 +60,12 @@ class PlotData:
         leading = pairs[0] if pairs and pairs[0] == findings[0].columns else numeric
 
         columns = list(dict.fromkeys(named))[:_COLUMNS] or order[:100]
-        samples = () if evidence.rows is None else (evidence.rows.x, evidence.rows.y)
-        kept = [(sample, spread_rows(len(sample), _ROWS)) for sample in samples]
-        tables = tuple(s.table.select([*columns, *leading]).take(rows) for s, rows in kept)
-        return cls(views, leading, tables, tuple(s.positions[rows] for s, rows in kept))
+        if (rows := evidence.rows) is None:
+            return cls(views, leading, (), ())
+        kept = [spread_rows(n, _ROWS) for n in rows.n_rows]
+        tables = (table.select([*columns, *leading]) for table in rows.tables.values())
+        positions = map(np.take, rows.by_table(rows.positions), kept)
+        return cls(views, leading, tuple(map(Table.take, tables, kept)), tuple(positions))
 
     def witness(self, columns: Sequence[str]) -> Witness:
         """Return a witness at half the usual bandwidth, which is sharper about where."""
@@ -87,7 +88,7 @@ class PlotData:
 def _view(evidence: Evidence, name: str) -> NumericView | CategoryView:
     encoding, summaries = evidence.features.encoding, (evidence.values.x, evidence.values.y)
     if name in encoding.levels:
-        return CategoryView(*level_shares(evidence, name))
+        return CategoryView(*evidence.level_shares(name))
     j = encoding.numeric.index(name)
     phi, errors = [], []
     for summary in summaries:

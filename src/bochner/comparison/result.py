@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from bochner.comparison.effect import LARGEST, EffectSize, spell_size
 from bochner.comparison.findings import Finding
 from bochner.comparison.plot_data import PlotData
 from bochner.data.matching import describe_left_out
+from bochner.inference.notes import Note
+from bochner.inference.result import plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -69,12 +71,12 @@ class Comparison:
     signal_pvalue: float
     findings: tuple[Finding, ...] = field(repr=False)
     effect_size: EffectSize = field(repr=False)
-    names: tuple[str, str] = field(repr=False)
+    names: tuple[str, ...] = field(repr=False)
     n_rows: tuple[int, int] = field(repr=False)
-    n_dropped: tuple[int, int] = field(repr=False)
+    n_dropped: tuple[int, ...] = field(repr=False)
     columns: tuple[str, ...] = field(repr=False)
     left_out: Mapping[str, str] = field(repr=False)
-    notes: tuple[str, ...] = field(repr=False)
+    notes: tuple[Note, ...] = field(repr=False)
     settings: Mapping[str, Any] = field(repr=False)
     _plot_data: PlotData = field(repr=False)
 
@@ -106,21 +108,9 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result in types that JSON can hold."""
-        return {
-            "verdict": self.verdict,
-            "pvalue": self.pvalue,
-            "signal_pvalue": self.signal_pvalue,
+        return plain(self) | {
             "explanation": self.explanation,
-            "effect_size": _plain(self.effect_size),
-            "findings": [_plain(finding) for finding in self.findings],
             "overrepresented": self.overrepresented,
-            "names": list(self.names),
-            "n_rows": list(self.n_rows),
-            "n_dropped": list(self.n_dropped),
-            "columns": list(self.columns),
-            "left_out": dict(self.left_out),
-            "notes": list(self.notes),
-            "settings": dict(self.settings),
         }
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
@@ -165,7 +155,3 @@ class Comparison:
             lines.append(f"  and {len(self.findings) - 10:,} more, in the JSON and HTML output.")
         remarks = [remark for remark in (describe_left_out(self.left_out), *self.notes) if remark]
         return "\n".join(lines + [f"\n{fill(remark, 100)}" for remark in remarks])
-
-
-def _plain(record: Any) -> dict[str, Any]:
-    return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(record).items()}

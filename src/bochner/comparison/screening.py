@@ -5,34 +5,41 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._compute.engine import Engine
 from bochner.data.table import spread_rows
 from bochner.embeddings.feature_map import FeatureMap
-from bochner.inference.combine import Floats
-from bochner.inference.inputs import Samples
+from bochner.inference.combine import (
+    Floats,
+)
+from bochner.inference.design import Buckets
+from bochner.inference.nulls import Summaries
+from bochner.two_sample.samples import Samples
 
 _PAIRS = 64
 _ROWS = 2_000  # of each sample; enough to rank correlations
 _STRIP = 256
 
 
-def screen_pairs(samples: Samples, rng: np.random.Generator) -> tuple[FeatureMap, Samples]:
-    """Pick the pairs whose correlation differs most in a third of the units; return the rest.
+def screen_pairs(
+    samples: Samples, buckets: Buckets, engine: Engine, rng: np.random.Generator
+) -> Summaries:
+    """Pick the pairs whose correlation differs most in a third of the buckets; sum the rest.
 
     Testing on rows that took no part in the choice means that the choice needs no adjustment.
     """
-    encoding, parts, rest = samples.encoding, [], []
-    for sample in (samples.x, samples.y):
-        choosing = (rng.permutation(sample.n_units) < sample.n_units // 3)[sample.units]
-        rows = np.flatnonzero(choosing)[spread_rows(int(choosing.sum()), _ROWS)]
-        parts.append(_unit_columns(encoding.transform(sample.table.take(rows))))
-        rest.append(sample.take(~choosing))
+    encoding = samples.encoding
+    choosing = (rng.permutation(len(buckets.sample)) % 3 == 0)[buckets.of_row]
+    some = (t.take(spread_rows(len(t), _ROWS)) for t in samples.take(choosing).tables.values())
+    parts = [_unit_columns(encoding.transform(table)) for table in some]
 
     owners = np.array(encoding.owners)
     pairs = _largest_gaps(parts[0], parts[1], np.unique(owners, return_inverse=True)[1])
     names = set(owners[pairs].ravel())
     positions = np.cumsum(np.isin(owners, list(names))) - 1
     features = FeatureMap(encoding.select(names), columns=True, pairs=positions[pairs])
-    return features, replace(samples, x=rest[0], y=rest[1])
+    assert buckets.of_row is not None
+    rest = replace(buckets, of_row=buckets.of_row[~choosing])
+    return samples.take(~choosing).summarize(features, rest, engine)
 
 
 def _unit_columns(x: Floats) -> Floats:

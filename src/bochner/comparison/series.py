@@ -26,6 +26,7 @@ from bochner.embeddings.batches import check_columns
 from bochner.embeddings.sketch import Sketch, check_same_map
 from bochner.embeddings.sketching import name_of, open_source, sketch
 from bochner.inference.combine import MAX_RESAMPLES, Seed
+from bochner.inference.notes import Note
 
 MAX_GROUPS = 30
 _RESOLUTION = 4  # resamples that may reach a batch's threshold by chance
@@ -85,7 +86,9 @@ def compare_groups(
         )
         results.append(replace(result, left_out={**matched.left_out, **result.left_out}))
     n_unnamed = int(np.sum(codes < 0))
-    note = (f"{n_unnamed:,} row(s) with no {by!r} were left out.",) * (n_unnamed > 0)
+    note = (Note(f"{n_unnamed:,} row(s) with no {by!r} were left out.", "no_group"),) * (
+        n_unnamed > 0
+    )
     return Comparisons(tuple(results), alpha, n_pairs, names, _unnamed=note)
 
 

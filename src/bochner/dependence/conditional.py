@@ -19,8 +19,9 @@ from bochner.dependence.residuals import (
     leading,
     residuals,
 )
-from bochner.dependence.variables import Variable, choose_method, fit_encoding, line_up
+from bochner.dependence.variables import Variable, choose_method, line_up
 from bochner.inference.combine import Seed, check_resamples, fuse, normal_scores, permutation_pvalue
+from bochner.inference.inputs import fit_encoding
 from bochner.inference.result import TestResult
 
 MIN_ROWS = 20
@@ -87,9 +88,9 @@ def conditional_independence_test(
     """
     check_resamples(n_resamples)
     n_jobs, rng = count_threads(n_jobs), np.random.default_rng(rng)
-    sample = line_up({"x": x, "y": y, "z": z}, nan_policy=nan_policy, least=MIN_ROWS)
+    study = line_up({"x": x, "y": y, "z": z}, nan_policy=nan_policy, least=MIN_ROWS)
     x, y, z = (
-        compress_tails(fit_encoding(table).transform(table), 8) for table in sample.tables.values()
+        compress_tails(fit_encoding([table]).transform(table), 8) for table in study.tables.values()
     )
     method = choose_method(method, [Variable(z, [])], exact_rows=_EXACT_ROWS, most=_MAX_EXACT_ROWS)
     _check_widths(x, y, z)
@@ -105,7 +106,7 @@ def conditional_independence_test(
             DataWarning,
             stacklevel=2,
         )
-    return sample.result(statistics, method, degrees_of_freedom=left.freedom, suspect=suspect)
+    return study.result(statistics, method, degrees_of_freedom=left.freedom, suspect=suspect)
 
 
 def _check_widths(x: Floats, y: Floats, z: Floats) -> None:

@@ -8,18 +8,21 @@ import numpy as np
 from bochner._compute.engine import Engine
 from bochner._errors import InputError
 from bochner.dependence import estimates
-from bochner.dependence.permutation import Permuter, find_units
+from bochner.dependence.permutation import Permuter, plan_permutations
 from bochner.dependence.shifts import combine
 from bochner.dependence.variables import (
     MIN_ROWS,
     Kernels,
-    Sample,
     Variable,
     choose_method,
     line_up,
+    variables_of,
 )
-from bochner.inference.combine import Seed
-from bochner.inference.inputs import BlockLength
+from bochner.inference.combine import (
+    Seed,
+)
+from bochner.inference.inputs import Study
+from bochner.inference.options import BlockLength, DesignOptions
 from bochner.inference.result import TestResult
 from bochner.kernels import Gaussian
 
@@ -76,8 +79,8 @@ def hsic(
     """
     if more and (unbiased or normalize):
         raise InputError("`unbiased` and `normalize` are defined for two variables only.")
-    sample = line_up(_by_name(x, y, *more), nan_policy=nan_policy, least=4 if unbiased else 2)
-    variables = sample.variables(kernel, default=Gaussian())
+    study = line_up(_by_name(x, y, *more), nan_policy=nan_policy, least=4 if unbiased else 2)
+    variables = variables_of(study, kernel, default=Gaussian())
     if not more and method in ("auto", "exact") and estimates.can_sort(variables):
         return estimates.sorted_moments(*variables).hsic(unbiased=unbiased, normalize=normalize)
     exact = choose_method(method, variables, exact_rows=_EXACT_ROWS) == "exact"
@@ -157,33 +160,33 @@ def hsic_test(
     >>> hsic_test(np.cos(angle), np.sin(angle), rng=0).pvalue
     0.001
     """
-    sample = line_up(_by_name(x, y, *more), nan_policy=nan_policy, least=MIN_ROWS, groups=groups)
-    variables = sample.variables(kernel)
-    rng = np.random.default_rng(rng)
-    units = find_units(sample, block_length, rng)
-    permuter = Permuter.plan(variables, units, method, n_resamples, Engine(dtype, n_jobs), rng)
-    details: dict[str, Any] = {"units": list(units.shape)}
+    options = DesignOptions(groups, block_length)
+    study = line_up(_by_name(x, y, *more), options, nan_policy=nan_policy, least=MIN_ROWS)
+    variables, permuter = plan_permutations(
+        study, kernel, method, n_resamples, Engine(dtype, n_jobs), rng
+    )
+    details: dict[str, Any] = {"units": list(permuter.units.shape)}
     if not more:
-        bandwidths = dict(zip(sample.tables, (v.bandwidths for v in variables), strict=True))
+        bandwidths = dict(zip(study.tables, (v.bandwidths for v in variables), strict=True))
         return replace(
-            _test(sample, permuter, *variables), details=details | {"bandwidths": bandwidths}
+            _test(study, permuter, *variables), details=details | {"bandwidths": bandwidths}
         )
 
     k = len(variables)
     finer = replace(permuter, n_resamples=k * (n_resamples + 1) - 1)
     results = [
-        _test(sample, finer, one, Variable.joined([v for v in variables if v is not one]))
+        _test(study, finer, one, Variable.joined([v for v in variables if v is not one]))
         for one in variables
     ]
     pvalues = [min(1.0, round(k * result.pvalue, 12)) for result in results]
-    details["pvalues"] = dict(zip(sample.tables, pvalues, strict=True))
+    details["pvalues"] = dict(zip(study.tables, pvalues, strict=True))
     return replace(results[np.argmin(pvalues)], pvalue=min(pvalues), details=details)
 
 
-def _test(sample: Sample, permuter: Permuter, x: Variable, y: Variable) -> TestResult:
+def _test(study: Study, permuter: Permuter, x: Variable, y: Variable) -> TestResult:
     each = permuter.hsic(permuter.side(x), permuter.side(y))
     statistics, slack = combine(each, permuter.engine.dtype)
-    return sample.result(statistics, permuter.method, slack=slack)
+    return study.result(statistics, permuter.method, slack=slack)
 
 
 def _by_name(x: Any, y: Any, *more: Any) -> dict[str, Any]:

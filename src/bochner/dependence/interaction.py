@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from bochner._compute.engine import Engine
-from bochner.dependence.permutation import Permuter, find_units
+from bochner.dependence.permutation import plan_permutations
 from bochner.dependence.shifts import combine
 from bochner.dependence.variables import MIN_ROWS, Kernels, line_up
-from bochner.inference.combine import Seed
-from bochner.inference.inputs import BlockLength
+from bochner.inference.combine import (
+    Seed,
+)
+from bochner.inference.options import BlockLength, DesignOptions
 from bochner.inference.result import TestResult
 
 
@@ -58,16 +58,16 @@ def interaction_test(
     >>> interaction_test(x, y, np.sign(x * y), rng=0).pvalue
     0.001
     """
-    sample = line_up({"x": x, "y": y, "z": z}, nan_policy=nan_policy, least=MIN_ROWS, groups=groups)
-    variables = sample.variables(kernel)
-    rng = np.random.default_rng(rng)
-    units = find_units(sample, block_length, rng)
-    permuter = Permuter.plan(variables, units, method, n_resamples, Engine(dtype, n_jobs), rng)
+    options = DesignOptions(groups, block_length)
+    study = line_up({"x": x, "y": y, "z": z}, options, nan_policy=nan_policy, least=MIN_ROWS)
+    variables, permuter = plan_permutations(
+        study, kernel, method, n_resamples, Engine(dtype, n_jobs), rng
+    )
     sides = [permuter.side(variable) for variable in variables]
     results = {}
-    for i, name in enumerate(sample.tables):
+    for i, name in enumerate(study.tables):
         others = permuter.product(sides[i - 1], sides[i - 2])
         statistics, slack = combine(permuter.hsic(others, sides[i]), dtype)
-        results[name] = sample.result(statistics, permuter.method, slack=slack)
+        results[name] = study.result(statistics, permuter.method, slack=slack)
     pvalues = {name: result.pvalue for name, result in results.items()}
     return replace(results[max(pvalues, key=pvalues.__getitem__)], details={"pvalues": pvalues})

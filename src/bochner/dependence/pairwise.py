@@ -1,7 +1,7 @@
 """Every pair of a table's columns, with p-values that hold over all the pairs together."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +18,7 @@ from bochner.dependence.centering import Features, Floats
 from bochner.dependence.shifts import Shifts, feature_hsic
 from bochner.dependence.variables import MIN_ROWS
 from bochner.inference.combine import Seed, check_resamples, fuse, permutation_pvalue
+from bochner.inference.result import plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -70,8 +71,7 @@ class PairwiseDependence:
 
     def to_dict(self) -> dict[str, Any]:
         """Return everything, in types that JSON can hold."""
-        pairs = [asdict(pair) | {"columns": list(pair.columns)} for pair in self.pairs]
-        return {"columns": list(self.columns), "pairs": pairs, "left_out": dict(self.left_out)}
+        return plain(self)
 
     def plot(self, *, alpha: float = 0.05) -> "Figure":
         """Draw the strengths as a heat map, with a dot where the adjusted p-value is ≤ `alpha`."""

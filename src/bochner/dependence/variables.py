@@ -8,17 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._errors import InputError, check_choice
-from bochner.data.columns import Column, kind_of
 from bochner.data.encoding import Encoding
-from bochner.data.matching import match_columns, usable_rows, warn_left_out
-from bochner.data.table import Table, as_table
-from bochner.inference.combine import permutation_pvalue
-from bochner.inference.result import TestResult
+from bochner.data.matching import warn_left_out
+from bochner.inference.inputs import Study, fit_encoding
+from bochner.inference.options import DesignOptions
 from bochner.kernels import (
-    Brownian,
     Gaussian,
     Kernel,
-    Linear,
     RadialKernel,
     bandwidth_ladder,
     has_spectrum,
@@ -30,10 +26,6 @@ Kernels: TypeAlias = Kernel | Sequence[Kernel | None] | None
 
 MIN_ROWS = 4
 MAX_EXACT_ROWS = 100_000
-
-
-class Chosen(Table):
-    """Columns that the user named one by one, so a date or a row number among them is meant."""
 
 
 @dataclass(frozen=True)
@@ -89,91 +81,33 @@ class Variable:
         return [k.bandwidth for k in self.kernels if isinstance(k, RadialKernel)]
 
 
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """The complete rows of each variable, by the name of its argument."""
-
-    tables: dict[str, Table]
-    n_rows: int
-    n_dropped: int
-    left_out: dict[str, str]
-    groups: Column | None = None
-
-    def variables(self, kernel: Kernels, *, default: Kernel | None = None) -> list[Variable]:
-        """Pair each variable with its kernel. Where there is none, it gets a ladder of them."""
-        kernels: Any = kernel if isinstance(kernel, list | tuple) else [kernel] * len(self.tables)
-        if len(kernels) != len(self.tables) or not all(
-            each is None or isinstance(each, Kernel) for each in kernels
-        ):
-            raise InputError(
-                "`kernel` must be a kernel, such as bochner.kernels.Gaussian(), or one for each of "
-                f"the {len(self.tables)} variables; got {kernel!r}."
-            )
-        variables = []
-        for table, given in zip(self.tables.values(), kernels, strict=True):
-            each = given or default
-            encoding = fit_encoding(table, each)
-            rows = encoding.transform(table)
-            plain = Variable(rows, [each.fit(rows)]) if each else Variable.with_ladder(rows)
-            variables.append(replace(plain, encoding=encoding))
-        return variables
-
-    def result(
-        self, statistics: NDArray[np.floating], method: str, *, slack: float = 0.0, **details: Any
-    ) -> TestResult:
-        """Return the outcome of a test on these rows, from the observed statistic and its null."""
-        return TestResult(
-            statistic=float(statistics[0]),
-            pvalue=permutation_pvalue(statistics, slack=slack),
-            method=method,
-            null_distribution=statistics[1:].astype(np.float64),
-            n_rows=(self.n_rows,),
-            n_dropped=(self.n_dropped,),
-            left_out=self.left_out,
-            details=details,
-        )
-
-
-def line_up(data: Mapping[str, Any], *, nan_policy: str, least: int, groups: Any = None) -> Sample:
+def line_up(
+    data: Mapping[str, Any], options: DesignOptions | None = None, *, nan_policy: str, least: int
+) -> Study:
     """Read variables whose rows belong together, and keep the rows that are complete in all."""
-    data = dict(data) if groups is None else {**data, "groups": groups}
-    tables = {name: as_table(each, name) for name, each in data.items()}
-    if groups is not None and len(tables["groups"].names) != 1:
-        raise InputError("`groups` must be one column, with a label for each row.")
-    if len(set(map(len, tables.values()))) > 1:
-        counts = " and ".join(f"`{name}` has {len(table):,}" for name, table in tables.items())
-        raise InputError(f"The numbers of rows differ: {counts}. Each row must be one observation.")
-    _check_indexes(data)
-
-    left_out: dict[str, str] = {}
-    for name, table in tables.items():
-        one_time = [kind_of(column) for column in table.columns.values()] == ["times"]
-        meant = one_time or name == "groups" or isinstance(table, Chosen)
-        matched = match_columns({name: table}, columns=table.names if meant else None)
-        tables[name] = matched.tables[name]
-        left_out |= matched.left_out
-    warn_left_out(left_out)
-    complete = np.logical_and.reduce(
-        [usable_rows(t, name, nan_policy=nan_policy, least=least) for name, t in tables.items()]
-    )
-    n_rows = int(complete.sum())
-    if n_rows < least:
-        raise InputError(f"{n_rows} row(s) are complete in every variable; {least} are needed.")
-    if n_rows < len(complete):
-        tables = {name: table.take(complete) for name, table in tables.items()}
-    labels = None if groups is None else next(iter(tables.pop("groups").columns.values()))
-    return Sample(tables, n_rows, len(complete) - n_rows, left_out, labels)
+    study = Study.of_variables(data, options or DesignOptions())
+    warn_left_out(study.left_out)
+    return study.complete(nan_policy=nan_policy, least=least)
 
 
-def fit_encoding(table: Table, kernel: Kernel | None = None) -> Encoding:
-    """Standardise the columns, unless the kernel is stated in the user's own units."""
-    if kernel is None or (isinstance(kernel, RadialKernel) and kernel.bandwidth is None):
-        encoding = Encoding.fit([table])
-        return encoding if encoding.width else Encoding.fit([table], keep_constant=True)
-    encoding = Encoding.fit([table], standardize=False, keep_constant=True)
-    if isinstance(kernel, RadialKernel | Brownian | Linear):
-        return encoding  # moving a variable does not change these kernels' HSIC
-    return replace(encoding, center=(0.0,) * len(encoding.center))
+def variables_of(study: Study, kernel: Kernels, *, default: Kernel | None = None) -> list[Variable]:
+    """Pair each variable with its kernel. Where there is none, it gets a ladder of them."""
+    kernels: Any = kernel if isinstance(kernel, list | tuple) else [kernel] * len(study.tables)
+    if len(kernels) != len(study.tables) or not all(
+        each is None or isinstance(each, Kernel) for each in kernels
+    ):
+        raise InputError(
+            "`kernel` must be a kernel, such as bochner.kernels.Gaussian(), or one for each of "
+            f"the {len(study.tables)} variables; got {kernel!r}."
+        )
+    variables = []
+    for table, given in zip(study.tables.values(), kernels, strict=True):
+        each = given or default
+        encoding = fit_encoding([table], [each] if each else [])
+        rows = encoding.transform(table)
+        plain = Variable(rows, [each.fit(rows)]) if each else Variable.with_ladder(rows)
+        variables.append(replace(plain, encoding=encoding))
+    return variables
 
 
 def choose_method(
@@ -193,15 +127,3 @@ def choose_method(
             f"There are {n_rows:,} rows, above the exact method's limit of {most:,}: {remedy}."
         )
     return method
-
-
-def _check_indexes(data: Mapping[str, Any]) -> None:
-    """Refuse pandas objects whose labels say that their rows do not belong together."""
-    indexes = {k: v.index for k, v in data.items() if hasattr(getattr(v, "index", None), "equals")}
-    for name, index in indexes.items():
-        first = next(iter(indexes))
-        if not index.equals(indexes[first]):
-            raise InputError(
-                f"The indexes of `{first}` and `{name}` disagree, so their rows may not belong "
-                "together. Align them, or pass `.to_numpy()` to pair the rows by position."
-            )

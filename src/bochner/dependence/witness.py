@@ -12,7 +12,7 @@ from bochner.data.fitted import encode_points
 from bochner.data.table import Table, spread_rows
 from bochner.dependence.centering import Floats, spans
 from bochner.dependence.permutation import Permuter
-from bochner.dependence.variables import MIN_ROWS, Kernels, Variable, line_up
+from bochner.dependence.variables import MIN_ROWS, Kernels, Variable, line_up, variables_of
 from bochner.inference.combine import normal_scores
 from bochner.kernels import Kernel
 
@@ -105,12 +105,12 @@ def dependence_witness(
     >>> (f([0.0, 0.0], [0.0, 1.0]) > 0).tolist()
     [True, False]
     """
-    sample = line_up({"x": x, "y": y}, nan_policy=nan_policy, least=MIN_ROWS)
-    variables = sample.variables(kernel)
+    study = line_up({"x": x, "y": y}, nan_policy=nan_policy, least=MIN_ROWS)
+    variables = variables_of(study, kernel)
     margins = [
         Margin(name, table, variable.encoding, variable.rows, chosen)
         for (name, table), variable, chosen in zip(
-            sample.tables.items(), variables, _clearest(*variables), strict=True
+            study.tables.items(), variables, _clearest(*variables), strict=True
         )
         if variable.encoding
     ]

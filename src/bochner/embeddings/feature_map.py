@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._compute.engine import Engine
-from bochner._compute.moments import column_sums
+from bochner._compute.moments import FAR, column_sums
 from bochner._compute.threads import ordered_map
 from bochner.data.columns import is_missing
 from bochner.data.encoding import Encoding
@@ -44,12 +44,15 @@ class FeatureMap:
         `AXIS_FREQUENCIES`, "moments" its x and x², and "levels" the count of each level.
     pairs
         Pairs of encoded columns, by position, whose joint characteristic function is "pairs".
+    tails
+        Whether far values are counted in each bucket, and not only in all.
     """
 
     encoding: Encoding
     banks: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
     columns: bool = False
     pairs: NDArray[np.intp] = field(default_factory=lambda: np.empty((0, 2), np.intp))
+    tails: bool = False
 
     def summarize(
         self, table: Table, buckets: NDArray[np.integer], n_buckets: int, engine: Engine
@@ -77,7 +80,9 @@ class FeatureMap:
             sums["axes"] = _local_sums(x, axes, AXIS_FREQUENCIES[:, None], offsets, engine)
             moments, histograms, tails = column_sums(x, offsets)
             sums["moments"], sums["levels"] = moments[:, :d].copy(), moments[:, None, d:, 0].copy()
-            totals["histograms"], totals["tails"] = histograms[:d], tails[:d]
+            totals["histograms"], totals["tails"] = histograms[:d], tails.sum(axis=0)[:d]
+            if self.tails:
+                sums["tails"] = tails[:, :d].reshape(n_buckets, d, 2 * len(FAR))
         if len(self.pairs):
             sums["pairs"] = _local_sums(x, self.pairs, PAIR_FREQUENCIES, offsets, engine)
             used, places = np.unique(self.pairs, return_inverse=True)

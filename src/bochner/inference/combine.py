@@ -16,23 +16,11 @@ Seed: TypeAlias = np.random.Generator | int | None
 Floats: TypeAlias = NDArray[np.floating]
 
 MAX_RESAMPLES = 100_000
+_ROOT_OF_CHI_SQUARE = 1.125, 0.409  # the mean and sd of its cube root, with two degrees of freedom
 
 
 def check_resamples(n_resamples: int) -> None:
     check_count("n_resamples", n_resamples, most=MAX_RESAMPLES)
-
-
-def random_splits(n: int, k: int, n_resamples: int, rng: np.random.Generator) -> NDArray[np.int8]:
-    """Return rows of n times +1 and k times −1: first in that order, then shuffled."""
-    signs = np.empty((1 + n_resamples, n + k), np.int8)
-    signs[0] = np.repeat([1, -1], [n, k])
-    step = max(1, 2**18 // (n + k))
-    for start in range(1, len(signs), step):
-        rows = signs[start : start + step]
-        keys = rng.random(rows.shape)
-        rows[:] = keys <= np.partition(keys, n - 1, axis=1)[:, n - 1 : n]
-        rows += rows - 1
-    return signs
 
 
 def random_signs(n: int, n_resamples: int, rng: np.random.Generator) -> NDArray[np.int8]:
@@ -55,17 +43,27 @@ def permutation_pvalue(statistics: Floats, *, slack: float = 0.0) -> float:
     return float(np.mean(statistics >= statistics[0] - slack))
 
 
-def normal_scores(statistics: Floats, *, slack: Any = 0.0) -> NDArray[np.float64]:
+def merge_ties(statistics: Floats, slack: Any) -> NDArray[np.float64]:
+    """Make the values that are within `slack` of the observed one, or of zero, equal to it."""
+    values = np.where(statistics <= slack, 0.0, statistics.astype(np.float64))
+    return np.where(np.abs(values - values[0]) <= slack, values[0], values)
+
+
+def normal_scores(
+    statistics: Floats, *, slack: Any = 0.0, log_p: bool = False
+) -> NDArray[np.float64]:
     """Put columns of non-negative quadratic statistics on one scale, as rough normal scores.
 
     Such a statistic is close to a gamma variable, whose cube root is close to normal (Wilson and
-    Hilferty, 1931). Values within `slack` of the observed one or of zero are made equal to it.
+    Hilferty, 1931). One that is −2 log p is never taken for more than the p-value says, however
+    seldom the resamples move it.
     """
-    values = np.where(statistics <= slack, 0.0, statistics.astype(np.float64))
-    roots = np.cbrt(np.where(np.abs(values - values[0]) <= slack, values[0], values))
-    spread = roots.std(axis=0)
-    varies = np.ptp(roots, axis=0) > 0
-    return np.divide(roots - roots.mean(axis=0), spread, out=np.zeros_like(roots), where=varies)
+    roots = np.cbrt(merge_ties(statistics, slack))
+    least = _ROOT_OF_CHI_SQUARE if log_p else (0.0, 0.0)
+    mean, spread = np.maximum(roots.mean(axis=0), least[0]), np.maximum(roots.std(axis=0), least[1])
+    return np.divide(
+        roots - mean, spread, out=np.zeros_like(roots), where=np.ptp(roots, axis=0) > 0
+    )
 
 
 def fuse(scores: Floats, *, sharpness: float = 2.0) -> NDArray[np.float64]:

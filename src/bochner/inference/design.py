@@ -1,64 +1,111 @@
-"""What is resampled whole: rows, groups or blocks of time, dealt into buckets if there are many."""
+"""How the rows were collected, and so how they may be resampled."""
 
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 Codes: TypeAlias = NDArray[np.integer]
 
+MIN_UNITS = 4  # with 3 + 3 groups, no permutation test can give a p-value under 0.1
 _BUCKETS = 1024  # in both samples together; more would cost time and add no power
 _FEWEST = 32  # in the smaller sample
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Buckets:
-    """The bucket of each row, in two samples.
+    """Sets of units that are summed together: each one's `sample`, and the bucket `of_row`.
 
-    The buckets that may change sides hold equally many units, so permuting them is exact. The last
-    few of a sample are `pinned` to it. They hold what was left over: a remainder, or the rows of a
-    far larger sample beyond those that permutations can use.
+    The `movable` ones hold equally many units, so permuting them is exact. The others hold what
+    was left over. Sketches have no rows, and their buckets were not dealt together.
     """
 
-    codes: tuple[Codes, Codes]
-    counts: tuple[int, int]
-    pinned: tuple[int, int] = (0, 0)
+    sample: Codes
+    movable: NDArray[np.bool_]
+    of_row: Codes | None = None
 
-    @classmethod
-    def of(cls, x_units: Codes, y_units: Codes) -> "Buckets":
+    def relabel(self, n_resamples: int, rng: np.random.Generator) -> NDArray[np.int8]:
+        """Return the side of each bucket in each resample: +1 for x and −1 for y."""
+        signs = np.tile(1 - 2 * self.sample.astype(np.int8), (1 + n_resamples, 1))
+        keys = rng.random((n_resamples, self.movable.sum()))
+        n = np.sum(self.movable & (self.sample == 0))
+        signs[1:, self.movable] = np.where(keys <= np.partition(keys, n - 1)[:, [n - 1]], 1, -1)
+        return signs
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Each row's `sample`, and the `unit` that it is resampled with. Both rise with the samples."""
+
+    sample: Codes
+    unit: Codes
+    resampled: str = "rows"  # or "groups" or "blocks"
+    block_length: int | None = None
+
+    @property
+    def n_units(self) -> list[int]:
+        last = np.cumsum(np.bincount(self.sample)) - 1
+        return np.diff(np.maximum.accumulate(self.unit)[last], prepend=-1).tolist()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        blocks = {"block_length": self.block_length} if self.block_length else {}
+        return {"resampled": self.resampled, **blocks}
+
+    def take(self, keep: NDArray[np.bool_]) -> "Design":
+        return replace(self, sample=self.sample[keep], unit=renumber(self.unit[keep]))
+
+    def each_unit(self) -> Buckets:
         """Give each unit a bucket of its own."""
-        return cls((x_units, y_units), (int(x_units.max()) + 1, int(y_units.max()) + 1))
+        sample = np.repeat([0, 1], self.n_units)
+        return Buckets(sample, np.ones(len(sample), bool), self.unit)
 
-    @classmethod
-    def deal(
-        cls, x_units: Codes, y_units: Codes, rng: np.random.Generator, *, width: int = 1
-    ) -> "Buckets":
+    def deal(self, rng: np.random.Generator, *, width: int = 1) -> Buckets:
         """Deal units into buckets at random, so that resamples no longer multiply the rows.
 
         A wide table gets fewer buckets, since each holds sums for every column.
         """
         most = int(np.clip(2**19 // width, 256, 2048))  # that change sides, in one sample
-        n, k = cls.of(x_units, y_units).counts
-        size = min(-(-(n + k) // min(_BUCKETS, most)), max(1, min(n, k) // _FEWEST))
+        counts = self.n_units
+        size = min(-(-sum(counts) // min(_BUCKETS, most)), max(1, min(counts) // _FEWEST))
+        of_unit, sample, movable = [], list[int](), []
+        for j, count in enumerate(counts):
+            full, rank = min(count // size, most), rng.permutation(count)
+            spare = min(-(-(count - full * size) // size), most // 8)
+            codes = np.where(rank < full * size, rank // size, full + rank % max(spare, 1))
+            of_unit.append(len(sample) + codes)
+            sample += [j] * (full + spare)
+            movable += [True] * full + [False] * spare
+        return Buckets(np.array(sample), np.array(movable), np.concatenate(of_unit)[self.unit])
 
-        def side(units: Codes, count: int) -> tuple[Codes, int, int]:
-            movable = min(count // size, most)
-            rank, rest = rng.permutation(count), count - movable * size
-            pinned = min(-(-rest // size), most // 8)
-            surplus = rank >= movable * size
-            codes = rank // size
-            codes[surplus] = movable + rank[surplus] % max(pinned, 1)
-            return codes[units], movable + pinned, pinned
+    def pair_at_random(self, rng: np.random.Generator) -> tuple[Codes, Codes, Codes]:
+        """Pair units at random, and rows within them. Return the rows of x and y, and the pair."""
+        stride, keys = len(self.unit), []
+        for j, count in enumerate(self.n_units):
+            units = rng.permutation(count)[renumber(self.unit[self.sample == j])]
+            order = np.lexsort((rng.random(len(units)), units))
+            ranks = np.empty_like(units)
+            ranks[order] = np.arange(len(units)) - np.searchsorted(units[order], units[order])
+            keys.append(units * stride + ranks)
+        shared, in_x, in_y = np.intersect1d(keys[0], keys[1], True, return_indices=True)
+        return in_x, in_y, shared // stride
 
-        return cls(*zip(side(x_units, n), side(y_units, k), strict=True))  # type: ignore[arg-type]
+    def equal_units(self, rng: np.random.Generator) -> NDArray[np.intp]:
+        """Return the rows of units of one size, which alone can change places beside other rows.
+
+        It is the size that keeps most rows, when larger units are thinned and smaller left out.
+        """
+        sizes = np.bincount(self.unit)
+        if self.resampled != "groups":
+            size = self.block_length or 1
+            return np.arange(len(self.unit) // size * size).reshape(-1, size)
+        largest = np.sort(sizes)[::-1][MIN_UNITS - 1 :]
+        size = largest[np.argmax(largest * np.arange(MIN_UNITS, len(sizes) + 1))]
+        rows = np.lexsort([rng.random(len(self.unit)), self.unit])
+        return rows[(np.cumsum(sizes) - sizes)[sizes >= size, None] + np.arange(size)]
 
 
-def renumber(units: Codes) -> Codes:
-    """Close the gaps that leaving out rows made in the numbering of units."""
-    return (np.cumsum(np.bincount(units) > 0) - 1)[units]
-
-
-def blocks(n_rows: int, block_length: int) -> Codes:
-    """Cut rows into as many equal stretches as there is room for, each at least this long."""
-    return np.arange(n_rows) * max(1, n_rows // block_length) // max(1, n_rows)
+def renumber(codes: Codes) -> Codes:
+    """Close the holes that leaving out rows made in a numbering."""
+    return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]

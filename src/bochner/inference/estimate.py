@@ -15,31 +15,25 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Estimate:
-    """A `value` of shape (blocks, m), and its influence terms from each sample.
+    """A `value` of shape (1, blocks, m), and its influence `terms`: (buckets, blocks, m).
 
-    Terms have shape (buckets, blocks, m), or are one row of zeros if that sample plays no part.
+    The buckets are those of all samples, however many. Where strata are compared each on its own,
+    the value has a row for every bucket, which holds that of the bucket's stratum.
     """
 
     value: NDArray[Any]
-    from_x: NDArray[Any]
-    from_y: NDArray[Any]
+    terms: NDArray[Any]
 
     def map(self, linear: Callable[[NDArray[Any]], NDArray[Any]]) -> "Estimate":
         """Apply a function that is linear over the reals and works on the last two axes."""
-        return Estimate(linear(self.value), linear(self.from_x), linear(self.from_y))
+        return Estimate(linear(self.value), linear(self.terms))
 
     def __sub__(self, other: "Estimate") -> "Estimate":
-        return Estimate(
-            self.value - other.value, self.from_x - other.from_x, self.from_y - other.from_y
-        )
+        return Estimate(self.value - other.value, self.terms - other.terms)
 
     def __mul__(self, other: "Estimate") -> "Estimate":
-        a, b = narrow(self.value), narrow(other.value)
-        return Estimate(
-            self.value * other.value,
-            self.from_x * b + other.from_x * a,
-            self.from_y * b + other.from_y * a,
-        )
+        terms = self.terms * narrow(other.value) + other.terms * narrow(self.value)
+        return Estimate(self.value * other.value, terms)
 
     def __getitem__(self, frequencies: slice) -> "Estimate":
         return self.map(lambda each: each[..., frequencies])
@@ -58,6 +52,8 @@ class Estimate:
 
 def narrow(array: NDArray[Any]) -> NDArray[Any]:
     """Return single precision, which is ample for error terms and halves the work on them."""
+    if array.dtype == np.float64:  # absurd values, such as 1e300, must stay finite when squared
+        return array.clip(-1e15, 1e15).astype(np.float32)
     return array.astype(np.complex64 if array.dtype.kind == "c" else np.float32, copy=False)
 
 

@@ -6,15 +6,16 @@ means as `Estimate`s, and turn a contrast between them into one statistic for ea
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary
-from bochner.inference.combine import Floats, normal_scores, random_signs, random_splits, strongest
-from bochner.inference.design import Buckets
+from bochner.inference.combine import Floats, random_signs
 from bochner.inference.estimate import Estimate, narrow
 
 Contrast = Callable[[Estimate, Estimate], Estimate]
@@ -27,24 +28,59 @@ _FEW_BUCKETS = 400
 _LENDERS = 128
 
 
-class Null(ABC):
+@dataclass(frozen=True, eq=False)
+class Summaries:
+    """Two samples' sums of some features. If the rows are few, `exact_mmd` can use them."""
+
+    features: FeatureMap
     x: Summary
     y: Summary
+    exact_mmd: Callable[[Any], Floats] | None = None
+
+
+class Tally(NamedTuple):
+    """Each sample's counts of some cells in each resample, and the samples' sizes."""
+
+    x: NDArray[Any]
+    y: NDArray[Any]
+    n: Any
+    k: Any
+
+
+class Null(ABC):
     multipliers: NDArray[np.float32]  # (1 + resamples, terms); row 0 gives the observed contrast
+    for_counts: "Null"
+
+    def __init__(self, sources: Sequence[Summaries], rng: np.random.Generator) -> None:
+        self.sources, self.rng, self.for_counts = sources, rng, self
+        self.x, self.y, self.results = sources[0].x, sources[0].y, dict[Any, Floats]()
 
     @abstractmethod
-    def means(self, name: str, blocks: Any = slice(None)) -> tuple[Estimate, Estimate]:
+    def means(self, name: str, blocks: Any, beside: str = "") -> tuple[Estimate, Estimate]:
         """Return each sample's mean of some blocks of features."""
 
-    @abstractmethod
     def terms(self, contrast: Estimate) -> Floats:
         """Return the terms that `multipliers` combine, scaled to add up to its covariance."""
+        return contrast.terms
 
-    def chunks(self, name: str) -> Iterator[slice]:
+    def has(self, name: str) -> bool:
+        return any(name in each.x.sums or name in each.x.totals for each in self.sources)
+
+    def source(self, name: str) -> Summaries:
+        return next(each for each in self.sources if name in {**each.x.sums, **each.x.totals})
+
+    def once(self, compute: Callable[["Null"], Floats]) -> Floats:
+        if compute not in self.results:
+            self.results[compute] = compute(self)
+        return self.results[compute]
+
+    def chunks(self, name: str, n_blocks: int | None = None) -> Iterator[slice]:
         """Cut a feature's blocks into runs that are small enough to resample at once."""
-        _, n_blocks, m = self.x.sums[name].shape
-        step = max(1, _CHUNK // (m * self.multipliers.shape[1]))
-        step = min(step, max(1, 32 * _CHUNK // (m * len(self.multipliers))))
+        _, all_blocks, m = self.source(name).x.sums[name].shape
+        n_blocks = all_blocks if n_blocks is None else n_blocks
+        step = max(
+            1, min(_CHUNK // self.multipliers.shape[1], 32 * _CHUNK // len(self.multipliers)) // m
+        )
         return (slice(start, min(start + step, n_blocks)) for start in range(0, n_blocks, step))
 
     def draws(self, terms: Floats) -> NDArray[np.float32]:
@@ -52,7 +88,11 @@ class Null(ABC):
         flat = self.multipliers @ narrow(terms).reshape(len(terms), -1)
         return flat.reshape(len(flat), *terms.shape[1:])
 
-    def whitened(self, contrast: Estimate, ridge: float | None = None) -> NDArray[np.float32]:
+    def squared_lengths(self, terms: Floats) -> NDArray[np.float32]:
+        draws = self.draws(terms)
+        return np.einsum("rbm,rbm->rb", draws, draws)
+
+    def whitened(self, terms: Floats, ridge: float | None = None) -> NDArray[np.float32]:
         """Return gᵀ(Σ + λ)⁻¹g for each resample and block, where Σ is the block's covariance.
 
         Neighbouring frequencies are strongly correlated, and whitening lets the small directions
@@ -60,49 +100,50 @@ class Null(ABC):
         that the smaller sample has too few buckets to measure; `ridge` sets it instead, as a share
         of Σ's largest eigenvalue.
         """
-        terms = self.terms(contrast).transpose(1, 0, 2)
+        terms = terms.transpose(1, 0, 2)
         variances, directions = np.linalg.eigh(terms.mT @ terms)
         share = ridge or max(1e-3, 2 / min(len(self.x.counts), len(self.y.counts)))
         scales = (np.abs(variances) + share * variances[:, -1:] + _ROUNDING**2) ** -0.5
-        draws = self.draws((terms @ (directions * scales[:, None, :])).transpose(1, 0, 2))
-        return np.einsum("rbm,rbm->rb", draws, draws)
+        return self.squared_lengths((terms @ (directions * scales[:, None, :])).transpose(1, 0, 2))
 
-    def statistics(self, name: str, contrast: Contrast, ridge: float | None = None) -> Floats:
+    def statistics(
+        self, name: str, contrast: Contrast, n_blocks: int | None = None, ridge: float | None = None
+    ) -> Floats:
         """Return a whitened contrast for each resample and each block of a feature."""
-        parts = [
-            self.whitened(contrast(*self.means(name, run)), ridge) for run in self.chunks(name)
-        ]
+        contrasts = (contrast(*self.means(name, run)) for run in self.chunks(name, n_blocks))
+        parts = [self.whitened(self.terms(each), ridge) for each in contrasts]
         return np.hstack([self.multipliers[:, :0], *parts])
+
+    def tally(
+        self, name: str, block: int, cells: Any, totals: Floats, nested: bool = False
+    ) -> Tally:
+        """Return resampled counts of cells, of which each sample has `totals`."""
+        n, k = self.source(name).x.n_rows, self.source(name).y.n_rows
+        p, q = self.means(name, [block])
+        difference, share = self.draws(self.terms(p - q)[..., cells])[:, 0], p.value[0, 0, cells]
+        x = (n * (share + difference * k / (n + k))).clip(0).round(2)
+        return Tally(x, ((n + k) * share - x).clip(0).round(2), n, k)
 
 
 class Pooled(Null):
-    """Calibrations of "one distribution", which see a contrast by its linear part.
+    """Nulls of "one distribution". They see a contrast's linear part about the pooled means."""
 
-    That part is taken about the pooled means, so it does not depend on which sample a bucket came
-    from. A bucket's term is its residual times its `scale`.
-    """
+    scale: Floats  # a bucket's term is its residual times this
 
-    scale: Floats
-
-    def means(self, name: str, blocks: Any = slice(None)) -> tuple[Estimate, Estimate]:
-        sums = np.concatenate([self.x.sums[name][:, blocks], self.y.sums[name][:, blocks]])
-        mean, residuals = _center(sums, np.append(self.x.counts, self.y.counts))
+    def means(self, name: str, blocks: Any, beside: str = "") -> tuple[Estimate, Estimate]:
+        x, y = self.source(beside or name).x, self.source(beside or name).y
+        sums = np.concatenate([x.sums[name][:, blocks], y.sums[name][:, blocks]])
+        mean, residuals = _center(sums, np.append(x.counts, y.counts))
         residuals *= narrow(self.scale)[:, None, None]
-        nothing = np.zeros_like(residuals[:1])
-        return Estimate(mean, residuals, nothing), Estimate(mean, nothing, nothing)
-
-    def terms(self, contrast: Estimate) -> Floats:
-        return contrast.from_x
+        return Estimate(mean, residuals), Estimate(mean, np.zeros_like(residuals[:1]))
 
 
 class Permutations(Pooled):
     """Deal the buckets out anew between the samples. This is exact."""
 
-    def __init__(
-        self, x: Summary, y: Summary, buckets: Buckets, n_resamples: int, rng: np.random.Generator
-    ) -> None:
-        self.x, self.y, self.signs = x, y, shuffle_buckets(buckets, n_resamples, rng)
-        counts, in_x = np.append(x.counts, y.counts), self.signs > 0
+    def __init__(self, sources: Sequence[Summaries], signs: Any, rng: np.random.Generator) -> None:
+        super().__init__(sources, rng)
+        counts, in_x, self.signs = np.append(self.x.counts, self.y.counts), signs > 0, signs
         n = (in_x @ counts)[:, None]
         weights = np.where(in_x, 1 / n, -1 / (counts.sum() - n))
         self.scale = np.full(len(counts), np.sqrt(np.average(weights[0] ** 2, weights=counts)))
@@ -118,9 +159,10 @@ class Rescaled(Pooled):
     """
 
     def __init__(
-        self, x: Summary, y: Summary, n_resamples: int, rng: np.random.Generator, *, flip: bool
+        self, sources: Sequence[Summaries], n_resamples: int, rng: np.random.Generator, flip: bool
     ) -> None:
-        self.x, self.y = x, y
+        super().__init__(sources, rng)
+        x, y = self.x, self.y
         slots = np.append(np.sqrt(x.counts) / x.n_rows, -np.sqrt(y.counts) / y.n_rows)
         size = np.sqrt(np.mean(slots**2))
         self.scale = size / np.sqrt(np.append(x.counts, y.counts))
@@ -129,6 +171,21 @@ class Rescaled(Pooled):
             self.multipliers *= random_signs(len(slots), n_resamples, rng)
         else:
             rng.permuted(self.multipliers[1:], axis=1, out=self.multipliers[1:])
+
+    def tally(
+        self, name: str, block: int, cells: Any, totals: Floats, nested: bool = False
+    ) -> Tally:
+        """A sketch's totals say more than its buckets, so draw both samples from their mixture."""
+        sizes = self.source(name).x.n_rows, self.source(name).y.n_rows
+        rings = -np.diff(totals, append=0) if nested else totals
+        common = np.append(rings.sum(axis=0) / sum(sizes), 0).clip(0) * (1 - 1e-12)
+        counts = []
+        for own, size in zip(rings, sizes, strict=True):
+            drawn = self.rng.multinomial(size, common, len(self.multipliers) - 1)[:, :-1]
+            drawn = np.vstack([own[None], drawn.reshape(-1, *own.shape)])
+            drawn = drawn[..., ::-1].cumsum(axis=-1)[..., ::-1] if nested else drawn
+            counts.append(drawn.reshape(len(drawn), -1))
+        return Tally(counts[0], counts[1], *sizes)
 
 
 class SignFlips(Null):
@@ -140,8 +197,11 @@ class SignFlips(Null):
     few rows from the other, which fades as the sample grows.
     """
 
-    def __init__(self, x: Summary, y: Summary, n_resamples: int, rng: np.random.Generator) -> None:
-        self.x, self.y = x, y
+    def __init__(
+        self, sources: Sequence[Summaries], n_resamples: int, rng: np.random.Generator
+    ) -> None:
+        super().__init__(sources, rng)
+        x, y = self.x, self.y
         n, k = x.n_rows, y.n_rows
         lent_by_x, lent_by_y = (np.zeros(min(_LENDERS, len(s.counts))) for s in (x, y))
         self.shares = np.concatenate([x.counts * k / n, lent_by_y, y.counts * n / k, lent_by_x])
@@ -149,42 +209,23 @@ class SignFlips(Null):
         self.multipliers = random_signs(len(self.shares), n_resamples, rng).astype(np.float32)
         self.multipliers[0] = self.shares > 0
 
-    def means(self, name: str, blocks: Any = slice(None)) -> tuple[Estimate, Estimate]:
-        x, y = self.x, self.y
+    def means(self, name: str, blocks: Any, beside: str = "") -> tuple[Estimate, Estimate]:
+        x, y = self.source(beside or name).x, self.source(beside or name).y
         x_mean, x_residuals = _center(x.sums[name][:, blocks], x.counts)
         y_mean, y_residuals = _center(y.sums[name][:, blocks], y.counts)
         from_x = np.concatenate([x_residuals, _lend(y_residuals, y, x)]) * (1 / x.n_rows)
         from_y = np.concatenate([y_residuals, _lend(x_residuals, x, y)]) * (1 / y.n_rows)
-        nothing = np.zeros_like(from_x[:1])
-        return Estimate(x_mean, from_x, nothing), Estimate(y_mean, nothing, from_y)
+        return (
+            Estimate(x_mean, np.concatenate([from_x, 0 * from_y])),
+            Estimate(y_mean, np.concatenate([0 * from_x, from_y])),
+        )
 
     def terms(self, contrast: Estimate) -> Floats:
-        terms = np.concatenate([contrast.from_x, contrast.from_y])
-        return terms + narrow(self.shares)[:, None, None] * narrow(contrast.value)
-
-
-def shuffle_buckets(
-    buckets: Buckets, n_resamples: int, rng: np.random.Generator
-) -> NDArray[np.int8]:
-    """Return the side of each bucket in each resample: +1 for x and −1 for y."""
-    (n, k), (pin_x, pin_y) = buckets.counts, buckets.pinned
-    signs = random_splits(n - pin_x, k - pin_y, n_resamples, rng)
-    places = np.repeat([n - pin_x, signs.shape[1]], [pin_x, pin_y])
-    return np.insert(signs, places, np.repeat([1, -1], [pin_x, pin_y]), axis=1)
-
-
-def scores_of(statistics: Floats) -> NDArray[np.float64]:
-    """Standardise statistics that came from `draws`, one column each, allowing for rounding."""
-    return normal_scores(statistics, slack=1e-4 * statistics.mean(axis=0) + 1e-12)
-
-
-def best_score(statistics: Floats) -> Floats:
-    """Return one column of scores for the claim that any one of these columns stands out."""
-    return strongest(scores_of(statistics))
+        return contrast.terms + narrow(self.shares)[:, None, None] * narrow(contrast.value)
 
 
 def _center(sums: NDArray[Any], counts: Floats) -> tuple[NDArray[Any], NDArray[Any]]:
-    mean = sums.sum(axis=0) / counts.sum()
+    mean = sums.sum(axis=0, keepdims=True) / counts.sum()
     return mean, narrow(sums - counts[:, None, None] * mean)
 
 

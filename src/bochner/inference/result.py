@@ -1,7 +1,7 @@
 """What every hypothesis test returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -43,13 +43,14 @@ class TestResult:
 
     def to_dict(self) -> dict[str, Any]:
         """Return everything but the null distribution, in types that JSON can hold."""
-        return {
-            "statistic": self.statistic,
-            "pvalue": self.pvalue,
-            "method": self.method,
-            "n_resamples": len(self.null_distribution),
-            "n_rows": list(self.n_rows),
-            "n_dropped": list(self.n_dropped),
-            "left_out": dict(self.left_out),
-            "details": dict(self.details),
-        }
+        sizes = {"n_resamples": len(self.null_distribution)}
+        return plain({k: v for k, v in vars(self).items() if k != "null_distribution"} | sizes)
+
+
+def plain(value: Any) -> Any:
+    """Return records, mappings and tuples as the dicts and lists that JSON holds."""
+    if is_dataclass(value):
+        value = {f.name: getattr(value, f.name) for f in fields(value) if f.name[0] != "_"}
+    if isinstance(value, Mapping):
+        return {key: plain(each) for key, each in value.items()}
+    return [*map(plain, value)] if isinstance(value, tuple | list) else value

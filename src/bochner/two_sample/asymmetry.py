@@ -16,13 +16,13 @@ from bochner.inference.combine import (
     check_resamples,
     fuse,
     normal_scores,
-    permutation_pvalue,
     random_signs,
 )
 from bochner.inference.design import Codes
-from bochner.inference.inputs import BlockLength, Groups, Sample, Samples, complete_samples
+from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.inference.result import TestResult
 from bochner.kernels import Gaussian, grams, median_distance
+from bochner.two_sample.samples import Samples, complete_samples
 from bochner.two_sample.sme import sme_statistics
 
 _WIDTHS = (0.125, 0.25, 0.5, 1.0, 2.0)  # times the median distance between differences
@@ -36,7 +36,7 @@ def asymmetry_test(
     y: Any,
     method: str = "sign_flip",
     *,
-    groups: Groups = None,
+    groups: PerRow = None,
     block_length: BlockLength = None,
     n_resamples: int = 999,
     nan_policy: str = "raise",
@@ -74,20 +74,15 @@ def asymmetry_test(
     check_choice("method", method, ("sign_flip", "sme"))
     check_resamples(n_resamples)
     engine, rng = Engine(dtype, n_jobs, device), np.random.default_rng(rng)
-    samples = complete_samples(
-        x, y, nan_policy=nan_policy, groups=groups, block_length=block_length
-    )
+    samples = complete_samples(x, y, DesignOptions(groups, block_length), nan_policy=nan_policy)
     with serial_blas():
         if method == "sign_flip":
-            fused = fuse(asymmetry_scores(samples, n_resamples, engine, rng))
-            return samples.result(fused, permutation_pvalue(fused), method)
+            return samples.result(fuse(asymmetry_scores(samples, n_resamples, engine, rng)), method)
         statistics, locations, bandwidth = sme_statistics(
             *_differences(samples, rng), n_resamples, rng
         )
-    pvalue = permutation_pvalue(statistics, slack=1e-9)
-    return samples.result(
-        statistics, pvalue, method, locations=locations.tolist(), bandwidth=bandwidth
-    )
+    details = {"locations": locations.tolist(), "bandwidth": bandwidth}
+    return samples.result(statistics, method, slack=1e-9, **details)
 
 
 def asymmetry_scores(
@@ -118,17 +113,9 @@ def asymmetry_scores(
 
 def _differences(samples: Samples, rng: np.random.Generator) -> tuple[Floats, Codes]:
     """Pair units at random, and rows within them. Return x − y, and each row's pair of units."""
-    sides = samples.x, samples.y
-    keys = [_pairing_keys(sample, max(map(len, sides)), rng) for sample in sides]
-    shared, *rows = np.intersect1d(keys[0], keys[1], assume_unique=True, return_indices=True)
-    a, b = (samples.encoding.transform(s.table.take(r)) for s, r in zip(sides, rows, strict=True))
-    return a - b, shared // max(map(len, sides))
-
-
-def _pairing_keys(sample: Sample, stride: int, rng: np.random.Generator) -> Codes:
-    """Number the units at random, and each unit's rows at random: unit · stride + row."""
-    units = rng.permutation(sample.n_units)[sample.units]
-    order = np.lexsort((rng.random(len(units)), units))
-    ranks = np.empty_like(units)
-    ranks[order] = np.arange(len(units)) - np.searchsorted(units[order], units[order])
-    return units * stride + ranks
+    *rows, pairs = samples.design.pair_at_random(rng)
+    a, b = (
+        samples.encoding.transform(t.take(r))
+        for t, r in zip(samples.tables.values(), rows, strict=True)
+    )
+    return a - b, pairs

@@ -10,8 +10,8 @@ from bochner._compute.threads import ordered_map
 from bochner._errors import InputError, check_count
 from bochner.data.table import as_matrix, as_table, spread_rows
 from bochner.inference.combine import Floats, Seed
-from bochner.inference.inputs import Samples, complete_samples
 from bochner.kernels import Brownian, Gaussian, Kernel, RadialKernel
+from bochner.two_sample.samples import Samples, complete_samples
 
 _TILE = 512
 
@@ -94,7 +94,7 @@ def mmd2(
     9.0
     """
     samples, kernel = with_one_kernel(x, y, kernel, nan_policy, least=1 + unbiased)
-    a, b = np.split(samples.pooled(), [len(samples.x)])
+    a, b = np.split(samples.pooled(), samples.n_rows[:1])
     within = 0.0
     for rows in (a, b):
         n, total = len(rows), gram_row_sums(kernel, rows, rows, n_jobs).sum()
@@ -155,7 +155,7 @@ def phase_discrepancy(
     frequencies = fitted.frequencies(n_frequencies, samples.encoding.width, rng=rng)
     phase_x, phase_y = (
         np.exp(1j * np.angle(engine.fourier_sums(rows, frequencies)))
-        for rows in np.split(samples.pooled(), [len(samples.x)])
+        for rows in np.split(samples.pooled(), samples.n_rows[:1])
     )
     return float(np.mean(np.abs(phase_x - phase_y) ** 2))
 

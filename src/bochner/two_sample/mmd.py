@@ -1,6 +1,7 @@
 """Do two samples come from one distribution?"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,21 +16,21 @@ from bochner.inference.combine import (
     Seed,
     check_resamples,
     fuse,
+    merge_ties,
     normal_scores,
-    permutation_pvalue,
 )
 from bochner.inference.design import Buckets
-from bochner.inference.estimate import Estimate
-from bochner.inference.inputs import BlockLength, Groups, Samples, complete_samples
-from bochner.inference.nulls import Permutations, Pooled, scores_of, shuffle_buckets
+from bochner.inference.nulls import Permutations, Summaries
+from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.inference.result import TestResult
 from bochner.kernels import Kernel, has_spectrum
 from bochner.two_sample.exact import check_exact_size, relabelled_mmd2
+from bochner.two_sample.joint import WHITENED, mmd
+from bochner.two_sample.samples import Samples, complete_samples
+from bochner.two_sample.statistics import MMD, SHARPNESS, votes
 
 EXACT_ROWS = 4_000  # in both samples together; about where the exact test takes half a second
 _FREQUENCIES = 1024  # shared among the kernels
-_WHITENED = 32
-SHARPNESS = 4.0  # most differences show at only one or two scales, so the best score should lead
 
 
 def mmd_test(
@@ -38,7 +39,7 @@ def mmd_test(
     kernel: Kernel | Sequence[Kernel] | None = None,
     method: str = "auto",
     *,
-    groups: Groups = None,
+    groups: PerRow = None,
     block_length: BlockLength = None,
     n_resamples: int = 999,
     nan_policy: str = "raise",
@@ -102,90 +103,54 @@ def mmd_test(
     check_choice("method", method, ("auto", "exact", "features"))
     check_resamples(n_resamples)
     engine, rng = Engine(dtype, n_jobs, device), np.random.default_rng(rng)
-    samples = complete_samples(
-        x, y, kernel=kernel, nan_policy=nan_policy, groups=groups, block_length=block_length
-    )
+    options = DesignOptions(groups, block_length)
+    samples = complete_samples(x, y, options, kernel=kernel, nan_policy=nan_policy)
     kernels = samples.fitted_kernels()
     spectral = all(has_spectrum(each) for each in kernels)
-    n_rows = len(samples.x) + len(samples.y)
+    n_rows = sum(samples.n_rows)
     if method == "auto":
         method = "features" if spectral and n_rows > EXACT_ROWS else "exact"
     if method == "features" and not spectral:
         raise InputError(f'{kernel} has no random features. Use method="exact".')
 
-    exact, units = method == "exact", (samples.x.units, samples.y.units)
+    exact = method == "exact"
     if exact:
         check_exact_size(n_rows, n_resamples)
     with serial_blas():
         if exact and samples.kernels:
-            buckets = Buckets.of(*units)
-            signs = shuffle_buckets(buckets, n_resamples, rng)
-            mmd2, slack = exact_statistics(samples, kernels, buckets, signs, engine)
+            buckets = samples.design.each_unit()
+            mmd2 = exact_mmd(samples, kernels, buckets, engine, buckets.relabel(n_resamples, rng))
+            scores: Floats = normal_scores(mmd2)
         else:
-            buckets = Buckets.deal(*units, rng)
+            buckets = samples.design.deal(rng)
             features = FeatureMap(samples.encoding, {"mmd": mmd_bank(samples, kernels, exact, rng)})
-            summaries = samples.summarize(features, buckets, engine)
-            permutations = Permutations(*summaries, buckets, n_resamples, rng)
-            mmd2, slack = (
-                exact_statistics(samples, kernels, buckets, permutations.signs, engine)
-                if exact
-                else feature_statistics(permutations)
-            )
-        scores = normal_scores(mmd2, slack=slack)
-        if not samples.kernels:
-            scores = np.hstack([scores, whitened_scores(permutations)])
+            sums = samples.summarize(features, buckets, engine)
+            sums = with_exact_mmd(sums, samples, kernels, buckets, engine) if exact else sums
+            null = Permutations([sums], buckets.relabel(n_resamples, rng), rng)
+            mmd2, scores = null.once(mmd), votes(MMD[:1] if samples.kernels else MMD, null)
 
     details = {"kernels": [repr(each) for each in kernels], "mmd2": mmd2[0].tolist()}
-    if len(samples.kernels) == 1:
-        pvalue = permutation_pvalue(mmd2[:, 0], slack=float(slack[0]))
-        return samples.result(mmd2[:, 0], pvalue, method, **details)
-    fused = fuse(scores, sharpness=SHARPNESS)
-    return samples.result(fused, permutation_pvalue(fused), method, **details)
-
-
-def whitened_scores(permutations: Pooled) -> Floats:
-    """Score each bandwidth again, with its features whitened.
-
-    Plain MMD is led by the directions in which features vary most, such as how many rows fall in
-    each cluster. Whitening lets a change inside one cluster count as much.
-    """
-    m = int(np.clip(permutations.multipliers.shape[1] // 16, 1, _WHITENED))
-
-    def gap(phi_x: Estimate, phi_y: Estimate) -> Estimate:
-        return (phi_x[:m] - phi_y[:m]).map(_real_pairs)
-
-    return scores_of(permutations.statistics("mmd", gap, ridge=1e-5))
+    fused = mmd2[:, 0] if len(samples.kernels) == 1 else fuse(scores, sharpness=SHARPNESS)
+    return samples.result(fused, method, **details)
 
 
 def mmd_bank(
     samples: Samples, kernels: Sequence[Any], exact: bool, rng: np.random.Generator
 ) -> NDArray[np.float64]:
     """Draw frequencies for each kernel: only those for whitening, if the MMD will be exact."""
-    m = _WHITENED if exact else max(64, _FREQUENCIES // len(kernels))
+    m = WHITENED if exact else max(64, _FREQUENCIES // len(kernels))
     return kernel_bank(kernels, m, samples.encoding.width, rng)
 
 
-def exact_statistics(
-    samples: Samples, kernels: Sequence[Kernel], buckets: Buckets, signs: Any, engine: Engine
-) -> tuple[Floats, Floats]:
-    """Return each kernel's MMD² when the buckets take the sides `signs`, and its rounding error."""
-    owner = np.append(buckets.codes[0], buckets.codes[1] + buckets.counts[0])
-    if not np.array_equal(owner, np.arange(signs.shape[1])):
-        signs = signs.take(owner, axis=1)
-    return relabelled_mmd2(samples.pooled(), kernels, signs, engine)
+def with_exact_mmd(
+    sums: Summaries, samples: Samples, kernels: Sequence[Kernel], buckets: Buckets, engine: Engine
+) -> Summaries:
+    return replace(sums, exact_mmd=lambda n: exact_mmd(samples, kernels, buckets, engine, n.signs))
 
 
-def feature_statistics(permutations: Pooled) -> tuple[Floats, Floats]:
-    """Return mean |φ_X − φ_Y|² over each block of the "mmd" bank, and its rounding error."""
-    parts = []
-    for blocks in permutations.chunks("mmd"):
-        phi_x, phi_y = permutations.means("mmd", blocks)
-        terms = permutations.terms(phi_x - phi_y)
-        draws = permutations.draws(_real_pairs(terms))
-        parts.append(np.einsum("rbm,rbm->rb", draws, draws) / terms.shape[2])
-    mmd2 = np.hstack(parts).astype(np.float64)
-    return mmd2, 1e-4 * mmd2[1:].mean(axis=0) + 1e-13
-
-
-def _real_pairs(values: NDArray[Any]) -> Floats:
-    return np.concatenate([values.real, values.imag], axis=-1)
+def exact_mmd(
+    samples: Samples, kernels: Sequence[Kernel], buckets: Buckets, engine: Engine, signs: Any
+) -> Floats:
+    """Return each kernel's MMD² when the buckets take the sides `signs`."""
+    of_rows = signs.take(buckets.of_row, axis=1)
+    return merge_ties(*relabelled_mmd2(samples.pooled(), kernels, of_rows, engine))

@@ -1,6 +1,5 @@
 """Do two samples share one signal, whatever symmetric noise each carries?"""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,30 +8,22 @@ from numpy.typing import DTypeLike
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner.embeddings.feature_map import FeatureMap, phase_bank
-from bochner.inference.combine import (
-    Floats,
-    Seed,
-    check_resamples,
-    fuse,
-    permutation_pvalue,
-)
-from bochner.inference.design import Buckets
-from bochner.inference.estimate import phase_contrast
-from bochner.inference.inputs import BlockLength, Groups, complete_samples
-from bochner.inference.nulls import Null, SignFlips, best_score, scores_of
+from bochner.inference.combine import Seed, check_resamples, fuse
+from bochner.inference.nulls import SignFlips
+from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.inference.result import TestResult
 from bochner.two_sample.asymmetry import asymmetry_scores
+from bochner.two_sample.samples import complete_samples
+from bochner.two_sample.statistics import PHASES, votes
 
 MIN_ALL_PAIRS = 20  # rows in each sample
-LOW = slice(5)  # the axis frequencies at which a phase is more than sampling error
-_TOGETHER = 24  # columns that are whitened jointly
 
 
 def phase_test(
     x: Any,
     y: Any,
     *,
-    groups: Groups = None,
+    groups: PerRow = None,
     block_length: BlockLength = None,
     n_resamples: int = 999,
     nan_policy: str = "raise",
@@ -63,50 +54,14 @@ def phase_test(
     """
     check_resamples(n_resamples)
     engine, rng = Engine(dtype, n_jobs, device), np.random.default_rng(rng)
-    samples = complete_samples(
-        x, y, nan_policy=nan_policy, groups=groups, block_length=block_length
-    )
+    samples = complete_samples(x, y, DesignOptions(groups, block_length), nan_policy=nan_policy)
     with serial_blas():
-        if min(len(samples.x), len(samples.y)) < MIN_ALL_PAIRS:
+        if min(samples.n_rows) < MIN_ALL_PAIRS:
             method, scores = "sign_flip", asymmetry_scores(samples, n_resamples, engine, rng)
         else:
             encoding = samples.encoding
             features = FeatureMap(encoding, {"phase": phase_bank(encoding, rng)}, columns=True)
-            buckets = Buckets.deal(samples.x.units, samples.y.units, rng, width=encoding.width)
-            flips = SignFlips(*samples.summarize(features, buckets, engine), n_resamples, rng)
-            method, scores = "all_pairs", phase_scores(flips, len(encoding.numeric)).overall
-    fused = fuse(scores)
-    return samples.result(fused, permutation_pvalue(fused), method)
-
-
-@dataclass(frozen=True)
-class PhaseScores:
-    """For each resample: scores of the phases as a whole, and a statistic of each shift."""
-
-    overall: Floats
-    locations: Floats
-
-
-def phase_scores(null: Null, n_numeric: int) -> PhaseScores:
-    """Look for a gap in phase: in random directions, along all axes, and along any one axis.
-
-    An axis is seen twice. Its lowest frequency alone is best at a shift, and its low frequencies
-    together at a change of shape.
-    """
-    banks = scores_of(null.statistics("phase", phase_contrast))
-    if not n_numeric:
-        return PhaseScores(banks, banks[:, :0])
-    views = (slice(1), LOW)
-    alone: list[list[Floats]] = [[], []]
-    together = np.zeros((len(banks), len(views)))
-    for start in range(0, n_numeric, _TOGETHER):
-        columns = slice(start, min(start + _TOGETHER, n_numeric))
-        phi_x, phi_y = null.means("axes", columns)
-        gap = phase_contrast(phi_x[LOW], phi_y[LOW])
-        for i, view in enumerate(views):
-            alone[i].append(null.whitened(gap[view]))
-            joined = gap[view].map(lambda each: each.reshape(*each.shape[:-2], 1, -1))
-            together[:, i] += null.whitened(joined)[:, 0]
-    locations, phases = map(np.hstack, alone)
-    overall = np.hstack([banks, scores_of(together), best_score(locations), best_score(phases)])
-    return PhaseScores(overall, locations)
+            buckets = samples.design.deal(rng, width=encoding.width)
+            flips = SignFlips([samples.summarize(features, buckets, engine)], n_resamples, rng)
+            method, scores = "all_pairs", votes(PHASES, flips)
+    return samples.result(fuse(scores), method)

@@ -43,5 +43,7 @@ def witness(x: Any, y: Any, kernel: Kernel | None = None, *, nan_policy: str = "
     [True, False]
     """
     samples, fitted = with_one_kernel(x, y, kernel, nan_policy)
-    rows, n = samples.pooled(), len(samples.x)
-    return Witness(fitted, samples.encoding, samples.x.table.take(slice(1)), rows[:n], rows[n:])
+    rows, n = samples.pooled(), samples.n_rows[0]
+    return Witness(
+        fitted, samples.encoding, samples.tables["`x`"].take(slice(1)), rows[:n], rows[n:]
+    )

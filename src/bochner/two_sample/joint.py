@@ -1,0 +1,47 @@
+"""Statistics of whole rows: one for each bandwidth, or each bank of random directions."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner.inference.combine import Floats, merge_ties
+from bochner.inference.estimate import Estimate, phase_contrast
+from bochner.inference.nulls import Null
+
+WHITENED = 32
+
+
+def phases(null: Null) -> Floats:
+    return null.statistics("phase", phase_contrast)
+
+
+def mmd(null: Null) -> Floats:
+    """The biased MMD²: from the rows if they are at hand, or as the mean of |φ_X − φ_Y|²."""
+    if exact := null.source("mmd").exact_mmd:
+        return exact(null)
+    parts = []
+    for blocks in null.chunks("mmd"):
+        phi_x, phi_y = null.means("mmd", blocks)
+        terms = null.terms(phi_x - phi_y)
+        parts.append(null.squared_lengths(_real_pairs(terms)) / terms.shape[2])
+    mmd2 = np.hstack(parts).astype(np.float64)
+    return merge_ties(mmd2, 1e-4 * mmd2[1:].mean(axis=0) + 1e-13)
+
+
+def whitened_mmd(null: Null) -> Floats:
+    """The MMD² of each bandwidth again, with its features whitened.
+
+    Plain MMD is led by the directions in which features vary most, such as how many rows fall in
+    each cluster. Whitening lets a change inside one cluster count as much.
+    """
+    m = int(np.clip(null.multipliers.shape[1] // 16, 1, WHITENED))
+
+    def contrast(phi_x: Estimate, phi_y: Estimate) -> Estimate:
+        return (phi_x[:m] - phi_y[:m]).map(_real_pairs)
+
+    return null.statistics("mmd", contrast, ridge=1e-5)
+
+
+def _real_pairs(values: NDArray[Any]) -> Floats:
+    return np.concatenate([values.real, values.imag], axis=-1)
