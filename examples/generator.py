@@ -21,6 +21,10 @@ rng = np.random.default_rng(options.seed)
 torch.manual_seed(options.seed)
 torch.set_num_threads(1)  # the network is too small to gain from more
 
+# The default bandwidths reach down to the gaps between neighbours, 0.003 on the clean arc. Random
+# features that fine add mostly noise to the gradient, and make training magnify rounding errors.
+BANDWIDTHS = [0.1, 0.2, 0.4, 0.8, 1.6]
+
 
 def arc(n):
     angle = np.pi * rng.beta(1.2, 2, n)
@@ -31,9 +35,11 @@ def train(data, loss):
     """Return 2,000 rows from a generator that was trained to match `data`."""
     data = torch.tensor(data, dtype=torch.float32)
     net = nn.Sequential(nn.Linear(4, 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU(), nn.Linear(64, 2))
-    n_steps = 200 if options.quick else 1500
-    optimizer = torch.optim.Adam(net.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.02, total_steps=n_steps)
+    n_steps = 300 if options.quick else 1500
+    # The invariant loss is nearly flat while the rows are a small blob at the data's centre. To get
+    # past that, Adam needs long steps and a short memory of the large gradients that led there.
+    optimizer = torch.optim.Adam(net.parameters(), betas=(0.9, 0.9))
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.04, total_steps=n_steps)
     for _ in range(n_steps):
         optimizer.zero_grad()
         loss(net(torch.randn(512, 4)), data).backward()
@@ -49,10 +55,10 @@ def gaussian(data):
 clean, fresh = arc(5000), arc(2000)
 noisy = clean + rng.normal(0, 0.3, clean.shape)
 samples = {
-    "clean data: MMDLoss": train(clean, MMDLoss()),
+    "clean data: MMDLoss": train(clean, MMDLoss(BANDWIDTHS)),
     "clean data: fitted Gaussian": gaussian(clean),
     "noisy data: noise-invariant loss": train(noisy, MMDLoss(noise="symmetric")),
-    "noisy data: MMDLoss": train(noisy, MMDLoss()),
+    "noisy data: MMDLoss": train(noisy, MMDLoss(BANDWIDTHS)),
     "noisy data: fitted Gaussian": gaussian(noisy),
 }
 print(f"{'':34}{'energy distance to the signal':>31}{'mean distance from the circle':>31}")
