@@ -59,3 +59,74 @@ def labelled(name, columns=None):
     names = columns or [column for column in table.names if column != "label"]
     rows, labels = np.column_stack([table[n] for n in names]), np.array(table["label"].tolist())
     return {label.item(): rows[labels == label].astype(float) for label in np.unique(labels)}
+
+
+def skewed(rng, n, d=3):
+    return SIGNALS["correlated"](rng, n, d)
+
+
+def pairs(rng, n=60):
+    """Each subject is measured twice, with a correlation of 0.9."""
+    signal = skewed(rng, n)
+    return *(signal + rng.normal(size=(2, n, 3)) / 3), {"paired": True}
+
+
+def paired_donors(rng, n_donors=10):
+    """The same donors before and after, with other cells each time and an offset for each visit."""
+    offsets, sides = 2 * rng.normal(size=(n_donors, 3)), []
+    for _ in range(2):
+        donor = np.repeat(np.arange(n_donors), rng.integers(10, 40, n_donors))
+        visits = offsets + 0.3 * rng.normal(size=offsets.shape)
+        sides.append((skewed(rng, len(donor)) + visits[donor], donor))
+    (x, in_x), (y, in_y) = sides
+    return x, y, {"groups": (in_x, in_y), "paired": True}
+
+
+def uneven_donors(rng, n_donors=10):
+    """A's donors have five times as many rows as B's."""
+    sides = [
+        np.repeat(np.arange(n_donors), rng.integers(*ends, n_donors))
+        for ends in ((25, 50), (5, 10))
+    ]
+    x, y = (skewed(rng, len(d)) + 0.3 * rng.normal(size=(n_donors, 3))[d] for d in sides)
+    return x, y, {"groups": tuple(sides)}
+
+
+def strata(rng, n=200):
+    """Four sites with means 2 sd apart and spreads from 0.5 to 2, in opposite mixes."""
+    mix, spreads = np.array([0.6, 0.25, 0.1, 0.05]), np.array([0.5, 1, 1.5, 2])
+    sites = [rng.choice(4, n, p=p) for p in (mix, mix[::-1])]
+    x, y = (skewed(rng, n) * spreads[s, None] + 2 * s[:, None] for s in sites)
+    return x, y, {"strata": tuple(sites)}
+
+
+def biased(rng, n=300):
+    """B keeps rows with a chance from 0.1 to 1 that rises with the first column."""
+    rows = skewed(rng, 6 * n)
+    chance = 0.1 + 0.9 / (1 + np.exp(-3 * (rows[:, 0] - 1.4)))
+    kept = np.flatnonzero(rng.random(len(rows)) < chance)[:n]
+    return skewed(rng, n), rows[kept], {"weights": (None, 1 / chance[kept])}
+
+
+def with_gaps(rng, shares, n=200):
+    x, y = (np.where(rng.random((n, 4)) < p, np.nan, skewed(rng, n, 4)) for p in shares)
+    return x, y, {}
+
+
+DESIGNS = {
+    "60 pairs, correlation 0.9": pairs,
+    "10 donors before and after": paired_donors,
+    "10 large donors and 10 small": uneven_donors,
+    "4 strata in opposite mixes": strata,
+    "weights that vary tenfold": biased,
+    "30% missing in both": lambda rng: with_gaps(rng, (0.3, 0.3)),
+    "30% missing in B alone": lambda rng: with_gaps(rng, (0.0, 0.3)),
+}
+
+
+def many_groups(rng, n_groups, sizes):
+    """Return groups of one distribution, and the same with each group's own amount of noise."""
+    group = np.repeat(np.arange(n_groups), rng.integers(*sizes, n_groups))
+    rows = skewed(rng, len(group), 2)
+    noisy = rows + rng.uniform(0, 1.5, n_groups)[group, None] * rng.normal(size=rows.shape)
+    return [{"group": group, "a": each[:, 0], "b": each[:, 1]} for each in (rows, noisy)]

@@ -7,55 +7,9 @@ import numpy as np
 import bochner as bo
 from benchmarks import problems
 from benchmarks.common import DATA, generators, header, main, row
-from benchmarks.problems import NOISES, SIGNALS, chi_square
+from benchmarks.problems import chi_square
 
 QUICKLY = {"n_resamples": 199, "n_jobs": 1}
-
-# signal, noise, columns, rows of the clean sample, rows of the noisy one
-NULLS = [
-    ("χ²", "Gaussian", 1, 30, 30),
-    ("log-normal", "Laplace", 5, 30, 30),
-    ("Poisson", "uniform", 5, 30, 30),
-    ("correlated", "Cauchy", 20, 30, 30),
-    ("log-normal", "Cauchy", 1, 100, 100),
-    ("χ²", "uniform", 5, 100, 100),
-    ("Poisson", "Gaussian", 20, 100, 100),
-    ("correlated", "Laplace", 5, 200, 200),
-    ("Poisson", "Laplace", 1, 300, 300),
-    ("χ²", "Cauchy", 5, 300, 300),
-    ("log-normal", "uniform", 20, 200, 200),
-    ("χ²", "Gaussian", 5, 500, 500),
-    ("log-normal", "uniform", 1, 5000, 5000),
-    ("correlated", "Gaussian", 5, 5000, 5000),
-    ("log-normal", "Gaussian", 1, 1000, 60),
-    ("log-normal", "Gaussian", 1, 60, 1000),
-    ("log-normal", "Laplace", 5, 1000, 60),
-    ("log-normal", "Laplace", 5, 60, 1000),
-    ("Poisson", "Cauchy", 5, 1000, 60),
-    ("χ²", "uniform", 20, 60, 1000),
-]
-
-
-def level(options):
-    """False alarms with one signal, where one sample has noise of sd 0.7 and the other 0.1."""
-    header("signal", "noise", "d", "clean + noisy rows", "`phase_test`", "`signal_differs`", "MMD")
-    for cell in NULLS:
-        signal, noise, d, n, k = cell
-        ours, plain = [], []
-        for repeat, rng in enumerate(generators(options, cell, 1000)):
-            x, y = (
-                SIGNALS[signal](rng, size, d) + sd * NOISES[noise](rng, (size, d))
-                for size, sd in ((n, 0.1), (k, 0.7))
-            )
-            ours.append(
-                [
-                    bo.phase_test(x, y, rng=rng, **QUICKLY).pvalue <= 0.05,
-                    bo.compare(x, y, rng=rng, **QUICKLY).verdict == "signal_differs",
-                ]
-            )
-            if repeat % 10 == 0:
-                plain.append(bo.mmd_test(x, y, rng=rng, **QUICKLY).pvalue <= 0.05)
-        row(signal, noise, d, f"{n:,} + {k:,}", *np.mean(ours, axis=0), np.mean(plain))
 
 
 def one_distribution(options):
@@ -153,4 +107,4 @@ def real_data(options):
 
 
 if __name__ == "__main__":
-    main(level, one_distribution, phase_power, higgs, mmd_power, real_data)
+    main(one_distribution, phase_power, higgs, mmd_power, real_data)

@@ -14,11 +14,14 @@ if TYPE_CHECKING:  # for editors and type checkers; it mirrors _HOMES
     from bochner.applications.causal import CauseEffectClassifier as CauseEffectClassifier
     from bochner.applications.clustering import sketch_kmeans as sketch_kmeans
     from bochner.applications.summaries import prototypes as prototypes
+    from bochner.comparison.checks import Check as Check
     from bochner.comparison.compare import compare as compare
     from bochner.comparison.comparisons import Comparisons as Comparisons
-    from bochner.comparison.findings import Finding as Finding
+    from bochner.comparison.finding import Finding as Finding
+    from bochner.comparison.gate import assert_same as assert_same
+    from bochner.comparison.group_results import GroupComparisons as GroupComparisons
+    from bochner.comparison.groups import compare_groups as compare_groups
     from bochner.comparison.result import Comparison as Comparison
-    from bochner.comparison.series import compare_groups as compare_groups
     from bochner.comparison.series import monitor as monitor
     from bochner.data.bags import Bags as Bags
     from bochner.data.files import read_table as read_table
@@ -65,10 +68,13 @@ _HOMES = {
     "sketch_kmeans": "applications.clustering",
     "prototypes": "applications.summaries",
     "compare": "comparison.compare",
-    "Finding": "comparison.findings",
+    "Finding": "comparison.finding",
     "Comparison": "comparison.result",
     "Comparisons": "comparison.comparisons",
-    "compare_groups": "comparison.series",
+    "compare_groups": "comparison.groups",
+    "GroupComparisons": "comparison.group_results",
+    "Check": "comparison.checks",
+    "assert_same": "comparison.gate",
     "monitor": "comparison.series",
     "Bags": "data.bags",
     "read_table": "data.files",

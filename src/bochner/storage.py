@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from bochner._errors import InputError
 from bochner._files import replacing
 
-FORMAT = 1
+FORMAT = 2
 
 # The only classes that a file can name, and their modules. Their names and fields are part of the
 # format: a new field needs a default, and any other change needs a new format.
@@ -27,6 +27,7 @@ _TYPES = {
     "Layout": "data.bags",
     "BagEmbedding": "embeddings.bags",
     "FeatureMap": "embeddings.feature_map",
+    "Grid": "embeddings.grid",
     "Sketch": "embeddings.sketch",
     "CauseEffectClassifier": "applications.causal",
     "Summary": "embeddings.summary",

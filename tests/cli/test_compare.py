@@ -59,7 +59,8 @@ def test_a_messy_file_gives_the_clean_result(cli, files, tmp_path):
 
 def test_by_compares_groups_of_one_file(cli, files, tmp_path):
     status, out, _ = cli("compare", files[0], "--by", "lab", "--html", tmp_path / "r.html")
-    assert (status, out.count("no_difference")) == (0, 3)
+    assert (status, out.count(" no_difference ")) == (0, 3)
+    assert out.startswith("no_difference: No difference was found among the 3 groups")
     pd.read_csv(files[0]).query("lab != 'z'").to_csv(tmp_path / "two.csv", index=False)
     two = json.loads(cli("compare", tmp_path / "two.csv", "--by", "lab", "--json")[1])
     assert (sorted(two["names"]), two["verdict"]) == (["x", "y"], "no_difference")
@@ -72,7 +73,7 @@ def test_blocks_and_groups_reach_the_test(cli, files):
         ]
         == 20
     )
-    assert "3 groups; at least 4" in cli("compare", *files[:2], "--groups", "lab")[2]
+    assert "With 3 and 3 groups, the smallest" in cli("compare", *files[:2], "--groups", "lab")[1]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +85,9 @@ def test_blocks_and_groups_reach_the_test(cli, files):
         (["a.csv", "b.csv", "--block-length", "long"], "block_length"),
         (["a.csv", "b.csv", "--html", "a.csv"], "is an input"),
         (["a.csv", "b.csv", "--html", "nowhere/r.html"], "folder that exists"),
-        (["a.csv", "--by", "u"], "from 2 to 30"),
+        (["a.csv", "b.csv", "--fail-on", "signal,chekcs"], "chekcs"),
+        (["a.csv", "b.csv", "--weights", "lab"], "must be numbers"),
+        (["a.csv", "b.csv", "--paired", "lab"], "repeats"),
     ],
 )
 def test_bad_input_is_one_sentence_and_status_2(cli, files, monkeypatch, args, message):
@@ -145,3 +148,39 @@ def test_monitor_tests_what_it_can_in_order_and_fails_for_the_rest(cli, files, t
     assert (status, out.index("day2") < out.index("day10") < out.index("Not tested")) == (2, True)
     assert cli("monitor", files[0], days / "day3.csv", "--html", tmp_path / "r.html")[0] == 2
     assert "Not tested" in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_designs_reach_the_test(cli, tmp_path):
+    rng, paths = np.random.default_rng(1), (tmp_path / "x.csv", tmp_path / "y.csv")
+    x = pd.DataFrame({"who": [f"s{i}" for i in range(60)], "v": 9 * rng.normal(size=60)})
+    x = x.assign(site=["p", "q"] * 30, w=rng.uniform(1, 3, 60))
+    x.to_csv(paths[0], index=False)
+    x.assign(v=x.v + 1 + rng.normal(size=60)).to_csv(paths[1], index=False)
+
+    def run(*flags):
+        return json.loads(cli("compare", *paths, *flags, "--json")[1])
+
+    for flags in (["--paired"], ["--paired", "WHO"], ["--paired=who", "--weights", "w"]):
+        assert run(*flags)["verdict"] == "signal_differs"
+    assert cli("compare", "--paired", *paths, "--fail-on", "signal")[0] == 1
+    plain = run("--strata", "site", "--weights", "w")
+    assert (plain["verdict"], plain["columns"]) == ("no_difference", ["v"])
+    assert plain["settings"]["n_strata"] == 2
+    assert 50 < plain["settings"]["effective_rows"][0] < 60
+    assert cli("sketch", paths[0], "--weights", "w", "--columns", "v", "-o", tmp_path / "s")[0] == 0
+    (day,) = json.loads(cli("monitor", tmp_path / "s", paths[1], "--json")[1])["comparisons"]
+    assert day["settings"]["effective_rows"] == plain["settings"]["effective_rows"]
+
+
+def test_failed_checks_can_fail_the_command(cli, files, tmp_path):
+    pd.read_csv(files[1]).drop(columns="u").to_csv(cut := tmp_path / "cut.csv", index=False)
+    statuses = [
+        cli("compare", files[0], b, "--fail-on", words)[0]
+        for b, words in [
+            (cut, "signal"),
+            (cut, "checks"),
+            (cut, "any,checks"),
+            (files[1], "checks"),
+        ]
+    ]
+    assert statuses == [0, 1, 1, 0]

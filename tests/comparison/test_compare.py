@@ -165,15 +165,14 @@ def test_missingness_is_itself_a_finding(rng, share):
     result = bo.compare(table(rng, 300), y, rng=0)
     assert [(f.columns, f.kind) for f in result.findings] == [(("u",), "missingness")]
     assert result.findings[0].size == pytest.approx(share, abs=0.08)
-    assert any("complete rows only" in note for note in result.notes) == (share < 0.5)
-    assert result.n_dropped == (0, y.u.isna().sum() if share < 0.5 else 0)
+    assert (result.n_rows, result.n_dropped) == ((300, 300), (0, 0))
 
 
 def test_gaps_in_a_table_against_itself_are_no_difference(rng):
     x = table(rng, 100)
     x.loc[[1, 5], "u"] = np.nan, -np.inf
     result = bo.compare(x, x, rng=0)
-    assert (result.verdict, result.pvalue, result.n_dropped) == ("no_difference", 1, (2, 2))
+    assert (result.verdict, result.pvalue, result.n_dropped) == ("no_difference", 1, (0, 0))
 
 
 def test_identifiers_and_odd_columns_are_left_out_and_named(rng):
@@ -255,9 +254,8 @@ def test_bad_options_are_named(rng, options, message):
 def test_limits_are_refused(rng):
     with pytest.raises(ValueError, match="limit of 20,000"):
         bo.compare(*np.zeros((2, 10, 20_001)))
-    many = {"c": pd.Categorical(np.arange(8000) % 2000).rename_categories(lambda i: f"k{i}")}
-    with pytest.raises(ValueError, match="2,000 levels, above the limit of 1,000"):
-        bo.compare(pd.DataFrame(many), pd.DataFrame(many), columns="c")
+    with pytest.raises(ValueError, match="from 2 to 5,000"):
+        bo.compare_groups({"g": np.arange(10_002) // 2, "v": rng.random(10_002)}, "g")
 
 
 def test_groups_of_one_table_are_compared_in_pairs(rng):
@@ -292,9 +290,15 @@ def test_a_column_that_labels_the_data_sets_is_pointed_out(rng, before, after):
     assert not bo.compare(a, a.assign(u=a.u + 1e4), rng=0).notes
 
 
-def test_text_with_too_many_levels_is_left_out(rng):
-    a, b = (table(rng, 4000, plane=[f"N{i}x" for i in rng.integers(1500, size=4000)]) for _ in "ab")
-    assert bo.compare(a, b, rng=0).left_out == {"plane": "text with over 1,000 levels"}
+@pytest.mark.parametrize("reference", [lambda rows: rows, lambda rows: bo.sketch(rows, rng=0)])
+def test_text_of_any_number_of_levels_takes_part(rng, reference):
+    a, b, other = (
+        table(rng, 4000, plane=[f"N{i}x" for i in start + rng.integers(1500, size=4000)])
+        for start in (0, 0, 1200)
+    )
+    same = bo.compare(reference(a), b, alpha=0.01, rng=0)
+    assert (same.verdict, same.left_out, "plane" in same.columns) == ("no_difference", {}, True)
+    assert bo.compare(reference(a), other, rng=0).findings[0].columns == ("plane",)
 
 
 def test_a_block_length_that_was_raised_is_reported(rng):

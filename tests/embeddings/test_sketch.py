@@ -1,5 +1,6 @@
 import gzip
 import os
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -234,7 +235,8 @@ def test_big_files_are_streamed(tmp_path, monkeypatch):
         "buckets of a sketch",
     )
     for result in (loaded, streamed):
-        assert (result.n_dropped, set(result.left_out)) == ((30, 30), {"row", "only"})
+        assert (result.n_dropped, set(result.left_out)) == ((0, 0), {"row", "only"})
+        assert [(c.kind, c.columns) for c in result.checks] == [("gained_column", ("only",))]
         assert result.findings[0].size == pytest.approx(50)
 
 
@@ -271,3 +273,48 @@ def test_the_commonest_new_level_is_named_after_merging(reference):
     parts[1].loc[:100, "c"], parts[2]["c"] = "zeta", "alpha"
     later = reference.empty().merge(*(bo.sketch(part, like=reference, rng=0) for part in parts))
     assert "such as 'zeta'" in bo.compare(reference, later, rng=0).findings[0].description
+
+
+def test_a_batch_with_a_blank_column_is_still_tested(reference):
+    rng = np.random.default_rng(9)
+    (day,) = bo.monitor(reference, [table(rng, 400).assign(a=np.nan, b=lambda t: t.b + 60)], rng=0)
+    assert {(*f.columns, f.kind) for f in day.findings} == {("a", "missingness"), ("b", "shift")}
+
+
+def weighted(rng, n):
+    """Rows with a large `a` are drawn five times as often as they should be."""
+    rows = table(rng, 4 * n)
+    chance = np.where(rows.a > 1, 1, 0.2)
+    return rows.assign(w=1 / chance)[rng.random(4 * n) < chance]
+
+
+def test_weighted_sketches_merge_and_undo_a_bias():
+    rng = np.random.default_rng(10)
+    fair, biased = table(rng, 3000), weighted(rng, 1500)
+    first = bo.sketch(biased[:1000], weights="w", rng=0)
+    merged = first.merge(bo.sketch(biased[1000:], like=first, rng=0))
+    assert merged.effective_rows == pytest.approx(biased.w.sum() ** 2 / (biased.w**2).sum())
+    assert bo.compare(merged, fair, alpha=0.005, rng=0).verdict == "no_difference"
+    assert bo.compare(bo.sketch(biased, exclude="w", rng=0), fair, rng=0).signal_pvalue == 0.001
+    moved = bo.compare(merged, fair.assign(b=fair.b * 1000 + 1e6), rng=0)
+    assert (moved.verdict, moved.findings[0].columns) == ("signal_differs", ("b",))
+    with pytest.raises(ValueError, match="One sketch has weights"):
+        merged.merge(bo.sketch(fair, like=first))
+    with pytest.raises(ValueError, match="no column 'weight'"):
+        bo.sketch(biased, weights="weight")
+
+
+def fixture_rows(start, stop):
+    """Rows that need no generator, so that they are the same in every version of NumPy."""
+    row = np.arange(start, stop)
+    return {"x": np.where(row % 10, np.sin(row**2.0), np.nan), "w": 1.0 + row % 3}
+
+
+def test_a_sketch_of_format_2_still_merges_and_compares(tmp_path):
+    packed = Path(__file__).parents[1] / "fixtures" / "format2-sketch.npz.gz"
+    (tmp_path / "s").write_bytes(gzip.decompress(packed.read_bytes()))
+    old, rows = bo.load(tmp_path / "s"), fixture_rows(30, 400)
+    assert (old.n_rows, round(old.effective_rows)) == (30, 26)
+    assert old.merge(bo.sketch(rows, like=old, rng=0)).n_rows == 400
+    assert bo.compare(old, rows, alpha=0.005, rng=0).verdict == "no_difference"
+    assert bo.compare(old, rows | {"x": rows["x"] + 1}, rng=0).verdict == "signal_differs"

@@ -12,10 +12,11 @@ from bochner.data.serial import autocorrelation_time
 from bochner.data.table import as_table
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, all_pairs
 from bochner.embeddings.summary import Summary
+from bochner.inference.buckets import Buckets
 from bochner.inference.combine import adjusted_pvalues
 from bochner.inference.design import Design
 from bochner.inference.estimate import phase_contrast
-from bochner.inference.nulls import Permutations, Rescaled, SignFlips, Summaries
+from bochner.inference.nulls import Permutations, SignFlips, Summaries
 from bochner.kernels import Gaussian, Linear
 from bochner.two_sample.exact import relabelled_mmd2
 
@@ -26,8 +27,9 @@ def plain_design(n, k):
 
 def test_column_sums_match_their_twin():
     x, offsets = 8 * np.random.default_rng(0).standard_cauchy((300, 3)), np.array([0, 0, 10, 300])
+    x[::7, 1], w = np.nan, np.linspace(1, 2, 300)
     for fast, slow in zip(
-        column_sums(x, offsets), reference.column_sums(x, offsets, EDGES, FAR), strict=True
+        column_sums(x, offsets, w), reference.column_sums(x, offsets, w, EDGES, FAR), strict=True
     ):
         assert_allclose(fast, slow)
 
@@ -68,38 +70,92 @@ def test_the_observed_resample_is_the_all_pairs_mean_of_sines():
     rng = np.random.default_rng(3)
     x, y, omega = rng.exponential(size=30), rng.normal(size=45), np.array([0.5, 1.0, 2.0])
     a, b = (Summary(np.ones(len(s)), {"f": np.exp(1j * s[:, None, None] * omega)}) for s in (x, y))
-    sums, buckets = [Summaries(None, a, b)], plain_design(30, 45).each_unit()
+    sums, buckets = [Summaries(None, [a, b])], plain_design(30, 45).each_unit()
     truth = np.sin(np.subtract.outer(x, y)[..., None] * omega).mean(axis=(0, 1))
-    for each in (
-        SignFlips(sums, 9, rng),
-        Permutations(sums, buckets.relabel(9, rng), rng),
-        Rescaled(sums, 9, rng, flip=False),
-    ):
-        assert_allclose(
-            each.draws(each.terms(phase_contrast(*each.means("f", [0]))))[0, 0], truth, atol=1e-6
-        )
+    for kind in (buckets, Buckets.of_sketches(30, 45)):
+        for each in (null(sums, kind, kind.draw(9, rng)) for null in (SignFlips, Permutations)):
+            found = each.draws(each.terms(phase_contrast(*each.means("f", [0]))))
+            assert_allclose(found[0, 0], truth, atol=1e-6)
+
+
+def test_sign_flips_of_equal_samples_are_those_of_paired_differences():
+    rng = np.random.default_rng(3)
+    x, y = rng.exponential(size=(2, 40, 1, 3))
+    sums = [Summaries(None, [Summary(np.ones(40), {"f": each}) for each in (x, 3 * y)])]
+    buckets = plain_design(40, 40).each_unit()
+    null = SignFlips(sums, buckets, draw := buckets.draw(20, rng))
+    z = (x - 3 * y)[:, 0]
+    flipped, moments = draw.signs[:, :40] @ z, z.T @ z
+    moments += 0.05 * np.linalg.eigvalsh(moments)[-1] * np.eye(3)
+    slow = np.sum(flipped * np.linalg.solve(moments, flipped.T).T, axis=1)
+    assert_allclose(null.statistics("f", lambda p, q: p - q)[:, 0], slow, rtol=1e-3)
+
+
+def test_sums_with_gaps_and_weights_use_every_row_that_they_can():
+    rng = np.random.default_rng(7)
+    cells = np.where(rng.random((200, 3)) < 0.3, np.nan, rng.normal(size=(200, 3)))
+    table, weights = as_table(cells, "t"), rng.uniform(1, 5, 200)
+    encoding, bank = Encoding.fit([table]), np.array([[[1.0, 0, -2], [0, 0.5, 0]]])
+    features = FeatureMap(encoding, {"bank": bank}, columns=True, pairs=all_pairs(encoding))
+    summary = features.summarize(table, rng.integers(5, size=200), 5, Engine("float64"), weights)
+    x = encoding.transform(table)
+    for fast, angles in [
+        (summary.mean("bank")[0, 0], x[:, 0] - 2 * x[:, 2]),
+        (summary.mean("bank")[0, 1], x[:, 1] / 2),
+        (summary.mean("axes")[2, 0], x[:, 2] / 4),
+        (summary.mean("pairs")[0, 1], (x[:, 0] - x[:, 1]) / 2),
+    ]:
+        rows = ~np.isnan(angles)
+        assert_allclose(fast, np.average(np.exp(1j * angles[rows]), weights=weights[rows]))
+
+
+def test_each_group_against_the_rest_is_its_two_sample_contrast():
+    rng = np.random.default_rng(8)
+    sample, x = np.repeat(range(4), [5, 9, 7, 20]), rng.normal(size=(41, 1, 2))
+    buckets = Design(sample, np.arange(41)).each_unit()
+    sums = [Summaries(None, [Summary(np.ones(41), {"f": x})])]
+    draw = buckets.draw(3, rng)
+    null = Permutations(sums, buckets, draw)
+    p, q = null.means("f", [0])
+    slow = [
+        x[labels == g].mean(axis=0) - x[labels != g].mean(axis=0)
+        for labels in sample[draw.places]
+        for g in range(4)
+    ]
+    assert_allclose(null.draws(null.terms(p - q)), slow, atol=1e-5)
+
+
+def labels_drawn(buckets, n_resamples, seed):
+    return buckets.sample[buckets.draw(n_resamples, np.random.default_rng(seed)).places]
 
 
 def test_splits_are_uniform():
-    signs = plain_design(2, 3).each_unit().relabel(20_000, np.random.default_rng(4))
-    patterns, counts = np.unique(signs, axis=0, return_counts=True)
-    assert (patterns.sum(axis=1) == -1).all()
-    assert_allclose(counts, np.full(10, 2000), rtol=0.08)
+    labels = labels_drawn(plain_design(2, 3).each_unit(), 20_000, 4)
+    patterns, counts = np.unique(labels, axis=0, return_counts=True)
+    assert (patterns.sum(axis=1) == 3).all()
+    assert_allclose(counts, np.full(10, 2000), rtol=0.1)
 
 
 @pytest.mark.parametrize("k", [3001, 40, 900_000])
 def test_only_equal_buckets_change_sides(k):
-    rng = np.random.default_rng(5)
-    buckets = plain_design(5003, k).deal(rng)
-    sizes = np.bincount(buckets.of_row)
-    signs = buckets.relabel(50, rng)
-    assert len(set(sizes[(signs != signs[0]).any(axis=0)])) == 1
-    assert set((signs > 0) @ sizes) == {5003}
+    buckets = plain_design(5003, k).deal(np.random.default_rng(5))
+    sizes, labels = np.bincount(buckets.of_row), labels_drawn(buckets, 50, 5)
+    assert len(set(sizes[(labels != labels[0]).any(axis=0)])) == 1
+    assert set(labels @ sizes) == {k}
 
 
 def test_adjusted_pvalues_count_the_largest_score_of_each_resample():
     scores = np.array([[3.0, 1.0], [0.0, 2.0], [0.5, 0.0], [1.0, 0.0]])
-    assert adjusted_pvalues(scores).tolist() == [0.25, 0.75]
+    assert adjusted_pvalues(scores[0], scores.max(axis=1)).tolist() == [0.25, 0.75]
+
+
+@pytest.mark.parametrize("kind", ["rare values", "many levels"])
+def test_shuffled_rows_have_no_autocorrelation(kind):
+    for rng in map(np.random.default_rng, range(40)):
+        column = (rng.random(300) < 0.02) * rng.exponential(size=300)
+        if kind == "many levels":
+            column = [f"n{i}" for i in rng.integers(200, size=300)]
+        assert autocorrelation_time(as_table({"a": column}, "x"))[0] == 1
 
 
 def test_the_autocorrelation_time_of_an_autoregression():

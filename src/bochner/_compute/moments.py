@@ -15,10 +15,11 @@ FAR = 3.0 ** np.arange(1, 7)
 
 
 @compiled
-def column_sums(x: Any, offsets: Any) -> Any:
+def column_sums(x: Any, offsets: Any, weights: Any) -> Any:
     """Return Σx and Σx² in each segment of rows, histograms, and counts beyond −FAR and FAR.
 
-    Their shapes are (segments, d, 2), (d, BINS) and (segments, d, 2, len(FAR)).
+    Their shapes are (segments, d, 2), (d, BINS) and (segments, d, 2, len(FAR)). All are weighted,
+    and pass over NaN.
     """
     moments = np.zeros((len(offsets) - 1, x.shape[1], 2))
     histograms = np.zeros((x.shape[1], BINS))
@@ -26,13 +27,15 @@ def column_sums(x: Any, offsets: Any) -> Any:
     for segment in range(len(moments)):
         for i in range(offsets[segment], offsets[segment + 1]):
             for j in range(x.shape[1]):
-                value = x[i, j]
-                moments[segment, j, 0] += value
-                moments[segment, j, 1] += value * value
+                value, weight = x[i, j], weights[i]
+                if np.isnan(value):
+                    continue
+                moments[segment, j, 0] += weight * value
+                moments[segment, j, 1] += weight * value * value
                 position = (value + REACH) * (BINS / (2 * REACH))
-                histograms[j, int(min(position, BINS - 1)) if position > 0 else 0] += 1
+                histograms[j, int(min(position, BINS - 1)) if position > 0 else 0] += weight
                 step = 0
                 while step < len(FAR) and abs(value) > FAR[step]:
-                    tails[segment, j, int(value > 0), step] += 1
+                    tails[segment, j, int(value > 0), step] += weight
                     step += 1
     return moments, histograms, tails

@@ -25,10 +25,15 @@ def quadratic_forms(grams: list[NDArray], signs: NDArray) -> tuple[NDArray, NDAr
     return forms, np.stack([gram.sum(axis=1) for gram in grams], axis=1)
 
 
-def column_sums(x: NDArray, offsets: NDArray, edges: NDArray, far: NDArray) -> tuple[NDArray, ...]:
-    powers = np.stack([x, x**2], axis=2)
-    moments = np.array([powers[start:stop].sum(axis=0) for start, stop in pairwise(offsets)])
+def column_sums(
+    x: NDArray, offsets: NDArray, weights: NDArray, edges: NDArray, far: NDArray
+) -> tuple[NDArray, ...]:
+    def in_segments(values: NDArray) -> NDArray:
+        return np.array([np.tensordot(weights[i:j], values[i:j], 1) for i, j in pairwise(offsets)])
+
     inside = np.clip(x, edges[0], edges[-1])
-    histograms = np.array([np.histogram(column, edges)[0] for column in inside.T])
-    beyond = np.stack([-x, x], axis=2)[..., None] > far
-    return moments, histograms, np.array([beyond[i:j].sum(axis=0) for i, j in pairwise(offsets)])
+    return (
+        in_segments(np.nan_to_num(np.stack([x, x**2], axis=2))),
+        np.array([np.histogram(column, edges, weights=weights)[0] for column in inside.T]),
+        in_segments(np.stack([-x, x], axis=2)[..., None] > far),
+    )

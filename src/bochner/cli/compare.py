@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from bochner._errors import InputError
 from bochner.cli import options
@@ -27,21 +28,31 @@ class Noise(StrEnum):
     independent = "independent"
 
 
-class Failure(StrEnum):
-    signal = "signal"
-    any = "any"
-
-
 NoiseOption = Annotated[
     Noise, Option(help="With 'independent', a change in dependence between columns is signal.")
 ]
 FailOn = Annotated[
-    Failure | None, Option(help="Exit with 1 if the signal differs, or on any difference.")
+    list[str] | None,
+    Option(
+        metavar="WORDS",
+        help="Exit with 1 if the 'signal' differs, on 'any' difference, or on failed 'checks'. "
+        "Several go with commas: signal,checks.",
+    ),
 ]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Write a self-contained report.")]
 
 
-@commands.command()
+class _BarePaired(TyperCommand):
+    """Let --paired stand without a value, which Typer has no option for."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        following = [*args[1:], "-"][: len(args)]
+        bare = [after.startswith("-") or Path(after).is_file() for after in following]
+        pairs = zip(args, bare, strict=True)
+        return super().parse_args(ctx, [arg + "=" * (arg == "--paired" and b) for arg, b in pairs])
+
+
+@commands.command(cls=_BarePaired)
 @reads_tables
 def compare(
     a: Annotated[str, Argument(help="A file, a folder, a quoted pattern or a sketch.")],
@@ -58,6 +69,14 @@ def compare(
     block_length: Annotated[
         str | None, Option(metavar="N|auto", help="For time series: resample blocks of rows.")
     ] = None,
+    paired: Annotated[
+        str | None,
+        Option(metavar="[COLUMN]", help="Match rows by this key or, with none, by their position."),
+    ] = None,
+    strata: Annotated[
+        str | None, Option(metavar="COLUMN", help="Compare within the sites or batches named here.")
+    ] = None,
+    weights: options.Weights = None,
     alpha: options.Alpha = 0.05,
     fail_on: FailOn = None,
     json: options.Json = False,
@@ -75,8 +94,10 @@ def compare(
     options.check_output(html, a, b)
     from bochner.comparison.compare import Named
     from bochner.comparison.compare import compare as compare_two
-    from bochner.comparison.series import compare_groups
+    from bochner.comparison.groups import compare_groups
+    from bochner.embeddings.sketching import with_weights
 
+    failures = _failures(fail_on)
     choice = {"columns": options.split_names(columns), "exclude": options.split_names(exclude)}
     length = int(block_length) if block_length and block_length.isdecimal() else block_length
     settings: dict[str, Any] = dict(
@@ -85,6 +106,9 @@ def compare(
         alpha=alpha,
         groups=groups,
         block_length=length,
+        paired=paired is not None and (paired or True),
+        strata=strata,
+        weights=weights,
         n_resamples=n_resamples,
         read_options=asdict(reading),
         progress=True,
@@ -95,12 +119,14 @@ def compare(
         if scheduler is not None:
             raise InputError("--by reads its one table here, so it cannot use --scheduler.")
         series = compare_groups(a, by, **settings)
-        only = replace(series[0], notes=(*series._unnamed, *series[0].notes))
-        _finish(only if len(series) == 1 else series, json, html, fail_on)
+        if len(series.names) > 2:
+            _finish(series, json, html, failures)
+        _finish(replace(series[0], notes=(*series._notes, *series[0].notes)), json, html, failures)
     with cluster(scheduler):
-        x, y = (Named(p, open_data(p, scheduler, reading, **choice)) for p in (a, str(b)))
+        read = with_weights(choice, weights)
+        x, y = (Named(p, open_data(p, scheduler, reading, **read)) for p in (a, str(b)))
         result = compare_two(x, y, **settings)
-    _finish(result, json, html, fail_on)
+    _finish(result, json, html, failures)
 
 
 @commands.command()
@@ -114,6 +140,7 @@ def monitor(
     columns: options.Columns = None,
     exclude: options.Exclude = None,
     noise: NoiseOption = Noise.symmetric,
+    weights: options.Weights = None,
     alpha: options.Alpha = 0.05,
     fail_on: FailOn = None,
     json: options.Json = False,
@@ -128,6 +155,7 @@ def monitor(
     from bochner.comparison import series
     from bochner.data.files import expand
 
+    failures = _failures(fail_on)
     paths = [str(path) for each in batches for path in expand(each)]
     result = series.monitor(
         open_data(reference),
@@ -135,6 +163,7 @@ def monitor(
         alpha=alpha,
         horizon=horizon,
         noise=noise.value,
+        weights=weights,
         on_error="skip",
         columns=options.split_names(columns),
         exclude=options.split_names(exclude),
@@ -143,7 +172,7 @@ def monitor(
         n_jobs=n_jobs,
         rng=seed,
     )
-    _finish(result, json, html, fail_on)
+    _finish(result, json, html, failures)
 
 
 class _LazyFiles(UserDict[str, Any]):
@@ -153,9 +182,16 @@ class _LazyFiles(UserDict[str, Any]):
         return open_data(path)
 
 
+def _failures(fail_on: list[str] | None) -> list[str]:
+    from bochner.comparison.gate import check_fail_on
+
+    return check_fail_on(options.split_names(fail_on) or ())
+
+
 def _finish(
-    result: "Comparison | Comparisons", json: bool, html: Path | None, fail_on: Failure | None
+    result: "Comparison | Comparisons", json: bool, html: Path | None, failures: list[str]
 ) -> NoReturn:
+    from bochner.comparison.gate import fails
     from bochner.comparison.result import Comparison
 
     if json:
@@ -167,8 +203,4 @@ def _finish(
         say(f"Wrote {html}.", err=True)
     if not isinstance(result, Comparison) and result.untested:
         raise InputError(f"{len(result.untested):,} batch(es) could not be tested.")
-    verdicts = {result.verdict} if isinstance(result, Comparison) else set(result.verdicts)
-    failing = {None: set(), Failure.signal: {"signal_differs"}}.get(
-        fail_on, {"signal_differs", "noise_like"}
-    )
-    raise typer.Exit(1 if verdicts & failing else 0)
+    raise typer.Exit(int(fails(result, failures)))

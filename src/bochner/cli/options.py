@@ -16,6 +16,7 @@ Columns = Annotated[
     list[str] | None, Option(metavar="NAMES", help="Use only these columns, such as a,b,c.")
 ]
 Exclude = Annotated[list[str] | None, Option(metavar="NAMES", help="Leave these columns out.")]
+Weights = Annotated[str | None, Option(metavar="COLUMN", help="The column of sampling weights.")]
 
 
 def split_names(values: list[str] | None) -> list[str] | None:

@@ -33,6 +33,7 @@ def sketch(
     ] = None,
     columns: options.Columns = None,
     exclude: options.Exclude = None,
+    weights: options.Weights = None,
     seed: options.Seed = 0,
     n_jobs: options.Jobs = None,
     scheduler: Scheduler = None,
@@ -42,7 +43,7 @@ def sketch(
     """Reduce data of any size to a small file that can be merged and compared."""
     import bochner as bo
     from bochner.data.files import expand
-    from bochner.embeddings.sketching import open_source
+    from bochner.embeddings.sketching import open_source, with_weights
 
     paths = expand(files)
     options.check_output(output, *paths, like)
@@ -51,13 +52,16 @@ def sketch(
         "exclude": options.split_names(exclude),
     }
     template = None if like is None else _load_sketch(like)
+    read = with_weights(choice, weights or (template.weight_column if template else None))
     with cluster(scheduler):
         name = files[0] if len(files) == 1 else f"{len(paths)} files"
         if scheduler is None:
-            source = open_source(paths, name, asdict(reading), **choice)
+            source = open_source(paths, name, asdict(reading), **read)
         else:
-            source = _on_workers(paths, name, reading, **choice)
-        result = bo.sketch(source, like=template, progress=True, n_jobs=n_jobs, rng=seed, **choice)
+            source = _on_workers(paths, name, reading, **read)
+        result = bo.sketch(
+            source, like=template, weights=weights, progress=True, n_jobs=n_jobs, rng=seed, **choice
+        )
     _save(result, output)
 
 
@@ -128,5 +132,6 @@ def _save(result: Any, output: Path) -> None:
     import bochner as bo
 
     bo.save(result, output)
-    gaps = f" ({result.n_dropped:,} more had a missing cell)" if result.n_dropped else ""
+    cause = "a missing cell" if result.only_complete_rows else "a weight of 0"
+    gaps = f" ({result.n_dropped:,} more had {cause})" if result.n_dropped else ""
     say(f"Wrote {output}: {result.n_rows:,} rows{gaps}, {len(result.columns):,} columns.")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,11 @@ from numpy.typing import DTypeLike
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import InputError
-from bochner.comparison.conclude import Question, conclude
+from bochner.comparison.conclude import conclude
 from bochner.comparison.evidence import Evidence
-from bochner.comparison.from_rows import evidence_from_rows
+from bochner.comparison.from_rows import check_enough, evidence_from_rows
 from bochner.comparison.from_sketches import evidence_from_sketches, lacks_pairs
+from bochner.comparison.question import Question
 from bochner.comparison.result import Comparison
 from bochner.data.files import ReadOptions, expand, read
 from bochner.data.sources import is_dask, is_path
@@ -21,10 +23,10 @@ from bochner.data.table import Names, as_names
 from bochner.embeddings.batches import check_columns
 from bochner.embeddings.planning import plan_sketch
 from bochner.embeddings.sketch import Sketch
-from bochner.embeddings.sketching import Source, name_of, open_source
-from bochner.inference.combine import Seed
+from bochner.embeddings.sketching import Source, check_weighted, name_of, open_weighted
+from bochner.inference.combine import Seed, seeded
 from bochner.inference.notes import Note
-from bochner.inference.options import BlockLength, DesignOptions, PerRow
+from bochner.inference.options import BlockLength, DesignOptions, PerRow, is_name
 from bochner.two_sample.samples import Samples
 
 STREAM_CELLS = 10_000_000  # a file with more bytes than this, and more cells, is not loaded
@@ -48,6 +50,9 @@ def compare(
     *,
     groups: PerRow = None,
     block_length: BlockLength = None,
+    paired: PerRow = False,
+    strata: PerRow = None,
+    weights: PerRow = None,
     n_resamples: int = 999,
     read_options: Mapping[str, Any] | None = None,
     progress: bool = False,
@@ -62,8 +67,9 @@ def compare(
     change in a category or in which cells are missing counts as signal, since noise cannot cause
     it. A change that is itself symmetric cannot be told from noise.
 
-    Columns are matched by name. Identifiers, times and rows with a missing cell are left out, and
-    the result says so. Time and memory are linear in the rows.
+    Columns are matched by name. Identifiers and times are left out, and the result says so. A
+    missing cell costs only the statistics that need it.
+    Time and memory are linear in the rows.
 
     Parameters
     ----------
@@ -95,37 +101,45 @@ def compare(
     (('2',), 'shift')
     """
     question = Question(noise, alpha, n_resamples, Engine(dtype, n_jobs, device))
-    generator = np.random.default_rng(rng)
+    options = DesignOptions(groups, block_length, paired, strata, weights)
+    seed, generator = seeded(rng)
+    data = _by_name(x, y)
+    choice = {"columns": as_names(columns) or None, "exclude": as_names(exclude) or None}
+    with serial_blas():
+        if streams := _as_streams(data, options, read_options, choice):
+            evidence = _from_streams(streams, choice, question, progress, generator)
+        else:
+            evidence = _from_tables(data, options, read_options, choice, question, generator)
+        return conclude(evidence, question, seed, generator)
+
+
+def _by_name(x: Any, y: Any) -> dict[str, Any]:
     first, x = x if isinstance(x, Named) else (name_of(x, "x"), x)
     second, y = y if isinstance(y, Named) else (name_of(y, "y"), y)
-    names = first, second if second != first else f"{second} again"
-    choice = {"columns": as_names(columns) or None, "exclude": as_names(exclude) or None}
-    by_rows = groups is None and block_length is None
-    streamed = any(map(_is_stream, (x, y)))
-    if streamed and not by_rows:
-        raise InputError("`groups` and `block_length` need rows, which sketches do not keep.")
-    if streamed or (by_rows and any(map(_is_big_on_disk, (x, y)))):
-        sides = [
-            data if isinstance(data, Sketch) else open_source(data, name, read_options, **choice)
-            for data, name in zip((x, y), names, strict=True)
-        ]
-        streamed = streamed or any(map(_is_big_in_memory, sides))
-    with serial_blas():
-        if streamed:
-            evidence = _sketched(sides, names, choice, question, progress, generator)
-        else:
-            options = DesignOptions(groups, block_length)
-            data = (load_table(each, read_options, text=options.keys, **choice) for each in (x, y))
-            samples = Samples.of_samples(dict(zip(names, data, strict=True)), options, **choice)
-            question.check_size(len(samples.tables[first].names))
-            evidence = evidence_from_rows(samples, question.engine, generator)
-            if block_length not in ("auto", samples.design.block_length):
-                text = (
-                    f"Blocks of {block_length} rows would resemble their neighbours, which gives "
-                    f"false alarms, so blocks of {samples.design.block_length} were used."
-                )
-                evidence.notes.append(Note(text, "longer_blocks"))
-        return conclude(evidence, question, generator)
+    return {first: x, second if second != first else f"{second} again": y}
+
+
+def _from_tables(
+    data: dict[str, Any],
+    options: DesignOptions,
+    read_options: Mapping[str, Any] | None,
+    choice: dict[str, Any],
+    question: Question,
+    rng: np.random.Generator,
+) -> Evidence:
+    reading = options.reading(**choice)
+    tables = {name: load_table(each, read_options, **reading) for name, each in data.items()}
+    samples = Samples.of_samples(tables, options, lenient=True, **choice)
+    check_enough(samples)
+    question.check_size(len(samples.columns))
+    evidence = evidence_from_rows(samples, question.engine, rng)
+    if options.block_length not in ("auto", used := samples.design.block_length):
+        text = (
+            f"Blocks of {options.block_length} rows would resemble their neighbours, which gives "
+            f"false alarms, so blocks of {used} were used."
+        )
+        evidence.notes.append(Note(text, "longer_blocks"))
+    return evidence
 
 
 def load_table(data: Any, read_options: Mapping[str, Any] | None, **choice: Any) -> Any:
@@ -147,21 +161,65 @@ def _is_big_in_memory(source: Any) -> bool:
     return bool(n_rows * len(sample.names) > STREAM_CELLS)
 
 
-def _sketched(
-    sides: list[Sketch | Source],
-    names: tuple[str, str],
+class _Streams(NamedTuple):
+    """Sketches or sources of batches, by name, and the column of weights that each may have."""
+
+    sides: dict[str, Sketch | Source]
+    weights: str | None
+    weights_asked: bool
+
+
+def _as_streams(
+    data: dict[str, Any],
+    options: DesignOptions,
+    read_options: Mapping[str, Any] | None,
+    choice: dict[str, Any],
+) -> _Streams | None:
+    """Open both sides for sketching, unless their rows can be held."""
+    streamed, weights = any(map(_is_stream, data.values())), options.weights
+    if streamed and options.need_rows:
+        raise InputError(
+            f"Cannot use `{options.need_rows[0]}` here: groups, blocks, pairs and strata need "
+            "rows, which sketches do not keep."
+        )
+    by_name = weights is None or is_name(weights)
+    if not streamed and (
+        options.need_rows or not by_name or not any(map(_is_big_on_disk, data.values()))
+    ):
+        return None
+    if not by_name and (not isinstance(weights, tuple | list) or len(weights) != 2):
+        raise InputError("`weights` must name a column, or be a pair: those of x, those of y.")
+    like = next((each for each in data.values() if isinstance(each, Sketch)), None)
+    sides: dict[str, Sketch | Source] = {}
+    column = None
+    for (name, each), own in zip(data.items(), [weights] * 2 if by_name else weights, strict=True):
+        if not isinstance(each, Sketch):
+            sides[name], found = open_weighted(each, name, read_options, own, like, **choice)
+            column = found if own is not None else column or found
+        elif by_name or own is None:
+            sides[name] = each
+        else:
+            raise InputError(f"{name} is a sketch, so its `weights` were fixed when it was made.")
+    if streamed or any(map(_is_big_in_memory, sides.values())):
+        return _Streams(sides, column, weights is not None)
+    return None
+
+
+def _from_streams(
+    streams: _Streams,
     choice: dict[str, Any],
     question: Question,
     progress: bool,
     rng: np.random.Generator,
 ) -> Evidence:
     """Sketch whichever side is not a sketch yet, under one feature map."""
-    if sketches := [side for side in sides if isinstance(side, Sketch)]:
-        like = sketches[0]
+    sides, weights, weights_asked = streams
+    if sketches := [side for side in sides.values() if isinstance(side, Sketch)]:
+        like = replace(sketches[0], weight_column=weights)
         check_columns(like, **choice)
     else:
-        samples = [side.sample for side in sides if isinstance(side, Source)]
-        like = plan_sketch(dict(zip(names, samples, strict=True)), rng, **choice)
+        samples = {name: side.sample for name, side in sides.items() if isinstance(side, Source)}
+        like = plan_sketch(samples, rng, weights=weights, **choice)
     question.check_size(len(like.columns))
     if question.noise == "independent" and lacks_pairs(like):
         raise InputError(
@@ -172,6 +230,9 @@ def _sketched(
         side.sketch(like, int(rng.integers(2**63)), question.engine, progress)
         if isinstance(side, Source)
         else side
-        for side in sides
+        for side in sides.values()
     )
-    return evidence_from_sketches(a, b, names)
+    first, second = sides
+    if weights_asked:
+        check_weighted([a, b], weights, f"{first} or {second}")
+    return evidence_from_sketches(a, b, (first, second), rng)

@@ -1,12 +1,13 @@
 """Several comparisons that share one false-alarm rate, as a table."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 from bochner._errors import listing
 from bochner._text import format_table
+from bochner.comparison.checks import Check
 from bochner.comparison.effect import spell_size
 from bochner.comparison.result import Comparison
 from bochner.data.matching import describe_left_out
@@ -34,20 +35,34 @@ class Comparisons:
         The groups that were compared. It is empty for a series of batches.
     untested
         The reason for each batch that `monitor` passed over.
+    pvalue, signal_pvalue
+        Of the nulls that nothing differs anywhere, and that nothing but noise does.
+    seed
+        Give it as `rng` to repeat the result.
     """
 
-    comparisons: tuple[Comparison, ...] = field(repr=False)
+    comparisons: Sequence[Comparison] = field(repr=False)
     alpha: float
     n_planned: int
     names: tuple[str, ...] = ()
     untested: Mapping[str, str] = field(default_factory=dict)
-    _unnamed: tuple[Note, ...] = field(default=(), repr=False)  # a note on rows in no group
+    pvalue: float = 1.0
+    signal_pvalue: float = 1.0
+    seed: int | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.comparisons)
 
     def __getitem__(self, index: int) -> Comparison:
         return self.comparisons[index]
+
+    def __iter__(self) -> Iterator[Comparison]:
+        return iter(self.comparisons)
+
+    @property
+    def checks(self) -> list[Check]:
+        """The failed checks of all comparisons."""
+        return [check for each in self.comparisons for check in each.checks]
 
     @property
     def verdicts(self) -> list[str]:
@@ -64,19 +79,13 @@ class Comparisons:
     def notes(self) -> list[str]:
         """What was left out of any comparison, and the notes of all, each once."""
         left_out = {name: why for c in self.comparisons for name, why in c.left_out.items()}
-        dropped = {
-            n: k for c in self.comparisons for n, k in zip(c.names, c.n_dropped, strict=True)
-        }
-        gaps = f"{sum(dropped.values()):,} row(s) with a missing cell were left out."
         owners: dict[Note, list[str]] = {}
         for c in self.comparisons:
-            for note in c.notes:
+            for note in (*(Note(f"Failed check: {k.description}") for k in c.checks), *c.notes):
                 owners.setdefault(note, []).append(" and ".join(c.names[not self.names :]))
         notes = [
             *(f"Not tested: {name}. {why}" for name, why in self.untested.items()),
             describe_left_out(left_out),
-            gaps * any(dropped.values()),
-            *self._unnamed,
             *(
                 note if len(names) == len(self) else f"In {listing(names, 4)}: {note}"
                 for note, names in owners.items()
@@ -92,7 +101,7 @@ class Comparisons:
             [
                 *c.names,
                 f"{c.n_rows[1]:,}",
-                c.verdict,
+                c.verdict + ", failed check" * bool(c.checks),
                 f"{c.pvalue:.2g}",
                 f"{c.signal_pvalue:.2g}",
                 spell_size(c.effect_size.size),

@@ -7,6 +7,7 @@ import numpy as np
 from bochner.comparison.evidence import Evidence
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, phase_bandwidths
 from bochner.inference.combine import random_signs
+from bochner.inference.nulls import SignFlips
 
 LARGEST = 5.0  # beyond this, the samples hardly overlap and the size cannot be measured
 _DRAWS = 400
@@ -16,37 +17,43 @@ _DRAWS = 400
 class EffectSize:
     """The shift, in standard deviations, that would give two normal samples the same MMD.
 
-    It counts every kind of difference, noise included, as a wide Gaussian kernel sees it. It stops
-    at 5. The `interval` is an approximate 95% one.
+    It counts every kind of difference, noise included, as a wide Gaussian kernel sees it. One that
+    is too fine for that kernel gets the `strength` of its strongest finding. It stops at 5. The
+    `interval` is an approximate 95% one.
     """
 
     size: float
     interval: tuple[float, float]
+
+    def or_else(self, strength: float, error: float) -> "EffectSize":
+        """Size a difference that the kernel cannot tell from zero by its strongest finding."""
+        if self.interval[0] > 0 or self.size > strength:
+            return self
+        ends = (strength or error) + np.array([0, -1.96, 1.96]) * error
+        size, low, high = ends.clip(0, LARGEST).tolist()
+        return EffectSize(size, (low, high))
 
 
 def spell_size(size: float) -> str:
     return f"{size:.2f}" if size < LARGEST else f"{LARGEST:g} or more"
 
 
-def effect_size(evidence: Evidence, rng: np.random.Generator) -> EffectSize:
+def effect_size(evidence: Evidence, null: SignFlips, rng: np.random.Generator) -> EffectSize:
     """Invert MMD² = 2c·(1 − exp(−δ² / (2h² + 4v))), which holds for normal samples δ apart.
 
     Here h is the bandwidth, v the columns' variance, and c = E k(X, X′) = (1 + 2v/h²)^(−d/2).
     """
-    means, terms = [], []
-    for summary in (evidence.values.x, evidence.values.y):
-        sums = summary.sums["phase"][:, 0]
-        features = np.hstack([sums.real, sums.imag]) / np.sqrt(sums.shape[1]) / summary.n_rows
-        means.append(features.sum(axis=0))
-        residuals = features - np.outer(summary.counts / summary.n_rows, means[-1])
-        terms.append(residuals * np.sqrt(len(residuals) / (len(residuals) - 1)))
-    gap, errors = means[0] - means[1], np.vstack(terms)
+    m = evidence.features.banks["phase"].shape[1]
+    means = [_as_real(part.mean("phase", [0])[0]) / m**0.5 for part in evidence.values.parts]
+    change, errors = (
+        _as_real(each).astype(np.float64) / m**0.5 for each in null.difference("phase", 0)
+    )
     bias = np.sum(errors**2)
 
-    # |gap|² is distributed as |true gap + error|². Find the true lengths that could have given it.
+    # |change|² is distributed as |true change + error|². Find the true lengths that could give it.
     draws = random_signs(len(errors), _DRAWS, rng)[1:] @ errors.astype(np.float32)
-    length = np.linalg.norm(gap)
-    along, squares = draws @ gap / max(length, 1e-300), np.sum(draws**2, axis=1)
+    length = np.linalg.norm(change)
+    along, squares = draws @ change / max(length, 1e-300), np.sum(draws**2, axis=1)
     lengths = np.linspace(max(0.0, length - 4 * bias**0.5), length + 4 * bias**0.5, 200)
     beyond = (lengths[:, None] * (lengths[:, None] + 2 * along) + squares >= length**2).mean(axis=1)
     low, high = np.append(lengths, lengths[-1])[np.searchsorted(np.sort(beyond), [0.025, 0.975])]
@@ -63,7 +70,6 @@ def effect_size(evidence: Evidence, rng: np.random.Generator) -> EffectSize:
 
     # However many rows there are, m random frequencies measure a shift only so well: to 1/√(2m) of
     # itself, or better while there are few enough columns for them to cover every direction.
-    m = len(gap) // 2
     blur = 1.96 * size / (2 * m) ** 0.5 * (1.0 if d > m else 0.4)
     ends = size + np.array([0, -np.hypot(size - low, blur), np.hypot(high - size, blur)])
     size, low, high = ends.clip(0, LARGEST).tolist()
@@ -75,10 +81,10 @@ def _precision(evidence: Evidence) -> float:
 
     Columns were scaled by their pooled spread, which a large difference itself widens.
     """
-    encoding, summaries = evidence.features.encoding, (evidence.values.x, evidence.values.y)
+    encoding, summaries = evidence.features.encoding, evidence.values.parts
     omega, d = AXIS_FREQUENCIES[1], len(encoding.numeric)
     phi = np.array([summary.mean("axes")[:d, 1] for summary in summaries])
-    weights = list(np.abs(phi[0] - phi[1]) ** 2 / omega**2)
+    weights = list(np.abs(phi[0] - phi[1]) ** 2 / omega**2 * phi.all(axis=0))
     variances = list(-np.log(np.mean(np.abs(phi) ** 2, axis=0).clip(1e-9)) / omega**2)
     for name in encoding.levels:
         _, shares = evidence.level_shares(name)
@@ -87,3 +93,7 @@ def _precision(evidence: Evidence) -> float:
     if sum(weights) < 1e-12:
         return 1.0
     return float(np.average(1 / np.maximum(variances, 1e-4), weights=weights))
+
+
+def _as_real(values: np.ndarray) -> np.ndarray:
+    return np.concatenate([values.real, values.imag], axis=-1)

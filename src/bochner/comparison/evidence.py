@@ -1,45 +1,104 @@
 """What a comparison is judged on. Rows and sketches both come down to this."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from bochner.comparison.checks import Check
+from bochner.comparison.profiles import Profile
 from bochner.embeddings.feature_map import FeatureMap
+from bochner.embeddings.grid import Grid
+from bochner.embeddings.summary import Summary, ratio
+from bochner.inference.buckets import Buckets
 from bochner.inference.combine import Floats
-from bochner.inference.design import Buckets
 from bochner.inference.notes import Note
 from bochner.inference.nulls import Summaries
 from bochner.two_sample.counts import level_counts
+from bochner.two_sample.ranks import EDGES_OF_ROWS
 from bochner.two_sample.samples import Samples
-
-MIN_ROWS = 8  # with fewer, the exact test of the signal could hardly ever reject
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """Sums over the `values`, the `pairs` of columns and the missing cells, in the same `buckets`.
+    """Sums of features in `buckets`, with what is needed to describe them.
 
-    Unless pairs were screened, `pairs` is `values`. Sketches have neither `rows` nor `buckets`.
+    Attributes
+    ----------
+    sources
+        What is tested: the values first, then any pairs, ranks and missing cells.
+    shown
+        The same for descriptions, with both samples weighted to one mix of strata.
+    rows
+        The rows, unless they were sketched.
+    differences
+        For paired rows, the differences within pairs, and their sums.
+    new_levels
+        For a sketch's categories, the commonest level that its map has never seen.
     """
 
     names: tuple[str, ...]
-    buckets: Buckets | None
-    values: Summaries
-    pairs: Summaries
-    gaps: Summaries | None
+    buckets: Buckets
+    sources: list[Summaries]
+    shown: list[Summaries]
     gap_columns: tuple[str, ...]
-    rows: Samples | None
     left_out: dict[str, str]
     n_dropped: tuple[int, ...]
-    new_levels: dict[str, str] = field(default_factory=dict)  # an example for each category
-    notes: list[Note] = field(default_factory=list)
+    checks: list[Check]
+    notes: list[Note]
+    rows: Samples | None = None
+    differences: tuple[Samples, list[Summaries]] | None = None
+    new_levels: dict[str, str] = field(default_factory=dict)
+    _profiles: dict[str, Profile] = field(default_factory=dict)
+
+    @property
+    def values(self) -> Summaries:
+        return self.shown[0]
 
     @property
     def features(self) -> FeatureMap:
         return self.values.features
 
+    def source(self, name: str) -> Summaries:
+        return next(each for each in self.shown if each.has(name))
+
+    def phi(self, j: int) -> Any:
+        """Return each sample's characteristic function of an encoded column."""
+        return np.array([part.mean("axes", [j])[0] for part in self.values.parts])
+
     def level_shares(self, name: str) -> tuple[list[str], Floats]:
         """Return a category's levels, and their shares in each sample. The last is "all others"."""
         known, counts = self.features.encoding.levels[name], level_counts(self.values, name)
         counts = np.column_stack([counts[:, : len(known)], counts[:, len(known) :].sum(axis=1)])
-        return [*known, "(other)"], counts / counts.sum(axis=1, keepdims=True).clip(1e-300)
+        return [*known, "(other)"], ratio(counts, counts.sum(axis=1, keepdims=True))
+
+    def profile(self, name: str) -> Profile:
+        """Return a numeric column's values in both samples, in the user's units."""
+        if name not in self._profiles:
+            self._profiles[name] = self._profile(name)
+        return self._profiles[name]
+
+    def _profile(self, name: str) -> Profile:
+        parts, encoding = self.values.parts, self.features.encoding
+        j = encoding.numeric.index(name)
+        filled = [part.present("moments", [j]).sum() / part.weight.sum() for part in parts]
+        n_rows = np.array([part.effective_rows for part in parts]) * filled
+        if rows := self.rows:
+            columns = [np.asarray(table[name]) for table in rows.tables.values()]
+            grid, weights = Grid.fit(np.concatenate(columns), EDGES_OF_ROWS), rows.design.balanced()
+            own = [None, None] if weights is None else rows.by_table(weights)
+            return Profile.of(grid, [*map(grid.count, columns, own)], n_rows)
+        if grids := self.features.grids:
+            return Profile.of(grids[name], [p.totals[f"values of {name}"] for p in parts], n_rows)
+        means, variances = np.array([moments_of(part, j) for part in parts]).T
+        center, scale = encoding.center[j], encoding.scale[j]
+        return Profile.of_moments(center + scale * means, scale * variances**0.5, n_rows)
+
+
+def moments_of(summary: Summary, j: int) -> tuple[float, float]:
+    """Return the mean and variance of an encoded column."""
+    if j < (d := summary.sums["moments"].shape[1]):
+        mean, square = summary.mean("moments", [j])[0]
+    else:
+        mean = square = summary.mean("levels")[0, j - d]
+    return float(mean), max(float(square - mean**2), 0.0)

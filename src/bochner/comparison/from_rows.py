@@ -5,49 +5,112 @@ from dataclasses import replace
 import numpy as np
 
 from bochner._compute.engine import Engine
-from bochner.comparison.evidence import MIN_ROWS, Evidence
+from bochner._errors import InputError
+from bochner.comparison.checks import check_rows
+from bochner.comparison.evidence import Evidence
 from bochner.comparison.screening import screen_pairs
-from bochner.data.matching import mostly_missing
+from bochner.data.columns import is_missing
+from bochner.data.table import Table
 from bochner.embeddings.feature_map import FeatureMap, all_pairs, phase_bank, summarize_gaps
+from bochner.embeddings.planning import EMPTY
+from bochner.inference.buckets import Buckets
 from bochner.inference.design import MIN_UNITS
 from bochner.inference.notes import Note, note_on_order
 from bochner.inference.nulls import Summaries
-from bochner.two_sample.mmd import EXACT_ROWS, mmd_bank, with_exact_mmd
+from bochner.two_sample.mmd import mmd_bank, suits_exact, with_exact_mmd
+from bochner.two_sample.paired import differences_in
+from bochner.two_sample.ranks import rank_sums
 from bochner.two_sample.samples import Samples
 
+MIN_ROWS = 8  # with fewer, the exact test of the signal could hardly ever reject
 _ALL_PAIRS_WIDTH = 24
 
 
-def evidence_from_rows(matched: Samples, engine: Engine, rng: np.random.Generator) -> Evidence:
-    sparse = mostly_missing(list(matched.tables.values()))
-    tables = {s: t.select(n for n in t.names if n not in sparse) for s, t in matched.tables.items()}
-    samples = replace(matched, tables=tables).complete(nan_policy="omit", least=MIN_ROWS)
-    encoding, names = samples.encoding, next(iter(matched.tables.values())).names
-    constant = {name: "constant" for name in names if name not in (*encoding.names, *sparse)}
+def check_enough(samples: Samples) -> None:
+    for source, n_rows in zip(samples.tables, samples.n_rows, strict=True):
+        if n_rows < (least := 2 if samples.design.paired else MIN_ROWS):
+            raise InputError(f"{source} has {n_rows} usable row(s); at least {least} are needed.")
+    samples.check_units(2)
 
-    buckets = samples.design.deal(rng, width=encoding.width)
-    exact, kernels = sum(samples.n_rows) <= EXACT_ROWS, samples.fitted_kernels()
-    banks = {"phase": phase_bank(encoding, rng), "mmd": mmd_bank(samples, kernels, exact, rng)}
-    features = FeatureMap(encoding, banks, columns=True, tails=True)
-    narrow = encoding.width <= _ALL_PAIRS_WIDTH or len(encoding.names) == 1
-    features = replace(features, pairs=all_pairs(encoding)) if narrow else features
-    values = pairs = samples.summarize(features, buckets, engine)
-    values = with_exact_mmd(values, samples, kernels, buckets, engine) if exact else values
 
-    notes = note_on_order([t.select(encoding.names) for t in tables.values()], samples.design)
-    if not narrow and min(samples.design.n_units) >= 2 * MIN_UNITS:
-        pairs = screen_pairs(samples, buckets, engine, rng)
-        text = (
-            "Columns and levels form too many pairs to test them all, so a third of the rows "
-            f"chose {len(pairs.features.pairs)}, and the rest tested those."
-        )
+def evidence_from_rows(samples: Samples, engine: Engine, rng: np.random.Generator) -> Evidence:
+    design, moved = samples.design, samples.within_strata()
+    encoding, buckets = moved.encoding, design.deal(rng, width=moved.encoding.width)
+    exact, kernels = suits_exact(samples), moved.fitted_kernels
+    features = column_features(moved, rng, mmd=mmd_bank(moved, kernels, exact, rng))
+
+    def sums(balanced: bool) -> list[Summaries]:
+        found = [moved.summarize(features, buckets, engine, balanced=balanced)]
+        found += [screened.sums(moved, buckets, engine, balanced=balanced)] if screened else []
+        return found + gap_sums(samples, features, buckets, balanced=balanced)
+
+    notes = [*samples.notes]
+    notes += note_on_order([t.select(encoding.names) for t in samples.tables.values()], design)
+    wide = len(encoding.names) > 1 and not len(features.pairs)
+    screened = None
+    if wide and min(design.n_units) >= 2 * MIN_UNITS:
+        screened = screen_pairs(moved, buckets, rng)
+    if screened:
+        text = f"A third of the rows chose {len(screened.features.pairs)} pairs of columns to test."
         notes.append(Note(text, "screened_pairs"))
-    gaps = None
-    if sparse or any(samples.n_dropped):  # incomplete rows join the buckets at random
-        counts = np.bincount(buckets.sample)
-        codes = (rng.integers(c, size=n) for c, n in zip(counts, matched.n_rows, strict=True))
-        x, y = map(summarize_gaps, matched.tables.values(), codes, counts)
-        gaps = Summaries(features, x, y)
-    left_out = {**matched.left_out, **sparse, **constant}
-    found = buckets, values, pairs, gaps, names, samples
-    return Evidence(tuple(tables), *found, left_out, samples.n_dropped, notes=notes)
+    shown = sums(balanced=False)
+    values = with_exact_mmd(shown[0], moved, kernels, buckets, engine) if exact else shown[0]
+    sources = [values, *shown[1:], rank_sums(samples, encoding, buckets, engine)]
+    if design.stratum is not None and not design.paired:
+        shown = sums(balanced=True)
+
+    unused = {
+        name: EMPTY
+        if all(is_missing(t[name]).all() for t in samples.tables.values())
+        else "constant"
+        for name in samples.columns
+        if name not in encoding.names
+    }
+    return Evidence(
+        names=tuple(samples.tables),
+        buckets=buckets,
+        sources=sources,
+        shown=shown,
+        gap_columns=shared_columns(samples),
+        left_out={**samples.left_out, **unused},
+        n_dropped=samples.n_dropped,
+        checks=list(check_rows(samples)),
+        notes=notes,
+        rows=samples,
+        differences=_differences(samples, buckets, engine, rng) if design.paired else None,
+    )
+
+
+def column_features(samples: Samples, rng: np.random.Generator, **banks: np.ndarray) -> FeatureMap:
+    """Return features of each column, of whole rows, and of all pairs if those are few."""
+    encoding = samples.encoding
+    features = FeatureMap(encoding, {"phase": phase_bank(encoding, rng), **banks}, True, tails=True)
+    if encoding.width <= _ALL_PAIRS_WIDTH:
+        features = replace(features, pairs=all_pairs(encoding))
+    return features.for_gaps_in(list(samples.tables.values()), rng)
+
+
+def shared_columns(samples: Samples) -> tuple[str, ...]:
+    """The columns that every table has, also those whose values are left out."""
+    first, *others = samples.whole.values()
+    return tuple(name for name in first.names if all(name in table.columns for table in others))
+
+
+def gap_sums(
+    samples: Samples, features: FeatureMap, buckets: Buckets, *, balanced: bool = False
+) -> list[Summaries]:
+    """Count the missing cells, if there are any."""
+    tables = [table.select(shared_columns(samples)) for table in samples.whole.values()]
+    if all(table.complete().all() for table in tables):
+        return []
+    kept = map(Table.take, tables, samples.by_table(samples.positions))
+    parts = zip(kept, samples.bucketed(buckets, balanced=balanced), strict=True)
+    return [Summaries(features, [summarize_gaps(table, *places) for table, places in parts])]
+
+
+def _differences(
+    samples: Samples, buckets: Buckets, engine: Engine, rng: np.random.Generator
+) -> tuple[Samples, list[Summaries]]:
+    differences, pairs = differences_in(samples, buckets, rng)
+    values = differences.summarize(column_features(differences, rng), pairs, engine)
+    return differences, [values, rank_sums(differences, differences.encoding, pairs, engine)]

@@ -1,64 +1,169 @@
 """What else a reader should know before acting on a verdict."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from bochner._errors import listing
-from bochner.comparison.evidence import Evidence
-from bochner.comparison.findings import Finding, moments_of
-from bochner.inference.notes import Note
+from bochner.comparison.evidence import Evidence, moments_of
+from bochner.comparison.finding import Finding
+from bochner.comparison.from_rows import shared_columns
+from bochner.comparison.hypotheses import has_few_rows
+from bochner.comparison.wording import number, percent
+from bochner.data.columns import Labels, concatenate, factorize
+from bochner.inference.notes import Note, note_on_resolution
 from bochner.two_sample.phase import MIN_ALL_PAIRS
+from bochner.two_sample.samples import Samples
 
 _FEW_UNITS = 8
-_MANY_DROPPED = 0.1
+_MANY_MISSING = 0.1
+_ROW_NUMBER = re.compile(r"unnamed.*|_.*|index|row|level_0|[\W\d]*", re.IGNORECASE)
 
 
 def notes_on(
-    evidence: Evidence, method: str, verdict: str, findings: Sequence[Finding]
+    evidence: Evidence,
+    alpha: float,
+    verdict: str,
+    findings: Sequence[Finding],
+    suspects: Sequence[str],
 ) -> Iterator[Note]:
     """Yield the notes, the gravest first."""
-    rows, sizes = evidence.rows, (evidence.values.x.n_rows, evidence.values.y.n_rows)
+    rows = evidence.rows
     if labels := _labels(evidence):
         yield Note(
             f"A and B each have one value of {listing(labels)}, and not the same one, which alone "
             "decides the verdict. Exclude a column that only labels the data sets.",
             "labels",
         )
-    lost = max(gone / (gone + n) for gone, n in zip(evidence.n_dropped, sizes, strict=True))
-    if lost > _MANY_DROPPED or (lost and any(f.kind == "missingness" for f in findings)):
+    if too_few := rows and note_on_resolution(rows.design, alpha):
+        yield Note(f"{too_few[0]} {_largest_differences(evidence)}", too_few[0].kind)
+    if rows and not rows.design.paired and (key := _shared_key(rows)):
         yield Note(
-            f"Values were compared in complete rows only, and one sample lost {lost:.0%} of its "
-            "rows to missing cells. If cells are not missing at random, that can itself make or "
-            "hide a difference. Exclude the columns with gaps to compare the rest on all rows.",
-            "dropped_rows",
+            f"Rows of A and B share their values of {key!r}. If they are the same subjects twice, "
+            f"use paired={key!r} (--paired), which is valid for such rows and far more powerful.",
+            "shared_keys",
         )
+    yield from _on_codes(evidence)
+    yield from _on_gaps(evidence, findings)
     yield from evidence.notes
-    if method == "sign_flip":
+    if has_few_rows(evidence):
         yield Note(
-            f"A sample has fewer than {MIN_ALL_PAIRS} rows, so the signal was tested with the "
-            "exact paired test, which can see only large changes.",
+            f"A sample has fewer than {MIN_ALL_PAIRS} rows, so the signal was tested with ranks "
+            "and the exact paired test, which can see only large changes.",
             "few_rows",
         )
-    if rows and rows.design.resampled != "rows" and min(units := rows.design.n_units) < _FEW_UNITS:
+    if rows and rows.design.units != "rows" and not too_few:
+        units = rows.design.n_units[: 1 if rows.design.paired else 2]
+        if min(units) < _FEW_UNITS:
+            yield Note(
+                f"With {' and '.join(map(str, units))} {rows.design.units}, only large differences "
+                "can be found, and a change in the signal may pass as noise.",
+                "few_units",
+            )
+    explained = any(
+        f.signal or verdict == "noise_like" for top in findings for f in (top, *top.echoes)
+    )
+    if verdict != "no_difference" and not explained:
+        subject = "change in the signal" if verdict == "signal_differs" else "difference"
         yield Note(
-            f"With {units[0]} and {units[1]} {rows.design.resampled}, only large differences "
-            "can be found, and a change in the signal may pass as noise.",
-            "few_units",
+            f"No single column or pair stands out as the {subject}. The most evidence is in "
+            f"{listing(suspects or evidence.features.encoding.names)}.",
+            "no_finding",
         )
-    if verdict == "signal_differs" and not any(finding.signal for finding in findings):
-        yield Note("No single column or pair stands out as the change in the signal.", "no_finding")
-    elif verdict == "noise_like" and not findings:
-        yield Note("No single column or pair stands out.", "no_finding")
+
+
+def _largest_differences(evidence: Evidence) -> str:
+    encoding, found = evidence.features.encoding, []
+    for j, name in enumerate(encoding.numeric):
+        means, variances = np.array([moments_of(part, j) for part in evidence.values.parts]).T
+        x, y = (number(each, 4) for each in encoding.center[j] + encoding.scale[j] * means)
+        size = np.ptp(means) / (variances.mean() ** 0.5 + 1e-9)
+        found.append((size, f"the mean of {name!r} is {x} in A and {y} in B"))
+    for name in encoding.levels:
+        levels, shares = evidence.level_shares(name)
+        top = int(np.ptp(shares, axis=0).argmax())
+        x, y = map(percent, shares[:, top])
+        found.append(
+            (2 * np.ptp(shares[:, top]), f"{name!r} is {levels[top]!r} in {x} of A and {y} of B")
+        )
+    return f"Untested, these differ most: {'; '.join(text for _, text in sorted(found)[:-4:-1])}."
+
+
+def _shared_key(rows: Samples) -> str | None:
+    """Name a column that tells the rows of each table apart, with mostly the same keys in both."""
+    a, b = rows.whole.values()
+    for name in shared_columns(rows):
+        x, y = a[name], b[name]
+        texts = isinstance(x, Labels) + isinstance(y, Labels)
+        if _ROW_NUMBER.fullmatch(name) or texts == 1 or not _may_be_key(x):
+            continue
+        if not texts and np.asarray(x).dtype.kind != np.asarray(y).dtype.kind:
+            continue
+        first, second = np.split(factorize(concatenate([x, y]))[0], [len(x)])
+        unique = all(len(np.unique(each)) == len(each) for each in (first, second))
+        if unique and 2 * np.count_nonzero(second < len(first)) > min(len(x), len(y)) >= 5:
+            return name
+    return None
+
+
+def _may_be_key(column: Labels | np.ndarray) -> bool:
+    start = column.codes[:200] if isinstance(column, Labels) else column[:200]
+    whole = start.dtype.kind != "f" or bool(np.all(start == np.rint(start)))
+    return whole and len(np.unique(start)) == len(start)
+
+
+def _on_codes(evidence: Evidence) -> Iterator[Note]:
+    """Point out repeated values that lie far from all the others."""
+    codes: dict[str, list[str]] = {}
+    for name in evidence.features.encoding.numeric:
+        if (
+            _may_have_code(evidence.rows, name)
+            and (code := evidence.profile(name).code) is not None
+        ):
+            codes.setdefault(number(code, 12), []).append(name)
+    for text, names in [*codes.items()][:3]:
+        x, y = map(percent, evidence.profile(names[0]).share_of(float(text)))
+        more = f" It is also in {listing(names[1:])}." if names[1:] else ""
+        yield Note(
+            f"{names[0]!r} is {text}, far from its other values, in {x} of A and {y} of B.{more} "
+            f"If that is a code for a missing cell, blank it, or read files with --missing={text}.",
+            "code",
+        )
+
+
+def _may_have_code(rows: Samples | None, name: str) -> bool:
+    if rows is None:
+        return True
+    columns = [np.asarray(table[name]) for table in rows.tables.values()]
+    return any(np.sum(c == end.reduce(c)) > 1 for c in columns for end in (np.fmin, np.fmax))
+
+
+def _on_gaps(evidence: Evidence, findings: Sequence[Finding]) -> Iterator[Note]:
+    """Warn where a column's values differ and many of them are missing."""
+    if not any(source.has("missing") for source in evidence.shown):
+        return
+    shares = np.max([part.mean("missing")[:, 0] for part in evidence.source("missing").parts], 0)
+    gappy = {
+        name for name, s in zip(evidence.gap_columns, shares, strict=True) if s > _MANY_MISSING
+    }
+    names = [n for f in findings if f.kind != "missingness" for n in f.columns if n in gappy]
+    if names:
+        yield Note(
+            f"Many cells of {listing(dict.fromkeys(names))} are missing. If their values are why, "
+            "that can itself make or hide a difference.",
+            "missing_cells",
+        )
 
 
 def _labels(evidence: Evidence) -> list[str]:
     """Name the columns that are constant within each sample and differ between them."""
-    encoding, summaries = evidence.features.encoding, (evidence.values.x, evidence.values.y)
+    encoding, summaries = evidence.features.encoding, evidence.values.parts
     found = []
     for j, name in enumerate(encoding.numeric):
         means, variances = np.array([moments_of(each, j) for each in summaries]).T
-        if variances.sum() < 1e-12 * np.ptp(means) ** 2 and np.ptp(means) > 1e-6:
+        filled = all(each.present("moments", [j]).any() for each in summaries)
+        if filled and variances.sum() < 1e-12 * np.ptp(means) ** 2 and np.ptp(means) > 1e-6:
             found.append(name)
     for name in encoding.levels:
         in_x, in_y = evidence.level_shares(name)[1]

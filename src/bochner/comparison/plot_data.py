@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from bochner._compute.moments import EDGES
 from bochner.comparison.evidence import Evidence
-from bochner.comparison.findings import Finding
+from bochner.comparison.finding import Finding
+from bochner.data.columns import is_missing
 from bochner.data.table import Table, spread_rows
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
+from bochner.embeddings.summary import ratio
 from bochner.inference.combine import Floats
 from bochner.kernels import Gaussian
 from bochner.two_sample.witness import Witness, witness
@@ -49,10 +51,16 @@ class PlotData:
     positions: tuple[NDArray[np.integer], ...]
 
     @classmethod
-    def of(cls, evidence: Evidence, findings: Sequence[Finding]) -> "PlotData":
+    def of(
+        cls, evidence: Evidence, findings: Sequence[Finding], suspects: Sequence[str]
+    ) -> "PlotData":
         encoding = evidence.features.encoding
-        named = [name for f in findings for name in f.columns if name in encoding.names]
+        named = [name for f in findings for name in f.columns] or list(suspects)
+        named = [name for name in named if name in encoding.names]
         order = list(dict.fromkeys([*named, *encoding.names]))
+        filled = evidence.values.total("histograms").any(axis=1)
+        blank = {name for name, some in zip(encoding.numeric, filled, strict=True) if not some}
+        order = [name for name in order if name not in blank]
         views = {name: _view(evidence, name) for name in order[:_COLUMNS]}
         pairs = [f.columns for f in findings if len(f.columns) == 2]
         pairs = [pair for pair in pairs if set(pair) <= set(encoding.numeric)]
@@ -62,10 +70,20 @@ class PlotData:
         columns = list(dict.fromkeys(named))[:_COLUMNS] or order[:100]
         if (rows := evidence.rows) is None:
             return cls(views, leading, (), ())
-        kept = [spread_rows(n, _ROWS) for n in rows.n_rows]
-        tables = (table.select([*columns, *leading]) for table in rows.tables.values())
+        # The witness needs complete rows, so it takes the columns that most rows have together.
+        tables, usable = list(rows.tables.values()), [np.ones(n, bool) for n in rows.n_rows]
+        chosen: list[str] = []
+        for name in dict.fromkeys([*leading, *columns]):
+            fewer = [each & ~is_missing(t[name]) for each, t in zip(usable, tables, strict=True)]
+            if min(4 * each.mean() for each in fewer) >= 1 and min(map(np.sum, fewer)) >= 2:
+                usable, chosen = fewer, [*chosen, name]
+        if not chosen:
+            return cls(views, (), (), ())
+        kept = [np.flatnonzero(each)[spread_rows(each.sum(), _ROWS)] for each in usable]
+        selected = (table.select(n for n in order if n in chosen) for table in tables)
         positions = map(np.take, rows.by_table(rows.positions), kept)
-        return cls(views, leading, tuple(map(Table.take, tables, kept)), tuple(positions))
+        leading = tuple(name for name in leading if name in chosen)
+        return cls(views, leading, tuple(map(Table.take, selected, kept)), tuple(positions))
 
     def witness(self, columns: Sequence[str]) -> Witness:
         """Return a witness at half the usual bandwidth, which is sharper about where."""
@@ -86,15 +104,15 @@ class PlotData:
 
 
 def _view(evidence: Evidence, name: str) -> NumericView | CategoryView:
-    encoding, summaries = evidence.features.encoding, (evidence.values.x, evidence.values.y)
+    encoding, summaries = evidence.features.encoding, evidence.values.parts
     if name in encoding.levels:
         return CategoryView(*evidence.level_shares(name))
     j = encoding.numeric.index(name)
     phi, errors = [], []
     for summary in summaries:
-        sums = summary.sums["axes"][:, j] / summary.n_rows
-        phi.append(sums.sum(axis=0))
-        terms = sums - np.outer(summary.counts / summary.n_rows, phi[-1])
+        present = summary.present("axes", [j])[:, 0, 0]
+        phi.append(summary.mean("axes", [j])[0])
+        terms = ratio(summary.sums["axes"][:, j] - np.outer(present, phi[-1]), present.sum())
         turned = terms * np.exp(-1j * np.angle(phi[-1]))
         errors.append(np.linalg.norm([turned.real, turned.imag], axis=1))
     return NumericView(

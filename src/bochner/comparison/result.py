@@ -3,10 +3,13 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
+from bochner._errors import listing
+from bochner.comparison.checks import Check
 from bochner.comparison.effect import LARGEST, EffectSize, spell_size
-from bochner.comparison.findings import Finding
+from bochner.comparison.finding import Finding
 from bochner.comparison.plot_data import PlotData
 from bochner.data.matching import describe_left_out
 from bochner.inference.notes import Note
@@ -37,6 +40,11 @@ _MEANINGS = {
         "signal too."
     ),
 }
+_IN_SHORT = {
+    "no_difference": "This does not show that they are the same: a small difference can hide.",
+    "noise_like": "This does not prove noise: a symmetric change in the signal looks the same.",
+    "signal_differs": "An instrument's offset or gain, or skewed noise, counts as signal too.",
+}
 _NOISES = {"symmetric": "symmetric noise", "independent": "symmetric noise in each column alone"}
 
 
@@ -53,17 +61,23 @@ class Comparison:
     signal_pvalue
         Of the null that they have one signal, up to noise. It is never below `pvalue`.
     findings
-        The columns and pairs that differ, strongest first.
+        The columns and pairs that differ. Those that matter most come first, and causes before
+        their symptoms.
+    checks
+        Exact faults, such as a lost column or copied rows. It is empty if there are none.
     effect_size
         The whole difference as an equivalent shift in standard deviations: `.size`, `.interval`.
     names, n_rows, n_dropped
-        For A and B: the name, the rows used, and the rows left out for a missing cell.
+        For A and B: the name, the rows used, and the rows left out for want of a partner or a
+        weight. A missing cell costs only the statistics that need it.
     columns, left_out
         The columns compared, and the reason for each that was not.
     notes
         Anything else to know before acting on the verdict.
     settings
-        The options, and the methods that were chosen.
+        The options, and the methods that were chosen. With weights, it has the "effective_rows".
+    seed
+        Give it as `rng` to repeat the result.
     """
 
     verdict: str
@@ -79,6 +93,32 @@ class Comparison:
     notes: tuple[Note, ...] = field(repr=False)
     settings: Mapping[str, Any] = field(repr=False)
     _plot_data: PlotData = field(repr=False)
+    checks: tuple[Check, ...] = field(default=(), repr=False)
+    seed: int | None = field(default=None, repr=False)
+
+    @property
+    def headline(self) -> str:
+        """The verdict in a sentence, with whatever undermines it."""
+        lead = HEADLINES[self.verdict].removesuffix(".")
+        if any(note.kind == "too_few_units" for note in self.notes):
+            lead = f"There are too few {self.settings['resampled']} to show any difference"
+        elif self.checks and self.verdict == "no_difference":
+            return f"{len(self.checks):,} check(s) failed, though no test found a difference."
+        return f"{lead}, and {len(self.checks):,} check(s) failed." if self.checks else f"{lead}."
+
+    def describe_rows(self, side: int) -> str:
+        """Say how many rows of A (0) or B (1) were used."""
+        parts = [f"{self.n_rows[side]:,} rows"]
+        if effective := self.settings.get("effective_rows"):
+            parts.append(f"worth {effective[side]:,.0f} of equal weight")
+        if count := self.settings.get("n_strata"):
+            parts.append(f"in {count:,} strata")
+        if count := self.settings.get("n_pairs"):
+            units = self.settings["resampled"]
+            parts.append("paired" if units == "pairs" else f"in {count:,} paired {units}")
+        if self.n_dropped[side]:
+            parts.append(f"and {self.n_dropped[side]:,} left out")
+        return ", ".join(parts)
 
     @property
     def overrepresented(self) -> dict[str, list[int]]:
@@ -97,18 +137,21 @@ class Comparison:
     def explanation(self) -> str:
         """What the verdict does and does not mean."""
         meaning = _MEANINGS[self.verdict].format(noise=_NOISES[self.settings["noise"]])
+        return f"{meaning} {self._overall()}"
+
+    def _overall(self) -> str:
         size, (low, high) = self.effect_size.size, self.effect_size.interval
         if low >= LARGEST:
-            return f"{meaning} Overall, A and B hardly overlap."
-        subject = "their complete rows" if any(self.n_dropped) else "they"
+            return "Overall, A and B hardly overlap."
         return (
-            f"{meaning} Overall, {subject} are as far apart as normal samples shifted by "
-            f"{spell_size(size)} sd (95% interval {low:.2f} to {spell_size(high)})."
+            f"Overall, they are as far apart as normal samples shifted by {spell_size(size)} sd "
+            f"(95% interval {low:.2f} to {spell_size(high)})."
         )
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result in types that JSON can hold."""
         return plain(self) | {
+            "headline": self.headline,
             "explanation": self.explanation,
             "overrepresented": self.overrepresented,
         }
@@ -131,27 +174,47 @@ class Comparison:
         return notebook_frame(self.to_html())
 
     def __str__(self) -> str:
-        from textwrap import fill
-
-        lines = [f"{self.verdict}: {HEADLINES[self.verdict]}", ""]
-        for side, name, n, dropped in zip(
-            "AB", self.names, self.n_rows, self.n_dropped, strict=True
-        ):
-            gaps = f", and {dropped:,} left out for missing cells" if dropped else ""
-            lines.append(f"{side}: {name} ({n:,} rows{gaps})")
+        lines = [f"{self.verdict}: {self.headline}"]
+        if self.checks:
+            lines += [
+                "",
+                "Failed checks:",
+                *_listed([(c.kind, c.description) for c in self.checks]),
+            ]
+        if self.findings:
+            lines += ["", "Findings, by how much they matter (p adjusted over all of them):"]
+            lines += _listed(
+                [(f"{f.kind:<15} p = {f.pvalue:<6.3g}", _with_echoes(f)) for f in self.findings]
+            )
+        lines += ["", *(f"{'AB'[i]}: {self.names[i]} ({self.describe_rows(i)})" for i in (0, 1))]
         lines += [
             f"p = {self.pvalue:.3g} for one distribution, and p = {self.signal_pvalue:.3g} for one "
             f"signal up to noise, in {len(self.columns):,} column(s).",
-            "",
-            fill(self.explanation, 100),
+            self._overall(),
+            _IN_SHORT[self.verdict],
         ]
-        if self.findings:
-            lines += ["", "Findings, strongest first (p adjusted over all of them):"]
-        for f in self.findings[:10]:
-            lead = f"  {f.kind:<15} p = {f.pvalue:<6.3g} "
-            indents = {"initial_indent": lead, "subsequent_indent": " " * len(lead)}
-            lines.append(fill(f.description, 120, **indents))  # type: ignore[arg-type]
-        if len(self.findings) > 10:
-            lines.append(f"  and {len(self.findings) - 10:,} more, in the JSON and HTML output.")
-        remarks = [remark for remark in (describe_left_out(self.left_out), *self.notes) if remark]
-        return "\n".join(lines + [f"\n{fill(remark, 100)}" for remark in remarks])
+        remarks = [*self.notes, describe_left_out(self.left_out)]
+        if any(note.kind == "no_finding" for note in self.notes) and self.overrepresented:
+            a, b = (listing(rows) for rows in self.overrepresented.values())
+            remarks.append(f"The most telling rows, from 0, are {a} of A and {b} of B.")
+        return "\n".join(lines + [f"\n{fill(remark, 100)}" for remark in remarks if remark])
+
+
+def _with_echoes(finding: Finding) -> str:
+    others = [n for f in finding.echoes for n in f.columns if n not in finding.columns]
+    also = f" It also shows in its pairs with {listing(dict.fromkeys(others), 4)}."
+    return finding.description + (also if others else "")
+
+
+def _listed(entries: list[tuple[str, str]], most: int = 10) -> list[str]:
+    lines = [
+        fill(
+            text,
+            120,
+            initial_indent=f"  {lead:<15} ",
+            subsequent_indent=" " * (3 + max(len(lead), 15)),
+        )
+        for lead, text in entries[:most]
+    ]
+    more = [f"  and {len(entries) - most:,} more, in the JSON and HTML output."]
+    return lines + more * (len(entries) > most)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from bochner.data.roles import why_not_a_measurement
 from bochner.data.table import Names, Table, as_names, fold
 
 MAX_COLUMNS = 20_000
+ONLY_IN = "only in "
 
 
 @dataclass(frozen=True)
@@ -29,18 +30,20 @@ def match_columns(
     *,
     columns: Names = None,
     exclude: Names = None,
+    keep: Callable[[str, Sequence[Column]], bool] | None = None,
     times: bool = False,
 ) -> Matched:
     """Keep the measurements that all tables share, under the first table's names.
 
     Named columns are matched by name, others by position. The keys of `tables` name them in
-    messages. A column that is listed in `columns` is kept even if it looks like an identifier.
+    messages. A column that is listed in `columns` is kept even if it looks like an identifier, as
+    is one that `keep` accepts, given the reason against it.
     Times become seconds, unless `times`.
     """
     for source, table in tables.items():
         if not table.columns:
             raise InputError(f"{source} has no columns; at least 1 is needed.")
-    tables = _respell(tables)
+    tables = respell(tables)
     everything = Table({k: c for table in tables.values() for k, c in table.columns.items()}, 0)
     unread = {fold(name) for table in tables.values() for name in table.unread}
     held = set(map(fold, everything.names))
@@ -58,11 +61,12 @@ def match_columns(
         if len(holders) < len(tables):
             if asked:
                 raise InputError(f"Column {name!r} is only in {', '.join(holders)}.")
-            left_out[name] = f"only in {', '.join(holders)}"
+            left_out[name] = ONLY_IN + ", ".join(holders)
             continue
         parts = [table[name] for table in tables.values()]
         reasons = [] if asked else [why_not_a_measurement(name, part) for part in parts]
         reason = next(filter(None, reasons), None)
+        reason = None if reason and keep and keep(reason, parts) else reason
         if reason and (len(names) > 1 or kind_of(parts[0]) != "numbers"):
             left_out[name] = reason
         else:
@@ -118,7 +122,7 @@ def warn_left_out(left_out: Mapping[str, str]) -> None:
         warnings.warn(describe_left_out(left_out), DataWarning, stacklevel=4)
 
 
-def _respell(tables: Mapping[str, Table]) -> dict[str, Table]:
+def respell(tables: Mapping[str, Table]) -> dict[str, Table]:
     """Give each table the first one's spelling of the names that they share."""
     if not all(table.named for table in tables.values()):
         if len({len(table.names) for table in tables.values()}) > 1:

@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 from bochner.data.columns import Column, Labels, is_missing, kind_of
 from bochner.data.encoding import MAX_LEVELS
 
+NEARLY_UNIQUE = "text with a level for nearly every row"
+MANY_LEVELS = f"text with over {MAX_LEVELS:,} levels"
+
 _MIN_ROWS = 10  # with fewer, a measurement looks like an identifier too easily
 _INDEX = re.compile(r"unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1|level_0|#|")
 _ID_WORDS = frozenset({"id", "uid", "uuid", "guid", "idx", "key", "serial", "barcode", "rowid"})
@@ -64,10 +67,10 @@ def why_not_a_measurement(name: str, column: Column) -> str | None:
 def _about_labels(words: list[str], labels: Labels) -> str | None:
     n_levels = np.count_nonzero(np.bincount(labels.codes))
     if len(labels) >= _MIN_ROWS and n_levels > 0.9 * len(labels):
-        return "text with a level for nearly every row"
+        return NEARLY_UNIQUE
     if words and words[-1] in _ID_WORDS and n_levels > min(50, len(labels) / 2):
         return "an identifier"
-    return f"text with over {MAX_LEVELS:,} levels" if n_levels > MAX_LEVELS else None
+    return MANY_LEVELS if n_levels > MAX_LEVELS else None
 
 
 def _is_whole(values: NDArray[Any]) -> bool:

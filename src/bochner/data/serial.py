@@ -16,13 +16,17 @@ def autocorrelation_time(table: Table, *, most_rows: int = 20_000) -> tuple[floa
     longest = 1.0, table.names[0]
     for name, column in table.take(slice(most_rows)).columns.items():
         present = column[~is_missing(column)]
-        values = present.codes if isinstance(present, Labels) else present.astype(np.float64)
+        if isinstance(present, Labels):  # codes rise as levels first appear, so scramble them
+            present = np.random.default_rng(0).permutation(len(present.levels))[present.codes]
+        values = present.astype(np.float64)
         if (n := len(values)) < 20:
             continue
         low, high = np.quantile(values[:2000], [0.01, 0.99])
         series = np.clip(values, low, high) if high > low else values
         series = series - series.mean()
-        if not series[1:] @ series[:-1] > 5 / n**0.5 * (series @ series):
+        products = series[1:] * series[:-1]
+        # The second error is the larger where two rare rows happen to be neighbours.
+        if not products.sum() > max(5 / n**0.5 * (series @ series), 4 * np.linalg.norm(products)):
             continue
         covariances = np.fft.irfft(np.abs(np.fft.rfft(series, 2 * n)) ** 2)[:n]
         rho = covariances[1:] / covariances[0]

@@ -10,11 +10,15 @@ from bochner._compute.engine import Engine
 from bochner._errors import InputError, listing
 from bochner.data.columns import Labels
 from bochner.data.fitted import layout_of, match_fitted
+from bochner.data.matching import ONLY_IN
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
-from bochner.data.table import Names, Table, as_names, fold
+from bochner.data.table import Names, Table, as_names, fold, pick
 from bochner.embeddings.feature_map import summarize_gaps
 from bochner.embeddings.levels import count_levels, fold_unseen, name_unseen
 from bochner.embeddings.sketch import Sketch
+from bochner.embeddings.weights import Weights, split_weights
+
+NOT_IN_SKETCH = "not in the sketch"
 
 
 def sketch_batch(
@@ -26,48 +30,62 @@ def sketch_batch(
     draw is seeded by the data too, so parts that are sketched with one seed still get
     independent buckets. The last entry of `seed` is the batch's number.
     """
+    table, weights = split_weights(table, like.weight_column, source)
+    n_weightless = 0 if weights is None else int(np.sum(weights == 0))
+    if weights is not None and n_weightless:
+        table, weights = table.take(weights > 0), weights[weights > 0]
     known = set(map(fold, like.original_columns))
     extra = [name for name in table.names if table.named and fold(name) not in known]
+    aside = {name: table[own[0]] for name in like.aside if (own := pick(table.names, name))}
+    lost = {name: f"{ONLY_IN}the sketch" for name in like.aside if name not in aside}
     layout = layout_of(like.features.encoding, like.columns, named=like.named)
     positions = () if like.named else like.original_columns
     table = match_fitted(table, layout, source, "the sketch", positions=positions)
     cells = (c.codes if isinstance(c, Labels) else c for c in table.columns.values())
     checksums = [zlib.crc32(column[::16].tobytes()) for column in cells]
     rng = np.random.default_rng([*seed, len(table), *checksums])
-    unknown = dict.fromkeys(extra if like.named else (), "not in the sketch")
-    length, name = (
-        autocorrelation_time(table) if seed[-1] == 0 else (1.0, "")
-    )  # a first batch is enough
+    unknown = dict.fromkeys(extra if like.named else (), NOT_IN_SKETCH)
+    table = replace(table, columns={**table.columns, **aside})
+    first = seed[-1] == 0  # one batch is enough to tell
+    length, name = autocorrelation_time(table.select(like.columns)) if first else (1.0, "")
     return replace(
-        sketch_matched(like, table, rng, engine),
-        left_out={**like.left_out, **unknown},
+        sketch_matched(like, table, weights, rng, engine),
+        n_weightless=n_weightless,
+        left_out={**like.left_out, **unknown, **lost},
         serial=(name,) * (length >= NOTICEABLE),
     )
 
 
-def sketch_matched(like: Sketch, table: Table, rng: np.random.Generator, engine: Engine) -> Sketch:
-    """Return the sketch of a table that has just the columns of `like`."""
+def sketch_matched(
+    like: Sketch, table: Table, weights: Weights, rng: np.random.Generator, engine: Engine
+) -> Sketch:
+    """Return the sketch of a table that has the columns of `like`, under the same names."""
     n_buckets = len(like.values.counts)
     buckets = rng.integers(n_buckets, size=len(table), dtype=np.uint16)
-    dense = table.select(like.features.encoding.names)
-    complete = dense.complete()
-    rows = slice(None) if complete.all() else complete
-    columns, counts, unseen = dict(dense.take(rows).columns), {}, {}
+    blank = np.full(len(table), np.nan)
+    counted = {name: table.columns.get(name, blank) for name in (*like.columns, *like.aside)}
+    gaps = summarize_gaps(Table(counted, len(table)), buckets, n_buckets, weights)
+    table = table.select(like.features.encoding.names)
+    if like.only_complete_rows and not (rows := table.complete()).all():
+        table, buckets = table.take(rows), buckets[rows]
+        weights = None if weights is None else weights[rows]
+    columns, counts, unseen = dict(table.columns), {}, {}
     for name, known in like.features.encoding.levels.items():
         column = columns[name]
         assert isinstance(column, Labels)
-        counts[f"levels of {name}"] = count_levels(column, known)
-        present = np.flatnonzero(np.bincount(column.codes))
+        counts[f"levels of {name}"] = count_levels(column, known, weights)
+        present = np.flatnonzero(np.bincount(column.codes + 1)[1:])
         unseen[name] = name_unseen((column.levels[i] for i in present), known)
         columns[name] = fold_unseen(column, known)
-    folded = Table(columns, int(complete.sum()))
-    values = like.features.summarize(folded, buckets[rows], n_buckets, engine)
-    return replace(
-        like,
-        values=replace(values, totals={**values.totals, **counts}),
-        gaps=summarize_gaps(table, buckets, n_buckets),
-        unseen=unseen,
-    )
+    for name, grid in like.features.grids.items():
+        counts[f"values of {name}"] = grid.count(np.asarray(columns[name]), weights)
+    # The loop's single precision needs weights near 1.
+    unit = 1.0 if weights is None or not len(weights) else float(weights.max())
+    own = None if weights is None else weights / unit
+    values = like.features.summarize(Table(columns, len(table)), buckets, n_buckets, engine, own)
+    values = values if weights is None else values.scaled(unit)
+    values = replace(values, totals={**values.totals, **counts})
+    return replace(like, values=values, gaps=gaps, unseen=unseen)
 
 
 def check_columns(like: Sketch, columns: Names, exclude: Names) -> None:

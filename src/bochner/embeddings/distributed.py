@@ -41,7 +41,9 @@ class DaskSource(Source):
         return tree_reduce(lambda some: pool_samples(some, self.name), samples)
 
     def sketch(self, like: Sketch, seed: int, engine: Engine, progress: bool) -> Sketch:
-        template = dask.delayed(like, name=f"bochner-map-{like.map_id}-{seed}", traverse=False)
+        template = dask.delayed(
+            like, name=f"bochner-map-{like.map_id}-{seed}-{like.weight_column}", traverse=False
+        )
         sketches = [
             dask.delayed(_sketch)(parts, template, [seed, index])
             for index, parts in enumerate(self.parts)

@@ -15,7 +15,9 @@ from bochner._compute.threads import ordered_map
 from bochner.data.columns import is_missing
 from bochner.data.encoding import Encoding
 from bochner.data.table import Table
+from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import Summary
+from bochner.embeddings.summing import BucketedRows
 from bochner.kernels import Gaussian, RadialKernel
 
 # All frequencies below are in radians for each standardised unit.
@@ -46,6 +48,8 @@ class FeatureMap:
         Pairs of encoded columns, by position, whose joint characteristic function is "pairs".
     tails
         Whether far values are counted in each bucket, and not only in all.
+    grids
+        For a sketch, the cells in which each numeric column's "values of" it are counted.
     """
 
     encoding: Encoding
@@ -53,42 +57,91 @@ class FeatureMap:
     columns: bool = False
     pairs: NDArray[np.intp] = field(default_factory=lambda: np.empty((0, 2), np.intp))
     tails: bool = False
+    grids: Mapping[str, Grid] = field(default_factory=dict)
 
     def summarize(
-        self, table: Table, buckets: NDArray[np.integer], n_buckets: int, engine: Engine
+        self,
+        table: Table,
+        buckets: NDArray[np.integer],
+        n_buckets: int,
+        engine: Engine,
+        weights: NDArray[np.float64] | None = None,
     ) -> Summary:
-        """Sum the features of complete rows. Row i goes to `buckets[i]`."""
+        """Sum each feature over the rows that have its columns. Row i goes to `buckets[i]`."""
         step = max(2048, _CHUNK_CELLS // self.encoding.width)
         chunks = [slice(start, start + step) for start in range(0, max(len(table), 1), step)]
         inner = replace(engine, n_jobs=1) if len(chunks) > 1 else engine
+        table = table.select(self.encoding.names)
 
         def work(rows: slice) -> Summary:
             order, offsets = _sort(buckets[rows], n_buckets)
-            return self._sum(self.encoding.transform(table.take(rows))[order], offsets, inner)
+            part, own = table.take(rows), None if weights is None else weights[rows][order]
+            x, incomplete = self.encoding.transform(part), ~part.complete()
+            if incomplete.any():
+                gaps = {name: is_missing(column) for name, column in part.columns.items()}
+                x[np.column_stack([gaps[name] for name in self.encoding.owners])] = np.nan
+            return self._sum(BucketedRows(x[order], offsets, own, incomplete[order], inner))
 
         return reduce(add, ordered_map(work, chunks, engine.n_jobs))
 
-    def _sum(self, x: NDArray[np.float64], offsets: NDArray[np.intp], engine: Engine) -> Summary:
-        n_buckets, d = len(offsets) - 1, len(self.encoding.numeric)
-        sums: dict[str, NDArray[Any]] = {}
-        totals = {}
-        for name, bank in self.banks.items():
-            flat = engine.fourier_sums(x, bank.reshape(-1, x.shape[1]), offsets=offsets)
-            sums[name] = flat.reshape(n_buckets, *bank.shape[:2])
+    def _sum(self, rows: BucketedRows) -> Summary:
+        x, d, totals = rows.x, len(self.encoding.numeric), {}
+        weights = np.ones(len(x)) if rows.weights is None else rows.weights
+        found: dict[str, Any] = {name: rows.bank_sums(bank) for name, bank in self.banks.items()}
         if self.columns:
             axes = np.arange(max(d, self.pairs.max(initial=-1) + 1))[:, None]
-            sums["axes"] = _local_sums(x, axes, AXIS_FREQUENCIES[:, None], offsets, engine)
-            moments, histograms, tails = column_sums(x, offsets)
-            sums["moments"], sums["levels"] = moments[:, :d].copy(), moments[:, None, d:, 0].copy()
+            found["axes"] = rows.local_sums(axes, AXIS_FREQUENCIES[:, None])
+            moments, histograms, tails = column_sums(x, rows.offsets, weights)
+            numbers = levels = None
+            if len(some := np.flatnonzero(rows.incomplete)):
+                gaps = rows.add_up(np.isnan(x[some]), some)
+                numbers, levels = gaps[:, :d, None], gaps[:, None, d:]
+            found["moments"] = moments[:, :d].copy(), numbers
+            found["levels"] = moments[:, None, d:, 0].copy(), levels
             totals["histograms"], totals["tails"] = histograms[:d], tails.sum(axis=0)[:d]
             if self.tails:
-                sums["tails"] = tails[:, :d].reshape(n_buckets, d, 2 * len(FAR))
+                found["tails"] = tails[:, :d].reshape(len(tails), d, 2 * len(FAR)), numbers
         if len(self.pairs):
-            sums["pairs"] = _local_sums(x, self.pairs, PAIR_FREQUENCIES, offsets, engine)
+            found["pairs"] = rows.local_sums(self.pairs, PAIR_FREQUENCIES)
             used, places = np.unique(self.pairs, return_inverse=True)
-            part = x[:, used]
-            totals["products"] = (part.T @ part)[places[:, 0], places[:, 1]]
-        return Summary(np.diff(offsets).astype(np.float64), sums, totals)
+            part = np.nan_to_num(x[:, used], copy=False) if rows.incomplete.any() else x[:, used]
+            products = (part.T if rows.weights is None else part.T * weights) @ part
+            totals["products"] = products[places[:, 0], places[:, 1]]
+        return Summary(
+            np.diff(rows.offsets).astype(np.float64),
+            {name: sums for name, (sums, _) in found.items()},
+            totals,
+            {name: absent for name, (_, absent) in found.items() if absent is not None},
+            None
+            if rows.weights is None
+            else rows.add_up(np.c_[weights**0, weights], np.arange(len(x))),
+        )
+
+    def for_gaps_in(self, tables: Sequence[Table], rng: np.random.Generator) -> "FeatureMap":
+        """Confine each frequency of the banks to columns that enough rows have together.
+
+        Nothing can be put in a missing cell's place without changing the phases, so a frequency
+        needs every column that it involves. Each takes columns in a random order, until it would
+        lose more rows than its own limit, which lies between none and three quarters of them.
+        """
+        names, n_rows = self.encoding.names, sum(map(len, tables))
+        gaps = np.array([sum(is_missing(table[name]).sum() for table in tables) for name in names])
+        if not gaps.any():
+            return self
+        costs = -np.log1p(-gaps / (n_rows + 1))
+        owner = np.array(
+            [*map({name: j for j, name in enumerate(names)}.get, self.encoding.owners)]
+        )
+        banks = {}
+        for name, bank in self.banks.items():
+            order = rng.random((*bank.shape[:2], len(names))).argsort(axis=2)
+            within = costs[order].cumsum(axis=2) <= -np.log(
+                rng.uniform(0.25, 1, (*bank.shape[:2], 1))
+            )
+            kept = np.take_along_axis(within, order.argsort(axis=2), axis=2) | (gaps == 0)
+            kept |= ~kept.any(axis=2, keepdims=True) & (np.arange(len(names)) == order[..., :1])
+            banks[name] = bank * (kept / np.sqrt(kept.mean(axis=2, keepdims=True)))[..., owner]
+        return replace(self, banks=banks)
 
 
 def kernel_bank(
@@ -114,37 +167,34 @@ def all_pairs(encoding: Encoding) -> NDArray[np.intp]:
     return np.argwhere(np.triu(owners[:, None] != owners))
 
 
-def summarize_gaps(table: Table, buckets: NDArray[np.integer], n_buckets: int) -> Summary:
+def summarize_gaps(
+    table: Table,
+    buckets: NDArray[np.integer],
+    n_buckets: int,
+    weights: NDArray[np.float64] | None = None,
+) -> Summary:
     """Count the "missing" cells of each column in each bucket."""
-    gaps = [
-        np.bincount(buckets[is_missing(c)], minlength=n_buckets) for c in table.columns.values()
-    ]
-    counts = np.bincount(buckets, minlength=n_buckets)
-    return Summary(counts.astype(float), {"missing": np.stack(gaps, 1)[..., None].astype(float)})
+
+    def count(rows: Any, power: int = 1) -> NDArray[np.float64]:
+        own = None if weights is None else weights[rows] ** power
+        return np.bincount(buckets[rows], own, n_buckets).astype(np.float64)
+
+    gaps = np.stack([count(is_missing(column)) for column in table.columns.values()], axis=1)
+    sums = None if weights is None else np.c_[count(slice(None)), count(slice(None), 2)]
+    return Summary(count(slice(None), 0), {"missing": gaps[..., None]}, weights=sums)
 
 
 def _sort(
     buckets: NDArray[np.integer], n_buckets: int
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Return the order that puts each bucket's rows together, and where each bucket starts."""
-    order = np.argsort(buckets.astype(np.uint16), kind="stable")  # 16 bits get a radix sort
+    order = np.argsort(buckets.astype(np.min_scalar_type(n_buckets)), kind="stable")  # by radix
     return order, np.append(0, np.cumsum(np.bincount(buckets, minlength=n_buckets)))
 
 
-def _local_sums(
-    x: NDArray[np.float64],
-    blocks: NDArray[np.intp],
-    pattern: NDArray[np.float64],
-    offsets: NDArray[np.intp],
-    engine: Engine,
-) -> NDArray[np.complex128]:
-    """Apply the frequencies `pattern` (m, r) to each set of r columns in `blocks`."""
-    sums = np.empty((len(offsets) - 1, len(blocks), len(pattern)), np.complex128)
-    for start in range(0, len(blocks), 256):
-        some = blocks[start : start + 256]
-        used, places = np.unique(some, return_inverse=True)
-        frequencies = (pattern @ np.eye(len(used))[places]).reshape(-1, len(used))
-        part = x if len(used) == x.shape[1] else x.take(used, axis=1)
-        flat = engine.fourier_sums(part, frequencies, offsets=offsets)
-        sums[:, start : start + 256] = flat.reshape(len(sums), len(some), -1)
-    return sums
+def fill_from_column(x: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Give missing cells other values of their column. That will do for choosing bandwidths."""
+    gaps = ~(np.abs(x) < 1e99)  # encoding clips infinite cells
+    for j in np.flatnonzero(gaps.any(axis=0)):
+        x[gaps[:, j], j] = np.resize(x[~gaps[:, j], j][::-1], gaps[:, j].sum())
+    return x

@@ -5,22 +5,24 @@ together would make every long tail of rare levels look like a change. They are 
 of their names instead.
 """
 
-import zlib
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bochner.data.columns import Labels
+from bochner.data.samples import hash_of
 
 UNSEEN_BINS = 4096
 _NAMES_KEPT = 50
 
 
-def count_levels(column: Labels, known: Sequence[str]) -> NDArray[np.float64]:
+def count_levels(
+    column: Labels, known: Sequence[str], weights: NDArray[np.float64] | None
+) -> NDArray[np.float64]:
     """Count each known level, and then the others in `UNSEEN_BINS` bins."""
     places = _places(column, known, _bins(column.levels, known))
-    return np.bincount(places, minlength=len(known) + UNSEEN_BINS).astype(np.float64)
+    return np.bincount(places + 1, weights, 1 + len(known) + UNSEEN_BINS)[1:].astype(np.float64)
 
 
 def name_unseen(levels: Iterable[str], known: Sequence[str] = ()) -> tuple[str, ...]:
@@ -46,11 +48,10 @@ def _bins(levels: Sequence[str], known: Sequence[str]) -> NDArray[np.int64]:
 
 
 def _hashes(levels: Sequence[str]) -> NDArray[np.int64]:
-    names = (level.encode(errors="replace") for level in levels)
-    return np.fromiter(map(zlib.crc32, names), np.int64)
+    return np.fromiter(map(hash_of, levels), np.int64)
 
 
 def _places(column: Labels, known: Sequence[str], others: NDArray[np.int64]) -> NDArray[np.int64]:
     """Return each row's position among the known levels, or else its level's entry in `others`."""
     positions = column.positions(known)
-    return np.where(positions < len(known), positions, others[column.codes])
+    return np.where(positions < len(known), positions, np.append(others, -1)[column.codes])

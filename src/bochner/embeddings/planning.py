@@ -1,26 +1,38 @@
 """Choosing a sketch's columns, scales and frequencies from a sample of the data."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bochner._compute.engine import Engine
 from bochner._errors import InputError
-from bochner.data.columns import Column, Labels
+from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.encoding import Encoding
-from bochner.data.matching import match_columns, mostly_missing
+from bochner.data.samples import commonest_of_many, match_samples
 from bochner.data.table import Names, Table, spread_rows, stack
 from bochner.embeddings.batches import sketch_matched
-from bochner.embeddings.feature_map import FeatureMap, all_pairs, kernel_bank, phase_bank
+from bochner.embeddings.feature_map import (
+    FeatureMap,
+    all_pairs,
+    fill_from_column,
+    kernel_bank,
+    phase_bank,
+)
+from bochner.embeddings.grid import Grid
+from bochner.embeddings.levels import fold_unseen
 from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.summary import Summary
+from bochner.embeddings.weights import split_weights
 from bochner.kernels import Gaussian, bandwidth_ladder
 
+EMPTY = "empty, so only its gaps are compared"
 MAX_PAIRS = 210  # all pairs of 21 columns
 _BYTES = 4_400_000
 _BANDWIDTHS = 8
 _FREQUENCIES = 64
+_QUANTILES = 128
 
 
 def plan_sketch(
@@ -29,10 +41,13 @@ def plan_sketch(
     *,
     columns: Names = None,
     exclude: Names = None,
+    weights: str | None = None,
 ) -> Sketch:
     """Return an empty sketch that suits some data sets, given each one's sample and its size."""
-    originals = {source: table for source, (table, _) in samples.items()}
-    matched = match_columns(originals, columns=columns, exclude=exclude)
+    originals = {
+        source: split_weights(table, weights, source)[0] for source, (table, _) in samples.items()
+    }
+    matched = match_samples(originals, columns, exclude, lenient=True)
     whole = stack(list(matched.tables.values()))
     counters = {
         name: "a row number"
@@ -40,34 +55,49 @@ def plan_sketch(
         for name, column in table.columns.items()
         if columns is None and len(table.names) > 1 and _counts_rows(column, samples[source][1])
     }
-    sparse = mostly_missing(list(matched.tables.values()))
     kept = whole.select(name for name in whole.names if name not in counters)
-    dense = kept.select(name for name in kept.names if name not in sparse)
-    complete = np.flatnonzero(dense.complete()) if dense.names else np.empty(0, np.intp)
-    if len(complete) < 2:
+    empty = {name: EMPTY for name, column in kept.columns.items() if is_missing(column).all()}
+    dense = kept.select(name for name in kept.names if name not in empty)
+    if len(dense) < 2 or not dense.names:
         raise InputError(
-            f"{' and '.join(samples)} gave {len(complete)} complete row(s); at least 2 are needed "
-            "to choose a sketch's scales. Pass `like=` to take them from another sketch."
+            f"{' and '.join(samples)} gave {len(dense) * bool(dense.names)} row(s) with a value; "
+            "at least 2 are needed to choose a sketch's scales. Pass `like=` to take them from "
+            "another sketch."
         )
+    folded = {
+        name: fold_unseen(column, known)
+        for name, column in dense.columns.items()
+        if isinstance(column, Labels) and (known := commonest_of_many([column]))
+    }
+    dense = replace(dense, columns={**dense.columns, **folded})
     encoding = Encoding.fit([dense], keep_constant=True)
-    rows = encoding.transform(dense.take(np.take(complete, spread_rows(len(complete), 500))))
+    rows = fill_from_column(encoding.transform(dense.take(spread_rows(len(dense), 500))))
     kernels = [Gaussian(bandwidth) for bandwidth in bandwidth_ladder(rows, most=_BANDWIDTHS)]
     banks = {
         "mmd": kernel_bank(kernels, _FREQUENCIES, encoding.width, rng),
         "phase": phase_bank(encoding, rng),
     }
-    features = FeatureMap(encoding, banks, columns=True, pairs=_pairs(encoding))
+    grids = {n: Grid.fit(np.asarray(dense[n]), _QUANTILES, wide=True) for n in encoding.numeric}
+    features = FeatureMap(encoding, banks, columns=True, pairs=_pairs(encoding), grids=grids)
+    features = features.for_gaps_in([dense], rng)
     nothing = Summary(np.zeros(_count_buckets(features, dense)), {})
     blank = Sketch(
         columns=kept.names,
         original_columns=next(iter(originals.values())).names,
         named=kept.named,
-        left_out={**matched.left_out, **counters, **sparse},
+        left_out={**matched.left_out, **counters, **empty},
         features=features,
         values=nothing,
         gaps=nothing,
+        only_complete_rows=False,
+        weight_column=weights,
+        aside=tuple(
+            name
+            for name in (*matched.left_out, *counters)
+            if kept.named and all(name in table.columns for table in matched.whole.values())
+        ),
     )
-    return sketch_matched(blank, kept.take(slice(0)), rng, Engine())
+    return sketch_matched(blank, kept.take(slice(0)), None, rng, Engine())
 
 
 def _count_buckets(features: FeatureMap, table: Table) -> int:

@@ -21,7 +21,10 @@ class Sketch:
     columns
         The columns that it describes.
     n_rows, n_dropped
-        The complete rows, and those left out for a missing cell.
+        The rows that it describes, and those left out: for a weight of 0 or, in a sketch of format
+        1 and those made like it, for a missing cell.
+    effective_rows
+        How many rows of equal weight would give means as precise.
     left_out
         The reason for each column that it does not describe.
     """
@@ -35,6 +38,10 @@ class Sketch:
     gaps: Summary = field(repr=False)
     serial: tuple[str, ...] = ()  # columns in which neighbouring rows resembled each other
     unseen: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # some new levels
+    only_complete_rows: bool = True  # as in format 1
+    weight_column: str | None = None
+    n_weightless: int = 0
+    aside: tuple[str, ...] = ()  # columns left out, whose gaps are counted after those of `columns`
 
     @property
     def n_rows(self) -> int:
@@ -42,13 +49,21 @@ class Sketch:
 
     @property
     def n_dropped(self) -> int:
-        return self.gaps.n_rows - self.values.n_rows
+        return self.gaps.n_rows - self.values.n_rows + self.n_weightless
+
+    @property
+    def effective_rows(self) -> float:
+        return self.values.effective_rows
 
     @property
     def map_id(self) -> str:
         """A fingerprint of the columns, scales and frequencies. Equal ones can be merged."""
         digest = hashlib.sha256(repr((self.columns, astuple(self.features.encoding))).encode())
-        for array in (*self.features.banks.values(), self.features.pairs):
+        features = self.features
+        if not self.only_complete_rows:
+            digest.update(repr(self.aside).encode() + b"2")
+        edges = (grid.edges for grid in features.grids.values())
+        for array in (*features.banks.values(), features.pairs, *edges):
             digest.update(array.astype("<f8").tobytes())
         return digest.hexdigest()[:8]
 
@@ -57,22 +72,38 @@ class Sketch:
         values, gaps, left_out = self.values, self.gaps, self.left_out
         for other in others:
             check_same_map(self, other)
+            if (
+                values.n_rows
+                and other.n_rows
+                and (values.weights is None) != (other.values.weights is None)
+            ):
+                raise InputError(
+                    "One sketch has weights and the other has none, so it is unknown how much each "
+                    "should count. Sketch both with `weights`."
+                )
             values, gaps = values + other.values, gaps + other.gaps
-            left_out = {**other.left_out, **left_out}
+            left_out = {**left_out, **other.left_out}
         serial = tuple(sorted({name for each in (self, *others) for name in each.serial}))
         unseen = {
             name: name_unseen(level for each in (self, *others) for level in each.unseen[name])
             for name in self.unseen
         }
         return replace(
-            self, values=values, gaps=gaps, left_out=left_out, serial=serial, unseen=unseen
+            self,
+            values=values,
+            gaps=gaps,
+            left_out=left_out,
+            serial=serial,
+            unseen=unseen,
+            n_weightless=sum(each.n_weightless for each in (self, *others)),
+            weight_column=next((s.weight_column for s in (self, *others) if s.weight_column), None),
         )
 
     def empty(self) -> "Sketch":
         """Return a sketch of no rows with the same feature map."""
         values, gaps = self.values.emptied(), self.gaps.emptied()
         unseen = dict.fromkeys(self.unseen, ())
-        return replace(self, values=values, gaps=gaps, serial=(), unseen=unseen)
+        return replace(self, values=values, gaps=gaps, serial=(), unseen=unseen, n_weightless=0)
 
     def __repr__(self) -> str:
         return f"Sketch({self.n_rows:,} rows, {len(self.columns)} columns, map {self.map_id})"

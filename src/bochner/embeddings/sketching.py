@@ -1,7 +1,7 @@
 """Making a sketch in one pass, here or on a Dask cluster."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
@@ -14,11 +14,12 @@ from bochner._errors import InputError
 from bochner._progress import track
 from bochner.data.files import ReadOptions
 from bochner.data.matching import warn_left_out
-from bochner.data.sources import Part, is_dask, parts_of, pool_samples
-from bochner.data.table import Names, Table
+from bochner.data.sources import Part, is_dask, is_path, parts_of, pool_samples
+from bochner.data.table import Names, Table, as_names
 from bochner.embeddings.batches import check_columns, sketch_batch
 from bochner.embeddings.planning import plan_sketch
 from bochner.embeddings.sketch import Sketch
+from bochner.embeddings.weights import attach_weights
 
 
 def sketch(
@@ -27,6 +28,7 @@ def sketch(
     like: Sketch | None = None,
     columns: Names = None,
     exclude: Names = None,
+    weights: Any = None,
     read_options: Mapping[str, Any] | None = None,
     progress: bool = False,
     n_jobs: int | None = None,
@@ -34,8 +36,8 @@ def sketch(
 ) -> Sketch:
     """Reduce data of any size to a small summary that can be saved, merged and compared.
 
-    Time is linear in the rows and memory does not grow with them. Rows with a missing cell are left
-    out and counted.
+    Time is linear in the rows and memory does not grow with them. A missing cell costs only the
+    sums that need it.
 
     Parameters
     ----------
@@ -48,6 +50,9 @@ def sketch(
         takes an extra pass; an iterator is kept in a temporary file for that.
     columns, exclude
         The columns to use, or to leave out.
+    weights
+        Sampling weights: the name of a column or, for one table, an array. Sketches that are to be
+        merged need them on one scale. One made `like` this uses the same column, if it has it.
     read_options
         For files, the options of `read_table`.
 
@@ -62,14 +67,19 @@ def sketch(
         raise InputError(f"`like` must be a sketch; got {type(like).__name__}.")
     if like is not None:
         check_columns(like, columns, exclude)
-    generator = np.random.default_rng(rng)
-    source = open_source(data, "`data`", read_options, columns=columns, exclude=exclude)
+    generator, asked = np.random.default_rng(rng), weights is not None
+    source, weights = open_weighted(
+        data, "`data`", read_options, weights, like, columns=columns, exclude=exclude
+    )
     if like is None:
-        like = plan_sketch(
-            {source.name: source.sample}, generator, columns=columns, exclude=exclude
-        )
+        samples = {source.name: source.sample}
+        like = plan_sketch(samples, generator, columns=columns, exclude=exclude, weights=weights)
         warn_left_out(like.left_out)
-    return source.sketch(like, int(generator.integers(2**63)), Engine(n_jobs=n_jobs), progress)
+    seed, engine = int(generator.integers(2**63)), Engine(n_jobs=n_jobs)
+    made = source.sketch(replace(like, weight_column=weights), seed, engine, progress)
+    if asked:
+        check_weighted([made], weights, source.name)
+    return made
 
 
 @dataclass(frozen=True)
@@ -99,6 +109,35 @@ def open_source(
         return DaskSource.of_collection(data, name, **choice)
     parts = parts_of(data, name.strip("`"), ReadOptions(**read_options or {}), **choice)
     return Source(name_of(data, name), parts)
+
+
+def open_weighted(
+    data: Any,
+    name: str,
+    read_options: Mapping[str, Any] | None,
+    weights: Any,
+    like: Sketch | None,
+    **choice: Names,
+) -> tuple[Source, str | None]:
+    """Open data so that it has its weights as a column, and return that column's name too."""
+    if weights is not None and not isinstance(weights, str | int):
+        if is_path(data) or is_dask(data) or isinstance(data, Source | Iterator):
+            raise InputError("For files and streams, `weights` must name a column.")
+        data, weights = attach_weights(data, weights, name, **choice)
+    weights = (like.weight_column if like else None) if weights is None else str(weights)
+    return open_source(data, name, read_options, **with_weights(choice, weights)), weights
+
+
+def with_weights(choice: Mapping[str, Names], weights: str | None) -> dict[str, Any]:
+    """Return a choice of columns that lets the column of weights be read too."""
+    columns = as_names(choice.get("columns"))
+    return {**choice, "columns": [*columns, weights]} if columns and weights else dict(choice)
+
+
+def check_weighted(sketches: Sequence[Sketch], weights: str | None, source: str) -> None:
+    """Refuse a column of weights that no sketch found in its data."""
+    if all(each.values.weights is None and each.n_rows for each in sketches):
+        raise InputError(f"There is no column {weights!r} in {source} to take the `weights` from.")
 
 
 def name_of(data: Any, default: str) -> str:

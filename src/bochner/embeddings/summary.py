@@ -1,50 +1,104 @@
 """Sums of features in buckets of rows: all that the linear-time tests need of a data set."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+Arrays = Mapping[str, NDArray[Any]]
+
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """For each bucket, its rows and its sum of each feature.
+    """For each bucket, its rows, their weight, and its weighted sum of each feature.
 
     `sums[name]` has shape (buckets, blocks, features in a block). A block is what one statistic
     looks at: a bandwidth, a column or a pair of columns. `totals` are sums over all buckets.
+
+    A feature is summed over the rows that have its columns. `absent[name]` is the weight of the
+    other rows, if there are any. `weights` holds Σw and Σw² for each bucket, unless every w is 1.
     """
 
     counts: NDArray[np.float64]
-    sums: Mapping[str, NDArray[Any]]
-    totals: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
+    sums: Arrays
+    totals: Arrays = field(default_factory=dict)
+    absent: Arrays = field(default_factory=dict)
+    weights: NDArray[np.float64] | None = None
 
     @property
     def n_rows(self) -> int:
         return int(self.counts.sum())
 
-    def mean(self, name: str) -> NDArray[Any]:
-        return self.sums[name].sum(axis=0) / self.n_rows
+    @property
+    def weight(self) -> NDArray[np.float64]:
+        return self.counts if self.weights is None else self.weights[:, 0]
+
+    @property
+    def squared_weight(self) -> NDArray[np.float64]:
+        return self.counts if self.weights is None else self.weights[:, 1]
+
+    @property
+    def effective_rows(self) -> float:
+        """How many rows of equal weight would give means as precise (Kish)."""
+        return float(self.weight.sum() ** 2 / (self.squared_weight.sum() or 1))
+
+    def present(self, name: str, blocks: Any = slice(None)) -> NDArray[np.float64]:
+        """Return the weight behind `sums[name][:, blocks]`, in a shape that broadcasts to it."""
+        weight = self.weight[:, None, None]
+        if name not in self.absent:
+            return weight
+        left = weight - self.absent[name][:, blocks]
+        return left * (left > 1e-9 * weight)
+
+    def mean(self, name: str, blocks: Any = slice(None)) -> NDArray[Any]:
+        """Return the means of features. One that no row has is 0."""
+        return ratio(self.sums[name][:, blocks].sum(axis=0), self.present(name, blocks).sum(axis=0))
 
     def __add__(self, other: "Summary") -> "Summary":
+        absent = {name: self.absent.get(name, 0) + each for name, each in other.absent.items()}
+        both = [np.c_[each.weight, each.squared_weight] for each in (self, other)]
         return Summary(
             self.counts + other.counts,
             {name: sums + other.sums[name] for name, sums in self.sums.items()},
             {name: total + other.totals[name] for name, total in self.totals.items()},
+            {**self.absent, **absent},
+            None if self.weights is None and other.weights is None else both[0] + both[1],
         )
 
     def emptied(self) -> "Summary":
-        return Summary(
-            np.zeros_like(self.counts),
-            {name: np.zeros_like(sums) for name, sums in self.sums.items()},
-            {name: np.zeros_like(total) for name, total in self.totals.items()},
-        )
+        sums, totals = (_each(np.zeros_like, each) for each in (self.sums, self.totals))
+        return Summary(np.zeros_like(self.counts), sums, totals)
 
-    def occupied(self) -> "Summary":
-        """Return the summary without its empty buckets."""
-        used = self.counts > 0
+    def only(self, used: NDArray[np.bool_]) -> "Summary":
+        """Return the summary in some buckets only. The others' rows are spread over those."""
         if used.all():
             return self
-        sums = {name: sums[used] for name, sums in self.sums.items()}
-        return replace(self, counts=self.counts[used], sums=sums)
+
+        def gather(array: NDArray[Any]) -> NDArray[Any]:
+            kept, others = array[used], array[~used & (self.counts > 0)]
+            np.add.at(kept, np.arange(len(others)) % len(kept), others)
+            return kept
+
+        sums, absent = (_each(gather, each) for each in (self.sums, self.absent))
+        weights = None if self.weights is None else gather(self.weights)
+        return Summary(gather(self.counts), sums, self.totals, absent, weights)
+
+    def scaled(self, factor: float) -> "Summary":
+        """Return the summary that weights `factor` times as large would have given."""
+        parts = (
+            _each(lambda a: a * factor, each) for each in (self.sums, self.totals, self.absent)
+        )
+        sums, totals, absent = parts
+        weights = np.c_[self.weight * factor, self.squared_weight * factor**2]
+        return Summary(self.counts, sums, totals, absent, weights)
+
+
+def ratio(sums: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
+    """Divide, with 0 where the weight is 0."""
+    return sums * np.divide(1, weights, out=np.zeros(np.shape(weights)), where=weights > 0)
+
+
+def _each(change: Callable[[Any], Any], arrays: Arrays) -> Arrays:
+    return {name: change(array) for name, array in arrays.items()}

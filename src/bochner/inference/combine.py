@@ -4,6 +4,8 @@ Throughout, an array of statistics has one row for each resample, and row 0 is t
 Every step treats that row like the others, which is what keeps a permutation test exact.
 """
 
+from collections.abc import Iterable
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,11 +18,18 @@ Seed: TypeAlias = np.random.Generator | int | None
 Floats: TypeAlias = NDArray[np.floating]
 
 MAX_RESAMPLES = 100_000
+_LIMIT = 30.0  # of a normal score, whose tail underflows soon beyond it
 _ROOT_OF_CHI_SQUARE = 1.125, 0.409  # the mean and sd of its cube root, with two degrees of freedom
 
 
 def check_resamples(n_resamples: int) -> None:
     check_count("n_resamples", n_resamples, most=MAX_RESAMPLES)
+
+
+def seeded(rng: Seed) -> tuple[int, np.random.Generator]:
+    """Return a whole number that repeats a result when it is given as `rng`, and its generator."""
+    seed = int(rng if isinstance(rng, Integral) else np.random.default_rng(rng).integers(2**53))
+    return seed, np.random.default_rng(seed)
 
 
 def random_signs(n: int, n_resamples: int, rng: np.random.Generator) -> NDArray[np.int8]:
@@ -41,6 +50,10 @@ def permutation_pvalue(statistics: Floats, *, slack: float = 0.0) -> float:
     if not np.isfinite(statistics).all():
         raise FloatingPointError("A statistic overflowed. Rescale the data, or use float64.")
     return float(np.mean(statistics >= statistics[0] - slack))
+
+
+def least_significant(under_each_null: Iterable[Floats]) -> Floats:
+    return max(under_each_null, key=permutation_pvalue)
 
 
 def merge_ties(statistics: Floats, slack: Any) -> NDArray[np.float64]:
@@ -68,20 +81,21 @@ def normal_scores(
 
 def fuse(scores: Floats, *, sharpness: float = 2.0) -> NDArray[np.float64]:
     """Combine columns of scores by a soft maximum: one strong score or several fair ones count."""
-    top = scores.max(axis=1)
-    return top + np.log(np.exp(sharpness * (scores - top[:, None])).mean(axis=1)) / sharpness
+    top = scores.max(axis=-1, initial=-_LIMIT)
+    total = np.exp(sharpness * (scores - top[..., None])).sum(axis=-1).clip(1)
+    return top + np.log(total / max(scores.shape[-1], 1)) / sharpness
 
 
-def adjusted_pvalues(scores: Floats) -> NDArray[np.float64]:
-    """Return a p-value for each column that holds over all of them (Westfall and Young's max-T)."""
-    maxima = np.sort(scores.max(axis=1))
-    return (len(maxima) - np.searchsorted(maxima, scores[0])) / len(maxima)
+def adjusted_pvalues(observed: Floats, maxima: Floats) -> NDArray[np.float64]:
+    """Return p-values that hold over all scores, given each resample's largest (the max-T rule)."""
+    return (len(maxima) - np.searchsorted(np.sort(maxima), observed)) / len(maxima)
 
 
 def strongest(scores: Floats) -> Floats:
     """Return each resample's largest score as one column, discounted for how many there were."""
-    scores = scores[:, scores.any(axis=0)]  # a column that no resample changes costs nothing
-    if scores.shape[1] <= 1:
+    # A column that no resample changes costs nothing.
+    scores = scores[..., scores[1:].any(axis=tuple(range(scores.ndim - 1)))]
+    if scores.shape[-1] <= 1:
         return scores
-    top = np.minimum(scores.max(axis=1, keepdims=True), 30.0)
-    return np.maximum(ndtri_exp(scores.shape[1] * log_ndtr(top)), -30.0)
+    top = np.minimum(scores.max(axis=-1, keepdims=True), _LIMIT)
+    return np.maximum(ndtri_exp(scores.shape[-1] * log_ndtr(top)), -_LIMIT)

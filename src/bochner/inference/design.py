@@ -1,95 +1,211 @@
 """How the rows were collected, and so how they may be resampled."""
 
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import gammaln
 
-Codes: TypeAlias = NDArray[np.integer]
+from bochner.inference.buckets import FEWEST, Buckets, Codes
 
 MIN_UNITS = 4  # with 3 + 3 groups, no permutation test can give a p-value under 0.1
-_BUCKETS = 1024  # in both samples together; more would cost time and add no power
-_FEWEST = 32  # in the smaller sample
-
-
-@dataclass(frozen=True, eq=False)
-class Buckets:
-    """Sets of units that are summed together: each one's `sample`, and the bucket `of_row`.
-
-    The `movable` ones hold equally many units, so permuting them is exact. The others hold what
-    was left over. Sketches have no rows, and their buckets were not dealt together.
-    """
-
-    sample: Codes
-    movable: NDArray[np.bool_]
-    of_row: Codes | None = None
-
-    def relabel(self, n_resamples: int, rng: np.random.Generator) -> NDArray[np.int8]:
-        """Return the side of each bucket in each resample: +1 for x and −1 for y."""
-        signs = np.tile(1 - 2 * self.sample.astype(np.int8), (1 + n_resamples, 1))
-        keys = rng.random((n_resamples, self.movable.sum()))
-        n = np.sum(self.movable & (self.sample == 0))
-        signs[1:, self.movable] = np.where(keys <= np.partition(keys, n - 1)[:, [n - 1]], 1, -1)
-        return signs
+_BUCKETS = 1024  # in all samples together; more would cost time and add no power
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """Each row's `sample`, and the `unit` that it is resampled with. Both rise with the samples."""
+    """Each row's sample, unit, stratum and weight.
+
+    Attributes
+    ----------
+    unit
+        What is independent, and so is resampled whole: a row, a group or a block. `resampled` says
+        which. A unit lies in one sample.
+    stratum
+        Samples are compared within strata. If `paired`, each stratum is one unit of each sample.
+    partner
+        If single rows are paired, a number that each shares with one row of the other sample.
+    weight
+        Sampling weights, or None if all are equal.
+    """
 
     sample: Codes
     unit: Codes
-    resampled: str = "rows"  # or "groups" or "blocks"
+    stratum: Codes | None = None
+    weight: NDArray[np.float64] | None = None
+    paired: bool = False
+    partner: Codes | None = None
+    resampled: str = "rows"
     block_length: int | None = None
 
-    @property
+    @cached_property
     def n_units(self) -> list[int]:
-        last = np.cumsum(np.bincount(self.sample)) - 1
-        return np.diff(np.maximum.accumulate(self.unit)[last], prepend=-1).tolist()
+        return np.bincount(self._of_units(self.sample)).tolist()
+
+    @property
+    def units(self) -> str:
+        """What the units are called."""
+        return "pairs" if self.paired and self.resampled == "rows" else self.resampled
+
+    @property
+    def is_plain(self) -> bool:
+        return self.stratum is None and self.weight is None
 
     @property
     def settings(self) -> dict[str, Any]:
-        blocks = {"block_length": self.block_length} if self.block_length else {}
-        return {"resampled": self.resampled, **blocks}
+        """What a result records of its design."""
+        found: dict[str, Any] = {"resampled": self.units}
+        if self.block_length:
+            found["block_length"] = self.block_length
+        if self.stratum is not None:
+            found["n_pairs" if self.paired else "n_strata"] = int(self.stratum.max()) + 1
+        if self.weight is not None:
+            sums, squares = (np.bincount(self.sample, self.weight**power) for power in (1, 2))
+            found["effective_rows"] = (sums**2 / squares).round(1).tolist()
+        return found
 
-    def take(self, keep: NDArray[np.bool_]) -> "Design":
-        return replace(self, sample=self.sample[keep], unit=renumber(self.unit[keep]))
+    @property
+    def smallest_pvalue(self) -> float:
+        """The share of all arrangements of the units that is bound to be as extreme as the data."""
+        table = np.zeros((int(self._strata.max()) + 1, len(self.n_units)))
+        np.add.at(table, (self._of_units(self._strata), self._of_units(self.sample)), 1)
+        ways = gammaln(table.sum(axis=1) + 1).sum() - gammaln(table + 1).sum()
+        renamings = gammaln(np.unique(table, axis=1, return_counts=True)[1] + 1).sum()
+        return round(float(np.exp(renamings - ways)), 12)
 
-    def each_unit(self) -> Buckets:
-        """Give each unit a bucket of its own."""
-        sample = np.repeat([0, 1], self.n_units)
-        return Buckets(sample, np.ones(len(sample), bool), self.unit)
+    def take(self, rows: NDArray[Any]) -> "Design":
+        """Return the design of some rows. Each sample's weights get a mean of 1."""
+        sample, weight = self.sample[rows], None if self.weight is None else self.weight[rows]
+        if weight is not None and len(weight):
+            top = np.zeros(sample.max() + 1)
+            np.maximum.at(top, sample, weight)
+            weight = weight / top[sample]
+            weight /= np.bincount(sample, weight)[sample] / np.bincount(sample)[sample]
+            weight = weight if np.ptp(weight) > 1e-12 else None
+        stratum, partner = (
+            c if c is None else renumber(c[rows]) for c in (self.stratum, self.partner)
+        )
+        unit = renumber(self.unit[rows])
+        return replace(
+            self, sample=sample, unit=unit, stratum=stratum, partner=partner, weight=weight
+        )
 
-    def deal(self, rng: np.random.Generator, *, width: int = 1) -> Buckets:
+    def matched(self, keep: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Say which of the rows to `keep` have a partner, or another sample in their stratum."""
+        key = self.stratum if self.partner is None else self.partner
+        if key is None or not self.sample.any():
+            return keep
+        low, high = np.full((2, key.max() + 1), [[self.sample.max()], [0]])
+        np.minimum.at(low, key[keep], self.sample[keep])
+        np.maximum.at(high, key[keep], self.sample[keep])
+        return keep & (low < high)[key]
+
+    def balanced(self) -> NDArray[np.float64] | None:
+        """Return weights that give two samples one mix of strata: that of Mantel and Haenszel."""
+        if self.stratum is None:
+            return self.weight
+        weight = np.ones(len(self.sample)) if self.weight is None else self.weight
+        cell = 2 * self.stratum + self.sample
+        totals = np.bincount(cell, weight).reshape(-1, 2)
+        return weight * (2 * totals[:, ::-1] / totals.sum(axis=1, keepdims=True)).ravel()[cell]
+
+    def summing_weights(self) -> NDArray[np.float64] | None:
+        """Return the rows' weights in their buckets: balanced, if a bucket can mix strata."""
+        plain_pairs = self.partner is not None and self.weight is None
+        mixing = (self.paired and not plain_pairs) or not self.is_nested
+        return self.balanced() if mixing else self.weight
+
+    @cached_property
+    def is_nested(self) -> bool:
+        """Whether every unit lies in one stratum."""
+        strata = self.stratum
+        return strata is None or np.array_equal(self._of_units(strata)[self.unit], strata)
+
+    def deal(
+        self, rng: np.random.Generator, *, width: int = 1, most: int = 2 * _BUCKETS
+    ) -> Buckets:
         """Deal units into buckets at random, so that resamples no longer multiply the rows.
 
         A wide table gets fewer buckets, since each holds sums for every column.
         """
-        most = int(np.clip(2**19 // width, 256, 2048))  # that change sides, in one sample
-        counts = self.n_units
-        size = min(-(-sum(counts) // min(_BUCKETS, most)), max(1, min(counts) // _FEWEST))
-        of_unit, sample, movable = [], list[int](), []
+        most = min(most, max(2**19 // width, 256))
+        if self.paired:
+            n = min(self.n_units[0], most // 4)
+            of_row = (rng.permutation(self.n_units[0]) % n)[self._strata] + n * self.sample
+            sample, pairs = np.divmod(np.arange(2 * n), n)
+            return Buckets(sample, pairs, sample >= 0, True, of_row, paired=True)
+        if self.is_plain and len(self.n_units) == 2:
+            return self._deal_equally(most, rng)
+        return self._deal_in_proportion(most, rng)
+
+    def each_unit(self) -> Buckets:
+        """Give each unit a bucket of its own."""
+        if self.paired:
+            sample, pairs = np.divmod(np.arange(2 * (n := self.n_units[0])), n)
+            return Buckets(sample, pairs, sample >= 0, True, self._strata + n * self.sample, True)
+        return self._deal_in_proportion(4 * len(self.unit), np.random.default_rng(0))
+
+    def _deal_equally(self, most: int, rng: np.random.Generator) -> Buckets:
+        """Buckets of equally many units can be permuted exactly. What is left over stays put."""
+        counts, samples = self.n_units, self._of_units(self.sample)
+        size = min(-(-sum(counts) // min(_BUCKETS, most)), max(1, min(counts) // FEWEST))
+        of_unit, owners, movable = np.empty(len(samples), np.int32), list[int](), []
         for j, count in enumerate(counts):
             full, rank = min(count // size, most), rng.permutation(count)
             spare = min(-(-(count - full * size) // size), most // 8)
             codes = np.where(rank < full * size, rank // size, full + rank % max(spare, 1))
-            of_unit.append(len(sample) + codes)
-            sample += [j] * (full + spare)
+            of_unit[samples == j] = len(owners) + codes
+            owners += [j] * (full + spare)
             movable += [True] * full + [False] * spare
-        return Buckets(np.array(sample), np.array(movable), np.concatenate(of_unit)[self.unit])
+        sample = np.array(owners)
+        return Buckets(
+            sample, 0 * sample, np.array(movable), self._units_are_alike, of_unit[self.unit]
+        )
 
-    def pair_at_random(self, rng: np.random.Generator) -> tuple[Codes, Codes, Codes]:
-        """Pair units at random, and rows within them. Return the rows of x and y, and the pair."""
-        stride, keys = len(self.unit), []
-        for j, count in enumerate(self.n_units):
-            units = rng.permutation(count)[renumber(self.unit[self.sample == j])]
-            order = np.lexsort((rng.random(len(units)), units))
-            ranks = np.empty_like(units)
-            ranks[order] = np.arange(len(units)) - np.searchsorted(units[order], units[order])
-            keys.append(units * stride + ranks)
-        shared, in_x, in_y = np.intersect1d(keys[0], keys[1], True, return_indices=True)
-        return in_x, in_y, shared // stride
+    def _deal_in_proportion(self, most: int, rng: np.random.Generator) -> Buckets:
+        """Each sample and stratum gets its share of buckets, whose sizes differ as in a sketch."""
+        samples = self._of_units(self.sample)
+        strata = self._of_units(self._strata) * self.is_nested
+        stride = int(strata.max()) + 1
+        cells, cell, counts = np.unique(
+            samples.astype(np.intp) * stride + strata, False, True, True
+        )
+        share = np.maximum(most / len(cell), FEWEST / np.array(self.n_units))[cells // stride]
+        sizes = np.minimum(counts, np.maximum(np.ceil(share * counts), 2)).astype(int)
+        of_unit = (np.cumsum(sizes) - sizes)[cell] + _ranks(cell, rng) % sizes[cell]
+        sample, stratum = np.divmod(np.repeat(cells, sizes), stride)
+        exchangeable = len(sample) == len(cell) and self.weight is None and self.is_nested
+        exchangeable &= self._units_are_alike
+        return Buckets(sample, stratum, sample >= 0, exchangeable, of_unit[self.unit])
+
+    def pair_rows(self, rng: np.random.Generator) -> tuple[Codes, Codes, "Design"]:
+        """Return rows of two samples that go together, and the design of those pairs.
+
+        Where the study does not say which, units are paired at random within strata, and rows
+        within units. A pair's weight is then the product of its rows'.
+        """
+        pair = self._strata
+        if not self.paired:
+            cell = 2 * self._of_units(self._strata) * self.is_nested + self._of_units(self.sample)
+            pair = _joint(cell // 2, _ranks(cell, rng))[self.unit]
+        key = self.partner
+        if key is None:
+            place = _joint(pair, self._strata)
+            key = _joint(place, _ranks(2 * place + self.sample, rng))
+        sides = [np.flatnonzero(self.sample == j) for j in (0, 1)]
+        _, in_x, in_y = np.intersect1d(key[sides[0]], key[sides[1]], True, return_indices=True)
+        x, y, weight = sides[0][in_x], sides[1][in_y], self.weight
+        if weight is not None:
+            weight = np.tile(
+                (weight[x] + weight[y]) / 2 if self.partner is not None else weight[x] * weight[y],
+                2,
+            )
+        sample, partner = np.repeat([0, 1], len(x)), np.tile(np.arange(len(x)), 2)
+        stratum = np.tile(renumber(pair[x]), 2)
+        unit = stratum + sample * (stratum.max() + 1)
+        return x, y, Design(sample, unit, stratum, weight, True, partner, self.resampled)
 
     def equal_units(self, rng: np.random.Generator) -> NDArray[np.intp]:
         """Return the rows of units of one size, which alone can change places beside other rows.
@@ -105,7 +221,36 @@ class Design:
         rows = np.lexsort([rng.random(len(self.unit)), self.unit])
         return rows[(np.cumsum(sizes) - sizes)[sizes >= size, None] + np.arange(size)]
 
+    @property
+    def _units_are_alike(self) -> bool:
+        """Groups cannot change places if one sample's are larger, since their means vary less."""
+        sizes = np.bincount(self.sample) / self.n_units
+        return bool(sizes.max() <= 1.25 * sizes.min())
+
+    @property
+    def _strata(self) -> Codes:
+        return np.zeros_like(self.sample) if self.stratum is None else self.stratum
+
+    def _of_units(self, values: Codes) -> Codes:
+        found = np.zeros(self.unit.max(initial=-1) + 1, values.dtype)
+        found[self.unit] = values
+        return found
+
 
 def renumber(codes: Codes) -> Codes:
     """Close the holes that leaving out rows made in a numbering."""
     return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+
+
+def _joint(first: Codes, second: Codes) -> Codes:
+    """Number the combinations of two codes."""
+    return np.unique(first * (int(second.max()) + 1) + second, return_inverse=True)[1]
+
+
+def _ranks(codes: Codes, rng: np.random.Generator) -> Codes:
+    """Number the items that share each code from 0, in a random order."""
+    order = rng.permutation(len(codes))
+    order = order[np.argsort(codes[order], kind="stable")]
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
+    return ranks

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Estimate:
-    """A `value` of shape (1, blocks, m), and its influence `terms`: (buckets, blocks, m).
+    """A `value`, and its influence `terms`. Both have shape (buckets, blocks, m).
 
-    The buckets are those of all samples, however many. Where strata are compared each on its own,
-    the value has a row for every bucket, which holds that of the bucket's stratum.
+    The buckets are those of all samples, however many. Each holds the value for its own sample and
+    stratum. An array that is the same for every bucket has just one row.
     """
 
     value: NDArray[Any]
@@ -32,7 +32,7 @@ class Estimate:
         return Estimate(self.value - other.value, self.terms - other.terms)
 
     def __mul__(self, other: "Estimate") -> "Estimate":
-        terms = self.terms * narrow(other.value) + other.terms * narrow(self.value)
+        terms = self.terms * other.value + other.terms * self.value
         return Estimate(self.value * other.value, terms)
 
     def __getitem__(self, frequencies: slice) -> "Estimate":

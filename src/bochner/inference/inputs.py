@@ -1,5 +1,6 @@
 """The one validation step of every test: from the user's arguments to tables and their design."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -7,13 +8,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._errors import InputError
-from bochner.data.columns import kind_of
+from bochner._errors import DataWarning, InputError
+from bochner.data.columns import Labels, kind_of
 from bochner.data.encoding import Encoding
-from bochner.data.matching import match_columns, usable_rows
+from bochner.data.matching import describe_left_out, match_columns, usable_rows
+from bochner.data.samples import match_samples, with_hashed_levels
 from bochner.data.table import Names, Table, as_names, as_table, pick
+from bochner.inference.buckets import Codes
 from bochner.inference.combine import Floats, permutation_pvalue
-from bochner.inference.design import MIN_UNITS, Codes, Design
+from bochner.inference.design import MIN_UNITS, Design
+from bochner.inference.notes import Note, note_on_resolution, note_on_unmatched
 from bochner.inference.options import DesignOptions
 from bochner.inference.result import TestResult
 from bochner.kernels import Brownian, Kernel, Linear, RadialKernel
@@ -27,15 +31,18 @@ class Chosen(Table):
 class Study:
     """Tables by their names in messages, and the design of their rows.
 
-    Samples lie one under another, with the same columns. Variables lie side by side, as one sample.
-    `positions` has each row's place in the user's table.
+    Two samples lie one under another, with the same columns; more share one table. Variables lie
+    side by side, as one sample. `positions` has each row's place in the user's table, and `whole`
+    those tables as they came, with the columns that were `left_out` too.
     """
 
     tables: dict[str, Table]
     design: Design
     positions: Codes
+    whole: dict[str, Table]
     left_out: dict[str, str]
     n_dropped: tuple[int, ...]
+    notes: tuple[Note, ...] = ()
 
     @classmethod
     def of_samples(
@@ -45,14 +52,25 @@ class Study:
         *,
         columns: Names = None,
         exclude: Names = None,
+        sample: Codes | None = None,
+        lenient: bool = False,
     ) -> Self:
-        """Line up the samples' columns. Rows may still have missing cells."""
-        choice = {"columns": as_names(columns), "exclude": [*as_names(exclude), *options.keys]}
-        whole = {s: as_table(d, s.strip("`"), text=options.keys, **choice) for s, d in data.items()}
-        matched = match_columns(whole, columns=choice["columns"], exclude=choice["exclude"])
-        design = options.design(whole, list(matched.tables.values()))
+        """Line up the samples' columns and rows. Rows may still have missing cells."""
+        reading = options.reading(columns, exclude)
+        whole = {
+            source: as_table(each, source.strip("`"), **reading) for source, each in data.items()
+        }
+        matched = match_samples(
+            whole, columns, [*as_names(exclude), *options.names], lenient=lenient
+        )
+        if options.paired is True:
+            _check_same_order(data)
+        design, names = options.design(whole, list(matched.tables.values()), sample)
         positions = np.concatenate([np.arange(len(table)) for table in whole.values()])
-        return cls(matched.tables, design, positions, matched.left_out, (0,) * len(data))
+        n_dropped = (0,) * max(len(whole), design.sample.max(initial=0) + 1)
+        tables = with_hashed_levels(matched.tables)
+        study = cls(tables, design, positions, matched.whole, matched.left_out, n_dropped)
+        return study._comparable(names)
 
     @classmethod
     def of_variables(cls, data: Mapping[str, Any], options: DesignOptions) -> Self:
@@ -64,12 +82,13 @@ class Study:
         for name, table in tables.items():
             one_time = [kind_of(column) for column in table.columns.values()] == ["times"]
             meant = table.names if one_time or isinstance(table, Chosen) else None
-            keys = pick(table.names, options.keys)
+            keys = pick(table.names, options.names) if table.named else []
             matched = match_columns({name: table}, columns=meant, exclude=keys)
             tables[name] = matched.tables[name]
             left_out |= matched.left_out
-        design = options.design({"the data": whole}, list(tables.values()))
-        return cls(tables, design, np.arange(len(whole)), left_out, (0,))
+        design, _ = options.design({"the data": whole}, list(tables.values()))
+        study = cls(tables, design, np.arange(len(whole)), {"the data": whole}, left_out, (0,))
+        return study._comparable(None)
 
     @property
     def n_rows(self) -> tuple[int, ...]:
@@ -77,47 +96,88 @@ class Study:
 
     def by_table(self, values: NDArray[Any]) -> list[NDArray[Any]]:
         """Cut an array with an entry for each row of the design into each table's part."""
-        parts = np.split(values, np.cumsum(self.n_rows)[:-1])
-        return parts * (len(self.tables) // len(parts))
+        if len(self.whole) == 1:
+            return [values] * len(self.tables)
+        return np.split(values, self.n_rows[:1])
 
     def take(self, keep: NDArray[np.bool_]) -> Self:
-        if keep.all():
-            return self
+        """Keep some rows, and count the others as left out."""
         parts = zip(self.tables.items(), self.by_table(keep), strict=True)
-        tables = {source: table.take(rows) for (source, table), rows in parts}
-        design = self.design.take(keep)
-        return replace(self, tables=tables, design=design, positions=self.positions[keep])
+        tables = {
+            source: table if rows.all() else table.take(rows) for (source, table), rows in parts
+        }
+        lost = np.bincount(self.design.sample[~keep], minlength=len(self.n_dropped))
+        return replace(
+            self,
+            tables=tables,
+            design=self.design.take(keep),
+            positions=self.positions[keep],
+            n_dropped=tuple((lost + self.n_dropped).tolist()),
+        )
 
     def complete(self, *, nan_policy: str, least: int) -> Self:
-        """Keep the rows without a missing cell, and check that enough are left."""
+        """Keep the rows without a missing cell, check that enough are left, and give warnings."""
         masks = [
             usable_rows(t, s, nan_policy=nan_policy, least=least) for s, t in self.tables.items()
         ]
-        kept = self.take(np.concatenate(masks).reshape(-1, len(self.positions)).min(axis=0))
+        keep = np.concatenate(masks).reshape(-1, len(self.positions)).min(axis=0)
+        kept = self if keep.all() else self.take(self.design.matched(keep))
         if (n_rows := min(kept.n_rows)) < least:
-            raise InputError(f"{n_rows} row(s) are complete in every variable; {least} are needed.")
-        units = kept.design.resampled
-        for source, count in zip(self.tables, kept.design.n_units, strict=False):
-            if units != "rows" and count < MIN_UNITS:
+            raise InputError(f"{n_rows} row(s) are complete in every table; {least} are needed.")
+        if kept.design.resampled != "rows":
+            kept.check_units(MIN_UNITS)
+        notes = (*kept.notes, *note_on_resolution(kept.design, 0.05))
+        for message in filter(None, (describe_left_out(self.left_out), *notes)):
+            warnings.warn(message, DataWarning, stacklevel=4)
+        return replace(kept, notes=notes)
+
+    def check_units(self, least: int) -> None:
+        units = self.design.units
+        for source, count in zip(self.whole, self.design.n_units, strict=False):
+            if count < least:
+                floor = f" No p-value could be under {self.design.smallest_pvalue:.2g}."
                 raise InputError(
-                    f"{source} has {count} {units}; at least {MIN_UNITS} are needed, since {units} "
-                    "are what is resampled."
+                    f"{source} has {count} {units}; at least {least} are needed, since {units} are "
+                    f"what is resampled.{floor * (len(self.whole) > 1)}"
                 )
-        return replace(kept, n_dropped=tuple(np.subtract(self.n_rows, kept.n_rows).tolist()))
+
+    def _comparable(self, names: Labels | None) -> Self:
+        """Leave out the rows of weight 0, and those with nothing to be compared with."""
+        design, notes = self.design, []
+        if design.is_plain:
+            return self
+        counted = np.ones(len(design.sample), bool) if design.weight is None else design.weight > 0
+        for source, rows in zip(self.whole, self.by_table(counted), strict=False):
+            if len(rows) and not rows.any():
+                raise InputError(f"The `weights` of {source} are all 0.")
+        keep = design.matched(counted)
+        if (alone := counted & ~keep).any():
+            counts = [int(each.sum()) for each in self.by_table(alone)]
+            found = dict(zip(self.whole, counts, strict=True))
+            notes.append(
+                note_on_unmatched(found, None if names is None else names[alone], design.paired)
+            )
+            if not keep.any():
+                raise InputError(f"No rows are left to compare. {notes[0]}")
+        return replace(self.take(keep), notes=tuple(notes))
 
     def result(
-        self, statistics: Floats, method: str, *, slack: float = 0.0, **details: Any
+        self, statistics: Floats, method: str, seed: int, *, slack: float = 0.0, **details: Any
     ) -> TestResult:
         """Return the outcome of a test on these rows, from the observed statistic and its null."""
+        floor = self.design.smallest_pvalue if len(self.whole) > 1 else 0.0
         return TestResult(
             statistic=float(statistics[0]),
-            pvalue=permutation_pvalue(statistics, slack=slack),
+            pvalue=max(floor, permutation_pvalue(statistics, slack=slack)),
             method=method,
             null_distribution=statistics[1:].astype(np.float64),
             n_rows=self.n_rows,
             n_dropped=self.n_dropped,
             left_out=self.left_out,
-            details=details | self.design.settings,
+            details=details
+            | self.design.settings
+            | ({"notes": [*self.notes]} if self.notes else {}),
+            seed=seed,
         )
 
 
@@ -130,6 +190,18 @@ def fit_encoding(tables: Sequence[Table], kernels: Sequence[Kernel] = ()) -> Enc
     if all(isinstance(k, RadialKernel | Brownian | Linear) for k in kernels):
         return encoding  # moving the rows changes neither the MMD nor the HSIC of these kernels
     return replace(encoding, center=(0.0,) * len(encoding.center))
+
+
+def _check_same_order(data: Mapping[str, Any]) -> None:
+    """Refuse to pair by position pandas objects that have the same labels in another order."""
+    x: Any
+    y: Any
+    x, y = (getattr(each, "index", None) for each in ([*data.values()] * 2)[:2])
+    if hasattr(x, "equals") and hasattr(y, "equals") and not x.equals(y) and set(x) == set(y):
+        raise InputError(
+            "The two indexes have the same labels in another order, so row i of one sample may not "
+            "belong with row i of the other. Align them, or name a key column in `paired`."
+        )
 
 
 def _check_rows_agree(data: Mapping[str, Any], tables: Mapping[str, Table]) -> None:

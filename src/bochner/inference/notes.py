@@ -1,7 +1,9 @@
 """Notes on a result, and the one that every test of rows in order may need."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from bochner._errors import listing
+from bochner.data.columns import Labels
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.data.table import Table
 from bochner.inference.design import Design
@@ -33,3 +35,27 @@ def note_on_order(tables: Sequence[Table], design: Design) -> list[Note]:
         return []
     cure = f"blocks of {block} are too short for a correlation over about {length:.0f} rows"
     return [neighbours_resemble(repr(name), cure) if block else neighbours_resemble(repr(name))]
+
+
+def note_on_unmatched(counts: Mapping[str, int], names: Labels | None, paired: bool) -> Note:
+    """Count the rows of each table that had no counterpart, and name their keys or strata."""
+    rows = " and ".join(f"{n:,} row(s) of {source}" for source, n in counts.items() if n)
+    known = [] if names is None else [name for name in dict.fromkeys(names.tolist()) if name]
+    which = f" ({listing(known, 5)})" if known else ""
+    if paired:
+        return Note(f"{rows} have no partner{which}, and were left out.", "unpaired")
+    text = f"{rows} are in strata that no other sample has{which}, and were left out."
+    return Note(text, "lone_strata")
+
+
+def note_on_resolution(design: Design, alpha: float) -> list[Note]:
+    """Say so if there are too few units for any p-value to reach alpha."""
+    few = len(design.n_units) > 1 and (design.units != "rows" or not design.is_plain)
+    if not few or (smallest := design.smallest_pvalue) <= alpha:
+        return []
+    counts = design.n_units[: 1 if design.paired else 2]
+    text = (
+        f"With {' and '.join(map(str, counts))} {design.units}, the smallest p-value that is "
+        f"possible is {smallest:.3g}, so no difference can reach {alpha:g}, however large it is."
+    )
+    return [Note(text, "too_few_units")]

@@ -1,45 +1,71 @@
-"""Null distributions from two summaries, under each of our two null hypotheses.
+"""Null distributions of statistics, from sums in buckets and one draw of resamples.
 
-`Permutations` and `Rescaled` serve "one distribution". `SignFlips` serves nulls under which the
-samples may differ in other ways, such as "one signal, with different noise". All give the samples'
-means as `Estimate`s, and turn a contrast between them into one statistic for each resample.
+A statistic is a contrast between a sample and the rest of its stratum, added up over the strata.
+To first order that is Σ (1[bucket is in the sample] − the sample's share) × the bucket's term.
+`Permutations` moves the terms between buckets, which suits the null of one distribution.
+`SignFlips` gives each a random sign, which lets the samples differ in other ways, as noise does.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bochner.embeddings.feature_map import FeatureMap
-from bochner.embeddings.summary import Summary
-from bochner.inference.combine import Floats, random_signs
+from bochner.embeddings.summary import Summary, ratio
+from bochner.inference.buckets import Buckets, Resamples
+from bochner.inference.combine import Floats
 from bochner.inference.estimate import Estimate, narrow
+from bochner.inference.multipliers import EachAgainstRest, add_by
 
 Contrast = Callable[[Estimate, Estimate], Estimate]
 
+_MISSED_ROWS = 4.5  # c = z²/2, as in the score interval of a share, at the z = 3 of a fused test
 _CHUNK = 2**17  # terms in a temporary, so that it stays in the cache
 _ROUNDING = 2e-6  # of a mean of float32 features: no direction is trusted more finely
-_BORROWED_ROWS = 14
-_BORROWED_BUCKETS = 1.5  # the least; it is what counts when the buckets are a few large groups
-_FEW_BUCKETS = 400
-_LENDERS = 128
 
 
 @dataclass(frozen=True, eq=False)
 class Summaries:
-    """Two samples' sums of some features. If the rows are few, `exact_mmd` can use them."""
+    """Sums of some features: a part for each of two samples, or one for the buckets of many.
+
+    If the rows are few, `exact_mmd` can use them in place of random features. Sketches have a
+    `totals_rng` to resample their totals, which say more than their buckets of many rows.
+    """
 
     features: FeatureMap
-    x: Summary
-    y: Summary
+    parts: Sequence[Summary]
     exact_mmd: Callable[[Any], Floats] | None = None
+    totals_rng: np.random.Generator | None = None
+
+    def has(self, name: str) -> bool:
+        from_totals = name in ("ranks", "repeats") and self.totals_rng is not None
+        return from_totals or name in self.parts[0].sums or name in self.parts[0].totals
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether the totals are counts of independent rows, which can be drawn anew."""
+        return self.totals_rng is not None and all(part.weights is None for part in self.parts)
+
+    def total(self, name: str) -> Floats:
+        return np.sum([part.totals[name] for part in self.parts], axis=0)
+
+    def read(self, name: str, blocks: Any) -> tuple[NDArray[Any], Floats]:
+        """Return every bucket's sums of some blocks of features, and the weight behind them."""
+        present = [part.present(name, blocks) for part in self.parts]
+        shape = np.broadcast_shapes(*(each.shape[1:] for each in present))
+        return (
+            np.concatenate([part.sums[name][:, blocks] for part in self.parts]),
+            np.concatenate([np.broadcast_to(each, (len(each), *shape)) for each in present]),
+        )
 
 
 class Tally(NamedTuple):
-    """Each sample's counts of some cells in each resample, and the samples' sizes."""
+    """A sample's counts of some cells and those of the rest, and the rows that both are out of."""
 
     x: NDArray[Any]
     y: NDArray[Any]
@@ -48,43 +74,75 @@ class Tally(NamedTuple):
 
 
 class Null(ABC):
-    multipliers: NDArray[np.float32]  # (1 + resamples, terms); row 0 gives the observed contrast
-    for_counts: "Null"
+    """A row of `multipliers` turns terms into the contrast of one resample; row 0 is observed.
 
-    def __init__(self, sources: Sequence[Summaries], rng: np.random.Generator) -> None:
-        self.sources, self.rng, self.for_counts = sources, rng, self
-        self.x, self.y, self.results = sources[0].x, sources[0].y, dict[Any, Floats]()
+    With more than two samples, each resample has a row for every sample.
+    """
+
+    multipliers: Any
+    scale: NDArray[np.float32]  # of each bucket's term
+
+    def __init__(self, sources: Sequence[Summaries], buckets: Buckets, draw: Resamples) -> None:
+        self.sources, self.buckets, self.draw = sources, buckets, draw
+        self.results: dict[Any, Any] = {}
+        parts, sample, stratum = sources[0].parts, buckets.sample, buckets.stratum
+        self.weight = np.concatenate([part.weight for part in parts])
+        self.squared_weight = np.concatenate([part.squared_weight for part in parts])
+        cells = np.zeros((buckets.n_samples, stratum.max() + 1))
+        np.add.at(cells, (sample, stratum), self.weight)
+        self.shares = ratio(cells, cells.sum(axis=0))  # of each sample in each stratum
+        self.precision = (cells * (1 - self.shares)).sum(axis=1)  # n·k / (n + k), over the strata
 
     @abstractmethod
-    def means(self, name: str, blocks: Any, beside: str = "") -> tuple[Estimate, Estimate]:
-        """Return each sample's mean of some blocks of features."""
+    def means(
+        self, name: str, blocks: Any, *, mixed: bool = False, beside: str = ""
+    ) -> tuple[Estimate, Estimate]:
+        """Return a sample's mean of some blocks of features, and that of the rest.
+
+        A contrast that multiplies a sample's own means together has a bias in small strata, which
+        would add up over them. It asks for means that are `mixed` over the strata instead.
+        """
 
     def terms(self, contrast: Estimate) -> Floats:
         """Return the terms that `multipliers` combine, scaled to add up to its covariance."""
-        return contrast.terms
+        return contrast.terms * self.scale[:, None, None]
 
     def has(self, name: str) -> bool:
-        return any(name in each.x.sums or name in each.x.totals for each in self.sources)
+        return any(each.has(name) for each in self.sources)
 
     def source(self, name: str) -> Summaries:
-        return next(each for each in self.sources if name in {**each.x.sums, **each.x.totals})
+        return next(each for each in self.sources if each.has(name))
 
-    def once(self, compute: Callable[["Null"], Floats]) -> Floats:
+    def once(self, compute: Callable[["Null"], Any]) -> Any:
         if compute not in self.results:
             self.results[compute] = compute(self)
         return self.results[compute]
 
+    @property
+    def n_draws(self) -> int:
+        return int(self.multipliers.shape[0])
+
+    @cached_property
+    def sizes(self) -> tuple[Floats, Floats]:
+        """The effective rows of the sample and of the rest in each draw, as two columns."""
+        sums, squares = (
+            np.bincount(self.buckets.sample, w) for w in (self.weight, self.squared_weight)
+        )
+        own, rest = sums**2 / squares, (sums.sum() - sums) ** 2 / (squares.sum() - squares)
+        kept = self.precision / (sums * (1 - sums / sums.sum()))  # what unbalanced strata leave
+        tested = slice(1 if len(sums) == 2 else None)
+        n, k = (np.resize((each * kept)[tested], (self.n_draws, 1)) for each in (own, rest))
+        return n, k
+
     def chunks(self, name: str, n_blocks: int | None = None) -> Iterator[slice]:
         """Cut a feature's blocks into runs that are small enough to resample at once."""
-        _, all_blocks, m = self.source(name).x.sums[name].shape
+        _, all_blocks, m = self.source(name).parts[0].sums[name].shape
         n_blocks = all_blocks if n_blocks is None else n_blocks
-        step = max(
-            1, min(_CHUNK // self.multipliers.shape[1], 32 * _CHUNK // len(self.multipliers)) // m
-        )
+        step = max(1, min(_CHUNK // len(self.weight), 32 * _CHUNK // self.n_draws) // m)
         return (slice(start, min(start + step, n_blocks)) for start in range(0, n_blocks, step))
 
     def draws(self, terms: Floats) -> NDArray[np.float32]:
-        """Return the contrast in each resample: (1 + resamples, blocks, m)."""
+        """Return the contrast in each draw: (draws, blocks, m)."""
         flat = self.multipliers @ narrow(terms).reshape(len(terms), -1)
         return flat.reshape(len(flat), *terms.shape[1:])
 
@@ -93,150 +151,191 @@ class Null(ABC):
         return np.einsum("rbm,rbm->rb", draws, draws)
 
     def whitened(self, terms: Floats, ridge: float | None = None) -> NDArray[np.float32]:
-        """Return gᵀ(Σ + λ)⁻¹g for each resample and block, where Σ is the block's covariance.
+        """Return gᵀ(Σ + λ)⁻¹g for each draw and block, where Σ is the block's covariance.
 
         Neighbouring frequencies are strongly correlated, and whitening lets the small directions
         in which shapes differ count as much as the large ones. The ridge λ hides those directions
         that the smaller sample has too few buckets to measure; `ridge` sets it instead, as a share
         of Σ's largest eigenvalue.
         """
-        terms = terms.transpose(1, 0, 2)
-        variances, directions = np.linalg.eigh(terms.mT @ terms)
-        share = ridge or max(1e-3, 2 / min(len(self.x.counts), len(self.y.counts)))
+        terms = terms * (np.abs(terms).sum(axis=0) > _ROUNDING)
+        independent, missed = self._independent(terms).transpose(1, 0, 2), self._missed(terms)
+        covariances = independent.mT @ independent + missed @ missed.mT
+        variances, directions = np.linalg.eigh(covariances)
+        share = ridge or max(1e-3, 2 / np.bincount(self.buckets.sample).min())
         scales = (np.abs(variances) + share * variances[:, -1:] + _ROUNDING**2) ** -0.5
-        return self.squared_lengths((terms @ (directions * scales[:, None, :])).transpose(1, 0, 2))
+        directions *= scales[:, None, :]
+        draws = self.draws((terms.transpose(1, 0, 2) @ directions).transpose(1, 0, 2))
+        if m := missed.shape[2]:
+            draws[1:] += (self._normals(m) @ (missed.mT @ directions)).transpose(1, 0, 2)
+        return np.einsum("rbm,rbm->rb", draws, draws)
+
+    def _independent(self, terms: Floats) -> Floats:
+        return terms
+
+    def _missed(self, terms: Floats) -> Floats:
+        """Return a square root of any covariance that the resamples lack: (blocks, m, rank)."""
+        return np.zeros((*terms.shape[1:], 0), np.float32)
+
+    def _normals(self, m: int) -> Floats:
+        if (key := ("normals", m)) not in self.results:
+            rng = np.random.default_rng(self.draw.signs[1:9].view(np.uint8).ravel()[:256])
+            self.results[key] = rng.standard_normal((self.n_draws - 1, m), np.float32)
+        return self.results[key]
 
     def statistics(
-        self, name: str, contrast: Contrast, n_blocks: int | None = None, ridge: float | None = None
+        self,
+        name: str,
+        contrast: Contrast,
+        n_blocks: int | None = None,
+        *,
+        ridge: float | None = None,
+        mixed: bool = False,
     ) -> Floats:
-        """Return a whitened contrast for each resample and each block of a feature."""
-        contrasts = (contrast(*self.means(name, run)) for run in self.chunks(name, n_blocks))
-        parts = [self.whitened(self.terms(each), ridge) for each in contrasts]
-        return np.hstack([self.multipliers[:, :0], *parts])
+        """Return a whitened contrast for each draw and each block of a feature."""
+        parts = [np.empty((self.n_draws, 0), np.float32)]
+        for run in self.chunks(name, n_blocks):
+            terms = self.terms(contrast(*self.means(name, run, mixed=mixed)))
+            parts.append(self.whitened(terms, ridge))
+        return np.hstack(parts)
 
-    def tally(
-        self, name: str, block: int, cells: Any, totals: Floats, nested: bool = False
-    ) -> Tally:
-        """Return resampled counts of cells, of which each sample has `totals`."""
-        n, k = self.source(name).x.n_rows, self.source(name).y.n_rows
-        p, q = self.means(name, [block])
-        difference, share = self.draws(self.terms(p - q)[..., cells])[:, 0], p.value[0, 0, cells]
-        x = (n * (share + difference * k / (n + k))).clip(0).round(2)
-        return Tally(x, ((n + k) * share - x).clip(0).round(2), n, k)
+    def tally(self, name: str, block: int, cells: Any = slice(None)) -> Tally:
+        """Return each draw's counts of some cells of a block, in effective rows."""
+        sums, present = self.source(name).read(name, [block])
+        sums, present = sums[..., cells], np.broadcast_to(present, sums.shape)[..., cells][..., :1]
+        (n, k), share = self.sizes, ratio(sums.sum(axis=0), present.sum(axis=0))
+        filled, weight = present.sum() / self.weight.sum(), self.weight[:, None, None]
+        # Both the cells, and which rows have a value at all, are resampled.
+        parts = _centered(sums, present, self.buckets), _centered(present, weight, self.buckets)
+        excess = self.draws(np.dstack(parts) * self.scale[:, None, None])[:, 0] * (n * k / (n + k))
+        own = (n * filled + excess[:, -1:]).clip(1e-9)
+        rest = ((n + k) * filled - own).clip(1e-9)
+        x = (own * share + excess[:, :-1]).clip(0)
+        return Tally(x.round(2), ((own + rest) * share - x).clip(0).round(2), own, rest)
 
-
-class Pooled(Null):
-    """Nulls of "one distribution". They see a contrast's linear part about the pooled means."""
-
-    scale: Floats  # a bucket's term is its residual times this
-
-    def means(self, name: str, blocks: Any, beside: str = "") -> tuple[Estimate, Estimate]:
-        x, y = self.source(beside or name).x, self.source(beside or name).y
-        sums = np.concatenate([x.sums[name][:, blocks], y.sums[name][:, blocks]])
-        mean, residuals = _center(sums, np.append(x.counts, y.counts))
-        residuals *= narrow(self.scale)[:, None, None]
-        return Estimate(mean, residuals), Estimate(mean, np.zeros_like(residuals[:1]))
-
-
-class Permutations(Pooled):
-    """Deal the buckets out anew between the samples. This is exact."""
-
-    def __init__(self, sources: Sequence[Summaries], signs: Any, rng: np.random.Generator) -> None:
-        super().__init__(sources, rng)
-        counts, in_x, self.signs = np.append(self.x.counts, self.y.counts), signs > 0, signs
-        n = (in_x @ counts)[:, None]
-        weights = np.where(in_x, 1 / n, -1 / (counts.sum() - n))
-        self.scale = np.full(len(counts), np.sqrt(np.average(weights[0] ** 2, weights=counts)))
-        self.multipliers = (weights / self.scale).astype(np.float32)
+    def _multipliers(self, labels: Any, factors: Floats) -> Any:
+        """Return factor × (1[label is the sample's] − its share) / precision for every bucket."""
+        if self.buckets.n_samples > 2:
+            return EachAgainstRest(
+                labels, factors, self.buckets.stratum, self.shares, self.precision
+            )
+        share = narrow(self.shares[0, self.buckets.stratum])
+        return narrow(factors / self.precision[0]) * ((labels == 0) - share)
 
 
-class Rescaled(Pooled):
-    """For buckets of different sizes, as in sketches: scale them to one variance, and resample.
+class Permutations(Null):
+    """Deal the buckets out anew between the samples, within their strata.
 
-    They are then permuted or, with `flip`, given random signs. Both hold as the rows grow. When one
-    sample is small, permuting is too bold if that sample has drawn a rare row, and flipping if it
-    has missed one, so a test of lopsided samples takes the larger of the two p-values.
+    A contrast is seen by its linear part about the pooled means, which does not depend on which
+    sample a bucket came from. So this is exact for exchangeable buckets. Others, as in a sketch,
+    are scaled to one variance first, and then it holds as the rows grow.
     """
 
-    def __init__(
-        self, sources: Sequence[Summaries], n_resamples: int, rng: np.random.Generator, flip: bool
-    ) -> None:
-        super().__init__(sources, rng)
-        x, y = self.x, self.y
-        slots = np.append(np.sqrt(x.counts) / x.n_rows, -np.sqrt(y.counts) / y.n_rows)
-        size = np.sqrt(np.mean(slots**2))
-        self.scale = size / np.sqrt(np.append(x.counts, y.counts))
-        self.multipliers = np.tile((slots / size).astype(np.float32), (1 + n_resamples, 1))
-        if flip:
-            self.multipliers *= random_signs(len(slots), n_resamples, rng)
-        else:
-            rng.permuted(self.multipliers[1:], axis=1, out=self.multipliers[1:])
+    def __init__(self, sources: Sequence[Summaries], buckets: Buckets, draw: Resamples) -> None:
+        super().__init__(sources, buckets, draw)
+        spread = np.ones_like(self.weight) if buckets.exchangeable else self.squared_weight**0.5
+        own = 1 - self.shares[buckets.sample, buckets.stratum]
+        size = np.sqrt(np.mean((own * spread) ** 2)) / self.precision.mean()
+        self.labels = buckets.sample.astype(np.int16)[draw.places]
+        factors = narrow(spread / size)[0 if buckets.exchangeable else draw.places]
+        self.scale, self.multipliers = (
+            narrow(size / spread),
+            self._multipliers(self.labels, factors),
+        )
 
-    def tally(
-        self, name: str, block: int, cells: Any, totals: Floats, nested: bool = False
-    ) -> Tally:
-        """A sketch's totals say more than its buckets, so draw both samples from their mixture."""
-        sizes = self.source(name).x.n_rows, self.source(name).y.n_rows
-        rings = -np.diff(totals, append=0) if nested else totals
-        common = np.append(rings.sum(axis=0) / sum(sizes), 0).clip(0) * (1 - 1e-12)
-        counts = []
-        for own, size in zip(rings, sizes, strict=True):
-            drawn = self.rng.multinomial(size, common, len(self.multipliers) - 1)[:, :-1]
-            drawn = np.vstack([own[None], drawn.reshape(-1, *own.shape)])
-            drawn = drawn[..., ::-1].cumsum(axis=-1)[..., ::-1] if nested else drawn
-            counts.append(drawn.reshape(len(drawn), -1))
-        return Tally(counts[0], counts[1], *sizes)
+    def means(
+        self, name: str, blocks: Any, *, mixed: bool = False, beside: str = ""
+    ) -> tuple[Estimate, Estimate]:
+        sums, present = self.source(beside or name).read(name, blocks)
+        filled = present.sum(axis=0, keepdims=True)
+        mean = narrow(ratio(sums.sum(axis=0, keepdims=True), filled))
+        residuals = narrow(_centered(sums, present, self.buckets))
+        residuals *= narrow(ratio(self.weight.sum(), filled))
+        return Estimate(mean, residuals), Estimate(mean, np.zeros_like(mean))
 
 
 class SignFlips(Null):
     """Give each bucket's influence term a random sign: a wild bootstrap.
 
-    Two things make it hold in small samples. The null is imposed on the terms, so that the observed
-    contrast is itself one of the sign patterns, and whitening treats it like the rest. And a small
-    skewed sample tends to miss its own tail, so each sample's spread gets a prior of a
-    few rows from the other, which fades as the sample grows.
+    The null is imposed on the terms, so that the observed contrast is itself one of the sign
+    patterns, and whitening treats it like the rest.
     """
 
-    def __init__(
-        self, sources: Sequence[Summaries], n_resamples: int, rng: np.random.Generator
-    ) -> None:
-        super().__init__(sources, rng)
-        x, y = self.x, self.y
-        n, k = x.n_rows, y.n_rows
-        lent_by_x, lent_by_y = (np.zeros(min(_LENDERS, len(s.counts))) for s in (x, y))
-        self.shares = np.concatenate([x.counts * k / n, lent_by_y, y.counts * n / k, lent_by_x])
-        self.shares /= n + k
-        self.multipliers = random_signs(len(self.shares), n_resamples, rng).astype(np.float32)
-        self.multipliers[0] = self.shares > 0
+    def __init__(self, sources: Sequence[Summaries], buckets: Buckets, draw: Resamples) -> None:
+        super().__init__(sources, buckets, draw)
+        self.others = 1 - self.shares[buckets.sample, buckets.stratum]
+        self.scale = narrow(self.others / self.precision.mean())
+        self._in_sets = buckets.flipped_with.max() < len(buckets.sample) / 2
+        factors = draw.signs * narrow(ratio(np.ones(1), self.scale))
+        self.multipliers = self._multipliers(buckets.sample.astype(np.int16), factors)
 
-    def means(self, name: str, blocks: Any, beside: str = "") -> tuple[Estimate, Estimate]:
-        x, y = self.source(beside or name).x, self.source(beside or name).y
-        x_mean, x_residuals = _center(x.sums[name][:, blocks], x.counts)
-        y_mean, y_residuals = _center(y.sums[name][:, blocks], y.counts)
-        from_x = np.concatenate([x_residuals, _lend(y_residuals, y, x)]) * (1 / x.n_rows)
-        from_y = np.concatenate([y_residuals, _lend(x_residuals, x, y)]) * (1 / y.n_rows)
-        return (
-            Estimate(x_mean, np.concatenate([from_x, 0 * from_y])),
-            Estimate(y_mean, np.concatenate([0 * from_x, from_y])),
-        )
+    def means(
+        self, name: str, blocks: Any, *, mixed: bool = False, beside: str = ""
+    ) -> tuple[Estimate, Estimate]:
+        sums, present = self.source(beside or name).read(name, blocks)
+        cell, stratum = self.buckets.cell, self.buckets.stratum
+        first = np.unique(cell, return_index=True)[1]  # a bucket of each cell
+        own = [add_by(each, cell) for each in (sums, present)]
+        pooled = [add_by(each, stratum[first])[stratum[first]] for each in own]
+        rest = [whole - part for whole, part in zip(pooled, own, strict=True)]
+        # Where one side has no value, the other stands in for it, and so there is no contrast.
+        both = (own[1] > 0) & (rest[1] > 1e-9 * pooled[1])
+        p, q = (np.where(both, ratio(*each), ratio(*pooled)) for each in (own, rest))
+        weight = np.bincount(cell, self.weight)
+        gain = both * ratio(weight[:, None, None], own[1])
+        if mixed:
+            mix = (weight * self.others[first])[:, None, None] * (pooled[1] > 0)
+            owner = self.buckets.sample[first]
+            p, q = (ratio(add_by(mix * each, owner), add_by(mix, owner))[owner] for each in (p, q))
+        elif not self._in_sets:  # residuals about a cell's own mean are too small
+            count = np.bincount(cell)
+            gain *= np.sqrt((count - self.others[first]) / np.maximum(count - 1, 1))[:, None, None]
+        residuals = narrow(sums - present * p[cell]) * narrow(gain)[cell]
+        return Estimate(narrow(p)[cell], residuals), Estimate(narrow(q)[cell], 0 * residuals[:1])
 
     def terms(self, contrast: Estimate) -> Floats:
-        return contrast.terms + narrow(self.shares)[:, None, None] * narrow(contrast.value)
+        imposed = narrow(self.weight * self.others)[:, None, None] * narrow(contrast.value)
+        return (contrast.terms + imposed) * self.scale[:, None, None]
+
+    def _independent(self, terms: Floats) -> Floats:
+        if self.buckets.n_samples > 2:
+            return terms
+        signs = narrow(1.0 - 2 * self.buckets.sample)[:, None, None]
+        return add_by(terms * signs, self.buckets.flipped_with)
+
+    def _missed(self, terms: Floats) -> Floats:
+        """Allow for rare rows that the larger sample shows and the smaller happens to lack.
+
+        Were the smaller sample's n rows like the larger's, the covariance would be higher by D.
+        Part of D may be the larger's own noise, which no sample misses. Rows that can be missed
+        have a share of about c/n at most, so by Cauchy and Schwarz their variance is at most
+        √(κ·c/n), where κ is the fourth cumulant. Each direction gets the lesser of that and D.
+        """
+        odds = narrow(ratio(1 - self.others, self.others))  # own rows for each of the other's
+        if self.buckets.n_samples > 2 or np.abs(odds - 1).max() < 0.05:
+            return super()._missed(terms)
+        terms = terms.transpose(1, 0, 2)
+        variances, directions = np.linalg.eigh((terms * (odds - 1)[:, None]).mT @ terms)
+        larger = (terms * odds[:, None] ** 0.75)[:, odds > 1]  # its fourth powers add up to κ/n³
+        squares = (larger @ directions).astype(np.float64) ** 2
+        cumulants = (squares**2).sum(axis=1) - 3 * squares.sum(axis=1) ** 2 / max(
+            larger.shape[1], 1
+        )
+        rare = np.sqrt(_MISSED_ROWS * cumulants.clip(0))
+        return directions * narrow(variances.clip(0, rare) ** 0.5)[:, None, :]
+
+    def difference(self, name: str, block: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return the second sample's means less the first's, and independent terms of the error."""
+        p, q = self.means(name, [block])
+        terms = self.terms(q - p)[:, 0] * np.where(self.buckets.sample, -1, 1)[:, None]
+        value, shares = terms.sum(axis=0), self.weight * self.others * self.scale
+        errors = add_by(terms - np.outer(shares, value), self.buckets.flipped_with)
+        lost = len(errors) < len(terms)  # strata that are flipped whole share one estimated mean
+        return value, errors * np.sqrt(len(errors) / max(len(errors) - lost, 1))
 
 
-def _center(sums: NDArray[Any], counts: Floats) -> tuple[NDArray[Any], NDArray[Any]]:
-    mean = sums.sum(axis=0, keepdims=True) / counts.sum()
-    return mean, narrow(sums - counts[:, None, None] * mean)
-
-
-def _lend(residuals: NDArray[Any], lender: Summary, borrower: Summary) -> NDArray[Any]:
-    """Return terms with the spread of a few of the lender's rows: more, the larger its share."""
-    rows = _BORROWED_ROWS * lender.n_rows / (lender.n_rows + borrower.n_rows)
-    n_buckets, size = len(borrower.counts), borrower.counts.mean()
-    least = _BORROWED_BUCKETS
-    if size >= 2 and n_buckets <= _FEW_BUCKETS:
-        # As in a sketch: the rows are many, but the covariance rests on few terms, and whitening
-        # then flatters the observed contrast.
-        least = float(np.clip(n_buckets / 16, least, 10))
-    rows = max(rows, least * size)
-    return residuals[:_LENDERS] * float(rows / lender.counts[:_LENDERS].sum()) ** 0.5
+def _centered(sums: NDArray[Any], present: Floats, buckets: Buckets) -> NDArray[Any]:
+    """Return what each bucket's sums are above the means of its stratum."""
+    stratum = buckets.stratum
+    means = ratio(add_by(sums, stratum), add_by(present, stratum))
+    return sums - present * (means[stratum] if len(means) > 1 else means)

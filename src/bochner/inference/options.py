@@ -1,21 +1,26 @@
 """The options by which a user says how the rows were collected, and the `Design` that they give."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bochner._errors import InputError, check_count
-from bochner.data.columns import Column, factorize
+from bochner._errors import InputError, check_count, listing
+from bochner.data.cells import as_written
+from bochner.data.columns import Column, Labels, concatenate
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
-from bochner.data.table import Table, as_table
+from bochner.data.table import Names, Table, as_names, as_table, pick
+from bochner.embeddings.weights import check_weights
+from bochner.inference.buckets import Codes, split_by
 from bochner.inference.design import MIN_UNITS, Design
 
 PerRow: TypeAlias = Any
-"""The name of a column; or a value for each row, as one array for each sample."""
+"""The name of a column; or a value for each row, as one array for each table."""
 BlockLength: TypeAlias = int | Literal["auto"] | None
 
+MAX_STRATA = 5_000
 _TIMES_IN_A_BLOCK = 8
 _ENOUGH_BLOCKS = 12
 
@@ -24,48 +29,198 @@ _ENOUGH_BLOCKS = 12
 class DesignOptions:
     groups: PerRow = None
     block_length: BlockLength = None
+    paired: PerRow = False
+    strata: PerRow = None
+    weights: PerRow = None
 
     def __post_init__(self) -> None:
         if self.groups is not None and self.block_length is not None:
             raise InputError("Give `groups` or `block_length`, not both.")
+        if self.paired is None or isinstance(self.paired, np.bool_):
+            object.__setattr__(self, "paired", bool(self.paired))
+        if self.paired is not False and self.strata is not None:
+            raise InputError(
+                "Give `paired` or `strata`, not both: each pair is already a stratum of its own, "
+                "which allows for all that its two rows share."
+            )
+
+    @property
+    def need_rows(self) -> list[str]:
+        """The options that were given, of those that a sketch cannot serve."""
+        given = {name: vars(self)[name] for name in ("groups", "block_length", "paired", "strata")}
+        return [name for name, value in given.items() if value is not None and value is not False]
 
     @property
     def keys(self) -> list[str]:
-        """The columns that the options name."""
-        return [str(self.groups)] if isinstance(self.groups, str | int) else []
+        """The columns that name groups, pairs or strata."""
+        return [str(each) for each in (self.groups, self.paired, self.strata) if is_name(each)]
 
-    def design(self, whole: Mapping[str, Table], measured: Sequence[Table]) -> Design:
-        """Return the design of the samples `whole`, whose measurements are `measured`."""
+    @property
+    def names(self) -> list[str]:
+        """All columns that describe the design, and so are no measurements."""
+        return self.keys + [str(self.weights)] * is_name(self.weights)
+
+    def reading(self, columns: Names, exclude: Names, *more_keys: str) -> dict[str, Any]:
+        """Return the options with which to read a table, so that it has those columns too."""
+        weights, keys = self.names[len(self.keys) :], [*self.keys, *more_keys]
+        return {
+            "columns": [*as_names(columns), *weights] if as_names(columns) else None,
+            "exclude": [name for name in [*as_names(exclude), *keys] if name not in weights],
+            "text": keys,
+        }
+
+    def design(
+        self, whole: Mapping[str, Table], measured: Sequence[Table], sample: Codes | None = None
+    ) -> tuple[Design, Labels | None]:
+        """Return the design of the rows of `whole`, and the name of each row's pair or stratum.
+
+        Each table is a sample, unless `sample` says otherwise. `measured` has the measurements.
+        """
         sizes = [len(table) for table in whole.values()]
-        length = _block_length(self.block_length, measured)
-        units = [np.arange(n) * max(1, n // (length or 1)) // max(1, n) for n in sizes]
-        if self.groups is not None:
-            units = [factorize(column)[0] for column in _per_row("groups", self.groups, whole)]
-        for codes, source in zip(units, whole, strict=True):
-            if (codes < 0).any():
-                raise InputError(f"{np.sum(codes < 0)} row(s) of {source} have no group.")
-        starts = np.cumsum([0, *(codes.max(initial=-1) + 1 for codes in units[:-1])])
-        unit = np.concatenate(units) + np.repeat(starts, sizes)
-        resampled = "groups" if self.groups is not None else "blocks" if length else "rows"
-        return Design(np.repeat(np.arange(len(sizes)), sizes), unit, resampled, length)
+        if sample is None:
+            sample = np.repeat(np.arange(len(sizes)), sizes)
+        groups, strata = (_labels(name, vars(self)[name], whole) for name in ("groups", "strata"))
+        length = _block_length(self.block_length, measured, sample)
+        resampled = "groups" if groups is not None else "blocks" if length else "rows"
+        own = None if groups is None else groups.codes
+        design = Design(
+            sample, _units(sample, own, length), resampled=resampled, block_length=length
+        )
+        design = replace(design, weight=self._weights(whole))
+        if self.paired is not False:
+            return self._pair(design, whole, groups)
+        if strata is not None and len(strata.levels) > MAX_STRATA:
+            raise InputError(
+                f"There are {len(strata.levels):,} strata, above the limit of {MAX_STRATA:,}. If "
+                "each is one row of each sample, use `paired`; otherwise merge some."
+            )
+        return replace(design, stratum=None if strata is None else strata.codes), strata
+
+    def _weights(self, whole: Mapping[str, Table]) -> NDArray[np.float64] | None:
+        if self.weights is None:
+            return None
+        columns = per_row("weights", self.weights, whole, optional=True)
+        parts = zip(columns, whole.items(), strict=True)
+        return np.concatenate(
+            [np.ones(len(t)) if c is None else check_weights(c, source) for c, (source, t) in parts]
+        )
+
+    def _pair(
+        self, design: Design, whole: Mapping[str, Table], groups: Labels | None
+    ) -> tuple[Design, Labels | None]:
+        """Pair rows by position or by key; or pair whole groups, if their rows are not."""
+        sample, sizes = design.sample, np.bincount(design.sample).tolist()
+        keys = None if self.paired is True else _labels("paired", self.paired, whole, gaps=True)
+        partner = positions_in(sample) if keys is None else keys.codes.astype(np.intp)
+        partner = np.where(partner < 0, len(sample) + np.arange(len(sample)), partner)
+        repeats = np.unique(partner * len(sizes) + sample, return_inverse=True, return_counts=True)
+        repeated = repeats[2][repeats[1]] > 1
+        if groups is not None and (
+            repeated.any() or not _nested(partner, groups.codes, keys, sizes)
+        ):
+            if keys is not None and not _nested(partner, groups.codes, keys, sizes):
+                raise InputError("The rows of a pair must be in one of the `groups`, or name it.")
+            return replace(design, stratum=groups.codes, paired=True), groups
+        if keys is not None and repeated.any():
+            source = [*whole][min(int(sample[repeated][0]), len(whole) - 1)]
+            raise InputError(
+                f"A key of `paired` must name one row of a sample, but {source} repeats "
+                f"{listing(dict.fromkeys(keys[repeated].tolist()), 5)}. If each key is a donor "
+                "with many rows, name it in `groups` too."
+            )
+        if keys is None and len(set(sizes)) > 1:
+            raise InputError(
+                f"Rows are paired by position, but the samples have {listing(sizes)} rows. To "
+                "match them by a key, name its column in `paired`."
+            )
+        stratum = partner if groups is None else groups.codes
+        if design.block_length:  # blocks run along the first sample's rows
+            of_partner = np.zeros(partner.max() + 1, np.intp)
+            of_partner[partner[sample == 0]] = design.unit[sample == 0]
+            stratum = of_partner[partner]
+        unit = _units(sample, stratum, None)
+        return replace(design, unit=unit, stratum=stratum, partner=partner, paired=True), keys
 
 
-def _per_row(option: str, value: PerRow, tables: Mapping[str, Table]) -> list[Column]:
-    if isinstance(value, str | int):
-        return [table[table.find(value, source)] for source, table in tables.items()]
+def is_name(option: PerRow) -> bool:
+    return isinstance(option, str | int) and not isinstance(option, bool)
+
+
+def per_row(
+    option: str, value: PerRow, tables: Mapping[str, Table], *, optional: bool = False
+) -> list[Any]:
+    """Return an option's column for each table. If `optional`, some may have None."""
+    if is_name(value):
+        lacking = [optional and not pick(table.names, value) for table in tables.values()]
+        parts = zip(tables.items(), lacking, strict=True)
+        return [None if no and not all(lacking) else t[t.find(value, s)] for (s, t), no in parts]
     arrays = [value] if len(tables) == 1 else value
     if not isinstance(arrays, tuple | list) or len(arrays) != len(tables):
         raise InputError(f"`{option}` must name a column, or be a pair: those of x, those of y.")
-    given = [as_table(array, option) for array in arrays]
-    for each, (source, table) in zip(given, tables.items(), strict=True):
-        if len(each) != len(table) or len(each.names) != 1:
-            raise InputError(f"{source} has {len(table)} rows, but `{option}` has {len(each)}.")
-    return [each[each.names[0]] for each in given]
+    columns: list[Column | None] = []
+    for array, (source, table) in zip(arrays, tables.items(), strict=True):
+        given = (
+            None
+            if optional and array is None
+            else as_table(array, option, text=() if optional else "0")
+        )
+        if given is not None and len(given.names) != 1:
+            raise InputError(f"`{option}` must be one column, with a value for each row.")
+        if given is not None and len(given) != len(table):
+            raise InputError(f"{source} has {len(table)} rows, but `{option}` has {len(given)}.")
+        columns.append(None if given is None else given[given.names[0]])
+    return columns
 
 
-def _block_length(asked: BlockLength, tables: Sequence[Table]) -> int | None:
+def _labels(
+    option: str, value: PerRow, tables: Mapping[str, Table], *, gaps: bool = False
+) -> Labels | None:
+    if value is None:
+        return None
+    parts = [*map(as_written, per_row(option, value, tables))]
+    for part, source in zip(parts, tables, strict=True):
+        if (part.codes < 0).any() and not gaps:
+            raise InputError(
+                f"{np.sum(part.codes < 0):,} row(s) of {source} have no entry in `{option}`, such "
+                f"as row {part.codes.argmin()} (from 0). Fill it in, or leave those rows out."
+            )
+    labels = concatenate(parts)
+    assert isinstance(labels, Labels)
+    return labels.compact()
+
+
+def _nested(partner: Codes, groups: Codes, keys: Labels | None, sizes: list[int]) -> bool:
+    """Say whether all rows have a place in a pair, and the rows of each pair share a group."""
+    of_partner = np.zeros(partner.max() + 1, groups.dtype)
+    of_partner[partner] = groups
+    return (keys is not None or len(set(sizes)) == 1) and np.array_equal(
+        of_partner[partner], groups
+    )
+
+
+def positions_in(sample: Codes) -> NDArray[np.intp]:
+    """Return each row's position in its sample."""
+    positions = np.empty(len(sample), np.intp)
+    for rows in split_by(np.arange(len(sample)), sample):
+        positions[rows] = np.arange(len(rows))
+    return positions
+
+
+def _units(sample: Codes, groups: Codes | None, block_length: int | None) -> Codes:
+    """Number each sample's groups, or as many equal blocks as there is room for, or its rows."""
+    if block_length:
+        sizes = np.bincount(sample)[sample]
+        groups = positions_in(sample) * np.maximum(1, sizes // block_length) // sizes
+    if groups is None or not len(sample):
+        return np.arange(len(sample))
+    return np.unique(sample.astype(np.intp) * (groups.max() + 1) + groups, return_inverse=True)[1]
+
+
+def _block_length(asked: BlockLength, tables: Sequence[Table], sample: Codes) -> int | None:
     if asked is None:
         return None
+    if len(tables) == 1 and sample.any():
+        tables = [tables[0].take(rows) for rows in split_by(np.arange(len(sample)), sample)]
     longest, name = max(map(autocorrelation_time, tables))
     n_rows, enough = min(map(len, tables)), round(_TIMES_IN_A_BLOCK * longest)
     if asked == "auto":

@@ -23,11 +23,15 @@ class TestResult:
     null_distribution
         The statistic of each resample.
     n_rows, n_dropped
-        For each sample, the rows used and the rows left out for a missing cell.
+        For each sample, the rows used and the rows left out: for a missing cell, a weight of 0,
+        or want of a partner.
     left_out
         Each column that took no part, with the reason.
     details
-        Whatever else the test chose, such as bandwidths.
+        Whatever else the test chose, such as bandwidths; the design, such as the
+        "effective_rows" of weights; and any "notes".
+    seed
+        Give it as `rng` to repeat the result.
     """
 
     __test__ = False  # not a class of tests, whatever pytest makes of its name
@@ -40,6 +44,7 @@ class TestResult:
     n_dropped: tuple[int, ...] = field(default=(), repr=False)
     left_out: Mapping[str, str] = field(default_factory=dict, repr=False)
     details: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    seed: int | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Return everything but the null distribution, in types that JSON can hold."""

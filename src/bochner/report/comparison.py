@@ -9,6 +9,7 @@ from bochner._errors import InputError, check_choice
 from bochner.comparison.plot_data import CategoryView, NumericView, PlotData
 from bochner.comparison.result import Comparison
 from bochner.data.table import Table
+from bochner.embeddings.summary import ratio
 from bochner.report.style import COLORS, GREY, figure, label
 
 _LEVELS = 8
@@ -20,12 +21,16 @@ def plot_comparison(result: Comparison, kind: str) -> Figure:
     check_choice("kind", kind, PLOTS)
     fig = PLOTS[kind](result._plot_data)
     if fig is None:
-        needs = "a numeric column" + (", and rows rather than sketches" * (kind == "witness"))
+        needs = "a numeric column with values" + (
+            ", and rows rather than sketches" * (kind == "witness")
+        )
         raise InputError(f"The {kind} plot needs {needs}.")
     return fig
 
 
-def distributions(plot_data: PlotData) -> Figure:
+def distributions(plot_data: PlotData) -> Figure | None:
+    if not plot_data.views:
+        return None
     n_columns = min(3, len(plot_data.views))
     n_rows = -(-len(plot_data.views) // n_columns)
     fig, axes = figure(n_rows, n_columns, size=(1 + 2.8 * n_columns, 0.4 + 2.3 * n_rows))
@@ -102,9 +107,10 @@ PLOTS = {"distributions": distributions, "witness": witness, "spectra": spectra}
 
 def _histograms(ax: Any, view: NumericView) -> None:
     sizes = view.counts.sum(axis=1, keepdims=True)
-    below = np.cumsum(view.counts / sizes, axis=1)
-    first, last = np.argmax(below > 0.004, axis=1).min(), np.argmax(below > 0.996, axis=1).max()
-    step = max(1, round((last - first) / min(40, 3 * sizes.min() ** (1 / 3))))
+    below = np.cumsum(ratio(view.counts, sizes), axis=1)
+    filled = below[sizes[:, 0] > 0]  # a column may be blank in one sample
+    first, last = np.argmax(filled > 0.004, axis=1).min(), np.argmax(filled > 0.996, axis=1).max()
+    step = max(1, round((last - first) / min(40, 3 * sizes[sizes > 0].min() ** (1 / 3))))
     cuts = np.arange(first, last + step + 1, step).clip(max=len(view.edges) - 1)
     for side, color, share in zip("AB", COLORS, below, strict=False):
         heights = np.diff(np.append(0, share)[cuts])

@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from bochner import __version__
 from bochner._files import replacing
 from bochner.comparison.comparisons import Comparisons
-from bochner.comparison.result import HEADLINES, Comparison
+from bochner.comparison.group_results import GroupComparisons
+from bochner.comparison.result import Comparison
 from bochner.report.comparison import PLOTS
 
 _TEMPLATES = Environment(
@@ -21,7 +22,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(headlines=HEADLINES, version=__version__)
+_TEMPLATES.globals.update(version=__version__)
 
 
 def comparison_page(result: Comparison) -> str:
@@ -45,7 +46,12 @@ def comparison_page(result: Comparison) -> str:
 
 def series_page(series: Comparisons) -> str:
     template = _TEMPLATES.get_template("series.html")
-    return template.render(series=series, picture=_embedded(series.plot()))
+    standings = isinstance(series, GroupComparisons) and series.standings
+    return template.render(
+        series=series,
+        described=() if standings else series.comparisons,
+        picture=_embedded(series.plot()),
+    )
 
 
 def written(page: str, path: str | os.PathLike[str] | None) -> str:

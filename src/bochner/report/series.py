@@ -1,4 +1,4 @@
-"""Pictures of many comparisons: a heat map of groups, or a timeline of batches."""
+"""Pictures of many comparisons: a heat map or bars for groups, or a timeline of batches."""
 
 from itertools import combinations
 from pathlib import PurePath
@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bochner.comparison.comparisons import Comparisons
+from bochner.comparison.group_results import GroupComparisons
 from bochner.report.heatmap import heat_map
 from bochner.report.style import COLORS, GREY, figure, label
 
@@ -19,7 +20,18 @@ _SIZE = "size of the difference (sd)"
 
 
 def plot_series(series: Comparisons) -> Figure:
+    if isinstance(series, GroupComparisons) and series.standings:
+        return _shares_explained(series)
     return _heat_map(series) if series.names else _timeline(series)
+
+
+def _shares_explained(groups: GroupComparisons) -> Figure:
+    names, shares = zip(*[*groups.explained_by_column.items()][:20], strict=True)
+    fig, ((ax,),) = figure(size=(7, 1.2 + 0.3 * len(names)))
+    ax.barh(-np.arange(len(names)), 100 * np.array(shares), color=COLORS[0])
+    ax.set_yticks(-np.arange(len(names)), [label(name, 28) for name in names])
+    ax.set(xlabel=f"% of the variation that lies between the {len(groups.names):,} groups", xlim=0)
+    return fig
 
 
 def _heat_map(series: Comparisons) -> Figure:

@@ -10,6 +10,7 @@ from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import check_choice
 from bochner.embeddings.feature_map import kernel_bank
+from bochner.inference.buckets import Codes
 from bochner.inference.combine import (
     Floats,
     Seed,
@@ -17,8 +18,8 @@ from bochner.inference.combine import (
     fuse,
     normal_scores,
     random_signs,
+    seeded,
 )
-from bochner.inference.design import Codes
 from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.inference.result import TestResult
 from bochner.kernels import Gaussian, grams, median_distance
@@ -38,6 +39,9 @@ def asymmetry_test(
     *,
     groups: PerRow = None,
     block_length: BlockLength = None,
+    paired: PerRow = False,
+    strata: PerRow = None,
+    weights: PerRow = None,
     n_resamples: int = 999,
     nan_policy: str = "raise",
     dtype: DTypeLike = "float32",
@@ -47,9 +51,10 @@ def asymmetry_test(
 ) -> TestResult:
     """Test exactly whether two samples are one signal plus symmetric noise.
 
-    If they are, X − Y is symmetric about zero. Rows are paired at random, and the null distribution
-    comes from flipping the signs of the differences, so the level is exact at any size. Only
-    min(n, k) pairs are used: `phase_test` uses all n·k, and is usually more powerful.
+    If they are, X − Y is symmetric about zero. Rows are paired at random, unless they are `paired`,
+    and the null distribution comes from flipping the signs of the differences, so the level is
+    exact at any size, unless there are weights. Only min(n, k) pairs are used:
+    `phase_test` uses all n·k, and is usually more powerful.
 
     Parameters
     ----------
@@ -73,30 +78,35 @@ def asymmetry_test(
     """
     check_choice("method", method, ("sign_flip", "sme"))
     check_resamples(n_resamples)
-    engine, rng = Engine(dtype, n_jobs, device), np.random.default_rng(rng)
-    samples = complete_samples(x, y, DesignOptions(groups, block_length), nan_policy=nan_policy)
+    engine, (seed, rng) = Engine(dtype, n_jobs, device), seeded(rng)
+    options = DesignOptions(groups, block_length, paired, strata, weights)
+    samples = complete_samples(x, y, options, nan_policy=nan_policy)
     with serial_blas():
         if method == "sign_flip":
-            return samples.result(fuse(asymmetry_scores(samples, n_resamples, engine, rng)), method)
+            return samples.result(
+                fuse(asymmetry_scores(samples, n_resamples, engine, rng)), method, seed
+            )
         statistics, locations, bandwidth = sme_statistics(
             *_differences(samples, rng), n_resamples, rng
         )
     details = {"locations": locations.tolist(), "bandwidth": bandwidth}
-    return samples.result(statistics, method, slack=1e-9, **details)
+    return samples.result(statistics, method, seed, slack=1e-9, **details)
 
 
 def asymmetry_scores(
     samples: Samples, n_resamples: int, engine: Engine, rng: np.random.Generator
 ) -> Floats:
     """Return the standardised MMD²(Z, −Z) of paired differences, for each flip and bandwidth."""
-    z, units = _differences(samples, rng)
+    z, units, weights = _differences(samples, rng)
     unit = median_distance(np.vstack([z, -z]))  # unchanged by flips, as exactness requires
     kernels = [Gaussian(unit * width) for width in _WIDTHS]
     if len(z) <= _EXACT_PAIRS:
 
         def odd_tiles(i: slice, j: slice) -> Iterator[Floats]:
             even, mirrored = (grams(kernels, z[i], side, engine.dtype) for side in (z[j], -z[j]))
-            return map(np.subtract, even, mirrored)
+            return (
+                np.outer(weights[i], weights[j]) * each for each in map(np.subtract, even, mirrored)
+            )
 
         signs = random_signs(int(units.max()) + 1, n_resamples, rng)
         forms, _ = engine.quadratic_forms(odd_tiles, signs.take(units, axis=1))
@@ -104,18 +114,19 @@ def asymmetry_scores(
         buckets = units % _BUCKETS
         offsets = np.append(0, np.cumsum(np.bincount(buckets)))
         bank = kernel_bank(kernels, _FREQUENCIES, z.shape[1], rng)
-        z = z[np.argsort(buckets, kind="stable")]
+        z, weights = (each[np.argsort(buckets, kind="stable")] for each in (z, weights))
         flips = random_signs(len(offsets) - 1, n_resamples, rng).astype(np.float64)
-        sines = (engine.fourier_sums(z, block, offsets=offsets).imag for block in bank)
+        sines = (
+            engine.fourier_sums(z, block, offsets=offsets, weights=weights).imag for block in bank
+        )
         forms = np.column_stack([((flips @ each) ** 2).mean(axis=1) for each in sines])
     return normal_scores(forms, slack=1e-5 * len(z))
 
 
-def _differences(samples: Samples, rng: np.random.Generator) -> tuple[Floats, Codes]:
-    """Pair units at random, and rows within them. Return x − y, and each row's pair of units."""
-    *rows, pairs = samples.design.pair_at_random(rng)
-    a, b = (
-        samples.encoding.transform(t.take(r))
-        for t, r in zip(samples.tables.values(), rows, strict=True)
-    )
-    return a - b, pairs
+def _differences(samples: Samples, rng: np.random.Generator) -> tuple[Floats, Codes, Floats]:
+    """Return x − y for paired rows, with 0 where either is missing; their units; their weights."""
+    halves, _ = samples.differences(rng)
+    a, b = np.split(halves.pooled(), 2)
+    design, n = halves.design, len(a)
+    weights = np.ones(n) if design.weight is None else design.weight[:n] / design.weight.mean()
+    return np.nan_to_num(a - b), design.unit[:n], weights

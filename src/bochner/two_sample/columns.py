@@ -24,7 +24,7 @@ def low_phases(null: Null) -> Floats:
 def all_phases(null: Null) -> Floats:
     """The two statistics above, each of all columns at once."""
     d = _width(null)
-    total = np.zeros((null.multipliers.shape[0], 2 if d else 0))
+    total = np.zeros((null.n_draws, 2 if d else 0))
     for start in range(0, d, _TOGETHER):
         phi_x, phi_y = null.means("axes", slice(start, min(start + _TOGETHER, d)))
         terms = null.terms(phase_contrast(phi_x[LOW], phi_y[LOW]))
@@ -34,7 +34,7 @@ def all_phases(null: Null) -> Floats:
 
 
 def amplitude(null: Null) -> Floats:
-    return null.statistics("axes", amplitude_contrast, _width(null))
+    return null.statistics("axes", amplitude_contrast, _width(null), mixed=True)
 
 
 def mean(null: Null) -> Floats:
@@ -53,7 +53,7 @@ def shape(null: Null) -> Floats:
         relative = slopes[..., 1:] / np.maximum(slopes[..., :1], 1e-3)
         return product.imag.map(lambda each: each[..., 1:] - relative * each[..., :1])
 
-    return null.statistics("axes", contrast, _width(null))
+    return null.statistics("axes", contrast, _width(null), mixed=True)
 
 
 def shift_between(phi_x: np.ndarray, phi_y: np.ndarray) -> Floats:

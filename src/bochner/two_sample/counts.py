@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import chdtrc, ndtr, rel_entr
 
 from bochner._compute.moments import FAR
+from bochner.embeddings.summary import ratio
 from bochner.inference.combine import Floats
 from bochner.inference.nulls import Null, Summaries, Tally
 
@@ -20,19 +21,33 @@ _LARGEST_SHARE = 0.2  # more are no outliers, and the other statistics see them 
 
 def level_shares(null: Null) -> Floats:
     """Pearson's chi-square of each category."""
-    source, pvalues = null.source("levels"), []
-    owners = np.array(source.features.encoding.owners[source.x.sums["moments"].shape[1] :])
-    for name in source.features.encoding.levels:
-        tally = null.tally("levels", 0, owners == name, level_counts(source, name))
-        pvalues.append(_chi_square(tally))
-    return _surprise(null, pvalues)
+    return surprise(null, [*map(_chi_square, null.once(_levels))])
+
+
+def single_levels(null: Null) -> Floats:
+    """The level of each category that stands out most."""
+    return surprise(null, [*map(rarest_cell, null.once(_levels))])
+
+
+def new_levels(null: Null) -> Floats:
+    """Levels that one sample lacks."""
+    return surprise(null, [*map(_one_sided_level, null.once(_levels))])
 
 
 def missingness(null: Null) -> Floats:
     source = null.source("missing")
-    totals = np.stack([each.sums["missing"].sum(axis=0) for each in (source.x, source.y)], axis=1)
-    tallies = (null.tally("missing", j, slice(None), each) for j, each in enumerate(totals))
-    return _surprise(null, [_either_way(tally).min(axis=1) for tally in tallies])
+    totals = np.stack([part.sums["missing"].sum(axis=0) for part in source.parts], axis=1)
+    pvalues = np.ones((len(totals), null.n_draws))
+    for j in np.flatnonzero(totals.any(axis=(1, 2))):
+        sizes = [part.n_rows for part in source.parts]
+        x, y, n, k = (
+            _redrawn(null, totals[j], sizes)
+            if source.counts_rows
+            else null.tally("missing", int(j))
+        )
+        rarer = (x, y) if 2 * (x[0] + y[0]) < np.mean(n + k) else ((n - x).clip(0), (k - y).clip(0))
+        pvalues[j] = _either_way(Tally(rarer[0], rarer[1], n, k))[:, 0]
+    return surprise(null, pvalues)
 
 
 def outliers(null: Null) -> Floats:
@@ -45,39 +60,94 @@ def one_sided_outliers(null: Null) -> Floats:
 
 def level_counts(source: Summaries, name: str) -> Floats:
     """Return each sample's counts of the known levels and, in sketches, of the unseen ones."""
-    encoding, summaries = source.features.encoding, (source.x, source.y)
-    if f"levels of {name}" in source.x.totals:
-        return np.array([each.totals[f"levels of {name}"] for each in summaries])
-    own = np.array(encoding.owners[len(encoding.numeric) :]) == name
-    return np.array([each.sums["levels"][:, 0, own].sum(axis=0) for each in summaries])
+    if source.has(f"levels of {name}"):
+        return np.array([part.totals[f"levels of {name}"] for part in source.parts])
+    return np.array(
+        [part.sums["levels"][:, 0, _cells(source, name)].sum(axis=0) for part in source.parts]
+    )
 
 
 def telling_tail(source: Summaries, j: int) -> tuple[float, Floats]:
     """Return the limit beyond which the samples differ most surely, and their shares beyond it."""
-    far = np.array([each.totals["tails"][j, :, 1:].ravel() for each in (source.x, source.y)])
-    sizes = np.array([source.x.n_rows, source.y.n_rows])
+    far = np.array([part.totals["tails"][j, :, 1:].ravel() for part in source.parts])
+    sizes = _filled(source, j).clip(1e-9)
     pvalues = _either_way(Tally(far[:1], far[1:], *sizes))[0]
     pvalues[(far.T / sizes).max(axis=1) > _LARGEST_SHARE] = 1
     best = np.flatnonzero(pvalues == pvalues.min())[-1]
     return float(np.append(-FAR[1:], FAR[1:])[best]), far[:, best] / sizes
 
 
+def rarest_cell(tally: Tally) -> Floats:
+    """Return the least p-value of any cell, times the number that could give a small one."""
+    x, y, n, k = tally
+    tested = (x[0] + y[0]) * np.log(np.mean((n + k) / np.minimum(n, k))) > np.log(100)
+    some = Tally(x[:, tested], y[:, tested], n, k)
+    return max(tested.sum(), 1) * _either_way(some).min(axis=1, initial=1)
+
+
+def _one_sided_level(tally: Tally) -> Floats:
+    """Return the chance that any level falls wholly in one sample as improbably as one has.
+
+    All m rows of a level do so with chance at most pᵐ, where p is that sample's share of the rows.
+    """
+    x, y, n, k = tally
+    chances = np.hstack([(size / (n + k)) ** (x + y) for size in (n, k)])
+    least = np.where(np.hstack([y, x]) < 0.5, chances, 1).min(axis=1, initial=1, keepdims=True)
+    return (chances * (chances <= least)).sum(axis=1) + (least[:, 0] == 1)
+
+
+def _cells(source: Summaries, name: str) -> np.ndarray:
+    encoding = source.features.encoding
+    return np.array(encoding.owners[len(encoding.numeric) :]) == name
+
+
+def _filled(source: Summaries, j: int) -> Floats:
+    return np.array([part.totals["histograms"][j].sum() for part in source.parts])
+
+
+def _levels(null: Null) -> list[Tally]:
+    source = null.source("levels")
+    names = source.features.encoding.levels
+    if not source.counts_rows:
+        return [null.tally("levels", 0, _cells(source, name)) for name in names]
+    totals = (level_counts(source, name) for name in names)
+    return [_redrawn(null, each[:, each.any(axis=0)], each.sum(axis=1)) for each in totals]
+
+
+def _redrawn(null: Null, totals: Floats, sizes: Any) -> Tally:
+    """Draw both samples' counts of disjoint cells from their mixture, after the observed ones."""
+    rng, (n, k) = null.sources[0].totals_rng, np.rint(sizes).astype(np.int64)
+    assert rng is not None
+    common = np.append(totals.sum(axis=0) / max(n + k, 1) * (1 - 1e-9), 0)
+    x, y = (rng.multinomial(size, common, null.n_draws - 1)[:, :-1] for size in (n, k))
+    return Tally(np.vstack([totals[0], x]), np.vstack([totals[1], y]), max(n, 1e-9), max(k, 1e-9))
+
+
 def _tails(null: Null) -> Floats:
     """Test each column for any excess of far values, and for one that noise cannot give."""
     source = null.source("tails")
-    totals = np.stack([each.totals["tails"] for each in (source.x, source.y)], axis=1)
-    pvalues = np.ones((2, len(totals), null.multipliers.shape[0]))
+    totals = np.stack([part.totals["tails"] for part in source.parts], axis=1)
+    pvalues = np.ones((2, len(totals), null.n_draws))
     for j, own in enumerate(totals):
-        if (tested := own[..., 1:].sum(axis=0) >= _FEWEST).any():
-            x, y, n, k = null.tally("tails", j, slice(None), own, nested=True)
-            x, y = (each.reshape(len(each), 2, -1) for each in (x, y))
-            rare = tested & (np.maximum(x / n, y / k)[..., 1:] <= _LARGEST_SHARE)
-            plain = _either_way(Tally(x[..., 1:], y[..., 1:], n, k))
-            beyond = 2 * np.minimum(
-                _beyond_noise(Tally(x, y, n, k)), _beyond_noise(Tally(y, x, k, n))
+        if not (tested := own[..., 1:].sum(axis=0) >= _FEWEST).any():
+            continue
+        if source.counts_rows:  # the counts are nested, so draw those between the limits
+            *rings, n, k = _redrawn(
+                null, -np.diff(own, append=0).reshape(2, -1).round(), _filled(source, j)
             )
-            pvalues[:, j] = tested.sum() * np.where(rare, [plain, beyond], 1).min(axis=(2, 3))
-    return np.array([*map(partial(_surprise, null), pvalues)])
+            x, y = (
+                each.reshape(-1, 2, len(FAR))[..., ::-1].cumsum(axis=2)[..., ::-1] for each in rings
+            )
+        elif "tails" in source.parts[0].sums:
+            *cells, n, k = null.tally("tails", j)
+            (x, y), n, k = (each.reshape(-1, 2, len(FAR)) for each in cells), n[:, None], k[:, None]
+        else:
+            continue
+        rare = tested & (np.maximum(x / n, y / k)[..., 1:] <= _LARGEST_SHARE)
+        plain = _either_way(Tally(x[..., 1:], y[..., 1:], n, k))
+        beyond = np.minimum(_beyond_noise(Tally(x, y, n, k)), _beyond_noise(Tally(y, x, k, n)))
+        pvalues[:, j] = tested.sum() * np.where(rare, [plain, 2 * beyond], 1).min(axis=(2, 3))
+    return np.array([*map(partial(surprise, null), pvalues)])
 
 
 def _beyond_noise(tails: Tally) -> Floats:
@@ -85,23 +155,20 @@ def _beyond_noise(tails: Tally) -> Floats:
 
     Y > 3t needs S > t or N > 2t. The first gives X > t at least half of the time. The second is as
     likely as N < −2t, which gives Y < −t whenever S ≤ t. So
-    P(Y > 3t) ≤ 2·P(X > t) + P(Y < −t) / P(S ≤ t), which fails if P(Y > 3t) is above three times
-    both P(X > t) and the last term.
+    P(Y > 3t) ≤ 2·P(X > t) + P(Y < −t) / P(S ≤ t). In counts, the left side is then at most the
+    larger of the two factors times the sum of the two on the right.
     """
     x, y, n, k = tails
     inside = (1 - 2 * np.minimum(x / n, y / k)[..., :-1]).clip(1e-9)  # at most P(S ≤ t)
-    far = y[..., 1:]
-    return np.maximum(
-        _exceeds(far, x[..., :-1], 3 * k / n), _exceeds(far, y[:, ::-1, :-1], 3 / inside)
-    )
+    rivals = x[..., :-1] + y[:, ::-1, :-1]
+    return _exceeds(y[..., 1:], rivals, np.maximum(2 * k / n, 1 / inside))
 
 
 def _chi_square(tally: Tally) -> Floats:
     x, y, n, k = tally
-    common = (x[0] + y[0]) / (n + k)
-    used = common > 0
-    squares = ((x / n - y / k)[:, used] ** 2 / common[used]).sum(axis=1) / (1 / n + 1 / k)
-    return chdtrc(max(used.sum() - 1, 1), squares)
+    common = (x + y) / (n + k)
+    squares = ratio((x / n - y / k) ** 2 / (1 / n + 1 / k), common).sum(axis=1)
+    return chdtrc(max(np.count_nonzero(common[0]) - 1, 1), squares)
 
 
 def _either_way(tally: Tally) -> Floats:
@@ -121,6 +188,6 @@ def _exceeds(count: Floats, rival: Floats, ratio: Any) -> Floats:
     return ndtr(-np.sqrt(2 * deviance.clip(0)))
 
 
-def _surprise(null: Null, pvalues: Any) -> Floats:
-    columns = np.reshape(pvalues, (-1, null.multipliers.shape[0])).T
+def surprise(null: Null, pvalues: Any) -> Floats:
+    columns = np.reshape(pvalues, (-1, null.n_draws)).T
     return -2 * np.log(columns.clip(1e-300, 1))

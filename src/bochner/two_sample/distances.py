@@ -170,7 +170,7 @@ def with_one_kernel(
     samples = complete_samples(
         x, y, kernel=[kernel], nan_policy=nan_policy, least=least, columns=columns
     )
-    return samples, samples.fitted_kernels()[0]
+    return samples, samples.fitted_kernels[0]
 
 
 def gram_row_sums(kernel: Kernel, a: Floats, b: Floats, n_jobs: int | None) -> Floats:

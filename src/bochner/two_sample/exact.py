@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from bochner._compute.engine import Engine
 from bochner._errors import InputError
 from bochner.data.table import spread_rows
+from bochner.inference.buckets import Codes
 from bochner.inference.combine import Floats
+from bochner.inference.multipliers import add_by
 from bochner.kernels import Gaussian, Kernel, grams
 
 MAX_EXACT_CELLS = 2_000_000_000  # rows × resamples; each takes a byte or two
@@ -56,3 +58,18 @@ def relabelled_mmd2(
     if blurred.any() and np.dtype(engine.dtype) == np.float32:  # such as a very wide kernel
         return relabelled_mmd2(rows, kernels, signs, replace(engine, dtype="float64"))
     return statistics, slack
+
+
+def weighted_mmd2(
+    rows: Floats, kernels: Sequence[Kernel], factors: Floats, weights: Floats, strata: Codes
+) -> Floats:
+    """Return |Σ factor × weight × (a row's embedding less its stratum's)|² for each kernel."""
+    order = np.argsort(strata, kind="stable")
+    rows, factors, weights, strata = rows[order], factors[:, order], weights[order], strata[order]
+    means = add_by(factors.T * weights[:, None], strata) / np.bincount(strata, weights)[:, None]
+    signed = (factors - means[strata].T) * weights
+    forms = np.zeros((len(signed), len(kernels)))
+    for some in np.array_split(np.arange(len(rows)), 1 + len(rows) ** 2 // 2**21):
+        for k, gram in enumerate(grams(kernels, rows, rows[some])):
+            forms[:, k] += np.vecdot(signed @ gram, signed[:, some])
+    return forms.clip(0)

@@ -18,7 +18,7 @@ def phases(null: Null) -> Floats:
 
 def mmd(null: Null) -> Floats:
     """The biased MMD²: from the rows if they are at hand, or as the mean of |φ_X − φ_Y|²."""
-    if exact := null.source("mmd").exact_mmd:
+    if exact := null.sources[0].exact_mmd:
         return exact(null)
     parts = []
     for blocks in null.chunks("mmd"):
@@ -35,7 +35,7 @@ def whitened_mmd(null: Null) -> Floats:
     Plain MMD is led by the directions in which features vary most, such as how many rows fall in
     each cluster. Whitening lets a change inside one cluster count as much.
     """
-    m = int(np.clip(null.multipliers.shape[1] // 16, 1, WHITENED))
+    m = int(np.clip(len(null.weight) // 16, 1, WHITENED))
 
     def contrast(phi_x: Estimate, phi_y: Estimate) -> Estimate:
         return (phi_x[:m] - phi_y[:m]).map(_real_pairs)

@@ -11,23 +11,25 @@ from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, check_choice
 from bochner.embeddings.feature_map import FeatureMap, kernel_bank
+from bochner.inference.buckets import Buckets
 from bochner.inference.combine import (
     Floats,
     Seed,
     check_resamples,
-    fuse,
+    least_significant,
     merge_ties,
-    normal_scores,
+    seeded,
 )
-from bochner.inference.design import Buckets
-from bochner.inference.nulls import Permutations, Summaries
+from bochner.inference.nulls import Null, Permutations, Summaries
 from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.inference.result import TestResult
 from bochner.kernels import Kernel, has_spectrum
-from bochner.two_sample.exact import check_exact_size, relabelled_mmd2
+from bochner.two_sample.exact import check_exact_size, relabelled_mmd2, weighted_mmd2
 from bochner.two_sample.joint import WHITENED, mmd
+from bochner.two_sample.paired import differences_in, led_by_shifts, phase_sums
 from bochner.two_sample.samples import Samples, complete_samples
-from bochner.two_sample.statistics import MMD, SHARPNESS, votes
+from bochner.two_sample.scoring import SHARPNESS, Nulls, ballots, fused, scores
+from bochner.two_sample.statistics import MMD
 
 EXACT_ROWS = 4_000  # in both samples together; about where the exact test takes half a second
 _FREQUENCIES = 1024  # shared among the kernels
@@ -41,6 +43,9 @@ def mmd_test(
     *,
     groups: PerRow = None,
     block_length: BlockLength = None,
+    paired: PerRow = False,
+    strata: PerRow = None,
+    weights: PerRow = None,
     n_resamples: int = 999,
     nan_policy: str = "raise",
     dtype: DTypeLike = "float32",
@@ -63,13 +68,24 @@ def mmd_test(
         A kernel that has a bandwidth works in the data's own units.
     method
         "exact" takes time O((n + k)²) and never stores a Gram matrix. "features" takes time
-        O(n + k), with 1,024 random frequencies. "auto" is exact up to 4,000 rows in all.
+        O(n + k), with 1,024 random frequencies. "auto" is exact up to 4,000 rows in all,
+        unless there are pairs, strata or weights.
     groups
         For rows that share a donor or a site: the column that names it, or a pair of arrays.
         Whole groups are then resampled.
     block_length
         For time series: resample stretches of at least this many rows, or "auto". They are
         lengthened if the autocorrelation calls for it.
+    paired
+        True if row i of `x` goes with row i of `y`, or the column whose keys match the rows. Rows
+        with no partner are left out and counted. With `groups`, the same donors are in both
+        samples, and need not have equally many rows.
+    strata
+        The column that names each row's site or batch, or a pair of arrays. Samples are then
+        compared within strata, so another mix of strata is no difference.
+    weights
+        Sampling weights: a column, or a pair of arrays. One sample may lack them. Their scale does
+        not matter, and the level is then approximate.
     n_resamples
         The smallest p-value is 1 / (1 + n_resamples).
     nan_policy
@@ -102,36 +118,49 @@ def mmd_test(
     """
     check_choice("method", method, ("auto", "exact", "features"))
     check_resamples(n_resamples)
-    engine, rng = Engine(dtype, n_jobs, device), np.random.default_rng(rng)
-    options = DesignOptions(groups, block_length)
+    engine, (seed, rng) = Engine(dtype, n_jobs, device), seeded(rng)
+    options = DesignOptions(groups, block_length, paired, strata, weights)
     samples = complete_samples(x, y, options, kernel=kernel, nan_policy=nan_policy)
-    kernels = samples.fitted_kernels()
+    samples = samples.within_strata()
+    kernels = samples.fitted_kernels
     spectral = all(has_spectrum(each) for each in kernels)
     n_rows = sum(samples.n_rows)
     if method == "auto":
-        method = "features" if spectral and n_rows > EXACT_ROWS else "exact"
+        method = "features" if spectral and not suits_exact(samples) else "exact"
     if method == "features" and not spectral:
         raise InputError(f'{kernel} has no random features. Use method="exact".')
 
-    exact = method == "exact"
+    exact, design = method == "exact", samples.design
     if exact:
         check_exact_size(n_rows, n_resamples)
     with serial_blas():
         if exact and samples.kernels:
-            buckets = samples.design.each_unit()
-            mmd2 = exact_mmd(samples, kernels, buckets, engine, buckets.relabel(n_resamples, rng))
-            scores: Floats = normal_scores(mmd2)
+            buckets, banks = design.each_unit(), {}
         else:
-            buckets = samples.design.deal(rng)
-            features = FeatureMap(samples.encoding, {"mmd": mmd_bank(samples, kernels, exact, rng)})
-            sums = samples.summarize(features, buckets, engine)
-            sums = with_exact_mmd(sums, samples, kernels, buckets, engine) if exact else sums
-            null = Permutations([sums], buckets.relabel(n_resamples, rng), rng)
-            mmd2, scores = null.once(mmd), votes(MMD[:1] if samples.kernels else MMD, null)
+            buckets, banks = design.deal(rng), {"mmd": mmd_bank(samples, kernels, exact, rng)}
+        sums = samples.summarize(FeatureMap(samples.encoding, banks), buckets, engine)
+        sums = with_exact_mmd(sums, samples, kernels, buckets, engine) if exact else sums
+        draw = buckets.draw(n_resamples, rng)
+        nulls = Nulls.of([sums], buckets, draw)
+        mmd2 = [null.once(mmd) for null in nulls.of_distribution]
+        if len(samples.kernels) == 1:
+            statistics = least_significant(each[:, 0] for each in mmd2)
+        elif samples.kernels:
+            statistics = fused(scores(mmd2), SHARPNESS)
+        elif design.paired:
+            differences, pairs = differences_in(samples, buckets, rng)
+            swaps = Permutations([phase_sums(differences, pairs, engine, rng)], pairs, draw)
+            statistics = led_by_shifts(ballots(nulls.one_distribution(MMD))[0], swaps)
+        else:
+            statistics = fused(ballots(nulls.one_distribution(MMD)), SHARPNESS)
+    details = {"kernels": [repr(each) for each in kernels], "mmd2": mmd2[0][0].tolist()}
+    return samples.result(statistics, method, seed, **details)
 
-    details = {"kernels": [repr(each) for each in kernels], "mmd2": mmd2[0].tolist()}
-    fused = mmd2[:, 0] if len(samples.kernels) == 1 else fuse(scores, sharpness=SHARPNESS)
-    return samples.result(fused, method, **details)
+
+def suits_exact(samples: Samples) -> bool:
+    """Say whether the rows are few and plain enough for the exact MMD to be the quicker."""
+    complete = all(table.complete().all() for table in samples.tables.values())
+    return sum(samples.n_rows) <= EXACT_ROWS and samples.design.is_plain and complete
 
 
 def mmd_bank(
@@ -145,12 +174,18 @@ def mmd_bank(
 def with_exact_mmd(
     sums: Summaries, samples: Samples, kernels: Sequence[Kernel], buckets: Buckets, engine: Engine
 ) -> Summaries:
-    return replace(sums, exact_mmd=lambda n: exact_mmd(samples, kernels, buckets, engine, n.signs))
+    """Let the MMD of these sums come from the rows themselves."""
 
+    def exact_mmd(null: Null) -> Floats:
+        assert buckets.of_row is not None
+        rows = samples.pooled()
+        if isinstance(null, Permutations) and samples.design.is_plain and buckets.exchangeable:
+            signs = (1 - 2 * null.labels.astype(np.int8)).take(buckets.of_row, axis=1)
+            return merge_ties(*relabelled_mmd2(rows, kernels, signs, engine))
+        weights = samples.design.summing_weights()
+        factors = (null.multipliers * null.scale).take(buckets.of_row, axis=1)
+        weights = np.ones(len(rows)) if weights is None else weights
+        mmd2 = weighted_mmd2(rows, kernels, factors, weights, buckets.stratum[buckets.of_row])
+        return merge_ties(mmd2, 1e-4 * mmd2[1:].mean(axis=0))
 
-def exact_mmd(
-    samples: Samples, kernels: Sequence[Kernel], buckets: Buckets, engine: Engine, signs: Any
-) -> Floats:
-    """Return each kernel's MMD² when the buckets take the sides `signs`."""
-    of_rows = signs.take(buckets.of_row, axis=1)
-    return merge_ties(*relabelled_mmd2(samples.pooled(), kernels, of_rows, engine))
+    return replace(sums, exact_mmd=exact_mmd)

@@ -8,9 +8,10 @@ but not its phase. The samples' ratios are cross-multiplied, so nothing is divid
 import numpy as np
 
 from bochner.embeddings.feature_map import PAIR_SIGNS, PAIR_STEPS
+from bochner.embeddings.summary import ratio
 from bochner.inference.combine import Floats
 from bochner.inference.estimate import Estimate, amplitude_contrast, phase_contrast
-from bochner.inference.nulls import Null, Summaries
+from bochner.inference.nulls import Null
 
 _MIN_VARYING_ROWS = 15  # off a column's commonest value, for its pairs to be near enough normal
 
@@ -29,13 +30,15 @@ def symmetric(null: Null, *, numeric: bool) -> Floats:
 def _moduli_and_phases(null: Null) -> Floats:
     source, parts = null.source("pairs"), []
     for run in null.chunks("pairs"):
-        joint_x, joint_y = null.means("pairs", run)
+        joint_x, joint_y = null.means("pairs", run, mixed=True)
         used, places = np.unique(source.features.pairs[run], return_inverse=True)
-        apart_x, apart_y = (_product(m, places) for m in null.means("axes", used, beside="pairs"))
+        apart_x, apart_y = (
+            _product(m, places) for m in null.means("axes", used, mixed=True, beside="pairs")
+        )
         p, q = joint_x * apart_y, joint_y * apart_x
         contrasts = amplitude_contrast(p, q), phase_contrast(p, q)
         parts.append([null.whitened(null.terms(each)) for each in contrasts])
-    return np.concatenate(parts, axis=2) * _varying(source)[source.features.pairs].all(axis=1)
+    return np.concatenate(parts, axis=2) * _usable(null)
 
 
 def _product(margins: Estimate, pairs: np.ndarray) -> Estimate:
@@ -46,11 +49,14 @@ def _product(margins: Estimate, pairs: np.ndarray) -> Estimate:
     return first * mirrored.map(lambda each: each.take(pairs[:, 1], axis=-2))
 
 
-def _varying(source: Summaries) -> np.ndarray:
-    """Say which encoded columns would have enough unusual rows in the smaller sample."""
-    x, y = source.x, source.y
-    total = x.n_rows + y.n_rows
-    levels = (x.sums["levels"].sum(axis=0) + y.sums["levels"].sum(axis=0))[0] / total
-    commonest = (x.totals["histograms"] + y.totals["histograms"]).max(axis=1) / total
-    unusual = np.append(1 - commonest, np.minimum(levels, 1 - levels))
-    return unusual * min(x.n_rows, y.n_rows) >= _MIN_VARYING_ROWS
+def _usable(null: Null) -> np.ndarray:
+    """Say which pairs would have enough unusual rows of both columns in the smaller sample."""
+    source = null.source("pairs")
+    histograms, (levels, filled) = source.total("histograms"), source.read("levels", [0])
+    shares = ratio(levels.sum(axis=0), filled.sum(axis=0))[0]
+    unusual = np.append(
+        1 - ratio(histograms.max(axis=1), histograms.sum(axis=1)), np.minimum(shares, 1 - shares)
+    )
+    present = source.read("pairs", slice(None))[1].sum(axis=(0, 2)) / null.weight.sum()
+    rows = np.minimum(*null.sizes) * present * unusual[source.features.pairs].min(axis=1)
+    return rows >= _MIN_VARYING_ROWS

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
-from bochner.embeddings.feature_map import FeatureMap, phase_bank
-from bochner.inference.combine import Seed, check_resamples, fuse
-from bochner.inference.nulls import SignFlips
+from bochner.inference.combine import Seed, check_resamples, fuse, seeded
 from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.inference.result import TestResult
 from bochner.two_sample.asymmetry import asymmetry_scores
+from bochner.two_sample.paired import differences_in, led_by_shifts, phase_sums
+from bochner.two_sample.ranks import rank_sums
 from bochner.two_sample.samples import complete_samples
-from bochner.two_sample.statistics import PHASES, votes
+from bochner.two_sample.scoring import Nulls, ballots, fused
+from bochner.two_sample.statistics import PHASES
 
 MIN_ALL_PAIRS = 20  # rows in each sample
 
@@ -25,6 +25,9 @@ def phase_test(
     *,
     groups: PerRow = None,
     block_length: BlockLength = None,
+    paired: PerRow = False,
+    strata: PerRow = None,
+    weights: PerRow = None,
     n_resamples: int = 999,
     nan_policy: str = "raise",
     dtype: DTypeLike = "float32",
@@ -36,9 +39,10 @@ def phase_test(
 
     Under that null, g(ω) = Im(φ_X(ω) · conj φ_Y(ω)) is zero at every frequency. Its estimate is the
     mean of sin(ω·(x − y)) over all n·k pairs, and takes time O(n + k). The test looks at g in four
-    banks of random directions and along each column, and calibrates it by a wild bootstrap, so its
-    level is approximate. Below 20 rows in a sample it runs the exact `asymmetry_test` instead, and
-    the result's `method` is then "sign_flip".
+    banks of random directions and along each column, and at ranks. It is calibrated by a wild
+    bootstrap, so its level is approximate. Below 20 rows in a sample it runs the
+    exact `asymmetry_test` instead, and with `paired` it looks at the differences within pairs,
+    which is exact too. The result's `method` is then "sign_flip".
 
     A difference that is itself symmetric, such as a wider spread about the same centre, cannot be
     told from noise. The arguments are those of `mmd_test`.
@@ -53,15 +57,23 @@ def phase_test(
     0.001
     """
     check_resamples(n_resamples)
-    engine, rng = Engine(dtype, n_jobs, device), np.random.default_rng(rng)
-    samples = complete_samples(x, y, DesignOptions(groups, block_length), nan_policy=nan_policy)
+    engine, (seed, rng) = Engine(dtype, n_jobs, device), seeded(rng)
+    options = DesignOptions(groups, block_length, paired, strata, weights)
+    samples = complete_samples(x, y, options, nan_policy=nan_policy)
+    design = samples.design
     with serial_blas():
-        if min(samples.n_rows) < MIN_ALL_PAIRS:
-            method, scores = "sign_flip", asymmetry_scores(samples, n_resamples, engine, rng)
-        else:
-            encoding = samples.encoding
-            features = FeatureMap(encoding, {"phase": phase_bank(encoding, rng)}, columns=True)
-            buckets = samples.design.deal(rng, width=encoding.width)
-            flips = SignFlips([samples.summarize(features, buckets, engine)], n_resamples, rng)
-            method, scores = "all_pairs", votes(PHASES, flips)
-    return samples.result(fuse(scores), method)
+        if min(samples.n_rows) < MIN_ALL_PAIRS and not design.paired:
+            scores = asymmetry_scores(samples, n_resamples, engine, rng)
+            return samples.result(fuse(scores), "sign_flip", seed)
+        buckets = design.deal(rng, width=samples.encoding.width)
+        seen, buckets = (
+            differences_in(samples, buckets, rng) if design.paired else (samples, buckets)
+        )
+        phases = phase_sums(seen.within_strata(), buckets, engine, rng)
+        sums = [phases, rank_sums(seen, phases.features.encoding, buckets, engine)]
+        nulls = Nulls.of(sums, buckets, buckets.draw(n_resamples, rng))
+        if design.paired:
+            (scores,) = ballots(nulls.one_distribution(PHASES))
+            return samples.result(led_by_shifts(scores, nulls.permuted), "sign_flip", seed)
+        statistics = fused(ballots(nulls.one_signal(PHASES)))
+        return samples.result(statistics, "all_pairs", seed)

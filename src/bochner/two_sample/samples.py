@@ -1,6 +1,6 @@
 """Samples as encoded rows, and as sums of features in buckets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from bochner._compute.engine import Engine
 from bochner._errors import InputError
+from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.encoding import Encoding
-from bochner.data.matching import warn_left_out
-from bochner.data.table import Names, spread_rows
-from bochner.embeddings.feature_map import FeatureMap
-from bochner.inference.design import Buckets
+from bochner.data.table import Names, Table, spread_rows, stack
+from bochner.embeddings.feature_map import FeatureMap, fill_from_column
+from bochner.inference.buckets import Buckets, Codes
 from bochner.inference.inputs import Study, fit_encoding
 from bochner.inference.nulls import Summaries
 from bochner.inference.options import DesignOptions
@@ -31,32 +31,70 @@ class Samples(Study):
     def encoding(self) -> Encoding:
         return fit_encoding(list(self.tables.values()), self.kernels)
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return next(iter(self.tables.values())).names
+
     def pooled(self, most: int | None = None) -> NDArray[np.float64]:
         """Return the encoded rows of each sample in turn, or `most` of them from all over."""
         chosen = np.zeros(len(self.positions), bool)
         chosen[spread_rows(len(chosen), most or len(chosen))] = True
-        return np.vstack([*map(self.encoding.transform, self.take(chosen).tables.values())])
+        parts = map(Table.take, self.tables.values(), self.by_table(chosen))
+        return np.vstack([self.encoding.transform(part) for part in parts])
 
+    @cached_property
     def fitted_kernels(self) -> list[Kernel]:
-        """Return the user's kernels with their bandwidths filled in, or a ladder of Gaussians."""
-        some = self.pooled(500)
+        """The user's kernels with their bandwidths filled in, or a ladder of Gaussians."""
+        some = fill_from_column(self.pooled(500))
         if not np.ptp(some, axis=0).any():  # rare values can escape a subsample
-            some = self.pooled()
+            some = fill_from_column(self.pooled())
         if self.kernels:
             return [kernel.fit(some) for kernel in self.kernels]
         return [Gaussian(bandwidth) for bandwidth in bandwidth_ladder(some)]
 
-    def summarize(self, features: FeatureMap, buckets: Buckets, engine: Engine) -> Summaries:
-        parts = zip(self.tables.values(), self.codes(buckets), strict=True)
-        x, y = (features.summarize(table, *own, engine) for table, own in parts)
-        return Summaries(features, x, y)
+    def summarize(
+        self, features: FeatureMap, buckets: Buckets, engine: Engine, *, balanced: bool = False
+    ) -> Summaries:
+        """Sum the features. For descriptions, weights can be `balanced` over the strata."""
+        parts = zip(self.tables.values(), self.bucketed(buckets, balanced=balanced), strict=True)
+        sums = [features.summarize(table, codes, n, engine, w) for table, (codes, n, w) in parts]
+        return Summaries(features, sums)
 
-    def codes(self, buckets: Buckets) -> list[tuple[NDArray[np.integer], int]]:
-        """Return each sample's buckets, numbered from 0, and how many it has."""
+    def bucketed(
+        self, buckets: Buckets, *, balanced: bool = False
+    ) -> Iterator[tuple[Codes, int, Any]]:
+        """Yield each table's buckets, numbered from 0, how many it has, and its rows' weights."""
         assert buckets.of_row is not None
-        counts = np.bincount(buckets.sample)
-        own = buckets.of_row - (np.cumsum(counts) - counts)[self.design.sample]
-        return list(zip(self.by_table(own), counts.tolist(), strict=True))
+        weights = self.design.balanced() if balanced else self.design.summing_weights()
+        counts = np.bincount(buckets.sample * (len(self.tables) > 1)).tolist()
+        for j, (codes, n) in enumerate(zip(self.by_table(buckets.of_row), counts, strict=True)):
+            yield codes - sum(counts[:j]), n, None if weights is None else self.by_table(weights)[j]
+
+    def within_strata(self) -> "Samples":
+        """Move every stratum to one median, so that scales are those within the strata."""
+        if (stratum := self.design.stratum) is None or self.design.paired:
+            return self
+        whole = stack(list(self.tables.values()))
+        columns = {name: _moved(column, stratum) for name, column in whole.columns.items()}
+        rows = self.by_table(np.arange(len(whole)))
+        tables = map(replace(whole, columns=columns).take, rows)
+        return replace(self, tables=dict(zip(self.tables, tables, strict=True)))
+
+    def differences(self, rng: np.random.Generator) -> tuple["Samples", Codes]:
+        """Return the samples (x − y)/2 and (y − x)/2 of paired rows, and which rows those are.
+
+        If x and y are one signal plus symmetric noise, these two have one distribution. So any
+        statistic of them gives an exact test of the signal. Categories stay as they are.
+        """
+        in_x, in_y, design = self.design.pair_rows(rng)
+        rows, whole = np.append(in_x, in_y), stack(list(self.tables.values()))
+        columns: dict[str, Column] = {
+            name: c[rows] if isinstance(c, Labels) else _halves(c[in_x], c[in_y])
+            for name, c in whole.columns.items()
+        }
+        halves = map(Table(columns, len(rows)).take, np.split(np.arange(len(rows)), 2))
+        tables = dict(zip(self.tables, halves, strict=True))
+        return replace(self, tables=tables, design=design, positions=self.positions[rows]), rows
 
 
 def complete_samples(
@@ -69,10 +107,9 @@ def complete_samples(
     kernel: Kernel | Sequence[Kernel] | None = None,
     columns: Names = None,
 ) -> Samples:
-    """Return complete, matched samples, and warn of any column that takes no part."""
+    """Return complete, matched samples, and warn of all that takes no part."""
     samples = Samples.of_samples({"`x`": x, "`y`": y}, options or DesignOptions(), columns=columns)
     samples = samples.complete(nan_policy=nan_policy, least=least)
-    warn_left_out(samples.left_out)
     kernels: Any = (
         () if kernel is None else kernel if isinstance(kernel, list | tuple) else [kernel]
     )
@@ -81,3 +118,20 @@ def complete_samples(
             f"`kernel` must be one of bochner.kernels, such as Gaussian(); got {kernel!r}."
         )
     return replace(samples, kernels=tuple(kernels))
+
+
+def _moved(column: Column, stratum: Codes) -> Column:
+    if isinstance(column, Labels) or not (present := ~is_missing(column)).any():
+        return column
+    values, codes = column[present].astype(np.float64), stratum[present]
+    counts = np.bincount(codes, minlength=stratum.max() + 1)
+    middles = (np.cumsum(counts) - counts // 2 - 1).clip(0)
+    medians = values[np.lexsort((values, codes))][middles]
+    return column - medians[stratum] + np.median(values)
+
+
+def _halves(x: NDArray[Any], y: NDArray[Any]) -> NDArray[np.float64]:
+    with np.errstate(invalid="ignore"):
+        half = x.astype(np.float64) / 2 - y.astype(np.float64) / 2
+        half[np.abs(half) < 2 * np.spacing(np.abs(x), dtype=np.float64)] = 0  # as 0.1 + 0.2 − 0.3
+    return np.append(half, -half)

@@ -21,7 +21,11 @@ _RIDGE = 0.3
 
 
 def sme_statistics(
-    z: Floats, units: NDArray[np.integer], n_resamples: int, rng: np.random.Generator
+    z: Floats,
+    units: NDArray[np.integer],
+    weights: Floats,
+    n_resamples: int,
+    rng: np.random.Generator,
 ) -> tuple[Floats, Floats, float]:
     """Return the statistic under each sign flip, the locations and the bandwidth."""
     n_units = int(units.max()) + 1
@@ -33,7 +37,9 @@ def sme_statistics(
     # Units are already in random order, so this also deals a long sample into buckets.
     buckets = (order[~training] - n_training) % 4096
     near, far = _kernel_values(z[~training], locations, bandwidth)
-    sums: Any = np.column_stack([np.bincount(buckets, feature) for feature in (near - far).T])
+    sums: Any = np.column_stack(
+        [np.bincount(buckets, feature) for feature in (near - far).T * weights[~training]]
+    )
     moments = sums.T @ sums  # uncentred, so that flipping signs leaves it unchanged
     whitened = sums @ np.linalg.cholesky(np.linalg.inv(_regularized(moments)))
     draws = random_signs(len(sums), n_resamples, rng) @ whitened

@@ -1,0 +1,57 @@
+"""One comparison among many that share a false-alarm rate."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from math import ceil
+from typing import Any
+
+from bochner._errors import InputError
+from bochner.comparison.finding import Finding
+from bochner.comparison.question import check_alpha
+from bochner.comparison.result import Comparison
+from bochner.inference.combine import MAX_RESAMPLES
+
+_RESOLUTION = 4  # resamples that may reach a comparison's threshold by chance
+_FIRST_LOOK = 999
+
+
+def resamples_needed(alpha: float, n_planned: int) -> int:
+    check_alpha(alpha)
+    needed = ceil(_RESOLUTION / (alpha / n_planned)) - 1
+    if needed > MAX_RESAMPLES:
+        raise InputError(
+            f"{n_planned:,} comparisons at alpha = {alpha:g} need {needed:,} resamples each, above "
+            f"the limit of {MAX_RESAMPLES:,}. Plan fewer, or raise alpha."
+        )
+    return needed
+
+
+def adjusted(
+    run: Callable[..., Comparison], alpha: float, n_planned: int, options: Mapping[str, Any]
+) -> Comparison:
+    """Run one comparison of many at alpha / n_planned, and scale its p-values back up.
+
+    So small a level needs many resamples, but only when a first look finds a small p-value.
+    """
+    needed = resamples_needed(alpha, n_planned)
+    level, asked = alpha / n_planned, options.get("n_resamples", _FIRST_LOOK)
+    floor = 5 / (1 + asked)
+    result = run(**options, alpha=level if needed <= asked else min(0.5, max(level, floor)))
+    if needed > asked and result.verdict != "no_difference":
+        result = run(**{**options, "n_resamples": needed}, alpha=level)
+
+    def scaled(pvalue: float) -> float:
+        return min(1.0, round(pvalue * n_planned, 12))
+
+    def rescaled(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+        return tuple(
+            replace(f, pvalue=scaled(f.pvalue), echoes=rescaled(f.echoes)) for f in findings
+        )
+
+    return replace(
+        result,
+        pvalue=scaled(result.pvalue),
+        signal_pvalue=scaled(result.signal_pvalue),
+        findings=rescaled(result.findings),
+        settings={**result.settings, "alpha": alpha, "adjusted_for": n_planned},
+    )

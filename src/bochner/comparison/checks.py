@@ -1,0 +1,167 @@
+"""Faults that need no p-value: columns lost or retyped, copied rows, and respelt levels."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner._errors import listing
+from bochner.data.columns import Labels, concatenate, is_missing, kind_of
+from bochner.data.matching import ONLY_IN
+from bochner.data.samples import RETYPED, hash_of
+from bochner.data.table import Table, fold, spread_rows
+from bochner.embeddings.batches import NOT_IN_SKETCH
+from bochner.two_sample.samples import Samples
+
+Hashes = NDArray[np.uint64]
+
+_SURPRISE = np.log(1000)  # each check of rows fails by chance at most once in a thousand times
+_KINDS = {"labels": "text", "times": "dates or times"}
+
+
+@dataclass(frozen=True)
+class Check:
+    """An exact fault. It plays no part in the verdict.
+
+    Attributes
+    ----------
+    kind
+        "lost_column" or "gained_column": B lacks one of A's, or has one more. "type": a column
+        holds another kind of value. "repeated_rows": a sample has copies of its own rows.
+        "shared_rows": B has copies of A's. "spelling": levels differ only in case or spaces.
+    columns
+        The columns at fault. It is empty for faults of whole rows.
+    description
+        The same in a sentence.
+    """
+
+    kind: str
+    columns: tuple[str, ...]
+    description: str
+
+
+def check_rows(samples: Samples) -> Iterator[Check]:
+    a, b = samples.whole.values()
+    for name, reason in samples.left_out.items():
+        if reason.startswith(ONLY_IN):
+            yield _odd_column(name, lost=name in a.columns)
+        elif name in a.columns and name in b.columns:
+            yield from _retyped(name, a, b)
+    for name in samples.columns:
+        if isinstance(x := a[name], Labels) and isinstance(y := b[name], Labels):
+            yield from respelt(name, _used(x), _used(y))
+    if not samples.design.paired:  # a pair's rows may well be equal
+        yield from _copies(samples)
+
+
+def check_sketched(left_out: Sequence[Mapping[str, str]], first: str) -> Iterator[Check]:
+    """Report the columns that two sketches had to leave out, for being odd."""
+    a, b = left_out
+    for name, reason in {**a, **b}.items():
+        if a.get(name) != b.get(name) and NOT_IN_SKETCH in (a.get(name), b.get(name)):
+            yield _odd_column(name, lost=a.get(name) == NOT_IN_SKETCH)
+        elif a.get(name) != b.get(name) and reason.startswith(ONLY_IN):
+            yield _odd_column(name, lost=True)
+        elif reason.startswith(ONLY_IN):
+            yield _odd_column(name, lost=reason == ONLY_IN + first)
+        elif reason == RETYPED:
+            yield Check("type", (name,), f"{name!r} holds another kind of value in B than in A.")
+
+
+def respelt(name: str, in_a: Sequence[str], in_b: Sequence[str]) -> Iterator[Check]:
+    """Find a spelling that only one sample has. Levels such as Aa and aa in both are meant."""
+    spellings: dict[str, list[str]] = {}
+    for level in dict.fromkeys([*in_a, *in_b]):
+        spellings.setdefault(fold(level), []).append(level)
+    both = set(in_a).intersection(in_b)
+    if odd := [each for each in spellings.values() if len(each) > 1 and not both.issuperset(each)]:
+        more = f", and so do {len(odd) - 1:,} other(s)" if odd[1:] else ""
+        text = f"Levels of {name!r} differ only in case or spaces: {listing(odd[0])}{more}."
+        yield Check("spelling", (name,), text)
+
+
+def _odd_column(name: str, *, lost: bool) -> Check:
+    kind, text = ("lost", "is in A but not in B") if lost else ("gained", "is in B but not in A")
+    return Check(f"{kind}_column", (name,), f"Column {name!r} {text}.")
+
+
+def _retyped(name: str, *tables: Table) -> Iterator[Check]:
+    present = [table[name][~is_missing(table[name])] for table in tables]
+    kinds = [_KINDS.get(kind_of(each), "numbers") for each in present if len(each)]
+    if len(set(kinds)) > 1:
+        a, b = (str(each[:1].tolist()[0]) for each in present)
+        text = f"{name!r} holds {kinds[0]} in A, such as {a!r}, but {kinds[1]} in B, such as {b!r}."
+        yield Check("type", (name,), text)
+
+
+def _used(column: Labels) -> list[str]:
+    return [column.levels[i] for i in np.flatnonzero(np.bincount(column.codes + 1)[1:])]
+
+
+def _copies(samples: Samples) -> Iterator[Check]:
+    """Set the places of equal rows against a random split of the pooled rows.
+
+    Such a split puts all m copies of a row in one sample with chance p^m, however discrete the data
+    is. So rows that a table repeats of itself fail nothing.
+    """
+    hashes, partial = _hash_rows(samples)
+    if not np.any((ordered := np.sort(hashes))[1:] == ordered[:-1]):
+        return
+    _, first, kind, counts = np.unique(hashes, True, True, True)
+    in_b = np.bincount(kind, samples.design.sample).astype(int)
+    own, repeated = (counts - in_b, in_b), counts > 1
+    alone = [(n / len(hashes)) ** counts[repeated] for n in samples.n_rows]
+    if _beyond_chance((np.minimum(*own) > 0)[repeated], 1 - alone[0] - alone[1]):
+        n = in_b[own[0] > 0].sum()
+        text = (
+            f"{n:,} of B's {samples.n_rows[1]:,} rows are also in A, far more than chance gives. "
+            "Copies hide a difference. If the rows are the same subjects twice, use `paired`."
+        )
+        yield Check("shared_rows", (), text)
+    for i, side in enumerate("AB" if samples.design.resampled == "rows" else ""):
+        kept_apart = _beyond_chance(own[1 - i][repeated] == 0, alone[i])
+        if kept_apart and _look_copied(own[i], partial[first]):
+            n = samples.n_rows[i] - np.count_nonzero(own[i])
+            text = (
+                f"{n:,} of {side}'s {samples.n_rows[i]:,} rows repeat an earlier row, far more "
+                "than chance gives. Copies make the p-values too small."
+            )
+            yield Check("repeated_rows", (), text)
+
+
+def _beyond_chance(seen: NDArray[np.bool_], chances: NDArray[np.floating]) -> bool:
+    """Apply Bernstein's inequality to a count of independent events."""
+    excess, variance = seen.sum() - chances.sum(), chances @ (1 - chances)
+    return bool(excess > 0 and excess**2 > 2 * _SURPRISE * (variance + excess / 3))
+
+
+def _look_copied(counts: NDArray[np.integer], partial: Hashes) -> bool:
+    """Say whether independent rows of any distribution would hardly repeat like this.
+
+    The numbers f(m) of rows that occur m times follow a mixture of Poisson laws, so m!·f(m) is
+    log-convex. And where whole rows agree by chance, more agree in all columns but one.
+    """
+    f = np.bincount(counts, minlength=counts.max() + 3).astype(np.float64)
+    m = 2 + int(np.argmax(f[2:-1]))
+    near = np.count_nonzero(counts) - len(np.unique(partial[counts > 0]))
+    fewer, more, near = (np.sqrt([f[m - 1], f[m + 1], near]) + 1.5) ** 2  # at the most
+    return bool(f[m] > min(np.sqrt((m + 1) / m * fewer * more), near))
+
+
+def _hash_rows(samples: Samples) -> tuple[Hashes, Hashes]:
+    """Return a hash of each row, and one that leaves out the column with the most values."""
+    n_rows = len(samples.positions)
+    total, richest, most = np.zeros(n_rows, np.uint64), np.zeros(n_rows, np.uint64), 0
+    some = spread_rows(n_rows, 1000)
+    for name in samples.columns:
+        column = concatenate([table[name] for table in samples.tables.values()])
+        cells = column.codes if isinstance(column, Labels) else column
+        bits = np.where(np.isfinite(cells), cells + 0.0, np.nan).astype(np.float64).view(np.uint64)
+        bits += np.uint64(hash_of(name))
+        for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # those of SplitMix64
+            bits = (bits ^ bits >> np.uint64(31)) * np.uint64(factor)
+        total += bits
+        if (n_values := len(np.unique(bits[some]))) > most:
+            richest, most = bits, n_values
+    return total, total - richest

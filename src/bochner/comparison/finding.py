@@ -1,0 +1,45 @@
+"""One way in which two data sets differ."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One way in which the second data set, B, differs from the first, A.
+
+    Attributes
+    ----------
+    columns
+        One column, or two for a dependence.
+    kind, size
+        "shift": B's mean less A's. "shape": the largest gap between the two distribution functions,
+        once the shift is taken out. "spread": the sd of the noise that B would have to have more
+        than A (negative if A has more). "dependence": B's correlation less A's. "category_shares":
+        the change in share of the level that stands out most.
+        "missingness": the change in the share missing. "outliers": the change in the share of
+        values far out on one side. "unit": the factor from A's values to B's. "rounding": the
+        step (negative if A is the rounded one). "pile_up": the change in the share of one value.
+        "distinct_values": the change in their number, in equally many rows.
+    description
+        The same in a sentence.
+    signal
+        Whether noise of the assumed kind is ruled out as the cause.
+    interval
+        For a shift, a 95% interval of the size. It is not adjusted for the search.
+    pvalue
+        Adjusted over all candidate findings, and never below the p-value of the verdict.
+    strength
+        How much it matters, as the shift in standard deviations that would be as plain to see.
+    echoes
+        Findings that this one accounts for, such as what a change of unit does to pairs.
+    """
+
+    columns: tuple[str, ...]
+    kind: str
+    size: float
+    description: str
+    signal: bool = True
+    interval: tuple[float, float] | None = None
+    pvalue: float = 1.0
+    strength: float = 0.0
+    echoes: tuple["Finding", ...] = field(default=(), repr=False)

@@ -1,0 +1,82 @@
+"""The two null hypotheses of a comparison, and their p-values.
+
+"One distribution" is tested with every statistic, and "one signal" with those that noise spares.
+The first implies the second, so the second is rejected only together with the first (closed
+testing). Each wrong verdict then has probability at most alpha, with no correction.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bochner.comparison.evidence import Evidence
+from bochner.comparison.question import Question
+from bochner.inference.buckets import Resamples
+from bochner.inference.combine import Floats, permutation_pvalue
+from bochner.inference.nulls import Permutations
+from bochner.two_sample.asymmetry import asymmetry_scores
+from bochner.two_sample.paired import led_by_shifts
+from bochner.two_sample.phase import MIN_ALL_PAIRS
+from bochner.two_sample.scoring import SHARPNESS, Nulls, Probe, ballots, fused, probes, side_by_side
+from bochner.two_sample.statistics import RANKS, TABLE
+
+_NOT_SUBTRACTED = ("levels", "missing")
+
+
+@dataclass(frozen=True, eq=False)
+class Hypotheses:
+    """What each null is probed with. For paired rows, `swaps` is the null of their differences."""
+
+    nulls: Nulls
+    one_distribution: list[Probe]
+    one_signal: list[Probe]
+    swaps: Permutations | None = None
+
+    @classmethod
+    def of(cls, evidence: Evidence, draw: Resamples, noise: str) -> "Hypotheses":
+        nulls = Nulls.of(evidence.sources, evidence.buckets, draw)
+        blind = [each for each in TABLE if noise in each.blind_to]
+        everything = nulls.one_distribution(TABLE)
+        if evidence.differences is None:
+            return cls(nulls, everything, nulls.one_signal(blind))
+        # X − Y is symmetric if the signal is one, so swapping its sign is exact. Correlations are
+        # beyond it: with noise in each column alone, they are judged as for separate samples.
+        swaps = Permutations(evidence.differences[1], evidence.buckets, draw)
+        exact = [each for each in blind if "symmetric" in each.blind_to]
+        within = probes((each for each in exact if each.needs not in _NOT_SUBTRACTED), swaps)
+        counted = nulls.one_distribution(each for each in exact if each.needs in _NOT_SUBTRACTED)
+        others = nulls.one_signal(each for each in blind if each not in exact)
+        return cls(nulls, everything + within, within + counted + others, swaps)
+
+    @property
+    def candidates(self) -> list[Probe]:
+        """The probes that can be findings. Each must hold its level whatever the others show."""
+        signal = {probe.statistic for probe in self.one_signal}
+        others = self.nulls.one_signal(each for each in TABLE if each not in signal)
+        return [probe for probe in (*self.one_signal, *others) if probe.statistic.finding]
+
+    def pvalues(
+        self, evidence: Evidence, question: Question, rng: np.random.Generator
+    ) -> tuple[float, float]:
+        rows, signal = evidence.rows, self.one_signal
+        if rows and has_few_rows(evidence):
+            counts = [each for each in signal if each.statistic.counted or each.statistic is RANKS]
+            scores = asymmetry_scores(rows, question.n_resamples, question.engine, rng)
+            votes = side_by_side([[scores], ballots(counts)])
+        else:
+            votes = ballots(signal)
+        floor = rows.design.smallest_pvalue if rows else 0.0
+        first = max(floor, self._pvalue(ballots(self.one_distribution), SHARPNESS))
+        return first, max(first, self._pvalue(votes, 2.0))
+
+    def _pvalue(self, votes: Sequence[Floats], sharpness: float) -> float:
+        if self.swaps is None:
+            return permutation_pvalue(fused(votes, sharpness))
+        return max(permutation_pvalue(led_by_shifts(each, self.swaps)) for each in votes)
+
+
+def has_few_rows(evidence: Evidence) -> bool:
+    """Say whether phases are too rough to be compared, so that rows are paired at random."""
+    rows = evidence.rows
+    return bool(rows and min(rows.n_rows) < MIN_ALL_PAIRS and not rows.design.paired)

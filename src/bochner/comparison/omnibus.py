@@ -1,0 +1,174 @@
+"""One test over many groups, and each group against the rest, in time linear in the rows.
+
+Every statistic of two samples is taken for each group against the others. Their sum sees many small
+differences, and the strongest group sees a single odd one.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bochner.comparison.from_rows import column_features, gap_sums, shared_columns
+from bochner.comparison.question import Question
+from bochner.data.columns import Column, Labels, is_missing
+from bochner.embeddings.summary import ratio
+from bochner.inference.buckets import Codes, split_by
+from bochner.inference.combine import (
+    Floats,
+    adjusted_pvalues,
+    fuse,
+    permutation_pvalue,
+    strongest,
+)
+from bochner.inference.design import Design, renumber
+from bochner.two_sample.mmd import mmd_bank
+from bochner.two_sample.ranks import rank_sums
+from bochner.two_sample.samples import Samples
+from bochner.two_sample.scoring import (
+    SHARPNESS,
+    Nulls,
+    ballot,
+    fused,
+    scores,
+    side_by_side,
+    values,
+)
+from bochner.two_sample.statistics import TABLE, Statistic
+
+_BATCH = 200  # groups that are set against each other; more would add nothing to "the rest"
+_FREQUENCIES = 12  # of each bank, since every one is resampled for every group
+_PAIRS = 1_000  # times the groups of a batch
+
+Sums = dict[Statistic, list[Floats]]
+
+
+@dataclass(frozen=True)
+class Omnibus:
+    """The p-values of one distribution and of one signal: of all groups, and of each.
+
+    `scores` ranks the groups beyond their p-values, and `leads` says which kind of difference in
+    which column stands out most in each.
+    """
+
+    pvalues: tuple[float, float]
+    of_groups: Floats
+    scores: Floats
+    leads: list[str]
+
+
+def omnibus(samples: Samples, question: Question, rng: np.random.Generator) -> Omnibus:
+    """Test three groups or more."""
+    n_groups, moved = len(samples.n_rows), samples.within_strata()
+    size = int(np.clip(5_000 // moved.encoding.width, 8, _BATCH))
+    batch_of = rng.permutation(n_groups) % -(-n_groups // size)
+    sums: Sums = {}
+    own = np.full((2, 2, 1 + question.n_resamples, n_groups), -30.0)
+    leads = np.full(n_groups, "", object)
+    for rows in split_by(np.arange(len(samples.positions)), batch_of[samples.design.sample]):
+        if len(members := np.unique(samples.design.sample[rows := _matched(samples, rows)])) < 3:
+            continue
+        found = _values(_part(samples, rows), _part(moved, rows), moved, question, rng)
+        scored = {s: scores(each, log_p=s.counted) for s, each in found.items()}
+        for i, votes in enumerate(_votes(scored, question.noise)):
+            own[i][..., members] = [fuse(each, sharpness=SHARPNESS) for each in votes]
+        leads[members] = _leads(scored, moved)
+        for statistic, under_each in found.items():
+            earlier = sums.get(statistic, [0])
+            sums[statistic] = [under_each[i].sum(axis=1) + earlier[i] for i in (0, -1)]
+
+    overall, of_groups, floor = [], list[Floats](), samples.design.smallest_pvalue
+    scored = {statistic: scores(each) for statistic, each in sums.items()}
+    for votes, groups in zip(_votes(scored, question.noise), own, strict=True):
+        odd_one = [strongest(each) for each in groups]
+        statistics = fused(side_by_side([votes, odd_one]), SHARPNESS)
+        overall.append(floor := max(floor, permutation_pvalue(statistics)))
+        adjusted = [adjusted_pvalues(each[0], each.max(axis=1)) for each in groups]
+        of_groups.append(np.max([*adjusted, *of_groups], axis=0).clip(floor))
+    return Omnibus((overall[0], overall[1]), np.array(of_groups).T, own[0, 0, 0], leads.tolist())
+
+
+def explained(samples: Samples) -> dict[str, float]:
+    """Return the share of each column's variation within strata that lies between the groups.
+
+    It is ε², which is 0 on average if the groups are alike. A category varies as its indicators do.
+    """
+    design, (table,) = samples.design, samples.tables.values()
+    stratum = 0 * design.sample if design.stratum is None else design.stratum
+    cell = np.unique(stratum * len(samples.n_rows) + design.sample, return_inverse=True)[1]
+    shares = {}
+    for name in samples.encoding.names:
+        within, total = (_variance(table[name], by, design) for by in (cell, stratum))
+        shares[name] = float(np.clip(1 - within / total, 0, 1)) if total > 0 else 0.0
+    return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+
+def _variance(column: Column, by: Codes, design: Design) -> float:
+    """Return the pooled, unbiased variance of a column within sets of rows."""
+    rows = ~is_missing(column)
+    by, weight = by[rows], np.ones(rows.sum()) if design.weight is None else design.weight[rows]
+    totals = np.bincount(by, weight)
+    if isinstance(column, Labels):
+        n_levels = len(column.levels)
+        cells, place = np.unique(by.astype(np.intp) * n_levels + column.codes[rows], False, True)
+        squares = totals.sum() - np.sum(np.bincount(place, weight) ** 2 / totals[cells // n_levels])
+    else:
+        x = column[rows].astype(np.float64).clip(-1e100, 1e100)
+        squares = weight @ (x - ratio(np.bincount(by, weight * x), totals)[by]) ** 2
+    freedom = totals.sum() - ratio(np.bincount(by, weight**2), totals).sum()
+    return float(squares / freedom) if freedom > 1e-9 else 0.0
+
+
+def _matched(samples: Samples, rows: Codes) -> Codes:
+    keep = np.zeros(len(samples.positions), bool)
+    keep[rows] = True
+    return (
+        np.flatnonzero(samples.design.matched(keep)) if samples.design.stratum is not None else rows
+    )
+
+
+def _part(samples: Samples, rows: Codes) -> Samples:
+    design = samples.design.take(rows)
+    return replace(
+        samples,
+        tables={source: table.take(rows) for source, table in samples.tables.items()},
+        design=replace(design, sample=renumber(design.sample)),
+        positions=samples.positions[rows],
+    )
+
+
+def _values(
+    samples: Samples, moved: Samples, model: Samples, question: Question, rng: np.random.Generator
+) -> Sums:
+    """Return every statistic of one batch under both nulls: (resamples, groups, columns).
+
+    All batches take their columns and bandwidths from one `model`, so that they can be added up.
+    """
+    features = column_features(model, rng, mmd=mmd_bank(model, model.fitted_kernels, True, rng))
+    banks = {name: bank[:, :_FREQUENCIES] for name, bank in features.banks.items()}
+    few = len(features.pairs) * min(len(model.n_rows), _BATCH) <= _PAIRS
+    features = replace(features, banks=banks, pairs=features.pairs[: None if few else 0])
+    buckets = samples.design.deal(rng, width=model.encoding.width, most=512)
+    sources = [
+        moved.summarize(features, buckets, question.engine),
+        rank_sums(samples, model.encoding, buckets, question.engine),
+        *gap_sums(samples, features, buckets),
+    ]
+    nulls = Nulls.of(sources, buckets, buckets.draw(question.n_resamples, rng))
+    voters = (each for each in TABLE if each.role != "none")
+    return {probe.statistic: values(*probe) for probe in nulls.one_signal(voters)}
+
+
+def _votes(scored: Sums, noise: str) -> Iterator[list[Floats]]:
+    """Yield the scores that speak against one distribution, then those against one signal."""
+    cast = {statistic: ballot(statistic, each) for statistic, each in scored.items()}
+    yield side_by_side([*cast.values()])
+    yield side_by_side([each for statistic, each in cast.items() if noise in statistic.blind_to])
+
+
+def _leads(scored: Sums, samples: Samples) -> Sequence[str]:
+    encoding = samples.encoding
+    names = {"missing": shared_columns(samples), "levels": tuple(encoding.levels)}
+    used = [s for s in scored if s.finding and s.needs != "pairs"]
+    texts = [f"{s.finding}: {name}" for s in used for name in names.get(s.needs, encoding.numeric)]
+    return [texts[i] for i in np.hstack([scored[s][0][0] for s in used]).argmax(axis=1)]

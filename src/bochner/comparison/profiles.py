@@ -1,0 +1,155 @@
+"""One numeric column's exact values in two samples, and the marks that pipelines leave on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner.embeddings.grid import Grid
+from bochner.embeddings.summary import ratio
+from bochner.inference.combine import Floats
+
+_EVEN = np.linspace(-1, 1, 9) / np.linspace(-1, 1, 9).std()
+_LEVELS = (np.arange(200) + 0.5) / 200
+_CLEARLY = 2.0  # times as many, for a description to call it "far more"
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """The share, mean and sd of each sample's values in the cells of a grid. Axis 0 is the sample.
+
+    `rounded` has the shares that are multiples of each of the grid's steps. A `coarse` profile
+    knows only each sample's mean and sd.
+    """
+
+    grid: Grid
+    shares: Floats
+    means: Floats
+    sds: Floats
+    rounded: Floats
+    n_rows: Floats
+    coarse: bool = False
+
+    @classmethod
+    def of(cls, grid: Grid, sums: Sequence[Floats], n_rows: Floats) -> "Profile":
+        weights, means, sds, rounded = map(np.array, zip(*map(grid.unpack, sums), strict=True))
+        totals = weights.sum(axis=1, keepdims=True)
+        return cls(grid, ratio(weights, totals), means, sds, ratio(rounded, totals), n_rows)
+
+    @classmethod
+    def of_moments(cls, means: Floats, sds: Floats, n_rows: Floats) -> "Profile":
+        """All that a sketch of format 1 can tell."""
+        grid, below = Grid(np.array([np.inf]), 1.0, 1.0), np.array([1.0, 0, 0])
+        shares, means, sds = (np.outer(each, below) for each in (np.ones(2), means, sds))
+        return cls(grid, shares, means, sds, np.zeros((2, 1)), n_rows, coarse=True)
+
+    @cached_property
+    def exact(self) -> NDArray[np.bool_]:
+        """Which cells hold just one value."""
+        return (self.sds <= self.grid.slack(self.means)) & (self.shares > 0)
+
+    @cached_property
+    def quantiles(self) -> Floats:
+        """Each sample's values at evenly spaced ranks, without its `code`."""
+        found = []
+        for shares, means, sds in zip(self.shares, self.means, self.sds, strict=True):
+            points = (means[:, None] + sds[:, None] * _EVEN).ravel()
+            shares = shares if self.code is None else shares * ~self._holds(means, self.code)
+            order = np.argsort(points)
+            below = np.repeat(shares, len(_EVEN))[order].cumsum()
+            found.append(points[order][np.searchsorted(below, _LEVELS * below[-1])])
+        return np.array(found)
+
+    @cached_property
+    def code(self) -> float | None:
+        """A repeated value that lies far from all the others, as a code for "missing" does."""
+        counts = (self.shares * self.n_rows[:, None]).sum(axis=0)
+        used, values = np.flatnonzero(counts), ratio(*self._pooled(self.means))
+        if len(used) < 5:
+            return None
+        for cell, rest in ((used[0], used[1:]), (used[-1], used[-2::-1])):
+            below = counts[rest].cumsum() / counts[rest].sum()
+            near, far = values[rest[np.searchsorted(below, [0.002, 0.99])]]
+            single = (self.exact | (self.shares == 0))[:, cell].all() and counts[cell] > 2.5
+            usual = values[cell] == 0 and 2 * counts[cell] > counts.sum()  # a sparse column
+            if single and not usual and abs(values[cell] - near) > 3 * abs(far - near) > 0:
+                return float(values[cell])
+        return None
+
+    def share_of(self, value: float) -> Floats:
+        return (self.shares * self._holds(self.means, value)).sum(axis=1)
+
+    def typical_shift(self) -> float:
+        """Return the middle half of the gaps between the two samples' quantiles, on average."""
+        gaps = np.sort(self.quantiles[1] - self.quantiles[0])
+        return float(gaps[len(gaps) // 4 : -len(gaps) // 4].mean())
+
+    def factor(self) -> float | None:
+        """Return B's unit in A's, if a factor maps one sample onto the other and no shift does."""
+        a, b = self.quantiles
+        sizes, widths = np.abs(self.quantiles[:, 4:-4]).mean(axis=1), np.ptp([a[4:-4], b[4:-4]], 1)
+        if not (sizes.min() > 0 and widths.min() > 0):
+            return None
+        factor = float(sizes[1] / sizes[0])
+        # The 0.1% point of Kolmogorov's distance, and the error of spreading a cell's rows evenly.
+        chance = 1.95 * np.sqrt((1 / self.n_rows).sum()) + 2 / len(a)
+        blur = (self.shares * ~self.exact).max(axis=1).sum() / 6
+        slack = np.median(np.diff(np.unique(b))) / 2  # B may have been rounded again
+        scaled, shifted = (_distance(each, b, slack) for each in (a * factor, a + np.median(b - a)))
+        return factor if scaled < chance + blur and shifted > scaled + chance / 2 else None
+
+    def rounding(self) -> tuple[int, float] | None:
+        """Return the sample that is rounded where the other is not, and its step."""
+        for i in np.flatnonzero((self.shares > 0).sum(axis=1) >= 3):
+            steps = np.flatnonzero((self.rounded[i] > 0.995) & (self.rounded[1 - i] < 0.75))
+            if len(steps):
+                return int(i), float(self.grid.steps[steps[-1]])
+        return None
+
+    def pile_up(self) -> tuple[int, int] | None:
+        """Return a sample and cell with far more rows than the other sample, or its neighbours."""
+        best, found = 16.0, None  # four standard errors, squared
+        pooled = self.n_rows @ self.shares / self.n_rows.sum()
+        squares = ratio(np.diff(self.shares, axis=0)[0] ** 2, pooled * (1 / self.n_rows).sum())
+        for i in (0, 1):
+            used = np.flatnonzero(self.shares[i])
+            own = np.pad(self.shares[i, used], 1)
+            rivals = np.max([own[:-2], own[2:], self.shares[1 - i, used]], axis=0)
+            narrow = self.sds[i, used] <= 0.01 * self.grid.spread
+            many = own[1:-1] * self.n_rows[i] > 4.5
+            for cell in used[narrow & many & (own[1:-1] >= _CLEARLY * rivals)]:
+                if squares[cell] > best:
+                    best, found = squares[cell], (i, int(cell))
+        return found
+
+    def distinct(self) -> Floats:
+        """Return how many different values each sample would have with equally many rows."""
+        # Very far from an edge, a cell's sd is lost in the rounding of its sums.
+        single = self.exact & (np.abs(self.means - self.grid.origins) < 1e4 * self.grid.spread)
+        between = (self.shares * ~single).sum(axis=1) * self.n_rows.min()
+        return (
+            distinct_in_as_many(self.shares * self.n_rows[:, None] * single, self.n_rows) + between
+        )
+
+    def _holds(self, means: Floats, value: float) -> NDArray[np.bool_]:
+        return np.abs(means - value) <= self.grid.slack(np.asarray(value))
+
+    def _pooled(self, values: Floats) -> tuple[Floats, Floats]:
+        return (self.shares * values).sum(axis=0), self.shares.sum(axis=0)
+
+
+def distinct_in_as_many(counts: Floats, n_rows: Floats) -> Floats:
+    """Return how many cells each sample would fill if the larger were thinned to the smaller."""
+    lost = 1 - ratio(n_rows.min(), n_rows)
+    return (1 - lost[:, None] ** counts).sum(axis=1)
+
+
+def _distance(a: Floats, b: Floats, slack: float) -> float:
+    """Return Kolmogorov's distance between sorted values, which may each be off by `slack`."""
+    gaps = (
+        np.arange(1, len(p) + 1) - np.searchsorted(q, p + slack, "right")
+        for p, q in ((a, b), (b, a))
+    )
+    return max(float(each.max()) for each in gaps) / len(a)

@@ -1,0 +1,101 @@
+"""Buckets of rows, and the one draw of resamples that all statistics of a test share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner.inference.combine import random_signs
+
+Codes: TypeAlias = NDArray[np.integer]
+
+FEWEST = 32  # buckets that a sample gets, if it has as many units
+_ENOUGH_SIGNS = 12  # for p-values below 1 in 1,000
+
+
+class Resamples(NamedTuple):
+    """In each resample, the bucket whose place each bucket takes, and the sign of its term.
+
+    Both have shape (1 + resamples, buckets), and row 0 is the observed data.
+    """
+
+    places: Codes
+    signs: NDArray[np.int8]
+
+
+@dataclass(frozen=True, eq=False)
+class Buckets:
+    """Sets of units that are summed together, in order of their `sample`.
+
+    Attributes
+    ----------
+    stratum
+        Buckets change places within their stratum. Pairs are strata of two.
+    movable
+        The others hold what was left over from dealing equal buckets, and keep their places.
+    exchangeable
+        Whether samples of one distribution make all arrangements equally likely.
+    of_row
+        Each row's bucket. Sketches have no rows.
+    """
+
+    sample: Codes
+    stratum: Codes
+    movable: NDArray[np.bool_]
+    exchangeable: bool
+    of_row: Codes | None = None
+    paired: bool = False
+
+    @classmethod
+    def of_sketches(cls, n: int, k: int) -> "Buckets":
+        sample = np.repeat([0, 1], [n, k])
+        return cls(sample, 0 * sample, sample >= 0, exchangeable=False)
+
+    @property
+    def n_samples(self) -> int:
+        return int(self.sample[-1]) + 1
+
+    @cached_property
+    def cell(self) -> Codes:
+        """Numbers the sets of buckets that share a sample and a stratum."""
+        return np.unique(self.sample * len(self.sample) + self.stratum, return_inverse=True)[1]
+
+    @cached_property
+    def flipped_with(self) -> Codes:
+        """Numbers the sets of buckets that share a sign.
+
+        Of two samples, each bucket of the smaller is flipped with its share of the larger's. Their
+        terms then add up to differences, which have mean zero under the null whichever sample
+        varies more, so nothing needs to be estimated in order to impose it.
+
+        Without that, a bucket that is alone in its cell shows no spread. Its error and that of its
+        few neighbours is known only from their contrast, so such a stratum is flipped whole.
+        """
+        sizes, own = np.bincount(self.cell)[self.cell], np.arange(len(self.cell))
+        fewest = np.full(self.stratum.max() + 1, len(own))
+        np.minimum.at(fewest, self.stratum, sizes)
+        if self.n_samples == 2 and fewest.sum() >= _ENOUGH_SIGNS:
+            order = np.argsort(self.cell, kind="stable")
+            ranks = (own - np.searchsorted(self.cell[order], self.cell[order]))[order.argsort()]
+            return (np.cumsum(fewest) - fewest)[self.stratum] + ranks % fewest[self.stratum]
+        whole = ((fewest == 1) & (np.bincount(self.stratum) < FEWEST))[self.stratum]
+        return np.unique(np.where(whole, self.stratum, len(own) + own), return_inverse=True)[1]
+
+    def draw(self, n_resamples: int, rng: np.random.Generator) -> Resamples:
+        n = len(self.sample)
+        signs = random_signs(int(self.flipped_with.max()) + 1, n_resamples, rng)
+        signs = signs.take(self.flipped_with, axis=1)
+        own = np.arange(n, dtype=np.int32)
+        if self.paired:  # a flip of a pair's contrast is a swap of its two sides
+            return Resamples(np.where(signs > 0, own, np.roll(own, n // 2)), signs)
+        places, movable = np.tile(own, (1 + n_resamples, 1)), own[self.movable]
+        for members in split_by(movable, self.stratum[movable]):
+            places[1:, members] = rng.permuted(np.tile(members, (n_resamples, 1)), axis=1)
+        return Resamples(places, signs)
+
+
+def split_by(items: Codes, codes: Codes) -> list[Codes]:
+    """Return the items that have each code, in their order."""
+    return np.split(items[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])

@@ -1,0 +1,41 @@
+"""What tests of paired samples share: the sums of the differences, and their part in a p-value."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bochner._compute.engine import Engine
+from bochner.embeddings.feature_map import FeatureMap, phase_bank
+from bochner.inference.buckets import Buckets
+from bochner.inference.combine import Floats, fuse
+from bochner.inference.nulls import Null, Summaries
+from bochner.two_sample.samples import Samples
+from bochner.two_sample.scoring import SHARPNESS, ballots, probes
+from bochner.two_sample.statistics import LOCATION
+
+_ODDS_OF_A_SHIFT = 3.0
+
+
+def differences_in(
+    samples: Samples, buckets: Buckets, rng: np.random.Generator
+) -> tuple[Samples, Buckets]:
+    """Return the differences within pairs, in the buckets that the pairs have."""
+    assert buckets.of_row is not None
+    differences, rows = samples.differences(rng)
+    return differences, replace(buckets, of_row=buckets.of_row[rows])
+
+
+def phase_sums(
+    samples: Samples, buckets: Buckets, engine: Engine, rng: np.random.Generator
+) -> Summaries:
+    features = FeatureMap(samples.encoding, {"phase": phase_bank(samples.encoding, rng)}, True)
+    return samples.summarize(features, buckets, engine)
+
+
+def led_by_shifts(scores: Floats, differences: Null) -> Floats:
+    """Fuse scores, with most weight on a shift within pairs: what pairing is there to see."""
+    (shift,) = ballots(probes([LOCATION], differences))
+    rest = fuse(scores, sharpness=SHARPNESS)[:, None]
+    return fuse(
+        np.hstack([rest, shift + np.log(_ODDS_OF_A_SHIFT) / SHARPNESS]), sharpness=SHARPNESS
+    )

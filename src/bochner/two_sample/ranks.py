@@ -1,0 +1,168 @@
+"""Statistics that need no scale: the order of a column's values, and how often they repeat.
+
+If X and Y are one signal plus symmetric noise, X − Y is symmetric, so P(X < Y) = P(X > Y) whatever
+the units, tails or codes. Repeats are another matter, since any noise breaks them up.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import chdtrc
+
+from bochner._compute.engine import Engine
+from bochner._compute.threads import ordered_map
+from bochner.data.encoding import Encoding
+from bochner.embeddings.feature_map import FeatureMap
+from bochner.embeddings.grid import Grid
+from bochner.embeddings.summary import Summary, ratio
+from bochner.inference.buckets import Buckets, Codes
+from bochner.inference.combine import Floats
+from bochner.inference.nulls import Null, SignFlips, Summaries, Tally
+from bochner.two_sample.counts import rarest_cell, surprise
+from bochner.two_sample.samples import Samples
+
+EDGES_OF_ROWS = 2048
+_COMMONEST = 3  # values of a column that are counted one by one
+
+
+def ranks(null: Null) -> Floats:
+    """The squared distance of P(X < Y) from a half, in standard errors."""
+    if (source := null.source("ranks")).totals_rng:
+        return _beside_chance(null, _from_cells(source, _rank_square), log_p=False)
+    name = "placements" if isinstance(null, SignFlips) else "ranks"
+    return null.statistics(name, lambda p, q: p - q)
+
+
+def repeats(null: Null) -> Floats:
+    """Whether one sample's rows crowd on fewer values: by rounding, a default or a limit."""
+    if (source := null.source("repeats")).totals_rng:
+        return _beside_chance(null, _from_cells(source, _crowded_cell), log_p=True)
+    squares = null.statistics("repeats", lambda p, q: p - q, ridge=1e-3)
+    freedom = np.ptp(source.read("repeats", slice(None))[0], axis=0).astype(bool).sum(axis=1)
+    return surprise(null, chdtrc(freedom.clip(1), squares).T)
+
+
+def rank_sums(samples: Samples, encoding: Encoding, buckets: Buckets, engine: Engine) -> Summaries:
+    """Sum the features above. Each depends on the pooled rows, so a sketch cannot have them."""
+    design, of_row, n_buckets = samples.design, buckets.of_row, len(buckets.sample)
+    assert of_row is not None
+    given = design.summing_weights()
+    weights = np.ones(len(of_row)) if given is None else given
+    stratum = 0 * of_row if design.paired or design.stratum is None else design.stratum
+    cell = stratum.astype(np.intp) * buckets.n_samples + design.sample
+
+    def work(name: str) -> Floats:
+        column = np.concatenate([np.asarray(table[name]) for table in samples.tables.values()])
+        rows = slice(None) if (present := np.isfinite(column)).all() else present
+        codes, weight = Grid.fit(column, EDGES_OF_ROWS).cells(column[rows]), weights[rows]
+        features = *_ranks(codes, weight, stratum[rows], cell[rows]), *_repeats(codes)
+        sums = [np.bincount(of_row[rows], weight * each, n_buckets) for each in features]
+        return np.stack([*sums, np.bincount(of_row, weights * ~present, n_buckets)], axis=1)
+
+    sums = np.zeros((n_buckets, len(encoding.numeric), 4 + _COMMONEST))
+    threads = engine.n_jobs if len(of_row) > 10_000 else 1
+    for j, each in enumerate(ordered_map(work, encoding.numeric, threads)):
+        sums[:, j] = each
+    named = {"ranks": sums[..., :1], "placements": sums[..., 1:2], "repeats": sums[..., 2:-1]}
+    counts, *totals = (np.bincount(of_row, weights**power, n_buckets) for power in range(3))
+    absent = dict.fromkeys(named, sums[..., -1:]) if sums[..., -1].any() else {}
+    summary = Summary(
+        counts.astype(float), named, {}, absent, None if given is None else np.stack(totals, 1)
+    )
+    return Summaries(FeatureMap(encoding), [summary])
+
+
+def _ranks(codes: Codes, weights: Floats, stratum: Codes, cell: Codes) -> tuple[Floats, Floats]:
+    """Return each row's midrank in its stratum, and a stand-in for it under sign flips.
+
+    The contrast of midranks estimates P(X > Y) − ½, but a row moves it by its place among the
+    *other* samples' rows (Brunner and Munzel, 2000). The stand-in varies as that place does, about
+    the mean midrank of the row's own sample.
+    """
+    (below, total), (own_below, own) = (_below(codes, weights, by) for by in (stratum, cell))
+    midranks, places = below / total, (below - own_below) / np.maximum(total - own, 1e-9 * total)
+    gaps = ratio(np.bincount(cell, weights * (midranks - places)), np.bincount(cell, weights))
+    return midranks, places + gaps[cell]
+
+
+def _below(codes: Codes, weights: Floats, by: Codes) -> tuple[Floats, Floats]:
+    """Return the weight of the rows of each row's set that are below it, and of the whole set."""
+    key = by.astype(np.intp) * (codes.max(initial=0) + 1) + codes
+    if key.max(initial=0) > 16 * len(key):
+        key = np.unique(key, return_inverse=True)[1]
+    tied, totals = (np.bincount(each, weights).astype(float) for each in (key, by))
+    return (np.cumsum(tied) - tied / 2)[key] - (np.cumsum(totals) - totals)[by], totals[by]
+
+
+def _repeats(codes: Codes) -> list[NDArray[Any]]:
+    """Return the log of how many rows share each row's value, and whether it is a common one."""
+    counts = np.bincount(codes, minlength=_COMMONEST)
+    counts[::2] = 1  # between two edges, no value is common
+    commonest = np.argsort(-counts, kind="stable")[:_COMMONEST]
+    logs = np.log(counts.clip(1)) / np.log(counts.max() + 1)
+    # A value that a few rows share by chance would only dilute the rest.
+    return [logs[codes], *((codes == each) & (counts[each] >= 5) for each in commonest)]
+
+
+def _from_cells(source: Summaries, test: Callable[[Floats, Floats], float]) -> list[float]:
+    """Apply a test to each column's counts in two sketches: those of cells, and those of steps.
+
+    Nothing bounds how weights go with values here, so weighted rows count for a quarter.
+    """
+    found, grids = [], source.features.grids
+    units = [
+        1.0 if part.weights is None else part.effective_rows / part.weight.sum() / 4
+        for part in source.parts
+    ]
+    for j, name in enumerate(source.features.encoding.numeric):
+        cells, rounded = [], []
+        for part, unit in zip(source.parts, units, strict=True):
+            if grids:
+                counts, _, _, multiples = grids[name].unpack(part.totals[f"values of {name}"])
+            else:  # format 1 has only even bins, with no cell for any one value
+                counts, multiples = np.kron(part.totals["histograms"][j], [1, 0]), np.zeros(1)
+            cells.append(unit * counts)
+            rounded.append(unit * multiples)
+        both = min(each.sum() for each in cells) > 0
+        found.append(test(np.array(cells), np.array(rounded)) if both else 0.0)
+    return found
+
+
+def _rank_square(cells: Floats, rounded: Floats) -> float:
+    """Rows that share a cell between edges are in an unknown order, and count against the test."""
+    sizes = cells.sum(axis=1)
+    shares = cells / sizes[:, None]
+    places = np.cumsum(shares, axis=1) - shares / 2
+    excess = abs(shares[1] @ places[0] - 0.5) - shares[0, ::2] @ shares[1, ::2] / 2
+
+    def variance(values: Floats, weights: Floats) -> float:
+        return float(weights @ (values - weights @ values) ** 2)
+
+    apart = sum(variance(places[1 - i], shares[i]) / sizes[i] for i in (0, 1))
+    mix = sizes / sizes.sum()
+    pooled = variance(mix @ places, mix @ shares) * (1 / sizes).sum()
+    return max(float(excess), 0.0) ** 2 / max(apart, pooled, 1e-300)
+
+
+def _crowded_cell(cells: Floats, rounded: Floats) -> float:
+    """Return −2 log p of the cell or the step in which two sketches differ most."""
+    n, k = cells.sum(axis=1)
+    cells[:, 1::2] = (cells[:, 1::2] - 1).clip(0)  # one row of a sample may have made the edge
+    off_step = np.array([[n], [k]]) - rounded
+    pvalues = [
+        rarest_cell(Tally(counts[:1], counts[1:], n, k))[0]
+        for counts in (
+            cells,
+            np.where(rounded.sum(axis=0) < (n + k) / 2, rounded, off_step.clip(0)),
+        )
+    ]
+    return -2 * float(np.log(np.clip(2 * min(pvalues), 1e-300, 1)))
+
+
+def _beside_chance(null: Null, observed: list[float], *, log_p: bool) -> Floats:
+    """Put chi-squares above draws from their distribution, where no bucket holds their terms."""
+    rng = null.sources[0].totals_rng
+    assert rng is not None
+    return np.vstack([observed, rng.chisquare(1 + log_p, (null.n_draws - 1, len(observed)))])
