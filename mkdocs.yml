@@ -23,7 +23,7 @@ plugins:
             filters: ["!^_"]
 nav:
   - Start: index.md
-  - Comparing: [compare.md, cytometry.md, instruments.md, sketches.md]
+  - Comparing: [compare.md, designs.md, cytometry.md, instruments.md, sketches.md]
   - Learning: [bags.md, networks.md]
   - Dependence: [dependence.md]
   - Applications:
@@ -36,6 +36,9 @@ nav:
   - Benchmarks:
       - benchmarks/index.md
       - benchmarks/two-sample.md
+      - benchmarks/nulls.md
+      - benchmarks/designs.md
+      - benchmarks/bugs.md
       - benchmarks/speed.md
       - benchmarks/sketches.md
       - benchmarks/files.md
