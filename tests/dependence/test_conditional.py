@@ -26,20 +26,24 @@ def confounded(rng, n=150, d=1, link=0.0):
 
 
 @METHODS
-def test_the_smoothers_are_ridge_regressions(method, monkeypatch):
+@pytest.mark.parametrize("most", [1, 10])
+def test_the_smoothers_are_weighted_ridge_regressions(method, most, monkeypatch):
     monkeypatch.setattr(smoothing, "_learn_weights", lambda *_: np.array([2.0, 0.5]))
+    monkeypatch.setattr(smoothing, "_PENALTIES", [1e-3])  # so that no faint direction is dropped
     monkeypatch.setattr(smoothing, "_BLOCK_ROWS", 32)
     rng = np.random.default_rng(0)
     z, targets = rng.normal(size=(2, 100, 2))
+    w = rng.uniform(1, most, 100)
     parts = [Part([np.eye(2)], 1.0, 10, 1.0)]
     if method == "exact":
-        smoother, gram = ExactSmoother(z, z, parts, targets), Gaussian(1.0)(z)
+        smoother, gram = ExactSmoother(z, z, parts, targets, w), Gaussian(1.0)(z)
     else:
-        smoother = FeatureSmoother(z, z, parts, targets, rng, 2)
+        smoother = FeatureSmoother(z, z, parts, targets, w, rng, 2)
         waves = fourier_rows(z, smoother.frequencies, dtype=np.float64)
         gram = waves @ waves.T / 10
     gram = 2 * gram + 0.5 * z @ z.T
-    hat, share = np.linalg.solve(gram + np.eye(100), gram), smoother.fitted_share(1.0)
+    hat = gram @ np.linalg.inv(gram + np.diag(w @ w / w.sum() / w))
+    share = smoother.fitted_share(1.0)
     fits = smoother.expand(share[:, None] * smoother.project(targets))
     assert_allclose(fits, hat @ targets, atol=2e-3)
     assert_allclose(smoother.diagonal(share), hat.diagonal(), atol=0.02)

@@ -131,6 +131,18 @@ def test_the_command_tests_named_columns(cli, path, tmp_path):
     assert "13 groups or blocks of 15" in cli(*named, "--block-length", "15")[1]
 
 
+@pytest.mark.parametrize("variables", ["", "--x a --y b", "--x a --y b --given z"])
+def test_the_command_takes_strata_and_weights(cli, frame, variables, tmp_path):
+    frame.assign(w=np.tile([1, 3], 100)).to_csv(path := tmp_path / "t.csv", index=False)
+    chosen = variables.split() or ["--columns", "a,b"]
+    command = "independence", path, *chosen, "--strata", "Site", "--weights", "w"
+    assert "within 2 strata" in (out := cli(*command)[1])
+    assert "count as 160 of equal weight" in out
+    result = json.loads(cli(*command, "--json")[1])
+    assert (result["seed"], result["details"]["effective_rows"]) == (0, [160])
+    assert variables or result["columns"] == ["a", "b"]
+
+
 def test_the_command_tests_every_pair(cli, path, tmp_path):
     _, out, err = cli("independence", path, "--exclude", "donor", "--plot", tmp_path / "m.png")
     assert out.startswith("3 of 10 pairs are dependent")
@@ -151,7 +163,10 @@ def test_the_command_tests_every_pair(cli, path, tmp_path):
         ("--x a --y b --exclude z", "every pair"),
         ("--x a --y b --given z --plot p.png", "--plot cannot"),
         ("--plot p.doc", "must end in"),
-        ("--groups donor", "need --x and --y"),
+        ("--x a --y b --given z --groups donor", "needs independent rows"),
+        ("--x a --y b --strata site --plot p.png", "cannot allow for --strata"),
+        ("--x a --y b --weights noise", "`weights` of the data are negative"),
+        ("--strata nope", "no column 'nope'"),
         ("--columns a", "at least 2"),
         ("--alpha 5", "between 0 and 1"),
     ],

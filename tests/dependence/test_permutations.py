@@ -145,6 +145,7 @@ def test_threads_change_nothing(n, method):
 
 
 @METHODS
+@pytest.mark.filterwarnings("ignore:Neighbouring rows")
 def test_blocks_hold_the_level_for_time_series(method):
     def test(rng, **options):
         x, y = signal.lfilter([1], [1, -0.9], rng.normal(size=(2, 400)))

@@ -1,5 +1,6 @@
 """The command `independence`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -58,6 +59,12 @@ def independence(
     block_length: Annotated[
         str | None, Option(metavar="N|auto", help="For time series: permute blocks of rows.")
     ] = None,
+    strata: Annotated[
+        str | None, Option(metavar="COLUMN", help="Test within strata, such as sites or batches.")
+    ] = None,
+    weights: Annotated[
+        str | None, Option(metavar="COLUMN", help="Sampling weights, as in a survey.")
+    ] = None,
     alpha: Alpha = 0.05,
     n_resamples: Resamples = 999,
     seed: Seed = 0,
@@ -79,11 +86,21 @@ def independence(
         raise InputError(
             f"--alpha must be between 0 and 1, and at least 1 / (1 + --n-resamples); got {alpha}."
         )
-    if (groups or block_length) and list(named) != ["x", "y"]:
-        raise InputError("--groups and --block-length need --x and --y, and no --given.")
+    if (groups or block_length) and "given" in named:
+        raise InputError(
+            "--given cannot go with --groups or --block-length: the conditional test needs "
+            "independent rows. To allow for each group's own level, name it in --strata."
+        )
+    if plot and named and (strata or weights):
+        raise InputError(
+            "--plot draws the rows of --x and --y as they are, so it cannot allow for --strata or "
+            "--weights."
+        )
 
     import bochner as bo
     from bochner.data.files import read
+    from bochner.data.table import pick
+    from bochner.inference.options import DesignOptions
 
     options: dict[str, Any] = {
         "n_resamples": n_resamples,
@@ -91,23 +108,27 @@ def independence(
         "n_jobs": n_jobs,
         "rng": seed,
     }
+    design: dict[str, Any] = {"groups": groups, "strata": strata, "weights": weights}
+    design = {option: name for option, name in design.items() if name is not None}
+    layout = DesignOptions(groups, strata=strata, weights=weights)
+    if block_length:
+        options["block_length"] = int(block_length) if block_length.isdecimal() else block_length
     if not named:
         chosen = split_names(columns)
-        data = read(table, reading, columns=chosen, exclude=split_names(exclude))
+        data = read(table, reading, **layout.reading(chosen, split_names(exclude)))
+        measured = [name for name in data.names if name not in pick(data.names, layout.names)]
         pairs = bo.pairwise_dependence(
-            data, columns=chosen and data.names, progress=True, **options
+            data, columns=chosen and measured, progress=True, **design, **options
         )
         if plot:
             _save(pairs.plot(alpha=alpha), plot)
         return print_json(pairs.to_dict()) if json else _print_pairs(pairs, alpha)
 
     wanted = list(dict.fromkeys(name for names in named.values() for name in names))
-    data = read(table, reading, columns=[*wanted, groups] if groups else wanted)
+    keys = [name for name in layout.keys if not pick(wanted, name)]
+    data = read(table, reading, columns=[*wanted, *layout.names], text=keys)
     variables = _variables(data, named)
-    if groups:
-        options["groups"] = data.select([data.find(groups, "The table")])
-    if block_length:
-        options["block_length"] = int(block_length) if block_length.isdecimal() else block_length
+    options |= {key: data.select([data.find(name, "The table")]) for key, name in design.items()}
     test = bo.conditional_independence_test if "given" in named else bo.hsic_test
     result = test(*variables.values(), **options)
     if plot:
@@ -152,23 +173,38 @@ def _save(figure: Any, path: Path) -> None:
 def _print_test(result: "TestResult", used: dict[str, list[str]], alpha: float) -> None:
     x, y, *given = (n[0] if len(n) == 1 else f"({', '.join(n)})" for n in used.values())
     subject = f"{x} and {y}" + "".join(f", given {z}" for z in given)
+    if n_strata := result.details.get("n_strata"):
+        subject += f", within {n_strata:,} strata"
     verdict = "Dependent" if result.pvalue <= alpha else "No evidence of dependence"
     if result.details.get("suspect") and result.pvalue <= alpha:
         verdict = "Inconclusive"
     say(f"{verdict}: {subject} (p = {result.pvalue:.3g}).")
     (n_rows,), (n_dropped,) = result.n_rows, result.n_dropped
-    gaps = f"; {n_dropped:,} more had a missing cell" if n_dropped else ""
+    gaps = f"; {n_dropped:,} more were left out" if n_dropped else ""
     say(f"{n_rows:,} rows{gaps}.")
+    _print_weights(result.details)
     count, size = result.details.get("units", (n_rows, 1))
     if count < n_rows:
         say(f"Permuted as {count:,} groups or blocks of {size:,} row(s) each.")
+    for note in result.details.get("notes", ()):
+        if note.kind == "uneven_units":  # the others came as warnings
+            say(note)
     if given:
         say(f"This assumes that the effect of {given[0]} can be learned from that many rows.")
 
 
+def _print_weights(details: Mapping[str, Any]) -> None:
+    for size in details.get("effective_rows", ()):
+        say(f"With their weights, the rows count as {size:,.0f} of equal weight.")
+
+
 def _print_pairs(result: "PairwiseDependence", alpha: float) -> None:
     found = [pair for pair in result.pairs if pair.pvalue <= alpha]
-    say(f"{len(found):,} of {len(result.pairs):,} pairs are dependent (adjusted p ≤ {alpha:g}).\n")
+    n_strata = result.details.get("n_strata")
+    verdict = f"dependent within {n_strata:,} strata" if n_strata else "dependent"
+    say(f"{len(found):,} of {len(result.pairs):,} pairs are {verdict} (adjusted p ≤ {alpha:g}).")
+    _print_weights(result.details)
+    say("")
     listed = result.pairs[: min(max(len(found), 5), _MOST_LISTED)]
     rows = [(*p.columns, f"{p.strength:.2f}", f"{p.pvalue:.3g}", f"{p.n_rows:,}") for p in listed]
     print_table(("column", "column", "strength", "adjusted p", "rows"), rows)

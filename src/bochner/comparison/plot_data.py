@@ -58,7 +58,7 @@ class PlotData:
         named = [name for f in findings for name in f.columns] or list(suspects)
         named = [name for name in named if name in encoding.names]
         order = list(dict.fromkeys([*named, *encoding.names]))
-        filled = evidence.values.total("histograms").any(axis=1)
+        filled = evidence.values.total("histograms").sum(axis=1) > 0
         blank = {name for name, some in zip(encoding.numeric, filled, strict=True) if not some}
         order = [name for name in order if name not in blank]
         views = {name: _view(evidence, name) for name in order[:_COLUMNS]}

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from bochner._compute.fourier import fourier_rows, fourier_sums
 from bochner._compute.threads import ordered_map
 from bochner.dependence.variables import Variable
+from bochner.dependence.weighting import Weighting
 from bochner.kernels import grams
 
 T = TypeVar("T")
@@ -74,6 +75,43 @@ def centered_features(
     return Features(
         lambda rows: fourier_rows(x[rows], frequencies, dtype=dtype, n_jobs=1) - center, weights
     )
+
+
+def within_strata(
+    side: Tiles | Features, weighting: Weighting, n_jobs: int | None
+) -> Tiles | Features:
+    """Centre on the weighted mean of each stratum. Tiles are then cut from stored matrices."""
+    if not isinstance(side, Features):
+        stored = []
+        for gram in side(slice(None), slice(None)):
+            centered = weighting.center(weighting.center(gram).T)
+            rounding = 8 * np.finfo(gram.dtype).eps * np.abs(gram).max()
+            # A variable that the strata determine leaves only rounding errors, which are no data.
+            stored.append(centered.astype(gram.dtype) * (np.abs(centered).max() > rounding))
+        return lambda rows, columns: [gram[rows][:, columns] for gram in stored]
+
+    stratum, averaging = weighting.stratum, weighting.averaging
+    runs = spans(len(stratum), 16 * _TILE)
+    sums: Any = sum(ordered_map(lambda rows: averaging[:, rows] @ side.of(rows), runs, n_jobs))
+    means = sums.astype(side.of(slice(1)).dtype)
+    return Features(lambda rows: side.of(rows) - means[stratum[rows]], side.weights)
+
+
+def squared_lengths(side: Tiles | Features, n_rows: int) -> Floats:
+    """Return the diagonal of the last kernel's Gram matrix."""
+    if isinstance(side, Features):
+        runs = spans(n_rows, 16 * _TILE)
+        return np.concatenate([np.square(side.of(rows)) @ side.weights[:, -1] for rows in runs])
+    return np.concatenate([side(rows, rows)[-1].diagonal() for rows in spans(n_rows)])
+
+
+def scaled(side: Tiles | Features, factor: Floats) -> Tiles | Features:
+    """Multiply each row's features by its factor."""
+    if isinstance(side, Features):
+        return Features(lambda rows: side.of(rows) * factor[rows, None], side.weights)
+    return lambda rows, columns: [
+        tile * factor[rows, None] * factor[columns] for tile in side(rows, columns)
+    ]
 
 
 def draw_frequencies(kernel: Any, m: int, d: int, rng: np.random.Generator) -> Floats:

@@ -1,6 +1,6 @@
 """Whether x and y are still related once z is known."""
 
-import warnings
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -8,10 +8,13 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from bochner._compute.threads import count_threads, serial_blas
-from bochner._errors import DataWarning, InputError
-from bochner.data.table import spread_rows
+from bochner._errors import InputError
+from bochner.data.columns import Labels
+from bochner.data.serial import NOTICEABLE, autocorrelation_time
+from bochner.data.table import Table, as_table, spread_rows
 from bochner.dependence.centering import Floats, spans
 from bochner.dependence.confounding import fit_smoother
+from bochner.dependence.notes import warn
 from bochner.dependence.residuals import (
     Residuals,
     compress_tails,
@@ -20,8 +23,18 @@ from bochner.dependence.residuals import (
     residuals,
 )
 from bochner.dependence.variables import Variable, choose_method, line_up
-from bochner.inference.combine import Seed, check_resamples, fuse, normal_scores, permutation_pvalue
-from bochner.inference.inputs import fit_encoding
+from bochner.dependence.weighting import Weighting
+from bochner.inference.combine import (
+    Seed,
+    check_resamples,
+    fuse,
+    normal_scores,
+    permutation_pvalue,
+    seeded,
+)
+from bochner.inference.inputs import Study, fit_encoding
+from bochner.inference.notes import Note, neighbours_resemble
+from bochner.inference.options import DesignOptions, PerRow
 from bochner.inference.result import TestResult
 
 MIN_ROWS = 20
@@ -37,6 +50,8 @@ def conditional_independence_test(
     *,
     method: str = "auto",
     n_resamples: int = 999,
+    strata: PerRow = None,
+    weights: PerRow = None,
     nan_policy: str = "raise",
     n_jobs: int | None = None,
     rng: Seed = None,
@@ -62,6 +77,11 @@ def conditional_independence_test(
         "features" uses random Fourier features, in O(n) time. "auto" is exact up to 600 rows.
     n_resamples
         The number of draws from the statistic's large-sample null distribution.
+    strata
+        A column's name, or a label for each row. It is one more category in z.
+    weights
+        Sampling weights, likewise: the question is then about the population that the rows stand
+        for. The regressions and the covariances are weighted.
     nan_policy
         "raise", or "omit" to leave out each row with a missing cell in any variable.
 
@@ -69,7 +89,7 @@ def conditional_independence_test(
     -------
     TestResult
         `statistic` is a soft maximum of standardised squared covariances. `details` has the
-        regression's "degrees_of_freedom", and "suspect", which is true if the warning was given.
+        regression's "degrees_of_freedom", and "suspect", which is true if it warned of a bias.
 
     References
     ----------
@@ -87,26 +107,42 @@ def conditional_independence_test(
     0.001
     """
     check_resamples(n_resamples)
-    n_jobs, rng = count_threads(n_jobs), np.random.default_rng(rng)
-    study = line_up({"x": x, "y": y, "z": z}, nan_policy=nan_policy, least=MIN_ROWS)
-    x, y, z = (
-        compress_tails(fit_encoding([table]).transform(table), 8) for table in study.tables.values()
-    )
+    n_jobs, (seed, rng) = count_threads(n_jobs), seeded(rng)
+    options = DesignOptions(strata=strata, weights=weights)
+    study = line_up({"x": x, "y": y, "z": z}, options, nan_policy=nan_policy, least=MIN_ROWS)
+    x, y, z = (compress_tails(fit_encoding([t]).transform(t), 8) for t in _tables(study))
+    weighting = Weighting(replace(study.design, stratum=None))
+    weight = weighting.weight
     method = choose_method(method, [Variable(z, [])], exact_rows=_EXACT_ROWS, most=_MAX_EXACT_ROWS)
     _check_widths(x, y, z)
     with serial_blas():
-        smoother = fit_smoother(z, np.hstack([leading(x, 4), leading(y, 4)]), method, rng, n_jobs)
+        targets = np.hstack([leading(x, 4), leading(y, 4)])
+        smoother = fit_smoother(z, targets, weight, method, rng, n_jobs)
         left = residuals(x, y, smoother)
-        statistics = _statistics(left, kernel_components(z, 8), n_resamples, rng)
-        suspect = permutation_pvalue(statistics) <= 0.1 and _neighbours_agree(left, z, rng)
-    if suspect:
-        warnings.warn(
-            "Rows with similar values of the conditioning variables have similar residuals, so "
-            "their effect was not fully removed. The p-value may be far too small.",
-            DataWarning,
-            stacklevel=2,
-        )
-    return study.result(statistics, method, degrees_of_freedom=left.freedom, suspect=suspect)
+        statistics = _statistics(left, kernel_components(z, 8), weighting, n_resamples, rng)
+        doubts = []
+        if permutation_pvalue(statistics) <= 0.1:
+            doubts += _note_on_neighbours(left, z, weight, rng)
+            doubts += _note_on_width(z.shape[1], smoother.n_rows) if np.ptp(weight) else []
+    study, suspect = warn(study, doubts + _note_on_series(left)), bool(doubts)
+    return study.result(statistics, method, seed, degrees_of_freedom=left.freedom, suspect=suspect)
+
+
+def _tables(study: Study) -> list[Table]:
+    """Return x, y and z, with the strata as a category of z."""
+    (x, y, z), stratum = study.tables.values(), study.design.stratum
+    if stratum is not None:
+        labels = Labels(stratum.astype(np.int32), tuple(map(str, range(stratum.max() + 1))))
+        z = replace(z, columns={**z.columns, "(strata)": labels})
+    return [x, y, z]
+
+
+def _note_on_series(left: Residuals) -> list[Note]:
+    """Say so if what z leaves of x, and of y, is alike in neighbouring rows."""
+    if min(autocorrelation_time(as_table(bank, "x"))[0] for bank in left.linear) < NOTICEABLE:
+        return []
+    cure = "add earlier values to z, or test rows that are far apart"
+    return [neighbours_resemble("what z leaves of x and of y", cure)]
 
 
 def _check_widths(x: Floats, y: Floats, z: Floats) -> None:
@@ -114,17 +150,21 @@ def _check_widths(x: Floats, y: Floats, z: Floats) -> None:
     for name, rows, most in zip("xyz", (x, y, z), limits, strict=True):
         if rows.shape[1] > most:
             raise InputError(
-                f"`{name}` has {rows.shape[1]:,} columns, counting each level of a category; with "
+                f"`{name}` has {rows.shape[1]:,} columns, counting each level or stratum; with "
                 f"{len(z):,} rows the limit is {most:,}. Use fewer columns, or merge rare levels."
             )
 
 
 def _statistics(
-    left: Residuals, regions: Floats, n_resamples: int, rng: np.random.Generator
+    left: Residuals,
+    regions: Floats,
+    weighting: Weighting,
+    n_resamples: int,
+    rng: np.random.Generator,
 ) -> Floats:
     """Return the observed statistic, and draws of it from a normal model of its sums.
 
-    Each sum is over the rows, of a feature of x times one of y times a weight that depends on z.
+    Each sum is over the rows, of a feature of x times one of y times a function of z.
     """
     a, b = (np.hstack(pair) for pair in zip(left.linear, left.curved, strict=True))
     c = np.column_stack([np.ones(len(regions)), regions])
@@ -136,12 +176,15 @@ def _statistics(
     ]
     i, j, k = np.concatenate(banks).T
     member = np.repeat(np.eye(len(banks)), list(map(len, banks)), axis=0)
+    weight = weighting.weight
     sums, sandwich = np.zeros(len(i)), np.zeros((len(i), len(i)))
     for rows in spans(len(a), 2_048):
-        terms = a[rows, i] * b[rows, j] * c[rows, k]
+        terms = a[rows, i] * b[rows, j] * (weight[rows, None] * c[rows])[:, k]
         sums += terms.sum(axis=0)
         sandwich += terms.T @ terms
-    shuffled = np.prod([(f.T @ f)[np.ix_(at, at)] for f, at in ((a, i), (b, j), (c, k))], axis=0)
+    carried = weighting.when_permuted(np.sum(a**2, axis=1), np.sum(b**2, axis=1)) ** 2
+    factors = (a, i, carried), (b, j, carried), (c, k, weight**2 / np.mean(weight**2))
+    shuffled = np.prod([(f.T * w @ f)[np.ix_(at, at)] for f, at, w in factors], axis=0)
     noise = rng.standard_normal((n_resamples, len(sums)))
 
     def against(covariance: Floats) -> Floats:
@@ -154,8 +197,10 @@ def _statistics(
     return max(against(sandwich), against(shuffled / len(a) ** 2), key=permutation_pvalue)
 
 
-def _neighbours_agree(left: Residuals, z: Floats, rng: np.random.Generator) -> bool:
-    """Say whether x's residual goes with y's in the *nearest other* rows, as it does in its own.
+def _note_on_neighbours(
+    left: Residuals, z: Floats, weight: Floats, rng: np.random.Generator
+) -> list[Note]:
+    """Say so if x's residual goes with y's in the *nearest other* rows, as it does in its own.
 
     Dependence that is real stays within a row. An effect of z that was missed is shared.
     """
@@ -164,5 +209,26 @@ def _neighbours_agree(left: Residuals, z: Floats, rng: np.random.Generator) -> b
     places += rng.normal(scale=1e-6, size=places.shape)  # so that ties fall at random
     rows = spread_rows(len(z), 10_000)
     others = KDTree(places).query(places[rows], k=range(2, 10), eps=0.2)[1]
-    terms = np.sum(a[rows] @ (a.T @ b) * b[others].mean(axis=1), axis=1)
-    return bool(terms.sum() > 3 * np.linalg.norm(terms))
+    weighted = weight[:, None] * b
+    terms = weight[rows] * np.sum(
+        a[rows] @ (a.T @ weighted) * weighted[others].mean(axis=1), axis=1
+    )
+    text = (
+        "Rows with similar values of the conditioning variables have similar residuals, so their "
+        "effect was not fully removed. The p-value may be far too small."
+    )
+    return [Note(text, "rough_effect")] if terms.sum() > 3 * np.linalg.norm(terms) else []
+
+
+def _note_on_width(width: int, effective_rows: float) -> list[Note]:
+    """Say so if a weighted fit can bring back the dependence that selection made.
+
+    It follows the noise of the heavy rows, which leaves a bias for each column of z, while the
+    sum's error grows as √rows.
+    """
+    text = (
+        f"z has {width} columns, counting each level or stratum, and the weighted rows count as "
+        f"only {effective_rows:.0f}. The regression then undoes part of the weighting, and the "
+        "p-value may be far too small: use fewer columns, or merge levels."
+    )
+    return [Note(text, "few_effective_rows")] if width**2 > effective_rows else []

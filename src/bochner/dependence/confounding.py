@@ -6,11 +6,11 @@ linear, additive, along a few directions that are learned from the data, and smo
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bochner.data.table import spread_rows
 from bochner.dependence.centering import Floats
 from bochner.dependence.smoothing import ExactSmoother, FeatureSmoother, Part, Smoother
+from bochner.dependence.weighting import takes_many_values
 
 # Bandwidth, frequencies and least weight. Finer detail needs more frequencies and counts for less.
 _ALONG_AN_AXIS = ((1.0, 4, 0.3), (0.3, 8, 0.1), (0.1, 16, 0.003), (0.025, 64, 0.0003))
@@ -21,7 +21,12 @@ _PILOT_ROWS = 2_000
 
 
 def fit_smoother(
-    z: Floats, targets: Floats, method: str, rng: np.random.Generator, n_jobs: int | None
+    z: Floats,
+    targets: Floats,
+    weight: Floats,
+    method: str,
+    rng: np.random.Generator,
+    n_jobs: int | None,
 ) -> Smoother:
     """Return a smoother on the standardised rows `z`, whose kernel suits the centred `targets`."""
     d = z.shape[1]
@@ -44,13 +49,8 @@ def fit_smoother(
         parts += [Part(group, *scale) for group in groups if group for scale in scales]
     linear = np.column_stack([z / np.sqrt(d), np.ones(len(z))])
     if method == "exact":
-        return ExactSmoother(rows, linear, parts, targets)
-    return FeatureSmoother(rows, linear, parts, targets, rng, n_jobs)
-
-
-def takes_many_values(rows: Floats) -> NDArray[np.bool_]:
-    """Say which columns take more than two values. Any function of the others is linear."""
-    return ((rows > rows.min(axis=0)) & (rows < rows.max(axis=0))).any(axis=0)
+        return ExactSmoother(rows, linear, parts, targets, weight)
+    return FeatureSmoother(rows, linear, parts, targets, weight, rng, n_jobs)
 
 
 def _even_out(values: Floats) -> Floats:
@@ -67,6 +67,7 @@ def _learn_view(z: Floats, targets: Floats, rng: np.random.Generator) -> Floats:
 
     Each round fits the targets and takes the root of the fits' mean gradient outer product, as the
     recursive feature machines of Radhakrishnan et al. (2024) do. The main direction comes last.
+    It takes no sampling weights, for it would follow the noise of the few heavy rows.
     """
     some = spread_rows(len(z), _PILOT_ROWS)
     z, targets = z[some], targets[some]
@@ -74,7 +75,7 @@ def _learn_view(z: Floats, targets: Floats, rng: np.random.Generator) -> Floats:
     view = np.eye(z.shape[1]) / np.sqrt(z.shape[1])
     for _ in range(3):
         parts = [Part([view], 2.0, 24, 0.3), Part([view], 0.8, 40, 0.1)]
-        pilot = FeatureSmoother(z, linear, parts, targets, rng, 1)
+        pilot = FeatureSmoother(z, linear, parts, targets, np.ones(len(z)), rng, 1)
         coordinates = pilot.fitted_share(1.0)[:, None] * pilot.project(targets)
         values, vectors = np.linalg.eigh(pilot.gradient_products(coordinates))
         if values[-1] <= 0:

@@ -8,8 +8,8 @@ import numpy as np
 from bochner._compute.engine import Engine
 from bochner._errors import InputError
 from bochner.dependence import estimates
-from bochner.dependence.permutation import Permuter, plan_permutations
-from bochner.dependence.shifts import combine
+from bochner.dependence.notes import note_on_series, warn
+from bochner.dependence.resampling import Resampler, plan_resampling
 from bochner.dependence.variables import (
     MIN_ROWS,
     Kernels,
@@ -18,11 +18,8 @@ from bochner.dependence.variables import (
     line_up,
     variables_of,
 )
-from bochner.inference.combine import (
-    Seed,
-)
-from bochner.inference.inputs import Study
-from bochner.inference.options import BlockLength, DesignOptions
+from bochner.inference.combine import Seed, seeded
+from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.inference.result import TestResult
 from bochner.kernels import Gaussian
 
@@ -105,8 +102,10 @@ def hsic_test(
     kernel: Kernels = None,
     method: str = "auto",
     n_resamples: int = 999,
-    groups: Any = None,
+    groups: PerRow = None,
     block_length: BlockLength = None,
+    strata: PerRow = None,
+    weights: PerRow = None,
     nan_policy: str = "raise",
     dtype: str = "float32",
     n_jobs: int | None = None,
@@ -115,7 +114,9 @@ def hsic_test(
     """Test whether variables are independent, against a relation of any shape.
 
     This is a permutation test, so its level holds at any size and by either method, provided that
-    the rows, or else the groups or blocks, are independent of one another.
+    the rows, or else the groups or blocks, are independent of one another. With weights that
+    differ within a stratum, or groups or blocks that span strata, it flips signs instead, and the
+    level is approximate.
 
     Parameters
     ----------
@@ -129,13 +130,21 @@ def hsic_test(
     method
         "exact" takes O(n² log n) time and O(n) memory. "features" uses random Fourier features in
         O(n) time, and may pass over a random 1 row in 200. "auto" is exact up to 3,000 rows.
+        With strata or weights it is exact up to 250 rows, and "exact" takes up to 2,000.
     n_resamples
         The number of permutations. The smallest p-value is 1 / (1 + n_resamples).
     groups
-        A label for each row, where rows come in related groups. Whole groups are then permuted,
-        once brought to one size, by thinning the large ones and leaving out the small.
+        Where rows come in related groups: a column of any variable, which is then no part of that
+        variable, or a label for each row. Whole groups are permuted, once brought to one size by
+        thinning the large ones and leaving out the small. `n_rows` counts the rows that remain.
     block_length
         For time series: permute blocks of at least this many rows, or "auto", as in `mmd_test`.
+    strata
+        Each row's site or batch, given as `groups` is. The null is then independence within every
+        stratum, and the statistic pools the strata, each centred on its own means.
+    weights
+        Sampling weights, given as `groups` is. The null is then independence in the population
+        that the rows stand for. Their scale does not matter; see ``details["effective_rows"]``.
     nan_policy
         "raise", or "omit" to leave out each row with a missing cell in any variable.
     dtype
@@ -146,8 +155,9 @@ def hsic_test(
     TestResult
         With one kernel for each variable, `statistic` is the biased HSIC. With several, it is a
         soft maximum of their standardised values. `details` has each variable's "bandwidths" or,
-        for k > 2, its adjusted p-value against the others, in "pvalues"; and in "units", how many
-        rows, groups or blocks there were to permute and how many rows each had.
+        for k > 2, its adjusted p-value against the others, in "pvalues". Its "null" is
+        "permutations" or "sign flips". With the first, "units" says how many rows, groups or
+        blocks there were to permute and how many rows each had.
 
     References
     ----------
@@ -160,33 +170,32 @@ def hsic_test(
     >>> hsic_test(np.cos(angle), np.sin(angle), rng=0).pvalue
     0.001
     """
-    options = DesignOptions(groups, block_length)
+    options = DesignOptions(groups, block_length, strata=strata, weights=weights)
     study = line_up(_by_name(x, y, *more), options, nan_policy=nan_policy, least=MIN_ROWS)
-    variables, permuter = plan_permutations(
+    study = warn(study, note_on_series(study.tables, study.design))
+    seed, rng = seeded(rng)
+    study, variables, resampler = plan_resampling(
         study, kernel, method, n_resamples, Engine(dtype, n_jobs), rng
     )
-    details: dict[str, Any] = {"units": list(permuter.units.shape)}
+
+    def test(by: Resampler, a: Variable, b: Variable, **details: Any) -> TestResult:
+        statistics, slack = by.statistics(by.side(a), by.side(b))
+        return study.result(statistics, by.method, seed, slack=slack, **by.details, **details)
+
     if not more:
         bandwidths = dict(zip(study.tables, (v.bandwidths for v in variables), strict=True))
-        return replace(
-            _test(study, permuter, *variables), details=details | {"bandwidths": bandwidths}
-        )
+        return test(resampler, *variables, bandwidths=bandwidths)
 
     k = len(variables)
-    finer = replace(permuter, n_resamples=k * (n_resamples + 1) - 1)
+    finer = replace(resampler, n_resamples=k * (n_resamples + 1) - 1)
     results = [
-        _test(study, finer, one, Variable.joined([v for v in variables if v is not one]))
+        test(finer, one, Variable.joined([v for v in variables if v is not one]))
         for one in variables
     ]
     pvalues = [min(1.0, round(k * result.pvalue, 12)) for result in results]
-    details["pvalues"] = dict(zip(study.tables, pvalues, strict=True))
-    return replace(results[np.argmin(pvalues)], pvalue=min(pvalues), details=details)
-
-
-def _test(study: Study, permuter: Permuter, x: Variable, y: Variable) -> TestResult:
-    each = permuter.hsic(permuter.side(x), permuter.side(y))
-    statistics, slack = combine(each, permuter.engine.dtype)
-    return study.result(statistics, permuter.method, slack=slack)
+    best = results[np.argmin(pvalues)]
+    details = {**best.details, "pvalues": dict(zip(study.tables, pvalues, strict=True))}
+    return replace(best, pvalue=min(pvalues), details=details)
 
 
 def _by_name(x: Any, y: Any, *more: Any) -> dict[str, Any]:

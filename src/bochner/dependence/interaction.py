@@ -1,16 +1,13 @@
 """Whether three variables are related in a way that no two of them show."""
 
-from dataclasses import replace
 from typing import Any
 
 from bochner._compute.engine import Engine
-from bochner.dependence.permutation import plan_permutations
-from bochner.dependence.shifts import combine
+from bochner.dependence.notes import note_on_series, warn
+from bochner.dependence.resampling import plan_resampling
 from bochner.dependence.variables import MIN_ROWS, Kernels, line_up
-from bochner.inference.combine import (
-    Seed,
-)
-from bochner.inference.options import BlockLength, DesignOptions
+from bochner.inference.combine import Seed, permutation_pvalue, seeded
+from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.inference.result import TestResult
 
 
@@ -22,8 +19,10 @@ def interaction_test(
     kernel: Kernels = None,
     method: str = "auto",
     n_resamples: int = 999,
-    groups: Any = None,
+    groups: PerRow = None,
     block_length: BlockLength = None,
+    strata: PerRow = None,
+    weights: PerRow = None,
     nan_policy: str = "raise",
     dtype: str = "float32",
     n_jobs: int | None = None,
@@ -54,20 +53,24 @@ def interaction_test(
 
     Examples
     --------
+    >>> import numpy as np
     >>> x, y = np.random.default_rng(0).normal(size=(2, 200))
     >>> interaction_test(x, y, np.sign(x * y), rng=0).pvalue
     0.001
     """
-    options = DesignOptions(groups, block_length)
+    options = DesignOptions(groups, block_length, strata=strata, weights=weights)
     study = line_up({"x": x, "y": y, "z": z}, options, nan_policy=nan_policy, least=MIN_ROWS)
-    variables, permuter = plan_permutations(
+    study = warn(study, note_on_series(study.tables, study.design))
+    seed, rng = seeded(rng)
+    study, variables, resampler = plan_resampling(
         study, kernel, method, n_resamples, Engine(dtype, n_jobs), rng
     )
-    sides = [permuter.side(variable) for variable in variables]
-    results = {}
-    for i, name in enumerate(study.tables):
-        others = permuter.product(sides[i - 1], sides[i - 2])
-        statistics, slack = combine(permuter.hsic(others, sides[i]), dtype)
-        results[name] = study.result(statistics, permuter.method, slack=slack)
-    pvalues = {name: result.pvalue for name, result in results.items()}
-    return replace(results[max(pvalues, key=pvalues.__getitem__)], details={"pvalues": pvalues})
+    sides = [resampler.side(variable) for variable in variables]
+    nulls = {
+        name: resampler.statistics(resampler.product(sides[i - 1], sides[i - 2]), sides[i])
+        for i, name in enumerate(study.tables)
+    }
+    pvalues = {name: permutation_pvalue(null, slack=slack) for name, (null, slack) in nulls.items()}
+    statistics, slack = nulls[max(pvalues, key=pvalues.__getitem__)]
+    details = resampler.details | {"pvalues": pvalues}
+    return study.result(statistics, resampler.method, seed, slack=slack, **details)

@@ -2,22 +2,29 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._compute.engine import Engine
 from bochner._compute.threads import ordered_map
 from bochner._errors import InputError, check_choice, check_count
 from bochner._progress import track
 from bochner.data.columns import Column, Labels, factorize, is_missing
-from bochner.data.matching import Names, match_columns, usable_rows, warn_left_out
-from bochner.data.table import as_table
-from bochner.dependence.centering import Features, Floats
-from bochner.dependence.shifts import Shifts, feature_hsic
+from bochner.data.matching import usable_rows, warn_left_out
+from bochner.data.table import Names
+from bochner.dependence.centering import Features, Floats, squared_lengths
+from bochner.dependence.notes import note_on_series, warn, without_lone_rows
+from bochner.dependence.resampling import Resampler, choose_units
 from bochner.dependence.variables import MIN_ROWS
-from bochner.inference.combine import Seed, check_resamples, fuse, permutation_pvalue
+from bochner.dependence.weighting import Weighting
+from bochner.inference.combine import Seed, check_resamples, fuse, permutation_pvalue, seeded
+from bochner.inference.design import MIN_UNITS, Design
+from bochner.inference.inputs import Study
+from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.inference.result import plain
 
 if TYPE_CHECKING:
@@ -52,12 +59,15 @@ class Pair:
 class PairwiseDependence:
     """The `pairs` of the `columns`, by adjusted p-value and then by strength.
 
-    `left_out` has the reason for each column that was not tested.
+    `left_out` has the reason for each column that was not tested. `details` has the design and any
+    "notes", as in a `TestResult`. Give `seed` as `rng` to repeat the result.
     """
 
     columns: tuple[str, ...]
     pairs: tuple[Pair, ...] = field(repr=False)
     left_out: Mapping[str, str] = field(repr=False)
+    details: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    seed: int | None = field(default=None, repr=False)
 
     def matrix(self, quantity: str = "pvalue") -> NDArray[np.float64]:
         """Return a field of the pairs as a square array, in the order of `columns`."""
@@ -86,6 +96,10 @@ def pairwise_dependence(
     columns: Names = None,
     exclude: Names = None,
     n_resamples: int = 999,
+    groups: PerRow = None,
+    block_length: BlockLength = None,
+    strata: PerRow = None,
+    weights: PerRow = None,
     nan_policy: str = "raise",
     n_jobs: int | None = None,
     rng: Seed = None,
@@ -108,6 +122,9 @@ def pairwise_dependence(
     columns, exclude
         The columns to use, or to leave out. Constant columns, row numbers, dates and identifiers
         are left out with a warning; name one of the last three in `columns` to keep it.
+    groups, block_length, strata, weights
+        How the rows were collected, as in `hsic_test`. A column that one of them names is not
+        tested. `strength` is then that within strata, and in the weighted population.
     nan_policy
         "raise", or "omit" to use, for each pair, the rows that have both cells.
 
@@ -120,9 +137,10 @@ def pairwise_dependence(
     """
     check_resamples(n_resamples)
     check_choice("nan_policy", nan_policy, ("raise", "omit"))
-    table = as_table(table, "table", columns=columns, exclude=exclude)
-    matched = match_columns({"table": table}, columns=columns, exclude=exclude)
-    table = matched.tables["table"]
+    options = DesignOptions(groups, block_length, strata=strata, weights=weights)
+    study = Study.of_samples({"table": table}, options, columns=columns, exclude=exclude)
+    study = warn(*without_lone_rows(study, MIN_ROWS))
+    table, design = study.tables["table"], study.design
     if nan_policy == "raise" or len(table) < MIN_ROWS:
         usable_rows(table, "The table", nan_policy=nan_policy, least=MIN_ROWS)
     if len(table.names) > MAX_COLUMNS:
@@ -130,30 +148,42 @@ def pairwise_dependence(
             f"There are {len(table.names):,} columns, above the limit of {MAX_COLUMNS} for testing "
             "every pair. Choose some with `columns` or `exclude`."
         )
-    coded = {name: code for name, column in table.columns.items() if (code := _code(column))}
-    left_out = matched.left_out | {n: "constant or empty" for n in table.names if n not in coded}
+    if design.resampled != "rows":
+        study.check_units(MIN_UNITS)
+    coded = {name: code for name in table.names if (code := _code(table[name], design))}
+    reason = "constant or empty" if design.stratum is None else "constant within strata, or empty"
+    left_out = study.left_out | {n: reason for n in table.names if n not in coded}
     warn_left_out(left_out)
     names = list(combinations(coded, 2))
     if not names:
         raise InputError(f"The table has {len(coded)} usable column(s); at least 2 are needed.")
     check_count("n_resamples", n_resamples, most=_MAX_DRAWS // len(names))
+    study = warn(study, note_on_series({name: table.select([name]) for name in coded}, design))
 
     def work(job: tuple[tuple[str, str], np.random.Generator]) -> _Outcome:
         (a, b), own_rng = job
-        return _test_pair(coded[a], coded[b], n_resamples, own_rng)
+        return _test_pair(coded[a], coded[b], design, n_resamples, own_rng)
 
-    jobs = zip(names, np.random.default_rng(rng).spawn(len(names)), strict=True)
+    seed, rng = seeded(rng)
+    jobs = zip(names, rng.spawn(len(names)), strict=True)
     done = ordered_map(work, jobs, n_jobs)
     outcomes = list(track(done, "Testing pairs", show=progress, total=len(names)))
-    by_chance = np.sort(np.concatenate([outcome.scores[1:] for outcome in outcomes]))
-    pairs = []
-    for pair, (scores, strength, n_rows) in zip(names, outcomes, strict=True):
-        as_high = len(by_chance) - int(np.searchsorted(by_chance, scores[0] - _SLACK))
-        adjusted = min(1.0, (1 + as_high) / (1 + n_resamples))
-        own = permutation_pvalue(scores, slack=_SLACK)
-        pairs.append(Pair(pair, strength, adjusted, own, n_rows))
+    pvalues = np.max([_pvalues([each.scores[i] for each in outcomes]) for i in (0, -1)], axis=0)
+    pairs = [
+        Pair(pair, outcome.strength, adjusted, own, outcome.n_rows)
+        for pair, outcome, (adjusted, own) in zip(names, outcomes, pvalues.tolist(), strict=True)
+    ]
     pairs.sort(key=lambda pair: (pair.pvalue, -pair.strength))
-    return PairwiseDependence(tuple(coded), tuple(pairs), left_out)
+    details = design.settings | ({"notes": [*study.notes]} if study.notes else {})
+    return PairwiseDependence(tuple(coded), tuple(pairs), left_out, details, seed)
+
+
+def _pvalues(scores: list[Floats]) -> Floats:
+    """Return each pair's adjusted and unadjusted p-value, from its scores under one null."""
+    by_chance = np.sort(np.concatenate([each[1:] for each in scores]))
+    as_high = len(by_chance) - np.searchsorted(by_chance, [each[0] - _SLACK for each in scores])
+    own = [permutation_pvalue(each, slack=_SLACK) for each in scores]
+    return np.column_stack([np.minimum(1.0, (1 + as_high) / len(scores[0])), own])
 
 
 class _Coded(NamedTuple):
@@ -165,16 +195,23 @@ class _Coded(NamedTuple):
 
 
 class _Outcome(NamedTuple):
-    scores: Floats
+    scores: list[Floats]  # under one null, or two that must both reject
     strength: float
     n_rows: int
 
 
-def _code(column: Column) -> _Coded | None:
+def _code(column: Column, design: Design) -> _Coded | None:
     """Return None for a column with fewer than two values."""
-    present = ~is_missing(column)
-    values = factorize(column)[0] if isinstance(column, Labels) else column
-    _, inverse, counts = np.unique(values[present], return_inverse=True, return_counts=True)
+    if not (present := ~is_missing(column)).any():
+        return None
+    weighting = Weighting(design.take(present))
+    values: NDArray[Any]
+    if isinstance(column, Labels):
+        values = factorize(column)[0][present]
+    else:
+        values = weighting.align(column[present, None].astype(np.float64))[:, 0]
+    inverse = np.unique(values, return_inverse=True)[1]
+    counts = np.bincount(inverse, weighting.weight)
     if len(counts) < 2:
         return None
     if isinstance(column, Labels):
@@ -182,7 +219,8 @@ def _code(column: Column) -> _Coded | None:
         features = np.eye(slots.max() + 1)
         weights = np.ones((len(features), 1))
     else:
-        slots = (_BINS * (np.cumsum(counts) - counts / 2) / counts.sum()).astype(int)
+        ranks = (np.cumsum(counts) - counts / 2) / counts.sum()
+        slots = (_BINS * ranks).astype(int).clip(max=_BINS - 1)
         features = np.cos(np.pi * np.outer((np.arange(_BINS) + 0.5) / _BINS, _WAVES))
         weights = _SPECTRA
     codes = np.full(len(column), -1, np.int16)
@@ -190,38 +228,81 @@ def _code(column: Column) -> _Coded | None:
     return _Coded(codes, features, weights)
 
 
-def _test_pair(x: _Coded, y: _Coded, n_resamples: int, rng: np.random.Generator) -> _Outcome:
-    both = (x.codes >= 0) & (y.codes >= 0)
-    x, y = x._replace(codes=x.codes[both]), y._replace(codes=y.codes[both])
-    n = len(x.codes)
-    if n < MIN_ROWS or not (np.ptp(x.codes) and np.ptp(y.codes)):
-        return _Outcome(np.full(1 + n_resamples, -1e3, np.float32), 0.0, n)
-    (a, x_norms), (b, y_norms) = _normalized(x), _normalized(y)
-    sums = feature_hsic(a, b, Shifts.in_short_cycles(np.arange(n)[:, None], n_resamples, rng), 1)
-    hsic, overlap = sums[:, :-1, :-1], np.sqrt(sums[:, -1:, -1:])
-
-    # One coincidence of two rare values makes HSIC huge. It would crowd out real findings in the
-    # pooled permutations, so we divide by how much more than usual the large terms coincide.
-    ratios = n * hsic / np.maximum(overlap, 1)
+def _test_pair(
+    x: _Coded, y: _Coded, design: Design, n_resamples: int, rng: np.random.Generator
+) -> _Outcome:
+    rows = np.flatnonzero((x.codes >= 0) & (y.codes >= 0))
+    nothing = _Outcome([np.full(1 + n_resamples, -1e3, np.float32)], 0.0, len(rows))
+    design = design.take(rows) if len(rows) < len(x.codes) else design
+    if sum(design.n_units) < MIN_UNITS or len(rows) < MIN_UNITS * (design.block_length or 1):
+        return nothing
+    keep, units = choose_units(design, rng)
+    rows, weighting = rows[keep], Weighting(design if keep.all() else design.take(keep))
+    a, b = (_normalized(each._replace(codes=each.codes[rows]), weighting) for each in (x, y))
+    if a is None or b is None:
+        return nothing
+    (x_side, x_norms), (y_side, y_norms), n = a, b, len(rows)
+    resampler = Resampler("features", weighting, units, n_resamples, Engine(n_jobs=1), rng)
+    hsic, chance, ratios = _ratios(x_side, y_side, resampler)
     # Under the null a ratio is near a gamma variable of mean 1, and its cube root is near normal.
     norms = np.outer(x_norms, y_norms)
     variance = 2 * norms**2 / 9
-    scores = (np.cbrt(ratios) - 1 + variance) / np.sqrt(variance)
-    strength = np.clip((hsic[0, 0, 0] - 1 / n) / (norms[0, 0] - 1 / n), 0, 1) ** 0.5
-    return _Outcome(fuse(scores.reshape(len(sums), -1)).astype(np.float32), float(strength), n)
+    scores = [(np.cbrt(each) - 1 + variance) / np.sqrt(variance) for each in ratios]
+    strength = np.clip((hsic - chance) / max(norms[0, 0] - chance, 1e-12), 0, 1) ** 0.5
+    fused = [fuse(each.reshape(len(each), -1)).astype(np.float32) for each in scores]
+    return _Outcome(fused, float(strength), n)
 
 
-def _normalized(column: _Coded) -> tuple[Features, Floats]:
+def _ratios(x: Features, y: Features, resampler: Resampler) -> tuple[float, float, list[Floats]]:
+    """Return the first kernels' HSIC, its mean by chance, and each null's HSIC over its mean.
+
+    One coincidence of two rare values makes HSIC huge. It would crowd out real findings in the
+    pooled permutations, so we divide by how much more than usual the large terms coincide.
+    """
+    weight = resampler.weighting.weight
+    (a, p), (b, q) = map(_with_lengths, resampler.permutable(x, y))
+    n, sums, usual = len(weight), resampler.permuted(a, b), resampler.weighting.permuted_mean(p, q)
+    hsic, overlap = sums[:, :-1, :-1], np.sqrt(sums[:, -1:, -1:])
+    ratios = n * hsic / np.maximum(overlap, usual)
+    if resampler.units is not None:
+        whole = resampler.units.shape[1] > 1
+        return hsic[0, 0, 0], hsic[1:, 0, 0].mean(), [_in_units(ratios) if whole else ratios]
+    hsic = resampler.flipped(x, y)  # signs leave the sizes of the terms as they are
+    observed = float(np.mean(weight**2 * squared_lengths(x, n) * squared_lengths(y, n)))
+    flipped = n * hsic / max(observed, usual)
+    guard = np.vstack([flipped[:1], ratios[1:]])
+    return hsic[0, 0, 0], hsic[1:, 0, 0].mean(), [_in_units(flipped), guard]
+
+
+def _in_units(ratios: Floats) -> Floats:
+    """Take out the excess of rows that are resampled together, which differs from pair to pair."""
+    return ratios / np.maximum(ratios.mean(axis=0), 1)
+
+
+def _with_lengths(side: Features) -> tuple[Features, Floats]:
+    """Add one further feature, with a kernel to itself: the others' squared length."""
+    values = side.of(slice(None))
+    lengths = np.square(values) @ side.weights[:, -1].astype(values.dtype)
+    values, weights = np.column_stack([values, lengths]), np.pad(side.weights, (0, 1))
+    weights[-1, -1] = 1
+    return Features(partial(np.take, values, axis=0), weights), lengths
+
+
+def _normalized(column: _Coded, weighting: Weighting) -> tuple[Features, Floats] | None:
     """Return centred features whose covariance has trace 1 for each kernel, and its norms.
 
-    One further feature, with a kernel to itself, is the others' squared length.
+    Return None if the column has one value in each stratum.
     """
-    shares = np.bincount(column.codes, minlength=len(column.features)) / len(column.codes)
-    features = column.features - shares @ column.features
-    covariance = features.T * shares @ features
+    n_slots, stratum = len(column.features), weighting.stratum
+    cell = stratum.astype(np.intp) * n_slots + column.codes
+    shares = np.bincount(cell, weighting.share, (int(stratum.max()) + 1) * n_slots)
+    used, means = np.flatnonzero(shares), shares.reshape(-1, n_slots) @ column.features
+    if len(used) == len(means):
+        return None
+    cell = (np.cumsum(shares > 0) - 1)[cell]
+    features = column.features[used % n_slots] - means[used // n_slots]
+    covariance = features.T * np.bincount(cell, weighting.weight) @ features / len(cell)
     weights = column.weights / (covariance.diagonal() @ column.weights)
     norms = np.sqrt(np.sum(weights * (covariance**2 @ weights), axis=0))
-    lookup = np.column_stack([features, features**2 @ weights[:, -1]]).astype(np.float32)
-    weights = np.pad(weights, (0, 1))
-    weights[-1, -1] = 1
-    return Features(lambda rows: lookup.take(column.codes[rows], axis=0), weights), norms
+    lookup = features.astype(np.float32)
+    return Features(lambda rows: lookup.take(cell[rows], axis=0), weights), norms

@@ -6,8 +6,8 @@ import numpy as np
 
 from bochner.data.table import spread_rows
 from bochner.dependence.centering import Floats, spans
-from bochner.dependence.confounding import takes_many_values
 from bochner.dependence.smoothing import Smoother
+from bochner.dependence.weighting import takes_many_values
 from bochner.kernels import Gaussian, grams, median_distance
 
 # Cross-validation balances bias against variance. A test can allow for variance, and not for bias.
@@ -32,24 +32,29 @@ def residuals(x: Floats, y: Floats, smoother: Smoother) -> Residuals:
     Taking a function of z from x or y leaves the null as it was. But it lets the kernel see the
     noise on its own scale, and leaves features that are far easier to predict from z.
     """
-    both = np.hstack([x, y])
+    both = _centered(np.hstack([x, y]), smoother)
     coordinates = smoother.project(both)
     penalty = smoother.best_penalties(both, coordinates).min()
     first = smoother.fitted_share(penalty)
     errors = _less_fit(both, smoother, first, coordinates)
     if len(x) <= _LEVERAGE_ROWS:
         # A row far from the others in z is fitted closely, so its small errors are no evidence.
-        errors /= np.sqrt(np.maximum(1 - smoother.diagonal(first * (2 - first)), 1e-3))[:, None]
+        errors /= np.sqrt(_kept(smoother, first))
     both = np.where(takes_many_values(both), errors, both)
     parts = np.hsplit(compress_tails(both / np.maximum(both.std(axis=0), 1e-12), 3), [x.shape[1]])
 
     banks = [leading(part, 8) for part in parts]
     banks += [kernel_components(part, min(4 + 2 * part.shape[1], 12)) for part in parts]
-    features = np.hstack(banks)
+    features = _centered(np.hstack(banks), smoother)
     coordinates = smoother.project(features)
     penalty = min(penalty, smoother.best_penalties(features, coordinates).min()) / _UNDERSMOOTHING
     second = smoother.fitted_share(max(penalty, smoother.penalties()[0]))
     features = _less_fit(features, smoother, second, coordinates)
+    if np.ptp(weight := smoother.root**2 / np.mean(smoother.root**2)):
+        # Heavy rows are fitted more closely, which would undo their weight. Restore what each row
+        # would have kept with the mean weight.
+        kept = _kept(smoother, second)
+        features /= np.sqrt(kept + (1 - kept) / weight)
     banks = np.hsplit(features, np.cumsum([bank.shape[1] for bank in banks[:-1]]))
 
     # For residuals R·e, the ratio is n · trace(R⁴) / trace(R²)².
@@ -82,6 +87,15 @@ def kernel_components(rows: Floats, most: int) -> Floats:
     )
     terms = np.vstack([block.T @ loadings for block in blocks])
     return terms - terms.mean(axis=0)
+
+
+def _kept(smoother: Smoother, share: Floats) -> Floats:
+    """Return, as a column, the share of each row's noise variance that a fit leaves."""
+    return np.maximum(1 - smoother.diagonal(share * (2 - share)), 1e-3)[:, None]
+
+
+def _centered(targets: Floats, smoother: Smoother) -> Floats:
+    return targets - np.average(targets, axis=0, weights=smoother.root[:, 0] ** 2)
 
 
 def _less_fit(targets: Floats, smoother: Smoother, share: Floats, coordinates: Floats) -> Floats:

@@ -17,6 +17,7 @@ from scipy import fft
 
 from bochner._compute.threads import ordered_map
 from bochner.dependence.centering import Features, Floats, Tiles, spans
+from bochner.inference.buckets import Codes
 from bochner.inference.combine import fuse, normal_scores
 
 Order = NDArray[np.intp]
@@ -33,10 +34,12 @@ class Shifts:
 
     x keeps the first order. Entry c·length + s of `picked` pairs position i of each of its cycles
     with position i + s of the same cycle in order c. The first entry is 0: the observed pairing.
+    `shorter` has the orders of any further rows, in cycles whose lengths divide that length.
     """
 
     orders: Order
     picked: Order
+    shorter: tuple[Order, ...] = ()
 
     @classmethod
     def in_one_cycle(cls, units: Order, n_resamples: int, rng: np.random.Generator) -> "Shifts":
@@ -51,14 +54,50 @@ class Shifts:
         orders, picked = _draw(len(units), length, n_resamples, rng)
         return cls(units[orders].mT.reshape(len(orders), -1, length), picked)
 
+    @classmethod
+    def in_strata(
+        cls, units: Order, stratum: Codes, n_resamples: int, rng: np.random.Generator
+    ) -> "Shifts":
+        """Cut each stratum into cycles whose lengths are powers of two, so that none is left over.
+
+        The longest fits into the strata of all but 1 unit in 200: shorter cycles come back to the
+        observed pairing sooner, which would hide their dependence.
+        """
+        strata = np.sort(stratum[units[:, 0]])
+        sizes = np.bincount(strata)[strata]
+        fits = min(np.sort(sizes)[len(sizes) // 200], 2 * n_resamples, _LONGEST_CYCLE)
+        length = 2 ** int(np.log2(fits))
+        place = np.arange(len(strata)) - np.searchsorted(strata, strata)
+        # A stratum of 13 = 8 + 4 + 1: the highest bit in which a place differs from the size.
+        lengths = np.minimum(2 ** np.log2(sizes ^ place).astype(int), length)
+        orders = orders_in_strata(units, stratum, 1 + n_resamples // length, rng)
+        longest, *shorter = (
+            orders[:, lengths == m].reshape(len(orders), -1, m, units.shape[1]).mT
+            for m in np.unique(lengths)[::-1]
+        )
+        return cls(
+            longest.reshape(len(orders), -1, length),
+            _pick(len(orders) * length, n_resamples, rng),
+            tuple(each.reshape(len(orders), -1, each.shape[-1]) for each in shorter),
+        )
+
+
+def orders_in_strata(units: Order, stratum: Codes, count: int, rng: np.random.Generator) -> Order:
+    """Return `count` copies of `units`, sorted by stratum and in random order within each."""
+    of_unit = stratum[units[:, 0]]
+    return units[[np.argsort(of_unit + rng.random(len(units))) for _ in range(count)]]
+
 
 def _draw(n: int, length: int, n_resamples: int, rng: np.random.Generator) -> tuple[Order, Order]:
     """Deal n things into cycles of `length`. The few that are left over take no part."""
     used = rng.permutation(n)[: n - n % length]
     others = [rng.permutation(used) for _ in range(n_resamples // length)]
     orders = np.reshape([used, *others], (1 + len(others), -1, length))
-    picked = 1 + rng.choice(len(orders) * length - 1, n_resamples, replace=False)
-    return orders, np.append(0, np.sort(picked))
+    return orders, _pick(len(orders) * length, n_resamples, rng)
+
+
+def _pick(n_shifts: int, n_resamples: int, rng: np.random.Generator) -> Order:
+    return np.append(0, np.sort(1 + rng.choice(n_shifts - 1, n_resamples, replace=False)))
 
 
 def _cycle_length(n: int, n_resamples: int) -> int:
@@ -99,16 +138,34 @@ def exact_hsic(x: Tiles, y: Tiles, shifts: Shifts, n_jobs: int | None) -> Floats
     return np.concatenate([correlate(some) for some in spans(len(orders), _COSETS_AT_ONCE)]) / n**2
 
 
+def reordered_hsic(x: Tiles, y: Tiles, orders: Order, n_jobs: int | None) -> Floats:
+    """Return the same for each order of y beside the first order of x, one order at a time."""
+    first = np.stack(x(orders[0], orders[0]), dtype=np.float64).reshape(-1, orders[0].size ** 2)
+
+    def work(some: slice) -> Floats:
+        return np.array([first @ np.reshape(y(o, o), (-1, o.size**2)).T for o in orders[some]])
+
+    return np.concatenate(list(ordered_map(work, spans(len(orders), 32), n_jobs))) / first.shape[1]
+
+
 def feature_hsic(x: Features, y: Features, shifts: Shifts, n_jobs: int | None) -> Floats:
     """Return the same from features, as squared cross-covariances. Time is linear in the rows."""
-    n, length = shifts.orders[0].size, shifts.orders.shape[2]
+    n = sum(orders[0].size for orders in (shifts.orders, *shifts.shorter))
+    length = shifts.orders.shape[2]
+
+    def transform(coset: int) -> NDArray[np.complexfloating]:
+        total = _cross_spectrum(x, y, shifts.orders[0], shifts.orders[coset], n_jobs)
+        for orders in shifts.shorter:  # a cycle that goes round k times has every kth frequency
+            k = length // orders.shape[2]
+            total[::k] += k * _cross_spectrum(x, y, orders[0], orders[coset], n_jobs)
+        return total
 
     def reduce(spectrum: NDArray[np.complexfloating]) -> Iterator[Floats]:
         for some in spans(len(x.weights), 16):
             sums = fft.irfft(spectrum[:, some], length, axis=0)
             yield x.weights[some].T @ (np.square(sums, dtype=np.float64) @ y.weights)
 
-    each = [sum(reduce(_cross_spectrum(x, y, shifts.orders[0], o, n_jobs))) for o in shifts.orders]
+    each = [sum(reduce(transform(coset))) for coset in range(len(shifts.orders))]
     return np.concatenate(each)[shifts.picked] / n**2
 
 

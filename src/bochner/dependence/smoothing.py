@@ -31,18 +31,27 @@ class Part(NamedTuple):
 
 
 class Smoother(ABC):
-    """Ridge regression at any penalty, from the eigenvectors U of the Gram matrix."""
+    """Ridge regression at any penalty, from the eigenvectors U of the Gram matrix.
 
-    n_rows: int
+    Sampling weights W make it weighted least squares: U then belongs to √W · K · √W. They are
+    scaled to add up to the effective number of rows, which is what a fit has to spend.
+    """
+
+    n_rows: float
+    root: Floats  # of the weights, as a column
     eigenvalues: Floats
+
+    def __init__(self, weight: Floats) -> None:
+        weight = weight * (weight.sum() / np.sum(weight**2))
+        self.n_rows, self.root = float(weight.sum()), np.sqrt(weight)[:, None]
 
     @abstractmethod
     def project(self, targets: Floats) -> Floats:
-        """Return Uᵀ · targets."""
+        """Return Uᵀ · √W · targets."""
 
     @abstractmethod
     def expand(self, coordinates: Floats) -> Floats:
-        """Return U · coordinates."""
+        """Return U · coordinates / √W."""
 
     @abstractmethod
     def diagonal(self, values: Floats) -> Floats:
@@ -61,20 +70,25 @@ class Smoother(ABC):
         """Return the penalty that generalised cross-validation picks for each target."""
         grid = self.penalties()
         share = self.fitted_share(grid[:, None])
-        errors = np.einsum("ij,ij->j", targets, targets) - (share * (2 - share)) @ coordinates**2
+        errors = np.sum((self.root * targets) ** 2, axis=0) - (share * (2 - share)) @ coordinates**2
         return grid[np.argmin(errors / (self.n_rows - share.sum(axis=1))[:, None] ** 2, axis=0)]
 
 
 class ExactSmoother(Smoother):
     """From the whole Gram matrix, in O(n³) time."""
 
-    def __init__(self, rows: Floats, linear: Floats, parts: list[Part], targets: Floats) -> None:
-        n = self.n_rows = len(rows)
+    def __init__(
+        self, rows: Floats, linear: Floats, parts: list[Part], targets: Floats, weight: Floats
+    ) -> None:
+        super().__init__(weight)
+        n = len(rows)
         grams = np.zeros((len(parts) + 1, n, n))
         grams[-1] = linear @ linear.T
         for gram, part in zip(grams, parts, strict=False):
             for view in part.views:
                 gram += Gaussian(part.bandwidth).gram(rows @ view, rows @ view) / len(part.views)
+        grams *= self.root * self.root.T
+        targets = self.root * targets
 
         def evidence(weights: Floats) -> tuple[Floats, Floats, Floats]:
             root = _inverse_root(np.tensordot(weights, grams, 1))
@@ -82,22 +96,22 @@ class ExactSmoother(Smoother):
             fits = np.sum(dual * (grams @ dual), axis=1)
             return fits, np.tensordot(grams, root.T @ root), np.sum(targets * dual, axis=0)
 
-        weights = _learn_weights(evidence, parts, n)
+        weights = _learn_weights(evidence, parts, self.n_rows)
         values, self.vectors = np.linalg.eigh(np.tensordot(weights, grams, 1))
         self.eigenvalues = np.maximum(values, 0)
 
     def project(self, targets: Floats) -> Floats:
-        return self.vectors.T @ targets
+        return self.vectors.T @ (self.root * targets)
 
     def expand(self, coordinates: Floats) -> Floats:
-        return self.vectors @ coordinates
+        return self.vectors @ coordinates / self.root
 
     def diagonal(self, values: Floats) -> Floats:
         return self.vectors**2 @ values
 
 
 class FeatureSmoother(Smoother):
-    """From random features Φ, with U = Φ · `rotation`. Beyond its first rows, Φ is not stored."""
+    """From random features Φ, with U = √W · Φ · `rotation`. Only its first rows are stored."""
 
     def __init__(
         self,
@@ -105,10 +119,12 @@ class FeatureSmoother(Smoother):
         linear: Floats,
         parts: list[Part],
         targets: Floats,
+        weight: Floats,
         rng: np.random.Generator,
         n_jobs: int | None,
     ) -> None:
-        self.rows, self.linear, self.n_rows, self.n_jobs = rows, linear, len(rows), n_jobs
+        super().__init__(weight)
+        self.rows, self.linear, self.n_jobs = rows, linear, n_jobs
         self.kept: dict[int, Floats] = {}
         banks = [
             np.vstack([Gaussian(width).frequencies(m, v.shape[1], rng=rng) @ v.T for v in views])
@@ -118,8 +134,8 @@ class FeatureSmoother(Smoother):
         waves = np.repeat(np.eye(len(parts), len(parts) + 1), list(map(len, banks)), axis=0)
         waves /= np.maximum(waves.sum(axis=0), 1)
         member = np.vstack([waves, waves, np.eye(len(parts) + 1)[[-1] * linear.shape[1]]])
-        moments = sum(self._blocks(lambda phi, _: _second_moments(phi)))
-        sums, totals = self._correlate(targets), np.sum(targets**2, axis=0)
+        moments = sum(self._blocks(lambda phi, some: _second_moments(phi, self.root[some])))
+        sums, totals = self._correlate(targets), np.sum((self.root * targets) ** 2, axis=0)
 
         def evidence(weights: Floats) -> tuple[Floats, Floats, Floats]:
             scale = np.sqrt(member @ weights)[:, None]
@@ -129,7 +145,7 @@ class FeatureSmoother(Smoother):
             spent = member.T @ ((1 - np.sum(root**2, axis=0)) / scale[:, 0] ** 2)
             return fits, spent, totals - np.sum(whitened**2, axis=0)
 
-        scale = np.sqrt(member @ _learn_weights(evidence, parts, len(rows)))[:, None]
+        scale = np.sqrt(member @ _learn_weights(evidence, parts, self.n_rows))[:, None]
         values, vectors = np.linalg.eigh(moments * scale * scale.T)
         used = values > 0.1 * _PENALTIES[0]
         self.eigenvalues = values[used]
@@ -145,7 +161,8 @@ class FeatureSmoother(Smoother):
     def diagonal(self, values: Floats) -> Floats:
         used = values > 0.05  # the many small ones are costly, and add little to any one row
         root = (self.rotation[:, used] * np.sqrt(values[used])).astype(np.float32)
-        return np.concatenate(list(self._blocks(lambda phi, _: np.square(phi @ root).sum(axis=1))))
+        lengths = self._blocks(lambda phi, _: np.square(phi @ root).sum(axis=1))
+        return np.concatenate(list(lengths)) * self.root[:, 0] ** 2
 
     def gradient_products(self, coordinates: Floats) -> Floats:
         """Return Σ ∇f ∇fᵀ over the rows and the fits f. `linear` must be the rows and a 1."""
@@ -159,7 +176,7 @@ class FeatureSmoother(Smoother):
         return total
 
     def _correlate(self, targets: Floats) -> Floats:
-        narrow = targets.astype(np.float32)
+        narrow = (self.root**2 * targets).astype(np.float32)
         parts = self._blocks(lambda phi, rows: phi.T @ narrow[rows])
         return sum(parts, np.zeros((1, 1)))
 
@@ -173,11 +190,11 @@ class FeatureSmoother(Smoother):
                     self.kept[rows.start] = phi
             return work(phi, rows)
 
-        return ordered_map(run, spans(self.n_rows, _BLOCK_ROWS), self.n_jobs)
+        return ordered_map(run, spans(len(self.rows), _BLOCK_ROWS), self.n_jobs)
 
 
 def _learn_weights(
-    evidence: Callable[[Floats], tuple[Floats, Floats, Floats]], parts: list[Part], n_rows: int
+    evidence: Callable[[Floats], tuple[Floats, Floats, Floats]], parts: list[Part], n_rows: float
 ) -> Floats:
     """Weigh the parts, and the linear kernel after them, by MacKay's marginal-likelihood updates.
 
@@ -197,8 +214,8 @@ def _learn_weights(
     return weights
 
 
-def _second_moments(phi: Floats) -> Floats:
-    wide = phi.astype(np.float64)  # in float32, rounding can make the result indefinite
+def _second_moments(phi: Floats, root: Floats) -> Floats:
+    wide = phi * root  # in float32, rounding can make the result indefinite
     return wide.T @ wide
 
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from bochner._errors import InputError, check_choice
 from bochner.data.encoding import Encoding
-from bochner.data.matching import warn_left_out
+from bochner.dependence.notes import warn, without_lone_rows
+from bochner.dependence.weighting import Weighting
 from bochner.inference.inputs import Study, fit_encoding
 from bochner.inference.options import DesignOptions
 from bochner.kernels import (
@@ -86,8 +87,8 @@ def line_up(
 ) -> Study:
     """Read variables whose rows belong together, and keep the rows that are complete in all."""
     study = Study.of_variables(data, options or DesignOptions())
-    warn_left_out(study.left_out)
-    return study.complete(nan_policy=nan_policy, least=least)
+    study = study.complete(nan_policy=nan_policy, least=least)
+    return warn(*without_lone_rows(study, least), stacklevel=4)
 
 
 def variables_of(study: Study, kernel: Kernels, *, default: Kernel | None = None) -> list[Variable]:
@@ -104,7 +105,7 @@ def variables_of(study: Study, kernel: Kernels, *, default: Kernel | None = None
     for table, given in zip(study.tables.values(), kernels, strict=True):
         each = given or default
         encoding = fit_encoding([table], [each] if each else [])
-        rows = encoding.transform(table)
+        rows = Weighting(study.design).align(encoding.transform(table))
         plain = Variable(rows, [each.fit(rows)]) if each else Variable.with_ladder(rows)
         variables.append(replace(plain, encoding=encoding))
     return variables

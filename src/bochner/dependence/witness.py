@@ -11,9 +11,11 @@ from bochner.data.encoding import Encoding
 from bochner.data.fitted import encode_points
 from bochner.data.table import Table, spread_rows
 from bochner.dependence.centering import Floats, spans
-from bochner.dependence.permutation import Permuter
+from bochner.dependence.resampling import Resampler
 from bochner.dependence.variables import MIN_ROWS, Kernels, Variable, line_up, variables_of
+from bochner.dependence.weighting import Weighting
 from bochner.inference.combine import normal_scores
+from bochner.inference.design import Design
 from bochner.kernels import Kernel
 
 if TYPE_CHECKING:
@@ -110,21 +112,20 @@ def dependence_witness(
     margins = [
         Margin(name, table, variable.encoding, variable.rows, chosen)
         for (name, table), variable, chosen in zip(
-            study.tables.items(), variables, _clearest(*variables), strict=True
+            study.tables.items(), variables, _clearest(*variables, design=study.design), strict=True
         )
         if variable.encoding
     ]
     return DependenceWitness(*margins)
 
 
-def _clearest(x: Variable, y: Variable) -> tuple[Kernel, Kernel]:
+def _clearest(x: Variable, y: Variable, *, design: Design) -> tuple[Kernel, Kernel]:
     """Return the two kernels whose HSIC is farthest above its null, or wider ones nearly as far."""
     some = spread_rows(len(x.rows), _CHOICE_ROWS)
     few = [Variable(variable.rows[some], variable.kernels) for variable in (x, y)]
-    permuter = Permuter(
-        "exact", np.arange(len(some))[:, None], 499, Engine(), np.random.default_rng(0)
-    )
-    statistics = permuter.hsic(*map(permuter.side, few))
+    weighting, units = Weighting(design.take(some)), np.arange(len(some))[:, None]
+    resampler = Resampler("exact", weighting, units, 499, Engine(), np.random.default_rng(0))
+    (statistics,) = resampler.hsic(*map(resampler.side, few))
     scores = normal_scores(statistics.reshape(len(statistics), -1))[0].reshape(statistics.shape[1:])
     i, j = max(np.argwhere(scores >= scores.max() - 0.05 * abs(scores.max())), key=sum)
     return x.kernels[i], y.kernels[j]
