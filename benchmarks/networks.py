@@ -20,7 +20,7 @@ from bochner.learn.evaluation import folds, score_models
 from bochner.learn.inputs import Inputs
 from bochner.learn.minibatches import Resampler, hold_out
 from bochner.learn.perceptron import Network
-from bochner.learn.training import Head, Trainer, one_torch_thread
+from bochner.learn.training import Head, Trainer, own_settings
 from bochner.nn import FourierPool, PhasePool
 from bochner.report.moduli import histograms
 
@@ -148,7 +148,7 @@ def deep_sets(train, test, seconds, rng):
     targets, held = (train.labels[:, None] - mean) / sd, np.flatnonzero(is_held)
     trainer = Trainer(resampler, targets, np.ones(len(bags)), False, held, [bags[held]], 1)
     steps = takewhile(lambda step: step <= 25 or time.process_time() < end, count(1))
-    with one_torch_thread():
+    with own_settings():
         network, curve = trainer.run(DeepSets(len(bags.columns), rng), steps, 0.01, np.inf)
     return network(inputs.encode(test), 1)[:, 0] * sd + mean, 25 * len(curve)
 

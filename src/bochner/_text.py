@@ -11,6 +11,11 @@ def printable(text: object) -> str:
     return _CONTROL.sub(lambda match: repr(match.group())[1:-1], str(text))
 
 
+def one_line(text: object) -> str:
+    """As `printable`, with line breaks spelt out too."""
+    return printable(text).replace("\n", r"\n")
+
+
 def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Align a table's columns, with one line for each row.
 
@@ -20,6 +25,6 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str
     """
     from rich.cells import cell_len, set_cell_size
 
-    lines = [[printable(cell).replace("\n", r"\n") for cell in row] for row in (header, *rows)]
+    lines = [[*map(one_line, row)] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines)

@@ -1,19 +1,38 @@
 """How our loops are compiled: on first use, without the GIL, and cached where that is possible."""
 
 import logging
+import pickle
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
 
 # Numba renews a cached loop when the loop's own file changes, and overlooks the files that it
 # calls into. Naming each loop after a checksum of those files makes it notice them too.
 _SHARED_FILES = ("simd.py", "angles.py")
 _CHECKSUM = zlib.crc32(b"".join((files(__package__) / f).read_bytes() for f in _SHARED_FILES))
+
+
+class _Cache(FunctionCache):
+    """A cache that a crash or a full disk has damaged costs a compilation, and nothing more."""
+
+    def load_overload(self, *args: Any) -> Any:
+        try:
+            return super().load_overload(*args)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *args: Any) -> None:
+        with suppress(EOFError, OSError, pickle.UnpicklingError):
+            super().save_overload(*args)
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -22,7 +41,7 @@ def compiled(function: Callable[..., Any]) -> Any:
     jit = numba.njit(nogil=True, fastmath={"contract"}, error_model="numpy")
     loop = jit(function)
     try:
-        loop.enable_caching()
+        loop._cache = _Cache(function)  # as `enable_caching` does with Numba's own
     except RuntimeError:
         logging.getLogger("bochner").debug("No folder is writable, so loops are not cached.")
     return loop

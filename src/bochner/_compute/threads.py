@@ -52,7 +52,10 @@ def ordered_map(work: Callable[[T], R], blocks: Iterable[T], n_jobs: int | None)
 
 
 class _BlasLimit:
-    """The limit is process-wide, so the first caller in sets it and the last one out lifts it."""
+    """A limit belongs to the process or to the thread that set it, depending on the library.
+
+    So every caller lifts its own, and the last one out goes back to what the first one found.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -61,16 +64,16 @@ class _BlasLimit:
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self.lock:
+            own = _controller().limit(limits=1, user_api="blas").__enter__()
             if self.holders == 0:
-                self.limit = _controller().limit(limits=1, user_api="blas")
+                self.first = own
             self.holders += 1
         try:
             yield
         finally:
             with self.lock:
                 self.holders -= 1
-                if self.holders == 0:
-                    self.limit.restore_original_limits()
+                (own if self.holders else self.first).__exit__(None, None, None)
 
     def renew_lock(self) -> None:
         self.lock = threading.Lock()

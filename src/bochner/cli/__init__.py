@@ -7,12 +7,14 @@ import logging
 import sys
 import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import typer
 
 from bochner._errors import InputError, MissingExtraError
 from bochner.cli import compare, demo, independence, learn, prototypes, sketch
-from bochner.cli.output import say
+from bochner.cli.output import forgiving_streams, say
 
 app = typer.Typer(
     add_completion=False,
@@ -31,18 +33,31 @@ def _about() -> None:
 
 def main(args: list[str] | None = None) -> None:
     """Run a command. Exit 0: done; 1: `--fail-on` was met; 2: bad input; 3: a fault of ours."""
+    with forgiving_streams(), _messages_on_stderr():
+        try:
+            app(args, prog_name="bochner", windows_expand_args=False)
+        except SystemExit as stop:
+            # Typer also gives 1 when it aborts, as it does on any EOFError.
+            if stop.code == 1 and not isinstance(stop.__context__, typer.Exit):
+                traceback.print_exception(stop.__context__ or stop)
+                sys.exit(3)
+            raise
+        except (InputError, MissingExtraError, OSError) as error:
+            say(f"Error: {error}", err=True)
+            sys.exit(2)
+        except Exception:  # Python's own status would be 1, which scripts read as a verdict
+            traceback.print_exc()
+            sys.exit(3)
+
+
+@contextmanager
+def _messages_on_stderr() -> Iterator[None]:
     log, handler = logging.getLogger("bochner"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: say(f"Warning: {message}", err=True)
-            app(args, prog_name="bochner")
-    except (InputError, MissingExtraError, OSError) as error:
-        say(f"Error: {error}", err=True)
-        sys.exit(2)
-    except Exception:  # Python's own status would be 1, which scripts read as a verdict
-        traceback.print_exc()
-        sys.exit(3)
+            yield
     finally:
         log.removeHandler(handler)

@@ -9,7 +9,6 @@ import numpy as np
 
 from bochner._errors import DataWarning, InputError, listing
 from bochner.cli.options import split_names
-from bochner.cli.output import printable
 from bochner.data.bags import Bags, Layout, replaced
 from bochner.data.columns import Labels, factorize, is_missing
 from bochner.data.files import ReadOptions, read, read_folder
@@ -203,11 +202,8 @@ def prediction_table(model: Any, bags: Bags, level: float) -> tuple[list[str], R
 
 
 def for_terminal(rows: Rows) -> Rows:
-    """Make text safe to show, and round the predictions. A bag's name keeps every digit."""
-
-    def shown(cell: Any, rounded: bool) -> Any:
-        if isinstance(cell, str):
-            return printable(cell)
-        return float(f"{cell:.6g}") if rounded and isinstance(cell, float) else cell
-
-    return [[shown(cell, j > 0) for j, cell in enumerate(row)] for row in rows]
+    """Round the predictions. A bag's name keeps every digit."""
+    return [
+        [name, *(float(f"{cell:.6g}") if isinstance(cell, float) else cell for cell in rest)]
+        for name, *rest in rows
+    ]

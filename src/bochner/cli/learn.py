@@ -1,6 +1,5 @@
 """The commands `fit`, `predict` and `evaluate`."""
 
-import io
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -137,8 +136,7 @@ def predict(
     from bochner.cli import bags as steps
     from bochner.storage import load
 
-    if output:
-        check_output(output, table, model_file)
+    check_output(output, table, model_file)
     model = load(model_file)
     if not hasattr(model, "predict"):
         raise InputError(f"{model_file} holds a {type(model).__name__}, not a model that predicts.")
@@ -146,14 +144,11 @@ def predict(
     bags = steps.read_like(layout, table, reading, bag or layout.by, nan_policy)
     header, rows = steps.prediction_table(model, bags, level)
     if output:
-        text = io.StringIO()
-        write_csv(text, header, rows)
-        with replacing(output) as stream:
-            stream.write(text.getvalue().encode())
+        write_csv(output, header, rows)
     if as_json:
         print_json([dict(zip(header, row, strict=True)) for row in rows])
     elif not output:
-        write_csv(sys.stdout, header, steps.for_terminal(rows) if sys.stdout.isatty() else rows)
+        write_csv(None, header, steps.for_terminal(rows) if sys.stdout.isatty() else rows)
 
 
 @commands.command()
@@ -188,8 +183,7 @@ def evaluate(
     from bochner.cli import bags as steps
     from bochner.learn import evaluation
 
-    if plot:
-        check_picture(plot, table, labels)
+    check_picture(plot, table, labels)
     bags = steps.read_bags(
         table,
         reading,

@@ -31,14 +31,19 @@ def split_names(values: list[str] | None) -> list[str] | None:
 
 
 def check_output(output: Path | None, *inputs: str | Path | None) -> None:
-    """Refuse, before any work, an output that cannot be written or would replace an input."""
+    """Refuse, before any work, an output that cannot be written or would replace an input.
+
+    An input is a file, a folder or a pattern.
+    """
     if output is None:
         return
     if output.is_dir() or not output.parent.is_dir():
         raise InputError(
             f"Cannot write {str(output)!r}: it must be a file in a folder that exists."
         )
-    if any(each is not None and Path(each).resolve() == output.resolve() for each in inputs):
+    from bochner.data.files.formats import covers
+
+    if output.is_file() and any(each is not None and covers(each, output) for each in inputs):
         raise InputError(f"{str(output)!r} is an input. Choose another name for the output.")
 
 

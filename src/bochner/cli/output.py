@@ -1,12 +1,47 @@
 """Printing. Users' text stays text: nothing in it is read as markup, an escape or a formula."""
 
 import csv
+import io
 import json
+import os
+import re
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any, TextIO
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any, TextIO, cast
 
-from bochner._text import format_table, printable
+from bochner._files import replacing
+from bochner._text import format_table, one_line, printable
+
+_SIGNED = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+class _Forgiving:
+    """A stream that spells out what its encoding lacks, and carries on if its reader has left."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        encoding = self._stream.encoding or "utf-8"
+        try:
+            self._stream.write(str.encode(text, encoding, "backslashreplace").decode(encoding))
+            self._stream.flush()
+        except BrokenPipeError:  # Python's manual advises this, or the last flush would fail too
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+        return len(text)
+
+
+@contextmanager
+def forgiving_streams() -> Iterator[None]:
+    """Keep what happens to printed text from changing a command's files or its exit status."""
+    out, err = (cast(TextIO, stream and _Forgiving(stream)) for stream in (sys.stdout, sys.stderr))
+    with redirect_stdout(out), redirect_stderr(err):
+        yield
 
 
 def say(text: object = "", *, err: bool = False) -> None:
@@ -21,13 +56,25 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     say(format_table(header, rows))
 
 
-def write_csv(stream: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write CSV in which text that a spreadsheet would run as a formula starts with a quote."""
+def write_csv(output: Path | None, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write CSV to a file or to standard output. On a terminal, a row never takes two lines.
+
+    Text that a spreadsheet would run as a formula starts with a quote. A signed number is none.
+    """
 
     def inert(cell: object) -> object:
         risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{cell}" if risky else cell
+        return f"'{cell}" if risky and not _SIGNED.fullmatch(str(cell)) else cell
 
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(map(inert, header))
-    writer.writerows(map(inert, row) for row in rows)
+    def line(row: Sequence[object]) -> str:
+        csv.writer(text := io.StringIO()).writerow(
+            map(inert, row)
+        )  # which quotes a lone CR as well
+        return text.getvalue().removesuffix("\r\n")
+
+    lines = [*map(line, (header, *rows))]
+    if output is None:
+        print(*(map(one_line, lines) if sys.stdout.isatty() else lines), sep="\n")
+        return
+    with replacing(output) as stream:
+        stream.write("\n".join([*lines, ""]).encode())

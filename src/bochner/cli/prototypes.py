@@ -1,24 +1,17 @@
 """The command `prototypes`."""
 
-import io
-import re
-import sys
 from collections.abc import Mapping
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from bochner._files import replacing
 from bochner.cli import options
-from bochner.cli.output import print_json, printable, say, write_csv
+from bochner.cli.output import print_json, say, write_csv
 from bochner.cli.reading import reads_tables
 
 commands = typer.Typer()
-
-_SIGNED = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
 
 
 @commands.command()
@@ -49,11 +42,11 @@ def prototypes(
     each row's number among the data rows, from 1, its role, and its weight for estimating means.
     """
     import bochner as bo
-    from bochner.data.files import expand, read_batches
+    from bochner.data.files import read_batches
     from bochner.data.sources import parts_of
     from bochner.embeddings.sketching import Source
 
-    options.check_output(output, *expand(file))
+    options.check_output(output, file)
     choice: dict[str, Any] = {
         "columns": options.split_names(columns),
         "exclude": options.split_names(exclude),
@@ -74,16 +67,12 @@ def prototypes(
     rows = _rows(found.rows, "prototype", found.weights.round(8).tolist(), found.table)
     rows += _rows(found.criticisms, "criticism", [None] * len(found.witness), found.criticism_table)
 
-    write_csv(text := io.StringIO(), header, _signed_as_numbers(rows))
-    if output:
-        with replacing(output) as stream:
-            stream.write(text.getvalue().encode())
+    if output or not as_json:
+        write_csv(output, header, rows)
     if as_json:
         fields = ("mmd2", "random_mmd2", "variance", "n_rows", "n_held", "n_dropped", "left_out")
         records = [dict(zip(header, row, strict=True)) for row in rows]
         print_json({**{name: getattr(found, name) for name in fields}, "rows": records})
-    elif not output:
-        sys.stdout.write(printable(text.getvalue()) if sys.stdout.isatty() else text.getvalue())
     say(_summary(found), err=True)
 
 
@@ -106,17 +95,6 @@ def _cell(value: Any) -> Any:
     if isinstance(value, np.floating):  # through its shortest text, or float32 would gain digits
         return int(value) if value.is_integer() and abs(value) < 1e15 else float(str(value))
     return value.item()
-
-
-def _signed_as_numbers(rows: list[Any]) -> list[Any]:
-    """A carried "-1.5" is no formula, and must not get the quote that guards against one."""
-    return [
-        [
-            Decimal(cell) if isinstance(cell, str) and _SIGNED.fullmatch(cell) else cell
-            for cell in row
-        ]
-        for row in rows
-    ]
 
 
 def _unused(name: str, taken: Mapping[str, Any]) -> str:

@@ -91,7 +91,7 @@ class _BagNet(SubgroupsMixin, BagEstimator):
             held=held,
             n_jobs=self.n_jobs,
         )
-        with training.one_torch_thread():
+        with training.own_settings(Engine(device=self.device).device):
             model = self._start(bags, targets.shape[1], rng)
             start = model.export()
             steps = track(range(1, self.max_steps + 1), "Training", show=self.progress)

@@ -203,15 +203,16 @@ def _optimizer(model: torch.nn.Module, learning_rate: float) -> torch.optim.Opti
 
 
 @contextmanager
-def one_torch_thread() -> Iterator[None]:
-    """The head is too small to gain from PyTorch's threads, which spin and take cores from ours.
+def own_settings(device: Any = None) -> Iterator[None]:
+    """Train with gradients, in full precision and on one thread, whatever the caller has set.
 
+    The head is too small to gain from PyTorch's threads, which spin and take cores from ours.
     With one, the order of its sums is fixed too, so that one seed gives one model.
     """
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with torch.enable_grad():
+        with torch.enable_grad(), torch.autocast(torch.device(device or "cpu").type, enabled=False):
             yield
     finally:
         torch.set_num_threads(before)

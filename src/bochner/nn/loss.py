@@ -11,7 +11,7 @@ from torch import Tensor
 from bochner._errors import InputError, check_choice, check_count
 from bochner.kernels import Gaussian, bandwidth_ladder, median_distance
 from bochner.nn.pools import generator
-from bochner.nn.waves import mean_waves, phases, squared_moduli
+from bochner.nn.waves import exact_product, mean_waves, phases, squared_moduli
 
 MAX_EXACT_ROWS = 8192  # of both samples together; each bandwidth then keeps 200 MB for gradients
 _AUTO_EXACT_ROWS = 512
@@ -84,7 +84,7 @@ class MMDLoss(torch.nn.Module):
         if x.shape[1] != y.shape[1]:
             raise InputError(f"`x` has {x.shape[1]} columns and `y` has {y.shape[1]}.")
         if self.bandwidths is None:
-            self.bandwidths = self._choose_bandwidths(y.double().numpy(force=True))
+            self.bandwidths = self._choose_bandwidths(y.numpy(force=True).astype(np.float64))
         origin = y.detach().mean(0)  # no shift changes the loss, and small numbers round less
         x, y = x - origin, y - origin
         is_small = self.method == "auto" and len(x) + len(y) <= _AUTO_EXACT_ROWS
@@ -137,11 +137,21 @@ def _exact(x: Tensor, y: Tensor, bandwidths: list[float]) -> Tensor:
             'Use method="features", or smaller batches.'
         )
 
-    def mean_kernel(distances: Tensor) -> Tensor:
-        squares = distances.square()
+    def mean_kernel(squares: Tensor) -> Tensor:
         # Below e⁻⁶⁰ a term is nothing, and computing it is slow: it is a subnormal number.
         means = [(squares / (-2 * b**2)).clamp(min=-60).exp().mean() for b in bandwidths]
         return torch.stack(means).mean()
 
-    across = torch.cdist(x, y, compute_mode="donot_use_mm_for_euclid_dist")
-    return mean_kernel(torch.pdist(x)) + mean_kernel(torch.pdist(y)) - 2 * mean_kernel(across)
+    def within(z: Tensor) -> Tensor:
+        pairs = z.new_ones((len(z), len(z)), dtype=torch.bool).triu(1)
+        return mean_kernel(_squared_distances(z, z).masked_select(pairs))
+
+    return within(x) + within(y) - 2 * mean_kernel(_squared_distances(x, y))
+
+
+def _squared_distances(x: Tensor, y: Tensor) -> Tensor:
+    """Values come from differences, which do not cancel. Gradients come from |x|² + |y|² − 2x·y,
+    which keeps nothing of size n·k·d."""
+    expanded = x.square().sum(1)[:, None] + y.square().sum(1) - 2 * exact_product(x, y.T)
+    distances = torch.cdist(x.detach(), y.detach(), compute_mode="donot_use_mm_for_euclid_dist")
+    return distances.square() + (expanded - expanded.detach())

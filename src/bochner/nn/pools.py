@@ -28,7 +28,7 @@ class FourierPool(torch.nn.Module):
         bandwidth it gets √n_features, which suits standardised columns.
     fused
         On the CPU, use compiled loops. With False, and on other devices, PyTorch does the same
-        work in chunks. Second derivatives, as in a gradient penalty, need False.
+        work in chunks, as it does for second derivatives, such as a gradient penalty's.
     n_jobs
         The threads of the compiled loops. By default, `torch.get_num_threads()`.
     rng

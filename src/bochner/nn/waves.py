@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.utils.checkpoint import checkpoint
 
 from bochner._compute import device
@@ -33,9 +32,18 @@ def mean_waves(
     if fused and x.is_cpu and frequencies.is_cpu:
         sums = _FusedSums.apply(x, frequencies, offsets, n_jobs or torch.get_num_threads())
     else:
-        with torch.autocast(x.device.type, enabled=False):  # half precision would ruin the angles
-            sums = _chunked_sums(x, frequencies, offsets)
+        sums = _chunked_sums(x, frequencies, offsets)
     return sums / x.new_tensor(np.maximum(np.diff(offsets), 1))[:, None]
+
+
+def exact_product(a: Tensor, b: Tensor) -> Tensor:
+    """Return a @ b in full precision, whatever autocast and TF32 are set to.
+
+    Neither touches float64. Apple's GPUs lack it, and have no TF32.
+    """
+    wide = a.dtype if a.is_mps else torch.float64
+    with torch.autocast(a.device.type, enabled=False):
+        return (a.to(wide) @ b.to(wide)).to(a.dtype)
 
 
 def phases(waves: Tensor, floor: Tensor | float) -> Tensor:
@@ -61,8 +69,9 @@ class _FusedSums(torch.autograd.Function):
         return torch.from_numpy(np.hstack([sums.real, sums.imag], dtype=rows.dtype))
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():  # these gradients are to have gradients, which our loops lack
+            return *_traced_gradients(ctx, slopes), None, None
         rows, omega = (saved.numpy(force=True) for saved in ctx.saved_tensors)
         gradients = fourier_gradients(
             rows,
@@ -74,6 +83,15 @@ class _FusedSums(torch.autograd.Function):
             n_jobs=ctx.n_jobs,
         )
         return *(None if g is None else torch.from_numpy(g) for g in gradients), None, None
+
+
+def _traced_gradients(ctx: Any, slopes: Tensor) -> list[Tensor | None]:
+    # Views, so that a gradient does not also flow from one input to the other that it was made of.
+    x, frequencies = (saved.view_as(saved) for saved in ctx.saved_tensors)
+    sums = _chunked_sums(x, frequencies, ctx.offsets)
+    wanted = [each for each in (x, frequencies) if each.requires_grad]
+    found = iter(torch.autograd.grad(sums, wanted, slopes, create_graph=True))
+    return [next(found) if each.requires_grad else None for each in (x, frequencies)]
 
 
 def _chunked_sums(x: Tensor, frequencies: Tensor, offsets: Offsets) -> Tensor:
@@ -91,6 +109,6 @@ def _chunked_sums(x: Tensor, frequencies: Tensor, offsets: Offsets) -> Tensor:
 
 
 def _sum_chunk(rows: Tensor, frequencies: Tensor, index: Tensor, n_bags: int) -> Tensor:
-    angles = rows @ frequencies.T
+    angles = exact_product(rows, frequencies.T)
     waves = torch.cat([angles.cos(), angles.sin()], dim=1)
     return waves.new_zeros((n_bags, waves.shape[1])).index_add(0, index, waves)

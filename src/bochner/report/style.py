@@ -1,16 +1,56 @@
 """What all plots share."""
 
+import warnings
+from functools import cache
 from typing import Any
 
+from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from bochner._errors import DataWarning
 
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")  # Okabe and Ito's
 GREY = "#6b7280"
 
 
+class _Figure(Figure):
+    """Draws users' words in a font that has their letters, or says once that there is none."""
+
+    def draw(self, renderer: Any) -> None:
+        for text in self.findobj(Text):
+            if fonts := [*filter(None, map(_other_font, sorted(set(text.get_text()))))]:
+                text.set_fontfamily([*dict.fromkeys([*text.get_fontfamily(), *fonts])])
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+            super().draw(renderer)
+
+
+@cache
+def _other_font(letter: str) -> str | None:
+    """Name an installed font for a letter that the usual one lacks."""
+
+    def has_it(file: str) -> bool:
+        return bool(font_manager.get_font(file).get_char_index(ord(letter)))
+
+    if letter.isascii() or has_it(font_manager.findfont(font_manager.FontProperties())):
+        return None
+    for font in font_manager.fontManager.ttflist:
+        if not font.name.startswith("Last Resort") and font.weight == 400 and has_it(font.fname):
+            return font.name
+    _mention_boxes()
+    return None
+
+
+@cache
+def _mention_boxes() -> None:
+    message = "No installed font has all the letters in the plots, so some are drawn as boxes."
+    warnings.warn(f"{message} The Noto fonts cover most scripts.", DataWarning, stacklevel=2)
+
+
 def figure(rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (6, 4)) -> Any:
     """Return a figure and its 2-D array of axes. It needs no display and leaves pyplot alone."""
-    fig = Figure(figsize=size, layout="constrained")
+    fig = _Figure(figsize=size, layout="constrained")
     axes = fig.subplots(rows, columns, squeeze=False)
     for ax in axes.flat:
         ax.spines[["top", "right"]].set_visible(False)

@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from typing import TypeAlias
 
@@ -49,9 +50,7 @@ def expand(paths: PathLike | Iterable[PathLike]) -> list[Path]:
     """
     files: dict[Path, Path] = {}
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        path = path if path.exists() else path.expanduser()
-        found = [path] if path.exists() else [*map(Path, glob.glob(str(path), recursive=True))]
-        if not found:
+        if not (found := _matches(path)):
             raise InputError(f"There is no file {str(path)!r}.")
         for each in found:
             main, others = split_folder(each) if each.is_dir() else ([each], [])
@@ -60,14 +59,24 @@ def expand(paths: PathLike | Iterable[PathLike]) -> list[Path]:
     return sorted(files.values(), key=_by_number)
 
 
+def covers(path: PathLike, file: Path) -> bool:
+    """Say whether a name, a pattern or a folder takes in an existing file, under any name."""
+    found = (_tables_in(each) if each.is_dir() else [each] for each in _matches(Path(path)))
+    return any(each.exists() and each.samefile(file) for each in chain.from_iterable(found))
+
+
+def _matches(path: Path) -> list[Path]:
+    path = path if path.exists() else path.expanduser()
+    return [path] if path.exists() else [*map(Path, glob.glob(str(path), recursive=True))]
+
+
 def _by_number(path: Path) -> list[str | int]:
     """Sort "day 2" before "day 10"."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(path)))]
 
 
-def split_folder(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Return a folder's tables in its commonest format, and its other tables."""
-    files = sorted(
+def _tables_in(folder: Path) -> list[Path]:
+    return sorted(
         file
         for file in folder.rglob("*")
         if _extension(file) in _READERS
@@ -76,7 +85,11 @@ def split_folder(folder: Path) -> tuple[list[Path], list[Path]]:
         and not any(part.startswith((".", "_", "~$")) for part in file.relative_to(folder).parts)
         and not file.name.lower().startswith(("readme", "license"))
     )
-    if not files:
+
+
+def split_folder(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Return a folder's tables in its commonest format, and its other tables."""
+    if not (files := _tables_in(folder)):
         raise InputError(
             f"The folder {str(folder)!r} has no file that ends in {listing(_READERS, 20)}."
         )
