@@ -1,3 +1,5 @@
+import sqlite3
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +8,7 @@ from pandas.testing import assert_series_equal
 
 from bochner._errors import DataWarning, InputError
 from bochner.data.columns import kind_of
-from bochner.data.files import arrays, delimited, parquet, read, read_batches, records, sample_table
+from bochner.data.files import blocks, delimited, read, read_batches, records, sample_table
 from bochner.data.table import stack
 
 N = 3000
@@ -23,6 +25,8 @@ WRITERS = {
     "german.csv.gz": lambda path: FRAME.to_csv(path, index=False, sep=";", decimal=","),
     "small groups.parquet": lambda path: FRAME.to_parquet(path, row_group_size=70),
     "one group.parquet": FRAME.to_parquet,
+    "t.feather": lambda path: FRAME.to_feather(path, chunksize=70),
+    "t.db": lambda path: FRAME.to_sql("t", sqlite3.connect(path), index=False),
     "t.jsonl": lambda path: FRAME.to_json(path, orient="records", lines=True),
     "t.npy": lambda path: np.save(path, FRAME[["row", "x"]].to_records(index=False)),
 }
@@ -32,8 +36,7 @@ WRITERS = {
 def small_blocks(monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 8192)
     monkeypatch.setattr(records, "BLOCK_CHARACTERS", 65536)
-    monkeypatch.setattr(parquet, "_MOST_CELLS", 2000)
-    monkeypatch.setattr(arrays, "_BLOCK_CELLS", 2000)
+    monkeypatch.setattr(blocks, "BLOCK_CELLS", 2000)
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -103,7 +106,7 @@ def test_several_files_stream_as_one(tmp_path):
     table = stack(list(read_batches(tmp_path / "*.csv")))
     assert (table["x"].tolist(), table["g"].tolist()) == ([1, 2], ["a", None])
     (tmp_path / "3.csv").write_text("x,g\nu,a\nv,a\n")
-    with pytest.raises(InputError, match=r"'x' holds labels in .*3\.csv"):
+    with pytest.raises(InputError, match=r"'x' holds numbers in .* but labels in .*3\.csv"):
         list(read_batches(tmp_path))
 
 

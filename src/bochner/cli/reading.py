@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from bochner.cli.options import split_names
+
 _OPTIONS = {
     "separator": (str, "CHAR", "What separates cells, such as ';', tab or space."),
     "decimal": (str, "MARK", "The decimal mark: '.' or ','."),
@@ -14,6 +16,9 @@ _OPTIONS = {
     "skip_rows": (int, "N", "Lines above the header. The next line is taken as the header."),
     "sheet": (str, "NAME", "The sheet of a workbook, variable of a .mat, or matrix of an .h5ad."),
     "missing": (list[str], "TEXT", "A further way of writing a missing cell. May be repeated."),
+    "categorical": (list[str], "NAMES", "Columns of categories that look like numbers."),
+    "table": (str, "NAME", "The table or view of a SQLite or DuckDB file."),
+    "query": (str, "SQL", "A query on a SQLite or DuckDB file, which is opened read-only."),
 }
 
 
@@ -27,17 +32,20 @@ def reads_tables(command: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         from bochner.data.files import ReadOptions
 
-        reading = ReadOptions(**{name: kwargs.pop(name, None) for name in _OPTIONS})
+        given = {name: kwargs.pop(f"reading_{name}", None) for name in _OPTIONS}
+        reading = ReadOptions(**given | {"categorical": split_names(given["categorical"])})
         return command(*args, reading=reading, **kwargs)
 
     signature = inspect.signature(command)
     parameters = [p for p in signature.parameters.values() if p.name != "reading"]
     parameters += [
         inspect.Parameter(
-            name,
+            f"reading_{name}",  # apart from the command's own
             inspect.Parameter.KEYWORD_ONLY,
             default=None,
-            annotation=Annotated[kind | None, Option(metavar=metavar, help=text)],
+            annotation=Annotated[
+                kind | None, Option(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
+            ],
         )
         for name, (kind, metavar, text) in _OPTIONS.items()
     ]

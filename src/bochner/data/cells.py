@@ -1,8 +1,6 @@
 """One column from the cells of an array, a list or a data frame's series."""
 
 import sys
-import unicodedata
-from collections.abc import Iterable
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from numbers import Integral, Real
@@ -10,121 +8,111 @@ from typing import Any
 
 import numpy as np
 
-from bochner._errors import InputError
-from bochner.data.columns import Column, Labels, factorize
+from bochner.data.columns import EXACT, Column, Labels, Ordered, Text, not_scalar, spell, with_gaps
 from bochner.data.text import is_gap
 
 
-class Text(Labels):
-    """Words as they arrived, of which it is not yet known whether they are numbers."""
-
-    @classmethod
-    def of(cls, values: Iterable[str | None]) -> "Text":
-        labels = Labels.from_values(values)
-        return cls(labels.codes, labels.levels)
-
-
 def from_cells(name: str, cells: Any) -> Column:
-    """Return cells as numbers, times, declared categories, or `Text` that is yet to be read."""
+    """Return cells as numbers, times, durations, categories, a matrix of vectors, or `Text`."""
     if isinstance(cells, Labels):
         return cells
-    if not isinstance(cells, np.ndarray | list | tuple | range):
-        import narwhals as nw
+    if is_a(cells, "pandas", "Series", "Index", "Categorical"):
+        return _from_pandas(name, cells)
+    if is_a(cells, "polars", "Series") and str(cells.dtype) in ("Object", "Int128", "UInt128"):
+        cells = cells.to_list()  # Arrow has no such types
+    if hasattr(cells, "__arrow_c_stream__") or is_a(cells, "pyarrow", "Array"):
+        from bochner.data.arrow import from_arrow
 
-        series = nw.from_native(cells, allow_series=True, pass_through=True)
-        if isinstance(series, nw.Series):
-            return _from_series(name, series)
-    if isinstance(cells, list | tuple) and not set(map(type, cells)) <= {int, float}:
+        return from_arrow(name, cells)
+    if isinstance(cells, list | tuple) and set(map(type, cells)) != {float}:
         return _from_objects(name, list(cells))
-    array = np.asarray(cells)
-    if array.ndim != 1 or array.dtype.kind in "cV":
-        raise _not_scalar(name)
+    array = np.asarray(detached(cells))
+    if array.ndim != 1 and (array.ndim != 2 or array.dtype.kind not in "iufb"):
+        raise not_scalar(name)
     if array.dtype.kind not in "iufbmM":
         return _from_objects(name, (cells if np.ma.isMaskedArray(cells) else array).tolist())
-    if array.dtype.kind == "m":
-        array = array / np.timedelta64(1, "s")
-    elif array.dtype.kind == "b" or array.dtype == np.float16:
+    if array.dtype.kind == "b" or array.dtype == np.float16:
         array = array.astype(np.float32)
     elif not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     if np.ma.is_masked(cells):
-        return np.where(
-            cells.mask, array.dtype.type("NaT") if array.dtype.kind == "M" else np.nan, array
-        )
+        whole = array.dtype.kind in "iu" and array.ndim == 1
+        return _from_objects(name, cells.tolist()) if whole else with_gaps(array, cells.mask)
     return array
 
 
-def as_written(column: Column) -> Labels:
-    """Return a column of names, such as bag ids, as labels. Only an empty cell is missing."""
-    if not isinstance(column, Labels):
-        codes, values = factorize(column if column.dtype.kind != "M" else column.astype("M8[us]"))
-        return Labels(codes.astype(np.int32), tuple(map(spell, values)))
-    return column.rename(unicodedata.normalize("NFC", w.strip()) or None for w in column.levels)
+def is_a(data: Any, module: str, *classes: str) -> bool:
+    """As `isinstance`, for the classes of a library that may not be loaded."""
+    return isinstance(data, tuple(getattr(sys.modules.get(module), name, ()) for name in classes))
 
 
-def spell(cell: object) -> str:
-    """Write a typed cell as it would stand in a text file."""
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
-        return str(int(cell))
-    if isinstance(cell, datetime):
-        return str(cell).removesuffix(" 00:00:00")
-    if isinstance(cell, bytes | bytearray):
-        return cell.decode(errors="backslashreplace")
-    return str(cell)
+def detached(data: Any) -> Any:
+    """Return a PyTorch tensor as an array, whatever its device and precision, or else `data`."""
+    if not is_a(data, "torch", "Tensor"):
+        return data
+    narrow = data.is_floating_point() and data.element_size() < 4
+    return (data.float() if narrow else data).numpy(force=True)
 
 
-def _from_series(name: str, series: Any) -> Column:
-    import narwhals as nw
+def _from_pandas(name: str, series: Any) -> Column:
+    """Take what NumPy holds as it is, and what pandas added to it through Arrow."""
+    array, dtype = getattr(series, "array", series), series.dtype
+    if is_a(array, "pandas", "Categorical"):  # whose levels may be any objects, such as intervals
+        kind = Ordered if array.ordered else Labels
+        levels = Labels.from_values(map(spell, array.categories))
+        return kind(np.append(levels.codes, np.int32(-1))[array.codes], levels.levels)
+    if isinstance(dtype, np.dtype) or is_a(dtype, "pandas", "PeriodDtype", "IntervalDtype"):
+        return from_cells(name, np.asarray(array))
+    import pyarrow
 
-    dtype = series.dtype
-    if dtype.is_numeric() or dtype == nw.Boolean:
-        plain = (dtype.is_integer() or dtype.is_float()) and not series.null_count()
-        return from_cells(name, (series if plain else series.cast(nw.Float64)).to_numpy())
-    if dtype == nw.Datetime:
-        series = series.dt.convert_time_zone("UTC") if dtype.time_zone else series
-        return series.dt.replace_time_zone(None).to_numpy()
-    if dtype == nw.Duration:
-        return from_cells(name, series.to_numpy())
-    missing = series.is_null().to_list()
-    cells = [None if gap else cell for cell, gap in zip(series.to_list(), missing, strict=True)]
-    if dtype in (nw.Categorical, nw.Enum):  # the user's word that these are categories
-        return Labels.from_values(None if cell is None else spell(cell) for cell in cells)
-    return _from_objects(name, cells)
+    return from_cells(
+        name, pyarrow.array(array.to_dense() if hasattr(array, "to_dense") else array)
+    )
 
 
 def _from_objects(name: str, cells: list[Any]) -> Column:
-    kinds = set(map(type, cells)) - {type(None)}
-    if kinds == {str}:
-        return Text.of(cells)
+    if set(map(type, cells)) - {type(None)} == {str}:
+        return Text.from_values(cells)
     pandas = sys.modules.get("pandas")
     gaps = {id(None), id(np.ma.masked), *(map(id, (pandas.NA, pandas.NaT)) if pandas else ())}
     cells = [None if id(c) in gaps or (isinstance(c, float) and c != c) else c for c in cells]
     kinds = set(map(type, cells)) - {type(None)}
-
-    if float in kinds and all(is_gap(cell.strip()) for cell in cells if type(cell) is str):
+    # Among cells that are surely no names, a word such as NA is a gap.
+    if kinds & {float, timedelta} and all(is_gap(c.strip()) for c in cells if type(c) is str):
         cells, kinds = [None if type(cell) is str else cell for cell in cells], kinds - {str}
 
-    def all_are(*types: type) -> bool:
+    def all_are(*types: Any) -> bool:
         return all(issubclass(kind, types) for kind in kinds)
 
     if kinds and all_are(timedelta, np.timedelta64):
-        return from_cells(name, np.array(cells, "timedelta64[us]"))
+        return np.array(cells, "timedelta64[us]")
     if all_are(Real, Decimal, np.bool_):
-        whole = all_are(Integral) and all(c is not None and abs(c) < 2**63 for c in cells)
-        return np.array(cells, np.int64 if whole else np.float64)
+        floats = np.array(cells, np.float64)
+        if all_are(Integral, Decimal) and (np.abs(floats) >= EXACT).any():
+            return Text.from_values(None if cell is None else spell(cell) for cell in cells)
+        return floats.astype(np.int64) if all_are(Integral) and None not in cells else floats
     if all_are(date, np.datetime64):
         return np.array([*map(_in_utc, cells)], "datetime64[us]")
-    if any(issubclass(kind, list | tuple | dict | set | np.ndarray | complex) for kind in kinds):
-        raise _not_scalar(name)
-    return Text.of(None if cell is None else spell(cell) for cell in cells)
+    if any(
+        hasattr(kind, "__len__") for kind in kinds - {str, np.str_, bytes, np.bytes_, bytearray}
+    ):
+        return _vectors(name, cells)
+    if any(issubclass(kind, complex) for kind in kinds):
+        raise not_scalar(name)
+    return Text.from_values(None if cell is None else spell(cell) for cell in cells)
+
+
+def _vectors(name: str, cells: list[Any]) -> Column:
+    try:
+        rows = [None if cell is None else np.asarray(detached(cell)) for cell in cells]
+        blank = np.full(next(row for row in rows if row is not None).shape, np.nan, np.float32)
+        stacked = np.stack([blank if row is None else row for row in rows])
+        matrix = stacked.astype(float) if stacked.dtype == object else stacked
+    except (TypeError, ValueError):
+        raise not_scalar(name) from None
+    return from_cells(name, matrix.reshape(len(rows), -1))
 
 
 def _in_utc(cell: Any) -> Any:
     aware = isinstance(cell, datetime) and cell.tzinfo is not None
     return cell.replace(tzinfo=None) - cell.utcoffset() if aware else cell
-
-
-def _not_scalar(name: str) -> InputError:
-    return InputError(
-        f"Column {name!r} must hold one real number or one word in each row. Exclude or split it."
-    )

@@ -1,11 +1,18 @@
 """The three kinds of column: numbers, labels and times."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from bochner._errors import InputError
+
+EXACT = 2**53  # beyond it, floats skip whole numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +23,7 @@ class Labels:
     levels: tuple[str, ...]
 
     @classmethod
-    def from_values(cls, values: Iterable[str | None]) -> "Labels":
+    def from_values(cls, values: Iterable[str | None]) -> Self:
         """Number the values in order of first appearance."""
         seen: dict[str, int] = {}
         codes = [-1 if v is None else seen.setdefault(v, len(seen)) for v in values]
@@ -51,6 +58,14 @@ class Labels:
         return np.asarray(self).tolist()
 
 
+class Text(Labels):
+    """Words as they arrived, of which it is not yet known whether they are numbers."""
+
+
+class Ordered(Labels):
+    """Categories as they arrived, with their levels from the least to the greatest."""
+
+
 Column: TypeAlias = NDArray[Any] | Labels
 """Labels, or an array of integers, of floats (NaN is missing) or of datetime64 (NaT is)."""
 
@@ -65,6 +80,15 @@ def kind_of(column: Column) -> str:
 def is_missing(column: Column) -> NDArray[np.bool_]:
     """Say which cells hold no usable value. Infinite numbers count as missing."""
     return column.codes < 0 if isinstance(column, Labels) else ~np.isfinite(column)
+
+
+def is_whole(values: NDArray[Any]) -> bool:
+    """Say whether numbers are all whole. The first few often settle it."""
+    return values.dtype.kind in "iu" or all(np.all(p == np.rint(p)) for p in (values[:100], values))
+
+
+def with_gaps(values: NDArray[Any], gaps: NDArray[np.bool_]) -> NDArray[Any]:
+    return np.where(gaps, values.dtype.type("NaT") if values.dtype.kind in "mM" else np.nan, values)
 
 
 def blank_like(column: Column, n_rows: int) -> Column:
@@ -94,3 +118,31 @@ def factorize(column: Column) -> tuple[NDArray[np.intp], list[Any]]:
     codes = np.full(len(column), -1, np.intp)
     codes[present] = np.argsort(np.argsort(first))[inverse]
     return codes, column[np.flatnonzero(present)[np.sort(first)]].tolist()
+
+
+def as_written(column: Column) -> Labels:
+    """Return a column of names, such as bag ids, as labels. Only an empty cell is missing."""
+    if not isinstance(column, Labels):
+        codes, values = factorize(column if column.dtype.kind != "M" else column.astype("M8[us]"))
+        return Labels(codes.astype(np.int32), tuple(map(spell, values)))
+    return column.rename(unicodedata.normalize("NFC", w.strip()) or None for w in column.levels)
+
+
+def spell(cell: object) -> str:
+    """Write a typed cell as it would stand in a text file."""
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < EXACT:
+        return str(int(cell))
+    if isinstance(cell, Decimal) and cell == cell.to_integral():
+        return f"{cell.to_integral():f}"
+    if isinstance(cell, datetime):
+        return str(cell).removesuffix(" 00:00:00")
+    if isinstance(cell, bytes | bytearray):
+        return cell.decode(errors="backslashreplace")
+    return str(cell)
+
+
+def not_scalar(name: str) -> InputError:
+    return InputError(
+        f"Column {name!r} must hold one real number, one word, or a list of numbers of one length "
+        "in each row. Exclude or split it."
+    )

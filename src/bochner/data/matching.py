@@ -4,14 +4,27 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bochner._errors import DataWarning, InputError, check_choice, listing
-from bochner.data.columns import Column, Labels, blank_like, is_missing, kind_of
+from bochner.data.columns import Column, Labels, as_written, is_missing, is_whole, kind_of
+from bochner.data.encoding import MAX_LEVELS
+from bochner.data.kinds import of_one_kind, ranks_in, shared_order, spelt_like
 from bochner.data.roles import why_not_a_measurement
-from bochner.data.table import Names, Table, as_names, fold
+from bochner.data.table import (
+    About,
+    Names,
+    Table,
+    as_category,
+    as_names,
+    find_all,
+    fold,
+    renamed,
+    vector_of,
+)
 
 MAX_COLUMNS = 20_000
 ONLY_IN = "only in "
@@ -32,13 +45,20 @@ def match_columns(
     exclude: Names = None,
     keep: Callable[[str, Sequence[Column]], bool] | None = None,
     times: bool = False,
+    ranks: bool = False,
+    fixed: bool = False,
+    note: Callable[[str], None] | None = None,
 ) -> Matched:
     """Keep the measurements that all tables share, under the first table's names.
 
     Named columns are matched by name, others by position. The keys of `tables` name them in
     messages. A column that is listed in `columns` is kept even if it looks like an identifier, as
     is one that `keep` accepts, given the reason against it.
-    Times become seconds, unless `times`.
+
+    Times become seconds, and whole numbers held as text categories, unless `times` asks for the
+    kinds as they were read. With `ranks`, ordered categories become their places in the order.
+    With `fixed`, the first table shows the kinds that were fitted, which cannot change. `note`
+    takes what the user should know; by default it warns.
     """
     for source, table in tables.items():
         if not table.columns:
@@ -46,36 +66,49 @@ def match_columns(
     tables = respell(tables)
     everything = Table({k: c for table in tables.values() for k, c in table.columns.items()}, 0)
     unread = {fold(name) for table in tables.values() for name in table.unread}
-    held = set(map(fold, everything.names))
+    held = {fold(each) for name in everything.names for each in (name, vector_of(name))}
     dropped = [name for name in as_names(exclude) if fold(name) not in unread or fold(name) in held]
-    unwanted = {everything.find(name, "The data") for name in dropped}
-    asked = [everything.find(name, "The data") for name in as_names(columns)]
+    unwanted = set(find_all(everything, dropped, "The data"))
+    asked = find_all(everything, columns, "The data")
     names = [name for name in dict.fromkeys(asked or everything.names) if name not in unwanted]
     if len(names) > MAX_COLUMNS:
         raise InputError(f"There are {len(names):,} columns, above the limit of {MAX_COLUMNS:,}.")
 
     left_out: dict[str, str] = {}
     kept: dict[str, list[Column]] = {}
+    details: dict[str, About] = {}
     for name in names:
         holders = [source for source, table in tables.items() if name in table.columns]
         if len(holders) < len(tables):
             if asked:
                 raise InputError(f"Column {name!r} is only in {', '.join(holders)}.")
-            left_out[name] = ONLY_IN + ", ".join(holders)
+            index = tables[holders[0]].about(name).index
+            left_out[name] = "an index" if index else ONLY_IN + ", ".join(holders)
             continue
         parts = [table[name] for table in tables.values()]
-        reasons = [] if asked else [why_not_a_measurement(name, part) for part in parts]
-        reason = next(filter(None, reasons), None)
+        reasons = (why_not_a_measurement(name, part, compared=len(parts) > 1) for part in parts)
+        reason = None if asked else next(filter(None, reasons), None)
         reason = None if reason and keep and keep(reason, parts) else reason
         if reason and (len(names) > 1 or kind_of(parts[0]) != "numbers"):
             left_out[name] = reason
+        elif times:
+            kept[name] = _alike(of_one_kind(name, tables, fixed=fixed))
         else:
-            alike = _of_one_kind(name, dict(zip(tables, parts, strict=True)))
-            kept[name] = alike if times else [_seconds(column) for column in alike]
+            kept[name], details[name] = _settle(name, tables, ranks, fixed, note or _warn)
+    gains = {n: [table.about(n).gain for table in tables.values()] for n in kept}
+    if odd := [name for name, each in gains.items() if len(set(each) - {None}) > 1]:
+        (note or _warn)(
+            f"The gains ($PnG) of {listing(odd)} differ, the first being {listing(gains[odd[0]])}. "
+            "Values are used as stored, so the gain alone may make them differ."
+        )
     if not kept:
         raise InputError(f"No column is left to use. {describe_left_out(left_out)}".strip())
     matched = {
-        source: replace(table, columns={name: parts[i] for name, parts in kept.items()})
+        source: replace(
+            table,
+            columns={name: parts[i] for name, parts in kept.items()},
+            details=table.details if times else details,
+        )
         for i, (source, table) in enumerate(tables.items())
     }
     return Matched(matched, left_out)
@@ -130,54 +163,64 @@ def respell(tables: Mapping[str, Table]) -> dict[str, Table]:
             raise InputError(f"The numbers of columns differ: {widths}.")
         if len({table.names for table in tables.values() if table.named}) <= 1:
             model = max(tables.values(), key=lambda table: table.named)
-            return {source: _rename(table, model.names) for source, table in tables.items()}
+            return {source: renamed(table, model.names) for source, table in tables.items()}
     first = next(iter(tables.values()))
-    respelt = {}
-    for source, table in tables.items():
-        spelling = {fold(name): name for name in first.names if name not in table.columns}
-        names = [n if n in first.columns else spelling.pop(fold(n), n) for n in table.names]
-        respelt[source] = _rename(table, names)
-    return respelt
+    return {source: named_like(first, table) for source, table in tables.items()}
 
 
-def _rename(table: Table, names: Sequence[str]) -> Table:
-    return replace(table, columns=dict(zip(names, table.columns.values(), strict=True)))
+def named_like(model: Table, table: Table) -> Table:
+    """Respell a table's names as `model` has them. A detector's stands for its stain's."""
+    free = [name for name in model.names if name not in table.columns]
+    spelling = {
+        fold(key): name for name in free for key in (model.about(name).detector, name) if key
+    }
+    names: dict[str, None] = {}
+    for name in table.names:
+        detector = table.about(name).detector
+        found = spelling.get(fold(name), detector if detector in free else name)
+        names[name if name in model.columns or found in names else found] = None
+    return renamed(table, [*names])
 
 
-def _of_one_kind(name: str, parts: Mapping[str, Column]) -> list[Column]:
-    """Check that a column holds one kind of thing everywhere."""
-    columns = list(parts.values())
-    if len(set(map(kind_of, columns))) > 1:
-        filled = {source: part for source, part in parts.items() if not is_missing(part).all()}
-        if len(set(map(kind_of, filled.values()))) > 1:
-            found = [
-                f"{kind_of(part)} in {source}, such as {part[~is_missing(part)][:1].tolist()[0]!r}"
-                for source, part in filled.items()
-            ]
-            raise InputError(
-                f"Column {name!r} holds {', but '.join(found[:4])}. Exclude or mend it."
-            )
-        model = next(iter(filled.values()), columns[0])
-        columns = [
-            part if s in filled else blank_like(model, len(part)) for s, part in parts.items()
-        ]
+def _settle(
+    name: str, tables: Mapping[str, Table], ranks: bool, fixed: bool, note: Callable[[str], None]
+) -> tuple[list[Column], About]:
+    """Return a column of each table in the form in which it is analysed, and what that means."""
+    abouts = [table.about(name) for table in tables.values()]
+    about = replace(next((each for each in abouts if each.unit), abouts[0]), digits=False)
+    parts = [table[name] for table in tables.values()]
+    if about.unit == "level":  # a fit on ranks
+        return [ranks_in(about.order, p) if isinstance(p, Labels) else p for p in parts], about
+    parts = _alike(of_one_kind(name, tables, fixed=fixed))
+    arrays = [part for part in parts if not isinstance(part, Labels)]
+    if not arrays:
+        if ranks and (order := tuple(shared_order([each.order for each in abouts]))):
+            places = [ranks_in(order, as_category(table[name])) for table in tables.values()]
+            return places, About("level", order)
+    elif kind_of(arrays[0]) == "times":
+        return [(a - np.datetime64(0, "s")) / np.timedelta64(1, "s") for a in arrays], About("time")
+    elif not fixed and all(each.digits for each in abouts) and _repeat_like_codes(arrays):
+        note(
+            f"Column {name!r} holds whole numbers as text, so it is taken as categories. If it is "
+            "a measurement, convert it to numbers."
+        )
+        return [*map(as_written, arrays)], about
+    return parts, about
+
+
+def _repeat_like_codes(parts: Sequence[NDArray[Any]]) -> bool:
+    present = np.concatenate([part[~is_missing(part)] for part in parts])
+    return is_whole(present) and 0 < len(np.unique(present)) <= min(len(present) / 2, MAX_LEVELS)
+
+
+def _alike(columns: list[Column]) -> list[Column]:
+    """Give columns of one kind one precision, and one spelling of each level."""
     dtypes = {column.dtype for column in columns if not isinstance(column, Labels)}
     if dtypes == {np.dtype("float32"), np.dtype("float64")}:  # or 0.1 would differ from 0.1
         with np.errstate(over="ignore"):
             columns = [np.asarray(column, np.float32) for column in columns]
-    return [_spelt_like(columns[0], column) for column in columns]
+    return [spelt_like(columns[0], column) for column in columns]
 
 
-def _spelt_like(model: Column, column: Column) -> Column:
-    """Take `Male` in one table and `MALE` in another for one level, unless either has both."""
-    if not (isinstance(model, Labels) and isinstance(column, Labels)):
-        return column
-    clashes = {k for c in (model, column) for k, n in Counter(map(fold, c.levels)).items() if n > 1}
-    spelling = {fold(level): level for level in model.levels if fold(level) not in clashes}
-    return Labels(column.codes, tuple(spelling.get(fold(level), level) for level in column.levels))
-
-
-def _seconds(column: Column) -> Column:
-    if isinstance(column, Labels) or column.dtype.kind != "M":
-        return column
-    return (column - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+def _warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=5)

@@ -1,7 +1,7 @@
 """Which columns identify or order rows, rather than measure them.
 
 Values alone seldom prove it: a file may be sorted by a measurement, and counts may all differ. So
-only a row counter is known by its values, and everything else needs a telling name as well.
+only row counters and clocks are known by their values, and the rest need a telling name as well.
 """
 
 import re
@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner.data.columns import Column, Labels, is_missing, kind_of
+from bochner.data.columns import Column, Labels, is_missing, is_whole, kind_of
 from bochner.data.encoding import MAX_LEVELS
 
 NEARLY_UNIQUE = "text with a level for nearly every row"
 MANY_LEVELS = f"text with over {MAX_LEVELS:,} levels"
 
 _MIN_ROWS = 10  # with fewer, a measurement looks like an identifier too easily
-_INDEX = re.compile(r"unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1|level_0|#|")
+_INDEX = re.compile(r"unnamed: 0(\.\d+)?|\.\.\.1|level_0|#|")
 _ID_WORDS = frozenset({"id", "uid", "uuid", "guid", "idx", "key", "serial", "barcode", "rowid"})
 _COUNTER = re.compile(
     r"(row|line|record|obs|observation|sample|subject|patient|participant|case|event|item|order|"
@@ -26,17 +26,26 @@ _COUNTER = re.compile(
 _AMOUNT_WORDS = frozenset({"count", "counts", "total", "amount", "score", "rank", "age", "size"})
 _DATE_WORDS = frozenset({"date", "datetime", "timestamp", "when"})
 _TIME_WORDS = _DATE_WORDS | {"time", "ts", "epoch", "unix", "utc", "created", "updated"}
+_CLOCK_NAME = re.compile(
+    r"(hdr |acq\w* |elapsed |run |wall |system |up)?(t|time|time ?stamp|clock|elapsed|ticks?|zeit|"
+    r"uhrzeit|temps|tiempo|tempo|tijd|sec|secs|seconds|minutes|hours|millis)"
+    r"( in)?( (s|sec|seconds|ms|[uµμ]s|ns|min|h|elapsed))?"
+)
 _EPOCH = (6.3e8, 2.6e9)  # 1990 to 2052, in seconds
 
 
-def why_not_a_measurement(name: str, column: Column) -> str | None:
+def why_not_a_measurement(name: str, column: Column, *, compared: bool = False) -> str | None:
     """Return the reason to leave out a column that the user did not ask for, if there is one.
+
+    A clock makes any two tables differ, so if they are `compared` it is known under any name.
 
     >>> why_not_a_measurement("x", np.random.default_rng(0).permutation(50))
     'a row number'
     >>> why_not_a_measurement("reads", np.arange(50) ** 2) is None
     True
     """
+    if name.startswith("__index_level_"):
+        return "an index"
     if kind_of(column) == "times":
         return "a date or time"
     missing = is_missing(column)
@@ -46,9 +55,9 @@ def why_not_a_measurement(name: str, column: Column) -> str | None:
     words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     if isinstance(present, Labels):
         return _about_labels(words, present)
-    if _is_timestamp(words, present):
+    if _is_timestamp(words, present) or (compared and _is_unnamed_clock(present)):
         return "a timestamp"
-    if not (_is_whole(present[:100]) and _is_whole(present)):
+    if not is_whole(present):
         return None
     if _INDEX.fullmatch(name.strip().lower()):
         return "a row number"
@@ -71,10 +80,6 @@ def _about_labels(words: list[str], labels: Labels) -> str | None:
     if words and words[-1] in _ID_WORDS and n_levels > min(50, len(labels) / 2):
         return "an identifier"
     return MANY_LEVELS if n_levels > MAX_LEVELS else None
-
-
-def _is_whole(values: NDArray[Any]) -> bool:
-    return values.dtype.kind in "iu" or bool(np.all(values == np.rint(values)))
 
 
 def _n_distinct(values: NDArray[Any]) -> int:
@@ -103,15 +108,22 @@ def _counts_rows(values: NDArray[Any], named_so: bool) -> bool:
 def _is_timestamp(words: list[str], values: NDArray[Any]) -> bool:
     low, high = float(values.min()), float(values.max())
     epoch = any(_EPOCH[0] * unit < low and high < _EPOCH[1] * unit for unit in (1, 1e3, 1e6, 1e9))
+    if _CLOCK_NAME.fullmatch(" ".join(words)) and _is_clock(values):
+        return True
     if not (_TIME_WORDS.intersection(words) or words[-1:] == ["at"] or words == ["t"]):
         # Unnamed, it must tick in order through a narrow range, and at a steady rate.
         return epoch and high < 1.1 * low and _is_clock(values)
     # Dates as 20240131, or as a spreadsheet's days since 1900.
     days = (low >= 19_000_101 and high <= 21_001_231) or (low >= 25_569 and high <= 55_000)
-    if epoch or (days and _DATE_WORDS.intersection(words)):
-        return True
-    bare = words[0] in {"time", "timestamp", "t"} and set(words[1:]) <= {"s", "sec", "ms", "stamp"}
-    return bare and _is_clock(values)
+    return epoch or (days and not _DATE_WORDS.isdisjoint(words))
+
+
+def _is_unnamed_clock(values: NDArray[Any]) -> bool:
+    """Know a clock by hundreds of ticks at a steady rate. An exact grid is a chosen setting."""
+    if len(values) < 500 or not _is_clock(values):
+        return False
+    steps = np.diff(values)
+    return np.count_nonzero(steps) > 100 and not np.allclose(steps[steps > 0], steps.max(), atol=0)
 
 
 def _is_clock(values: NDArray[Any]) -> bool:

@@ -6,13 +6,15 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from bochner._errors import InputError
-from bochner.data.files import ReadOptions, expand, read_batches, sample_table
+from bochner.data.files import Choice, ReadOptions, batches_of, sample_of
+from bochner.data.files.formats import locate
+from bochner.data.frames import can_restart, fetch, is_lazy
 from bochner.data.matching import match_columns
 from bochner.data.table import Names, Table, as_table, fold, spread_rows, stack
 
@@ -51,16 +53,45 @@ def parts_of(
     columns: Names = None,
     exclude: Names = None,
 ) -> list[Part]:
-    """Return the parts of paths, of a table, or of a list or an iterator of tables."""
-    choice: dict[str, Any] = {"columns": columns, "exclude": exclude}
+    """Return the parts of paths, of a table or a lazy one, or of a list or an iterator of them."""
+    reading = reading or ReadOptions()
     if is_path(data):
-        return [_file_part(path, reading, choice) for path in expand(data)]
-    if isinstance(data, list | tuple) and data and (np.ndim(data[0]) == 2 or _is_table(data[0])):
-        return [table_part(as_table(each, name, **choice), name) for each in data]
-    if isinstance(data, Iterator) or hasattr(data, "read_next_batch"):
-        stream = _Stream((as_table(_batch(each), name, **choice) for each in data), name)
-        return [Part(name, stream.sample, stream.batches)]
-    return [table_part(as_table(data, name, **choice), name)]
+        choice = Choice(columns, exclude)
+        files = [(str(file), {file: keys}) for file, keys in locate(data).items()]
+        return [_reread(n, partial(batches_of, f, reading, choice, BATCH_ROWS)) for n, f in files]
+    read = partial(as_table, columns=columns, exclude=exclude, categorical=reading.categorical)
+    if isinstance(data, list | tuple) and data and (_is_table(data[0]) or np.ndim(data[0]) == 2):
+        each = (parts_of(part, name, reading, columns=columns, exclude=exclude) for part in data)
+        return [*chain.from_iterable(each)]
+    if not (is_lazy(data) or isinstance(data, Iterator)):
+        return [table_part(read(data, name), name)]
+
+    def tables() -> Iterator[Table]:
+        frames = fetch(data, BATCH_ROWS) if is_lazy(data) else data
+        return (read(frame, name) for frame in frames)
+
+    if can_restart(data):
+        return [Part(name, lambda: _sampled(tables(), name), tables)]
+    stream = _Stream(tables(), name)
+    return [Part(name, stream.sample, stream.batches)]
+
+
+def joined_batches(parts: Iterable[Part]) -> Iterator[tuple[str, Table]]:
+    """Give each batch with its part's name, joining small ones: a batch has a fixed cost."""
+
+    def form(table: Table) -> object:
+        return [(n, getattr(c, "dtype", None), table.about(n)) for n, c in table.columns.items()]
+
+    name, held = "", list[Table]()
+    for part in parts:
+        for batch in part.batches():
+            full = sum(map(len, held)) + len(batch) > SAMPLE_ROWS
+            if held and (full or form(batch) != form(held[0])):
+                yield name, stack(held)
+                held = []
+            name, held = name if held else part.name, [*held, batch]
+    if held:
+        yield name, stack(held)
 
 
 def table_part(table: Table, name: str) -> Part:
@@ -102,24 +133,15 @@ def _thin(table: Table, size: int, rng: np.random.Generator) -> Table:
 
 
 def _is_table(item: Any) -> bool:
-    return isinstance(item, Table | dict) or hasattr(item, "schema")
+    return isinstance(item, Table | dict) or is_lazy(item) or hasattr(item, "schema")
 
 
-def _batch(item: Any) -> Any:
-    """Let an Arrow record batch pass as a table."""
-    if type(item).__name__ == "RecordBatch":
-        import pyarrow
-
-        return pyarrow.Table.from_batches([item])
-    return item
+def _reread(name: str, batches: Callable[[], Iterator[Table]]) -> Part:
+    return Part(name, partial(sample_of, batches, SAMPLE_ROWS), batches)
 
 
-def _file_part(path: Path, reading: ReadOptions | None, choice: dict[str, Any]) -> Part:
-    return Part(
-        str(path),
-        partial(sample_table, path, reading, SAMPLE_ROWS, **choice),
-        partial(read_batches, path, reading, batch_rows=BATCH_ROWS, **choice),
-    )
+def _sampled(tables: Iterable[Table], name: str) -> tuple[Table, int]:
+    return pool_samples((table_part(table, name).sample() for table in tables), name)
 
 
 class _Stream:
@@ -132,14 +154,14 @@ class _Stream:
         spool = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `_replay`)
         count = 0
 
-        def samples() -> Iterator[tuple[Table, int]]:
+        def kept() -> Iterator[Table]:
             nonlocal count
             for table in self.tables:
                 pickle.dump(table, spool, pickle.HIGHEST_PROTOCOL)
                 count += 1
-                yield table_part(table, self.name).sample()
+                yield table
 
-        pooled = pool_samples(samples(), self.name)
+        pooled = _sampled(kept(), self.name)
         self.tables = _replay(spool, count)
         return pooled
 

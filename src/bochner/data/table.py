@@ -1,9 +1,10 @@
 """One form for every kind of input: named columns of equal length."""
 
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -11,11 +12,34 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bochner._errors import InputError, listing
-from bochner.data.cells import Text, as_written, from_cells
-from bochner.data.columns import Column, Labels, concatenate, is_missing
-from bochner.data.text import interpret
+from bochner.data.cells import from_cells
+from bochner.data.columns import (
+    EXACT,
+    Column,
+    Labels,
+    Ordered,
+    Text,
+    as_written,
+    concatenate,
+    is_missing,
+    kind_of,
+)
+from bochner.data.frames import split, two_dimensional
+from bochner.data.text import interpret, is_digits, tidy
 
 Names: TypeAlias = str | int | Iterable[str | int] | None
+
+
+@dataclass(frozen=True)
+class About:
+    """What a column's source says of it, beyond its cells."""
+
+    unit: str = ""  # "duration" or "time", both in seconds; or "level", for places in `order`
+    order: tuple[str, ...] = ()  # of categories, from the least to the greatest
+    digits: bool = False  # whole numbers that were held as text, as codes are
+    index: bool = False  # saved from the index of a pandas frame
+    detector: str = ""  # of a cytometer's channel, which is named by its stain if it has one
+    gain: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +53,7 @@ class Table:
     n_rows: int
     named: bool = True
     unread: tuple[str, ...] = ()
+    details: Mapping[str, About] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return self.n_rows
@@ -39,6 +64,9 @@ class Table:
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(self.columns)
+
+    def about(self, name: str) -> About:
+        return self.details.get(name, About())
 
     def find(self, name: object, source: str = "the table") -> str:
         """Return this table's spelling of a column's name, which may differ in case or padding."""
@@ -79,8 +107,17 @@ def fold(name: str) -> str:
 
 def stack(tables: Sequence[Table]) -> Table:
     """Put tables with the same columns one under another."""
+    if len(tables) == 1:
+        return tables[0]
     columns = {name: concatenate([table[name] for table in tables]) for name in tables[0].names}
-    return replace(tables[0], columns=columns, n_rows=sum(map(len, tables)))
+    details = {name: about for table in tables[::-1] for name, about in table.details.items()}
+    return replace(tables[0], columns=columns, n_rows=sum(map(len, tables)), details=details)
+
+
+def renamed(table: Table, names: Sequence[str]) -> Table:
+    old = dict(zip(names, table.names, strict=True))
+    details = {new: table.details[name] for new, name in old.items() if name in table.details}
+    return replace(table, columns={new: table[name] for new, name in old.items()}, details=details)
 
 
 def spread_rows(n_rows: int, most: int) -> NDArray[np.intp]:
@@ -91,33 +128,81 @@ def spread_rows(n_rows: int, most: int) -> NDArray[np.intp]:
 
 
 def as_table(
-    data: Any, source: str, *, columns: Names = None, exclude: Names = None, text: Names = ()
+    data: Any,
+    source: str,
+    *,
+    columns: Names = None,
+    exclude: Names = None,
+    text: Names = (),
+    categorical: Names = (),
 ) -> Table:
-    """Read an array, a list of rows, a dict of columns, or a pandas, Polars or Arrow table.
+    """Read an array, a list of rows, a dict of columns, a data frame, a query or a cursor.
 
     `source` names the argument in messages. Numeric columns are not copied, and never written to.
     Columns that `columns` and `exclude` rule out are not looked at, so they cannot cause an error:
-    they are left blank, for `match_columns` to drop. Words in `text` columns stay as written.
+    they are left blank, for `match_columns` to drop. Words in `text` columns stay as written, and
+    whole numbers there stay exact. `categorical` columns become labels, whatever they hold.
     """
     if isinstance(data, Table):
-        return data
-    raw, n_rows, named = _split(data, source)
+        found = [data.find(name, f"`{source}`") for name in as_names(categorical)]
+        labels = {name: as_category(data[name]) for name in found}
+        return replace(data, columns={**data.columns, **labels}) if found else data
+    frame = split(data, source)
+    named = [name for name, _ in frame.columns] != [*range(len(frame.columns))] or not frame.columns
+    raw = [(str(name), cells) for name, cells in frame.columns]
+    asked = {*map(fold, [*as_names(columns), *as_names(text)])} - {fold(name) for name, _ in raw}
+    raw += [(name, cells) for name, cells in frame.index if fold(name) in asked]
     names = [name for name, _ in raw]
-    verbatim = set(pick(names, text))
+    verbatim, declared = set(pick(names, text)), set(pick(names, categorical))
     # Names that are not here may belong to a table that is matched with this one by position.
-    used = set(pick(names, columns) or names).difference(pick(names, exclude)) | verbatim
+    used = set(pick(names, with_vectors(columns, names)) or names)
+    used = used.difference(pick(names, exclude)) | verbatim
     if repeated := [name for name, n in Counter(names).items() if n > 1 and name in used]:
         raise InputError(f"`{source}` has more than one column named {listing(repeated)}.")
 
-    converted: dict[str, Column] = {}
-    for name, cells in raw:
-        if name not in used:
-            converted[name] = np.broadcast_to(np.nan, n_rows)
-        elif isinstance(column := from_cells(name, cells), Text):
-            converted[name] = as_written(column) if name in verbatim else interpret(name, column)
-        else:
-            converted[name] = column
-    return Table(converted, n_rows, named)
+    def read(name: str, column: Column) -> Column:
+        if not isinstance(column, Text):
+            return column
+        if name in verbatim or name in declared:
+            return as_written(column) if name in verbatim else tidy(column)
+        return interpret(name, column)
+
+    blank = np.broadcast_to(np.nan, frame.n_rows)
+    table = build({name: cells if name in used else blank for name, cells in raw}, read, typed=True)
+    return as_table(
+        replace(table, n_rows=frame.n_rows, named=named), source, categorical=categorical
+    )
+
+
+def build(raw: Mapping[str, Any], read: Callable[[str, Column], Column], *, typed: bool) -> Table:
+    """Convert each column's cells, finish it with `read`, and note what its type said of it.
+
+    A column of vectors becomes name[0], name[1], ... In a `typed` source, text was chosen as such.
+    """
+    columns: dict[str, Column] = {}
+    details = {}
+    for name, cells in raw.items():
+        column = from_cells(name, cells)
+        if isinstance(column, Ordered):
+            details[name] = About(order=column.levels)
+        elif not isinstance(column, Labels) and column.ndim == 2:
+            columns |= {(part := f"{name}[{j}]"): read(part, c) for j, c in enumerate(column.T)}
+            continue
+        elif not isinstance(column, Labels) and column.dtype.kind == "m":
+            column, details[name] = column / np.timedelta64(1, "s"), About(unit="duration")
+        columns[name] = done = read(name, column)
+        if typed and isinstance(column, Text) and not isinstance(done, Labels):
+            exact = done.dtype.kind == "i" or (
+                kind_of(done) == "numbers" and not (abs(done) >= EXACT).any()
+            )
+            details[name] = About(digits=exact and is_digits(column))
+    if len(lengths := sorted({*map(len, columns.values())})) > 1:
+        raise InputError(f"Its columns differ in length: {listing(lengths)}.")
+    return Table(columns, max(lengths, default=0), details=details)
+
+
+def as_category(column: Column) -> Labels:
+    return column if isinstance(column, Labels) else as_written(column)
 
 
 def as_names(names: Names) -> list[str]:
@@ -128,10 +213,39 @@ def as_names(names: Names) -> list[str]:
 
 
 def pick(names: Sequence[str], asked: Names) -> list[str]:
-    """Return those of `names` that are asked for, in any letter case if not in the exact one."""
+    """Return those of `names` that are asked for, in any letter case if not in the exact one.
+
+    A vector's name stands for all of its parts.
+    """
     wanted = set(as_names(asked))
     loosely = set(map(fold, wanted.difference(names)))
-    return [name for name in names if name in wanted or (loosely and fold(name) in loosely)]
+    return [
+        n for n in names if n in wanted or (loosely and loosely & {fold(n), fold(vector_of(n))})
+    ]
+
+
+def vector_of(name: str) -> str:
+    """Return the vector that a column is a part of, or else its own name.
+
+    >>> vector_of("embedding[12]"), vector_of("mass [g]")
+    ('embedding', 'mass [g]')
+    """
+    return re.sub(r"(?<=\S)\[\d+\]$", "", name)
+
+
+def with_vectors(asked: Names, names: Sequence[str]) -> list[str]:
+    """Ask a source with the columns `names` for the whole of each vector that a part is asked of."""
+    own = set(names)
+    return [n if n in own or vector_of(n) not in own else vector_of(n) for n in as_names(asked)]
+
+
+def find_all(table: Table, asked: Names, source: str = "the table") -> list[str]:
+    """As `Table.find`, for several names, of which any may be a vector's."""
+    found = []
+    for name in as_names(asked):
+        parts = [] if name in table.columns else pick(table.names, name)
+        found += [part for part in parts if fold(part) != fold(name)] or [table.find(name, source)]
+    return found
 
 
 def as_matrix(data: ArrayLike, source: str) -> NDArray[np.floating]:
@@ -143,62 +257,10 @@ def as_matrix(data: ArrayLike, source: str) -> NDArray[np.floating]:
                 raise InputError(f"Column {name!r} of `{source}` does not hold numbers.")
         columns = [np.asarray(column, np.float64) for column in table.columns.values()]
         data = np.column_stack(columns) if columns else np.empty((len(table), 0))
-    matrix = _two_dimensional(data, source)
+    matrix = two_dimensional(data, source)
     if matrix.size and not (np.isfinite(matrix.min()) and np.isfinite(matrix.max())):
         raise InputError(
             f"Column {np.isfinite(matrix).all(axis=0).argmin()} of `{source}` has missing or "
             "infinite cells. Leave those rows out first."
         )
     return matrix
-
-
-def _two_dimensional(array: NDArray[Any], source: str) -> NDArray[Any]:
-    if array.ndim not in (1, 2):
-        raise InputError(
-            f"`{source}` must be a table of rows and columns; got shape {array.shape}."
-        )
-    return array[:, None] if array.ndim == 1 else array
-
-
-def _split(data: Any, source: str) -> tuple[list[tuple[str, Any]], int, bool]:
-    """Return each column's name and cells, the number of rows, and whether the names are real."""
-    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
-        keys = dict.fromkeys(key for row in data for key in row)
-        data = {key: [row.get(key) for row in data] for key in keys}
-    if isinstance(data, Mapping):
-        for name, cells in data.items():
-            if isinstance(cells, str) or not isinstance(cells, Sized):
-                raise InputError(f"Column {name!r} of `{source}` must hold one value for each row.")
-        if len(lengths := sorted({*map(len, data.values())})) > 1:
-            raise InputError(f"The columns of `{source}` differ in length: {listing(lengths)}.")
-        return [(str(name), cells) for name, cells in data.items()], max(lengths, default=0), True
-    if not isinstance(data, np.ndarray | list | tuple):
-        import narwhals as nw
-
-        try:
-            frame = nw.from_native(data, allow_series=True, pass_through=True)
-        except nw.exceptions.DuplicateError:
-            names = [*map(str, getattr(data, "column_names", None) or data.columns)]
-            twice = listing(name for name, n in Counter(names).items() if n > 1)
-            raise InputError(f"`{source}` has more than one column named {twice}.") from None
-        if isinstance(frame, nw.Series):
-            return [("0", frame)], len(frame), False
-        if isinstance(frame, nw.DataFrame):
-            named = list(frame.columns) != list(range(len(frame.columns)))
-            return [(str(c.name), c) for c in frame.iter_columns()], len(frame), named
-    return _split_array(data, source)
-
-
-def _split_array(data: Any, source: str) -> tuple[list[tuple[str, Any]], int, bool]:
-    try:
-        array = np.asanyarray(data)
-    except ValueError as error:
-        raise InputError(f"The rows of `{source}` differ in length.") from error
-    if array.ndim == 0:
-        raise InputError(f"`{source}` must be an array or a table; got {type(data).__name__}.")
-    if array.dtype.names:
-        return _split({name: array[name] for name in array.dtype.names}, source)
-    if array.dtype.kind == "U" and not isinstance(data, np.ndarray):
-        array = np.array(data, object)  # rows that mix numbers and words keep their numbers
-    array = _two_dimensional(array if np.ma.isMaskedArray(array) else np.asarray(array), source)
-    return [(str(j), array[:, j]) for j in range(array.shape[1])], len(array), False

@@ -1,16 +1,18 @@
 """What a column of text really holds. Numbers must never pass silently as categories."""
 
+import logging
 import re
 import unicodedata
 import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from bochner._errors import DataWarning, InputError, listing
 from bochner.data import dates, numerals
-from bochner.data.columns import Column, Labels, concatenate, is_missing
+from bochner.data.columns import EXACT, Column, Labels, concatenate, is_missing
 
 MISSING_WORDS = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "(null)", "<na>", r"\n", "?", ".", "--"}
@@ -18,10 +20,11 @@ MISSING_WORDS = frozenset(
 )
 # These are gaps among numbers, but may be categories among words.
 _GAPS = MISSING_WORDS | {"none", "missing", "nil", "unknown", "undefined", "-", "–", "—", "---"}
-_TRUTH = {"true": 1.0, "false": 0.0}
+TRUTH = {"true": 1.0, "false": 0.0}
 _CLASS = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?(\+|or \w+|and \w+|[-–] ?\d+)|(more|less) than \d+", re.I)
-_MOST_NUMBERED_LEVELS = 30  # chromosomes, grades and the like
+MOST_NUMBERED_LEVELS = 30  # chromosomes, grades and the like
 _MOST_LEVELS_JUDGED = 5000
+_log = logging.getLogger("bochner")
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ def is_gap(cell: str) -> bool:
 
 def is_value(cell: str) -> bool:
     """Say whether a cell is a number, a time or a truth value, which a name seldom is."""
-    if cell.lower() in _TRUTH or dates.is_time(cell):
+    if cell.lower() in TRUTH or dates.is_time(cell):
         return True
     numeral = numerals.parse(cell)
     return (numeral is not None and not numeral.unit) or numerals.is_nearly_a_number(cell)
@@ -93,8 +96,11 @@ def recognise(
     `numeric` says that earlier rows of the column were plain numbers.
     """
     words = [level for level in text.levels if not is_gap(level)]
-    if words and all(word.lower() in _TRUTH for word in words):
+    if words and all(word.lower() in TRUTH for word in words):
         return Spelling("truth")
+    if not numeric and all(map(str.isdecimal, words)) and (code := _padded(words)):
+        _log.info("Column %r is read as categories: %r has a leading zero.", name, code)
+        return Spelling("labels", examples=tuple(words[:5]))
     some = [] if numeric else words[:: len(words) // 200 + 1]
     if sum(map(dates.is_time, some)) > 0.8 * len(some):
         return Spelling("times", day_first=dates.comes_day_first(words))
@@ -135,7 +141,20 @@ def convert(name: str, text: Labels, spelling: Spelling) -> Column:
             sign = spelling.unit or spelling.symbol
             what += f" with the decimal mark {spelling.mark!r}" + (f" in {sign!r}" if sign else "")
         raise _mixture(name, what, [text.levels[i] for i in odd])
+    if spelling.kind == "numbers" and (abs(values) >= EXACT).any() and is_digits(text):
+        with suppress(OverflowError, TypeError):  # too large, or with gaps: floats must do
+            return np.array([*map(int, text.levels), None], object)[text.codes].astype(np.int64)
     return values[text.codes]
+
+
+def is_digits(text: Labels) -> bool:
+    """Say whether text holds only whole numbers in plain digits, as codes do."""
+    words = (word for word in map(str.strip, text.levels) if not is_gap(word))
+    return all(word.removeprefix("-").isdecimal() for word in words)
+
+
+def _padded(words: Sequence[str]) -> str | None:
+    return next((word for word in words if word[0] == "0" and len(word) > 1), None)
 
 
 def check_still_labels(name: str, text: Labels, spelling: Spelling) -> None:
@@ -171,7 +190,7 @@ def _reader(name: str, spelling: Spelling) -> Callable[[str], float | None]:
             )
         return numeral.value(spelling.mark or ".")
 
-    return number if spelling.kind == "numbers" else lambda cell: _TRUTH.get(cell.lower())
+    return number if spelling.kind == "numbers" else lambda cell: TRUTH.get(cell.lower())
 
 
 def _doubt_about_labels(name: str, text: Labels, *, strays_count: bool = True) -> str | None:
@@ -197,7 +216,7 @@ def _doubt_about_labels(name: str, text: Labels, *, strays_count: bool = True) -
     if small and all(map(_CLASS.fullmatch, odd)):
         return None
     slips = strays_count and n_odd < 2 + n_cells // 200
-    numbered = not fractions and len(values) <= _MOST_NUMBERED_LEVELS
+    numbered = not fractions and len(values) <= MOST_NUMBERED_LEVELS
     doses = len(values) <= 6 and n_cells >= 10 * len(cells) and not nearly  # beside "control"
     codes = len(odd) >= max(10, len(cells) / 10)  # ticket numbers, postcodes, diagnoses
     if ((numbered or doses) and not slips) or (codes and 2 * len(nearly) < len(odd)):
@@ -221,5 +240,6 @@ def _doubt_about_spelling(name: str, words: Sequence[str]) -> str | None:
 def _mixture(name: str, what: str, odd: Sequence[str], joint: str = "but also") -> InputError:
     return InputError(
         f"Column {name!r} holds {what}, {joint} {listing([cell[:60] for cell in odd], 3)}. Mend "
-        "those cells, declare them missing (--missing), or exclude the column."
+        "those cells, declare them missing (--missing), or exclude the column. If it holds "
+        "categories, say so (--categorical)."
     )

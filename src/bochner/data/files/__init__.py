@@ -1,6 +1,8 @@
 """The one reader of files. Each format gives blocks of raw columns, which all are read alike."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +10,13 @@ import numpy as np
 
 from bochner._errors import check_count
 from bochner.data.files.folders import conform, read_many
-from bochner.data.files.formats import PathLike, expand
-from bochner.data.files.options import ReadOptions
-from bochner.data.files.tables import Choice, read_file
-from bochner.data.table import Names, Table, stack
+from bochner.data.files.formats import Files, PathLike, expand, locate
+from bochner.data.files.options import Choice, ReadOptions
+from bochner.data.files.tables import read_file
+from bochner.data.table import Names, Table, spread_rows, stack
 
 __all__ = [
+    "Choice",
     "ReadOptions",
     "expand",
     "read",
@@ -34,9 +37,9 @@ def read_table(
 ) -> Table:
     """Read a file as a table, which every function of Bochner accepts as data.
 
-    The extension gives the format: CSV or TSV (also gzipped), Parquet, JSON Lines, xlsx, .npy,
-    .mat, FCS or .h5ad. Titles, units and totals around the data are left out and named. What could
-    be read in two ways raises an `InputError` that names the option to give.
+    The extension gives the format: CSV or TSV (also gzipped), Parquet, Feather, JSON Lines, xlsx,
+    SQLite, DuckDB, .npy, .mat, FCS or .h5ad. Titles, units and totals around the data are left out
+    and named. What could be read in two ways raises an `InputError` that names the option to give.
 
     Parameters
     ----------
@@ -46,6 +49,10 @@ def read_table(
         Read only these columns, or all but these. The others cannot cause an error.
     text : str or list of str, optional
         Columns to keep as labels, exactly as written: 007 stays 007.
+    categorical : str or list of str, optional
+        Columns of categories that look like numbers, such as sites 101, 102 and 103.
+    table, query : str, optional
+        A database's table or view, or a query in SQL. The file is opened read-only.
     separator : str, optional
         One character, "tab" or "space".
     decimal : {".", ","}, optional
@@ -55,7 +62,8 @@ def read_table(
     skip_rows : int, optional
         The number of lines above the header.
     sheet : str or int, optional
-        A workbook's sheet, a .mat file's variable or an .h5ad file's matrix. Numbers start at 1.
+        A workbook's sheet, a .mat file's variable, an .h5ad file's matrix or an FCS file's data
+        set. Numbers start at 1.
     missing : str, number or list of them, optional
         Further markers of a missing cell, such as -999.
 
@@ -130,19 +138,21 @@ def read_batches(
     """
     check_count("batch_rows", batch_rows)
     choice = Choice(columns, exclude, text)
-    first: tuple[Path, Table] | None = None
-    n_rows = 0
-    for file in expand(path):
-        for table in read_file(file, options or ReadOptions(), choice, batch_rows):
-            if first is None or not n_rows:
-                first = file, table.take(np.arange(0))
-            elif file != first[0]:
-                table = conform(table, file, *first)
-            n_rows += len(table)
-            for start in range(0, len(table), batch_rows):
-                yield table.take(slice(start, start + batch_rows))
-    if first and not n_rows:
-        yield first[1]
+    return batches_of(locate(path), options or ReadOptions(), choice, batch_rows)
+
+
+def batches_of(files: Files, options: ReadOptions, choice: Choice, n_rows: int) -> Iterator[Table]:
+    """Do the work of `read_batches`."""
+    model: dict[str, Table] = {}  # the first rows, which fix the kinds
+    for file, keys in files.items():
+        for table in read_file(file, options, replace(choice, keys=keys), n_rows):
+            if not any(model.values()):
+                model = {str(file): table.take(spread_rows(len(table), 1000))}
+            elif str(file) not in model:
+                table = conform({**model, str(file): table}, fixed=True)[1]
+            for start in range(0, len(table), n_rows):
+                yield table.take(slice(start, start + n_rows))
+    yield from (table for table in model.values() if not len(table))
 
 
 def sample_table(
@@ -159,6 +169,11 @@ def sample_table(
     Every row has the same chance, and every call picks the same ones. It takes one pass.
     """
     check_count("n_rows", n_rows)
+    batches = partial(read_batches, path, options, columns=columns, exclude=exclude, text=text)
+    return sample_of(batches, n_rows)
+
+
+def sample_of(batches: Callable[[], Iterator[Table]], n_rows: int) -> tuple[Table, int]:
     rng = np.random.default_rng(0)
     # Each row draws a key, and those with the smallest keys are the sample.
     parts: list[Table] = []
@@ -168,7 +183,7 @@ def sample_table(
         kept = np.sort(np.argsort(keys)[:n_rows])
         return [stack(parts).take(kept).compact()], keys[kept]
 
-    for batch in read_batches(path, options, columns=columns, exclude=exclude, text=text):
+    for batch in batches():
         total += len(batch)
         drawn = rng.random(len(batch))
         rows = np.flatnonzero(drawn < limit)

@@ -1,100 +1,97 @@
-"""Formats that hold arrays: NumPy's, MATLAB's, flow cytometry's FCS and AnnData's h5ad."""
+"""Formats that hold arrays: NumPy's, MATLAB's and AnnData's h5ad."""
 
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bochner._errors import InputError, require
-from bochner.data.cells import from_cells
-from bochner.data.columns import Column
-from bochner.data.files.blocks import Block
+from bochner.data.cells import is_a
+from bochner.data.files.blocks import Block, rows_in_block
 from bochner.data.files.layout import name_columns
-from bochner.data.files.options import ReadOptions, choose_part
-
-_BLOCK_CELLS = 4_000_000
+from bochner.data.files.options import Choice, ReadOptions, choose_part
 
 
-def read_npy(path: Path, options: ReadOptions, block_rows: int | None) -> Iterator[Block]:
+def read_npy(path: Path, _: ReadOptions, __: Choice, block_rows: int | None) -> Iterator[Block]:
     def mapped() -> Any:
         return np.lib.format.open_memmap(path, mode="r")  # which refuses pickled objects
 
     shape, fields = mapped().shape, mapped().dtype.names
     if len(shape) not in ((1,) if fields else (1, 2)):
         raise InputError(f"It must hold a table of rows and columns; got shape {shape}.")
-    width = len(fields) if fields else 1 if len(shape) == 1 else shape[1]
-    for rows in _slices(shape[0], width, block_rows):
+    for rows in _slices(shape[0], fields or range(1 if len(shape) == 1 else shape[1]), block_rows):
         part = np.array(mapped()[rows])  # a new map each time, so that its pages are given back
-        yield _block({name: part[name] for name in fields}) if fields else _matrix(part)
+        yield Block({name: part[name] for name in fields}) if fields else _matrix(part)
 
 
-def read_mat(path: Path, options: ReadOptions, block_rows: int | None) -> Iterator[Block]:
-    from scipy.io import loadmat, matlab, whosmat
+def read_mat(path: Path, options: ReadOptions, _: Choice, __: int | None) -> Iterator[Block]:
+    from scipy.io import loadmat, matlab
 
     if matlab.matfile_version(str(path))[0] == 2:
         raise InputError("MATLAB's v7.3 format is not supported. Save it with save(..., '-v7').")
-    found = whosmat(str(path))
-    names = [name for name, _, _ in found]
-    if options.sheet is None:
-        tables = [
-            n for n, shape, kind in found if kind != "char" and (max(shape) > 1 or kind == "struct")
-        ]
-        names = tables or names
-    name = choose_part(names, options.sheet, "variable")
-    array = loadmat(str(path), variable_names=[name])[name]
-    if array.dtype.names and array.size == 1:  # a struct of columns
-        yield _block({field: _unwrap(array[field].item()) for field in array.dtype.names})
+    # Tables and strings are objects that only MATLAB can read. `whosmat` fails on them.
+    with warnings.catch_warnings(action="ignore", category=matlab.MatReadWarning):
+        loaded = {k: v for k, v in loadmat(str(path)).items() if not k.startswith("__")}
+    found = {k: v for k, v in loaded.items() if not isinstance(v, matlab.MatlabOpaque)}
+    tables = [k for k, v in found.items() if v.dtype.names or (v.ndim > 1 and max(v.shape) > 1)]
+    if len(found) < len(loaded) and not tables:
+        raise InputError("Only MATLAB can read its tables. Save them with writetable.")
+    name = choose_part(
+        tables if tables and options.sheet is None else [*found], options.sheet, "variable"
+    )
+    if (array := found[name]).dtype.names and array.size == 1:  # a struct of columns
+        yield Block({field: _unwrap(array[field].item()) for field in array.dtype.names})
     elif array.ndim == 2 and array.dtype.kind in "iufb":
         yield _matrix(_dense(array).T if array.shape[0] == 1 else _dense(array))
     else:
         raise InputError(f"Variable {name!r} must be a matrix of numbers or a struct of columns.")
 
 
-def read_fcs(path: Path, options: ReadOptions, block_rows: int | None) -> Iterator[Block]:
-    file = require("flowio", extra="bio").FlowData(str(path))
-    stains = [stain.strip() for stain in file.pns_labels]
-    names = [
-        stain if stain and stains.count(stain) == 1 and detector.lower() != "time" else detector
-        for stain, detector in zip(stains, file.pnn_labels, strict=True)
-    ]
-    names = name_columns(names, str(path))
-    columns = dict(zip(names, file.as_array(preprocess=False).T, strict=True))
-    if file.time_index is not None:  # the instrument's clock, which is no measurement
-        tick = float(file.text.get("timestep", "").strip() or 1)
-        name = names[file.time_index]
-        columns[name] = (columns[name] * tick * 1e6).astype("datetime64[us]")
-    yield _block(columns)
+def read_h5ad(path: Path, options: ReadOptions, _: Choice, rows: int | None) -> Iterator[Block]:
+    anndata, h5py = require("anndata", extra="bio"), require("h5py", extra="bio")
 
+    def load(element: Any) -> Any:
+        """Read a frame, but leave a matrix on disk. In old layouts, all is read already."""
+        if not isinstance(element, h5py.Group):
+            return element
+        sparse = element.attrs.get("encoding-type") in ("csr_matrix", "csc_matrix")
+        return (anndata.io.sparse_dataset if sparse else anndata.io.read_elem)(element)
 
-def read_h5ad(path: Path, options: ReadOptions, block_rows: int | None) -> Iterator[Block]:
-    anndata = require("anndata", extra="bio")
-    with warnings.catch_warnings(action="ignore"):  # about old layouts, which it reads all the same
-        data = anndata.read_h5ad(path, backed="r")
-    try:
-        matrices = {**data.obsm, **data.layers}
-        choice = choose_part(["X", "obs", *matrices], options.sheet or "X", "matrix")
-        notes = {str(name): data.obs[name] for name in data.obs.columns}
-        if choice == "obs":
-            yield _block(notes)
+    with h5py.File(path) as parts:
+        if not isinstance(parts["obs"], h5py.Group):  # from before AnnData 0.7
+            with warnings.catch_warnings(action="ignore"):
+                old = anndata.read_h5ad(path)
+            parts = {key: getattr(old, key) for key in ("X", "obs", "var", "obsm", "layers")}
+        groups = {name: key for key in ("obsm", "layers") for name in parts.get(key, ())}
+        name = choose_part(["X", "obs", *groups], options.sheet or "X", "matrix")
+        notes = _columns(load(parts["obs"]))
+        if name == "obs":
+            yield Block(notes, typed=True)
             return
-        matrix = data.X if choice == "X" else matrices[choice]
-        matrix = matrix.to_numpy() if hasattr(matrix, "to_numpy") else matrix
-        names = name_columns([*map(str, data.var_names)], str(path))
-        if choice in data.obsm:
-            names = [f"{choice}_{j + 1}" for j in range(matrix.shape[1])]
-        for rows in _slices(data.n_obs, len(names), block_rows):
-            columns = dict(zip(names, _dense(matrix[rows]).T, strict=True))
-            extra = {name: notes[name].iloc[rows] for name in notes if name not in columns}
-            yield Block(names, partial(_fetch, columns | extra), on_request=list(extra))
-    finally:
-        data.file.close()
+        matrix = load(parts[groups[name]][name] if name in groups else parts["X"])
+        if is_a(matrix, "pandas", "DataFrame"):
+            yield Block(own := _columns(matrix), typed=True, on_request=_others(notes, own))
+            return
+        names = [f"{name}_{j + 1}" for j in range(matrix.shape[1])]
+        if groups.get(name) != "obsm":
+            names = name_columns([*map(str, load(parts["var"]).index)], str(path))
+        for span in _slices(matrix.shape[0], names, rows):
+            own = dict(zip(names, _dense(matrix[span]).T, strict=True))
+            yield Block(own, typed=True, on_request=_others(notes, own, span))
 
 
-def _slices(n_rows: int, width: int, block_rows: int | None) -> list[slice]:
-    step = max(1, n_rows if block_rows is None else _BLOCK_CELLS // max(width, 1))
+def _columns(frame: Any) -> dict[str, Any]:
+    return {str(name): series for name, series in frame.items()}
+
+
+def _others(notes: Mapping[str, Any], own: Mapping[str, Any], rows: slice = slice(None)) -> Any:
+    return {name: series.iloc[rows] for name, series in notes.items() if name not in own}
+
+
+def _slices(n_rows: int, names: Sequence[Any], block_rows: int | None) -> list[slice]:
+    step = rows_in_block(block_rows, names) or max(n_rows, 1)
     return [slice(start, start + step) for start in range(0, max(n_rows, 1), step)]
 
 
@@ -112,14 +109,4 @@ def _unwrap(field: Any) -> Any:
 
 def _matrix(array: Any) -> Block:
     columns = array.T if array.ndim == 2 else array[None]
-    return _block({str(j): column for j, column in enumerate(columns)}, named=False)
-
-
-def _block(columns: Mapping[str, Any], *, named: bool = True) -> Block:
-    return Block(list(columns), partial(_fetch, columns), named)
-
-
-def _fetch(
-    columns: Mapping[str, Any], wanted: Sequence[str], _: Collection[str]
-) -> dict[str, Column]:
-    return {name: from_cells(name, columns[name]) for name in wanted}
+    return Block({str(j): column for j, column in enumerate(columns)}, named=False)

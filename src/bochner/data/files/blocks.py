@@ -1,34 +1,40 @@
-"""What every format gives: blocks of rows whose columns are converted only when asked for."""
+"""What every format gives: blocks of rows, whose cells are converted only when asked for."""
 
 import gzip
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from bochner._errors import InputError
-from bochner.data.columns import Column
-from bochner.data.files.options import ReadOptions
+from bochner.data.files.options import Choice, ReadOptions
+from bochner.data.table import About
 
 BLOCK_CHARACTERS = 1 << 24
+BLOCK_CELLS = 4_000_000
 
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive rows of a file. It can be used until the next block is asked for."""
+    """Consecutive rows of a file, as each column's cells. Those not chosen may be None."""
 
-    names: Sequence[str]
-    fetch: Callable[[Sequence[str], Collection[str]], dict[str, Column]]
-    """Takes the names wanted, and those of them that must stay as written."""
+    cells: Mapping[str, Any]
     named: bool = True
     mark: str | None = None  # the decimal mark that the file seems to use; "?" if in doubt
     handmade: bool = False  # a whole text file or sheet, to which someone may have added totals
-    on_request: Sequence[str] = ()  # annotations, which are read only if they are named
+    typed: bool = False  # each column has a declared type, as in a frame
+    on_request: Mapping[str, Any] = field(default_factory=dict)  # read only if they are named
+    details: Mapping[str, About] = field(default_factory=dict)
 
 
-Reader: TypeAlias = Callable[[Path, ReadOptions, int | None], Iterator[Block]]
+Reader: TypeAlias = Callable[[Path, ReadOptions, Choice, int | None], Iterator[Block]]
 """Takes a rough number of rows for a block, or None for one block of all the rows."""
+
+
+def rows_in_block(block_rows: int | None, names: Sequence[str]) -> int | None:
+    """Take fewer rows of a wide table."""
+    return block_rows and max(1, min(block_rows, BLOCK_CELLS // max(len(names), 1)))
 
 
 @contextmanager

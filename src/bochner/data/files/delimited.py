@@ -1,74 +1,75 @@
-"""CSV and its relatives.
-
-Python decodes the file and cuts it into blocks of whole rows, and DuckDB parses each block from a
-scratch file. So memory is bounded, any encoding and pipes work, and DuckDB never sees the path.
-"""
+"""CSV and its relatives. Python decodes the file and cuts it into runs of rows, which Arrow parses."""
 
 import csv
+import io
 import re
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, pairwise, zip_longest
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, Any
 
-import duckdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
 
 from bochner._errors import DataWarning, InputError
-from bochner.data.cells import Text
-from bochner.data.columns import Column
+from bochner.data.arrow import from_arrow
+from bochner.data.columns import EXACT, is_whole
 from bochner.data.files.blocks import BLOCK_CHARACTERS, Block, not_text, open_text
-from bochner.data.files.database import connect, literal, local_file, reason
 from bochner.data.files.dialect import Dialect, find_dialect, likely_mark
 from bochner.data.files.layout import count_footer, find_layout, name_columns
-from bochner.data.files.options import ReadOptions
+from bochner.data.files.options import Choice, ReadOptions
 from bochner.data.text import is_gap
 
 _HEAD_ROWS, _HEAD_CELLS = 400, 20_000
-_THREE_DECIMALS = " OR rtrim(cell) LIKE '%.___'"
-_END = "\x02"
 _MOST_CELLS_IN_A_ROW = 100_000
 
 
-def read_delimited(path: Path, options: ReadOptions, block_rows: int | None) -> Iterator[Block]:
-    with open_text(path, options) as stream, TemporaryDirectory() as folder, connect() as database:
+def read_delimited(
+    path: Path, options: ReadOptions, choice: Choice, block_rows: int | None
+) -> Iterator[Block]:
+    with open_text(path, options) as stream:
         above = sum(1 for _ in islice(stream, options.skip_rows or 0))
-        chunks = _chunks(stream, options)
+        chunks = _chunks(stream, options, BLOCK_CHARACTERS // (1 if block_rows else 4))
         text, last = next(chunks)
         separator = options.separator
         if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text):  # Excel's note to itself
             separator, text = separator or declared[1], text[declared.end() :]
         if not text.strip():
             raise InputError("There is nothing in it" + (f" after line {above}." if above else "."))
-        scratch = Path(folder, "block.csv")
         head = text[: _end_of_line(text, _HEAD_ROWS)]
-        dialect = find_dialect(database, head, scratch, separator)
-        parser = _Parser(database, scratch, dialect, str(path), options, head, above)
+        parser = _Parser(find_dialect(head, separator), str(path), options, head, above)
+        wanted, verbatim = choice.among([*parser.position], named=parser.named)
 
-        text = text[_end_of_line(text, parser.first_line - above) :]
-        parts = chain([(text, last)], chunks)
+        parts = chain([(text[_end_of_line(text, parser.line - above) :], last)], chunks)
         del text
+        held: dict[str, list[Any]] = {name: [] for name in wanted if name in parser.position}
         for n_before, (part, last) in enumerate(parts):
-            parser.add(part, last=last)
-            if last or block_rows is not None:
-                parser.close()
-                whole = block_rows is None or (last and not n_before)
-                yield Block(parser.names, parser.fetch, parser.named, parser.mark, whole)
-                parser.clear()
+            table = parser.parse(part, last=last)
+            for name, arrays in held.items():
+                arrays += table.column(parser.position[name]).chunks
+            if last or block_rows:
+                cells = dict.fromkeys(parser.position)
+                for name, arrays in held.items():  # each column's text is freed as it is converted
+                    words = pa.chunked_array(arrays, pa.string())
+                    cells[name] = words if name in verbatim else parser.numbers_or_text(words)
+                    arrays.clear()
+                whole = not block_rows or (last and not n_before)
+                yield Block(cells, parser.named, parser.mark, whole)
 
 
-def _chunks(stream: IO[str], options: ReadOptions) -> Iterator[tuple[str, bool]]:
+def _chunks(stream: IO[str], options: ReadOptions, size: int) -> Iterator[tuple[str, bool]]:
     """Give runs of whole rows, and whether each is the last. The last is never just a footer."""
     margin = BLOCK_CHARACTERS // 128
     ahead = stream.read(margin).removeprefix("\ufeff")
     if 10 * ahead.count("\0") > len(ahead):
         raise not_text(options)
     while True:
-        parts = [ahead, stream.read(BLOCK_CHARACTERS), stream.readline()]
-        quotes = sum(part.count('"') for part in parts)
+        parts = [ahead, stream.read(size), stream.readline()]
+        quotes = sum(part.count('"') for part in parts if '"' in part)
         # A quoted cell may span lines. If the quote never closes, it was an inch sign.
         for line in islice(stream, 10_000 if quotes % 2 else 0):
             parts.append(line)
@@ -92,16 +93,9 @@ class _Parser:
     """Learns a file's layout from its head, then turns the rows that it is given into columns."""
 
     def __init__(
-        self,
-        database: Any,
-        scratch: Path,
-        dialect: Dialect,
-        source: str,
-        options: ReadOptions,
-        head: str,
-        above: int,
+        self, dialect: Dialect, source: str, options: ReadOptions, head: str, above: int
     ) -> None:
-        self.database, self.scratch, self.dialect, self.source = database, scratch, dialect, source
+        self.dialect, self.source, self.warned = dialect, source, False
         self.missing = {marker.lower() for marker in options.missing}
         lines, rows, n_cells = [], [], 0
         for line, row in dialect.rows(dialect.normalise(head)):
@@ -117,21 +111,15 @@ class _Parser:
 
         self.layout = layout = find_layout(rows, lines, source, told=options.skip_rows is not None)
         body = rows[layout.start :]
-        self.first_line = lines[0]
+        self.line = lines[0]  # the number of lines above the rows to come
         if layout.start:
             before = rows[layout.start - 1]
-            self.first_line = lines[layout.start - 1] + 1 + "".join(before).count("\n")
-        self.n_fields = widest + 1  # a spare field shows rows that are too long
+            self.line = lines[layout.start - 1] + 1 + "".join(before).count("\n")
         cells = [*zip_longest(*body, fillvalue="")]
         self.position, self.named = self._name_fields(layout.header, body, cells)
-        self.names = list(self.position)
-
+        self.width = max(len(body[0]) if body else 0, max(self.position.values()) + 1)
         values = [cells[j][:100] for j in layout.valued if j < len(cells)]
         self.mark = options.decimal or likely_mark(values, dialect.separator)
-        self.wordy = {j for j, column in enumerate(cells) if not all(map(is_gap, column))}
-        self.wordy -= {j for j in layout.valued if j < len(cells) and _seems_plain(cells[j])}
-        self.n_lines, self.warned = 0, False
-        self.clear()
 
     def _name_fields(
         self, header: Sequence[str] | None, body: list[list[str]], cells: list[tuple[str, ...]]
@@ -155,120 +143,105 @@ class _Parser:
             if header[j] or filled[j] > (len(body) // 2 if j > last_named else 0)
         }, True
 
-    def clear(self) -> None:
-        self.scratch.write_bytes(b"")
-        self.first_line += self.n_lines
-        self.n_lines, self.quoted = 0, False
-
-    def add(self, text: str, *, last: bool) -> None:
-        """Append rows to the block."""
+    def parse(self, text: str, *, last: bool) -> Any:
+        """Return rows as an Arrow table of text, in which a column's place is its `position`."""
         text = self.dialect.normalise(text)
         if last:
             text = text.rstrip("\n") + "\n"
             lines = text.rsplit("\n", 60)[1 - (text.count("\n") <= 60) :]
             tail = [next(self.dialect.rows(line + "\n"))[1] for line in lines]
             tail = [["-"] if s.count('"') % 2 else row for s, row in zip(lines, tail, strict=True)]
-            if n_rows := count_footer(tail, self.layout, len(self.names), self.source):
+            if n_rows := count_footer(tail, self.layout, len(self.position), self.source):
                 text = text[: -len("\n".join(lines[-n_rows:]))]
-        if len(self.names) == 1 and "\n\n" in text.strip():
+        if len(self.position) == 1 and "\n\n" in text.strip():
             message = f"{self.source}: left out empty lines. If they are missing cells, write NA."
             warnings.warn(message, DataWarning, stacklevel=2)
-        self.n_lines += text.count("\n")
-        self.quoted |= '"' in text
-        with self.scratch.open("a", encoding="utf-8", newline="") as stream:
-            stream.write(text)
+        table = None
+        with suppress(pa.ArrowInvalid):  # rows of other lengths
+            table = self._arrow(text)
+        if table is None or self._is_doubtful(table, text):
+            table = self._arrow(self._checked(text))
+        self.line += text.count("\n")
+        return table
 
-    def close(self) -> None:
-        """End the block with a marked row: DuckDB drops all that follows an unclosed quote."""
-        with self.scratch.open("a", encoding="utf-8", newline="") as stream:
-            stream.write(self.dialect.separator.join(["0"] * (self.n_fields - 1) + [_END]) + "\n")
-
-    def fetch(self, wanted: Sequence[str], verbatim: Collection[str]) -> dict[str, Column]:
-        """Let DuckDB convert the columns of plain numbers, and return the others as text."""
-        at = self.position
-        words = [name for name in wanted if name in verbatim or at[name] in self.wordy]
-        columns = self._text(words)
-        columns |= self._numbers([name for name in wanted if name not in columns])
-        if rest := [name for name in wanted if name not in columns]:
-            columns |= self._text(rest)
-        return {name: columns[name] for name in wanted}
-
-    def _text(self, names: Sequence[str]) -> dict[str, Column]:
-        """Return columns as text, and check the length of every row."""
-        used, last = set(self.position.values()), max(self.position.values())
-        spare = ", ".join(f"c{j}" for j in range(self.n_fields) if j not in used)
-        is_end, short, long, *arrays = self._query(
-            f"coalesce(c{self.n_fields - 1} = {literal(_END)}, false)",
-            f"c{last} IS NULL",
-            f"trim(concat({spare})) <> ''",
-            *(f"c{self.position[name]}" for name in names),
+    def _arrow(self, text: str) -> Any:
+        names, content = [*map(str, range(self.width))], text.encode() or b"\n"
+        return arrow_csv.read_csv(
+            pa.py_buffer(content),
+            arrow_csv.ReadOptions(column_names=names, block_size=len(content), use_threads=False),
+            arrow_csv.ParseOptions(self.dialect.separator, newlines_in_values=True),
+            arrow_csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, "string")),
         )
-        if not is_end[-1:].any():
-            line = max((line for line, _ in self._rows()), default=self.first_line + 1)
-            raise InputError(f"A quote opens near line {line:,} and never closes.")
-        if long[:-1].any():
-            raise self._fault("A row has more cells than the header")
-        if short.any() and not self.warned:
-            self.warned = True
-            line = next((line for line, row in self._rows() if len(row) <= last), 0)
-            message = f"{self.source}: line {line:,} has too few cells; the rest count as missing."
-            warnings.warn(f"{message} {short.sum():,} row(s) are short.", DataWarning, stacklevel=2)
-        return {name: Text.of(a[:-1].tolist()) for name, a in zip(names, arrays, strict=True)}
 
-    def _numbers(self, names: Sequence[str]) -> dict[str, Column]:
-        """Return those of the columns in which every cell is missing or a number beyond doubt."""
-        if not names:
-            return {}
-        doubt = "contains(cell, '_')"  # DuckDB reads 1_2 as 12
-        doubt += {".": "", ",": " OR contains(cell, '.')"}.get(self.mark or "", _THREE_DECIMALS)
-        plain = "replace(cell, ',', '.')" if self.mark == "," else "cell"
-        value = f"CASE WHEN NOT ({doubt}) THEN TRY_CAST({plain} AS DOUBLE) END"
-        # All cells go in one column: planning an expression for each takes quadratic time.
-        cells = f"unnest([{', '.join(f'c{self.position[name]}' for name in names)}]) AS cell"
-        arrays = self._query(
-            f"coalesce({value}, 'nan'::DOUBLE)", f"if({value} IS NULL, cell, NULL)", over=cells
-        )
-        values, others = (array.reshape(-1, len(names))[:-1].T for array in arrays)
+    def _is_doubtful(self, table: Any, text: str) -> bool:
+        """Say whether a cell has no column, or a quote may be padded or have swallowed lines."""
+        spare = set(range(self.width)).difference(self.position.values())
+        if any(_any_matches(table.column(j), r"\S") for j in spare):
+            return True
+        quoted = table.columns if '"' in text else ()
+        return any(_any_matches(column, r'\n|^ +"') for column in quoted)
 
-        def are_gaps(cells: Any) -> bool:
-            words = {cell.strip().lower() for cell in set(np.ma.compressed(cells))}
-            return all(map(is_gap, words - self.missing))
-
-        return {name: values[j].copy() for j, name in enumerate(names) if are_gaps(others[j])}
-
-    def _query(self, *expressions: str, over: str = "*") -> list[Any]:
-        fields = ", ".join(f"'c{j}': 'VARCHAR'" for j in range(self.n_fields))
-        picked = ", ".join(f"{sql} AS r{i}" for i, sql in enumerate(expressions))
-        # No cell equals nullstr, so NULL marks a cell that its row does not have.
-        query = f"""SELECT {picked} FROM (SELECT {over} FROM read_csv({local_file(self.scratch)},
-            auto_detect = false, header = false, columns = {{{fields}}}, new_line = '\\n',
-            delim = {literal(self.dialect.separator)}, escape = {literal(self.dialect.escape)},
-            quote = '"', nullstr = chr(1), null_padding = true, parallel = {not self.quoted},
-            hive_partitioning = false))"""
-        try:
-            return [*self.database.sql(query).fetchnumpy().values()]
-        except duckdb.InvalidInputException as error:
-            raise self._fault(reason(error)) from error
-
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Give the block's rows with their line numbers, slowly, to say where a fault is."""
-        with suppress(csv.Error):
-            for above, row in self.dialect.rows(self.scratch.read_text("utf-8")):
-                if row and row[-1] != _END:
-                    yield self.first_line + above + 1, row
-
-    def _fault(self, otherwise: str) -> InputError:
-        known = set(self.position.values())
-        for line, row in self._rows():
-            if extra := [cell for j, cell in enumerate(row) if cell and j not in known]:
-                return InputError(
+    def _checked(self, text: str) -> str:
+        """Go through rows one by one, to even them out or to say which line is at fault."""
+        known, short, lines = set(self.position.values()), [], text.split("\n")
+        spare, least = set(range(self.width)) - known, max(known) + 1
+        writer = csv.writer(even := io.StringIO(), delimiter=self.dialect.separator)
+        rows = chain(self.dialect.rows(text), [(len(lines) - 1, list[str]())])
+        for (above, row), (below, _) in pairwise(rows):
+            line, written = self.line + above + 1, "\n".join(lines[above:below])
+            if (below > above + 1 or written.count('"') % 2) and not self.dialect.is_well_quoted(
+                written
+            ):
+                raise InputError(f"A quote opens near line {line:,} and never closes. Mend it.")
+            if extra := [
+                *filter(None, [*(row[j] for j in spare if j < len(row)), *row[self.width :]])
+            ]:
+                raise InputError(
                     f"Line {line:,} has a cell, {extra[0][:40]!r}, outside the {len(known)} "
                     f"column(s) that {self.dialect.separator!r} separates. Quote cells that hold "
                     "the separator, or give --separator or --skip-rows."
                 )
-        if found := re.search(r"Line: (\d+)", otherwise):
-            otherwise = f"A quote is out of place near line {self.first_line + int(found[1]):,}"
-        return InputError(f"{otherwise}. Mend the file, or give --separator or --skip-rows.")
+            if row:
+                short += [line] * (len(row) < least)
+                writer.writerow([*row, *[""] * (self.width - len(row))][: self.width])
+        if short and not self.warned:
+            self.warned = True
+            message = f"line {short[0]:,} has too few cells; the rest count as missing."
+            message = f"{self.source}: {message} {len(short):,} row(s) are short."
+            warnings.warn(message, DataWarning, stacklevel=2)
+        return even.getvalue()
+
+    def numbers_or_text(self, words: Any) -> Any:
+        """Convert a column in which every cell is missing or a number beyond doubt."""
+        with suppress(pa.ArrowInvalid):
+            self._numbers(words[:20])  # which spares columns of words the rest
+            numbers = self._numbers(words)
+            present = numbers[~np.isnan(numbers)]
+            if not is_whole(present):
+                return numbers
+            if not (_any_matches(words, r"^\s*0\d") or (abs(present) >= EXACT).any()):
+                return numbers
+        return words
+
+    def _numbers(self, words: Any) -> Any:
+        doubt = {".": None, ",": r"\."}.get(self.mark or "", r"\.\d{3}\s*$")
+        if doubt and _any_matches(words, doubt):
+            raise pa.ArrowInvalid
+        words = pc.replace_substring(words, ",", ".") if self.mark == "," else words
+        with suppress(pa.ArrowInvalid):
+            return from_arrow("", words.cast(pa.float64()))
+        words = pc.utf8_trim_whitespace(words)
+        is_number = pc.match_substring_regex(words, r"^[-+]?(\.?\d|[Ii]nf)")
+        others = words.filter(pc.invert(is_number)).unique().to_pylist()
+        if not all(is_gap(word) or word.lower() in self.missing for word in others):
+            raise pa.ArrowInvalid
+        numbers = np.full(len(words), np.nan)
+        numbers[from_arrow("", is_number) > 0] = from_arrow("", words.filter(is_number).cast("f8"))
+        return numbers
+
+
+def _any_matches(words: Any, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(words, pattern)).as_py())
 
 
 def _seems_plain(cells: Sequence[str]) -> bool:

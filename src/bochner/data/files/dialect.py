@@ -3,15 +3,12 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
-import duckdb
-
 from bochner._errors import InputError
-from bochner.data.files.database import local_file
 from bochner.data.numerals import parse
 from bochner.data.text import is_gap, marks_in_use
 
@@ -22,10 +19,12 @@ _QUOTED_WORDS = re.compile(r'"[^"]+"( "[^"]+")+')
 @dataclass(frozen=True)
 class Dialect:
     separator: str
-    escape: str = '"'
+    backslashes: bool = False  # a quote in a quoted cell is written \" rather than ""
 
     def normalise(self, text: str) -> str:
         """Empty the lines that hold only separators, and make aligned columns separated ones."""
+        if self.backslashes:
+            text = re.sub(r'\\([\\"])', lambda match: '""' if match[1] == '"' else "\\", text)
         if self.separator == " ":
             text = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]{2,}|\t", " ", text))
         nothing = rf'(?:[ \t\x1a{re.escape(self.separator)}]|"")'
@@ -33,33 +32,48 @@ class Dialect:
         return re.sub(rf'\n(?!""\n){nothing}+(?=\n)', "\n", "\n" + text)[1:]
 
     def rows(self, text: str) -> Iterator[tuple[int, list[str]]]:
-        """Give each row, stripped, with the number of lines above it. For a few rows only."""
-        reader = csv.reader(
-            io.StringIO(text),
-            delimiter=self.separator,
-            escapechar=None if self.escape == '"' else self.escape,
-            skipinitialspace=True,
-        )
-        above = 0
+        """Give each row, stripped, with the number of lines above it. It is slow but lenient."""
+        csv.field_size_limit(max(len(text), csv.field_size_limit()))
+        reader, above = self._reader(text), 0
         for row in reader:
             yield above, [cell.strip() for cell in row]
             above = reader.line_num
 
+    def is_well_quoted(self, text: str) -> bool:
+        """Say whether every quote that opens a cell is closed at the end of one."""
+        try:
+            return all(
+                True
+                for _ in self._reader(
+                    re.sub(r'" +', '" ' * (self.separator == " ") or '"', text), strict=True
+                )
+            )
+        except csv.Error:
+            return False
 
-def find_dialect(database: Any, head: str, scratch: Path, separator: str | None) -> Dialect:
-    """Let DuckDB find the dialect, and correct it where it takes decimal commas for separators."""
+    def _reader(self, text: str, *, strict: bool = False) -> Any:
+        lines = io.StringIO(text)
+        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
+
+
+def find_dialect(head: str, separator: str | None) -> Dialect:
+    """Find the separator that cuts the most rows alike, and then into the most cells."""
     lines = [line for line in head.split("\n") if line.strip()]
-    n_lines = max(3, len(lines) * _SAMPLE_CHARACTERS // len(head))
+    n_lines = min(max(3, len(lines) * _SAMPLE_CHARACTERS // len(head)), 200)
     # The last lines are the least likely to be titles. Wide tables show their dialect early.
-    sample = "\n".join(lines[-min(n_lines, 200) :]) + "\n"
-    scratch.write_text(sample, "utf-8", newline="")
-    query = f"""SELECT Delimiter, Escape FROM sniff_csv({local_file(scratch)}, header = false,
-        all_varchar = true, null_padding = true, ignore_errors = true, quote = '"', comment = '')"""
-    try:
-        found, escape = database.sql(query).fetchall()[0]
-    except duckdb.InvalidInputException:  # no dialect fits: reading will name the line at fault
-        found, escape = ",", '"'
-    dialect = Dialect(separator or found, "\\" if escape == "\\" else '"')
+    sample = "\n".join(lines[-n_lines:]) + "\n"
+
+    def fit(dialect: Dialect) -> tuple[int, int]:
+        rows = dialect.rows(dialect.normalise("\n".join([*lines[:-n_lines][:1], sample])))
+        lengths = Counter(len(row) for _, row in rows if any(row))
+        count, usual = max(((n, k) for k, n in lengths.items() if k > 1), default=(0, 0))
+        return (count, usual) if count >= lengths[1] or dialect.separator in lines[0] else (0, 0)
+
+    dialects = [Dialect(each) for each in separator or ",;\t|"]
+    if '\\"' in head:
+        dialects += [Dialect(each.separator, backslashes=True) for each in dialects]
+        dialects = [d for d in dialects if d.is_well_quoted(d.normalise(head))] or dialects
+    dialect = max(dialects, key=fit)
     return dialect if separator else replace(dialect, separator=_checked(dialect, lines, sample))
 
 
@@ -83,7 +97,7 @@ def _checked(found: Dialect, lines: list[str], sample: str) -> str:
     if _QUOTED_WORDS.fullmatch(lines[0]):
         return " "  # as R's write.table does
     digits, lengths = _try(found, sample)
-    # DuckDB does not try spaces. Only a file with one column, or decimal commas, may use them.
+    # Only a file with one column, or decimal commas, may be separated by spaces.
     for other in ";\t| " if found.separator == "," or max(lengths, default=0) < 2 else ";\t|":
         if other == found.separator or other not in sample:
             continue

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from bochner._errors import InputError, listing
-from bochner.data.cells import as_written
-from bochner.data.columns import Column, Labels, blank_like, is_missing, kind_of
-from bochner.data.files.formats import expand, split_folder, warn_unread
-from bochner.data.files.options import ReadOptions
-from bochner.data.files.tables import Choice, read_file
+from bochner.data.columns import Column, Labels, as_written, blank_like
+from bochner.data.files.formats import keys_of, locate, split_folder, warn_unread
+from bochner.data.files.options import Choice, ReadOptions
+from bochner.data.files.tables import read_file
+from bochner.data.kinds import of_one_kind
+from bochner.data.matching import named_like
 from bochner.data.table import Table, as_names, fold, pick, stack
 
 _LARGEST_LABEL_TABLE = 1 << 24  # bytes
@@ -22,7 +23,8 @@ _log = logging.getLogger("bochner")
 
 def read_many(path: Path, options: ReadOptions, choice: Choice, by: str | None) -> Table:
     """Stack the files of a folder or a pattern, with their names in the column `by`."""
-    files, others = split_folder(path) if path.is_dir() else (expand(path), [])
+    located = {} if path.is_dir() else locate(path)
+    files, others = split_folder(path) if path.is_dir() else ([*located], [])
     found = _find_label_table(files, others, options) if path.is_dir() else None
     side, notes = found or (None, Table({}, 0))
     files = [file for file in files if file != side]
@@ -36,8 +38,12 @@ def read_many(path: Path, options: ReadOptions, choice: Choice, by: str | None) 
     columns, text = (
         [n for n in as_names(v) if fold(n) not in added] for v in (choice.columns, choice.text)
     )
-    own = Choice(columns, choice.exclude, text)
-    tables = _align({file: _whole(file, options, own) for file in files})
+    own = replace(
+        options, categorical=[n for n in as_names(options.categorical) if fold(n) not in added]
+    )
+    keys = located or {file: keys_of(file, path) for file in files}
+    choices = {file: Choice(columns, choice.exclude, text, keys[file]) for file in files}
+    tables = conform({str(file): _whole(file, own, choices[file]) for file in files})
     table, sizes = stack(tables), [*map(len, tables)]
     if by is not None and pick(table.names, by):  # the files are parts of one table of bags
         return read_many(path, options, replace(choice, text=[by, *as_names(choice.text)]), None)
@@ -46,7 +52,10 @@ def read_many(path: Path, options: ReadOptions, choice: Choice, by: str | None) 
 
     rows = np.repeat(np.arange(len(files), dtype=np.int32), sizes)
     extra: dict[str, Column] = {name: notes[name][rows] for name in joined}
-    extra |= {name: as_written(extra[name]) for name in pick(joined, choice.text)}
+    extra |= {
+        name: as_written(extra[name])
+        for name in pick(joined, [*as_names(choice.text), *as_names(options.categorical)])
+    }
     if side:
         _log.info(
             "%s describes the other files; took %s from it.", side, listing(joined) or "nothing"
@@ -59,38 +68,21 @@ def read_many(path: Path, options: ReadOptions, choice: Choice, by: str | None) 
     return replace(table, columns={**extra, **table.columns}, unread=unread)
 
 
-def conform(table: Table, file: Path, model_file: Path, model: Table) -> Table:
-    """Give a table the column names, order and kinds of another, or say how they differ."""
-    own = {fold(name): name for name in table.names} | {name: name for name in table.names}
-    found = {name: own.get(name, own.get(fold(name))) for name in model.names}
-    odd = [name for name, mine in found.items() if mine is None]
-    if odd := odd + sorted(set(table.names) - set(found.values())):
-        raise InputError(
-            f"{model_file} and {file} do not share the column(s) {listing(odd)}. "
-            "Exclude those, or choose files with the same columns."
-        )
-    columns = {name: table[str(mine)] for name, mine in found.items()}
-    for name, column in columns.items():
-        if kind_of(column) != kind_of(model[name]):
-            if not is_missing(column).all():
-                raise InputError(
-                    f"Column {name!r} holds {kind_of(column)} in {file}, but not in {model_file}. "
-                    "Mend or exclude it."
-                )
-            columns[name] = blank_like(model[name], len(table))
-    return replace(table, columns=columns)
-
-
-def _align(tables: Mapping[Path, Table]) -> list[Table]:
-    """Conform tables to the first. An empty column looks like numbers, so other kinds prevail."""
-    first_file, first = next(iter(tables.items()))
-    kinds = {
-        fold(n): c for t in tables.values() for n, c in t.columns.items() if kind_of(c) != "numbers"
-    }
-    model = {
-        n: kinds.get(fold(n), c) if is_missing(c).all() else c for n, c in first.columns.items()
-    }
-    return [conform(table, file, first_file, Table(model, 0)) for file, table in tables.items()]
+def conform(tables: Mapping[str, Table], *, fixed: bool = False) -> list[Table]:
+    """Give files' tables one set of names and kinds, or say how they differ: see `of_one_kind`."""
+    model_file, model = next(iter(tables.items()))
+    tables = {file: named_like(model, table) for file, table in tables.items()}
+    for file, table in tables.items():
+        if odd := sorted(set(table.names) ^ set(model.names)):
+            raise InputError(
+                f"{model_file} and {file} do not share the column(s) {listing(odd)}. "
+                "Exclude those, or choose files with the same columns."
+            )
+    columns = {name: of_one_kind(name, tables, fixed=fixed) for name in model.names}
+    return [
+        replace(table, columns={name: parts[i] for name, parts in columns.items()})
+        for i, table in enumerate(tables.values())
+    ]
 
 
 def _whole(file: Path, options: ReadOptions, choice: Choice) -> Table:

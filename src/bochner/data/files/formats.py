@@ -7,38 +7,46 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable
 from importlib import import_module
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import TypeAlias
+from urllib.parse import unquote
 
 from bochner._errors import DataWarning, InputError, listing
 from bochner.data.files.blocks import Reader
+from bochner.data.files.options import ReadOptions
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Files: TypeAlias = dict[Path, dict[str, str | None]]
 
 # By name, so that reading one format loads no other's library.
 _DELIMITED = "delimited.read_delimited"
+_DATABASE = "database.read_database"
 _READERS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat"), _DELIMITED),
-    **dict.fromkeys((".parquet", ".pq", ".parq"), "parquet.read_parquet"),
+    **dict.fromkeys((".parquet", ".pq", ".parq"), "columnar.read_parquet"),
+    **dict.fromkeys((".feather", ".arrow", ".arrows", ".ipc"), "columnar.read_feather"),
+    **dict.fromkeys((".db", ".sqlite", ".sqlite3", ".duckdb", ".ddb"), _DATABASE),
+    **dict.fromkeys((".fcs", ".lmd"), "cytometry.read_fcs"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "records.read_json_lines"),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "workbook.read_workbook"),
     ".npy": "arrays.read_npy",
     ".mat": "arrays.read_mat",
-    ".fcs": "arrays.read_fcs",
     ".h5ad": "arrays.read_h5ad",
 }
 _OTHER_FORMATS = (
-    *(".arrow", ".dta", ".feather", ".h5", ".hdf5", ".npz", ".orc", ".pdf", ".pickle", ".pkl"),
+    *(".dta", ".h5", ".hdf5", ".npz", ".orc", ".pdf", ".pickle", ".pkl"),
     *(".rdata", ".rds", ".sav", ".bz2", ".xz", ".zip", ".zst"),
 )
 
 
-def reader_for(path: Path) -> Reader:
+def reader_for(path: Path, options: ReadOptions) -> Reader:
     """Choose by the extension. One that is not known means delimited text."""
     if _extension(path) in _OTHER_FORMATS:
         raise InputError(f"{_extension(path)} files are not supported. Save it as CSV or Parquet.")
-    module, function = _READERS.get(_extension(path), _DELIMITED).split(".")
+    asks_database = options.table is not None or options.query is not None
+    reader = _READERS.get(_extension(path), _DATABASE if asks_database else _DELIMITED)
+    module, function = reader.split(".")
     return getattr(import_module(f"bochner.data.files.{module}"), function)
 
 
@@ -57,6 +65,28 @@ def expand(paths: PathLike | Iterable[PathLike]) -> list[Path]:
             warn_unread(each, others)
             files |= {file.resolve(): file for file in main}
     return sorted(files.values(), key=_by_number)
+
+
+def locate(paths: PathLike | Iterable[PathLike]) -> Files:
+    """As `expand`, with the values that folders named key=value give to each file's rows.
+
+    Those count that lie under what the names and patterns have in common.
+    """
+    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    shared = os.path.commonprefix([_fixed_part(Path(path)) for path in given])
+    return {file: keys_of(file, Path(*shared)) for file in expand(given)}
+
+
+def keys_of(file: Path, root: Path) -> dict[str, str | None]:
+    """Read the folders between `root` and a file as Hive, Spark and Arrow name them."""
+    folders = Path(os.path.abspath(file)).parts[len(Path(os.path.abspath(root)).parts) : -1]
+    pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder[1:])
+    return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
+
+
+def _fixed_part(path: Path) -> tuple[str, ...]:
+    parts = Path(os.path.abspath(path if path.exists() else path.expanduser())).parts
+    return parts if path.exists() else tuple(takewhile(lambda p: glob.escape(p) == p, parts))
 
 
 def covers(path: PathLike, file: Path) -> bool:
@@ -81,8 +111,9 @@ def _tables_in(folder: Path) -> list[Path]:
         for file in folder.rglob("*")
         if _extension(file) in _READERS
         and not file.is_dir()
+        and file.name != "Thumbs.db"
         # Hidden files, Spark's bookkeeping and Excel's locks.
-        and not any(part.startswith((".", "_", "~$")) for part in file.relative_to(folder).parts)
+        and not any(re.match(r"\.|_[^=]*$|~\$", part) for part in file.relative_to(folder).parts)
         and not file.name.lower().startswith(("readme", "license"))
     )
 
@@ -91,7 +122,7 @@ def split_folder(folder: Path) -> tuple[list[Path], list[Path]]:
     """Return a folder's tables in its commonest format, and its other tables."""
     if not (files := _tables_in(folder)):
         raise InputError(
-            f"The folder {str(folder)!r} has no file that ends in {listing(_READERS, 20)}."
+            f"The folder {str(folder)!r} has no file that ends in {listing(_READERS, 40)}."
         )
     (main, count), *rest = Counter(_READERS[_extension(file)] for file in files).most_common()
     if rest and rest[0][1] == count:

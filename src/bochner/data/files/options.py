@@ -1,10 +1,13 @@
 """What a user can say about a file."""
 
 import codecs
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from bochner._errors import InputError, check_choice, check_count, listing
+from bochner.data.table import Names, Table, as_names, find_all, pick, with_vectors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,12 +20,18 @@ class ReadOptions:
     skip_rows: int | None = None
     sheet: str | int | None = None
     missing: Sequence[str] = ()
+    categorical: Names = ()
+    table: str | None = None
+    query: str | None = None
 
     def __post_init__(self) -> None:
         separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(self.separator or "")
         object.__setattr__(self, "separator", separator or self.separator)
         missing = [self.missing] if isinstance(self.missing, str | int | float) else self.missing
         object.__setattr__(self, "missing", tuple(str(marker).strip() for marker in missing or ()))
+        object.__setattr__(self, "categorical", tuple(as_names(self.categorical)))
+        if self.table is not None and self.query is not None:
+            raise InputError("Give `table` or `query`, not both.")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
             raise InputError(
                 f"`separator` must be one character, 'tab' or 'space'; got {self.separator!r}."
@@ -39,8 +48,37 @@ class ReadOptions:
             ) from None
 
 
-def choose_part(names: Sequence[str], sheet: str | int | None, what: str) -> str:
-    """Return the sheet, variable or matrix meant: by name, by number from 1, or the only one."""
+@dataclass(frozen=True)
+class Choice:
+    """The columns to read: see `read`. `keys` are those that a file's folders give as key=value."""
+
+    columns: Names = None
+    exclude: Names = None
+    text: Names = ()
+    keys: Mapping[str, str | None] = field(default_factory=dict)
+
+    def among(
+        self, names: Sequence[str], on_request: Sequence[str] = (), *, named: bool = True
+    ) -> tuple[list[str], list[str]]:
+        """Return the columns to read, in the file's order, and those of them to keep as written."""
+        known = Table(dict.fromkeys([*names, *self.keys, *on_request], np.empty(0)), 0)
+        verbatim = find_all(known, with_vectors(self.text, names), "It")
+        asked = with_vectors(self.columns, names)
+        if not named and not pick(names, asked):
+            asked = []  # the names are those of a table that this one is matched with by position
+        used = set(find_all(known, asked, "It")) or {*names, *self.keys}
+        used = used.difference(pick(known.names, self.exclude)).union(verbatim)
+        if not used:
+            raise InputError("No column is left to read.")
+        if used <= set(self.keys).difference(names):
+            used.add(names[0])  # which says how many rows there are
+        return [name for name in known.names if name in used], verbatim
+
+
+def choose_part(
+    names: Sequence[str], sheet: str | int | None, what: str, option: str = "--sheet"
+) -> str:
+    """Return the sheet, table or matrix meant: by name, by number from 1, or the only one."""
     if sheet is None and len(names) == 1:
         return names[0]
     if str(sheet) in names:
@@ -49,4 +87,4 @@ def choose_part(names: Sequence[str], sheet: str | int | None, what: str) -> str
     if found := ({name.lower(): name for name in names} | numbered).get(str(sheet).lower()):
         return found
     problem = f"Choose a {what}" if sheet is None else f"There is no {what} {sheet!r}. Choose one"
-    raise InputError(f"{problem} with --sheet: {listing(names, 20) or 'it has none'}.")
+    raise InputError(f"{problem} with {option}: {listing(names, 20) or 'it has none'}.")

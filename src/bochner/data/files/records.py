@@ -1,20 +1,19 @@
 """JSON Lines: one object on each line. An array of objects is read too, but whole."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from bochner._errors import InputError
-from bochner.data.cells import from_cells
-from bochner.data.columns import Column
 from bochner.data.files.blocks import BLOCK_CHARACTERS, Block, open_text
-from bochner.data.files.options import ReadOptions
+from bochner.data.files.options import Choice, ReadOptions
 
 
-def read_json_lines(path: Path, options: ReadOptions, block_rows: int | None) -> Iterator[Block]:
+def read_json_lines(
+    path: Path, options: ReadOptions, _: Choice, block_rows: int | None
+) -> Iterator[Block]:
     size = -1 if block_rows is None else BLOCK_CHARACTERS // 4  # objects are bulkier than text
     names: dict[str, None] = {}
     with open_text(path, options) as stream:
@@ -25,7 +24,7 @@ def read_json_lines(path: Path, options: ReadOptions, block_rows: int | None) ->
             rows = [_record(line, i) for i, line in enumerate(lines, n_lines + 1) if line.strip()]
             n_lines += len(lines)
             names |= dict.fromkeys(chain.from_iterable(rows))
-            yield Block(list(names), partial(_fetch, rows))
+            yield Block({name: [row.get(name) for row in rows] for name in names})
 
 
 def _record(line: str, number: int) -> dict[str, Any]:
@@ -49,9 +48,3 @@ def _flatten(record: dict[str, Any]) -> dict[str, Any]:
         inner = _flatten(value).items() if isinstance(value, dict) else None
         flat |= {key: value} if inner is None else {f"{key}.{k}": v for k, v in inner}
     return flat
-
-
-def _fetch(
-    rows: list[dict[str, Any]], wanted: Sequence[str], _: Collection[str]
-) -> dict[str, Column]:
-    return {name: from_cells(name, [row.get(name) for row in rows]) for name in wanted}

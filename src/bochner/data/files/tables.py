@@ -1,43 +1,30 @@
 """From one file's blocks to tables in which each column keeps its kind."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from bochner._errors import DataWarning, InputError, MissingExtraError, listing
-from bochner.data.cells import Text, as_written
-from bochner.data.columns import Column, Labels, blank_like, is_missing, kind_of
+from bochner._errors import DataWarning, InputError, MissingExtraError
+from bochner.data.columns import (
+    EXACT,
+    Column,
+    Labels,
+    Text,
+    as_written,
+    is_missing,
+    is_whole,
+    kind_of,
+)
 from bochner.data.files.blocks import Block
 from bochner.data.files.formats import reader_for
-from bochner.data.files.options import ReadOptions
-from bochner.data.table import Names, Table, as_names, pick
+from bochner.data.files.options import Choice, ReadOptions
+from bochner.data.kinds import as_kind_of
+from bochner.data.table import Table, as_category, build, find_all
 from bochner.data.text import Spelling, check_still_labels, convert, recognise, tidy
-
-
-@dataclass(frozen=True)
-class Choice:
-    """The columns to read: see `read`."""
-
-    columns: Names = None
-    exclude: Names = None
-    text: Names = ()
-
-    def among(
-        self, names: Sequence[str], on_request: Sequence[str] = (), *, named: bool = True
-    ) -> tuple[list[str], list[str]]:
-        """Return the columns to read, in the file's order, and those of them to keep as written."""
-        known = Table(dict.fromkeys([*names, *on_request], np.empty(0)), 0)
-        verbatim = [known.find(name, "It") for name in as_names(self.text)]
-        asked = as_names(self.columns)
-        if not named and not pick(names, asked):
-            asked = []  # the names are those of a table that this one is matched with by position
-        used = {known.find(name, "It") for name in asked} or set(names)
-        used = used.difference(pick(known.names, self.exclude)).union(verbatim)
-        return [name for name in known.names if name in used], verbatim
 
 
 def read_file(
@@ -46,7 +33,7 @@ def read_file(
     """Give a file's rows as one table or more. Whatever goes wrong, the message names the file."""
     converter = _Converter(path, options, choice)
     try:
-        for block in reader_for(path)(path, options, block_rows):
+        for block in reader_for(path, options)(path, options, choice, block_rows):
             yield converter.table(block)
         if converter.first is None:
             raise InputError("There is nothing in it.")
@@ -74,44 +61,62 @@ class _Converter:
                 self.codes.append(float(marker.replace(",", ".")))
 
     def table(self, block: Block) -> Table:
-        wanted, verbatim = self.choice.among(block.names, block.on_request, named=block.named)
-        if not wanted:
-            raise InputError("No column is left to read.")
-        if self.first is not None and (new := set(wanted) - set(self.first.names)):
-            raise InputError(f"Column {listing(sorted(new))} is not in its first rows. Exclude it.")
-        columns = {
-            name: as_written(raw) if name in verbatim else self._column(name, raw, block.mark)
-            for name, raw in block.fetch(wanted, verbatim).items()
-        }
-        if len(lengths := sorted({*map(len, columns.values())})) > 1:
-            raise InputError(f"Its columns differ in length: {listing(lengths)}.")
-        unread = tuple(name for name in [*block.names, *block.on_request] if name not in columns)
-        table = Table(columns, lengths[0], block.named, unread)
+        cells, choice = {**block.cells, **block.on_request}, self.choice
+        wanted, verbatim = choice.among([*block.cells], [*block.on_request], named=block.named)
+        known = Table(dict.fromkeys([*cells, *choice.keys], np.empty(0)), 0)
+        declared = find_all(known, self.options.categorical, "It")
+
+        def read(name: str, raw: Column) -> Column:
+            if name in verbatim:
+                return as_written(raw)
+            return self._like_first(name, self._column(name, raw, name in declared, block.mark))
+
+        table = build({n: cells[n] for n in wanted if n in cells}, read, typed=block.typed)
+        codes = np.zeros(len(table), np.int32)
+        keys = {n: Text(codes, (choice.keys[n] or "",)) for n in wanted if n not in cells}
+        more = build(keys, read, typed=True)
+        table = Table(
+            {**table.columns, **more.columns},
+            len(codes),
+            block.named,
+            tuple(name for name in known.names if name not in wanted),
+            {**block.details, **table.details, **more.details},
+        )
         if block.handmade:
             table = _with_integers(self._without_sums(table))
         if self.first is None:
             self.first = table.take(np.arange(0))
         return table
 
-    def _column(self, name: str, raw: Column, mark: str | None) -> Column:
-        column = self._read_text(name, raw, mark) if isinstance(raw, Text) else raw
-        if self.codes and not isinstance(column, Labels) and kind_of(column) == "numbers":
-            codes = np.array(self.codes, column.dtype if column.dtype.kind == "f" else float)
-            column = np.where(np.isin(column, codes), np.nan, column)
-        if self.first is None or kind_of(column) == kind_of(self.first[name]):
-            return column
-        if is_missing(column).all():
-            return blank_like(self.first[name], len(column))
-        raise InputError(
-            f"Column {name!r} starts with {kind_of(self.first[name])}, or empty, but goes on with "
-            f"{kind_of(column)}. Mend or exclude it."
-        )
+    def _column(self, name: str, raw: Column, declared: bool, mark: str | None) -> Column:
+        if isinstance(raw, Text):
+            text = tidy(raw, self.options.missing)
+            raw = text if declared else self._read_text(name, text, mark)
+        if self.codes and not isinstance(raw, Labels) and kind_of(raw) == "numbers":
+            gaps = np.isin(raw, np.array(self.codes, raw.dtype if raw.dtype.kind == "f" else float))
+            raw = np.where(gaps, np.nan, raw) if gaps.any() else raw
+        return as_category(raw) if declared else raw
 
-    def _read_text(self, name: str, raw: Text, mark: str | None) -> Column:
-        text = tidy(raw, self.options.missing)
+    def _like_first(self, name: str, column: Column) -> Column:
+        if self.first is None:
+            return column
+        if name not in self.first.columns:
+            raise InputError(f"Column {name!r} is not in its first rows. Exclude it.")
+        if (alike := as_kind_of(self.first[name], column)) is None:
+            raise InputError(
+                f"Column {name!r} starts with {kind_of(self.first[name])}, or empty, but goes on "
+                f"with {kind_of(column)}. Mend or exclude it, or name it in --categorical."
+            )
+        return alike
+
+    def _read_text(self, name: str, text: Labels, mark: str | None) -> Column:
         spelling = self.spellings.get(name)
         if spelling is None or (spelling.kind == "numbers" and spelling.mark is None):
-            numeric = self.first is not None and kind_of(self.first[name]) == "numbers"
+            numeric = (
+                self.first is not None
+                and name in self.first.columns
+                and kind_of(self.first[name]) == "numbers"
+            )
             numeric &= spelling is None or not spelling.unit
             spelling = recognise(
                 name, text, decimal=self.options.decimal, likely=mark, numeric=numeric
@@ -141,10 +146,10 @@ class _Converter:
 def _with_integers(table: Table) -> Table:
     """Give whole numbers from text as integers, so that class 1 is not called 1.0."""
 
-    def is_whole(column: Column) -> bool:
-        if isinstance(column, Labels) or column.dtype != np.float64:
-            return False
-        return all(((p == np.rint(p)) & (abs(p) < 2**53)).all() for p in (column[:100], column))
-
-    whole = {k: np.asarray(c, np.int64) for k, c in table.columns.items() if is_whole(c)}
+    whole = {
+        name: column.astype(np.int64)
+        for name, column in table.columns.items()
+        if not isinstance(column, Labels) and column.dtype == np.float64
+        if is_whole(column) and (abs(column) < EXACT).all()
+    }
     return replace(table, columns={**table.columns, **whole})

@@ -1,22 +1,23 @@
 """A sheet of an Excel or OpenDocument workbook."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from bochner._errors import InputError
-from bochner.data.cells import from_cells, spell
-from bochner.data.columns import Column
+from bochner.data.columns import spell
 from bochner.data.files.blocks import Block
 from bochner.data.files.layout import count_footer, find_layout, name_columns
-from bochner.data.files.options import ReadOptions, choose_part
+from bochner.data.files.options import Choice, ReadOptions, choose_part
 from bochner.data.text import marks_in_use
 
 
-def read_workbook(path: Path, options: ReadOptions, block_rows: int | None) -> Iterator[Block]:
+def read_workbook(
+    path: Path, options: ReadOptions, choice: Choice, _: int | None
+) -> Iterator[Block]:
     cells = _cells(path, options)
     lines = [i for i, row in enumerate(cells) if i >= (options.skip_rows or 0) and _is_used(row)]
     if not lines:
@@ -43,14 +44,11 @@ def read_workbook(path: Path, options: ReadOptions, block_rows: int | None) -> I
     marks = marks_in_use([c.strip() for c in v[:100] if type(c) is str] for v in columns.values())
 
     mark = options.decimal or (marks.pop() if len(marks) == 1 else None)
-
-    def fetch(wanted: Sequence[str], verbatim: Collection[str]) -> dict[str, Column]:
-        return {
-            name: from_cells(name, _typed(columns[name], name in verbatim, mark)) for name in wanted
-        }
-
     named = names != [*map(str, range(len(names)))] and layout.header is not None
-    yield Block(names, fetch, named, mark, handmade=True)
+    verbatim = choice.among(names, named=named)[1]
+    yield Block(
+        {n: _typed(columns[n], n in verbatim, mark) for n in names}, named, mark, handmade=True
+    )
 
 
 def _cells(path: Path, options: ReadOptions) -> list[list[Any]]:

@@ -1,0 +1,45 @@
+"""Parquet and Feather, which Arrow reads."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from bochner.data.arrow import gathered, index_names
+from bochner.data.files.blocks import Block, rows_in_block
+from bochner.data.files.options import Choice, ReadOptions
+from bochner.data.table import About
+
+
+def read_parquet(path: Path, _: ReadOptions, choice: Choice, rows: int | None) -> Iterator[Block]:
+    from pyarrow.parquet import ParquetFile
+
+    with pa.OSFile(str(path)) as stream:  # a name could be taken for a URL
+        file = ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+        schema = file.schema_arrow
+        wanted = choice.among(schema.names)[0]
+        own = [name for name in wanted if name in schema.names]
+        if (rows := rows_in_block(rows, own)) is None or not file.metadata.num_rows:
+            yield from _blocks([file.read(own)], schema)
+        else:
+            yield from _blocks(file.iter_batches(rows, columns=own), schema)
+
+
+def read_feather(path: Path, _: ReadOptions, __: Choice, rows: int | None) -> Iterator[Block]:
+    with pa.OSFile(str(path)) as stream:
+        if stream.read_at(6, 0) == b"ARROW1":
+            file = pa.ipc.open_file(stream)
+            batches = map(file.get_batch, range(file.num_record_batches))
+        else:
+            stream.seek(0)
+            batches = file = pa.ipc.open_stream(stream)
+        rows = rows_in_block(rows, file.schema.names)
+        yield from _blocks(gathered(batches, file.schema, rows), file.schema)
+
+
+def _blocks(tables: Iterable[Any], schema: Any) -> Iterator[Block]:
+    details = dict.fromkeys(index_names(schema), About(index=True))
+    for table in tables:
+        cells = dict.fromkeys(schema.names) | {name: table[name] for name in table.column_names}
+        yield Block(cells, typed=True, details=details)

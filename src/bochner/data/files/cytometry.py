@@ -1,0 +1,85 @@
+"""Flow cytometry's FCS. FlowIO reads the keywords, which then say how to read the events."""
+
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bochner._errors import InputError, require
+from bochner.data.files.blocks import Block
+from bochner.data.files.layout import name_columns
+from bochner.data.files.options import Choice, ReadOptions, choose_part
+from bochner.data.table import About
+
+_CLOCKS = {"time", "hdr-t"}
+
+
+def read_fcs(path: Path, options: ReadOptions, _: Choice, __: int | None) -> Iterator[Block]:
+    sets = _data_sets(path)
+    if len(sets) > 1 and options.sheet is None:
+        logging.getLogger("bochner").info("%s: read the first of its data sets (--sheet).", path)
+    numbers = [str(i + 1) for i in range(len(sets))]
+    start, file = sets[int(choose_part(numbers, options.sheet or 1, "data set")) - 1]
+    detectors, stains = ([n.strip() for n in each] for each in (file.pnn_labels, file.pns_labels))
+    names = [
+        stain if stain and stains.count(stain) == 1 and detector.lower() != "time" else detector
+        for stain, detector in zip(stains, detectors, strict=True)
+    ]
+    tick = 1.0
+    with suppress(ValueError):  # it only gives the clock its unit
+        tick = float(file.text.get("timestep", 1))
+    cells, details = {}, {}
+    for j, name in enumerate(name_columns(names, str(path))):
+        cells[name] = _channel(path, start, file, j)
+        details[name] = About(detector=detectors[j], gain=file.channels[j + 1]["png"])
+        if _CLOCKS & {detectors[j].lower(), stains[j].lower()}:
+            cells[name] = (cells[name] * tick * 1e6).astype("datetime64[us]")
+    yield Block(cells, details=details)
+
+
+def _data_sets(path: Path) -> list[tuple[int, Any]]:
+    """Return where each data set starts, and its keywords."""
+    flowio, sets, start = require("flowio", extra="bio"), list[tuple[int, Any]](), 0
+    while True:
+        with path.open("rb") as stream:
+            stream.seek(start)
+            if stream.read(3) != b"FCS":
+                if sets:  # a link to nothing
+                    return sets
+                raise InputError("It does not start as FCS files do.")
+            # The end of the events is often misstated, but follows from their number.
+            file = flowio.FlowData(
+                stream, only_text=True, use_header_offsets=True, nextdata_offset=start
+            )
+        sets.append((start, file))
+        if (step := int(file.text.get("nextdata", 0))) <= 0:
+            return sets
+        start += step
+
+
+def _channel(path: Path, start: int, file: Any, j: int) -> Any:
+    """Return the stored values of a channel."""
+    kind, order = file.data_type.strip().upper(), file.text["byteord"].replace(" ", "")
+    widths = [file.text[f"p{k + 1}b"].strip() for k in range(file.channel_count)]
+    little, big = "1,2,3,4,5,6,7,8".startswith(order), "8,7,6,5,4,3,2,1".endswith(order)
+    if (
+        kind not in "IFD"
+        or not (little or big)
+        or not all(w.isdigit() and int(w) % 8 == 0 for w in widths)
+    ):
+        raise InputError("Its events are packed in an obsolete way. Export it as FCS 3.1.")
+    edges = np.cumsum([0, *(int(width) // 8 for width in widths)])
+    start += file.header["data_start"] or int(file.text["begindata"])
+    if start + file.event_count * edges[-1] > path.stat().st_size:
+        raise InputError(f"It is cut short: it should hold {file.event_count:,} events.")
+    events = np.memmap(path, np.uint8, "r", start, (file.event_count, edges[-1]))
+    stored = np.array(events[:, edges[j] : edges[j + 1]][:, :: 1 if little else -1], order="C")
+    if kind != "I":
+        return stored.view(f"<f{stored.shape[1]}")[:, 0].astype(np.float64)
+    whole = np.pad(stored, [(0, 0), (0, 8 - stored.shape[1])]).view("<u8")[:, 0]
+    bits = min(math.ceil(math.log2(max(file.pnr_values[j], 1))) or 64, 64)
+    return (whole & np.uint64(2**bits - 1)).astype(np.float64)  # bits beyond the range are not data

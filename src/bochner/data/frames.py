@@ -1,0 +1,138 @@
+"""What users hold in memory, or can ask for in batches, as raw columns."""
+
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bochner._errors import InputError, listing
+from bochner.data.cells import detached, is_a
+
+_SIGNS_OF_NAMES = ("columns", "column_names", "colnames", "schema", "var_names", "data_vars")
+
+
+class Frame(NamedTuple):
+    """Each column's name and cells. Those of the `index` are read only if they are named."""
+
+    columns: Sequence[tuple[Any, Any]]
+    n_rows: int
+    index: Sequence[tuple[str, Any]] = ()
+
+
+def is_lazy(data: Any) -> bool:
+    """Say whether `data` is a query, a cursor or a stream, whose rows are yet to be fetched."""
+    if can_restart(data) or hasattr(data, "fetchmany"):
+        return True
+    return hasattr(data, "__arrow_c_stream__") and not isinstance(data, Sized)
+
+
+def can_restart(data: Any) -> bool:
+    return is_a(data, "polars", "LazyFrame") or is_a(data, "pyarrow.dataset", "Dataset")
+
+
+def fetch(data: Any, n_rows: int | None) -> Iterator[Any]:
+    """Give the rows of a lazy source as one frame or more, of about `n_rows` rows or of all."""
+    if is_a(data, "polars", "LazyFrame"):
+        batches = iter(data.collect_batches(chunk_size=n_rows) if n_rows else [data.collect()])
+        yield next(batches, data.clear().collect())
+        yield from batches
+    elif hasattr(data, "__arrow_c_stream__") or can_restart(data):
+        from pyarrow import RecordBatchReader
+
+        from bochner.data.arrow import gathered
+
+        stream = data.scanner().to_reader() if can_restart(data) else data
+        reader = RecordBatchReader.from_stream(stream)
+        yield from gathered(reader, reader.schema, n_rows)
+    else:
+        yield from _from_cursor(data, n_rows)
+
+
+def _from_cursor(cursor: Any, n_rows: int | None) -> Iterator[Frame]:
+    if getattr(cursor, "description", None) is None:
+        raise InputError("The cursor has no rows to give. Execute a SELECT on it first.")
+    names, first = [column[0] for column in cursor.description], True
+    while (rows := cursor.fetchmany(n_rows) if n_rows else cursor.fetchall()) or first:
+        cells = zip(*(r.values() if isinstance(r, Mapping) else r for r in rows), strict=True)
+        yield Frame([*zip(names, [*cells] or [()] * len(names), strict=True)], len(rows))
+        first = False
+
+
+def split(data: Any, source: str) -> Frame:
+    """Return the columns of any table. Those of an array are named by the integers 0, 1, ..."""
+    if hasattr(data, "to_delayed"):  # Dask
+        data = data.compute()
+    elif is_lazy(data):
+        data = next(fetch(data, None))
+    if isinstance(data, Frame):
+        return data
+    if is_a(data, "pandas", "DataFrame"):
+        levels = [(str(name), j) for j, name in enumerate(data.index.names) if name is not None]
+        index = [(name, data.index.get_level_values(j)) for name, j in levels]
+        return Frame([*data.items()], len(data), index)
+    if is_a(data, "polars", "DataFrame"):
+        return Frame([(series.name, series) for series in data], len(data))
+    if is_a(data, "pandas", "Series", "Index", "Categorical") or is_a(data, "polars", "Series"):
+        return Frame([(0, data)], len(data))
+    if hasattr(data, "__arrow_c_stream__") or is_a(data, "pyarrow", "Array"):
+        return _split_arrow(data)
+    if isinstance(data, list | tuple) and data and all(map(_has_keys, data)):
+        rows = [row._asdict() if hasattr(row, "_asdict") else dict(row) for row in data]
+        keys = dict.fromkeys(key for row in rows for key in row)
+        data = {key: [row.get(key) for row in rows] for key in keys}
+    if isinstance(data, Mapping):
+        for name, cells in data.items():
+            if isinstance(cells, str) or not isinstance(cells, Sized):
+                raise InputError(f"Column {name!r} of `{source}` must hold one value for each row.")
+        if len(lengths := sorted({*map(len, data.values())})) > 1:
+            raise InputError(f"The columns of `{source}` differ in length: {listing(lengths)}.")
+        return Frame([(str(name), cells) for name, cells in data.items()], max(lengths, default=0))
+    if any(hasattr(data, sign) for sign in _SIGNS_OF_NAMES):
+        raise InputError(
+            f"`{source}` is of type {type(data).__name__}, whose named columns Bochner cannot "
+            "read. Convert it to a pandas, Polars or Arrow table."
+        )
+    return _split_array(detached(data), source)
+
+
+def _has_keys(row: Any) -> bool:
+    return hasattr(row, "keys") or hasattr(row, "_asdict")
+
+
+def _split_arrow(data: Any) -> Frame:
+    import pyarrow as pa
+
+    from bochner.data.arrow import index_names
+
+    cells = data if isinstance(data, pa.Array | pa.ChunkedArray) else pa.chunked_array(data)
+    if not pa.types.is_struct(cells.type):
+        return Frame([(0, cells)], len(cells))
+    index = index_names(data.schema) if isinstance(data, pa.Table | pa.RecordBatch) else []
+    pairs = [*zip((field.name for field in cells.type), cells.flatten(), strict=True)]
+    own = [pair for pair in pairs if pair[0] not in index]
+    return Frame(own, len(cells), [pair for pair in pairs if pair[0] in index])
+
+
+def _split_array(data: Any, source: str) -> Frame:
+    if isinstance(data, list | tuple) and data and is_a(data[0], "torch", "Tensor"):
+        data = [*map(detached, data)]
+    try:
+        array = np.asanyarray(data)
+    except ValueError as error:
+        raise InputError(f"The rows of `{source}` differ in length.") from error
+    if array.ndim == 0:
+        raise InputError(f"`{source}` must be an array or a table; got {type(data).__name__}.")
+    if array.dtype.names:
+        return split({name: array[name] for name in array.dtype.names}, source)
+    if array.dtype.kind == "U" and not isinstance(data, np.ndarray):
+        array = np.array(data, object)  # rows that mix numbers and words keep their numbers
+    array = two_dimensional(array if np.ma.isMaskedArray(array) else np.asarray(array), source)
+    return Frame([*enumerate(array.T)], len(array))
+
+
+def two_dimensional(array: Any, source: str) -> Any:
+    if array.ndim not in (1, 2):
+        raise InputError(
+            f"`{source}` must be a table of rows and columns; got shape {array.shape}."
+        )
+    return array[:, None] if array.ndim == 1 else array

@@ -1,0 +1,96 @@
+"""One kind for a column that tables hold in different ways: codes, categories and orders."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+
+import numpy as np
+
+from bochner._errors import InputError
+from bochner.data.columns import (
+    Column,
+    Labels,
+    as_written,
+    blank_like,
+    is_missing,
+    is_whole,
+    kind_of,
+)
+from bochner.data.table import Table, fold
+from bochner.data.text import MOST_NUMBERED_LEVELS, TRUTH
+
+
+def of_one_kind(name: str, tables: Mapping[str, Table], *, fixed: bool = False) -> list[Column]:
+    """Return a column of each table, all of one kind. With `fixed`, it is the first table's."""
+    parts = {source: table[name] for source, table in tables.items()}
+    if len(set(map(kind_of, parts.values()))) == 1:
+        return list(parts.values())
+    filled = {source: part for source, part in parts.items() if not is_missing(part).all()}
+    models = [*filled.values()][: 1 if fixed else None] or [*parts.values()]
+    levels = [level for part in models if isinstance(part, Labels) for level in part.levels]
+    others = {kind_of(part): part for part in models if not isinstance(part, Labels)}
+    for model in [Labels.from_values(levels)] * bool(levels or not others) + [*others.values()]:
+        alike = [
+            as_kind_of(model, table[name], codes=table.about(name).digits)
+            for table in tables.values()
+        ]
+        if all(column is not None for column in alike):
+            return [column for column in alike if column is not None]
+    examples = {kind_of(part): (source, part[~is_missing(part)]) for source, part in filled.items()}
+    found = [f"{k} in {s}, such as {part[:1].tolist()[0]!r}" for k, (s, part) in examples.items()]
+    raise InputError(
+        f"Column {name!r} holds {', but '.join(found)}. Exclude or mend it, or if those are all "
+        "categories, say so (--categorical)."
+    )
+
+
+def as_kind_of(model: Column, column: Column, *, codes: bool = False) -> Column | None:
+    """Return a column in the kind of another, or None if that would change its meaning.
+
+    Numbers are the `codes` of categories if they could be, and some level is a number too.
+    """
+    if kind_of(model) == kind_of(column):
+        return column
+    if (missing := is_missing(column)).all():
+        return blank_like(model, len(column))
+    if isinstance(column, Labels):
+        values = [*map(_meaning, column.levels)]
+        fits = kind_of(model) == "numbers" and all(isinstance(v, Decimal) for v in values)
+        return np.array([*values, None], np.float64)[column.codes] if fits else None
+    if not isinstance(model, Labels) or kind_of(column) != "numbers":
+        return None
+    few = is_whole(column[~missing]) or len(np.unique(column)) <= MOST_NUMBERED_LEVELS
+    numbered = any(isinstance(_meaning(level), Decimal) for level in model.levels)
+    return spelt_like(model, as_written(column)) if codes or (few and numbered) else None
+
+
+def spelt_like(model: Column, column: Column) -> Column:
+    """Take `Male` and `MALE`, or `01` and `1`, for one level, unless either column has both."""
+    if not (isinstance(model, Labels) and isinstance(column, Labels)) or model is column:
+        return column
+    theirs, own = ([*map(_meaning, each.levels)] for each in (model, column))
+    clashes = {key for keys in (theirs, own) for key, n in Counter(keys).items() if n > 1}
+    spelling = {k: level for k, level in zip(theirs, model.levels, strict=True) if k not in clashes}
+    return Labels(column.codes, tuple(map(spelling.get, own, column.levels)))
+
+
+def shared_order(orders: Sequence[Sequence[str]]) -> Sequence[str]:
+    """Return the order of three or more levels with which all of `orders` agree, if there is one."""
+    longest = max(orders, key=len)
+    agree = all(own and [*own] == [level for level in longest if level in own] for own in orders)
+    return longest if agree and len(longest) > 2 else ()
+
+
+def ranks_in(order: Sequence[str], column: Labels) -> Column:
+    """Return each cell's place in an order, from 0."""
+    places = column.positions(order)
+    if (places == len(order)).any():
+        raise InputError(f"{column[places == len(order)].tolist()[0]!r} is not among {order}.")
+    return np.where(places < 0, np.nan, places)
+
+
+def _meaning(level: str) -> str | Decimal:
+    if re.fullmatch(r"[-+]?\d+(\.\d+)?(e[-+]\d\d)?", level):
+        return Decimal(level)
+    return Decimal(TRUTH[word]) if (word := fold(level)) in TRUTH else word
