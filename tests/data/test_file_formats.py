@@ -255,5 +255,5 @@ def test_reading_loads_no_data_frame_library(tmp_path):
         assert "numpy" not in sys.modules
         from bochner.data.files import read, read_batches
         read("t.csv"), list(read_batches("t.parquet"))
-        assert not {"pandas", "pyarrow", "polars", "scipy", "numba"} & set(sys.modules)"""
+        assert not {"pandas", "duckdb", "polars", "scipy", "numba"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

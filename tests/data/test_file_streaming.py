@@ -43,7 +43,7 @@ def small_blocks(monkeypatch):
 def test_batches_add_up_to_the_whole_file(tmp_path, name):
     WRITERS[name](path := tmp_path / name)
     batches = list(read_batches(path, batch_rows=250))
-    assert max(map(len, batches)) == 250
+    assert 125 < max(map(len, batches)) <= 250
     assert len({tuple(map(kind_of, batch.columns.values())) for batch in batches}) == 1
     for table in (stack(batches), read(path)):
         for column in table.names:

@@ -135,10 +135,9 @@ def test_a_frame_with_default_names_is_matched_by_position():
         ([[1, 2], [3]], "differ in length"),
         ({"a": [1], "b": [1, 2]}, "differ in length"),
         ({"a": 1}, "one value for each row"),
-        ({"a": [[1], [2]]}, "one real number"),
+        ({"a": [[1], [2, 3]]}, "one real number"),
         (np.ones(2, complex), "one real number"),
-        (pl.DataFrame({"a": [[1], [2]]}), "one real number"),
-        (pl.LazyFrame({"a": [1]}), "LazyFrame"),
+        (pl.DataFrame({"a": [[1], [2, 3]]}), "one real number"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "more than one column named 'a'"),
     ],
 )

@@ -288,7 +288,7 @@ def test_only_the_chosen_columns_matter_and_names_stay_as_written(load):
 
 
 @pytest.mark.parametrize("separator", ",;\t")
-def test_converting_in_duckdb_equals_converting_in_python(load, separator):
+def test_converting_in_arrow_equals_converting_in_python(load, separator):
     columns = [
         ["1", " 2.5 ", "-.5", "1e3", "+7", "NA", "inf", "0.1234567890123456789", "nan"],
         ["1", "2", "3", "4", "5", "6", "7", "−8.5", "1 000"],

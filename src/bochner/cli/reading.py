@@ -33,8 +33,8 @@ def reads_tables(command: Callable[..., Any]) -> Callable[..., Any]:
         from bochner.data.files import ReadOptions
 
         given = {name: kwargs.pop(f"reading_{name}", None) for name in _OPTIONS}
-        reading = ReadOptions(**given | {"categorical": split_names(given["categorical"])})
-        return command(*args, reading=reading, **kwargs)
+        given["categorical"] = split_names(given["categorical"])
+        return command(*args, reading=ReadOptions(**given), **kwargs)
 
     signature = inspect.signature(command)
     parameters = [p for p in signature.parameters.values() if p.name != "reading"]

@@ -21,6 +21,7 @@ from bochner.data.columns import (
     with_gaps,
 )
 
+STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
 
 
@@ -56,7 +57,8 @@ def from_arrow(name: str, cells: Any) -> Column:
     if isinstance(kind, pa.BaseExtensionType):  # such as UUIDs, which Arrow cannot hash
         return Text.from_values(None if cell is None else spell(cell) for cell in array.to_pylist())
     coded = array.dictionary_encode()
-    return Text(_codes(coded), tuple(map(spell, coded.dictionary.to_pylist())))
+    levels = coded.dictionary.to_pylist()
+    return Text(_codes(coded), (*(levels if kind in STRINGS else map(spell, levels)),))
 
 
 def values(array: Any, dtype: str, *, blank: bool = True) -> NDArray[Any]:
@@ -71,7 +73,7 @@ def nulls(array: Any) -> NDArray[np.bool_]:
 
 
 def gathered(batches: Iterable[Any], schema: Any, n_rows: int | None) -> Iterator[Any]:
-    """Join record batches into tables of about `n_rows` rows, or one of all. There is always one."""
+    """Join record batches into one table or more, of about `n_rows` rows or of all."""
     held, count, first = [], 0, True
     for batch in batches:
         held.append(batch)

@@ -83,8 +83,10 @@ def is_missing(column: Column) -> NDArray[np.bool_]:
 
 
 def is_whole(values: NDArray[Any]) -> bool:
-    """Say whether numbers are all whole. The first few often settle it."""
-    return values.dtype.kind in "iu" or all(np.all(p == np.rint(p)) for p in (values[:100], values))
+    """Say whether no number has a fraction. The first few often settle it."""
+    return values.dtype.kind in "iu" or not any(
+        (p > np.floor(p)).any() for p in (values[:100], values)
+    )
 
 
 def with_gaps(values: NDArray[Any], gaps: NDArray[np.bool_]) -> NDArray[Any]:

@@ -32,7 +32,7 @@ _DAYS = (
 )
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _PATTERNS = [re.compile(_WEEKDAY + day, re.IGNORECASE) for day in _DAYS]
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?)?Z?")
+is_iso = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?)?Z?").fullmatch
 
 
 def is_time(cell: str) -> bool:
@@ -53,7 +53,7 @@ def to_times(cells: Sequence[str], *, day_first: bool) -> NDArray[np.datetime64]
     array(['2024-01-31T00:00', '2024-01-31T14:30',              'NaT'],
           dtype='datetime64[m]')
     """
-    if all(map(_ISO.fullmatch, cells)):
+    if all(map(is_iso, cells)):
         try:
             return np.array([cell.removesuffix("Z") for cell in cells], "datetime64[us]")
         except ValueError:  # a day that does not exist; the slow way finds which

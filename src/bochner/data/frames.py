@@ -1,7 +1,8 @@
 """What users hold in memory, or can ask for in batches, as raw columns."""
 
 from collections.abc import Iterator, Mapping, Sequence, Sized
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from bochner.data.cells import detached, is_a
 _SIGNS_OF_NAMES = ("columns", "column_names", "colnames", "schema", "var_names", "data_vars")
 
 
-class Frame(NamedTuple):
+@dataclass(frozen=True)
+class Frame:
     """Each column's name and cells. Those of the `index` are read only if they are named."""
 
     columns: Sequence[tuple[Any, Any]]

@@ -76,7 +76,7 @@ def spelt_like(model: Column, column: Column) -> Column:
 
 
 def shared_order(orders: Sequence[Sequence[str]]) -> Sequence[str]:
-    """Return the order of three or more levels with which all of `orders` agree, if there is one."""
+    """Return the order of three or more levels with which all of `orders` agree, if any."""
     longest = max(orders, key=len)
     agree = all(own and [*own] == [level for level in longest if level in own] for own in orders)
     return longest if agree and len(longest) > 2 else ()

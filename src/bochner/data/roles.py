@@ -123,7 +123,9 @@ def _is_unnamed_clock(values: NDArray[Any]) -> bool:
     if len(values) < 500 or not _is_clock(values):
         return False
     steps = np.diff(values)
-    return np.count_nonzero(steps) > 100 and not np.allclose(steps[steps > 0], steps.max(), atol=0)
+    return int(np.count_nonzero(steps)) > 100 and not np.allclose(
+        steps[steps > 0], steps.max(), atol=0
+    )
 
 
 def _is_clock(values: NDArray[Any]) -> bool:

@@ -234,7 +234,7 @@ def vector_of(name: str) -> str:
 
 
 def with_vectors(asked: Names, names: Sequence[str]) -> list[str]:
-    """Ask a source with the columns `names` for the whole of each vector that a part is asked of."""
+    """Ask a source with the columns `names` for whole vectors in place of their parts."""
     own = set(names)
     return [n if n in own or vector_of(n) not in own else vector_of(n) for n in as_names(asked)]
 

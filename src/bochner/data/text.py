@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -55,7 +56,9 @@ def tidy(text: Labels, missing: Collection[str] = ()) -> Labels:
     if "+" not in text.levels:
         markers |= {"-"}
     spared = {"Na", "Nan", "Nat"} - set(missing)  # sodium, and names
-    words = (unicodedata.normalize("NFC", level.strip()) for level in text.levels)
+    words = (*map(partial(unicodedata.normalize, "NFC"), map(str.strip, text.levels)),)
+    if words == text.levels and markers.isdisjoint(map(str.lower, words)):
+        return Labels(text.codes, words)
     return text.rename(None if w.lower() in markers and w not in spared else w for w in words)
 
 
@@ -95,7 +98,7 @@ def recognise(
     `decimal` is the user's decimal mark, and `likely` the one that the rest of the file uses.
     `numeric` says that earlier rows of the column were plain numbers.
     """
-    words = [level for level in text.levels if not is_gap(level)]
+    words = [level for level in text.levels if level.lower() not in _GAPS]
     if words and all(word.lower() in TRUTH for word in words):
         return Spelling("truth")
     if not numeric and all(map(str.isdecimal, words)) and (code := _padded(words)):

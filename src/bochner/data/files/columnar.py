@@ -6,7 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from bochner.data.arrow import gathered, index_names
+from bochner.data.arrow import STRINGS, from_arrow, gathered, index_names
+from bochner.data.columns import Text
 from bochner.data.files.blocks import Block, rows_in_block
 from bochner.data.files.options import Choice, ReadOptions
 from bochner.data.table import About
@@ -16,8 +17,16 @@ def read_parquet(path: Path, _: ReadOptions, choice: Choice, rows: int | None) -
     from pyarrow.parquet import ParquetFile
 
     with pa.OSFile(str(path)) as stream:  # a name could be taken for a URL
-        file = ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+        file = ParquetFile(stream)
         schema = file.schema_arrow
+        coded = _few_words(file.metadata, schema)
+        file = ParquetFile(
+            stream,
+            metadata=file.metadata,
+            read_dictionary=coded,
+            buffer_size=1 << 20,
+            pre_buffer=False,
+        )
         wanted = choice.among(schema.names)[0]
         own = [name for name in wanted if name in schema.names]
         if (rows := rows_in_block(rows, own)) is None or not file.metadata.num_rows:
@@ -42,4 +51,15 @@ def _blocks(tables: Iterable[Any], schema: Any) -> Iterator[Block]:
     details = dict.fromkeys(index_names(schema), About(index=True))
     for table in tables:
         cells = dict.fromkeys(schema.names) | {name: table[name] for name in table.column_names}
+        for name in table.column_names:
+            if cells[name].type != schema.field(name).type:  # one of `_few_words`
+                cells[name] = Text(**vars(from_arrow(name, cells[name])))
         yield Block(cells, typed=True, details=details)
+
+
+def _few_words(metadata: Any, schema: Any) -> list[str]:
+    """Name the columns of text that the file holds as codes. They are far quicker to read so."""
+    group = metadata.num_row_groups and metadata.row_group(0)
+    parts = map(group.column, range(group.num_columns)) if group else ()
+    small = {p.path_in_schema for p in parts if p.total_uncompressed_size < 2 * p.num_values}
+    return [field.name for field in schema if field.name in small and field.type in STRINGS]

@@ -1,4 +1,4 @@
-"""CSV and its relatives. Python decodes the file and cuts it into runs of rows, which Arrow parses."""
+"""CSV and its relatives. Python decodes the file and cuts it into runs of rows for Arrow."""
 
 import csv
 import io
@@ -12,53 +12,64 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from bochner._errors import DataWarning, InputError
-from bochner.data.arrow import from_arrow
-from bochner.data.columns import EXACT, is_whole
 from bochner.data.files.blocks import BLOCK_CHARACTERS, Block, not_text, open_text
 from bochner.data.files.dialect import Dialect, find_dialect, likely_mark
 from bochner.data.files.layout import count_footer, find_layout, name_columns
 from bochner.data.files.options import Choice, ReadOptions
+from bochner.data.files.plain import Cells, characters
 from bochner.data.text import is_gap
 
 _HEAD_ROWS, _HEAD_CELLS = 400, 20_000
 _MOST_CELLS_IN_A_ROW = 100_000
+_LEAST_ROWS = 2000  # in a run, since each column of it has a fixed cost
 
 
 def read_delimited(
     path: Path, options: ReadOptions, choice: Choice, block_rows: int | None
 ) -> Iterator[Block]:
     with open_text(path, options) as stream:
-        above = sum(1 for _ in islice(stream, options.skip_rows or 0))
-        chunks = _chunks(stream, options, BLOCK_CHARACTERS // (1 if block_rows else 4))
-        text, last = next(chunks)
-        separator = options.separator
-        if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text):  # Excel's note to itself
-            separator, text = separator or declared[1], text[declared.end() :]
-        if not text.strip():
-            raise InputError("There is nothing in it" + (f" after line {above}." if above else "."))
-        head = text[: _end_of_line(text, _HEAD_ROWS)]
-        parser = _Parser(find_dialect(head, separator), str(path), options, head, above)
+        # A pipe cannot be read again, so all of it is one run. Short runs stay in the cache.
+        size = BLOCK_CHARACTERS if block_rows else BLOCK_CHARACTERS // 16 if path.is_file() else -1
+        parser, runs = _start(stream, str(path), options, size)
         wanted, verbatim = choice.among([*parser.position], named=parser.named)
-
-        parts = chain([(text[_end_of_line(text, parser.line - above) :], last)], chunks)
-        del text
-        held: dict[str, list[Any]] = {name: [] for name in wanted if name in parser.position}
-        for n_before, (part, last) in enumerate(parts):
-            table = parser.parse(part, last=last)
-            for name, arrays in held.items():
-                arrays += table.column(parser.position[name]).chunks
+        own = [name for name in wanted if name in parser.position]
+        held = {name: Cells(plain=name not in verbatim) for name in own}
+        for n_before, (run, last) in enumerate(runs):
+            for name, column in held.items():
+                column.add(run[parser.position[name]], parser.mark, options.missing)
+            if last and (late := [n for n, c in held.items() if c.values and c.words]):
+                stream.seek(0)  # they began as plain values, but must be judged as text
+                with warnings.catch_warnings(action="ignore"):
+                    held |= {name: Cells(plain=False) for name in late}
+                    for again, _ in _start(stream, "", options, size)[1]:
+                        for name in late:
+                            held[name].words.append(again[parser.position[name]])
             if last or block_rows:
-                cells = dict.fromkeys(parser.position)
-                for name, arrays in held.items():  # each column's text is freed as it is converted
-                    words = pa.chunked_array(arrays, pa.string())
-                    cells[name] = words if name in verbatim else parser.numbers_or_text(words)
-                    arrays.clear()
+                cells = dict.fromkeys(parser.position) | {n: held[n].whole() for n in own}
+                held = {name: Cells(plain=name not in verbatim) for name in own}
                 whole = not block_rows or (last and not n_before)
                 yield Block(cells, parser.named, parser.mark, whole)
+
+
+def _start(
+    stream: IO[str], source: str, options: ReadOptions, size: int
+) -> tuple["_Parser", Iterator[tuple[Any, bool]]]:
+    """Learn the layout. Then give runs of rows as columns of text, and whether each is the last."""
+    above = sum(1 for _ in islice(stream, options.skip_rows or 0))
+    chunks = _chunks(stream, options, size)
+    text, last = next(chunks)
+    separator = options.separator
+    if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text):  # Excel's note to itself
+        separator, text = separator or declared[1], text[declared.end() :]
+    if not text.strip():
+        raise InputError("There is nothing in it" + (f" after line {above}." if above else "."))
+    head = text[: _end_of_line(text, _HEAD_ROWS)]
+    parser = _Parser(find_dialect(head, separator), source, options, head, above)
+    parts = chain([(text[_end_of_line(text, parser.line - above) :], last)], chunks)
+    return parser, ((parser.parse(part, last=last), last) for part, last in parts)
 
 
 def _chunks(stream: IO[str], options: ReadOptions, size: int) -> Iterator[tuple[str, bool]]:
@@ -67,8 +78,18 @@ def _chunks(stream: IO[str], options: ReadOptions, size: int) -> Iterator[tuple[
     ahead = stream.read(margin).removeprefix("\ufeff")
     if 10 * ahead.count("\0") > len(ahead):
         raise not_text(options)
+    if size > 0:
+        size = min(max(size, _LEAST_ROWS * margin // (ahead.count("\n") + 1)), BLOCK_CHARACTERS)
     while True:
         parts = [ahead, stream.read(size), stream.readline()]
+        if (
+            size < BLOCK_CHARACTERS
+            and (n_lines := 8 * parts[1].count("\n", 0, size // 8)) < _LEAST_ROWS
+        ):
+            parts += [
+                stream.read(min(BLOCK_CHARACTERS, abs(size) * _LEAST_ROWS // (n_lines + 1))),
+                stream.readline(),
+            ]
         quotes = sum(part.count('"') for part in parts if '"' in part)
         # A quoted cell may span lines. If the quote never closes, it was an inch sign.
         for line in islice(stream, 10_000 if quotes % 2 else 0):
@@ -96,7 +117,6 @@ class _Parser:
         self, dialect: Dialect, source: str, options: ReadOptions, head: str, above: int
     ) -> None:
         self.dialect, self.source, self.warned = dialect, source, False
-        self.missing = {marker.lower() for marker in options.missing}
         lines, rows, n_cells = [], [], 0
         for line, row in dialect.rows(dialect.normalise(head)):
             if any(row) and not row[0].startswith("```"):
@@ -144,7 +164,7 @@ class _Parser:
         }, True
 
     def parse(self, text: str, *, last: bool) -> Any:
-        """Return rows as an Arrow table of text, in which a column's place is its `position`."""
+        """Return rows as Arrow arrays of text, among which a column's place is its `position`."""
         text = self.dialect.normalise(text)
         if last:
             text = text.rstrip("\n") + "\n"
@@ -166,20 +186,22 @@ class _Parser:
 
     def _arrow(self, text: str) -> Any:
         names, content = [*map(str, range(self.width))], text.encode() or b"\n"
-        return arrow_csv.read_csv(
+        size = min(len(content), 1 << 30)
+        table = arrow_csv.read_csv(
             pa.py_buffer(content),
-            arrow_csv.ReadOptions(column_names=names, block_size=len(content), use_threads=False),
-            arrow_csv.ParseOptions(self.dialect.separator, newlines_in_values=True),
+            arrow_csv.ReadOptions(column_names=names, block_size=size, use_threads=False),
+            arrow_csv.ParseOptions(delimiter=self.dialect.separator, newlines_in_values=True),
             arrow_csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, "string")),
         )
+        return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
 
     def _is_doubtful(self, table: Any, text: str) -> bool:
         """Say whether a cell has no column, or a quote may be padded or have swallowed lines."""
         spare = set(range(self.width)).difference(self.position.values())
-        if any(_any_matches(table.column(j), r"\S") for j in spare):
+        if any(characters(table[j]).strip() for j in spare):
             return True
-        quoted = table.columns if '"' in text else ()
-        return any(_any_matches(column, r'\n|^ +"') for column in quoted)
+        quoted = [characters(words) for words in table] if '"' in text else []
+        return any(b"\n" in cells or b' "' in cells for cells in quoted)
 
     def _checked(self, text: str) -> str:
         """Go through rows one by one, to even them out or to say which line is at fault."""
@@ -210,38 +232,6 @@ class _Parser:
             message = f"{self.source}: {message} {len(short):,} row(s) are short."
             warnings.warn(message, DataWarning, stacklevel=2)
         return even.getvalue()
-
-    def numbers_or_text(self, words: Any) -> Any:
-        """Convert a column in which every cell is missing or a number beyond doubt."""
-        with suppress(pa.ArrowInvalid):
-            self._numbers(words[:20])  # which spares columns of words the rest
-            numbers = self._numbers(words)
-            present = numbers[~np.isnan(numbers)]
-            if not is_whole(present):
-                return numbers
-            if not (_any_matches(words, r"^\s*0\d") or (abs(present) >= EXACT).any()):
-                return numbers
-        return words
-
-    def _numbers(self, words: Any) -> Any:
-        doubt = {".": None, ",": r"\."}.get(self.mark or "", r"\.\d{3}\s*$")
-        if doubt and _any_matches(words, doubt):
-            raise pa.ArrowInvalid
-        words = pc.replace_substring(words, ",", ".") if self.mark == "," else words
-        with suppress(pa.ArrowInvalid):
-            return from_arrow("", words.cast(pa.float64()))
-        words = pc.utf8_trim_whitespace(words)
-        is_number = pc.match_substring_regex(words, r"^[-+]?(\.?\d|[Ii]nf)")
-        others = words.filter(pc.invert(is_number)).unique().to_pylist()
-        if not all(is_gap(word) or word.lower() in self.missing for word in others):
-            raise pa.ArrowInvalid
-        numbers = np.full(len(words), np.nan)
-        numbers[from_arrow("", is_number) > 0] = from_arrow("", words.filter(is_number).cast("f8"))
-        return numbers
-
-
-def _any_matches(words: Any, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(words, pattern)).as_py())
 
 
 def _seems_plain(cells: Sequence[str]) -> bool:

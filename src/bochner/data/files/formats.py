@@ -73,7 +73,8 @@ def locate(paths: PathLike | Iterable[PathLike]) -> Files:
     Those count that lie under what the names and patterns have in common.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    shared = os.path.commonprefix([_fixed_part(Path(path)) for path in given])
+    levels = zip(*(_fixed_part(Path(path)) for path in given), strict=False)
+    shared = [names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)]
     return {file: keys_of(file, Path(*shared)) for file in expand(given)}
 
 

@@ -134,8 +134,9 @@ class _Converter:
                 continue
             if isinstance(column, Labels) or column.dtype.kind == "M":
                 is_sum.append(False)
-            elif np.count_nonzero(rest := column[:-1][np.isfinite(column[:-1])]) > 3:
-                is_sum.append(abs(rest.sum() - column[-1]) < 1e-4 * abs(column[-1]))
+            elif np.count_nonzero(terms := np.isfinite(column[:-1]) & (column[:-1] != 0)) > 3:
+                total = column[:-1].sum(where=terms)
+                is_sum.append(abs(total - column[-1]) < 1e-4 * abs(column[-1]))
         if not is_sum or not (all(is_sum) or sum(is_sum) > max(1, len(is_sum) / 2)):
             return table
         message = f"{self.path}: left out the last row, which holds the sums of the others."
@@ -150,6 +151,6 @@ def _with_integers(table: Table) -> Table:
         name: column.astype(np.int64)
         for name, column in table.columns.items()
         if not isinstance(column, Labels) and column.dtype == np.float64
-        if is_whole(column) and (abs(column) < EXACT).all()
+        if is_whole(column) and -EXACT < column.min(initial=0) <= column.max(initial=0) < EXACT
     }
     return replace(table, columns={**table.columns, **whole})
