@@ -29,10 +29,11 @@ def read_parquet(path: Path, _: ReadOptions, choice: Choice, rows: int | None) -
         )
         wanted = choice.among(schema.names)[0]
         own = [name for name in wanted if name in schema.names]
-        if (rows := rows_in_block(rows, own)) is None or not file.metadata.num_rows:
-            yield from _blocks([file.read(own)], schema)
-        else:
-            yield from _blocks(file.iter_batches(rows, columns=own), schema)
+        rows = rows_in_block(rows, own) if file.metadata.num_rows else None
+        tables = (
+            gathered(file.iter_batches(rows, columns=own), None, rows) if rows else [file.read(own)]
+        )
+        yield from _blocks(tables, schema)
 
 
 def read_feather(path: Path, _: ReadOptions, __: Choice, rows: int | None) -> Iterator[Block]:

@@ -82,14 +82,6 @@ def _chunks(stream: IO[str], options: ReadOptions, size: int) -> Iterator[tuple[
         size = min(max(size, _LEAST_ROWS * margin // (ahead.count("\n") + 1)), BLOCK_CHARACTERS)
     while True:
         parts = [ahead, stream.read(size), stream.readline()]
-        if (
-            size < BLOCK_CHARACTERS
-            and (n_lines := 8 * parts[1].count("\n", 0, size // 8)) < _LEAST_ROWS
-        ):
-            parts += [
-                stream.read(min(BLOCK_CHARACTERS, abs(size) * _LEAST_ROWS // (n_lines + 1))),
-                stream.readline(),
-            ]
         quotes = sum(part.count('"') for part in parts if '"' in part)
         # A quoted cell may span lines. If the quote never closes, it was an inch sign.
         for line in islice(stream, 10_000 if quotes % 2 else 0):
