@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from bochner.data.numerals import parse
 from bochner.data.text import is_gap, marks_in_use
 
 _SAMPLE_CHARACTERS = 50_000
-_QUOTED_WORDS = re.compile(r'"[^"]+"( "[^"]+")+')
+_QUOTED_WORDS = re.compile(r'"[^"]+"( +"[^"]+")+ *')
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,10 @@ class Dialect:
 
     def is_well_quoted(self, text: str) -> bool:
         """Say whether every quote that opens a cell is closed at the end of one."""
-        try:
-            return all(
-                True
-                for _ in self._reader(
-                    re.sub(r'" +', '" ' * (self.separator == " ") or '"', text), strict=True
-                )
-            )
-        except csv.Error:
-            return False
+        unpadded = text if self.separator == " " else re.sub(r'" +', '"', text)
+        with suppress(csv.Error):
+            return bool([*self._reader(unpadded, strict=True)])
+        return False
 
     def _reader(self, text: str, *, strict: bool = False) -> Any:
         lines = io.StringIO(text)
@@ -65,9 +61,10 @@ def find_dialect(head: str, separator: str | None) -> Dialect:
 
     def fit(dialect: Dialect) -> tuple[int, int]:
         rows = dialect.rows(dialect.normalise("\n".join([*lines[:-n_lines][:1], sample])))
-        lengths = Counter(len(row) for _, row in rows if any(row))
+        lengths = Counter(len(row) for _, row in rows if any(row) and row[0][:1] != "#")
         count, usual = max(((n, k) for k, n in lengths.items() if k > 1), default=(0, 0))
-        return (count, usual) if count >= lengths[1] or dialect.separator in lines[0] else (0, 0)
+        cuts = count * (usual - 1) >= lengths[1] or dialect.separator in lines[0]
+        return (count, usual) if cuts else (0, 0)
 
     dialects = [Dialect(each) for each in separator or ",;\t|"]
     if '\\"' in head:
@@ -96,9 +93,8 @@ def _checked(found: Dialect, lines: list[str], sample: str) -> str:
     """Prefer a separator that gives rows of one length, and cuts fewer numbers apart."""
     if _QUOTED_WORDS.fullmatch(lines[0]):
         return " "  # as R's write.table does
-    digits, lengths = _try(found, sample)
-    # Only a file with one column, or decimal commas, may be separated by spaces.
-    for other in ";\t| " if found.separator == "," or max(lengths, default=0) < 2 else ";\t|":
+    digits = _try(found, sample)[0]
+    for other in ";\t| " if found.separator == "," or found.separator not in lines[0] else ";\t|":
         if other == found.separator or other not in sample:
             continue
         other_digits, lengths = _try(replace(found, separator=other), sample)
