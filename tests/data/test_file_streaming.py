@@ -7,8 +7,9 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_series_equal
 
 from bochner._errors import DataWarning, InputError
+from bochner.data import frames, sources
 from bochner.data.columns import kind_of
-from bochner.data.files import blocks, delimited, read, read_batches, records, sample_table
+from bochner.data.files import delimited, read, read_batches, records
 from bochner.data.table import stack
 
 N = 3000
@@ -36,7 +37,11 @@ WRITERS = {
 def small_blocks(monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 8192)
     monkeypatch.setattr(records, "BLOCK_CHARACTERS", 65536)
-    monkeypatch.setattr(blocks, "BLOCK_CELLS", 2000)
+    monkeypatch.setattr(frames, "BLOCK_CELLS", 2000)
+
+
+def sample_of(path, n_rows):
+    return sources.pool_samples(((batch, len(batch)) for batch in read_batches(path)), "t", n_rows)
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -54,13 +59,13 @@ def test_batches_add_up_to_the_whole_file(tmp_path, name):
 @pytest.mark.parametrize("name", ["t.csv", "small groups.parquet"])
 def test_a_sample_is_repeatable_ordered_and_from_everywhere(tmp_path, name):
     WRITERS[name](path := tmp_path / name)
-    sample, total = sample_table(path, None, 300)
+    sample, total = sample_of(path, 300)
     assert (len(sample), total) == (300, N)
     assert np.all(np.diff(sample["row"]) > 0)
     assert np.histogram(sample["row"], 5, (0, N))[0].min() > 40
     assert_array_equal(sample["x"], FRAME["x"][sample["row"].astype(int)])
-    assert_array_equal(sample_table(path, None, 300)[0]["row"], sample["row"])
-    assert len(sample_table(path, None, 10 * N)[0]) == N
+    assert_array_equal(sample_of(path, 300)[0]["row"], sample["row"])
+    assert len(sample_of(path, 10 * N)[0]) == N
 
 
 @pytest.mark.parametrize(
@@ -112,6 +117,6 @@ def test_several_files_stream_as_one(tmp_path):
 
 def test_parquet_batches_cope_with_no_rows_and_with_any_name(tmp_path):
     FRAME[:0].to_parquet(path := tmp_path / "t.parquet")
-    assert sample_table(path, None, 5)[1] == 0
+    assert sample_of(path, 5)[1] == 0
     pd.DataFrame({"file_row_number": np.full(N, 7)}).to_parquet(path)
     assert sum(batch["file_row_number"].sum() for batch in read_batches(path)) == 7 * N

@@ -3,6 +3,7 @@
 import gzip
 import os
 import warnings
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from bochner._errors import DataWarning, InputError
 from bochner.data.columns import Labels
-from bochner.data.files import read_table
+from bochner.data.files import delimited, read_table
 from bochner.data.text import interpret
 
 HEADER = "site,length,mass\n"
@@ -298,3 +299,42 @@ def test_converting_in_arrow_equals_converting_in_python(load, separator):
     table = load("\n".join(map(separator.join, [("a", "b"), *zip(*columns, strict=True)])))
     for got, column in zip(table.values(), columns, strict=True):
         assert_array_equal(np.array(got, float), interpret("x", Labels.from_values(column)))
+
+
+@pytest.mark.parametrize("quote", ['"', ""])
+@pytest.mark.parametrize("n_above", [0, 1000])
+def test_a_line_may_be_megabytes_long(load, quote, n_above):
+    long = "word " * 600_000 + "end"
+    table = load("x,g\n" + "1.5,a\n" * n_above + f"2.5,{quote}{long}{quote}\n3.5,a\n")
+    assert (table["x"][-2:], table["g"][-2:] == [long, "a"]) == ([2.5, 3.5], True)
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "expected"),
+    [
+        ("1.50", "other", ["1.50", "other"]),
+        ("10", "07", ["10", "07"]),
+        ("", "word", [None, "word"]),
+        ("2", '"1,234.5"', [2, 1234.5]),
+        ("", "2024-01-31", [None, datetime(2024, 1, 31)]),
+        ("2024-01-31", "NA", [datetime(2024, 1, 31), None]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*read as categories")
+def test_a_whole_column_decides_its_kind(load, monkeypatch, early, late, expected):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 8192)
+    column = load("Title\n\nn,x\n" + f"7,{early}\n" * 5000 + f"7,{late}\n" * 500)["x"]
+    assert column == [expected[0]] * 5000 + [expected[1]] * 500
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ('x,y\n"a \\"b\\"",1\n"c",2\n', {"x": ['a "b"', "c"], "y": [1, 2]}),
+        ('x,y\n"C:\\a\\",1\n"c",2\n', {"x": ["C:\\a\\", "c"], "y": [1, 2]}),
+        ("Exported, today\nBy: me\n\nx;y;z\n1;2;3\n", {"x": [1], "y": [2], "z": [3]}),
+        ("x y\n1.5 a;b\n2.5 c;d\n", {"x": [1.5, 2.5], "y": ["a;b", "c;d"]}),
+    ],
+)
+def test_the_dialect_is_found_from_the_table(load, content, expected):
+    assert load(content) == expected

@@ -25,6 +25,7 @@ class Layout:
     by: str | None = None
     label: tuple[str, ...] = ()
     weight: str | None = None
+    orders: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of ordered categories
 
 
 class Bags:
@@ -88,6 +89,7 @@ class Bags:
         by: str,
         columns: Names = None,
         exclude: Names = None,
+        categorical: Names = None,
         label: Names = None,
         labels: Any = None,
         weight: str | None = None,
@@ -104,6 +106,8 @@ class Bags:
         columns, exclude
             The features, numeric or categorical. By default, every column that has no other role
             and does not look like an identifier or a time.
+        categorical
+            Features that hold categories, though they look like numbers.
         label
             The column of labels, or a list of them. A label must be the same throughout a bag.
         labels
@@ -122,7 +126,9 @@ class Bags:
         (['a', 'b'], [1, 0], [[1.0], [3.0]])
         """
         bags = cls.__new__(cls)
-        groups = grouping.from_frame(table, by, columns, exclude, label, labels, weight)
+        groups = grouping.from_frame(
+            table, by, columns, exclude, categorical, label, labels, weight
+        )
         bags._fill(groups, nan_policy)
         return bags
 
@@ -137,7 +143,8 @@ class Bags:
             for j, column in enumerate(table.take(self.rows[piece]).columns.values()):
                 self.values[piece, j] = column.codes if isinstance(column, Labels) else column
         levels = {name: c.levels for name, c in table.columns.items() if isinstance(c, Labels)}
-        self.layout = Layout(table.names, table.named, levels, **groups.roles)
+        orders = {name: order for name in levels if (order := table.about(name).order)}
+        self.layout = Layout(table.names, table.named, levels, **groups.roles, orders=orders)
 
     @property
     def shape(self) -> tuple[int]:

@@ -1,6 +1,7 @@
 """Matching new rows to the columns that a model, a sketch or a witness was fitted on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ from numpy.typing import NDArray
 from bochner._errors import InputError, listing
 from bochner.data.columns import Column, Labels
 from bochner.data.encoding import Encoding
-from bochner.data.matching import match_columns
-from bochner.data.table import Table, as_table, fold
+from bochner.data.matching import match_columns, named_like
+from bochner.data.table import Table, as_table, fold, renamed
 
 
 def fitted_names(
@@ -44,10 +45,10 @@ def match_fitted(
     """
     by_name = table.named and layout.named
     fitted = layout.names if by_name else positions or layout.names
-    names = fitted_names(table.names, fitted, source, owner, by_name=by_name)
-    renamed = Table(dict(zip(names, table.columns.values(), strict=True)), len(table))
-    tables = {owner: Table(layout.columns, len(layout)), source: renamed}
-    return match_columns(tables, columns=layout.names).tables[source]
+    table = named_like(layout, table) if by_name else table
+    table = renamed(table, fitted_names(table.names, fitted, source, owner, by_name=by_name))
+    tables = {owner: replace(layout, named=True), source: replace(table, named=True)}
+    return match_columns(tables, columns=layout.names, fixed=True).tables[source]
 
 
 def encode_points(points: Any, name: str, layout: Table, encoding: Encoding) -> NDArray[np.float64]:

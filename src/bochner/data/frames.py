@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from bochner._errors import InputError, listing
 from bochner.data.cells import detached, is_a
 
+BLOCK_CELLS = 4_000_000
 _SIGNS_OF_NAMES = ("columns", "column_names", "colnames", "schema", "var_names", "data_vars")
 
 
@@ -32,9 +34,15 @@ def can_restart(data: Any) -> bool:
     return is_a(data, "polars", "LazyFrame") or is_a(data, "pyarrow.dataset", "Dataset")
 
 
+def rows_in_block(block_rows: int | None, names: Sized) -> int | None:
+    """Take fewer rows of a wide table."""
+    return block_rows and max(1, min(block_rows, BLOCK_CELLS // max(len(names), 1)))
+
+
 def fetch(data: Any, n_rows: int | None) -> Iterator[Any]:
     """Give the rows of a lazy source as one frame or more, of about `n_rows` rows or of all."""
     if is_a(data, "polars", "LazyFrame"):
+        n_rows = rows_in_block(n_rows, data.collect_schema())
         batches = iter(data.collect_batches(chunk_size=n_rows) if n_rows else [data.collect()])
         yield next(batches, data.clear().collect())
         yield from batches
@@ -45,15 +53,24 @@ def fetch(data: Any, n_rows: int | None) -> Iterator[Any]:
 
         stream = data.scanner().to_reader() if can_restart(data) else data
         reader = RecordBatchReader.from_stream(stream)
-        yield from gathered(reader, reader.schema, n_rows)
+        yield from gathered(reader, reader.schema, rows_in_block(n_rows, reader.schema))
     else:
         yield from _from_cursor(data, n_rows)
+
+
+def fetched_if_small(data: Any, *, always: bool) -> Any:
+    """Return a lazy source as one frame if it fits in a block, and otherwise as its batches."""
+    if not is_lazy(data):
+        return data
+    head = [*islice(frames := fetch(data, None if always else BLOCK_CELLS), 2)]
+    return head[0] if len(head) == 1 else chain(head, frames)
 
 
 def _from_cursor(cursor: Any, n_rows: int | None) -> Iterator[Frame]:
     if getattr(cursor, "description", None) is None:
         raise InputError("The cursor has no rows to give. Execute a SELECT on it first.")
     names, first = [column[0] for column in cursor.description], True
+    n_rows = rows_in_block(n_rows, names)
     while (rows := cursor.fetchmany(n_rows) if n_rows else cursor.fetchall()) or first:
         cells = zip(*(r.values() if isinstance(r, Mapping) else r for r in rows), strict=True)
         yield Frame([*zip(names, [*cells] or [()] * len(names), strict=True)], len(rows))

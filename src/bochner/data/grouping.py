@@ -128,6 +128,7 @@ def from_frame(
     by: str,
     columns: Names,
     exclude: Names,
+    categorical: Names,
     label: Names,
     label_table: Any,
     weight: str | None,
@@ -148,6 +149,7 @@ def from_frame(
         columns=[*asked, *roles] if asked else None,
         exclude=[name for name in as_names(exclude) if name not in roles],
         text=[roles[0], *own_labels],
+        categorical=categorical,
     )
     if not len(table):
         raise InputError("`table` has no rows; at least 1 is needed.")

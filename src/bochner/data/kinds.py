@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bochner._errors import InputError
+from bochner._errors import InputError, listing
 from bochner.data.columns import (
     Column,
     Labels,
@@ -17,7 +19,7 @@ from bochner.data.columns import (
     is_whole,
     kind_of,
 )
-from bochner.data.table import Table, fold
+from bochner.data.table import Table, as_category, fold
 from bochner.data.text import MOST_NUMBERED_LEVELS, TRUTH
 
 
@@ -65,7 +67,7 @@ def as_kind_of(model: Column, column: Column, *, codes: bool = False) -> Column 
     return spelt_like(model, as_written(column)) if codes or (few and numbered) else None
 
 
-def spelt_like(model: Column, column: Column) -> Column:
+def spelt_like(model: Column, column: Any) -> Any:
     """Take `Male` and `MALE`, or `01` and `1`, for one level, unless either column has both."""
     if not (isinstance(model, Labels) and isinstance(column, Labels)) or model is column:
         return column
@@ -75,19 +77,29 @@ def spelt_like(model: Column, column: Column) -> Column:
     return Labels(column.codes, tuple(map(spelling.get, own, column.levels)))
 
 
-def shared_order(orders: Sequence[Sequence[str]]) -> Sequence[str]:
-    """Return the order of three or more levels with which all of `orders` agree, if any."""
+def shared_order(orders: Sequence[Sequence[str]], columns: Sequence[Labels]) -> tuple[str, ...]:
+    """Return an order of three or more levels that all `orders` and cells fit, if there is one."""
     longest = max(orders, key=len)
-    agree = all(own and [*own] == [level for level in longest if level in own] for own in orders)
-    return longest if agree and len(longest) > 2 else ()
+    agree = all([*own] == [level for level in longest if level in own] for own in orders)
+    fits = (
+        len(longest) > 2
+        and agree
+        and all(_places(longest, c).max(initial=0) < len(longest) for c in columns)
+    )
+    return tuple(longest) if fits else ()
 
 
-def ranks_in(order: Sequence[str], column: Labels) -> Column:
+def ranks_in(name: str, order: Sequence[str], column: Column) -> Column:
     """Return each cell's place in an order, from 0."""
-    places = column.positions(order)
-    if (places == len(order)).any():
-        raise InputError(f"{column[places == len(order)].tolist()[0]!r} is not among {order}.")
+    places = _places(order, as_category(column))
+    if (odd := places == len(order)).any():
+        found = column[odd].tolist()[0]
+        raise InputError(f"Column {name!r} holds {found!r}, which is not among {listing(order)}.")
     return np.where(places < 0, np.nan, places)
+
+
+def _places(order: Sequence[str], column: Labels) -> NDArray[np.int32]:
+    return spelt_like(Labels.from_values(order), column).positions(order)
 
 
 def _meaning(level: str) -> str | Decimal:

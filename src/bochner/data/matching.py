@@ -13,7 +13,7 @@ from bochner._errors import DataWarning, InputError, check_choice, listing
 from bochner.data.columns import Column, Labels, as_written, is_missing, is_whole, kind_of
 from bochner.data.encoding import MAX_LEVELS
 from bochner.data.kinds import of_one_kind, ranks_in, shared_order, spelt_like
-from bochner.data.roles import why_not_a_measurement
+from bochner.data.roles import as_clock, why_not_a_measurement
 from bochner.data.table import (
     About,
     Names,
@@ -38,6 +38,10 @@ class Matched:
     left_out: dict[str, str]
 
 
+def warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=5)
+
+
 def match_columns(
     tables: Mapping[str, Table],
     *,
@@ -45,15 +49,17 @@ def match_columns(
     exclude: Names = None,
     keep: Callable[[str, Sequence[Column]], bool] | None = None,
     times: bool = False,
+    compared: bool = False,
     ranks: bool = False,
     fixed: bool = False,
-    note: Callable[[str], None] | None = None,
+    note: Callable[[str], None] = warn,
 ) -> Matched:
     """Keep the measurements that all tables share, under the first table's names.
 
     Named columns are matched by name, others by position. The keys of `tables` name them in
     messages. A column that is listed in `columns` is kept even if it looks like an identifier, as
-    is one that `keep` accepts, given the reason against it.
+    is one that `keep` accepts, given the reason against it. A clock would make any two tables
+    differ, so it is left out under any name if there are several or the one will be `compared`.
 
     Times become seconds, and whole numbers held as text categories, unless `times` asks for the
     kinds as they were read. With `ranks`, ordered categories become their places in the order.
@@ -79,28 +85,27 @@ def match_columns(
     details: dict[str, About] = {}
     for name in names:
         holders = [source for source, table in tables.items() if name in table.columns]
+        if not asked and len(names) > 1 and any(t.about(name).index for t in tables.values()):
+            left_out[name] = "an index"
+            continue
         if len(holders) < len(tables):
             if asked:
                 raise InputError(f"Column {name!r} is only in {', '.join(holders)}.")
-            index = tables[holders[0]].about(name).index
-            left_out[name] = "an index" if index else ONLY_IN + ", ".join(holders)
+            left_out[name] = ONLY_IN + ", ".join(holders)
             continue
         parts = [table[name] for table in tables.values()]
-        reasons = (why_not_a_measurement(name, part, compared=len(parts) > 1) for part in parts)
+        reasons = (why_not_a_measurement(name, part) for part in parts)
         reason = None if asked else next(filter(None, reasons), None)
         reason = None if reason and keep and keep(reason, parts) else reason
+        if not (asked or reason) and (compared or len(parts) > 1):
+            reason = as_clock(parts)
         if reason and (len(names) > 1 or kind_of(parts[0]) != "numbers"):
             left_out[name] = reason
         elif times:
             kept[name] = _alike(of_one_kind(name, tables, fixed=fixed))
         else:
-            kept[name], details[name] = _settle(name, tables, ranks, fixed, note or _warn)
-    gains = {n: [table.about(n).gain for table in tables.values()] for n in kept}
-    if odd := [name for name, each in gains.items() if len(set(each) - {None}) > 1]:
-        (note or _warn)(
-            f"The gains ($PnG) of {listing(odd)} differ, the first being {listing(gains[odd[0]])}. "
-            "Values are used as stored, so the gain alone may make them differ."
-        )
+            kept[name], details[name] = _settle(name, tables, ranks, fixed, note)
+    check_gains([*tables.values()], [*kept], note)
     if not kept:
         raise InputError(f"No column is left to use. {describe_left_out(left_out)}".strip())
     matched = {
@@ -112,6 +117,15 @@ def match_columns(
         for i, (source, table) in enumerate(tables.items())
     }
     return Matched(matched, left_out)
+
+
+def check_gains(tables: Sequence[Table], names: Sequence[str], note: Callable[[str], None]) -> None:
+    gains = {name: {table.about(name).gain for table in tables} - {None} for name in names}
+    if odd := [name for name in names if len(gains[name]) > 1]:
+        note(
+            f"The files give {listing(odd)} different gains ($PnG). Values are used as stored, so "
+            "the gain alone may make them differ."
+        )
 
 
 def usable_rows(table: Table, source: str, *, nan_policy: str, least: int) -> NDArray[np.bool_]:
@@ -152,7 +166,7 @@ def describe_left_out(left_out: Mapping[str, str]) -> str:
 
 def warn_left_out(left_out: Mapping[str, str]) -> None:
     if left_out:
-        warnings.warn(describe_left_out(left_out), DataWarning, stacklevel=4)
+        warn(describe_left_out(left_out))
 
 
 def respell(tables: Mapping[str, Table]) -> dict[str, Table]:
@@ -190,13 +204,15 @@ def _settle(
     about = replace(next((each for each in abouts if each.unit), abouts[0]), digits=False)
     parts = [table[name] for table in tables.values()]
     if about.unit == "level":  # a fit on ranks
-        return [ranks_in(about.order, p) if isinstance(p, Labels) else p for p in parts], about
+        pairs = zip(parts, abouts, strict=True)
+        return [p if own.unit else ranks_in(name, about.order, p) for p, own in pairs], about
     parts = _alike(of_one_kind(name, tables, fixed=fixed))
     arrays = [part for part in parts if not isinstance(part, Labels)]
     if not arrays:
-        if ranks and (order := tuple(shared_order([each.order for each in abouts]))):
-            places = [ranks_in(order, as_category(table[name])) for table in tables.values()]
-            return places, About("level", order)
+        order = shared_order([each.order for each in abouts], [*map(as_category, parts)])
+        if ranks and order:
+            return [ranks_in(name, order, part) for part in parts], About("level", order)
+        about = replace(about, order=order)
     elif kind_of(arrays[0]) == "times":
         return [(a - np.datetime64(0, "s")) / np.timedelta64(1, "s") for a in arrays], About("time")
     elif not fixed and all(each.digits for each in abouts) and _repeat_like_codes(arrays):
@@ -220,7 +236,3 @@ def _alike(columns: list[Column]) -> list[Column]:
         with np.errstate(over="ignore"):
             columns = [np.asarray(column, np.float32) for column in columns]
     return [spelt_like(columns[0], column) for column in columns]
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=5)

@@ -5,6 +5,7 @@ only row counters and clocks are known by their values, and the rest need a tell
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ NEARLY_UNIQUE = "text with a level for nearly every row"
 MANY_LEVELS = f"text with over {MAX_LEVELS:,} levels"
 
 _MIN_ROWS = 10  # with fewer, a measurement looks like an identifier too easily
-_INDEX = re.compile(r"unnamed: 0(\.\d+)?|\.\.\.1|level_0|#|")
+_INDEX = re.compile(r"unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1|level_0|#|")
 _ID_WORDS = frozenset({"id", "uid", "uuid", "guid", "idx", "key", "serial", "barcode", "rowid"})
 _COUNTER = re.compile(
     r"(row|line|record|obs|observation|sample|subject|patient|participant|case|event|item|order|"
@@ -34,18 +35,14 @@ _CLOCK_NAME = re.compile(
 _EPOCH = (6.3e8, 2.6e9)  # 1990 to 2052, in seconds
 
 
-def why_not_a_measurement(name: str, column: Column, *, compared: bool = False) -> str | None:
+def why_not_a_measurement(name: str, column: Column) -> str | None:
     """Return the reason to leave out a column that the user did not ask for, if there is one.
-
-    A clock makes any two tables differ, so if they are `compared` it is known under any name.
 
     >>> why_not_a_measurement("x", np.random.default_rng(0).permutation(50))
     'a row number'
     >>> why_not_a_measurement("reads", np.arange(50) ** 2) is None
     True
     """
-    if name.startswith("__index_level_"):
-        return "an index"
     if kind_of(column) == "times":
         return "a date or time"
     missing = is_missing(column)
@@ -55,7 +52,7 @@ def why_not_a_measurement(name: str, column: Column, *, compared: bool = False) 
     words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     if isinstance(present, Labels):
         return _about_labels(words, present)
-    if _is_timestamp(words, present) or (compared and _is_unnamed_clock(present)):
+    if _is_timestamp(words, present):
         return "a timestamp"
     if not is_whole(present):
         return None
@@ -118,19 +115,19 @@ def _is_timestamp(words: list[str], values: NDArray[Any]) -> bool:
     return epoch or (days and not _DATE_WORDS.isdisjoint(words))
 
 
-def _is_unnamed_clock(values: NDArray[Any]) -> bool:
-    """Know a clock by hundreds of ticks at a steady rate. An exact grid is a chosen setting."""
-    if len(values) < 500 or not _is_clock(values):
-        return False
-    steps = np.diff(values)
-    return int(np.count_nonzero(steps)) > 100 and not np.allclose(
-        steps[steps > 0], steps.max(), atol=0
-    )
+def as_clock(columns: Sequence[Column]) -> str | None:
+    """Know a clock under any name: it ticks hundreds of times, at a steady rate, in every table."""
+    for column in columns:
+        if isinstance(column, Labels) or len(column) < 500 or not _is_clock(column):
+            return None
+        if np.count_nonzero(steps := np.diff(column)) < 100:
+            return None
+    return "a row number" if is_whole(steps) and steps.all() else "a timestamp"
 
 
 def _is_clock(values: NDArray[Any]) -> bool:
     """Say whether values rise by equal steps, or at a steady rate. A sorted measurement bunches."""
-    if len(values) < _MIN_ROWS or values[-1] == values[0] or np.any(values[1:] < values[:-1]):
+    if len(values) < _MIN_ROWS or values[-1] == values[0] or not np.all(values[1:] >= values[:-1]):
         return False
     steps = np.diff(values).astype(np.float64)
     usual = np.median(steps)

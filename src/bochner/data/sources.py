@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from bochner._errors import InputError
-from bochner.data.files import Choice, ReadOptions, batches_of, sample_of
+from bochner.data.files import Choice, ReadOptions, batches_of
 from bochner.data.files.formats import locate
 from bochner.data.frames import can_restart, fetch, is_lazy
-from bochner.data.matching import match_columns
-from bochner.data.table import Names, Table, as_table, fold, spread_rows, stack
+from bochner.data.matching import match_columns, named_like
+from bochner.data.table import Names, Table, as_table, spread_rows, stack
 
 SAMPLE_ROWS = 20_000
 BATCH_ROWS = 131_072
@@ -71,7 +71,7 @@ def parts_of(
         return (read(frame, name) for frame in frames)
 
     if can_restart(data):
-        return [Part(name, lambda: _sampled(tables(), name), tables)]
+        return [_reread(name, tables)]
     stream = _Stream(tables(), name)
     return [Part(name, stream.sample, stream.batches)]
 
@@ -113,10 +113,10 @@ def pool_samples(
         if pooled is not None and total and n_rows:
             size = min(most, total + n_rows)
             old = int(np.clip(rng.binomial(size, total / (total + n_rows)), size - n_rows, total))
-            both = {name: pooled, f"a later part of {name}": table}
-            shared = [n for n in pooled.names if _has(table, n)] if pooled.named else pooled.names
-            before, after = match_columns(both, columns=shared, times=True).tables.values()
-            table = stack([_thin(before, old, rng), _thin(after, size - old, rng)])
+            table = _thin(named_like(pooled, table), size - old, rng)
+            both = {name: _thin(pooled, old, rng), f"a later part of {name}": table}
+            shared = [n for n in pooled.names if n in table.columns or not pooled.named]
+            table = stack([*match_columns(both, columns=shared, times=True).tables.values()])
         if n_rows or pooled is None:
             pooled, total = table, total + n_rows
     if pooled is None:
@@ -124,12 +124,8 @@ def pool_samples(
     return pooled, total
 
 
-def _has(table: Table, name: str) -> bool:
-    return fold(name) in map(fold, table.names)
-
-
 def _thin(table: Table, size: int, rng: np.random.Generator) -> Table:
-    return table.take(np.sort(rng.permutation(len(table))[:size]))
+    return table.take(np.sort(rng.permutation(len(table))[:size])).compact()
 
 
 def _is_table(item: Any) -> bool:
@@ -137,7 +133,7 @@ def _is_table(item: Any) -> bool:
 
 
 def _reread(name: str, batches: Callable[[], Iterator[Table]]) -> Part:
-    return Part(name, partial(sample_of, batches, SAMPLE_ROWS), batches)
+    return Part(name, lambda: _sampled(batches(), name), batches)
 
 
 def _sampled(tables: Iterable[Table], name: str) -> tuple[Table, int]:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
 
 import numpy as np
@@ -104,6 +105,8 @@ def recognise(
     if not numeric and all(map(str.isdecimal, words)) and (code := _padded(words)):
         _log.info("Column %r is read as categories: %r has a leading zero.", name, code)
         return Spelling("labels", examples=tuple(words[:5]))
+    if not numeric and _would_merge(text, words):
+        return Spelling("labels", examples=tuple(words[:5]))
     some = [] if numeric else words[:: len(words) // 200 + 1]
     if sum(map(dates.is_time, some)) > 0.8 * len(some):
         return Spelling("times", day_first=dates.comes_day_first(words))
@@ -144,7 +147,7 @@ def convert(name: str, text: Labels, spelling: Spelling) -> Column:
             sign = spelling.unit or spelling.symbol
             what += f" with the decimal mark {spelling.mark!r}" + (f" in {sign!r}" if sign else "")
         raise _mixture(name, what, [text.levels[i] for i in odd])
-    if spelling.kind == "numbers" and (abs(values) >= EXACT).any() and is_digits(text):
+    if spelling.kind == "numbers" and (np.fabs(values) >= EXACT).any() and is_digits(text):
         with suppress(OverflowError, TypeError):  # too large, or with gaps: floats must do
             return np.array([*map(int, text.levels), None], object)[text.codes].astype(np.int64)
     return values[text.codes]
@@ -154,6 +157,15 @@ def is_digits(text: Labels) -> bool:
     """Say whether text holds only whole numbers in plain digits, as codes do."""
     words = (word for word in map(str.strip, text.levels) if not is_gap(word))
     return all(word.removeprefix("-").isdecimal() for word in words)
+
+
+def _would_merge(text: Labels, words: Sequence[str]) -> bool:
+    """Say whether whole numbers are names that neither an integer nor a float can keep apart."""
+    if not is_digits(text) or max(map(len, words), default=0) < 16:
+        return False
+    fit = len(words) == len(text.levels) and text.codes.min() >= 0
+    fit = fit and all(abs(Decimal(word)) < 2**63 for word in words)
+    return not fit and len({*map(float, words)}) < len(words)
 
 
 def _padded(words: Sequence[str]) -> str | None:

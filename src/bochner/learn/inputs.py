@@ -1,7 +1,7 @@
 """What every estimator on bags does with its input: columns, sample weights and noisy copies."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from bochner._errors import DataWarning, InputError, listing
 from bochner.data.bags import Bags, Layout, as_bags, as_long_table, replaced
+from bochner.data.columns import Labels
 from bochner.data.encoding import Encoding
 from bochner.data.fitted import fitted_names
 from bochner.data.grouping import check_labels, name_bags
+from bochner.data.kinds import as_kind_of, ranks_in, spelt_like
 from bochner.data.matching import describe_left_out
 from bochner.data.synthetic import add_noise, check_noise, within_variance
+from bochner.data.table import Table, as_category, renamed
 
 MIN_BAGS = 3
 MAX_CELLS = 1_000_000_000  # 8 GB once encoded
@@ -35,7 +38,7 @@ class Inputs:
     @classmethod
     def fit(cls, bags: Bags, *, standardize: bool = True) -> "Inputs":
         """Without `standardize`, columns keep their units, and constant ones their places."""
-        table = as_long_table(bags)
+        table = _like(bags.layout, as_long_table(bags))
         encoding = Encoding.fit([table], standardize=standardize, keep_constant=not standardize)
         if not encoding.width:
             raise InputError(f"Every column is constant: {listing(bags.columns)}.")
@@ -75,7 +78,7 @@ class Inputs:
 
         Indicators of levels are marked as categorical in the result, so that they get no noise.
         """
-        bags, encoding = self._align(bags), self.encoding
+        table, encoding = self._align(bags), self.encoding
         n_rows = len(bags.values)
         if n_rows * encoding.width > MAX_CELLS:
             raise InputError(
@@ -85,7 +88,7 @@ class Inputs:
         values = np.empty((n_rows, encoding.width))
         for start in range(0, n_rows, 8192):
             rows = slice(start, start + 8192)
-            values[rows] = encoding.transform(as_long_table(bags, rows))
+            values[rows] = encoding.transform(table.take(rows))
         indicators = [
             f"{name}={level}" for name in encoding.levels for level in encoding.levels[name]
         ]
@@ -94,7 +97,7 @@ class Inputs:
             bags, values=values, layout=Layout((*encoding.numeric, *indicators), True, levels)
         )
 
-    def _align(self, bags: Bags) -> Bags:
+    def _align(self, bags: Bags) -> Table:
         """Give the bags' columns the fitted names: by name if both have names, else by position."""
         fitted, given = self.layout, bags.layout
         by_name = fitted.named and given.named
@@ -107,18 +110,29 @@ class Inputs:
         known = {*fitted.columns, *fitted.left_out, *fitted.label}
         if extra := [name for name in names if name not in known]:
             raise InputError(f"The model was not fitted on column {listing(extra)}. Exclude it.")
-        pairs = zip(names, given.columns, strict=True)
-        levels = {name: given.levels[own] for name, own in pairs if own in given.levels}
-        for name in fitted.columns:
-            if (name in levels) != (name in fitted.levels):
-                now, then = ("text", "numbers") if name in levels else ("numbers", "text")
-                raise InputError(f"Column {name!r} holds {now}, but held {then} in training.")
+        table = _like(fitted, renamed(as_long_table(bags), names))
         for name, seen in self.encoding.levels.items():
-            present = np.unique(bags.values[:, names.index(name)]).astype(int)
-            if new := [levels[name][i] for i in present if levels[name][i] not in seen]:
+            if new := [level for level in _used(as_category(table[name])) if level not in seen]:
                 message = f"Column {name!r} has levels not seen in training: {listing(new)}."
                 warnings.warn(message, DataWarning, stacklevel=2)
-        return replaced(bags, layout=replace(given, columns=tuple(names), levels=levels))
+        return table
+
+
+def _used(column: Labels) -> list[str]:
+    return [column.levels[i] for i in np.flatnonzero(np.bincount(column.codes))]
+
+
+def _like(fitted: Layout, table: Table) -> Table:
+    """Give columns the kinds that they had in training. Ordered categories become their ranks."""
+    columns = {}
+    for name in fitted.columns:
+        model = Labels.from_values(fitted.levels[name]) if name in fitted.levels else np.empty(0)
+        if (column := as_kind_of(model, table[name])) is None:
+            now, then = ("numbers", "text") if name in fitted.levels else ("text", "numbers")
+            raise InputError(f"Column {name!r} holds {now}, but held {then} in training.")
+        order = fitted.orders.get(name)
+        columns[name] = ranks_in(name, order, column) if order else spelt_like(model, column)
+    return Table(columns, len(table))
 
 
 def training_set(

@@ -1,30 +1,18 @@
 """The one reader of files. Each format gives blocks of raw columns, which all are read alike."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from bochner._errors import check_count
 from bochner.data.files.folders import conform, read_many
 from bochner.data.files.formats import Files, PathLike, expand, locate
 from bochner.data.files.options import Choice, ReadOptions
 from bochner.data.files.tables import read_file
-from bochner.data.table import Names, Table, spread_rows, stack
+from bochner.data.table import Names, Table, spread_rows
 
-__all__ = [
-    "Choice",
-    "ReadOptions",
-    "expand",
-    "read",
-    "read_batches",
-    "read_folder",
-    "read_table",
-    "sample_table",
-]
+__all__ = ["Choice", "ReadOptions", "expand", "read", "read_batches", "read_folder", "read_table"]
 
 
 def read_table(
@@ -153,43 +141,3 @@ def batches_of(files: Files, options: ReadOptions, choice: Choice, n_rows: int) 
             for start in range(0, len(table), n_rows):
                 yield table.take(slice(start, start + n_rows))
     yield from (table for table in model.values() if not len(table))
-
-
-def sample_table(
-    path: PathLike,
-    options: ReadOptions | None,
-    n_rows: int,
-    *,
-    columns: Names = None,
-    exclude: Names = None,
-    text: Names = (),
-) -> tuple[Table, int]:
-    """Return up to `n_rows` rows from all over the data, in their order, and the number of rows.
-
-    Every row has the same chance, and every call picks the same ones. It takes one pass.
-    """
-    check_count("n_rows", n_rows)
-    batches = partial(read_batches, path, options, columns=columns, exclude=exclude, text=text)
-    return sample_of(batches, n_rows)
-
-
-def sample_of(batches: Callable[[], Iterator[Table]], n_rows: int) -> tuple[Table, int]:
-    rng = np.random.default_rng(0)
-    # Each row draws a key, and those with the smallest keys are the sample.
-    parts: list[Table] = []
-    keys, limit, total = np.empty(0), 1.0, 0
-
-    def thin() -> tuple[list[Table], np.ndarray]:
-        kept = np.sort(np.argsort(keys)[:n_rows])
-        return [stack(parts).take(kept).compact()], keys[kept]
-
-    for batch in batches():
-        total += len(batch)
-        drawn = rng.random(len(batch))
-        rows = np.flatnonzero(drawn < limit)
-        parts.append(batch.take(rows).compact())
-        keys = np.append(keys, drawn[rows])
-        if len(keys) > 2 * n_rows:
-            parts, keys = thin()
-            limit = keys.max()
-    return thin()[0][0], total

@@ -9,9 +9,10 @@ import numpy as np
 
 from bochner._errors import InputError, require
 from bochner.data.cells import is_a
-from bochner.data.files.blocks import Block, rows_in_block
+from bochner.data.files.blocks import Block
 from bochner.data.files.layout import name_columns
 from bochner.data.files.options import Choice, ReadOptions, choose_part
+from bochner.data.frames import rows_in_block
 
 
 def read_npy(path: Path, _: ReadOptions, __: Choice, block_rows: int | None) -> Iterator[Block]:

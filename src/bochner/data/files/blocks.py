@@ -1,7 +1,7 @@
 """What every format gives: blocks of rows, whose cells are converted only when asked for."""
 
 import gzip
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +12,6 @@ from bochner.data.files.options import Choice, ReadOptions
 from bochner.data.table import About
 
 BLOCK_CHARACTERS = 1 << 24
-BLOCK_CELLS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -30,11 +29,6 @@ class Block:
 
 Reader: TypeAlias = Callable[[Path, ReadOptions, Choice, int | None], Iterator[Block]]
 """Takes a rough number of rows for a block, or None for one block of all the rows."""
-
-
-def rows_in_block(block_rows: int | None, names: Sequence[str]) -> int | None:
-    """Take fewer rows of a wide table."""
-    return block_rows and max(1, min(block_rows, BLOCK_CELLS // max(len(names), 1)))
 
 
 @contextmanager

@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from bochner.data.arrow import STRINGS, from_arrow, gathered, index_names
 from bochner.data.columns import Text
-from bochner.data.files.blocks import Block, rows_in_block
+from bochner.data.files.blocks import Block
 from bochner.data.files.options import Choice, ReadOptions
+from bochner.data.frames import rows_in_block
 from bochner.data.table import About
 
 
@@ -51,8 +52,9 @@ def read_feather(path: Path, _: ReadOptions, __: Choice, rows: int | None) -> It
 def _blocks(tables: Iterable[Any], schema: Any) -> Iterator[Block]:
     details = dict.fromkeys(index_names(schema), About(index=True))
     for table in tables:
-        cells = dict.fromkeys(schema.names) | {name: table[name] for name in table.column_names}
+        cells: dict[str, Any] = dict.fromkeys(schema.names)
         for name in table.column_names:
+            cells[name] = table[name]
             if cells[name].type != schema.field(name).type:  # one of `_few_words`
                 cells[name] = Text(**vars(from_arrow(name, cells[name])))
         yield Block(cells, typed=True, details=details)

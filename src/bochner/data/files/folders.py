@@ -14,7 +14,7 @@ from bochner.data.files.formats import keys_of, locate, split_folder, warn_unrea
 from bochner.data.files.options import Choice, ReadOptions
 from bochner.data.files.tables import read_file
 from bochner.data.kinds import of_one_kind
-from bochner.data.matching import named_like
+from bochner.data.matching import check_gains, named_like, warn
 from bochner.data.table import Table, as_names, fold, pick, stack
 
 _LARGEST_LABEL_TABLE = 1 << 24  # bytes
@@ -44,6 +44,7 @@ def read_many(path: Path, options: ReadOptions, choice: Choice, by: str | None) 
     keys = located or {file: keys_of(file, path) for file in files}
     choices = {file: Choice(columns, choice.exclude, text, keys[file]) for file in files}
     tables = conform({str(file): _whole(file, own, choices[file]) for file in files})
+    check_gains(tables, tables[0].names, warn)
     table, sizes = stack(tables), [*map(len, tables)]
     if by is not None and pick(table.names, by):  # the files are parts of one table of bags
         return read_many(path, options, replace(choice, text=[by, *as_names(choice.text)]), None)
