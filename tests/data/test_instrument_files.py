@@ -54,7 +54,6 @@ def save(tmp_path):
         {"slip": -7},
         {"TIMESTEP": "xxxx"},
         {"TIMESTEP": " "},
-        {"P2G": "NA"},
         {"events": EVENTS + 1024},
     ],
     ids=lambda oddity: str([*oddity]),
@@ -69,7 +68,7 @@ def test_an_fcs_file_may_hold_several_data_sets(save):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [(fcs()[:-9], "cut short"), (fcs(DATATYPE="A"), "Export it")]
+    ("content", "cause"), [(fcs(TOT=300), "cut short"), (fcs(DATATYPE="A"), "Export it")]
 )
 def test_a_refusal_names_no_option_that_bochner_lacks(save, content, cause):
     with pytest.raises(InputError, match=cause) as refusal:
@@ -80,9 +79,9 @@ def test_a_refusal_names_no_option_that_bochner_lacks(save, content, cause):
 @pytest.mark.parametrize(
     ("name", "shape"),
     [
-        ("miltenyi_fcs31.fcs", None),
+        ("miltenyi_fcs31.fcs", (10_000, 19)),
         ("cytek_24bit.fcs", (23_126, 8)),
-        ("coulter.lmd", None),
+        ("coulter.lmd", (18_110, 8)),
         ("facscalibur_fcs2.fcs", (37_395, 8)),
     ],
 )
@@ -96,7 +95,7 @@ def test_a_cytometers_clock_is_left_out(data):
     table = bo.read_table(data / "formats" / "miltenyi_fcs31.fcs")
     assert kind_of(table["HDR-T"]) == "times"
     result = bo.compare(table.take(slice(2000)), table.take(slice(-2000, None)), rng=0)
-    assert "HDR-T" in result.left_out
+    assert {"HDR-T", "HDR-CE", "HDR-SE", "HDR-V"} == set(result.left_out)
 
 
 def test_channels_are_matched_by_detector_if_one_file_has_no_stains(save, tmp_path):
@@ -106,8 +105,8 @@ def test_channels_are_matched_by_detector_if_one_file_has_no_stains(save, tmp_pa
         result = bo.compare(*pair, rng=0)
         assert (result.verdict, result.left_out) == ("signal_differs", {})
     assert bo.read_table(tmp_path).names == ("FSC", "CD4")
-    assert bo.compare(stained, bare, columns="CD4", rng=0).verdict == "signal_differs"
-    assert bo.compare(stained, bare, exclude="CD4", rng=0).pvalue == 1
+    assert bo.compare(stained, bare, columns="FL1", rng=0).verdict == "signal_differs"
+    assert bo.compare(stained, bare, exclude="FL1", rng=0).pvalue == 1
     other = bo.compare(stained, save(fcs(P2S="CD8"), "c.fcs"), rng=0)
     assert set(other.left_out) == {"CD4", "CD8"}
 

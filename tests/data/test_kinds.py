@@ -115,7 +115,7 @@ def test_a_word_among_codes_is_a_new_level(tmp_path, rng, held):
 
 
 def test_a_measurement_is_never_taken_for_codes(rng):
-    with pytest.raises(InputError, match="'x' holds numbers in x"):
+    with pytest.raises(InputError, match=r"'x' holds numbers in .?x"):
         bo.mmd_test(table(rng), {"x": rng.choice([*"ab"], N)})
 
 

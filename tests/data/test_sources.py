@@ -47,8 +47,8 @@ KINDS = {
     "digits": lambda rng: rng.choice(["101", "102", "103"], N),
     "category": lambda rng: pd.Categorical(rng.choice(["01", "02"], N), ["02", "03", "01"]),
     "ordered": lambda rng: pd.Categorical.from_codes(rng.integers(-1, 3, N), [*"lmh"], True),
-    "lasts": lambda rng: with_gaps(rng, pd.Series(rng.integers(10**6, size=N).astype("m8[ms]"))),
-    "waits": lambda rng: pd.to_timedelta(rng.integers(10**6, size=N), "s"),
+    "lasts": lambda rng: with_gaps(rng, pd.Series(rng.integers(10**9, size=N).astype("m8[us]"))),
+    "waits": lambda rng: rng.integers(10**6, size=N).astype(rng.choice(["m8[s]", "m8[ms]"])),
     "moment": lambda rng: pd.to_datetime(rng.integers(10**9, size=N), unit="s", utc=True),
     "day": lambda rng: pd.to_datetime(rng.integers(10**4, size=N), unit="D").date,
     "vector": lambda rng: list(rng.normal(size=(N, 3)).astype("f4")),
@@ -225,7 +225,9 @@ def test_long_ids_stay_apart(tmp_path, holder, ids, rows):
 
 def test_long_ids_stay_apart_in_a_text_file(tmp_path):
     for last in (IDS[0], ""):
-        (path := tmp_path / "t.csv").write_text("".join(f"{i},0.5\n" for i in ["bag", *IDS, last]))
+        (path := tmp_path / "t.csv").write_text(
+            "bag,x\n" + "".join(f"{i},0.5\n" for i in [*IDS, last])
+        )
         assert len(set(bo.read_table(path)["bag"].tolist()) - {None}) == 20
 
 
@@ -283,7 +285,7 @@ def test_tensors_are_converted():
 @pytest.fixture(params=["sqlite", "duckdb"])
 def database(request, tmp_path, frame):
     """A file with the table `it's "odd"`, and a view of a few of its rows."""
-    path, name = tmp_path / "my data?#.db", '''"it's ""odd"""'''
+    path, name = tmp_path / "my data#%20.db", '''"it's ""odd"""'''
     with closing({"sqlite": sqlite3, "duckdb": duckdb}[request.param].connect(str(path))) as db:
         db.execute(f"CREATE TABLE {name} (g TEXT, b DOUBLE, a DOUBLE)")
         db.executemany(f"INSERT INTO {name} VALUES (?, ?, ?)", frame.values[:, ::-1].tolist())

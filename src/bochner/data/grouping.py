@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bochner._errors import DataWarning, InputError, check_choice, listing
+from bochner.data.cells import detached
 from bochner.data.columns import Column, Labels, factorize, is_missing, kind_of
 from bochner.data.matching import Names, as_names, describe_left_out, match_columns, warn_left_out
 from bochner.data.table import Table, as_table, fold, pick, stack
@@ -78,7 +79,7 @@ def name_bags(ids: NDArray[Any], which: Any) -> str:
 
 def check_labels(labels: ArrayLike, ids: NDArray[Any]) -> NDArray[Any]:
     """Return one label or row of labels for each bag, with none missing."""
-    array = np.asarray(labels)
+    array = np.asarray(detached(labels))
     if array.ndim not in (1, 2) or len(array) != len(ids):
         raise InputError(f"There are {len(ids):,} bags, but the labels have shape {array.shape}.")
     columns = {str(j): cells for j, cells in enumerate(array.reshape(len(ids), -1).T)}
@@ -110,7 +111,7 @@ def from_list(
     if weights is not None:
         if [np.shape(part) for part in weights] != [(size,) for size in sizes]:
             raise InputError("`weights` must hold an array for each bag, with one weight a row.")
-        row_weights = np.concatenate([np.asarray(part, np.float64) for part in weights])
+        row_weights = np.concatenate([np.asarray(detached(w), np.float64) for w in weights])
     matched = match_columns({"Each bag": table}, columns=None if table.named else table.names)
     warn_left_out(matched.left_out)
     return Groups(

@@ -66,7 +66,9 @@ def read_h5ad(path: Path, options: ReadOptions, _: Choice, rows: int | None) -> 
                 old = anndata.read_h5ad(path)
             parts = {key: getattr(old, key) for key in ("X", "obs", "var", "obsm", "layers")}
         groups = {name: key for key in ("obsm", "layers") for name in parts.get(key, ())}
-        name = choose_part(["X", "obs", *groups], options.sheet or "X", "matrix")
+        name = choose_part(
+            [*["X"] * ("X" in parts), "obs", *groups], options.sheet or "X", "matrix"
+        )
         notes = _columns(load(parts["obs"]))
         if name == "obs":
             yield Block(notes, typed=True)

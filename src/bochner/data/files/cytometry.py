@@ -13,21 +13,20 @@ from bochner._errors import InputError, require
 from bochner.data.files.blocks import Block
 from bochner.data.files.layout import name_columns
 from bochner.data.files.options import Choice, ReadOptions, choose_part
-from bochner.data.table import About
-
-_CLOCKS = {"time", "hdr-t"}
+from bochner.data.table import About, as_names, pick
 
 
-def read_fcs(path: Path, options: ReadOptions, _: Choice, __: int | None) -> Iterator[Block]:
+def read_fcs(path: Path, options: ReadOptions, choice: Choice, _: int | None) -> Iterator[Block]:
     sets = _data_sets(path)
     if len(sets) > 1 and options.sheet is None:
         logging.getLogger("bochner").info("%s: read the first of its data sets (--sheet).", path)
     numbers = [str(i + 1) for i in range(len(sets))]
     start, file = sets[int(choose_part(numbers, options.sheet or 1, "data set")) - 1]
     detectors, stains = ([n.strip() for n in each] for each in (file.pnn_labels, file.pns_labels))
+    asked = pick(detectors, [*as_names(choice.columns), *as_names(choice.exclude)])
     names = [
-        stain if stain and stains.count(stain) == 1 and detector.lower() != "time" else detector
-        for stain, detector in zip(stains, detectors, strict=True)
+        stain if stains.count(stain) == 1 and stain and not (d in asked or _is_clock(d)) else d
+        for stain, d in zip(stains, detectors, strict=True)
     ]
     tick = 1.0
     with suppress(ValueError):  # it only gives the clock its unit
@@ -36,9 +35,13 @@ def read_fcs(path: Path, options: ReadOptions, _: Choice, __: int | None) -> Ite
     for j, name in enumerate(name_columns(names, str(path))):
         cells[name] = _channel(path, start, file, j)
         details[name] = About(detector=detectors[j], gain=file.channels[j + 1]["png"])
-        if _CLOCKS & {detectors[j].lower(), stains[j].lower()}:
+        if _is_clock(detectors[j]) or _is_clock(stains[j]):
             cells[name] = (cells[name] * tick * 1e6).astype("datetime64[us]")
     yield Block(cells, details=details)
+
+
+def _is_clock(name: str) -> bool:
+    return name.lower() in ("time", "hdr-t")
 
 
 def _data_sets(path: Path) -> list[tuple[int, Any]]:
