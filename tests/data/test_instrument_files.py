@@ -91,11 +91,15 @@ def test_real_fcs_files_are_read(data, name, shape):
     assert table.complete().all()
 
 
-def test_a_cytometers_clock_is_left_out(data):
+@pytest.mark.parametrize("name", ["TIME", "HDR-T"])
+def test_a_cytometers_clock_is_no_measurement(save, name):
+    assert kind_of(bo.read_table(save(fcs(P2N=name, P2S="ticks")))[name]) == "times"
+
+
+def test_a_real_cytometers_clocks_are_left_out(data):
     table = bo.read_table(data / "formats" / "miltenyi_fcs31.fcs")
-    assert kind_of(table["HDR-T"]) == "times"
     result = bo.compare(table.take(slice(2000)), table.take(slice(-2000, None)), rng=0)
-    assert {"HDR-T", "HDR-CE", "HDR-SE", "HDR-V"} == set(result.left_out)
+    assert {"Time", "HDR-CE", "HDR-SE", "HDR-V"} == set(result.left_out)
 
 
 def test_channels_are_matched_by_detector_if_one_file_has_no_stains(save, tmp_path):
