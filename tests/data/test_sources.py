@@ -5,6 +5,7 @@ from collections import namedtuple
 from contextlib import closing
 from datetime import timedelta
 from decimal import Decimal
+from itertools import islice
 
 import duckdb
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -46,6 +48,7 @@ KINDS = {
     "padded": lambda rng: rng.choice(["01", "02", "10"], N),
     "digits": lambda rng: rng.choice(["101", "102", "103"], N),
     "category": lambda rng: pd.Categorical(rng.choice(["01", "02"], N), ["02", "03", "01"]),
+    "coded": lambda rng: pd.Categorical(rng.integers(7, 10, N)),
     "ordered": lambda rng: pd.Categorical.from_codes(rng.integers(-1, 3, N), [*"lmh"], True),
     "lasts": lambda rng: with_gaps(rng, pd.Series(rng.integers(10**9, size=N).astype("m8[us]"))),
     "waits": lambda rng: rng.integers(10**6, size=N).astype(rng.choice(["m8[s]", "m8[ms]"])),
@@ -359,3 +362,29 @@ def test_a_cursor_without_rows_says_so(frame):
     (used := sqlite_cursor(frame)).fetchall()
     with pytest.raises(InputError, match=r"0 (usable )?row"):
         bo.compare(frame, used)
+
+
+@pytest.mark.parametrize("holder", ["parquet", "feather"])
+def test_categories_of_numbers_stay_categories_in_a_file(tmp_path, holder):
+    path = HOLDERS[holder](pd.DataFrame({"c": pd.Categorical([7, None, 9])}), tmp_path)
+    assert bo.read_table(path)["c"].tolist() == ["7", None, "9"]
+
+
+def test_far_dates_survive_sparks_timestamps(tmp_path):
+    times = np.array(["9999-12-31", "2024-01-31"], "M8[us]")
+    pq.write_table(pa.table({"t": times}), tmp_path / "t.parquet", flavor="spark")
+    assert_array_equal(bo.read_table(tmp_path / "t.parquet")["t"], times)
+
+
+def test_a_cursor_on_a_server_may_name_its_columns_late():
+    class Cursor:
+        description, rows = None, iter([{"a": 1.5, "g": "u"}, {"a": 2.5, "g": None}])
+
+        def fetchmany(self, size=None):
+            self.description = [("a",), ("g",)]
+            return tuple(islice(self.rows, size))
+
+        fetchall = fetchmany
+
+    table = as_table(Cursor(), "x")
+    assert (table["a"].tolist(), table["g"].tolist()) == ([1.5, 2.5], ["u", None])

@@ -22,7 +22,7 @@ from bochner.data.columns import (
 )
 
 STRINGS = (pa.string(), pa.large_string(), pa.string_view())
-_LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+_LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType
 
 
 def from_arrow(name: str, cells: Any) -> Column:
@@ -43,7 +43,7 @@ def from_arrow(name: str, cells: Any) -> Column:
     if types.is_timestamp(kind) or types.is_duration(kind):  # Arrow keeps every zone in UTC
         return values(array, f"{'M' if types.is_timestamp(kind) else 'm'}8[{kind.unit}]")
     if types.is_date(kind):
-        return values(array.cast(pa.timestamp("us")), "M8[us]")
+        return values(array.cast(pa.date64()), "M8[ms]")
     if types.is_interval(kind):  # DuckDB's durations. It takes a month for 30 days, too
         parts = values(array, "i4, i4, i8", blank=False)
         days = (30 * parts["f0"] + parts["f1"]).astype("m8[D]")

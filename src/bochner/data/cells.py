@@ -110,7 +110,7 @@ def _vectors(name: str, cells: list[Any]) -> Column:
         matrix = stacked.astype(float) if stacked.dtype == object else stacked
     except (TypeError, ValueError):
         raise not_scalar(name) from None
-    return from_cells(name, matrix.reshape(len(rows), -1))
+    return from_cells(name, matrix.reshape(len(rows), -1) if matrix.size else [None] * len(rows))
 
 
 def _in_utc(cell: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -67,14 +68,18 @@ def fetched_if_small(data: Any, *, always: bool) -> Any:
 
 
 def _from_cursor(cursor: Any, n_rows: int | None) -> Iterator[Frame]:
+    rows = [*cursor.fetchmany(1)]  # a cursor on a server knows its columns only after that
     if getattr(cursor, "description", None) is None:
         raise InputError("The cursor has no rows to give. Execute a SELECT on it first.")
-    names, first = [column[0] for column in cursor.description], True
-    n_rows = rows_in_block(n_rows, names)
-    while (rows := cursor.fetchmany(n_rows) if n_rows else cursor.fetchall()) or first:
+    names = [column[0] for column in cursor.description]
+    size = rows_in_block(n_rows, names)
+    fetch_more = partial(cursor.fetchmany, size) if size else cursor.fetchall
+    rows += fetch_more()
+    while True:
         cells = zip(*(r.values() if isinstance(r, Mapping) else r for r in rows), strict=True)
         yield Frame([*zip(names, [*cells] or [()] * len(names), strict=True)], len(rows))
-        first = False
+        if not (rows := fetch_more()):
+            return
 
 
 def split(data: Any, source: str) -> Frame:

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from pyarrow.parquet import ParquetFile
 
+from bochner._errors import InputError
 from bochner.data.arrow import STRINGS, from_arrow, gathered, index_names
 from bochner.data.columns import Text
 from bochner.data.files.blocks import Block
@@ -13,50 +15,45 @@ from bochner.data.files.options import Choice, ReadOptions
 from bochner.data.frames import rows_in_block
 from bochner.data.table import About
 
+_SETTINGS = {"buffer_size": 1 << 20, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
+
 
 def read_parquet(path: Path, _: ReadOptions, choice: Choice, rows: int | None) -> Iterator[Block]:
-    from pyarrow.parquet import ParquetFile
-
     with pa.OSFile(str(path)) as stream:  # a name could be taken for a URL
-        file = ParquetFile(stream)
-        schema = file.schema_arrow
-        coded = _few_words(file.metadata, schema)
-        file = ParquetFile(
-            stream,
-            metadata=file.metadata,
-            read_dictionary=coded,
-            buffer_size=1 << 20,
-            pre_buffer=False,
-        )
-        wanted = choice.among(schema.names)[0]
-        own = [name for name in wanted if name in schema.names]
-        rows = rows_in_block(rows, own) if file.metadata.num_rows else None
-        tables = (
-            gathered(file.iter_batches(rows, columns=own), None, rows) if rows else [file.read(own)]
-        )
-        yield from _blocks(tables, schema)
+        file = ParquetFile(stream, **_SETTINGS)
+        schema, metadata = file.schema_arrow, file.metadata
+        coded = _few_words(metadata, schema)
+        file = ParquetFile(stream, metadata=metadata, read_dictionary=coded, **_SETTINGS)
+        own = [name for name in choice.among(schema.names)[0] if name in schema.names]
+        if metadata.num_rows and (rows := rows_in_block(rows, own)):
+            yield from _blocks(gathered(file.iter_batches(rows, columns=own), None, rows), schema)
+        else:
+            yield from _blocks([file.read(own)], schema)
 
 
 def read_feather(path: Path, _: ReadOptions, __: Choice, rows: int | None) -> Iterator[Block]:
     with pa.OSFile(str(path)) as stream:
-        if stream.read_at(6, 0) == b"ARROW1":
-            file = pa.ipc.open_file(stream)
+        if (start := stream.read(4)) == b"FEA1":
+            raise InputError("Version 1 of Feather is not supported. Save it as version 2.")
+        stream.seek(0)
+        batches = file = (pa.ipc.open_file if start == b"ARRO" else pa.ipc.open_stream)(stream)
+        if start == b"ARRO":
             batches = map(file.get_batch, range(file.num_record_batches))
-        else:
-            stream.seek(0)
-            batches = file = pa.ipc.open_stream(stream)
-        rows = rows_in_block(rows, file.schema.names)
+        rows = rows_in_block(rows, file.schema)
         yield from _blocks(gathered(batches, file.schema, rows), file.schema)
 
 
 def _blocks(tables: Iterable[Any], schema: Any) -> Iterator[Block]:
     details = dict.fromkeys(index_names(schema), About(index=True))
+    # Parquet stores categories that are numbers as numbers. Only pandas' notes say what they were.
+    notes = (schema.pandas_metadata or {}).get("columns", ())
+    categories = {note["name"] for note in notes if note["pandas_type"] == "categorical"}
     for table in tables:
         cells: dict[str, Any] = dict.fromkeys(schema.names)
         for name in table.column_names:
-            cells[name] = table[name]
-            if cells[name].type != schema.field(name).type:  # one of `_few_words`
-                cells[name] = Text(**vars(from_arrow(name, cells[name])))
+            cells[name] = table[name].dictionary_encode() if name in categories else table[name]
+            if table[name].type != schema.field(name).type:  # one of `_few_words`
+                cells[name] = Text(**vars(from_arrow(name, table[name])))
         yield Block(cells, typed=True, details=details)
 
 
