@@ -15,7 +15,7 @@ from bochner.data.files.options import Choice, ReadOptions
 from bochner.data.frames import rows_in_block
 from bochner.data.table import About
 
-_SETTINGS = {"buffer_size": 1 << 20, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
+_SETTINGS = {"buffer_size": 1 << 16, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
 
 
 def read_parquet(path: Path, _: ReadOptions, choice: Choice, rows: int | None) -> Iterator[Block]:

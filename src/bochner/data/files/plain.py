@@ -52,12 +52,12 @@ def _convert(cells: Any, mark: str | None, missing: Collection[str]) -> Any:
     cells = pc.ascii_trim_whitespace(cells) if b" " in written else cells
     if any(map(is_iso, cells[:5].to_pylist())):
         return _cast(cells, pa.timestamp("us"), missing)
-    if mark != "." and b"." in written and (mark == "," or _has(cells, r"\.\d{3}$")):
-        return None  # these may be thousands
+    if mark != "." and b"." in written and (mark == "," or _may_be_thousands(cells)):
+        return None
     numbers = _cast(cells, pa.float64(), missing)
     if not is_whole(numbers):
         return numbers
-    is_code = _has(cells.filter(pc.starts_with(cells, "0")).unique(), r"^0\d")
+    is_code = pc.starts_with(cells, "0").true_count > np.count_nonzero(numbers == 0)
     return None if is_code or (abs(numbers) >= EXACT).any() else numbers
 
 
@@ -73,5 +73,5 @@ def _cast(cells: Any, kind: Any, missing: Collection[str]) -> Any:
     return from_arrow("", pc.if_else(filled, cells, pa.nulls(len(cells), cells.type)).cast(kind))
 
 
-def _has(cells: Any, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
+def _may_be_thousands(cells: Any) -> bool:
+    return bool(pc.match_substring_regex(cells, r"\.\d{3}$").true_count)
