@@ -32,7 +32,7 @@ nav:
       - applications/model-criticism.md
       - applications/clustering.md
       - applications/cause-and-effect.md
-  - Background: [theory.md, migrating.md, files.md, saved-files.md, reference.md]
+  - Background: [theory.md, migrating.md, files.md, frames.md, saved-files.md, reference.md]
   - Benchmarks:
       - benchmarks/index.md
       - benchmarks/two-sample.md
