@@ -86,7 +86,7 @@ HOLDERS = {
     "arrow stream": lambda frame, _: pa.table(frame).to_reader(7),
     "dataset": lambda frame, folder: ds.dataset(partitioned(frame, folder), partitioning="hive"),
     "dask": in_dask,
-    "duckdb": lambda frame, _: duckdb.connect().from_arrow(pa.table(frame)),
+    "duckdb": lambda frame, _: duckdb.from_arrow(pa.table(frame)),
     "duckdb file": saved(in_duckdb_file, "t.duckdb"),
     "parquet": saved(pd.DataFrame.to_parquet, "t.parquet"),
     "partitions": partitioned,

@@ -20,7 +20,7 @@ _DIGITS = {
     ".": re.compile(rf"(?P<whole>{_WHOLE.format(',')})(?:\.(?P<part>\d*))?"),
     ",": re.compile(rf"(?P<whole>{_WHOLE.format('.')})(?:,(?P<part>\d+))?"),
 }
-_PLAIN = re.compile(r"[-+]?(?:0?\.\d+|\d+(?:\.(?:\d\d?|\d{4,}))?|inf|infinity)", re.IGNORECASE)
+is_plain = re.compile(r"(?i)[-+]?(?:0?\.\d+|\d+(?:\.(?:\d\d?|\d{4,}))?|inf|infinity)").fullmatch
 _NEARLY = re.compile(
     r"(?:[<>≤≥~≈=]+|ca\.?|approx\.?|about)? ?(?P<number>[-+]?\d*[.,]?\d+(?:e[-+]?\d+)?)"
     r"(?P<rest> ?(?:±|\+/?-) ?[\d.,]+| ?\([\d.,]+\)| ?[^\d\s]{0,12})",
@@ -54,7 +54,7 @@ def parse(cell: str) -> Numeral | None:
     >>> parse("1.234")[:2], parse("(1 234,5 €)")[:3], parse("3+")
     ((1.234, 1234.0), (None, -1234.5, '€'), None)
     """
-    if _PLAIN.fullmatch(cell):
+    if is_plain(cell):
         return Numeral(float(cell), None if "." in cell else float(cell))
     cell = unicodedata.normalize("NFKC", cell).translate(_TYPOGRAPHY)
     cell = cell.removeprefix("=").strip("'\"")  # how spreadsheets are told to keep a cell as text

@@ -14,7 +14,7 @@ import numpy as np
 from bochner._errors import InputError
 from bochner.data.files import Choice, ReadOptions, batches_of
 from bochner.data.files.formats import locate
-from bochner.data.frames import can_restart, fetch, is_lazy
+from bochner.data.frames import BLOCK_CELLS, can_restart, fetch, is_lazy
 from bochner.data.matching import match_columns, named_like
 from bochner.data.table import Names, Table, as_table, spread_rows, stack
 
@@ -58,7 +58,10 @@ def parts_of(
     if is_path(data):
         choice = Choice(columns, exclude)
         files = [(str(file), {file: keys}) for file, keys in locate(data).items()]
-        return [_reread(n, partial(batches_of, f, reading, choice, BATCH_ROWS)) for n, f in files]
+        room = BLOCK_CELLS // len(files)
+        return [
+            _reread(n, partial(batches_of, f, reading, choice, BATCH_ROWS), room) for n, f in files
+        ]
     read = partial(as_table, columns=columns, exclude=exclude, categorical=reading.categorical)
     if isinstance(data, list | tuple) and data and (_is_table(data[0]) or np.ndim(data[0]) == 2):
         each = (parts_of(part, name, reading, columns=columns, exclude=exclude) for part in data)
@@ -132,8 +135,16 @@ def _is_table(item: Any) -> bool:
     return isinstance(item, Table | dict) or is_lazy(item) or hasattr(item, "schema")
 
 
-def _reread(name: str, batches: Callable[[], Iterator[Table]]) -> Part:
-    return Part(name, lambda: _sampled(batches(), name), batches)
+def _reread(name: str, batches: Callable[[], Iterator[Table]], room: int = BLOCK_CELLS) -> Part:
+    """A part that is all in its sample, and has at most `room` cells, is read only once."""
+    kept: list[Table] = []
+
+    def sample() -> tuple[Table, int]:
+        table, n_rows = _sampled(batches(), name)
+        kept[:] = [table] if len(table) == n_rows and n_rows * len(table.names) <= room else []
+        return table, n_rows
+
+    return Part(name, sample, lambda: kept or batches())
 
 
 def _sampled(tables: Iterable[Table], name: str) -> tuple[Table, int]:

@@ -70,17 +70,18 @@ def is_gap(cell: str) -> bool:
 
 def is_value(cell: str) -> bool:
     """Say whether a cell is a number, a time or a truth value, which a name seldom is."""
-    if cell.lower() in TRUTH or dates.is_time(cell):
+    if (numeral := numerals.parse(cell)) and not numeral.unit:
         return True
-    numeral = numerals.parse(cell)
-    return (numeral is not None and not numeral.unit) or numerals.is_nearly_a_number(cell)
+    return cell.lower() in TRUTH or dates.is_time(cell) or numerals.is_nearly_a_number(cell)
 
 
 def marks_in_use(columns: Iterable[Iterable[str]]) -> set[str]:
     """Return the decimal marks of those columns of numbers that can only be read one way."""
     found = set()
     for column in columns:
-        cells = [numerals.parse(cell) for cell in set(column) if not is_gap(cell)]
+        # One plain number with a point, and one without, speak for all of their like.
+        unlike = {"." in cell if numerals.is_plain(cell) else cell: cell for cell in column}
+        cells = [numerals.parse(cell) for cell in unlike.values() if not is_gap(cell)]
         if all(cells) and len(marks := numerals.possible_marks(filter(None, cells))) == 1:
             found.add(marks[0])
     return found

@@ -66,7 +66,7 @@ def find_dialect(head: str, separator: str | None) -> Dialect:
         cuts = count * (usual - 1) >= lengths[1] or dialect.separator in lines[0]
         return (count, usual) if cuts else (0, 0)
 
-    dialects = [Dialect(each) for each in separator or ",;\t|"]
+    dialects = [Dialect(each) for each in separator or [",", *(s for s in ";\t|" if s in head)]]
     if '\\"' in head:
         dialects += [Dialect(each.separator, backslashes=True) for each in dialects]
         dialects = [d for d in dialects if d.is_well_quoted(d.normalise(head))] or dialects
