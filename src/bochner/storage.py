@@ -23,6 +23,7 @@ _TYPES = {
     "InverseMultiquadric": "kernels",
     "Laplace": "kernels",
     "Matern": "kernels",
+    "About": "data.table",
     "Encoding": "data.encoding",
     "Layout": "data.bags",
     "BagEmbedding": "embeddings.bags",

@@ -18,12 +18,19 @@ from bochner.comparison.from_sketches import evidence_from_sketches, lacks_pairs
 from bochner.comparison.question import Question
 from bochner.comparison.result import Comparison
 from bochner.data.files import ReadOptions, expand, read
+from bochner.data.frames import fetched_if_small
 from bochner.data.sources import is_dask, is_path
-from bochner.data.table import Names, as_names
+from bochner.data.table import Names, as_names, as_table
 from bochner.embeddings.batches import check_columns
 from bochner.embeddings.planning import plan_sketch
 from bochner.embeddings.sketch import Sketch
-from bochner.embeddings.sketching import Source, check_weighted, name_of, open_weighted
+from bochner.embeddings.sketching import (
+    Source,
+    check_weighted,
+    name_of,
+    open_weighted,
+    with_categories,
+)
 from bochner.inference.combine import Seed, seeded
 from bochner.inference.notes import Note
 from bochner.inference.options import BlockLength, DesignOptions, PerRow, is_name
@@ -48,6 +55,7 @@ def compare(
     alpha: float = 0.05,
     rng: Seed = None,
     *,
+    categorical: Names = None,
     groups: PerRow = None,
     block_length: BlockLength = None,
     paired: PerRow = False,
@@ -74,8 +82,9 @@ def compare(
     Parameters
     ----------
     x, y
-        Arrays, tables, paths, sketches, iterators of batches, or Dask collections. The last three,
-        and files of over ten million cells, are compared through sketches, in bounded memory.
+        Arrays, tables, paths, queries, sketches, iterators of batches, or Dask collections. The
+        last three, and files or queries of many million cells, are compared through sketches, in
+        bounded memory.
     columns, exclude
         The columns to use, or to leave out. One that is named in `columns` is always used.
     noise
@@ -83,6 +92,8 @@ def compare(
         column has its own, so that a change in dependence counts as signal.
     alpha
         The false-alarm rate that you accept.
+    categorical
+        Further columns to take as categories, though they look like numbers.
     read_options
         For files, the options of `read_table`.
 
@@ -103,7 +114,11 @@ def compare(
     question = Question(noise, alpha, n_resamples, Engine(dtype, n_jobs, device))
     options = DesignOptions(groups, block_length, paired, strata, weights)
     seed, generator = seeded(rng)
-    data = _by_name(x, y)
+    read_options = with_categories(read_options, categorical)
+    data = {
+        name: fetched_if_small(each, always=not _suit_sketches(options))
+        for name, each in _by_name(x, y).items()
+    }
     choice = {"columns": as_names(columns) or None, "exclude": as_names(exclude) or None}
     with serial_blas():
         if streams := _as_streams(data, options, read_options, choice):
@@ -128,7 +143,7 @@ def _from_tables(
     rng: np.random.Generator,
 ) -> Evidence:
     reading = options.reading(**choice)
-    tables = {name: load_table(each, read_options, **reading) for name, each in data.items()}
+    tables = {name: load_table(each, name, read_options, **reading) for name, each in data.items()}
     samples = Samples.of_samples(tables, options, lenient=True, **choice)
     check_enough(samples)
     question.check_size(len(samples.columns))
@@ -142,9 +157,20 @@ def _from_tables(
     return evidence
 
 
-def load_table(data: Any, read_options: Mapping[str, Any] | None, **choice: Any) -> Any:
-    """Read `data` if it is a path."""
-    return read(data, ReadOptions(**read_options or {}), **choice) if is_path(data) else data
+def load_table(
+    data: Any, source: str, read_options: Mapping[str, Any] | None, **choice: Any
+) -> Any:
+    """Read a path or a table whole."""
+    reading = ReadOptions(**read_options or {})
+    if is_path(data):
+        return read(data, reading, **choice)
+    if reading.categorical:
+        return as_table(data, source.strip("`"), categorical=reading.categorical, **choice)
+    return data
+
+
+def _suit_sketches(options: DesignOptions) -> bool:
+    return not options.need_rows and (options.weights is None or is_name(options.weights))
 
 
 def _is_stream(data: Any) -> bool:
@@ -183,9 +209,7 @@ def _as_streams(
             "rows, which sketches do not keep."
         )
     by_name = weights is None or is_name(weights)
-    if not streamed and (
-        options.need_rows or not by_name or not any(map(_is_big_on_disk, data.values()))
-    ):
+    if not streamed and not (_suit_sketches(options) and any(map(_is_big_on_disk, data.values()))):
         return None
     if not by_name and (not isinstance(weights, tuple | list) or len(weights) != 2):
         raise InputError("`weights` must name a column, or be a pair: those of x, those of y.")

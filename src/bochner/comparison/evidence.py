@@ -1,5 +1,6 @@
 """What a comparison is judged on. Rows and sketches both come down to this."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from bochner.comparison.checks import Check
 from bochner.comparison.profiles import Profile
+from bochner.comparison.units import Units
+from bochner.data.table import About
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import Summary, ratio
@@ -46,6 +49,7 @@ class Evidence:
     n_dropped: tuple[int, ...]
     checks: list[Check]
     notes: list[Note]
+    details: Mapping[str, About]
     rows: Samples | None = None
     differences: tuple[Samples, list[Summaries]] | None = None
     new_levels: dict[str, str] = field(default_factory=dict)
@@ -61,6 +65,9 @@ class Evidence:
 
     def source(self, name: str) -> Summaries:
         return next(each for each in self.shown if each.has(name))
+
+    def units(self, name: str) -> Units:
+        return Units(self.details.get(name, About()))
 
     def phi(self, j: int) -> Any:
         """Return each sample's characteristic function of an encoded column."""

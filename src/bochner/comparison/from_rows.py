@@ -76,6 +76,7 @@ def evidence_from_rows(samples: Samples, engine: Engine, rng: np.random.Generato
         n_dropped=samples.n_dropped,
         checks=list(check_rows(samples)),
         notes=notes,
+        details=next(iter(samples.tables.values())).details,
         rows=samples,
         differences=_differences(samples, buckets, engine, rng) if design.paired else None,
     )

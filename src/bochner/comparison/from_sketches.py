@@ -39,6 +39,7 @@ def evidence_from_sketches(
         n_dropped=(a.n_dropped, b.n_dropped),
         checks=checks,
         notes=_notes(a, b, values),
+        details=a.details,
         new_levels=_new_levels(a, b, values),
     )
 

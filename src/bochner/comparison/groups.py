@@ -19,9 +19,9 @@ from bochner.comparison.group_results import GroupComparisons, OnDemand, Standin
 from bochner.comparison.omnibus import explained, omnibus
 from bochner.comparison.question import Question, verdict_of
 from bochner.comparison.result import Comparison
-from bochner.data.cells import as_written
+from bochner.data.columns import as_written
 from bochner.data.table import Names, Table, as_names, as_table, spread_rows
-from bochner.embeddings.sketching import name_of
+from bochner.embeddings.sketching import name_of, with_categories
 from bochner.inference.buckets import Codes, split_by
 from bochner.inference.combine import Seed, seeded
 from bochner.inference.notes import Note, note_on_resolution
@@ -39,6 +39,7 @@ def compare_groups(
     *,
     columns: Names = None,
     exclude: Names = None,
+    categorical: Names = None,
     alpha: float = 0.05,
     groups: PerRow = None,
     strata: PerRow = None,
@@ -72,7 +73,8 @@ def compare_groups(
         groups, options.get("block_length"), options.get("paired"), strata, weights
     )
     source, reading = name_of(table, "the table"), given.reading(columns, exclude, by)
-    whole = as_table(load_table(table, read_options, **reading), source, **reading)
+    loaded = load_table(table, source, with_categories(read_options, categorical), **reading)
+    whole = as_table(loaded, source, **reading)
     names, codes, notes = _name_groups(whole, by, source)
     if given.paired is True:  # the i-th rows of all groups go together
         if len(sizes := set(np.bincount(codes[codes >= 0]).tolist())) > 1:

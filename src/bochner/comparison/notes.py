@@ -10,7 +10,7 @@ from bochner.comparison.evidence import Evidence, moments_of
 from bochner.comparison.finding import Finding
 from bochner.comparison.from_rows import shared_columns
 from bochner.comparison.hypotheses import has_few_rows
-from bochner.comparison.wording import number, percent
+from bochner.comparison.units import number, percent
 from bochner.data.columns import Labels, concatenate, factorize
 from bochner.inference.notes import Note, note_on_resolution
 from bochner.two_sample.phase import MIN_ALL_PAIRS
@@ -77,7 +77,7 @@ def _largest_differences(evidence: Evidence) -> str:
     encoding, found = evidence.features.encoding, []
     for j, name in enumerate(encoding.numeric):
         means, variances = np.array([moments_of(part, j) for part in evidence.values.parts]).T
-        x, y = (number(each, 4) for each in encoding.center[j] + encoding.scale[j] * means)
+        x, y = map(evidence.units(name).value, encoding.center[j] + encoding.scale[j] * means)
         size = np.ptp(means) / (variances.mean() ** 0.5 + 1e-9)
         found.append((size, f"the mean of {name!r} is {x} in A and {y} in B"))
     for name in encoding.levels:

@@ -17,7 +17,7 @@ from bochner.data.files import expand
 from bochner.data.table import Names
 from bochner.embeddings.batches import check_columns
 from bochner.embeddings.sketch import Sketch, check_same_map
-from bochner.embeddings.sketching import name_of, open_weighted, sketch
+from bochner.embeddings.sketching import name_of, open_weighted, sketch, with_categories
 from bochner.inference.combine import Seed, seeded
 
 
@@ -30,6 +30,7 @@ def monitor(
     on_error: str = "raise",
     columns: Names = None,
     exclude: Names = None,
+    categorical: Names = None,
     weights: str | None = None,
     read_options: Mapping[str, Any] | None = None,
     progress: bool = False,
@@ -75,6 +76,7 @@ def monitor(
     assert planned is not None
     seed, generator = seeded(rng)
     check_choice("on_error", on_error, ("raise", "skip"))
+    read_options = with_categories(read_options, categorical)
     shared: dict[str, Any] = {"read_options": read_options, "columns": columns, "exclude": exclude}
     if isinstance(reference, Sketch):
         check_columns(reference, columns, exclude)

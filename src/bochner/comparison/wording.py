@@ -11,6 +11,7 @@ from bochner.comparison.effect import LARGEST
 from bochner.comparison.evidence import Evidence, moments_of
 from bochner.comparison.finding import Finding
 from bochner.comparison.profiles import distinct_in_as_many
+from bochner.comparison.units import number, percent
 from bochner.data.columns import Labels, concatenate
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.inference.combine import Floats
@@ -58,17 +59,18 @@ class Wording:
                 reach, 2 * scale * float(variances @ (1 / evidence.profile(name).n_rows)) ** 0.5
             )
         profile, lead = evidence.profile(name), "Within pairs, t" if evidence.differences else "T"
+        amount = evidence.units(name).amount
         typical = 0.0 if profile.coarse else profile.typical_shift()
         if typical and (abs(size) <= reach or profile.code is not None):
             text = (
-                f"{lead}ypical values of {name!r}, if not the mean, are {number(abs(typical))} "
+                f"{lead}ypical values of {name!r}, if not the mean, are {amount(abs(typical))} "
                 f"{_higher(typical)} in B"
             )
             spread = profile.quantiles[:, 10:-10].std(axis=1).mean()
             return Finding((name,), "shift", typical, text, strength=_in_sds(typical, spread))
         text = (
-            f"{lead}he mean of {name!r} is {number(abs(size))} {_higher(size)} in B "
-            f"(95% interval {number(abs(size) - reach)} to {number(abs(size) + reach)})"
+            f"{lead}he mean of {name!r} is {amount(abs(size))} {_higher(size)} in B "
+            f"(95% interval {amount(abs(size) - reach, abs(size) + reach)})"
         )
         strength = _in_sds(size, scale * variances.mean() ** 0.5)
         interval = size - reach, size + reach
@@ -90,7 +92,8 @@ class Wording:
         below_x, below_y = (each / each[-1] for each in counts)
         moved = (np.interp(EDGES[1:] + shift, EDGES[1:], below_y, left=0) for shift in shifts)
         size = min(float(np.abs(below_x - each).max()) for each in moved)
-        sd_x, sd_y = (number(scale * moments_of(part, j)[1] ** 0.5) for part in parts)
+        amount = self.evidence.units(name).amount
+        sd_x, sd_y = (amount(scale * moments_of(part, j)[1] ** 0.5) for part in parts)
         text = (
             f"{name!r} has another shape in B: beyond any shift, the share of rows below a given "
             f"value differs by up to {100 * size:.1f} points in 100, and the sd is {sd_y} "
@@ -108,7 +111,8 @@ class Wording:
         if moduli[:, 0].min() < 0.3:  # so wide that its amplitude is lost in sampling error
             variance = in_y - in_x
         size = scale * float(np.sign(variance) * abs(variance) ** 0.5)
-        text = f"{'B' if size > 0 else 'A'} has extra spread of sd {number(abs(size))} in {name!r}"
+        sd = self.evidence.units(name).amount(abs(size))
+        text = f"{'B' if size > 0 else 'A'} has extra spread of sd {sd} in {name!r}"
         losses = (moduli[0] - moduli[1]) * size
         if max(in_x, in_y) > 25 * min(in_x, in_y) and (
             factor := self.evidence.profile(name).factor()
@@ -126,20 +130,20 @@ class Wording:
         limit, shares = telling_tail(evidence.values, j)
         value = evidence.features.encoding.center[j] + limit * scale
         side = "above" if limit > 0 else "below"
-        text = f"{name!r} is far from its usual values, {side} {number(value, 4)},"
+        text = f"{name!r} is far from its usual values, {side} {evidence.units(name).value(value)},"
         return _of_shares(name, "outliers", text, shares)
 
     def _repeats(self, name: str) -> Iterator[Finding]:
         """Yield nothing if values repeat differently only as they do after a shift."""
-        profile = self.evidence.profile(name)
+        profile, units = self.evidence.profile(name), self.evidence.units(name)
         if rounding := profile.rounding():
             i, step = rounding
-            text = f"{'AB'[i]} is rounded to {number(step)} in {name!r}, and {'BA'[i]} is not"
+            text = f"{'AB'[i]} is rounded to {units.amount(step)} in {name!r}, and {'BA'[i]} is not"
             strength = _in_sds(step / 12**0.5, profile.quantiles[1 - i].std())
             yield Finding((name,), "rounding", step * (2 * i - 1), text, False, strength=strength)
         elif (pile := profile.pile_up()) and profile.shares[pile] < 0.95:
             mean = profile.means[pile]
-            value = number(mean, 6) if profile.exact[pile] else f"about {number(mean, 4)}"
+            value = units.value(mean, 6) if profile.exact[pile] else f"about {units.value(mean)}"
             text = f"{name!r} piles up at one value: it is {value}"
             yield replace(
                 _of_shares(name, "pile_up", text, profile.shares[:, pile[1]]), signal=False
@@ -152,7 +156,7 @@ class Wording:
         profile = self.evidence.profile(name)
         if (distinct := profile.distinct()).min() <= most:
             i = distinct.argmin()
-            value = number(profile.means[i, profile.shares[i].argmax()], 6)
+            value = self.evidence.units(name).value(profile.means[i, profile.shares[i].argmax()], 6)
             yield from _collapse(name, distinct, value)
 
     def _fewer_levels(self, name: str) -> Iterator[Finding]:
@@ -197,21 +201,6 @@ class Wording:
     def _place(self, name: str) -> tuple[int, float]:
         encoding = self.evidence.features.encoding
         return (j := encoding.numeric.index(name)), encoding.scale[j]
-
-
-def number(value: float, digits: int = 3) -> str:
-    """Write a number to some significant digits, with no exponent unless it is extreme.
-
-    >>> number(1234.5), number(0.01234), number(-9999, 6)
-    ('1,230', '0.0123', '-9999')
-    """
-    rounded = float(f"{value:.{digits}g}")
-    separator = "," if digits < 6 else ""  # an exact value should be fit to copy
-    return f"{rounded:{separator}.15g}" if 1e-4 <= abs(rounded) < 1e12 else f"{rounded:g}"
-
-
-def percent(share: float) -> str:
-    return f"{number(100 * share)}%"
 
 
 def _of_shares(name: str, kind: str, text: str, shares: Floats) -> Finding:

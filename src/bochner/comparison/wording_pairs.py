@@ -1,16 +1,16 @@
 """Sentences about two columns together, and about the differences within paired rows."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
 
 from bochner.comparison.evidence import Evidence, moments_of
 from bochner.comparison.finding import Finding
-from bochner.comparison.wording import number, percent
+from bochner.comparison.units import percent
 from bochner.data.columns import Column, Labels, concatenate, is_missing
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Codes
-from bochner.two_sample.samples import Samples
 
 _BANDS = 4
 
@@ -34,10 +34,10 @@ def describe_pair(evidence: Evidence, index: int) -> Finding:
         x, y = (f"{each:+.{3 if abs(each) > 0.99 else 2}f}" for each in r)
         text = f"The correlation of {first!r} and {second!r} is {x} in A and {y} in B"
     elif first in encoding.numeric and second in encoding.levels and moved:
-        x, y = (number(each, 4) for each in encoding.center[a] + encoding.scale[a] * given)
+        x, y = map(evidence.units(first).value, encoding.center[a] + encoding.scale[a] * given)
         text = f"{where}, the mean of {first!r} is {x} in A and {y} in B"
     elif evidence.rows:
-        text, strength = _telling_cell(evidence.rows, columns)
+        text, strength = _telling_cell(evidence, columns)
     elif first in encoding.levels:
         x, y = map(percent, given.clip(0, 1).round(6))
         text = f"{where}, {first!r} is {levels[a]!r} in {x} of A and {y} of B"
@@ -55,12 +55,12 @@ def describe_within_pairs(evidence: Evidence, kind: str, columns: tuple[str, ...
     table = [*evidence.differences[0].tables.values()][1]
     first, second = table[columns[0]], table[columns[-1]]
     if isinstance(first, Labels):
-        assert evidence.rows is not None
-        text, strength = _telling_cell(evidence.rows, columns)
+        text, strength = _telling_cell(evidence, columns)
         return Finding(columns, kind, strength, text, strength=strength)
     changes, present = 2 * first, ~is_missing(first) & ~is_missing(second)
+    amount, other = (evidence.units(columns[i]).amount for i in (0, -1))
     if kind == "dependence":
-        codes, bands = _bands(second if isinstance(second, Labels) else 2 * second)
+        codes, bands = _bands(second if isinstance(second, Labels) else 2 * second, other)
         counts, sums = (np.bincount(codes[present], w) for w in (None, changes[present]))
         gaps = ratio(sums, counts) - changes[present].mean()
         top = int(np.argmax(counts * gaps**2))
@@ -68,8 +68,8 @@ def describe_within_pairs(evidence: Evidence, kind: str, columns: tuple[str, ...
             repr(columns[1]) if isinstance(second, Labels) else f"the change in {columns[1]!r}"
         )
         text = (
-            f"Within pairs, {columns[0]!r} changes by {number(sums[top] / counts[top])} on average "
-            f"where {subject} is {bands[top]}, against {number(changes[present].mean())} in all"
+            f"Within pairs, {columns[0]!r} changes by {amount(sums[top] / counts[top])} on average "
+            f"where {subject} is {bands[top]}, against {amount(changes[present].mean())} in all"
         )
         return Finding(columns, kind, float(gaps[top]), text)
     changes = np.sort(changes[present])
@@ -79,7 +79,7 @@ def describe_within_pairs(evidence: Evidence, kind: str, columns: tuple[str, ...
     top = int(np.argmax((up - down) ** 2 / (up + down) * (limits > 0)))
     rise, fall = up[top] / len(changes), down[top] / len(changes)
     text = (
-        f"Within pairs, {columns[0]!r} rises by {number(limits[top])} or more in {percent(rise)}, "
+        f"Within pairs, {columns[0]!r} rises by {amount(limits[top])} or more in {percent(rise)}, "
         f"but falls as far in {percent(fall)}"
     )
     return Finding(columns, kind, float(rise - fall), text)
@@ -91,10 +91,12 @@ def _moments(summary: Summary, index: int, a: int, b: int) -> tuple[float, ...]:
     return mean_a, variance_a, mean_b, variance_b, float(product - mean_a * mean_b)
 
 
-def _telling_cell(rows: Samples, columns: tuple[str, ...]) -> tuple[str, float]:
+def _telling_cell(evidence: Evidence, columns: tuple[str, ...]) -> tuple[str, float]:
     """Find where the share of one column's level or band changed most, given the other's."""
+    rows, words = evidence.rows, [evidence.units(name).value for name in columns]
+    assert rows is not None
     pooled = (concatenate([table[name] for table in rows.tables.values()]) for name in columns)
-    (first, second), bands = zip(*map(_bands, pooled), strict=True)
+    (first, second), bands = zip(*map(_bands, pooled, words), strict=True)
     present, weights = (first >= 0) & (second >= 0), rows.design.balanced()
     counts = np.zeros((2, *map(len, bands)))
     cells = rows.design.sample[present], first[present], second[present]
@@ -113,12 +115,12 @@ def _telling_cell(rows: Samples, columns: tuple[str, ...]) -> tuple[str, float]:
     return text, float(2 * abs(angles[i, j]) * (totals[..., j].sum() / totals.sum()) ** 0.5)
 
 
-def _bands(column: Column) -> tuple[Codes, list[str]]:
+def _bands(column: Column, word: Callable[[float], str]) -> tuple[Codes, list[str]]:
     """Return each row's level, or its band of values, and what to call those."""
     if isinstance(column, Labels):
         return column.codes, [*map(repr, column.levels)]
     missing = is_missing(column)
     cuts = np.unique(np.quantile(column[~missing], np.arange(1, _BANDS) / _BANDS, method="lower"))
-    ends = [number(each, 4) for each in cuts]
+    ends = [*map(word, cuts)]
     names = [f"up to {ends[0]}", *(f"over {a} and up to {b}" for a, b in pairwise(ends))]
     return np.where(missing, -1, np.searchsorted(cuts, column)), [*names, f"over {ends[-1]}"]

@@ -1,7 +1,6 @@
 """Lining up the columns of tables, and deciding which columns and rows take part."""
 
 import warnings
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

@@ -25,10 +25,11 @@ class MatchedSamples:
     tables: dict[str, Table]
     left_out: dict[str, str]
     whole: dict[str, Table]
+    notes: list[str]
 
 
 def match_samples(
-    tables: Mapping[str, Table], columns: Names, exclude: Names, *, lenient: bool
+    tables: Mapping[str, Table], columns: Names, exclude: Names, *, lenient: bool, compared: bool
 ) -> MatchedSamples:
     """Match columns. Text takes part however many levels it has, unless it only names rows.
 
@@ -42,11 +43,20 @@ def match_samples(
         retyped = [name for name in shared if name not in unwanted and _clashes(whole, name)]
         retyped *= len(retyped) + len(unwanted) < len(shared)
     exclude = [*as_names(exclude), *retyped]
-    matched = match_columns(whole, columns=columns, exclude=exclude, keep=_is_category)
+    notes: list[str] = []
+    matched = match_columns(
+        whole,
+        columns=columns,
+        exclude=exclude,
+        keep=_is_category,
+        compared=compared,
+        ranks=True,
+        note=notes.append,
+    )
     left_out = {**matched.left_out, **dict.fromkeys(retyped, RETYPED)}
     known = {*left_out, *next(iter(matched.tables.values())).names}
     kept = {source: t.select(n for n in t.names if n in known) for source, t in whole.items()}
-    return MatchedSamples(matched.tables, left_out, kept)
+    return MatchedSamples(matched.tables, left_out, kept, notes)
 
 
 def with_hashed_levels(tables: Mapping[str, Table]) -> dict[str, Table]:

@@ -1,7 +1,7 @@
 """Every pair of a table's columns, with p-values that hold over all the pairs together."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -139,6 +139,7 @@ def pairwise_dependence(
     check_choice("nan_policy", nan_policy, ("raise", "omit"))
     options = DesignOptions(groups, block_length, strata=strata, weights=weights)
     study = Study.of_samples({"table": table}, options, columns=columns, exclude=exclude)
+    study = warn(replace(study, notes=()), [*study.notes])
     study = warn(*without_lone_rows(study, MIN_ROWS))
     table, design = study.tables["table"], study.design
     if nan_policy == "raise" or len(table) < MIN_ROWS:

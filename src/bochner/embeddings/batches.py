@@ -10,7 +10,7 @@ from bochner._compute.engine import Engine
 from bochner._errors import InputError, listing
 from bochner.data.columns import Labels
 from bochner.data.fitted import layout_of, match_fitted
-from bochner.data.matching import ONLY_IN
+from bochner.data.matching import ONLY_IN, named_like
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.data.table import Names, Table, as_names, fold, pick
 from bochner.embeddings.feature_map import summarize_gaps
@@ -34,11 +34,13 @@ def sketch_batch(
     n_weightless = 0 if weights is None else int(np.sum(weights == 0))
     if weights is not None and n_weightless:
         table, weights = table.take(weights > 0), weights[weights > 0]
+    layout = layout_of(like.features.encoding, like.columns, named=like.named)
+    layout = replace(layout, details=like.details)
+    table = named_like(layout, table) if table.named and like.named else table
     known = set(map(fold, like.original_columns))
     extra = [name for name in table.names if table.named and fold(name) not in known]
     aside = {name: table[own[0]] for name in like.aside if (own := pick(table.names, name))}
     lost = {name: f"{ONLY_IN}the sketch" for name in like.aside if name not in aside}
-    layout = layout_of(like.features.encoding, like.columns, named=like.named)
     positions = () if like.named else like.original_columns
     table = match_fitted(table, layout, source, "the sketch", positions=positions)
     cells = (c.codes if isinstance(c, Labels) else c for c in table.columns.values())

@@ -26,8 +26,11 @@ class DaskSource(Source):
     """Parts of one data set, each a delayed list of `Part`s that a worker reads."""
 
     @classmethod
-    def of_collection(cls, data: Any, name: str, **choice: Names) -> "DaskSource":
-        return cls(name, [dask.delayed(parts_of)(p, name, **choice) for p in partitions(data)])
+    def of_collection(
+        cls, data: Any, name: str, reading: ReadOptions, **choice: Names
+    ) -> "DaskSource":
+        read = dask.delayed(parts_of)
+        return cls(name, [read(part, name, reading, **choice) for part in partitions(data)])
 
     @classmethod
     def of_files(cls, paths: Any, name: str, reading: ReadOptions, **choice: Names) -> "DaskSource":

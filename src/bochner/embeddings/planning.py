@@ -10,8 +10,9 @@ from bochner._compute.engine import Engine
 from bochner._errors import InputError
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.encoding import Encoding
+from bochner.data.matching import warn
 from bochner.data.samples import commonest_of_many, match_samples
-from bochner.data.table import Names, Table, spread_rows, stack
+from bochner.data.table import About, Names, Table, spread_rows, stack
 from bochner.embeddings.batches import sketch_matched
 from bochner.embeddings.feature_map import (
     FeatureMap,
@@ -47,7 +48,9 @@ def plan_sketch(
     originals = {
         source: split_weights(table, weights, source)[0] for source, (table, _) in samples.items()
     }
-    matched = match_samples(originals, columns, exclude, lenient=True)
+    matched = match_samples(originals, columns, exclude, lenient=True, compared=True)
+    for text in matched.notes:
+        warn(text)
     whole = stack(list(matched.tables.values()))
     counters = {
         name: "a row number"
@@ -91,6 +94,7 @@ def plan_sketch(
         gaps=nothing,
         only_complete_rows=False,
         weight_column=weights,
+        details={name: kept.about(name) for name in kept.names if kept.about(name) != About()},
         aside=tuple(
             name
             for name in (*matched.left_out, *counters)

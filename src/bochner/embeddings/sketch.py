@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field, replace
 
 from bochner._errors import InputError
+from bochner.data.table import About
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.levels import name_unseen
 from bochner.embeddings.summary import Summary
@@ -42,6 +43,7 @@ class Sketch:
     weight_column: str | None = None
     n_weightless: int = 0
     aside: tuple[str, ...] = ()  # columns left out, whose gaps are counted after those of `columns`
+    details: Mapping[str, About] = field(default_factory=dict, repr=False)
 
     @property
     def n_rows(self) -> int:

@@ -14,7 +14,7 @@ from bochner._errors import InputError
 from bochner._progress import track
 from bochner.data.files import ReadOptions
 from bochner.data.matching import warn_left_out
-from bochner.data.sources import Part, is_dask, is_path, parts_of, pool_samples
+from bochner.data.sources import Part, is_dask, is_path, joined_batches, parts_of, pool_samples
 from bochner.data.table import Names, Table, as_names
 from bochner.embeddings.batches import check_columns, sketch_batch
 from bochner.embeddings.planning import plan_sketch
@@ -28,6 +28,7 @@ def sketch(
     like: Sketch | None = None,
     columns: Names = None,
     exclude: Names = None,
+    categorical: Names = None,
     weights: Any = None,
     read_options: Mapping[str, Any] | None = None,
     progress: bool = False,
@@ -50,6 +51,8 @@ def sketch(
         takes an extra pass; an iterator is kept in a temporary file for that.
     columns, exclude
         The columns to use, or to leave out.
+    categorical
+        Further columns to take as categories, though they look like numbers.
     weights
         Sampling weights: the name of a column or, for one table, an array. Sketches that are to be
         merged need them on one scale. One made `like` this uses the same column, if it has it.
@@ -68,6 +71,7 @@ def sketch(
     if like is not None:
         check_columns(like, columns, exclude)
     generator, asked = np.random.default_rng(rng), weights is not None
+    read_options = with_categories(read_options, categorical)
     source, weights = open_weighted(
         data, "`data`", read_options, weights, like, columns=columns, exclude=exclude
     )
@@ -103,11 +107,12 @@ def open_source(
 ) -> Source:
     if isinstance(data, Source):
         return data
+    reading = ReadOptions(**read_options or {})
     if is_dask(data):
         from bochner.embeddings.distributed import DaskSource
 
-        return DaskSource.of_collection(data, name, **choice)
-    parts = parts_of(data, name.strip("`"), ReadOptions(**read_options or {}), **choice)
+        return DaskSource.of_collection(data, name, reading, **choice)
+    parts = parts_of(data, name.strip("`"), reading, **choice)
     return Source(name_of(data, name), parts)
 
 
@@ -126,6 +131,14 @@ def open_weighted(
         data, weights = attach_weights(data, weights, name, **choice)
     weights = (like.weight_column if like else None) if weights is None else str(weights)
     return open_source(data, name, read_options, **with_weights(choice, weights)), weights
+
+
+def with_categories(read_options: Mapping[str, Any] | None, categorical: Names) -> dict[str, Any]:
+    """Return options for reading any source, in which further columns are categories."""
+    options = dict(read_options or {})
+    return options | {
+        "categorical": [*as_names(options.get("categorical")), *as_names(categorical)]
+    }
 
 
 def with_weights(choice: Mapping[str, Names], weights: str | None) -> dict[str, Any]:
@@ -151,7 +164,7 @@ def sketch_parts(
     parts: Iterable[Part], like: Sketch, seed: list[int], engine: Engine, label: str | None = None
 ) -> Sketch:
     """Sum batches on our threads while this one reads the next."""
-    batches = enumerate((part.name, batch) for part in parts for batch in part.batches())
+    batches = enumerate(joined_batches(parts))
 
     def work(item: tuple[int, tuple[str, Table]]) -> Sketch:
         index, (name, batch) = item

@@ -60,16 +60,16 @@ class Study:
         whole = {
             source: as_table(each, source.strip("`"), **reading) for source, each in data.items()
         }
-        matched = match_samples(
-            whole, columns, [*as_names(exclude), *options.names], lenient=lenient
-        )
+        unwanted, compared = [*as_names(exclude), *options.names], sample is not None
+        matched = match_samples(whole, columns, unwanted, lenient=lenient, compared=compared)
         if options.paired is True:
             _check_same_order(data)
         design, names = options.design(whole, list(matched.tables.values()), sample)
         positions = np.concatenate([np.arange(len(table)) for table in whole.values()])
         n_dropped = (0,) * max(len(whole), design.sample.max(initial=0) + 1)
         tables = with_hashed_levels(matched.tables)
-        study = cls(tables, design, positions, matched.whole, matched.left_out, n_dropped)
+        notes = tuple(Note(text, "reading") for text in matched.notes)
+        study = cls(tables, design, positions, matched.whole, matched.left_out, n_dropped, notes)
         return study._comparable(names)
 
     @classmethod
@@ -83,7 +83,7 @@ class Study:
             one_time = [kind_of(column) for column in table.columns.values()] == ["times"]
             meant = table.names if one_time or isinstance(table, Chosen) else None
             keys = pick(table.names, options.names) if table.named else []
-            matched = match_columns({name: table}, columns=meant, exclude=keys)
+            matched = match_columns({name: table}, columns=meant, exclude=keys, ranks=True)
             tables[name] = matched.tables[name]
             left_out |= matched.left_out
         design, _ = options.design({"the data": whole}, list(tables.values()))
@@ -143,7 +143,7 @@ class Study:
 
     def _comparable(self, names: Labels | None) -> Self:
         """Leave out the rows of weight 0, and those with nothing to be compared with."""
-        design, notes = self.design, []
+        design, notes = self.design, [*self.notes]
         if design.is_plain:
             return self
         counted = np.ones(len(design.sample), bool) if design.weight is None else design.weight > 0
@@ -158,7 +158,7 @@ class Study:
                 note_on_unmatched(found, None if names is None else names[alone], design.paired)
             )
             if not keep.any():
-                raise InputError(f"No rows are left to compare. {notes[0]}")
+                raise InputError(f"No rows are left to compare. {notes[-1]}")
         return replace(self.take(keep), notes=tuple(notes))
 
     def result(

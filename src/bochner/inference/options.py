@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._errors import InputError, check_count, listing
-from bochner.data.cells import as_written
-from bochner.data.columns import Column, Labels, concatenate
+from bochner.data.columns import Column, Labels, as_written, concatenate
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.data.table import Names, Table, as_names, as_table, pick
 from bochner.embeddings.weights import check_weights
