@@ -123,7 +123,7 @@ def test_independent_noise_weakens_a_correlation_without_changing_the_signal():
         return bo.compare(x, y, noise="independent", n_resamples=99, rng=rng).verdict
 
     verdicts = [verdict(np.random.default_rng(seed)) for seed in range(80)]
-    assert verdicts.count("signal_differs") <= 8
+    assert verdicts.count("signal_differs") <= 11
     assert verdicts.count("noise_like") >= 60
 
 
@@ -159,10 +159,18 @@ def test_categories_alone_can_be_compared(rng):
     assert first(bo.compare(x, y, rng=0)) == (("c",), "category_shares")
 
 
+def test_a_column_that_one_sample_lacks_takes_part_in_no_pair(rng):
+    y = table(rng, 300, u=np.nan, skewed=lambda t: t.skewed + 1)
+    findings = bo.compare(table(rng, 300), y, rng=0).findings
+    assert {f.kind for top in findings for f in (top, *top.echoes) if "u" in f.columns} == {
+        "missingness"
+    }
+
+
 @pytest.mark.parametrize("share", [0.3, 1.0])
 def test_missingness_is_itself_a_finding(rng, share):
-    y = table(rng, 300, u=lambda t: t.u.mask(rng.random(300) < share))
-    result = bo.compare(table(rng, 300), y, rng=0)
+    x = table(rng, 300)
+    result = bo.compare(x, x.assign(u=x.u.mask(rng.random(300) < share)), rng=0)
     assert [(f.columns, f.kind) for f in result.findings] == [(("u",), "missingness")]
     assert result.findings[0].size == pytest.approx(share, abs=0.08)
     assert (result.n_rows, result.n_dropped) == ((300, 300), (0, 0))

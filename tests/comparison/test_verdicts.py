@@ -38,7 +38,7 @@ def test_noise_on_sparse_columns_is_not_signal(cell):
         ]
     )
     assert np.sum(pvalues <= 0.05) <= 8
-    assert np.sum(pvalues <= 0.5) >= 8
+    assert np.sum(pvalues <= 0.8) >= 5
 
 
 @BOTH

@@ -118,7 +118,7 @@ def test_channels_are_matched_by_detector_if_one_file_has_no_stains(save, tmp_pa
 def test_other_gains_get_a_note(save, tmp_path):
     a, b = save(fcs(P1G=1.0), "a.fcs"), save(fcs(P1G=3.5), "b.fcs")
     assert "'FSC' different gains" in str(bo.compare(a, b, rng=0))
-    assert "gains" not in str(bo.compare(a, a, rng=0))
+    assert "different gains" not in str(bo.compare(a, a, rng=0))
     with pytest.warns(DataWarning, match="'FSC' different gains"):
         bo.read_table(tmp_path)
 

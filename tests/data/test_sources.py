@@ -204,6 +204,22 @@ def test_the_commands_see_partition_keys(cli, exports, tmp_path):
         assert "site" in bo.load(tmp_path / "sketch").columns
     assert cli("compare", good, broken, "--fail-on", "signal")[0] == 1
     assert cli("monitor", good, broken, "--fail-on", "signal")[0] == 1
+    assert cli("monitor", good, good, "--fail-on", "signal,checks")[0] == 0
+
+
+def test_dated_partitions_are_batches_that_keep_their_key(tmp_path, frame):
+    frame.assign(day=np.resize(["2024-05-01", "2024-05-02"], N)).to_parquet(
+        tmp_path, partition_cols=["day"]
+    )
+    with pytest.warns(bo.DataWarning, match="'day'"):
+        result = bo.monitor(tmp_path, tmp_path, rng=0)
+    assert (result.verdicts, result.checks) == (["no_difference"] * 2, [])
+
+
+def test_a_lost_column_that_was_left_out_fails_a_check_and_leaves_the_verdict(frame):
+    with pytest.warns(bo.DataWarning, match="'id'"):
+        result = bo.compare(bo.sketch(frame.assign(id=np.arange(N)), rng=0), frame, rng=0)
+    assert (result.pvalue, [check.kind for check in result.checks]) == (1, ["lost_column"])
 
 
 IDS = [2**60 + i for i in range(20)] * 3

@@ -153,24 +153,28 @@ def monitor(
     """Compare a series of batches with a reference, under one false-alarm rate."""
     options.check_output(html, reference, *batches)
     from bochner.comparison import series
-    from bochner.data.files import expand
+    from bochner.embeddings.sketch import Sketch
+    from bochner.embeddings.sketching import sketch
 
     failures = _failures(fail_on)
-    paths = [str(path) for each in batches for path in expand(each)]
+    shared: dict[str, Any] = {
+        "columns": options.split_names(columns),
+        "exclude": options.split_names(exclude),
+        "read_options": asdict(reading),
+    }
+    running: dict[str, Any] = {"weights": weights, "progress": True, "n_jobs": n_jobs, "rng": seed}
+    if not isinstance(normal := open_data(reference), Sketch):
+        normal = sketch(normal, **shared, **running)
+    found = {k: v for each in batches for k, v in series.batches_in(each, normal, **shared).items()}
     result = series.monitor(
-        open_data(reference),
-        _LazyFiles(dict.fromkeys(paths)),
+        normal,
+        _LazyFiles(found),
         alpha=alpha,
         horizon=horizon,
         noise=noise.value,
-        weights=weights,
         on_error="skip",
-        columns=options.split_names(columns),
-        exclude=options.split_names(exclude),
-        read_options=asdict(reading),
-        progress=True,
-        n_jobs=n_jobs,
-        rng=seed,
+        **shared,
+        **running,
     )
     _finish(result, json, html, failures)
 
@@ -179,7 +183,7 @@ class _LazyFiles(UserDict[str, Any]):
     """Batches by path, each opened only when its turn comes."""
 
     def __getitem__(self, path: str) -> Any:
-        return open_data(path)
+        return open_data(batch) if isinstance(batch := self.data[path], str) else batch
 
 
 def _failures(fail_on: list[str] | None) -> list[str]:

@@ -152,15 +152,16 @@ def _check_options(named: dict[str, list[str]], choosing: bool, plot: Path | Non
 
 
 def _variables(data: "Table", named: dict[str, list[str]]) -> "dict[str, Table]":
+    from bochner.data.table import find_all
     from bochner.inference.inputs import Chosen
 
     variables: dict[str, Table] = {}
     for role, names in named.items():
-        found = [data.find(name, "The table") for name in names]
+        found = find_all(data, names, "The table")
         for other, variable in variables.items():
             if shared := [name for name in found if name in variable.names]:
                 raise InputError(f"{listing(shared)} cannot be in both --{other} and --{role}.")
-        variables[role] = Chosen(data.select(found).columns, len(data))
+        variables[role] = Chosen(data.select(found).columns, len(data), details=data.details)
     return variables
 
 

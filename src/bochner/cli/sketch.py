@@ -56,9 +56,9 @@ def sketch(
     with cluster(scheduler):
         name = files[0] if len(files) == 1 else f"{len(paths)} files"
         if scheduler is None:
-            source = open_source(paths, name, asdict(reading), **read)
+            source = open_source(files, name, asdict(reading), **read)
         else:
-            source = _on_workers(paths, name, reading, **read)
+            source = _on_workers(files, name, reading, **read)
         result = bo.sketch(
             source, like=template, weights=weights, progress=True, n_jobs=n_jobs, rng=seed, **choice
         )

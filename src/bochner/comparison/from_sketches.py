@@ -24,9 +24,12 @@ def evidence_from_sketches(
     for sketch, name in zip((a, b), names, strict=True):
         check_rows(sketch, name)
     values = Summaries(a.features, [_in_rows(s.values, s) for s in (a, b)], totals_rng=rng)
-    gaps = replace(values, parts=[_in_rows(s.gaps, s) for s in (a, b)])
-    sources = [values, gaps] if any(s.gaps.sums["missing"].any() for s in (a, b)) else [values]
     checks = list(check_sketched([a.left_out, b.left_out], names[0]))
+    lost = {name for check in checks if check.kind == "lost_column" for name in check.columns}
+    held = np.array([name not in lost for name in (*a.columns, *a.aside)])[:, None]
+    counts = [replace(s.gaps, sums={"missing": s.gaps.sums["missing"] * held}) for s in (a, b)]
+    gaps = replace(values, parts=[*map(_in_rows, counts, (a, b))])
+    sources = [values, gaps] if any(each.sums["missing"].any() for each in counts) else [values]
     for name, known in a.features.encoding.levels.items():
         checks += respelt(name, *([*known, *each.unseen[name]] for each in (a, b)))
     return Evidence(

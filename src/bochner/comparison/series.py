@@ -13,11 +13,11 @@ from bochner.comparison.compare import Named, compare
 from bochner.comparison.comparisons import Comparisons
 from bochner.comparison.from_sketches import check_rows
 from bochner.comparison.result import Comparison
-from bochner.data.files import expand
-from bochner.data.table import Names
+from bochner.data.files.formats import PathLike, locate
+from bochner.data.table import Names, pick
 from bochner.embeddings.batches import check_columns
 from bochner.embeddings.sketch import Sketch, check_same_map
-from bochner.embeddings.sketching import name_of, open_weighted, sketch, with_categories
+from bochner.embeddings.sketching import Source, name_of, open_weighted, sketch, with_categories
 from bochner.inference.combine import Seed, seeded
 
 
@@ -46,7 +46,7 @@ def monitor(
         A sketch, or anything that `sketch` takes.
     batches
         Tables, paths or sketches: in a list, an iterator, or a dict that names them. A pattern or a
-        folder gives its files in sorted order.
+        folder gives its files in sorted order, unless it is partitioned by a compared column.
     alpha
         The chance of any false alarm in the whole series.
     horizon
@@ -67,13 +67,6 @@ def monitor(
     >>> monitor(old, [new[0], new[1], new[2] + 0.5], rng=0).verdicts
     ['no_difference', 'no_difference', 'signal_differs']
     """
-    if isinstance(batches, str | os.PathLike):
-        batches = expand(batches)
-    if horizon is None and not isinstance(batches, Sized):
-        raise InputError("Say how many batches the series will have, with `horizon`.")
-    planned = len(batches) if horizon is None and isinstance(batches, Sized) else horizon
-    check_count("horizon (the number of batches)", planned)
-    assert planned is not None
     seed, generator = seeded(rng)
     check_choice("on_error", on_error, ("raise", "skip"))
     read_options = with_categories(read_options, categorical)
@@ -84,6 +77,14 @@ def monitor(
         reference = sketch(
             reference, weights=weights, progress=progress, n_jobs=n_jobs, rng=generator, **shared
         )
+
+    if isinstance(batches, str | os.PathLike):
+        batches = batches_in(batches, reference, **shared)
+    if horizon is None and not isinstance(batches, Sized):
+        raise InputError("Say how many batches the series will have, with `horizon`.")
+    planned = len(batches) if horizon is None and isinstance(batches, Sized) else horizon
+    check_count("horizon (the number of batches)", planned)
+    assert planned is not None
 
     items = batches.items() if isinstance(batches, Mapping) else enumerate(batches, 1)
     results: list[Comparison] = []
@@ -112,3 +113,14 @@ def monitor(
         min((getattr(c, p) for c in results), default=1.0) for p in ("pvalue", "signal_pvalue")
     )
     return Comparisons(tuple(results), alpha, planned, (), untested, next(least), next(least), seed)
+
+
+def batches_in(path: PathLike, reference: Sketch, **reading: Any) -> dict[str, Any]:
+    """Take each file for a batch, unless they are partitioned by a column that is compared."""
+    keys = {key for own in locate(path).values() for key in own}
+    if pick(reference.columns, keys):
+        return {str(path): path}
+    if not keys:
+        return {str(file): str(file) for file in locate(path)}
+    whole, _ = open_weighted(path, str(path), weights=None, like=reference, **reading)
+    return {part.name: Source(part.name, [part]) for part in whole.parts}

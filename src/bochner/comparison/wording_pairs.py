@@ -82,7 +82,10 @@ def describe_within_pairs(evidence: Evidence, kind: str, columns: tuple[str, ...
         f"Within pairs, {columns[0]!r} rises by {amount(limits[top])} or more in {percent(rise)}, "
         f"but falls as far in {percent(fall)}"
     )
-    return Finding(columns, kind, float(rise - fall), text)
+    # It matters as much as the shift that it makes, beside the spread between the subjects.
+    spread = evidence.features.encoding.scale[evidence.features.encoding.numeric.index(columns[0])]
+    strength = float(limits[top] * abs(rise - fall) / spread)
+    return Finding(columns, kind, float(rise - fall), text, strength=strength)
 
 
 def _moments(summary: Summary, index: int, a: int, b: int) -> tuple[float, ...]:

@@ -205,6 +205,8 @@ def _settle(
     if about.unit == "level":  # a fit on ranks
         pairs = zip(parts, abouts, strict=True)
         return [p if own.unit else ranks_in(name, about.order, p) for p, own in pairs], about
+    if about.unit == "time":  # a fit on seconds
+        tables = {s: replace(t, columns={name: _seconds(t[name])}) for s, t in tables.items()}
     parts = _alike(of_one_kind(name, tables, fixed=fixed))
     arrays = [part for part in parts if not isinstance(part, Labels)]
     if not arrays:
@@ -213,7 +215,7 @@ def _settle(
             return [ranks_in(name, order, part) for part in parts], About("level", order)
         about = replace(about, order=order)
     elif kind_of(arrays[0]) == "times":
-        return [(a - np.datetime64(0, "s")) / np.timedelta64(1, "s") for a in arrays], About("time")
+        return [*map(_seconds, arrays)], About("time")
     elif not fixed and all(each.digits for each in abouts) and _repeat_like_codes(arrays):
         note(
             f"Column {name!r} holds whole numbers as text, so it is taken as categories. If it is "
@@ -221,6 +223,12 @@ def _settle(
         )
         return [*map(as_written, arrays)], about
     return parts, about
+
+
+def _seconds(column: Any) -> Column:
+    if kind_of(column) != "times":
+        return column
+    return (column - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
 
 def _repeat_like_codes(parts: Sequence[NDArray[Any]]) -> bool:

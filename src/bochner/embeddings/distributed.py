@@ -11,7 +11,7 @@ from typing import Any
 
 from bochner._compute.engine import Engine
 from bochner._errors import require
-from bochner.data.files import ReadOptions, expand
+from bochner.data.files import ReadOptions
 from bochner.data.sources import parts_of, pool_samples
 from bochner.data.table import Names, Table
 from bochner.embeddings.sketch import Sketch
@@ -35,8 +35,9 @@ class DaskSource(Source):
     @classmethod
     def of_files(cls, paths: Any, name: str, reading: ReadOptions, **choice: Names) -> "DaskSource":
         """Give each file to a worker, which must see it at the same path."""
-        files = [Path(path).resolve() for path in expand(paths)]
-        return cls(name, [dask.delayed(parts_of)(f, name, reading, **choice) for f in files])
+        given = [paths] if isinstance(paths, str | Path) else paths
+        parts = parts_of([Path(path).absolute() for path in given], name, reading, **choice)
+        return cls(name, [dask.delayed([part], traverse=False) for part in parts])
 
     @cached_property
     def sample(self) -> tuple[Table, int]:

@@ -98,7 +98,8 @@ def plan_sketch(
         aside=tuple(
             name
             for name in (*matched.left_out, *counters)
-            if kept.named and all(name in table.columns for table in matched.whole.values())
+            if kept.named
+            and all(name in t.columns and not t.about(name).index for t in matched.whole.values())
         ),
     )
     return sketch_matched(blank, kept.take(slice(0)), None, rng, Engine())

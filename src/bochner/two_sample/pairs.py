@@ -11,6 +11,7 @@ from bochner.embeddings.feature_map import PAIR_SIGNS, PAIR_STEPS
 from bochner.embeddings.summary import ratio
 from bochner.inference.combine import Floats
 from bochner.inference.estimate import Estimate, amplitude_contrast, phase_contrast
+from bochner.inference.multipliers import add_by
 from bochner.inference.nulls import Null
 
 _MIN_VARYING_ROWS = 15  # off a column's commonest value, for its pairs to be near enough normal
@@ -57,6 +58,9 @@ def _usable(null: Null) -> np.ndarray:
     unusual = np.append(
         1 - ratio(histograms.max(axis=1), histograms.sum(axis=1)), np.minimum(shares, 1 - shares)
     )
-    present = source.read("pairs", slice(None))[1].sum(axis=(0, 2)) / null.weight.sum()
-    rows = np.minimum(*null.sizes) * present * unusual[source.features.pairs].min(axis=1)
-    return rows >= _MIN_VARYING_ROWS
+    present = add_by(source.read("pairs", slice(None))[1][..., 0], null.buckets.sample)
+    weight = np.bincount(null.buckets.sample, null.weight)[:, None]
+    shares = present / weight, (present.sum(axis=0) - present) / (weight.sum() - weight)
+    tested = np.arange(null.n_draws) % (1 if len(weight) == 2 else len(weight))
+    rows = np.minimum(*(n * share[tested] for n, share in zip(null.sizes, shares, strict=True)))
+    return rows * unusual[source.features.pairs].min(axis=1) >= _MIN_VARYING_ROWS

@@ -49,6 +49,7 @@ def phase_test(
 
     Examples
     --------
+    >>> import numpy as np
     >>> rng = np.random.default_rng(0)
     >>> x, y = rng.exponential(size=(2, 500, 3))
     >>> phase_test(x, y + rng.normal(size=y.shape), rng=0).pvalue > 0.05
