@@ -89,6 +89,13 @@ def by_column(a, b):
     return len(pvalues) * min(pvalues)
 
 
+def is_named_first(name, result):
+    """In the first finding or, if there is none, in the note on the likeliest columns."""
+    if result.findings:
+        return name in result.findings[0].columns
+    return any(f"evidence is in {name!r}" in note for note in result.notes)
+
+
 def catalogue(options):
     """How often each bug is found in 1,000 + 1,000 rows, over 40 repeats."""
     header("table", "column", "bug", "Bochner", "named first", "classifier", "KS or χ²")
@@ -101,7 +108,7 @@ def catalogue(options):
             result = bo.compare(a, b, rng=rng, n_jobs=1)
             found.append([result.pvalue, boosted(a, b, rng), by_column(a, b)])
             if result.verdict != "no_difference":
-                named.append(any(name in finding.columns for finding in result.findings[:1]))
+                named.append(is_named_first(name, result))
         ours, *others = np.mean(np.array(found) <= 0.05, axis=0)
         row(source, f"`{name}`", bug, ours, np.mean(named) if named else "", *others)
 
@@ -121,4 +128,5 @@ def clean(options):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bo.DataWarning)
+    warnings.filterwarnings("ignore", "ks_2samp")
     main(catalogue, clean)

@@ -72,8 +72,11 @@ def normal_scores(
     seldom the resamples move it.
     """
     roots = np.cbrt(merge_ties(statistics, slack))
-    least = _ROOT_OF_CHI_SQUARE if log_p else (0.0, 0.0)
-    mean, spread = np.maximum(roots.mean(axis=0), least[0]), np.maximum(roots.std(axis=0), least[1])
+    mean, spread = roots.mean(axis=0), roots.std(axis=0)
+    if log_p:  # p-values of counts pile up at 1, so only the upper side tells of the tail
+        mean = np.maximum(mean, _ROOT_OF_CHI_SQUARE[0])
+        upper = np.sqrt(2 * np.mean((roots - mean).clip(0) ** 2, axis=0))
+        spread = np.maximum(upper, _ROOT_OF_CHI_SQUARE[1])
     return np.divide(
         roots - mean, spread, out=np.zeros_like(roots), where=np.ptp(roots, axis=0) > 0
     )

@@ -5,10 +5,8 @@ the units, tails or codes. Repeats are another matter, since any noise breaks th
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import chdtrc
 
 from bochner._compute.engine import Engine
@@ -24,7 +22,7 @@ from bochner.two_sample.counts import rarest_cell, surprise
 from bochner.two_sample.samples import Samples
 
 EDGES_OF_ROWS = 2048
-_COMMONEST = 3  # values of a column that are counted one by one
+_COMMONEST = 32  # values of a column that are counted one by one, unless the table is very wide
 
 
 def ranks(null: Null) -> Floats:
@@ -36,12 +34,19 @@ def ranks(null: Null) -> Floats:
 
 
 def repeats(null: Null) -> Floats:
-    """Whether one sample's rows crowd on fewer values: by rounding, a default or a limit."""
+    """Whether one sample's rows crowd on fewer values, as after rounding."""
     if (source := null.source("repeats")).totals_rng:
         return _beside_chance(null, _from_cells(source, _crowded_cell), log_p=True)
-    squares = null.statistics("repeats", lambda p, q: p - q, ridge=1e-3)
-    freedom = np.ptp(source.read("repeats", slice(None))[0], axis=0).astype(bool).sum(axis=1)
-    return surprise(null, chdtrc(freedom.clip(1), squares).T)
+    return surprise(null, chdtrc(1, null.statistics("repeats", lambda p, q: p - q)).T)
+
+
+def common_values(null: Null) -> Floats:
+    """The repeated value whose share differs most, as that of a default or a limit does."""
+    totals = null.source("common").parts[0].sums["common"].sum(axis=0)
+    pvalues = np.ones((len(totals), null.n_draws))
+    for j in np.flatnonzero(totals.any(axis=1)):
+        pvalues[j] = rarest_cell(null.tally("common", int(j), totals[j] > 0))
+    return surprise(null, pvalues)
 
 
 def rank_sums(samples: Samples, encoding: Encoding, buckets: Buckets, engine: Engine) -> Summaries:
@@ -57,17 +62,22 @@ def rank_sums(samples: Samples, encoding: Encoding, buckets: Buckets, engine: En
         column = np.concatenate([np.asarray(table[name]) for table in samples.tables.values()])
         rows = slice(None) if (present := np.isfinite(column)).all() else present
         codes, weight = Grid.fit(column, EDGES_OF_ROWS).cells(column[rows]), weights[rows]
-        features = *_ranks(codes, weight, stratum[rows], cell[rows]), *_repeats(codes)
+        logs, common = _repeats(codes, most)
+        features = *_ranks(codes, weight, stratum[rows], cell[rows]), logs
         sums = [np.bincount(of_row[rows], weight * each, n_buckets) for each in features]
-        return np.stack([*sums, np.bincount(of_row, weights * ~present, n_buckets)], axis=1)
+        sums.append(np.bincount(of_row, weights * ~present, n_buckets))
+        cells = np.bincount(common * n_buckets + of_row[rows], weight, (most + 1) * n_buckets)
+        return np.vstack([*sums, cells.reshape(-1, n_buckets)[:most]]).T
 
-    sums = np.zeros((n_buckets, len(encoding.numeric), 4 + _COMMONEST))
+    most = int(np.clip(64 * _COMMONEST // max(len(encoding.numeric), 1), 3, _COMMONEST))
+    sums = np.zeros((n_buckets, len(encoding.numeric), 4 + most))
     threads = engine.n_jobs if len(of_row) > 10_000 else 1
     for j, each in enumerate(ordered_map(work, encoding.numeric, threads)):
         sums[:, j] = each
-    named = {"ranks": sums[..., :1], "placements": sums[..., 1:2], "repeats": sums[..., 2:-1]}
+    *parts, gaps, common = np.split(sums, [1, 2, 3, 4], axis=2)
+    named = dict(zip(("ranks", "placements", "repeats"), parts, strict=True), common=common)
     counts, *totals = (np.bincount(of_row, weights**power, n_buckets) for power in range(3))
-    absent = dict.fromkeys(named, sums[..., -1:]) if sums[..., -1].any() else {}
+    absent = dict.fromkeys(named, gaps) if gaps.any() else {}
     summary = Summary(
         counts.astype(float), named, {}, absent, None if given is None else np.stack(totals, 1)
     )
@@ -96,14 +106,14 @@ def _below(codes: Codes, weights: Floats, by: Codes) -> tuple[Floats, Floats]:
     return (np.cumsum(tied) - tied / 2)[key] - (np.cumsum(totals) - totals)[by], totals[by]
 
 
-def _repeats(codes: Codes) -> list[NDArray[Any]]:
-    """Return the log of how many rows share each row's value, and whether it is a common one."""
-    counts = np.bincount(codes, minlength=_COMMONEST)
+def _repeats(codes: Codes, most: int) -> tuple[Floats, Codes]:
+    """Return the log of how many rows share each row's value, and its place among the commonest."""
+    counts = np.bincount(codes, minlength=most)
     counts[::2] = 1  # between two edges, no value is common
-    commonest = np.argsort(-counts, kind="stable")[:_COMMONEST]
-    logs = np.log(counts.clip(1)) / np.log(counts.max() + 1)
-    # A value that a few rows share by chance would only dilute the rest.
-    return [logs[codes], *((codes == each) & (counts[each] >= 5) for each in commonest)]
+    places = np.full(len(counts), most)
+    places[np.argsort(-counts, kind="stable")[:most]] = np.arange(most)
+    places[counts < 5] = most  # a value that a few rows share by chance would only dilute the rest
+    return (np.log(counts.clip(1)) / np.log(counts.max() + 1))[codes], places[codes]
 
 
 def _from_cells(source: Summaries, test: Callable[[Floats, Floats], float]) -> list[float]:

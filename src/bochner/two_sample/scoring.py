@@ -88,7 +88,8 @@ def scores_of(probe: Probe) -> list[Floats]:
 
 def ballot(statistic: Statistic, under_each: Sequence[Floats]) -> list[Floats]:
     """Return those of a statistic's scores that go into a p-value."""
-    return [*under_each] if statistic.role == "all" else [*map(strongest, under_each)]
+    cast = under_each if statistic.role == "all" else map(strongest, under_each)
+    return [each + statistic.head_start for each in cast]
 
 
 def ballots(asked: Iterable[Probe]) -> list[Floats]:

@@ -27,6 +27,9 @@ class Statistic:
         Its part in a p-value: "strongest" column, "all" columns, or "none".
     counted
         Whether it is −2 log p of counts. Those are permuted under either null.
+    head_start
+        Added to its score. All categories have one chi-square's vote beside some twenty of the
+        kernels. This gives it about a quarter of alpha (see benchmarks/bugs.py).
     """
 
     needs: str
@@ -35,6 +38,7 @@ class Statistic:
     finding: str | None = None
     role: str = "strongest"
     counted: bool = False
+    head_start: float = 0.0
 
 
 ANY = ("symmetric", "independent")
@@ -60,10 +64,11 @@ TABLE = (
     Statistic("pairs", pairs.asymmetric, ANY, "dependence"),
     Statistic("pairs", partial(pairs.symmetric, numeric=False), ANY, "dependence"),
     Statistic("pairs", partial(pairs.symmetric, numeric=True), ("independent",), "dependence"),
-    Statistic("levels", counts.level_shares, ANY, "category_shares", counted=True),
+    Statistic("levels", counts.level_shares, ANY, "category_shares", counted=True, head_start=0.7),
     Statistic("levels", counts.single_levels, ANY, "category_shares", counted=True),
     Statistic("levels", counts.new_levels, ANY, "category_shares", counted=True),
     Statistic("repeats", ranks.repeats, (), "repeats", counted=True),
+    Statistic("common", ranks.common_values, (), "repeats", counted=True),
     Statistic("missing", counts.missingness, ANY, "missingness", counted=True),
     Statistic("tails", counts.one_sided_outliers, ANY, "outliers", counted=True),
     Statistic("tails", counts.outliers, (), "outliers", counted=True),
