@@ -186,3 +186,9 @@ def test_a_swap_at_one_airport_names_both_columns(flights):
     assert set(result.findings[0].columns) == {"carrier", "origin"}
     assert result.findings[0].description.startswith("Where 'origin' is 'JFK', 'carrier' is")
     assert result.effect_size.size > 0.05
+
+
+def test_overwhelming_evidence_of_rounding_stays_finite(rng):
+    x, y = rng.normal(size=(2, 5000))
+    result = bo.compare(x, y.round(), rng=0)
+    assert (result.pvalue, result.findings[0].kind) == (0.001, "rounding")

@@ -37,7 +37,8 @@ def repeats(null: Null) -> Floats:
     """Whether one sample's rows crowd on fewer values, as after rounding."""
     if (source := null.source("repeats")).totals_rng:
         return _beside_chance(null, _from_cells(source, _crowded_cell), log_p=True)
-    return surprise(null, chdtrc(1, null.statistics("repeats", lambda p, q: p - q)).T)
+    squares = null.statistics("repeats", lambda p, q: p - q).astype(np.float64)
+    return surprise(null, chdtrc(1, squares).T)
 
 
 def common_values(null: Null) -> Floats:
