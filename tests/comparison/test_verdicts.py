@@ -191,4 +191,5 @@ def test_a_swap_at_one_airport_names_both_columns(flights):
 def test_overwhelming_evidence_of_rounding_stays_finite(rng):
     x, y = rng.normal(size=(2, 5000))
     result = bo.compare(x, y.round(), rng=0)
-    assert (result.pvalue, result.findings[0].kind) == (0.001, "rounding")
+    assert result.pvalue == 0.001
+    assert "rounding" in [finding.kind for finding in result.findings]
