@@ -89,16 +89,16 @@ def by_column(a, b):
     return len(pvalues) * min(pvalues)
 
 
-def is_named_first(name, result):
-    """In the first finding or, if there is none, in the note on the likeliest columns."""
-    if result.findings:
-        return name in result.findings[0].columns
-    return any(f"evidence is in {name!r}" in note for note in result.notes)
+def is_named(name, result):
+    """Return whether it is in the first finding; and in that or the note on likely columns."""
+    first = any(name in finding.columns for finding in result.findings[:1])
+    noted = not result.findings and any(f"evidence is in {name!r}" in n for n in result.notes)
+    return first, first or noted
 
 
 def catalogue(options):
     """How often each bug is found in 1,000 + 1,000 rows, over 40 repeats."""
-    header("table", "column", "bug", "Bochner", "named first", "classifier", "KS or χ²")
+    header("table", "column", "bug", "Bochner", "named first", "or noted", "classifier", "KS or χ²")
     sources = tables()
     for source, bug, name, change in BUGS:
         found, named = [], []
@@ -108,9 +108,16 @@ def catalogue(options):
             result = bo.compare(a, b, rng=rng, n_jobs=1)
             found.append([result.pvalue, boosted(a, b, rng), by_column(a, b)])
             if result.verdict != "no_difference":
-                named.append(is_named_first(name, result))
+                named.append(is_named(name, result))
         ours, *others = np.mean(np.array(found) <= 0.05, axis=0)
-        row(source, f"`{name}`", bug, ours, np.mean(named) if named else "", *others)
+        row(
+            source,
+            f"`{name}`",
+            bug,
+            ours,
+            *(np.mean(named, axis=0) if named else ("", "")),
+            *others,
+        )
 
 
 def clean(options):

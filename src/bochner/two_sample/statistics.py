@@ -29,7 +29,7 @@ class Statistic:
         Whether it is −2 log p of counts. Those are permuted under either null.
     head_start
         Added to its score. All categories have one chi-square's vote beside some twenty of the
-        kernels. This gives it about a quarter of alpha (see benchmarks/bugs.py).
+        kernels. Its 0.7 comes from simulation: the changed shares in benchmarks/bugs.py.
     """
 
     needs: str
