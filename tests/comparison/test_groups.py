@@ -54,6 +54,13 @@ def test_one_odd_group_among_many_is_named(rng):
     assert "<td>17</td>" in result.to_html()
 
 
+def test_many_real_groups_stand_out_from_the_rest(data):
+    """The mean SES of 63 of these 160 schools is over four standard errors from the whole's."""
+    schools = pd.read_parquet(data / "designs" / "schools.parquet")[["School", "SES", "MathAch"]]
+    result = bo.compare_groups(schools, "School", n_resamples=199, rng=0)
+    assert sum(each.pvalue <= 0.05 for each in result.standings) >= 20
+
+
 def test_the_pairwise_table_is_sorted(rng):
     lab = np.repeat(list("abc"), 100)
     result = bo.compare_groups(

@@ -34,7 +34,7 @@ from bochner.two_sample.scoring import (
     side_by_side,
     values,
 )
-from bochner.two_sample.statistics import TABLE, Statistic
+from bochner.two_sample.statistics import TABLE, WHITENED_MMD, Statistic
 
 _BATCH = 200  # groups that are set against each other; more would add nothing to "the rest"
 _FREQUENCIES = 12  # of each bank, since every one is resampled for every group
@@ -69,7 +69,9 @@ def omnibus(samples: Samples, question: Question, rng: np.random.Generator) -> O
         if len(members := np.unique(samples.design.sample[rows := _matched(samples, rows)])) < 3:
             continue
         found = _values(_part(samples, rows), _part(moved, rows), moved, question, rng)
-        scored = {s: scores(each, log_p=s.counted) for s, each in found.items()}
+        # Whitening lets one odd row give its group a huge score. Some group holds that row in every
+        # resample, which would set the bar for all. So it counts only in the sum over the groups.
+        scored = {s: scores(v, log_p=s.counted) for s, v in found.items() if s is not WHITENED_MMD}
         for i, votes in enumerate(_votes(scored, question.noise)):
             own[i][..., members] = [fuse(each, sharpness=SHARPNESS) for each in votes]
         leads[members] = _leads(scored, moved)

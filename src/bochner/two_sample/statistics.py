@@ -42,10 +42,8 @@ class Statistic:
 
 
 ANY = ("symmetric", "independent")
-MMD = (
-    Statistic("mmd", joint.mmd, role="all"),
-    Statistic("mmd", joint.whitened_mmd, role="all"),
-)
+WHITENED_MMD = Statistic("mmd", joint.whitened_mmd, role="all")
+MMD = (Statistic("mmd", joint.mmd, role="all"), WHITENED_MMD)
 LOCATION = Statistic("axes", columns.location, ANY, "shift")
 RANKS = Statistic("ranks", ranks.ranks, ANY, "shift")
 PHASES = (
