@@ -55,7 +55,7 @@ def test_one_odd_group_among_many_is_named(rng):
 
 
 def test_many_real_groups_stand_out_from_the_rest(data):
-    """The mean SES of 63 of these 160 schools is over four standard errors from the whole's."""
+    """The mean SES of 44 of these 160 schools is over four standard errors from the whole's."""
     schools = pd.read_parquet(data / "designs" / "schools.parquet")[["School", "SES", "MathAch"]]
     result = bo.compare_groups(schools, "School", n_resamples=199, rng=0)
     assert sum(each.pvalue <= 0.05 for each in result.standings) >= 20

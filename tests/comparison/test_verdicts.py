@@ -192,4 +192,4 @@ def test_overwhelming_evidence_of_rounding_stays_finite(rng):
     x, y = rng.normal(size=(2, 5000))
     result = bo.compare(x, y.round(), rng=0)
     assert result.pvalue == 0.001
-    assert "rounding" in [finding.kind for finding in result.findings]
+    assert next(each.kind for each in result.findings if not each.signal) == "rounding"
