@@ -97,6 +97,13 @@ def test_a_pile_up_is_named_with_its_value(rng, reference, change, value):
     assert (found.kind, value in found.description) == ("pile_up", True)
 
 
+def test_a_pile_up_is_named_between_values_that_are_as_common(rng):
+    x, y = rng.normal(10, 1, (2, 2000)).round(1)
+    y[::20] = 10.04
+    assert any("is 10.04 in" in f.description for f in bo.compare(x, y, rng=0).findings)
+    assert "pile_up" not in [f.kind for f in bo.compare(x, x + 0.04, rng=0).findings]
+
+
 @BOTH
 def test_a_stuck_column_is_named(rng, reference):
     x, y = rng.gamma(4, 2, (2, 500, 2))

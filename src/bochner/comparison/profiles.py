@@ -109,17 +109,21 @@ class Profile:
         return None
 
     def pile_up(self) -> tuple[int, int] | None:
-        """Return a sample and cell with far more rows than the other sample, or its neighbours."""
+        """Return a sample and cell with far more rows than the other sample has there.
+
+        Its neighbours must not have gained as it did, as they do when whole numbers are shifted.
+        """
         best, found = 16.0, None  # four standard errors, squared
         pooled = self.n_rows @ self.shares / self.n_rows.sum()
         squares = ratio(np.diff(self.shares, axis=0)[0] ** 2, pooled * (1 / self.n_rows).sum())
         for i in (0, 1):
             used = np.flatnonzero(self.shares[i])
-            own = np.pad(self.shares[i, used], 1)
-            rivals = np.max([own[:-2], own[2:], self.shares[1 - i, used]], axis=0)
+            own, other = self.shares[i, used], self.shares[1 - i, used]
+            gained = np.pad(own - other, 1)
+            rivals = np.max([gained[:-2], gained[2:], other], axis=0)
             narrow = self.sds[i, used] <= 0.01 * self.grid.spread
-            many = own[1:-1] * self.n_rows[i] > 4.5
-            for cell in used[narrow & many & (own[1:-1] >= _CLEARLY * rivals)]:
+            many = own * self.n_rows[i] > 4.5
+            for cell in used[narrow & many & (own >= _CLEARLY * rivals)]:
                 if squares[cell] > best:
                     best, found = squares[cell], (i, int(cell))
         return found
