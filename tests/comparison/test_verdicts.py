@@ -104,6 +104,18 @@ def test_a_pile_up_is_named_between_values_that_are_as_common(rng):
     assert "pile_up" not in [f.kind for f in bo.compare(x, x + 0.04, rng=0).findings]
 
 
+def test_a_rare_level_that_misses_the_noises_tail_is_not_signal(rng):
+    level = np.where(np.arange(1100) < 28, "rare", "common")
+    pvalues = []
+    for _ in range(9):
+        x, y = rng.poisson(1, (2, 1100))
+        noise = rng.standard_cauchy(1100) / 2
+        noise[:28] = rng.permutation(noise[np.abs(noise) < 1.5])[:28]  # by bad luck
+        a, b = ({"count": each, "level": level} for each in (x, y + noise))
+        pvalues.append(bo.compare(a, b, n_resamples=199, rng=rng).signal_pvalue)
+    assert np.median(pvalues) > 0.05
+
+
 @BOTH
 def test_a_stuck_column_is_named(rng, reference):
     x, y = rng.gamma(4, 2, (2, 500, 2))

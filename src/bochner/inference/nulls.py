@@ -150,19 +150,22 @@ class Null(ABC):
         draws = self.draws(terms)
         return np.einsum("rbm,rbm->rb", draws, draws)
 
-    def whitened(self, terms: Floats, ridge: float | None = None) -> NDArray[np.float32]:
+    def whitened(
+        self, terms: Floats, ridge: float | None = None, rows: Any = np.inf
+    ) -> NDArray[np.float32]:
         """Return gᵀ(Σ + λ)⁻¹g for each draw and block, where Σ is the block's covariance.
 
         Neighbouring frequencies are strongly correlated, and whitening lets the small directions
         in which shapes differ count as much as the large ones. The ridge λ hides those directions
-        that the smaller sample has too few buckets to measure; `ridge` sets it instead, as a share
-        of Σ's largest eigenvalue.
+        that the smaller sample has too few buckets, or a block too few `rows`, to measure. `ridge`
+        sets it instead, as a share of Σ's largest eigenvalue.
         """
         terms = terms * (np.abs(terms).sum(axis=0) > _ROUNDING)
         independent, missed = self._independent(terms).transpose(1, 0, 2), self._missed(terms)
         covariances = independent.mT @ independent + missed @ missed.mT
         variances, directions = np.linalg.eigh(covariances)
-        share = ridge or max(1e-3, 2 / np.bincount(self.buckets.sample).min())
+        few = np.minimum(np.bincount(self.buckets.sample).min(), np.reshape(rows, (-1, 1)))
+        share = ridge or np.maximum(1e-3, 2 / few)
         scales = (np.abs(variances) + share * variances[:, -1:] + _ROUNDING**2) ** -0.5
         directions *= scales[:, None, :]
         draws = self.draws((terms.transpose(1, 0, 2) @ directions).transpose(1, 0, 2))

@@ -29,7 +29,11 @@ def symmetric(null: Null, *, numeric: bool) -> Floats:
 
 
 def _moduli_and_phases(null: Null) -> Floats:
-    source, parts = null.source("pairs"), []
+    source, parts, rows = null.source("pairs"), [], _varying_rows(null)
+    # Only a level's own rows measure its pairs' covariance, and each frequency needs its share.
+    of_level = source.features.pairs.max(axis=1) >= len(source.features.encoding.numeric)
+    each_has = np.median(rows, axis=0).clip(_MIN_VARYING_ROWS) / len(PAIR_STEPS)
+    measuring = np.where(of_level, each_has, np.inf)
     for run in null.chunks("pairs"):
         joint_x, joint_y = null.means("pairs", run, mixed=True)
         used, places = np.unique(source.features.pairs[run], return_inverse=True)
@@ -38,8 +42,8 @@ def _moduli_and_phases(null: Null) -> Floats:
         )
         p, q = joint_x * apart_y, joint_y * apart_x
         contrasts = amplitude_contrast(p, q), phase_contrast(p, q)
-        parts.append([null.whitened(null.terms(each)) for each in contrasts])
-    return np.concatenate(parts, axis=2) * _usable(null)
+        parts.append([null.whitened(null.terms(each), rows=measuring[run]) for each in contrasts])
+    return np.concatenate(parts, axis=2) * (rows >= _MIN_VARYING_ROWS)
 
 
 def _product(margins: Estimate, pairs: np.ndarray) -> Estimate:
@@ -50,8 +54,8 @@ def _product(margins: Estimate, pairs: np.ndarray) -> Estimate:
     return first * mirrored.map(lambda each: each.take(pairs[:, 1], axis=-2))
 
 
-def _usable(null: Null) -> np.ndarray:
-    """Say which pairs would have enough unusual rows of both columns in the smaller sample."""
+def _varying_rows(null: Null) -> Floats:
+    """Return how many unusual rows the smaller sample would have in each pair's poorer column."""
     source = null.source("pairs")
     histograms, (levels, filled) = source.total("histograms"), source.read("levels", [0])
     shares = ratio(levels.sum(axis=0), filled.sum(axis=0))[0]
@@ -63,4 +67,4 @@ def _usable(null: Null) -> np.ndarray:
     shares = present / weight, (present.sum(axis=0) - present) / (weight.sum() - weight)
     tested = np.arange(null.n_draws) % (1 if len(weight) == 2 else len(weight))
     rows = np.minimum(*(n * share[tested] for n, share in zip(null.sizes, shares, strict=True)))
-    return rows * unusual[source.features.pairs].min(axis=1) >= _MIN_VARYING_ROWS
+    return rows * unusual[source.features.pairs].min(axis=1)
