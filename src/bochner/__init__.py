@@ -39,6 +39,7 @@ if TYPE_CHECKING:  # for editors and type checkers; it mirrors _HOMES
     from bochner.embeddings.sketch import Sketch as Sketch
     from bochner.embeddings.sketching import sketch as sketch
     from bochner.inference.result import TestResult as TestResult
+    from bochner.instruments.aligner import Aligner as Aligner
     from bochner.learn.estimators import BagClassifier as BagClassifier
     from bochner.learn.estimators import BagRegressor as BagRegressor
     from bochner.learn.features import FourierFeatures as FourierFeatures
@@ -81,6 +82,7 @@ _HOMES = {
     "add_noise": "data.synthetic",
     "Sketch": "embeddings.sketch",
     "sketch": "embeddings.sketching",
+    "Aligner": "instruments.aligner",
     "BagClassifier": "learn.estimators",
     "BagRegressor": "learn.estimators",
     "FourierFeatures": "learn.features",

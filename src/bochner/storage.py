@@ -32,6 +32,7 @@ _TYPES = {
     "Sketch": "embeddings.sketch",
     "CauseEffectClassifier": "applications.causal",
     "Summary": "embeddings.summary",
+    "Aligner": "instruments.aligner",
     "BagClassifier": "learn.estimators",
     "BagNetClassifier": "learn.networks",
     "BagNetRegressor": "learn.networks",

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import typer
 
 from bochner._errors import InputError, MissingExtraError
-from bochner.cli import compare, demo, independence, learn, prototypes, sketch
+from bochner.cli import align, compare, demo, independence, learn, prototypes, sketch
 from bochner.cli.output import forgiving_streams, say
 
 app = typer.Typer(
@@ -22,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _module in (demo, compare, sketch, learn, independence, prototypes):
+for _module in (demo, compare, align, sketch, learn, independence, prototypes):
     app.add_typer(_module.commands)
 
 

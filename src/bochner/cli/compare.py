@@ -1,6 +1,7 @@
 """The commands `compare` and `monitor`."""
 
 from collections import UserDict
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from enum import StrEnum
 from pathlib import Path
@@ -10,7 +11,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from bochner._errors import InputError
+from bochner._errors import InputError, listing
 from bochner.cli import options
 from bochner.cli.output import print_json, say
 from bochner.cli.reading import reads_tables
@@ -35,14 +36,30 @@ FailOn = Annotated[
     list[str] | None,
     Option(
         metavar="WORDS",
-        help="Exit with 1 if the 'signal' differs, on 'any' difference, or on failed 'checks'. "
-        "Several go with commas: signal,checks.",
+        help="Exit with 1 if the 'signal' differs, on 'any' difference, on failed 'checks', or "
+        "unless they are shown within the 'tolerance'. Several go with commas: signal,checks.",
+    ),
+]
+Allow = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[COLUMN=]WORDS",
+        help="Effects that are no signal: offset, gain, proportional, counts, rounding. Several go "
+        "with commas. To give each column its own, repeat it: --allow mass=offset,gain.",
+    ),
+]
+Tolerance = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[COLUMN=]AMOUNT",
+        help="Show that they are within this many of A's standard deviations; or, repeated with "
+        "names, within so much in each column's units.",
     ),
 ]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Write a self-contained report.")]
 
 
-class _BarePaired(TyperCommand):
+class BarePaired(TyperCommand):
     """Let --paired stand without a value, which Typer has no option for."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -52,7 +69,7 @@ class _BarePaired(TyperCommand):
         return super().parse_args(ctx, [arg + "=" * (arg == "--paired" and b) for arg, b in pairs])
 
 
-@commands.command(cls=_BarePaired)
+@commands.command(cls=BarePaired)
 @reads_tables
 def compare(
     a: Annotated[str, Argument(help="A file, a folder, a quoted pattern or a sketch.")],
@@ -69,14 +86,13 @@ def compare(
     block_length: Annotated[
         str | None, Option(metavar="N|auto", help="For time series: resample blocks of rows.")
     ] = None,
-    paired: Annotated[
-        str | None,
-        Option(metavar="[COLUMN]", help="Match rows by this key or, with none, by their position."),
-    ] = None,
+    paired: options.Paired = None,
     strata: Annotated[
         str | None, Option(metavar="COLUMN", help="Compare within the sites or batches named here.")
     ] = None,
     weights: options.Weights = None,
+    allow: Allow = None,
+    tolerance: Tolerance = None,
     alpha: options.Alpha = 0.05,
     fail_on: FailOn = None,
     json: options.Json = False,
@@ -97,7 +113,7 @@ def compare(
     from bochner.comparison.groups import compare_groups
     from bochner.embeddings.sketching import with_weights
 
-    failures = _failures(fail_on)
+    failures = _failures(fail_on, tolerance)
     choice = {"columns": options.split_names(columns), "exclude": options.split_names(exclude)}
     length = int(block_length) if block_length and block_length.isdecimal() else block_length
     settings: dict[str, Any] = dict(
@@ -109,6 +125,8 @@ def compare(
         paired=paired is not None and (paired or True),
         strata=strata,
         weights=weights,
+        allow=_by_column("--allow", allow, _words),
+        tolerance=_by_column("--tolerance", tolerance, _amount),
         n_resamples=n_resamples,
         read_options=asdict(reading),
         progress=True,
@@ -141,6 +159,7 @@ def monitor(
     exclude: options.Exclude = None,
     noise: NoiseOption = Noise.symmetric,
     weights: options.Weights = None,
+    tolerance: Tolerance = None,
     alpha: options.Alpha = 0.05,
     fail_on: FailOn = None,
     json: options.Json = False,
@@ -156,7 +175,7 @@ def monitor(
     from bochner.embeddings.sketch import Sketch
     from bochner.embeddings.sketching import sketch
 
-    failures = _failures(fail_on)
+    failures = _failures(fail_on, tolerance)
     shared: dict[str, Any] = {
         "columns": options.split_names(columns),
         "exclude": options.split_names(exclude),
@@ -172,6 +191,7 @@ def monitor(
         alpha=alpha,
         horizon=horizon,
         noise=noise.value,
+        tolerance=_by_column("--tolerance", tolerance, _amount),
         on_error="skip",
         **shared,
         **running,
@@ -186,10 +206,37 @@ class _LazyFiles(UserDict[str, Any]):
         return open_data(batch) if isinstance(batch := self.data[path], str) else batch
 
 
-def _failures(fail_on: list[str] | None) -> list[str]:
+def _by_column(flag: str, given: list[str] | None, parse: Callable[[list[str]], Any]) -> Any:
+    """Return what a repeated option says for all columns, or a dict of that by column."""
+    found: dict[str, list[str]] = {}
+    for each in given or ():
+        name, _, value = each.rpartition("=")
+        found.setdefault(name.strip(), []).append(value)
+    if "" in found and len(found) > 1:
+        raise InputError(f"Give {flag} either for all columns, or each time with COLUMN=.")
+    parsed = {name: parse(values) for name, values in found.items()}
+    return parsed.get("", parsed or None)
+
+
+def _words(given: list[str]) -> list[str]:
+    return [word.strip().lower() for each in given for word in each.split(",")]
+
+
+def _amount(given: list[str]) -> float:
+    try:
+        (amount,) = map(float, given)
+    except ValueError:
+        raise InputError(
+            f"--tolerance takes one number, such as 0.2, or is repeated with COLUMN=AMOUNT; got "
+            f"{listing(given)}."
+        ) from None
+    return amount
+
+
+def _failures(fail_on: list[str] | None, tolerance: list[str] | None) -> list[str]:
     from bochner.comparison.gate import check_fail_on
 
-    return check_fail_on(options.split_names(fail_on) or ())
+    return check_fail_on(options.split_names(fail_on) or (), bool(tolerance))
 
 
 def _finish(

@@ -16,6 +16,10 @@ Columns = Annotated[
     list[str] | None, Option(metavar="NAMES", help="Use only these columns, such as a,b,c.")
 ]
 Exclude = Annotated[list[str] | None, Option(metavar="NAMES", help="Leave these columns out.")]
+Paired = Annotated[
+    str | None,
+    Option(metavar="[COLUMN]", help="Match rows by this key or, with none, by their position."),
+]
 Weights = Annotated[str | None, Option(metavar="COLUMN", help="The column of sampling weights.")]
 
 

@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO, cast
 
@@ -67,14 +68,13 @@ def write_csv(output: Path | None, header: Sequence[str], rows: Iterable[Sequenc
         return f"'{cell}" if risky and not _SIGNED.fullmatch(str(cell)) else cell
 
     def line(row: Sequence[object]) -> str:
-        csv.writer(text := io.StringIO()).writerow(
-            map(inert, row)
-        )  # which quotes a lone CR as well
+        text = io.StringIO()
+        csv.writer(text).writerow(map(inert, row))  # which quotes a lone CR as well
         return text.getvalue().removesuffix("\r\n")
 
-    lines = [*map(line, (header, *rows))]
+    lines = map(line, chain([header], rows))
     if output is None:
         print(*(map(one_line, lines) if sys.stdout.isatty() else lines), sep="\n")
         return
     with replacing(output) as stream:
-        stream.write("\n".join([*lines, ""]).encode())
+        stream.writelines(f"{text}\n".encode() for text in lines)

@@ -86,7 +86,7 @@ def merge(
 
 def open_data(path: str, scheduler: str | None = None, reading: Any = None, **choice: Any) -> Any:
     """Return a saved sketch; or the path, as it is or as work for a cluster."""
-    if _is_saved(path):
+    if is_saved(path):
         return _load_sketch(Path(path))
     return path if scheduler is None else _on_workers(path, path, reading, **choice)
 
@@ -105,7 +105,7 @@ def cluster(scheduler: str | None) -> Iterator[None]:
         yield
 
 
-def _is_saved(path: str) -> bool:
+def is_saved(path: str) -> bool:
     """Tell our files, whatever their name and even if cut short, by their first zip member."""
     if not Path(path).is_file():
         return False

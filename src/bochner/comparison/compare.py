@@ -15,7 +15,7 @@ from bochner.comparison.conclude import conclude
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.from_rows import check_enough, evidence_from_rows
 from bochner.comparison.from_sketches import evidence_from_sketches, lacks_pairs
-from bochner.comparison.question import Question
+from bochner.comparison.question import Question, Tolerance
 from bochner.comparison.result import Comparison
 from bochner.data.files import ReadOptions, expand, read
 from bochner.data.frames import fetched_if_small
@@ -34,6 +34,7 @@ from bochner.embeddings.sketching import (
 from bochner.inference.combine import Seed, seeded
 from bochner.inference.notes import Note
 from bochner.inference.options import BlockLength, DesignOptions, PerRow, is_name
+from bochner.instruments.allowances import Allow
 from bochner.two_sample.samples import Samples
 
 STREAM_CELLS = 10_000_000  # a file with more bytes than this, and more cells, is not loaded
@@ -61,6 +62,8 @@ def compare(
     paired: PerRow = False,
     strata: PerRow = None,
     weights: PerRow = None,
+    allow: Allow = None,
+    tolerance: Tolerance = None,
     n_resamples: int = 999,
     read_options: Mapping[str, Any] | None = None,
     progress: bool = False,
@@ -94,6 +97,14 @@ def compare(
         The false-alarm rate that you accept.
     categorical
         Further columns to take as categories, though they look like numbers.
+    allow
+        Effects of the instrument that are no signal: any of "offset", "gain", "proportional"
+        (noise that grows with the value), "counts" (taken at different depths) and "rounding".
+        Give one word or a list for all numeric columns, or a dict of them by column.
+    tolerance
+        How far apart the samples may be and count as close; see `Comparison.within_tolerance`.
+        One number is in A's standard deviations, and for a category is a share of the rows. A dict
+        gives an amount for each column that it names, in its own units.
     read_options
         For files, the options of `read_table`.
 
@@ -111,17 +122,18 @@ def compare(
     >>> finding.columns, finding.kind
     (('2',), 'shift')
     """
-    question = Question(noise, alpha, n_resamples, Engine(dtype, n_jobs, device))
+    question = Question(noise, alpha, n_resamples, Engine(dtype, n_jobs, device), allow, tolerance)
     options = DesignOptions(groups, block_length, paired, strata, weights)
     seed, generator = seeded(rng)
     read_options = with_categories(read_options, categorical)
+    need_rows = options.need_rows + ["allow"] * bool(question.allow)
     data = {
-        name: fetched_if_small(each, always=not _suit_sketches(options))
+        name: fetched_if_small(each, always=not _suit_sketches(options, need_rows))
         for name, each in _by_name(x, y).items()
     }
     choice = {"columns": as_names(columns) or None, "exclude": as_names(exclude) or None}
     with serial_blas():
-        if streams := _as_streams(data, options, read_options, choice):
+        if streams := _as_streams(data, options, need_rows, read_options, choice):
             evidence = _from_streams(streams, choice, question, progress, generator)
         else:
             evidence = _from_tables(data, options, read_options, choice, question, generator)
@@ -169,8 +181,8 @@ def load_table(
     return data
 
 
-def _suit_sketches(options: DesignOptions) -> bool:
-    return not options.need_rows and (options.weights is None or is_name(options.weights))
+def _suit_sketches(options: DesignOptions, need_rows: list[str]) -> bool:
+    return not need_rows and (options.weights is None or is_name(options.weights))
 
 
 def _is_stream(data: Any) -> bool:
@@ -198,18 +210,21 @@ class _Streams(NamedTuple):
 def _as_streams(
     data: dict[str, Any],
     options: DesignOptions,
+    need_rows: list[str],
     read_options: Mapping[str, Any] | None,
     choice: dict[str, Any],
 ) -> _Streams | None:
     """Open both sides for sketching, unless their rows can be held."""
     streamed, weights = any(map(_is_stream, data.values())), options.weights
-    if streamed and options.need_rows:
+    if streamed and need_rows:
         raise InputError(
-            f"Cannot use `{options.need_rows[0]}` here: groups, blocks, pairs and strata need "
+            f"Cannot use `{need_rows[0]}` here: groups, blocks, pairs, strata and allowances need "
             "rows, which sketches do not keep."
         )
     by_name = weights is None or is_name(weights)
-    if not streamed and not (_suit_sketches(options) and any(map(_is_big_on_disk, data.values()))):
+    if not streamed and not (
+        _suit_sketches(options, need_rows) and any(map(_is_big_on_disk, data.values()))
+    ):
         return None
     if not by_name and (not isinstance(weights, tuple | list) or len(weights) != 2):
         raise InputError("`weights` must name a column, or be a pair: those of x, those of y.")

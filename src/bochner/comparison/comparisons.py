@@ -69,6 +69,12 @@ class Comparisons:
         return [each.verdict for each in self.comparisons]
 
     @property
+    def within_tolerance(self) -> bool | None:
+        """True if every comparison is shown to be within the `tolerance`; False if one is outside."""
+        found = {each.within_tolerance for each in self.comparisons}
+        return False if False in found else True if found == {True} else None
+
+    @property
     def guarantee(self) -> str:
         return (
             f"The p-values are adjusted for {self.n_planned:,} comparison(s): the chance of any "
@@ -110,6 +116,10 @@ class Comparisons:
             ]
             for c in self.comparisons
         ]
+        if any(c.distances for c in self.comparisons):
+            header.insert(-1, "tolerance")
+            for row, c in zip(rows, self.comparisons, strict=True):
+                row.insert(-1, {True: "within", False: "outside", None: "open"}[c.within_tolerance])
         skip = 0 if self.names else 1
         return header[skip:], [row[skip:] for row in rows]
 

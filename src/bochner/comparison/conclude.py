@@ -2,14 +2,19 @@
 
 import numpy as np
 
+from bochner.comparison.allowed import Allowed
+from bochner.comparison.breakdown import plan_breakdown
 from bochner.comparison.effect import effect_size
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.findings import find
 from bochner.comparison.hypotheses import Hypotheses, has_few_rows
+from bochner.comparison.marks import notes_on_marks
 from bochner.comparison.notes import notes_on
 from bochner.comparison.plot_data import PlotData
 from bochner.comparison.question import Question, verdict_of
 from bochner.comparison.result import Comparison
+from bochner.comparison.tolerance import judge_closeness
+from bochner.comparison.wording import Wording
 
 
 def conclude(
@@ -23,9 +28,20 @@ def conclude(
     draw = evidence.buckets.draw(question.n_resamples, rng)
     hypotheses = Hypotheses.of(evidence, draw, question.noise)
     pvalues = pvalues or hypotheses.pvalues(evidence, question, rng)
-    verdict = verdict_of(*pvalues, question.alpha)
     findings, suspects = find(evidence, hypotheses, pvalues, question)
     size = effect_size(evidence, hypotheses.nulls.flipped, rng)
+    breakdown = plan_breakdown(evidence, hypotheses.nulls.flipped, findings, question.engine, seed)
+    if allowed := Allowed.of(evidence, question, rng) if question.allow else None:
+        plain = Wording(evidence, hypotheses.nulls.flipped)
+        signal_pvalue, beyond, likeliest = allowed.test(pvalues[0], plain, question, rng)
+        pvalues, findings = (pvalues[0], signal_pvalue), allowed.beside(beyond, findings)
+        suspects = likeliest or suspects
+    verdict = verdict_of(*pvalues, question.alpha)
+    closeness = judge_closeness(evidence, allowed, question, rng) if question.tolerance else None
+    notes = [*notes_on(evidence, question.alpha, verdict, findings, suspects)]
+    notes += allowed.notes if allowed else []
+    if verdict == "signal_differs":
+        notes += notes_on_marks(evidence, findings, suspects, [*allowed.columns] if allowed else [])
     if verdict != "no_difference":
         strength = max((each.strength for each in findings), default=0.0)
         size = size.or_else(strength, float(hypotheses.nulls.flipped.precision[0] ** -0.5))
@@ -42,6 +58,7 @@ def conclude(
         "difference_test": "exact" if evidence.sources[0].exact_mmd else "features",
         "signal_test": "sign_flip" if exact else "all_pairs",
     }
+    settings |= {name: given for name in ("allow", "tolerance") if (given := vars(question)[name])}
     if not evidence.rows and not evidence.values.counts_rows:
         settings["effective_rows"] = [round(part.effective_rows, 1) for part in (a, b)]
     return Comparison(
@@ -56,8 +73,12 @@ def conclude(
         n_dropped=evidence.n_dropped,
         columns=evidence.features.encoding.names,
         left_out=evidence.left_out,
-        notes=tuple(notes_on(evidence, question.alpha, verdict, findings, suspects)),
+        notes=tuple(notes),
         settings=settings,
         seed=seed,
+        within_tolerance=closeness.within if closeness else None,
+        distances=closeness.distances if closeness else (),
+        _closeness=closeness.description if closeness else "",
+        _breakdown=breakdown,
         _plot_data=PlotData.of(evidence, findings, suspects),
     )

@@ -1,5 +1,6 @@
 """Evidence from two tables in memory."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -33,11 +34,24 @@ def check_enough(samples: Samples) -> None:
     samples.check_units(2)
 
 
-def evidence_from_rows(samples: Samples, engine: Engine, rng: np.random.Generator) -> Evidence:
+def evidence_from_rows(
+    samples: Samples,
+    engine: Engine,
+    rng: np.random.Generator,
+    *,
+    only_signal: bool = False,
+    buckets: Buckets | None = None,
+    apart: Collection[str] = (),
+) -> Evidence:
+    """A test of `only_signal` needs no MMD or checks, and may keep columns `apart` from the rest."""
     design, moved = samples.design, samples.within_strata()
-    encoding, buckets = moved.encoding, design.deal(rng, width=moved.encoding.width)
-    exact, kernels = suits_exact(samples), moved.fitted_kernels
-    features = column_features(moved, rng, mmd=mmd_bank(moved, kernels, exact, rng))
+    encoding, kernels = moved.encoding, [] if only_signal else moved.fitted_kernels
+    buckets = buckets or design.deal(rng, width=encoding.width)
+    exact = suits_exact(samples) and not only_signal
+    banks = {} if only_signal else {"mmd": mmd_bank(moved, kernels, exact, rng)}
+    features = column_features(moved, rng, **banks)
+    joint = features.banks["phase"] * ~np.isin(encoding.owners, list(apart))
+    features = replace(features, banks={**features.banks, "phase": joint})
 
     def sums(balanced: bool) -> list[Summaries]:
         found = [moved.summarize(features, buckets, engine, balanced=balanced)]
@@ -74,7 +88,7 @@ def evidence_from_rows(samples: Samples, engine: Engine, rng: np.random.Generato
         gap_columns=shared_columns(samples),
         left_out={**samples.left_out, **unused},
         n_dropped=samples.n_dropped,
-        checks=list(check_rows(samples)),
+        checks=[] if only_signal else list(check_rows(samples)),
         notes=notes,
         details=next(iter(samples.tables.values())).details,
         rows=samples,

@@ -3,25 +3,30 @@
 from collections.abc import Iterable
 from typing import Any
 
-from bochner._errors import check_choice
+from bochner._errors import InputError, check_choice
 from bochner.comparison.compare import compare
 from bochner.comparison.comparisons import Comparisons
 from bochner.comparison.group_results import GroupComparisons
 from bochner.comparison.result import Comparison
 
-_FAILING = {"signal": {"signal_differs"}, "any": {"signal_differs", "noise_like"}, "checks": set()}
+_FAILING = {
+    "signal": {"signal_differs"},
+    "any": {"signal_differs", "noise_like"},
+}
+_WORDS = (*_FAILING, "checks", "tolerance")
 
 
 def assert_same(
-    x: Any, y: Any, *, fail_on: str | Iterable[str] = ("signal", "checks"), **options: Any
+    x: Any, y: Any, *, fail_on: str | Iterable[str] | None = None, **options: Any
 ) -> Comparison:
     """Raise an AssertionError, whose text is the summary, if two data sets differ.
 
     Parameters
     ----------
     fail_on
-        One or more of "signal" (the signal differs), "any" (so does noise, or rounding) and
-        "checks" (an exact check failed).
+        One or more of "signal" (the signal differs), "any" (so does noise, or rounding),
+        "checks" (an exact check failed) and "tolerance" (they are not shown to be within it). The
+        default is "checks" with "signal" or, if a `tolerance` is given, with that.
 
     The other options are those of `compare`, whose result is returned. The seed is 0 unless `rng`
     is given, so the same data always passes or always fails. Fresh samples of one source still fail
@@ -35,17 +40,21 @@ def assert_same(
     'no_difference'
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
-    words = check_fail_on(fail_on)
+    close = options.get("tolerance") is not None
+    usual = "tolerance" if close else "signal", "checks"
+    words = check_fail_on(usual if fail_on is None else fail_on, close)
     result = compare(x, y, **{"rng": 0, **options})
     if fails(result, words):
         raise AssertionError(str(result))
     return result
 
 
-def check_fail_on(fail_on: str | Iterable[str]) -> list[str]:
+def check_fail_on(fail_on: str | Iterable[str], has_tolerance: bool) -> list[str]:
     words = [fail_on] if isinstance(fail_on, str) else list(fail_on)
     for word in words:
-        check_choice("fail_on", word, tuple(_FAILING))
+        check_choice("fail_on", word, _WORDS)
+    if "tolerance" in words and not has_tolerance:
+        raise InputError("To fail on 'tolerance', give one: `tolerance`, or --tolerance.")
     return words
 
 
@@ -54,5 +63,8 @@ def fails(result: Comparison | Comparisons, words: list[str]) -> bool:
     verdicts = (
         [result.verdict] if isinstance(result, Comparison | GroupComparisons) else result.verdicts
     )
-    differs = any(_FAILING[word].intersection(verdicts) for word in words)
-    return differs or ("checks" in words and bool(result.checks))
+    return (
+        any(_FAILING.get(word, set()).intersection(verdicts) for word in words)
+        or ("checks" in words and bool(result.checks))
+        or ("tolerance" in words and not result.within_tolerance)
+    )

@@ -104,6 +104,11 @@ def compare_groups(
         pairwise = len(names) <= MAX_PAIRWISE and (
             min(map(len, rows)) >= MIN_ROWS or len(names) == 2
         )
+        if not pairwise and (question.allow or question.tolerance):
+            raise InputError(
+                f"`allow` and `tolerance` are about two groups at a time, so they take up to "
+                f"{MAX_PAIRWISE} groups of at least {MIN_ROWS} rows."
+            )
         tested = omnibus(samples, question, generator) if len(names) > 2 else None
     if tested:
         notes += [*samples.notes, *note_on_resolution(samples.design, alpha)]
@@ -128,6 +133,8 @@ def compare_groups(
             len(names), replace(parts, standings=standings).against_rest, progress
         )
     pvalues = tested.pvalues if tested else (comparisons[0].pvalue, comparisons[0].signal_pvalue)
+    if question.allow:  # each two groups have a map of their own
+        pvalues = pvalues[0], max(pvalues[0], min(each.signal_pvalue for each in comparisons))
     shares = explained(samples)
     return GroupComparisons(
         comparisons,
@@ -162,6 +169,7 @@ class _Parts:
         pairs, question = [*combinations(range(len(self.names)), 2)], self.question
         a, b = (Named(self.names[i], self.whole.take(self.rows[i])) for i in pairs[index])
         options = {"noise": question.noise, "n_resamples": question.n_resamples}
+        options |= {"allow": question.allow, "tolerance": question.tolerance}
         options |= vars(self.design) | vars(question.engine)
 
         def run(**settings: Any) -> Comparison:
@@ -194,11 +202,13 @@ def _question(
     dtype: Any = "float32",
     device: Any = None,
     n_jobs: int | None = None,
+    allow: Any = None,
+    tolerance: Any = None,
     block_length: Any = None,
     paired: Any = None,
 ) -> Question:
     """Check the options of `compare`, of which the last two belong to the design."""
-    return Question(noise, alpha, n_resamples, Engine(dtype, n_jobs, device))
+    return Question(noise, alpha, n_resamples, Engine(dtype, n_jobs, device), allow, tolerance)
 
 
 def _with_design_columns(

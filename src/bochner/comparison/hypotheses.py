@@ -19,7 +19,7 @@ from bochner.two_sample.asymmetry import asymmetry_scores
 from bochner.two_sample.paired import led_by_shifts
 from bochner.two_sample.phase import MIN_ALL_PAIRS
 from bochner.two_sample.scoring import SHARPNESS, Nulls, Probe, ballots, fused, probes, side_by_side
-from bochner.two_sample.statistics import RANKS, TABLE
+from bochner.two_sample.statistics import RANKS, TABLE, Statistic
 
 _NOT_SUBTRACTED = ("levels", "missing")
 
@@ -34,9 +34,11 @@ class Hypotheses:
     swaps: Permutations | None = None
 
     @classmethod
-    def of(cls, evidence: Evidence, draw: Resamples, noise: str) -> "Hypotheses":
+    def of(
+        cls, evidence: Evidence, draw: Resamples, noise: str, table: Sequence[Statistic] = TABLE
+    ) -> "Hypotheses":
         nulls = Nulls.of(evidence.sources, evidence.buckets, draw)
-        blind = [each for each in TABLE if noise in each.blind_to]
+        blind = [each for each in table if noise in each.blind_to]
         everything = nulls.one_distribution(TABLE)
         if evidence.differences is None:
             return cls(nulls, everything, nulls.one_signal(blind))
@@ -59,6 +61,13 @@ class Hypotheses:
     def pvalues(
         self, evidence: Evidence, question: Question, rng: np.random.Generator
     ) -> tuple[float, float]:
+        floor = evidence.rows.design.smallest_pvalue if evidence.rows else 0.0
+        first = max(floor, self._pvalue(ballots(self.one_distribution), SHARPNESS))
+        return first, max(first, self.signal_pvalue(evidence, question, rng))
+
+    def signal_pvalue(
+        self, evidence: Evidence, question: Question, rng: np.random.Generator
+    ) -> float:
         rows, signal = evidence.rows, self.one_signal
         if rows and has_few_rows(evidence):
             counts = [each for each in signal if each.statistic.counted or each.statistic is RANKS]
@@ -66,9 +75,7 @@ class Hypotheses:
             votes = side_by_side([[scores], ballots(counts)])
         else:
             votes = ballots(signal)
-        floor = rows.design.smallest_pvalue if rows else 0.0
-        first = max(floor, self._pvalue(ballots(self.one_distribution), SHARPNESS))
-        return first, max(first, self._pvalue(votes, 2.0))
+        return self._pvalue(votes, 2.0)
 
     def _pvalue(self, votes: Sequence[Floats], sharpness: float) -> float:
         if self.swaps is None:

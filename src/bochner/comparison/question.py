@@ -1,13 +1,20 @@
 """What a user asks of a comparison, checked before any work is done."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from numbers import Real
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from bochner._compute.engine import Engine
 from bochner._errors import InputError, check_choice
 from bochner.inference.combine import check_resamples
+from bochner.instruments.allowances import Allow, check_allow
+
+Tolerance: TypeAlias = float | Mapping[Any, Any] | None
+"""In A's standard deviations for every column, or an amount in its own units by column."""
 
 _MAX_SCORES = 100_000_000
 
@@ -20,8 +27,12 @@ class Question:
     alpha: float
     n_resamples: int
     engine: Engine
+    allow: Allow = None
+    tolerance: Tolerance = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "allow", check_allow(self.allow))
+        object.__setattr__(self, "tolerance", _check_tolerance(self.tolerance))
         check_choice("noise", self.noise, ("symmetric", "independent"))
         check_resamples(self.n_resamples)
         check_alpha(self.alpha)
@@ -37,6 +48,19 @@ class Question:
                 f"With {n_columns:,} columns, the limit is {_MAX_SCORES // (3 * n_columns):,} "
                 f"resamples; {self.n_resamples:,} are needed here."
             )
+
+
+def _check_tolerance(tolerance: Tolerance) -> Tolerance:
+    def amount(size: Any, subject: str) -> float:
+        if isinstance(size, timedelta | np.timedelta64) and subject:
+            size = np.timedelta64(size) / np.timedelta64(1, "s")
+        if isinstance(size, bool) or not isinstance(size, Real) or not 0 < float(size) < np.inf:
+            raise InputError(f"`tolerance`{subject} must be a number above 0; got {size!r}.")
+        return float(size)
+
+    if isinstance(tolerance, Mapping) and tolerance:
+        return {name: amount(size, f" for {name!r}") for name, size in tolerance.items()}
+    return None if tolerance is None else amount(tolerance, "")
 
 
 def check_alpha(alpha: float) -> None:

@@ -1,19 +1,24 @@
 """The result of a comparison, and what it means in plain words."""
 
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 from bochner._errors import listing
+from bochner.comparison.breakdown import Breakdown
 from bochner.comparison.checks import Check
 from bochner.comparison.effect import LARGEST, EffectSize, spell_size
 from bochner.comparison.finding import Finding
 from bochner.comparison.plot_data import PlotData
+from bochner.comparison.tolerance import Distance
 from bochner.data.matching import describe_left_out
 from bochner.inference.notes import Note
 from bochner.inference.result import plain
+from bochner.instruments.effects import ColumnEffects
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,6 +27,10 @@ HEADLINES = {
     "no_difference": "No difference was found.",
     "noise_like": "They differ, in a way that noise could explain.",
     "signal_differs": "The signal differs.",
+}
+_BEYOND = HEADLINES | {
+    "noise_like": "They differ, in a way that noise and what was allowed could explain.",
+    "signal_differs": "The signal differs, beyond what was allowed.",
 }
 _MEANINGS = {
     "no_difference": (
@@ -36,8 +45,8 @@ _MEANINGS = {
     ),
     "signal_differs": (
         "Adding {noise} to one signal does not explain the difference. This does not say that it "
-        "matters or what caused it: an instrument's offset or gain, or skewed noise, counts as "
-        "signal too."
+        "matters or what caused it: skewed noise counts as signal too, and so does an instrument's "
+        "offset or gain unless it is allowed."
     ),
 }
 _IN_SHORT = {
@@ -76,6 +85,9 @@ class Comparison:
         Anything else to know before acting on the verdict.
     settings
         The options, and the methods that were chosen. With weights, it has the "effective_rows".
+    within_tolerance, distances
+        Whether every column is shown to be within the `tolerance` (True), one is shown to be
+        outside (False), or neither (None, as when none was given); and each column's `Distance`.
     seed
         Give it as `rng` to repeat the result.
     """
@@ -95,11 +107,49 @@ class Comparison:
     _plot_data: PlotData = field(repr=False)
     checks: tuple[Check, ...] = field(default=(), repr=False)
     seed: int | None = field(default=None, repr=False)
+    within_tolerance: bool | None = field(default=None, repr=False)
+    distances: tuple[Distance, ...] = field(default=(), repr=False)
+    _closeness: str = field(default="", repr=False)
+    _breakdown: Breakdown | Callable[[], Breakdown] | None = field(default=None, repr=False)
+
+    @cached_property
+    def _parts(self) -> Breakdown | None:
+        return self._breakdown() if callable(self._breakdown) else self._breakdown
+
+    @property
+    def breakdown(self) -> dict[str, float] | None:
+        """The shares of the difference: "offset", "gain", "noise" and "rest", which add up to 1.
+
+        A share that chance could give is 0. It is None if no column is numeric.
+        """
+        return self._parts and dict(self._parts.shares)
+
+    @property
+    def breakdown_by_column(self) -> dict[str, ColumnEffects]:
+        """Each measured column's offset, gain and extra noise, with their intervals."""
+        return dict(self._parts.columns) if self._parts else {}
+
+    @property
+    def accounts(self) -> list[str]:
+        """The tolerance and the breakdown in words, where there is anything to say."""
+        found = [self._closeness] if self._closeness else []
+        if self.verdict == "no_difference" or not (parts := self._parts):
+            return found
+        words = [word for word in ("offset", "gain") if parts.shares[word] >= 0.01]
+        explained = parts.shares["offset"] + parts.shares["gain"] >= 0.5
+        advice = ""
+        if explained and self.verdict == "signal_differs" and "allow" not in self.settings:
+            rows = "" if self._plot_data.tables else " on rows"
+            advice = (
+                f" If that is the instrument, test beyond it with allow={json.dumps(words)} "
+                f"(--allow {','.join(words)}){rows}."
+            )
+        return [*found, parts.describe() + advice]
 
     @property
     def headline(self) -> str:
         """The verdict in a sentence, with whatever undermines it."""
-        lead = HEADLINES[self.verdict].removesuffix(".")
+        lead = (_BEYOND if "allow" in self.settings else HEADLINES)[self.verdict].removesuffix(".")
         if any(note.kind == "too_few_units" for note in self.notes):
             lead = f"There are too few {self.settings['resampled']} to show any difference"
         elif self.checks and self.verdict == "no_difference":
@@ -136,11 +186,16 @@ class Comparison:
     @property
     def explanation(self) -> str:
         """What the verdict does and does not mean."""
-        meaning = _MEANINGS[self.verdict].format(noise=_NOISES[self.settings["noise"]])
-        return f"{meaning} {self._overall()}"
+        noise = _NOISES[self.settings["noise"]] + " and what was allowed" * (
+            "allow" in self.settings
+        )
+        meaning = _MEANINGS[self.verdict].format(noise=noise)
+        return f"{meaning} {self._overall()}".strip()
 
     def _overall(self) -> str:
         size, (low, high) = self.effect_size.size, self.effect_size.interval
+        if self.verdict == "no_difference":
+            return "" if self._closeness else "To show that they are close, give a tolerance."
         if low >= LARGEST:
             return "Overall, A and B hardly overlap."
         return (
@@ -154,6 +209,8 @@ class Comparison:
             "headline": self.headline,
             "explanation": self.explanation,
             "overrepresented": self.overrepresented,
+            "breakdown": self.breakdown,
+            "breakdown_by_column": plain(self.breakdown_by_column),
         }
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
@@ -163,7 +220,7 @@ class Comparison:
         return written(comparison_page(self), path)
 
     def plot(self, kind: str = "distributions") -> "Figure":
-        """Draw the leading columns: their "distributions", their "spectra" or their "witness"."""
+        """Draw the leading columns: their "distributions", "spectra", "witness" or "breakdown"."""
         from bochner.report.comparison import plot_comparison
 
         return plot_comparison(self, kind)
@@ -175,6 +232,7 @@ class Comparison:
 
     def __str__(self) -> str:
         lines = [f"{self.verdict}: {self.headline}"]
+        lines += [fill(text, 100) for text in self.accounts]
         if self.checks:
             lines += [
                 "",
@@ -190,9 +248,10 @@ class Comparison:
         lines += [
             f"p = {self.pvalue:.3g} for one distribution, and p = {self.signal_pvalue:.3g} for one "
             f"signal up to noise, in {len(self.columns):,} column(s).",
-            self._overall(),
-            _IN_SHORT[self.verdict],
         ]
+        caveat = _IN_SHORT[self.verdict]
+        answered = {"no_difference": "tolerance", "signal_differs": "allow"}.get(self.verdict)
+        lines += filter(None, [caveat * (answered not in self.settings), self._overall()])
         remarks = [*self.notes, describe_left_out(self.left_out)]
         if any(note.kind == "no_finding" for note in self.notes) and self.overrepresented:
             a, b = (listing(rows) for rows in self.overrepresented.values())

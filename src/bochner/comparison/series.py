@@ -67,6 +67,8 @@ def monitor(
     >>> monitor(old, [new[0], new[1], new[2] + 0.5], rng=0).verdicts
     ['no_difference', 'no_difference', 'signal_differs']
     """
+    if options.get("allow"):
+        raise InputError("`monitor` works on sketches, and `allow` needs rows. Use `compare`.")
     seed, generator = seeded(rng)
     check_choice("on_error", on_error, ("raise", "skip"))
     read_options = with_categories(read_options, categorical)

@@ -46,9 +46,9 @@ class Encoding:
                 if len(found) > 1 or keep_constant:
                     levels[name] = found
                 continue
-            center, scale = _center_and_scale(column[sample])
+            center, scale = center_and_scale(column[sample])
             if scale == 0:  # the sample may have missed a few rare values
-                center, scale = _center_and_scale(column)
+                center, scale = center_and_scale(column)
             if scale > 0 or keep_constant:
                 numeric[name] = center, (scale or abs(center) or 1.0) if standardize else 1.0
         centers, scales = zip(*numeric.values(), strict=True) if numeric else ((), ())
@@ -96,7 +96,7 @@ class Encoding:
         return out
 
 
-def _center_and_scale(column: NDArray[np.number]) -> tuple[float, float]:
+def center_and_scale(column: NDArray[np.number]) -> tuple[float, float]:
     """Return the median, and a spread that is the sd for normal data but ignores outliers."""
     values = column[~is_missing(column)].astype(np.float64)
     if not len(values):

@@ -10,6 +10,7 @@ from bochner.comparison.plot_data import CategoryView, NumericView, PlotData
 from bochner.comparison.result import Comparison
 from bochner.data.table import Table
 from bochner.embeddings.summary import ratio
+from bochner.report.breakdown import breakdown
 from bochner.report.style import COLORS, GREY, figure, label
 
 _LEVELS = 8
@@ -18,8 +19,8 @@ _DOTS = 400
 
 
 def plot_comparison(result: Comparison, kind: str) -> Figure:
-    check_choice("kind", kind, PLOTS)
-    fig = PLOTS[kind](result._plot_data)
+    check_choice("kind", kind, (*PLOTS, "breakdown"))
+    fig = breakdown(result) if kind == "breakdown" else PLOTS[kind](result._plot_data)
     if fig is None:
         needs = "a numeric column with values" + (
             ", and rows rather than sketches" * (kind == "witness")

@@ -13,6 +13,7 @@ from bochner._files import replacing
 from bochner.comparison.comparisons import Comparisons
 from bochner.comparison.group_results import GroupComparisons
 from bochner.comparison.result import Comparison
+from bochner.report.breakdown import breakdown
 from bochner.report.comparison import PLOTS
 
 _TEMPLATES = Environment(
@@ -28,6 +29,7 @@ _TEMPLATES.globals.update(version=__version__)
 def comparison_page(result: Comparison) -> str:
     plot_data = result._plot_data
     figures = {kind: plot(plot_data) for kind, plot in PLOTS.items()}
+    figures["breakdown"] = None if result.verdict == "no_difference" else breakdown(result)
     examples = []
     if result.overrepresented:
         chosen = zip("AB", plot_data.tables, plot_data.overrepresented, strict=True)

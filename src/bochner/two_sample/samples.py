@@ -70,6 +70,28 @@ class Samples(Study):
         for j, (codes, n) in enumerate(zip(self.by_table(buckets.of_row), counts, strict=True)):
             yield codes - sum(counts[:j]), n, None if weights is None else self.by_table(weights)[j]
 
+    def copy_of(self, most: int) -> "Samples":
+        """Return about `most` rows of each sample or fewer, which share nothing with the data."""
+        design = self.design
+        keep = np.zeros(len(design.sample), bool)
+        for start, n_rows in zip((0, self.n_rows[0]), self.n_rows, strict=True):
+            keep[start + spread_rows(n_rows, most)] = True
+        if design.partner is not None:
+            keep = np.isin(design.partner, design.partner[keep & (design.sample == 0)])
+        keep = design.matched(keep)
+        tables = dict(
+            zip(
+                self.tables, map(Table.take, self.tables.values(), self.by_table(keep)), strict=True
+            )
+        )
+        return replace(
+            self,
+            tables=tables,
+            whole=tables,
+            design=design.take(keep),
+            positions=self.positions[keep],
+        )
+
     def within_strata(self) -> "Samples":
         """Move every stratum to one median, so that scales are those within the strata."""
         if (stratum := self.design.stratum) is None or self.design.paired:

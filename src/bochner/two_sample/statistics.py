@@ -6,7 +6,7 @@ from functools import partial
 
 from bochner.inference.combine import Floats
 from bochner.inference.nulls import Null
-from bochner.two_sample import columns, counts, joint, pairs, ranks
+from bochner.two_sample import averages, columns, counts, joint, pairs, ranks
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,8 @@ class Statistic:
     head_start
         Added to its score. All categories have one chi-square's vote beside some twenty of the
         kernels. Its 0.7 comes from simulation: the changed shares in benchmarks/bugs.py.
+    spoilt_by
+        What, under `allow`, keeps it off a column: "any fit", "a gain" or "a loose gain".
     """
 
     needs: str
@@ -39,13 +41,16 @@ class Statistic:
     role: str = "strongest"
     counted: bool = False
     head_start: float = 0.0
+    spoilt_by: str = ""
 
+
+_of_pairs = partial(Statistic, "pairs", finding="dependence", spoilt_by="a loose gain")
 
 ANY = ("symmetric", "independent")
 WHITENED_MMD = Statistic("mmd", joint.whitened_mmd, role="all")
 MMD = (Statistic("mmd", joint.mmd, role="all"), WHITENED_MMD)
-LOCATION = Statistic("axes", columns.location, ANY, "shift")
-RANKS = Statistic("ranks", ranks.ranks, ANY, "shift")
+LOCATION = Statistic("axes", columns.location, ANY, "shift", spoilt_by="any fit")
+RANKS = Statistic("ranks", ranks.ranks, ANY, "shift", spoilt_by="any fit")
 PHASES = (
     Statistic("phase", joint.phases, ANY, role="all"),
     Statistic("axes", columns.all_phases, ANY, role="all"),
@@ -56,18 +61,21 @@ PHASES = (
 TABLE = (
     *MMD,
     *PHASES,
-    Statistic("moments", columns.mean, ANY, "shift", role="none"),
+    Statistic("moments", columns.mean, ANY, "shift", role="none", spoilt_by="any fit"),
+    Statistic("averages", averages.both_averages, ANY, "shift"),
     Statistic("axes", columns.shape, ANY, "shape", role="none"),
     Statistic("axes", columns.amplitude, (), "spread"),
-    Statistic("pairs", pairs.asymmetric, ANY, "dependence"),
-    Statistic("pairs", partial(pairs.symmetric, numeric=False), ANY, "dependence"),
-    Statistic("pairs", partial(pairs.symmetric, numeric=True), ("independent",), "dependence"),
+    _of_pairs(pairs.asymmetric, ANY),
+    _of_pairs(partial(pairs.symmetric, numeric=False), ANY),
+    _of_pairs(partial(pairs.symmetric, numeric=True), ("independent",)),
     Statistic("levels", counts.level_shares, ANY, "category_shares", counted=True, head_start=0.7),
     Statistic("levels", counts.single_levels, ANY, "category_shares", counted=True),
     Statistic("levels", counts.new_levels, ANY, "category_shares", counted=True),
     Statistic("repeats", ranks.repeats, (), "repeats", counted=True),
     Statistic("common", ranks.common_values, (), "repeats", counted=True),
     Statistic("missing", counts.missingness, ANY, "missingness", counted=True),
-    Statistic("tails", counts.one_sided_outliers, ANY, "outliers", counted=True),
+    Statistic(
+        "tails", counts.one_sided_outliers, ANY, "outliers", counted=True, spoilt_by="a gain"
+    ),
     Statistic("tails", counts.outliers, (), "outliers", counted=True),
 )

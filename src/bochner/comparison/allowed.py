@@ -1,0 +1,168 @@
+"""Testing the signal beyond the effects that the user allows."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bochner._errors import listing
+from bochner.comparison.evidence import Evidence
+from bochner.comparison.finding import Finding
+from bochner.comparison.findings import find
+from bochner.comparison.from_rows import evidence_from_rows
+from bochner.comparison.hypotheses import Hypotheses
+from bochner.comparison.question import Question
+from bochner.comparison.wording import Wording
+from bochner.data.columns import Column, Labels
+from bochner.inference.combine import Floats
+from bochner.inference.notes import Note
+from bochner.inference.nulls import Null
+from bochner.instruments.allowances import Adjusted, adjust, by_column
+from bochner.instruments.correction import with_fit_errors
+from bochner.instruments.sides import Pooled
+from bochner.two_sample.averages import average_sums
+from bochner.two_sample.samples import Samples
+from bochner.two_sample.statistics import TABLE, Statistic
+
+_EXACT = ("missingness", "category_shares")  # no allowance touches these
+
+
+@dataclass(frozen=True, eq=False)
+class Allowed:
+    """The `columns` that have allowances, with those effects taken out."""
+
+    rows: Samples
+    pooled: Pooled
+    columns: Mapping[str, Adjusted]
+
+    @classmethod
+    def of(cls, evidence: Evidence, question: Question, rng: np.random.Generator) -> "Allowed":
+        rows = evidence.rows
+        assert rows is not None
+        a, b = rows.tables.values()
+        words = {
+            n: w for n, w in by_column(question.allow, a).items() if n in rows.encoding.numeric
+        }
+        pooled = Pooled.of(rows.design, evidence.buckets, question.engine)
+        return cls(rows, pooled, adjust(a, b, words, pooled, rng))
+
+    @property
+    def loose(self) -> list[str]:
+        """The columns whose map is too unsure for their relations with others to be tested.
+
+        Its error δ is allowed for to first order. The next, δ², must stay below sampling error.
+        """
+        n_rows = min(self.rows.n_rows)
+        return [
+            name
+            for name, column in self.columns.items()
+            if (fit := column.fit) and fit.family.reach
+            if not fit.identified or np.sum(fit.parameter.terms**2) ** 2 * n_rows > 1
+        ]
+
+    @property
+    def notes(self) -> list[Note]:
+        if not (loose := self.loose):
+            return []
+        text = (
+            f"Gain and noise cannot be told apart in {listing(loose, 5)}: that takes a skewed signal "
+            "and enough rows."
+        )
+        alone = " So relations with other columns were not tested." * (len(self.rows.columns) > 1)
+        return [Note(text + alone, "gain_or_noise")]
+
+    def test(
+        self, pvalue: float, plain: Wording, question: Question, rng: np.random.Generator
+    ) -> tuple[float, list[Finding], tuple[str, ...]]:
+        """Return the signal's p-value, its findings, and the likeliest columns."""
+        evidence = self._evidence(question, rng)
+        draw = evidence.buckets.draw(question.n_resamples, rng)
+        hypotheses = Hypotheses.of(evidence, draw, question.noise, [*self._statistics()])
+        overall = pvalue, max(pvalue, hypotheses.signal_pvalue(evidence, question, rng))
+        if overall[1] > question.alpha:
+            return overall[1], [], ()
+        findings, suspects = find(evidence, hypotheses, overall, question)
+        everything = (each for top in findings for each in ([top] if top.signal else top.echoes))
+        return overall[1], [self._reworded(f, plain) for f in everything if f.signal], suspects
+
+    def beside(self, beyond: Sequence[Finding], plain: Sequence[Finding]) -> tuple[Finding, ...]:
+        """Follow the findings of signal with what else differs, which noise or the allowed explain."""
+        known = {(each.columns, each.kind) for each in beyond}
+
+        def demoted(findings: Sequence[Finding]) -> Iterator[Finding]:
+            for each in findings:
+                touched = each.kind not in _EXACT and any(n in self.columns for n in each.columns)
+                if (each.columns, each.kind) not in known and (touched or not each.signal):
+                    text = each.description + " What was allowed could explain it." * each.signal
+                    echoes = tuple(demoted(each.echoes))
+                    yield replace(each, signal=False, description=text, echoes=echoes)
+
+        return (*beyond, *demoted(plain))
+
+    def _having(self, *words: str) -> list[str]:
+        return [name for name, column in self.columns.items() if column.words.intersection(words)]
+
+    def _evidence(self, question: Question, rng: np.random.Generator) -> Evidence:
+        tables = {
+            source: replace(table, columns={**table.columns, **self._tested(side)})
+            for side, (source, table) in enumerate(self.rows.tables.items())
+        }
+        rows, engine = replace(self.rows, tables=tables), question.engine
+        if not any(column.fit for column in self.columns.values()):
+            return evidence_from_rows(rows, engine, rng, only_signal=True)
+        buckets, weights = self.pooled.buckets, self.pooled.weights
+        design = replace(rows.design, stratum=None, partner=None, paired=False, weight=weights)
+        rows = replace(rows.within_strata(), design=design)
+        evidence = evidence_from_rows(
+            rows, engine, rng, only_signal=True, buckets=buckets, apart=self.loose
+        )
+        b, own = [*rows.tables.values()][1], None if weights is None else rows.by_table(weights)[1]
+        sources = [with_fit_errors(each, b, own, self.columns) for each in evidence.sources]
+        if levelled := {
+            name: np.concatenate(self.columns[name].coarse)
+            for name in rows.encoding.numeric
+            if name in self._having("proportional") and name not in self._having("offset", "gain")
+        }:
+            sources.append(average_sums(levelled, rows.encoding, buckets, weights))
+        return replace(evidence, sources=sources)
+
+    def _tested(self, side: int) -> dict[str, Column]:
+        found: dict[str, Column] = {name: c.tested[side] for name, c in self.columns.items()}
+        for name in set(self._having("proportional")).difference(self._having("offset")):
+            if any((each == 0).any() for each in self.columns[name].coarse):
+                values = self.columns[name].coarse[side]
+                codes = np.where(np.isnan(values), -1, values > 0).astype(np.int32)
+                found[f"{name} (0 or not)"] = Labels(codes, ("0", "above 0"))
+        return dict(sorted(found.items()))
+
+    def _statistics(self) -> Iterator[Statistic]:
+        """Keep each statistic off the columns whose fit would spoil it."""
+        spoilt = {
+            "any fit": [name for name, column in self.columns.items() if column.fit],
+            "a gain": [n for n, c in self.columns.items() if c.fit and c.fit.family.reach],
+            "a loose gain": self.loose,
+        }
+        for each in TABLE:
+            yield _sparing(each, names) if (names := spoilt.get(each.spoilt_by)) else each
+
+    def _reworded(self, finding: Finding, plain: Wording) -> Finding:
+        touched = [name for name in finding.columns if name in self.columns]
+        if not touched or finding.kind in _EXACT:
+            return finding
+        logs = any(name in self._having("proportional") for name in touched)
+        if logs and finding.kind == "shift":
+            own = next(plain.describe("shift", touched[0], True))
+            return replace(own, description=f"{own.description}.", pvalue=finding.pvalue)
+        lead = "Beyond what was allowed" + ", and in logarithms" * logs
+        text = finding.description
+        return replace(finding, description=f"{lead}, {text[0].lower()}{text[1:]}")
+
+
+def _sparing(statistic: Statistic, names: Collection[str]) -> Statistic:
+    def compute(null: Null) -> Floats:
+        features, values = null.source(statistic.needs).features, null.once(statistic.compute)
+        free = ~np.isin(features.encoding.owners, list(names))
+        kept = free[features.pairs].all(axis=1) if statistic.needs == "pairs" else free
+        return values * kept[: values.shape[1]]
+
+    return replace(statistic, compute=compute)

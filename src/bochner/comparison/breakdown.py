@@ -1,0 +1,185 @@
+"""How much of a difference offsets, gains and extra noise account for.
+
+The difference is the squared MMD at some wide bandwidths. Offsets are taken out first, and then
+gains and noise together. Each step's share is what it removes, if that is more than chance gives.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bochner._compute.engine import Engine
+from bochner._compute.threads import serial_blas
+from bochner._errors import listing
+from bochner.comparison.evidence import Evidence, moments_of
+from bochner.comparison.finding import Finding
+from bochner.data.table import Table
+from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, phase_bank
+from bochner.inference.combine import Floats, random_signs
+from bochner.inference.nulls import SignFlips, Summaries
+from bochner.instruments.allowances import is_measured
+from bochner.instruments.effects import ColumnEffects, account_for, signed_root
+from bochner.instruments.sides import Pooled
+from bochner.two_sample.columns import LOW, shift_between
+from bochner.two_sample.samples import Samples
+
+_BANKS = [0, 1]  # frequencies of typical length 0.5 and 1
+_MOST_COLUMNS = 128  # whose gains are fitted
+_MOST_ROWS, _MOST_CELLS = 20_000, 500_000  # of each sample
+_DRAWS = 200
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """The `shares`, each column's effects, and those whose change in spread is `ambiguous`."""
+
+    shares: dict[str, float]
+    columns: dict[str, ColumnEffects]
+    ambiguous: tuple[str, ...]
+
+    def describe(self) -> str:
+        if self.shares["rest"] == 1:
+            return "Offsets, gains and extra noise account for no clear part of the difference."
+        offset, gain, noise, rest = (f"{share:.0%}" for share in self.shares.values())
+        text = (
+            f"Offsets account for {offset} of the difference, gains for {gain} and extra noise for "
+            f"{noise}; {rest} is something else."
+        )
+        if self.ambiguous and self.shares["gain"] + self.shares["noise"] >= 0.01:
+            text += f" Gain and noise cannot be told apart in {listing(self.ambiguous, 3)}."
+        return text
+
+
+def plan_breakdown(
+    evidence: Evidence, null: SignFlips, findings: Sequence[Finding], engine: Engine, seed: int
+) -> Breakdown | Callable[[], Breakdown] | None:
+    """Fitting gains takes about as long as a comparison, so it waits until it is asked for."""
+    numeric = evidence.features.encoding.numeric
+    if not (names := [name for name in numeric if evidence.units(name).about.unit != "level"]):
+        return None
+    if (rows := evidence.rows) is None or len(names) > _MOST_COLUMNS:
+        units = {f.columns[0]: f.size for f in findings if f.kind == "unit"}
+        return _from_sums(evidence, null, names, units, np.random.default_rng(seed))
+    most = min(_MOST_ROWS, max(_MOST_CELLS // len(rows.columns), 500))
+    return partial(_from_rows, rows.copy_of(most), replace(engine, device=None), seed)
+
+
+def _from_rows(rows: Samples, engine: Engine, seed: int) -> Breakdown:
+    rng, encoding, (a, b) = np.random.default_rng(seed), rows.encoding, rows.tables.values()
+    pooled = Pooled.of(rows.design, rows.design.deal(rng, most=512), engine)
+    features = FeatureMap(encoding, {"phase": phase_bank(encoding, rng)[_BANKS]})
+    features = features.for_gaps_in([a, b], rng)
+
+    def summed(second: Table) -> Summaries:
+        both = replace(rows, tables=dict(zip(rows.tables, (a, second), strict=True)))
+        return both.summarize(features, pooled.buckets, engine, balanced=True)
+
+    with serial_blas():
+        columns = {n: (np.asarray(a[n]), np.asarray(b[n])) for n in encoding.numeric}
+        found = {
+            name: account_for(pooled.sides(x, y))
+            for name, (x, y) in columns.items()
+            if is_measured(a, name) and _can_be_mapped(x, y)
+        }
+        mapped = {
+            name: each.affine.undo(y) if each.affine else y - each.shift
+            for name, each in found.items()
+            for y in [np.float64(columns[name][1])]
+        }
+        raw, gained = summed(b), summed(replace(b, columns={**b.columns, **mapped}))
+    shifted = _moved(raw, {name: each.shift for name, each in found.items()}, {})
+    stages = [_moved(raw, {}, {}), shifted, _moved(gained, {}, {})]
+    stages.append(_moved(gained, {}, {name: each.variance for name, each in found.items()}))
+    null = SignFlips([raw], pooled.buckets, replace(pooled.buckets, paired=False).draw(1, rng))
+    return Breakdown(
+        _shares(stages, null, rng),
+        {name: each.effects for name, each in found.items()},
+        tuple(n for n, each in found.items() if each.spread_differs and not each.effects.separable),
+    )
+
+
+def _can_be_mapped(x: Floats, y: Floats) -> bool:
+    """A change in the share of two values is no offset."""
+    x, y = x[np.isfinite(x)], y[np.isfinite(y)]
+    return min(len(x), len(y)) > 1 and len(np.union1d(x, y)) > 2
+
+
+def _from_sums(
+    evidence: Evidence,
+    null: SignFlips,
+    names: Sequence[str],
+    units: Mapping[str, float],
+    rng: np.random.Generator,
+) -> Breakdown:
+    """Sums can be shifted and blurred, but not stretched. A gain shows only as a change of unit."""
+    encoding, omega = evidence.features.encoding, AXIS_FREQUENCIES[LOW]
+    shifts, variances, effects, ambiguous = {}, {}, {}, []
+    for j, (name, scale) in enumerate(zip(encoding.numeric, encoding.scale, strict=True)):
+        (p, q), histogram = evidence.phi(j), evidence.values.total("histograms")[j]
+        if name not in names or not (p[0] and q[0]):
+            continue
+        by_means = np.diff([moments_of(part, j)[0] for part in evidence.values.parts])[0]
+        if np.count_nonzero(histogram) <= 2 and abs(by_means) < 3:
+            continue
+        # Phases give the shift only up to whole turns, and means can be led astray by outliers.
+        starts = np.array([by_means, shift_between(p, q)])
+        turned = (q * p.conj())[LOW] * np.exp(-1j * np.outer(starts, omega))
+        best = int(turned.real.sum(axis=1).argmax() * (np.abs(q[0]) > 0.2))
+        shifts[name] = scale * float(starts[best] + np.angle(turned[best, 0]) / omega[0])
+        variances[name] = float(2 * np.log(abs(p[0] / q[0])) * (scale / omega[0]) ** 2)
+        errors = (
+            null.difference("axes", j)[1][:, 0]
+            / (p[0] + q[0] * np.exp(-1j * np.angle(q[0] / p[0])))
+            * 2
+        )
+        reach = 1.96 * scale / omega[0] * float(np.linalg.norm(errors) * max(1, abs(p[0] / q[0])))
+        interval = shifts[name] - reach, shifts[name] + reach
+        effects[name] = ColumnEffects(
+            shifts[name], 1.0, float(signed_root(variances[name])), interval
+        )
+        if name in units:
+            effects[name] = ColumnEffects(0.0, units[name], 0.0, None)
+        elif abs(np.log(abs(p[0] / q[0]))) > 1.96 * np.linalg.norm(errors.real):
+            ambiguous.append(name)
+    offsets = {name: shift for name, shift in shifts.items() if name not in units}
+    of_units = {name: variances[name] for name in units if name in variances}
+    steps = [({}, {}), (offsets, {}), (shifts, of_units), (shifts, variances)]
+    stages = [_moved(evidence.values, *step) for step in steps]
+    return Breakdown(_shares(stages, null, rng), effects, tuple(ambiguous))
+
+
+def _moved(source: Summaries, shifts: Mapping[str, float], variances: Mapping[str, float]) -> Any:
+    """Return φ_B − φ_A once B is moved back, and the cleaner sample is given the other's noise."""
+    encoding, bank = source.features.encoding, source.features.banks["phase"][_BANKS]
+    omega = bank[..., : len(encoding.numeric)] / encoding.scale
+    shift, more = (
+        np.array([each.get(n, 0.0) for n in encoding.numeric]) for each in (shifts, variances)
+    )
+    p, q = (part.mean("phase", _BANKS) for part in source.parts)
+    blurs = (np.exp(-(omega**2) @ each.clip(0) / 2) for each in (more, -more))
+    return -p * next(blurs) + q * next(blurs) * np.exp(-1j * omega @ shift)
+
+
+def _shares(stages: Sequence[Any], null: SignFlips, rng: np.random.Generator) -> dict[str, float]:
+    """The stages are: as given, and without offsets, gains and noise in turn."""
+
+    def size(gaps: Any) -> Any:
+        return np.sum(np.abs(gaps) ** 2)
+
+    errors = np.hstack([null.difference("phase", bank)[1] for bank in _BANKS])
+    by_chance = np.sum(np.abs(random_signs(len(errors), _DRAWS, rng)[1:] @ errors) ** 2, axis=1)
+    whole, shifted, _, last = map(size, stages)
+    last = min(last, shifted)
+    offset, spread = (
+        drop * (drop > np.quantile(by_chance, 0.95)) for drop in (whole - shifted, shifted - last)
+    )
+    # A gain and noise can hide each other, so they share their step by how much each changes.
+    moves = np.array([size(stages[2] - stages[1]), size(stages[3] - stages[2])]) + 1e-300
+    rest = max(last - by_chance.mean(), 0) if offset or spread else 1
+    parts = np.array([offset, *(spread * moves / moves.sum()), rest], np.float64)
+    return dict(
+        zip(("offset", "gain", "noise", "rest"), (parts / parts.sum()).tolist(), strict=True)
+    )

@@ -1,0 +1,1 @@
+"""What instruments do to one signal: offsets, gains, noise and coarse readings."""

@@ -1,0 +1,95 @@
+"""Putting the error of a fitted map into the sums of features, so that resamples carry it.
+
+An error δ in B's map moves B's mean of each feature by Jδ, and δ is a sum of one term for each
+bucket. Adding those to the buckets leaves the totals as they are. A contrast then varies, under
+sign flips, as it would if the map were fitted anew each time, which makes this a J-test.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bochner.data.table import Table, spread_rows
+from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_FREQUENCIES, FeatureMap
+from bochner.inference.combine import Floats
+from bochner.inference.nulls import Summaries
+from bochner.instruments.allowances import Adjusted
+
+_ROWS = 4_000  # for the derivatives J, whose own error only adds variance
+_CELLS_AT_ONCE = 2**20
+
+
+class _Motion(NamedTuple):
+    """Some encoded rows of B, and how each bucket's errors move each of their columns."""
+
+    x: Floats
+    weights: Floats
+    slopes: Floats
+    of_shift: Floats
+    of_parameter: Floats
+
+
+def with_fit_errors(
+    source: Summaries, b: Table, weights: Floats | None, columns: Mapping[str, Adjusted]
+) -> Summaries:
+    """Correct the Fourier sums of a source that was made from B's mapped table, `b`."""
+    if not source.has("axes"):
+        return source
+    motion, (in_a, in_b) = _motion(source, b, weights, columns), source.parts
+    sums = [dict(part.sums) for part in source.parts]
+    for name, blocks, frequencies in _blocks(source.features, in_b.sums["axes"].shape[1]):
+        p, q = in_a.mean(name), in_b.mean(name)
+        from_a, from_b = np.split(_changes(motion, blocks, frequencies, q), [len(in_a.counts)])
+        # A's buckets can move only A's mean, and 1 / (1 + ε) of it does what 1 + ε of B's does.
+        from_a *= -p * q.conj() / (np.abs(q) ** 2 + 1 / in_b.effective_rows)
+        for own, part, change in zip(sums, source.parts, (from_a, from_b), strict=True):
+            own[name] = own[name] + part.present(name).sum(axis=0) * change
+    return replace(
+        source, parts=[replace(p, sums=s) for p, s in zip(source.parts, sums, strict=True)]
+    )
+
+
+def _motion(
+    source: Summaries, b: Table, weights: Floats | None, columns: Mapping[str, Adjusted]
+) -> _Motion:
+    encoding, rows = source.features.encoding, spread_rows(len(b), _ROWS)
+    x = encoding.transform(b.take(rows))
+    slopes, n_buckets = np.zeros(x.shape), sum(len(part.counts) for part in source.parts)
+    of_shift, of_parameter = np.zeros((2, encoding.width, n_buckets), np.float32)
+    for j, (name, scale) in enumerate(zip(encoding.numeric, encoding.scale, strict=True)):
+        if name in columns and (fit := columns[name].fit):
+            of_shift[j], of_parameter[j] = fit.shift.terms / scale, fit.parameter.terms
+            own = fit.slopes(columns[name].unmapped[rows]) / scale
+            # A row that the error turns by over a radian answers it as noise, not in proportion.
+            slopes[:, j] = np.where(np.abs(own) * np.linalg.norm(of_parameter[j]) < 1, own, 0)
+    own_weights = np.ones(len(rows)) if weights is None else weights[rows]
+    return _Motion(x, own_weights, slopes, of_shift, of_parameter)
+
+
+def _blocks(features: FeatureMap, n_axes: int) -> Iterator[tuple[str, Any, Floats]]:
+    """Yield each feature's sets of columns, (blocks, r), and its frequencies, (blocks, m, r)."""
+    local = [("axes", np.arange(n_axes)[:, None], AXIS_FREQUENCIES[:, None])]
+    local += [("pairs", features.pairs, PAIR_FREQUENCIES)] * bool(len(features.pairs))
+    for name, blocks, pattern in local:
+        yield name, blocks, np.broadcast_to(pattern, (len(blocks), *pattern.shape))
+    if (bank := features.banks.get("phase")) is not None:
+        yield "phase", np.tile(np.arange(bank.shape[2]), (len(bank), 1)), bank
+
+
+def _changes(motion: _Motion, blocks: Any, frequencies: Floats, means: Any) -> Any:
+    """Return what each bucket's errors add to B's `means` of some features."""
+    found, size = [], len(motion.x) * max(frequencies.shape[1:])
+    for run in np.array_split(np.arange(len(blocks)), 1 + len(blocks) * size // _CELLS_AT_ONCE):
+        used, omega = blocks[run], frequencies[run].mT
+        x = motion.x.T[used].mT
+        weights = motion.weights[:, None] * (np.isnan(x) @ (omega != 0) == 0)
+        weights = (weights / weights.sum(axis=1, keepdims=True).clip(1e-300)).astype(np.float32)
+        angles = (np.nan_to_num(x) @ omega).clip(-1e9, 1e9).astype(np.float32)
+        slopes = motion.slopes.T[used].astype(np.float32)
+        moments = slopes @ (weights * np.cos(angles)) + 1j * slopes @ (weights * np.sin(angles))
+        by_parameter = motion.of_parameter[used].mT @ (omega * moments)
+        by_shift = motion.of_shift[used].mT @ (omega * means[run, None])
+        found.append(1j * (by_parameter - by_shift))
+    return np.concatenate(found).transpose(1, 0, 2)

@@ -1,0 +1,176 @@
+"""Fitting a map from B's values onto A's by their phases, which symmetric noise leaves alone.
+
+A map is one of a `Family` followed by a shift. The fit minimises the whitened gap between the two
+samples' phases at a few frequencies, which is the generalised method of moments.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bochner.embeddings.feature_map import AXIS_FREQUENCIES
+from bochner.inference.combine import Floats
+from bochner.instruments.sides import Mean, Sides
+from bochner.two_sample.columns import LOW
+
+FREQUENCIES = AXIS_FREQUENCIES[LOW]
+_REACH = np.log(4)  # noise can make a sample this much wider before it drowns the signal
+_GRID = 0.3
+_SECANT = np.array([0, -0.05, 0.05])
+_RULED_OUT = 9.0  # a rise in the whitened gap of three standard errors
+_MISFIT = 16.3  # which chance leaves once in a thousand times
+_CELLS_AT_ONCE = 2**22
+
+
+class Family(NamedTuple):
+    """Rising functions `move(values, parameter)`, with parameters within `reach` of `start`."""
+
+    move: Callable[[Any, Any], Any]
+    start: float = 0.0
+    reach: float = 0.0
+
+
+UNMOVED = Family(lambda values, parameter: values + 0 * parameter)
+
+
+def gains(sides: Sides, origin: float) -> Family:
+    """Return the maps that undo a gain about `origin`. The parameter is the gain's logarithm."""
+    spreads = [[side.center_and_spread[1], side.values.std()] for side in (sides.a, sides.b)]
+    if not np.all(spreads):
+        return Family(lambda values, parameter: values - origin + 0 * parameter)
+    ratios = np.diff(np.log(spreads), axis=0)[0].clip(-200, 200)
+    return Family(
+        lambda values, parameter: (values - origin) * np.exp(-parameter),
+        float(ratios.mean()),
+        float(_REACH + min(np.ptp(ratios) / 2, _REACH)),
+    )
+
+
+def logarithms(sides: Sides, of_a: Floats) -> Family:
+    """Return the logarithms of B less any offset. `of_a` has A's values before their logarithms."""
+    lowest, ratio = sides.b.values.min(), (sides.b.values.std() or 1) / (np.nanstd(of_a) or 1)
+    return Family(
+        lambda values, parameter: np.log(values - lowest + np.exp(parameter)),
+        float(np.log(np.nanmin(of_a) * ratio)),
+        3 * _REACH,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The map `family.move(values, parameter) − shift`.
+
+    Attributes
+    ----------
+    identified
+        Whether the phases rule out both ends of the family. A symmetric signal fits any gain.
+    noise
+        The variance that B has more than A, once it is mapped.
+    left
+        The whitened gap that the map leaves. By chance it is χ² with about 3 degrees of freedom.
+    """
+
+    family: Family
+    parameter: Mean
+    shift: Mean
+    noise: Mean
+    identified: bool
+    left: float
+
+    @property
+    def is_good(self) -> bool:
+        """Whether the phases both tell the map, and agree with it."""
+        return self.identified and self.left < _MISFIT
+
+    def __call__(self, values: Floats) -> Floats:
+        return self.family.move(values, self.parameter.value) - self.shift.value
+
+    def slopes(self, values: Floats) -> Floats:
+        """Return how mapped values answer a change in the parameter."""
+        low, high = (self.family.move(values, self.parameter.value + h) for h in _SECANT[1:])
+        return (high - low) / np.ptp(_SECANT)
+
+
+def fit_phases(sides: Sides, family: Family = UNMOVED, *, shifted: bool = True) -> Fit:
+    """Scan the family for the least gap, and refine that by Gauss and Newton's method.
+
+    A weak pull towards the start keeps the parameter finite where the phases do not care.
+    """
+    pull, parameter, at_ends = 1 / (family.reach or 1) ** 2, family.start, 0.0
+    if family.reach:
+        grid = family.reach * np.linspace(-1, 1, 1 + 2 * round(family.reach / _GRID))
+        runs = np.array_split(grid, 1 + len(grid) * len(sides.b.values) // _CELLS_AT_ONCE)
+        scan = (_Gaps.at(sides, family, family.start + run) for run in runs if len(run))
+        sizes = np.concatenate([gaps.sizes(shifted) for gaps in scan])
+        parameter += grid[np.argmin(sizes + pull * grid**2)]
+        at_ends = min(sizes[0], sizes[-1])
+
+    for tries_left in reversed(range(8)):
+        gaps = _Gaps.at(sides, family, parameter + _SECANT[: 3 if family.reach else 1], alike=True)
+        slope = (gaps.logs[-1] - gaps.logs[len(gaps.logs) // 2]) / np.ptp(_SECANT)
+        design = np.column_stack([FREQUENCIES / gaps.scales[0] * shifted, -slope.imag])
+        weighted = design.T @ gaps.weights[0]
+        inverse = np.linalg.inv(weighted @ design + np.diag([not shifted, pull]))
+        pulled = [0, pull * (parameter - family.start)]
+        step = (inverse @ (weighted @ gaps.logs[0].imag - pulled))[1]
+        if not tries_left or abs(step) < 0.05 * inverse[1, 1] ** 0.5:
+            break
+        parameter += np.clip(step, -_GRID / 2, _GRID / 2)
+
+    shift = weighted[0] @ gaps.logs[0].imag / (weighted[0] @ design[:, 0]) if shifted else 0.0
+    of_shift, of_parameter = inverse @ weighted @ gaps.terms[:, 0].imag.T
+    least = gaps.sizes(shifted)[0]
+    # Normal noise of variance v lowers log |φ| by vω²/2, whatever the signal.
+    to_variance = -2 * (gaps.scales[0] / FREQUENCIES[1]) ** 2
+    of_modulus = gaps.terms[:, 0, 1].real + slope[1].real * of_parameter
+    return Fit(
+        family,
+        Mean(float(parameter), of_parameter),
+        Mean(float(shift), of_shift),
+        Mean(float(to_variance * gaps.logs[0, 1].real), to_variance * of_modulus),
+        bool(at_ends - least > _RULED_OUT),
+        float(least),
+    )
+
+
+class _Gaps(NamedTuple):
+    """For some parameters, log φ_B − log φ_A at each frequency, and the weights of its phases."""
+
+    logs: Any
+    terms: Any
+    weights: Floats
+    scales: Floats
+
+    @classmethod
+    def at(
+        cls, sides: Sides, family: Family, parameters: Floats, *, alike: bool = False
+    ) -> "_Gaps":
+        """Frequencies suit the wider sample, or a map could hide a gap by making φ vanish."""
+        a, b, move = sides.a, sides.b, family.move
+        (center, spread), (own_center, own_spread) = a.center_and_spread, b.center_and_spread
+        centers = move(own_center, parameters)
+        spreads = 100 * (move(own_center + own_spread / 100, parameters) - centers)
+        scales = np.maximum(spread, spreads[:1] + 0 * spreads if alike else spreads)
+        scales[scales == 0] = 1
+        p = a.waves((a.values[:, None] - center) / scales, FREQUENCIES)
+        q = b.waves((move(b.values[:, None], parameters) - centers) / scales, FREQUENCIES)
+        logs, terms = sides.difference(
+            *(Mean(np.log(phi + 1e-12), terms / (phi + 1e-12)) for phi, terms in (p, q))
+        )
+        # Noise may turn φ negative, so phases count only up to π.
+        phases = np.unwrap(np.pad(logs.imag, [(0, 0), (1, 0)]), period=np.pi)[:, 1:]
+        phases += np.outer((centers - center) / scales, FREQUENCIES)
+        errors = sides.errors(terms.imag).transpose(1, 0, 2)
+        covariances = errors.mT @ errors
+        ridge = max(1e-3, 2 / sides.n_buckets) * np.diagonal(covariances, axis1=1, axis2=2) + 1e-11
+        weights = np.linalg.inv(covariances + ridge[..., None] * np.eye(len(FREQUENCIES)))
+        return cls(logs.real + 1j * phases, terms, weights, scales)
+
+    def sizes(self, shifted: bool) -> Floats:
+        """Return the whitened squared gap in phase, after the best shift if one is free."""
+        gaps, along = self.logs.imag, self.weights @ FREQUENCIES
+        shifts = shifted * np.sum(along * gaps, axis=1) / (along @ FREQUENCIES)
+        left = gaps - np.outer(shifts, FREQUENCIES)
+        return np.einsum("pi,pij,pj->p", left, self.weights, left)

@@ -1,0 +1,153 @@
+"""One column of two samples, as means whose errors respect the design of the study."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from bochner._compute.engine import Engine
+from bochner.data.encoding import center_and_scale
+from bochner.embeddings.summing import BucketedRows
+from bochner.inference.buckets import Buckets, Codes
+from bochner.inference.combine import Floats
+from bochner.inference.design import Design
+
+_CELLS_AT_ONCE = 2**21
+
+
+class Mean(NamedTuple):
+    """A `value`, whose error is to first order the sum of its `terms`, one for each bucket."""
+
+    value: Any
+    terms: NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The values that one sample has, in order of their buckets."""
+
+    values: NDArray[np.float64]
+    rows: BucketedRows
+
+    @classmethod
+    def of(
+        cls, column: NDArray[Any], buckets: Codes, n_buckets: int, weights: Any, engine: Engine
+    ) -> "Side":
+        present = np.flatnonzero(np.isfinite(column))
+        order = present[np.argsort(buckets[present], kind="stable")]
+        offsets = np.searchsorted(buckets[order], np.arange(n_buckets + 1))
+        values = column[order].astype(np.float64).clip(-1e100, 1e100)
+        own, complete = None if weights is None else weights[order], np.zeros(len(order), bool)
+        return cls(values, BucketedRows(values[:, None], offsets, own, complete, engine))
+
+    @cached_property
+    def weight(self) -> Floats:
+        """Of each bucket."""
+        return self.rows.add_up(np.ones(len(self.values)), np.arange(len(self.values)))
+
+    @cached_property
+    def center_and_spread(self) -> tuple[float, float]:
+        """The spread is at least one step of rounded values, whose φ repeats itself soon after."""
+        center, spread = center_and_scale(self.values)
+        return center, max(spread, np.diff(np.unique(self.values)).min(initial=np.ptp(self.values)))
+
+    def mean(self, features: Callable[[Floats], Floats]) -> Mean:
+        """Average a function that gives a row of features for each value."""
+        rows, width = np.arange(len(self.values)), features(self.values[:1]).shape[1]
+        runs = np.array_split(rows, 1 + len(rows) * width // _CELLS_AT_ONCE)
+        return self._of_sums(sum(self.rows.add_up(features(self.values[r]), r) for r in runs))
+
+    def waves(self, columns: Floats, frequencies: Floats) -> Mean:
+        """Return the characteristic functions of some transforms of the values."""
+        each = np.arange(columns.shape[1])[:, None]
+        return self._of_sums(
+            replace(self.rows, x=columns).local_sums(each, frequencies[:, None])[0]
+        )
+
+    def moments(self) -> tuple[Mean, Mean]:
+        """Return the mean, and the logarithm of the standard deviation."""
+        center = self.center_and_spread[0]
+        (mean, square), terms = self.mean(lambda v: np.c_[v - center, (v - center) ** 2])
+        variance = max(square - mean**2, 1e-300)
+        of_log = (terms[:, 1] - 2 * mean * terms[:, 0]) / (2 * variance)
+        return Mean(center + mean, terms[:, 0]), Mean(np.log(variance) / 2, of_log)
+
+    def _of_sums(self, sums: Any) -> Mean:
+        value = sums.sum(axis=0) / self.weight.sum()
+        return Mean(value, (sums - np.multiply.outer(self.weight, value)) / self.weight.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Sides:
+    """A column in A and in B. Terms run over A's buckets and then B's, which may be `paired`.
+
+    If the values are only points that stand for independent rows, `counts` says for how many.
+    """
+
+    a: Side
+    b: Side
+    paired: bool = False
+    counts: Floats | None = None
+
+    @cached_property
+    def n_buckets(self) -> int:
+        """Those of the smaller sample that have a value."""
+        return int(min(np.count_nonzero(side.weight) for side in (self.a, self.b)))
+
+    @property
+    def n_rows(self) -> float:
+        """The effective size of the smaller sample."""
+        if self.counts is not None:
+            return float(min(map(np.sum, np.split(self.counts, [len(self.a.values)]))))
+        each = (
+            np.ones(len(s.values)) if s.rows.weights is None else s.rows.weights
+            for s in (self.a, self.b)
+        )
+        return float(min(weights.sum() ** 2 / np.sum(weights**2) for weights in each))
+
+    def difference(self, in_a: Mean, in_b: Mean) -> Mean:
+        return Mean(in_b.value - in_a.value, np.concatenate([-in_a.terms, in_b.terms]))
+
+    def errors(self, terms: Floats) -> Floats:
+        """Return independent errors, whose squares add up to the variance."""
+        if self.counts is not None:
+            return (terms.T / np.sqrt(self.counts)).T
+        terms = terms * np.sqrt(self.n_buckets / max(self.n_buckets - 1, 1))
+        return np.add(*np.split(terms, 2)) if self.paired else terms
+
+    def quantile(self, level: float) -> float:
+        """Return how many standard errors an estimate stays below, with this chance."""
+        freedom = max(self.n_buckets - 1, 1) if self.counts is None else np.inf
+        return float(stdtrit(freedom, level))
+
+    def interval(self, estimate: Mean) -> Floats:
+        reach = self.quantile(0.975) * np.linalg.norm(self.errors(estimate.terms))
+        return estimate.value + np.array([-reach, reach])
+
+
+@dataclass(frozen=True, eq=False)
+class Pooled:
+    """A design without strata: `weights` give both samples one mix, and pairs share their signs."""
+
+    buckets: Buckets
+    weights: Floats | None
+    engine: Engine
+
+    @classmethod
+    def of(cls, design: Design, buckets: Buckets, engine: Engine) -> "Pooled":
+        weights = design.balanced()
+        alike = buckets.exchangeable and (design.paired or design.stratum is None)
+        flat = replace(buckets, stratum=0 * buckets.stratum, exchangeable=alike)
+        return cls(flat, None if weights is None or np.ptp(weights) < 1e-12 else weights, engine)
+
+    def sides(self, x: NDArray[Any], y: NDArray[Any]) -> Sides:
+        assert self.buckets.of_row is not None
+        n, k = np.bincount(self.buckets.sample).tolist()
+        in_x, in_y = np.split(self.buckets.of_row, [len(x)])
+        of_x, of_y = (None, None) if self.weights is None else np.split(self.weights, [len(x)])
+        a, b = Side.of(x, in_x, n, of_x, self.engine), Side.of(y, in_y - n, k, of_y, self.engine)
+        return Sides(a, b, self.buckets.paired)

@@ -1,0 +1,138 @@
+"""`allow=` hides the effects that it names, and nothing else."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bochner as bo
+from benchmarks.instruments import AFFINE, OTHER_NOISES, instrument
+from bochner.instruments.coarsening import lattice_of
+
+QUICKLY = {"n_resamples": 99, "n_jobs": 1}
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="module")
+def people(data):
+    return pd.read_parquet(data / "two_sample" / "light_chains.parquet")[["kappa", "lambda"]]
+
+
+def signal_pvalues(draw, repeats, **options):
+    rngs = map(np.random.default_rng, range(repeats))
+    return np.array([bo.compare(*draw(r), rng=r, **options, **QUICKLY).signal_pvalue for r in rngs])
+
+
+def test_offsets_gains_and_noise_are_no_signal_but_a_mirrored_column_is():
+    def draw(rng, sign=1):
+        x, y = rng.chisquare(4, (2, 400, 2))
+        return x, instrument(y * [1, sign], rng)[0]
+
+    pvalues = signal_pvalues(draw, 50, allow=AFFINE)
+    assert np.sum(pvalues <= 0.05) <= 7
+    assert np.sum(pvalues <= 0.6) >= 10
+    assert np.sum(signal_pvalues(lambda r: draw(r, -1), 6, allow=AFFINE) <= 0.05) >= 5
+
+
+@pytest.mark.parametrize(
+    ("allow", "change", "differs"),
+    [
+        ("offset", lambda y: y + 3, False),
+        ("offset", lambda y: 2 * y, True),
+        ("gain", lambda y: 1000 * y, False),
+        ("gain", lambda y: y + 1, True),
+        ({"0": "offset"}, lambda y: y + np.array([3, 0]), False),
+        ({"0": "offset"}, lambda y: y + np.array([3, 0.5]), True),
+    ],
+)
+def test_only_what_is_allowed_is_hidden(allow, change, differs):
+    def draw(rng):
+        x, y = rng.exponential(size=(2, 600, 2))
+        return x, change(y)
+
+    assert (np.median(signal_pvalues(draw, 5, allow=allow)) <= 0.03) == differs
+
+
+@pytest.mark.parametrize("word", OTHER_NOISES)
+def test_other_noise_on_real_columns_is_suggested_and_allowed(people, word):
+    def draw(rng, change=lambda y, rng: y):
+        x, y = np.split(rng.choice(people.to_numpy(), 2000, replace=False), 2)
+        return OTHER_NOISES[word](x, change(y, rng), rng)
+
+    plain = [bo.compare(*draw(r), rng=r, **QUICKLY) for r in map(np.random.default_rng, range(5))]
+    assert sum(f'allow="{word}"' in " ".join(each.notes) for each in plain) >= 3
+    assert np.sum(signal_pvalues(draw, 16, allow=word) <= 0.05) <= 4
+    unrelated = signal_pvalues(lambda r: draw(r, lambda y, r: r.permuted(y, axis=0)), 3, allow=word)
+    assert np.median(unrelated) <= 0.05
+
+
+def test_a_shared_detection_limit_is_named(people, rng):
+    x, y = np.split(rng.choice(people.to_numpy(), 2000, replace=False), 2)
+    result = bo.compare(x.clip(0.9), (y + 0.6 * rng.normal(size=y.shape)).clip(0.9), rng=0)
+    assert any(note.kind == "limit" and "0.9" in note for note in result.notes)
+
+
+def test_an_offset_is_suggested_and_then_explains_the_finding(rng):
+    x, y = ({"mass": rng.gamma(2, size=800) + shift} for shift in (0, 1))
+    assert '(--allow offset)' in " ".join(str(bo.compare(x, y, rng=0)).split())
+    result = bo.compare(x, y, allow="offset", alpha=0.002, rng=0)
+    assert result.verdict == "noise_like"
+    assert "what was allowed" in result.headline
+    assert not any(finding.signal for finding in result.findings)
+
+
+def test_categories_and_gaps_are_still_tested(rng):
+    x = {"mass": rng.gamma(2, size=500), "line": rng.choice([*"pq"], 500)}
+    y = {"mass": 9 + rng.gamma(2, size=500), "line": rng.choice([*"pq"], 500, p=[0.8, 0.2])}
+    result = bo.compare(x, y, allow=AFFINE, rng=0)
+    assert (result.verdict, result.findings[0].columns) == ("signal_differs", ("line",))
+    y |= {"line": x["line"], "mass": np.where(rng.random(500) < 0.2, np.nan, y["mass"])}
+    assert bo.compare(x, y, allow=AFFINE, rng=0).findings[0].kind == "missingness"
+
+
+@pytest.mark.parametrize(
+    ("allow", "message"),
+    [
+        ("drift", "allow.*'offset'"),
+        ("counts", "'net' is as low as -"),
+        ("proportional", "'net' is as low as -"),
+        ({"mass": "counts"}, "'mass' holds .* whole numbers"),
+        ({"line": "offset"}, "'line', which holds categories"),
+        ({"weight": "offset"}, "weight"),
+    ],
+)
+def test_values_that_do_not_suit_are_named(rng, allow, message):
+    x, y = (
+        {"net": rng.integers(-3, 9, 99), "mass": rng.random(99), "line": rng.choice([*"pq"], 99)}
+        for _ in range(2)
+    )
+    with pytest.raises(bo.InputError, match=message):
+        bo.compare(x, y, allow=allow)
+
+
+def test_it_is_refused_where_there_are_no_rows_or_too_few(rng):
+    x, y = rng.exponential(size=(2, 300, 2))
+    with pytest.raises(bo.InputError, match="allow"):
+        bo.compare(bo.sketch(x), y, allow="offset")
+    with pytest.raises(bo.InputError, match="allow"):
+        bo.monitor(x, [y], allow="offset")
+    with pytest.raises(bo.InputError, match="needs 20 values"):
+        bo.compare(x[:12], y, allow="gain")
+
+
+def test_each_group_may_have_its_own_offset(rng):
+    lab = np.repeat([0, 1, 2], 300)
+    table = {"lab": lab, "mass": rng.gamma(2, size=900) + 2 * lab}
+    assert bo.compare_groups(table, "lab", rng=0).verdict == "signal_differs"
+    assert bo.compare_groups(table, "lab", allow="offset", alpha=0.01, rng=0).verdict == "noise_like"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("step", [0.001, 0.25, 5])
+def test_the_step_of_rounded_values_is_found(rng, step, dtype):
+    values = (step * np.rint(rng.normal(40, 10, 300))).astype(dtype)
+    assert lattice_of(values).step == pytest.approx(step, rel=1e-3)
+    assert lattice_of(rng.normal(size=300)) is None
