@@ -119,10 +119,10 @@ OTHER_NOISES = {
 
 def other_noise(options):
     """Kappa and lambda of 1,000 + 1,000 people: 400 repeats, and 50 in the other columns."""
-    header("`allow`", "one signal", "not allowed", "suggested", "kappa × 1.2", "unrelated columns")
+    header("`allow`", "one signal", "not allowed", "suggested", "kappa × 1.5", "unrelated columns")
     people = pd.read_parquet(DATA / "two_sample" / "light_chains.parquet")[["kappa", "lambda"]]
     changes = {
-        "scaled": lambda y, rng: y * [1.2, 1],
+        "scaled": lambda y, rng: y * [1.5, 1],
         "unrelated": lambda y, rng: rng.permuted(y, axis=0),
     }
     for word, noise in OTHER_NOISES.items():

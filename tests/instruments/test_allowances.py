@@ -77,7 +77,7 @@ def test_a_shared_detection_limit_is_named(people, rng):
 
 def test_an_offset_is_suggested_and_then_explains_the_finding(rng):
     x, y = ({"mass": rng.gamma(2, size=800) + shift} for shift in (0, 1))
-    assert '(--allow offset)' in " ".join(str(bo.compare(x, y, rng=0)).split())
+    assert "(--allow offset)" in " ".join(str(bo.compare(x, y, rng=0)).split())
     result = bo.compare(x, y, allow="offset", alpha=0.002, rng=0)
     assert result.verdict == "noise_like"
     assert "what was allowed" in result.headline
@@ -127,7 +127,9 @@ def test_each_group_may_have_its_own_offset(rng):
     lab = np.repeat([0, 1, 2], 300)
     table = {"lab": lab, "mass": rng.gamma(2, size=900) + 2 * lab}
     assert bo.compare_groups(table, "lab", rng=0).verdict == "signal_differs"
-    assert bo.compare_groups(table, "lab", allow="offset", alpha=0.01, rng=0).verdict == "noise_like"
+    assert (
+        bo.compare_groups(table, "lab", allow="offset", alpha=0.01, rng=0).verdict == "noise_like"
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -65,8 +65,8 @@ class Allowed:
         if not (loose := self.loose):
             return []
         text = (
-            f"Gain and noise cannot be told apart in {listing(loose, 5)}: that takes a skewed signal "
-            "and enough rows."
+            f"Gain and noise cannot be told apart in {listing(loose, 5)}: that takes a skewed "
+            "signal and enough rows."
         )
         alone = " So relations with other columns were not tested." * (len(self.rows.columns) > 1)
         return [Note(text + alone, "gain_or_noise")]
@@ -86,7 +86,7 @@ class Allowed:
         return overall[1], [self._reworded(f, plain) for f in everything if f.signal], suspects
 
     def beside(self, beyond: Sequence[Finding], plain: Sequence[Finding]) -> tuple[Finding, ...]:
-        """Follow the findings of signal with what else differs, which noise or the allowed explain."""
+        """Follow the findings of signal with the differences that noise or allowances explain."""
         known = {(each.columns, each.kind) for each in beyond}
 
         def demoted(findings: Sequence[Finding]) -> Iterator[Finding]:
@@ -162,7 +162,7 @@ def _sparing(statistic: Statistic, names: Collection[str]) -> Statistic:
     def compute(null: Null) -> Floats:
         features, values = null.source(statistic.needs).features, null.once(statistic.compute)
         free = ~np.isin(features.encoding.owners, list(names))
-        kept = free[features.pairs].all(axis=1) if statistic.needs == "pairs" else free
+        kept = np.all(free[features.pairs], axis=1) if statistic.needs == "pairs" else free
         return values * kept[: values.shape[1]]
 
     return replace(statistic, compute=compute)

@@ -21,7 +21,7 @@ from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, phase_b
 from bochner.inference.combine import Floats, random_signs
 from bochner.inference.nulls import SignFlips, Summaries
 from bochner.instruments.allowances import is_measured
-from bochner.instruments.effects import ColumnEffects, account_for, signed_root
+from bochner.instruments.effects import Account, ColumnEffects, account_for, signed_root
 from bochner.instruments.sides import Pooled
 from bochner.two_sample.columns import LOW, shift_between
 from bochner.two_sample.samples import Samples
@@ -87,7 +87,7 @@ def _from_rows(rows: Samples, engine: Engine, seed: int) -> Breakdown:
         mapped = {
             name: each.affine.undo(y) if each.affine else y - each.shift
             for name, each in found.items()
-            for y in [np.float64(columns[name][1])]
+            for y in [columns[name][1].astype(np.float64)]
         }
         raw, gained = summed(b), summed(replace(b, columns={**b.columns, **mapped}))
     shifted = _moved(raw, {name: each.shift for name, each in found.items()}, {})
@@ -115,40 +115,46 @@ def _from_sums(
     rng: np.random.Generator,
 ) -> Breakdown:
     """Sums can be shifted and blurred, but not stretched. A gain shows only as a change of unit."""
-    encoding, omega = evidence.features.encoding, AXIS_FREQUENCIES[LOW]
-    shifts, variances, effects, ambiguous = {}, {}, {}, []
-    for j, (name, scale) in enumerate(zip(encoding.numeric, encoding.scale, strict=True)):
-        (p, q), histogram = evidence.phi(j), evidence.values.total("histograms")[j]
-        if name not in names or not (p[0] and q[0]):
-            continue
-        by_means = np.diff([moments_of(part, j)[0] for part in evidence.values.parts])[0]
-        if np.count_nonzero(histogram) <= 2 and abs(by_means) < 3:
-            continue
-        # Phases give the shift only up to whole turns, and means can be led astray by outliers.
-        starts = np.array([by_means, shift_between(p, q)])
-        turned = (q * p.conj())[LOW] * np.exp(-1j * np.outer(starts, omega))
-        best = int(turned.real.sum(axis=1).argmax() * (np.abs(q[0]) > 0.2))
-        shifts[name] = scale * float(starts[best] + np.angle(turned[best, 0]) / omega[0])
-        variances[name] = float(2 * np.log(abs(p[0] / q[0])) * (scale / omega[0]) ** 2)
-        errors = (
-            null.difference("axes", j)[1][:, 0]
-            / (p[0] + q[0] * np.exp(-1j * np.angle(q[0] / p[0])))
-            * 2
-        )
-        reach = 1.96 * scale / omega[0] * float(np.linalg.norm(errors) * max(1, abs(p[0] / q[0])))
-        interval = shifts[name] - reach, shifts[name] + reach
-        effects[name] = ColumnEffects(
-            shifts[name], 1.0, float(signed_root(variances[name])), interval
-        )
-        if name in units:
-            effects[name] = ColumnEffects(0.0, units[name], 0.0, None)
-        elif abs(np.log(abs(p[0] / q[0]))) > 1.96 * np.linalg.norm(errors.real):
-            ambiguous.append(name)
+    columns = enumerate(evidence.features.encoding.numeric)
+    each = {name: _of_sums(evidence, null, j) for j, name in columns if name in names}
+    found = {name: account for name, account in each.items() if account}
+    shifts = {name: account.shift for name, account in found.items()}
+    variances = {name: account.variance for name, account in found.items()}
+    effects = {
+        name: ColumnEffects(0.0, units[name], 0.0, None) if name in units else account.effects
+        for name, account in found.items()
+    }
+    ambiguous = [n for n, account in found.items() if account.spread_differs and n not in units]
     offsets = {name: shift for name, shift in shifts.items() if name not in units}
     of_units = {name: variances[name] for name in units if name in variances}
     steps = [({}, {}), (offsets, {}), (shifts, of_units), (shifts, variances)]
     stages = [_moved(evidence.values, *step) for step in steps]
     return Breakdown(_shares(stages, null, rng), effects, tuple(ambiguous))
+
+
+def _of_sums(evidence: Evidence, null: SignFlips, j: int) -> Account | None:
+    """Read a column's shift and extra variance off its characteristic functions."""
+    (p, q), omega = evidence.phi(j), AXIS_FREQUENCIES[LOW]
+    if not (p[0] and q[0]):
+        return None
+    by_means = np.diff([moments_of(part, j)[0] for part in evidence.values.parts])[0]
+    if np.count_nonzero(evidence.values.total("histograms")[j]) <= 2 and abs(by_means) < 3:
+        return None  # two values, whose shares have changed
+    # Phases give the shift only up to whole turns, and means can be led astray by outliers.
+    starts = np.array([by_means, shift_between(p, q)])
+    turned = (q * p.conj())[LOW] * np.exp(-1j * np.outer(starts, omega))
+    best = int(turned.real.sum(axis=1).argmax() * (np.abs(q[0]) > 0.2))
+    radian = float(evidence.features.encoding.scale[j] / omega[0])  # in the column's units
+    shift = radian * float(starts[best] * omega[0] + np.angle(turned[best, 0]))
+    damping = float(abs(p[0] / q[0]))
+    variance = 2 * np.log(damping) * radian**2
+    errors = null.difference("axes", j)[1][:, 0] / (p[0] * (1 + 1 / damping) / 2)
+    reach = 1.96 * radian * float(np.linalg.norm(errors)) * max(1, damping)
+    effects = ColumnEffects(
+        shift, 1.0, float(signed_root(variance)), (shift - reach, shift + reach)
+    )
+    clear = abs(np.log(damping)) > 1.96 * np.linalg.norm(errors.real)
+    return Account(effects, shift, None, variance, bool(clear))
 
 
 def _moved(source: Summaries, shifts: Mapping[str, float], variances: Mapping[str, float]) -> Any:

@@ -70,7 +70,7 @@ class Comparisons:
 
     @property
     def within_tolerance(self) -> bool | None:
-        """True if every comparison is shown to be within the `tolerance`; False if one is outside."""
+        """True if all are shown to be within the `tolerance`, and False if one is outside."""
         found = {each.within_tolerance for each in self.comparisons}
         return False if False in found else True if found == {True} else None
 

@@ -31,9 +31,10 @@ def conclude(
     findings, suspects = find(evidence, hypotheses, pvalues, question)
     size = effect_size(evidence, hypotheses.nulls.flipped, rng)
     breakdown = plan_breakdown(evidence, hypotheses.nulls.flipped, findings, question.engine, seed)
-    if allowed := Allowed.of(evidence, question, rng) if question.allow else None:
+    own = np.random.default_rng([seed, 1])
+    if allowed := Allowed.of(evidence, question, own) if question.allow else None:
         plain = Wording(evidence, hypotheses.nulls.flipped)
-        signal_pvalue, beyond, likeliest = allowed.test(pvalues[0], plain, question, rng)
+        signal_pvalue, beyond, likeliest = allowed.test(pvalues[0], plain, question, own)
         pvalues, findings = (pvalues[0], signal_pvalue), allowed.beside(beyond, findings)
         suspects = likeliest or suspects
     verdict = verdict_of(*pvalues, question.alpha)

@@ -43,7 +43,7 @@ def evidence_from_rows(
     buckets: Buckets | None = None,
     apart: Collection[str] = (),
 ) -> Evidence:
-    """A test of `only_signal` needs no MMD or checks, and may keep columns `apart` from the rest."""
+    """A test of `only_signal` needs no MMD or checks. Columns `apart` join no others."""
     design, moved = samples.design, samples.within_strata()
     encoding, kernels = moved.encoding, [] if only_signal else moved.fitted_kernels
     buckets = buckets or design.deal(rng, width=encoding.width)

@@ -9,10 +9,7 @@ from bochner.comparison.comparisons import Comparisons
 from bochner.comparison.group_results import GroupComparisons
 from bochner.comparison.result import Comparison
 
-_FAILING = {
-    "signal": {"signal_differs"},
-    "any": {"signal_differs", "noise_like"},
-}
+_FAILING = {"signal": {"signal_differs"}, "any": {"signal_differs", "noise_like"}}
 _WORDS = (*_FAILING, "checks", "tolerance")
 
 

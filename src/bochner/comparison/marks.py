@@ -45,10 +45,8 @@ def notes_on_marks(
 def _mark(x: Floats, y: Floats) -> str | None:
     steps = np.array([(lattice_of(each) or (0, 0.0))[1] for each in (x, y)])
     lowest, means = min(x.min(), y.min()), np.array([x.mean(dtype=float), y.mean(dtype=float)])
-    sds, error = (
-        np.array([x.std(dtype=float), y.std(dtype=float)]),
-        (1 / len(x) + 1 / len(y)) ** 0.5,
-    )
+    sds = np.array([x.std(dtype=float), y.std(dtype=float)])
+    error = (1 / len(x) + 1 / len(y)) ** 0.5
     coarse = int(steps.argmax())
     if lowest >= 0 and steps.all() and _are_counts(means / steps, sds / steps, error):
         return "counts"
@@ -89,13 +87,11 @@ def _on_limit(evidence: Evidence, name: str) -> Iterator[Note]:
         inside = inside * profile.exact[:, cells[1:6]]
         piled = (shares > np.maximum(3 * inside.max(axis=1), 0.02)) & (shares * profile.n_rows > 5)
         if profile.exact[:, cells[0]].all() and piled.all():
-            value, (x, y) = (
-                evidence.units(name).value(profile.means[0, cells[0]], 6),
-                map(percent, shares),
-            )
+            value = evidence.units(name).value(profile.means[0, cells[0]], 6)
+            x, y = map(percent, shares)
             yield Note(
-                f"{name!r} piles up at its {word} value, {value}, in {x} of A and {y} of B. If that "
-                "is a detection limit, more noise alone pushes more rows onto it, and counts as "
-                "signal here.",
+                f"{name!r} piles up at its {word} value, {value}, in {x} of A and {y} of B. If "
+                "that is a detection limit, more noise alone pushes more rows onto it, and counts "
+                "as signal here.",
                 "limit",
             )

@@ -122,7 +122,7 @@ class Comparison:
 
         A share that chance could give is 0. It is None if no column is numeric.
         """
-        return self._parts and dict(self._parts.shares)
+        return dict(self._parts.shares) if self._parts else None
 
     @property
     def breakdown_by_column(self) -> dict[str, ColumnEffects]:

@@ -24,7 +24,7 @@ MAX_MIXED = 2_000
 _FEWEST_ROWS = 3
 
 
-class Aligner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
+class Aligner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Learn a map from a source instrument or batch onto a reference, and apply it to new rows.
 
     Fit it on material that is the same in both, such as controls. **Whatever truly differs between
@@ -46,7 +46,7 @@ class Aligner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
     Attributes
     ----------
     columns_, offset_, gain_
-        The columns that are aligned. Each reads as offset + gain × the reference, before any mixing.
+        The columns that are aligned. Before mixing, each reads as offset + gain × the reference.
     by_phases_
         For each column, whether its gain came from the phases.
 
@@ -90,10 +90,8 @@ class Aligner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         pooled = Pooled.of(samples.design, samples.design.deal(np.random.default_rng(0)), Engine())
         fit = fit_affine if self.method == "affine" else by_spreads
         maps = [fit(pooled.sides(np.asarray(reference[n]), np.asarray(source[n]))) for n in names]
-        self.columns_, self.source_columns_ = (
-            tuple(names),
-            as_table(X, "X", exclude=self.exclude, columns=self.columns).names,
-        )
+        self.columns_ = tuple(names)
+        self.source_columns_ = as_table(X, "X", exclude=self.exclude, columns=self.columns).names
         self.named_ = samples.whole["the source"].named
         self.offset_ = np.array([each.offset.value for each in maps])
         self.gain_ = np.array([each.gain for each in maps])
@@ -136,13 +134,13 @@ class Aligner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         check_is_fitted(self)
         return np.array(self.source_columns_ if input_features is None else input_features, object)
 
-    def _scaled(self, table: Table) -> NDArray[np.float64]:
+    def _scaled(self, table: Table) -> NDArray[Any]:
         return (_matrix(table, self.columns_) - self.offset_) / self.gain_
 
     def _fit_mixing(self, samples: Samples) -> None:
         if len(self.columns_) > MAX_MIXED:
             raise InputError(
-                f'method="linear" mixes up to {MAX_MIXED:,} columns; there are {len(self.columns_):,}.'
+                f"'linear' mixes up to {MAX_MIXED:,} columns; there are {len(self.columns_):,}."
             )
         first, second = samples.tables.values()
         reference, source = _matrix(first, self.columns_), self._scaled(second)
@@ -172,6 +170,6 @@ def _can_align(name: str, *tables: Table) -> bool:
     return all(len(np.unique(c[np.isfinite(c)])) >= _FEWEST_ROWS for c in map(np.asarray, columns))
 
 
-def _matrix(table: Table, names: tuple[str, ...]) -> NDArray[np.float64]:
+def _matrix(table: Table, names: tuple[str, ...]) -> NDArray[Any]:
     values = np.column_stack([np.asarray(table[name], np.float64) for name in names])
     return np.where(np.isfinite(values), values, np.nan)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from math import isclose
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -119,8 +120,8 @@ def _check_signs(name: str, x: Floats, y: Floats, words: Collection[str]) -> Non
         for word in {"proportional", "counts"}.intersection(words):
             if (lowest := np.nanmin(column)) < 0:
                 raise InputError(
-                    f"Column {name!r} is as low as {lowest:.4g} in {side}, but allow={word!r} needs "
-                    f"values of 0 or more. Name the columns that it is for: {{column: {word!r}}}."
+                    f"Column {name!r} is as low as {lowest:.4g} in {side}, but allow={word!r} "
+                    f"needs 0 or more. Name the columns that it is for: {{column: {word!r}}}."
                 )
 
 
@@ -166,7 +167,7 @@ def _as_counts(name: str, x: Floats, y: Floats, words: frozenset[str]) -> tuple[
     steps = [
         1.0 if w else each.step if each else 0.0 for w, each in zip(whole, lattices, strict=True)
     ]
-    if not all(whole) and (not all(steps) or np.isclose(*steps, rtol=1e-3, atol=0)):
+    if not all(whole) and (not all(steps) or isclose(*steps, rel_tol=1e-3)):
         side, column = ("B", y) if whole[0] or (steps[0] and not steps[1]) else ("A", x)
         raise InputError(
             f"Column {name!r} holds {column[np.nanargmax(column % 1)]:.6g} in {side}, but "
@@ -182,7 +183,8 @@ def _mapped(name: str, x: Floats, y: Floats, words: frozenset[str], pooled: Pool
         words |= {"gain"} if "proportional" in words else set()
     if not words & FITTED:
         return Adjusted(words, (x, y), (x, y), y)
-    tested, unmapped = np.float64(x), np.float64(y)
+    tested: Floats = x.astype(np.float64)
+    unmapped: Floats = y.astype(np.float64)
     if "proportional" in words:
         if words & {"offset", "counts"} and (
             np.nanmin(x) == 0 or ("offset" not in words and np.nanmin(y) == 0)
@@ -211,8 +213,8 @@ def _with_enough(name: str, sides: Sides, words: frozenset[str]) -> Sides:
     n_rows = min(len(sides.a.values), len(sides.b.values))
     if n_rows < _FEWEST_ROWS or sides.n_buckets < _FEWEST_UNITS:
         raise InputError(
-            f"To allow for {listing(sorted(words & FITTED))}, each sample needs {_FEWEST_ROWS} values "
-            f"of {name!r} from {_FEWEST_UNITS} independent rows, groups or blocks. One has "
+            f"To allow for {listing(sorted(words & FITTED))}, each sample needs {_FEWEST_ROWS} "
+            f"values of {name!r} from {_FEWEST_UNITS} independent rows, groups or blocks. One has "
             f"{n_rows:,} from {sides.n_buckets:,}."
         )
     return sides
@@ -222,7 +224,7 @@ def _equally_noisy(column: Adjusted, fit: Fit, rng: np.random.Generator) -> Pair
     """Undo the logarithms, with as much proportional noise in one sample as in the other."""
     (x, y), variance = column.tested, fit.noise.value
     if not column.words & {"offset", "gain"}:  # noise explains a shift only up to half its variance
-        y = y + fit.shift.value - np.clip(fit.shift.value, *sorted([0, -variance / 2]))
+        y = y + fit.shift.value - np.median([0, fit.shift.value, -variance / 2])
     x, y = (
         np.exp(logs + rng.normal(size=len(logs)) * max(more, 0) ** 0.5)
         for logs, more in ((x, variance), (y, -variance))

@@ -1,4 +1,4 @@
-"""Bringing the finer of two measurements down to the coarser: by rounding, or by thinning counts."""
+"""Bringing the finer of two measurements down to the coarser, by rounding or thinning."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

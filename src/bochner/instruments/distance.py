@@ -4,9 +4,9 @@ Both distances are sums Σ|Δₖ| over cells. For numbers, Δₖ is the area bet
 functions in the cell, which gives Wasserstein's distance. For a category it is half of the change
 in a level's share, which gives the share of rows that would have to change.
 
-With the true signs s, the estimate is at least Σ sₖΔ̂ₖ: the truth plus a normal error, whose variance
-is at most Σ|Cov(Δ̂ⱼ, Δ̂ₖ)|. That is the upper bound. The lower one also takes off the estimate's
-bias, in the cells whose sign is in doubt.
+With the true signs s, the estimate is at least Σ sₖΔ̂ₖ: the truth plus a normal error, whose
+variance is at most Σ|Cov(Δ̂ⱼ, Δ̂ₖ)|. That is the upper bound. The lower one also takes off the
+estimate's bias, in the cells whose sign is in doubt.
 """
 
 from collections.abc import Callable

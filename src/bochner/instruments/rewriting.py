@@ -17,10 +17,8 @@ def with_columns(data: Any, table: Table, new: Mapping[str, NDArray[np.float64]]
     if isinstance(data, Table):
         return replace(data, columns={**data.columns, **new})
     if is_a(data, "pandas", "DataFrame") or isinstance(data, Mapping):
-        keys, result = (
-            {str(key): key for key in data},
-            dict(data) if isinstance(data, Mapping) else data.copy(),
-        )
+        keys = {str(key): key for key in data}
+        result = dict(data) if isinstance(data, Mapping) else data.copy()
         for name, cells in _whole(keys, table, new).items():
             result[keys[name]] = cells if cells.ndim == 1 else list(cells)
         return result
@@ -38,17 +36,14 @@ def with_columns(data: Any, table: Table, new: Mapping[str, NDArray[np.float64]]
         return data
     if table.named:
         raise InputError(
-            f"Cannot return aligned rows as a {type(data).__name__}. Pass a pandas, Polars or Arrow "
-            "table, a dict of columns or an array; for a big source, one batch at a time."
+            f"Cannot return aligned rows as a {type(data).__name__}. Pass a pandas, Polars or "
+            "Arrow table, a dict of columns or an array; for a big source, one batch at a time."
         )
     if is_a(data, "pandas", "Series"):
         return type(data)(*new.values(), index=data.index, name=data.name)
     array = np.array(detached(data))
-    array = (
-        array
-        if array.dtype.kind in "fO"
-        else array.astype(float if array.dtype.kind in "iub" else object)
-    )
+    if array.dtype.kind not in "fO":
+        array = array.astype(float if array.dtype.kind in "iub" else object)
     for name, cells in new.items():
         array.reshape(len(array), len(table.names))[:, table.names.index(name)] = cells
     return array

@@ -61,7 +61,7 @@ class Side:
         runs = np.array_split(rows, 1 + len(rows) * width // _CELLS_AT_ONCE)
         return self._of_sums(sum(self.rows.add_up(features(self.values[r]), r) for r in runs))
 
-    def waves(self, columns: Floats, frequencies: Floats) -> Mean:
+    def waves(self, columns: NDArray[Any], frequencies: NDArray[Any]) -> Mean:
         """Return the characteristic functions of some transforms of the values."""
         each = np.arange(columns.shape[1])[:, None]
         return self._of_sums(
@@ -134,7 +134,7 @@ class Pooled:
     """A design without strata: `weights` give both samples one mix, and pairs share their signs."""
 
     buckets: Buckets
-    weights: Floats | None
+    weights: NDArray[np.float64] | None
     engine: Engine
 
     @classmethod

@@ -33,7 +33,7 @@ def average_sums(
     of_row, own = buckets.of_row, np.ones(len(buckets.of_row)) if weights is None else weights
 
     def total(values: Floats) -> Floats:
-        return np.bincount(of_row, own * values, len(buckets.sample))
+        return np.bincount(of_row, own * values, len(buckets.sample)).astype(float)
 
     sums = np.zeros((len(buckets.sample), len(columns), 3))
     for j, column in enumerate(columns.values()):

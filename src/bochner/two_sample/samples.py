@@ -79,18 +79,10 @@ class Samples(Study):
         if design.partner is not None:
             keep = np.isin(design.partner, design.partner[keep & (design.sample == 0)])
         keep = design.matched(keep)
-        tables = dict(
-            zip(
-                self.tables, map(Table.take, self.tables.values(), self.by_table(keep)), strict=True
-            )
-        )
-        return replace(
-            self,
-            tables=tables,
-            whole=tables,
-            design=design.take(keep),
-            positions=self.positions[keep],
-        )
+        parts = zip(self.tables.items(), self.by_table(keep), strict=True)
+        tables = {name: table.take(own) for (name, table), own in parts}
+        design, positions = design.take(keep), self.positions[keep]
+        return replace(self, tables=tables, whole=tables, design=design, positions=positions)
 
     def within_strata(self) -> "Samples":
         """Move every stratum to one median, so that scales are those within the strata."""

@@ -1,0 +1,149 @@
+"""Each column of a comparison as two `Sides`, beside its tolerance: from rows or from sketches."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bochner._errors import InputError
+from bochner.comparison.allowed import Allowed
+from bochner.comparison.evidence import Evidence
+from bochner.comparison.question import Question
+from bochner.data.columns import Labels, concatenate, is_missing
+from bochner.data.table import Table, find_all
+from bochner.inference.combine import Floats
+from bochner.instruments.sides import Mean, Pooled, Side, Sides
+
+
+class Measured(NamedTuple):
+    """A column's two samples, and how far a fitted map may `error`, or a sketch's cells `blur`."""
+
+    kind: str
+    sides: Sides
+    error: float = 0.0
+    blur: float = 0.0
+
+
+def measure(
+    evidence: Evidence, allowed: Allowed | None, question: Question, rng: np.random.Generator
+) -> Iterator[tuple[str, Measured, Mean]]:
+    """Yield each column's values, and its gaps if it has any, with their tolerances."""
+    reader = (
+        _Rows(evidence, allowed, question, rng) if evidence.rows else _Sketched(evidence, question)
+    )
+    given: Any = question.tolerance
+    in_units = isinstance(given, Mapping)
+    for name, amount in _amounts(given, reader.names).items():
+        values, share = reader.values(name), amount
+        tolerance = _exactly(amount, values.sides)
+        if values.kind == "values" and len(values.sides.a.values):
+            sd = _sd_of_a(reader.reference(name), values.sides)
+            if in_units:
+                share = amount / (sd.value or 1)
+            else:
+                tolerance = Mean(amount * sd.value, amount * sd.terms)
+        if values.sides.n_buckets:
+            yield name, values, tolerance
+        if gaps := reader.gaps(name):
+            yield name, Measured("missing", gaps), _exactly(share, gaps)
+
+
+def _amounts(tolerance: Any, names: tuple[str, ...]) -> dict[str, float]:
+    if not isinstance(tolerance, Mapping):
+        return dict.fromkeys(names, tolerance)
+    known = Table(dict.fromkeys(names, np.empty(0)), 0)
+    return {
+        n: size for key, size in tolerance.items() for n in find_all(known, key, "What is compared")
+    }
+
+
+def _exactly(amount: float, sides: Sides) -> Mean:
+    return Mean(amount, np.zeros(len(sides.a.weight) + len(sides.b.weight)))
+
+
+def _sd_of_a(as_given: Side, sides: Sides) -> Mean:
+    log_sd = as_given.moments()[1]
+    sd = float(np.exp(log_sd.value)) * bool(np.ptp(as_given.values))
+    return Mean(sd, sd * np.pad(log_sd.terms, (0, len(sides.b.weight))))
+
+
+class _Rows:
+    def __init__(
+        self,
+        evidence: Evidence,
+        allowed: Allowed | None,
+        question: Question,
+        rng: np.random.Generator,
+    ) -> None:
+        assert evidence.rows is not None
+        self.tables, self.names = [*evidence.rows.tables.values()], evidence.rows.columns
+        self.pooled = Pooled.of(evidence.rows.design, evidence.buckets, question.engine)
+        self.adjusted, self.rng = allowed.columns if allowed else {}, rng
+
+    def values(self, name: str) -> Measured:
+        x, y = (table[name] for table in self.tables)
+        if isinstance(pooled := concatenate([x, y]), Labels):
+            codes = np.where(pooled.codes < 0, np.nan, pooled.codes)
+            return Measured("levels", self.pooled.sides(*np.split(codes, [len(x)])))
+        if name not in self.adjusted:
+            return Measured("values", self.pooled.sides(*np.split(pooled, [len(x)])))
+        pair, error = self.adjusted[name].left(self.pooled, self.rng)
+        return Measured("values", self.pooled.sides(*pair), error)
+
+    def reference(self, name: str) -> Side:
+        return self.pooled.sides(*(np.asarray(table[name]) for table in self.tables)).a
+
+    def gaps(self, name: str) -> Sides | None:
+        x, y = (1.0 * is_missing(table[name]) for table in self.tables)
+        return self.pooled.sides(x, y) if x.any() or y.any() else None
+
+
+class _Sketched:
+    """A sketch's cells stand in for its rows, as weighted points."""
+
+    def __init__(self, evidence: Evidence, question: Question) -> None:
+        if evidence.features.encoding.numeric and not evidence.features.grids:
+            raise InputError(
+                "A sketch of format 1 cannot serve `tolerance`. Sketch the data again."
+            )
+        self.evidence, self.engine = evidence, question.engine
+        self.names = evidence.features.encoding.names
+        # Nothing bounds how weights go with values here, so weighted rows count for a quarter.
+        self.n_rows = np.array(
+            [p.effective_rows / (1 if p.weights is None else 4) for p in evidence.values.parts]
+        )
+
+    def values(self, name: str) -> Measured:
+        n_rows = self.n_rows * (1 - self._missing(name))
+        if name in self.evidence.features.encoding.levels:
+            shares = self.evidence.level_shares(name)[1]
+            return Measured("levels", self._sides(np.indices(shares.shape)[1], shares, n_rows))
+        profile = self.evidence.profile(name)
+        points = np.hstack([profile.means - profile.sds, profile.means + profile.sds])
+        sides = self._sides(points, np.tile(profile.shares / 2, 2), n_rows)
+        return Measured("values", sides, blur=float(np.sum(profile.shares * profile.sds)))
+
+    def reference(self, name: str) -> Side:
+        return self.values(name).sides.a
+
+    def gaps(self, name: str) -> Sides | None:
+        shares = np.c_[1 - (missing := self._missing(name)), missing]
+        return self._sides(np.indices((2, 2))[1], shares, self.n_rows) if missing.any() else None
+
+    def _missing(self, name: str) -> Floats:
+        evidence = self.evidence
+        if not any(source.has("missing") for source in evidence.shown):
+            return np.zeros(2)
+        j = evidence.gap_columns.index(name)
+        return np.array(
+            [part.mean("missing", [j])[0, 0] for part in evidence.source("missing").parts]
+        )
+
+    def _sides(self, points: Floats, shares: Floats, n_rows: Floats) -> Sides:
+        a, b = (
+            Side.of(own[w > 0], np.arange(np.sum(w > 0)), int(np.sum(w > 0)), w[w > 0], self.engine)
+            for own, w in zip(points, shares, strict=True)
+        )
+        counts = np.append(a.weight * n_rows[0], b.weight * n_rows[1])
+        return replace(Sides(a, b), counts=counts)
