@@ -23,7 +23,7 @@ plugins:
             filters: ["!^_"]
 nav:
   - Start: index.md
-  - Comparing: [compare.md, designs.md, cytometry.md, instruments.md, sketches.md]
+  - Comparing: [compare.md, designs.md, agreement.md, cytometry.md, instruments.md, sketches.md]
   - Learning: [bags.md, networks.md]
   - Dependence: [dependence.md]
   - Applications:
@@ -39,6 +39,7 @@ nav:
       - benchmarks/nulls.md
       - benchmarks/designs.md
       - benchmarks/bugs.md
+      - benchmarks/instruments.md
       - benchmarks/speed.md
       - benchmarks/sketches.md
       - benchmarks/files.md
