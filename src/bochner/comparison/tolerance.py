@@ -124,6 +124,8 @@ def _rows_needed(judged: Sequence[_Judged], evidence: Evidence) -> str:
     if times >= _MOST_TIMES:
         return "It lies too near the tolerance to be settled."
     n, k = (number(ceil(times * part.n_rows), 2) for part in evidence.sources[0].parts)
+    if evidence.rows and evidence.rows.design.paired and n == k:
+        return f"About {n} pairs would settle it."
     return f"About {n} and {k} rows would settle it."
 
 
