@@ -1,6 +1,7 @@
 """Offsets, gains and other noise: allowing for them, measuring them and taking them out."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -115,16 +116,16 @@ OTHER_NOISES = {
     "counts": lambda x, y, rng: (rng.poisson(20 * x), rng.poisson(2 * y)),
     "rounding": lambda x, y, rng: (x, y.round()),
 }
+CHANGES = {  # real ones, each with the `noise` that cannot explain it
+    "scaled": (lambda y, rng: y * [1.5, 1], "symmetric"),
+    "unrelated": (lambda y, rng: rng.permuted(y, axis=0), "independent"),
+}
 
 
 def other_noise(options):
     """Kappa and lambda of 1,000 + 1,000 people: 400 repeats, and 50 in the other columns."""
     header("`allow`", "one signal", "not allowed", "suggested", "kappa × 1.5", "unrelated columns")
     people = pd.read_parquet(DATA / "two_sample" / "light_chains.parquet")[["kappa", "lambda"]]
-    changes = {
-        "scaled": lambda y, rng: y * [1.5, 1],
-        "unrelated": lambda y, rng: rng.permuted(y, axis=0),
-    }
     for word, noise in OTHER_NOISES.items():
 
         def draw(rng, change=lambda y, rng: y, noise=noise):
@@ -138,10 +139,8 @@ def other_noise(options):
             np.mean([run.verdict == "signal_differs" for run in plain]),
             np.mean([f'allow="{word}"' in " ".join(run.notes) for run in plain]),
             *(
-                signal_rate(
-                    options, (word, name), 50, lambda r, c=change, f=draw: f(r, c), allow=word
-                )
-                for name, change in changes.items()
+                signal_rate(options, (word, name), 50, partial(draw, change=c), allow=word, noise=n)
+                for name, (c, n) in CHANGES.items()
             ),
         )
 

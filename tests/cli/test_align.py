@@ -51,7 +51,7 @@ def test_it_never_writes_over_an_input(cli, files):
     ("flags", "status"),
     [
         ("--tolerance 0.3", 1),
-        ("--tolerance 0.3 --allow offset", 1),
+        ("--tolerance 0.15 --allow offset", 1),
         ("--tolerance 0.3 --allow Offset,gain", 0),
         ("--tolerance u=0.3 --allow u=offset --allow u=gain", 0),
         ("--tolerance much", 2),

@@ -1,11 +1,13 @@
 """`allow=` hides the effects that it names, and nothing else."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import bochner as bo
-from benchmarks.instruments import AFFINE, OTHER_NOISES, instrument
+from benchmarks.instruments import AFFINE, CHANGES, OTHER_NOISES, instrument
 from bochner.instruments.coarsening import lattice_of
 
 QUICKLY = {"n_resamples": 99, "n_jobs": 1}
@@ -65,8 +67,9 @@ def test_other_noise_on_real_columns_is_suggested_and_allowed(people, word):
     plain = [bo.compare(*draw(r), rng=r, **QUICKLY) for r in map(np.random.default_rng, range(5))]
     assert sum(f'allow="{word}"' in " ".join(each.notes) for each in plain) >= 3
     assert np.sum(signal_pvalues(draw, 16, allow=word) <= 0.05) <= 4
-    unrelated = signal_pvalues(lambda r: draw(r, lambda y, r: r.permuted(y, axis=0)), 3, allow=word)
-    assert np.median(unrelated) <= 0.05
+    for change, noise in CHANGES.values():
+        found = signal_pvalues(partial(draw, change=change), 3, allow=word, noise=noise)
+        assert np.median(found) <= 0.05
 
 
 def test_a_shared_detection_limit_is_named(people, rng):

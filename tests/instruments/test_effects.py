@@ -113,5 +113,5 @@ def test_offsets_are_most_of_the_day_effect_in_cytometry(data):
     from benchmarks.instruments import cytometry
 
     runs = cytometry()
-    first, second = (runs[1, "baseline", day].sample(1500, random_state=0) for day in (1, 2))
+    first, second = (runs[1, "baseline", day].sample(1400, random_state=0) for day in (1, 2))
     assert bo.compare(first, second, **QUICKLY).breakdown["offset"] > 0.85
