@@ -5,36 +5,36 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from bochner._compute.threads import count_threads, serial_blas
 from bochner._errors import InputError
 from bochner.data.columns import Labels
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
-from bochner.data.table import Table, as_table, spread_rows
+from bochner.data.table import Table, as_table
 from bochner.dependence.centering import Floats, spans
-from bochner.dependence.confounding import fit_smoother
+from bochner.dependence.doubts import doubts
+from bochner.dependence.flips import Flips
 from bochner.dependence.notes import warn
-from bochner.dependence.residuals import (
-    Residuals,
-    compress_tails,
-    kernel_components,
-    leading,
-    residuals,
-)
+from bochner.dependence.residuals import Residuals, kernel_components, residuals
 from bochner.dependence.variables import Variable, choose_method, line_up
 from bochner.dependence.weighting import Weighting
+from bochner.embeddings.summary import ratio
 from bochner.inference.combine import (
     Seed,
     check_resamples,
     fuse,
+    least_significant,
     normal_scores,
     permutation_pvalue,
     seeded,
 )
+from bochner.inference.design import Design
 from bochner.inference.inputs import Study, fit_encoding
+from bochner.inference.multipliers import add_by
 from bochner.inference.notes import Note, neighbours_resemble
-from bochner.inference.options import DesignOptions, PerRow
+from bochner.inference.options import BlockLength, DesignOptions, PerRow
+from bochner.inference.regression.covariates import Covariates, compress_tails, leading
+from bochner.inference.regression.crossfit import check_regressor, regress
 from bochner.inference.result import TestResult
 
 MIN_ROWS = 20
@@ -50,6 +50,9 @@ def conditional_independence_test(
     *,
     method: str = "auto",
     n_resamples: int = 999,
+    regressor: Any = None,
+    groups: PerRow = None,
+    block_length: BlockLength = None,
     strata: PerRow = None,
     weights: PerRow = None,
     nan_policy: str = "raise",
@@ -107,25 +110,35 @@ def conditional_independence_test(
     0.001
     """
     check_resamples(n_resamples)
+    check_regressor(regressor)
     n_jobs, (seed, rng) = count_threads(n_jobs), seeded(rng)
-    options = DesignOptions(strata=strata, weights=weights)
+    options = DesignOptions(groups, block_length, strata=strata, weights=weights)
     study = line_up({"x": x, "y": y, "z": z}, options, nan_policy=nan_policy, least=MIN_ROWS)
-    x, y, z = (compress_tails(fit_encoding([t]).transform(t), 8) for t in _tables(study))
-    weighting = Weighting(replace(study.design, stratum=None))
-    weight = weighting.weight
-    method = choose_method(method, [Variable(z, [])], exact_rows=_EXACT_ROWS, most=_MAX_EXACT_ROWS)
-    _check_widths(x, y, z)
+    *tested, given = _tables(study)
+    x, y = (compress_tails(fit_encoding([t]).transform(t), 8) for t in tested)
+    z, weighting = Covariates.of(given), Weighting(replace(study.design, stratum=None))
+    method = _choose(method, z, regressor)
+    _check_widths(x, y, z.rows)
     with serial_blas():
         targets = np.hstack([leading(x, 4), leading(y, 4)])
-        smoother = fit_smoother(z, targets, weight, method, rng, n_jobs)
-        left = residuals(x, y, smoother)
-        statistics = _statistics(left, kernel_components(z, 8), weighting, n_resamples, rng)
-        doubts = []
-        if permutation_pvalue(statistics) <= 0.1:
-            doubts += _note_on_neighbours(left, z, weight, rng)
-            doubts += _note_on_width(z.shape[1], smoother.n_rows) if np.ptp(weight) else []
-    study, suspect = warn(study, doubts + _note_on_series(left)), bool(doubts)
-    return study.result(statistics, method, seed, degrees_of_freedom=left.freedom, suspect=suspect)
+        fit = {"regressor": regressor, "exact": method == "exact", "n_jobs": n_jobs}
+        regression = regress(z, targets, weighting.design, rng, **fit)
+        left = residuals(x, y, regression)
+        regions = kernel_components(np.c_[z.rows, np.zeros(len(x))], 8)
+        statistics, size = _statistics(left, regions, weighting, n_resamples, rng)
+        found = doubts(left, regression, rng) if permutation_pvalue(statistics) <= 0.1 else []
+    study = warn(study, found + _note_on_series(left, study.design))
+    details = {"size": size, "degrees_of_freedom": regression.freedom, "suspect": bool(found)}
+    return study.result(statistics, method, seed, **details)
+
+
+def _choose(method: str, z: Covariates, regressor: Any) -> str:
+    if regressor is None:
+        rows = [Variable(z.rows, [])]
+        return choose_method(method, rows, exact_rows=_EXACT_ROWS, most=_MAX_EXACT_ROWS)
+    if method != "auto":
+        raise InputError("`method` is about the default regression. Leave it out with `regressor`.")
+    return "regressor"
 
 
 def _tables(study: Study) -> list[Table]:
@@ -137,11 +150,13 @@ def _tables(study: Study) -> list[Table]:
     return [x, y, z]
 
 
-def _note_on_series(left: Residuals) -> list[Note]:
+def _note_on_series(left: Residuals, design: Design) -> list[Note]:
     """Say so if what z leaves of x, and of y, is alike in neighbouring rows."""
+    if design.resampled != "rows":
+        return []
     if min(autocorrelation_time(as_table(bank, "x"))[0] for bank in left.linear) < NOTICEABLE:
         return []
-    cure = "add earlier values to z, or test rows that are far apart"
+    cure = "give a block length or the groups, or add earlier values to z"
     return [neighbours_resemble("what z leaves of x and of y", cure)]
 
 
@@ -161,12 +176,12 @@ def _statistics(
     weighting: Weighting,
     n_resamples: int,
     rng: np.random.Generator,
-) -> Floats:
-    """Return the observed statistic, and draws of it from a normal model of its sums.
+) -> tuple[Floats, float]:
+    """Return the observed statistic with draws from its null, and the size of the dependence.
 
     Each sum is over the rows, of a feature of x times one of y times a function of z.
     """
-    a, b = (np.hstack(pair) for pair in zip(left.linear, left.curved, strict=True))
+    a, b = left.whole
     c = np.column_stack([np.ones(len(regions)), regions])
     p, q = (bank.shape[1] for bank in left.linear)
     banks = [
@@ -176,59 +191,34 @@ def _statistics(
     ]
     i, j, k = np.concatenate(banks).T
     member = np.repeat(np.eye(len(banks)), list(map(len, banks)), axis=0)
-    weight = weighting.weight
-    sums, sandwich = np.zeros(len(i)), np.zeros((len(i), len(i)))
+    weight, flips = weighting.weight, Flips.draw(weighting, n_resamples, rng)
+    terms = np.zeros((flips.signs.shape[1], len(i)))
     for rows in spans(len(a), 2_048):
-        terms = a[rows, i] * b[rows, j] * (weight[rows, None] * c[rows])[:, k]
-        sums += terms.sum(axis=0)
-        sandwich += terms.T @ terms
+        own = a[rows, i] * b[rows, j] * (weight[rows, None] * c[rows])[:, k]
+        buckets, places = np.unique(flips.bucket[rows], return_inverse=True)
+        terms[buckets] += add_by(own, places)
+    sums = terms.sum(axis=0)
     carried = weighting.when_permuted(np.sum(a**2, axis=1), np.sum(b**2, axis=1)) ** 2
     factors = (a, i, carried), (b, j, carried), (c, k, weight**2 / np.mean(weight**2))
     shuffled = np.prod([(f.T * w @ f)[np.ix_(at, at)] for f, at, w in factors], axis=0)
-    noise = rng.standard_normal((n_resamples, len(sums)))
+    values, vectors = np.linalg.eigh(shuffled / len(a) ** 2)
+    root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
 
-    def against(covariance: Floats) -> Floats:
-        values, vectors = np.linalg.eigh(left.inflation * covariance)
-        root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
-        return fuse(normal_scores(np.vstack([sums, noise @ root]) ** 2 @ member))
+    def against(draws: Floats) -> Floats:
+        return fuse(normal_scores(np.vstack([sums / left.inflation**0.5, draws]) ** 2 @ member))
 
-    # The sandwich allows for noise whose size depends on z, but fails when rare events never
+    # Flips allow for groups and for noise whose size depends on z, but fail when rare events never
     # coincide. The covariance of shuffled residuals does the opposite. So both must reject.
-    return max(against(sandwich), against(shuffled / len(a) ** 2), key=permutation_pvalue)
-
-
-def _note_on_neighbours(
-    left: Residuals, z: Floats, weight: Floats, rng: np.random.Generator
-) -> list[Note]:
-    """Say so if x's residual goes with y's in the *nearest other* rows, as it does in its own.
-
-    Dependence that is real stays within a row. An effect of z that was missed is shared.
-    """
-    a, b = (np.hstack(pair) for pair in zip(left.linear, left.curved, strict=True))
-    places = leading(z, 6)
-    places += rng.normal(scale=1e-6, size=places.shape)  # so that ties fall at random
-    rows = spread_rows(len(z), 10_000)
-    others = KDTree(places).query(places[rows], k=range(2, 10), eps=0.2)[1]
-    weighted = weight[:, None] * b
-    terms = weight[rows] * np.sum(
-        a[rows] @ (a.T @ weighted) * weighted[others].mean(axis=1), axis=1
+    nulls = flips.signs @ terms, rng.standard_normal((n_resamples, len(sums))) @ root
+    linear, curved = (
+        np.prod([np.linalg.norm(f.T * weight @ f) for f in bank])
+        for bank in (left.linear, left.curved)
     )
-    text = (
-        "Rows with similar values of the conditioning variables have similar residuals, so their "
-        "effect was not fully removed. The p-value may be far too small."
-    )
-    return [Note(text, "rough_effect")] if terms.sum() > 3 * np.linalg.norm(terms) else []
+    norms = np.array([linear, curved, linear * regions.var(axis=0).max(initial=0)])
+    return least_significant(map(against, nulls)), _size(sums, terms, norms, member)
 
 
-def _note_on_width(width: int, effective_rows: float) -> list[Note]:
-    """Say so if a weighted fit can bring back the dependence that selection made.
-
-    It follows the noise of the heavy rows, which leaves a bias for each column of z, while the
-    sum's error grows as √rows.
-    """
-    text = (
-        f"z has {width} columns, counting each level or stratum, and the weighted rows count as "
-        f"only {effective_rows:.0f}. The regression then undoes part of the weighting, and the "
-        "p-value may be far too small: use fewer columns, or merge levels."
-    )
-    return [Note(text, "few_effective_rows")] if width**2 > effective_rows else []
+def _size(sums: Floats, terms: Floats, norms: Floats, member: Floats) -> float:
+    """Return the largest bank's root of Σ covariance² / √(Σ cov(x)² · Σ cov(y)²), less its bias."""
+    squares = (sums**2 - np.sum((terms - terms.mean(axis=0)) ** 2, axis=0)) @ member
+    return float(np.sqrt(ratio(squares, norms).clip(0, 1).max()))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from bochner.inference.buckets import FEWEST, Codes, split_by
 from bochner.inference.combine import Floats
 from bochner.inference.design import Design, renumber
+from bochner.inference.regression.covariates import takes_many_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,8 +123,3 @@ class Weighting:
     @cached_property
     def unweighted(self) -> "Weighting":
         return Weighting(replace(self.design, weight=None))
-
-
-def takes_many_values(rows: Floats) -> NDArray[np.bool_]:
-    """Say which columns take more than two values. Any function of the others is linear."""
-    return ((rows > rows.min(axis=0)) & (rows < rows.max(axis=0))).any(axis=0)

@@ -1,0 +1,112 @@
+"""Marks of an effect of z that the regression missed, and that would pass for dependence.
+
+A miss δ(z) that x and y share adds δ² to their covariance. Unlike real dependence, it also ties
+together different rows with similar z, and it gathers where the fit is steep. Both marks are sought
+in the pair of features that is most dependent, and count only if they are a fair part of that.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.stats import rankdata
+
+from bochner._errors import listing
+from bochner.data.table import spread_rows
+from bochner.dependence.residuals import Residuals
+from bochner.inference.combine import Floats
+from bochner.inference.notes import Note
+from bochner.inference.regression.covariates import leading, takes_many_values
+from bochner.inference.regression.crossfit import Regression
+
+_CURE = (
+    " So the p-value may be far too small. Give z a column for the effect if you know its form, "
+    "pass another `regressor`, or use more rows or fewer columns of z."
+)
+_NEIGHBOURS = 8
+_MOST_ROWS = 10_000
+
+
+def doubts(left: Residuals, regression: Regression, rng: np.random.Generator) -> list[Note]:
+    a, b = left.whole
+    weight = regression.weight
+    along_x, _, along_y = np.linalg.svd(a.T @ (weight[:, None] * b))
+    pair = np.c_[a @ along_x[:, 0], b @ along_y[0]] * weight[:, None] ** 0.5
+    if not pair.std(axis=0).all():
+        return []
+    pair /= np.sqrt(np.mean(pair**2, axis=0))
+    found = _shared_by_neighbours(pair, regression, rng) or _gathered_where_steep(pair, regression)
+    return found + _too_wide_for_weights(regression)
+
+
+def _shared_by_neighbours(
+    pair: Floats, regression: Regression, rng: np.random.Generator
+) -> list[Note]:
+    """Neighbours show only part of a miss, so a twentieth of the covariance is enough."""
+    unit, rows = regression.design.unit, spread_rows(len(pair), _MOST_ROWS)
+    some, best, names = pair[rows], 3.5, None
+    for own, places in _views(regression):
+        places = places[rows] + rng.normal(scale=1e-6, size=(len(rows), places.shape[1]))  # ties
+        others = KDTree(places).query(places, k=range(2, 2 + _NEIGHBOURS), eps=0.5)[1]
+        apart = unit[rows][others] != unit[rows, None]
+        terms = np.sum(some * (some[others] * apart[..., None]).mean(axis=1)[:, ::-1], axis=1) / 2
+        score = _score(terms, unit[rows]) / 2**0.5  # most pairs of neighbours count twice
+        if score > best and terms.mean() > 0.05 * apart.mean() * some.prod(axis=1).mean():
+            best, names = score, own
+    if names is None:
+        return []
+    text = (
+        f"Rows that are alike in {listing(names, 4)} have similar residuals in x and y, so that "
+        "effect was not fully removed."
+    )
+    return [Note(text + _CURE, "rough_effect")]
+
+
+def _views(regression: Regression) -> Iterator[tuple[list[str], Floats]]:
+    z = regression.z
+    if len(z.common):
+        yield list(dict.fromkeys(z.owners)), leading(z.rows[:, z.common], 6)
+    axes = np.flatnonzero(takes_many_values(z.rows))
+    for some in [*combinations(axes[:30], 1), *combinations(axes[:6], 2)]:
+        if len(some) < len(z.common):
+            yield [z.owners[j] for j in some], z.rows[:, some]
+
+
+def _gathered_where_steep(pair: Floats, regression: Regression) -> list[Note]:
+    """The excess has mean 0 in every region if the correlation is the same in all."""
+    steep, products = rankdata(regression.steepness) / len(pair), pair.prod(axis=1)
+    unweighted = pair / regression.calm[:, None] ** 0.5
+    unweighted /= np.sqrt(np.mean(unweighted**2, axis=0))
+    own = unweighted.prod(axis=1)
+    excess = own - own.mean() * np.mean(unweighted**2, axis=1)
+    flat = steep <= np.median(steep)
+    correlation = products[flat].sum() / np.linalg.norm(pair[flat], axis=0).prod().clip(1e-12)
+    score = _score(excess * (steep**3 - np.mean(steep**3)), regression.design.unit)
+    if score < 2.3 or flat.all() or correlation > 0.75 * products.mean():
+        return []
+    text = (
+        "The dependence lies mostly where the fitted effect of z is steepest, as it does when a "
+        "jump was not fully removed."
+    )
+    return [Note(text + _CURE, "rough_effect")]
+
+
+def _too_wide_for_weights(regression: Regression) -> list[Note]:
+    """A weighted fit follows the noise of the heavy rows, and so the dependence that selection made.
+
+    That leaves a bias for each column of z, while the sum's error grows as √rows.
+    """
+    width, effective_rows = regression.z.rows.shape[1], regression.weight.sum()
+    if regression.design.weight is None or width**2 <= effective_rows:
+        return []
+    text = (
+        f"z has {width} columns, counting each level or stratum, and the weighted rows count as "
+        f"only {effective_rows:.0f}. The regression then undoes part of the weighting, and the "
+        "p-value may be far too small: use fewer columns, or merge levels."
+    )
+    return [Note(text, "few_effective_rows")]
+
+
+def _score(terms: Floats, unit: Floats) -> float:
+    return float(terms.sum() / max(np.linalg.norm(np.bincount(unit, terms)), 1e-12))

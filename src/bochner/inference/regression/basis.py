@@ -1,0 +1,118 @@
+"""The blocks of the default regression: those of usual effects, and more where errors ask.
+
+It starts with lines, a mean for each level, curves along each axis and along a learned direction,
+and smooth functions of all columns. Finer curves, surfaces over two axes and the boxes of small
+trees are then added for as long as the errors out of fold follow them.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from bochner.data.table import spread_rows
+from bochner.inference.combine import Floats, normal_scores
+from bochner.inference.regression.blocks import Block, Curves, Lines, Steps
+from bochner.inference.regression.covariates import Covariates, takes_many_values
+from bochner.inference.regression.directions import evening, learn_view
+
+# Bandwidth, frequencies and least variance. Finer detail needs more of one and gets less of the other.
+_ALONG_AN_AXIS = ((1.0, 4, 0.3), (0.3, 8, 0.1), (0.1, 16, 0.003), (0.025, 64, 0.0003))
+_OVER_TWO_AXES = ((0.6, 48, 0.03), (0.25, 96, 0.003))
+_IN_ALL_COLUMNS = ((2.0, 16, 0.3), (0.8, 48, 0.1), (0.35, 40, 0.01))
+_MOST_AXES = 30
+_MOST_PAIRED = 12
+_TREE_ROWS = 5_000
+_CLEAR = 5.0  # a normal score that chance seldom gives, though a tree has tried every cut
+_ADDED = 3  # curves in one round
+_BOXES = 24
+
+
+class Basis:
+    """Makes `inputs` for the blocks: the covariates' columns, and then some stretched axes."""
+
+    def __init__(self, z: Covariates, targets: Floats, rng: np.random.Generator) -> None:
+        self.z, self.rng, width, d = z, rng, z.rows.shape[1], len(z.common)
+        own, many = np.eye(width), takes_many_values(z.rows)
+        self.view = own[:, z.common]
+        if d > 1:
+            self.view = self.view @ learn_view(z.rows[:, z.common], targets, rng)
+        self.along = own[:, many][:, :_MOST_AXES]
+        self.names = [*np.array(z.owners)[many][:_MOST_AXES].tolist()]
+        if self.has_main_direction:
+            self.along = np.c_[self.along, self.view[:, -1]]
+        self._evenings = [*map(evening, (z.rows @ self.along).T)]
+        self.inputs = self.inputs_of(z.rows)
+        self._unit = np.eye(self.inputs.shape[1])
+        self.axes = list(range(width, self.inputs.shape[1]))
+
+    @property
+    def has_main_direction(self) -> bool:
+        return len(self.z.common) > 1 and bool(self.names)
+
+    def inputs_of(self, rows: Floats) -> Floats:
+        axes = zip(self._evenings, (rows @ self.along).T, strict=True)
+        return np.column_stack([rows, *(even(values) for even, values in axes)])
+
+    def usual(self) -> Iterator[Block]:
+        z, columns = self.z, self._unit[:, : len(self.view)]
+        yield Lines(np.arange(z.n_numeric), max(z.n_numeric, 1) ** -0.5)
+        if z.n_numeric < len(z.owners):
+            yield Lines(np.arange(z.n_numeric, len(z.owners)))
+        if len(z.common):
+            n_covariates = len({z.owners[j] for j in z.common})
+            for scale in _IN_ALL_COLUMNS[:2]:
+                yield Curves.draw([columns[:, z.common] / n_covariates**0.5], *scale, self.rng)
+        for scale in _IN_ALL_COLUMNS * (len(z.common) > 1):
+            yield Curves.draw([columns @ self.view], *scale, self.rng)
+        for axes in filter(None, (self.axes[: len(self.names)], self.axes[len(self.names) :])):
+            for scale in _ALONG_AN_AXIS[: 3 if len(axes) == 1 else 2]:
+                yield Curves.draw([self._unit[:, [j]] for j in axes], *scale, self.rng)
+
+    def asked_for(self, errors: Floats, placebos: Floats, targets: Floats) -> list[Block]:
+        """Return the blocks that some column of errors follows more than chance would have it.
+
+        `placebos` are what the regression leaves of pure noise that is as large as the errors.
+        """
+        some = spread_rows(len(errors), 4 * _TREE_ROWS)
+        inputs, both = self.inputs[some], np.hstack([errors, placebos])[some].astype(np.float32)
+
+        def scores(squares: Floats) -> Floats:
+            own, null = np.split(np.cbrt(squares), [errors.shape[1]])
+            return (own.max(axis=0) - null.mean(axis=0)) / null.std(axis=0).clip(1e-3)
+
+        def squares(block: Block) -> Floats:
+            runs = (slice(i, i + 2_048) for i in range(0, len(some), 2_048))
+            return sum((both[r].T @ block.features(inputs[r]) for r in runs), np.zeros(())) ** 2
+
+        found: list[Block] = []
+        if curves := list(self._finer()):
+            score = scores(np.transpose([squares(each).sum(axis=1) for each in curves]))
+            found += [curves[i] for i in np.argsort(-score)[:_ADDED] if score[i] > _CLEAR]
+        boxes = Steps.joined([self._tree(each) for each in (errors, targets)])
+        if len(boxes.low):
+            score = scores(squares(boxes))
+            if len(best := [i for i in np.argsort(-score)[:_BOXES] if score[i] > _CLEAR]):
+                found.append(boxes.take(np.array(best)))
+        return found
+
+    def _finer(self) -> Iterator[Curves]:
+        for j in self.axes:
+            for scale in _ALONG_AN_AXIS[2:]:
+                yield Curves.draw([self._unit[:, [j]]], *scale, self.rng)
+        weights = np.linalg.norm(self.along.T @ self.view, axis=1)[: len(self.names)]
+        for pair in combinations([self.axes[i] for i in np.argsort(-weights)[:_MOST_PAIRED]], 2):
+            for scale in _OVER_TWO_AXES:
+                yield Curves.draw([self._unit[:, pair]], *scale, self.rng)
+
+    def _tree(self, targets: Floats) -> Steps:
+        from sklearn.tree import DecisionTreeRegressor
+
+        some = spread_rows(len(targets), _TREE_ROWS)
+        tree = DecisionTreeRegressor(
+            max_leaf_nodes=12,
+            min_samples_leaf=max(5, len(some) // 100),
+            random_state=int(self.rng.integers(2**31)),
+        )
+        used = np.isin(np.arange(self.inputs.shape[1]), [*self.z.common, *self.axes[-1:]])
+        return Steps.of_tree(tree.fit(self.inputs[some] * used, targets[some]).tree_)

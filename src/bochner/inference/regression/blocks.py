@@ -1,0 +1,97 @@
+"""Blocks of features. Each stands for one kind of effect, and a regression is a sum of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner._compute.fourier import fourier_rows
+from bochner.inference.combine import Floats
+from bochner.kernels import Gaussian
+
+
+@dataclass(frozen=True, eq=False)
+class Block(ABC):
+    """Features of the inputs. `least` is the least variance that their effect is given."""
+
+    least: float = field(default=1.0, kw_only=True)
+
+    @abstractmethod
+    def features(self, inputs: Floats) -> Floats: ...
+
+    def gram(self, x: Floats, y: Floats) -> Floats:
+        return self.features(x).astype(np.float64) @ self.features(y).T
+
+
+@dataclass(frozen=True, eq=False)
+class Lines(Block):
+    """A slope for each of some `columns`. For indicators, that is a mean for each level."""
+
+    columns: NDArray[np.intp]
+    scale: float = 1.0
+
+    def features(self, inputs: Floats) -> Floats:
+        return np.c_[self.scale * inputs[:, self.columns], np.ones(len(inputs))].astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Curves(Block):
+    """The mean of Gaussian kernels on `inputs @ view` over the views, by Fourier features."""
+
+    views: Sequence[Floats]
+    kernel: Gaussian
+    used: NDArray[np.intp]
+    frequencies: Floats
+
+    @classmethod
+    def draw(
+        cls, views: Sequence[Floats], width: float, m: int, least: float, rng: np.random.Generator
+    ) -> "Curves":
+        kernel = Gaussian(width)
+        drawn = np.vstack([kernel.frequencies(m, v.shape[1], rng=rng) @ v.T for v in views])
+        used = np.flatnonzero(drawn.any(axis=0))
+        return cls(views, kernel, used, drawn[:, used], least=least)
+
+    def features(self, inputs: Floats) -> Floats:
+        waves = fourier_rows(inputs[:, self.used], self.frequencies, n_jobs=1)
+        waves *= len(self.frequencies) ** -0.5
+        return waves
+
+    def gram(self, x: Floats, y: Floats) -> Floats:
+        return np.mean([self.kernel.gram(x @ view, y @ view) for view in self.views], axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Steps(Block):
+    """Indicators of boxes, whose corners `low` and `high` have shape (boxes, inputs)."""
+
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of_tree(cls, tree: Any) -> "Steps":
+        """Return the nodes of a fitted scikit-learn tree, apart from its root."""
+        high = np.full((tree.node_count, tree.n_features), np.inf)
+        low = -high
+        for node in np.flatnonzero(tree.children_left >= 0):  # parents come before their children
+            children = [tree.children_left[node], tree.children_right[node]]
+            low[children], high[children], j = low[node], high[node], tree.feature[node]
+            high[children[0], j] = low[children[1], j] = tree.threshold[node]
+        return cls(low[1:], high[1:])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Steps"]) -> "Steps":
+        corners = np.vstack([np.hstack([each.low, each.high]) for each in parts])
+        return cls(*np.hsplit(np.unique(corners, axis=0), 2))
+
+    def take(self, boxes: NDArray[Any]) -> "Steps":
+        return Steps(self.low[boxes], self.high[boxes])
+
+    def features(self, inputs: Floats) -> Floats:
+        inside = np.ones((len(self.low), len(inputs)), bool)
+        for box, j in np.argwhere(np.isfinite(self.low) | np.isfinite(self.high)):
+            inside[box] &= (inputs[:, j] > self.low[box, j]) & (inputs[:, j] <= self.high[box, j])
+        return inside.T.astype(np.float32)

@@ -1,0 +1,200 @@
+"""What covariates leave unexplained, from fits that never saw the row or its group."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bochner._errors import InputError
+from bochner.inference.buckets import Codes, split_by
+from bochner.inference.combine import Floats, random_signs
+from bochner.inference.design import Design
+from bochner.inference.regression.basis import Basis
+from bochner.inference.regression.covariates import Covariates
+from bochner.inference.regression.ridge import Folds, Ridge
+
+PLACEBOS = 48  # columns of noise, whose 1,128 pairs give a variance to within 4%
+_UNDERSMOOTHED = 0.25  # a test can allow for a fit's variance, and not for its bias
+_PENALTIES = 4.0 ** np.arange(-1, 5)
+_ROUNDS = 3
+_STEP = 0.15  # standard deviations: about how well the place of a slanted jump can be learned
+
+
+def regress(
+    z: Covariates,
+    targets: Floats,
+    design: Design,
+    rng: np.random.Generator,
+    *,
+    regressor: Any = None,
+    exact: bool = False,
+    n_jobs: int | None = None,
+) -> "Regression":
+    """Return a regression on z that suits columns like the standardised `targets`."""
+    if regressor is None:
+        return RidgeRegression(z, design, rng, targets, exact, n_jobs)
+    return UsersRegression(z, design, rng, regressor)
+
+
+class Regression(ABC):
+    """Each row has a `leverage` and a `steepness`, where the kind of regression can tell.
+
+    The first is the variance of its prediction, and the second the squared change in that for a
+    small step in z. Both are in units of the noise's variance.
+    """
+
+    freedom: float | None = None
+
+    def __init__(self, z: Covariates, design: Design, rng: np.random.Generator) -> None:
+        self.z, self.design, self.rng = z, design, rng
+        weight = np.ones(len(z.rows)) if design.weight is None else design.weight
+        self.weight = weight * (weight.sum() / np.sum(weight**2))
+        self.leverage: Floats = np.zeros(len(weight))
+
+    @abstractmethod
+    def errors(self, targets: Floats) -> Floats:
+        """Return the targets less predictions that have little bias."""
+
+    @abstractmethod
+    def of_noise(self, noise: Floats) -> Floats:
+        """Return what is left of columns that z has no part in."""
+
+    def predict(self, targets: Floats) -> Floats:
+        """Return the most accurate predictions: a column's mean, if no fit does better."""
+        best = self.centered(targets)
+        for errors in self._tries(targets):
+            best = np.where(self.weight @ errors**2 < self.weight @ best**2, errors, best)
+        return targets - best
+
+    @cached_property
+    def steepness(self) -> Floats:
+        return np.zeros(len(self.weight))
+
+    @property
+    def calm(self) -> Floats:
+        """A weight near 1, but near 0 where the fit is far steeper than usual, as at a jump.
+
+        Fits err most there. Any weight that depends on z alone leaves a null as it was.
+        """
+        return 1 / (1 + (self.steepness / (0.1 + 4 * np.median(self.steepness))) ** 2)
+
+    def noise(self) -> Floats:
+        """Return columns of random signs, in which the rows of a unit have one sign."""
+        unit = self.design.unit
+        return random_signs(int(unit.max()) + 1, PLACEBOS, self.rng)[1:].T[unit].astype(np.float32)
+
+    def centered(self, targets: Floats) -> Floats:
+        return targets - np.average(targets, 0, self.weight)
+
+    def _tries(self, targets: Floats) -> Iterator[Floats]:
+        yield self.errors(targets)
+
+    def _folds(self, n: int) -> list[Codes]:
+        unit = self.design.unit
+        return split_by(np.arange(len(unit)), self.rng.permutation(unit.max() + 1)[unit] % n)
+
+
+class RidgeRegression(Regression):
+    """Ridge regression on a `Basis`, which grows while it can find a pattern in its errors.
+
+    All rows choose the blocks and their variances. The coefficients are cross-fitted.
+    """
+
+    def __init__(
+        self,
+        z: Covariates,
+        design: Design,
+        rng: np.random.Generator,
+        targets: Floats,
+        exact: bool,
+        n_jobs: int | None,
+    ) -> None:
+        super().__init__(z, design, rng)
+        folds = Folds(self._folds(max(40, len(targets) // 64)), self.weight)
+        self._targets = both = targets = self.centered(targets)
+        self.basis = basis = Basis(z, targets, rng)
+        blocks = list(basis.usual())
+        for remaining in range(_ROUNDS, -1, -1):
+            self.ridge = Ridge(basis.inputs, blocks, both, folds, exact=exact, n_jobs=n_jobs)
+            errors, self.leverage = self.ridge.errors(targets, _UNDERSMOOTHED)
+            self._sd = _sd(errors)
+            spreads = self.centered(np.abs(errors / self._sd) / (1 + self.leverage[:, None]) ** 0.5)
+            both = np.hstack([targets, spreads])
+            if not remaining or not (more := basis.asked_for(*self._left_of(both), both)):
+                break
+            blocks = blocks + more
+        self.freedom = self.ridge.freedom(_UNDERSMOOTHED)
+
+    def errors(self, targets: Floats) -> Floats:
+        return self.ridge.errors(self.centered(targets), _UNDERSMOOTHED)[0]
+
+    def of_noise(self, noise: Floats) -> Floats:
+        return self.errors(noise)
+
+    @cached_property
+    def steepness(self) -> Floats:
+        rows, d = self.z.rows, self.z.n_numeric
+        fit = self.ridge.function(self._targets / self._sd)
+        total, here = np.zeros(len(rows)), fit(self.basis.inputs)
+        for direction in np.linalg.svd(self.basis.view[:d])[0].T[:4] if d else ():
+            step = np.pad(_STEP * direction, (0, rows.shape[1] - d))
+            for there in (fit(self.basis.inputs_of(rows + s)) for s in (step, -step)):
+                total += np.mean((there - here) ** 2, axis=1) / 2
+        return total
+
+    def _tries(self, targets: Floats) -> Iterator[Floats]:
+        return (self.ridge.errors(self.centered(targets), each)[0] for each in _PENALTIES)
+
+    def _left_of(self, targets: Floats) -> tuple[Floats, Floats]:
+        """Return the errors, and those of noise that is as large in each row."""
+        trust, errors = (self.weight / (1 + self.leverage))[:, None], self.errors(targets)
+        sizes = errors[:, np.arange(PLACEBOS) % errors.shape[1]] / (1 + self.leverage[:, None])
+        errors, placebos = (trust * each for each in (errors, self.errors(self.noise() * sizes)))
+        return errors / _sd(errors), placebos / _sd(placebos)
+
+
+class UsersRegression(Regression):
+    """A scikit-learn regressor, fitted to each column in turn over five folds."""
+
+    def __init__(
+        self, z: Covariates, design: Design, rng: np.random.Generator, regressor: Any
+    ) -> None:
+        super().__init__(z, design, rng)
+        self.regressor, self.folds = regressor, self._folds(5)
+
+    def errors(self, targets: Floats) -> Floats:
+        from sklearn.model_selection import cross_val_predict
+        from sklearn.utils.validation import has_fit_parameter
+
+        weighted = self.design.weight is not None
+        if weighted and not has_fit_parameter(self.regressor, "sample_weight"):
+            raise InputError("With `weights`, the `regressor` must take `sample_weight` in `fit`.")
+        everything = np.arange(len(targets))
+        options = {
+            "cv": [(np.delete(everything, rows), rows) for rows in self.folds],
+            "params": {"sample_weight": self.weight} if weighted else None,
+        }
+        fits = [cross_val_predict(self.regressor, self.z.rows, t, **options) for t in targets.T]
+        return targets - np.column_stack(fits)
+
+    def of_noise(self, noise: Floats) -> Floats:
+        return noise
+
+
+def check_regressor(regressor: Any) -> None:
+    if regressor is None:
+        return
+    from sklearn.base import is_classifier
+
+    usable = all(hasattr(regressor, name) for name in ("fit", "predict", "get_params"))
+    if not usable or isinstance(regressor, type) or is_classifier(regressor):
+        raise InputError(
+            "`regressor` must be a scikit-learn regressor, such as "
+            f"HistGradientBoostingRegressor(); got {regressor!r}."
+        )
+
+
+def _sd(errors: Floats) -> Floats:
+    return np.sqrt(np.mean(errors**2, axis=0)).clip(1e-3)

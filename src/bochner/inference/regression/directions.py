@@ -1,0 +1,48 @@
+"""Coordinates in which effects are simple: stretched axes, and directions learned from the data."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bochner.data.table import spread_rows
+from bochner.inference.combine import Floats
+from bochner.inference.regression.blocks import Curves, Lines
+from bochner.inference.regression.ridge import Folds, Ridge
+
+_PILOT_ROWS = 2_000
+
+
+def evening(values: Floats) -> Callable[[Floats], Floats]:
+    """Return a map onto 0 to 4 that stretches where the rows crowd. Ranks would be jagged."""
+    knots = np.unique(np.quantile(values, [0, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 1]))
+    if len(knots) < 2:
+        return np.zeros_like
+
+    def even(new: Floats) -> Floats:
+        return np.arctan((new - knots[:, None]) / np.gradient(knots)[:, None]).sum(axis=0)
+
+    low, high = even(knots[[0, -1]])
+    return lambda new: 4 * (even(new) - low) / (high - low)
+
+
+def learn_view(z: Floats, targets: Floats, rng: np.random.Generator) -> Floats:
+    """Return a linear map that stretches the directions of z along which the targets change.
+
+    Each round fits the targets and takes the root of the fits' mean gradient outer product, as the
+    recursive feature machines of Radhakrishnan et al. (2024) do. The main direction comes last.
+    It takes no sampling weights, for it would follow the noise of the few heavy rows.
+    """
+    some, d = spread_rows(len(z), _PILOT_ROWS), z.shape[1]
+    z, targets, view = z[some], targets[some], np.eye(d) / np.sqrt(d)
+    folds = Folds([np.arange(len(z))], np.ones(len(z)))
+    for _ in range(3):
+        curves = Curves.draw([view], 2.0, 24, 0.3, rng), Curves.draw([view], 0.8, 40, 0.1, rng)
+        fit = Ridge(z, [Lines(np.arange(d)), *curves], targets, folds).function(targets)
+        at = z[spread_rows(len(z), 5 * _PILOT_ROWS // d)]
+        steps = 0.01 * np.vstack([np.zeros(d), np.eye(d)])
+        fits = fit((at + steps[:, None]).reshape(-1, d)).reshape(d + 1, -1).astype(np.float64)
+        values, vectors = np.linalg.eigh((fits[1:] - fits[0]) @ (fits[1:] - fits[0]).T)
+        if values[-1] <= 0:
+            break
+        view = vectors * np.sqrt(np.maximum(values, 0) / values.sum())
+    return view
