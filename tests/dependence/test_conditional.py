@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from bochner.dependence.smoothing import ExactSmoother, FeatureSmoother, Part
 from numpy.testing import assert_allclose
 
 import bochner as bo
 from bochner._compute.fourier import fourier_rows
 from bochner.dependence import smoothing
-from bochner.dependence.smoothing import ExactSmoother, FeatureSmoother, Part
 from bochner.kernels import Gaussian
 
 METHODS = pytest.mark.parametrize("method", ["exact", "features"])

@@ -91,6 +91,10 @@ def compare(
         str | None, Option(metavar="COLUMN", help="Compare within the sites or batches named here.")
     ] = None,
     weights: options.Weights = None,
+    given: Annotated[
+        list[str] | None,
+        Option(metavar="NAMES", help="Compare the other columns among rows alike in these."),
+    ] = None,
     allow: Allow = None,
     tolerance: Tolerance = None,
     alpha: options.Alpha = 0.05,
@@ -110,6 +114,7 @@ def compare(
     options.check_output(html, a, b)
     from bochner.comparison.compare import Named
     from bochner.comparison.compare import compare as compare_two
+    from bochner.comparison.given.reading import with_covariates
     from bochner.comparison.groups import compare_groups
     from bochner.embeddings.sketching import with_weights
 
@@ -125,6 +130,7 @@ def compare(
         paired=paired is not None and (paired or True),
         strata=strata,
         weights=weights,
+        given=options.split_names(given),
         allow=_by_column("--allow", allow, _words),
         tolerance=_by_column("--tolerance", tolerance, _amount),
         n_resamples=n_resamples,
@@ -141,7 +147,7 @@ def compare(
             _finish(series, json, html, failures)
         _finish(replace(series[0], notes=(*series._notes, *series[0].notes)), json, html, failures)
     with cluster(scheduler):
-        read = with_weights(choice, weights)
+        read = with_weights(with_covariates(settings["given"], **choice), weights)
         x, y = (Named(p, open_data(p, scheduler, reading, **read)) for p in (a, str(b)))
         result = compare_two(x, y, **settings)
     _finish(result, json, html, failures)

@@ -86,11 +86,6 @@ def independence(
         raise InputError(
             f"--alpha must be between 0 and 1, and at least 1 / (1 + --n-resamples); got {alpha}."
         )
-    if (groups or block_length) and "given" in named:
-        raise InputError(
-            "--given cannot go with --groups or --block-length: the conditional test needs "
-            "independent rows. To allow for each group's own level, name it in --strata."
-        )
     if plot and named and (strata or weights):
         raise InputError(
             "--plot draws the rows of --x and --y as they are, so it cannot allow for --strata or "
@@ -177,9 +172,11 @@ def _print_test(result: "TestResult", used: dict[str, list[str]], alpha: float) 
     if n_strata := result.details.get("n_strata"):
         subject += f", within {n_strata:,} strata"
     verdict = "Dependent" if result.pvalue <= alpha else "No evidence of dependence"
-    if result.details.get("suspect") and result.pvalue <= alpha:
+    if result.details.get("suspect"):
         verdict = "Inconclusive"
     say(f"{verdict}: {subject} (p = {result.pvalue:.3g}).")
+    if verdict == "Dependent" and "size" in result.details:
+        say(f"It is as strong as a partial correlation of {result.details['size']:.2f}.")
     (n_rows,), (n_dropped,) = result.n_rows, result.n_dropped
     gaps = f"; {n_dropped:,} more were left out" if n_dropped else ""
     say(f"{n_rows:,} rows{gaps}.")

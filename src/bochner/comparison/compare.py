@@ -13,8 +13,10 @@ from bochner._compute.threads import serial_blas
 from bochner._errors import InputError
 from bochner.comparison.conclude import conclude
 from bochner.comparison.evidence import Evidence
-from bochner.comparison.from_rows import check_enough, evidence_from_rows
+from bochner.comparison.from_rows import check_enough, evidence_from_alike, evidence_from_rows
 from bochner.comparison.from_sketches import evidence_from_sketches, lacks_pairs
+from bochner.comparison.given.adjust import make_alike
+from bochner.comparison.given.reading import split_off, with_covariates
 from bochner.comparison.question import Question, Tolerance
 from bochner.comparison.result import Comparison
 from bochner.data.files import ReadOptions, expand, read
@@ -62,6 +64,8 @@ def compare(
     paired: PerRow = False,
     strata: PerRow = None,
     weights: PerRow = None,
+    given: Names = None,
+    regressor: Any = None,
     allow: Allow = None,
     tolerance: Tolerance = None,
     n_resamples: int = 999,
@@ -97,6 +101,11 @@ def compare(
         The false-alarm rate that you accept.
     categorical
         Further columns to take as categories, though they look like numbers.
+    given
+        Covariates, such as age and sex. The other columns are then compared among rows that are
+        alike in these, and rows with no counterpart are set aside; see `Comparison.adjustment`.
+    regressor
+        A scikit-learn regressor with which to learn the covariates' effect, in place of ours.
     allow
         Effects of the instrument that are no signal: any of "offset", "gain", "proportional"
         (noise that grows with the value), "counts" (taken at different depths) and "rounding".
@@ -122,11 +131,12 @@ def compare(
     >>> finding.columns, finding.kind
     (('2',), 'shift')
     """
-    question = Question(noise, alpha, n_resamples, Engine(dtype, n_jobs, device), allow, tolerance)
+    engine = Engine(dtype, n_jobs, device)
+    question = Question(noise, alpha, n_resamples, engine, allow, tolerance, given, regressor)
     options = DesignOptions(groups, block_length, paired, strata, weights)
     seed, generator = seeded(rng)
     read_options = with_categories(read_options, categorical)
-    need_rows = options.need_rows + ["allow"] * bool(question.allow)
+    need_rows = options.need_rows + [name for name in ("given", "allow") if vars(question)[name]]
     data = {
         name: fetched_if_small(each, always=not _suit_sketches(options, need_rows))
         for name, each in _by_name(x, y).items()
@@ -154,12 +164,20 @@ def _from_tables(
     question: Question,
     rng: np.random.Generator,
 ) -> Evidence:
-    reading = options.reading(**choice)
+    reading = options.reading(**with_covariates(question.given, **choice))
     tables = {name: load_table(each, name, read_options, **reading) for name, each in data.items()}
-    samples = Samples.of_samples(tables, options, lenient=True, **choice)
+    if question.given:
+        samples, z = split_off(tables, question.given, options, **choice)
+    else:
+        samples, z = Samples.of_samples(tables, options, lenient=True, **choice), None
     check_enough(samples)
     question.check_size(len(samples.columns))
-    evidence = evidence_from_rows(samples, question.engine, rng)
+    if z is None:
+        evidence = evidence_from_rows(samples, question.engine, rng)
+    else:
+        alike = make_alike(samples, z, question.regressor, question.engine.n_jobs, rng)
+        check_enough(alike.samples)
+        evidence = evidence_from_alike(alike, question.engine, rng)
     if options.block_length not in ("auto", used := samples.design.block_length):
         text = (
             f"Blocks of {options.block_length} rows would resemble their neighbours, which gives "
@@ -218,8 +236,8 @@ def _as_streams(
     streamed, weights = any(map(_is_stream, data.values())), options.weights
     if streamed and need_rows:
         raise InputError(
-            f"Cannot use `{need_rows[0]}` here: groups, blocks, pairs, strata and allowances need "
-            "rows, which sketches do not keep."
+            f"Cannot use `{need_rows[0]}` here: groups, blocks, pairs, strata, covariates and "
+            "allowances need rows, which sketches do not keep."
         )
     by_name = weights is None or is_name(weights)
     if not streamed and not (

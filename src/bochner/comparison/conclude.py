@@ -7,6 +7,7 @@ from bochner.comparison.breakdown import plan_breakdown
 from bochner.comparison.effect import effect_size
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.findings import find
+from bochner.comparison.given.account import Adjustment, MeanGap
 from bochner.comparison.hypotheses import Hypotheses, has_few_rows
 from bochner.comparison.marks import notes_on_marks
 from bochner.comparison.notes import notes_on
@@ -59,7 +60,9 @@ def conclude(
         "difference_test": "exact" if evidence.sources[0].exact_mmd else "features",
         "signal_test": "sign_flip" if exact else "all_pairs",
     }
-    settings |= {name: given for name in ("allow", "tolerance") if (given := vars(question)[name])}
+    settings |= {
+        name: given for name in ("given", "allow", "tolerance") if (given := vars(question)[name])
+    }
     if not evidence.rows and not evidence.values.counts_rows:
         settings["effective_rows"] = [round(part.effective_rows, 1) for part in (a, b)]
     return Comparison(
@@ -79,7 +82,18 @@ def conclude(
         seed=seed,
         within_tolerance=closeness.within if closeness else None,
         distances=closeness.distances if closeness else (),
+        adjustment=_adjustment(Wording(evidence, hypotheses.nulls.flipped)),
         _closeness=closeness.description if closeness else "",
         _breakdown=breakdown,
         _plot_data=PlotData.of(evidence, findings, suspects),
     )
+
+
+def _adjustment(wording: Wording) -> Adjustment | None:
+    if (mix := wording.evidence.mix) is None:
+        return None
+    means = {}
+    for name in wording.evidence.features.encoding.numeric:
+        size, reach, _ = wording.mean_gap(name)
+        means[name] = MeanGap(mix.plain_gaps[name], size, (size - reach, size + reach))
+    return Adjustment(mix.covariates, mix.explained, mix.n_set_aside, means, mix.overlap)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bochner.comparison.checks import Check
+from bochner.comparison.given.account import Mix
 from bochner.comparison.profiles import Profile
 from bochner.comparison.units import Units
 from bochner.data.table import About
@@ -38,6 +39,8 @@ class Evidence:
         For paired rows, the differences within pairs, and their sums.
     new_levels
         For a sketch's categories, the commonest level that its map has never seen.
+    mix
+        With covariates, how they differ. The sums are then of what they leave unexplained.
     """
 
     names: tuple[str, ...]
@@ -53,6 +56,7 @@ class Evidence:
     rows: Samples | None = None
     differences: tuple[Samples, list[Summaries]] | None = None
     new_levels: dict[str, str] = field(default_factory=dict)
+    mix: Mix | None = None
     _profiles: dict[str, Profile] = field(default_factory=dict)
 
     @property

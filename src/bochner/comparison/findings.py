@@ -72,7 +72,8 @@ def _columns(evidence: Evidence, probe: Probe, index: int) -> tuple[str, ...]:
     features = probe.nulls[0].source(needs).features
     if needs == "pairs":
         return tuple(features.encoding.owners[j] for j in features.pairs[index])
-    names = {"missing": evidence.gap_columns, "levels": tuple(features.encoding.levels)}
+    names = dict.fromkeys(("levels", "level residuals"), tuple(features.encoding.levels))
+    names["missing"] = evidence.gap_columns
     return (names.get(needs, features.encoding.numeric)[index],)
 
 

@@ -9,6 +9,7 @@ from bochner._compute.engine import Engine
 from bochner._errors import InputError
 from bochner.comparison.checks import check_rows
 from bochner.comparison.evidence import Evidence
+from bochner.comparison.given.adjust import Alike
 from bochner.comparison.screening import screen_pairs
 from bochner.data.columns import is_missing
 from bochner.data.table import Table
@@ -18,6 +19,7 @@ from bochner.inference.buckets import Buckets
 from bochner.inference.design import MIN_UNITS
 from bochner.inference.notes import Note, note_on_order
 from bochner.inference.nulls import Summaries
+from bochner.two_sample.level_residuals import residual_sums
 from bochner.two_sample.mmd import mmd_bank, suits_exact, with_exact_mmd
 from bochner.two_sample.paired import differences_in
 from bochner.two_sample.ranks import rank_sums
@@ -42,9 +44,14 @@ def evidence_from_rows(
     only_signal: bool = False,
     buckets: Buckets | None = None,
     apart: Collection[str] = (),
+    moved: Samples | None = None,
 ) -> Evidence:
-    """A test of `only_signal` needs no MMD or checks. Columns `apart` join no others."""
-    design, moved = samples.design, samples.within_strata()
+    """A test of `only_signal` needs no MMD or checks. Columns `apart` join no others.
+
+    Features see the rows as `moved`, by default to one median in each stratum. Ranks, counts of
+    values and checks see them as they are.
+    """
+    design, moved = samples.design, moved or samples.within_strata()
     encoding, kernels = moved.encoding, [] if only_signal else moved.fitted_kernels
     buckets = buckets or design.deal(rng, width=encoding.width)
     exact = suits_exact(samples) and not only_signal
@@ -94,6 +101,12 @@ def evidence_from_rows(
         rows=samples,
         differences=_differences(samples, buckets, engine, rng) if design.paired else None,
     )
+
+
+def evidence_from_alike(alike: Alike, engine: Engine, rng: np.random.Generator) -> Evidence:
+    found = evidence_from_rows(alike.samples, engine, rng, moved=alike.moved)
+    more = residual_sums(alike.levels, alike.samples, found.buckets, found.values)
+    return replace(found, sources=[*found.sources, *more], mix=alike.mix)
 
 
 def column_features(samples: Samples, rng: np.random.Generator, **banks: np.ndarray) -> FeatureMap:

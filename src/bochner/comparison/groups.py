@@ -1,6 +1,6 @@
 """Do the groups of one table differ, how much, and which?"""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from math import comb
@@ -15,6 +15,7 @@ from bochner.comparison.adjusted import adjusted, resamples_needed
 from bochner.comparison.compare import Named, compare, load_table
 from bochner.comparison.conclude import conclude
 from bochner.comparison.from_rows import MIN_ROWS, evidence_from_rows
+from bochner.comparison.given.reading import with_covariates
 from bochner.comparison.group_results import GroupComparisons, OnDemand, Standing
 from bochner.comparison.omnibus import explained, omnibus
 from bochner.comparison.question import Question, verdict_of
@@ -72,7 +73,8 @@ def compare_groups(
     given = DesignOptions(
         groups, options.get("block_length"), options.get("paired"), strata, weights
     )
-    source, reading = name_of(table, "the table"), given.reading(columns, exclude, by)
+    source = name_of(table, "the table")
+    reading = given.reading(*with_covariates(question.given, columns, exclude).values(), by)
     loaded = load_table(table, source, with_categories(read_options, categorical), **reading)
     whole = as_table(loaded, source, **reading)
     names, codes, notes = _name_groups(whole, by, source)
@@ -89,7 +91,7 @@ def compare_groups(
     # Columns are chosen once, on the whole table, where a row number still looks like one.
     choice: dict[str, Any] = {
         "columns": columns,
-        "exclude": [*as_names(exclude), by, *design.names],
+        "exclude": [*as_names(exclude), by, *design.names, *as_names(question.given)],
     }
     # Two groups are tested as a pair, so their subjects need not be within the limit on strata.
     pooled = _unpaired(design) if len(names) > 2 else replace(design, paired=False)
@@ -104,12 +106,14 @@ def compare_groups(
         pairwise = len(names) <= MAX_PAIRWISE and (
             min(map(len, rows)) >= MIN_ROWS or len(names) == 2
         )
-        if not pairwise and (question.allow or question.tolerance):
+        if not pairwise and (question.given or question.allow or question.tolerance):
             raise InputError(
-                f"`allow` and `tolerance` are about two groups at a time, so they take up to "
-                f"{MAX_PAIRWISE} groups of at least {MIN_ROWS} rows."
+                "`given`, `allow` and `tolerance` are about two groups at a time, so they take up "
+                f"to {MAX_PAIRWISE} groups of at least {MIN_ROWS} rows."
             )
-        tested = omnibus(samples, question, generator) if len(names) > 2 else None
+        tested = (
+            omnibus(samples, question, generator) if len(names) > 2 and not question.given else None
+        )
     if tested:
         notes += [*samples.notes, *note_on_resolution(samples.design, alpha)]
     standings: tuple[Standing, ...] = ()
@@ -132,9 +136,9 @@ def compare_groups(
         comparisons = OnDemand(
             len(names), replace(parts, standings=standings).against_rest, progress
         )
-    pvalues = tested.pvalues if tested else (comparisons[0].pvalue, comparisons[0].signal_pvalue)
+    pvalues = tested.pvalues if tested else _least_pvalues(comparisons)
     if question.allow:  # each two groups have a map of their own
-        pvalues = pvalues[0], max(pvalues[0], min(each.signal_pvalue for each in comparisons))
+        pvalues = pvalues[0], max(pvalues[0], _least_pvalues(comparisons)[1])
     shares = explained(samples)
     return GroupComparisons(
         comparisons,
@@ -150,6 +154,10 @@ def compare_groups(
         left_out=samples.left_out,
         _notes=tuple(notes),
     )
+
+
+def _least_pvalues(adjusted: Sequence[Comparison]) -> tuple[float, float]:
+    return min(each.pvalue for each in adjusted), min(each.signal_pvalue for each in adjusted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,7 +177,7 @@ class _Parts:
         pairs, question = [*combinations(range(len(self.names)), 2)], self.question
         a, b = (Named(self.names[i], self.whole.take(self.rows[i])) for i in pairs[index])
         options = {"noise": question.noise, "n_resamples": question.n_resamples}
-        options |= {"allow": question.allow, "tolerance": question.tolerance}
+        options |= {k: vars(question)[k] for k in ("given", "regressor", "allow", "tolerance")}
         options |= vars(self.design) | vars(question.engine)
 
         def run(**settings: Any) -> Comparison:
@@ -204,11 +212,14 @@ def _question(
     n_jobs: int | None = None,
     allow: Any = None,
     tolerance: Any = None,
+    given: Names = None,
+    regressor: Any = None,
     block_length: Any = None,
     paired: Any = None,
 ) -> Question:
     """Check the options of `compare`, of which the last two belong to the design."""
-    return Question(noise, alpha, n_resamples, Engine(dtype, n_jobs, device), allow, tolerance)
+    engine = Engine(dtype, n_jobs, device)
+    return Question(noise, alpha, n_resamples, engine, allow, tolerance, given, regressor)
 
 
 def _with_design_columns(

@@ -10,7 +10,9 @@ import numpy as np
 
 from bochner._compute.engine import Engine
 from bochner._errors import InputError, check_choice
+from bochner.data.table import Names, as_names
 from bochner.inference.combine import check_resamples
+from bochner.inference.regression.crossfit import check_regressor
 from bochner.instruments.allowances import Allow, check_allow
 
 Tolerance: TypeAlias = float | Mapping[Any, Any] | None
@@ -29,10 +31,16 @@ class Question:
     engine: Engine
     allow: Allow = None
     tolerance: Tolerance = None
+    given: Names = None
+    regressor: Any = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "allow", check_allow(self.allow))
         object.__setattr__(self, "tolerance", _check_tolerance(self.tolerance))
+        object.__setattr__(self, "given", as_names(self.given))
+        if self.regressor is not None and not self.given:
+            raise InputError("`regressor` predicts columns from those in `given`, which is empty.")
+        check_regressor(self.regressor)
         check_choice("noise", self.noise, ("symmetric", "independent"))
         check_resamples(self.n_resamples)
         check_alpha(self.alpha)

@@ -13,6 +13,7 @@ from bochner.comparison.breakdown import Breakdown
 from bochner.comparison.checks import Check
 from bochner.comparison.effect import LARGEST, EffectSize, spell_size
 from bochner.comparison.finding import Finding
+from bochner.comparison.given.account import Adjustment
 from bochner.comparison.plot_data import PlotData
 from bochner.comparison.tolerance import Distance
 from bochner.data.matching import describe_left_out
@@ -88,6 +89,8 @@ class Comparison:
     within_tolerance, distances
         Whether every column is shown to be within the `tolerance` (True), one is shown to be
         outside (False), or neither (None, as when none was given); and each column's `Distance`.
+    adjustment
+        With `given`, an `Adjustment`: how the covariates differ, and what they explain.
     seed
         Give it as `rng` to repeat the result.
     """
@@ -109,6 +112,7 @@ class Comparison:
     seed: int | None = field(default=None, repr=False)
     within_tolerance: bool | None = field(default=None, repr=False)
     distances: tuple[Distance, ...] = field(default=(), repr=False)
+    adjustment: Adjustment | None = field(default=None, repr=False)
     _closeness: str = field(default="", repr=False)
     _breakdown: Breakdown | Callable[[], Breakdown] | None = field(default=None, repr=False)
 
@@ -131,8 +135,9 @@ class Comparison:
 
     @property
     def accounts(self) -> list[str]:
-        """The tolerance and the breakdown in words, where there is anything to say."""
-        found = [self._closeness] if self._closeness else []
+        """The covariates, the tolerance and the breakdown in words, if there is anything to say."""
+        found = [" ".join(self.adjustment.describe())] if self.adjustment else []
+        found += filter(None, [self._closeness])
         if self.verdict == "no_difference" or not (parts := self._parts):
             return found
         words = [word for word in ("offset", "gain") if parts.shares[word] >= 0.01]
@@ -150,6 +155,9 @@ class Comparison:
     def headline(self) -> str:
         """The verdict in a sentence, with whatever undermines it."""
         lead = (_BEYOND if "allow" in self.settings else HEADLINES)[self.verdict].removesuffix(".")
+        if self.adjustment:
+            names = listing([each.column for each in self.adjustment.covariates], 5)
+            lead = f"Among rows that are alike in {names}, {lead[0].lower()}{lead[1:]}"
         if any(note.kind == "too_few_units" for note in self.notes):
             lead = f"There are too few {self.settings['resampled']} to show any difference"
         elif self.checks and self.verdict == "no_difference":
@@ -220,7 +228,7 @@ class Comparison:
         return written(comparison_page(self), path)
 
     def plot(self, kind: str = "distributions") -> "Figure":
-        """Draw the leading columns: their "distributions", "spectra", "witness" or "breakdown"."""
+        """Draw "distributions", "spectra", "witness", "breakdown" or the covariates' "overlap"."""
         from bochner.report.comparison import plot_comparison
 
         return plot_comparison(self, kind)

@@ -47,7 +47,8 @@ class Wording:
             describer = {"shape": self._shape, "spread": self._spread, "outliers": self._outliers}
             yield replace(describer[kind](name), signal=signal)
 
-    def _shift(self, name: str) -> Finding:
+    def mean_gap(self, name: str) -> tuple[float, float, float]:
+        """Return B's mean less A's, how far its 95% interval reaches, and the column's sd."""
         (j, scale), evidence = self._place(name), self.evidence
         means, variances = np.array([moments_of(part, j) for part in evidence.values.parts]).T
         errors = self.null.difference("moments", j)[1][:, 0].astype(np.float64)
@@ -58,6 +59,10 @@ class Wording:
             reach = max(
                 reach, 2 * scale * float(variances @ (1 / evidence.profile(name).n_rows)) ** 0.5
             )
+        return size, reach, scale * float(variances.mean()) ** 0.5
+
+    def _shift(self, name: str) -> Finding:
+        (size, reach, sd), evidence = self.mean_gap(name), self.evidence
         profile, lead = evidence.profile(name), "Within pairs, t" if evidence.differences else "T"
         amount = evidence.units(name).amount
         typical = 0.0 if profile.coarse else profile.typical_shift()
@@ -72,7 +77,7 @@ class Wording:
             f"{lead}he mean of {name!r} is {amount(abs(size))} {_higher(size)} in B "
             f"(95% interval {amount(abs(size) - reach, abs(size) + reach)})"
         )
-        strength = _in_sds(size, scale * variances.mean() ** 0.5)
+        strength = _in_sds(size, sd)
         interval = size - reach, size + reach
         return Finding((name,), "shift", size, text, interval=interval, strength=strength)
 
@@ -195,6 +200,7 @@ class Wording:
     def _has_two_values(self, name: str) -> bool:
         counts = self.evidence.values.total("histograms")[self._place(name)[0]]
         few = np.count_nonzero(counts) <= 2 and not counts[[0, -1]].any()
+        few = few or self.evidence.mix is not None  # whose histograms are of residuals
         profile = self.evidence.profile(name)
         return bool(few) and (profile.coarse or bool(profile.distinct().max() < 2.5))
 

@@ -48,7 +48,9 @@ def residuals(x: Floats, y: Floats, regression: Regression) -> Residuals:
     features = trust * _errors(np.hstack(banks), regression)
     banks = np.hsplit(features, np.cumsum([bank.shape[1] for bank in banks[:-1]]))
     noise = regression.noise()
-    noise = trust * regression.of_noise(regression.of_noise(noise) / unsure if gain.any() else noise)
+    noise = trust * regression.of_noise(
+        regression.of_noise(noise) / unsure if gain.any() else noise
+    )
     return Residuals(banks[:2], banks[2:], _inflation(noise, regression))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class TestResult:
     """The outcome of a hypothesis test.
 
@@ -45,6 +45,14 @@ class TestResult:
     left_out: Mapping[str, str] = field(default_factory=dict, repr=False)
     details: Mapping[str, Any] = field(default_factory=dict, repr=False)
     seed: int | None = field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        doubts = self.details["notes"] if self.details.get("suspect") else ()
+        return " ".join([repr(self), *doubts])
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{f.name}={getattr(self, f.name)!r}" for f in fields(self) if f.repr)
+        return f"{type(self).__name__}({shown}){': inconclusive.' * self.details.get('suspect', 0)}"
 
     def to_dict(self) -> dict[str, Any]:
         """Return everything but the null distribution, in types that JSON can hold."""

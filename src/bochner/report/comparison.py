@@ -11,6 +11,7 @@ from bochner.comparison.result import Comparison
 from bochner.data.table import Table
 from bochner.embeddings.summary import ratio
 from bochner.report.breakdown import breakdown
+from bochner.report.overlap import overlap
 from bochner.report.style import COLORS, GREY, figure, label
 
 _LEVELS = 8
@@ -19,13 +20,14 @@ _DOTS = 400
 
 
 def plot_comparison(result: Comparison, kind: str) -> Figure:
-    check_choice("kind", kind, (*PLOTS, "breakdown"))
-    fig = breakdown(result) if kind == "breakdown" else PLOTS[kind](result._plot_data)
+    of_result = {"breakdown": breakdown, "overlap": overlap}
+    check_choice("kind", kind, (*PLOTS, *of_result))
+    fig = of_result[kind](result) if kind in of_result else PLOTS[kind](result._plot_data)
     if fig is None:
         needs = "a numeric column with values" + (
             ", and rows rather than sketches" * (kind == "witness")
         )
-        raise InputError(f"The {kind} plot needs {needs}.")
+        raise InputError(f"The {kind} plot needs {'`given`' if kind == 'overlap' else needs}.")
     return fig
 
 

@@ -15,6 +15,7 @@ from bochner.comparison.group_results import GroupComparisons
 from bochner.comparison.result import Comparison
 from bochner.report.breakdown import breakdown
 from bochner.report.comparison import PLOTS
+from bochner.report.overlap import overlap
 
 _TEMPLATES = Environment(
     loader=PackageLoader("bochner.report"),
@@ -30,6 +31,7 @@ def comparison_page(result: Comparison) -> str:
     plot_data = result._plot_data
     figures = {kind: plot(plot_data) for kind, plot in PLOTS.items()}
     figures["breakdown"] = None if result.verdict == "no_difference" else breakdown(result)
+    figures["overlap"] = overlap(result)
     examples = []
     if result.overrepresented:
         chosen = zip("AB", plot_data.tables, plot_data.overrepresented, strict=True)

@@ -6,7 +6,7 @@ from functools import partial
 
 from bochner.inference.combine import Floats
 from bochner.inference.nulls import Null
-from bochner.two_sample import averages, columns, counts, joint, pairs, ranks
+from bochner.two_sample import averages, columns, counts, joint, level_residuals, pairs, ranks
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +71,7 @@ TABLE = (
     Statistic("levels", counts.level_shares, ANY, "category_shares", counted=True, head_start=0.7),
     Statistic("levels", counts.single_levels, ANY, "category_shares", counted=True),
     Statistic("levels", counts.new_levels, ANY, "category_shares", counted=True),
+    Statistic("level residuals", level_residuals.unexplained_shares, ANY, "category_shares"),
     Statistic("repeats", ranks.repeats, (), "repeats", counted=True),
     Statistic("common", ranks.common_values, (), "repeats", counted=True),
     Statistic("missing", counts.missingness, ANY, "missingness", counted=True),

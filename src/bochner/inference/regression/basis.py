@@ -11,7 +11,7 @@ from itertools import combinations
 import numpy as np
 
 from bochner.data.table import spread_rows
-from bochner.inference.combine import Floats, normal_scores
+from bochner.inference.combine import Floats
 from bochner.inference.regression.blocks import Block, Curves, Lines, Steps
 from bochner.inference.regression.covariates import Covariates, takes_many_values
 from bochner.inference.regression.directions import evening, learn_view

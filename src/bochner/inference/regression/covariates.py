@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner.data.columns import Labels, is_missing
+from bochner.data.columns import is_missing
 from bochner.data.encoding import Encoding
 from bochner.data.table import Table
 from bochner.inference.combine import Floats
@@ -18,34 +18,35 @@ _COMMON = 0.02  # a rarer level has too few rows for curves of its own, and gets
 class Covariates:
     """Standardised numbers, then indicators of levels and of missing cells.
 
-    A missing number stands at its column's centre. `owners` names the covariate of each column.
+    A missing number stands at its column's centre. `owners` names the covariate of each column,
+    and `scales` has the unit of each numeric one.
     """
 
     rows: Floats
     owners: tuple[str, ...]
-    n_numeric: int
+    scales: tuple[float, ...]
 
     @classmethod
     def of(cls, table: Table) -> "Covariates":
         encoding = Encoding.fit([table])
-        rows, d = encoding.transform(table), len(encoding.numeric)
+        rows = encoding.transform(table)
         gaps = {name: is_missing(column) for name, column in table.columns.items()}
         for j, name in enumerate(encoding.numeric):
             rows[:, j] = compress_tails(np.where(gaps[name], 0, rows[:, j]), 8)
         gaps = {name: gap for name, gap in gaps.items() if gap.any() and not gap.all()}
-        return cls(np.column_stack([rows, *gaps.values()]), (*encoding.owners, *gaps), d)
+        return cls(
+            np.column_stack([rows, *gaps.values()]), (*encoding.owners, *gaps), encoding.scale
+        )
+
+    @property
+    def n_numeric(self) -> int:
+        return len(self.scales)
 
     @cached_property
     def common(self) -> NDArray[np.intp]:
         """The columns that may interact: all numbers, which come first, and common indicators."""
         numeric = np.arange(len(self.owners)) < self.n_numeric
         return np.flatnonzero(numeric | (self.rows.mean(axis=0) >= _COMMON))
-
-
-def count_columns(table: Table) -> int:
-    """Return how wide a table is with a column for each level."""
-    columns = table.columns.values()
-    return sum(len(c.compact().levels) if isinstance(c, Labels) else 1 for c in columns)
 
 
 def compress_tails(rows: Floats, reach: float) -> Floats:

@@ -17,7 +17,7 @@ from bochner.inference.regression.ridge import Folds, Ridge
 
 PLACEBOS = 48  # columns of noise, whose 1,128 pairs give a variance to within 4%
 _UNDERSMOOTHED = 0.25  # a test can allow for a fit's variance, and not for its bias
-_PENALTIES = 4.0 ** np.arange(-1, 5)
+_PENALTIES = 4.0 ** np.array([-1, 0, 1, 2, 4, 6])
 _ROUNDS = 3
 _STEP = 0.15  # standard deviations: about how well the place of a slanted jump can be learned
 
@@ -141,7 +141,7 @@ class RidgeRegression(Regression):
         for direction in np.linalg.svd(self.basis.view[:d])[0].T[:4] if d else ():
             step = np.pad(_STEP * direction, (0, rows.shape[1] - d))
             for there in (fit(self.basis.inputs_of(rows + s)) for s in (step, -step)):
-                total += np.mean((there - here) ** 2, axis=1) / 2
+                total += np.max((there - here) ** 2, axis=1) / 2
         return total
 
     def _tries(self, targets: Floats) -> Iterator[Floats]:

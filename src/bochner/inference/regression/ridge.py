@@ -88,7 +88,9 @@ class Ridge:
 
         def fitted(new: Floats) -> Floats:
             runs = np.split(new, range(_RUN, len(new), _RUN))
-            return np.vstack([*ordered_map(lambda r: self._features(r) @ narrow, runs, self.n_jobs)])
+            return np.vstack(
+                [*ordered_map(lambda r: self._features(r) @ narrow, runs, self.n_jobs)]
+            )
 
         return fitted
 
