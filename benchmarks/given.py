@@ -1,4 +1,4 @@
-"""Comparing like with like: samples that were selected on covariates, and differ in nothing else."""
+"""Comparing like with like: samples that are selected on covariates."""
 
 import warnings
 from contextlib import suppress
@@ -56,7 +56,7 @@ def magic(n, rng):
 
 
 def jumps(n, rng):
-    """Selection and both columns jump at the same places: along an axis, at a corner, and aslant."""
+    """Selection and both columns jump at the same places: along an axis, at a corner, aslant."""
     z = rng.normal(size=(5, n))
     steps = np.array([z[0] > 0.3, (z[1] > 0) & (z[2] > 0), z[3] + z[4] > 0]) * 1.0
     values = np.array([[2, 1, 1], [1, -1, 2]]) @ steps + rng.normal(size=(2, n))
@@ -111,7 +111,7 @@ def level(options):
 
 
 def power(options):
-    """A shift of 0.2 sd in one of five columns, each in turn, at 1,000 + 1,000 rows: 200 repeats."""
+    """A shift of 0.2 sd in one of five columns, in turn, at 1,000 + 1,000 rows: 200 repeats."""
     header("table", "found", "and named first", "interval covers it")
     for name, problem in {"MAGIC": magic, "simulated": smooth}.items():
         found = []

@@ -93,7 +93,7 @@ def _gathered_where_steep(pair: Floats, regression: Regression) -> list[Note]:
 
 
 def _too_wide_for_weights(regression: Regression) -> list[Note]:
-    """A weighted fit follows the noise of the heavy rows, and so the dependence that selection made.
+    """A weighted fit follows the noise of heavy rows, and so the dependence that selection made.
 
     That leaves a bias for each column of z, while the sum's error grows as √rows.
     """

@@ -1,4 +1,4 @@
-"""Shares of levels beyond what covariates predict. Counts alone would not gain from a prediction."""
+"""Shares of levels beyond what covariates predict. Counts alone gain nothing from a prediction."""
 
 from collections.abc import Mapping
 

@@ -73,7 +73,7 @@ class Adjustment:
     n_set_aside
         The rows of A and of B that had no counterpart.
     means
-        For each numeric column, B's mean less A's: `plain`, `adjusted`, and the latter's `interval`.
+        For each numeric column, B's mean less A's: `plain`, `adjusted`, and that one's `interval`.
     """
 
     covariates: tuple[Covariate, ...]
@@ -90,7 +90,9 @@ class Adjustment:
         elif self.explained < -0.1:
             lines.append("They hide part of the difference: it is larger among like rows.")
         else:
-            lines.append(f"They explain {max(self.explained, 0):.0%} of the plain difference.")
+            lines.append(
+                f"They explain about {max(self.explained, 0):.0%} of the plain difference."
+            )
         if not differing:
             lines[0] = f"The covariates hardly differ in their means. {lines[0]}"
         if any(self.n_set_aside):

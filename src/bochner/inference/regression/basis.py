@@ -16,9 +16,9 @@ from bochner.inference.regression.blocks import Block, Curves, Lines, Steps
 from bochner.inference.regression.covariates import Covariates, takes_many_values
 from bochner.inference.regression.directions import evening, learn_view
 
-# Bandwidth, frequencies and least variance. Finer detail needs more of one and gets less of the other.
+# Bandwidth, frequencies and least variance. Finer detail needs more, and is allowed less.
 _ALONG_AN_AXIS = ((1.0, 4, 0.3), (0.3, 8, 0.1), (0.1, 16, 0.003), (0.025, 64, 0.0003))
-_OVER_TWO_AXES = ((0.6, 48, 0.03), (0.25, 96, 0.003))
+_OVER_TWO_AXES = 0.5, 56, 0.03
 _IN_ALL_COLUMNS = ((2.0, 16, 0.3), (0.8, 48, 0.1), (0.35, 40, 0.01))
 _MOST_AXES = 30
 _MOST_PAIRED = 12
@@ -85,16 +85,16 @@ class Basis:
             runs = (slice(i, i + 2_048) for i in range(0, len(some), 2_048))
             return sum((both[r].T @ block.features(inputs[r]) for r in runs), np.zeros(())) ** 2
 
-        found: list[Block] = []
-        if curves := list(self._finer()):
-            score = scores(np.transpose([squares(each).sum(axis=1) for each in curves]))
-            found += [curves[i] for i in np.argsort(-score)[:_ADDED] if score[i] > _CLEAR]
-        boxes = Steps.joined([self._tree(each) for each in (errors, targets)])
-        if len(boxes.low):
-            score = scores(squares(boxes))
-            if len(best := [i for i in np.argsort(-score)[:_BOXES] if score[i] > _CLEAR]):
-                found.append(boxes.take(np.array(best)))
-        return found
+        boxes, curves = Steps.joined([*map(self._tree, (errors, targets))]), [*self._finer()]
+        of_boxes = scores(squares(boxes))
+        each = [squares(block).sum(axis=1) for block in curves]
+        of_curves = scores(np.reshape(each, (len(curves), both.shape[1])).T)
+        bar = of_boxes.max(initial=_CLEAR)  # curves cost more, so they must do better than any box
+        found: list[Block] = [
+            curves[i] for i in np.argsort(-of_curves)[:_ADDED] if of_curves[i] > bar
+        ]
+        best = np.argsort(-of_boxes)[:_BOXES]
+        return found + [boxes.take(best[of_boxes[best] > _CLEAR])] * bool(bar > _CLEAR)
 
     def _finer(self) -> Iterator[Curves]:
         for j in self.axes:
@@ -102,8 +102,7 @@ class Basis:
                 yield Curves.draw([self._unit[:, [j]]], *scale, self.rng)
         weights = np.linalg.norm(self.along.T @ self.view, axis=1)[: len(self.names)]
         for pair in combinations([self.axes[i] for i in np.argsort(-weights)[:_MOST_PAIRED]], 2):
-            for scale in _OVER_TWO_AXES:
-                yield Curves.draw([self._unit[:, pair]], *scale, self.rng)
+            yield Curves.draw([self._unit[:, pair]], *_OVER_TWO_AXES, self.rng)
 
     def _tree(self, targets: Floats) -> Steps:
         from sklearn.tree import DecisionTreeRegressor

@@ -73,14 +73,18 @@ class Steps(Block):
 
     @classmethod
     def of_tree(cls, tree: Any) -> "Steps":
-        """Return the nodes of a fitted scikit-learn tree, apart from its root."""
-        high = np.full((tree.node_count, tree.n_features), np.inf)
+        """Return the nodes of a fitted scikit-learn tree, and their last one and two cuts alone.
+
+        Without the cuts above them, those can stand for effects that add up.
+        """
+        high = np.full((3, tree.node_count, tree.n_features), np.inf)
         low = -high
         for node in np.flatnonzero(tree.children_left >= 0):  # parents come before their children
-            children = [tree.children_left[node], tree.children_right[node]]
-            low[children], high[children], j = low[node], high[node], tree.feature[node]
-            high[children[0], j] = low[children[1], j] = tree.threshold[node]
-        return cls(low[1:], high[1:])
+            left, right, j = tree.children_left[node], tree.children_right[node], tree.feature[node]
+            for corner in (low, high):
+                corner[1:, left] = corner[1:, right] = corner[[0, 2], node]
+            high[:, left, j] = low[:, right, j] = tree.threshold[node]
+        return cls(*(corner[:, 1:].reshape(-1, tree.n_features) for corner in (low, high)))
 
     @classmethod
     def joined(cls, parts: Sequence["Steps"]) -> "Steps":
