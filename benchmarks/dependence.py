@@ -1,7 +1,5 @@
 """Dependence: agreement, level, power and speed, beside dcor, hyppo and causal-learn."""
 
-import time
-import warnings
 
 import numpy as np
 from scipy import stats
@@ -141,107 +139,6 @@ def interaction(options):
     row(*map(rate, np.transpose(pvalues)), rate(joint))
 
 
-def _post_nonlinear(z, u, e, f, rng):
-    links = [np.positive, np.square, lambda t: t**3, np.tanh, lambda t: np.exp(-np.abs(t))]
-    return links[rng.integers(5)](u + e / 2), links[rng.integers(5)](u + f / 2)
-
-
-def _plus_noise(effect):
-    return lambda z, u, e, f, rng: (effect(z, u) + e / 2, effect(z, u) + f / 2)
-
-
-# Each gives x and y from z, the scaled sum u of its columns, and two noises.
-CONFOUNDERS = {
-    "post-nonlinear": _post_nonlinear,
-    "one direction": _plus_noise(lambda z, u: np.sin(2 * u) + u**2 / 2),
-    "additive": _plus_noise(lambda z, u: np.sum(np.sin(2 * z) + np.abs(z), axis=1)),
-    "product": _plus_noise(lambda z, u: z[:, 0] * z[:, -1] + np.tanh(z[:, z.shape[1] // 2])),
-    "noise scale": lambda z, u, e, f, rng: (np.exp(u / 2) * e, np.exp(u / 2) * f),
-}
-ROUGH = {
-    "jump": _plus_noise(lambda z, u: np.sign(u)),
-    "sin(z₁z₂) + z₃z₄": _plus_noise(lambda z, u: np.sin(z[:, 0] * z[:, 1]) + z[:, 2] * z[:, 3]),
-}
-
-
-def confounded(model, n, d, rng, correlation=0.0):
-    z, (e, f) = rng.normal(size=(n, d)), rng.normal(size=(2, n))
-    f = correlation * e + np.sqrt(1 - correlation**2) * f
-    x, y = model(z, z.sum(axis=1) / np.sqrt(d), e, f, rng)
-    return x[:, None], y[:, None], z
-
-
-def conditional_test(x, y, z, rng):
-    with warnings.catch_warnings(action="ignore", category=bo.DataWarning):
-        return bo.conditional_independence_test(x, y, z, rng=rng, **FEW)
-
-
-def _conditional_level(options, sizes):
-    header("rows", "columns of z", "all 1,000", *CONFOUNDERS, "warned")
-    models = list(CONFOUNDERS.values())
-    for n in sizes:
-        for d in (1, 5):
-            results = [
-                conditional_test(*confounded(models[i % 5], n, d, rng), rng)
-                for i, rng in enumerate(generators(options, ("conditional", n, d), 1000))
-            ]
-            pvalues = [result.pvalue for result in results]
-            warned = np.mean([result.details["suspect"] for result in results])
-            row(n, d, rate(pvalues), *(rate(pvalues[i::5]) for i in range(5)), f"{warned:.3f}")
-
-
-def conditional_level(options):
-    """False alarms of the conditional test: 1,000 repeats, 200 of each kind of confounding."""
-    _conditional_level(options, (200,) if options.quick else (200, 2_000))
-
-
-def conditional_level_large(options):
-    """The same at 20,000 rows."""
-    _conditional_level(options, () if options.quick else (20_000,))
-
-
-def conditional_peers(options):
-    """The conditional test beside causal-learn's, on the same five kinds of confounding."""
-    from causallearn.utils.KCI.KCI import KCI_CInd
-    from causallearn.utils.RCIT.RCIT import RCIT
-
-    tests = {
-        "Bochner": lambda *data: conditional_test(*data, 0).pvalue,
-        "KCI": lambda *data: KCI_CInd().compute_pvalue(*data)[0],
-        "RCIT": lambda *data: RCIT().compute_pvalue(*data)[0],
-    }
-    plans = {200: (100, 100, 100), 2_000: (30, 5, 30), 20_000: (10, 0, 10)}
-    models = list(CONFOUNDERS.values())
-    np.random.seed(options.seed)  # noqa: NPY002  (the peers draw from NumPy's global generator)
-    header("rows", "columns of z", "test", "repeats", "level", "power", "CPU seconds")
-    for n in [200] if options.quick else plans:
-        for d in (1, 5):
-            for (name, test), repeats in zip(tests.items(), plans[n], strict=True):
-                if not repeats:
-                    continue
-                start, rates = time.process_time(), []
-                for correlation in (0.0, 4 / np.sqrt(n)):
-                    draws = generators(options, ("peers", n, d), repeats)
-                    data = (
-                        confounded(models[i % 5], n, d, rng, correlation)
-                        for i, rng in enumerate(draws)
-                    )
-                    rates.append(rate([test(*each) for each in data]))
-                seconds = (time.process_time() - start) / (2 * len(draws))
-                row(n, d, name, len(draws), *rates, seconds)
-
-
-def conditional_limits(options):
-    """False alarms where the effect of five columns is too rough to learn, over 20 repeats."""
-    header("effect of z", "rows", "false alarms", "of those, warned")
-    for name, model in ROUGH.items():
-        for n in (200, 2_000):
-            draws = generators(options, (name, n), 20)
-            results = [conditional_test(*confounded(model, n, 5, rng), rng) for rng in draws]
-            alarms = [result.details["suspect"] for result in results if result.pvalue <= ALPHA]
-            row(name, n, f"{len(alarms)} of {len(results)}", sum(alarms))
-
-
 def _table(n, width, rng):
     """Return mixed columns, in which only (0, 1), (2, 3) and (4, 5) are related."""
     kinds = [
@@ -323,10 +220,6 @@ if __name__ == "__main__":
         level,
         power,
         interaction,
-        conditional_level,
-        conditional_level_large,
-        conditional_peers,
-        conditional_limits,
         every_pair,
         speed,
         scale,

@@ -147,6 +147,15 @@ def whole_schools(n, rng):
     return rows[~in_b], rows[in_b], {"given": ["standing", "Size"], "groups": "School"}
 
 
+def whole_days(n, rng):
+    """Days go to A or B at random, each with its own winds. B keeps more of the long flights."""
+    rows = some_of("flights_2013", ["air_time", "distance", "date"], 40_000, rng)
+    day = rng.permutation(365)[pd.factorize(rows.date)[0]]
+    in_b, long = day % 2 == 1, rng.random(len(rows)) < expit(scaled(rows.distance))
+    kept = (day < n) & (in_b == long)
+    return rows[kept & ~in_b], rows[kept & in_b], {"given": "distance", "groups": "date"}
+
+
 def survey(n, rng):
     """B's survey took rows with high values of u three times as often."""
     x, y, given = selected(smooth, n, rng)
@@ -169,6 +178,7 @@ def designs(options):
     cases = {
         "30 donors": (donors, 30),
         "160 schools": (whole_schools, 160),
+        "40 days of flights": (whole_days, 40),
         "sampling weights": (survey, 500),
         "100 + 100 rows of MAGIC": (few_rows, 100),
     }
