@@ -1,6 +1,5 @@
 """Dependence: agreement, level, power and speed, beside dcor, hyppo and causal-learn."""
 
-
 import numpy as np
 from scipy import stats
 

@@ -24,7 +24,7 @@ _CURE = (
     " So the p-value may be far too small. Give z a column for the effect if you know its form, "
     "pass another `regressor`, or use more rows or fewer columns of z."
 )
-_NEIGHBOURS = 8
+_NEIGHBOURS = 24_000  # of all rows together, though each has 2 to 8
 _MOST_ROWS = 10_000
 
 
@@ -46,9 +46,10 @@ def _shared_by_neighbours(
     """Neighbours show only part of a miss, so a twentieth of the covariance is enough."""
     unit, rows = regression.design.unit, spread_rows(len(pair), _MOST_ROWS)
     some, best, names = pair[rows], 3.5, None
+    k = min(8, _NEIGHBOURS // len(rows))
     for own, places in _views(regression):
         places = places[rows] + rng.normal(scale=1e-6, size=(len(rows), places.shape[1]))  # ties
-        others = KDTree(places).query(places, k=range(2, 2 + _NEIGHBOURS), eps=0.5)[1]
+        others = KDTree(places, balanced_tree=False).query(places, k=range(2, 2 + k), eps=0.5)[1]
         apart = unit[rows][others] != unit[rows, None]
         terms = np.sum(some * (some[others] * apart[..., None]).mean(axis=1)[:, ::-1], axis=1) / 2
         score = _score(terms, unit[rows]) / 2**0.5  # most pairs of neighbours count twice

@@ -5,14 +5,14 @@ and smooth functions of all columns. Finer curves, surfaces over two axes and th
 trees are then added for as long as the errors out of fold follow them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 import numpy as np
 
 from bochner.data.table import spread_rows
 from bochner.inference.combine import Floats
-from bochner.inference.regression.blocks import Block, Curves, Lines, Steps
+from bochner.inference.regression.blocks import Block, Curves, Features, Lines, Steps
 from bochner.inference.regression.covariates import Covariates, takes_many_values
 from bochner.inference.regression.directions import evening, learn_view
 
@@ -22,9 +22,9 @@ _OVER_TWO_AXES = 0.5, 56, 0.03
 _IN_ALL_COLUMNS = ((2.0, 16, 0.3), (0.8, 48, 0.1), (0.35, 40, 0.01))
 _MOST_AXES = 30
 _MOST_PAIRED = 12
-_TREE_ROWS = 5_000
+_TREE_ROWS = 4_000
 _CLEAR = 5.0  # a normal score that chance seldom gives, though a tree has tried every cut
-_ADDED = 3  # curves in one round
+_ADDED = 170  # frequencies in one round
 _BOXES = 24
 
 
@@ -74,25 +74,25 @@ class Basis:
 
         `placebos` are what the regression leaves of pure noise that is as large as the errors.
         """
-        some = spread_rows(len(errors), 4 * _TREE_ROWS)
+        some = spread_rows(len(errors), 2 * _TREE_ROWS)
         inputs, both = self.inputs[some], np.hstack([errors, placebos])[some].astype(np.float32)
 
         def scores(squares: Floats) -> Floats:
             own, null = np.split(np.cbrt(squares), [errors.shape[1]])
             return (own.max(axis=0) - null.mean(axis=0)) / null.std(axis=0).clip(1e-3)
 
-        def squares(block: Block) -> Floats:
-            runs = (slice(i, i + 2_048) for i in range(0, len(some), 2_048))
-            return sum((both[r].T @ block.features(inputs[r]) for r in runs), np.zeros(())) ** 2
+        def squares(blocks: Sequence[Block]) -> tuple[Floats, Floats]:
+            features, runs = Features(blocks, inputs), np.arange(0, len(some), 512)
+            sums = sum(both[i : i + 512].T @ features(inputs[i : i + 512]) for i in runs)
+            return np.square(sums), features.member
 
         boxes, curves = Steps.joined([*map(self._tree, (errors, targets))]), [*self._finer()]
-        of_boxes = scores(squares(boxes))
-        each = [squares(block).sum(axis=1) for block in curves]
-        of_curves = scores(np.reshape(each, (len(curves), both.shape[1])).T)
+        of_boxes = scores(squares([boxes])[0])
+        of_curves = scores(np.matmul(*squares(curves))) if curves else np.empty(0)
         bar = of_boxes.max(initial=_CLEAR)  # curves cost more, so they must do better than any box
-        found: list[Block] = [
-            curves[i] for i in np.argsort(-of_curves)[:_ADDED] if of_curves[i] > bar
-        ]
+        clear = [curves[i] for i in np.argsort(-of_curves) if of_curves[i] > bar]
+        sizes = np.cumsum([len(each.frequencies) for each in clear])
+        found: list[Block] = [*clear[: np.count_nonzero(sizes <= _ADDED)]]
         best = np.argsort(-of_boxes)[:_BOXES]
         return found + [boxes.take(best[of_boxes[best] > _CLEAR])] * bool(bar > _CLEAR)
 

@@ -43,7 +43,6 @@ class Curves(Block):
 
     views: Sequence[Floats]
     kernel: Gaussian
-    used: NDArray[np.intp]
     frequencies: Floats
 
     @classmethod
@@ -52,13 +51,10 @@ class Curves(Block):
     ) -> "Curves":
         kernel = Gaussian(width)
         drawn = np.vstack([kernel.frequencies(m, v.shape[1], rng=rng) @ v.T for v in views])
-        used = np.flatnonzero(drawn.any(axis=0))
-        return cls(views, kernel, used, drawn[:, used], least=least)
+        return cls(views, kernel, drawn, least=least)
 
     def features(self, inputs: Floats) -> Floats:
-        waves = fourier_rows(inputs[:, self.used], self.frequencies, n_jobs=1)
-        waves *= len(self.frequencies) ** -0.5
-        return waves
+        return _waves(inputs, self.frequencies) * np.float32(len(self.frequencies) ** -0.5)
 
     def gram(self, x: Floats, y: Floats) -> Floats:
         return np.mean([self.kernel.gram(x @ view, y @ view) for view in self.views], axis=0)
@@ -99,3 +95,33 @@ class Steps(Block):
         for box, j in np.argwhere(np.isfinite(self.low) | np.isfinite(self.high)):
             inside[box] &= (inputs[:, j] > self.low[box, j]) & (inputs[:, j] <= self.high[box, j])
         return inside.T.astype(np.float32)
+
+
+class Features:
+    """Those of several blocks side by side, with all waves from one pass, and left unscaled.
+
+    `member` has a row for each feature, with its squared scale in the column of its block.
+    """
+
+    def __init__(self, blocks: Sequence[Block], inputs: Floats) -> None:
+        curves = {i: b.frequencies for i, b in enumerate(blocks) if isinstance(b, Curves)}
+        self.others = [block for i, block in enumerate(blocks) if i not in curves]
+        self.frequencies = np.vstack([inputs[:0], *curves.values()])
+        own = np.eye(len(blocks))
+        waves = [np.tile(own[i] / len(each), (len(each), 1)) for i, each in curves.items()]
+        rest = [
+            np.tile(own[i], (block.features(inputs[:1]).shape[1], 1))
+            for i, block in enumerate(blocks)
+            if i not in curves
+        ]
+        self.member = np.vstack([*waves, *waves, *rest])
+
+    def __call__(self, inputs: Floats) -> Floats:
+        waves = [_waves(inputs, self.frequencies)] if len(self.frequencies) else []
+        return np.hstack([*waves, *(block.features(inputs) for block in self.others)])
+
+
+def _waves(inputs: Floats, frequencies: Floats) -> Floats:
+    used = frequencies.any(axis=0)
+    used[0] = True
+    return fourier_rows(inputs[:, used], frequencies[:, used], n_jobs=1)

@@ -112,7 +112,7 @@ class RidgeRegression(Regression):
         n_jobs: int | None,
     ) -> None:
         super().__init__(z, design, rng)
-        folds = Folds(self._folds(max(40, len(targets) // 64)), self.weight)
+        folds = Folds(self._folds(max(40, len(targets) // 32)), self.weight)
         self._targets = both = targets = self.centered(targets)
         self.basis = basis = Basis(z, targets, rng)
         blocks = list(basis.usual())

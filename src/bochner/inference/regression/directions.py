@@ -19,7 +19,8 @@ def evening(values: Floats) -> Callable[[Floats], Floats]:
         return np.zeros_like
 
     def even(new: Floats) -> Floats:
-        return np.arctan((new - knots[:, None]) / np.gradient(knots)[:, None]).sum(axis=0)
+        steps = (new - knots[:, None]) / np.gradient(knots)[:, None]
+        return np.arctan(steps.clip(-1e9, 1e9), dtype=np.float32).sum(axis=0, dtype=np.float64)
 
     low, high = even(knots[[0, -1]])
     return lambda new: 4 * (even(new) - low) / (high - low)

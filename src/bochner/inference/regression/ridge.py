@@ -9,13 +9,14 @@ import numpy as np
 from bochner._compute.threads import ordered_map
 from bochner.inference.buckets import Codes
 from bochner.inference.combine import Floats
-from bochner.inference.regression.blocks import Block
+from bochner.inference.regression.blocks import Block, Features
 from bochner.inference.regression.variances import by_features, by_rows, likeliest
 
 R = TypeVar("R")
 
 _FAINTEST = 0.003  # of an eigenvalue: no penalty in use would fit a tenth of such a direction
 _RUN = 1_024  # rows, about
+_FEW_ROWS = 256  # in a fold
 _KEPT_BYTES = 2**27
 
 
@@ -58,6 +59,7 @@ class Ridge:
         self.inputs, self.blocks, self.folds, self.n_jobs = inputs, blocks, folds, n_jobs
         self.root, self.exact = np.sqrt(folds.weight)[:, None], exact
         self._kept: dict[int, Floats] = {}
+        self._features, self._inverses = Features(blocks, inputs), dict[tuple[float, int], Floats]()
         self.rotation: Floats | None = None
         learn = self._learn_from_rows if exact else self._learn_from_features
         learn(self.root * targets, np.array([block.least for block in blocks]))
@@ -68,11 +70,19 @@ class Ridge:
         slopes = (share[:, None] * self._project(scaled)).astype(np.float32)
         errors, leverage = np.empty_like(scaled), np.empty(len(scaled))
 
+        roots = np.sqrt(share, dtype=np.float32)
+        self._inverses = {key: each for key, each in self._inverses.items() if key[0] == penalty}
+
         def work(u: Floats, rows: Codes, run: Sequence[Codes]) -> None:
-            cuts = np.cumsum([*map(len, run)])[:-1]
-            parts = (np.split(each, cuts) for each in (u * share**0.5, scaled[rows] - u @ slopes))
-            for own, root, left in zip(run, *parts, strict=True):
-                errors[own], leverage[own] = _left_out(root, left)
+            left, start = scaled[rows] - u @ slopes, 0
+            for own in run:
+                part, start = slice(start, start + len(own)), start + len(own)
+                if len(own) > _FEW_ROWS:
+                    errors[own], leverage[own] = _left_out(u[part] * share**0.5, left[part])
+                    continue
+                if (inverse := self._inverses.get(key := (penalty, own[0]))) is None:
+                    inverse = self._inverses[key] = _resolvent((root := u[part] * roots) @ root.T)
+                errors[own], leverage[own] = inverse @ left[part], inverse.diagonal().clip(1) - 1
 
         list(self._each(work))
         return errors / self.root, leverage / self.folds.weight
@@ -113,8 +123,7 @@ class Ridge:
             wide = np.hstack([phi, targets[rows]])  # float32 could make them indefinite
             return wide.T @ wide
 
-        widths = [block.features(self.inputs[:1]).shape[1] for block in self.blocks]
-        member, p = np.repeat(np.eye(len(widths)), widths, axis=0), sum(widths)
+        member, p = self._features.member, len(self._features.member)
         both = sum(self._each(second_moments), np.zeros((1, 1)))
         moments = both[:p, :p]
         evidence = by_features(moments, both[:p, p:], both.diagonal()[p:], member)
@@ -129,9 +138,6 @@ class Ridge:
     def _project(self, scaled: Floats) -> Floats:
         narrow = scaled.astype(np.float32)
         return sum(self._each(lambda u, rows, _: u.T @ narrow[rows]), np.zeros((1, 1)))
-
-    def _features(self, inputs: Floats) -> Floats:
-        return np.hstack([block.features(inputs) for block in self.blocks])
 
     def _each(self, work: Callable[[Floats, Codes, Sequence[Codes]], R]) -> Iterator[R]:
         """Work on each run's rows of U, or until that is known, of the weighted features."""
@@ -149,12 +155,12 @@ class Ridge:
         return ordered_map(one, range(len(runs)), self.n_jobs)
 
 
+def _resolvent(hat: Floats) -> Floats:
+    """Return (I − hat)⁻¹. Rounding must not leave a row with a leverage of 1."""
+    return np.linalg.inv((1 + 1e-5) * np.eye(len(hat)) - hat)
+
+
 def _left_out(root: Floats, errors: Floats) -> tuple[Floats, Floats]:
-    """Return (I − H)⁻¹ · errors and the diagonal of (I − H)⁻¹ − I, where H = root · rootᵀ."""
-    few_rows = len(root) <= root.shape[1]
-    inner = root @ root.T if few_rows else root.T @ root
-    inverse = np.linalg.inv((1 + 1e-6) * np.eye(len(inner)) - inner)
-    if few_rows:
-        return inverse @ errors, inverse.diagonal().clip(1) - 1
-    spread = root @ inverse
+    """Do a long fold, whose H is root · rootᵀ, by Woodbury's identity."""
+    spread = root @ _resolvent(root.T @ root)
     return errors + spread @ (root.T @ errors), np.sum(spread * root, axis=1)
