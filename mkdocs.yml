@@ -23,7 +23,7 @@ plugins:
             filters: ["!^_"]
 nav:
   - Start: index.md
-  - Comparing: [compare.md, designs.md, agreement.md, cytometry.md, instruments.md, sketches.md]
+  - Comparing: [compare.md, designs.md, given.md, agreement.md, cytometry.md, instruments.md, sketches.md]
   - Learning: [bags.md, networks.md]
   - Dependence: [dependence.md]
   - Applications:
@@ -40,11 +40,13 @@ nav:
       - benchmarks/designs.md
       - benchmarks/bugs.md
       - benchmarks/instruments.md
+      - benchmarks/given.md
       - benchmarks/speed.md
       - benchmarks/sketches.md
       - benchmarks/files.md
       - benchmarks/bags.md
       - benchmarks/networks.md
       - benchmarks/dependence.md
+      - benchmarks/conditional.md
       - benchmarks/applications.md
   - Project: [architecture.md, contributing.md]

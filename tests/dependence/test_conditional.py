@@ -1,14 +1,12 @@
-"""The conditional test, and the regression under it."""
+"""The conditional test."""
 
 import numpy as np
 import pytest
-from bochner.dependence.smoothing import ExactSmoother, FeatureSmoother, Part
-from numpy.testing import assert_allclose
+from sklearn.linear_model import LinearRegression
+from sklearn.neighbors import KNeighborsRegressor
 
 import bochner as bo
-from bochner._compute.fourier import fourier_rows
-from bochner.dependence import smoothing
-from bochner.kernels import Gaussian
+from benchmarks import conditional
 
 METHODS = pytest.mark.parametrize("method", ["exact", "features"])
 
@@ -23,30 +21,6 @@ def confounded(rng, n=150, d=1, link=0.0):
     z, (e, f) = rng.normal(size=(n, d)), rng.normal(size=(2, n))
     effect = np.sin(2 * z.sum(axis=1) / d**0.5)
     return effect + 0.3 * e, effect + 0.3 * (f + link * e), z
-
-
-@METHODS
-@pytest.mark.parametrize("most", [1, 10])
-def test_the_smoothers_are_weighted_ridge_regressions(method, most, monkeypatch):
-    monkeypatch.setattr(smoothing, "_learn_weights", lambda *_: np.array([2.0, 0.5]))
-    monkeypatch.setattr(smoothing, "_PENALTIES", [1e-3])  # so that no faint direction is dropped
-    monkeypatch.setattr(smoothing, "_BLOCK_ROWS", 32)
-    rng = np.random.default_rng(0)
-    z, targets = rng.normal(size=(2, 100, 2))
-    w = rng.uniform(1, most, 100)
-    parts = [Part([np.eye(2)], 1.0, 10, 1.0)]
-    if method == "exact":
-        smoother, gram = ExactSmoother(z, z, parts, targets, w), Gaussian(1.0)(z)
-    else:
-        smoother = FeatureSmoother(z, z, parts, targets, w, rng, 2)
-        waves = fourier_rows(z, smoother.frequencies, dtype=np.float64)
-        gram = waves @ waves.T / 10
-    gram = 2 * gram + 0.5 * z @ z.T
-    hat = gram @ np.linalg.inv(gram + np.diag(w @ w / w.sum() / w))
-    share = smoother.fitted_share(1.0)
-    fits = smoother.expand(share[:, None] * smoother.project(targets))
-    assert_allclose(fits, hat @ targets, atol=2e-3)
-    assert_allclose(smoother.diagonal(share), hat.diagonal(), atol=0.02)
 
 
 @pytest.mark.parametrize(("method", "d"), [("exact", 3), ("features", 1)])
@@ -95,6 +69,8 @@ def test_it_warns_when_z_is_too_rough_to_remove():
     with pytest.warns(bo.DataWarning, match="not fully removed"):
         result = bo.conditional_independence_test(np.sin(150 * z) + e, np.sin(150 * z) + f, z)
     assert result.details["suspect"]
+    assert "inconclusive" in repr(result)
+    assert "another `regressor`" in str(result)
     assert not bo.conditional_independence_test(z + e, z + e + f, z, rng=0).details["suspect"]
 
 
@@ -113,3 +89,57 @@ def test_it_refuses_what_it_cannot_do():
         bo.conditional_independence_test(x, y, z, method="exact")
     with pytest.raises(bo.InputError, match="`z` has 20 columns"):
         bo.conditional_independence_test(x[:30], y[:30], z[:600].reshape(30, 20))
+
+
+@pytest.mark.parametrize(
+    "effect",
+    [
+        lambda z: np.sign(z.sum(axis=1)),
+        lambda z: np.sin(z[:, 0] * z[:, 1]) + z[:, 2] * z[:, 3],
+        lambda z: 1.5 * (np.sum(z[:, :3] ** 2, axis=1) < 2.4),
+    ],
+    ids=["a slanted jump", "interactions", "a ball"],
+)
+def test_a_rough_effect_is_removed_or_doubted(effect):
+    results = []
+    for rng in map(np.random.default_rng, range(4)):
+        z, noise = rng.normal(size=(1500, 5)), rng.normal(size=(2, 1500)) / 2
+        results.append(conditional.conditional_test(*(effect(z) + noise), z, rng))
+    assert conditional.shares(results)[1] <= 0.25
+
+
+def test_dependence_beside_a_jump_is_found_and_sized():
+    rng = np.random.default_rng(0)
+    z, e, f = rng.normal(size=(3, 2000))
+    result = conditional.conditional_test(np.sign(z) + e, np.sign(z) + 0.3 * e + 0.95 * f, z, rng)
+    assert (result.pvalue, result.details["suspect"]) == (0.005, False)
+    assert result.details["size"] == pytest.approx(0.3, abs=0.07)
+    assert conditional.conditional_test(z + e, z + f, z, rng).details["size"] < 0.12
+
+
+def test_rare_events_that_coincide_once_are_no_evidence():
+    assert np.sum(pvalues(conditional.rare_events, 30) <= 0.05) <= 3
+
+
+@pytest.mark.filterwarnings("ignore::bochner.DataWarning")
+@pytest.mark.parametrize("design", [{"groups": np.arange(300) // 12}, {"block_length": 12}])
+def test_groups_and_blocks_hold_the_level(design):
+    def draw(rng, link=0.0):
+        z, (e, f) = rng.normal(size=300), np.repeat(rng.normal(size=(2, 25)), 12, axis=1)
+        return *(np.sin(z) + np.array([e, f + link * e]) + rng.normal(size=(2, 300)) / 2), z
+
+    assert np.sum(pvalues(draw, 20) <= 0.05) >= 7
+    assert np.sum(pvalues(draw, 20, **design) <= 0.05) <= 4
+    assert np.median(pvalues(lambda rng: draw(rng, 3.0), 3, **design)) <= 0.05
+
+
+def test_the_users_regressor_is_the_one_that_is_used():
+    z, e, f = np.random.default_rng(0).normal(size=(3, 400))
+    data = z**2 + e, z**2 + f, z
+    with pytest.warns(bo.DataWarning, match="not fully removed"):
+        straight = bo.conditional_independence_test(*data, regressor=LinearRegression(), rng=0)
+    assert (straight.pvalue, straight.method) == (0.001, "regressor")
+    near = bo.conditional_independence_test(*data, regressor=KNeighborsRegressor(8), rng=0)
+    assert near.details["size"] < straight.details["size"] / 2
+    with pytest.raises(bo.InputError, match="Leave it out with `regressor`"):
+        bo.conditional_independence_test(*data, regressor=LinearRegression(), method="exact")

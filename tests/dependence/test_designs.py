@@ -255,8 +255,7 @@ def test_a_column_by_name_is_the_design_and_no_variable(test):
     rng = np.random.default_rng(0)
     x, y, w = rng.random((3, 80))
     design = {"strata": rng.choice(["a", "b"], 80), "weights": 1 + w}
-    if test is not conditional:
-        design["groups"] = np.arange(80) % 16
+    design["groups"] = np.arange(80) % 16
     frames = pd.DataFrame({"x": x, **design}), pd.DataFrame({"y": y})
     named = test(*frames, **{key: key for key in design}, rng=0, **QUICK).to_dict()
     assert named == test(x, y, **design, rng=0, **QUICK).to_dict()

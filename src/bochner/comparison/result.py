@@ -143,7 +143,11 @@ class Comparison:
         words = [word for word in ("offset", "gain") if parts.shares[word] >= 0.01]
         explained = parts.shares["offset"] + parts.shares["gain"] >= 0.5
         advice = ""
-        if explained and self.verdict == "signal_differs" and "allow" not in self.settings:
+        if (
+            explained
+            and self.verdict == "signal_differs"
+            and not {"allow", "given"} & {*self.settings}
+        ):
             rows = "" if self._plot_data.tables else " on rows"
             advice = (
                 f" If that is the instrument, test beyond it with allow={json.dumps(words)} "

@@ -84,6 +84,8 @@ class Wording:
     def _unit(self, name: str) -> Iterator[Finding]:
         if factor := self.evidence.profile(name).factor():
             times = max(factor, 1 / factor)
+            if self.evidence.mix and times < 1.5:
+                return  # the adjusted shift says more, since it has an interval
             text = (
                 f"Values of {name!r} are about {number(times, 3 if times < 10 else 2)} times as "
                 f"large in {'B as in A' if factor > 1 else 'A as in B'}, as in another unit"

@@ -61,13 +61,13 @@ def conditional_independence_test(
 ) -> TestResult:
     """Test whether x and y are independent given z.
 
-    Kernel features of x and of y are regressed on z. Under the null the two sets of residuals are
-    uncorrelated, overall and in each region of z, and the statistic measures how far they are not.
+    Kernel features of x and of y are regressed on z, out of fold. Under the null their residuals
+    are uncorrelated, overall and in each region of z. The statistic measures how far they are not.
 
-    No such test is valid for every distribution (Shah and Peters, 2020). This one assumes
-    independent rows, and that z affects x or y smoothly enough to be learned from this many rows.
-    What the regression misses in *both* looks like dependence. If rows with neighbouring z show
-    that this has happened, the test gives a `DataWarning`; but its silence is no proof.
+    No such test is valid for every distribution (Shah and Peters, 2020). This one assumes that the
+    effect of z on x or on y can be learned from this many rows: what the regression misses in
+    *both* looks like dependence. If the residuals bear the marks of that, the result is
+    inconclusive: it prints as such, sets `details["suspect"]`, and gives a `DataWarning`.
 
     Parameters
     ----------
@@ -79,7 +79,12 @@ def conditional_independence_test(
         How z enters. "exact" uses its whole Gram matrix, in O(n³) time, for up to 2,000 rows.
         "features" uses random Fourier features, in O(n) time. "auto" is exact up to 600 rows.
     n_resamples
-        The number of draws from the statistic's large-sample null distribution.
+        The number of draws from the statistic's null distribution.
+    regressor
+        A scikit-learn regressor to use in place of ours. It is cross-fitted over five folds.
+    groups, block_length
+        For rows that are not independent, as in `hsic_test`. Groups and blocks are left out of the
+        regression whole, and resampled whole.
     strata
         A column's name, or a label for each row. It is one more category in z.
     weights
@@ -92,7 +97,8 @@ def conditional_independence_test(
     -------
     TestResult
         `statistic` is a soft maximum of standardised squared covariances. `details` has the
-        regression's "degrees_of_freedom", and "suspect", which is true if it warned of a bias.
+        "size", on the scale of a partial correlation, "suspect", and the default regression's
+        "degrees_of_freedom".
 
     References
     ----------
@@ -124,12 +130,18 @@ def conditional_independence_test(
         fit = {"regressor": regressor, "exact": method == "exact", "n_jobs": n_jobs}
         regression = regress(z, targets, weighting.design, rng, **fit)
         left = residuals(x, y, regression)
-        regions = kernel_components(np.c_[z.rows, np.zeros(len(x))], 8)
+        regions = kernel_components(z.rows, 8)
         statistics, size = _statistics(left, regions, weighting, n_resamples, rng)
         found = doubts(left, regression, rng) if permutation_pvalue(statistics) <= 0.1 else []
     study = warn(study, found + _note_on_series(left, study.design))
-    details = {"size": size, "degrees_of_freedom": regression.freedom, "suspect": bool(found)}
-    return study.result(statistics, method, seed, **details)
+    return study.result(
+        statistics,
+        method,
+        seed,
+        size=size,
+        degrees_of_freedom=regression.freedom,
+        suspect=bool(found),
+    )
 
 
 def _choose(method: str, z: Covariates, regressor: Any) -> str:

@@ -15,6 +15,7 @@ from scipy.stats import rankdata
 from bochner._errors import listing
 from bochner.data.table import spread_rows
 from bochner.dependence.residuals import Residuals
+from bochner.inference.buckets import Codes
 from bochner.inference.combine import Floats
 from bochner.inference.notes import Note
 from bochner.inference.regression.covariates import leading, takes_many_values
@@ -109,5 +110,5 @@ def _too_wide_for_weights(regression: Regression) -> list[Note]:
     return [Note(text, "few_effective_rows")]
 
 
-def _score(terms: Floats, unit: Floats) -> float:
+def _score(terms: Floats, unit: Codes) -> float:
     return float(terms.sum() / max(np.linalg.norm(np.bincount(unit, terms)), 1e-12))

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._compute.fourier import fourier_rows
-from bochner._errors import listing
 from bochner.comparison.units import Units, percent
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.table import About, Table, spread_rows, stack
@@ -98,7 +97,8 @@ class Adjustment:
         if any(self.n_set_aside):
             a, b = self.n_set_aside
             most = max(self.covariates, key=lambda each: each.n_outside)
-            where = f", mostly in {listing([most.column])}," * (2 * most.n_outside > a + b)
+            leads = len(self.covariates) > 1 and 2 * most.n_outside > a + b
+            where = f", mostly in {most.column!r}," * leads
             lines.append(
                 f"{a:,} row(s) of A and {b:,} of B have no counterpart{where} and were set aside."
             )

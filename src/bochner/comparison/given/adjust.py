@@ -71,7 +71,7 @@ def make_alike(
     check_overlap(weights > 0, everyone, blame)
 
     kept, explained = weight > 0, (1 - _LEFT_IN) * fitted
-    samples = replace(samples, design=replace(samples.design, weight=weight)).take(kept)
+    samples = replace(samples, design=replace(samples.design, weight=weights[inside])).take(kept)
     columns, levels = dict(table.columns), {}
     owners = np.array(outcomes.owners)[outcomes.common]
     for j, name in enumerate(owners[: outcomes.n_numeric]):

@@ -78,7 +78,7 @@ class Steps(Block):
         for node in np.flatnonzero(tree.children_left >= 0):  # parents come before their children
             left, right, j = tree.children_left[node], tree.children_right[node], tree.feature[node]
             for corner in (low, high):
-                corner[1:, left] = corner[1:, right] = corner[[0, 2], node]
+                corner[:2, left] = corner[:2, right] = corner[[0, 2], node]
             high[:, left, j] = low[:, right, j] = tree.threshold[node]
         return cls(*(corner[:, 1:].reshape(-1, tree.n_features) for corner in (low, high)))
 
@@ -122,6 +122,5 @@ class Features:
 
 
 def _waves(inputs: Floats, frequencies: Floats) -> Floats:
-    used = frequencies.any(axis=0)
-    used[0] = True
+    used = np.union1d(0, np.flatnonzero(frequencies.any(axis=0)))
     return fourier_rows(inputs[:, used], frequencies[:, used], n_jobs=1)

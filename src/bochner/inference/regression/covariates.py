@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner.data.columns import is_missing
-from bochner.data.encoding import Encoding
 from bochner.data.table import Table
 from bochner.inference.combine import Floats
+from bochner.inference.inputs import fit_encoding
 
 _COMMON = 0.02  # a rarer level has too few rows for curves of its own, and gets only a mean
 
@@ -22,13 +22,13 @@ class Covariates:
     and `scales` has the unit of each numeric one.
     """
 
-    rows: Floats
+    rows: NDArray[np.float64]
     owners: tuple[str, ...]
     scales: tuple[float, ...]
 
     @classmethod
     def of(cls, table: Table) -> "Covariates":
-        encoding = Encoding.fit([table])
+        encoding = fit_encoding([table])
         rows = encoding.transform(table)
         gaps = {name: is_missing(column) for name, column in table.columns.items()}
         for j, name in enumerate(encoding.numeric):

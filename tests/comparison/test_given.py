@@ -1,0 +1,179 @@
+"""Comparing like with like."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.linear_model import LinearRegression, LogisticRegression
+
+import bochner as bo
+from benchmarks import given
+from bochner.comparison.given.overlap import balance
+from bochner.inference.design import Design
+
+QUICKLY = {"n_resamples": 99, "n_jobs": 1}
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def people(rng, n=300, effect=0.0, older=8):
+    """Controls and treated people, who are older. Pressure jumps at 55."""
+
+    def draw(older, effect):
+        age = rng.normal(50 + older, 10, n)
+        pressure = 100 + age / 2 + 8 * (age > 55) + effect + rng.normal(0, 5, n)
+        return pd.DataFrame({"age": age, "pressure": pressure, "pulse": rng.gamma(20, 3, n)})
+
+    return draw(0, 0), draw(older, effect)
+
+
+def verdicts(draw, repeats):
+    cases = ((*draw(rng), rng) for rng in map(np.random.default_rng, range(repeats)))
+    return [bo.compare(x, y, rng=rng, **design, **QUICKLY).verdict for x, y, design, rng in cases]
+
+
+def test_a_difference_in_the_mix_alone_is_none():
+    assert verdicts(lambda rng: (*people(rng), {"exclude": "age"}), 3) == ["signal_differs"] * 3
+    assert verdicts(lambda rng: (*people(rng), {"given": "age"}), 25).count("no_difference") >= 21
+
+
+def test_noise_is_still_no_signal():
+    def draw(rng):
+        x, y = people(rng)
+        return x, y.assign(pressure=y.pressure + rng.normal(0, 8, len(y))), {"given": "age"}
+
+    assert verdicts(draw, 12).count("noise_like") >= 9
+
+
+@pytest.mark.parametrize(("draw", "n"), [(given.donors, 40), (given.survey, 300)])
+def test_it_combines_with_groups_and_weights(draw, n):
+    assert verdicts(lambda rng: draw(n, rng), 12).count("no_difference") >= 9
+
+
+@pytest.mark.parametrize("regressor", [None, LinearRegression()])
+def test_an_effect_is_named_and_sized_beside_the_plain_difference(rng, regressor):
+    result = bo.compare(*people(rng, 1000, effect=-3), given="Age", regressor=regressor, rng=0)
+    first, gap = result.findings[0], result.adjustment.means["pressure"]
+    assert (first.columns, first.kind, result.columns) == (
+        ("pressure",),
+        "shift",
+        ("pressure", "pulse"),
+    )
+    assert first.size == gap.adjusted == pytest.approx(-3, abs=0.9)
+    assert gap.plain == pytest.approx(3.4, abs=1.3)
+    (age,) = result.adjustment.covariates
+    assert (age.before, age.after) == (pytest.approx(0.8, abs=0.15), pytest.approx(0, abs=0.02))
+    assert str(result).startswith("signal_differs: Among rows that are alike in 'age', the signal")
+    assert json.loads(json.dumps(result.to_dict()))["adjustment"]["means"]["pulse"]["interval"]
+    assert "Among like rows" in result.to_html()
+
+
+def test_it_says_how_much_the_covariates_explain(rng):
+    everything, nothing = people(rng, 1000), people(rng, 1000, effect=8, older=0)
+    shares = [
+        bo.compare(*each, given="age", rng=0).adjustment.explained for each in (everything, nothing)
+    ]
+    assert shares == pytest.approx([1, 0], abs=0.25)
+
+
+@pytest.mark.parametrize("words", [("no", "yes"), (0, 1)])
+def test_an_outcome_of_two_values_is_compared_given_its_inputs(rng, words):
+    def draw(moved, odds):
+        z = rng.normal(moved, 1, 1500)
+        return {"z": z, "sold": np.take(words, rng.random(1500) < expit(3 * z + odds))}
+
+    (finding,) = bo.compare(draw(0, 0), draw(0.7, -1), given="z", rng=0).findings
+    assert (finding.columns, finding.kind in ("shift", "category_shares")) == (("sold",), True)
+
+
+def test_a_column_that_the_covariates_fix_is_no_difference():
+    def draw(rng):
+        return *(each.assign(months=each.age // 1 * 12) for each in people(rng)), {"given": "age"}
+
+    assert verdicts(draw, 8).count("no_difference") >= 6
+
+
+def test_rows_without_a_counterpart_are_set_aside_and_counted(rng):
+    x, y = (each.assign(site=rng.choice(["p", "q"], 300)) for each in people(rng, older=0))
+    y.loc[:49, ["site", "pressure"]] = "new", 500.0
+    y.loc[50:79, ["age", "pressure"]] = 120.0, 0.0
+    result = bo.compare(x, y, given=["age", "site"], rng=0)
+    assert 80 <= result.adjustment.n_set_aside[1] == result.n_dropped[1] < 100
+    assert abs(result.adjustment.means["pressure"].adjusted) < 2
+    assert {c.column: c.n_outside for c in result.adjustment.covariates}["site"] == 50
+
+
+def test_no_overlap_is_refused_also_when_each_covariate_alone_has_it(rng):
+    x, y = (each.assign(height=rng.normal(size=300)) for each in people(rng, older=60))
+    with pytest.raises(bo.InputError, match=r"hardly overlap .* above all in 'age'"):
+        bo.compare(x, y, given=["height", "age"])
+    u, v = rng.normal(size=(2, 2, 600))
+    x, y = ({"u": u[i], "gap": u[i] + i + v[i] / 30, "v": v[i] ** 2} for i in (0, 1))
+    with pytest.raises(bo.InputError, match="above all in 'gap'"):
+        bo.compare(x, y, given=["u", "gap"], rng=0)
+
+
+def test_gaps_and_strata_are_covariates_too(rng):
+    x, y = (
+        each.assign(site=rng.choice(["p", "q"], 600, p=[p, 1 - p]))
+        for each, p in zip(people(rng, 600), (0.3, 0.7), strict=True)
+    )
+    for each in (x, y):
+        each["pressure"] += 10 * (each.site == "p")
+        each.loc[rng.random(600) < 0.1, "pressure"] = np.nan
+        each.loc[each.age > 70, "age"] = np.nan
+    result = bo.compare(x, y, given="age", strata="site", rng=0)
+    assert {each.column for each in result.adjustment.covariates} == {"age", "site"}
+    assert abs(result.adjustment.means["pressure"].adjusted) < 1.5
+
+
+def test_overlap_weights_balance_every_term(rng):
+    terms = rng.normal(size=(4000, 3))
+    in_b = rng.random(4000) < expit(terms[:, 0] ** 2 / 2 - terms[:, 1])  # not the model's form
+    weight, _ = balance(terms, in_b, np.ones(4000), Design(1 * in_b, np.arange(4000)))
+    x, y = (np.average(terms[rows], 0, weight[rows]) for rows in (~in_b, in_b))
+    assert x == pytest.approx(y, abs=0.005)
+
+
+def test_groups_of_one_table_and_the_command_take_it(rng, cli, tmp_path):
+    x, y = people(rng, effect=4)
+    table = pd.concat(
+        [x.assign(arm="control"), y.assign(arm="drug"), people(rng)[1].assign(arm="sham")]
+    )
+    verdict = bo.compare_groups(table, "arm", given="age", alpha=0.01, rng=0).verdicts
+    assert verdict == ["signal_differs", "no_difference", "signal_differs"]
+    for name, rows in {"x": x, "y": y, "both": table[:600]}.items():
+        rows.to_csv(tmp_path / f"{name}.csv", index=False)
+    for data in ([tmp_path / "x.csv", tmp_path / "y.csv"], [tmp_path / "both.csv", "--by", "arm"]):
+        found = json.loads(
+            cli("compare", *data, "--given", "age", "--columns", "pressure", "--json")[1]
+        )
+        assert found["findings"][0]["size"] == pytest.approx(4, abs=1.5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"given": "weight"}, "has no column 'weight'"),
+        ({"given": ["age", "pressure", "pulse"]}, "none is left"),
+        ({"given": "age", "exclude": "age"}, "both `given` and `exclude`"),
+        ({"given": "age", "paired": True}, "`paired` or `given`"),
+        ({"given": "age", "weights": "age"}, "describes the design"),
+        ({"regressor": LinearRegression()}, "`given`, which is empty"),
+        ({"given": "age", "regressor": LogisticRegression()}, "must be a scikit-learn regressor"),
+    ],
+)
+def test_it_refuses_what_has_no_meaning(rng, options, message):
+    with pytest.raises(bo.InputError, match=message):
+        bo.compare(*people(rng), **options)
+
+
+def test_a_sketch_has_no_rows_to_weigh(rng):
+    x, y = people(rng)
+    with pytest.raises(bo.InputError, match="Cannot use `given`"):
+        bo.compare(bo.sketch(x, rng=0), y, given="age")

@@ -1,0 +1,80 @@
+"""The cross-fitted regression."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.tree import DecisionTreeRegressor
+
+from bochner.data.table import as_table
+from bochner.inference.design import Design
+from bochner.inference.regression import ridge
+from bochner.inference.regression.blocks import Curves, Lines, Steps
+from bochner.inference.regression.covariates import Covariates
+from bochner.inference.regression.crossfit import regress
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize("n_folds", [2, 60], ids=["long folds", "short folds"])
+def test_one_fit_gives_the_errors_of_a_fit_without_each_fold(rng, exact, n_folds, monkeypatch):
+    monkeypatch.setattr(ridge, "_FEW_ROWS", 16)
+    monkeypatch.setattr(ridge, "_RUN", 32)
+    monkeypatch.setattr(ridge, "_KEPT_BYTES", 5_000)
+    monkeypatch.setattr(ridge, "_FAINTEST", 1e-5)
+    z, weight = rng.normal(size=(120, 2)), rng.uniform(0.2, 2, 120)
+    targets = np.sin(z) + rng.normal(size=z.shape)
+    blocks = [Lines(np.arange(2)), Curves.draw([np.eye(2)], 1.0, 10, 1.0, rng)]
+    folds = ridge.Folds(np.split(rng.permutation(120), n_folds), weight)
+    fit = ridge.Ridge(z, blocks, targets, folds, exact=exact, n_jobs=2)
+    errors, leverage = fit.errors(targets, 0.5)
+
+    grams = [b.gram(z, z) if exact else b.features(z) @ b.features(z).T for b in blocks]
+    gram = np.tensordot(fit.variances, grams, 1) / 0.5
+    for rows in folds.members:
+        rest = np.delete(np.arange(120), rows)
+        across = gram[np.ix_(rows, rest)]
+        hat = across @ np.linalg.inv(gram[np.ix_(rest, rest)] + np.diag(1 / weight[rest]))
+        assert_allclose(errors[rows], targets[rows] - hat @ targets[rest], atol=5e-3)
+        assert_allclose(leverage[rows], gram[rows, rows] - np.sum(hat * across, 1), 0.01, 5e-3)
+    whole = gram @ np.linalg.solve(gram + np.diag(1 / weight), targets)
+    assert_allclose(fit.function(targets, 0.5)(z), whole, atol=5e-3)
+
+
+def test_the_first_boxes_of_a_tree_are_its_nodes(rng):
+    z = rng.normal(size=(200, 3)).astype(np.float32)
+    tree = DecisionTreeRegressor(max_leaf_nodes=9).fit(z, rng.normal(size=200))
+    nodes = tree.decision_path(z).toarray()[:, 1:]
+    assert_array_equal(Steps.of_tree(tree.tree_).features(z)[:, : nodes.shape[1]], nodes)
+
+
+def predictions(z, target, rng, unit=None, **options):
+    unit = np.arange(len(target)) if unit is None else unit
+    covariates, design = Covariates.of(as_table(z, "z")), Design(0 * unit, unit)
+    regression = regress(covariates, target[:, None], design, rng, **options)
+    return regression.predict(target[:, None])[:, 0]
+
+
+def test_it_learns_jumps_interactions_levels_and_gaps(rng):
+    (u, v, w, noise), level = rng.normal(size=(4, 3000)), rng.integers(100, size=3000)
+    gap = rng.random(3000) < 0.2
+    effect = 2 * (u > 0.4) + v * u + rng.normal(size=100)[level] + np.where(gap, 2, w)
+    z = {
+        "u": u,
+        "v": v,
+        "w": np.where(gap, np.nan, w),
+        "level": np.char.add("s", level.astype(str)),
+    }
+    assert np.var(predictions(z, effect + noise / 2, rng) - effect) < 0.01 * effect.var()
+
+
+@pytest.mark.parametrize("regressor", [None, KNeighborsRegressor()])
+def test_a_group_is_not_predicted_from_itself(rng, regressor):
+    group = np.repeat(np.arange(40), 20)
+    z, target = {"size": rng.normal(size=40)[group]}, rng.normal(size=40)[group]
+    apart, leaky = (predictions(z, target, rng, u, regressor=regressor) for u in (group, None))
+    assert np.var(target - apart) > 0.6 * target.var() > np.var(target - leaky)
