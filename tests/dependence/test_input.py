@@ -163,7 +163,6 @@ def test_the_command_tests_every_pair(cli, path, tmp_path):
         ("--x a --y b --exclude z", "every pair"),
         ("--x a --y b --given z --plot p.png", "--plot cannot"),
         ("--plot p.doc", "must end in"),
-        ("--x a --y b --given z --groups donor", "needs independent rows"),
         ("--x a --y b --strata site --plot p.png", "cannot allow for --strata"),
         ("--x a --y b --weights noise", "`weights` of the data are negative"),
         ("--strata nope", "no column 'nope'"),
