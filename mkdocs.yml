@@ -23,7 +23,7 @@ plugins:
             filters: ["!^_"]
 nav:
   - Start: index.md
-  - Comparing: [compare.md, designs.md, given.md, agreement.md, cytometry.md, instruments.md, sketches.md]
+  - Comparing: [compare.md, designs.md, given.md, agreement.md, cytometry.md, instruments.md, sketches.md, monitoring.md]
   - Learning: [bags.md, networks.md]
   - Dependence: [dependence.md]
   - Applications:
@@ -43,6 +43,7 @@ nav:
       - benchmarks/given.md
       - benchmarks/speed.md
       - benchmarks/sketches.md
+      - benchmarks/monitoring.md
       - benchmarks/files.md
       - benchmarks/bags.md
       - benchmarks/networks.md

@@ -15,14 +15,18 @@ PAGES = {
     )
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 }
-PUBLIC_DATA = ("cytof_replicates.parquet", "nir_tablets.parquet")
+PUBLIC_DATA = (
+    "two_sample/cytof_replicates.parquet",
+    "two_sample/nir_tablets.parquet",
+    "designs/flights_2013.parquet",
+)
 
 
 @pytest.mark.parametrize("name", [name for name, code in PAGES.items() if code])
 def test_the_page_runs(name, tmp_path, monkeypatch, request):
     for file in PUBLIC_DATA:
-        if file in PAGES[name]:
-            shutil.copy(request.getfixturevalue("data") / "two_sample" / file, tmp_path)
+        if Path(file).name in PAGES[name]:
+            shutil.copy(request.getfixturevalue("data") / file, tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "__main__", page := ModuleType("__main__"))
     exec(compile(PAGES[name], name, "exec"), vars(page))

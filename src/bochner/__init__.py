@@ -36,6 +36,7 @@ if TYPE_CHECKING:  # for editors and type checkers; it mirrors _HOMES
     from bochner.dependence.interaction import interaction_test as interaction_test
     from bochner.dependence.pairwise import pairwise_dependence as pairwise_dependence
     from bochner.dependence.witness import dependence_witness as dependence_witness
+    from bochner.embeddings.periods import PeriodSketch as PeriodSketch
     from bochner.embeddings.sketch import Sketch as Sketch
     from bochner.embeddings.sketching import sketch as sketch
     from bochner.inference.result import TestResult as TestResult
@@ -81,6 +82,7 @@ _HOMES = {
     "read_table": "data.files",
     "add_noise": "data.synthetic",
     "Sketch": "embeddings.sketch",
+    "PeriodSketch": "embeddings.periods",
     "sketch": "embeddings.sketching",
     "Aligner": "instruments.aligner",
     "BagClassifier": "learn.estimators",

@@ -30,6 +30,8 @@ _TYPES = {
     "FeatureMap": "embeddings.feature_map",
     "Grid": "embeddings.grid",
     "Sketch": "embeddings.sketch",
+    "Clock": "embeddings.clock",
+    "PeriodSketch": "embeddings.periods",
     "CauseEffectClassifier": "applications.causal",
     "Summary": "embeddings.summary",
     "Aligner": "instruments.aligner",

@@ -158,6 +158,8 @@ def compare(
 def monitor(
     reference: Annotated[str, Argument(help="A sketch of normal data, or the data itself.")],
     batches: Annotated[list[str], Argument(help="A file or a sketch for each batch, in order.")],
+    time: options.Time = None,
+    every: options.Every = None,
     horizon: Annotated[
         int | None, Option(help="Batches in the whole series, if more will come later.")
     ] = None,
@@ -175,7 +177,11 @@ def monitor(
     *,
     reading: Any,
 ) -> None:
-    """Compare a series of batches with a reference, under one false-alarm rate."""
+    """Say which new batches differ from a reference.
+
+    With --time or --every, or a sketch that was made with them, a period is unusual if it differs
+    by more than the reference's own periods do, and --alpha is the rate for each.
+    """
     options.check_output(html, reference, *batches)
     from bochner.comparison import series
     from bochner.embeddings.sketch import Sketch
@@ -188,12 +194,17 @@ def monitor(
         "read_options": asdict(reading),
     }
     running: dict[str, Any] = {"weights": weights, "progress": True, "n_jobs": n_jobs, "rng": seed}
-    if not isinstance(normal := open_data(reference), Sketch):
+    running |= {"time": time, "every": every}
+    if isinstance(normal := open_data(reference), str):
         normal = sketch(normal, **shared, **running)
-    found = {k: v for each in batches for k, v in series.batches_in(each, normal, **shared).items()}
+    if isinstance(normal, Sketch):
+        found = (series.batches_in(each, normal, **shared) for each in batches)
+        new: Any = _LazyFiles({name: batch for each in found for name, batch in each.items()})
+    else:
+        new = [*map(open_data, batches)]
     result = series.monitor(
         normal,
-        _LazyFiles(found),
+        new,
         alpha=alpha,
         horizon=horizon,
         noise=noise.value,

@@ -21,6 +21,13 @@ Paired = Annotated[
     Option(metavar="[COLUMN]", help="Match rows by this key or, with none, by their position."),
 ]
 Weights = Annotated[str | None, Option(metavar="COLUMN", help="The column of sampling weights.")]
+Time = Annotated[
+    str | None, Option(metavar="COLUMN", help="The column of dates by which to cut into periods.")
+]
+Every = Annotated[
+    str | None,
+    Option(metavar="PERIOD", help="hour, day (the default), week, month, or a number of rows."),
+]
 
 
 def split_names(values: list[str] | None) -> list[str] | None:

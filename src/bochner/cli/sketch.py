@@ -31,6 +31,8 @@ def sketch(
     like: Annotated[
         Path | None, Option(metavar="SKETCH", help="Reuse this sketch's map, so they can compare.")
     ] = None,
+    time: options.Time = None,
+    every: options.Every = None,
     columns: options.Columns = None,
     exclude: options.Exclude = None,
     weights: options.Weights = None,
@@ -43,7 +45,7 @@ def sketch(
     """Reduce data of any size to a small file that can be merged and compared."""
     import bochner as bo
     from bochner.data.files import expand
-    from bochner.embeddings.sketching import open_source, with_weights
+    from bochner.embeddings.sketching import open_source, with_time, with_weights
 
     paths = expand(files)
     options.check_output(output, *paths, like)
@@ -52,7 +54,9 @@ def sketch(
         "exclude": options.split_names(exclude),
     }
     template = None if like is None else _load_sketch(like)
-    read = with_weights(choice, weights or (template.weight_column if template else None))
+    plan, clock = getattr(template, "plan", template), getattr(template, "clock", None)
+    read = with_weights(choice, weights or (plan.weight_column if plan else None))
+    read = with_time(read, clock.time if clock else time)
     with cluster(scheduler):
         name = files[0] if len(files) == 1 else f"{len(paths)} files"
         if scheduler is None:
@@ -60,7 +64,15 @@ def sketch(
         else:
             source = _on_workers(files, name, reading, **read)
         result = bo.sketch(
-            source, like=template, weights=weights, progress=True, n_jobs=n_jobs, rng=seed, **choice
+            source,
+            like=template,
+            time=time,
+            every=every,
+            weights=weights,
+            progress=True,
+            n_jobs=n_jobs,
+            rng=seed,
+            **choice,
         )
     _save(result, output)
 
@@ -69,6 +81,9 @@ def sketch(
 def merge(
     sketches: Annotated[list[Path], Argument(help="Sketches made with one map (see --like).")],
     output: Output,
+    keep: Annotated[
+        int | None, Option(metavar="N", min=1, help="Of sketches with periods, keep the latest N.")
+    ] = None,
 ) -> None:
     """Add sketches of separate rows into the sketch of them all."""
     options.check_output(output)
@@ -81,7 +96,9 @@ def merge(
             total = total.merge(more)
         except InputError as error:
             raise InputError(f"Cannot merge {path} with {sketches[0]}. {error}") from error
-    _save(total, output)
+    if keep and not hasattr(total, "last"):
+        raise InputError("--keep is for sketches that were made with --time or --every.")
+    _save(total.last(keep) if keep else total, output)
 
 
 def open_data(path: str, scheduler: str | None = None, reading: Any = None, **choice: Any) -> Any:
@@ -123,7 +140,7 @@ def _on_workers(paths: Any, name: str, reading: Any, **choice: Any) -> Any:
 def _load_sketch(path: Path) -> Any:
     import bochner as bo
 
-    if not isinstance(loaded := bo.load(path), bo.Sketch):
+    if not isinstance(loaded := bo.load(path), bo.Sketch | bo.PeriodSketch):
         raise InputError(f"{path} holds a {type(loaded).__name__}, not a sketch.")
     return loaded
 
@@ -132,6 +149,12 @@ def _save(result: Any, output: Path) -> None:
     import bochner as bo
 
     bo.save(result, output)
-    cause = "a missing cell" if result.only_complete_rows else "a weight of 0"
+    if isinstance(result, bo.PeriodSketch):
+        cause, extent = (
+            "no time, or a weight of 0",
+            f" in {len(result.keys):,} {result.clock.word}(s)",
+        )
+    else:
+        cause, extent = "a missing cell" if result.only_complete_rows else "a weight of 0", ""
     gaps = f" ({result.n_dropped:,} more had {cause})" if result.n_dropped else ""
-    say(f"Wrote {output}: {result.n_rows:,} rows{gaps}, {len(result.columns):,} columns.")
+    say(f"Wrote {output}: {result.n_rows:,} rows{extent}{gaps}, {len(result.columns):,} columns.")

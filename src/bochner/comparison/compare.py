@@ -24,6 +24,7 @@ from bochner.data.frames import fetched_if_small
 from bochner.data.sources import is_dask, is_path
 from bochner.data.table import Names, as_names, as_table
 from bochner.embeddings.batches import check_columns
+from bochner.embeddings.periods import PeriodSketch
 from bochner.embeddings.planning import plan_sketch
 from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.sketching import (
@@ -151,6 +152,10 @@ def compare(
 
 
 def _by_name(x: Any, y: Any) -> dict[str, Any]:
+    if any(isinstance(e.data if isinstance(e, Named) else e, PeriodSketch) for e in (x, y)):
+        raise InputError(
+            "A sketch with periods is a reference for `monitor`. To compare, sketch without `time`."
+        )
     first, x = x if isinstance(x, Named) else (name_of(x, "x"), x)
     second, y = y if isinstance(y, Named) else (name_of(y, "y"), y)
     return {first: x, second if second != first else f"{second} again": y}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
@@ -69,6 +70,11 @@ class Comparisons:
         return [each.verdict for each in self.comparisons]
 
     @property
+    def alarms(self) -> list[bool]:
+        """For each comparison, whether its verdict is other than "no_difference"."""
+        return [verdict != "no_difference" for verdict in self.verdicts]
+
+    @property
     def within_tolerance(self) -> bool | None:
         """True if all are shown to be within the `tolerance`, and False if one is outside."""
         found = {each.within_tolerance for each in self.comparisons}
@@ -126,7 +132,32 @@ class Comparisons:
     def to_dict(self) -> dict[str, Any]:
         return plain(self) | {
             "notes": self.notes,
+            "alarms": self.alarms,
             "comparisons": [c.to_dict() for c in self.comparisons],
+        }
+
+    def to_pandas(self) -> Any:
+        """Return a pandas frame with a row for each comparison."""
+        return import_module("pandas").DataFrame(self._columns())
+
+    def to_polars(self) -> Any:
+        """Return a Polars frame with a row for each comparison."""
+        return import_module("polars").DataFrame(self._columns())
+
+    def _columns(self) -> dict[str, list[Any]]:
+        first = [c.findings[0] if c.findings else None for c in self]
+        names = {"a": [c.names[0] for c in self], "b": [c.names[1] for c in self]}
+        return (names if self.names else {"batch": names["b"]}) | {
+            "n_rows": [c.n_rows[1] for c in self],
+            "alarm": self.alarms,
+            "verdict": self.verdicts,
+            "pvalue": [c.pvalue for c in self],
+            "signal_pvalue": [c.signal_pvalue for c in self],
+            "effect_size": [c.effect_size.size for c in self],
+            "within_tolerance": [c.within_tolerance for c in self],
+            "failed_checks": [len(c.checks) for c in self],
+            "columns": [f and ", ".join(f.columns) for f in first],
+            "finding": [f and f.description for f in first],
         }
 
     def plot(self) -> "Figure":

@@ -261,14 +261,17 @@ class Comparison:
             f"p = {self.pvalue:.3g} for one distribution, and p = {self.signal_pvalue:.3g} for one "
             f"signal up to noise, in {len(self.columns):,} column(s).",
         ]
-        caveat = _IN_SHORT[self.verdict]
-        answered = {"no_difference": "tolerance", "signal_differs": "allow"}.get(self.verdict)
-        lines += filter(None, [caveat * (answered not in self.settings), self._overall()])
+        lines += self._closing()
         remarks = [*self.notes, describe_left_out(self.left_out)]
         if any(note.kind == "no_finding" for note in self.notes) and self.overrepresented:
             a, b = (listing(rows) for rows in self.overrepresented.values())
             remarks.append(f"The most telling rows, from 0, are {a} of A and {b} of B.")
         return "\n".join(lines + [f"\n{fill(remark, 100)}" for remark in remarks if remark])
+
+    def _closing(self) -> list[str]:
+        answered = {"no_difference": "tolerance", "signal_differs": "allow"}.get(self.verdict)
+        caveat = _IN_SHORT[self.verdict] * (answered not in self.settings)
+        return [*filter(None, [caveat, self._overall()])]
 
 
 def _with_echoes(finding: Finding) -> str:

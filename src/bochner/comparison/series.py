@@ -2,29 +2,43 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Mapping, Sized
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from bochner._compute.engine import Engine
 from bochner._errors import DataWarning, InputError, check_choice, check_count
 from bochner._progress import track
 from bochner.comparison.adjusted import adjusted
 from bochner.comparison.compare import Named, compare
 from bochner.comparison.comparisons import Comparisons
 from bochner.comparison.from_sketches import check_rows
+from bochner.comparison.question import Question, Tolerance
 from bochner.comparison.result import Comparison
+from bochner.comparison.usual.batches import named_batches, sketch_new
+from bochner.comparison.usual.ranking import check_reference, rank_periods
 from bochner.data.files.formats import PathLike, locate
 from bochner.data.table import Names, pick
-from bochner.embeddings.batches import check_columns
+from bochner.embeddings.periods import PeriodSketch
 from bochner.embeddings.sketch import Sketch, check_same_map
-from bochner.embeddings.sketching import Source, name_of, open_weighted, sketch, with_categories
-from bochner.inference.combine import Seed, seeded
+from bochner.embeddings.sketching import (
+    Source,
+    check_like,
+    name_of,
+    open_weighted,
+    sketch,
+    with_categories,
+)
+from bochner.inference.combine import MAX_RESAMPLES, Seed, seeded
 
 
 def monitor(
     reference: Any,
-    batches: Iterable[Any] | Mapping[str, Any],
+    batches: Any,
     *,
+    time: str | None = None,
+    every: str | int | None = None,
     alpha: float = 0.05,
     horizon: int | None = None,
     on_error: str = "raise",
@@ -38,27 +52,35 @@ def monitor(
     rng: Seed = None,
     **options: Any,
 ) -> Comparisons:
-    """Compare each of a series of batches with one reference.
+    """Say which new batches differ from a reference.
+
+    With `time` or `every`, the data is cut into periods, and a new one is unusual if it differs by
+    more than the reference's own periods do. Without, any difference from the reference counts.
 
     Parameters
     ----------
     reference
         A sketch, or anything that `sketch` takes.
     batches
-        Tables, paths or sketches: in a list, an iterator, or a dict that names them. A pattern or a
-        folder gives its files in sorted order, unless it is partitioned by a compared column.
+        Tables, paths or sketches: in a list, an iterator, a dict that names them, or a group-by. A
+        pattern or a folder gives its files in sorted order, unless it is partitioned by a compared
+        column. With periods, anything that `sketch` takes will do too.
+    time, every
+        The column of dates, and "hour", "day" (the default), "week", "month" or a number of rows.
+        A reference that was sketched with them needs neither.
     alpha
-        The chance of any false alarm in the whole series.
+        With periods, the rate of false alarms for each one. Without, the chance of any in the
+        whole series.
     horizon
-        How many batches the whole series will have; by default, those given. To check batches as
-        they arrive, pass each with the same `horizon`, such as 365.
+        Without periods: how many batches the whole series will have; by default, those given. To
+        check batches as they arrive, pass each with the same `horizon`, such as 365.
     on_error
         What to do with a batch that cannot be read, lacks a column or has too few rows:
         "raise" an error, or "skip" it with a warning and give the reason in `untested`.
     weights
         The column of sampling weights. By default, the one that the reference was sketched with.
 
-    The other options are those of `compare`.
+    The other options are those of `compare`; with periods, only `noise` and `tolerance`.
 
     Examples
     --------
@@ -67,18 +89,40 @@ def monitor(
     >>> monitor(old, [new[0], new[1], new[2] + 0.5], rng=0).verdicts
     ['no_difference', 'no_difference', 'signal_differs']
     """
-    if options.get("allow"):
-        raise InputError("`monitor` works on sketches, and `allow` needs rows. Use `compare`.")
+    for name in ("allow", "given"):
+        if options.get(name):
+            raise InputError(
+                f"`monitor` works on sketches, and `{name}` needs rows. Use `compare`."
+            )
     seed, generator = seeded(rng)
     check_choice("on_error", on_error, ("raise", "skip"))
     read_options = with_categories(read_options, categorical)
     shared: dict[str, Any] = {"read_options": read_options, "columns": columns, "exclude": exclude}
-    if isinstance(reference, Sketch):
-        check_columns(reference, columns, exclude)
+    if isinstance(reference, Sketch | PeriodSketch):
+        check_like(reference, time, every, columns, exclude)
     else:
-        reference = sketch(
-            reference, weights=weights, progress=progress, n_jobs=n_jobs, rng=generator, **shared
+        running: dict[str, Any] = {
+            "weights": weights,
+            "progress": progress,
+            "n_jobs": n_jobs,
+            "rng": generator,
+        }
+        reference = sketch(reference, time=time, every=every, **running, **shared)
+    batches = named_batches(batches)
+    if isinstance(reference, PeriodSketch):
+        question = _about_periods(alpha, horizon, n_jobs, **options)
+        check_reference(reference, alpha)
+        new = sketch_new(
+            reference,
+            batches,
+            on_error == "skip",
+            question.engine,
+            progress,
+            weights=weights,
+            **shared,
         )
+        ranked = rank_periods(reference, new.periods, new.names, new.dated, question, seed)
+        return replace(ranked, untested=new.untested)
 
     if isinstance(batches, str | os.PathLike):
         batches = batches_in(batches, reference, **shared)
@@ -115,6 +159,21 @@ def monitor(
         min((getattr(c, p) for c in results), default=1.0) for p in ("pvalue", "signal_pvalue")
     )
     return Comparisons(tuple(results), alpha, planned, (), untested, next(least), next(least), seed)
+
+
+def _about_periods(
+    alpha: float,
+    horizon: int | None,
+    n_jobs: int | None,
+    noise: str = "symmetric",
+    tolerance: Tolerance = None,
+    **others: Any,
+) -> Question:
+    if horizon is not None:
+        raise InputError("With periods, `alpha` is the rate for each one, so leave out `horizon`.")
+    if unused := [name for name, value in others.items() if value is not None]:
+        raise InputError(f"Periods are ranked, not resampled, so `{unused[0]}` does not apply.")
+    return Question(noise, alpha, MAX_RESAMPLES, Engine(n_jobs=n_jobs), tolerance=tolerance)
 
 
 def batches_in(path: PathLike, reference: Sketch, **reading: Any) -> dict[str, Any]:

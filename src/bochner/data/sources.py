@@ -63,7 +63,7 @@ def parts_of(
             _reread(n, partial(batches_of, f, reading, choice, BATCH_ROWS), room) for n, f in files
         ]
     read = partial(as_table, columns=columns, exclude=exclude, categorical=reading.categorical)
-    if isinstance(data, list | tuple) and data and (_is_table(data[0]) or np.ndim(data[0]) == 2):
+    if isinstance(data, list | tuple) and data and (is_table(data[0]) or np.ndim(data[0]) == 2):
         each = (parts_of(part, name, reading, columns=columns, exclude=exclude) for part in data)
         return [*chain.from_iterable(each)]
     if not (is_lazy(data) or isinstance(data, Iterator)):
@@ -131,7 +131,7 @@ def _thin(table: Table, size: int, rng: np.random.Generator) -> Table:
     return table.take(np.sort(rng.permutation(len(table))[:size])).compact()
 
 
-def _is_table(item: Any) -> bool:
+def is_table(item: Any) -> bool:
     return isinstance(item, Table | dict) or is_lazy(item) or hasattr(item, "schema")
 
 

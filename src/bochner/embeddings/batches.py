@@ -3,8 +3,10 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bochner._compute.engine import Engine
 from bochner._errors import InputError, listing
@@ -21,19 +23,21 @@ from bochner.embeddings.weights import Weights, split_weights
 NOT_IN_SKETCH = "not in the sketch"
 
 
-def sketch_batch(
-    like: Sketch, table: Table, source: str, *, seed: Sequence[int], engine: Engine
-) -> Sketch:
-    """Return the sketch of one batch under the feature map of `like`.
+class Batch(NamedTuple):
+    """The rows that were `kept` for having a weight, and why some columns are `odd`."""
 
-    Buckets are drawn independently for each row, so the order of the rows does not matter. The
-    draw is seeded by the data too, so parts that are sketched with one seed still get
-    independent buckets. The last entry of `seed` is the batch's number.
-    """
+    table: Table
+    weights: Weights
+    kept: NDArray[np.bool_]
+    odd: dict[str, str]
+
+
+def match_batch(like: Sketch, table: Table, source: str) -> Batch:
+    """Return a sketch's columns from a table, under the same names."""
     table, weights = split_weights(table, like.weight_column, source)
-    n_weightless = 0 if weights is None else int(np.sum(weights == 0))
-    if weights is not None and n_weightless:
-        table, weights = table.take(weights > 0), weights[weights > 0]
+    kept = np.ones(len(table), bool) if weights is None else weights > 0
+    if weights is not None and not kept.all():
+        table, weights = table.take(kept), weights[kept]
     layout = layout_of(like.features.encoding, like.columns, named=like.named)
     layout = replace(layout, details=like.details)
     table = named_like(layout, table) if table.named and like.named else table
@@ -43,17 +47,31 @@ def sketch_batch(
     lost = {name: f"{ONLY_IN}the sketch" for name in like.aside if name not in aside}
     positions = () if like.named else like.original_columns
     table = match_fitted(table, layout, source, "the sketch", positions=positions)
-    cells = (c.codes if isinstance(c, Labels) else c for c in table.columns.values())
+    unknown = dict.fromkeys(extra if like.named else (), NOT_IN_SKETCH)
+    return Batch(replace(table, columns={**table.columns, **aside}), weights, kept, unknown | lost)
+
+
+def sketch_batch(
+    like: Sketch, table: Table, source: str, *, seed: Sequence[int], engine: Engine
+) -> Sketch:
+    """Return the sketch of one batch under the feature map of `like`.
+
+    Buckets are drawn independently for each row, so the order of the rows does not matter. The
+    draw is seeded by the data too, so parts that are sketched with one seed still get
+    independent buckets. The last entry of `seed` is the batch's number.
+    """
+    table, weights, kept, odd = match_batch(like, table, source)
+    cells = (
+        c.codes if isinstance(c, Labels) else c for c in table.select(like.columns).columns.values()
+    )
     checksums = [zlib.crc32(column[::16].tobytes()) for column in cells]
     rng = np.random.default_rng([*seed, len(table), *checksums])
-    unknown = dict.fromkeys(extra if like.named else (), NOT_IN_SKETCH)
-    table = replace(table, columns={**table.columns, **aside})
     first = seed[-1] == 0  # one batch is enough to tell
     length, name = autocorrelation_time(table.select(like.columns)) if first else (1.0, "")
     return replace(
         sketch_matched(like, table, weights, rng, engine),
-        n_weightless=n_weightless,
-        left_out={**like.left_out, **unknown, **lost},
+        n_weightless=int(np.sum(~kept)),
+        left_out={**like.left_out, **odd},
         serial=(name,) * (length >= NOTICEABLE),
     )
 

@@ -5,7 +5,8 @@ and get the same sums.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,8 @@ from bochner._errors import require
 from bochner.data.files import ReadOptions
 from bochner.data.sources import parts_of, pool_samples
 from bochner.data.table import Names, Table
-from bochner.embeddings.sketch import Sketch
-from bochner.embeddings.sketching import Source, sketch_parts
+from bochner.embeddings.periods import PeriodSketch
+from bochner.embeddings.sketching import AnySketch, Source, added, sketch_parts
 
 dask = require("dask", extra="dask")
 
@@ -44,15 +45,19 @@ class DaskSource(Source):
         samples = [dask.delayed(_sample)(self.name, parts) for parts in self.parts]
         return tree_reduce(lambda some: pool_samples(some, self.name), samples)
 
-    def sketch(self, like: Sketch, seed: int, engine: Engine, progress: bool) -> Sketch:
-        template = dask.delayed(
-            like, name=f"bochner-map-{like.map_id}-{seed}-{like.weight_column}", traverse=False
-        )
+    def sketch(self, like: AnySketch, seed: int, engine: Engine, progress: bool) -> AnySketch:
+        template = dask.delayed(like.empty(), pure=False, traverse=False)
+        starts = [0] * len(self.parts)
+        if isinstance(like, PeriodSketch) and like.clock.counts_rows:
+            sizes: Sequence[int] = dask.compute(
+                *(dask.delayed(_sample)(self.name, p)[1] for p in self.parts)
+            )
+            starts = [0, *accumulate(sizes[:-1])]
         sketches = [
-            dask.delayed(_sketch)(parts, template, [seed, index])
-            for index, parts in enumerate(self.parts)
+            dask.delayed(_sketch)(parts, template, [seed, index], start)
+            for index, (parts, start) in enumerate(zip(self.parts, starts, strict=True))
         ]
-        return tree_reduce(lambda some: some[0].merge(*some[1:]), sketches)
+        return tree_reduce(lambda some: reduce(added, some), sketches)
 
 
 def partitions(data: Any) -> list[Any]:
@@ -74,5 +79,7 @@ def _sample(name: str, parts: list[Any]) -> tuple[Table, int]:
     return Source(name, parts).sample
 
 
-def _sketch(parts: list[Any], like: Sketch, seed: list[int]) -> Sketch:
-    return sketch_parts(parts, like, seed, Engine(n_jobs=1))  # Dask supplies the threads
+def _sketch(parts: list[Any], like: AnySketch, seed: list[int], first_row: int) -> AnySketch:
+    return sketch_parts(
+        parts, like, seed, Engine(n_jobs=1), None, first_row
+    )  # Dask has the threads

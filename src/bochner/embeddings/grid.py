@@ -88,10 +88,27 @@ class Grid:
         cells = np.repeat(np.arange(self.n_cells), sizes)
         above = values - self.origins[cells]
         sums = [np.bincount(cells, counts * each, self.n_cells) for each in (1, above, above**2)]
-        some = np.abs(values - (unit := self.steps[0] / 2) * np.rint(values / unit))
-        some = some <= self.slack(values)  # continuous values end here
+        some = self._may_be_rounded(values)
         rounded = self._is_multiple(values[some], self.steps[:, None]) @ counts[some]
         return np.concatenate([*sums, rounded], dtype=np.float64)
+
+    def count_by(
+        self, column: NDArray[Any], weights: Floats, group: NDArray[np.intp], n: int
+    ) -> Floats:
+        """Return the sums of `count` for each of n groups of rows."""
+        from scipy.sparse import csr_array
+
+        present = np.isfinite(column)
+        values, place = np.unique(_bounded(column[present]), return_inverse=True)
+        cells, group, weights = self.cells(values), group[present], weights[present]
+        above, index = (values - self.origins[cells])[place], group * self.n_cells + cells[place]
+        sums = [
+            np.bincount(index, weights * each, n * self.n_cells) for each in (1, above, above**2)
+        ]
+        some = self._may_be_rounded(values)
+        counts = csr_array((weights, (group, place)), shape=(n, len(values)))[:, some]
+        rounded = counts @ self._is_multiple(values[some, None], self.steps)
+        return np.hstack([*(each.reshape(n, self.n_cells) for each in sums), rounded])
 
     def unpack(self, sums: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Return each cell's weight, mean and sd, and the weight of each step's multiples."""
@@ -99,6 +116,11 @@ class Grid:
         mean, square = (each / np.where(weight > 0, weight, 1) for each in (first, second))
         variance = (square * (1 - 1e-12) - mean**2).clip(0)
         return weight, self.origins + mean, np.sqrt(variance), rounded
+
+    def _may_be_rounded(self, values: Floats) -> NDArray[np.bool_]:
+        """Continuous values end here."""
+        unit = self.steps[0] / 2
+        return np.abs(values - unit * np.rint(values / unit)) <= self.slack(values)
 
     def _is_multiple(self, values: Floats, step: Any) -> NDArray[np.bool_]:
         """Allow for the precision of the values, unless it is so low that any would pass."""

@@ -83,10 +83,11 @@ def plan_sketch(
     grids = {n: Grid.fit(np.asarray(dense[n]), _QUANTILES, wide=True) for n in encoding.numeric}
     features = FeatureMap(encoding, banks, columns=True, pairs=_pairs(encoding), grids=grids)
     features = features.for_gaps_in([dense], rng)
+    first = next(iter(originals.values()))
     nothing = Summary(np.zeros(_count_buckets(features, dense)), {})
     blank = Sketch(
         columns=kept.names,
-        original_columns=next(iter(originals.values())).names,
+        original_columns=(*first.names, *first.unread * first.named),
         named=kept.named,
         left_out={**matched.left_out, **counters, **empty},
         features=features,

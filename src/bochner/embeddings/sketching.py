@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,17 +15,24 @@ from bochner._progress import track
 from bochner.data.files import ReadOptions
 from bochner.data.matching import warn_left_out
 from bochner.data.sources import Part, is_dask, is_path, joined_batches, parts_of, pool_samples
-from bochner.data.table import Names, Table, as_names
+from bochner.data.table import Names, Table, as_names, fold, pick
 from bochner.embeddings.batches import check_columns, sketch_batch
+from bochner.embeddings.clock import UNDATED, Clock, check_every
+from bochner.embeddings.period_sums import plan_periods, sum_periods
+from bochner.embeddings.periods import PeriodSketch
 from bochner.embeddings.planning import plan_sketch
 from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.weights import attach_weights
+
+AnySketch = TypeVar("AnySketch", Sketch, PeriodSketch)
 
 
 def sketch(
     data: Any,
     *,
-    like: Sketch | None = None,
+    like: Sketch | PeriodSketch | None = None,
+    time: str | None = None,
+    every: str | int | None = None,
     columns: Names = None,
     exclude: Names = None,
     categorical: Names = None,
@@ -34,7 +41,7 @@ def sketch(
     progress: bool = False,
     n_jobs: int | None = None,
     rng: np.random.Generator | int | None = None,
-) -> Sketch:
+) -> Any:
     """Reduce data of any size to a small summary that can be saved, merged and compared.
 
     Time is linear in the rows and memory does not grow with them. A missing cell costs only the
@@ -49,6 +56,10 @@ def sketch(
         A sketch whose columns, scales and frequencies to reuse. Only sketches that share them can
         be merged or compared. Without it they come from a sample across all of the data, which
         takes an extra pass; an iterator is kept in a temporary file for that.
+    time, every
+        The column of dates, and "hour", "day" (the default), "week", "month" or a number of rows.
+        With either, the result is a `PeriodSketch`, which is a reference for `monitor`. One made
+        `like` it has the same periods.
     columns, exclude
         The columns to use, or to leave out.
     categorical
@@ -66,24 +77,60 @@ def sketch(
     >>> a.merge(sketch(y, like=a, rng=0)).n_rows
     2000
     """
-    if like is not None and not isinstance(like, Sketch):
+    if like is not None and not isinstance(like, Sketch | PeriodSketch):
         raise InputError(f"`like` must be a sketch; got {type(like).__name__}.")
     if like is not None:
-        check_columns(like, columns, exclude)
+        check_like(like, time, every, columns, exclude)
+    plan = like.plan if isinstance(like, PeriodSketch) else like
+    time = like.clock.time if isinstance(like, PeriodSketch) else time
     generator, asked = np.random.default_rng(rng), weights is not None
     read_options = with_categories(read_options, categorical)
-    source, weights = open_weighted(
-        data, "`data`", read_options, weights, like, columns=columns, exclude=exclude
-    )
-    if like is None:
-        samples = {source.name: source.sample}
-        like = plan_sketch(samples, generator, columns=columns, exclude=exclude, weights=weights)
-        warn_left_out(like.left_out)
+    choice = with_time({"columns": columns, "exclude": exclude}, time)
+    source, weights = open_weighted(data, "`data`", read_options, weights, plan, **choice)
+    if plan is None:
+        sample, cut = source.sample[0], time is not None or every is not None
+        clock = Clock.of(time, every, sample, source.name) if cut else None
+        times = [clock.time] if clock and clock.time else []
+        columns = [name for name in as_names(columns) if not pick(times, name)] or None
+        samples, exclude = {source.name: source.sample}, [*as_names(exclude), *times]
+        plan = plan_sketch(samples, generator, columns=columns, exclude=exclude, weights=weights)
+        like = plan_periods(plan, clock, sample) if clock else plan
+        warn_left_out(plan.left_out)
     seed, engine = int(generator.integers(2**63)), Engine(n_jobs=n_jobs)
-    made = source.sketch(replace(like, weight_column=weights), seed, engine, progress)
+    if isinstance(like, PeriodSketch):
+        if asked and not pick(source.sample[0].names, weights):
+            raise no_weights(weights, source.name)
+        like = replace(like, plan=replace(like.plan, weight_column=weights))
+        if UNDATED in (periods := source.sketch(like, seed, engine, progress)).keys:
+            raise InputError(f"{source.name} has no column {like.clock.time!r} to cut it by.")
+        return periods
+    made = source.sketch(replace(plan, weight_column=weights), seed, engine, progress)
     if asked:
         check_weighted([made], weights, source.name)
     return made
+
+
+def check_like(
+    like: Sketch | PeriodSketch, time: Any, every: Any, columns: Names, exclude: Names
+) -> None:
+    """Refuse options that would change a sketch's periods or columns."""
+    if isinstance(like, Sketch):
+        if time is not None or every is not None:
+            raise InputError(
+                "This sketch has no periods. Make it again from its data, with `time` or `every`."
+            )
+        return check_columns(like, columns, exclude)
+    clock = like.clock
+    if check_every(every) not in (None, clock.every) or (
+        time and fold(str(time)) != fold(clock.time or "")
+    ):
+        raise InputError(
+            f"A sketch's periods are fixed, and this one has time={clock.time!r} and "
+            f"every={clock.every!r}. To choose others, make it again from its data."
+        )
+    return check_columns(
+        like.plan, [n for n in as_names(columns) if not pick([n], clock.time)], exclude
+    )
 
 
 @dataclass(frozen=True)
@@ -98,7 +145,7 @@ class Source:
         """Rows from all over the data, and how many it has."""
         return pool_samples((part.sample() for part in self.parts), self.name)
 
-    def sketch(self, like: Sketch, seed: int, engine: Engine, progress: bool) -> Sketch:
+    def sketch(self, like: AnySketch, seed: int, engine: Engine, progress: bool) -> AnySketch:
         return sketch_parts(self.parts, like, [seed], engine, self.name if progress else None)
 
 
@@ -147,10 +194,20 @@ def with_weights(choice: Mapping[str, Names], weights: str | None) -> dict[str, 
     return {**choice, "columns": [*columns, weights]} if columns and weights else dict(choice)
 
 
+def with_time(choice: Mapping[str, Any], time: str | None) -> dict[str, Any]:
+    """Return a choice of columns that lets the column of times be read too."""
+    exclude = [name for name in as_names(choice.get("exclude")) if not pick([name], time)]
+    return with_weights(choice, time) | {"exclude": exclude or None}
+
+
 def check_weighted(sketches: Sequence[Sketch], weights: str | None, source: str) -> None:
     """Refuse a column of weights that no sketch found in its data."""
     if all(each.values.weights is None and each.n_rows for each in sketches):
-        raise InputError(f"There is no column {weights!r} in {source} to take the `weights` from.")
+        raise no_weights(weights, source)
+
+
+def no_weights(weights: str | None, source: str) -> InputError:
+    return InputError(f"There is no column {weights!r} in {source} to take the `weights` from.")
 
 
 def name_of(data: Any, default: str) -> str:
@@ -161,17 +218,34 @@ def name_of(data: Any, default: str) -> str:
 
 
 def sketch_parts(
-    parts: Iterable[Part], like: Sketch, seed: list[int], engine: Engine, label: str | None = None
-) -> Sketch:
+    parts: Iterable[Part],
+    like: AnySketch,
+    seed: list[int],
+    engine: Engine,
+    label: str | None = None,
+    first_row: int = 0,
+) -> AnySketch:
     """Sum batches on our threads while this one reads the next."""
-    batches = enumerate(joined_batches(parts))
 
-    def work(item: tuple[int, tuple[str, Table]]) -> Sketch:
-        index, (name, batch) = item
+    def numbered() -> Iterator[tuple[int, int, str, Table]]:
+        start = first_row
+        for index, (name, batch) in enumerate(joined_batches(parts)):
+            yield index, start, name, batch
+            start += len(batch)
+
+    def work(item: tuple[int, int, str, Table]) -> AnySketch:
+        index, start, name, batch = item
+        if isinstance(like, PeriodSketch):
+            return sum_periods(like, batch, name, start)
         return sketch_batch(
             like, batch, name, seed=[*seed, index], engine=replace(engine, n_jobs=1)
         )
 
-    sketches = ordered_map(work, batches, engine.n_jobs)
+    sketches = ordered_map(work, numbered(), engine.n_jobs)
     shown = track(sketches, f"Sketching {label}", show=label is not None)
-    return reduce(Sketch.merge, shown, like.empty())
+    return reduce(added, shown, like.empty())
+
+
+def added(first: AnySketch, second: AnySketch) -> AnySketch:
+    """Join the sketches of two parts of one data set."""
+    return first.merge(second) if isinstance(first, Sketch) else first + second

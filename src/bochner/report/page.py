@@ -13,10 +13,13 @@ from bochner._files import replacing
 from bochner.comparison.comparisons import Comparisons
 from bochner.comparison.group_results import GroupComparisons
 from bochner.comparison.result import Comparison
+from bochner.comparison.usual.results import PeriodComparisons
 from bochner.report.breakdown import breakdown
 from bochner.report.comparison import PLOTS
 from bochner.report.overlap import overlap
+from bochner.report.periods import behind
 
+_PICTURED = 30
 _TEMPLATES = Environment(
     loader=PackageLoader("bochner.report"),
     autoescape=True,
@@ -49,6 +52,8 @@ def comparison_page(result: Comparison) -> str:
 
 
 def series_page(series: Comparisons) -> str:
+    if isinstance(series, PeriodComparisons):
+        return _periods_page(series)
     template = _TEMPLATES.get_template("series.html")
     standings = isinstance(series, GroupComparisons) and series.standings
     return template.render(
@@ -56,6 +61,16 @@ def series_page(series: Comparisons) -> str:
         described=() if standings else series.comparisons,
         picture=_embedded(series.plot()),
     )
+
+
+def _periods_page(series: PeriodComparisons) -> str:
+    """Alarms get pictures up to a limit. Those that begin an episode come first."""
+    starts = {each.start for each in series.episodes}
+    alarms = [i for i, each in enumerate(series) if each.findings]
+    chosen = sorted(alarms, key=lambda i: series[i].names[1] not in starts)[:_PICTURED]
+    pictures = {series[i]: _embedded(fig) for i in chosen if (fig := behind(series, i))}
+    template = _TEMPLATES.get_template("periods.html")
+    return template.render(series=series, picture=_embedded(series.plot()), pictures=pictures)
 
 
 def written(page: str, path: str | os.PathLike[str] | None) -> str:

@@ -1,0 +1,77 @@
+"""A period beside all the reference's rows: its exact checks, its distances and its plain size."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bochner.comparison.checks import Check, check_sketched, respelt
+from bochner.comparison.effect import LARGEST, EffectSize
+from bochner.comparison.evidence import Evidence, moments_of
+from bochner.embeddings.period_sums import cell_units
+from bochner.embeddings.periods import PeriodSketch
+from bochner.embeddings.summary import Summary
+from bochner.inference.buckets import Buckets
+from bochner.inference.nulls import Summaries
+
+
+def pooled(sketch: PeriodSketch) -> Summary:
+    """Return all periods as one bucket."""
+    sums = {
+        k: v.sum(axis=0, dtype=np.float64)
+        for k, v in sketch.sums.items()
+        if k not in ("axes", "products")
+    }
+    features, (n_rows, *weights) = sketch.plan.features, sums["rows"]
+    absent = np.zeros((1, len(features.encoding.numeric), 1))
+    for j, (name, grid) in enumerate(features.grids.items()):
+        absent[0, j] = weights[0] - sums[f"values of {name}"][: grid.n_cells].sum()
+        sums[f"values of {name}"] *= cell_units(grid, features.encoding.scale[j])
+    own = {"moments": sums["moments"][None], "missing": sums["missing"][None, :, None]}
+    plain = n_rows == weights[0] == weights[1]
+    return Summary(
+        np.array([n_rows]), own, sums, {"moments": absent}, None if plain else np.array([weights])
+    )
+
+
+def evidence_of(
+    reference: PeriodSketch, whole: Summary, period: PeriodSketch, name: str
+) -> Evidence:
+    plan = reference.plan
+    sources = [Summaries(plan.features, [whole, pooled(period)])]
+    return Evidence(
+        names=("the reference", name),
+        buckets=Buckets.of_sketches(1, 1),
+        sources=sources,
+        shown=sources,
+        gap_columns=(*plan.columns, *plan.aside),
+        left_out={**plan.left_out, **next(iter(period.odd.values()), {})},
+        n_dropped=(reference.n_dropped, 0),
+        checks=[*_checks(reference, period)],
+        notes=[],
+        details=plan.details,
+    )
+
+
+def _checks(reference: PeriodSketch, period: PeriodSketch) -> Iterator[Check]:
+    yield from check_sketched([{}, next(iter(period.odd.values()), {})], "the reference")
+    for name, known in reference.plan.features.encoding.levels.items():
+        if new := [level for own in period.unseen[name].values() for level in own]:
+            old = [*known, *(level for own in reference.unseen[name].values() for level in own)]
+            yield from respelt(name, old, [*old, *new])
+
+
+def largest_change(evidence: Evidence) -> EffectSize:
+    """Return the largest change in a mean, or in a share by Cohen's h, in standard deviations."""
+    encoding, parts, sizes = evidence.features.encoding, evidence.values.parts, [0.0]
+    for j in range(len(encoding.numeric)):
+        (x, variance), (y, _) = (moments_of(part, j) for part in parts)
+        sizes.append(
+            abs(y - x) / (variance**0.5 + 1e-9) * bool(parts[1].present("moments", [j]).any())
+        )
+    for name in encoding.levels:
+        sizes.append(
+            2 * np.ptp(np.arcsin(evidence.level_shares(name)[1].clip(0, 1) ** 0.5), axis=0).max()
+        )
+    ends = max(sizes) + np.array([0, -1.96, 1.96]) / max(parts[1].effective_rows, 1) ** 0.5
+    size, low, high = ends.clip(0, LARGEST).tolist()
+    return EffectSize(size, (low, high))

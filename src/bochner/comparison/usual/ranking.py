@@ -1,0 +1,170 @@
+"""Ranking new periods among those of a reference."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from math import ceil
+
+import numpy as np
+
+from bochner._errors import InputError
+from bochner.comparison.effect import EffectSize
+from bochner.comparison.finding import Finding
+from bochner.comparison.plot_data import PlotData
+from bochner.comparison.question import Question, verdict_of
+from bochner.comparison.tolerance import judge_closeness
+from bochner.comparison.usual.judge import Judge, Judged
+from bochner.comparison.usual.measures import Measuring
+from bochner.comparison.usual.pooled import evidence_of, largest_change, pooled
+from bochner.comparison.usual.results import PeriodComparison, PeriodComparisons
+from bochner.comparison.usual.scores import Layout
+from bochner.embeddings.period_sums import MOST_PAIRED
+from bochner.embeddings.periods import MAX_PERIODS, PeriodSketch
+from bochner.inference.notes import Note
+
+MOST_RANKED = 1_000  # of the reference's periods: the latest
+_FEWEST = 9
+
+
+def check_reference(reference: PeriodSketch, alpha: float) -> None:
+    needed, word = max(_FEWEST, ceil(1 / alpha - 1e-9) - 1), reference.clock.word
+    if needed > MOST_RANKED:
+        raise InputError(
+            f"Up to {MOST_RANKED:,} {word}s are ranked, so `alpha` must be at least 0.001."
+        )
+    if len(reference.keys) < needed:
+        raise InputError(
+            f"The reference has {len(reference.keys):,} {word}(s), and alpha = {alpha:g} needs at "
+            f"least {needed:,}. Give it more, cut it finer with `every`, or raise `alpha`."
+        )
+
+
+def rank_periods(
+    reference: PeriodSketch,
+    new: PeriodSketch,
+    names: Mapping[int, str],
+    dated: bool,
+    question: Question,
+    seed: int,
+) -> PeriodComparisons:
+    """`names` has those of the batches that were named or empty, by their periods' keys."""
+    reference, clock, rng = (
+        reference.last(MOST_RANKED),
+        reference.clock,
+        np.random.default_rng(seed),
+    )
+    layout = Layout.of(reference.keys, new.keys, clock.cycles * dated)
+    with np.errstate(all="ignore"):  # what has too few rows becomes NaN, and is not scored
+        scored = [
+            (replace(m, value=m.value[:0], variance=m.value[:0], rows=None), layout.score(m))
+            for m in Measuring(reference, new)
+            if len(new.keys)
+        ]
+    judge = Judge(
+        [m for m, _ in scored],
+        [s for _, s in scored],
+        layout,
+        clock,
+        question.noise,
+        question.alpha,
+    )
+    whole, results = pooled(reference), {}
+    settings = {"noise": question.noise, "alpha": float(question.alpha), "every": clock.every}
+    settings |= {"reference_periods": len(reference.keys), "resampled": f"{clock.word}s"}
+    settings |= {"tolerance": question.tolerance} if question.tolerance else {}
+
+    def result(key: int, judged: Judged, **more: object) -> PeriodComparison:
+        blank = PeriodComparison(
+            verdict=verdict_of(*judged.pvalues, question.alpha),
+            pvalue=judged.pvalues[0],
+            signal_pvalue=judged.pvalues[1],
+            findings=judged.findings,
+            effect_size=EffectSize(0.0, (0.0, 0.0)),
+            names=("the reference", names.get(key) or clock.name(key)),
+            n_rows=(reference.n_rows, 0),
+            n_dropped=(reference.n_dropped, 0),
+            columns=reference.columns,
+            left_out=reference.left_out,
+            notes=(),
+            settings=settings,
+            seed=seed,
+            score=judged.score,
+            limit=judged.limit,
+            scores=judged.by_column,
+            _plot_data=PlotData({}, (), (), ()),
+            _trace=judged.trace,
+        )
+        return replace(blank, **more)  # type: ignore[arg-type]
+
+    for i, key in enumerate(new.keys.tolist()):
+        evidence = evidence_of(reference, whole, period := new.take(slice(i, i + 1)), "")
+        close = judge_closeness(evidence, None, question, rng) if question.tolerance else None
+        results[key] = result(
+            key,
+            judge(i),
+            effect_size=largest_change(evidence),
+            n_rows=(reference.n_rows, period.n_rows),
+            left_out=evidence.left_out,
+            checks=tuple(evidence.checks),
+            within_tolerance=close.within if close else None,
+            distances=close.distances if close else (),
+            _closeness=close.description if close else "",
+        )
+    for key, judged in _empty_periods(reference, new, names, layout.cycle, dated):
+        if key in names or judged.pvalues[0] <= question.alpha:
+            results[key] = result(
+                key, judged if judged.pvalues[0] <= question.alpha else judged._replace(findings=())
+            )
+    keys = sorted(results)
+    last = results[keys[-1]]
+    return PeriodComparisons(
+        tuple(results[key] for key in keys),
+        question.alpha,
+        len(keys),
+        pvalue=last.pvalue,
+        signal_pvalue=last.signal_pvalue,
+        seed=seed,
+        period=clock.word,
+        n_reference=len(reference.keys),
+        _reference_names=reference.periods,
+        _notes=tuple(_notes(reference, new, dated)),
+    )
+
+
+def _empty_periods(
+    reference: PeriodSketch, new: PeriodSketch, names: Mapping[int, str], cycle: int, dated: bool
+) -> Iterator[tuple[int, Judged]]:
+    """Yield the periods without rows. Each is as unusual as such periods are in the reference."""
+    keys, clock = reference.keys, reference.clock
+    holes = np.array([*names], np.int64)
+    if dated and len(new.keys):
+        if np.ptp(new.keys) >= MAX_PERIODS:
+            raise InputError(
+                f"The new rows run from {new.periods[0]} to {new.periods[-1]}, over the limit of "
+                f"{MAX_PERIODS:,} {clock.word}s. Is one of those dates wrong?"
+            )
+        holes = np.union1d(holes, np.setdiff1d(np.arange(new.keys[0], new.keys[-1]), keys))
+    counts = reference.sums["rows"][:, 0]
+    usual = f"{counts.min():,.0f} to {counts.max():,.0f}"
+    text = f"There are no rows; reference {clock.word}s had {usual}."
+    for key in np.setdiff1d(holes, new.keys).tolist():
+        possible = (keys[-1] - key) // cycle - (keys[0] - 1 - key) // cycle
+        share = 1 - np.sum(keys % cycle == key % cycle) / max(possible, 1)
+        pvalue = float(max(share, 1 / (1 + len(keys))))
+        finding = Finding((), "rows", -float(np.median(counts)), text, pvalue=pvalue)
+        yield key, Judged((pvalue, pvalue), 0.0, 0.0, (finding,), {}, None)
+
+
+def _notes(reference: PeriodSketch, new: PeriodSketch, dated: bool) -> Iterator[Note]:
+    clock = reference.clock
+    if n := reference.n_dropped + new.n_dropped:
+        yield Note(f"{n:,} row(s) had no time, or a weight of 0, and were left out.", "no_time")
+    if n := len(np.intersect1d(reference.keys, new.keys)):
+        text = f"{n:,} {clock.word}(s) are in the reference too, and were set against the others."
+        yield Note(text, "in_reference")
+    if not dated and clock.cycles:
+        text = (
+            f"The new rows have no {clock.time!r}, so daily or weekly patterns are not allowed for."
+        )
+        yield Note(text, "undated")
+    if len(reference.plan.features.encoding.names) > MOST_PAIRED:
+        yield Note(f"Pairs of columns are watched only up to {MOST_PAIRED} columns.", "sketched")

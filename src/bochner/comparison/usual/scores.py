@@ -1,0 +1,130 @@
+"""How far each period lies from the others, in units of their variation.
+
+A number varies by sampling error, which shrinks with a period's rows, and by what periods have of
+their own, which does not. A score is its distance from the reference's mean over the root of both.
+The reference's periods are scored in the same way, each against the others.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import rel_entr
+
+from bochner.comparison.usual.measures import Measure
+from bochner.embeddings.clock import Keys
+from bochner.inference.combine import Floats
+
+_REPEATS = 3  # of a cycle, for its pattern to be learned
+_FEWEST_PERIODS = 5  # that a number needs to be known in
+
+
+class Scores(NamedTuple):
+    """A measure's largest score in each new period, which number has it, and the reference's own.
+
+    Those have a row for each kind of window.
+    """
+
+    new: Floats
+    which: NDArray[np.intp]
+    usual: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where the new periods lie among those of the reference.
+
+    Neighbours resemble each other, so a reference period would look too usual beside its own. It
+    is scored without as many of them, before and after, as the new period lacks: its `window`.
+    Each of `starts` and `stops` has a row for each kind of window, and a column for each period.
+    """
+
+    keys: Keys
+    new_keys: Keys
+    cycle: int
+    window: NDArray[np.intp]
+    starts: NDArray[np.intp]
+    stops: NDArray[np.intp]
+
+    @classmethod
+    def of(cls, keys: Keys, new_keys: Keys, cycles: tuple[int, ...]) -> "Layout":
+        enough = (n for n in cycles if len(keys) >= _REPEATS * len(np.unique(keys % n)))
+        longest = max(1, int(np.median(np.diff(keys))) * len(keys) // 4)
+        padded = np.r_[-np.inf, keys, np.inf]
+        before = new_keys - padded[np.searchsorted(keys, new_keys)]
+        after = padded[1 + np.searchsorted(keys, new_keys, "right")] - new_keys
+        gaps = np.minimum(2 ** np.floor(np.log2([before, after])), longest)
+        (back, ahead), window = np.unique(gaps, axis=1, return_inverse=True)
+        starts = np.searchsorted(keys, keys - back[:, None], "right")
+        stops = np.searchsorted(keys, keys + ahead[:, None])
+        return cls(keys, new_keys, next(enough, 1), window.ravel(), starts, stops)
+
+    def score(self, measure: Measure) -> Scores:
+        m = len(self.keys)
+        known = np.isfinite(measure.value) & np.isfinite(measure.variance)
+        value, variance = np.where(known, measure.value, 0), np.where(known, measure.variance, 1)
+        counts = known[:m].sum(axis=0).clip(1)
+        value = (value - value[:m].sum(axis=0) / counts) * known
+        weight = known[:m] / (np.sum(value[:m] ** 2, axis=0) / counts + variance[:m])
+        value = value - self._seasonal(value[:m], weight)
+
+        parts = [known[:m], weight, *(weight * each[:m] for each in (value, value**2, variance))]
+        if measure.rows is not None and measure.shown is not None:
+            rows, shares = (np.where(known, each, 0) for each in (measure.rows, measure.shown))
+            parts += [rows[:m], (rows * shares)[:m]]
+        totals = np.cumsum(np.pad(parts, ((0, 0), (1, 0), (0, 0))), axis=1)
+
+        def against_others(own: slice, starts: NDArray[np.intp], stops: NDArray[np.intp]) -> Floats:
+            count, total, *sums = totals[:, starts] + (totals[:, -1:] - totals[:, stops])
+            mean, square, sampling = (each / total for each in sums[:3])
+            between = ((square - mean**2) * count / (count - 1) - sampling).clip(measure.finest**2)
+            between += sampling * np.sqrt(2 / count)  # as much may hide in the sampling error
+            error = variance[own]
+            if measure.rows is not None:
+                error = error * _rarity(shares[own], (sums[4] + 0.5) / (sums[3] + 1))
+            z = np.abs(value[own] - mean) / np.sqrt(between + error + (between + sampling) / count)
+            return np.nan_to_num(z * known[own] * (count >= _FEWEST_PERIODS), posinf=0)
+
+        itself = (np.searchsorted(self.keys, self.new_keys, side) for side in ("left", "right"))
+        new = against_others(slice(m, None), *itself)
+        usual = [
+            against_others(slice(m), *ends) for ends in zip(self.starts, self.stops, strict=True)
+        ]
+        near = new >= 0.95 * new.max(axis=1, keepdims=True)  # the last is the coarsest rounding
+        return Scores(
+            new.max(axis=1), (near * np.arange(new.shape[1])).max(axis=1), np.max(usual, axis=2)
+        )
+
+    def _seasonal(self, value: Floats, weight: Floats) -> Floats:
+        """Return what each period's place in the cycle adds, going by the other periods.
+
+        It is shrunk by 1 − 1/F, so a number that has no such pattern loses nothing (James–Stein).
+        """
+        m, slots = len(self.keys), np.append(self.keys, self.new_keys) % self.cycle
+        member = np.eye(self.cycle)[slots[:m]].T
+        if (n_slots := np.count_nonzero(member.any(axis=1))) < 2:
+            return np.zeros(1)
+        sums, totals = member @ (weight * value), member @ weight
+        explained = np.nansum(sums**2 / totals, axis=0)
+        left = np.sum(weight * value**2, axis=0) - explained
+        explained -= sums.sum(axis=0) ** 2 / totals.sum(axis=0)
+        ratio = explained / (n_slots - 1) / (left.clip(1e-300) / (m - n_slots))
+        own = [np.pad(each, ((0, len(self.new_keys)), (0, 0))) for each in (weight * value, weight)]
+        others = np.where((rest := totals[slots] - own[1]) > 1e-9 * totals[slots], rest, np.nan)
+        overall = (sums.sum(axis=0) - own[0]) / (totals.sum(axis=0) - own[1])
+        return np.nan_to_num(
+            ((sums[slots] - own[0]) / others - overall) * (1 - 1 / ratio.clip(1)),
+            posinf=0,
+            neginf=0,
+        )
+
+
+def _rarity(share: Floats, usual: Floats) -> Floats:
+    """Return the factor on an angle's variance that makes its score the likelihood ratio's root.
+
+    The angle alone would make too little of something that the reference never had.
+    """
+    angles = 2 * (np.arcsin(share**0.5) - np.arcsin(usual**0.5))
+    deviance = 2 * (rel_entr(share, usual) + rel_entr(1 - share, 1 - usual))
+    return np.where(deviance > 1e-9, angles**2 / deviance, 1)

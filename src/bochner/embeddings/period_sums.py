@@ -1,0 +1,157 @@
+"""What is summed in each period. Numbers are standardised first, so that single precision will do.
+
+"rows" has their count, Σw and Σw². "missing" has a count for each column, and "moments" and "axes"
+each numeric column's x, x² and characteristic function. "values of" a column has the sums of its
+`Grid`, and "levels of" one its counts. "products" is the Gram matrix of each
+numeric column's presence, cosine and sine, and then the indicators of `paired_levels`.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner.data.columns import Labels, is_missing
+from bochner.data.encoding import Encoding
+from bochner.data.samples import hash_of
+from bochner.data.table import Table
+from bochner.embeddings.batches import match_batch
+from bochner.embeddings.clock import Clock
+from bochner.embeddings.feature_map import FeatureMap
+from bochner.embeddings.grid import Grid
+from bochner.embeddings.periods import NAMES_KEPT, PeriodSketch, check_periods
+from bochner.embeddings.sketch import Sketch
+from bochner.embeddings.summary import Summary
+
+Floats = NDArray[Any]
+
+FREQUENCIES = np.array([0.5, 1, 2, 4])  # each one's error needs the next. Pairs are at the first.
+SETS = 32  # among which a hash shares out the levels that have no count of their own
+MOST_PAIRED = 64  # columns
+_LEVELS = 96
+_QUANTILES = 44
+_FAR = 3.0 ** np.arange(1, 6)
+_PAIR_FEATURES = 100  # their products take 40 kB a period
+_FARTHEST = 1e12
+
+
+def plan_periods(plan: Sketch, clock: Clock, sample: Table) -> PeriodSketch:
+    """Return an empty sketch with the columns of `plan`, and cells and levels from `sample`."""
+    encoding, table = plan.features.encoding, match_batch(plan, sample, "the sample").table
+    grids, levels = {}, {}
+    for name, center, scale in zip(encoding.numeric, encoding.center, encoding.scale, strict=True):
+        grid = Grid.fit(np.asarray(table[name]), _QUANTILES)
+        far = center + scale * np.append(-_FAR, _FAR)
+        far = far[np.abs(far[:, None] - grid.edges).min(axis=1) > 4 * grid.slack(far)]
+        grids[name] = replace(grid, edges=np.union1d(grid.edges, far))
+    for name, known in encoding.levels.items():
+        column = table[name]
+        assert isinstance(column, Labels)
+        counts = np.bincount(column.positions(known) + 1, minlength=len(known) + 1)[1:]
+        levels[name] = tuple(known[i] for i in np.argsort(-counts[: len(known)])[:_LEVELS])
+    features, nothing = (
+        FeatureMap(replace(encoding, levels=levels), grids=grids),
+        Summary(np.zeros(0), {}),
+    )
+    plan = replace(plan, features=features, values=nothing, gaps=nothing)
+    blank = PeriodSketch(clock, plan, np.empty(0, np.int64), {}, {}, {})
+    return sum_periods(blank, sample.take(slice(1)), "the sample", 0).empty()
+
+
+def sum_periods(like: PeriodSketch, table: Table, source: str, first_row: int) -> PeriodSketch:
+    """Sketch one batch, which starts at `first_row` of its data."""
+    plan, n_rows = like.plan, len(table)
+    keys, known = like.clock.keys(table, source, first_row)
+    batch = match_batch(
+        plan, table.take(np.flatnonzero(known)[np.argsort(keys, kind="stable")]), source
+    )
+    keys, period = np.unique(np.sort(keys)[batch.kept], return_inverse=True)
+    check_periods(len(keys), like.clock)
+    table, encoding = batch.table, plan.features.encoding
+    weight = np.ones(len(table)) if batch.weights is None else batch.weights
+
+    def total(values: Any) -> Floats:
+        return np.bincount(period, weight * values, len(keys)).astype(np.float64)
+
+    def of_each(columns: Any) -> Floats:
+        return np.reshape([*map(total, columns)], (len(columns), len(keys))).T
+
+    counted = (*plan.columns, *plan.aside)
+    sums = {
+        "rows": np.c_[np.bincount(period, minlength=len(keys)), total(1), total(weight)],
+        "missing": of_each([name in table.columns and is_missing(table[name]) for name in counted]),
+        "moments": np.zeros((len(keys), len(encoding.numeric), 2)),
+        "axes": np.zeros((len(keys), len(encoding.numeric), len(FREQUENCIES)), np.complex64),
+    }
+    features: list[Floats] = []
+    for j, name in enumerate(encoding.numeric):
+        column, grid = np.asarray(table[name]), plan.features.grids[name]
+        x = (
+            np.where(there := np.isfinite(column), column, 0) - encoding.center[j]
+        ) / encoding.scale[j]
+        x = x.clip(-_FARTHEST, _FARTHEST) * there
+        sums["moments"][:, j] = of_each([x, x**2])
+        angle = (FREQUENCIES[0] * x).astype(np.float32)
+        wave = (np.cos(angle) + 1j * np.sin(angle)) * there
+        features += [there, wave.real, wave.imag]
+        for k in range(len(FREQUENCIES)):
+            sums["axes"][:, j, k], wave = total(wave.real) + 1j * total(wave.imag), wave * wave
+        cells = grid.count_by(column, weight, period, len(keys)) / cell_units(
+            grid, encoding.scale[j]
+        )
+        sums[f"values of {name}"] = cells.clip(-1e30, 1e30).astype(np.float32)
+    unseen = {}
+    for name, n_paired in paired_levels(encoding).items():
+        labels, levels = table[name], encoding.levels[name]
+        assert isinstance(labels, Labels)
+        sums[f"levels of {name}"] = _count_levels(labels, levels, weight, period, len(keys))
+        unseen[name] = _name_unseen(labels, levels, period, keys.tolist())
+        places = np.minimum(labels.positions(levels), n_paired - 1)
+        features += [places == level for level in range(n_paired)]
+    sums["products"] = _products(features * (len(encoding.names) <= MOST_PAIRED), weight, period)
+    odd = dict.fromkeys(keys.tolist() if batch.odd else (), batch.odd)
+    return replace(
+        like, keys=keys, sums=sums, unseen=unseen, odd=odd, n_dropped=n_rows - len(table)
+    )
+
+
+def cell_units(grid: Grid, scale: float) -> Floats:
+    """Return the unit in which each of a grid's sums is kept."""
+    return np.append(np.repeat(scale ** np.arange(3.0), grid.n_cells), np.ones(len(grid.steps)))
+
+
+def paired_levels(encoding: Encoding) -> dict[str, int]:
+    """Say how many indicators each category has in pairs. The last stands for all other levels."""
+    room = (_PAIR_FEATURES - 3 * len(encoding.numeric)) // max(len(encoding.levels), 1)
+    return {name: min(max(min(room, 16), 3), len(own) + 1) for name, own in encoding.levels.items()}
+
+
+def _products(features: list[Floats], weight: Floats, period: NDArray[np.intp]) -> Floats:
+    rows = np.array(features, np.float32).reshape(len(features), len(weight))
+    rows *= np.sqrt(weight)
+    starts = np.flatnonzero(np.diff(period, prepend=-1))
+    parts = [part @ part.T for part in np.split(rows, starts, axis=1)[1:]]
+    return np.array(parts, np.float32).reshape(len(starts), len(rows), len(rows))
+
+
+def _count_levels(
+    column: Labels, known: tuple[str, ...], weight: Floats, period: NDArray[np.intp], n: int
+) -> Floats:
+    """Count the known levels, and then the others in `SETS`."""
+    index, width = {level: i for i, level in enumerate(known)}, 1 + len(known) + SETS
+    places = [index[v] if v in index else len(known) + hash_of(v) % SETS for v in column.levels]
+    cells = period * width + 1 + np.array([*places, -1])[column.codes]
+    return np.bincount(cells, weight, n * width).reshape(n, width)[:, 1:].astype(np.float32)
+
+
+def _name_unseen(
+    column: Labels, known: tuple[str, ...], period: NDArray[np.intp], keys: list[int]
+) -> dict[int, tuple[str, ...]]:
+    """Return each period's commonest levels that are not known."""
+    rows, width = column.positions(known) == len(known), max(len(column.levels), 1)
+    cells, counts = np.unique(period[rows] * width + column.codes[rows], return_counts=True)
+    periods, codes = np.divmod(cells[np.lexsort((-counts, cells // width))], width)
+    found, starts = np.unique(periods, return_index=True)
+    parts = zip(found, np.split(codes, starts)[1:], strict=True)
+    return {keys[i]: tuple(column.levels[code] for code in own[:NAMES_KEPT]) for i, own in parts}
