@@ -158,11 +158,28 @@ class PeriodComparisons(Comparisons):
 
         return overview(self)
 
+    def _worth_showing(self) -> list[int]:
+        """Of many periods, those with something to tell: only the first few of a kind in a row."""
+        tales = [
+            (
+                [f.columns for f in c.findings[:1]],
+                c.checks,
+                bool(c.distances) > bool(c.within_tolerance),
+            )
+            for c in self
+        ]
+        return [
+            i
+            for i, tale in enumerate(tales)
+            if len(self) <= 10
+            or (any(tale) and tales[max(i - _LASTING, 0) : i] != [tale] * _LASTING)
+        ]
+
     def __str__(self) -> str:
-        header, rows = self.table()
-        worth = (c.findings or c.checks or (c.distances and not c.within_tolerance) for c in self)
-        rows = [row for row, shown in zip(rows, worth, strict=True) if shown or len(self) <= 10]
-        parts = [self.headline, format_table(header, rows) if rows else ""]
+        (header, rows), shown = self.table(), self._worth_showing()
+        parts = [self.headline, format_table(header, [rows[i] for i in shown]) * bool(shown)]
+        if more := sum(self.alarms) - sum(self.alarms[i] for i in shown):
+            parts.append(f"{more:,} more alarm(s) only repeat the ones before them.")
         if len(self) == 1:
             parts += [
                 "\n".join(fill(f.description, 100) for f in self[0].findings[1:6]),
