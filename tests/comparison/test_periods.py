@@ -333,3 +333,15 @@ def test_april_is_quiet_and_each_bug_is_named(data):
     for column, bug in monitoring.BUGS.values():
         result = bo.monitor(usual, bug(april, np.random.default_rng(0)))
         assert sum(column in c.findings[0].columns for c in result) >= 27
+
+
+def test_the_reference_settles_whether_the_day_comes_first(reference, tmp_path):
+    def written(rows, form):
+        rows.assign(date=rows.date.dt.strftime(form)).to_csv(tmp_path / "rows.csv", index=False)
+        return tmp_path / "rows.csv"
+
+    for form in ("%m/%d/%Y", "%d.%m.%Y 08:30"):
+        usual = bo.sketch(written(days(0, 30, 30), form), time="date", rng=0)
+        assert bo.monitor(usual, written(days(63, 1, 30), form))[0].names[1] == "2024-03-04"
+    with pytest.raises(bo.InputError, match="may be 2024-04-03 or 2024-03-04"):
+        bo.monitor(reference, written(days(63, 1), "%m/%d/%Y"))

@@ -46,6 +46,31 @@ def comes_day_first(cells: Sequence[str]) -> bool:
     return not any(int(match["b"]) > 12 for match in matches)
 
 
+def order_of(cells: Sequence[str], times: NDArray[np.datetime64]) -> str:
+    """Say how dates such as 01/02/2024 were read: "day first", "month first" or "guessed".
+
+    `times` is what the cells became. It is "" for other spellings, which leave no doubt.
+    """
+    matches = [(i, m) for i, cell in enumerate(cells) if (m := _PATTERNS[1].match(cell[:12]))]
+    if not (pairs := [(i, a, b) for i, m in matches if (a := int(m["a"])) != (b := int(m["b"]))]):
+        return ""
+    i, first, _ = pairs[0]
+    if times[i].astype("M8[M]").astype(int) % 12 + 1 == first:
+        return "month first"
+    return "day first" if any(a > 12 for _, a, _ in pairs) else "guessed"
+
+
+def swap_day_and_month(times: NDArray[np.datetime64]) -> NDArray[np.datetime64]:
+    """Return what dates would have been with the month first. No day may be above 12.
+
+    >>> swap_day_and_month(np.array(["2024-04-03T10"], "M8[h]"))
+    array(['2024-03-04T10'], dtype='datetime64[h]')
+    """
+    years, months, days = (times.astype(f"M8[{unit}]") for unit in "YMD")
+    day, month = (days - months).astype(int), (months - years).astype(int)
+    return years + day.astype("m8[M]") + month.astype("m8[D]") + (times - days)
+
+
 def to_times(cells: Sequence[str], *, day_first: bool) -> NDArray[np.datetime64]:
     """Convert cells to UTC. One that is no time becomes NaT; a time of day falls on 1970-01-01.
 

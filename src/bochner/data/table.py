@@ -24,6 +24,7 @@ from bochner.data.columns import (
     is_missing,
     kind_of,
 )
+from bochner.data.dates import is_iso, order_of
 from bochner.data.frames import split, two_dimensional
 from bochner.data.text import interpret, is_digits, tidy
 
@@ -40,6 +41,7 @@ class About:
     index: bool = False  # saved from the index of a pandas frame
     detector: str = ""  # of a cytometer's channel, which is named by its stain if it has one
     gain: float | None = None
+    dates: str = ""  # in which order dates such as 01/02/2024 were read; see `order_of`
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,6 +198,10 @@ def build(raw: Mapping[str, Any], read: Callable[[str, Column], Column], *, type
                 kind_of(done) == "numbers" and not (abs(done) >= EXACT).any()
             )
             details[name] = About(digits=exact and is_digits(column))
+        if isinstance(column, Text) and kind_of(done) == "times" and not is_iso(column.levels[-1]):
+            codes, rows = np.unique(column.codes, return_index=True)
+            written = [column.levels[code].strip() for code in codes[codes >= 0]]
+            details[name] = About(dates=order_of(written, np.asarray(done)[rows[codes >= 0]]))
     if len(lengths := sorted({*map(len, columns.values())})) > 1:
         raise InputError(f"Its columns differ in length: {listing(lengths)}.")
     return Table(columns, max(lengths, default=0), details=details)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bochner._errors import InputError, listing
 from bochner.data.columns import Column, Labels, is_missing, is_whole
-from bochner.data.dates import comes_day_first, to_times
+from bochner.data.dates import comes_day_first, swap_day_and_month, to_times
 from bochner.data.table import Table, fold, pick
 
 Keys = NDArray[np.int64]
@@ -31,6 +31,7 @@ class Clock:
     time: str | None
     every: str | int
     numbered: bool = False
+    dates: str = ""  # whether the first data put the day or the month first, if it showed that
 
     @classmethod
     def of(cls, time: Any, every: Any, sample: Table, source: str) -> "Clock":
@@ -39,7 +40,9 @@ class Clock:
             if isinstance(every, int):
                 return cls(None, every)
             raise InputError(f"To cut rows by {every}, name their column of dates in `time`.")
-        clock = cls(name := sample.find(time, source), every or "day")
+        clock = cls(
+            name := sample.find(time, source), every or "day", dates=sample.about(name).dates
+        )
         if isinstance(every, int) or _as_times(sample[name]) is not None:
             return clock
         if every is not None and fold(name) != every:
@@ -66,7 +69,7 @@ class Clock:
             return (first_row + np.arange(len(table))) // self.every, np.ones(len(table), bool)
         if not pick(table.names, self.time):
             return np.full(len(table), UNDATED), np.ones(len(table), bool)
-        column = table[table.find(self.time, source)]
+        column = table[name := table.find(self.time, source)]
         if not (known := ~is_missing(column)).any():
             return np.empty(0, np.int64), known
         if self.numbered:
@@ -75,7 +78,8 @@ class Clock:
             return column[known].astype(np.int64), known
         if (times := _as_times(column)) is None:
             raise self._no_times(column, source)
-        keys = times[known].astype(f"M8[{_UNITS[self.every]}]").astype(np.int64)
+        times = self._in_order(times[known], table.about(name).dates, source)
+        keys = times.astype(f"M8[{_UNITS[self.every]}]").astype(np.int64)
         return (keys + _SINCE_MONDAY) // 7 if self.every == "week" else keys, known
 
     def name(self, key: int) -> str:
@@ -91,6 +95,18 @@ class Clock:
         if cycle == 7 and not self.numbered:
             return f"{_WEEKDAYS[key % 7]}s"
         return f"{self.word}s at that time of " + {24: "day", 12: "year"}.get(cycle, "the week")
+
+    def _in_order(self, times: NDArray[Any], read_as: str, source: str) -> NDArray[Any]:
+        """One day's file cannot show whether 03/04 is in March, but the reference may have."""
+        if read_as != "guessed" or self.dates == "day first":
+            return times
+        if self.dates == "month first":
+            return swap_day_and_month(times)
+        day = times[0].astype("M8[D]")
+        raise InputError(
+            f"The dates in {self.time!r} of {source} could have the day or the month first: one "
+            f"may be {day} or {swap_day_and_month(np.array([day]))[0]}. Write them year first."
+        )
 
     def _check_sorted(self, table: Table, source: str) -> None:
         if pick(table.names, self.time):

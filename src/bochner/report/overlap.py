@@ -26,6 +26,7 @@ def overlap(result: Comparison) -> Figure | None:
     right.set_yticks(places, [label(each.column, 20) for each in shown])
     right.axvline(0, color=GREY, linewidth=0.8)
     right.set(xlabel="difference between A and B (sd)", ylim=(0.4 - len(shown), 0.6))
+    right.locator_params(axis="x", nbins=5)
     for ax in (left, right):
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     return fig
