@@ -187,5 +187,9 @@ def _shares(stages: Sequence[Any], null: SignFlips, rng: np.random.Generator) ->
     rest = max(last - by_chance.mean(), 0) if offset or spread else 1
     parts = np.array([offset, *(spread * moves / moves.sum()), rest], np.float64)
     return dict(
-        zip(("offset", "gain", "noise", "rest"), (parts / parts.sum()).tolist(), strict=True)
+        zip(
+            ("offset", "gain", "noise", "rest"),
+            (parts / parts.sum()).round(15).tolist(),
+            strict=True,
+        )
     )

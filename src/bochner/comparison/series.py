@@ -140,7 +140,7 @@ def monitor(
             raise InputError(f"There are more batches than the `horizon` of {planned}.")
         name = str(key) if isinstance(batches, Mapping) else name_of(batch, f"batch {key}")
         try:
-            if not isinstance(batch, Sketch):
+            if not isinstance(batch, Sketch | PeriodSketch):
                 source, _ = open_weighted(batch, name, weights=weights, like=reference, **shared)
                 batch = sketch(
                     source, like=reference, weights=weights, n_jobs=n_jobs, rng=generator

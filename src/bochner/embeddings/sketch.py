@@ -111,9 +111,9 @@ class Sketch:
         return f"Sketch({self.n_rows:,} rows, {len(self.columns)} columns, map {self.map_id})"
 
 
-def check_same_map(first: Sketch, other: Sketch) -> None:
+def check_same_map(first: Sketch, other: object) -> None:
     if not isinstance(other, Sketch):
-        raise InputError(f"A sketch was expected; got {type(other).__name__}.")
+        raise InputError(f"A plain sketch was expected; got {type(other).__name__}.")
     if other.features is not first.features and other.map_id != first.map_id:
         raise InputError(
             f"The sketches have different feature maps, {first.map_id} and {other.map_id}. "
