@@ -124,6 +124,27 @@ def in_order(options):
         row(*each)
 
 
+def evidently(options):
+    """Evidently's default drift tests, on 30 other days against 10,000 rows of 120 random ones."""
+    try:
+        from evidently import Report
+        from evidently.metrics import DriftedColumnsCount
+    except ImportError:
+        return print("Skipped: run this section in an environment that has evidently.")
+    table, rng = flights().drop(columns="tailnum"), np.random.default_rng(options.seed)
+    table = table.astype(dict.fromkeys(["carrier", "origin", "dest"], object))
+    dates = rng.permutation(table.date.unique())
+    rows = table[table.date.isin(dates[:120])].sample(10_000, random_state=rng).drop(columns="date")
+    header("new days", "any column drifts", "half of them do")
+    for name, (_, bug) in {"no bug": (None, lambda days, _: days), **BUGS}.items():
+        days = bug(table[table.date.isin(dates[120:150])], rng).groupby("date")
+        runs = (
+            Report([DriftedColumnsCount()]).run(day.drop(columns="date"), rows) for _, day in days
+        )
+        shares = np.array([run.dict()["metrics"][0]["value"]["share"] for run in runs])
+        row(name, np.mean(shares > 0), np.mean(shares >= 0.5))
+
+
 def simulated_days(rng, n_days, rho, n_rows=(100, 600), d=4):
     """Each column has daily offsets of sd 0.2, as much AR(1) drift, and a weekly pattern."""
     drift = rng.normal(size=(n_days, d))
@@ -182,4 +203,4 @@ def cost(options):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bo.DataWarning)
-    main(random_days, in_order, simulated, cost)
+    main(random_days, in_order, evidently, simulated, cost)
