@@ -72,6 +72,14 @@ def test_other_noise_on_real_columns_is_suggested_and_allowed(people, word):
         assert np.median(found) <= 0.05
 
 
+def test_a_gain_that_the_phases_cannot_tell_makes_no_signal():
+    def draw(rng):
+        x, y = rng.normal(size=(2, 500, 3))
+        return x, instrument(y, rng)[0]
+
+    assert np.sum(signal_pvalues(draw, 20, allow=["offset", "gain"]) <= 0.05) <= 3
+
+
 def test_a_shared_detection_limit_is_named(people, rng):
     x, y = np.split(rng.choice(people.to_numpy(), 2000, replace=False), 2)
     result = bo.compare(x.clip(0.9), (y + 0.6 * rng.normal(size=y.shape)).clip(0.9), rng=0)

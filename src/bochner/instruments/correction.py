@@ -60,6 +60,11 @@ def _motion(
     of_shift, of_parameter = np.zeros((2, encoding.width, n_buckets), np.float32)
     for j, (name, scale) in enumerate(zip(encoding.numeric, encoding.scale, strict=True)):
         if name in columns and (fit := columns[name].fit):
+            if not fit.identified:
+                # The fit is then far from linear. Its parameter can only have lessened the gap, so
+                # it is safe to take it as known (Anderson and Rubin, 1949).
+                of_shift[j] = fit.shift_alone / scale
+                continue
             of_shift[j], of_parameter[j] = fit.shift.terms / scale, fit.parameter.terms
             own = fit.slopes(columns[name].unmapped[rows]) / scale
             # A row that the error turns by over a radian answers it as noise, not in proportion.

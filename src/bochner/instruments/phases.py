@@ -70,6 +70,8 @@ class Fit:
         The variance that B has more than A, once it is mapped.
     left
         The whitened gap that the map leaves. By chance it is χ² with about 3 degrees of freedom.
+    shift_alone
+        The terms that the shift would have if the parameter were known.
     """
 
     family: Family
@@ -78,6 +80,7 @@ class Fit:
     noise: Mean
     identified: bool
     left: float
+    shift_alone: Floats
 
     @property
     def is_good(self) -> bool:
@@ -119,7 +122,8 @@ def fit_phases(sides: Sides, family: Family = UNMOVED, *, shifted: bool = True) 
             break
         parameter += np.clip(step, -_GRID / 2, _GRID / 2)
 
-    shift = weighted[0] @ gaps.logs[0].imag / (weighted[0] @ design[:, 0]) if shifted else 0.0
+    to_shift = weighted[0] / (weighted[0] @ design[:, 0] + (not shifted))
+    shift = to_shift @ gaps.logs[0].imag
     of_shift, of_parameter = inverse @ weighted @ gaps.terms[:, 0].imag.T
     least = gaps.sizes(shifted)[0]
     # Normal noise of variance v lowers log |φ| by vω²/2, whatever the signal.
@@ -132,6 +136,7 @@ def fit_phases(sides: Sides, family: Family = UNMOVED, *, shifted: bool = True) 
         Mean(float(to_variance * gaps.logs[0, 1].real), to_variance * of_modulus),
         bool(at_ends - least > _RULED_OUT),
         float(least),
+        gaps.terms[:, 0].imag @ to_shift,
     )
 
 
