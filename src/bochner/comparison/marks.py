@@ -43,6 +43,8 @@ def notes_on_marks(
 
 
 def _mark(x: Floats, y: Floats) -> str | None:
+    if max(float(np.abs(each).max()) for each in (x, y)) > 1e100:  # no instrument gave these
+        return None
     steps = np.array([(lattice_of(each) or (0, 0.0))[1] for each in (x, y)])
     lowest, means = min(x.min(), y.min()), np.array([x.mean(dtype=float), y.mean(dtype=float)])
     sds = np.array([x.std(dtype=float), y.std(dtype=float)])

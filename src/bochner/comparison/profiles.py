@@ -109,9 +109,9 @@ class Profile:
         return None
 
     def pile_up(self) -> tuple[int, int] | None:
-        """Return a sample and cell with far more rows than the other sample has there.
+        """Return a sample and cell with far more rows than the other sample, or its neighbours.
 
-        Its neighbours must not have gained as it did, as they do when whole numbers are shifted.
+        A value that the other sample lacks need only outdo what its neighbours have *gained*.
         """
         best, found = 16.0, None  # four standard errors, squared
         pooled = self.n_rows @ self.shares / self.n_rows.sum()
@@ -119,8 +119,9 @@ class Profile:
         for i in (0, 1):
             used = np.flatnonzero(self.shares[i])
             own, other = self.shares[i, used], self.shares[1 - i, used]
-            gained = np.pad(own - other, 1)
-            rivals = np.max([gained[:-2], gained[2:], other], axis=0)
+            beside = np.pad([own, own - other], ((0, 0), (1, 1)))
+            level, gained = np.maximum(beside[:, :-2], beside[:, 2:])
+            rivals = np.maximum(np.where(other > 0, level, gained), other)
             narrow = self.sds[i, used] <= 0.01 * self.grid.spread
             many = own * self.n_rows[i] > 4.5
             for cell in used[narrow & many & (own >= _CLEARLY * rivals)]:
