@@ -80,6 +80,16 @@ def test_a_gain_that_the_phases_cannot_tell_makes_no_signal():
     assert np.sum(signal_pvalues(draw, 20, allow=["offset", "gain"]) <= 0.05) <= 3
 
 
+def test_an_instrument_is_no_signal_within_strata_that_lie_far_apart():
+    sites = [np.minimum(np.arange(600) % 5 // 2, 1), np.arange(600) % 5 // 3]
+
+    def draw(rng):
+        x, y = (rng.chisquare(4, (600, 3)) + 9 * own[:, None] for own in sites)
+        return x, instrument(y, rng)[0]
+
+    assert np.sum(signal_pvalues(draw, 20, allow=AFFINE, strata=sites) <= 0.05) <= 2
+
+
 def test_a_shared_detection_limit_is_named(people, rng):
     x, y = np.split(rng.choice(people.to_numpy(), 2000, replace=False), 2)
     result = bo.compare(x.clip(0.9), (y + 0.6 * rng.normal(size=y.shape)).clip(0.9), rng=0)

@@ -112,7 +112,7 @@ class Allowed:
             return evidence_from_rows(rows, engine, rng, only_signal=True)
         buckets, weights = self.pooled.buckets, self.pooled.weights
         design = replace(rows.design, stratum=None, partner=None, paired=False, weight=weights)
-        rows = replace(rows.within_strata(), design=design)
+        rows = replace(rows, design=design)  # as the fit saw them: the weights balance the strata
         evidence = evidence_from_rows(
             rows, engine, rng, only_signal=True, buckets=buckets, apart=self.loose
         )
