@@ -19,10 +19,11 @@ from bochner.inference.notes import Note
 from bochner.inference.nulls import Null
 from bochner.instruments.allowances import Adjusted, adjust, by_column
 from bochner.instruments.correction import with_fit_errors
-from bochner.instruments.sides import Pooled
+from bochner.instruments.phases import Fit
+from bochner.instruments.sides import Mean, Pooled
 from bochner.two_sample.averages import average_sums
 from bochner.two_sample.samples import Samples
-from bochner.two_sample.statistics import TABLE, Statistic
+from bochner.two_sample.statistics import ALL_PHASES, LOW_PHASES, SHAPE, TABLE, Statistic
 
 _EXACT = ("missingness", "category_shares")  # no allowance touches these
 
@@ -55,8 +56,7 @@ class Allowed:
         n_rows = min(self.rows.n_rows)
         return [
             name
-            for name, column in self.columns.items()
-            if (fit := column.fit) and fit.family.reach
+            for name, fit in self._gains.items()
             if not fit.identified or np.sum(fit.parameter.terms**2) ** 2 * n_rows > 1
         ]
 
@@ -99,6 +99,10 @@ class Allowed:
 
         return (*beyond, *demoted(plain))
 
+    @property
+    def _gains(self) -> dict[str, Fit]:
+        return {name: c.fit for name, c in self.columns.items() if c.fit and c.fit.family.reach}
+
     def _having(self, *words: str) -> list[str]:
         return [name for name, column in self.columns.items() if column.words.intersection(words)]
 
@@ -112,7 +116,10 @@ class Allowed:
             return evidence_from_rows(rows, engine, rng, only_signal=True)
         buckets, weights = self.pooled.buckets, self.pooled.weights
         design = replace(rows.design, stratum=None, partner=None, paired=False, weight=weights)
-        rows = replace(rows, design=design)  # as the fit saw them: the weights balance the strata
+        # The rows are tested as the fit saw them: weights balance the strata, and the frequencies
+        # are its own. At others, a gain that is off by chance would leave a gap.
+        scales = {name: fit.scale for name, fit in self._gains.items()}
+        rows = replace(rows, design=design, scales=scales)
         evidence = evidence_from_rows(
             rows, engine, rng, only_signal=True, buckets=buckets, apart=self.loose
         )
@@ -139,11 +146,15 @@ class Allowed:
         """Keep each statistic off the columns whose fit would spoil it."""
         spoilt = {
             "any fit": [name for name, column in self.columns.items() if column.fit],
-            "a gain": [n for n, c in self.columns.items() if c.fit and c.fit.family.reach],
+            "a gain": [*self._gains],
             "a loose gain": self.loose,
         }
+        gaps = {name: fit.left for name, fit in self._gains.items()}
         for each in TABLE:
-            yield _sparing(each, names) if (names := spoilt.get(each.spoilt_by)) else each
+            if gaps and each in (LOW_PHASES, SHAPE):
+                yield _by_misfit(each, gaps)
+            elif not (gaps and each is ALL_PHASES):  # a J-test; see `_by_misfit`
+                yield _sparing(each, names) if (names := spoilt.get(each.spoilt_by)) else each
 
     def _reworded(self, finding: Finding, plain: Wording) -> Finding:
         touched = [name for name in finding.columns if name in self.columns]
@@ -164,5 +175,24 @@ def _sparing(statistic: Statistic, names: Collection[str]) -> Statistic:
         free = ~np.isin(features.encoding.owners, list(names))
         kept = np.all(free[features.pairs], axis=1) if statistic.needs == "pairs" else free
         return values * kept[: values.shape[1]]
+
+    return replace(statistic, compute=compute)
+
+
+def _by_misfit(statistic: Statistic, gaps: Mapping[str, Mean]) -> Statistic:
+    """Judge the shapes of some columns by the very gaps that their fits made least.
+
+    The least gap is no larger than that at the true gain, so the latter's null distribution is safe
+    (Anderson and Rubin, 1949). A J-test is not: it counts most the directions that the fit has
+    emptied of variance, where all that remains is the error of treating the fit as linear.
+    """
+
+    def compute(null: Null) -> Floats:
+        values = null.once(statistic.compute).copy()
+        for j, name in enumerate(null.source("axes").features.encoding.numeric):
+            if gap := gaps.get(name):
+                draws = null.draw.signs @ (gap.terms + gap.value / len(gap.terms))
+                values[:, j] = np.sum(draws**2, axis=1)
+        return values
 
     return replace(statistic, compute=compute)

@@ -69,9 +69,12 @@ class Fit:
     noise
         The variance that B has more than A, once it is mapped.
     left
-        The whitened gap that the map leaves. By chance it is χ² with about 3 degrees of freedom.
+        The whitened gap that the map leaves at each frequency, with the terms that it would have
+        if the parameter were known.
     shift_alone
         The terms that the shift would have if the parameter were known.
+    scale
+        The unit of the frequencies at which the gap was made least.
     """
 
     family: Family
@@ -79,13 +82,14 @@ class Fit:
     shift: Mean
     noise: Mean
     identified: bool
-    left: float
+    left: Mean
     shift_alone: Floats
+    scale: float
 
     @property
     def is_good(self) -> bool:
         """Whether the phases both tell the map, and agree with it."""
-        return self.identified and self.left < _MISFIT
+        return self.identified and bool(np.sum(self.left.value**2) < _MISFIT)
 
     def __call__(self, values: Floats) -> Floats:
         return self.family.move(values, self.parameter.value) - self.shift.value
@@ -110,22 +114,31 @@ def fit_phases(sides: Sides, family: Family = UNMOVED, *, shifted: bool = True) 
         parameter += grid[np.argmin(sizes + pull * grid**2)]
         at_ends = min(sizes[0], sizes[-1])
 
-    for tries_left in reversed(range(8)):
+    visited = []
+    for _ in range(8):
         gaps = _Gaps.at(sides, family, parameter + _SECANT[: 3 if family.reach else 1], alike=True)
         slope = (gaps.logs[-1] - gaps.logs[len(gaps.logs) // 2]) / np.ptp(_SECANT)
         design = np.column_stack([FREQUENCIES / gaps.scales[0] * shifted, -slope.imag])
         weighted = design.T @ gaps.weights[0]
         inverse = np.linalg.inv(weighted @ design + np.diag([not shifted, pull]))
-        pulled = [0, pull * (parameter - family.start)]
-        step = (inverse @ (weighted @ gaps.logs[0].imag - pulled))[1]
-        if not tries_left or abs(step) < 0.05 * inverse[1, 1] ** 0.5:
+        away = parameter - family.start
+        cost = gaps.sizes(shifted)[0] + pull * away**2
+        visited.append((cost, parameter, gaps, slope, design, weighted, inverse))
+        step = (inverse @ (weighted @ gaps.logs[0].imag - [0, pull * away]))[1]
+        if abs(step) < 0.05 * inverse[1, 1] ** 0.5:
             break
         parameter += np.clip(step, -_GRID / 2, _GRID / 2)
 
+    # The steps hold the weights fixed, and so they can lead uphill.
+    _, parameter, gaps, slope, design, weighted, inverse = min(visited, key=lambda each: each[0])
     to_shift = weighted[0] / (weighted[0] @ design[:, 0] + (not shifted))
     shift = to_shift @ gaps.logs[0].imag
     of_shift, of_parameter = inverse @ weighted @ gaps.terms[:, 0].imag.T
-    least = gaps.sizes(shifted)[0]
+    identified = bool(at_ends - gaps.sizes(shifted)[0] > _RULED_OUT)
+    terms, root = gaps.terms[:, 0].imag, np.linalg.cholesky(gaps.weights[0])
+    shift_alone = terms @ to_shift
+    along = design[:, 0]
+    left = gaps.logs[0].imag - shift * along, terms - np.outer(shift_alone, along)
     # Normal noise of variance v lowers log |φ| by vω²/2, whatever the signal.
     to_variance = -2 * (gaps.scales[0] / FREQUENCIES[1]) ** 2
     of_modulus = gaps.terms[:, 0, 1].real + slope[1].real * of_parameter
@@ -134,9 +147,10 @@ def fit_phases(sides: Sides, family: Family = UNMOVED, *, shifted: bool = True) 
         Mean(float(parameter), of_parameter),
         Mean(float(shift), of_shift),
         Mean(float(to_variance * gaps.logs[0, 1].real), to_variance * of_modulus),
-        bool(at_ends - least > _RULED_OUT),
-        float(least),
-        gaps.terms[:, 0].imag @ to_shift,
+        identified,
+        Mean(left[0] @ root, left[1] @ root),
+        shift_alone,
+        float(gaps.scales[0]),
     )
 
 

@@ -1,7 +1,7 @@
 """Samples as encoded rows, and as sums of features in buckets."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,13 +23,15 @@ from bochner.kernels import Gaussian, Kernel, bandwidth_ladder
 
 @dataclass(frozen=True, eq=False)
 class Samples(Study):
-    """A study of samples, with the `kernels` that the user asked for."""
+    """A study of samples, with the user's `kernels`, and any `scales` that columns must have."""
 
     kernels: tuple[Kernel, ...] = ()
+    scales: Mapping[str, float] = field(default_factory=dict)
 
     @cached_property
     def encoding(self) -> Encoding:
-        return fit_encoding(list(self.tables.values()), self.kernels)
+        own = fit_encoding(list(self.tables.values()), self.kernels)
+        return replace(own, scale=tuple(map(self.scales.get, own.numeric, own.scale)))
 
     @property
     def columns(self) -> tuple[str, ...]:

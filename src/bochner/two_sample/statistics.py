@@ -51,19 +51,22 @@ WHITENED_MMD = Statistic("mmd", joint.whitened_mmd, role="all")
 MMD = (Statistic("mmd", joint.mmd, role="all"), WHITENED_MMD)
 LOCATION = Statistic("axes", columns.location, ANY, "shift", spoilt_by="any fit")
 RANKS = Statistic("ranks", ranks.ranks, ANY, "shift", spoilt_by="any fit")
+LOW_PHASES = Statistic("axes", columns.low_phases, ANY)
+SHAPE = Statistic("axes", columns.shape, ANY, "shape", role="none")
+ALL_PHASES = Statistic("axes", columns.all_phases, ANY, role="all")
 PHASES = (
     Statistic("phase", joint.phases, ANY, role="all"),
-    Statistic("axes", columns.all_phases, ANY, role="all"),
+    ALL_PHASES,
     LOCATION,
     RANKS,
-    Statistic("axes", columns.low_phases, ANY),
+    LOW_PHASES,
 )
 TABLE = (
     *MMD,
     *PHASES,
     Statistic("moments", columns.mean, ANY, "shift", role="none", spoilt_by="any fit"),
     Statistic("averages", averages.both_averages, ANY, "shift"),
-    Statistic("axes", columns.shape, ANY, "shape", role="none"),
+    SHAPE,
     Statistic("axes", columns.amplitude, (), "spread"),
     _of_pairs(pairs.asymmetric, ANY),
     _of_pairs(partial(pairs.symmetric, numeric=False), ANY),
