@@ -32,12 +32,16 @@ CONFOUNDERS = {
 ROUGH = {
     "jump": _plus_noise(lambda z, u: np.sign(u)),
     "sin(z₁z₂) + z₃z₄": _plus_noise(lambda z, u: np.sin(z[:, 0] * z[:, 1]) + z[:, 2] * z[:, 3]),
-}
-HELD_OUT = {  # these played no part in the design
     "a staircase in z₁ − 2z₂": _plus_noise(lambda z, u: np.floor(z[:, 0] - 2 * z[:, 1]) / 2),
     "a checkerboard": _plus_noise(lambda z, u: np.sign(np.sin(2 * z[:, 0]) * np.sin(2 * z[:, 1]))),
     "ripples, cos 4‖z‖": _plus_noise(lambda z, u: np.cos(4 * np.linalg.norm(z, axis=1))),
     "which column is largest": _plus_noise(lambda z, u: z.argmax(axis=1) / 2),
+}
+HELD_OUT = {  # these played no part in the design
+    "a disc, z₁² + z₂² < 1": _plus_noise(lambda z, u: 1.5 * (z[:, 0] ** 2 + z[:, 1] ** 2 < 1)),
+    "a sawtooth in z₃, and a kink": _plus_noise(lambda z, u: z[:, 2] % 1 + abs(z[:, 0] - z[:, 1])),
+    "the sign of z₁z₂z₃": _plus_noise(lambda z, u: np.sign(z[:, :3].prod(axis=1)) / 2),
+    "sin(3z₁ + 2z₂²)": _plus_noise(lambda z, u: np.sin(3 * z[:, 0] + 2 * z[:, 1] ** 2)),
 }
 
 
@@ -84,7 +88,7 @@ def smooth(options):
 def rough(options):
     """Rough effects of five columns, at 2,000 rows: 200 repeats, and 20 for power."""
     header("effect of z", "p ≤ 0.05", "and not `suspect`", "power at a correlation of 0.2")
-    for name, model in (ROUGH | HELD_OUT).items():
+    for name, model in (HELD_OUT | ROUGH).items():
         null, linked = (
             shares(
                 conditional_test(*confounded(model, 2_000, 5, rng, correlation), rng)

@@ -12,7 +12,7 @@ from bochner.data.columns import Labels
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.data.table import Table, as_table
 from bochner.dependence.centering import Floats, spans
-from bochner.dependence.doubts import doubts
+from bochner.dependence.doubts import doubts, still_falling
 from bochner.dependence.flips import Flips
 from bochner.dependence.notes import warn
 from bochner.dependence.residuals import Residuals, kernel_components, residuals
@@ -126,13 +126,15 @@ def conditional_independence_test(
     method = _choose(method, z, regressor)
     _check_widths(x, y, z.rows)
     with serial_blas():
-        targets = np.hstack([leading(x, 4), leading(y, 4)])
+        targets = leading(x, 4), leading(y, 4)
         fit = {"regressor": regressor, "exact": method == "exact", "n_jobs": n_jobs}
-        regression = regress(z, targets, weighting.design, rng, **fit)
+        regression = regress(z, np.hstack(targets), weighting.design, rng, **fit)
         left = residuals(x, y, regression)
         regions = kernel_components(z.rows, 8)
         statistics, size = _statistics(left, regions, weighting, n_resamples, rng)
-        found = doubts(left, regression, rng) if permutation_pvalue(statistics) <= 0.1 else []
+        found = []
+        if permutation_pvalue(statistics) <= 0.1:
+            found = doubts(left, regression, rng) or still_falling(*targets, regression, statistics)
     study = warn(study, found + _note_on_series(left, study.design))
     return study.result(
         statistics,

@@ -2,7 +2,8 @@
 
 A miss δ(z) that x and y share adds δ² to their covariance. Unlike real dependence, it also ties
 together different rows with similar z, and it gathers where the fit is steep. Both marks are sought
-in the pair of features that is most dependent, and count only if they are a fair part of that.
+in the pair of features that is most dependent, and count only if they are a fair part of that. A
+miss that is too small to leave a mark can still tip a close result, which `still_falling` asks.
 """
 
 from collections.abc import Iterator
@@ -16,10 +17,10 @@ from bochner._errors import listing
 from bochner.data.table import spread_rows
 from bochner.dependence.residuals import Residuals
 from bochner.inference.buckets import Codes
-from bochner.inference.combine import Floats
+from bochner.inference.combine import Floats, permutation_pvalue
 from bochner.inference.notes import Note
 from bochner.inference.regression.covariates import leading, takes_many_values
-from bochner.inference.regression.crossfit import Regression
+from bochner.inference.regression.crossfit import Regression, RidgeRegression
 
 _CURE = (
     " So the p-value may be far too small. Give z a column for the effect if you know its form, "
@@ -27,6 +28,8 @@ _CURE = (
 )
 _NEIGHBOURS = 24_000  # of all rows together, though each has 2 to 8
 _MOST_ROWS = 10_000
+_CLEAR = 3.5  # a normal score, for the best of some twenty views
+_SMOOTHER = 4.0  # the penalty whose gain came closest to the true bias in benchmarks/conditional.py
 
 
 def doubts(left: Residuals, regression: Regression, rng: np.random.Generator) -> list[Note]:
@@ -37,32 +40,65 @@ def doubts(left: Residuals, regression: Regression, rng: np.random.Generator) ->
     if not pair.std(axis=0).all():
         return []
     pair /= np.sqrt(np.mean(pair**2, axis=0))
-    found = _shared_by_neighbours(pair, regression, rng) or _gathered_where_steep(pair, regression)
-    return found + _too_wide_for_weights(regression)
+    views = [*_by_neighbours(pair, regression, rng)] or [(0.0, [])]
+    (whole, _), (best, names), (steep, mostly) = views[0], max(views), _by_slope(pair, regression)
+    found = []
+    if best > _CLEAR or (whole > 1 and whole + steep > _CLEAR * 2**0.5):  # Stouffer's sum
+        found = [
+            f"Rows that are alike in {listing(names, 4)} have similar residuals in x and y, so "
+            "that effect was not fully removed."
+        ]
+    elif steep > 2.3 and mostly:
+        found = [
+            "The dependence lies mostly where the fitted effect of z is steepest, as it does when "
+            "a jump was not fully removed."
+        ]
+    return [Note(each + _CURE, "rough_effect") for each in found] + _too_wide_for_weights(
+        regression
+    )
 
 
-def _shared_by_neighbours(
+def still_falling(x: Floats, y: Floats, regression: Regression, statistics: Floats) -> list[Note]:
+    """Take the last gain for the size of the next, as the error of an iteration is estimated.
+
+    If a closer fit lowered the covariance of x and y, a closer one yet would lower it again.
+    """
+    if not isinstance(regression, RidgeRegression):
+        return []
+    both, trust = np.c_[x, y], regression.weight * regression.calm / (1 + regression.leverage) ** 2
+    close, smooth = (
+        np.hsplit(trust[:, None] ** 0.5 * errors, [x.shape[1]])
+        for errors in (regression.errors(both), regression.errors(both, _SMOOTHER))
+    )
+    along_x, _, along_y = np.linalg.svd(close[0].T @ close[1])
+    now, before = (
+        np.bincount(regression.design.unit, (a @ along_x[:, 0]) * (b @ along_y[0]))
+        for a, b in (close, smooth)
+    )
+    fall = np.sum(before - now) - np.linalg.norm(before - now)  # less its own standard error
+    lowered = np.r_[statistics[0] - fall / max(np.linalg.norm(now), 1e-12), statistics[1:]]
+    if permutation_pvalue(lowered) <= max(0.05, 2 * permutation_pvalue(statistics)):
+        return []
+    text = (
+        "The dependence shrinks as z is fitted more closely, and one more such step would end it, "
+        "so z has detail that was not fully removed."
+    )
+    return [Note(text + _CURE, "rough_effect")]
+
+
+def _by_neighbours(
     pair: Floats, regression: Regression, rng: np.random.Generator
-) -> list[Note]:
-    """Neighbours show only part of a miss, so a twentieth of the covariance is enough."""
+) -> Iterator[tuple[float, list[str]]]:
+    """Score each view of z. Neighbours show part of a miss, so a twentieth of all is enough."""
     unit, rows = regression.design.unit, spread_rows(len(pair), _MOST_ROWS)
-    some, best, names = pair[rows], 3.5, None
-    k = min(8, _NEIGHBOURS // len(rows))
-    for own, places in _views(regression):
+    some, k = pair[rows], min(8, _NEIGHBOURS // len(rows))
+    for names, places in _views(regression):
         places = places[rows] + rng.normal(scale=1e-6, size=(len(rows), places.shape[1]))  # ties
         others = KDTree(places, balanced_tree=False).query(places, k=range(2, 2 + k), eps=0.5)[1]
         apart = unit[rows][others] != unit[rows, None]
         terms = np.sum(some * (some[others] * apart[..., None]).mean(axis=1)[:, ::-1], axis=1) / 2
         score = _score(terms, unit[rows]) / 2**0.5  # most pairs of neighbours count twice
-        if score > best and terms.mean() > 0.05 * apart.mean() * some.prod(axis=1).mean():
-            best, names = score, own
-    if names is None:
-        return []
-    text = (
-        f"Rows that are alike in {listing(names, 4)} have similar residuals in x and y, so that "
-        "effect was not fully removed."
-    )
-    return [Note(text + _CURE, "rough_effect")]
+        yield score * (terms.mean() > 0.05 * apart.mean() * some.prod(axis=1).mean()), names
 
 
 def _views(regression: Regression) -> Iterator[tuple[list[str], Floats]]:
@@ -75,8 +111,11 @@ def _views(regression: Regression) -> Iterator[tuple[list[str], Floats]]:
             yield [z.owners[j] for j in some], z.rows[:, some]
 
 
-def _gathered_where_steep(pair: Floats, regression: Regression) -> list[Note]:
-    """The excess has mean 0 in every region if the correlation is the same in all."""
+def _by_slope(pair: Floats, regression: Regression) -> tuple[float, bool]:
+    """Score how dependence grows with the fit's slope, and say whether the flat half has less.
+
+    The excess has mean 0 in every region if the correlation is the same in all.
+    """
     steep, products = rankdata(regression.steepness) / len(pair), pair.prod(axis=1)
     unweighted = pair / regression.calm[:, None] ** 0.5
     unweighted /= np.sqrt(np.mean(unweighted**2, axis=0))
@@ -85,13 +124,7 @@ def _gathered_where_steep(pair: Floats, regression: Regression) -> list[Note]:
     flat = steep <= np.median(steep)
     correlation = products[flat].sum() / np.linalg.norm(pair[flat], axis=0).prod().clip(1e-12)
     score = _score(excess * (steep**3 - np.mean(steep**3)), regression.design.unit)
-    if score < 2.3 or flat.all() or correlation > 0.75 * products.mean():
-        return []
-    text = (
-        "The dependence lies mostly where the fitted effect of z is steepest, as it does when a "
-        "jump was not fully removed."
-    )
-    return [Note(text + _CURE, "rough_effect")]
+    return score, bool(not flat.all() and correlation <= 0.75 * products.mean())
 
 
 def _too_wide_for_weights(regression: Regression) -> list[Note]:

@@ -5,8 +5,8 @@ and smooth functions of all columns. Finer curves, surfaces over two axes and th
 trees are then added for as long as the errors out of fold follow them.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import combinations
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations, compress
 
 import numpy as np
 
@@ -26,6 +26,7 @@ _TREE_ROWS = 4_000
 _CLEAR = 5.0  # a normal score that chance seldom gives, though a tree has tried every cut
 _ADDED = 170  # frequencies in one round
 _BOXES = 24
+_ROUGH = 4.0  # times the least variance of a block
 
 
 class Basis:
@@ -95,6 +96,20 @@ class Basis:
         found: list[Block] = [*clear[: np.count_nonzero(sizes <= _ADDED)]]
         best = np.argsort(-of_boxes)[:_BOXES]
         return found + [boxes.take(best[of_boxes[best] > _CLEAR])] * bool(bar > _CLEAR)
+
+    def implied(self, blocks: Sequence[Block], variances: Floats) -> list[Block]:
+        """Return the finest curves along each axis that has much detail at the scale above them.
+
+        Such an effect is rough, so it has more at finer scales, though too little to stand out.
+        """
+        (width, _, least), finest = _ALONG_AN_AXIS[2:]
+
+        def axes(blocks: Iterable[Block], width: float) -> set[int]:
+            curves = (each for each in blocks if isinstance(each, Curves))
+            return {int(c.views[0].argmax()) for c in curves if c.kernel.bandwidth == width}
+
+        rough = axes(compress(blocks, variances > _ROUGH * least), width) - axes(blocks, finest[0])
+        return [Curves.draw([self._unit[:, [j]]], *finest, self.rng) for j in sorted(rough)]
 
     def _finer(self) -> Iterator[Curves]:
         for j in self.axes:

@@ -122,13 +122,16 @@ class RidgeRegression(Regression):
             self._sd = _sd(errors)
             spreads = self.centered(np.abs(errors / self._sd) / (1 + self.leverage[:, None]) ** 0.5)
             both = np.hstack([targets, spreads])
-            if not remaining or not (more := basis.asked_for(*self._left_of(both), both)):
+            if not remaining:
+                break
+            more = basis.asked_for(*self._left_of(both), both)
+            if not (more := more + basis.implied(blocks + more, self.ridge.variances)):
                 break
             blocks = blocks + more
         self.freedom = self.ridge.freedom(_UNDERSMOOTHED)
 
-    def errors(self, targets: Floats) -> Floats:
-        return self.ridge.errors(self.centered(targets), _UNDERSMOOTHED)[0]
+    def errors(self, targets: Floats, penalty: float = _UNDERSMOOTHED) -> Floats:
+        return self.ridge.errors(self.centered(targets), penalty)[0]
 
     def of_noise(self, noise: Floats) -> Floats:
         return self.errors(noise)
@@ -145,7 +148,7 @@ class RidgeRegression(Regression):
         return total
 
     def _tries(self, targets: Floats) -> Iterator[Floats]:
-        return (self.ridge.errors(self.centered(targets), each)[0] for each in _PENALTIES)
+        return (self.errors(targets, each) for each in _PENALTIES)
 
     def _left_of(self, targets: Floats) -> tuple[Floats, Floats]:
         """Return the errors, and those of noise that is as large in each row."""
