@@ -36,11 +36,12 @@ ROUGH = {
     "a checkerboard": _plus_noise(lambda z, u: np.sign(np.sin(2 * z[:, 0]) * np.sin(2 * z[:, 1]))),
     "ripples, cos 4‖z‖": _plus_noise(lambda z, u: np.cos(4 * np.linalg.norm(z, axis=1))),
     "which column is largest": _plus_noise(lambda z, u: z.argmax(axis=1) / 2),
+    "the sign of z₁z₂z₃": _plus_noise(lambda z, u: np.sign(z[:, :3].prod(axis=1)) / 2),
 }
 HELD_OUT = {  # these played no part in the design
     "a disc, z₁² + z₂² < 1": _plus_noise(lambda z, u: 1.5 * (z[:, 0] ** 2 + z[:, 1] ** 2 < 1)),
     "a sawtooth in z₃, and a kink": _plus_noise(lambda z, u: z[:, 2] % 1 + abs(z[:, 0] - z[:, 1])),
-    "the sign of z₁z₂z₃": _plus_noise(lambda z, u: np.sign(z[:, :3].prod(axis=1)) / 2),
+    "a pinwheel in z₄ and z₅": _plus_noise(lambda z, u: np.sin(3 * np.arctan2(z[:, 3], z[:, 4]))),
     "sin(3z₁ + 2z₂²)": _plus_noise(lambda z, u: np.sin(3 * z[:, 0] + 2 * z[:, 1] ** 2)),
 }
 

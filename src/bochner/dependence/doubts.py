@@ -28,7 +28,7 @@ _CURE = (
 )
 _NEIGHBOURS = 24_000  # of all rows together, though each has 2 to 8
 _MOST_ROWS = 10_000
-_CLEAR = 3.5  # a normal score, for the best of some twenty views
+_CLEAR = 3.5  # a normal score, for the best of some thirty views
 _SMOOTHER = 4.0  # the penalty whose gain came closest to the true bias in benchmarks/conditional.py
 
 
@@ -106,7 +106,7 @@ def _views(regression: Regression) -> Iterator[tuple[list[str], Floats]]:
     if len(z.common):
         yield list(dict.fromkeys(z.owners)), leading(z.rows[:, z.common], 6)
     axes = np.flatnonzero(takes_many_values(z.rows))
-    for some in [*combinations(axes[:30], 1), *combinations(axes[:6], 2)]:
+    for some in [*combinations(axes[:30], 1), *(c for k in (2, 3) for c in combinations(axes[:6], k))]:
         if len(some) < len(z.common):
             yield [z.owners[j] for j in some], z.rows[:, some]
 
