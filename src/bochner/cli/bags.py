@@ -53,7 +53,7 @@ def read_bags(
     labels = None
     if label_file:
         options = ReadOptions(encoding=reading.encoding) if path.is_dir() else reading
-        options = replace(options, categorical=(), query=None, table=None)
+        options = replace(options, categorical=(), vectors=None, query=None, table=None)
         labels = read(label_file, options, columns=[by, *label], text=[by, *classes])
     if path.is_dir():
         labels = labels and _with_file_names(labels, by, table)

@@ -29,6 +29,12 @@ class Noise(StrEnum):
     independent = "independent"
 
 
+class Search(StrEnum):
+    off = "off"
+    auto = "auto"
+    more = "more"
+
+
 NoiseOption = Annotated[
     Noise, Option(help="With 'independent', a change in dependence between columns is signal.")
 ]
@@ -97,6 +103,13 @@ def compare(
     ] = None,
     allow: Allow = None,
     tolerance: Tolerance = None,
+    show: Annotated[
+        list[str] | None,
+        Option(metavar="NAMES", help="Show these columns, such as a text, beside example rows."),
+    ] = None,
+    search: Annotated[
+        Search, Option(help="How widely to look for differences that no column or pair shows.")
+    ] = Search.auto,
     alpha: options.Alpha = 0.05,
     fail_on: FailOn = None,
     json: options.Json = False,
@@ -133,6 +146,7 @@ def compare(
         given=options.split_names(given),
         allow=_by_column("--allow", allow, _words),
         tolerance=_by_column("--tolerance", tolerance, _amount),
+        search=search.value,
         n_resamples=n_resamples,
         read_options=asdict(reading),
         progress=True,
@@ -142,6 +156,8 @@ def compare(
     if by is not None:
         if scheduler is not None:
             raise InputError("--by reads its one table here, so it cannot use --scheduler.")
+        if show:
+            raise InputError("--show goes with two data sets, not with --by.")
         series = compare_groups(a, by, **settings)
         if len(series.names) > 2:
             _finish(series, json, html, failures)
@@ -149,7 +165,7 @@ def compare(
     with cluster(scheduler):
         read = with_weights(with_covariates(settings["given"], **choice), weights)
         x, y = (Named(p, open_data(p, scheduler, reading, **read)) for p in (a, str(b)))
-        result = compare_two(x, y, **settings)
+        result = compare_two(x, y, show=options.split_names(show), **settings)
     _finish(result, json, html, failures)
 
 

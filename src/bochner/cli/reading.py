@@ -17,6 +17,7 @@ _OPTIONS = {
     "sheet": (str, "NAME", "The sheet of a workbook, variable of a .mat, or matrix of an .h5ad."),
     "missing": (list[str], "TEXT", "A further way of writing a missing cell. May be repeated."),
     "categorical": (list[str], "NAMES", "Columns of categories that look like numbers."),
+    "vectors": (list[str], "PATTERNS", "Columns that are one vector, such as 'nm*'."),
     "table": (str, "NAME", "The table or view of a SQLite or DuckDB file."),
     "query": (str, "SQL", "A query on a SQLite or DuckDB file, which is opened read-only."),
 }
@@ -33,7 +34,7 @@ def reads_tables(command: Callable[..., Any]) -> Callable[..., Any]:
         from bochner.data.files import ReadOptions
 
         given = {name: kwargs.pop(f"reading_{name}", None) for name in _OPTIONS}
-        given["categorical"] = split_names(given["categorical"])
+        given |= {name: split_names(given[name]) for name in ("categorical", "vectors")}
         return command(*args, reading=ReadOptions(**given), **kwargs)
 
     signature = inspect.signature(command)

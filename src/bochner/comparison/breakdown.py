@@ -116,7 +116,10 @@ def _from_sums(
 ) -> Breakdown:
     """Sums can be shifted and blurred, but not stretched. A gain shows only as a change of unit."""
     columns = enumerate(evidence.features.encoding.numeric)
-    each = {name: _of_sums(evidence, null, j) for j, name in columns if name in names}
+    runs = (null.difference("axes", run)[1] for run in null.chunks("axes"))
+    errors = np.hstack([each[:, :: len(AXIS_FREQUENCIES)] for each in runs])
+    wanted = set(names)
+    each = {name: _of_sums(evidence, j, errors[:, j]) for j, name in columns if name in wanted}
     found = {name: account for name, account in each.items() if account}
     shifts = {name: account.shift for name, account in found.items()}
     variances = {name: account.variance for name, account in found.items()}
@@ -132,13 +135,17 @@ def _from_sums(
     return Breakdown(_shares(stages, null, rng), effects, tuple(ambiguous))
 
 
-def _of_sums(evidence: Evidence, null: SignFlips, j: int) -> Account | None:
-    """Read a column's shift and extra variance off its characteristic functions."""
+def _of_sums(evidence: Evidence, j: int, terms: Floats) -> Account | None:
+    """Read a column's shift and extra variance off its characteristic functions.
+
+    `terms` are those of the error in their difference, at the lowest frequency.
+    """
     (p, q), omega = evidence.phi(j), AXIS_FREQUENCIES[LOW]
     if not (p[0] and q[0]):
         return None
     by_means = np.diff([moments_of(part, j)[0] for part in evidence.values.parts])[0]
-    if np.count_nonzero(evidence.values.total("histograms")[j]) <= 2 and abs(by_means) < 3:
+    histogram = sum(part.totals["histograms"][j] for part in evidence.values.parts)
+    if np.count_nonzero(histogram) <= 2 and abs(by_means) < 3:
         return None  # two values, whose shares have changed
     # Phases give the shift only up to whole turns, and means can be led astray by outliers.
     starts = np.array([by_means, shift_between(p, q)])
@@ -148,7 +155,7 @@ def _of_sums(evidence: Evidence, null: SignFlips, j: int) -> Account | None:
     shift = radian * float(starts[best] * omega[0] + np.angle(turned[best, 0]))
     damping = float(abs(p[0] / q[0]))
     variance = 2 * np.log(damping) * radian**2
-    errors = null.difference("axes", j)[1][:, 0] / (p[0] * (1 + 1 / damping) / 2)
+    errors = terms / (p[0] * (1 + 1 / damping) / 2)
     reach = 1.96 * radian * float(np.linalg.norm(errors)) * max(1, damping)
     effects = ColumnEffects(
         shift, 1.0, float(signed_root(variance)), (shift - reach, shift + reach)

@@ -13,6 +13,7 @@ from bochner._compute.threads import serial_blas
 from bochner._errors import InputError
 from bochner.comparison.conclude import conclude
 from bochner.comparison.evidence import Evidence
+from bochner.comparison.examples import set_aside
 from bochner.comparison.from_rows import check_enough, evidence_from_alike, evidence_from_rows
 from bochner.comparison.from_sketches import evidence_from_sketches, lacks_pairs
 from bochner.comparison.given.adjust import make_alike
@@ -22,7 +23,8 @@ from bochner.comparison.result import Comparison
 from bochner.data.files import ReadOptions, expand, read
 from bochner.data.frames import fetched_if_small
 from bochner.data.sources import is_dask, is_path
-from bochner.data.table import Names, as_names, as_table
+from bochner.data.table import Names, as_names, pick
+from bochner.data.vectors import Vectors
 from bochner.embeddings.batches import check_columns
 from bochner.embeddings.periods import PeriodSketch
 from bochner.embeddings.planning import plan_sketch
@@ -32,7 +34,7 @@ from bochner.embeddings.sketching import (
     check_weighted,
     name_of,
     open_weighted,
-    with_categories,
+    with_kinds,
 )
 from bochner.inference.combine import Seed, seeded
 from bochner.inference.notes import Note
@@ -60,6 +62,8 @@ def compare(
     rng: Seed = None,
     *,
     categorical: Names = None,
+    vectors: Vectors = None,
+    show: Names = None,
     groups: PerRow = None,
     block_length: BlockLength = None,
     paired: PerRow = False,
@@ -69,6 +73,7 @@ def compare(
     regressor: Any = None,
     allow: Allow = None,
     tolerance: Tolerance = None,
+    search: str = "auto",
     n_resamples: int = 999,
     read_options: Mapping[str, Any] | None = None,
     progress: bool = False,
@@ -102,6 +107,11 @@ def compare(
         The false-alarm rate that you accept.
     categorical
         Further columns to take as categories, though they look like numbers.
+    vectors
+        Columns that are one vector, and so share a unit and a finding: a pattern such as "nm*" for
+        each, or a dict of their names. A column of lists or arrays is one already.
+    show
+        Columns such as a text or an identifier, to show beside example rows. They are not compared.
     given
         Covariates, such as age and sex. The other columns are then compared among rows that are
         alike in these, and rows with no counterpart are set aside; see `Comparison.adjustment`.
@@ -133,11 +143,14 @@ def compare(
     (('2',), 'shift')
     """
     engine = Engine(dtype, n_jobs, device)
-    question = Question(noise, alpha, n_resamples, engine, allow, tolerance, given, regressor)
+    question = Question(
+        noise, alpha, n_resamples, engine, allow, tolerance, given, regressor, search
+    )
     options = DesignOptions(groups, block_length, paired, strata, weights)
     seed, generator = seeded(rng)
-    read_options = with_categories(read_options, categorical)
+    read_options = with_kinds(read_options, categorical, vectors)
     need_rows = options.need_rows + [name for name in ("given", "allow") if vars(question)[name]]
+    need_rows += ["show"] * bool(as_names(show)) + ["search"] * (question.effort > 1)
     data = {
         name: fetched_if_small(each, always=not _suit_sketches(options, need_rows))
         for name, each in _by_name(x, y).items()
@@ -147,7 +160,7 @@ def compare(
         if streams := _as_streams(data, options, need_rows, read_options, choice):
             evidence = _from_streams(streams, choice, question, progress, generator)
         else:
-            evidence = _from_tables(data, options, read_options, choice, question, generator)
+            evidence = _from_tables(data, options, read_options, choice, show, question, generator)
         return conclude(evidence, question, seed, generator)
 
 
@@ -166,11 +179,15 @@ def _from_tables(
     options: DesignOptions,
     read_options: Mapping[str, Any] | None,
     choice: dict[str, Any],
+    show: Names,
     question: Question,
     rng: np.random.Generator,
 ) -> Evidence:
-    reading = options.reading(**with_covariates(question.given, **choice))
+    needed = [*options.names, *as_names(question.given), *as_names(choice["columns"])]
+    only_shown = [name for name in as_names(show) if not pick(needed, name)]
+    reading = options.reading(*with_covariates(question.given, **choice).values(), *only_shown)
     tables = {name: load_table(each, name, read_options, **reading) for name, each in data.items()}
+    tables, beside = set_aside(tables, show, only_shown, reading)
     if question.given:
         samples, z = split_off(tables, question.given, options, **choice)
     else:
@@ -178,7 +195,7 @@ def _from_tables(
     check_enough(samples)
     question.check_size(len(samples.columns))
     if z is None:
-        evidence = evidence_from_rows(samples, question.engine, rng)
+        evidence = evidence_from_rows(samples, question.engine, rng, effort=question.effort)
     else:
         alike = make_alike(samples, z, question.regressor, question.engine.n_jobs, rng)
         check_enough(alike.samples)
@@ -189,7 +206,7 @@ def _from_tables(
             f"false alarms, so blocks of {used} were used."
         )
         evidence.notes.append(Note(text, "longer_blocks"))
-    return evidence
+    return replace(evidence, beside=beside)
 
 
 def load_table(
@@ -199,8 +216,8 @@ def load_table(
     reading = ReadOptions(**read_options or {})
     if is_path(data):
         return read(data, reading, **choice)
-    if reading.categorical:
-        return as_table(data, source.strip("`"), categorical=reading.categorical, **choice)
+    if reading.categorical or reading.vectors:
+        return reading.as_table(data, source.strip("`"), **choice)
     return data
 
 
@@ -241,8 +258,7 @@ def _as_streams(
     streamed, weights = any(map(_is_stream, data.values())), options.weights
     if streamed and need_rows:
         raise InputError(
-            f"Cannot use `{need_rows[0]}` here: groups, blocks, pairs, strata, covariates and "
-            "allowances need rows, which sketches do not keep."
+            f"Cannot use `{need_rows[0]}` here: it needs the rows, which sketches do not keep."
         )
     by_name = weights is None or is_name(weights)
     if not streamed and not (

@@ -15,6 +15,7 @@ from bochner.comparison.plot_data import PlotData
 from bochner.comparison.question import Question, verdict_of
 from bochner.comparison.result import Comparison
 from bochner.comparison.tolerance import judge_closeness
+from bochner.comparison.vectors import fold_vectors
 from bochner.comparison.wording import Wording
 
 
@@ -38,6 +39,9 @@ def conclude(
         signal_pvalue, beyond, likeliest = allowed.test(pvalues[0], plain, question, own)
         pvalues, findings = (pvalues[0], signal_pvalue), allowed.beside(beyond, findings)
         suspects = likeliest or suspects
+    findings, novelties = fold_vectors(evidence, findings, pvalues, question.alpha, own)
+    folded = {name for each in findings for echo in each.echoes for name in echo.columns}
+    suspects = tuple(name for name in suspects if not (novelties and name in folded))
     verdict = verdict_of(*pvalues, question.alpha)
     closeness = judge_closeness(evidence, allowed, question, rng) if question.tolerance else None
     notes = [*notes_on(evidence, question.alpha, verdict, findings, suspects)]
@@ -63,6 +67,7 @@ def conclude(
     settings |= {
         name: given for name in ("given", "allow", "tolerance") if (given := vars(question)[name])
     }
+    settings |= {"search": question.search} if question.search != "auto" else {}
     if not evidence.rows and not evidence.values.counts_rows:
         settings["effective_rows"] = [round(part.effective_rows, 1) for part in (a, b)]
     return Comparison(
@@ -85,7 +90,7 @@ def conclude(
         adjustment=_adjustment(Wording(evidence, hypotheses.nulls.flipped)),
         _closeness=closeness.description if closeness else "",
         _breakdown=breakdown,
-        _plot_data=PlotData.of(evidence, findings, suspects),
+        _plot_data=PlotData.of(evidence, findings, suspects, novelties),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from bochner.comparison.checks import Check
 from bochner.comparison.given.account import Mix
 from bochner.comparison.profiles import Profile
 from bochner.comparison.units import Units
-from bochner.data.table import About
+from bochner.data.table import About, Table
+from bochner.embeddings.components import View, views_of
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import Summary, ratio
@@ -41,6 +43,8 @@ class Evidence:
         For a sketch's categories, the commonest level that its map has never seen.
     mix
         With covariates, how they differ. The sums are then of what they leave unexplained.
+    beside
+        Each sample's columns to show beside example rows.
     """
 
     names: tuple[str, ...]
@@ -57,6 +61,7 @@ class Evidence:
     differences: tuple[Samples, list[Summaries]] | None = None
     new_levels: dict[str, str] = field(default_factory=dict)
     mix: Mix | None = None
+    beside: tuple[Table, ...] = ()
     _profiles: dict[str, Profile] = field(default_factory=dict)
 
     @property
@@ -66,6 +71,10 @@ class Evidence:
     @property
     def features(self) -> FeatureMap:
         return self.values.features
+
+    @cached_property
+    def views(self) -> list[View]:
+        return views_of(self.features.encoding, self.details)
 
     def source(self, name: str) -> Summaries:
         return next(each for each in self.shown if each.has(name))

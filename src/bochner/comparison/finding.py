@@ -10,7 +10,7 @@ class Finding:
     Attributes
     ----------
     columns
-        One column, or two for a dependence.
+        One column or vector, two for a dependence, or the few that a learned frequency involves.
     kind, size
         "shift": B's mean less A's. "shape": the largest gap between the two distribution functions,
         once the shift is taken out. "spread": the sd of the noise that B would have to have more
@@ -20,12 +20,16 @@ class Finding:
         values far out on one side. "unit": the factor from A's values to B's. "rounding": the
         step (negative if A is the rounded one). "pile_up": the change in the share of one value.
         "distinct_values": the change in their number, in equally many rows.
+        "interaction": the change in the mean product of three standard scores. "combination": the
+        shift of a weighted sum of columns, in its sds. For a vector, "new_kind": the share of B
+        that is of a kind that A lacks; "lost_kind": the reverse; and otherwise "vector": how far
+        its centre has moved, as a share of A's root-mean-square radius.
     description
         The same in a sentence.
     signal
         Whether noise of the assumed kind is ruled out as the cause.
     interval
-        For a shift, a 95% interval of the size. It is not adjusted for the search.
+        For a shift or a vector's share, a 95% interval of the size, unadjusted for the search.
     pvalue
         Adjusted over all candidate findings, and never below the p-value of the verdict.
     strength

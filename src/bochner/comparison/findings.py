@@ -10,8 +10,11 @@ from bochner.comparison.finding import Finding
 from bochner.comparison.hypotheses import Hypotheses
 from bochner.comparison.question import Question
 from bochner.comparison.wording import Wording
+from bochner.comparison.wording_learned import describe_learned, involved
 from bochner.comparison.wording_pairs import describe_pair, describe_within_pairs
 from bochner.inference.combine import adjusted_pvalues
+from bochner.two_sample.joint import LEADING
+from bochner.two_sample.neighbours import SIZES
 from bochner.two_sample.scoring import Probe, scores_of, side_by_side, values
 
 _CAUSES = ("unit", "distinct_values")  # these account for all else in their column
@@ -21,9 +24,11 @@ _SYMPTOMS = {  # what else a finding accounts for in its column: always, and if 
     "shift": ((), ("pile_up",)),
     "pile_up": ((), ("shift", "shape", "spread")),
 }
+_LEARNED = ("interaction", "combination")
 _SUSPECTS = 3
 _CAVEATS = {
     "spread": ". Noise could explain it.",
+    **dict.fromkeys(_LEARNED, ". Noise could explain it."),
     "outliers": ". Look at these rows, though noise with heavy tails is not ruled out.",
     "dependence": '. Shared noise could explain it, unless noise is "independent".',
 }
@@ -64,7 +69,7 @@ def find(
         if not of_signal or question.noise in probe.statistic.blind_to
         for name in _columns(evidence, probe, index)
     )
-    return _causes_first(list(found.values())), tuple(suspects)[:_SUSPECTS]
+    return _causes_first(_simplest(list(found.values()))), tuple(suspects)[:_SUSPECTS]
 
 
 def _columns(evidence: Evidence, probe: Probe, index: int) -> tuple[str, ...]:
@@ -72,6 +77,12 @@ def _columns(evidence: Evidence, probe: Probe, index: int) -> tuple[str, ...]:
     features = probe.nulls[0].source(needs).features
     if needs == "pairs":
         return tuple(features.encoding.owners[j] for j in features.pairs[index])
+    if needs == "learned":
+        owners = features.encoding.owners
+        return tuple(owners[j] for j in involved(features.banks[needs][index])[:_SUSPECTS])
+    if probe.statistic.finding == "vector":
+        vector = evidence.views[index // len(LEADING if needs == "components" else SIZES)].vector
+        return (vector.name,) if vector else ()
     names = dict.fromkeys(("levels", "level residuals"), tuple(features.encoding.levels))
     names["missing"] = evidence.gap_columns
     return (names.get(needs, features.encoding.numeric)[index],)
@@ -82,12 +93,29 @@ def _describe(
 ) -> Iterator[Finding]:
     evidence, kind = wording.evidence, str(probe.statistic.finding)
     columns = _columns(evidence, probe, index)
-    if within_pairs and kind != "shift":
+    if kind == "vector":  # `fold_vectors` describes it
+        yield from [Finding(columns, kind, 0.0, "", signal)] * len(columns)
+    elif kind == "combination":
+        block = probe.nulls[0].source("learned").features.banks["learned"][index]
+        if not within_pairs:
+            yield replace(describe_learned(evidence, block), signal=signal)
+    elif within_pairs and kind != "shift":
         yield describe_within_pairs(evidence, kind, columns)
     elif kind == "dependence":
         yield replace(describe_pair(evidence, index), signal=signal)
     else:
         yield from wording.describe(kind, columns[0], signal)
+
+
+def _simplest(findings: Sequence[Finding]) -> list[Finding]:
+    """A learned frequency sees any change in its columns, so it yields to other findings."""
+    kept = [each for each in findings if each.kind not in _LEARNED]
+    for kind in _LEARNED:
+        own = (each for each in findings if each.kind == kind)
+        for each in sorted(own, key=_place_in_column):
+            said = {name for other in kept if other.signal >= each.signal for name in other.columns}
+            kept += [each] * said.isdisjoint(each.columns)
+    return kept
 
 
 def _causes_first(findings: Sequence[Finding]) -> tuple[Finding, ...]:

@@ -24,6 +24,7 @@ from bochner.two_sample.mmd import mmd_bank, suits_exact, with_exact_mmd
 from bochner.two_sample.paired import differences_in
 from bochner.two_sample.ranks import rank_sums
 from bochner.two_sample.samples import Samples
+from bochner.two_sample.search import Search
 
 MIN_ROWS = 8  # with fewer, the exact test of the signal could hardly ever reject
 _ALL_PAIRS_WIDTH = 24
@@ -41,6 +42,7 @@ def evidence_from_rows(
     engine: Engine,
     rng: np.random.Generator,
     *,
+    effort: int = 0,
     only_signal: bool = False,
     buckets: Buckets | None = None,
     apart: Collection[str] = (),
@@ -68,15 +70,16 @@ def evidence_from_rows(
     notes = [*samples.notes]
     notes += note_on_order([t.select(encoding.names) for t in samples.tables.values()], design)
     wide = len(encoding.names) > 1 and not len(features.pairs)
-    screened = None
+    screened, search = None, Search(moved, buckets, effort, engine, rng)
     if wide and min(design.n_units) >= 2 * MIN_UNITS:
-        screened = screen_pairs(moved, buckets, rng)
+        screened = screen_pairs(encoding, search.split)
     if screened:
         text = f"A third of the rows chose {len(screened.features.pairs)} pairs of columns to test."
         notes.append(Note(text, "screened_pairs"))
     shown = sums(balanced=False)
     values = with_exact_mmd(shown[0], moved, kernels, buckets, engine) if exact else shown[0]
     sources = [values, *shown[1:], rank_sums(samples, encoding, buckets, engine)]
+    sources += search.sums()
     if design.stratum is not None and not design.paired:
         shown = sums(balanced=True)
 
@@ -97,9 +100,9 @@ def evidence_from_rows(
         n_dropped=samples.n_dropped,
         checks=[] if only_signal else list(check_rows(samples)),
         notes=notes,
-        details=next(iter(samples.tables.values())).details,
+        details=samples.details,
         rows=samples,
-        differences=_differences(samples, buckets, engine, rng) if design.paired else None,
+        differences=_differences(samples, buckets, effort, engine, rng) if design.paired else None,
     )
 
 
@@ -137,8 +140,10 @@ def gap_sums(
 
 
 def _differences(
-    samples: Samples, buckets: Buckets, engine: Engine, rng: np.random.Generator
+    samples: Samples, buckets: Buckets, effort: int, engine: Engine, rng: np.random.Generator
 ) -> tuple[Samples, list[Summaries]]:
     differences, pairs = differences_in(samples, buckets, rng)
     values = differences.summarize(column_features(differences, rng), pairs, engine)
-    return differences, [values, rank_sums(differences, differences.encoding, pairs, engine)]
+    ranks = rank_sums(differences, differences.encoding, pairs, engine)
+    found = Search(differences, pairs, effort, engine, rng).sums(only_signal=True)
+    return differences, [values, ranks, *found]

@@ -22,7 +22,8 @@ from bochner.comparison.question import Question, verdict_of
 from bochner.comparison.result import Comparison
 from bochner.data.columns import as_written
 from bochner.data.table import Names, Table, as_names, as_table, spread_rows
-from bochner.embeddings.sketching import name_of, with_categories
+from bochner.data.vectors import Vectors
+from bochner.embeddings.sketching import name_of, with_kinds
 from bochner.inference.buckets import Codes, split_by
 from bochner.inference.combine import Seed, seeded
 from bochner.inference.notes import Note, note_on_resolution
@@ -41,6 +42,7 @@ def compare_groups(
     columns: Names = None,
     exclude: Names = None,
     categorical: Names = None,
+    vectors: Vectors = None,
     alpha: float = 0.05,
     groups: PerRow = None,
     strata: PerRow = None,
@@ -75,7 +77,7 @@ def compare_groups(
     )
     source = name_of(table, "the table")
     reading = given.reading(*with_covariates(question.given, columns, exclude).values(), by)
-    loaded = load_table(table, source, with_categories(read_options, categorical), **reading)
+    loaded = load_table(table, source, with_kinds(read_options, categorical, vectors), **reading)
     whole = as_table(loaded, source, **reading)
     names, codes, notes = _name_groups(whole, by, source)
     if given.paired is True:  # the i-th rows of all groups go together
@@ -214,12 +216,13 @@ def _question(
     tolerance: Any = None,
     given: Names = None,
     regressor: Any = None,
+    search: str = "auto",
     block_length: Any = None,
     paired: Any = None,
 ) -> Question:
     """Check the options of `compare`, of which the last two belong to the design."""
     engine = Engine(dtype, n_jobs, device)
-    return Question(noise, alpha, n_resamples, engine, allow, tolerance, given, regressor)
+    return Question(noise, alpha, n_resamples, engine, allow, tolerance, given, regressor, search)
 
 
 def _with_design_columns(

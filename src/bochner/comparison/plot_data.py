@@ -1,6 +1,6 @@
 """The little that a comparison keeps of its data, in order to draw it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from bochner._compute.moments import EDGES
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.finding import Finding
+from bochner.comparison.novelty import Novelty
 from bochner.data.columns import is_missing
 from bochner.data.table import Table, spread_rows
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
@@ -43,19 +44,41 @@ class CategoryView:
 
 @dataclass(frozen=True, eq=False)
 class PlotData:
-    """Views of the leading columns and, unless the data was sketched, some of its rows."""
+    """Views of the leading columns and, unless the data was sketched, some of its rows.
+
+    If a vector leads the findings, `novelty` has its name and chooses the example rows. `beside`
+    has the kept rows of the columns to show with them.
+    """
 
     views: dict[str, NumericView | CategoryView]
     leading_pair: tuple[str, ...]
     tables: tuple[Table, ...]
     positions: tuple[NDArray[np.integer], ...]
+    novelty: tuple[str, Novelty] | None = None
+    beside: tuple[Table, ...] = ()
 
     @classmethod
     def of(
+        cls,
+        evidence: Evidence,
+        findings: Sequence[Finding],
+        suspects: Sequence[str],
+        novelties: Mapping[str, Novelty],
+    ) -> "PlotData":
+        found = cls._of_columns(evidence, findings, suspects)
+        if (rows := evidence.rows) and findings and (name := findings[0].columns[0]) in novelties:
+            novelty = novelties[name]
+            positions = (rows.positions[novelty.rows[novelty.design.sample == j]] for j in (0, 1))
+            views = {k: v for k, v in found.views.items() if k in _named(findings)}
+            found = cls(views, (), (), tuple(positions), (name, novelty))
+        return replace(found, beside=tuple(map(Table.take, evidence.beside, found.positions)))
+
+    @classmethod
+    def _of_columns(
         cls, evidence: Evidence, findings: Sequence[Finding], suspects: Sequence[str]
     ) -> "PlotData":
         encoding = evidence.features.encoding
-        named = [name for f in findings for name in f.columns] or list(suspects)
+        named = _named(findings) or list(suspects)
         named = [name for name in named if name in encoding.names]
         order = list(dict.fromkeys([*named, *encoding.names]))
         filled = evidence.values.total("histograms").sum(axis=1) > 0
@@ -94,13 +117,19 @@ class PlotData:
         return replace(wide, kernel=Gaussian(float(np.asarray(wide.kernel.bandwidth)) / 2))
 
     @cached_property
-    def overrepresented(self) -> tuple[NDArray[np.intp], ...]:
+    def overrepresented(self) -> tuple[NDArray[np.integer], ...]:
         """For each sample, the kept rows where the witness favours it most."""
+        if self.novelty:
+            return tuple(self.novelty[1].examples(side, _EXAMPLES) for side in (0, 1))
         if not self.tables:
             return ()
         f = self.witness(self.tables[0].names)
         x, y = self.tables
         return np.argsort(-f(x))[:_EXAMPLES], np.argsort(f(y))[:_EXAMPLES]
+
+
+def _named(findings: Sequence[Finding]) -> list[str]:
+    return [name for each in findings for name in each.columns]
 
 
 def _view(evidence: Evidence, name: str) -> NumericView | CategoryView:

@@ -14,6 +14,7 @@ from bochner.data.table import Names, as_names
 from bochner.inference.combine import check_resamples
 from bochner.inference.regression.crossfit import check_regressor
 from bochner.instruments.allowances import Allow, check_allow
+from bochner.two_sample.search import effort_of
 
 Tolerance: TypeAlias = float | Mapping[Any, Any] | None
 """In A's standard deviations for every column, or an amount in its own units by column."""
@@ -33,6 +34,7 @@ class Question:
     tolerance: Tolerance = None
     given: Names = None
     regressor: Any = None
+    search: str = "auto"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "allow", check_allow(self.allow))
@@ -41,6 +43,10 @@ class Question:
         if self.regressor is not None and not self.given:
             raise InputError("`regressor` predicts columns from those in `given`, which is empty.")
         check_regressor(self.regressor)
+        if effort_of(self.search) > 1 and (self.allow or self.given):
+            raise InputError(
+                'search="more" cannot go with `allow` or `given`, whose fits it would fault.'
+            )
         check_choice("noise", self.noise, ("symmetric", "independent"))
         check_resamples(self.n_resamples)
         check_alpha(self.alpha)
@@ -49,6 +55,11 @@ class Question:
                 f"With {self.n_resamples} resamples no p-value can reach alpha = {self.alpha:g}. "
                 f"Use at least {np.ceil(1 / self.alpha) - 1:.0f}."
             )
+
+    @property
+    def effort(self) -> int:
+        """How widely to search. A search would find the errors of a fit, so then there is none."""
+        return 0 if self.allow or self.given else effort_of(self.search)
 
     def check_size(self, n_columns: int) -> None:
         if 3 * n_columns * self.n_resamples > _MAX_SCORES:

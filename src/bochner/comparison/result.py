@@ -12,6 +12,7 @@ from bochner._errors import listing
 from bochner.comparison.breakdown import Breakdown
 from bochner.comparison.checks import Check
 from bochner.comparison.effect import LARGEST, EffectSize, spell_size
+from bochner.comparison.examples import lines_of
 from bochner.comparison.finding import Finding
 from bochner.comparison.given.account import Adjustment
 from bochner.comparison.plot_data import PlotData
@@ -134,11 +135,16 @@ class Comparison:
         return dict(self._parts.columns) if self._parts else {}
 
     @property
+    def is_of_kinds(self) -> bool:
+        """Whether a kind of row leads the findings, which no offset or gain could describe."""
+        return any(each.kind in ("new_kind", "lost_kind") for each in self.findings[:1])
+
+    @property
     def accounts(self) -> list[str]:
         """The covariates, the tolerance and the breakdown in words, if there is anything to say."""
         found = [" ".join(self.adjustment.describe())] if self.adjustment else []
         found += filter(None, [self._closeness])
-        if self.verdict == "no_difference" or not (parts := self._parts):
+        if self.verdict == "no_difference" or self.is_of_kinds or not (parts := self._parts):
             return found
         words = [word for word in ("offset", "gain") if parts.shares[word] >= 0.01]
         explained = parts.shares["offset"] + parts.shares["gain"] >= 0.5
@@ -186,14 +192,26 @@ class Comparison:
     def overrepresented(self) -> dict[str, list[int]]:
         """For "A" and "B", five rows of a kind that the other has fewest of, by position from 0.
 
-        They are chosen by the witness function, from up to 2,000 rows of each. There are none if
-        no difference was found, or if the data was sketched.
+        They are chosen by the witness function from up to 2,000 rows of each, or for a vector by a
+        regression on 1,000. There are none if no difference was found, or if the data was sketched.
         """
         if self.verdict == "no_difference":
             return {}
         plot_data = self._plot_data
         chosen = zip("AB", plot_data.positions, plot_data.overrepresented, strict=False)
         return {side: positions[rows].tolist() for side, positions, rows in chosen}
+
+    @property
+    def examples(self) -> dict[str, list[dict[str, Any]]]:
+        """The same rows, each with its position as "row", and the columns of `show` as "cells"."""
+        data, found = self._plot_data, dict[str, list[dict[str, Any]]]()
+        for j, (side, positions) in enumerate(self.overrepresented.items()):
+            shown = data.beside[j].take(data.overrepresented[j]).columns if data.beside else {}
+            found[side] = [
+                {"row": row, "cells": {name: column.tolist()[i] for name, column in shown.items()}}
+                for i, row in enumerate(positions)
+            ]
+        return found
 
     @property
     def explanation(self) -> str:
@@ -221,6 +239,7 @@ class Comparison:
             "headline": self.headline,
             "explanation": self.explanation,
             "overrepresented": self.overrepresented,
+            "examples": self.examples,
             "breakdown": self.breakdown,
             "breakdown_by_column": plain(self.breakdown_by_column),
         }
@@ -232,7 +251,7 @@ class Comparison:
         return written(comparison_page(self), path)
 
     def plot(self, kind: str = "distributions") -> "Figure":
-        """Draw "distributions", "spectra", "witness", "breakdown" or the covariates' "overlap"."""
+        """Draw "distributions", "spectra", "witness", "breakdown", "overlap" or "map"."""
         from bochner.report.comparison import plot_comparison
 
         return plot_comparison(self, kind)
@@ -256,6 +275,8 @@ class Comparison:
             lines += _listed(
                 [(f"{f.kind:<15} p = {f.pvalue:<6.3g}", _with_echoes(f)) for f in self.findings]
             )
+        shown = self._plot_data.beside and self.examples
+        lines += lines_of(shown) if shown else []
         lines += ["", *(f"{'AB'[i]}: {self.names[i]} ({self.describe_rows(i)})" for i in (0, 1))]
         lines += [
             f"p = {self.pvalue:.3g} for one distribution, and p = {self.signal_pvalue:.3g} for one "
@@ -263,7 +284,8 @@ class Comparison:
         ]
         lines += self._closing()
         remarks = [*self.notes, describe_left_out(self.left_out)]
-        if any(note.kind == "no_finding" for note in self.notes) and self.overrepresented:
+        vague = self._plot_data.novelty or any(note.kind == "no_finding" for note in self.notes)
+        if vague and self.overrepresented and not shown:
             a, b = (listing(rows) for rows in self.overrepresented.values())
             remarks.append(f"The most telling rows, from 0, are {a} of A and {b} of B.")
         return "\n".join(lines + [f"\n{fill(remark, 100)}" for remark in remarks if remark])
@@ -275,7 +297,8 @@ class Comparison:
 
 
 def _with_echoes(finding: Finding) -> str:
-    others = [n for f in finding.echoes for n in f.columns if n not in finding.columns]
+    pairs = [f.columns for f in finding.echoes if finding.columns[0] in f.columns]
+    others = [name for pair in pairs for name in pair if name not in finding.columns]
     also = f" It also shows in its pairs with {listing(dict.fromkeys(others), 4)}."
     return finding.description + (also if others else "")
 

@@ -6,76 +6,56 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._compute.engine import Engine
-from bochner.data.table import spread_rows
+from bochner.data.encoding import Encoding
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets
 from bochner.inference.combine import Floats
 from bochner.inference.nulls import Summaries
 from bochner.two_sample.samples import Samples
+from bochner.two_sample.split import Split
 
 _PAIRS = 64
-_ROWS = 2_000  # of each sample; enough to rank correlations
 _STRIP = 256
 
 
 @dataclass(frozen=True, eq=False)
 class Screened:
-    """Pairs of columns, and the buckets that were `spent` on choosing them.
-
-    Testing on rows that took no part in the choice means that the choice needs no adjustment.
-    """
+    """Pairs of columns, and the `split` that chose them."""
 
     features: FeatureMap
-    spent: NDArray[np.bool_]
+    split: Split
 
     def sums(
         self, samples: Samples, buckets: Buckets, engine: Engine, *, balanced: bool
     ) -> Summaries:
         whole = samples.summarize(self.features, buckets, engine, balanced=balanced)
-        spent = np.split(self.spent, [len(whole.parts[0].counts)])
-        return replace(whole, parts=[*map(_without, whole.parts, spent)])
+        tested = self.split.held_out(whole, "axes", "pairs")
+        return replace(tested, parts=[*map(_with_products, tested.parts, whole.parts)])
 
 
-def screen_pairs(samples: Samples, buckets: Buckets, rng: np.random.Generator) -> Screened | None:
-    """Pick the pairs whose correlation differs most in a third of the buckets."""
-    encoding, together = samples.encoding, buckets.flipped_with
-    spent = (rng.permutation(together.max() + 1) % 3 == 0)[together]
-    parts = []
-    for table, chosen in zip(
-        samples.tables.values(), samples.by_table(spent[buckets.of_row]), strict=True
-    ):
-        rows = np.flatnonzero(chosen)
-        parts.append(encoding.transform(table.take(rows[spread_rows(len(rows), _ROWS)])))
-    if min(map(len, parts)) < 2:
+def screen_pairs(encoding: Encoding, split: Split) -> Screened | None:
+    """Pick the pairs whose correlation differs most in the rows that are spent on choosing."""
+    if min(len(split.a), len(split.b)) < 2:
         return None
     owners = np.array(encoding.owners)
-    a, b = map(_unit_columns, parts)
+    a, b = _unit_columns(split.a), _unit_columns(split.b)
     pairs = _largest_changes(a, b, np.unique(owners, return_inverse=True)[1])
     names = set(owners[pairs].ravel())
     positions = np.cumsum(np.isin(owners, list(names))) - 1
     features = FeatureMap(encoding.select(names), columns=True, pairs=positions[pairs])
-    return Screened(features, spent) if len(pairs) else None
+    return Screened(features, split) if len(pairs) else None
 
 
-def _without(summary: Summary, spent: NDArray[np.bool_]) -> Summary:
-    """Let the tests of pairs pass over some buckets, as if their cells were missing."""
-    used, weight, names = ~spent[:, None, None], summary.weight[:, None, None], ("axes", "pairs")
-    sums = {name: summary.sums[name] * used for name in names}
-    absent = {
-        name: np.broadcast_to(weight - summary.present(name) * used, (*each.shape[:2], 1))
-        for name, each in sums.items()
-    }
-    tested = replace(summary, sums={**summary.sums, **sums}, absent={**summary.absent, **absent})
-    # The products still come from all rows, and so shrink with the weight that they are divided by.
-    kept = ratio(*(each.present("pairs").sum(axis=(0, 2)) for each in (tested, summary)))
-    return replace(tested, totals={**summary.totals, "products": summary.totals["products"] * kept})
+def _with_products(tested: Summary, whole: Summary) -> Summary:
+    """The products still come from all rows, and so shrink with the weight they are divided by."""
+    kept = ratio(*(each.present("pairs").sum(axis=(0, 2)) for each in (tested, whole)))
+    return replace(tested, totals={**whole.totals, "products": whole.totals["products"] * kept})
 
 
 def _unit_columns(x: Floats) -> Floats:
-    """Centre and scale columns so that their products are correlations, with outliers pulled in."""
-    x = np.clip(np.nan_to_num(x), -4, 4).astype(np.float32)
-    x -= x.mean(axis=0)
+    """Centre and scale columns so that their products are correlations."""
+    x = x - x.mean(axis=0)
     return x / np.maximum(np.linalg.norm(x, axis=0), 1e-3)
 
 

@@ -20,6 +20,7 @@ from bochner.comparison.usual.batches import named_batches, sketch_new
 from bochner.comparison.usual.ranking import check_reference, rank_periods
 from bochner.data.files.formats import PathLike, locate
 from bochner.data.table import Names, pick
+from bochner.data.vectors import Vectors
 from bochner.embeddings.periods import PeriodSketch
 from bochner.embeddings.sketch import Sketch, check_same_map
 from bochner.embeddings.sketching import (
@@ -28,7 +29,7 @@ from bochner.embeddings.sketching import (
     name_of,
     open_weighted,
     sketch,
-    with_categories,
+    with_kinds,
 )
 from bochner.inference.combine import MAX_RESAMPLES, Seed, seeded
 
@@ -45,6 +46,7 @@ def monitor(
     columns: Names = None,
     exclude: Names = None,
     categorical: Names = None,
+    vectors: Vectors = None,
     weights: str | None = None,
     read_options: Mapping[str, Any] | None = None,
     progress: bool = False,
@@ -96,7 +98,7 @@ def monitor(
             )
     seed, generator = seeded(rng)
     check_choice("on_error", on_error, ("raise", "skip"))
-    read_options = with_categories(read_options, categorical)
+    read_options = with_kinds(read_options, categorical, vectors)
     shared: dict[str, Any] = {"read_options": read_options, "columns": columns, "exclude": exclude}
     if isinstance(reference, Sketch | PeriodSketch):
         check_like(reference, time, every, columns, exclude)

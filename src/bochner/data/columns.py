@@ -148,3 +148,9 @@ def not_scalar(name: str) -> InputError:
         f"Column {name!r} must hold one real number, one word, or a list of numbers of one length "
         "in each row. Exclude or split it."
     )
+
+
+def quantiles(values: NDArray[np.float64], shares: Sequence[float]) -> NDArray[np.float64]:
+    """As `np.quantile`, whose overhead would be most of the work on each column of a wide table."""
+    last = len(values) - 1
+    return np.interp(last * np.array(shares), np.arange(last + 1), np.sort(values))

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._errors import InputError
-from bochner.data.columns import Labels, concatenate, is_missing
+from bochner.data.columns import Labels, concatenate, is_missing, quantiles
 from bochner.data.table import Table, spread_rows
+from bochner.data.vectors import vectors_among
 
 MAX_LEVELS = 1_000
 _SCALE_ROWS = 20_000
@@ -34,10 +35,14 @@ class Encoding:
         """Learn from the pooled rows of matched tables. Missing cells are passed over.
 
         Which table a row came from plays no part, so permutation tests stay exact. Without
-        `standardize`, every scale is 1. A constant column is dropped unless `keep_constant`.
+        `standardize`, every scale is 1. A constant column is dropped unless `keep_constant`. The
+        parts of a declared vector share one scale, so one that hardly varies hardly counts.
         """
         numeric: dict[str, tuple[float, float]] = {}
         levels: dict[str, tuple[str, ...]] = {}
+        variances: dict[str, float] = {}
+        vectors = [v for v in vectors_among(tables[0].names, tables[0].details) if v.declared]
+        parts = {name for each in vectors for name in each.parts}
         sample = spread_rows(sum(map(len, tables)), _SCALE_ROWS)
         for name in tables[0].names:
             column = concatenate([table[name] for table in tables])
@@ -51,6 +56,12 @@ class Encoding:
                 center, scale = center_and_scale(column)
             if scale > 0 or keep_constant:
                 numeric[name] = center, (scale or abs(center) or 1.0) if standardize else 1.0
+                if name in parts and standardize:
+                    variances[name] = scale and _tame_variance(column[sample])
+        for vector in vectors:
+            own = [name for name in vector.parts if name in variances]
+            if own and (shared := float(np.mean([variances[name] for name in own])) ** 0.5):
+                numeric |= {name: (numeric[name][0], shared) for name in own}
         centers, scales = zip(*numeric.values(), strict=True) if numeric else ((), ())
         return cls(tuple(numeric), centers, scales, levels)
 
@@ -101,13 +112,20 @@ def center_and_scale(column: NDArray[np.number]) -> tuple[float, float]:
     values = column[~is_missing(column)].astype(np.float64)
     if not len(values):
         return 0.0, 0.0
-    q5, q25, median, q75, q95 = np.quantile(values, [0.05, 0.25, 0.5, 0.75, 0.95])
+    q5, q25, median, q75, q95 = quantiles(values, [0.05, 0.25, 0.5, 0.75, 0.95])
     # The second term takes over when half of the values crowd together, as near-zeros do.
     spread = max((q75 - q25) / 1.349, (q95 - q5) / 3.29 / 2)
     if spread == 0 and (reach := np.abs(values - median).max()) > 0:
         spread = reach * np.std((values - median) / reach)
     rounding = 4 * np.spacing(abs(median))  # as between 0.3 and 0.1 + 0.2
     return float(median), float(spread) if spread > rounding else 0.0
+
+
+def _tame_variance(column: NDArray[np.number]) -> float:
+    """Sparse parts, as pixels are, have no quartiles to speak of. So only the far ends are cut."""
+    values = np.sort(column[~is_missing(column)].astype(np.float64)).clip(-_FARTHEST, _FARTHEST)
+    cut = len(values) // 200
+    return float(values.clip(values[cut], values[-1 - cut]).var()) if len(values) else 0.0
 
 
 def _levels(name: str, column: Labels) -> tuple[str, ...]:

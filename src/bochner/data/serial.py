@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bochner.data.columns import Labels, is_missing
+from bochner.data.columns import Labels, is_missing, quantiles
 from bochner.data.table import Table
 
 NOTICEABLE = 2.0  # an autocorrelation time at which rows are worth half as many independent ones
@@ -21,7 +21,7 @@ def autocorrelation_time(table: Table, *, most_rows: int = 20_000) -> tuple[floa
         values = present.astype(np.float64)
         if (n := len(values)) < 20:
             continue
-        low, high = np.quantile(values[:2000], [0.01, 0.99])
+        low, high = quantiles(values[:2000], [0.01, 0.99])
         series = np.clip(values, low, high) if high > low else values
         series = series - series.mean()
         products = series[1:] * series[:-1]

@@ -16,7 +16,7 @@ from bochner.data.files import Choice, ReadOptions, batches_of
 from bochner.data.files.formats import locate
 from bochner.data.frames import BLOCK_CELLS, can_restart, fetch, is_lazy
 from bochner.data.matching import match_columns, named_like
-from bochner.data.table import Names, Table, as_table, spread_rows, stack
+from bochner.data.table import Names, Table, spread_rows, stack
 
 SAMPLE_ROWS = 20_000
 BATCH_ROWS = 131_072
@@ -62,7 +62,7 @@ def parts_of(
         return [
             _reread(n, partial(batches_of, f, reading, choice, BATCH_ROWS), room) for n, f in files
         ]
-    read = partial(as_table, columns=columns, exclude=exclude, categorical=reading.categorical)
+    read = partial(reading.as_table, columns=columns, exclude=exclude)
     if isinstance(data, list | tuple) and data and (is_table(data[0]) or np.ndim(data[0]) == 2):
         each = (parts_of(part, name, reading, columns=columns, exclude=exclude) for part in data)
         return [*chain.from_iterable(each)]

@@ -42,6 +42,7 @@ class About:
     detector: str = ""  # of a cytometer's channel, which is named by its stain if it has one
     gain: float | None = None
     dates: str = ""  # in which order dates such as 01/02/2024 were read; see `order_of`
+    vector: str = ""  # that the user declared it a part of
 
 
 @dataclass(frozen=True, eq=False)

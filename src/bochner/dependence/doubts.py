@@ -106,7 +106,10 @@ def _views(regression: Regression) -> Iterator[tuple[list[str], Floats]]:
     if len(z.common):
         yield list(dict.fromkeys(z.owners)), leading(z.rows[:, z.common], 6)
     axes = np.flatnonzero(takes_many_values(z.rows))
-    for some in [*combinations(axes[:30], 1), *(c for k in (2, 3) for c in combinations(axes[:6], k))]:
+    for some in [
+        *combinations(axes[:30], 1),
+        *(c for k in (2, 3) for c in combinations(axes[:6], k)),
+    ]:
         if len(some) < len(z.common):
             yield [z.owners[j] for j in some], z.rows[:, some]
 

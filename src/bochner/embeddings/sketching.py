@@ -16,6 +16,7 @@ from bochner.data.files import ReadOptions
 from bochner.data.matching import warn_left_out
 from bochner.data.sources import Part, is_dask, is_path, joined_batches, parts_of, pool_samples
 from bochner.data.table import Names, Table, as_names, fold, pick
+from bochner.data.vectors import Vectors, by_name
 from bochner.embeddings.batches import check_columns, sketch_batch
 from bochner.embeddings.clock import UNDATED, Clock, check_every
 from bochner.embeddings.period_sums import plan_periods, sum_periods
@@ -36,6 +37,7 @@ def sketch(
     columns: Names = None,
     exclude: Names = None,
     categorical: Names = None,
+    vectors: Vectors = None,
     weights: Any = None,
     read_options: Mapping[str, Any] | None = None,
     progress: bool = False,
@@ -64,6 +66,8 @@ def sketch(
         The columns to use, or to leave out.
     categorical
         Further columns to take as categories, though they look like numbers.
+    vectors
+        Columns that are one vector, as in `compare`. The sketch remembers them.
     weights
         Sampling weights: the name of a column or, for one table, an array. Sketches that are to be
         merged need them on one scale. One made `like` this uses the same column, if it has it.
@@ -84,7 +88,7 @@ def sketch(
     plan = like.plan if isinstance(like, PeriodSketch) else like
     time = like.clock.time if isinstance(like, PeriodSketch) else time
     generator, asked = np.random.default_rng(rng), weights is not None
-    read_options = with_categories(read_options, categorical)
+    read_options = with_kinds(read_options, categorical, vectors)
     choice = with_time({"columns": columns, "exclude": exclude}, time)
     source, weights = open_weighted(data, "`data`", read_options, weights, plan, **choice)
     if plan is None:
@@ -180,11 +184,14 @@ def open_weighted(
     return open_source(data, name, read_options, **with_weights(choice, weights)), weights
 
 
-def with_categories(read_options: Mapping[str, Any] | None, categorical: Names) -> dict[str, Any]:
-    """Return options for reading any source, in which further columns are categories."""
+def with_kinds(
+    read_options: Mapping[str, Any] | None, categorical: Names, vectors: Vectors
+) -> dict[str, Any]:
+    """Return options for reading any source, in which further columns are categories or vectors."""
     options = dict(read_options or {})
     return options | {
-        "categorical": [*as_names(options.get("categorical")), *as_names(categorical)]
+        "categorical": [*as_names(options.get("categorical")), *as_names(categorical)],
+        "vectors": by_name(options.get("vectors")) | by_name(vectors),
     }
 
 

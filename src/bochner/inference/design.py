@@ -130,7 +130,7 @@ class Design:
 
         A wide table gets fewer buckets, since each holds sums for every column.
         """
-        most = min(most, max(2**19 // width, 256))
+        most = min(most, max(2**17 // width, 256))
         if self.paired:
             n = min(self.n_units[0], most // 4)
             of_row = (rng.permutation(self.n_units[0]) % n)[self._strata] + n * self.sample

@@ -327,10 +327,14 @@ class SignFlips(Null):
         rare = np.sqrt(_MISSED_ROWS * cumulants.clip(0))
         return directions * narrow(variances.clip(0, rare) ** 0.5)[:, None, :]
 
-    def difference(self, name: str, block: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return the second sample's means less the first's, and independent terms of the error."""
-        p, q = self.means(name, [block])
-        terms = self.terms(q - p)[:, 0] * np.where(self.buckets.sample, -1, 1)[:, None]
+    def difference(self, name: str, block: int | slice) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return the second sample's means less the first's, and independent terms of the error.
+
+        The features of several blocks come one after another.
+        """
+        p, q = self.means(name, block if isinstance(block, slice) else [block])
+        terms = self.terms(q - p).reshape(len(self.weight), -1)
+        terms = terms * np.where(self.buckets.sample, -1, 1)[:, None]
         value, shares = terms.sum(axis=0), self.weight * self.others * self.scale
         errors = add_by(terms - np.outer(shares, value), self.buckets.flipped_with)
         lost = len(errors) < len(terms)  # strata that are flipped whole share one estimated mean

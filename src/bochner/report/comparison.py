@@ -11,12 +11,19 @@ from bochner.comparison.result import Comparison
 from bochner.data.table import Table
 from bochner.embeddings.summary import ratio
 from bochner.report.breakdown import breakdown
+from bochner.report.map import vector_map
 from bochner.report.overlap import overlap
 from bochner.report.style import COLORS, GREY, figure, label
 
 _LEVELS = 8
 _GRID = 48
 _DOTS = 400
+_VALUES = "a numeric column with values"
+_NEEDS = {
+    "witness": f"{_VALUES}, and rows rather than sketches",
+    "overlap": "`given`",
+    "map": "a vector as the first finding, and rows rather than sketches",
+}
 
 
 def plot_comparison(result: Comparison, kind: str) -> Figure:
@@ -24,10 +31,7 @@ def plot_comparison(result: Comparison, kind: str) -> Figure:
     check_choice("kind", kind, (*PLOTS, *of_result))
     fig = of_result[kind](result) if kind in of_result else PLOTS[kind](result._plot_data)
     if fig is None:
-        needs = "a numeric column with values" + (
-            ", and rows rather than sketches" * (kind == "witness")
-        )
-        raise InputError(f"The {kind} plot needs {'`given`' if kind == 'overlap' else needs}.")
+        raise InputError(f"The {kind} plot needs {_NEEDS.get(kind, _VALUES)}.")
     return fig
 
 
@@ -105,7 +109,7 @@ def witness(plot_data: PlotData) -> Figure | None:
     return fig
 
 
-PLOTS = {"distributions": distributions, "witness": witness, "spectra": spectra}
+PLOTS = {"distributions": distributions, "witness": witness, "spectra": spectra, "map": vector_map}
 
 
 def _histograms(ax: Any, view: NumericView) -> None:

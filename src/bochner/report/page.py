@@ -33,20 +33,19 @@ _TEMPLATES.globals.update(version=__version__)
 def comparison_page(result: Comparison) -> str:
     plot_data = result._plot_data
     figures = {kind: plot(plot_data) for kind, plot in PLOTS.items()}
-    figures["breakdown"] = None if result.verdict == "no_difference" else breakdown(result)
-    figures["overlap"] = overlap(result)
+    plain = result.verdict == "no_difference" or result.is_of_kinds
+    figures |= {"breakdown": None if plain else breakdown(result), "overlap": overlap(result)}
     examples = []
-    if result.overrepresented:
-        chosen = zip("AB", plot_data.tables, plot_data.overrepresented, strict=True)
-        for side, table, rows in chosen:
-            columns = [column[rows].tolist() for column in table.columns.values()][:8]
-            for position, *cells in zip(result.overrepresented[side], *columns, strict=True):
-                shown = [f"{cell:.5g}" if isinstance(cell, float) else cell for cell in cells]
-                examples.append([side, position, *shown])
+    for j, (side, rows) in enumerate(result.examples.items()):
+        table = plot_data.tables[j].take(plot_data.overrepresented[j]) if plot_data.tables else None
+        columns = {name: table[name].tolist() for name in table.names[:8]} if table else {}
+        for i, each in enumerate(rows):
+            cells = each["cells"] | {name: column[i] for name, column in columns.items()}
+            shown = {k: f"{v:.5g}" if isinstance(v, float) else v for k, v in cells.items()}
+            examples.append((side, each["row"], shown))
     return _TEMPLATES.get_template("comparison.html").render(
         result=result,
         pictures={kind: _embedded(fig) for kind, fig in figures.items() if fig is not None},
-        example_columns=plot_data.tables[0].names[:8] if examples else (),
         examples=examples,
     )
 

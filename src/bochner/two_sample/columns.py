@@ -4,7 +4,7 @@ import numpy as np
 
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.inference.combine import Floats
-from bochner.inference.estimate import Estimate, amplitude_contrast, phase_contrast
+from bochner.inference.estimate import Estimate, amplitude_contrast, narrow, phase_contrast
 from bochner.inference.nulls import Null
 
 LOW = slice(5)  # the axis frequencies at which a phase is more than sampling error
@@ -46,8 +46,10 @@ def shape(null: Null) -> Floats:
     """The difference in phase that is left when y is moved back by its shift."""
 
     def contrast(phi_x: Estimate, phi_y: Estimate) -> Estimate:
-        omega = AXIS_FREQUENCIES[LOW]
-        undo = np.exp(-1j * shift_between(phi_x.value, phi_y.value)[..., None] * omega)
+        omega, cell = narrow(AXIS_FREQUENCIES[LOW]), null.buckets.cell[: len(phi_x.value)]
+        _, first, cell = np.unique(cell, return_index=True, return_inverse=True)
+        shifts = shift_between(phi_x.value[first], phi_y.value[first])  # once for each cell
+        undo = narrow(np.exp(-1j * shifts[..., None] * omega))[cell]
         product = phi_x[LOW] * phi_y[LOW].map(lambda each: each * undo).conj()
         slopes = omega * product.value.real  # how the phase would answer an error in that shift
         relative = slopes[..., 1:] / np.maximum(slopes[..., :1], 1e-3)

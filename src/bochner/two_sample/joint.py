@@ -1,4 +1,4 @@
-"""Statistics of whole rows: one for each bandwidth, or each bank of random directions."""
+"""Statistics of whole rows: one for each bandwidth, or each block of frequencies."""
 
 from typing import Any
 
@@ -6,14 +6,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner.inference.combine import Floats, merge_ties
-from bochner.inference.estimate import Estimate, phase_contrast
+from bochner.inference.estimate import Estimate, amplitude_contrast, phase_contrast
 from bochner.inference.nulls import Null
 
 WHITENED = 32
+LEADING = (8, 24, 64)
 
 
 def phases(null: Null) -> Floats:
     return null.statistics("phase", phase_contrast)
+
+
+def components(null: Null) -> Floats:
+    """The phases along each wide view's leading components, for several numbers of them."""
+    terms = null.terms(phase_contrast(*null.means("components", slice(None))))
+    return np.dstack([null.whitened(terms[..., :k]) for k in LEADING]).reshape(null.n_draws, -1)
+
+
+def learned_phases(null: Null) -> Floats:
+    return null.statistics("learned", phase_contrast)
+
+
+def learned_amplitudes(null: Null) -> Floats:
+    return null.statistics("learned", amplitude_contrast, mixed=True)
 
 
 def mmd(null: Null) -> Floats:

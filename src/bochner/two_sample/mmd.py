@@ -29,7 +29,8 @@ from bochner.two_sample.joint import WHITENED, mmd
 from bochner.two_sample.paired import differences_in, led_by_shifts, phase_sums
 from bochner.two_sample.samples import Samples, complete_samples
 from bochner.two_sample.scoring import SHARPNESS, Nulls, ballots, fused, scores
-from bochner.two_sample.statistics import MMD
+from bochner.two_sample.search import Search, effort_of
+from bochner.two_sample.statistics import FOUND_PHASES, MMD
 
 EXACT_ROWS = 4_000  # in both samples together; about where the exact test takes half a second
 _FREQUENCIES = 1024  # shared among the kernels
@@ -46,6 +47,7 @@ def mmd_test(
     paired: PerRow = False,
     strata: PerRow = None,
     weights: PerRow = None,
+    search: str = "auto",
     n_resamples: int = 999,
     nan_policy: str = "raise",
     dtype: DTypeLike = "float32",
@@ -86,6 +88,10 @@ def mmd_test(
     weights
         Sampling weights: a column, or a pair of arrays. One sample may lack them. Their scale does
         not matter, and the level is then approximate.
+    search
+        Without a `kernel`, the test also looks along principal components of wide data, in
+        neighbourhoods of the pooled rows, and at frequencies that a third of the rows choose for
+        the rest. "more" searches about four times as widely, and "off" not at all.
     n_resamples
         The smallest p-value is 1 / (1 + n_resamples).
     nan_policy
@@ -119,6 +125,9 @@ def mmd_test(
     check_choice("method", method, ("auto", "exact", "features"))
     check_resamples(n_resamples)
     engine, (seed, rng) = Engine(dtype, n_jobs, device), seeded(rng)
+    effort = effort_of(search)
+    if kernel is not None and search == "more":
+        raise InputError('A `kernel` says where to look, so it cannot go with search="more".')
     options = DesignOptions(groups, block_length, paired, strata, weights)
     samples = complete_samples(x, y, options, kernel=kernel, nan_policy=nan_policy)
     samples = samples.within_strata()
@@ -140,8 +149,9 @@ def mmd_test(
             buckets, banks = design.deal(rng), {"mmd": mmd_bank(samples, kernels, exact, rng)}
         sums = samples.summarize(FeatureMap(samples.encoding, banks), buckets, engine)
         sums = with_exact_mmd(sums, samples, kernels, buckets, engine) if exact else sums
+        found = [] if samples.kernels else Search(samples, buckets, effort, engine, rng).sums()
         draw = buckets.draw(n_resamples, rng)
-        nulls = Nulls.of([sums], buckets, draw)
+        nulls, asked = Nulls.of([sums, *found], buckets, draw), (*MMD, *FOUND_PHASES)
         mmd2 = [null.once(mmd) for null in nulls.of_distribution]
         if len(samples.kernels) == 1:
             statistics = least_significant(each[:, 0] for each in mmd2)
@@ -150,9 +160,9 @@ def mmd_test(
         elif design.paired:
             differences, pairs = differences_in(samples, buckets, rng)
             swaps = Permutations([phase_sums(differences, pairs, engine, rng)], pairs, draw)
-            statistics = led_by_shifts(ballots(nulls.one_distribution(MMD))[0], swaps)
+            statistics = led_by_shifts(ballots(nulls.one_distribution(asked))[0], swaps)
         else:
-            statistics = fused(ballots(nulls.one_distribution(MMD)), SHARPNESS)
+            statistics = fused(ballots(nulls.one_distribution(asked)), SHARPNESS)
     details = {"kernels": [repr(each) for each in kernels], "mmd2": mmd2[0][0].tolist()}
     return samples.result(statistics, method, seed, **details)
 

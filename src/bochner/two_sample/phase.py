@@ -14,7 +14,8 @@ from bochner.two_sample.paired import differences_in, led_by_shifts, phase_sums
 from bochner.two_sample.ranks import rank_sums
 from bochner.two_sample.samples import complete_samples
 from bochner.two_sample.scoring import Nulls, ballots, fused
-from bochner.two_sample.statistics import PHASES
+from bochner.two_sample.search import Search, effort_of
+from bochner.two_sample.statistics import FOUND_PHASES, PHASES
 
 MIN_ALL_PAIRS = 20  # rows in each sample
 
@@ -28,6 +29,7 @@ def phase_test(
     paired: PerRow = False,
     strata: PerRow = None,
     weights: PerRow = None,
+    search: str = "auto",
     n_resamples: int = 999,
     nan_policy: str = "raise",
     dtype: DTypeLike = "float32",
@@ -39,9 +41,9 @@ def phase_test(
 
     Under that null, g(ω) = Im(φ_X(ω) · conj φ_Y(ω)) is zero at every frequency. Its estimate is the
     mean of sin(ω·(x − y)) over all n·k pairs, and takes time O(n + k). The test looks at g in four
-    banks of random directions and along each column, and at ranks. It is calibrated by a wild
-    bootstrap, so its level is approximate. Below 20 rows in a sample it runs the
-    exact `asymmetry_test` instead, and with `paired` it looks at the differences within pairs,
+    banks of random directions, along each column and where its `search` leads, and at ranks. It is
+    calibrated by a wild bootstrap, so its level is approximate. Below 20 rows in a sample it runs
+    the exact `asymmetry_test` instead, and with `paired` it looks at the differences within pairs,
     which is exact too. The result's `method` is then "sign_flip".
 
     A difference that is itself symmetric, such as a wider spread about the same centre, cannot be
@@ -59,6 +61,7 @@ def phase_test(
     """
     check_resamples(n_resamples)
     engine, (seed, rng) = Engine(dtype, n_jobs, device), seeded(rng)
+    effort = effort_of(search)
     options = DesignOptions(groups, block_length, paired, strata, weights)
     samples = complete_samples(x, y, options, nan_policy=nan_policy)
     design = samples.design
@@ -70,11 +73,13 @@ def phase_test(
         seen, buckets = (
             differences_in(samples, buckets, rng) if design.paired else (samples, buckets)
         )
-        phases = phase_sums(seen.within_strata(), buckets, engine, rng)
+        phases = phase_sums(moved := seen.within_strata(), buckets, engine, rng)
         sums = [phases, rank_sums(seen, phases.features.encoding, buckets, engine)]
+        sums += Search(moved, buckets, effort, engine, rng).sums(only_signal=True)
         nulls = Nulls.of(sums, buckets, buckets.draw(n_resamples, rng))
+        asked = (*PHASES, *FOUND_PHASES)
         if design.paired:
-            (scores,) = ballots(nulls.one_distribution(PHASES))
+            (scores,) = ballots(nulls.one_distribution(asked))
             return samples.result(led_by_shifts(scores, nulls.permuted), "sign_flip", seed)
-        statistics = fused(ballots(nulls.one_signal(PHASES)))
+        statistics = fused(ballots(nulls.one_signal(asked)))
         return samples.result(statistics, "all_pairs", seed)

@@ -12,7 +12,7 @@ from bochner._compute.engine import Engine
 from bochner._errors import InputError
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.encoding import Encoding
-from bochner.data.table import Names, Table, spread_rows, stack
+from bochner.data.table import About, Names, Table, spread_rows, stack
 from bochner.embeddings.feature_map import FeatureMap, fill_from_column
 from bochner.inference.buckets import Buckets, Codes
 from bochner.inference.inputs import Study, fit_encoding
@@ -37,12 +37,22 @@ class Samples(Study):
     def columns(self) -> tuple[str, ...]:
         return next(iter(self.tables.values())).names
 
+    @property
+    def details(self) -> Mapping[str, About]:
+        return next(iter(self.tables.values())).details
+
     def pooled(self, most: int | None = None) -> NDArray[np.float64]:
         """Return the encoded rows of each sample in turn, or `most` of them from all over."""
-        chosen = np.zeros(len(self.positions), bool)
-        chosen[spread_rows(len(chosen), most or len(chosen))] = True
-        parts = map(Table.take, self.tables.values(), self.by_table(chosen))
-        return np.vstack([self.encoding.transform(part) for part in parts])
+        return self.encoded(spread_rows(len(self.positions), most or len(self.positions)))
+
+    def encoded(self, rows: Codes) -> NDArray[np.float64]:
+        """Return some encoded rows, by their places in the design."""
+        found, start = np.empty((len(rows), self.encoding.width)), 0
+        for table in self.tables.values():
+            own = (start <= rows) & (rows < start + len(table))
+            found[own] = self.encoding.transform(table.take(rows[own] - start))
+            start += len(table)
+        return found
 
     @cached_property
     def fitted_kernels(self) -> list[Kernel]:

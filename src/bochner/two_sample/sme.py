@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from bochner._compute.gram import squared_distances
 from bochner.inference.combine import Floats, random_signs
+from bochner.inference.design import renumber
 from bochner.kernels import median_distance
+from bochner.two_sample.split import spend
 
 _LOCATIONS = 10
 _TRAINING_ROWS = 5_000
@@ -28,14 +30,10 @@ def sme_statistics(
     rng: np.random.Generator,
 ) -> tuple[Floats, Floats, float]:
     """Return the statistic under each sign flip, the locations and the bandwidth."""
-    n_units = int(units.max()) + 1
-    order = rng.permutation(n_units)[units]
-    n_training = max(1, n_units // 4)
-    training = order < n_training
+    training = spend(units, 4, rng)
     locations, bandwidth = optimize(rng.permutation(z[training])[:_TRAINING_ROWS], rng)
 
-    # Units are already in random order, so this also deals a long sample into buckets.
-    buckets = (order[~training] - n_training) % 4096
+    buckets = renumber(units[~training]) % 4096
     near, far = _kernel_values(z[~training], locations, bandwidth)
     sums: Any = np.column_stack(
         [np.bincount(buckets, feature) for feature in (near - far).T * weights[~training]]

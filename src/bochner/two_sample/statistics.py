@@ -6,7 +6,16 @@ from functools import partial
 
 from bochner.inference.combine import Floats
 from bochner.inference.nulls import Null
-from bochner.two_sample import averages, columns, counts, joint, level_residuals, pairs, ranks
+from bochner.two_sample import (
+    averages,
+    columns,
+    counts,
+    joint,
+    level_residuals,
+    neighbours,
+    pairs,
+    ranks,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +57,16 @@ _of_pairs = partial(Statistic, "pairs", finding="dependence", spoilt_by="a loose
 
 ANY = ("symmetric", "independent")
 WHITENED_MMD = Statistic("mmd", joint.whitened_mmd, role="all")
-MMD = (Statistic("mmd", joint.mmd, role="all"), WHITENED_MMD)
+FOUND_PHASES = (
+    Statistic("components", joint.components, ANY, "vector"),
+    Statistic("learned", joint.learned_phases, ANY, "combination"),
+)
+MMD = (
+    Statistic("mmd", joint.mmd, role="all"),
+    WHITENED_MMD,
+    Statistic("neighbours", neighbours.crowding, (), "vector", role="all"),
+    Statistic("learned", joint.learned_amplitudes, (), "combination"),
+)
 LOCATION = Statistic("axes", columns.location, ANY, "shift", spoilt_by="any fit")
 RANKS = Statistic("ranks", ranks.ranks, ANY, "shift", spoilt_by="any fit")
 LOW_PHASES = Statistic("axes", columns.low_phases, ANY)
@@ -64,6 +82,7 @@ PHASES = (
 TABLE = (
     *MMD,
     *PHASES,
+    *FOUND_PHASES,
     Statistic("moments", columns.mean, ANY, "shift", role="none", spoilt_by="any fit"),
     Statistic("averages", averages.both_averages, ANY, "shift"),
     SHAPE,

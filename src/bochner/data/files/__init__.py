@@ -11,6 +11,7 @@ from bochner.data.files.formats import Files, PathLike, expand, locate
 from bochner.data.files.options import Choice, ReadOptions
 from bochner.data.files.tables import read_file
 from bochner.data.table import Names, Table, spread_rows
+from bochner.data.vectors import declare
 
 __all__ = ["Choice", "ReadOptions", "expand", "read", "read_batches", "read_folder", "read_table"]
 
@@ -39,6 +40,8 @@ def read_table(
         Columns to keep as labels, exactly as written: 007 stays 007.
     categorical : str or list of str, optional
         Columns of categories that look like numbers, such as sites 101, 102 and 103.
+    vectors : str, list or dict, optional
+        Columns that are one vector: a pattern such as "nm*" for each, or a dict of their names.
     table, query : str, optional
         A database's table or view, or a query in SQL. The file is opened read-only.
     separator : str, optional
@@ -87,9 +90,9 @@ def read(
     """
     path, options, choice = Path(path), options or ReadOptions(), Choice(columns, exclude, text)
     if path.is_dir() or not path.exists():
-        return read_many(path, options, choice, by=None)
+        return declare(read_many(path, options, choice, by=None), options.vectors)
     (table,) = read_file(path, options, choice, None)
-    return table
+    return declare(table, options.vectors)
 
 
 def read_folder(
@@ -107,7 +110,8 @@ def read_folder(
     repeated on the rows of the files that they describe. If the files have a column `by` of their
     own, it names the bags instead.
     """
-    return read_many(Path(path), options or ReadOptions(), Choice(columns, exclude, text), by)
+    options, choice = options or ReadOptions(), Choice(columns, exclude, text)
+    return declare(read_many(Path(path), options, choice, by), options.vectors)
 
 
 def read_batches(
@@ -138,6 +142,7 @@ def batches_of(files: Files, options: ReadOptions, choice: Choice, n_rows: int) 
                 model = {str(file): table.take(spread_rows(len(table), 1000))}
             elif str(file) not in model:
                 table = conform({**model, str(file): table}, fixed=True)[1]
+            table = declare(table, options.vectors)
             for start in range(0, len(table), n_rows):
                 yield table.take(slice(start, start + n_rows))
     yield from (table for table in model.values() if not len(table))

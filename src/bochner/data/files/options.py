@@ -3,11 +3,13 @@
 import codecs
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from bochner._errors import InputError, check_choice, check_count, listing
-from bochner.data.table import Names, Table, as_names, find_all, pick, with_vectors
+from bochner.data.table import Names, Table, as_names, as_table, find_all, pick, with_vectors
+from bochner.data.vectors import Vectors, by_name, declare
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +23,7 @@ class ReadOptions:
     sheet: str | int | None = None
     missing: Sequence[str] = ()
     categorical: Names = ()
+    vectors: Vectors = None
     table: str | None = None
     query: str | None = None
 
@@ -30,6 +33,7 @@ class ReadOptions:
         missing = [self.missing] if isinstance(self.missing, str | int | float) else self.missing
         object.__setattr__(self, "missing", tuple(str(marker).strip() for marker in missing or ()))
         object.__setattr__(self, "categorical", tuple(as_names(self.categorical)))
+        object.__setattr__(self, "vectors", by_name(self.vectors))
         if self.table is not None and self.query is not None:
             raise InputError("Give `table` or `query`, not both.")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
@@ -46,6 +50,10 @@ class ReadOptions:
             raise InputError(
                 f"`encoding` must be a name such as 'cp1252' or 'utf-16'; got {self.encoding!r}."
             ) from None
+
+    def as_table(self, data: Any, source: str, **choice: Any) -> Table:
+        """Read data in memory, with the options that say what its columns are."""
+        return declare(as_table(data, source, categorical=self.categorical, **choice), self.vectors)
 
 
 @dataclass(frozen=True)

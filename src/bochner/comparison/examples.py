@@ -1,0 +1,34 @@
+"""The columns that users ask to see beside example rows, such as a text or an identifier."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from textwrap import shorten
+from typing import Any
+
+from bochner.data.table import Names, Table, as_names, as_table, find_all, pick
+
+
+def set_aside(
+    data: Mapping[str, Any], show: Names, only_shown: Names, reading: Mapping[str, Any]
+) -> tuple[dict[str, Any], tuple[Table, ...]]:
+    """Return the data without the columns that are `only_shown`, and all those to `show`."""
+    if not as_names(show):
+        return dict(data), ()
+    rest, shown = {}, []
+    for name, each in data.items():
+        table = as_table(each, name.strip("`"), **reading)
+        shown.append(table.select(find_all(table, show, name)))
+        gone = pick(table.names, only_shown)
+        left = table.select(each for each in table.names if each not in gone)
+        rest[name] = replace(left, unread=(*table.unread, *gone))
+    return rest, tuple(shown)
+
+
+def lines_of(examples: Mapping[str, Sequence[Mapping[str, Any]]]) -> list[str]:
+    lines = []
+    for side, other in ("BA", "AB"):
+        lines += ["", f"Rows of {side} that are least like {other} (from 0):"]
+        for example in examples[side]:
+            text = " | ".join(str(cell) for cell in example["cells"].values())
+            lines.append(f"  {example['row']:>7}  {shorten(text, 108, placeholder=' …')}")
+    return lines

@@ -1,0 +1,122 @@
+"""How large a share of one sample is of a kind that the other lacks, and which rows those are."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner._compute.gram import squared_distances
+from bochner.data.table import spread_rows
+from bochner.embeddings.components import View
+from bochner.inference.buckets import Codes
+from bochner.inference.combine import Floats
+from bochner.inference.design import Design
+from bochner.two_sample.samples import Samples
+
+_ROWS = 1_000  # of each sample
+_FOLDS = 5
+_RIDGE = 3.0
+_ROUNDS = 3
+RARE = 0.05  # of a sample, the share that counts as unusual for it
+# How much of the other sample a region leaves out, for the size and its two limits. A region that
+# leaves out little has the least error, and one that leaves out much misses the fewest new rows.
+_LEFT_OUT = 0.2, RARE, 0.5
+
+
+class Share(NamedTuple):
+    size: float
+    interval: tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Novelty:
+    """Some `rows` of a study, their `design`, and their `places` in a vector's components.
+
+    `scores[j]` is high for the kinds of row that only sample j has. No score has seen its own unit.
+    """
+
+    rows: Codes
+    design: Design
+    places: Floats
+    scores: Floats
+
+    @classmethod
+    def of(cls, samples: Samples, view: View, rng: np.random.Generator) -> "Novelty | None":
+        """Return None if too few rows have the whole vector."""
+        parts = [samples.encoding.numeric[j] for j in view.columns]
+        whole = np.concatenate([t.select(parts).complete() for t in samples.tables.values()])
+        sides = [np.flatnonzero(whole & (samples.design.sample == j)) for j in (0, 1)]
+        if min(map(len, sides)) < 1 / RARE:
+            return None
+        rows = np.concatenate([each[spread_rows(len(each), _ROWS)] for each in sides])
+        rows = rows[samples.design.take(rows).matched(rows >= 0)]
+        design, encoded = samples.design.take(rows), samples.encoded(rows)
+        if len(design.n_units) < 2 or min(design.n_units) < _FOLDS:
+            return None
+        places = view.components(encoded, rng).places(encoded)
+        together = design.stratum if design.paired else design.unit
+        assert together is not None
+        fold = rng.permutation(together.max() + 1)[together] % _FOLDS
+        return cls(rows, design, places, _out_of_fold(places, design.sample, fold))
+
+    @cached_property
+    def shares(self) -> tuple[Share, ...]:
+        """How much of A is of a kind that B lacks, and the reverse, with 95% intervals."""
+        found = []
+        for side in (0, 1):
+            sizes, errors = np.transpose([self._beyond(side, each) for each in _LEFT_OUT])
+            size, low, high = (sizes + errors * [0, -1.96, 1.96]).clip(0, 1).tolist()
+            found.append(Share(float(np.clip(size, low, max(low, high))), (low, max(low, high))))
+        return tuple(found)
+
+    def examples(self, side: int, count: int) -> Codes:
+        """Return the places, among one sample's `rows`, of those that are least like the other."""
+        return np.argsort(-self.scores[side, self.design.sample == side])[:count]
+
+    def _beyond(self, side: int, left_out: float) -> tuple[float, float]:
+        """Return a share that is new, and its standard error.
+
+        If B is A but for a share π, any region holds at least 1 − π times as much of B as of A. So
+        a region's ratio bounds π from below, and meets it if the new rows all lie outside.
+        """
+        scores, own = self.scores[side], self.design.sample == side
+        weights = np.ones(len(own)) if (w := self.design.balanced()) is None else w
+        edge = np.quantile(scores[~own], 1 - left_out, weights=weights[~own], method="inverted_cdf")
+        inside, terms, means = scores <= edge, np.zeros(len(own)), []
+        for rows in (own, ~own):
+            means.append(np.average(inside[rows], weights=weights[rows]))
+            terms[rows] = (inside[rows] - means[-1]) * weights[rows] / weights[rows].sum()
+        kept = means[0] / means[1]
+        by_unit = np.bincount(self.design.unit, terms * np.where(own, 1, kept))
+        return 1 - kept, float(np.linalg.norm(by_unit) / means[1])
+
+
+def _out_of_fold(places: Floats, sample: Codes, fold: Codes) -> Floats:
+    """Fit kernel ridge regressions on the other folds. Scores count from the other sample's."""
+    distances = squared_distances(places, places)
+    gram, scores = 1 + np.exp(-2 * distances / (distances.mean() or 1)), np.zeros((2, len(sample)))
+    whole = np.linalg.inv(gram + _RIDGE * np.eye(len(gram)))
+    for held in (fold == j for j in range(_FOLDS)):
+        across = whole[np.ix_(held, ~held)]  # the inverse without a fold is a Schur complement
+        to_held = -np.linalg.solve(whole[np.ix_(held, held)], across)
+        inverse = whole[np.ix_(~held, ~held)] + across.T @ to_held
+        for side in (0, 1):
+            new, usual = _new_rows(inverse, sample[~held] == side)
+            scores[side, held] = (to_held @ new - usual.mean()) / (usual.std() or 1)
+    return scores
+
+
+def _new_rows(inverse: Floats, own: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+    """Return a label for the rows that seem new, and the other sample's leave-one-out scores.
+
+    Most of a sample is not new, so its label is a noisy one. Each round keeps it only on the rows
+    that score higher than nearly all of the other sample, and fits again.
+    """
+    new = own * 1.0
+    for remaining in range(_ROUNDS, -1, -1):
+        scores = new - inverse @ new / np.diag(inverse)
+        if remaining:
+            new = 1.0 * own * (scores > np.quantile(scores[~own], 1 - RARE))
+    return new, scores[~own]

@@ -1,0 +1,97 @@
+"""Principal components of wide data, and frequencies along them.
+
+Scaling each pixel or dimension on its own turns the dead ones into noise. Components of the pooled
+rows, in their shared unit, keep what varies together. They use no labels, so tests stay exact.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner.data.encoding import Encoding
+from bochner.data.table import About
+from bochner.data.vectors import WIDE, Vector, vectors_among
+
+Floats = NDArray[np.floating]
+
+MOST = 64
+_FEWEST_PARTS = 8  # a shorter vector is seen well enough by its parts
+_FREQUENCY = 0.5  # for each sd, at which a phase is nearly the mean
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Encoded `columns` that are looked at together: a vector's, or those of no declared vector.
+
+    `units` puts a presumed vector back on its own scale.
+    """
+
+    vector: Vector | None
+    columns: NDArray[np.intp]
+    units: Floats
+
+    @property
+    def is_wide(self) -> bool:
+        return self.vector is not None or len(self.columns) >= WIDE
+
+    def components(self, rows: Floats, rng: np.random.Generator) -> "Components":
+        """Fit to encoded rows, passing over those that lack a cell."""
+        own = rows[:, self.columns] * self.units
+        found = principal_components(own[(np.abs(own) < 1e90).all(axis=1)], MOST, rng)
+        axes = np.zeros((rows.shape[1], len(found.sds)))
+        axes[self.columns] = found.axes * self.units[:, None]
+        return Components(axes, found.sds)
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """The `axes` turn rows into scores with an sd of 1. Before that, they had the `sds`."""
+
+    axes: Floats
+    sds: Floats
+
+    def places(self, rows: Floats) -> Floats:
+        """Return coordinates for distances: halfway between the data's own and whitened ones.
+
+        In the former a few components drown the rest, and in the latter noise counts as much.
+        All get a length of 1, since rows near the centre would be everyone's neighbours.
+        """
+        scores = np.nan_to_num(rows) @ (self.axes * self.sds**0.5)
+        scores -= np.median(scores, axis=0)
+        return scores / np.linalg.norm(scores, axis=1, keepdims=True).clip(1e-12)
+
+
+def views_of(encoding: Encoding, details: Mapping[str, About]) -> list[View]:
+    """Return the vectors' views, and then that of the other columns if there are any."""
+    place, scale = {name: j for j, name in enumerate(encoding.numeric)}, np.array(encoding.scale)
+    views, others = [], np.ones(encoding.width, bool)
+    for vector in vectors_among(encoding.numeric, details):
+        if len(vector.parts) >= _FEWEST_PARTS:
+            columns = np.array([place[name] for name in vector.parts])
+            views.append(View(vector, columns, scale[columns] / scale[columns].max()))
+            others[columns] = not vector.declared
+    return views + [View(None, np.flatnonzero(others), np.ones(others.sum()))] * bool(others.any())
+
+
+def principal_components(rows: Floats, most: int, rng: np.random.Generator) -> Components:
+    """Return up to `most` components that are more than rounding. Outliers are pulled in first."""
+    from sklearn.utils.extmath import randomized_svd
+
+    if len(rows) < 2:
+        return Components(np.zeros((rows.shape[1], 0)), np.zeros(0))
+    ends = np.sort(rows, axis=0)[[len(rows) // 200, -1 - len(rows) // 200]].clip(-1e6, 1e6)
+    tame = rows.clip(*ends).astype(np.float32)
+    tame -= tame.mean(axis=0)
+    seed = int(rng.integers(2**31))
+    _, lengths, axes = randomized_svd(tame, min(most, *tame.shape), n_iter=2, random_state=seed)
+    kept = lengths > 1e-3 * lengths[0]
+    sds = lengths[kept].astype(np.float64) / len(rows) ** 0.5
+    return Components(axes[kept].T / sds, sds)
+
+
+def component_bank(fitted: Sequence[Components]) -> dict[str, NDArray[np.float64]]:
+    """Return a block of frequencies for each wide view, with one along each of its components."""
+    blocks = [np.pad(each.axes.T, [(0, MOST - len(each.sds)), (0, 0)]) for each in fitted]
+    return {"components": _FREQUENCY * np.array(blocks)} if blocks else {}
