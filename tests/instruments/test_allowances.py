@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import bochner as bo
-from benchmarks.instruments import AFFINE, CHANGES, OTHER_NOISES, instrument
+from benchmarks.instruments import AFFINE, CHANGES, MARKERS, OTHER_NOISES, instrument
 from bochner.instruments.coarsening import lattice_of
 
 QUICKLY = {"n_resamples": 99, "n_jobs": 1}
@@ -159,3 +159,14 @@ def test_the_step_of_rounded_values_is_found(rng, step, dtype):
     values = (step * np.rint(rng.normal(40, 10, 300))).astype(dtype)
     assert lattice_of(values).step == pytest.approx(step, rel=1e-3)
     assert lattice_of(rng.normal(size=300)) is None
+
+
+def test_the_level_holds_on_many_real_columns(data):
+    cells = pd.read_parquet(data / "two_sample" / "cytof_replicates.parquet")
+    cells = np.log1p(cells.query("person == 1 and visit == 'baseline' and day == 1")[MARKERS])
+
+    def draw(rng):
+        x, y = rng.choice(cells, (2, 2000))
+        return x, instrument(y, rng)[0]
+
+    assert np.sum(signal_pvalues(draw, 5, allow=AFFINE) <= 0.05) <= 1

@@ -37,8 +37,8 @@ class Statistic:
     counted
         Whether it is −2 log p of counts. Those are permuted under either null.
     head_start
-        Added to its score. All categories have one chi-square's vote beside some twenty of the
-        kernels. Its 0.7 comes from simulation: the changed shares in benchmarks/bugs.py.
+        Added to its score, where one or two votes stand beside some twenty of the kernels. The
+        amounts come from simulation: changed shares in benchmarks/bugs.py, and Blob in wide.py.
     spoilt_by
         What, under `allow`, keeps it off a column: "any fit", "a gain" or "a loose gain".
     """
@@ -64,7 +64,7 @@ FOUND_PHASES = (
 MMD = (
     Statistic("mmd", joint.mmd, role="all"),
     WHITENED_MMD,
-    Statistic("neighbours", neighbours.crowding, (), "vector", role="all"),
+    Statistic("neighbours", neighbours.crowding, (), "vector", role="all", head_start=0.4),
     Statistic("learned", joint.learned_amplitudes, (), "combination"),
 )
 LOCATION = Statistic("axes", columns.location, ANY, "shift", spoilt_by="any fit")
