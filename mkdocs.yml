@@ -23,7 +23,7 @@ plugins:
             filters: ["!^_"]
 nav:
   - Start: index.md
-  - Comparing: [compare.md, designs.md, given.md, agreement.md, cytometry.md, instruments.md, sketches.md, monitoring.md]
+  - Comparing: [compare.md, designs.md, given.md, vectors.md, agreement.md, cytometry.md, instruments.md, sketches.md, monitoring.md]
   - Learning: [bags.md, networks.md]
   - Dependence: [dependence.md]
   - Applications:
@@ -36,6 +36,7 @@ nav:
   - Benchmarks:
       - benchmarks/index.md
       - benchmarks/two-sample.md
+      - benchmarks/wide.md
       - benchmarks/nulls.md
       - benchmarks/designs.md
       - benchmarks/bugs.md

@@ -32,9 +32,9 @@ NULLS = {
 }
 
 
-def repeats_of(name, usual):
-    """A comparison of sentences takes several times as long as the others."""
-    return usual // 5 if "%" in name or name == "sentences" else usual
+def repeats_of(name):
+    """Sentences take several times as long, so their second topic gets fewer."""
+    return 100 if "plotting" in name else 500
 
 
 def held_out(model, x, y):
@@ -46,11 +46,11 @@ def held_out(model, x, y):
 
 
 def power(options):
-    """`mmd_test` and `compare` on plain arrays, over 500 repeats; 100 on sentences."""
+    """`mmd_test` and `compare` on plain arrays, over 500 repeats; 100 on plotting."""
     header("problem", "`mmd_test`", "`compare`", "`signal_differs`", "first finding")
     for name, draw in PROBLEMS.items():
         found, firsts = [], []
-        for rng in generators(options, name, repeats_of(name, 500)):
+        for rng in generators(options, name, repeats_of(name)):
             x, y = draw(rng)
             run = bo.compare(x, y, rng=rng, **QUICKLY)
             found.append(
@@ -68,11 +68,11 @@ def power(options):
 
 
 def baselines(options):
-    """Classifiers and Bonferroni's KS on the same draws, over the first 50."""
+    """Classifiers and Bonferroni's KS on the same draws."""
     header("problem", "boosting", "logistic", "KS")
     for name, draw in PROBLEMS.items():
         found = []
-        for rng in generators(options, name, 50):
+        for rng in generators(options, name, repeats_of(name)):
             x, y = draw(rng)
             x, y = x / (spread := np.vstack([x, y]).std()), y / spread
             trees = HistGradientBoostingClassifier(
@@ -90,7 +90,7 @@ def baselines(options):
 
 
 def level(options):
-    """One distribution, and one signal with noise of half the shared sd, over 300 repeats."""
+    """One distribution, and one signal with noise of half the shared sd, over 200 repeats."""
     header(
         "data",
         "`mmd_test`",
@@ -100,7 +100,7 @@ def level(options):
     )
     for name, draw in NULLS.items():
         found = []
-        for rng in generators(options, name, repeats_of(name, 300)):
+        for rng in generators(options, name, 200):
             x, y = draw(rng)
             noisy = y + 0.5 * x.var(axis=0).mean() ** 0.5 * rng.normal(size=y.shape)
             found.append(

@@ -7,6 +7,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import bochner as bo
 from benchmarks import conditional
+from bochner.dependence.doubts import still_falling
 
 METHODS = pytest.mark.parametrize("method", ["exact", "features"])
 
@@ -143,3 +144,31 @@ def test_the_users_regressor_is_the_one_that_is_used():
     assert near.details["size"] < straight.details["size"] / 2
     with pytest.raises(bo.InputError, match="Leave it out with `regressor`"):
         bo.conditional_independence_test(*data, regressor=LinearRegression(), method="exact")
+
+
+def test_an_effect_of_three_columns_that_no_pair_shows_is_doubted():
+    model = conditional.ROUGH["the sign of z₁z₂z₃"]
+    results = [
+        conditional.conditional_test(*conditional.confounded(model, 2000, 5, rng), rng)
+        for rng in map(np.random.default_rng, range(4))
+    ]
+    assert conditional.shares(results)[1] <= 0.25
+
+
+def test_dependence_that_a_closer_fit_would_end_is_doubted(monkeypatch):
+    """A smoother fit misses part of a wave, and none of a line or of real dependence."""
+    found = []
+
+    def spy(x, y, regression, statistics):
+        narrowly = np.r_[np.quantile(statistics[1:], 0.97), statistics[1:]]
+        found.append(bool(still_falling(x, y, regression, narrowly)))
+        return []
+
+    monkeypatch.setattr("bochner.dependence.conditional.doubts", lambda *_: [])
+    monkeypatch.setattr("bochner.dependence.conditional.still_falling", spy)
+    for rng in map(np.random.default_rng, range(3)):
+        z, (e, f) = rng.normal(size=(1000, 2)), rng.normal(size=(2, 1000)) / 3
+        for effect in (np.sin(3 * z[:, 0] * z[:, 1]), z[:, 0] / 3):
+            conditional.conditional_test(effect + e, effect + f + e / 2, z, rng)
+    assert sum(found[::2]) >= 2
+    assert sum(found[1::2]) <= 1

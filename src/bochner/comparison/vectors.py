@@ -9,9 +9,9 @@ from bochner.comparison.evidence import Evidence, moments_of
 from bochner.comparison.finding import Finding
 from bochner.comparison.novelty import RARE, Novelty, Share
 from bochner.comparison.units import number
+from bochner.data.vectors import FEW_PARTS
 from bochner.embeddings.components import View
 
-_FEW = 3  # parts of a declared vector that are still worth naming
 _DEAD = 1e-5  # of a typical part's scale: what is left of zero after sums in float32
 _CAVEAT = " Noise could explain it."
 
@@ -67,7 +67,7 @@ def _are_the_difference(
     """Say whether some parts stand out, and the others show no rows of a new kind without them."""
     assert view.vector is not None
     apart = np.isin(view.vector.parts, list(named))
-    most = _FEW if view.vector.declared else len(apart) // 2
+    most = FEW_PARTS if view.vector.declared else len(apart) // 2
     if not 0 < apart.sum() <= most or any(view.units[apart] < _DEAD * np.median(view.units)):
         return False
     others = replace(view, columns=view.columns[~apart], units=view.units[~apart])

@@ -14,6 +14,7 @@ Vectors: TypeAlias = Mapping[str, Names] | str | Iterable[str] | None
 """A pattern such as "nm*" for each vector, or a dict of each one's columns or patterns."""
 
 WIDE = 32  # columns, beyond which few users would read each
+FEW_PARTS = 3  # of a vector, that are still worth naming
 
 
 class Vector(NamedTuple):

@@ -2,7 +2,7 @@
 
 An error δ in B's map moves B's mean of each feature by Jδ, and δ is a sum of one term for each
 bucket. Adding those to the buckets leaves the totals as they are. A contrast then varies, under
-sign flips, as it would if the map were fitted anew each time, which makes this a J-test.
+sign flips, as it would if the map were fitted anew each time.
 """
 
 from collections.abc import Iterator, Mapping

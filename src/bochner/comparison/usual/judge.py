@@ -9,6 +9,7 @@ import numpy as np
 from bochner.comparison.finding import Finding
 from bochner.comparison.usual.measures import Measure
 from bochner.comparison.usual.scores import Layout, Scores
+from bochner.data.vectors import FEW_PARTS
 from bochner.embeddings.clock import Clock
 from bochner.inference.combine import Floats
 
@@ -125,8 +126,20 @@ class Judge:
             else:
                 leaders[key] = pair, i
         return sorted(
-            leaders.values(), key=lambda each: -max(f.strength for f in (each[0], *each[0].echoes))
+            self._under_vectors([*leaders.values()]),
+            key=lambda each: -max(f.strength for f in (each[0], *each[0].echoes)),
         )
+
+    def _under_vectors(self, found: list[tuple[Finding, int]]) -> list[tuple[Finding, int]]:
+        """Let an unusual vector account for its parts, but for a few that stand out more."""
+        for whole, i in [each for each in found if self.measures[each[1]].parts]:
+            own = {*self.measures[i].parts}
+            parts = {j: each for each, j in found if each.columns and own.issuperset(each.columns)}
+            if len(parts) <= FEW_PARTS:
+                parts = {j: each for j, each in parts.items() if each.strength < whole.strength}
+            found = [each for each in found if each[1] not in (i, *parts)]
+            found.append((replace(whole, echoes=(*whole.echoes, *parts.values())), i))
+        return found
 
     def _place(self, i: int) -> int:
         return (*_ORDER, self.measures[i].kind).index(self.measures[i].kind)

@@ -1,9 +1,10 @@
-"""What is measured of each period: its count of rows, each column, and each pair of columns."""
+"""What is measured of each period: its count of rows, each column and vector, and each pair."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from scipy.special import rel_entr
@@ -11,6 +12,7 @@ from scipy.special import rel_entr
 from bochner.comparison.units import Units, number, percent
 from bochner.data.samples import hash_of
 from bochner.data.table import About
+from bochner.embeddings.components import View, views_of
 from bochner.embeddings.period_sums import FREQUENCIES, SETS, paired_levels
 from bochner.embeddings.periods import PeriodSketch
 from bochner.inference.combine import Floats
@@ -28,7 +30,8 @@ class Measure:
 
     `value` is on a scale where its sampling `variance` hardly depends on it. A share also has the
     `rows` that it is out of. A measure with `subjects` can be `shown` to users, in `words`.
-    However steady the reference is, periods are taken to differ by `finest`.
+    However steady the reference is, periods are taken to differ by `finest`. A vector's measure
+    names its `parts`.
     """
 
     columns: tuple[str, ...]
@@ -41,6 +44,7 @@ class Measure:
     words: Callable[[float], str] = number
     rows: Floats | None = None
     finest: float = _FINEST
+    parts: tuple[str, ...] = ()
 
 
 class Measuring:
@@ -51,27 +55,39 @@ class Measuring:
         self.encoding = self.plan.features.encoding
         self.n_rows, self.weight, squares = self._sums("rows").T[..., None]
         self.worth = self.weight / squares  # the effective rows in a unit of weight
+        self.views = [each for each in views_of(self.encoding, self.plan.details) if each.vector]
+        declared = [each.vector for each in self.views if each.vector and each.vector.declared]
+        self.whole_of = {part: vector.name for vector in declared for part in vector.parts}
 
     def __iter__(self) -> Iterator[Measure]:
         if not self.reference.clock.counts_rows:
             n = self.n_rows
             yield Measure((), "rows", ANY, np.log(n), 1 / n, _is("The number of rows"), n, _count)
-        for name, gaps in zip(
-            (*self.plan.columns, *self.plan.aside), self._sums("missing").T, strict=True
-        ):
+        counted = (self.whole_of.get(name, name) for name in (*self.plan.columns, *self.plan.aside))
+        gaps: dict[str, Floats] = {}
+        for name, own in zip(counted, self._sums("missing").T[..., None], strict=True):
+            gaps[name] = np.maximum(gaps.get(name, 0), own)
+        for name, own in gaps.items():
             subject = _is(f"The share of {name!r} that is missing")
-            yield self._shares((name,), "missingness", ANY, gaps[:, None], self.weight, subject)
+            yield self._shares((name,), "missingness", ANY, own, self.weight, subject)
+        for view in self.views:
+            yield from self._centre_and_radius(view)
         for j, name in enumerate(self.encoding.numeric):
             yield from self._moments_and_waves(j, name)
-            yield from self._cells(j, name)
+            if name not in self.whole_of:  # cells know no unit, and would count a dead dimension
+                yield from self._cells(j, name)
         for name in self.encoding.levels:
             yield self._levels(name)
         if self._products.size:
             yield from self._pairs()
 
-    def _sums(self, name: str) -> Floats:
-        both = np.concatenate([self.reference.sums[name], self.new.sums[name]])
+    def _sums(self, name: str, columns: Any = slice(None)) -> Floats:
+        both = np.concatenate([each.sums[name][:, columns] for each in (self.reference, self.new)])
         return both.astype(np.result_type(both, np.float64))
+
+    def _present(self, name: str) -> Floats:
+        cells = slice(self.plan.features.grids[name].n_cells)
+        return self._sums(f"values of {name}", cells).sum(axis=1, keepdims=True)
 
     def _usual(self, sums: Floats, weight: Floats) -> Floats:
         """Return a mean over all the reference's rows."""
@@ -98,12 +114,34 @@ class Measuring:
         angles = 2 * np.arcsin(shares**0.5)
         return Measure(columns, kind, blind_to, angles, 1 / rows, subjects, shares, percent, rows)
 
+    def _centre_and_radius(self, view: View) -> Iterator[Measure]:
+        """A reference period's centre is set against that of the others, as a new one's is."""
+        assert view.vector is not None
+        name, parts, m = view.vector.name, view.vector.parts, len(self.reference.keys)
+        weight, moments = (
+            np.hstack([*map(self._present, parts)]),
+            self._sums("moments", view.columns),
+        )
+        sums, squares = moments[..., 0] * view.units, moments[..., 1] * view.units**2
+        own, rows = np.arange(len(weight))[:, None] < m, self._enough(weight)
+        others = (sums[:m].sum(axis=0) - own * sums) / (weight[:m].sum(axis=0) - own * weight)
+        unit = np.sum(self._usual(squares, weight) - self._usual(sums, weight) ** 2)
+        variances = (squares / weight - (sums / weight) ** 2).clip(0) / unit
+        total = partial(np.sum, axis=1, keepdims=True)
+        moved = total((sums / weight - others) ** 2 / unit - variances / rows)
+        subject = _is(f"In {name!r}, the centre's move as a share of the usual radius")
+        error, shown = 2 * total((variances / rows) ** 2), moved.clip(0) ** 0.5
+        centre = Measure((name,), "vector", ANY, moved, error, subject, shown, percent, parts=parts)
+        yield replace(centre, finest=_FINEST**2)
+        subject = _is(f"In {name!r}, the radius as a share of the usual one")
+        radius, error = total(variances) ** 0.5, total(variances**2 / rows) / 2
+        yield Measure((name,), "vector", (), radius, error, subject, radius, percent, parts=parts)
+
     def _moments_and_waves(self, j: int, name: str) -> Iterator[Measure]:
-        present = self._sums(f"values of {name}")[:, : self.plan.features.grids[name].n_cells]
-        weight = present.sum(axis=1, keepdims=True)
+        weight = self._present(name)
         rows, units = self._enough(weight), self._units(name)
         center, scale = self.encoding.center[j], self.encoding.scale[j]
-        mean, square = np.hsplit(self._sums("moments")[:, j] / weight, 2)
+        mean, square = np.hsplit(self._sums("moments", j) / weight, 2)
         variance = (square - mean**2).clip(0)
         m = len(self.reference.keys)
         wider = np.fmax(variance, np.median(np.nan_to_num(variance[:m]))) / rows
@@ -116,7 +154,7 @@ class Measuring:
         logs = np.log(variance + _FINEST**2) / 2
         yield Measure((name,), "spread", (), logs, error, subject, shown, units.amount)
 
-        sums = self._sums("axes")[:, j]
+        sums = self._sums("axes", j)
         phi, usual = sums / weight, self._usual(sums, weight)[:-1]
         phi, doubled = phi[:, :-1], phi[:, 1:]
         bend = (doubled * np.exp(-2j * np.angle(phi))).real
@@ -195,7 +233,7 @@ class Measuring:
     def _pairs(self) -> Iterator[Measure]:
         widths = dict.fromkeys(self.encoding.numeric, 3) | paired_levels(self.encoding)
         ends = dict(zip(widths, np.cumsum([*widths.values()]), strict=True))
-        for pair in combinations(widths, 2):
+        for pair in combinations((name for name in widths if name not in self.whole_of), 2):
             if pair[0] in self.encoding.levels and widths[pair[0]] < widths[pair[1]]:
                 pair = pair[::-1]  # it reads best given the column with fewer levels
             a, b = (slice(ends[name] - widths[name], ends[name]) for name in pair)
