@@ -32,6 +32,8 @@ CONFOUNDERS = {
 ROUGH = {
     "jump": _plus_noise(lambda z, u: np.sign(u)),
     "sin(z₁z₂) + z₃z₄": _plus_noise(lambda z, u: np.sin(z[:, 0] * z[:, 1]) + z[:, 2] * z[:, 3]),
+}
+GUIDED = {  # the design of the doubts, on other seeds
     "a staircase in z₁ − 2z₂": _plus_noise(lambda z, u: np.floor(z[:, 0] - 2 * z[:, 1]) / 2),
     "a checkerboard": _plus_noise(lambda z, u: np.sign(np.sin(2 * z[:, 0]) * np.sin(2 * z[:, 1]))),
     "ripples, cos 4‖z‖": _plus_noise(lambda z, u: np.cos(4 * np.linalg.norm(z, axis=1))),
@@ -86,10 +88,10 @@ def smooth(options):
         row(f"{n:,}", d, repeats, alarms, doubted, power, inconclusive)
 
 
-def rough(options):
+def rough(options, effects=HELD_OUT | ROUGH):
     """Rough effects of five columns, at 2,000 rows: 200 repeats, and 20 for power."""
     header("effect of z", "p ≤ 0.05", "and not `suspect`", "power at a correlation of 0.2")
-    for name, model in (HELD_OUT | ROUGH).items():
+    for name, model in effects.items():
         null, linked = (
             shares(
                 conditional_test(*confounded(model, 2_000, 5, rng, correlation), rng)
@@ -98,6 +100,11 @@ def rough(options):
             for correlation, repeats in ((0.0, 200), (0.2, 20))
         )
         row(name, *null[:2], linked[1])
+
+
+def guided(options):
+    """The same for the further effects that guided the design."""
+    rough(options, GUIDED)
 
 
 def rare_events(rng, n=400):
@@ -202,4 +209,4 @@ def peers(options):
 
 
 if __name__ == "__main__":
-    main(smooth, rough, awkward, sachs, peers)
+    main(smooth, rough, guided, awkward, sachs, peers)

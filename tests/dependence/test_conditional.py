@@ -147,7 +147,7 @@ def test_the_users_regressor_is_the_one_that_is_used():
 
 
 def test_an_effect_of_three_columns_that_no_pair_shows_is_doubted():
-    model = conditional.ROUGH["the sign of z₁z₂z₃"]
+    model = conditional.GUIDED["the sign of z₁z₂z₃"]
     results = [
         conditional.conditional_test(*conditional.confounded(model, 2000, 5, rng), rng)
         for rng in map(np.random.default_rng, range(4))

@@ -42,7 +42,7 @@ def test_walks_are_powers_of_the_dense_transition_matrix(rng):
     x = rng.normal(size=(600, 3))
     ranks = np.linalg.norm(x[:, None] - x, axis=2).argsort().argsort()
     for found, k, n_steps in zip(walks(x, 50), SIZES, STEPS, strict=True):
-        edges = 1.0 * (ranks < k) + (ranks.T < k)
+        edges = 1.0 * (ranks < k) + (k > ranks.T)
         chances = np.linalg.matrix_power(edges / edges.sum(axis=1, keepdims=True), n_steps)
         assert np.mean(np.abs(found.toarray() - chances[:50].T).sum(axis=0) < 1e-9) > 0.9  # ties
 

@@ -192,14 +192,13 @@ class Null(ABC):
         contrast: Contrast,
         n_blocks: int | None = None,
         *,
-        ridge: float | None = None,
         mixed: bool = False,
     ) -> Floats:
         """Return a whitened contrast for each draw and each block of a feature."""
         parts = [np.empty((self.n_draws, 0), np.float32)]
         for run in self.chunks(name, n_blocks):
             terms = self.terms(contrast(*self.means(name, run, mixed=mixed)))
-            parts.append(self.whitened(terms, ridge))
+            parts.append(self.whitened(terms))
         return np.hstack(parts)
 
     def tally(self, name: str, block: int, cells: Any = slice(None)) -> Tally:

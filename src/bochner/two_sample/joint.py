@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner.inference.combine import Floats, merge_ties
-from bochner.inference.estimate import Estimate, amplitude_contrast, phase_contrast
+from bochner.inference.estimate import amplitude_contrast, phase_contrast
 from bochner.inference.nulls import Null
 
 WHITENED = 32
@@ -35,12 +35,7 @@ def mmd(null: Null) -> Floats:
     """The biased MMD²: from the rows if they are at hand, or as the mean of |φ_X − φ_Y|²."""
     if exact := null.sources[0].exact_mmd:
         return exact(null)
-    parts = []
-    for blocks in null.chunks("mmd"):
-        phi_x, phi_y = null.means("mmd", blocks)
-        terms = null.terms(phi_x - phi_y)
-        parts.append(null.squared_lengths(_real_pairs(terms)) / terms.shape[2])
-    mmd2 = np.hstack(parts).astype(np.float64)
+    mmd2 = null.once(_plain_and_whitened)[0].astype(np.float64)
     return merge_ties(mmd2, 1e-4 * mmd2[1:].mean(axis=0) + 1e-13)
 
 
@@ -50,12 +45,19 @@ def whitened_mmd(null: Null) -> Floats:
     Plain MMD is led by the directions in which features vary most, such as how many rows fall in
     each cluster. Whitening lets a change inside one cluster count as much.
     """
-    m = int(np.clip(len(null.weight) // 16, 1, WHITENED))
+    return null.once(_plain_and_whitened)[1]
 
-    def contrast(phi_x: Estimate, phi_y: Estimate) -> Estimate:
-        return (phi_x[:m] - phi_y[:m]).map(_real_pairs)
 
-    return null.statistics("mmd", contrast, ridge=1e-5)
+def _plain_and_whitened(null: Null) -> list[Floats]:
+    """Both forms come from the same terms, whose making is most of the work."""
+    m, parts = int(np.clip(len(null.weight) // 16, 1, WHITENED)), []
+    for blocks in null.chunks("mmd"):
+        phi_x, phi_y = null.means("mmd", blocks)
+        terms = null.terms(phi_x - phi_y)
+        whitened = null.whitened(_real_pairs(terms[..., :m]), ridge=1e-5)
+        all_of_them = _real_pairs(terms[..., : 0 if null.sources[0].exact_mmd else None])
+        parts.append((null.squared_lengths(all_of_them) / terms.shape[2], whitened))
+    return [*map(np.hstack, zip(*parts, strict=True))]
 
 
 def _real_pairs(values: NDArray[Any]) -> Floats:
