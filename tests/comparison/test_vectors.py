@@ -82,6 +82,14 @@ def test_the_command_takes_a_pattern_and_a_column_to_show(rng, cli, tmp_path):
     assert "No column matches 'nm*'" in message
 
 
+@pytest.mark.parametrize("width", [30, 100])
+def test_shared_rows_do_not_confirm_what_their_copies_chose(rng, width):
+    x = rng.normal(size=(400, width))
+    later = np.vstack([x[40:], rng.normal(size=(40, width))])
+    for y in rng.permutation(x), x + 0.01 * rng.normal(size=x.shape), later:
+        assert bo.compare(x, y, **QUICKLY).pvalue > 0.8
+
+
 def test_a_saved_sketch_remembers_its_vector(rng, tmp_path):
     old, same, new = (pd.DataFrame(embedded(rng, 400, k, 12)).add_prefix("e") for k in (0, 0, 120))
     bo.save(bo.sketch(old, vectors={"topic": "e*"}, rng=0), tmp_path / "old.npz")

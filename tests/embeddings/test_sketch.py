@@ -100,7 +100,7 @@ def test_columns_are_matched_or_named(reference):
         bo.compare(reference, WHOLE, exclude="a")
     with pytest.raises(ValueError, match="columns are fixed"):
         bo.sketch(WHOLE, like=reference, exclude="a")
-    with pytest.raises(ValueError, match="need rows"):
+    with pytest.raises(ValueError, match="needs the rows"):
         bo.compare(reference, WHOLE, groups="c")
 
 
@@ -159,6 +159,14 @@ def test_a_long_tail_of_levels_is_no_alarm(tail):
         for rng in map(np.random.default_rng, range(15))
     ]
     assert sum(run.pvalue <= 0.05 for run in runs) <= 2
+
+
+def test_many_sparse_columns_are_no_alarm():
+    def pvalue(rng):
+        x, y = np.eye(100)[rng.integers(100, size=(2, 300))]
+        return bo.compare(bo.sketch(x, rng=rng), y, n_resamples=99, rng=rng).pvalue
+
+    assert sum(pvalue(np.random.default_rng(seed)) <= 0.05 for seed in range(10)) <= 2
 
 
 def test_unseen_levels_are_told_apart():

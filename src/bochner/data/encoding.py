@@ -30,13 +30,21 @@ class Encoding:
 
     @classmethod
     def fit(
-        cls, tables: Sequence[Table], *, standardize: bool = True, keep_constant: bool = False
+        cls,
+        tables: Sequence[Table],
+        *,
+        standardize: bool = True,
+        keep_constant: bool = False,
+        pooled: bool = True,
     ) -> "Encoding":
         """Learn from the pooled rows of matched tables. Missing cells are passed over.
 
         Which table a row came from plays no part, so permutation tests stay exact. Without
         `standardize`, every scale is 1. A constant column is dropped unless `keep_constant`. The
         parts of a declared vector share one scale, so one that hardly varies hardly counts.
+
+        Rows that are not `pooled` are one side of a later test. There a sparse column's scale must
+        not follow its few counts, or over many such columns any other sample would look wider.
         """
         numeric: dict[str, tuple[float, float]] = {}
         levels: dict[str, tuple[str, ...]] = {}
@@ -51,9 +59,9 @@ class Encoding:
                 if len(found) > 1 or keep_constant:
                     levels[name] = found
                 continue
-            center, scale = center_and_scale(column[sample])
+            center, scale = center_and_scale(column[sample], by_counts=pooled)
             if scale == 0:  # the sample may have missed a few rare values
-                center, scale = center_and_scale(column)
+                center, scale = center_and_scale(column, by_counts=pooled)
             if scale > 0 or keep_constant:
                 numeric[name] = center, (scale or abs(center) or 1.0) if standardize else 1.0
                 if name in parts and standardize:
@@ -107,8 +115,11 @@ class Encoding:
         return out
 
 
-def center_and_scale(column: NDArray[np.number]) -> tuple[float, float]:
-    """Return the median, and a spread that is the sd for normal data but ignores outliers."""
+def center_and_scale(column: NDArray[np.number], *, by_counts: bool = True) -> tuple[float, float]:
+    """Return the median, and a spread that is the sd for normal data but ignores outliers.
+
+    A column that is nearly all one value gets its sd, or unless `by_counts` the others' distance.
+    """
     values = column[~is_missing(column)].astype(np.float64)
     if not len(values):
         return 0.0, 0.0
@@ -116,7 +127,8 @@ def center_and_scale(column: NDArray[np.number]) -> tuple[float, float]:
     # The second term takes over when half of the values crowd together, as near-zeros do.
     spread = max((q75 - q25) / 1.349, (q95 - q5) / 3.29 / 2)
     if spread == 0 and (reach := np.abs(values - median).max()) > 0:
-        spread = reach * np.std((values - median) / reach)
+        off = (values - median) / reach
+        spread = reach * (np.std(off) if by_counts else np.abs(off[off != 0]).mean())
     rounding = 4 * np.spacing(abs(median))  # as between 0.3 and 0.1 + 0.2
     return float(median), float(spread) if spread > rounding else 0.0
 

@@ -14,7 +14,6 @@ from bochner.data.matching import warn
 from bochner.data.samples import commonest_of_many, match_samples
 from bochner.data.table import About, Names, Table, spread_rows, stack
 from bochner.embeddings.batches import sketch_matched
-from bochner.embeddings.components import component_bank, views_of
 from bochner.embeddings.feature_map import (
     FeatureMap,
     all_pairs,
@@ -35,7 +34,6 @@ _BYTES = 4_400_000
 _BANDWIDTHS = 8
 _FREQUENCIES = 64
 _QUANTILES = 128
-_COMPONENT_ROWS = 4_096
 
 
 def plan_sketch(
@@ -75,7 +73,7 @@ def plan_sketch(
         if isinstance(column, Labels) and (known := commonest_of_many([column]))
     }
     dense = replace(dense, columns={**dense.columns, **folded})
-    encoding = Encoding.fit([dense], keep_constant=True)
+    encoding = Encoding.fit([dense], keep_constant=True, pooled=False)
     rows = fill_from_column(encoding.transform(dense.take(spread_rows(len(dense), 500))))
     kernels = [Gaussian(bandwidth) for bandwidth in bandwidth_ladder(rows, most=_BANDWIDTHS)]
     banks = {
@@ -85,10 +83,6 @@ def plan_sketch(
     grids = {n: Grid.fit(np.asarray(dense[n]), _QUANTILES, wide=True) for n in encoding.numeric}
     features = FeatureMap(encoding, banks, columns=True, pairs=_pairs(encoding), grids=grids)
     features = features.for_gaps_in([dense], rng)
-    some = encoding.transform(dense.take(spread_rows(len(dense), _COMPONENT_ROWS)))
-    wide = [view for view in views_of(encoding, dense.details) if view.is_wide]
-    banks = component_bank([view.components(some, rng) for view in wide])
-    features = replace(features, banks={**features.banks, **banks})
     first = next(iter(originals.values()))
     nothing = Summary(np.zeros(_count_buckets(features, dense)), {})
     blank = Sketch(

@@ -7,8 +7,8 @@ To first order that is Σ (1[bucket is in the sample] − the sample's share) ×
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -34,13 +34,15 @@ class Summaries:
     """Sums of some features: a part for each of two samples, or one for the buckets of many.
 
     If the rows are few, `exact_mmd` can use them in place of random features. Sketches have a
-    `totals_rng` to resample their totals, which say more than their buckets of many rows.
+    `totals_rng` to resample their totals, which say more than their buckets of many rows. Blocks of
+    features that some rows chose, and the others `refuted`, are no evidence.
     """
 
     features: FeatureMap
     parts: Sequence[Summary]
     exact_mmd: Callable[[Any], Floats] | None = None
     totals_rng: np.random.Generator | None = None
+    refuted: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
 
     def has(self, name: str) -> bool:
         from_totals = name in ("ranks", "repeats") and self.totals_rng is not None

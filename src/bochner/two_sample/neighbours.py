@@ -13,6 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bochner.embeddings.summary import ratio
+from bochner.inference.buckets import Codes
 from bochner.inference.combine import Floats
 from bochner.inference.estimate import narrow
 from bochner.inference.nulls import Null
@@ -21,6 +22,14 @@ from bochner.inference.nulls import Null
 # a kind with dozens of rows, which is in one place, so nearly only the largest does.
 SIZES, STEPS, POWERS = (4, 16), (1, 2), (1, 6)
 _STRIP = 512
+
+
+def nodes(rows: Floats, rng: np.random.Generator) -> tuple[Codes, Codes]:
+    """Return the distinct rows in random order, and which of them each row is."""
+    whole = np.ascontiguousarray(rows + 0.0).view(f"V{rows.itemsize * rows.shape[1]}").ravel()
+    _, first, node = np.unique(whole, return_index=True, return_inverse=True)
+    order = rng.permutation(len(first))
+    return first[order], order.argsort()[node]
 
 
 def walks(places: Floats, n_landmarks: int) -> list[csr_array]:

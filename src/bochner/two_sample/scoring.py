@@ -68,6 +68,8 @@ def probes(statistics: Iterable[Statistic], null: Null) -> list[Probe]:
 def values(statistic: Statistic, nulls: Sequence[Null]) -> list[Floats]:
     """Return a statistic under each null: (resamples, [samples if over two,] columns)."""
     found = [null.once(statistic.compute) for null in nulls]
+    if (refuted := nulls[0].source(statistic.needs).refuted.get(statistic.needs)) is not None:
+        found = [np.vstack([each[0] * ~refuted, each[1:]]) for each in found]
     if (n_samples := nulls[0].buckets.n_samples) == 2:
         return found
     return [each.reshape(len(each) // n_samples, n_samples, -1) for each in found]

@@ -17,7 +17,7 @@ from bochner.inference.buckets import Buckets
 from bochner.inference.combine import Floats
 from bochner.inference.nulls import Summaries
 from bochner.two_sample.learned import learn_frequencies
-from bochner.two_sample.neighbours import SIZES, walks
+from bochner.two_sample.neighbours import SIZES, nodes, walks
 from bochner.two_sample.samples import Samples
 from bochner.two_sample.split import Split
 
@@ -59,9 +59,11 @@ class Search:
 
     @cached_property
     def _chosen(self) -> NDArray[np.intp]:
-        """Some of the pooled rows, in random order."""
-        n_rows = sum(self.samples.n_rows)
-        return self.rng.choice(n_rows, min(n_rows, self.effort * _ROWS), replace=False)
+        """Some of the pooled rows. A table and its copy give the same ones."""
+        (n, k), seed = self.samples.n_rows, self.rng.integers(2**63)
+        share = min(1, self.effort * _ROWS / (n + k))
+        a, b = (np.random.default_rng(seed).choice(m, round(share * m), False) for m in (n, k))
+        return np.append(a, n + b)
 
     @cached_property
     def _rows(self) -> Floats:
@@ -98,11 +100,13 @@ class Search:
         present = np.zeros((*sums.shape[:3], 1))
         for j, view in enumerate(self._views):
             complete = (np.abs(self._rows[:, view.columns]) < 1e99).all(axis=1)
-            if (m := int(complete.sum())) < 4 * max(SIZES):
-                continue
             rows, own = self._rows[complete], buckets.of_row[self._chosen[complete]]
+            first, node = nodes(rows[:, view.columns], self.rng)
+            if (m := len(first)) < 4 * max(SIZES):
+                continue
+            rows = rows[first]
             places = self._components[view].places(rows) if view.is_wide else rows[:, view.columns]
-            members = csr_array((np.ones(m), (own, np.arange(m))), (n, m))
+            members = csr_array((np.ones(len(own)), (own, node)), (n, m))
             for i, chances in enumerate(walks(places, n_landmarks)):
                 sums[:, j, i, :m] = (members @ chances).toarray()
             present[:, j] = np.bincount(own, minlength=n)[:, None, None]

@@ -4,6 +4,7 @@ Rows that took no part in a choice can test it as if it had been fixed in advanc
 search was.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner.data.table import spread_rows
-from bochner.embeddings.summary import Summary
+from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets, Codes
 from bochner.inference.combine import Floats
 from bochner.inference.nulls import Summaries
@@ -45,7 +46,24 @@ class Split:
         """Let tests of some features pass over the spent buckets, as over missing cells."""
         spent = np.split(self.spent, [len(sums.parts[0].counts)])
         pairs = zip(sums.parts, spent, strict=True)
-        return replace(sums, parts=[_without(part, own, names) for part, own in pairs])
+        rest = [_without(part, own, names) for part, own in pairs]
+        refuted = {name: _reversed(sums.parts, rest, name) for name in names}
+        return replace(sums, parts=rest, refuted=refuted)
+
+
+def _reversed(whole: Sequence[Summary], rest: Sequence[Summary], name: str) -> NDArray[np.bool_]:
+    """Say in which blocks the held-out rows differ the other way from the spent ones.
+
+    Where two tables share rows, whatever one spent and the other held out makes such a mirror
+    image, which a test of the gap's size would take for a difference.
+    """
+    totals = [
+        [(each.sums[name].sum(axis=0), each.present(name).sum(axis=0)) for each in pair]
+        for pair in zip(whole, rest, strict=True)
+    ]
+    spent = [ratio(sums - kept, n - k) for (sums, n), (kept, k) in totals]
+    tested = [ratio(*kept) for _, kept in totals]
+    return np.vecdot(spent[0] - spent[1], tested[0] - tested[1]).real <= 0
 
 
 def _without(summary: Summary, spent: NDArray[np.bool_], names: tuple[str, ...]) -> Summary:
