@@ -1,4 +1,4 @@
-"""Posteriors, summaries, clusters and causal directions, against known answers and baselines."""
+"""Summaries, clusters and causal directions, against known answers and baselines."""
 
 import time
 import warnings
@@ -15,99 +15,6 @@ from benchmarks.common import DATA, generators, header, main, row
 
 warnings.simplefilter("ignore", bo.DataWarning)
 warnings.simplefilter("ignore", np.exceptions.RankWarning)  # a cubic on three distinct values
-
-
-def normal_mean(rng):
-    """Return a prior, a simulator, observed rows, and the exact posterior's mean and sd."""
-    prior, simulator = stats.norm(0, 3), lambda mean, rng: rng.normal(mean, 1, 100)
-    x, variance = simulator(prior.rvs(random_state=rng), rng), 1 / (100 + 1 / 9)
-    return prior, simulator, x, variance * x.sum(), variance**0.5
-
-
-def poisson_rate(rng):
-    prior, simulator = stats.gamma(2, scale=2), lambda rate, rng: rng.poisson(rate, 100)
-    x = simulator(prior.rvs(random_state=rng), rng)
-    exact = stats.gamma(2 + x.sum(), scale=1 / 100.5)
-    return prior, simulator, x, exact.mean(), exact.std()
-
-
-def mean_at_the_priors_edge(rng):
-    prior, simulator = stats.uniform(0, 5), lambda mean, rng: rng.normal(mean, 1, 100)
-    x = simulator(0, rng)
-    exact = stats.truncnorm(-10 * x.mean(), np.inf, x.mean(), 0.1)
-    return prior, simulator, x, exact.mean(), exact.std()
-
-
-def normal_mean_and_variance(rng):
-    def prior(size, rng):
-        variance = 4 / rng.gamma(5, size=size)
-        return np.column_stack([rng.normal(0, np.sqrt(variance)), variance])
-
-    def simulator(theta, rng):
-        return rng.normal(theta[0], theta[1] ** 0.5, 100)
-
-    x = simulator(prior(1, rng)[0], rng)
-    variance = stats.invgamma(55, scale=4 + (x @ x - x.sum() ** 2 / 101) / 2)
-    means, sds = [x.sum() / 101, variance.mean()], [(variance.mean() / 101) ** 0.5, variance.std()]
-    return prior, simulator, x, np.array(means), np.array(sds)
-
-
-def conjugate(options):
-    """Error of the posterior mean, in exact sds, and the ratio of sds. 100 rows, defaults."""
-    header("model", "method", "mean: median", "worst", "sd: least", "most", "both met", "ESS")
-    for model in (normal_mean, poisson_rate, normal_mean_and_variance, mean_at_the_priors_edge):
-        for method in ("regression", "discrepancy"):
-            errors, ratios, sizes = [], [], []
-            for rng in generators(options, model.__name__, 10):
-                *problem, mean, sd = model(rng)
-                found = bo.approximate_posterior(*problem, method=method, rng=rng)
-                errors.append(np.max(np.abs(found.mean - mean) / sd))
-                ratios.append(np.atleast_1d(found.sd / sd))
-                sizes.append(found.effective_sample_size)
-            met = (np.array(errors) <= 0.25) & (np.abs(np.array(ratios) - 1).max(axis=1) <= 0.3)
-            figures = np.median(errors), max(errors), np.min(ratios), np.max(ratios)
-            row(model.__name__, method, *figures, f"{met.sum()}/{len(met)}", round(np.mean(sizes)))
-
-
-def noisy_gamma(options):
-    """The Gamma task, 500 rows of 5 columns; observed noise has a variance from U(0, 3)."""
-    prior = stats.gamma(7)
-
-    def simulator(theta, rng):
-        return rng.chisquare(theta, (500, 5)) / np.sqrt(2 * theta)
-
-    def problems(repeats):
-        for rng in generators(options, "gamma", repeats):
-            theta = prior.rvs(random_state=rng)
-            noise = rng.normal(0, np.sqrt(rng.uniform(0, 3, 5)), (500, 5))
-            yield theta, simulator(theta, rng) + noise, rng
-
-    def report(name, results):
-        theta, low, high, pvalue = np.array(results).T
-        covered, warned = np.mean((low <= theta) & (theta <= high)), np.mean(pvalue <= 0.005)
-        row(name, len(theta), covered, np.mean(high - low), warned)
-
-    header("method", "repeats", "coverage of 90% intervals", "mean width", "warned of misfit")
-    for method, features, repeats in [
-        ("regression", "phase", 100),
-        ("regression", "fourier", 30),
-        ("discrepancy", "phase", 100),
-        ("discrepancy", "fourier", 30),
-    ]:
-        results = []
-        for theta, x, rng in problems(repeats):
-            found = bo.approximate_posterior(
-                prior, simulator, x, method=method, features=features, n_simulations=400, rng=rng
-            )
-            results.append([theta, *found.interval(0.9), found.fit_pvalue])
-        report(f"{method}, {features}", results)
-    results = []
-    for theta, x, rng in problems(100):
-        draws = prior.rvs(100_000, random_state=rng)  # the mean of the cells is chi-squared too
-        means = rng.chisquare(2500 * draws) / np.sqrt(2 * draws) / 2500
-        kept = draws[np.argsort(np.abs(means - x.mean()))[:500]]
-        results.append([theta, *np.quantile(kept, [0.05, 0.95]), 1])
-    report("rejection on the mean, 100,000 simulations", results)
 
 
 def magic(options):
@@ -294,4 +201,4 @@ def tuebingen(options):
 
 
 if __name__ == "__main__":
-    main(conjugate, noisy_gamma, summaries, clusters, synthetic_pairs, tuebingen)
+    main(summaries, clusters, synthetic_pairs, tuebingen)

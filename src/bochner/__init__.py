@@ -11,6 +11,7 @@ if TYPE_CHECKING:  # for editors and type checkers; it mirrors _HOMES
     from bochner._errors import DataWarning as DataWarning
     from bochner._errors import InputError as InputError
     from bochner.applications.abc import approximate_posterior as approximate_posterior
+    from bochner.applications.calibration import check_posterior as check_posterior
     from bochner.applications.causal import CauseEffectClassifier as CauseEffectClassifier
     from bochner.applications.clustering import sketch_kmeans as sketch_kmeans
     from bochner.applications.summaries import prototypes as prototypes
@@ -66,6 +67,7 @@ _HOMES = {
     "DataWarning": "_errors",
     "InputError": "_errors",
     "approximate_posterior": "applications.abc",
+    "check_posterior": "applications.calibration",
     "CauseEffectClassifier": "applications.causal",
     "sketch_kmeans": "applications.clustering",
     "prototypes": "applications.summaries",

@@ -52,3 +52,8 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     quoted = [repr(item) for item in items]
     rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"`level` must be between 0 and 1, such as 0.9; got {level!r}.")

@@ -2,12 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.spatial import KDTree
 
-from bochner._errors import InputError
+from bochner._errors import check_count, check_level
 from bochner.applications.simulation import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_LEVELS = 100  # a parameter with fewer values is discrete
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,9 +65,28 @@ class Posterior:
 
     def interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
         """Return the lower and upper ends of each parameter's central credible interval."""
-        if not 0 < level < 1:
-            raise InputError(f"`level` must be between 0 and 1, such as 0.9; got {level!r}.")
+        check_level(level)
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+
+    def sample(self, n: int, rng: np.random.Generator | int | None = None) -> Floats:
+        """Return n distinct draws of equal weight, of shape (n, parameters).
+
+        Each is a weighted draw, moved part of the way to its nearest neighbour. So it stays among
+        the prior's own draws, and a parameter that is a count stays whole.
+        """
+        check_count("n", n)
+        generator, table = np.random.default_rng(rng), self.draws.reshape(len(self.draws), -1)
+        distinct, z = np.unique(table, axis=0), generator.choice(table, n, p=self.weights)
+        unit = np.where(np.atleast_1d(self.sd) > 0, self.sd, 1.0)
+        nearest = KDTree(distinct / unit).query(z / unit, [min(2, len(distinct))])[1][:, 0]
+        whole = (distinct % 1 == 0).all(axis=0) | [len(set(c)) < _LEVELS for c in distinct.T]
+        return z + ~whole * generator.uniform(0, 0.5, (n, 1)) * (distinct[nearest] - z)
+
+    def plot(self, truth: ArrayLike | None = None) -> "Figure":
+        """Draw each parameter and each pair of them, with the `truth` if you know it."""
+        from bochner.report.posterior import corner
+
+        return corner(self, truth)
 
     def __repr__(self) -> str:
         mean, sd = (np.array2string(np.asarray(v), precision=3) for v in (self.mean, self.sd))
@@ -68,3 +94,7 @@ class Posterior:
             f"Posterior(mean={mean}, sd={sd}, "
             f"effective_sample_size={self.effective_sample_size:.0f}, n_failed={self.n_failed})"
         )
+
+
+def parameter_names(posterior: Posterior) -> tuple[str, ...]:
+    return posterior.names or tuple(f"parameter {j}" for j in range(np.size(posterior.mean)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,6 @@ from bochner.data.encoding import Encoding
 from bochner.data.table import Table, as_matrix, as_table
 
 Floats = NDArray[np.float64]
-
-_BATCH = 20_000
 
 
 @dataclass(frozen=True)
@@ -32,25 +31,15 @@ class Prior:
             raise InputError("As a dict, `prior` needs one entry for each single parameter.")
         return np.column_stack(columns)
 
-    def draw_within(self, box: Floats, size: int, rng: np.random.Generator) -> Floats:
-        """Draw from the prior cut down to a box, by rejection."""
-        kept: list[Floats] = []
-        while sum(map(len, kept)) < size:
-            draws = self.draw(_BATCH, rng)
-            kept.append(draws[inside(box, draws)])
-        return np.concatenate(kept)[:size]
+    @cached_property
+    def is_scalar(self) -> bool:
+        return self.draw(2, np.random.default_rng(0)).ndim == 1
 
     def argument(self, draw: Floats) -> Any:
         """Return one draw as the simulator takes it: a number, an array or a dict."""
         if isinstance(self.given, Mapping):
             return dict(zip(self.given, draw.tolist(), strict=True))
-        return draw.copy() if draw.ndim else float(draw)
-
-
-def inside(box: Floats, draws: Floats) -> NDArray[np.bool_]:
-    """Say which draws lie between the lower ends `box[0]` and the upper ends `box[1]`."""
-    table = draws.reshape(len(draws), -1)
-    return ((box[0] <= table) & (table <= box[1])).all(axis=1)
+        return draw.item() if self.is_scalar else draw.copy()
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._errors import InputError
+from bochner._errors import InputError, check_level
 from bochner.data.bags import Bags, effective_sizes, regroup
 
 Floats = NDArray[np.float64]
@@ -45,8 +45,7 @@ class Intervals:
 
     def half_widths(self, bags: Bags, level: float) -> Floats:
         """Return shape (bags, outputs)."""
-        if not 0 < level < 1:
-            raise InputError(f"`level` must be between 0 and 1, such as 0.9; got {level!r}.")
+        check_level(level)
         share = level * (self.n_bags + 1) / self.n_bags
         if share > 1 + 1e-9:
             raise InputError(
