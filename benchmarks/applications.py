@@ -171,34 +171,36 @@ def classifier(options, rng):
     return bo.CauseEffectClassifier(random_state=rng, **size).fit()
 
 
-def synthetic_pairs(options):
-    """Accuracy on 200 pairs from each of five families that are not the training generator."""
-    model = classifier(options, options.seed)
-    header("family", "ours", *BASELINES)
-    for family in FAMILIES:
-        pairs = [unseen_pair(family, rng) for rng in generators(options, family, 200)]
-        scores = model.decision_function, *BASELINES.values()
-        row(family, *(both_ways(score, pairs).mean() for score in scores))
+def judged(model, pairs, weights=None):
+    """Return the accuracy, and the confidence that the model states."""
+    odds = model.decision_function(pairs)  # which changes sign exactly if a pair is swapped
+    found = (np.sign(odds) + 1) / 2, special.expit(np.abs(odds))
+    return np.average(found, axis=1, weights=weights)
 
 
-def tuebingen(options):
-    """The 102 Tübingen pairs, each scored both ways round. Do not tune on this section."""
+def cause_and_effect(options):
+    """Five seeds, each on every set of pairs. Do not tune on the Tübingen pairs or on SIM."""
     table = pd.read_parquet(DATA / "bags" / "tuebingen_pairs.parquet")
     bags = bo.Bags.from_frame(table, by="bag", columns=["x", "y"], label="label")
-    pairs = [bag if label else bag[:, ::-1] for bag, label in zip(bags, bags.labels, strict=True)]
-    weights = table.groupby("bag")["weight"].first()[bags.ids].to_numpy()
-    header("method", "weighted accuracy", "unweighted", "stated confidence, weighted")
-    ours = []
-    for i, rng in enumerate(generators(options, "tuebingen", 5)):
-        model = classifier(options, rng)
-        ours.append(both_ways(model.decision_function, pairs))
-        confidence = np.average(model.predict_proba(pairs).max(axis=1), weights=weights)
-        row(f"ours, seed {i}", np.average(ours[-1], weights=weights), ours[-1].mean(), confidence)
-    rights = {name: both_ways(score, pairs) for name, score in BASELINES.items()}
-    for name, right in {"ours, mean": np.mean(ours, axis=0), **rights}.items():
-        row(name, np.average(right, weights=weights), right.mean(), "")
-    print(f"\nEffective number of pairs: {weights.sum() ** 2 / (weights @ weights):.0f}")
+    sim = np.load(DATA / "bags" / "sim_pairs.npz")
+
+    def cause_first(pairs, labels):
+        return [pair if label else pair[:, ::-1] for pair, label in zip(pairs, labels, strict=True)]
+
+    real = cause_first(bags, bags.labels)
+    sets = {
+        "Tübingen, weighted": (real, table.groupby("bag")["weight"].first()[bags.ids].to_numpy()),
+        "Tübingen, unweighted": (real, None),
+        "SIM": (cause_first(sim["pairs"], sim["first_is_cause"]), None),
+        **{f: ([unseen_pair(f, r) for r in generators(options, f, 200)], None) for f in FAMILIES},
+    }
+    models = [classifier(options, rng) for rng in generators(options, "tuebingen", 5)]
+    header("pairs", "accuracy", "least", "most", "stated confidence", *BASELINES)
+    for name, (pairs, weights) in sets.items():
+        right, stated = np.transpose([judged(model, pairs, weights) for model in models])
+        plain = (np.average(both_ways(f, pairs), weights=weights) for f in BASELINES.values())
+        row(name, right.mean(), right.min(), right.max(), stated.mean(), *plain)
 
 
 if __name__ == "__main__":
-    main(summaries, clusters, synthetic_pairs, tuebingen)
+    main(summaries, clusters, cause_and_effect)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from sklearn.model_selection import cross_val_score
 
 import bochner as bo
 from bochner.applications import causal
+from bochner.applications.traces import N_TRACES, traces
 
 
 def curves(count, seed, n=300):
@@ -97,3 +100,16 @@ def test_bad_training_sets_are_named():
     for pairs, y, message in [(PAIRS, None, "`y` needs"), (PAIRS[:5], [1] * 5, "20 are needed")]:
         with pytest.raises(bo.InputError, match=message):
             bo.CauseEffectClassifier().fit(pairs, y)
+
+
+def test_traces_see_independence_once_the_scale_is_fitted():
+    x, e = np.random.default_rng(0).normal(size=(2, 2000))
+    found = traces(stats.zscore(x), stats.zscore(np.tanh(2 * x) + 0.2 * np.exp(x / 2) * e))
+    linear, additive, scaled = np.reshape(found[6:], (3, 5))[:, 2]
+    assert len(found) == N_TRACES
+    assert scaled + 1 < min(linear, additive)
+
+
+def test_a_model_of_format_1_predicts_as_it_did():
+    model = bo.load(Path(__file__).parents[1] / "fixtures" / "format1-cause.npz")
+    assert_allclose(model.decision_function(PAIRS[:3]), [2.3655, 3.3037, -0.1026], rtol=1e-3)

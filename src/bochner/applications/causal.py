@@ -19,6 +19,7 @@ from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, check_count, listing
 from bochner._progress import track
 from bochner.applications.pairs import Floats, synthetic_pair, z_scores
+from bochner.applications.traces import N_TRACES, cosines, mid_ranks, traces
 from bochner.data.bags import Bags
 from bochner.data.table import as_matrix
 from bochner.kernels import Gaussian
@@ -37,7 +38,8 @@ class CauseEffectClassifier(ClassifierMixin, BaseEstimator):
     """Guess from a sample of two numeric columns which one causes the other.
 
     Each pair is embedded by the characteristic functions of its two margins, of its joint sample,
-    and of each column with the other's residuals. Small neural networks learn the direction from
+    and of each column with the other's residuals. A location and scale are also fitted both ways,
+    and what remains is scored for independence. Small neural networks learn the direction from
     these. Swapping the columns swaps the probabilities exactly, and units do not matter.
 
     It assumes that one column does cause the other: it cannot detect a common cause or
@@ -95,8 +97,10 @@ class CauseEffectClassifier(ClassifierMixin, BaseEstimator):
         # Each network's held-out third shows how far its log odds are to be believed.
         networks, scores, fold = [], np.empty(count), rng.permutation(count) % _FOLDS
         for k in track(range(_FOLDS), "Training", show=self.progress):
-            networks.append(_train(features[:, fold != k], rng))
-            scores[fold == k] = _log_odds(networks[-1], features[:, fold == k])
+            # The traces alone carry over better to other kinds of pair, so they get a network too.
+            own = [_train(features[:, fold != k, first:], rng) for first in (0, -2 * N_TRACES)]
+            scores[fold == k] = _log_odds(own, features[:, fold == k])
+            networks += own
         both = np.concatenate([scores, -scores])[:, None]
         slope = LogisticRegression(fit_intercept=False).fit(both, np.repeat([1, 0], count)).coef_
         self.frequencies_, self.center_, self.scale_ = frequencies, center, scale
@@ -107,9 +111,9 @@ class CauseEffectClassifier(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Any) -> Floats:
         """Return the log odds that each pair's first column causes its second."""
         check_is_fitted(self)
-        features = (_embed(_as_pairs(X), self.frequencies_) - self.center_) / self.scale_
-        scores = [_log_odds(network, features) for network in self.networks_]
-        return self.slope_ * np.array(scores).mean(axis=0)
+        features = _embed(_as_pairs(X), self.frequencies_)
+        features = features[..., : len(self.center_)]  # a model of format 1 knows no traces
+        return self.slope_ * _log_odds(self.networks_, (features - self.center_) / self.scale_)
 
     def predict_proba(self, X: Any) -> Floats:
         """Return shape (pairs, 2). Column 1 is the probability that the first causes the second."""
@@ -156,7 +160,7 @@ def _embed(pairs: Iterable[Floats], frequencies: Floats) -> NDArray[np.float32]:
     """Return shape (2, pairs, features): the pairs as they are, and with their columns swapped."""
     # Frequencies for the first column of a view alone, for its first two, and for its last two.
     bank = np.vstack([np.outer(_MARGIN, [1, 0, 0, 0]), np.kron(np.eye(2), frequencies)])
-    parts, stream = [], iter(pairs)
+    parts, traced, stream = [], [], iter(pairs)
     with serial_blas():
         while batch := [[*map(_canonical, pair.T)] for pair in islice(stream, 64)]:
             views = [_view(*columns) for x, y in batch for columns in ((x, y), (y, x))]
@@ -166,8 +170,9 @@ def _embed(pairs: Iterable[Floats], frequencies: Floats) -> NDArray[np.float32]:
             phi = fourier_sums(rows, bank, offsets=offsets, n_jobs=1) / sizes[:, None]
             part = np.column_stack([phi.real, phi.imag, [spread for _, spread in views]])
             parts.append(part.astype(np.float32).reshape(len(batch), 2, -1))
-    both = np.concatenate(parts)
-    return np.stack([both, both[:, ::-1]]).reshape(2, len(both), -1)
+            traced.append(np.array([(traces(x, y), traces(y, x)) for x, y in batch], np.float32))
+    kinds = map(np.concatenate, (parts, traced))
+    return np.dstack([np.stack([both, both[:, ::-1]]).reshape(2, len(both), -1) for both in kinds])
 
 
 def _canonical(column: Floats) -> Floats:
@@ -178,10 +183,8 @@ def _canonical(column: Floats) -> Floats:
 
 def _view(x: Floats, y: Floats) -> tuple[Floats, float]:
     """Return x, y, x's ranks and y's residuals from a smooth curve in x; and their log spread."""
-    _, place, counts = np.unique(x, return_inverse=True, return_counts=True)
-    ranks = (np.cumsum(counts) - counts / 2)[place] / len(x)
-    cosines = np.polynomial.chebyshev.chebvander(np.cos(np.pi * ranks), _COSINES - 1)
-    basis = np.vstack([x, cosines.T])
+    ranks = mid_ranks(x)
+    basis = np.vstack([x, cosines(ranks, _COSINES).T])
     residuals = y - np.linalg.solve(basis @ basis.T + 0.1 * np.eye(len(basis)), basis @ y) @ basis
     rows = np.column_stack([x, y, (ranks - 0.5) * 12**0.5, z_scores(residuals)])
     return rows, float(np.log(residuals.std() + 0.01))
@@ -208,12 +211,14 @@ def _train(features: NDArray[np.float32], rng: np.random.Generator) -> list[NDAr
     return [np.vstack(layer) for layer in zip(network.coefs_, network.intercepts_, strict=True)]
 
 
-def _log_odds(layers: list[NDArray[np.float32]], features: NDArray[np.float32]) -> Floats:
-    """Return half the network's output for each pair, less half that for the swapped pair."""
+def _log_odds(networks: list[list[NDArray[np.float32]]], features: NDArray[np.float32]) -> Floats:
+    """Return half the networks' mean output for each pair, less half that for the swapped pair."""
 
-    def output(z: NDArray[np.float32]) -> Floats:
+    def output(layers: list[NDArray[np.float32]], z: NDArray[np.float32]) -> Floats:
+        z = z[:, 1 - len(layers[0]) :].copy()  # a narrow network reads the last features
         for layer in layers[:-1]:
             z = np.maximum(z @ layer[:-1] + layer[-1], 0)
         return (z @ layers[-1][:-1] + layers[-1][-1])[:, 0].astype(np.float64)
 
-    return (output(features[0].copy()) - output(features[1].copy())) / 2
+    forward, backward = (np.mean([output(each, z) for each in networks], axis=0) for z in features)
+    return (forward - backward) / 2

@@ -23,7 +23,9 @@ def synthetic_pair(rng: np.random.Generator) -> Floats:
         driver = signal if rng.random() < 0.5 else _mechanism(cause, rng)
         other = z_scores(other * np.exp(rng.normal(0, 0.5) * np.clip(driver, -3, 3)))
     effect = z_scores(signal + spread * other)
-    if rng.random() < 0.35:  # a response that multiplies, or saturates
+    if rng.random() < 0.35:  # or the two act together in any smooth way
+        effect = _surface(cause, other * min(spread, 1), rng)
+    elif rng.random() < 0.35:  # a response that multiplies, or saturates
         effect = _bend(effect, rng)
     return np.column_stack([_measure(cause, rng), _measure(effect, rng)])
 
@@ -34,7 +36,9 @@ def z_scores(x: Floats) -> Floats:
 
 
 def _cause(n: int, rng: np.random.Generator) -> Floats:
-    match rng.integers(5):
+    match rng.integers(6):
+        case 5:
+            x = _surface(rng.standard_normal(n), rng.normal(0, 0.2, n), rng)
         case 0:
             x = rng.standard_normal(n)
         case 1:
@@ -76,6 +80,13 @@ def _mechanism(x: Floats, rng: np.random.Generator) -> Floats:
             return z_scores(rng.normal(size=6) @ np.cos(omega * x + shifts) + rng.normal() * x)
 
 
+def _surface(x: Floats, other: Floats, rng: np.random.Generator) -> Floats:
+    """Draw from a Gaussian process of two inputs."""
+    omega = rng.normal(0, 10 ** rng.uniform(-0.7, 0.1), (20, 2))
+    angles = omega @ [x, other] + rng.uniform(0, 7, (20, 1))
+    return z_scores(rng.normal(size=20) @ np.cos(angles))
+
+
 def _bend(x: Floats, rng: np.random.Generator) -> Floats:
     """Apply a rising curve: exponential, a power, or S-shaped."""
     match rng.integers(3):
@@ -90,8 +101,8 @@ def _bend(x: Floats, rng: np.random.Generator) -> Floats:
 
 def _measure(x: Floats, rng: np.random.Generator) -> Floats:
     """Record a quantity as instruments do: sometimes with an error, sometimes rounded."""
-    if rng.random() < 0.3:
-        x = x + rng.uniform(0, 0.2) * rng.standard_normal(len(x))
+    if rng.random() < 0.5:
+        x = x + rng.uniform(0, 0.3) * rng.standard_normal(len(x))
     if rng.random() < 0.3:
         x = np.floor(x / np.ptp(x) * 10 ** rng.uniform(0.7, 2) + rng.random())
     return x * rng.choice([-1, 1])
