@@ -41,6 +41,14 @@ def election():
     return _bags("election_2016", columns=ELECTION, nan_policy="omit")
 
 
+def schools():
+    """Each school's mean `MathAch`, from its pupils' other columns and two covariates."""
+    rows = pd.read_parquet(DATA / "designs" / "schools.parquet")
+    rows["label"] = rows.groupby("School").MathAch.transform("mean")
+    columns = {"columns": ["SES", "Minority", "Sex"], "covariates": ["Size", "Sector"]}
+    return Bags.from_frame(rows, by="School", label="label", **columns)
+
+
 def misr1(path):
     """Read the aerosol set: 100 consecutive rows a bag, features in columns 1-16, label in 17."""
     rows = loadmat(path)["MISR1"]

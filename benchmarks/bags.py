@@ -16,7 +16,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from benchmarks import bag_tasks as tasks
 from benchmarks.common import best_times, generators, header, main, row, run_python
-from bochner import BagClassifier, BagNetRegressor, BagRegressor, PhaseFeatures
+from bochner import BagClassifier, BagNetRegressor, BagRegressor, PhaseFeatures, association_test
 from bochner.data.bags import bag_of_row
 from bochner.data.synthetic import gamma_bags
 from bochner.learn.evaluation import BagMeans, Scores, baselines, folds, score_models
@@ -63,14 +63,14 @@ def curve_models(options, bags, noise, seed):
     }
 
 
-def repeated_folds(options, bags, name, repeats, classify=False):
+def repeated_folds(options, bags, name, repeats, classify=False, n_folds=5):
     seeds = [int(rng.integers(2**31)) for rng in generators(options, name, repeats)]
     seeds = seeds[:1] if options.quick else seeds
-    return [split for seed in seeds for split in folds(bags, 5, classify=classify, seed=seed)]
+    return [split for seed in seeds for split in folds(bags, n_folds, classify=classify, seed=seed)]
 
 
 def accuracy(options):
-    """Five folds with default settings, averaged over several deals of the folds."""
+    """Five folds (Musk1: ten) with default settings, averaged over several deals of the folds."""
     header(
         "data",
         "deals",
@@ -84,16 +84,18 @@ def accuracy(options):
     for task, metrics, repeats in [
         (tasks.stars, ["rmse"], 3),
         (tasks.soybean, ["rmse"], 5),
-        (tasks.musk, ["accuracy", "auc"], 10),
-        (tasks.leukaemia, ["accuracy", "auc"], 10),
+        (tasks.schools, ["rmse"], 5),
+        (tasks.musk, ["accuracy", "auc"], 5),
+        (tasks.leukaemia, ["accuracy", "auc"], 5),
     ]:
         bags, classify = task(), "auc" in metrics
         ours = (BagClassifier if classify else BagRegressor)(random_state=options.seed)
-        splits = repeated_folds(options, bags, task.__name__, repeats, classify)
+        n_folds = 10 if task is tasks.musk else 5
+        splits = repeated_folds(options, bags, task.__name__, repeats, classify, n_folds)
         scores = score_models({"ours": ours, **plain_models(bags, classify)}, bags, splits)
         for metric in metrics:
             means = [scores.mean(model, metric)[0] for model in scores.by_split]
-            row(task.__name__, len(splits) // 5, metric, *means)
+            row(task.__name__, len(splits) // n_folds, metric, *means)
 
 
 def noisy_stars(options):
@@ -196,20 +198,40 @@ def subgroups(options):
     votes = 100 * people["own_vote_trump"].to_numpy(float)[bags.rows]
     model = BagRegressor(random_state=options.seed).fit(bags)
     header(
-        "subgroups by", "count", "Bochner", "the state's own result", "the survey's sampling error"
+        "subgroups by",
+        "count",
+        "Bochner",
+        "the state's own result",
+        "the survey's sampling error",
+        "covered",
     )
     for by in ["female", "college", "race", "bornagain"]:
         found = model.predict_subgroups(bags, by=by)
         state = {name: i for i, name in enumerate(bags.ids)}
         groups, owner, cells = people[by].to_numpy()[bags.rows], bag_of_row(bags), []
-        for name, group, guess in zip(
-            found["bag"], found["group"], found["prediction"], strict=True
-        ):
+        columns = (found[key] for key in ("bag", "group", "prediction", "lower", "upper"))
+        covered = []
+        for name, group, guess, low, high in zip(*columns, strict=True):
             own = votes[(owner == state[name]) & (groups == group) & np.isfinite(votes)]
             if len(own) >= 50:
                 result = bags.labels[state[name]]
                 cells.append([guess - own.mean(), result - own.mean(), own.std() / len(own) ** 0.5])
-        row(by, len(cells), *np.sqrt(np.mean(np.square(cells), axis=0)))
+                covered.append(low <= own.mean() <= high)
+        row(by, len(cells), *np.sqrt(np.mean(np.square(cells), axis=0)), np.mean(covered))
+
+
+def association(options):
+    """How often `association_test` rejects: 400 repeats with shuffled labels, and 50 with true."""
+    header("data", "bags", "shuffled labels", "true labels")
+    for task, n in [(tasks.schools, 20), (tasks.soybean, 30), (tasks.musk, 40)]:
+        bags, found = task(), [[], []]
+        for i, rng in enumerate(generators(options, ("association", task.__name__), 400)):
+            some = bags[rng.permutation(len(bags))[:n]]
+            for own, y in zip(
+                found[: 1 + (i < 50)], [rng.permutation(some.labels), None], strict=False
+            ):
+                own.append(association_test(some, y, n_resamples=199, n_jobs=1, rng=rng).pvalue)
+        row(task.__name__, n, *(np.mean(np.array(each) <= 0.05) for each in found))
 
 
 class NarrowPhases(PhaseFeatures):
@@ -274,5 +296,15 @@ def scale(options):
 
 if __name__ == "__main__":
     main(
-        accuracy, noisy_stars, gamma, aerosol, intervals, few_bags, subgroups, phases, speed, scale
+        accuracy,
+        noisy_stars,
+        gamma,
+        aerosol,
+        intervals,
+        few_bags,
+        subgroups,
+        association,
+        phases,
+        speed,
+        scale,
     )

@@ -224,11 +224,11 @@ def moduli(options):
 
 
 def intervals(options):
-    """Coverage of 90% intervals on 500 new Gamma bags of 100 rows: the mean of 5 fits."""
+    """Coverage of 90% intervals on 500 new Gamma bags of 100 rows: the mean of 10 fits."""
     header("training bags", "coverage", "lowest")
     for n in (100, 400):
         found = []
-        for rng in generators(options, ("intervals", n), 5):
+        for rng in generators(options, ("intervals", n), 10):
             bags = gamma_bags(n + 500, 100, rng=rng)
             model = BagNetRegressor(random_state=rng).fit(bags[:n])
             low, high = model.predict_interval(bags[n:])

@@ -88,7 +88,6 @@ def noisy_gamma(options):
     for method, features, repeats in [
         ("regression", "phase", 100),
         ("regression", "fourier", 30),
-        ("discrepancy", "phase", 100),
     ]:
         results = []
         for theta, x, rng in problems(repeats):

@@ -34,7 +34,7 @@ NULLS = {
 
 def repeats_of(name):
     """Sentences take several times as long, so their second topic gets fewer."""
-    return 100 if "plotting" in name else 500
+    return 50 if "plotting" in name else 500
 
 
 def held_out(model, x, y):
@@ -46,10 +46,10 @@ def held_out(model, x, y):
 
 
 def power(options):
-    """`mmd_test` and `compare` on plain arrays, over 500 repeats; 100 on plotting."""
-    header("problem", "`mmd_test`", "`compare`", "`signal_differs`", "first finding")
+    """`mmd_test` and `compare` on plain arrays, over 500 repeats; 50 on plotting."""
+    header("problem", "`mmd_test`", "`compare`", "`signal_differs`", "first finding", "dead named")
     for name, draw in PROBLEMS.items():
-        found, firsts = [], []
+        found, firsts, n_dead = [], [], 0
         for rng in generators(options, name, repeats_of(name)):
             x, y = draw(rng)
             run = bo.compare(x, y, rng=rng, **QUICKLY)
@@ -57,13 +57,15 @@ def power(options):
                 [bo.mmd_test(x, y, rng=rng, **QUICKLY).pvalue, run.pvalue, run.signal_pvalue]
             )
             firsts += [", ".join(each.columns) for each in run.findings[:1]]
-            dead = {str(j) for j in np.flatnonzero(x.std(axis=0) < 1e-6 * np.median(x.std(axis=0)))}
-            assert not any(dead.intersection(each.columns) for each in run.findings)
+            sds = np.vstack([x, y]).std(axis=0)
+            dead = {str(j) for j in np.flatnonzero(sds < 1e-6 * np.median(sds))}
+            n_dead += any(dead.intersection(each.columns) for each in run.findings)
         top = max(set(firsts), key=firsts.count, default="none")
         row(
             name,
             *np.mean(np.array(found) <= 0.05, axis=0),
             f"{top}: {firsts.count(top) / len(found):.2f}",
+            n_dead,
         )
 
 

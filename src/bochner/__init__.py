@@ -42,6 +42,7 @@ if TYPE_CHECKING:  # for editors and type checkers; it mirrors _HOMES
     from bochner.embeddings.sketching import sketch as sketch
     from bochner.inference.result import TestResult as TestResult
     from bochner.instruments.aligner import Aligner as Aligner
+    from bochner.learn.association import association_test as association_test
     from bochner.learn.estimators import BagClassifier as BagClassifier
     from bochner.learn.estimators import BagRegressor as BagRegressor
     from bochner.learn.features import FourierFeatures as FourierFeatures
@@ -67,6 +68,7 @@ _HOMES = {
     "DataWarning": "_errors",
     "InputError": "_errors",
     "approximate_posterior": "applications.abc",
+    "association_test": "learn.association",
     "check_posterior": "applications.calibration",
     "CauseEffectClassifier": "applications.causal",
     "sketch_kmeans": "applications.clustering",

@@ -27,6 +27,7 @@ _TYPES = {
     "Encoding": "data.encoding",
     "Layout": "data.bags",
     "BagEmbedding": "embeddings.bags",
+    "Nearness": "embeddings.nearness",
     "FeatureMap": "embeddings.feature_map",
     "Grid": "embeddings.grid",
     "Sketch": "embeddings.sketch",

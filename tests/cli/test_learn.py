@@ -40,6 +40,16 @@ def test_fit_then_predict_equals_the_library(cli, frame, table, tmp_path):
     assert (status, "'x'" in err) == (2, True)
 
 
+def test_several_keys_and_a_covariate_reach_predict(cli, frame, table, tmp_path):
+    frame = frame.assign(half=np.arange(len(frame)) % 2, depth=frame.y.round(1))
+    frame.to_csv(table, index=False)
+    roles = "--bag", "site,half", "--label", "y", "--covariates", "depth"
+    assert "on 48 bags" in cli("fit", table, *roles, "-o", tmp_path / "m")[1]
+    found = pd.DataFrame(json.loads(cli("predict", tmp_path / "m", table, "--json")[1]))
+    assert found.bag[2] == "000 / 0"
+    assert_allclose(found.prediction, frame.y[::30], atol=0.15)
+
+
 def test_a_folder_of_bags_with_a_table_of_classes(cli, frame, tmp_path):
     (folder := tmp_path / "bags").mkdir()
     for i, (_, rows) in enumerate(frame.groupby("site")):

@@ -102,11 +102,6 @@ def test_a_label_cannot_be_a_feature():
         Bags.from_frame(TABLE, by="bag", label="label", columns=["size", "label"])
 
 
-def test_two_bag_columns_are_refused_rather_than_half_used():
-    with pytest.raises(InputError, match="one column"):
-        Bags.from_frame(TABLE, by=["bag", "kind"])
-
-
 def test_two_spellings_of_one_name_are_pointed_out():
     with pytest.warns(DataWarning, match="count as two bags"):
         from_table(bag=["a b", "c", "A\xa0b", "x", "c"])

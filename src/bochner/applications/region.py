@@ -61,7 +61,7 @@ class Region:
         return cls(prior, prior.draw(4 * _BATCH, rng).reshape(4 * _BATCH, -1))
 
     def holds(self, draws: Floats) -> NDArray[np.bool_]:
-        inside = ((self.box[0] <= draws) & (draws <= self.box[1])).all(axis=1)
+        inside = np.asarray(((self.box[0] <= draws) & (draws <= self.box[1])).all(axis=1))
         for likelihood, floor in reversed(self.cuts):
             inside[inside] = likelihood.log(draws[inside]) >= floor
         return inside
@@ -74,7 +74,7 @@ class Region:
     def cut(self, likelihood: Likelihood) -> "Region":
         logs = likelihood.log(self.draws)
         rising = np.sort(logs)
-        lost = np.searchsorted(np.cumsum(special.softmax(rising / 2)), _LOST)
+        lost = int(np.searchsorted(np.cumsum(special.softmax(rising / 2)), _LOST))
         floor = rising[max(0, min(lost, len(logs) - _FEWEST))]
         kept = self.draws[logs >= floor]
         low, high = kept.min(axis=0), kept.max(axis=0)

@@ -23,7 +23,7 @@ def mid_ranks(x: Floats) -> Floats:
 
 def cosines(ranks: Floats, count: int) -> Floats:
     """Return cos(kπ·rank) from k = 0: the smoothest functions of a column, whatever its shape."""
-    return chebvander(np.cos(np.pi * ranks), count - 1)
+    return np.asarray(chebvander(np.cos(np.pi * ranks), count - 1), np.float64)
 
 
 def traces(x: Floats, y: Floats) -> list[float]:

@@ -13,7 +13,7 @@ from bochner.data.bags import Bags, Layout, replaced
 from bochner.data.columns import Labels, factorize, is_missing
 from bochner.data.files import ReadOptions, read, read_folder
 from bochner.data.matching import warn_left_out
-from bochner.data.table import Table, as_names, pick
+from bochner.data.table import Names, Table, as_names, pick
 from bochner.learn.estimators import BagClassifier, BagRegressor
 from bochner.learn.networks import BagNetClassifier, BagNetRegressor
 
@@ -29,23 +29,24 @@ def read_bags(
     path: Path,
     reading: ReadOptions,
     *,
-    by: str | None,
+    by: list[str] | None,
     columns: list[str] | None,
     exclude: list[str] | None,
     label: list[str],
     label_file: Path | None,
     weight: str | None,
+    covariates: list[str] | None,
     task: str,
     nan_policy: str,
 ) -> Bags:
     """Read labelled bags from a long table or a folder. Names come as the user typed them."""
     columns, exclude, label = split_names(columns), split_names(exclude), split_names(label) or []
     classes = label if task == "classification" else []
-    roles = [*([] if label_file else label), *as_names(weight)]
+    roles = [*([] if label_file else label), *as_names(weight), *(split_names(covariates) or [])]
     table, by = _read_rows(
         path,
         reading,
-        by,
+        split_names(by),
         columns=columns and columns + roles,
         exclude=exclude,
         text=[] if label_file else classes,
@@ -54,10 +55,10 @@ def read_bags(
     if label_file:
         options = ReadOptions(encoding=reading.encoding) if path.is_dir() else reading
         options = replace(options, categorical=(), vectors=None, query=None, table=None)
-        labels = read(label_file, options, columns=[by, *label], text=[by, *classes])
+        labels = read(label_file, options, columns=[*by, *label], text=[*by, *classes])
     if path.is_dir():
-        labels = labels and _with_file_names(labels, by, table)
-        table = table if columns else _without_notes(table, by, [*label, *roles])
+        labels = labels and _with_file_names(labels, by[0], table)
+        table = table if columns else _without_notes(table, by[0], [*label, *roles])
     bags = Bags.from_frame(
         table,
         by=by,
@@ -65,33 +66,41 @@ def read_bags(
         label=label,
         labels=labels,
         weight=weight,
+        covariates=split_names(covariates),
         nan_policy=nan_policy,
     )
     return _counted(bags, table)
 
 
-def read_like(
-    layout: Layout, path: Path, reading: ReadOptions, by: str | None, nan_policy: str
-) -> Bags:
+def read_like(layout: Layout, path: Path, reading: ReadOptions, by: Names, nan_policy: str) -> Bags:
     """Read the columns that a model was fitted on. Other columns play no part."""
     columns = list(layout.columns) if layout.named else None
     wanted = columns and columns + ([layout.weight] if layout.weight else [])
     table, by = _read_rows(path, reading, by, columns=wanted, text=list(layout.levels))
     bags = Bags.from_frame(
-        table, by=by, columns=columns, weight=layout.weight, nan_policy=nan_policy
+        table,
+        by=by,
+        columns=columns,
+        weight=layout.weight,
+        covariates=layout.covariates,
+        nan_policy=nan_policy,
     )
     return _counted(bags, table)
 
 
 def _read_rows(
-    path: Path, reading: ReadOptions, by: str | None, *, columns: Any, text: Any = (), **choice: Any
-) -> tuple[Table, str]:
+    path: Path, reading: ReadOptions, by: Names, *, columns: Any, text: Any = (), **choice: Any
+) -> tuple[Table, list[str]]:
+    keys = as_names(by)
     if path.is_dir():
-        by = by or "file"
-        return read_folder(path, reading, by=by, columns=columns, text=text, **choice), by
-    if by is None:
+        if len(keys := keys or ["file"]) > 1:
+            raise InputError("In a folder each file is a bag, so --bag takes one name.")
+        return read_folder(path, reading, by=keys[0], columns=columns, text=text, **choice), keys
+    if not keys:
         raise InputError("Say with --bag which column names each row's bag.")
-    return read(path, reading, columns=columns and [by, *columns], text=[by, *text], **choice), by
+    return read(
+        path, reading, columns=columns and keys + columns, text=[*keys, *text], **choice
+    ), keys
 
 
 def _with_file_names(labels: Table, by: str, rows: Table) -> Table:
@@ -171,7 +180,7 @@ def choice_table(chosen: list[dict[str, Any]]) -> tuple[list[str], Rows]:
             else "centred"
             if member["center"]
             else "as is",
-            f"{member['bandwidth']:.3g}",
+            f"{member['bandwidth']:.3g}" * bool(member["bandwidth"]),
             member["outer"],
             f"{member['penalty']:.1e}",
         ]

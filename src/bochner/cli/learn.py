@@ -9,7 +9,16 @@ from typer import Argument, Option
 
 from bochner._errors import InputError
 from bochner._files import replacing
-from bochner.cli.options import Columns, Exclude, Jobs, Json, Seed, check_output, check_picture
+from bochner.cli.options import (
+    Columns,
+    Exclude,
+    Jobs,
+    Json,
+    Seed,
+    check_output,
+    check_picture,
+    split_names,
+)
 from bochner.cli.output import print_json, print_table, say, write_csv
 from bochner.cli.reading import reads_tables
 
@@ -22,8 +31,13 @@ Source = Annotated[
     Path, Argument(metavar="TABLE", help="A table of rows, or a folder with a file for each bag.")
 ]
 Bag = Annotated[
-    str | None,
-    Option(metavar="NAME", help="The column that names each row's bag, or in --labels its file."),
+    list[str] | None,
+    Option(
+        metavar="NAMES", help="The column(s) that name each row's bag, or in --labels its file."
+    ),
+]
+Covariates = Annotated[
+    list[str] | None, Option(metavar="NAMES", help="Columns that have one value in each bag.")
 ]
 Label = Annotated[list[str], Option(metavar="NAMES", help="The column(s) to predict.")]
 LabelFile = Annotated[
@@ -62,6 +76,7 @@ def fit(
     columns: Columns = None,
     exclude: Exclude = None,
     weight: Weight = None,
+    covariates: Covariates = None,
     task: Task = "auto",
     kind: Model = "ridge",
     features: Features = "auto",
@@ -86,6 +101,7 @@ def fit(
         label=label,
         label_file=labels,
         weight=weight,
+        covariates=covariates,
         task=task,
         nan_policy=nan_policy,
     )
@@ -124,7 +140,8 @@ def predict(
         Path | None, Option("--output", "-o", metavar="FILE", help="Write the CSV to this file.")
     ] = None,
     bag: Annotated[
-        str | None, Option(metavar="NAME", help="The bag column, if not named as in training.")
+        list[str] | None,
+        Option(metavar="NAMES", help="The bag column(s), if not named as in training."),
     ] = None,
     level: Annotated[float, Option(help="The share of labels that intervals should hold.")] = 0.9,
     nan_policy: NanPolicy = "raise",
@@ -141,7 +158,7 @@ def predict(
     if not hasattr(model, "predict"):
         raise InputError(f"{model_file} holds a {type(model).__name__}, not a model that predicts.")
     layout = model.set_params(n_jobs=n_jobs).inputs_.layout
-    bags = steps.read_like(layout, table, reading, bag or layout.by, nan_policy)
+    bags = steps.read_like(layout, table, reading, split_names(bag) or layout.by, nan_policy)
     header, rows = steps.prediction_table(model, bags, level)
     if output:
         write_csv(output, header, rows)
@@ -162,6 +179,7 @@ def evaluate(
     columns: Columns = None,
     exclude: Exclude = None,
     weight: Weight = None,
+    covariates: Covariates = None,
     task: Task = "auto",
     kind: Model = "ridge",
     features: Features = "auto",
@@ -193,6 +211,7 @@ def evaluate(
         label=label,
         label_file=labels,
         weight=weight,
+        covariates=covariates,
         task=task,
         nan_policy=nan_policy,
     )

@@ -22,10 +22,11 @@ class Layout:
     named: bool = False
     levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     left_out: Mapping[str, str] = field(default_factory=dict)
-    by: str | None = None
+    by: str | tuple[str, ...] | None = None
     label: tuple[str, ...] = ()
     weight: str | None = None
     orders: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of ordered categories
+    covariates: tuple[str, ...] = ()  # the columns that have one value in each bag
 
 
 class Bags:
@@ -86,13 +87,14 @@ class Bags:
         cls,
         table: Any,
         *,
-        by: str,
+        by: Names,
         columns: Names = None,
         exclude: Names = None,
         categorical: Names = None,
         label: Names = None,
         labels: Any = None,
         weight: str | None = None,
+        covariates: Names = None,
         nan_policy: str = "raise",
     ) -> "Bags":
         """Group the rows of a long table. Bags come in order of first appearance.
@@ -102,7 +104,7 @@ class Bags:
         table
             A pandas, Polars or Arrow table, or a dict of columns.
         by
-            The column that says which bag a row belongs to.
+            The column that says which bag a row belongs to, or several, as county and year.
         columns, exclude
             The features, numeric or categorical. By default, every column that has no other role
             and does not look like an identifier or a time.
@@ -114,6 +116,9 @@ class Bags:
             A second table in which to look `label` up, by its own column `by`.
         weight
             A column of row weights, such as survey weights.
+        covariates
+            Columns that describe the whole bag, with one value in each. Models take them as they
+            are, beside the embedding of the other columns.
         nan_policy
             "raise" refuses a missing or infinite feature, or a row without a bag.
             "omit" leaves its row out.
@@ -127,7 +132,7 @@ class Bags:
         """
         bags = cls.__new__(cls)
         groups = grouping.from_frame(
-            table, by, columns, exclude, categorical, label, labels, weight
+            table, by, columns, exclude, categorical, label, labels, weight, covariates
         )
         bags._fill(groups, nan_policy)
         return bags
@@ -230,6 +235,10 @@ def as_long_table(bags: Bags, rows: slice | NDArray[np.intp] = slice(None)) -> T
 def bag_of_row(bags: Bags) -> NDArray[np.intp]:
     """Return the position of the bag that each row belongs to."""
     return np.repeat(np.arange(len(bags)), bags.sizes)
+
+
+def is_covariate(bags: Bags) -> NDArray[np.bool_]:
+    return np.isin(bags.columns, bags.layout.covariates)
 
 
 def row_weights(bags: Bags) -> NDArray[np.float64]:

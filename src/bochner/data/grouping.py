@@ -126,39 +126,41 @@ def from_list(
 
 def from_frame(
     data: Any,
-    by: str,
+    by: Names,
     columns: Names,
     exclude: Names,
     categorical: Names,
     label: Names,
     label_table: Any,
     weight: str | None,
+    covariates: Names,
 ) -> Groups:
     """Give each column of a long table its role."""
-    label_names, asked = as_names(label), as_names(columns)
-    if len(as_names(by)) != 1 or len(as_names(weight)) > 1:
-        raise InputError("`by` and `weight` each name one column. Join several into one first.")
+    keys, label_names, asked, of_bags = map(as_names, (by, label, columns, covariates))
+    if not keys or len(as_names(weight)) > 1:
+        raise InputError("`by` names one column or more, and `weight` one at most.")
     if label_table is not None and not label_names:
         raise InputError("Say with `label` which column of the table `labels` holds the label.")
     own_labels = label_names if label_table is None else []
-    roles = [*as_names(by), *own_labels, *as_names(weight)]
-    if twice := [name for name in asked if fold(name) in map(fold, roles)]:
+    roles = [*keys, *own_labels, *as_names(weight)]
+    if twice := [name for name in asked + of_bags if fold(name) in map(fold, roles)]:
         raise InputError(f"Column {twice[0]!r} names, labels or weighs bags, so it is no feature.")
     table = as_table(
         data,
         "table",
-        columns=[*asked, *roles] if asked else None,
-        exclude=[name for name in as_names(exclude) if name not in roles],
-        text=[roles[0], *own_labels],
+        columns=[*asked, *roles, *of_bags] if asked else None,
+        exclude=[name for name in as_names(exclude) if name not in roles + of_bags],
+        text=[*keys, *own_labels],
         categorical=categorical,
     )
     if not len(table):
         raise InputError("`table` has no rows; at least 1 is needed.")
-    by, *_ = roles = [table.find(name) for name in roles]
-    codes, ids = _number_bags(table, by)
+    roles, of_bags = ([table.find(name) for name in names] for names in (roles, of_bags))
+    keys, asked = roles[: len(keys)], [name for name in asked if not pick(of_bags, name)]
+    codes, ids = _number_bags(table, keys)
     labels = None
     if label_table is not None:
-        labels = _look_up(label_table, by, label_names, ids)
+        labels = _look_up(label_table, keys, label_names, ids)
     elif label_names:
         labels = _one_a_bag(table, label_names, codes, ids)
     weights = None
@@ -167,7 +169,7 @@ def from_frame(
             raise InputError(f"Column {weight!r} must hold numbers to serve as weights.")
         weights = np.asarray(table[weight], np.float64)
     # A label must not become a feature because it was looked up in the other table.
-    unwanted = [*as_names(exclude), *roles, *pick(table.names, label_names)]
+    unwanted = [*as_names(exclude), *roles, *of_bags, *pick(table.names, label_names)]
     matched = match_columns({"`table`": table}, columns=asked, exclude=unwanted)
     features, left_out = matched.tables["`table`"], matched.left_out
     if not asked and len(features.names) > 1:
@@ -176,7 +178,12 @@ def from_frame(
         if not features.names:
             raise InputError(f"No column is left to use. {describe_left_out(left_out)}")
     warn_left_out(left_out)
-    found = {"left_out": left_out, "by": by, "label": tuple(label_names), "weight": weight}
+    if of_bags:
+        _one_a_bag(table, of_bags, codes, ids, role="covariate")
+        names = [*features.names, *of_bags]
+        features = match_columns({"`table`": table}, columns=names).tables["`table`"]
+    found: dict[str, Any] = {"left_out": left_out, "label": tuple(label_names), "weight": weight}
+    found |= {"by": keys[0] if len(keys) == 1 else tuple(keys), "covariates": tuple(of_bags)}
     return Groups(features, codes, ids, labels, weights, found)
 
 
@@ -219,7 +226,22 @@ def _stack(parts: list[Any], ids: list[Any]) -> tuple[Table, list[int]]:
     return stack(list(matched)), list(map(len, matched))
 
 
-def _number_bags(table: Table, by: str) -> tuple[NDArray[np.intp], NDArray[Any]]:
+def _number_bags(table: Table, keys: list[str]) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    """Number bags in order of appearance. Several keys give names such as "Ames / 2016"."""
+    numbered = [_number_by(table, key) for key in keys]
+    if len(keys) == 1:
+        return numbered[0]
+    parts = np.column_stack([codes for codes, _ in numbered])
+    placed, codes = (parts >= 0).all(axis=1), np.full(len(table), -1)
+    found, first, own = np.unique(parts[placed], axis=0, return_index=True, return_inverse=True)
+    codes[placed] = first.argsort().argsort()[own.ravel()]
+    names = (
+        ids[j].tolist() for (_, ids), j in zip(numbered, found[first.argsort()].T, strict=True)
+    )
+    return codes, np.array([_key(*each) for each in zip(*names, strict=True)])
+
+
+def _number_by(table: Table, by: str) -> tuple[NDArray[np.intp], NDArray[Any]]:
     codes, ids = factorize(table[by])
     if not ids:
         raise InputError(f"Column {by!r} is blank throughout, so it names no bag.")
@@ -227,15 +249,15 @@ def _number_bags(table: Table, by: str) -> tuple[NDArray[np.intp], NDArray[Any]]
     for name in ids:
         if (first := spellings.setdefault(" ".join(fold(str(name)).split()), name)) != name:
             message = f"Column {by!r} has both {first!r} and {name!r}. They count as two bags."
-            warnings.warn(message, DataWarning, stacklevel=4)
+            warnings.warn(message, DataWarning, stacklevel=6)
             break
     return codes, np.array([*map(str, ids)] if kind_of(table[by]) == "times" else ids)
 
 
 def _one_a_bag(
-    table: Table, names: list[str], codes: NDArray[np.intp], ids: NDArray[Any]
+    table: Table, names: list[str], codes: NDArray[np.intp], ids: NDArray[Any], role: str = "label"
 ) -> NDArray[Any]:
-    """Return the label that all rows of each bag agree on."""
+    """Return the value that all rows of each bag agree on."""
     found, placed = [], codes >= 0
     codes = codes[placed]
     for name in names:
@@ -247,29 +269,28 @@ def _one_a_bag(
         missing[codes[kinds < 0]] = True
         if missing.any():
             raise InputError(
-                f"The label {name!r} is missing for bag {name_bags(ids, missing)}. "
+                f"The {role} {name!r} is missing for bag {name_bags(ids, missing)}. "
                 "Fill it in, or leave the bag out."
             )
         if (odd := np.flatnonzero(kinds != own[codes])).size:
             bag = codes[odd[0]]
             raise InputError(
-                f"The label {name!r} varies in bag {name_bags(ids, [bag])}: it is both "
-                f"{values[own[bag]]!r} and {values[kinds[odd[0]]]!r}. A bag has one label."
+                f"The {role} {name!r} varies in bag {name_bags(ids, [bag])}: it is both "
+                f"{values[own[bag]]!r} and {values[kinds[odd[0]]]!r}. A bag has one value."
             )
         found.append(np.array(values)[own])
     return found[0] if len(found) == 1 else np.column_stack(found)
 
 
-def _look_up(data: Any, by: str, names: list[str], ids: NDArray[Any]) -> NDArray[Any]:
+def _look_up(data: Any, keys: list[str], names: list[str], ids: NDArray[Any]) -> NDArray[Any]:
     """Take the bags' labels from a second table. Its rows about other bags are passed over."""
-    table = as_table(data, "labels", columns=[by, *names], text=[by, *names])
+    table = as_table(data, "labels", columns=[*keys, *names], text=[*keys, *names])
     position = {_key(name): i for i, name in enumerate(ids.tolist())}
-    codes = np.array(
-        [position.get(_key(n), -1) for n in table[table.find(by, "`labels`")].tolist()], np.intp
-    )
+    rows = zip(*(table[table.find(key, "`labels`")].tolist() for key in keys), strict=True)
+    codes = np.array([position.get(_key(*row), -1) for row in rows], np.intp)
     return _one_a_bag(table, names, codes, ids)
 
 
-def _key(name: Any) -> str:
+def _key(*parts: Any) -> str:
     """Let 7, 7.0 and "7" name the same bag."""
-    return str(int(name) if isinstance(name, float) and name.is_integer() else name)
+    return " / ".join(str(int(p) if isinstance(p, float) and p.is_integer() else p) for p in parts)

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.cluster import kmeans_plusplus
 
-from bochner.data.bags import Bags, bag_means
+from bochner.data.bags import Bags, bag_means, is_covariate
 from bochner.data.encoding import Encoding
 from bochner.data.table import as_table, spread_rows
+from bochner.embeddings.nearness import Nearness
 from bochner.kernels import RadialKernel, median_distance
 
 Floats = NDArray[np.float64]
@@ -17,11 +19,16 @@ _PLAIN = (0.125, 0.25, 0.5, 1.0, 2.0)
 _CENTRED = (0.25, 0.5, 1.0, 2.0)
 _PHASE = (0.25, 0.5, 1.0, 2.0, 4.0)
 _ONE_COLUMN = 0.7  # in units of a column's spread
+_NEAR = 0.5
+_MOST_LANDMARKS = 512
 
 
 @dataclass(frozen=True, eq=False)
 class Bank:
-    """Frequencies. Those of a `marginal` bank each look at one column alone."""
+    """Frequencies. Those of a `marginal` bank each look at one column alone.
+
+    A bank with a single frequency of 0 sees nothing, and leaves a model to the bags' means.
+    """
 
     frequencies: Floats
     bandwidth: float | tuple[float, ...]
@@ -37,7 +44,7 @@ class Candidate:
     model can then weigh where a bag lies apart from what shape it has.
     """
 
-    bank: Bank
+    bank: Bank | Nearness
     phase: bool
     means: bool
     outer: float | None
@@ -69,7 +76,20 @@ def propose(
             if features == "phase" or (features == "auto" and is_wide and centred == centres[0]):
                 kinds += [(True, False, None), (True, False, 1.0)]
             found += [Candidate(bank, *kind) for kind in kinds]
+    if features == "auto" and False in centres and kernel.bandwidth is None:
+        nothing = Bank(np.zeros((1, len(bags.columns))), 0.0, center=False)
+        found.append(Candidate(nothing, False, True, None))
+        found.append(Candidate(_nearness(bags, n_frequencies, rng), False, False, None))
     return [c for c in found if outer == "auto" or (c.outer is None) == (outer == "linear")]
+
+
+def _nearness(bags: Bags, count: int, rng: np.random.Generator) -> Nearness:
+    """Landmarks are drawn far from each other, so that rare kinds of row get some too."""
+    rows, scale = typical_rows(bags, center=False)
+    bandwidth, rows = _NEAR * median_distance(rows), np.unique(rows.clip(-1e6, 1e6), axis=0)
+    count, seed = min(count, _MOST_LANDMARKS, len(rows)), int(rng.integers(2**31))
+    landmarks = kmeans_plusplus(rows, count, n_local_trials=1, random_state=seed)[0]
+    return Nearness(landmarks / bandwidth, scale * bandwidth)
 
 
 def _banks(
@@ -84,10 +104,11 @@ def _banks(
     """Draw the banks for one way of centring, and say which are wide enough for phases."""
     d = len(bags.columns)
     if kernel.bandwidth is not None:
-        return [(Bank(kernel.frequencies(count, d, rng=rng), kernel.bandwidth, center), True)]
+        frequencies = kernel.frequencies(count, d, rng=rng) / row_units(bags)
+        return [(Bank(frequencies, kernel.bandwidth, center), True)]
     rows, scale = typical_rows(bags, center=center)
     median, banks = median_distance(rows), []
-    for factor in ladder[d > 2 :]:
+    for factor in ladder[d - len(bags.layout.covariates) > 2 :]:
         frequencies = replace(kernel, bandwidth=factor * median).frequencies(count, d, rng=rng)
         banks.append((Bank(frequencies / scale, factor * median, center), factor >= 1))
     if marginal and d > 1:
@@ -97,17 +118,22 @@ def _banks(
     return banks
 
 
+def row_units(bags: Bags) -> Floats:
+    """Return what to divide columns by so that a kernel on rows does not see the covariates."""
+    return np.where(is_covariate(bags), np.inf, 1.0)
+
+
 def typical_rows(bags: Bags, *, center: bool) -> tuple[Floats, Floats]:
     """Return some of the rows, to set a bandwidth from, and what each column was divided by.
 
     Centred rows are scaled afresh, because a bag's own spread may be a sliver of the pooled one.
     """
     picked = spread_rows(len(bags.values), 2000)
-    rows, scale = bags.values[picked], np.ones(len(bags.columns))
+    rows, scale = bags.values[picked], row_units(bags)
     if center:
         rows = rows - bag_means(bags)[np.searchsorted(bags.offsets, picked, side="right") - 1]
         spread = np.array(Encoding.fit([as_table(rows, "bags")], keep_constant=True).scale)
         numeric = [name not in bags.layout.levels for name in bags.columns]
-        scale = np.where(numeric & (spread > 1e-9), spread, 1.0)
+        scale *= np.where(numeric & (spread > 1e-9), spread, 1.0)
         rows = rows.round(12)  # or bags of equal rows would seem to spread by their rounding error
     return rows / scale, scale

@@ -1,7 +1,8 @@
 """A weighted average of ridge regressions on bag embeddings, and the search that finds it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -11,9 +12,10 @@ from scipy.optimize import nnls
 
 from bochner._compute.threads import ordered_map, serial_blas
 from bochner._progress import track
-from bochner.data.bags import Bags, bag_of_row, batches
+from bochner.data.bags import Bags, bag_of_row, batches, is_covariate
 from bochner.embeddings.bags import BagEmbedding, BagSums
-from bochner.learn.candidates import Candidate
+from bochner.embeddings.nearness import Nearness
+from bochner.learn.candidates import Bank, Candidate
 from bochner.learn.ridge import Ridge, fit_ridges
 
 Floats = NDArray[np.float64]
@@ -26,7 +28,7 @@ _MEANS_SHARE = 0.3  # the spread of bag means among features, against that of th
 class Member:
     """One fitted candidate, with its share of each output."""
 
-    embedding: BagEmbedding
+    embedding: BagEmbedding | Nearness
     ridge: Ridge
     bandwidth: float | tuple[float, ...]
     marginal: bool
@@ -34,14 +36,20 @@ class Member:
 
     def describe(self) -> dict[str, Any]:
         embedding = self.embedding
+        if isinstance(embedding, Nearness):
+            kind, center, means, count = "nearness", False, False, len(embedding.landmarks)
+        else:
+            center, means = embedding.center, embedding.mean_weights is not None
+            count = len(embedding.frequencies) * bool(embedding.frequencies.any())
+            kind = "phase" if embedding.phase else "fourier" if count else "means"
         return {
             "share": float(self.shares.mean()),
-            "features": "phase" if embedding.phase else "fourier",
-            "center": embedding.center,
-            "means": embedding.mean_weights is not None,
+            "features": kind,
+            "center": center,
+            "means": means,
             "marginal": self.marginal,
             "bandwidth": self.bandwidth,
-            "n_frequencies": len(embedding.frequencies),
+            "n_frequencies": count,
             "outer": "linear" if self.ridge.bandwidth is None else "gaussian",
             "outer_bandwidth": self.ridge.bandwidth,
             "penalty": float(np.median(self.ridge.penalty)),
@@ -66,14 +74,23 @@ def contributions(members: Sequence[Member], bags: Bags, n_jobs: int | None) -> 
     for part in batches(bags, 256):
         out = np.zeros((len(part.values), len(members[0].shares)))
         for member in members:
-            sums = BagSums.of(part, member.embedding.frequencies, n_jobs)
-            features = member.embedding.read(sums)
+            features, influence = _linearised(member.embedding, part, n_jobs)
             out += (member.shares * member.ridge(features))[bag_of_row(part)]
             for k in np.flatnonzero(member.shares):
                 slopes = member.shares[k] * member.ridge.slopes(features, int(k))
-                out[:, k] += member.embedding.influence(part, sums, slopes, n_jobs)
+                out[:, k] += influence(slopes)
         found.append(out)
     return np.vstack(found)
+
+
+def _linearised(
+    embedding: BagEmbedding | Nearness, bags: Bags, n_jobs: int | None
+) -> tuple[Floats, Callable[[Floats], Floats]]:
+    """Return the bags' features, and what turns a function's slopes into the rows' influence."""
+    if isinstance(embedding, Nearness):
+        return (features := embedding(bags)), partial(embedding.influence, bags, features)
+    sums = BagSums.of(bags, embedding.frequencies, n_jobs)
+    return embedding.read(sums), partial(embedding.influence, bags, sums, n_jobs=n_jobs)
 
 
 @dataclass(frozen=True)
@@ -130,22 +147,20 @@ class Search:
 
         def fit_bank(group: list[Candidate]) -> list[tuple[Member, Floats]]:
             bank, fitted = group[0].bank, []
-            parts = (part for bags in self.copies for part in batches(bags, 1024))
-            sums = [BagSums.of(part, bank.frequencies, inside) for part in parts]
-            for (phase, means), alike in groupby(group, lambda c: (c.phase, c.means)):
-                embedding = BagEmbedding(bank.frequencies, phase, shrink=True, center=bank.center)
-                if means:
-                    embedding = _with_means(embedding, sums)
+            width = bank.bandwidth if isinstance(bank, Bank) else float(bank.unit.min())
+            marginal = isinstance(bank, Bank) and bank.marginal
+            for embedding, features, outers in self._embedded(group, inside):
                 for ridge, held_out in fit_ridges(
-                    _features(embedding, sums, len(self.copies)),
+                    features,
                     self.targets,
                     self.weights,
-                    [candidate.outer for candidate in alike],
+                    outers,
                     n_landmarks=n_landmarks,
                     n_jobs=inside,
                 ):
-                    member = Member(embedding, ridge, bank.bandwidth, bank.marginal, np.empty(0))
-                    fitted.append((member, held_out))
+                    fitted.append(
+                        (Member(embedding, ridge, width, marginal, np.empty(0)), held_out)
+                    )
             return fitted
 
         groups = [list(group) for _, group in groupby(candidates, lambda c: c.bank)]
@@ -154,6 +169,22 @@ class Search:
         )
         members, held_out = zip(*(pair for pairs in done for pair in pairs), strict=True)
         return list(members), np.array(held_out)
+
+    def _embedded(
+        self, group: list[Candidate], n_jobs: int | None
+    ) -> Iterator[tuple[BagEmbedding | Nearness, Floats, list[float | None]]]:
+        """Yield each embedding of candidates that share a bank, its features and outer kernels."""
+        bank = group[0].bank
+        if isinstance(bank, Nearness):
+            yield bank, np.array([*map(bank, self.copies)]), [each.outer for each in group]
+            return
+        parts = (part for bags in self.copies for part in batches(bags, 1024))
+        sums = [BagSums.of(part, bank.frequencies, n_jobs) for part in parts]
+        for (phase, means), alike in groupby(group, lambda c: (c.phase, c.means)):
+            embedding = BagEmbedding(bank.frequencies, phase, shrink=True, center=bank.center)
+            if (shown := is_covariate(self.copies[0]) | means).any():
+                embedding = _with_means(embedding, sums, shown)
+            yield embedding, _features(embedding, sums, len(self.copies)), [c.outer for c in alike]
 
     def _stack(self, held_out: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """Weigh predictions of shape (models, copies, bags, outputs). Weights sum to 1.
@@ -182,7 +213,9 @@ class Search:
         losses = ((held_out - self.targets) ** 2 / spread).mean(axis=(1, 3)) * self.weights
         best = losses[losses.mean(axis=1).argmin()]
         good = losses.mean(axis=1) <= best.mean() + 2 * best.std() / np.sqrt(len(best))
-        widths = np.array([np.mean(candidate.bank.bandwidth) for candidate in candidates])
+        widths = np.array(
+            [np.mean(c.bank.bandwidth) for c in candidates if isinstance(c.bank, Bank)]
+        )
         return np.flatnonzero(widths >= widths[good].max())
 
 
@@ -204,11 +237,16 @@ def _features(embedding: BagEmbedding, sums: list[BagSums], n_copies: int) -> Fl
     return out.reshape(n_copies, -1, embedding.width)
 
 
-def _with_means(embedding: BagEmbedding, sums: list[BagSums]) -> BagEmbedding:
-    """Add bag means to the features, scaled by their spread among the training bags."""
-    low, high = np.quantile(np.vstack([part.means for part in sums]), [0.05, 0.95], axis=0)
-    spread = (high - low) / 3.29  # the standard deviation, but for wild bags
+def _with_means(
+    embedding: BagEmbedding, sums: list[BagSums], shown: NDArray[np.bool_]
+) -> BagEmbedding:
+    """Add some of the bags' means to the features, scaled by their spread in training."""
+    means = np.vstack([part.means for part in sums])
+    low, high = np.quantile(means, [0.05, 0.95], axis=0)
+    spread = np.where(
+        high > low, (high - low) / 3.29, means.std(axis=0)
+    )  # but for wild bags, the sd
     variances = [embedding.read(part).var(axis=0).sum() for part in sums[:: -(-len(sums) // 3)]]
-    total = _MEANS_SHARE * np.mean(variances) or 1.0
-    weights = np.sqrt(total / len(spread)) / np.where(spread > 1e-9, spread, np.inf)
+    total = _MEANS_SHARE * np.mean(variances).round(12) or 1.0
+    weights = np.sqrt(total / shown.sum()) / np.where(shown & (spread > 1e-9), spread, np.inf)
     return replace(embedding, mean_weights=weights)

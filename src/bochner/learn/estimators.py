@@ -14,13 +14,12 @@ from bochner.learn.candidates import propose
 from bochner.learn.inputs import generator, noisy_copies, training_set
 from bochner.learn.intervals import Intervals
 from bochner.learn.outputs import Classification, Regression
-from bochner.learn.subgroups import SubgroupsMixin
 from bochner.learn.targets import Calibration, class_targets, regression_targets
 
 Floats = NDArray[np.float64]
 
 
-class _BagRidge(SubgroupsMixin, BagEstimator):
+class _BagRidge(BagEstimator):
     def __init__(
         self,
         *,
@@ -94,8 +93,9 @@ class BagRegressor(Regression, _BagRidge):
     Parameters
     ----------
     features
-        "fourier", "phase" or "auto" (both). "phase" withstands symmetric noise of unknown size if
-        bags are large, but cannot see a bag's spread.
+        "fourier", "phase" or "auto". "phase" withstands symmetric noise of unknown size if bags are
+        large, but cannot see a bag's spread. "auto" tries both, and also the bags' means alone and
+        how near each bag comes to some landmark rows.
     noise
         Train for bags whose columns may carry extra noise, of up to this many times the variance
         within bags.
@@ -143,7 +143,8 @@ class BagRegressor(Regression, _BagRidge):
         bags, labels, weights = training_set(X, y, sample_weight)
         targets, rng = regression_targets(labels), generator(self.random_state)
         encoded, held_out = self._search(bags, targets, weights, rng)
-        self.intervals_ = Intervals.fit(self._outputs, encoded, held_out - targets, rng)
+        intervals = Intervals.fit(self._outputs, encoded, held_out - targets, rng)
+        self.intervals_ = intervals.after_a_search()
         self.loo_predictions_ = held_out[0].reshape(labels.shape)
         return self
 

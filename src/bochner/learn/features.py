@@ -13,7 +13,7 @@ from bochner.data.bags import as_bags, batches
 from bochner.embeddings.bags import BagEmbedding
 from bochner.kernels import RadialKernel, median_distance
 from bochner.learn.base import BagEstimator
-from bochner.learn.candidates import typical_rows
+from bochner.learn.candidates import row_units, typical_rows
 from bochner.learn.inputs import generator
 
 
@@ -28,13 +28,14 @@ class _BagFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BagEstimat
         count, kernel = self._count_frequencies(256), self._kernel()
         inputs = self._fit_inputs(bags := as_bags(bags))
         encoded = inputs.encode(bags)
-        scale = np.ones(len(encoded.columns))
+        scale = row_units(encoded)
         if kernel.bandwidth is None:
             rows, scale = typical_rows(encoded, center=self.center)
             kernel = replace(kernel, bandwidth=width * median_distance(rows))
         frequencies = kernel.frequencies(count, len(scale), rng=generator(self.random_state))
         self.inputs_, self.kernel_ = inputs, kernel
-        self.embedding_ = BagEmbedding(frequencies / scale, phase, shrink, bool(self.center))
+        means = 1.0 * np.isinf(scale) if encoded.layout.covariates else None
+        self.embedding_ = BagEmbedding(frequencies / scale, phase, shrink, bool(self.center), means)
         return self
 
     def transform(self, X: Any) -> NDArray[np.float64]:

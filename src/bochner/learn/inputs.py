@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -93,9 +94,9 @@ class Inputs:
             f"{name}={level}" for name in encoding.levels for level in encoding.levels[name]
         ]
         levels = dict.fromkeys(indicators, ("no", "yes"))
-        return replaced(
-            bags, values=values, layout=Layout((*encoding.numeric, *indicators), True, levels)
-        )
+        names = (*encoding.numeric, *indicators)
+        of_bags = tuple(compress(names, np.isin(encoding.owners, self.layout.covariates)))
+        return replaced(bags, values=values, layout=Layout(names, True, levels, covariates=of_bags))
 
     def _align(self, bags: Bags) -> Table:
         """Give the bags' columns the fitted names: by name if both have names, else by position."""
@@ -135,15 +136,19 @@ def _like(fitted: Layout, table: Table) -> Table:
     return Table(columns, len(table))
 
 
+def labels_of(bags: Bags, y: ArrayLike | None) -> NDArray[Any]:
+    y = bags.labels if y is None else y
+    if y is None:
+        raise InputError("The bags have no labels. Pass `y`, or make the bags with their labels.")
+    return check_labels(y, bags.ids)
+
+
 def training_set(
     data: Any, y: ArrayLike | None, sample_weight: ArrayLike | None
 ) -> tuple[Bags, NDArray[Any], NDArray[np.float64]]:
     """Return bags, labels and weights, without the bags of weight 0. `y` defaults to their own."""
     bags = as_bags(data)
-    y = bags.labels if y is None else y
-    if y is None:
-        raise InputError("The bags have no labels. Pass `y`, or make the bags with their labels.")
-    labels = check_labels(y, bags.ids)
+    labels = labels_of(bags, y)
     weights = np.ones(len(bags)) if sample_weight is None else np.asarray(sample_weight, np.float64)
     if weights.shape != bags.shape or not np.all(np.isfinite(weights) & (weights >= 0)):
         raise InputError(

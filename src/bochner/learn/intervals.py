@@ -36,12 +36,22 @@ class Intervals:
         sizes, sampling = _sampling_variance(predict, bags, errors.shape[2], rng)
         total, n = (errors**2).mean(axis=(0, 1)), effective_sizes(bags)
         draft = cls(sizes, sampling, np.zeros_like(total), np.empty(0), len(bags))
-        floor = np.maximum(total - draft._variance(n).mean(axis=0), 0.1 * total + 1e-300)
+        floor = np.maximum(total - draft.variance(n).mean(axis=0), 0.1 * total + 1e-300)
         draft = replace(draft, floor=floor)
-        scores = (np.abs(errors) / np.sqrt(draft._variance(n))).reshape(-1, len(total))
-        # Held-out errors flatter a model that was chosen with their help. This allowance is
-        # empirical: without it, 90% intervals from 20 bags cover about 83% of new ones.
-        return replace(draft, scores=np.sort(scores, axis=0) * (1 + 5 / len(bags)))
+        scores = (np.abs(errors) / np.sqrt(draft.variance(n))).reshape(-1, len(total))
+        return replace(draft, scores=np.sort(scores, axis=0))
+
+    def after_a_search(self) -> "Intervals":
+        """Widen the intervals, since held-out errors flatter a model that was chosen by them.
+
+        The allowance is empirical: without it, 90% intervals from 20 bags cover about 83%.
+        """
+        return replace(self, scores=self.scores * (1 + 5 / self.n_bags))
+
+    def interpolated(self) -> "Intervals":
+        """Fill in between the scores. Of a few, the next one up would be far too wide."""
+        levels = np.arange(1, 1001) / 1000 * self.n_bags / (self.n_bags + 1)
+        return replace(self, scores=np.quantile(self.scores, levels, axis=0, method="weibull"))
 
     def half_widths(self, bags: Bags, level: float) -> Floats:
         """Return shape (bags, outputs)."""
@@ -54,9 +64,9 @@ class Intervals:
                 "Ask for a lower level."
             )
         rank = int(np.clip(np.ceil(share * len(self.scores) - 1e-6), 1, len(self.scores)))
-        return self.scores[rank - 1] * np.sqrt(self._variance(effective_sizes(bags)))
+        return self.scores[rank - 1] * np.sqrt(self.variance(effective_sizes(bags)))
 
-    def _variance(self, n: Floats) -> Floats:
+    def variance(self, n: Floats) -> Floats:
         # Interpolating n × variance makes the variance fall as 1/n beyond the measured sizes.
         logs = np.log(self.sampling * self.sizes[:, None] + 1e-300).T
         scaled = np.exp([np.interp(np.log(n), np.log(self.sizes), each) for each in logs])

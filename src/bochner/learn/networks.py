@@ -10,17 +10,16 @@ from numpy.typing import ArrayLike, NDArray
 from bochner._compute.engine import Engine
 from bochner._errors import DataWarning, InputError, check_choice, check_count, require
 from bochner._progress import track
-from bochner.data.bags import Bags
+from bochner.data.bags import Bags, is_covariate
 from bochner.embeddings.bags import BagEmbedding
 from bochner.kernels import RadialKernel, median_distance
 from bochner.learn.base import BagEstimator
-from bochner.learn.candidates import typical_rows
+from bochner.learn.candidates import row_units, typical_rows
 from bochner.learn.inputs import generator, noisy_copies, training_set
 from bochner.learn.intervals import Intervals
 from bochner.learn.minibatches import Resampler, hold_out
 from bochner.learn.outputs import Classification, Regression
 from bochner.learn.perceptron import Location, Network
-from bochner.learn.subgroups import SubgroupsMixin
 from bochner.learn.targets import Calibration, class_targets, regression_targets, smoothed_labels
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ _WIDTHS = {"fourier": 1.0, "phase": 3.0}  # the first bandwidth, in median dista
 _SLOPES = np.linspace(0.1, 1, 19).tolist()
 
 
-class _BagNet(SubgroupsMixin, BagEstimator):
+class _BagNet(BagEstimator):
     network_: Network
 
     def __init__(
@@ -132,7 +131,7 @@ class _BagNet(SubgroupsMixin, BagEstimator):
         )
         engine, pools = Engine(n_jobs=self.n_jobs, device=self.device), []
         for center, count in counts.items():
-            kernel, scale = self._kernel(), np.ones(d)
+            kernel, scale = self._kernel(), row_units(bags)
             if kernel.bandwidth is None:
                 rows, scale = typical_rows(bags, center=center)
                 kernel = replace(kernel, bandwidth=_WIDTHS[self.features] * median_distance(rows))
@@ -140,7 +139,10 @@ class _BagNet(SubgroupsMixin, BagEstimator):
             start = BagEmbedding(frequencies, phase, shrink=True, center=center)
             pools.append(Pool(start, scale * np.array(kernel.bandwidth), engine))
         widths = [self.n_hidden, n_outputs] if self.n_hidden else [n_outputs]
-        return Trainable(pools, Location.fit(bags) if split else None, widths, rng).to(self.device)
+        shown = is_covariate(bags) | split
+        return Trainable(pools, Location.fit(bags, shown) if shown.any() else None, widths, rng).to(
+            self.device
+        )
 
     def _outputs(self, encoded: Bags) -> Floats:
         return self.network_(encoded, self.n_jobs)
@@ -215,7 +217,9 @@ class BagNetRegressor(Regression, _BagNet):
         *inner, (last, bias) = self.network_.layers
         self.network_ = replace(self.network_, layers=(*inner, (last * scale, bias * scale + mean)))
         errors = np.array([self._outputs(each) for each in trainer.copies]) - targets[trainer.held]
-        self.intervals_ = Intervals.fit(self._outputs, trainer.copies[0], errors, rng)
+        self.intervals_ = Intervals.fit(
+            self._outputs, trainer.copies[0], errors, rng
+        ).interpolated()
         self.label_shape_ = labels.shape[1:]
         return self
 

@@ -3,17 +3,43 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtri
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
-from bochner.learn.inputs import Inputs
+from bochner._errors import InputError, check_level, listing
+from bochner.data.bags import Bags, as_bags, effective_sizes
+from bochner.learn.importance import swapped_losses
+from bochner.learn.inputs import Inputs, generator, labels_of
 from bochner.learn.intervals import Intervals
-from bochner.learn.targets import Calibration
+from bochner.learn.subgroups import Subgroups
+from bochner.learn.targets import Calibration, regression_targets
 
 Floats = NDArray[np.float64]
 
 
-class Regression(MultiOutputMixin, RegressorMixin):
+class _Importances:
+    _encode_to_predict: Any
+    _targets_and_outputs: Any
+    inputs_: Inputs
+
+    def importances(
+        self, X: Any, y: ArrayLike | None = None, *, n_repeats: int = 5, random_state: Any = None
+    ) -> dict[str, float]:
+        """Return how far R² falls when each column comes from another bag, largest first.
+
+        Give it bags that the model was not fitted on; `y` defaults to their labels. For a
+        classifier, R² is that of the probabilities. Columns that can stand in for each other
+        share their importance, and a value near 0 may be chance.
+        """
+        encoded = self._encode_to_predict(bags := as_bags(X))
+        targets, outputs = self._targets_and_outputs(labels_of(bags, y))
+        names, rng = tuple(self.inputs_.encoding.owners), generator(random_state)
+        found = swapped_losses(outputs, encoded, targets, names, n_repeats, rng)
+        return found | {name: 0.0 for name in self.inputs_.layout.columns if name not in found}
+
+
+class Regression(_Importances, MultiOutputMixin, RegressorMixin):
     """For an estimator whose `_outputs` of numeric bags, (bags, outputs), are its predictions."""
 
     _encode_to_predict: Any
@@ -34,8 +60,50 @@ class Regression(MultiOutputMixin, RegressorMixin):
         middle, half = self._outputs(encoded), self.intervals_.half_widths(encoded, level)
         return self._shaped(middle - half), self._shaped(middle + half)
 
+    def predict_subgroups(self, X: Any, *, by: Any, level: float = 0.9) -> dict[str, NDArray[Any]]:
+        """Estimate each subgroup's part of a label that is a mean (ecological regression).
 
-class Classification(ClassifierMixin):
+        A bag's subgroups add up to its label, or to its prediction if `X` has no labels. They are
+        shrunk towards it unless their share varies enough between the bags to be sure of them. So
+        pass all your bags at once: of a single bag, every subgroup gets the bag's own value.
+
+        Parameters
+        ----------
+        by
+            One of the bags' columns, or a value for each row in the order of `X.values`. Rows
+            whose value is missing are in no subgroup.
+        level
+            Of the intervals. They rest on an assumption that labels of bags cannot check.
+
+        Returns
+        -------
+        The columns "bag", "group", "rows", "prediction", "lower" and "upper".
+
+        References
+        ----------
+        Flaxman, Wang and Smola, "Who supported Obama in 2012?", KDD 2015.
+        """
+        check_level(level)
+        encoded, groups = self._encode_to_predict(bags := as_bags(X)), Subgroups.of(bags, by)
+        whole, error = self._outputs(encoded), self.intervals_.variance(effective_sizes(bags))
+        spread = whole.var(axis=0) + self.intervals_.floor
+        if bags.labels is not None:
+            whole, error = self._targets_and_outputs(bags.labels)[0], 0 * error
+        outputs = self._outputs(self.inputs_.encode(groups.parts))
+        gaps, variance = groups.contrasts(outputs, self.intervals_, spread)
+        middle = whole[groups.parent] + gaps
+        half = ndtri((1 + level) / 2) * np.sqrt(variance + error[groups.parent])
+        found = {"prediction": middle, "lower": middle - half, "upper": middle + half}
+        return groups.table(**{name: self._shaped(each) for name, each in found.items()})
+
+    def _targets_and_outputs(self, labels: NDArray[Any]) -> tuple[Floats, Any]:
+        targets, wanted = regression_targets(labels), len(self.intervals_.floor)
+        if targets.shape[1] != wanted:
+            raise InputError(f"Each bag has {targets.shape[1]} label(s), and the model {wanted}.")
+        return targets, self._outputs
+
+
+class Classification(_Importances, ClassifierMixin):
     """For an estimator whose `_outputs` are a score for each class or, with two, for the second."""
 
     _encode_to_predict: Any
@@ -57,6 +125,23 @@ class Classification(ClassifierMixin):
     def decision_function(self, X: Any) -> Floats:
         """Return logits: shape (bags, classes), or with two classes the log odds of the second."""
         return self._logits(self._scores(X))
+
+    def predict_subgroups(self, X: Any, *, by: Any) -> dict[str, NDArray[Any]]:
+        """Classify each subgroup as if it were a bag, which extrapolates.
+
+        `by` is as in `BagRegressor.predict_subgroups`. The result has no intervals.
+        """
+        groups = Subgroups.of(as_bags(X), by)
+        return groups.table(prediction=self.predict(groups.parts))
+
+    def _targets_and_outputs(self, labels: NDArray[Any]) -> tuple[Floats, Any]:
+        if unknown := sorted(set(labels.ravel().tolist()) - set(self.classes_.tolist())):
+            raise InputError(f"The model was not fitted on class {listing(unknown)}.")
+
+        def chances(encoded: Bags) -> Floats:
+            return self.calibration_.probabilities(self._outputs(encoded))
+
+        return 1.0 * (labels.reshape(-1, 1) == self.classes_), chances
 
     def _scores(self, X: Any) -> Floats:
         encoded = self._encode_to_predict(X)

@@ -21,10 +21,12 @@ class Location:
     spread: Floats
 
     @classmethod
-    def fit(cls, bags: Bags) -> "Location":
+    def fit(cls, bags: Bags, shown: NDArray[np.bool_] | bool = True) -> "Location":
+        """Columns that are not `shown` get a feature of 0."""
         low, middle, high = np.quantile(bag_means(bags), [0.05, 0.5, 0.95], axis=0)
         spread = np.where(high > low, (high - low) / 3.29, bags.values.std(axis=0))
-        return cls(middle, np.where(spread > 1e-9 * np.abs(middle), spread, 1.0))
+        spread = np.where(spread > 1e-9 * np.abs(middle), spread, 1.0)
+        return cls(middle, np.where(shown, spread, np.inf))
 
     def __call__(self, means: Floats) -> Floats:
         """The inverse sinh is nearly linear among ordinary bags, and reins in a wild one."""

@@ -1,50 +1,87 @@
-"""Predictions for the subgroups of each bag."""
+"""Estimates for the subgroups of each bag: ecological regression.
 
-from typing import Any
+A model of bags cannot tell whether a subgroup acts differently, or only lives in bags that do.
+Whatever else differs between bags is about as large as the model's held-out error, and may go
+together with the subgroup's share. So a subgroup's contrast with its bag is known only to within
+that error over the spread of its share, and it is shrunk by as much.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bochner._errors import InputError
-from bochner.data.bags import Bags, as_bags, as_long_table, bag_of_row, regroup
+from bochner.data.bags import (
+    Bags,
+    as_long_table,
+    bag_of_row,
+    bag_totals,
+    effective_sizes,
+    regroup,
+)
 from bochner.data.columns import Column, factorize
 from bochner.data.table import as_table
+from bochner.inference.multipliers import add_by
+from bochner.learn.intervals import Intervals
+
+Floats = NDArray[np.float64]
 
 
-class SubgroupsMixin:
-    """Adds `predict_subgroups` to an estimator on bags."""
+@dataclass(frozen=True, eq=False)
+class Subgroups:
+    """Each subgroup as one of `parts`, with its bag's position, its group and its share.
 
-    predict: Any
+    Rows that are in no subgroup make up a last group, which has no name.
+    """
 
-    def predict_subgroups(self, X: Any, *, by: Any) -> dict[str, NDArray[Any]]:
-        """Predict for each subgroup of each bag, as if it were a bag (ecological regression).
+    parts: Bags
+    parent: NDArray[np.intp]
+    group: NDArray[np.intp]
+    names: NDArray[Any]
+    shares: Floats
 
-        No training bag was a pure subgroup, so this extrapolates, and errors are several times
-        those for whole bags. It assumes that rows with equal features act alike in every bag.
-
-        Parameters
-        ----------
-        by
-            One of the bags' columns, or a value for each row in the order of `X.values`. Rows
-            whose value is missing are in no subgroup.
-
-        Returns
-        -------
-        The columns "bag", "group", "rows" and "prediction", with an entry for each subgroup.
-
-        References
-        ----------
-        Flaxman, Wang and Smola, "Who supported Obama in 2012?", KDD 2015.
-        """
-        bags = as_bags(X)
-        codes, groups = factorize(_column(bags, by))
-        known = np.flatnonzero(codes >= 0)
-        keys = bag_of_row(bags)[known] * len(groups) + codes[known]
+    @classmethod
+    def of(cls, bags: Bags, by: Any) -> Self:
+        codes, names = factorize(_column(bags, by))
+        keys = bag_of_row(bags) * (len(names) + 1) + codes % (len(names) + 1)
         found, sizes = np.unique(keys, return_counts=True)
-        parents, group = np.divmod(found, max(len(groups), 1))
-        parts = regroup(bags, known[np.argsort(keys, kind="stable")], sizes, parents)
-        names = np.array(groups)[group]
-        return {"bag": parts.ids, "group": names, "rows": sizes, "prediction": self.predict(parts)}
+        parent, group = np.divmod(found, len(names) + 1)
+        parts = regroup(bags, np.argsort(keys, kind="stable"), sizes, parent)
+        weights = bag_totals(parts, np.ones((len(keys), 1)))
+        return cls(parts, parent, group, np.array(names), weights / add_by(weights, parent)[parent])
+
+    def table(self, **columns: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        named = self.group < len(self.names)
+        return {
+            "bag": self.parts.ids[named],
+            "group": self.names[self.group[named]],
+            "rows": self.parts.sizes[named],
+            **{name: values[named] for name, values in columns.items()},
+        }
+
+    def contrasts(
+        self, outputs: Floats, errors: Intervals, spread: Floats
+    ) -> tuple[Floats, Floats]:
+        """Return how far each subgroup lies from its bag, and the variance of that estimate.
+
+        `outputs` are the model's for the parts, and `spread` is the variance between bags.
+        """
+        s, raw = self.shares, self._centred(outputs)
+        n_bags, count = self.parent.max() + 1, np.bincount(self.group).clip(1)[:, None]
+        mean, square = (add_by(s**k, self.group)[self.group] / n_bags for k in (1, 2))
+        sampling = errors.variance(effective_sizes(self.parts)) - errors.floor
+        doubt = (1 - s) ** 2 * (errors.floor / (square - mean**2).clip(1e-12) + sampling)
+        usual = (add_by(raw**2, self.group) / count)[self.group]
+        kept = usual / (usual + doubt + 1e-300)
+        # Each subgroup has an error of its own too, and their weighted sum is the bag's.
+        squares = add_by(s**2, self.parent)[self.parent]
+        own = errors.floor / squares * (1 - s**2 / squares)
+        return self._centred(kept * raw), (1 - kept) * (raw**2 + (1 - s) ** 2 * spread) + own
+
+    def _centred(self, values: Floats) -> Floats:
+        return values - add_by(self.shares * values, self.parent)[self.parent]
 
 
 def _column(bags: Bags, by: Any) -> Column:

@@ -79,7 +79,7 @@ class Pool(torch.nn.Module):
         super().__init__()
         self.start, self.unit = start, unit
         self.fused, self.n_jobs = engine.device is None, count_threads(engine.n_jobs)
-        self.frequencies = Parameter(torch.tensor(start.frequencies * unit).float())
+        self.frequencies = Parameter(torch.tensor(start.frequencies * np.nan_to_num(unit)).float())
 
     def forward(self, batch: Batch) -> Tensor:
         send, values = self.frequencies.new_tensor, batch.values

@@ -1,0 +1,112 @@
+"""Covariates, several keys, importances, the association test, rare rows and subgroups."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import bochner as bo
+from bochner.embeddings.nearness import Nearness
+
+SMALL = {"n_frequencies": 32, "random_state": 0}
+ROLES = {"by": ["farm", "year"], "label": "crop", "covariates": ["rain", "soil"]}
+
+
+def fields(n, seed):
+    """The crop follows the spread of `green`, the rain and the soil, and not `idle`."""
+    rng = np.random.default_rng(seed)
+    spread, rain, soil = rng.uniform(1, 3, n), rng.normal(50, 10, n), rng.choice(["a", "b"], n)
+    each = {"farm": np.arange(n) // 2, "year": 2020 + np.arange(n) % 2, "rain": rain, "soil": soil}
+    crop = 2 * spread + rain / 10 + (soil == "a")
+    rows = pd.DataFrame(each | {"crop": crop}).loc[np.repeat(np.arange(n), 60)]
+    return rows.assign(green=rng.normal(0, np.repeat(spread, 60)), idle=rng.normal(size=60 * n))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        bo.BagRegressor(**SMALL),
+        bo.BagRegressor(center=True, noise=0.1, **SMALL),
+        bo.BagNetRegressor(features="fourier", center=True, max_steps=300, **SMALL),
+    ],
+    ids=["ridge", "centred ridge", "centred network"],
+)
+def test_covariates_count_and_importances_say_so(model, tmp_path):
+    train, test = (bo.Bags.from_frame(fields(n, n), **ROLES) for n in (150, 60))
+    bo.save(model.fit(train), tmp_path / "model.npz")
+    model = bo.load(tmp_path / "model.npz")
+    assert model.score(test, test.labels) > 0.8
+    found = model.importances(test, random_state=0)
+    assert set(list(found)[:2]) == {"green", "rain"}
+    assert found["soil"] > 0.05 > abs(found["idle"])
+
+
+def test_several_keys_name_a_bag_also_in_a_table_of_labels():
+    rows = fields(4, 0)
+    labels = rows.drop_duplicates(["farm", "year"])[::-1].astype({"year": float})
+    bags = bo.Bags.from_frame(rows.drop(columns="crop"), **ROLES, labels=labels)
+    assert bags.ids.tolist() == ["0 / 2020", "0 / 2021", "1 / 2020", "1 / 2021"]
+    assert_allclose(bags.labels, labels.crop[::-1])
+
+
+def test_a_covariate_that_varies_is_refused():
+    with pytest.raises(bo.InputError, match="covariate 'idle' varies in bag '0 / 2020'"):
+        bo.Bags.from_frame(fields(4, 0), **ROLES | {"covariates": "idle"})
+
+
+def test_the_association_test_has_level_and_power():
+    def pvalues(seed):
+        rng = np.random.default_rng(seed)
+        bags = [rng.normal(0, 1 + i % 2, (40, 2)) for i in range(20)]
+        labels = ["narrow", "wide"] * 10
+        tests = (
+            bo.association_test(bags, y, n_resamples=99, rng=rng)
+            for y in (rng.permutation(labels), labels)
+        )
+        return [each.pvalue for each in tests]
+
+    alarms, found = np.mean(np.array([*map(pvalues, range(40))]) <= 0.05, axis=0)
+    assert alarms <= 0.15
+    assert found >= 0.9
+
+
+def test_one_row_can_decide_a_label():
+    rng = np.random.default_rng(0)
+    bags, y = [rng.normal(size=(n, 3)) for n in rng.integers(5, 200, 200)], np.arange(200) % 2
+    for bag in bags[1::2]:
+        bag[0] = rng.normal(3, 0.3, 3)
+    model = bo.BagClassifier(**SMALL).fit(bags[:100], y[:100])
+    assert model.chosen_[0]["features"] == "nearness"
+    assert model.score(bags[100:], y[100:]) >= 0.95
+    assert model.contributions(bags[101:102]).argmax() == 0
+
+
+def test_nearness_is_a_power_mean_and_its_influence_a_derivative():
+    rng = np.random.default_rng(0)
+    rows, w, slopes = rng.normal(size=(2, 700, 2)), rng.random((2, 700)), rng.normal(size=(2, 3))
+    near = Nearness(rng.normal(size=(3, 2)), np.array([2.0, 3.0]))
+    kernel = np.exp(-np.sum((rows[:, :, None] / near.unit - near.landmarks) ** 2, axis=3) / 2)
+    features = near(bags := bo.Bags(rows, weights=w))
+    shares = w / w.sum(axis=1, keepdims=True)
+    assert_allclose(features, np.einsum("br,brl->bl", shares, kernel**8) ** (1 / 8))
+    shares[1, 5] += 1e-7
+    moved = (near(bo.Bags(rows, weights=shares)) - features)[1] @ slopes[1] / 1e-7
+    assert near.influence(bags, features, slopes)[705] == pytest.approx(moved, rel=1e-4)
+
+
+def test_subgroups_add_up_and_shrink_where_shares_hardly_vary():
+    rng = np.random.default_rng(0)
+    bag, context = np.repeat(np.arange(80), 200), rng.normal(0, 0.5, 80)
+    old, tall = rng.random(len(bag)) < rng.random(80)[bag], rng.random(len(bag)) < 0.5
+    rows = pd.DataFrame({"bag": bag, "old": 1.0 * old, "tall": 1.0 * tall})
+    rows["value"] = 10 * old + context[bag]
+    rows["label"] = rows.groupby("bag").value.transform("mean")
+    bags = bo.Bags.from_frame(rows, by="bag", label="label", exclude="value")
+    model = bo.BagRegressor(**SMALL).fit(bags)
+    for by, most in ("old", 2.0), ("tall", 0.5):  # the label itself is 5.8 off for "old"
+        found = pd.DataFrame(model.predict_subgroups(bags, by=by)).sort_values(["bag", "group"])
+        truth = rows.groupby(["bag", by]).value.mean().to_numpy()
+        totals = (found.prediction * found.rows).groupby(found.bag).sum() / 200
+        assert_allclose(totals, bags.labels)
+        assert np.sqrt(np.mean((found.prediction - truth) ** 2)) < most
+        assert np.mean((found.lower <= truth) & (truth <= found.upper)) >= 0.85
