@@ -85,7 +85,7 @@ def selected(problem, n, rng):
 
 def with_noise(rows, given, rng):
     others = rows.drop(columns=given)
-    return rows.assign(**(others + 0.5 * others.std() * rng.normal(size=others.shape)))
+    return rows.assign(**(others + 0.5 * others.std().to_numpy() * rng.normal(size=others.shape)))
 
 
 def level(options):
