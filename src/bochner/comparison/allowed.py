@@ -23,7 +23,14 @@ from bochner.instruments.phases import Fit
 from bochner.instruments.sides import Mean, Pooled
 from bochner.two_sample.averages import average_sums
 from bochner.two_sample.samples import Samples
-from bochner.two_sample.statistics import ALL_PHASES, LOW_PHASES, SHAPE, TABLE, Statistic
+from bochner.two_sample.statistics import (
+    ALL_PHASES,
+    JOINT_PHASES,
+    LOW_PHASES,
+    SHAPE,
+    TABLE,
+    Statistic,
+)
 
 _EXACT = ("missingness", "category_shares")  # no allowance touches these
 
@@ -120,9 +127,7 @@ class Allowed:
         # are its own. At others, a gain that is off by chance would leave a gap.
         scales = {name: fit.scale for name, fit in self._gains.items()}
         rows = replace(rows, design=design, scales=scales)
-        evidence = evidence_from_rows(
-            rows, engine, rng, only_signal=True, buckets=buckets, apart=self.loose
-        )
+        evidence = evidence_from_rows(rows, engine, rng, only_signal=True, buckets=buckets)
         b, own = [*rows.tables.values()][1], None if weights is None else rows.by_table(weights)[1]
         sources = [with_fit_errors(each, b, own, self.columns) for each in evidence.sources]
         if levelled := {
@@ -153,7 +158,7 @@ class Allowed:
         for each in TABLE:
             if gaps and each in (LOW_PHASES, SHAPE):
                 yield _by_misfit(each, gaps)
-            elif not (gaps and each is ALL_PHASES):  # a J-test; see `_by_misfit`
+            elif not (gaps and each in (ALL_PHASES, JOINT_PHASES)):  # J-tests; see `_by_misfit`
                 yield _sparing(each, names) if (names := spoilt.get(each.spoilt_by)) else each
 
     def _reworded(self, finding: Finding, plain: Wording) -> Finding:

@@ -1,6 +1,5 @@
 """Evidence from two tables in memory."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -45,10 +44,9 @@ def evidence_from_rows(
     effort: int = 0,
     only_signal: bool = False,
     buckets: Buckets | None = None,
-    apart: Collection[str] = (),
     moved: Samples | None = None,
 ) -> Evidence:
-    """A test of `only_signal` needs no MMD or checks. Columns `apart` join no others.
+    """A test of `only_signal` needs no MMD or checks.
 
     Features see the rows as `moved`, by default to one median in each stratum. Ranks, counts of
     values and checks see them as they are.
@@ -59,8 +57,6 @@ def evidence_from_rows(
     exact = suits_exact(samples) and not only_signal
     banks = {} if only_signal else {"mmd": mmd_bank(moved, kernels, exact, rng)}
     features = column_features(moved, rng, **banks)
-    joint = features.banks["phase"] * ~np.isin(encoding.owners, list(apart))
-    features = replace(features, banks={**features.banks, "phase": joint})
 
     def sums(balanced: bool) -> list[Summaries]:
         found = [moved.summarize(features, buckets, engine, balanced=balanced)]

@@ -72,8 +72,9 @@ RANKS = Statistic("ranks", ranks.ranks, ANY, "shift", spoilt_by="any fit")
 LOW_PHASES = Statistic("axes", columns.low_phases, ANY)
 SHAPE = Statistic("axes", columns.shape, ANY, "shape", role="none")
 ALL_PHASES = Statistic("axes", columns.all_phases, ANY, role="all")
+JOINT_PHASES = Statistic("phase", joint.phases, ANY, role="all")
 PHASES = (
-    Statistic("phase", joint.phases, ANY, role="all"),
+    JOINT_PHASES,
     ALL_PHASES,
     LOCATION,
     RANKS,
