@@ -75,7 +75,7 @@ def smooth(options):
         (200, 5, 400),
         (2_000, 1, 200),
         (2_000, 5, 200),
-        (20_000, 5, 50),
+        (20_000, 5, 100),
     ):
         draws = (n, d), repeats
         (alarms, _, doubted), (_, power, inconclusive) = (

@@ -18,6 +18,7 @@ from bochner.inference.regression.directions import evening, learn_view
 
 # Bandwidth, frequencies and least variance. Finer detail needs more, and is allowed less.
 _ALONG_AN_AXIS = ((1.0, 4, 0.3), (0.3, 8, 0.1), (0.1, 16, 0.003), (0.025, 64, 0.0003))
+_WITH_MANY_ROWS = ((0.6, 8, 0.01), (0.15, 16, 0.003))
 _OVER_TWO_AXES = 0.5, 56, 0.03
 _IN_ALL_COLUMNS = ((2.0, 16, 0.3), (0.8, 48, 0.1), (0.35, 40, 0.01))
 _MOST_AXES = 30
@@ -66,6 +67,11 @@ class Basis:
                 yield Curves.draw([columns[:, z.common] / n_covariates**0.5], *scale, self.rng)
         for scale in _IN_ALL_COLUMNS * (len(z.common) > 1):
             yield Curves.draw([columns @ self.view], *scale, self.rng)
+        # `asked_for` reads only some of many rows, and so misses what would bias a sum over all:
+        # fine detail, and what happens in the tails, for which a stretched axis has no room.
+        if self.names and len(z.rows) > 2 * _TREE_ROWS:
+            plain = np.hsplit(columns @ self.along[:, : len(self.names)], len(self.names))
+            yield from (Curves.draw(plain, *scale, self.rng) for scale in _WITH_MANY_ROWS)
         for axes in filter(None, (self.axes[: len(self.names)], self.axes[len(self.names) :])):
             for scale in _ALONG_AN_AXIS[: 3 if len(axes) == 1 else 2]:
                 yield Curves.draw([self._unit[:, [j]] for j in axes], *scale, self.rng)
