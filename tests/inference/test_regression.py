@@ -59,6 +59,14 @@ def predictions(z, target, rng, unit=None, **options):
     return regression.predict(target[:, None])[:, 0]
 
 
+def test_many_rows_leave_too_little_of_kinks_and_tails_to_bias_their_sum(rng):
+    z, unit = rng.normal(size=(20_000, 5)), np.arange(20_000)
+    effect = np.sum(np.sin(2 * z) + np.abs(z), axis=1, keepdims=True)
+    targets = (effect + rng.normal(size=(20_000, 2)) / 2) / effect.std()
+    regression = regress(Covariates.of(as_table(z, "z")), targets, Design(0 * unit, unit), rng)
+    assert np.mean(regression.errors(effect) ** 2) < 0.25 / 20_000**0.5  # a covariance's error
+
+
 def test_it_learns_jumps_interactions_levels_and_gaps(rng):
     (u, v, w, noise), level = rng.normal(size=(4, 3000)), rng.integers(100, size=3000)
     gap = rng.random(3000) < 0.2
