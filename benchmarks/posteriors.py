@@ -80,28 +80,35 @@ def noisy_gamma(options):
             yield theta, simulator(theta, rng) + noise, rng
 
     def report(name, results):
-        theta, low, high, pvalue = np.array(results).T
-        covered, warned = np.mean((low <= theta) & (theta <= high)), np.mean(pvalue <= 0.005)
-        row(name, len(theta), covered, np.mean(high - low), warned)
+        theta, low, high, warned = np.array(results).T
+        covered = np.mean((low <= theta) & (theta <= high))
+        row(name, len(theta), covered, np.mean(high - low), warned.mean())
 
-    header("method", "repeats", "coverage of 90% intervals", "mean width", "warned of misfit")
+    header("method", "repeats", "coverage of 90% intervals", "mean width", "warned")
     for method, features, repeats in [
         ("regression", "phase", 100),
         ("regression", "fourier", 30),
     ]:
         results = []
         for theta, x, rng in problems(repeats):
-            found = bo.approximate_posterior(
-                prior, simulator, x, method=method, features=features, n_simulations=400, rng=rng
-            )
-            results.append([theta, *found.interval(0.9), found.fit_pvalue])
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                found = bo.approximate_posterior(
+                    prior,
+                    simulator,
+                    x,
+                    method=method,
+                    features=features,
+                    n_simulations=400,
+                    rng=rng,
+                )
+            results.append([theta, *found.interval(0.9), bool(caught)])
         report(f"{method}, {features}", results)
     results = []
     for theta, x, rng in problems(100):
         draws = prior.rvs(100_000, random_state=rng)  # the mean of the cells is chi-squared too
         means = rng.chisquare(2500 * draws) / np.sqrt(2 * draws) / 2500
         kept = draws[np.argsort(np.abs(means - x.mean()))[:500]]
-        results.append([theta, *np.quantile(kept, [0.05, 0.95]), 1])
+        results.append([theta, *np.quantile(kept, [0.05, 0.95]), False])
     report("rejection on the mean, 100,000 simulations", results)
 
 
