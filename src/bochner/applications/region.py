@@ -3,7 +3,7 @@
 The prior is only ever drawn from, so it needs no density, and its edges and tails stay exact.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -87,4 +87,4 @@ class Region:
         wanted = min((size - len(self.draws)) / self.share, _MOST_CELLS / self.draws.shape[1])
         batches = (self.prior.draw(_BATCH, rng) for _ in range(int(np.ceil(wanted / _BATCH))))
         more = (each[self.holds(each)] for each in (b.reshape(_BATCH, -1) for b in batches))
-        return Region(self.prior, np.vstack([self.draws, *more]), self.share, self.cuts, self.box)
+        return replace(self, draws=np.vstack([self.draws, *more]))

@@ -243,9 +243,8 @@ def _with_means(
     """Add some of the bags' means to the features, scaled by their spread in training."""
     means = np.vstack([part.means for part in sums])
     low, high = np.quantile(means, [0.05, 0.95], axis=0)
-    spread = np.where(
-        high > low, (high - low) / 3.29, means.std(axis=0)
-    )  # but for wild bags, the sd
+    # This is the standard deviation, but for wild bags.
+    spread = np.where(high > low, (high - low) / 3.29, means.std(axis=0))
     variances = [embedding.read(part).var(axis=0).sum() for part in sums[:: -(-len(sums) // 3)]]
     total = _MEANS_SHARE * np.mean(variances).round(12) or 1.0
     weights = np.sqrt(total / shown.sum()) / np.where(shown & (spread > 1e-9), spread, np.inf)
