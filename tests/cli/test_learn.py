@@ -43,11 +43,17 @@ def test_fit_then_predict_equals_the_library(cli, frame, table, tmp_path):
 def test_several_keys_and_a_covariate_reach_predict(cli, frame, table, tmp_path):
     frame = frame.assign(half=np.arange(len(frame)) % 2, depth=frame.y.round(1))
     frame.to_csv(table, index=False)
-    roles = "--bag", "site,half", "--label", "y", "--covariates", "depth"
+    roles = "--bag", "site", "--bag", "half", "--label", "y", "--covariates", "depth"
     assert "on 48 bags" in cli("fit", table, *roles, "-o", tmp_path / "m")[1]
     found = pd.DataFrame(json.loads(cli("predict", tmp_path / "m", table, "--json")[1]))
     assert found.bag[2] == "000 / 0"
     assert_allclose(found.prediction, frame.y[::30], atol=0.15)
+
+
+def test_a_comma_is_part_of_the_bag_columns_name(cli, frame, table, tmp_path):
+    frame.rename(columns={"site": "site, id"}).to_csv(table, index=False)
+    roles = "--bag", "site, id", "--label", "y"
+    assert "on 24 bags" in cli("fit", table, *roles, "-o", tmp_path / "m")[1]
 
 
 def test_a_folder_of_bags_with_a_table_of_classes(cli, frame, tmp_path):

@@ -46,7 +46,7 @@ def read_bags(
     table, by = _read_rows(
         path,
         reading,
-        split_names(by),
+        by,
         columns=columns and columns + roles,
         exclude=exclude,
         text=[] if label_file else classes,

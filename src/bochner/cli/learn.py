@@ -17,7 +17,6 @@ from bochner.cli.options import (
     Seed,
     check_output,
     check_picture,
-    split_names,
 )
 from bochner.cli.output import print_json, print_table, say, write_csv
 from bochner.cli.reading import reads_tables
@@ -33,7 +32,8 @@ Source = Annotated[
 Bag = Annotated[
     list[str] | None,
     Option(
-        metavar="NAMES", help="The column(s) that name each row's bag, or in --labels its file."
+        metavar="NAME",
+        help="The column that names each row's bag, or in --labels its file. May be repeated.",
     ),
 ]
 Covariates = Annotated[
@@ -141,7 +141,7 @@ def predict(
     ] = None,
     bag: Annotated[
         list[str] | None,
-        Option(metavar="NAMES", help="The bag column(s), if not named as in training."),
+        Option(metavar="NAME", help="The bag column(s), if not named as in training."),
     ] = None,
     level: Annotated[float, Option(help="The share of labels that intervals should hold.")] = 0.9,
     nan_policy: NanPolicy = "raise",
@@ -158,7 +158,7 @@ def predict(
     if not hasattr(model, "predict"):
         raise InputError(f"{model_file} holds a {type(model).__name__}, not a model that predicts.")
     layout = model.set_params(n_jobs=n_jobs).inputs_.layout
-    bags = steps.read_like(layout, table, reading, split_names(bag) or layout.by, nan_policy)
+    bags = steps.read_like(layout, table, reading, bag or layout.by, nan_policy)
     header, rows = steps.prediction_table(model, bags, level)
     if output:
         write_csv(output, header, rows)
