@@ -1,5 +1,6 @@
 """Regression and classification with one label for each bag of rows."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from bochner.learn.candidates import propose
 from bochner.learn.inputs import generator, noisy_copies, training_set
 from bochner.learn.intervals import Intervals
 from bochner.learn.outputs import Classification, Regression
+from bochner.learn.subgroups import Votes
 from bochner.learn.targets import Calibration, class_targets, regression_targets
 
 Floats = NDArray[np.float64]
@@ -155,6 +157,11 @@ class BagRegressor(Regression, _BagRidge):
         difference is the row's influence function. `X.rows` says where each row came from.
         """
         return self._shaped(self._row_outputs(X))
+
+    def _votes(self, encoded: Bags) -> Votes:
+        alone = (replace(each, shares=np.ones_like(each.shares)) for each in self.members_)
+        outputs = (ensemble.predict([each], encoded, self.n_jobs) for each in alone)
+        return [(each.shares, own) for each, own in zip(self.members_, outputs, strict=True)]
 
     def _shaped(self, outputs: Floats) -> Floats:
         return outputs[:, 0] if self.loo_predictions_.ndim == 1 else outputs

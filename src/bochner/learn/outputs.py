@@ -12,7 +12,7 @@ from bochner.data.bags import Bags, as_bags, effective_sizes
 from bochner.learn.importance import swapped_losses
 from bochner.learn.inputs import Inputs, generator, labels_of
 from bochner.learn.intervals import Intervals
-from bochner.learn.subgroups import Subgroups
+from bochner.learn.subgroups import Subgroups, Votes
 from bochner.learn.targets import Calibration, regression_targets
 
 Floats = NDArray[np.float64]
@@ -89,12 +89,15 @@ class Regression(_Importances, MultiOutputMixin, RegressorMixin):
         spread = whole.var(axis=0) + self.intervals_.floor
         if bags.labels is not None:
             whole, error = self._targets_and_outputs(bags.labels)[0], 0 * error
-        outputs = self._outputs(self.inputs_.encode(groups.parts))
-        gaps, variance = groups.contrasts(outputs, self.intervals_, spread)
+        votes = self._votes(self.inputs_.encode(groups.parts))
+        gaps, variance = groups.contrasts(votes, self.intervals_, spread)
         middle = whole[groups.parent] + gaps
         half = ndtri((1 + level) / 2) * np.sqrt(variance + error[groups.parent])
         found = {"prediction": middle, "lower": middle - half, "upper": middle + half}
         return groups.table(**{name: self._shaped(each) for name, each in found.items()})
+
+    def _votes(self, encoded: Bags) -> Votes:
+        return [(np.ones(1), self._outputs(encoded))]
 
     def _targets_and_outputs(self, labels: NDArray[Any]) -> tuple[Floats, Any]:
         targets, wanted = regression_targets(labels), len(self.intervals_.floor)
