@@ -58,8 +58,18 @@ def magic(n, rng):
 def jumps(n, rng):
     """Selection and both columns jump at the same places: along an axis, at a corner, aslant."""
     z = rng.normal(size=(5, n))
-    steps = np.array([z[0] > 0.3, (z[1] > 0) & (z[2] > 0), z[3] + z[4] > 0]) * 1.0
-    values = np.array([[2, 1, 1], [1, -1, 2]]) @ steps + rng.normal(size=(2, n))
+    return _stepped(z, [z[0] > 0.3, (z[1] > 0) & (z[2] > 0), z[3] + z[4] > 0], rng)
+
+
+def other_jumps(n, rng):
+    """These played no part in the design: a band, a parabola, and a plane in skewed columns."""
+    z = np.vstack([rng.uniform(-2, 2, (3, n)), rng.gamma(3, size=(2, n))])
+    return _stepped(z, [abs(z[0]) < 0.8, z[1] > z[2] ** 2 - 1, z[3] > 2 * z[4] - 2], rng)
+
+
+def _stepped(z, sides, rng):
+    steps = 1.0 * np.array(sides)
+    values = np.array([[2, 1, 1], [1, -1, 2]]) @ steps + rng.normal(size=(2, z.shape[1]))
     given = [f"z{j}" for j in range(5)]
     return pd.DataFrame(np.vstack([values, z]).T, columns=["u", "v", *given]), given, steps.sum(0)
 
@@ -74,6 +84,7 @@ def smooth(n, rng):
 
 
 PROBLEMS = {"flights": flights, "schools": schools, "MAGIC": magic, "jumps": jumps}
+PROBLEMS["other jumps"] = other_jumps
 
 
 def selected(problem, n, rng):

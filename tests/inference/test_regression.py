@@ -9,9 +9,10 @@ from sklearn.tree import DecisionTreeRegressor
 from bochner.data.table import as_table
 from bochner.inference.design import Design
 from bochner.inference.regression import ridge
-from bochner.inference.regression.blocks import Curves, Lines, Steps
+from bochner.inference.regression.blocks import Border, Curves, Lines, Steps
 from bochner.inference.regression.covariates import Covariates
 from bochner.inference.regression.crossfit import regress
+from bochner.inference.regression.directions import learn_plane
 
 
 @pytest.fixture
@@ -86,3 +87,20 @@ def test_a_group_is_not_predicted_from_itself(rng, regressor):
     z, target = {"size": rng.normal(size=40)[group]}, rng.normal(size=40)[group]
     apart, leaky = (predictions(z, target, rng, u, regressor=regressor) for u in (group, None))
     assert np.var(target - apart) > 0.6 * target.var() > np.var(target - leaky)
+
+
+@pytest.mark.parametrize(
+    "side",
+    [lambda z: z[:, 0] - 0.6 * z[:, 1] + 0.5 * z[:, 2] > 0.3, lambda z: np.hypot(*z.T[:2]) > 1.2],
+    ids=["a plane", "a ring"],
+)
+def test_a_border_is_found_beside_a_known_step(rng, side):
+    wrong = []
+    for _ in range(7):
+        z = rng.normal(size=(2_000, 4))
+        known = 1.0 * (z[:, 3:] > 0)
+        targets = side(z)[:, None] * [1, 2] + 2 * known + rng.normal(size=(2_000, 2))
+        border = Border(np.eye(4), *learn_plane(Border.lift(z), targets, known))
+        share = np.mean(border.features(z)[:, 0] != side(z))
+        wrong.append(min(share, 1 - share))
+    assert np.median(wrong) < 0.02

@@ -1,8 +1,9 @@
 """The blocks of the default regression: those of usual effects, and more where errors ask.
 
 It starts with lines, a mean for each level, curves along each axis and along a learned direction,
-and smooth functions of all columns. Finer curves, surfaces over two axes and the boxes of small
-trees are then added for as long as the errors out of fold follow them.
+and smooth functions of all columns. Finer curves, surfaces over two axes, the boxes of small
+trees and steps across slanted or curved borders are then added for as long as the errors out of
+fold follow them.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,10 +12,11 @@ from itertools import combinations, compress
 import numpy as np
 
 from bochner.data.table import spread_rows
+from bochner.inference.buckets import Codes
 from bochner.inference.combine import Floats
-from bochner.inference.regression.blocks import Block, Curves, Features, Lines, Steps
+from bochner.inference.regression.blocks import Block, Border, Curves, Features, Lines, Steps
 from bochner.inference.regression.covariates import Covariates, takes_many_values
-from bochner.inference.regression.directions import evening, learn_view
+from bochner.inference.regression.directions import evening, learn_plane, learn_view
 
 # Bandwidth, frequencies and least variance. Finer detail needs more, and is allowed less.
 _ALONG_AN_AXIS = ((1.0, 4, 0.3), (0.3, 8, 0.1), (0.1, 16, 0.003), (0.025, 64, 0.0003))
@@ -23,6 +25,7 @@ _OVER_TWO_AXES = 0.5, 56, 0.03
 _IN_ALL_COLUMNS = ((2.0, 16, 0.3), (0.8, 48, 0.1), (0.35, 40, 0.01))
 _MOST_AXES = 30
 _MOST_PAIRED = 12
+_MOST_SLANTED = 6  # axes in a border. With more, one could be bent to pass `_CLEAR` by chance.
 _TREE_ROWS = 4_000
 _CLEAR = 5.0  # a normal score that chance seldom gives, though a tree has tried every cut
 _ADDED = 170  # frequencies in one round
@@ -101,7 +104,9 @@ class Basis:
         sizes = np.cumsum([len(each.frequencies) for each in clear])
         found: list[Block] = [*clear[: np.count_nonzero(sizes <= _ADDED)]]
         best = np.argsort(-of_boxes)[:_BOXES]
-        return found + [boxes.take(best[of_boxes[best] > _CLEAR])] * bool(bar > _CLEAR)
+        found += [boxes.take(best[of_boxes[best] > _CLEAR])] * bool(bar > _CLEAR)
+        borders = self._borders(boxes, targets)
+        return found + [each for each in borders if scores(squares([each])[0])[0] > _CLEAR]
 
     def implied(self, blocks: Sequence[Block], variances: Floats) -> list[Block]:
         """Return the finest curves along each axis that has much detail at the scale above them.
@@ -121,9 +126,20 @@ class Basis:
         for j in self.axes:
             for scale in _ALONG_AN_AXIS[2:]:
                 yield Curves.draw([self._unit[:, [j]]], *scale, self.rng)
-        weights = np.linalg.norm(self.along.T @ self.view, axis=1)[: len(self.names)]
-        for pair in combinations([self.axes[i] for i in np.argsort(-weights)[:_MOST_PAIRED]], 2):
+        for pair in combinations([self.axes[i] for i in self._weightiest], 2):
             yield Curves.draw([self._unit[:, pair]], *_OVER_TWO_AXES, self.rng)
+
+    @property
+    def _weightiest(self) -> Codes:
+        weights = np.linalg.norm(self.along.T @ self.view, axis=1)[: len(self.names)]
+        return np.argsort(-weights)[:_MOST_PAIRED]
+
+    def _borders(self, boxes: Steps, targets: Floats) -> Iterator[Border]:
+        if len(self.names) > 1:
+            axes = self._unit[:, : len(self.view)] @ self.along[:, self._weightiest[:_MOST_SLANTED]]
+            inputs = self.inputs[some := spread_rows(len(targets), _TREE_ROWS)]
+            lifted, known = Border.lift(inputs @ axes), boxes.features(inputs)
+            yield Border(axes, *learn_plane(lifted, targets[some], known))
 
     def _tree(self, targets: Floats) -> Steps:
         from sklearn.tree import DecisionTreeRegressor

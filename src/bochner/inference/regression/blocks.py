@@ -97,6 +97,24 @@ class Steps(Block):
         return inside.T.astype(np.float32)
 
 
+@dataclass(frozen=True, eq=False)
+class Border(Block):
+    """An indicator of one side of a slanted or curved border, in `inputs @ axes`."""
+
+    axes: Floats
+    normal: Floats
+    offset: float
+
+    @staticmethod
+    def lift(z: Floats) -> Floats:
+        """Return coordinates of like spread, in which planes and upright ellipses are both flat."""
+        return np.c_[z, (z.clip(-3, 3) ** 2 - 1) / 2**0.5]
+
+    def features(self, inputs: Floats) -> Floats:
+        inside = self.lift(inputs @ self.axes) @ self.normal > self.offset
+        return inside[:, None].astype(np.float32)
+
+
 class Features:
     """Those of several blocks side by side, with all waves from one pass, and left unscaled.
 

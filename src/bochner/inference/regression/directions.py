@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.optimize import minimize
 
 from bochner.data.table import spread_rows
 from bochner.inference.combine import Floats
@@ -10,6 +11,7 @@ from bochner.inference.regression.blocks import Curves, Lines
 from bochner.inference.regression.ridge import Folds, Ridge
 
 _PILOT_ROWS = 2_000
+_WIDTHS = (0.5, 0.15, 0.04)  # of a soft step, in standard deviations
 
 
 def evening(values: Floats) -> Callable[[Floats], Floats]:
@@ -47,3 +49,35 @@ def learn_view(z: Floats, targets: Floats, rng: np.random.Generator) -> Floats:
             break
         view = vectors * np.sqrt(np.maximum(values, 0) / values.sum())
     return view
+
+
+def learn_plane(z: Floats, targets: Floats, known: Floats) -> tuple[Floats, float]:
+    """Return the normal and offset of the plane whose step adds most to the `known` features.
+
+    A soft step starts across the slope that those leave, and is sharpened as it settles.
+    """
+    span, lifted = _span(np.c_[known, np.ones(len(z))]), np.c_[z, -np.ones(len(z))]
+    left = targets - span @ (span.T @ targets)
+    left /= np.linalg.norm(left, axis=0).clip(1e-9)
+
+    def loss(plane: Floats, width: float) -> tuple[float, Floats]:
+        length = np.linalg.norm(plane[:-1])
+        step = np.tanh(lifted @ plane / (width * length))
+        own = step - span @ (span.T @ step.astype(np.float32))
+        slopes = left.T @ step / (own @ own + 1)
+        gain = slopes @ (left.T @ step)
+        by_row = 2 * (left @ slopes - own * (slopes @ slopes)) * (1 - step**2)
+        pull = by_row @ lifted / (width * length)
+        pull -= (pull @ plane) / length**2 * np.append(plane[:-1], 0)
+        return -np.log(gain + 1e-12), -pull / (gain + 1e-12)
+
+    plane = np.append(np.linalg.svd(z.T @ left, full_matrices=False)[0][:, 0], 0)
+    for width in _WIDTHS:
+        plane = minimize(loss, plane, (width,), "L-BFGS-B", True, tol=1e-3).x
+    return plane[:-1], float(plane[-1])
+
+
+def _span(columns: Floats) -> Floats:
+    values, vectors = np.linalg.eigh(columns.T @ columns)
+    used = values > 1e-6 * values[-1]
+    return (columns @ (vectors[:, used] / np.sqrt(values[used]))).astype(np.float32)
