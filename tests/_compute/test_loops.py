@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from bochner._compute import reference
+from bochner._compute.cells import find_cells
 from bochner._compute.fourier import fourier_rows, fourier_sums
 from bochner._compute.gram import quadratic_forms, squared_distances
 
@@ -76,3 +77,21 @@ def test_distances_match_their_twin_at_a_large_offset(n, k, d):
     rng = np.random.default_rng(3)
     x, y = 1e9 + rng.normal(size=(n, d)), 1e9 + rng.normal(size=(k, d))
     assert_allclose(squared_distances(x, y), reference.squared_distances(x, y), rtol=1e-13)
+
+
+@pytest.mark.parametrize("far", [1, 1e4], ids=["by BLAS", "too far for float32"])
+def test_wide_rows_match_their_twin(far):
+    rng = np.random.default_rng(5)
+    x, frequencies = far * rng.normal(size=(230, 300)), rng.normal(size=(21, 300)) / 17
+    offsets, weights = np.array([0, 0, 3, 4, 230]), rng.random(230)
+    fast = fourier_sums(
+        x + 9, frequencies, offsets=offsets, weights=weights, center=np.full(300, 9)
+    )
+    assert_allclose(fast, reference.fourier_sums(x, frequencies, offsets, weights), atol=3e-4)
+
+
+@given(n=st.integers(0, 600), k=st.integers(0, 70))
+def test_cells_are_those_of_a_binary_search(n, k):
+    rng = np.random.default_rng(n)
+    bounds, values = np.sort(rng.integers(-20, 20, k)) / 1, rng.integers(-44, 44, n) / 2
+    assert_array_equal(find_cells(bounds, values), np.searchsorted(bounds, values))

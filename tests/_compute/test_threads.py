@@ -1,3 +1,5 @@
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np  # noqa: F401 (loads a BLAS)
@@ -28,3 +30,22 @@ def test_blas_is_restored_whichever_of_two_threads_leaves_first(monkeypatch, lea
         assert [caller.submit(counts).result() for caller in callers] == before
     with limit:
         pass
+
+
+def test_a_long_task_ends_when_another_fails():
+    started, steps = threading.Event(), []
+
+    def fails():
+        started.wait(10)
+        raise KeyError
+
+    def long():
+        started.set()
+        for step in range(10_000):
+            threads.stop_if_abandoned()
+            steps.append(step)
+            time.sleep(0.001)
+
+    with pytest.raises(KeyError):
+        threads.run_together([fails, long], 2)
+    assert len(steps) < 10_000

@@ -56,11 +56,13 @@ def test_summaries_are_sums_over_buckets(device):
 
 @pytest.mark.parametrize("device", [None, "cpu"])
 @pytest.mark.parametrize("kernels", [[Gaussian(0.5), Gaussian(2.0)], [Linear()]])
-def test_relabelled_mmd_matches_recomputing_it(kernels, device):
+@pytest.mark.parametrize("n_buckets", [2100, 800, 50])
+def test_relabelled_mmd_matches_recomputing_it(kernels, device, n_buckets):
     rng = np.random.default_rng(2)
-    rows, signs = rng.normal(size=(2100, 2)), rng.choice(np.int8([-1, 1, 1]), (3, 2100))
-    fast, slack = relabelled_mmd2(rows, kernels, signs, Engine(device=device))
-    weights = [np.where(s > 0, 1 / np.sum(s > 0), -1 / np.sum(s < 0)) for s in signs]
+    rows, signs = rng.normal(size=(2100, 2)), rng.choice(np.int8([-1, 1, 1]), (3, n_buckets))
+    of_row = rng.permutation(2100) % n_buckets
+    fast, slack = relabelled_mmd2(rows, kernels, signs, of_row, Engine(device=device))
+    weights = [np.where(s > 0, 1 / np.sum(s > 0), -1 / np.sum(s < 0)) for s in signs[:, of_row]]
     slow = np.array([[w @ gram @ w for w in weights] for gram in (k(rows) for k in kernels)]).T
     assert (np.abs(fast - slow) < slack).all()
     assert (slack < 0.01 * slow.mean(axis=0)).all()

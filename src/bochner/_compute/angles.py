@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._compute.jit import inlined
-from bochner._compute.simd import BYTES, load, rint, splat, store
+from bochner._compute.simd import BYTES, ROWS, add_outer, load, splat, store_fractions, zero_block
 
 TILE = 96
 PANEL = 16
@@ -99,7 +99,9 @@ def pack(frequencies: NDArray[np.floating]) -> Panels:
 def scratch(shape: tuple[int, int], like: Any) -> Any:
     """Return zeros in the precision of `like`, aligned so that no vector spans two cache lines."""
     size = shape[0] * shape[1]
-    block = np.zeros(size + BYTES, like.dtype)
+    block = np.empty(size + BYTES, like.dtype)
+    for i in range(len(block)):  # `np.zeros`, like `max` below, takes long to compile
+        block[i] = 0
     skip = np.intp(-np.intp(block.ctypes.data) % BYTES // block.itemsize)
     return block[skip : skip + size].reshape(shape)
 
@@ -107,15 +109,15 @@ def scratch(shape: tuple[int, int], like: Any) -> Any:
 @inlined
 def fill_tile(tile: Any, x: Any, start: int, n_rows: int, center: Any) -> float:
     """Put centred rows into `tile` (d, TILE), and return the largest norm among them."""
-    rows = x[start : start + n_rows]
-    squares = np.zeros(n_rows)
-    for j in range(len(center)):
-        middle = center[j]
-        for i in range(n_rows):
-            value = rows[i, j] - middle
+    largest = 0.0
+    for i in range(np.uintp(n_rows)):
+        square = 0.0
+        for j in range(np.uintp(len(center))):
+            value = x[np.uintp(start) + i, j] - center[j]
             tile[j, i] = value
-            squares[i] += value * value
-    return np.sqrt(squares.max())
+            square += value * value
+        largest = square if square > largest else largest
+    return largest**0.5
 
 
 @inlined
@@ -124,24 +126,12 @@ def project(angles: Any, tile: Any, n_rows: int, panels: Panels, turns: Any, pan
     first, last = np.uintp(panels.starts[panel]), np.uintp(panels.starts[panel + 1])
     columns = panels.columns
     for lane in range(0, PANEL, BYTES // turns.itemsize):
-        for i in range(0, n_rows, 6):  # six sums in flight keep the multiply-add units busy
-            a = b = c = d = e = f = splat(0.0, turns)
+        for i in range(0, n_rows, ROWS):
+            sums = zero_block(turns)
             for entry in range(first, last):
                 w = load(turns, np.intp(entry) * PANEL + lane)
-                j = np.uintp(columns[entry])
-                a += w * splat(tile[j, np.uintp(i)], w)
-                b += w * splat(tile[j, np.uintp(i + 1)], w)
-                c += w * splat(tile[j, np.uintp(i + 2)], w)
-                d += w * splat(tile[j, np.uintp(i + 3)], w)
-                e += w * splat(tile[j, np.uintp(i + 4)], w)
-                f += w * splat(tile[j, np.uintp(i + 5)], w)
-            at = i * PANEL + lane
-            store(angles, at, a - rint(a))
-            store(angles, at + PANEL, b - rint(b))
-            store(angles, at + 2 * PANEL, c - rint(c))
-            store(angles, at + 3 * PANEL, d - rint(d))
-            store(angles, at + 4 * PANEL, e - rint(e))
-            store(angles, at + 5 * PANEL, f - rint(f))
+                sums = add_outer(sums, w, tile, columns[entry] * TILE + i)
+            store_fractions(angles, i * PANEL + lane, PANEL, sums)
 
 
 @inlined
@@ -162,4 +152,4 @@ def half_angle(t: Any, series: Series) -> Any:
 @inlined
 def fits_float32(radius: float, reach: float, limit: float) -> bool:
     """Say whether rows within `radius` and frequencies within `reach` can be narrowed safely."""
-    return radius * reach <= limit and max(radius, reach) < 1e30
+    return radius * reach <= limit and radius + reach < 1e30

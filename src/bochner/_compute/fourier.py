@@ -21,11 +21,13 @@ from bochner._compute.angles import (
     scratch,
 )
 from bochner._compute.jit import compiled, inlined
-from bochner._compute.simd import BYTES, load, splat, store
+from bochner._compute.simd import BYTES, fraction, load, splat, store
 from bochner._compute.threads import ordered_map
 
 # Multiply-adds in one block of work: a few milliseconds, long enough to hide handing it out.
 _BLOCK_WORK = 240_000_000
+# From this many columns on, a tile outgrows the caches and the sines no longer count, so BLAS wins.
+_WIDE = 256
 
 
 def fourier_sums(
@@ -41,31 +43,41 @@ def fourier_sums(
     """Return Σ weight · exp(i ω·(x − center)) over each segment of rows: shape (segments, m).
 
     Segment s is rows offsets[s]:offsets[s + 1]; by default there is one, of all rows. Its sums
-    depend on neither the other segments nor `n_jobs`. In float32 a term is within 1e-5, because
-    tiles whose angles are too large for that are done in float64. `x` must be finite.
+    do not depend on `n_jobs`, nor on the other segments but for BLAS's rounding of wide rows. In
+    float32 a term is within 1e-5, because tiles whose angles are too large for that are done in
+    float64. `x` must be finite.
     """
     panels, center, limit = pack_arguments(x, frequencies, center, dtype)
     offsets = np.array([0, len(x)]) if offsets is None else np.asarray(offsets, np.intp)
     m, block_rows = len(frequencies), rows_per_block(panels)
 
     # Long segments are cut into pieces, and short pieces are gathered into blocks.
-    n_pieces = -(-np.diff(offsets) // block_rows)
+    n_pieces = np.maximum(-(-np.diff(offsets) // block_rows), 1)
     segment = np.repeat(np.arange(len(n_pieces)), n_pieces)
     rank = np.arange(len(segment)) - np.repeat(np.cumsum(n_pieces) - n_pieces, n_pieces)
     cuts = np.append(offsets[segment] + rank * block_rows, offsets[-1])
     firsts = np.flatnonzero(np.diff(cuts[:-1] // block_rows, prepend=-1))
     blocks = list(pairwise([*firsts, len(segment)]))
 
+    turns = _as_matrix(panels, len(center)) if limit > 0 else None
+    sums = np.zeros((len(n_pieces), len(panels.reach) * PANEL), np.complex128)
+    uncut = len(segment) == len(sums)
+
     def work(block: tuple[int, int]) -> NDArray[np.complex128]:
         bounds = cuts[block[0] : block[1] + 1]
         rows = slice(bounds[0], bounds[-1])
         w = np.empty(0) if weights is None else np.array(weights[rows], np.float64)
-        return _sum_segments(_plain(x[rows]), w, bounds - bounds[0], center, panels, limit)
+        out = sums[slice(*block)] if uncut else np.zeros((len(bounds) - 1, sums.shape[1]), complex)
+        if turns is not None and (narrow := _narrowed(x[rows], center, panels)) is not None:
+            _add_turns(out, narrow @ turns, w, bounds - bounds[0])
+        else:
+            _add_segments(out, _plain(x[rows]), w, bounds - bounds[0], center, panels, limit)
+        return out
 
-    sums = np.zeros((len(n_pieces), m), np.complex128)
     for (first, last), part in zip(blocks, ordered_map(work, blocks, n_jobs), strict=True):
-        sums[segment[first:last]] += part[:, :m]  # a block holds one piece of a segment at most
-    return sums
+        if not uncut:
+            sums[segment[first:last]] += part  # a block holds one piece of a segment at most
+    return sums[:, :m]
 
 
 def fourier_rows(
@@ -106,6 +118,21 @@ def rows_per_block(panels: Panels) -> int:
     return TILE * int(np.clip(_BLOCK_WORK // (work_per_row * TILE), 1, 168))
 
 
+def _as_matrix(panels: Panels, d: int) -> NDArray[np.float32] | None:
+    """Return wide and dense frequencies as a matrix, of shape (d, whole panels)."""
+    if d < _WIDE or not 0 < len(panels.columns) == d * len(panels.reach):
+        return None
+    return np.hstack(np.split(panels.turns32, len(panels.reach)))
+
+
+def _narrowed(x: Any, center: NDArray[np.float64], panels: Panels) -> NDArray[np.float32] | None:
+    """Return centred rows in float32, if that is precise enough for every frequency."""
+    with np.errstate(over="ignore"):
+        rows = (x - center if center.any() else x).astype(np.float32, copy=False)
+        radius = float(np.einsum("ij,ij->i", rows, rows).max(initial=0)) ** 0.5
+    return rows if fits_float32.py_func(radius, panels.reach.max(), FLOAT32_TURNS) else None
+
+
 def _plain(x: NDArray[np.floating]) -> NDArray[np.floating]:
     """Give every input one layout, so that each loop is compiled once for each precision."""
     view = np.ascontiguousarray(x if x.dtype == np.float32 else np.asarray(x, np.float64)).view()
@@ -141,10 +168,9 @@ def _add_panel(sums: Any, angles: Any, n_rows: int, weights: Any, series: Any) -
 
 
 @compiled
-def _sum_segments(
-    x: Any, weights: Any, offsets: Any, center: Any, panels: Panels, limit: float
-) -> Any:
-    sums = np.zeros((len(offsets) - 1, len(panels.reach) * PANEL), np.complex128)
+def _add_segments(
+    sums: Any, x: Any, weights: Any, offsets: Any, center: Any, panels: Panels, limit: float
+) -> None:
     tile32 = scratch((len(center), TILE), panels.turns32)
     tile64 = scratch((len(center), TILE), panels.turns64)
     angles32 = scratch((TILE, PANEL), tile32)
@@ -166,7 +192,20 @@ def _sum_segments(
                     widened = True
                 project(angles64, tile64, n, panels, panels.turns64, p)
                 _add_panel(into, angles64, n, w, SERIES64)
-    return sums
+
+
+@compiled
+def _add_turns(sums: Any, turns: Any, weights: Any, offsets: Any) -> None:
+    angles = scratch((TILE, PANEL), turns)
+    for segment in range(len(sums)):
+        for start in range(offsets[segment], offsets[segment + 1], TILE):
+            n = min(TILE, offsets[segment + 1] - start)
+            for first in range(0, turns.shape[1], PANEL):
+                for i in range(n):
+                    at = (start + i) * turns.shape[1] + first
+                    store(angles, i * PANEL, fraction(load(turns, at)))
+                into = sums[segment, first : first + PANEL]
+                _add_panel(into, angles, n, weights[start : start + n], SERIES32)
 
 
 @inlined

@@ -9,10 +9,24 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
 BYTES = 64
+
+
+def _sums_in_flight() -> int:
+    """Return how many vectors a loop should add to in turn, on the processor that Numba targets.
+
+    Two multiply-add units with a delay of four cycles need eight registers of sums, or they wait.
+    Twelve registers leave room for the factors in AVX2's 16. NEON has 32, and up to four units.
+    """
+    features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    return 12 if "+avx512f" in features else 6
+
+
+ROWS = _sums_in_flight()
 
 
 class Vector(types.Type):
@@ -35,12 +49,23 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any
     return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
 
 
+def _splat(context: Any, builder: Any, vector: Vector, value: Any) -> Any:
+    lane = ir.IntType(32)
+    blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    first = builder.insert_element(blank, value, lane(0))
+    return builder.shuffle_vector(first, blank, ir.VectorType(lane, vector.lanes)(None))
+
+
 def _call(builder: Any, name: str, vector: Vector, returns: Any, *args: Any, **options: Any) -> Any:
     signature = ir.FunctionType(returns, [arg.type for arg in args])
     name = f"llvm.{name}.v{vector.lanes}f{vector.dtype.bitwidth}"
     return builder.call(
         cgutils.get_or_insert_function(builder.module, signature, name), args, **options
     )
+
+
+def _fraction(builder: Any, vector: Vector, value: Any) -> Any:
+    return builder.fsub(value, _call(builder, "rint", vector, value.type, value))
 
 
 @intrinsic
@@ -69,22 +94,52 @@ def splat(_: Any, value: Any, like: Any) -> Any:
     vector = Vector(like.dtype)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        lane = ir.IntType(32)
-        blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
-        first = builder.insert_element(blank, args[0], lane(0))
-        return builder.shuffle_vector(first, blank, ir.VectorType(lane, vector.lanes)(None))
+        return _splat(context, builder, vector, args[0])
 
     return vector(like.dtype, like), emit
 
 
 @intrinsic
-def rint(_: Any, vector: Any) -> Any:
-    """Round each lane to the nearest whole number."""
+def zero_block(_: Any, like: Any) -> Any:
+    """Return `ROWS` vectors of zeros, as a tuple, in the precision of `like`."""
+    block = types.UniTuple(Vector(like.dtype), ROWS)
+    return block(like), lambda context, *_: context.get_value_type(block)(None)
 
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        return _call(builder, "rint", vector, args[0].type, args[0])
 
-    return vector(vector), emit
+@intrinsic
+def add_outer(_: Any, block: Any, vector: Any, array: Any, index: Any) -> Any:
+    """Return block[i] + vector × array.flat[index + i], for each vector of the block."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        sums, data = args[0], context.make_array(array)(context, builder, args[2]).data
+        first = builder.gep(data, [args[3]])
+        for i in range(ROWS):
+            factor = _splat(context, builder, vector, builder.load(cgutils.gep(builder, first, i)))
+            term = builder.fmul(args[1], factor, flags=("contract",))
+            more = builder.fadd(builder.extract_value(sums, i), term, flags=("contract",))
+            sums = builder.insert_value(sums, more, i)
+        return sums
+
+    return block(block, vector, array, types.intp), emit
+
+
+@intrinsic
+def fraction(_: Any, vector: Any) -> Any:
+    """Take the nearest whole number from each lane."""
+    return vector(vector), lambda _, builder, __, args: _fraction(builder, vector, args[0])
+
+
+@intrinsic
+def store_fractions(_: Any, array: Any, index: Any, stride: Any, block: Any) -> Any:
+    """Write the `fraction` of each vector of a block, `stride` positions apart."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        for i in range(ROWS):
+            at = builder.add(args[1], builder.mul(args[2], args[2].type(i)))
+            each = _fraction(builder, block.dtype, builder.extract_value(args[3], i))
+            builder.store(each, _address(context, builder, array, args[0], at), align=1)
+
+    return types.void(array, types.intp, types.intp, block), emit
 
 
 @intrinsic

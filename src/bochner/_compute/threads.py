@@ -3,11 +3,12 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -15,6 +16,8 @@ from bochner._errors import check_count
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
 def count_threads(n_jobs: int | None) -> int:
@@ -27,28 +30,45 @@ def count_threads(n_jobs: int | None) -> int:
     return n_jobs
 
 
-def ordered_map(work: Callable[[T], R], blocks: Iterable[T], n_jobs: int | None) -> Iterator[R]:
-    """Yield `work(block)` for each block in order, with only a few blocks under way at a time.
+def ordered_map(
+    work: Callable[[T], R], blocks: Iterable[T], n_jobs: int | None, *, ahead: int = 0
+) -> Iterator[R]:
+    """Yield `work(block)` for each block in order, with a few blocks under way, or `ahead` more.
 
     The threads live for one call, which makes it safe after a fork, and an interrupt waits only
     for the blocks that have begun. BLAS runs on one thread meanwhile.
     """
-    n_threads = count_threads(n_jobs)
+    n_threads, abandoned = count_threads(n_jobs), threading.Event()
     with serial_blas():
         if n_threads == 1 or (isinstance(blocks, list | range) and len(blocks) <= 1):
-            yield from map(work, blocks)
+            for block in blocks:
+                stop_if_abandoned()
+                yield work(block)
             return
-        pool = ThreadPoolExecutor(n_threads)
+        pool = ThreadPoolExecutor(n_threads, initializer=_abandoned.set, initargs=(abandoned,))
         pending: deque[Future[R]] = deque()
         try:
             for block in blocks:
+                stop_if_abandoned()
                 pending.append(pool.submit(work, block))
-                if len(pending) > 2 * n_threads:
+                if len(pending) > 2 * n_threads + ahead:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
         finally:
+            abandoned.set()
             pool.shutdown(cancel_futures=True)
+
+
+def run_together(tasks: Sequence[Callable[[], Any]], n_jobs: int | None) -> list[Any]:
+    """Return the results of unlike tasks. A long one must call `stop_if_abandoned` now and then."""
+    return list(ordered_map(lambda task: task(), list(tasks), n_jobs, ahead=len(tasks)))
+
+
+def stop_if_abandoned() -> None:
+    """End this thread's block if its caller was interrupted, or another block has failed."""
+    if (event := _abandoned.get()) and event.is_set():
+        raise CancelledError
 
 
 class _BlasLimit:

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._compute.threads import ordered_map
 from bochner._errors import listing
-from bochner.data.columns import Labels, concatenate, is_missing, kind_of
+from bochner.data.columns import Labels, factorize, is_missing, kind_of
 from bochner.data.matching import ONLY_IN
 from bochner.data.samples import RETYPED, hash_of
-from bochner.data.table import Table, fold, spread_rows
+from bochner.data.table import Table, fold, spread_rows, take_pooled
 from bochner.embeddings.batches import NOT_IN_SKETCH
 from bochner.two_sample.samples import Samples
 
@@ -41,7 +43,7 @@ class Check:
     description: str
 
 
-def check_rows(samples: Samples) -> Iterator[Check]:
+def check_rows(samples: Samples, n_jobs: int | None = 1) -> Iterator[Check]:
     a, b = samples.whole.values()
     for name, reason in samples.left_out.items():
         if reason.startswith(ONLY_IN):
@@ -52,7 +54,7 @@ def check_rows(samples: Samples) -> Iterator[Check]:
         if isinstance(x := a[name], Labels) and isinstance(y := b[name], Labels):
             yield from respelt(name, _used(x), _used(y))
     if not samples.design.paired:  # a pair's rows may well be equal
-        yield from _copies(samples)
+        yield from _copies(samples, n_jobs)
 
 
 def check_sketched(left_out: Sequence[Mapping[str, str]], first: str) -> Iterator[Check]:
@@ -99,15 +101,16 @@ def _used(column: Labels) -> list[str]:
     return [column.levels[i] for i in np.flatnonzero(np.bincount(column.codes + 1)[1:])]
 
 
-def _copies(samples: Samples) -> Iterator[Check]:
+def _copies(samples: Samples, n_jobs: int | None) -> Iterator[Check]:
     """Set the places of equal rows against a random split of the pooled rows.
 
     Such a split puts all m copies of a row in one sample with chance p^m, however discrete the data
     is. So rows that a table repeats of itself fail nothing.
     """
-    hashes, partial = _hash_rows(samples)
+    hashes = _hash_rows(samples, samples.columns, n_jobs)
     if not np.any((ordered := np.sort(hashes))[1:] == ordered[:-1]):
         return
+    partial = hashes - _hash_rows(samples, [_richest(samples)], n_jobs)
     _, first, kind, counts = np.unique(hashes, True, True, True)
     in_b = np.bincount(kind, samples.design.sample).astype(int)
     own, repeated = (counts - in_b, in_b), counts > 1
@@ -149,19 +152,33 @@ def _look_copied(counts: NDArray[np.integer], partial: Hashes) -> bool:
     return bool(f[m] > min(np.sqrt((m + 1) / m * fewer * more), near))
 
 
-def _hash_rows(samples: Samples) -> tuple[Hashes, Hashes]:
-    """Return a hash of each row, and one that leaves out the column with the most values."""
-    n_rows = len(samples.positions)
-    total, richest, most = np.zeros(n_rows, np.uint64), np.zeros(n_rows, np.uint64), 0
-    some = spread_rows(n_rows, 1000)
-    for name in samples.columns:
-        column = concatenate([table[name] for table in samples.tables.values()])
-        cells = column.codes if isinstance(column, Labels) else column
-        bits = np.where(np.isfinite(cells), cells + 0.0, np.nan).astype(np.float64).view(np.uint64)
-        bits += np.uint64(hash_of(name))
+def _hash_rows(samples: Samples, names: Sequence[str], n_jobs: int | None) -> Hashes:
+    """Return the sum of the hashes of each row's cells in some columns."""
+    tables = [table.select(names) for table in samples.tables.values()]
+    salts = np.array([[hash_of(name)] for name in names], np.uint64)
+    pooled: Any = take_pooled(tables, np.arange(0))  # has the levels of both
+
+    def work(part: Table) -> Hashes:
+        columns = (
+            c.positions(pooled[name].levels) if isinstance(c, Labels) else c
+            for name, c in part.columns.items()
+        )
+        cells = np.array([*columns], np.float64)
+        cells += 0.0  # −0 is 0
+        np.putmask(cells, ~np.isfinite(cells), np.nan)
+        bits = cells.view(np.uint64)
+        bits += salts
         for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # those of SplitMix64
-            bits = (bits ^ bits >> np.uint64(31)) * np.uint64(factor)
-        total += bits
-        if (n_values := len(np.unique(bits[some]))) > most:
-            richest, most = bits, n_values
-    return total, total - richest
+            bits ^= bits >> np.uint64(31)
+            bits *= np.uint64(factor)
+        return bits.sum(axis=0)
+
+    step = max(2048, 2**17 // len(names))
+    parts = [t.take(slice(i, i + step)) for t in tables for i in range(0, len(t), step)]
+    return np.concatenate([*ordered_map(work, parts, n_jobs)])
+
+
+def _richest(samples: Samples) -> str:
+    """Name the column with the most values."""
+    some = take_pooled([*samples.tables.values()], spread_rows(len(samples.positions), 1000))
+    return max(some.names, key=lambda name: len(factorize(some[name])[1]))

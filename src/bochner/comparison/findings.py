@@ -15,7 +15,7 @@ from bochner.comparison.wording_pairs import describe_pair, describe_within_pair
 from bochner.inference.combine import adjusted_pvalues
 from bochner.two_sample.joint import LEADING
 from bochner.two_sample.neighbours import SIZES
-from bochner.two_sample.scoring import Probe, scores_of, side_by_side, values
+from bochner.two_sample.scoring import Probe, compute_ahead, scores_of, side_by_side, values
 
 _CAUSES = ("unit", "distinct_values")  # these account for all else in their column
 _SYMPTOMS = {  # what else a finding accounts for in its column: always, and if it is the stronger
@@ -40,7 +40,7 @@ def find(
     """Describe the candidates that stand out among all of them, and name the likeliest columns."""
     if overall[0] > question.alpha:
         return (), ()
-    probes = hypotheses.candidates
+    compute_ahead(probes := hypotheses.candidates, question.engine.n_jobs)
     places = [(probe, i) for probe in probes for i in range(values(*probe)[0].shape[1])]
     scores = side_by_side([*map(scores_of, probes)])
     pvalues = np.max([adjusted_pvalues(each[0], each.max(axis=1)) for each in scores], axis=0)

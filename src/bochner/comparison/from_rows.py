@@ -1,16 +1,19 @@
 """Evidence from two tables in memory."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from bochner._compute.engine import Engine
+from bochner._compute.threads import run_together
 from bochner._errors import InputError
 from bochner.comparison.checks import check_rows
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.given.adjust import Alike
 from bochner.comparison.screening import screen_pairs
-from bochner.data.columns import is_missing
 from bochner.data.table import Table
 from bochner.embeddings.feature_map import FeatureMap, all_pairs, phase_bank, summarize_gaps
 from bochner.embeddings.planning import EMPTY
@@ -27,6 +30,7 @@ from bochner.two_sample.search import Search
 
 MIN_ROWS = 8  # with fewer, the exact test of the signal could hardly ever reject
 _ALL_PAIRS_WIDTH = 24
+_SHORT = 2**19  # cells
 
 
 def check_enough(samples: Samples) -> None:
@@ -58,30 +62,39 @@ def evidence_from_rows(
     banks = {} if only_signal else {"mmd": mmd_bank(moved, kernels, exact, rng)}
     features = column_features(moved, rng, **banks)
 
+    # A long table keeps every thread busy in each step. A short one takes the steps side by side.
+    is_short = len(design.sample) * encoding.width <= _SHORT
+    own = replace(engine, n_jobs=1) if is_short else engine
+
     def sums(balanced: bool) -> list[Summaries]:
-        found = [moved.summarize(features, buckets, engine, balanced=balanced)]
-        found += [screened.sums(moved, buckets, engine, balanced=balanced)] if screened else []
+        found = [moved.summarize(features, buckets, own, balanced=balanced)]
+        found += [screened.sums(moved, buckets, own, balanced=balanced)] if screened else []
         return found + gap_sums(samples, features, buckets, balanced=balanced)
 
-    notes = [*samples.notes]
-    notes += note_on_order([t.select(encoding.names) for t in samples.tables.values()], design)
     wide = len(encoding.names) > 1 and not len(features.pairs)
-    screened, search = None, Search(moved, buckets, effort, engine, rng)
+    screened, search = None, Search(moved, buckets, effort, own, rng)
     if wide and min(design.n_units) >= 2 * MIN_UNITS:
         screened = screen_pairs(encoding, search.split)
+    steps: list[Callable[[], Any]] = [
+        search.sums,
+        partial(rank_sums, samples, encoding, buckets, own),
+        partial(sums, balanced=False),
+        partial(note_on_order, [t.select(encoding.names) for t in samples.tables.values()], design),
+        lambda: [] if only_signal else list(check_rows(samples, own.n_jobs)),
+    ]
+    found, ranks, shown, on_order, checks = run_together(steps, engine.n_jobs if is_short else 1)
+    notes = [*samples.notes, *on_order]
     if screened:
         text = f"A third of the rows chose {len(screened.features.pairs)} pairs of columns to test."
         notes.append(Note(text, "screened_pairs"))
-    shown = sums(balanced=False)
     values = with_exact_mmd(shown[0], moved, kernels, buckets, engine) if exact else shown[0]
-    sources = [values, *shown[1:], rank_sums(samples, encoding, buckets, engine)]
-    sources += search.sums()
+    sources = [values, *shown[1:], ranks, *found]
     if design.stratum is not None and not design.paired:
         shown = sums(balanced=True)
 
     unused = {
         name: EMPTY
-        if all(is_missing(t[name]).all() for t in samples.tables.values())
+        if all(t.n_missing[name] == len(t) for t in samples.tables.values())
         else "constant"
         for name in samples.columns
         if name not in encoding.names
@@ -94,7 +107,7 @@ def evidence_from_rows(
         gap_columns=shared_columns(samples),
         left_out={**samples.left_out, **unused},
         n_dropped=samples.n_dropped,
-        checks=[] if only_signal else list(check_rows(samples)),
+        checks=checks,
         notes=notes,
         details=samples.details,
         rows=samples,
@@ -127,9 +140,10 @@ def gap_sums(
     samples: Samples, features: FeatureMap, buckets: Buckets, *, balanced: bool = False
 ) -> list[Summaries]:
     """Count the missing cells, if there are any."""
-    tables = [table.select(shared_columns(samples)) for table in samples.whole.values()]
-    if all(table.complete().all() for table in tables):
+    shared = shared_columns(samples)
+    if not any(table.n_missing[name] for table in samples.whole.values() for name in shared):
         return []
+    tables = [table.select(shared) for table in samples.whole.values()]
     kept = map(Table.take, tables, samples.by_table(samples.positions))
     parts = zip(kept, samples.bucketed(buckets, balanced=balanced), strict=True)
     return [Summaries(features, [summarize_gaps(table, *places) for table, places in parts])]

@@ -18,7 +18,16 @@ from bochner.inference.nulls import Permutations
 from bochner.two_sample.asymmetry import asymmetry_scores
 from bochner.two_sample.paired import led_by_shifts
 from bochner.two_sample.phase import MIN_ALL_PAIRS
-from bochner.two_sample.scoring import SHARPNESS, Nulls, Probe, ballots, fused, probes, side_by_side
+from bochner.two_sample.scoring import (
+    SHARPNESS,
+    Nulls,
+    Probe,
+    ballots,
+    compute_ahead,
+    fused,
+    probes,
+    side_by_side,
+)
 from bochner.two_sample.statistics import RANKS, TABLE, Statistic
 
 _NOT_SUBTRACTED = ("levels", "missing")
@@ -61,6 +70,10 @@ class Hypotheses:
     def pvalues(
         self, evidence: Evidence, question: Question, rng: np.random.Generator
     ) -> tuple[float, float]:
+        voters = (
+            p for p in (*self.one_distribution, *self.one_signal) if p.statistic.role != "none"
+        )
+        compute_ahead(voters, question.engine.n_jobs)
         floor = evidence.rows.design.smallest_pvalue if evidence.rows else 0.0
         first = max(floor, self._pvalue(ballots(self.one_distribution), SHARPNESS))
         return first, max(first, self.signal_pvalue(evidence, question, rng))

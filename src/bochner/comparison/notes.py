@@ -116,11 +116,8 @@ def _may_be_key(column: Labels | np.ndarray) -> bool:
 def _on_codes(evidence: Evidence) -> Iterator[Note]:
     """Point out repeated values that lie far from all the others."""
     codes: dict[str, list[str]] = {}
-    for name in evidence.features.encoding.numeric:
-        if (
-            _may_have_code(evidence.rows, name)
-            and (code := evidence.profile(name).code) is not None
-        ):
+    for j, name in enumerate(evidence.features.encoding.numeric):
+        if _may_have_code(evidence, j) and (code := evidence.profile(name).code) is not None:
             codes.setdefault(number(code, 12), []).append(name)
     for text, names in [*codes.items()][:3]:
         x, y = map(percent, evidence.profile(names[0]).share_of(float(text)))
@@ -132,11 +129,13 @@ def _on_codes(evidence: Evidence) -> Iterator[Note]:
         )
 
 
-def _may_have_code(rows: Samples | None, name: str) -> bool:
-    if rows is None:
+def _may_have_code(evidence: Evidence, j: int) -> bool:
+    if (rows := evidence.rows) is None:
         return True
-    columns = [np.asarray(table[name]) for table in rows.tables.values()]
-    return any(np.sum(c == end.reduce(c)) > 1 for c in columns for end in (np.fmin, np.fmax))
+    name = evidence.features.encoding.numeric[j]
+    columns = [np.ascontiguousarray(table[name]) for table in rows.tables.values()]
+    ends = np.fmin, np.fmax
+    return any(np.count_nonzero(c == end.reduce(c)) > 1 for c in columns for end in ends)
 
 
 def _on_gaps(evidence: Evidence, findings: Sequence[Finding]) -> Iterator[Note]:

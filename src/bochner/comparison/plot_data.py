@@ -97,8 +97,11 @@ class PlotData:
         tables, usable = list(rows.tables.values()), [np.ones(n, bool) for n in rows.n_rows]
         chosen: list[str] = []
         for name in dict.fromkeys([*leading, *columns]):
-            fewer = [each & ~is_missing(t[name]) for each, t in zip(usable, tables, strict=True)]
-            if min(4 * each.mean() for each in fewer) >= 1 and min(map(np.sum, fewer)) >= 2:
+            pairs_of = zip(usable, tables, strict=True)
+            fewer = [
+                own & ~is_missing(t[name]) if t.n_missing[name] else own for own, t in pairs_of
+            ]
+            if all(np.count_nonzero(each) >= max(len(each) / 4, 2) for each in fewer):
                 usable, chosen = fewer, [*chosen, name]
         if not chosen:
             return cls(views, (), (), ())

@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bochner._errors import InputError
 from bochner.data.columns import Labels, concatenate, is_missing, quantiles
-from bochner.data.table import Table, spread_rows
+from bochner.data.table import Table, spread_rows, take_pooled
 from bochner.data.vectors import vectors_among
 
 MAX_LEVELS = 1_000
@@ -51,21 +53,23 @@ class Encoding:
         variances: dict[str, float] = {}
         vectors = [v for v in vectors_among(tables[0].names, tables[0].details) if v.declared]
         parts = {name for each in vectors for name in each.parts}
-        sample = spread_rows(sum(map(len, tables)), _SCALE_ROWS)
+        numbers = [name for name, c in tables[0].columns.items() if not isinstance(c, Labels)]
+        some = spread_rows(sum(map(len, tables)), _SCALE_ROWS)
+        sample: Any = take_pooled([table.select(numbers) for table in tables], some).columns
         for name in tables[0].names:
-            column = concatenate([table[name] for table in tables])
-            if isinstance(column, Labels):
-                found = _levels(name, column)
+            whole: Any = partial(concatenate, [table[name] for table in tables])
+            if name not in sample:
+                found = _levels(name, whole())
                 if len(found) > 1 or keep_constant:
                     levels[name] = found
                 continue
-            center, scale = center_and_scale(column[sample], by_counts=pooled)
+            center, scale = center_and_scale(sample[name], by_counts=pooled)
             if scale == 0:  # the sample may have missed a few rare values
-                center, scale = center_and_scale(column, by_counts=pooled)
+                center, scale = center_and_scale(whole(), by_counts=pooled)
             if scale > 0 or keep_constant:
                 numeric[name] = center, (scale or abs(center) or 1.0) if standardize else 1.0
                 if name in parts and standardize:
-                    variances[name] = scale and _tame_variance(column[sample])
+                    variances[name] = scale and _tame_variance(sample[name])
         for vector in vectors:
             own = [name for name in vector.parts if name in variances]
             if own and (shared := float(np.mean([variances[name] for name in own])) ** 0.5):
@@ -98,13 +102,13 @@ class Encoding:
 
     def transform(self, table: Table) -> NDArray[np.float64]:
         """Return shape (n, width). A level that was not seen in `fit` sets no indicator."""
-        out = np.zeros((len(table), self.width))
-        for j, name in enumerate(self.numeric):
-            out[:, j] = np.asarray(table[name])
-        start = len(self.numeric)
-        out[:, :start] -= self.center
-        out[:, :start] /= self.scale
-        out.clip(-_FARTHEST, _FARTHEST, out=out)
+        out, start = np.zeros((len(table), self.width)), len(self.numeric)
+        step = max(2048, 2**16 // max(start, 1))  # rows that stay in the cache
+        for rows in (slice(i, i + step) for i in range(0, len(table) * bool(start), step)):
+            part = np.array([np.asarray(table[name])[rows] for name in self.numeric], np.float64)
+            part -= np.array(self.center)[:, None]
+            part /= np.array(self.scale)[:, None]
+            out[rows, :start] = part.clip(-_FARTHEST, _FARTHEST, out=part).T
         for name, levels in self.levels.items():
             column = table[name]
             assert isinstance(column, Labels)

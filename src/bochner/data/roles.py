@@ -33,6 +33,8 @@ _CLOCK_NAME = re.compile(
     r"( in)?( (s|sec|seconds|ms|[uµμ]s|ns|min|h|elapsed))?"
 )
 _EPOCH = (6.3e8, 2.6e9)  # 1990 to 2052, in seconds
+_SERIAL_DAYS = (25_569, 55_000)  # 1970 to 2050, in a spreadsheet
+_GLANCE = 100  # rows
 
 
 def why_not_a_measurement(name: str, column: Column) -> str | None:
@@ -45,6 +47,8 @@ def why_not_a_measurement(name: str, column: Column) -> str | None:
     """
     if kind_of(column) == "times":
         return "a date or time"
+    if not isinstance(column, Labels) and _plainly_measured(column[:_GLANCE]):
+        return None
     missing = is_missing(column)
     present = column[~missing] if missing.any() else column
     if not len(present):
@@ -68,6 +72,13 @@ def why_not_a_measurement(name: str, column: Column) -> str | None:
     if np.mean(np.diff(present) == 1) > 0.8:
         return "a row number"  # that starts again in each of several files
     return "an identifier" if _n_distinct(present) == len(present) else None
+
+
+def _plainly_measured(start: NDArray[Any]) -> bool:
+    """Fractions that sometimes fall, and are too small for a date, settle it for all the rows."""
+    start = start[np.isfinite(start)]
+    small = (start > np.floor(start)) & (start < _SERIAL_DAYS[0])
+    return bool(small.any() and (start[1:] < start[:-1]).any())
 
 
 def _about_labels(words: list[str], labels: Labels) -> str | None:
@@ -111,7 +122,7 @@ def _is_timestamp(words: list[str], values: NDArray[Any]) -> bool:
         # Unnamed, it must tick in order through a narrow range, and at a steady rate.
         return epoch and high < 1.1 * low and _is_clock(values)
     # Dates as 20240131, or as a spreadsheet's days since 1900.
-    days = (low >= 19_000_101 and high <= 21_001_231) or (low >= 25_569 and high <= 55_000)
+    days = any(a <= low and high <= b for a, b in ((19_000_101, 21_001_231), _SERIAL_DAYS))
     return epoch or (days and not _DATE_WORDS.isdisjoint(words))
 
 
@@ -127,7 +138,8 @@ def as_clock(columns: Sequence[Column]) -> str | None:
 
 def _is_clock(values: NDArray[Any]) -> bool:
     """Say whether values rise by equal steps, or at a steady rate. A sorted measurement bunches."""
-    if len(values) < _MIN_ROWS or values[-1] == values[0] or not np.all(values[1:] >= values[:-1]):
+    rising = all(np.all(each[1:] >= each[:-1]) for each in (values[:_GLANCE], values))
+    if len(values) < _MIN_ROWS or values[-1] == values[0] or not rising:
         return False
     steps = np.diff(values).astype(np.float64)
     usual = np.median(steps)

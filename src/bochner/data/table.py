@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -95,11 +96,24 @@ class Table:
         columns = {k: c.compact() if isinstance(c, Labels) else c for k, c in self.columns.items()}
         return replace(self, columns=columns)
 
+    @cached_property
+    def n_missing(self) -> dict[str, int]:
+        """Each column's missing cells. Columns of one matrix share its memory, so go by rows."""
+        counts, step = dict.fromkeys(self.columns, 0), max(4096, 2**17 // max(len(self.columns), 1))
+        for start in range(0, self.n_rows, step):
+            for name, column in self.columns.items():
+                counts[name] += int(np.count_nonzero(is_missing(column[start : start + step])))
+        return counts
+
+    @property
+    def has_gaps(self) -> bool:
+        return any(self.n_missing.values())
+
     def complete(self) -> NDArray[np.bool_]:
         """Say which rows have no missing cell."""
         missing = np.zeros(self.n_rows, bool)
-        for column in self.columns.values():
-            missing |= is_missing(column)
+        for name in filter(self.n_missing.get, self.columns):
+            missing |= is_missing(self[name])
         return ~missing
 
 
@@ -117,6 +131,13 @@ def stack(tables: Sequence[Table]) -> Table:
     return replace(tables[0], columns=columns, n_rows=sum(map(len, tables)), details=details)
 
 
+def take_pooled(tables: Sequence[Table], rows: NDArray[np.intp]) -> Table:
+    """Return `stack(tables).take(rows)` for sorted positions, without copying the other rows."""
+    starts = np.cumsum([0, *map(len, tables)])[:-1]
+    parts = zip(tables, np.split(rows, np.searchsorted(rows, starts[1:])), starts, strict=True)
+    return stack([table.take(own - start) for table, own, start in parts])
+
+
 def renamed(table: Table, names: Sequence[str]) -> Table:
     old = dict(zip(names, table.names, strict=True))
     details = {new: table.details[name] for new, name in old.items() if name in table.details}
@@ -127,6 +148,11 @@ def spread_rows(n_rows: int, most: int) -> NDArray[np.intp]:
     """Return up to `most` positions from all over a table, sorted, and the same on every call."""
     if n_rows <= most:
         return np.arange(n_rows)
+    return _drawn_rows(int(n_rows), int(most)).copy()
+
+
+@lru_cache(8)  # since each column of a table asks for the same
+def _drawn_rows(n_rows: int, most: int) -> NDArray[np.intp]:
     return np.sort(np.random.default_rng(n_rows).choice(n_rows, most, replace=False))
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -68,21 +67,23 @@ class FeatureMap:
         weights: NDArray[np.float64] | None = None,
     ) -> Summary:
         """Sum each feature over the rows that have its columns. Row i goes to `buckets[i]`."""
-        step = max(2048, _CHUNK_CELLS // self.encoding.width)
+        n_chunks = max(1, round(len(table) / max(2048, _CHUNK_CELLS // self.encoding.width)))
+        step = max(1, -(-len(table) // n_chunks))
         chunks = [slice(start, start + step) for start in range(0, max(len(table), 1), step)]
         inner = replace(engine, n_jobs=1) if len(chunks) > 1 else engine
-        table = table.select(self.encoding.names)
+        gappy = [name for name in self.encoding.names if table.n_missing[name]]
 
         def work(rows: slice) -> Summary:
             order, offsets = _sort(buckets[rows], n_buckets)
             part, own = table.take(rows), None if weights is None else weights[rows][order]
-            x, incomplete = self.encoding.transform(part), ~part.complete()
+            x, incomplete = self.encoding.transform(part), ~part.select(gappy).complete()
             if incomplete.any():
-                gaps = {name: is_missing(column) for name, column in part.columns.items()}
+                gaps = {name: is_missing(part[name]) for name in self.encoding.names}
                 x[np.column_stack([gaps[name] for name in self.encoding.owners])] = np.nan
-            return self._sum(BucketedRows(x[order], offsets, own, incomplete[order], inner))
+            x = x.take(order, axis=0)
+            return self._sum(BucketedRows(x, offsets, own, incomplete[order], inner))
 
-        return reduce(add, ordered_map(work, chunks, engine.n_jobs))
+        return reduce(Summary.absorb, ordered_map(work, chunks, engine.n_jobs))
 
     def _sum(self, rows: BucketedRows) -> Summary:
         x, d, totals = rows.x, len(self.encoding.numeric), {}
@@ -104,7 +105,8 @@ class FeatureMap:
         if len(self.pairs):
             found["pairs"] = rows.local_sums(self.pairs, PAIR_FREQUENCIES)
             used, places = np.unique(self.pairs, return_inverse=True)
-            part = np.nan_to_num(x[:, used], copy=False) if rows.incomplete.any() else x[:, used]
+            part = x if len(used) == x.shape[1] else x[:, used]
+            part = np.nan_to_num(part) if rows.incomplete.any() else part
             products = (part.T if rows.weights is None else part.T * weights) @ part
             totals["products"] = products[places[:, 0], places[:, 1]]
         return Summary(
@@ -125,7 +127,7 @@ class FeatureMap:
         lose more rows than its own limit, which lies between none and three quarters of them.
         """
         names, n_rows = self.encoding.names, sum(map(len, tables))
-        gaps = np.array([sum(is_missing(table[name]).sum() for table in tables) for name in names])
+        gaps = np.array([sum(table.n_missing[name] for table in tables) for name in names])
         if not gaps.any():
             return self
         costs = -np.log1p(-gaps / (n_rows + 1))
@@ -179,7 +181,7 @@ def summarize_gaps(
         own = None if weights is None else weights[rows] ** power
         return np.bincount(buckets[rows], own, n_buckets).astype(np.float64)
 
-    gaps = np.stack([count(is_missing(column)) for column in table.columns.values()], axis=1)
+    gaps = np.stack([count(np.flatnonzero(is_missing(c))) for c in table.columns.values()], axis=1)
     sums = None if weights is None else np.c_[count(slice(None)), count(slice(None), 2)]
     return Summary(count(slice(None), 0), {"missing": gaps[..., None]}, weights=sums)
 

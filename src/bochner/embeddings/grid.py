@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._compute.cells import add_moments, find_cells
 from bochner.data.table import spread_rows
 
 Floats = NDArray[Any]
 
 _SAMPLE = 20_000
+_AT_ONCE = 2**15  # values, so that temporaries stay in the cache
 _OCTAVES = 2.0 ** np.arange(-31, 33)
 _STEPS = np.outer(10.0 ** np.arange(-4, 2), [1, 2, 2.5, 5]).ravel()
 _FARTHEST = 1e100  # so that squares stay finite
@@ -32,16 +34,16 @@ class Grid:
     @classmethod
     def fit(cls, column: NDArray[Any], most: int, *, wide: bool = False) -> "Grid":
         """Take up to `most` quantiles. A `wide` grid also suits later values of any magnitude."""
-        values = column[np.isfinite(column)]
+        values = column if (present := np.isfinite(column)).all() else column[present]
         values = np.sort(_bounded(values[spread_rows(len(values), _SAMPLE)]))
         values = values if len(values) else np.zeros(1)
-        edges = np.unique(values)
+        edges = _distinct(values)
         n = len(edges)
         size = float(np.sort(np.abs(edges))[n // 2]) or 1.0
         spread = float(edges[3 * n // 4] - edges[n // 4])
         spread = spread if spread > 1e-14 * size else size
         if n > most:
-            edges = np.unique(values[np.linspace(0, len(values) - 1, most).astype(int)])
+            edges = _distinct(values[np.linspace(0, len(values) - 1, most).astype(int)])
         if wide:
             edges = np.union1d(edges, np.r_[-size * _OCTAVES, 0, size * _OCTAVES])
         slack = cls(edges, size, spread).slack(edges)
@@ -66,49 +68,44 @@ class Grid:
         """An edge at or beside each cell."""
         return np.append(self.edges[0], np.repeat(self.edges, 2))
 
-    @property
+    @cached_property
     def steps(self) -> Floats:
         """The steps to which values might be rounded. All are multiples of half the first."""
         return _STEPS * 10.0 ** np.floor(np.log10(self.spread))
 
-    def cells(self, values: NDArray[Any]) -> NDArray[np.intp]:
-        return np.searchsorted(self.bounds, _bounded(values))
+    def cells(self, values: NDArray[Any]) -> NDArray[np.int32]:
+        return find_cells(self.bounds, _bounded(values))
 
     def count(self, column: NDArray[Any], weights: Floats | None) -> Floats:
         """Return sums that add up over parts of the data. `unpack` says what they are."""
-        present = np.isfinite(column)
-        if weights is None:
-            values, counts = np.unique(_bounded(column[present]), return_counts=True)
-        else:
-            values, place = np.unique(_bounded(column[present]), return_inverse=True)
-            counts = np.bincount(place, weights[present])
-        sizes = np.diff(
-            np.searchsorted(values, self.bounds, "right"), prepend=0, append=len(values)
-        )
-        cells = np.repeat(np.arange(self.n_cells), sizes)
-        above = values - self.origins[cells]
-        sums = [np.bincount(cells, counts * each, self.n_cells) for each in (1, above, above**2)]
-        some = self._may_be_rounded(values)
-        rounded = self._is_multiple(values[some], self.steps[:, None]) @ counts[some]
-        return np.concatenate([*sums, rounded], dtype=np.float64)
+        return self.count_by(column, weights, None, 1)[0]
 
     def count_by(
-        self, column: NDArray[Any], weights: Floats, group: NDArray[np.intp], n: int
+        self, column: NDArray[Any], weights: Floats | None, group: NDArray[np.intp] | None, n: int
     ) -> Floats:
         """Return the sums of `count` for each of n groups of rows."""
-        from scipy.sparse import csr_array
+        sums, rounded = np.zeros((n * self.n_cells, 3)), np.zeros((n, len(_STEPS)))
+        origins = np.tile(self.origins, n)
+        for start in range(0, len(column), _AT_ONCE):
+            part = column[start : (stop := start + _AT_ONCE)]
+            rows = slice(None) if (present := np.isfinite(part)).all() else present
+            values, cells = (values := _bounded(part[rows])), find_cells(self.bounds, values)
+            weight = np.empty(0) if weights is None else np.array(weights[start:stop][rows], float)
+            if group is not None:
+                cells += self.n_cells * group[start:stop][rows]
+            add_moments(sums, cells, values, origins, weight)
+            some = np.flatnonzero(self._may_be_rounded(values))
+            own = None if weights is None else weight[some]
+            rounded += self._count_multiples(values[some], own, cells[some] // self.n_cells, n)
+        return np.hstack([sums.reshape(n, -1, 3).mT.reshape(n, -1), rounded])
 
-        present = np.isfinite(column)
-        values, place = np.unique(_bounded(column[present]), return_inverse=True)
-        cells, group, weights = self.cells(values), group[present], weights[present]
-        above, index = (values - self.origins[cells])[place], group * self.n_cells + cells[place]
-        sums = [
-            np.bincount(index, weights * each, n * self.n_cells) for each in (1, above, above**2)
-        ]
-        some = self._may_be_rounded(values)
-        counts = csr_array((weights, (group, place)), shape=(n, len(values)))[:, some]
-        rounded = counts @ self._is_multiple(values[some, None], self.steps)
-        return np.hstack([*(each.reshape(n, self.n_cells) for each in sums), rounded])
+    def _count_multiples(
+        self, values: Floats, weights: Floats | None, group: NDArray[np.int32], n: int
+    ) -> Floats:
+        distinct = _distinct(np.sort(values))
+        index = group.astype(np.intp) * len(distinct) + find_cells(distinct, values)
+        counts = np.bincount(index, weights, n * len(distinct)).reshape(n, len(distinct))
+        return counts.astype(float) @ self._is_multiple(distinct[:, None], self.steps)
 
     def unpack(self, sums: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Return each cell's weight, mean and sd, and the weight of each step's multiples."""
@@ -131,4 +128,9 @@ class Grid:
 
 
 def _bounded(values: NDArray[Any]) -> Floats:
-    return values.astype(np.float64).clip(-_FARTHEST, _FARTHEST)
+    wide = values.astype(np.float64)
+    return wide.clip(-_FARTHEST, _FARTHEST, out=wide) if values.itemsize > 4 else wide
+
+
+def _distinct(ordered: Floats) -> Floats:
+    return ordered[np.diff(ordered, prepend=-np.inf) > 0]

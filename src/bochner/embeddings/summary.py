@@ -1,7 +1,8 @@
 """Sums of features in buckets of rows: all that the linear-time tests need of a data set."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -54,14 +55,26 @@ class Summary:
 
     def mean(self, name: str, blocks: Any = slice(None)) -> NDArray[Any]:
         """Return the means of features. One that no row has is 0."""
-        return ratio(self.sums[name][:, blocks].sum(axis=0), self.present(name, blocks).sum(axis=0))
+        if name not in self._means:
+            self._means[name] = ratio(self.sums[name].sum(axis=0), self.present(name).sum(axis=0))
+        return self._means[name][blocks].copy()
+
+    @cached_property
+    def _means(self) -> dict[str, NDArray[Any]]:
+        return {}
 
     def __add__(self, other: "Summary") -> "Summary":
+        return replace(self, sums=_each(np.copy, self.sums)).absorb(other)
+
+    def absorb(self, other: "Summary") -> "Summary":
+        """Return the sum of both, which takes over this one's arrays of `sums`."""
+        for name, sums in self.sums.items():
+            sums += other.sums[name]
         absent = {name: self.absent.get(name, 0) + each for name, each in other.absent.items()}
         both = [np.c_[each.weight, each.squared_weight] for each in (self, other)]
         return Summary(
             self.counts + other.counts,
-            {name: sums + other.sums[name] for name, sums in self.sums.items()},
+            self.sums,
             {name: total + other.totals[name] for name, total in self.totals.items()},
             {**self.absent, **absent},
             None if self.weights is None and other.weights is None else both[0] + both[1],

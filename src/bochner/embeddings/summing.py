@@ -30,7 +30,9 @@ class BucketedRows:
     @cached_property
     def _complete(self) -> tuple[Floats, dict[str, Any]]:
         """The complete rows, which the compiled loop sums, and its options."""
-        rows = ~self.incomplete if self.incomplete.any() else slice(None)
+        if not self.incomplete.any():
+            return self.x, {"offsets": self.offsets, "weights": self.weights}
+        rows = ~self.incomplete
         offsets = self.offsets - np.append(0, np.cumsum(self.incomplete))[self.offsets]
         weights = None if self.weights is None else self.weights[rows]
         return self.x[rows], {"offsets": offsets, "weights": weights}

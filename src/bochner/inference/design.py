@@ -69,8 +69,10 @@ class Design:
     @property
     def smallest_pvalue(self) -> float:
         """The share of all arrangements of the units that is bound to be as extreme as the data."""
-        table = np.zeros((int(self._strata.max()) + 1, len(self.n_units)))
-        np.add.at(table, (self._of_units(self._strata), self._of_units(self.sample)), 1)
+        table, k = np.array([self.n_units]), len(self.n_units)
+        if self.stratum is not None:
+            cells = self._of_units(self.stratum.astype(np.intp) * k + self.sample)
+            table = np.bincount(cells, minlength=(self.stratum.max() + 1) * k).reshape(-1, k)
         ways = gammaln(table.sum(axis=1) + 1).sum() - gammaln(table + 1).sum()
         renamings = gammaln(np.unique(table, axis=1, return_counts=True)[1] + 1).sum()
         return round(float(np.exp(renamings - ways)), 12)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._compute.threads import stop_if_abandoned
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets, Resamples
@@ -145,6 +146,7 @@ class Null(ABC):
 
     def draws(self, terms: Floats) -> NDArray[np.float32]:
         """Return the contrast in each draw: (draws, blocks, m)."""
+        stop_if_abandoned()
         flat = self.multipliers @ narrow(terms).reshape(len(terms), -1)
         return flat.reshape(len(flat), *terms.shape[1:])
 

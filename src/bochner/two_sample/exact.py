@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bochner._compute.engine import Engine
+from bochner._compute.gram import Tiles
 from bochner._errors import InputError
 from bochner.data.table import spread_rows
 from bochner.inference.buckets import Codes
@@ -15,6 +17,7 @@ from bochner.inference.multipliers import add_by
 from bochner.kernels import Gaussian, Kernel, grams
 
 MAX_EXACT_CELLS = 2_000_000_000  # rows × resamples; each takes a byte or two
+_SMALL_BUCKET = 4  # rows; larger ones are groups, whose sizes vary too much to be padded
 
 
 def check_exact_size(n_rows: int, n_resamples: int) -> None:
@@ -26,23 +29,30 @@ def check_exact_size(n_rows: int, n_resamples: int) -> None:
 
 
 def relabelled_mmd2(
-    rows: Floats, kernels: Sequence[Kernel], signs: NDArray[np.int8], engine: Engine
+    rows: Floats, kernels: Sequence[Kernel], signs: NDArray[np.int8], of_row: Codes, engine: Engine
 ) -> tuple[Floats, Floats]:
     """Return the biased MMD² between the + rows and the − rows, and its rounding error.
 
-    The shapes are (resamples, kernels) and (kernels,). With s̄ the mean sign, the weights 1/n and
-    −1/k are proportional to s − s̄, so everything follows from sᵀKs and K's row sums.
+    A row has the sign of its bucket, `of_row`. The shapes are (resamples, kernels) and (kernels,).
+    With s̄ the rows' mean sign, the weights 1/n and −1/k are proportional to s − s̄, so everything
+    follows from sᵀKs and K's row sums.
     """
-    widths = [
-        k.bandwidth for k in kernels if type(k) is Gaussian and isinstance(k.bandwidth, float)
-    ]
-    forms, row_sums = engine.quadratic_forms(
-        lambda i, j: grams(kernels, rows[i], rows[j], engine.dtype),
-        signs,
-        gaussians=(rows, widths) if len(widths) == len(kernels) else None,
-    )
-    total = len(rows)
-    mean = signs.sum(axis=1, dtype=np.int64)[:, None] / total
+    total, sizes = len(rows), np.bincount(of_row)
+    mean = np.einsum("rb,b->r", signs, sizes)[:, None] / total
+    if 1 < sizes.max() <= _SMALL_BUCKET and engine.device is None:
+        forms, row_sums = engine.quadratic_forms(
+            _bucket_tiles(rows, kernels, of_row, engine), signs
+        )
+    else:
+        signs, of_row = signs.take(of_row, axis=1), np.arange(total)
+        widths = [
+            k.bandwidth for k in kernels if type(k) is Gaussian and isinstance(k.bandwidth, float)
+        ]
+        forms, row_sums = engine.quadratic_forms(
+            lambda i, j: grams(kernels, rows[i], rows[j], engine.dtype),
+            signs,
+            gaussians=(rows, widths) if len(widths) == len(kernels) else None,
+        )
     if mean.any():
         cross = np.vstack(
             [part @ row_sums for part in np.array_split(signs, 1 + signs.size // 2**20)]
@@ -56,8 +66,27 @@ def relabelled_mmd2(
     slack = 256 * float(np.spacing(np.ones((), engine.dtype))) * total * heights * factor[0]
     blurred = ~(statistics.mean(axis=0) > 100 * slack)
     if blurred.any() and np.dtype(engine.dtype) == np.float32:  # such as a very wide kernel
-        return relabelled_mmd2(rows, kernels, signs, replace(engine, dtype="float64"))
+        return relabelled_mmd2(rows, kernels, signs, of_row, replace(engine, dtype="float64"))
     return statistics, slack
+
+
+def _bucket_tiles(rows: Floats, kernels: Sequence[Kernel], of_row: Codes, engine: Engine) -> Tiles:
+    """Return the Gram matrices of whole buckets. Those of two rows take a quarter of the time."""
+    sizes = np.bincount(of_row)
+    filled = np.arange(sizes.max())[:, None] < sizes
+    members = np.zeros(filled.shape, np.intp)
+    members.T[filled.T] = np.argsort(of_row, kind="stable")
+
+    def tiles(i: slice, j: slice) -> Floats:
+        sums = np.zeros((len(kernels), len(sizes[i]), len(sizes[j])), engine.dtype)
+        for a, b in product(range(len(members)), repeat=2):
+            both = filled[a, i, None] & filled[b, j]
+            pair = rows[members[a, i]], rows[members[b, j]]
+            for own, gram in zip(sums, grams(kernels, *pair, engine.dtype), strict=True):
+                own += gram if both.all() else gram * both
+        return sums
+
+    return tiles
 
 
 def weighted_mmd2(

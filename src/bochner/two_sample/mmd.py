@@ -169,7 +169,7 @@ def mmd_test(
 
 def suits_exact(samples: Samples) -> bool:
     """Say whether the rows are few and plain enough for the exact MMD to be the quicker."""
-    complete = all(table.complete().all() for table in samples.tables.values())
+    complete = not any(table.has_gaps for table in samples.tables.values())
     return sum(samples.n_rows) <= EXACT_ROWS and samples.design.is_plain and complete
 
 
@@ -190,8 +190,8 @@ def with_exact_mmd(
         assert buckets.of_row is not None
         rows = samples.pooled()
         if isinstance(null, Permutations) and samples.design.is_plain and buckets.exchangeable:
-            signs = (1 - 2 * null.labels.astype(np.int8)).take(buckets.of_row, axis=1)
-            return merge_ties(*relabelled_mmd2(rows, kernels, signs, engine))
+            signs = 1 - 2 * null.labels.astype(np.int8)
+            return merge_ties(*relabelled_mmd2(rows, kernels, signs, buckets.of_row, engine))
         weights = samples.design.summing_weights()
         factors = (null.multipliers * null.scale).take(buckets.of_row, axis=1)
         weights = np.ones(len(rows)) if weights is None else weights

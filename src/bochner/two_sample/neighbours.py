@@ -21,7 +21,7 @@ from bochner.inference.nulls import Null
 # Small neighbourhoods see fine structure, which is everywhere, so their mean counts. Large ones see
 # a kind with dozens of rows, which is in one place, so nearly only the largest does.
 SIZES, STEPS, POWERS = (4, 16), (1, 2), (1, 6)
-_STRIP = 512
+_STRIP, _SET = 128, 8  # rows
 
 
 def nodes(rows: Floats, rng: np.random.Generator) -> tuple[Codes, Codes]:
@@ -38,13 +38,7 @@ def walks(places: Floats, n_landmarks: int) -> list[csr_array]:
     The rows must be in random order, which also breaks ties.
     """
     x = places.clip(-1e3, 1e3).astype(np.float32)
-    half_norms, n, most = np.einsum("ij,ij->i", x, x) / 2, len(x), max(SIZES)
-    nearest = np.empty((n, most), np.intp)
-    for start in range(0, n, _STRIP):
-        distances = half_norms - x[start : start + _STRIP] @ x.T  # less a constant in each row
-        some = np.argpartition(distances, most - 1)[:, :most]
-        order = np.take_along_axis(distances, some, axis=1).argsort()
-        nearest[start : start + _STRIP] = np.take_along_axis(some, order, axis=1)
+    nearest, n = _nearest(x, max(SIZES)), len(x)
     found = []
     for k, n_steps in zip(SIZES, STEPS, strict=True):
         edges = csr_array((np.ones(n * k), nearest[:, :k].ravel(), np.arange(n + 1) * k), (n, n))
@@ -52,6 +46,25 @@ def walks(places: Floats, n_landmarks: int) -> list[csr_array]:
         step = csr_array(edges / edges.sum(axis=1)[:, None])
         found.append(reduce(matmul, [step] * (n_steps - 1), step[:n_landmarks]).T)
     return found
+
+
+def _nearest(x: Floats, k: int) -> Codes:
+    """Return each row's k nearest, in order. They lie in the k sets whose nearest are nearest."""
+    n_sets, found = max(k, -(-len(x) // _SET)), []
+    padded, half_norms = (
+        np.zeros((_SET * n_sets, x.shape[1]), x.dtype),
+        np.full(_SET * n_sets, np.inf, x.dtype),
+    )
+    padded[: len(x)], half_norms[: len(x)] = x, np.vecdot(x, x) / 2
+    for start in range(0, len(x), _STRIP):
+        distances = -x[start : start + _STRIP] @ padded.T
+        distances += half_norms  # less a constant in each row
+        least = distances.reshape(-1, _SET, n_sets).min(axis=1)
+        sets = np.sort(np.argpartition(least, k - 1)[:, :k])
+        some = (sets[:, None] + n_sets * np.arange(_SET)[:, None]).reshape(len(sets), -1)
+        order = np.take_along_axis(distances, some, axis=1).argsort()[:, :k]
+        found.append(np.take_along_axis(some, order, axis=1))
+    return np.vstack(found)
 
 
 def crowding(null: Null) -> Floats:

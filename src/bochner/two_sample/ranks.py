@@ -4,9 +4,11 @@ If X and Y are one signal plus symmetric noise, X − Y is symmetric, so P(X < Y
 the units, tails or codes. Repeats are another matter, since any noise breaks them up.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from scipy.sparse import coo_array
 from scipy.special import chdtrc
 
 from bochner._compute.engine import Engine
@@ -22,6 +24,7 @@ from bochner.two_sample.counts import rarest_cell, surprise
 from bochner.two_sample.samples import Samples
 
 EDGES_OF_ROWS = 2048
+_CELLS_AT_ONCE = 2**15
 _COMMONEST = 32  # values of a column that are counted one by one, unless the table is very wide
 
 
@@ -57,32 +60,65 @@ def rank_sums(samples: Samples, encoding: Encoding, buckets: Buckets, engine: En
     given = design.summing_weights()
     weights = np.ones(len(of_row)) if given is None else given
     stratum = 0 * of_row if design.paired or design.stratum is None else design.stratum
-    cell = stratum.astype(np.intp) * buckets.n_samples + design.sample
+    cell = stratum.astype(np.int32) * buckets.n_samples + design.sample
+    n_cells, n_codes = (int(stratum.max()) + 1) * buckets.n_samples, 2 * EDGES_OF_ROWS + 1
 
-    def work(name: str) -> Floats:
+    def codes_of(name: str) -> Codes:
         column = np.concatenate([np.asarray(table[name]) for table in samples.tables.values()])
-        rows = slice(None) if (present := np.isfinite(column)).all() else present
-        codes, weight = Grid.fit(column, EDGES_OF_ROWS).cells(column[rows]), weights[rows]
-        logs, common = _repeats(codes, most)
-        features = *_ranks(codes, weight, stratum[rows], cell[rows]), logs
-        sums = [np.bincount(of_row[rows], weight * each, n_buckets) for each in features]
-        sums.append(np.bincount(of_row, weights * ~present, n_buckets))
-        cells = np.bincount(common * n_buckets + of_row[rows], weight, (most + 1) * n_buckets)
-        return np.vstack([*sums, cells.reshape(-1, n_buckets)[:most]]).T
+        codes = Grid.fit(column, EDGES_OF_ROWS).cells(column)
+        codes[~np.isfinite(column)] = n_codes
+        return codes
 
-    most = int(np.clip(64 * _COMMONEST // max(len(encoding.numeric), 1), 3, _COMMONEST))
-    sums = np.zeros((n_buckets, len(encoding.numeric), 4 + most))
-    threads = engine.n_jobs if len(of_row) > 10_000 else 1
-    for j, each in enumerate(ordered_map(work, encoding.numeric, threads)):
-        sums[:, j] = each
+    def work(names: Sequence[str]) -> Floats:
+        """Rows of one cell and one code have the same features, so each such kind is done once."""
+        d, stride = len(names), n_codes + 1
+        keys = (np.arange(d)[:, None] * n_cells + cell) * stride
+        keys += np.array([*map(codes_of, names)])
+        kinds, kind, counts = _numbered(keys.ravel(), d * n_cells * stride)
+        del keys
+        (own, codes), each_weight = (
+            np.divmod(kinds, stride),
+            weights if d == 1 else np.tile(weights, d),
+        )
+        weight: Any = counts if given is None else np.bincount(kind, each_weight)
+        known, features = codes < n_codes, np.zeros((len(kinds), 4))
+        own, codes, common = own[known], codes[known], np.full(len(kinds), most)
+        features[known, :2] = np.c_[_ranks(codes, weight[known], own // buckets.n_samples, own)]
+        features[known, 2], common[known] = _repeats(own // n_cells, codes, counts[known], most)
+        features[~known, 3] = 1
+        place = (np.arange(d, dtype=np.int32)[:, None] * n_buckets + of_row).ravel()
+        sums = np.zeros((d * n_buckets, 4 + most))
+        sums[:, :4] = coo_array((each_weight, (place, kind)), (len(sums), len(kinds))) @ features
+        if (common < most).any():
+            index = common.take(kind) * len(sums) + place
+            shares = np.bincount(index, each_weight, (most + 1) * len(sums))
+            sums[:, 4:] = shares.reshape(-1, len(sums))[:most].T
+        return sums.reshape(d, n_buckets, -1).swapaxes(0, 1)
+
+    numeric, step = encoding.numeric, int(np.clip(_CELLS_AT_ONCE // len(of_row), 1, 64))
+    most = int(np.clip(64 * _COMMONEST // max(len(numeric), 1), 3, _COMMONEST))
+    runs = [numeric[start : start + step] for start in range(0, len(numeric), step)]
+    nothing = np.zeros((n_buckets, 0, 4 + most))
+    sums = np.concatenate([nothing, *ordered_map(work, runs, engine.n_jobs)], axis=1)
     *parts, gaps, common = np.split(sums, [1, 2, 3, 4], axis=2)
     named = dict(zip(("ranks", "placements", "repeats"), parts, strict=True), common=common)
-    counts, *totals = (np.bincount(of_row, weights**power, n_buckets) for power in range(3))
-    absent = dict.fromkeys(named, gaps) if gaps.any() else {}
-    summary = Summary(
-        counts.astype(float), named, {}, absent, None if given is None else np.stack(totals, 1)
-    )
+    counts = np.bincount(of_row, minlength=n_buckets).astype(float)
+    absent = {name: gaps for name in named if gaps.any()}
+    totals = None
+    if given is not None:
+        totals = np.c_[*(np.bincount(of_row, given**power, n_buckets) for power in (1, 2))]
+    summary = Summary(counts, named, {}, absent, totals)
     return Summaries(FeatureMap(encoding), [summary])
+
+
+def _numbered(keys: Codes, n_possible: int) -> tuple[Codes, Codes, Codes]:
+    """As `np.unique` with the inverse and counts, but with no sort unless the keys are sparse."""
+    if n_possible > 16 * len(keys):
+        return np.unique(keys, return_inverse=True, return_counts=True)
+    counts = np.bincount(keys, minlength=n_possible)
+    used, places = np.flatnonzero(counts), np.empty(n_possible, np.int32)
+    places[used] = np.arange(len(used))
+    return used, places.take(keys), counts[used]
 
 
 def _ranks(codes: Codes, weights: Floats, stratum: Codes, cell: Codes) -> tuple[Floats, Floats]:
@@ -100,21 +136,25 @@ def _ranks(codes: Codes, weights: Floats, stratum: Codes, cell: Codes) -> tuple[
 
 def _below(codes: Codes, weights: Floats, by: Codes) -> tuple[Floats, Floats]:
     """Return the weight of the rows of each row's set that are below it, and of the whole set."""
-    key = by.astype(np.intp) * (codes.max(initial=0) + 1) + codes
-    if key.max(initial=0) > 16 * len(key):
-        key = np.unique(key, return_inverse=True)[1]
+    stride = codes.max(initial=0) + 1
+    key = _numbered(by * stride + codes, (by.max(initial=0) + 1) * stride)[1]
     tied, totals = (np.bincount(each, weights).astype(float) for each in (key, by))
     return (np.cumsum(tied) - tied / 2)[key] - (np.cumsum(totals) - totals)[by], totals[by]
 
 
-def _repeats(codes: Codes, most: int) -> tuple[Floats, Codes]:
-    """Return the log of how many rows share each row's value, and its place among the commonest."""
-    counts = np.bincount(codes, minlength=most)
-    counts[::2] = 1  # between two edges, no value is common
-    places = np.full(len(counts), most)
-    places[np.argsort(-counts, kind="stable")[:most]] = np.arange(most)
-    places[counts < 5] = most  # a value that a few rows share by chance would only dilute the rest
-    return (np.log(counts.clip(1)) / np.log(counts.max() + 1))[codes], places[codes]
+def _repeats(column: Codes, codes: Codes, n_rows: Codes, most: int) -> tuple[Floats, Codes]:
+    """Return the log of how many rows share each value, and its place among the commonest."""
+    stride = codes.max(initial=0) + 1
+    values, value, _ = _numbered(column * stride + codes, (column.max(initial=0) + 1) * stride)
+    owner, counts = values // stride, np.bincount(value, n_rows).astype(float)
+    counts[values % stride % 2 == 0] = 1  # between two edges, no value is common
+    top, places = np.ones(column.max(initial=0) + 1), np.full(len(counts), most)
+    np.maximum.at(top, owner, counts)
+    often = np.flatnonzero(counts >= 5)  # a value that a few rows share by chance would only dilute
+    often = often[np.lexsort((-counts[often], owner[often]))]
+    order = np.arange(len(often)) - np.searchsorted(owner[often], owner[often])
+    places[often] = order.clip(max=most)
+    return (np.log(counts) / np.log(top + 1)[owner])[value], places[value]
 
 
 def _from_cells(source: Summaries, test: Callable[[Floats, Floats], float]) -> list[float]:

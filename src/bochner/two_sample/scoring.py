@@ -8,10 +8,12 @@ its two scores, and the larger of the two p-values stands.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from bochner._compute.threads import run_together
 from bochner.inference.buckets import Buckets, Resamples
 from bochner.inference.combine import Floats, fuse, least_significant, normal_scores, strongest
 from bochner.inference.nulls import Null, Permutations, SignFlips, Summaries
@@ -63,6 +65,25 @@ class Nulls:
 def probes(statistics: Iterable[Statistic], null: Null) -> list[Probe]:
     """Put to one null those statistics whose features were summed."""
     return [Probe(each, [null]) for each in statistics if null.has(each.needs)]
+
+
+def compute_ahead(asked: Iterable[Probe], n_jobs: int | None) -> None:
+    """Let the nulls work out and keep what these probes will ask of them, on several threads.
+
+    Statistics of the same sums share their steps, so they stay together. Those of a sketch share
+    a random generator, so their order matters, and they are left.
+    """
+    tasks: dict[tuple[Null, str], list[Statistic]] = {}
+    for statistic, nulls in asked:
+        for null in nulls:
+            if not null.sources[0].totals_rng:
+                tasks.setdefault((null, statistic.needs), []).append(statistic)
+
+    def work(null: Null, own: list[Statistic]) -> None:
+        for each in own:
+            null.once(each.compute)
+
+    run_together([partial(work, null, own) for (null, _), own in tasks.items()], n_jobs)
 
 
 def values(statistic: Statistic, nulls: Sequence[Null]) -> list[Floats]:
