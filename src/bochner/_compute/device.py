@@ -1,4 +1,4 @@
-"""The two hot loops in PyTorch, in chunks of bounded size, for any device that has float64."""
+"""The two hot loops through PyTorch, in chunks of bounded size, for any device that has float64."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike, NDArray
 
+from bochner._compute import fusing
 from bochner._errors import InputError
 
 CHUNK = 2**22  # the most elements in a temporary
@@ -36,22 +37,34 @@ def fourier_sums(
     dtype: DTypeLike,
     device: Any,
 ) -> NDArray[np.complex128]:
-    """As `fourier.fourier_sums`. Angles are reduced in float64, so their size does not matter."""
+    """As `fourier.fourier_sums`: by the fused kernel where there is one, or else in chunks."""
     offsets = np.array([0, len(x)]) if offsets is None else np.asarray(offsets)
-    turns = _send(frequencies.T, device) / (2 * np.pi)
+    (m, d), omega = frequencies.shape, _send(frequencies, device)
+    kernels = fusing.kernels_for(omega.device) if np.dtype(dtype) == np.float32 else None
     origin = 0.0 if center is None else _send(center, device)
-    sums = turns.new_zeros((2, len(offsets) - 1, len(frequencies)))
-    step = max(1, CHUNK // max(*frequencies.shape))
+    sums, step = (
+        omega.new_zeros((len(offsets) - 1, 2 * m)),
+        max(1, CHUNK // max(d, 1 if kernels else m)),
+    )
     for start in range(offsets[0], offsets[-1], step):
-        rows = slice(start, min(start + step, offsets[-1]))
-        segment = np.searchsorted(offsets, np.arange(rows.start, rows.stop), side="right") - 1
-        index = torch.from_numpy(segment).to(device)
-        angles = ((_send(x[rows], device) - origin) @ turns).frac_().mul_(2 * np.pi)
-        angles = angles.to(_precision(dtype))
-        for part, terms in zip(sums, (angles.cos(), angles.sin()), strict=True):
-            scale = 1.0 if weights is None else _send(weights[rows, None], device)
-            part.index_add_(0, index, terms.double() * scale)
-    return torch.complex(*sums).cpu().numpy()
+        stop = min(start + step, offsets[-1])
+        first, last = np.searchsorted(offsets, [start, stop - 1], side="right") - 1
+        bounds = offsets[first : last + 2].clip(start, stop) - start
+        own = None if weights is None else _send(weights[start:stop], device)
+        arguments = _send(x[start:stop], device) - origin, omega, bounds, own
+        sums[first : last + 1] += kernels.sums(*arguments) if kernels else _sums(*arguments, dtype)
+    return torch.complex(*sums.chunk(2, dim=1)).cpu().numpy()
+
+
+def _sums(
+    x: torch.Tensor, omega: torch.Tensor, offsets: Any, weights: Any, dtype: DTypeLike
+) -> torch.Tensor:
+    """Angles are reduced in float64, so their size does not matter."""
+    angles = (x @ (omega.T / (2 * np.pi))).frac_().mul_(2 * np.pi).to(_precision(dtype))
+    terms = torch.hstack([angles.cos(), angles.sin()]).double()
+    terms *= 1.0 if weights is None else weights[:, None]
+    index = torch.tensor(np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)), device=x.device)
+    return terms.new_zeros((len(offsets) - 1, terms.shape[1])).index_add_(0, index, terms)
 
 
 def gaussian_tiles(

@@ -1,6 +1,6 @@
 """Each bag's mean of cos ω·x and sin ω·x, with gradients: by our loops, or by PyTorch in chunks."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from bochner._compute import device
+from bochner._compute import device, fusing
 from bochner._compute.fourier import fourier_sums
 from bochner._compute.pooling import fourier_gradients
 
@@ -29,8 +29,11 @@ def mean_waves(
     """
     dtype = torch.promote_types(torch.promote_types(x.dtype, frequencies.dtype), torch.float32)
     x, frequencies = x.to(dtype), frequencies.to(dtype)
-    if fused and x.is_cpu and frequencies.is_cpu:
-        sums = _FusedSums.apply(x, frequencies, offsets, n_jobs or torch.get_num_threads())
+    fused = fused and x.device == frequencies.device
+    kernels = fusing.kernels_for(x.device) if fused and dtype == torch.float32 else None
+    if kernels or (fused and x.is_cpu):
+        loops = kernels or _CompiledLoops(n_jobs or torch.get_num_threads())
+        sums = _FusedSums.apply(x, frequencies, offsets, loops)
     else:
         sums = _chunked_sums(x, frequencies, offsets)
     return sums / x.new_tensor(np.maximum(np.diff(offsets), 1))[:, None]
@@ -59,30 +62,37 @@ def squared_moduli(waves: Tensor) -> Tensor:
     return waves.square().unflatten(1, (2, -1)).sum(1)
 
 
+class _CompiledLoops(NamedTuple):
+    """The processor's loops, called as `triton_kernels` is."""
+
+    n_jobs: int
+
+    def sums(self, x: Tensor, frequencies: Tensor, offsets: Offsets) -> Tensor:
+        rows, omega = x.numpy(force=True), frequencies.numpy(force=True)
+        sums = fourier_sums(rows, omega, offsets=offsets, dtype=rows.dtype, n_jobs=self.n_jobs)
+        return torch.from_numpy(np.hstack([sums.real, sums.imag], dtype=rows.dtype))
+
+    def gradients(
+        self, x: Tensor, frequencies: Tensor, offsets: Offsets, slopes: Tensor, **wanted: bool
+    ) -> list[Tensor | None]:
+        rows, omega, own = (each.numpy(force=True) for each in (x, frequencies, slopes))
+        found = fourier_gradients(rows, omega, offsets, own, n_jobs=self.n_jobs, **wanted)
+        return [None if each is None else torch.from_numpy(each) for each in found]
+
+
 class _FusedSums(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, frequencies: Tensor, offsets: Offsets, n_jobs: int) -> Tensor:
+    def forward(ctx: Any, x: Tensor, frequencies: Tensor, offsets: Offsets, loops: Any) -> Tensor:
         ctx.save_for_backward(x, frequencies)
-        ctx.offsets, ctx.n_jobs = offsets, n_jobs
-        rows, omega = x.numpy(force=True), frequencies.numpy(force=True)
-        sums = fourier_sums(rows, omega, offsets=offsets, dtype=rows.dtype, n_jobs=n_jobs)
-        return torch.from_numpy(np.hstack([sums.real, sums.imag], dtype=rows.dtype))
+        ctx.offsets, ctx.loops = offsets, loops
+        return loops.sums(x, frequencies, offsets).to(x.dtype)
 
     @staticmethod
     def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():  # these gradients are to have gradients, which our loops lack
             return *_traced_gradients(ctx, slopes), None, None
-        rows, omega = (saved.numpy(force=True) for saved in ctx.saved_tensors)
-        gradients = fourier_gradients(
-            rows,
-            omega,
-            ctx.offsets,
-            slopes.numpy(force=True),
-            of_rows=ctx.needs_input_grad[0],
-            of_frequencies=ctx.needs_input_grad[1],
-            n_jobs=ctx.n_jobs,
-        )
-        return *(None if g is None else torch.from_numpy(g) for g in gradients), None, None
+        wanted = dict(zip(("of_rows", "of_frequencies"), ctx.needs_input_grad, strict=False))
+        return *ctx.loops.gradients(*ctx.saved_tensors, ctx.offsets, slopes, **wanted), None, None
 
 
 def _traced_gradients(ctx: Any, slopes: Tensor) -> list[Tensor | None]:
