@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 from sklearn.cluster import KMeans
+from sklearn.feature_selection import mutual_info_regression
 from sklearn.metrics import pairwise_distances_argmin_min
 from sklearn.metrics.pairwise import rbf_kernel
 
 import bochner as bo
 from benchmarks.common import DATA, generators, header, main, row
+from bochner.data.table import spread_rows
 
 warnings.simplefilter("ignore", bo.DataWarning)
 warnings.simplefilter("ignore", np.exceptions.RankWarning)  # a cubic on three distinct values
@@ -147,6 +149,29 @@ def entropy(pair):
     return x - y
 
 
+def _broken_line(x, y):
+    """Return leave-one-out predictions, with the number of knots that predicts best."""
+    errors = []
+    for m in (2, 3, 4, 6, 9, 13, 20, 30):
+        if m <= max(2, len(x) ** 0.5 / 1.5):
+            knots = np.unique(np.quantile(x, np.linspace(0, 1, m)))
+            q = np.linalg.qr(np.array([np.interp(x, knots, e) for e in np.eye(len(knots))]).T)[0]
+            errors.append((y - q @ (q.T @ y)) / (1 - np.sum(q**2, axis=1).clip(0, 0.99)))
+    return y - min(errors, key=np.linalg.norm)
+
+
+def residual_information(pair):
+    """After GRCI (Strobl and Lasko, 2023): the effect's scaled residual says less of the cause."""
+
+    def information(x, y):
+        errors = y - _broken_line(x, y)
+        scale = np.maximum(_broken_line(x, abs(errors)), 0.05 * abs(errors).mean())
+        return mutual_info_regression(x[:, None], errors / scale, n_neighbors=10, random_state=0)[0]
+
+    x, y = stats.zscore(pair[spread_rows(len(pair), 5_000)].astype(float)).T
+    return information(y, x) - information(x, y)
+
+
 def both_ways(score, pairs):
     """Return 1 for a pair that is judged right as it is and swapped, and a half for one of them."""
     forward, backward = score(pairs), score([pair[:, ::-1] for pair in pairs])
@@ -156,6 +181,7 @@ def both_ways(score, pairs):
 BASELINES = {
     "RECI": lambda pairs: np.array([regression_error(pair) for pair in pairs]),
     "IGCI": lambda pairs: np.array([entropy(pair) for pair in pairs]),
+    "residuals": lambda pairs: np.array([residual_information(pair) for pair in pairs]),
 }
 FAMILIES = [
     "additive",

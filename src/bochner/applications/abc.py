@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
@@ -63,7 +64,7 @@ def approximate_posterior(
     method
         "regression" learns the statistics, by predicting the parameters from each simulation's
         moments and mean embedding. "discrepancy" takes the leading components of those, in
-        which simulations differ most. It is less precise.
+        which simulations differ most, so it suits few columns.
     features
         "fourier" takes the simulator at its word. "phase" allows the observed rows extra symmetric
         noise, and so learns nothing from their spread.
@@ -104,28 +105,8 @@ def approximate_posterior(
     generator, source = np.random.default_rng(rng), Prior(prior)
     model = Simulator.like(simulator, table, add_noise=features == "phase")
     rows, region = model.encoding.transform(table), Region.whole(source, generator)
-    n_rounds, failures = min(_ROUNDS, n_simulations // _LEAST_ROUND), Counter[str]()
-    draws, n_run = region.draws[:0], 0
-    runs: list[Any] = []
-    for size in map(len, np.array_split(range(n_simulations), n_rounds)):
-        new, n_run = generator.choice(region.draws, size), n_run + size
-        outputs = model.run([*map(source.argument, new)], generator, count_threads(n_jobs))
-        results = list(track(outputs, "Simulating", show=progress, total=size))
-        failures.update(each for each in results if isinstance(each, str))
-        worked = [not isinstance(each, str) for each in results]
-        draws, runs = np.vstack([draws, new[worked]]), [*runs, *compress(results, worked)]
-        if len(runs) < _LEAST_RUNS:
-            raise InputError(_describe(failures, n_run))
-        with serial_blas():
-            described = Described.of([rows, *runs], features, generator)
-            learn, p = method == "regression", draws.shape[1]
-            statistics = described.learned(draws) if learn else described.components(2 * p + 1)
-            likelihood = Likelihood.fit(draws, statistics, generator)
-            if n_run < n_simulations:
-                region = region.cut(likelihood).filled(_DRAWS, generator)
-                kept = region.holds(draws)
-                draws, runs = draws[kept], list(compress(runs, kept))
-
+    rounds = _Rounds(source, model, rows, method, features, count_threads(n_jobs), progress)
+    region, likelihood, described, runs, failures = rounds.run(region, n_simulations, generator)
     with serial_blas():
         found, weights = _weigh(region, likelihood, generator)
     pvalue = described.fit_pvalue()
@@ -142,6 +123,43 @@ def approximate_posterior(
     names = tuple(prior) if isinstance(prior, Mapping) else ()
     found = found[:, 0] if source.is_scalar else found
     return Posterior(found, weights, names, pvalue, n_simulations, dict(failures))
+
+
+@dataclass(frozen=True, eq=False)
+class _Rounds:
+    prior: Prior
+    model: Simulator
+    observed: Floats
+    method: str
+    features: str
+    n_jobs: int
+    progress: bool
+
+    def run(
+        self, region: Region, total: int, rng: np.random.Generator
+    ) -> tuple[Region, Likelihood, Described, list[Floats], Counter[str]]:
+        """Narrow the region round by round. Return the last one's fit and runs, and all failures."""
+        n_rounds, failures = min(_ROUNDS, total // _LEAST_ROUND), Counter[str]()
+        draws, runs, n_run = region.draws[:0], list[Any](), 0
+        for size in map(len, np.array_split(range(total), n_rounds)):
+            new, n_run = rng.choice(region.draws, size), n_run + size
+            outputs = self.model.run([*map(self.prior.argument, new)], rng, self.n_jobs)
+            results = list(track(outputs, "Simulating", show=self.progress, total=size))
+            failures.update(each for each in results if isinstance(each, str))
+            worked = [not isinstance(each, str) for each in results]
+            draws, runs = np.vstack([draws, new[worked]]), [*runs, *compress(results, worked)]
+            if len(runs) < _LEAST_RUNS:
+                raise InputError(_describe(failures, n_run))
+            with serial_blas():
+                described = Described.of([self.observed, *runs], self.features, rng)
+                learn, p = self.method == "regression", draws.shape[1]
+                statistics = described.learned(draws) if learn else described.components(2 * p + 1)
+                likelihood = Likelihood.fit(draws, statistics, rng)
+                if n_run < total:
+                    region = region.cut(likelihood).filled(_DRAWS, rng)
+                    kept = region.holds(draws)
+                    draws, runs = draws[kept], list(compress(runs, kept))
+        return region, likelihood, described, runs, failures
 
 
 def _weigh(

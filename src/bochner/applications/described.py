@@ -42,8 +42,17 @@ class Described:
         return float(np.mean(nearest >= nearest[0] - 1e-6))
 
     def components(self, most: int) -> Floats:
-        """The directions in which simulations differ most, whatever their parameters."""
-        return self.moments if self.whole else _leading(self._both, most, 0.0)
+        """The directions in which simulations differ most, whatever their parameters.
+
+        The embedding counts only for what the moments do not tell of it. Otherwise it would blur
+        the moments, which are often sufficient, and add components that are only their squares.
+        """
+        if self.whole:
+            return self.moments
+        moments, embedding = np.hsplit(self._both, [self.moments.shape[1]])
+        known = np.c_[moments, np.ones(len(moments))]
+        rest = embedding - known @ np.linalg.lstsq(known[1:], embedding[1:])[0]
+        return _leading(np.hstack([moments, rest]), most, _EXPLAINED)
 
     def learned(self, draws: Floats) -> Floats:
         """Predict the parameters, and then the products of their errors.
