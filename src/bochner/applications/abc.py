@@ -138,7 +138,7 @@ class _Rounds:
     def run(
         self, region: Region, total: int, rng: np.random.Generator
     ) -> tuple[Region, Likelihood, Described, list[Floats], Counter[str]]:
-        """Narrow the region round by round. Return the last one's fit and runs, and all failures."""
+        """Narrow the region in rounds. Return the last fit and its runs, and all failures."""
         n_rounds, failures = min(_ROUNDS, total // _LEAST_ROUND), Counter[str]()
         draws, runs, n_run = region.draws[:0], list[Any](), 0
         for size in map(len, np.array_split(range(total), n_rounds)):
