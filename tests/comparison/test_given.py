@@ -145,8 +145,9 @@ def test_groups_of_one_table_and_the_command_take_it(rng, cli, tmp_path):
     table = pd.concat(
         [x.assign(arm="control"), y.assign(arm="drug"), people(rng)[1].assign(arm="sham")]
     )
-    verdict = bo.compare_groups(table, "arm", given="age", alpha=0.01, rng=0).verdicts
-    assert verdict == ["signal_differs", "no_difference", "signal_differs"]
+    arms = bo.compare_groups(table, "arm", given="age", alpha=0.01, rng=0)
+    assert arms.verdicts == ["signal_differs", "no_difference", "signal_differs"]
+    assert arms.explanation.startswith("Before the covariates")
     for name, rows in {"x": x, "y": y, "both": table[:600]}.items():
         rows.to_csv(tmp_path / f"{name}.csv", index=False)
     for data in ([tmp_path / "x.csv", tmp_path / "y.csv"], [tmp_path / "both.csv", "--by", "arm"]):

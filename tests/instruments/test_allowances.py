@@ -170,3 +170,10 @@ def test_the_level_holds_on_many_real_columns(data):
         return x, instrument(y, rng)[0]
 
     assert np.sum(signal_pvalues(draw, 5, allow=AFFINE) <= 0.05) <= 1
+
+
+def test_an_allowed_offset_is_never_itself_the_finding_of_signal():
+    x, y = np.random.default_rng(0).gamma(2, size=(2, 2_000))
+    result = bo.compare({"v": x}, {"v": 9 - y}, allow="offset", n_resamples=199, rng=0)
+    everything = [each for top in result.findings for each in (top, *top.echoes)]
+    assert {each.kind for each in everything if each.signal} & {"shape", "shift"} == {"shape"}

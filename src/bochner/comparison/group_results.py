@@ -98,9 +98,10 @@ class GroupComparisons(Comparisons):
 
     @property
     def headline(self) -> str:
+        alike = ", like with like" * self._given
         return (
-            f"{_HEADLINES[self.verdict].format(len(self.names))} (p = {self.pvalue:.3g} for one "
-            f"distribution, and p = {self.signal_pvalue:.3g} for one signal up to noise)."
+            f"{_HEADLINES[self.verdict].format(len(self.names))}{alike} (p = {self.pvalue:.3g} for "
+            f"one distribution, and p = {self.signal_pvalue:.3g} for one signal up to noise)."
         )
 
     @property
@@ -110,7 +111,12 @@ class GroupComparisons(Comparisons):
             f"{share:.1%} in {name!r}" for name, share in [*self.explained_by_column.items()][:3]
         ]
         most = f", and most in these: {', '.join(top)}" if top[1:] and self.explained else ""
-        return f"Groups explain {self.explained:.1%} of the variation{most}."
+        lead = "Before the covariates are allowed for, groups" if self._given else "Groups"
+        return f"{lead} explain {self.explained:.1%} of the variation{most}."
+
+    @property
+    def _given(self) -> bool:
+        return not self.standings and any("given" in each.settings for each in self.comparisons)
 
     @property
     def notes(self) -> list[str]:

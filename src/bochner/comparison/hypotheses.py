@@ -40,6 +40,7 @@ class Hypotheses:
     nulls: Nulls
     one_distribution: list[Probe]
     one_signal: list[Probe]
+    table: Sequence[Statistic]
     swaps: Permutations | None = None
 
     @classmethod
@@ -50,7 +51,7 @@ class Hypotheses:
         blind = [each for each in table if noise in each.blind_to]
         everything = nulls.one_distribution(TABLE)
         if evidence.differences is None:
-            return cls(nulls, everything, nulls.one_signal(blind))
+            return cls(nulls, everything, nulls.one_signal(blind), table)
         # X − Y is symmetric if the signal is one, so swapping its sign is exact. Correlations are
         # beyond it: with noise in each column alone, they are judged as for separate samples.
         swaps = Permutations(evidence.differences[1], evidence.buckets, draw)
@@ -58,13 +59,13 @@ class Hypotheses:
         within = probes((each for each in exact if each.needs not in _NOT_SUBTRACTED), swaps)
         counted = nulls.one_distribution(each for each in exact if each.needs in _NOT_SUBTRACTED)
         others = nulls.one_signal(each for each in blind if each not in exact)
-        return cls(nulls, everything + within, within + counted + others, swaps)
+        return cls(nulls, everything + within, within + counted + others, table, swaps)
 
     @property
     def candidates(self) -> list[Probe]:
         """The probes that can be findings. Each must hold its level whatever the others show."""
         signal = {probe.statistic for probe in self.one_signal}
-        others = self.nulls.one_signal(each for each in TABLE if each not in signal)
+        others = self.nulls.one_signal(each for each in self.table if each not in signal)
         return [probe for probe in (*self.one_signal, *others) if probe.statistic.finding]
 
     def pvalues(
