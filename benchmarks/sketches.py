@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import bochner as bo
-from benchmarks.common import best_times, generators, header, main, row, run_python
+from benchmarks.common import best_times, generators, header, main, row
 from benchmarks.problems import SIGNALS, chi_square
 from benchmarks.two_sample import QUICKLY
 
@@ -87,7 +87,7 @@ def size(options):
             row(f"{n:,}", path.stat().st_size / 1e6)
 
 
-def _write_parquet(path, n, seed):
+def write_parquet(path, n, seed):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -96,25 +96,6 @@ def _write_parquet(path, n, seed):
         for _ in range(n // 250_000):
             block = rng.standard_normal((10, 250_000), np.float32)
             writer.write_table(pa.table(list(block), schema=schema))
-
-
-def files(options):
-    """`bochner compare` on two Parquet files of 10 float32 columns, as a whole process."""
-    header("rows each", "seconds", "million rows a second", "peak MB", "reading once alone (s)")
-    for n in (2_000_000,) if options.quick else (5_000_000, 50_000_000):
-        with tempfile.TemporaryDirectory() as folder:
-            paths = [f"{folder}/{name}.parquet" for name in "ab"]
-            for i, path in enumerate(paths):
-                _write_parquet(path, n, [options.seed, i])
-            _, reading, _ = run_python(
-                "from bochner.data.files import read_batches\n"
-                f"print(sum(len(batch) for path in {paths} for batch in read_batches(path)))"
-            )
-            printed, seconds, peak = run_python(
-                f"import bochner.cli as c; c.main({['compare', *paths]})"
-            )
-            assert f"({n:,} rows)" in printed
-            row(f"{n:,}", seconds, 2 * n / seconds / 1e6, f"{peak:.0f}", reading)
 
 
 def workers(options):
@@ -127,7 +108,7 @@ def workers(options):
     quiet = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     header("workers", "rows", "seconds", "speed-up", "MB sent for each partition")
     with tempfile.TemporaryDirectory() as folder:
-        _write_parquet(f"{folder}/0.parquet", 250_000 if options.quick else 500_000, options.seed)
+        write_parquet(f"{folder}/0.parquet", 250_000 if options.quick else 500_000, options.seed)
         for i in range(1, 20):
             shutil.copy(f"{folder}/0.parquet", f"{folder}/{i}.parquet")
         like, times = bo.sketch(f"{folder}/0.parquet", rng=0), []
@@ -176,4 +157,4 @@ def ctt_power(options):
 
 
 if __name__ == "__main__":
-    main(level, power, monitoring, size, files, workers, ctt_speed, ctt_power)
+    main(level, power, monitoring, size, workers, ctt_speed, ctt_power)

@@ -1,10 +1,8 @@
 """Speed and memory of the two-sample tests, as ratios to peers in one run. All use every core."""
 
-import os
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 
 import numpy as np
@@ -22,46 +20,27 @@ def _chunked(x, frequencies, library, rows):
     return cosines / len(x), sines / len(x)
 
 
-def _multiply_add_peak():
-    """Return float32 multiply-adds a second on all cores, from a loop that touches no memory."""
-    import numba
-
-    from bochner._compute.simd import splat, total
-    from bochner._compute.threads import count_threads, ordered_map
-
-    @numba.njit(nogil=True)
-    def spin(x, n):
-        a, b, c = splat(x[0], x), splat(x[1], x), splat(x[2], x)
-        d, e, f = splat(x[3], x), splat(x[4], x), splat(x[5], x)
-        p, q = splat(x[6], x), splat(x[7], x)
-        for _ in range(n):
-            a, b, c, d, e, f = a * p + q, b * p + q, c * p + q, d * p + q, e * p + q, f * p + q
-        return total(a + b + c + d + e + f)
-
-    x, n, cores = np.linspace(0.1, 0.8, 8, dtype=np.float32), 10_000_000, count_threads(None)
-    run = {"peak": lambda: list(ordered_map(lambda _: spin(x, n), range(cores), None))}
-    return cores * n * 6 * 16 / best_times(run)["peak"]
-
-
 def characteristic_function(options):
     """256,000 float32 rows at 512 frequencies, beside the best chunk size of NumPy and PyTorch."""
     import torch
 
-    rng, peak = np.random.default_rng(options.seed), _multiply_add_peak()
-    print(f"Peak: {peak / 1e9:.0f} billion multiply-adds a second. A term needs d + 9.\n")
-    header("d", "ours (ms)", "NumPy", "PyTorch", "speed-up", "at peak (ms)", "share of peak")
-    for d in (16,) if options.quick else (1, 4, 16, 128):
-        x = rng.normal(size=(256_000, d)).astype(np.float32)
+    rng = np.random.default_rng(options.seed)
+    square = rng.normal(size=(2048, 2048)).astype(np.float32)
+    header("d", "ours (ms)", "NumPy", "PyTorch", "speed-up", "BLAS (billions a second)", "share")
+    for d in (16,) if options.quick else (1, 4, 16, 128, 768):
+        x = rng.standard_normal((256_000, d), np.float32)
         w = (rng.normal(size=(512, d)) / d**0.5).astype(np.float32)
         runs = {"ours": lambda x=x, w=w: bo.characteristic_function(x, w)}
+        runs["blas"] = lambda: square @ square
         for library, args in ((np, (x, w)), (torch, (torch.tensor(x), torch.tensor(w)))):
             for rows in (256, 1024, 4096):
                 runs[library, rows] = lambda a=(*args, library, rows): _chunked(*a)
-        times = best_times(runs, rounds=3)
+        times = best_times(runs, rounds=5 if d < 768 else 2)
         peers = [min(t for key, t in times.items() if key[0] is each) for each in (np, torch)]
-        ours, floor = times["ours"], len(x) * len(w) * (d + 9) / peak
+        ours, rate = times["ours"], len(square) ** 3 / times["blas"]
         milliseconds = (f"{1000 * t:.0f}" for t in (ours, *peers))
-        row(d, *milliseconds, min(peers) / ours, f"{1000 * floor:.0f}", f"{floor / ours:.0%}")
+        share = len(x) * len(w) * (d + 9) / ours / rate
+        row(d, *milliseconds, peers[1] / ours, f"{rate / 1e9:.0f}", f"{share:.0%}")
 
 
 def accuracy(options):
@@ -110,9 +89,9 @@ def exact_test(options):
 
 
 def scaling(options):
-    """`compare` in memory, on long tables and on a wide one."""
+    """`compare` in memory, on a long table and on a wide one."""
     header("rows each", "columns", "seconds", "MB beyond the data and the imports")
-    for n, d in [(100_000, 10), (1_000_000, 10), (2000, 2000)][: 2 if options.quick else 3]:
+    for n, d in [(100_000, 10), (2000, 2000)][: 1 if options.quick else 2]:
         printed, _, _ = run_python(f"""
 import time, numpy as np, bochner as bo
 bo.compare(*np.random.default_rng(0).normal(size=(2, 2100, 2)))
@@ -145,13 +124,6 @@ def start_up(options):
     header("command", "seconds")
     for name, seconds in best_times(runs, rounds=3).items():
         row(name, seconds)
-    with tempfile.TemporaryDirectory() as empty:
-        start, command = time.perf_counter(), [sys.executable, "-m", "bochner", "compare", *wines]
-        first = subprocess.run(
-            command, env=os.environ | {"NUMBA_CACHE_DIR": empty}, capture_output=True
-        )
-    assert b"Compiling" in first.stderr
-    row("the same `compare` on its first run, which compiles", time.perf_counter() - start)
 
 
 def interrupts(options):
