@@ -1,5 +1,7 @@
 """Components, neighbourhoods and learned frequencies find what no fixed bank holds."""
 
+import subprocess
+import sys
 from itertools import combinations
 
 import numpy as np
@@ -116,3 +118,20 @@ def test_an_option_that_would_be_ignored_is_refused(rng):
         bo.compare(x, y, allow="offset", search="more")
     with pytest.raises(bo.InputError, match="needs the rows"):
         bo.compare(bo.sketch(x), y, search="more")
+
+
+def test_components_of_more_columns_than_rows_are_the_leading_singular_vectors(rng):
+    x = rng.normal(size=(80, 300)) * 0.8 ** np.arange(300)
+    found = principal_components(x, 8, rng)
+    _, lengths, axes = np.linalg.svd(x - x.mean(axis=0))
+    assert_allclose(found.sds, lengths[:8] / 80**0.5, rtol=1e-3)
+    assert_allclose(np.abs(axes[:8] @ found.axes * found.sds), np.eye(8), atol=0.02)
+
+
+def test_the_default_search_does_not_wait_for_scikit_learn():
+    code = (
+        "import sys, numpy as np, bochner as bo;"
+        "bo.compare(*np.random.default_rng(0).normal(size=(2, 200, 10)), n_resamples=19);"
+        "assert 'sklearn' not in sys.modules"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

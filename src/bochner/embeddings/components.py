@@ -77,18 +77,28 @@ def views_of(encoding: Encoding, details: Mapping[str, About]) -> list[View]:
 
 def principal_components(rows: Floats, most: int, rng: np.random.Generator) -> Components:
     """Return up to `most` components that are more than rounding. Outliers are pulled in first."""
-    from sklearn.utils.extmath import randomized_svd
-
     if len(rows) < 2:
         return Components(np.zeros((rows.shape[1], 0)), np.zeros(0))
     ends = np.sort(rows, axis=0)[[len(rows) // 200, -1 - len(rows) // 200]].clip(-1e6, 1e6)
     tame = rows.clip(*ends).astype(np.float32)
     tame -= tame.mean(axis=0)
-    seed = int(rng.integers(2**31))
-    _, lengths, axes = randomized_svd(tame, min(most, *tame.shape), n_iter=2, random_state=seed)
+    lengths, axes = _leading_axes(tame, min(most, *tame.shape), rng)
     kept = lengths > 1e-3 * lengths[0]
-    sds = lengths[kept].astype(np.float64) / len(rows) ** 0.5
+    sds = lengths[kept] / len(rows) ** 0.5
     return Components(axes[kept].T / sds, sds)
+
+
+def _leading_axes(rows: Floats, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Return singular values and axes, by subspace iteration (Halko, Martinsson and Tropp, 2011).
+
+    scikit-learn has this too, but importing it takes longer than most comparisons do.
+    """
+    axes = rng.standard_normal((rows.shape[1], min(count + 10, *rows.shape)), np.float32)
+    for _ in range(3):
+        axes = np.linalg.qr(rows.T @ (rows @ axes)).Q
+    scores = (rows @ axes).astype(np.float64)
+    squares, turns = np.linalg.eigh(scores.T @ scores)
+    return np.sqrt(squares.clip(0))[::-1][:count], (axes @ turns).T[::-1][:count]
 
 
 def component_bank(fitted: Sequence[Components]) -> dict[str, NDArray[np.float64]]:

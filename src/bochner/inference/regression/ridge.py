@@ -74,15 +74,16 @@ class Ridge:
         self._inverses = {key: each for key, each in self._inverses.items() if key[0] == penalty}
 
         def work(u: Floats, rows: Codes, run: Sequence[Codes]) -> None:
-            left, start = scaled[rows] - u @ slopes, 0
-            for own in run:
-                part, start = slice(start, start + len(own)), start + len(own)
-                if len(own) > _FEW_ROWS:
+            left = scaled[rows] - u @ slopes
+            for part in _by_length(run):
+                own = rows[part]
+                if part.shape[1] > _FEW_ROWS:
                     errors[own], leverage[own] = _left_out(u[part] * share**0.5, left[part])
                     continue
-                if (inverse := self._inverses.get(key := (penalty, own[0]))) is None:
-                    inverse = self._inverses[key] = _resolvent((root := u[part] * roots) @ root.T)
-                errors[own], leverage[own] = inverse @ left[part], inverse.diagonal().clip(1) - 1
+                if (inverse := self._inverses.get(key := (penalty, own[0, 0]))) is None:
+                    inverse = self._inverses[key] = _resolvent((root := u[part] * roots) @ root.mT)
+                errors[own] = inverse @ left[part]
+                leverage[own] = np.linalg.diagonal(inverse).clip(1) - 1
 
         list(self._each(work))
         return errors / self.root, leverage / self.folds.weight
@@ -155,12 +156,19 @@ class Ridge:
         return ordered_map(one, range(len(runs)), self.n_jobs)
 
 
+def _by_length(run: Sequence[Codes]) -> Iterator[Codes]:
+    """Yield the folds of each length as one array, of their places among the run's rows."""
+    lengths = np.array([len(fold) for fold in run])
+    for length in np.unique(lengths):
+        yield (lengths.cumsum() - lengths)[lengths == length, None] + np.arange(length)
+
+
 def _resolvent(hat: Floats) -> Floats:
     """Return (I − hat)⁻¹. Rounding must not leave a row with a leverage of 1."""
-    return np.linalg.inv((1 + 1e-5) * np.eye(len(hat)) - hat)
+    return np.linalg.inv((1 + 1e-5) * np.eye(hat.shape[-1]) - hat)
 
 
 def _left_out(root: Floats, errors: Floats) -> tuple[Floats, Floats]:
-    """Do a long fold, whose H is root · rootᵀ, by Woodbury's identity."""
-    spread = root @ _resolvent(root.T @ root)
-    return errors + spread @ (root.T @ errors), np.sum(spread * root, axis=1)
+    """Do long folds, whose H is root · rootᵀ, by Woodbury's identity."""
+    spread = root @ _resolvent(root.mT @ root)
+    return errors + spread @ (root.mT @ errors), np.sum(spread * root, axis=-1)
