@@ -92,9 +92,10 @@ def baselines(options):
 
 
 def level(options):
-    """One distribution, and one signal with noise of half the shared sd, over 200 repeats."""
+    """One distribution, and one signal with noise of half the shared sd."""
     header(
         "data",
+        "repeats",
         "`mmd_test`",
         "any verdict",
         "`phase_test` with noise",
@@ -102,7 +103,7 @@ def level(options):
     )
     for name, draw in NULLS.items():
         found = []
-        for rng in generators(options, name, 200):
+        for rng in generators(options, name, 1000 if name == "Blob" else 200):
             x, y = draw(rng)
             noisy = y + 0.5 * x.var(axis=0).mean() ** 0.5 * rng.normal(size=y.shape)
             found.append(
@@ -113,7 +114,7 @@ def level(options):
                     bo.compare(x, noisy, rng=rng, **QUICKLY).signal_pvalue,
                 ]
             )
-        row(name, *np.mean(np.array(found) <= 0.05, axis=0))
+        row(name, len(found), *np.mean(np.array(found) <= 0.05, axis=0))
 
 
 def shares(options):
