@@ -128,10 +128,10 @@ def test_components_of_more_columns_than_rows_are_the_leading_singular_vectors(r
     assert_allclose(np.abs(axes[:8] @ found.axes * found.sds), np.eye(8), atol=0.02)
 
 
-def test_the_default_search_does_not_wait_for_scikit_learn():
+def test_the_default_search_imports_nothing_slow():
     code = (
         "import sys, numpy as np, bochner as bo;"
         "bo.compare(*np.random.default_rng(0).normal(size=(2, 200, 10)), n_resamples=19);"
-        "assert 'sklearn' not in sys.modules"
+        "assert not {'sklearn', 'scipy.optimize'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import minimize
 
 from bochner.data.table import spread_rows
 from bochner.inference.combine import Floats
@@ -56,6 +55,8 @@ def learn_plane(z: Floats, targets: Floats, known: Floats) -> tuple[Floats, floa
 
     A soft step starts across the slope that those leave, and is sharpened as it settles.
     """
+    from scipy.optimize import minimize
+
     span, lifted = _span(np.c_[known, np.ones(len(z))]), np.c_[z, -np.ones(len(z))]
     left = targets - span @ (span.T @ targets)
     left /= np.linalg.norm(left, axis=0).clip(1e-9)
