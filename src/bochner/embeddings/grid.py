@@ -97,7 +97,7 @@ class Grid:
             some = np.flatnonzero(self._may_be_rounded(values))
             own = None if weights is None else weight[some]
             rounded += self._count_multiples(values[some], own, cells[some] // self.n_cells, n)
-        return np.hstack([sums.reshape(n, -1, 3).mT.reshape(n, -1), rounded])
+        return np.hstack([*sums.T.reshape(3, n, self.n_cells), rounded])
 
     def _count_multiples(
         self, values: Floats, weights: Floats | None, group: NDArray[np.int32], n: int
