@@ -335,9 +335,13 @@ def test_april_is_quiet_and_each_bug_is_named(data):
         assert sum(column in c.findings[0].columns for c in result) >= 27
 
 
-def test_the_reference_settles_whether_the_day_comes_first(reference, tmp_path):
+@pytest.mark.parametrize("held_as", ["file", "str", "category"])
+def test_the_reference_settles_whether_the_day_comes_first(reference, tmp_path, held_as):
     def written(rows, form):
-        rows.assign(date=rows.date.dt.strftime(form)).to_csv(tmp_path / "rows.csv", index=False)
+        rows = rows.assign(date=rows.date.dt.strftime(form))
+        if held_as != "file":
+            return rows.astype({"date": held_as})
+        rows.to_csv(tmp_path / "rows.csv", index=False)
         return tmp_path / "rows.csv"
 
     for form in ("%m/%d/%Y", "%d.%m.%Y 08:30"):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bochner._errors import InputError, listing
 from bochner.data.columns import Column, Labels, is_missing, is_whole
-from bochner.data.dates import comes_day_first, swap_day_and_month, to_times
+from bochner.data.dates import comes_day_first, order_of, swap_day_and_month, to_times
 from bochner.data.table import Table, fold, pick
 
 Keys = NDArray[np.int64]
@@ -40,9 +40,8 @@ class Clock:
             if isinstance(every, int):
                 return cls(None, every)
             raise InputError(f"To cut rows by {every}, name their column of dates in `time`.")
-        clock = cls(
-            name := sample.find(time, source), every or "day", dates=sample.about(name).dates
-        )
+        name = sample.find(time, source)
+        clock = cls(name, every or "day", dates=_read_as(sample, name))
         if isinstance(every, int) or _as_times(sample[name]) is not None:
             return clock
         if every is not None and fold(name) != every:
@@ -78,7 +77,7 @@ class Clock:
             return column[known].astype(np.int64), known
         if (times := _as_times(column)) is None:
             raise self._no_times(column, source)
-        times = self._in_order(times[known], table.about(name).dates, source)
+        times = self._in_order(times[known], _read_as(table, name), source)
         keys = times.astype(f"M8[{_UNITS[self.every]}]").astype(np.int64)
         return (keys + _SINCE_MONDAY) // 7 if self.every == "week" else keys, known
 
@@ -133,6 +132,14 @@ def check_every(every: Any) -> str | int | None:
     raise InputError(
         f"`every` must be one of {listing(_UNITS)}, or a number of rows above 1; got {every!r}."
     )
+
+
+def _read_as(table: Table, name: str) -> str:
+    """Say in which order a column's dates were read, also where they came as a category."""
+    if not isinstance(column := table[name], Labels):
+        return table.about(name).dates
+    cells = list(column.levels)
+    return order_of(cells, to_times(cells, day_first=comes_day_first(cells)))
 
 
 def _as_times(column: Column) -> NDArray[np.datetime64] | None:
