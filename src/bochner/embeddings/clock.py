@@ -41,8 +41,9 @@ class Clock:
                 return cls(None, every)
             raise InputError(f"To cut rows by {every}, name their column of dates in `time`.")
         name = sample.find(time, source)
-        clock = cls(name, every or "day", dates=_read_as(sample, name))
-        if isinstance(every, int) or _as_times(sample[name]) is not None:
+        times, read_as = _as_times(sample, name)
+        clock = cls(name, every or "day", dates=read_as)
+        if isinstance(every, int) or times is not None:
             return clock
         if every is not None and fold(name) != every:
             raise clock._no_times(sample[name], source)
@@ -75,9 +76,10 @@ class Clock:
             if isinstance(column, Labels) or column.dtype.kind == "M" or not is_whole(column):
                 raise self._no_times(column, source)
             return column[known].astype(np.int64), known
-        if (times := _as_times(column)) is None:
+        times, read_as = _as_times(table, name)
+        if times is None:
             raise self._no_times(column, source)
-        times = self._in_order(times[known], _read_as(table, name), source)
+        times = self._in_order(times[known], read_as, source)
         keys = times.astype(f"M8[{_UNITS[self.every]}]").astype(np.int64)
         return (keys + _SINCE_MONDAY) // 7 if self.every == "week" else keys, known
 
@@ -109,8 +111,8 @@ class Clock:
 
     def _check_sorted(self, table: Table, source: str) -> None:
         if pick(table.names, self.time):
-            column = table[table.find(self.time, source)]
-            times = _as_times(column) if isinstance(column, Labels) else column
+            column = table[name := table.find(self.time, source)]
+            times = _as_times(table, name)[0] if isinstance(column, Labels) else column
             if times is None or (times[1:] < times[:-1]).any():
                 raise InputError(
                     f"To cut {source} every {self.every} rows, sort it by {self.time!r}."
@@ -134,27 +136,22 @@ def check_every(every: Any) -> str | int | None:
     )
 
 
-def _read_as(table: Table, name: str) -> str:
-    """Say in which order a column's dates were read, also where they came as a category."""
-    if not isinstance(column := table[name], Labels):
-        return table.about(name).dates
-    cells = list(column.levels)
-    return order_of(cells, to_times(cells, day_first=comes_day_first(cells)))
+def _as_times(table: Table, name: str) -> tuple[NDArray[np.datetime64] | None, str]:
+    """Return a column as times, if it is one, and in which order day and month were read.
 
-
-def _as_times(column: Column) -> NDArray[np.datetime64] | None:
-    """Return a column as times, if it is one: also as text, or as numbers such as 20240131."""
+    Times may also be text, or numbers such as 20240131.
+    """
+    column = table[name]
     if not isinstance(column, Labels) and column.dtype.kind == "M":
-        return column
+        return column, table.about(name).dates
     present = ~is_missing(column)
     if isinstance(column, Labels):
         cells, places = list(column.levels), column.codes.astype(np.intp)
     else:
         values, places = np.unique(np.where(present, column, 19700101), return_inverse=True)
         if not is_whole(values) or not np.all((values > 1e7) & (values < 1e8)):
-            return None
+            return None, ""
         cells = [f"{v // 10_000}-{v // 100 % 100:02}-{v % 100:02}" for v in values.astype(int)]
-    times = np.append(to_times(cells, day_first=comes_day_first(cells)), np.datetime64("NaT"))[
-        places
-    ]
-    return None if np.isnat(times[present]).any() else times
+    distinct = to_times(cells, day_first=comes_day_first(cells))
+    times = np.append(distinct, np.datetime64("NaT"))[places]
+    return (None, "") if np.isnat(times[present]).any() else (times, order_of(cells, distinct))
