@@ -92,10 +92,9 @@ def baselines(options):
 
 
 def level(options):
-    """One distribution, and one signal with noise of half the shared sd."""
+    """One distribution, and one signal with noise of half the shared sd, over 500 repeats."""
     header(
         "data",
-        "repeats",
         "`mmd_test`",
         "any verdict",
         "`phase_test` with noise",
@@ -103,7 +102,7 @@ def level(options):
     )
     for name, draw in NULLS.items():
         found = []
-        for rng in generators(options, name, 1000 if name == "Blob" else 200):
+        for rng in generators(options, name, 500):
             x, y = draw(rng)
             noisy = y + 0.5 * x.var(axis=0).mean() ** 0.5 * rng.normal(size=y.shape)
             found.append(
@@ -114,7 +113,7 @@ def level(options):
                     bo.compare(x, noisy, rng=rng, **QUICKLY).signal_pvalue,
                 ]
             )
-        row(name, len(found), *np.mean(np.array(found) <= 0.05, axis=0))
+        row(name, *np.mean(np.array(found) <= 0.05, axis=0))
 
 
 def shares(options):
