@@ -276,6 +276,14 @@ def bandwidth_ladder(x: Floats, *, ratio: float = 2.0, most: int = 10) -> list[f
     return np.geomspace(low, high, count).tolist()
 
 
+def octave_ladder(x: Floats, *, most: int = 10) -> list[float]:
+    """As `bandwidth_ladder`, but each is exactly twice the last, unless `most` are too few."""
+    ladder = bandwidth_ladder(x, most=most)
+    if ladder[-1] > ladder[0] * 2 ** (most - 0.5):
+        return ladder
+    return [ladder[0] * 2**i for i in range(len(ladder))]
+
+
 def _distances(x: Floats) -> Floats:
     """Return the distances among some of the rows, with infinity for equal rows."""
     rows = x[spread_rows(len(x), 500)]

@@ -94,4 +94,6 @@ def test_wide_rows_match_their_twin(far):
 def test_cells_are_those_of_a_binary_search(n, k):
     rng = np.random.default_rng(n)
     bounds, values = np.sort(rng.integers(-20, 20, k)) / 1, rng.integers(-44, 44, n) / 2
-    assert_array_equal(find_cells(bounds, values), np.searchsorted(bounds, values))
+    assert_array_equal(
+        find_cells(bounds, values, 10.0 ** (n % 9 - 4)), np.searchsorted(bounds, values)
+    )

@@ -26,13 +26,13 @@ class Series(NamedTuple):
     cosine: tuple[float, ...]
     ss: float
     sc: float
+    doubling: tuple[float, float, float]
 
 
 def _series(sine: tuple[float, ...], cosine: tuple[float, ...]) -> Series:
     a, b = sine[0], cosine[0]
-    return Series(
-        tuple(k / a for k in sine[1:]), tuple(k / b for k in cosine[1:]), 2 * a * a, 2 * a * b
-    )
+    monic = tuple(k / a for k in sine[1:]), tuple(k / b for k in cosine[1:])
+    return Series(*monic, 2 * a * a, 2 * a * b, (2 * b, 1 / b, 2 * a * a / b))
 
 
 # Polynomials in t², highest power first, for sin(πt)/t and cos(πt) on |t| ≤ 1/2. Doubling the half
@@ -96,17 +96,6 @@ def pack(frequencies: NDArray[np.floating]) -> Panels:
 
 
 @inlined
-def scratch(shape: tuple[int, int], like: Any) -> Any:
-    """Return zeros in the precision of `like`, aligned so that no vector spans two cache lines."""
-    size = shape[0] * shape[1]
-    block = np.empty(size + BYTES, like.dtype)
-    for i in range(len(block)):  # `np.zeros`, like `max` below, takes long to compile
-        block[i] = 0
-    skip = np.intp(-np.intp(block.ctypes.data) % BYTES // block.itemsize)
-    return block[skip : skip + size].reshape(shape)
-
-
-@inlined
 def fill_tile(tile: Any, x: Any, start: int, n_rows: int, center: Any) -> float:
     """Put centred rows into `tile` (d, TILE), and return the largest norm among them."""
     largest = 0.0
@@ -147,6 +136,13 @@ def half_angle(t: Any, series: Series) -> Any:
     """Return s ∝ sin(πt) and c ∝ cos(πt): cos(2πt) = 1 − series.ss·s², sin(2πt) = series.sc·s·c."""
     u = t * t
     return t * _polynomial(series.sine, u), _polynomial(series.cosine, u)
+
+
+@inlined
+def doubled(s: Any, c: Any, series: Series) -> Any:
+    """Return the `half_angle` of 2t from that of t."""
+    sine, one, square = series.doubling
+    return splat(sine, s) * s * c, splat(one, s) - splat(square, s) * s * s
 
 
 @inlined

@@ -36,12 +36,17 @@ class Engine:
         return device
 
     def fourier_sums(
-        self, x: NDArray[np.floating], frequencies: NDArray[np.floating], **options: Any
+        self,
+        x: NDArray[np.floating],
+        frequencies: NDArray[np.floating],
+        *,
+        doubling: bool = False,
+        **options: Any,
     ) -> NDArray[np.complex128]:
         """As `fourier.fourier_sums`, with its `offsets`, `weights` and `center`."""
         if self.device is None:
             return fourier.fourier_sums(
-                x, frequencies, dtype=self.dtype, n_jobs=self.n_jobs, **options
+                x, frequencies, doubling=doubling, dtype=self.dtype, n_jobs=self.n_jobs, **options
             )
         return self._torch.fourier_sums(
             x, frequencies, dtype=self.dtype, device=self.device, **options

@@ -13,15 +13,16 @@ from bochner._compute.angles import (
     SERIES64,
     TILE,
     Panels,
+    doubled,
     fill_tile,
     fits_float32,
     half_angle,
     pack,
     project,
-    scratch,
 )
 from bochner._compute.jit import compiled, inlined
-from bochner._compute.simd import BYTES, fraction, load, splat, store
+from bochner._compute.octaves import OCTAVES, runs_of
+from bochner._compute.simd import BYTES, aligned, fraction, load, splat, store
 from bochner._compute.threads import ordered_map
 
 # Multiply-adds in one block of work: a few milliseconds, long enough to hide handing it out.
@@ -37,6 +38,7 @@ def fourier_sums(
     offsets: NDArray[np.integer] | None = None,
     weights: NDArray[np.floating] | None = None,
     center: NDArray[np.floating] | None = None,
+    doubling: bool = False,
     dtype: DTypeLike = np.float32,
     n_jobs: int | None = None,
 ) -> NDArray[np.complex128]:
@@ -45,9 +47,13 @@ def fourier_sums(
     Segment s is rows offsets[s]:offsets[s + 1]; by default there is one, of all rows. Its sums
     do not depend on `n_jobs`, nor on the other segments but for BLAS's rounding of wide rows. In
     float32 a term is within 1e-5, because tiles whose angles are too large for that are done in
-    float64. `x` must be finite.
+    float64. `x` must be finite. With `doubling`, frequencies that are twice others cost less, and
+    their terms are within 1e-4.
     """
-    panels, center, limit = pack_arguments(x, frequencies, center, dtype)
+    runs = runs_of(frequencies, OCTAVES if doubling else 1)
+    firsts = np.isin(np.arange(len(frequencies)) // PANEL, runs[:, 0])
+    panels, center, limit = pack_arguments(x, frequencies[firsts], center, dtype)
+    panels = panels._replace(reach=panels.reach * 2.0 ** (runs[:, 1:] >= 0).sum(axis=1))
     offsets = np.array([0, len(x)]) if offsets is None else np.asarray(offsets, np.intp)
     m, block_rows = len(frequencies), rows_per_block(panels)
 
@@ -56,11 +62,11 @@ def fourier_sums(
     segment = np.repeat(np.arange(len(n_pieces)), n_pieces)
     rank = np.arange(len(segment)) - np.repeat(np.cumsum(n_pieces) - n_pieces, n_pieces)
     cuts = np.append(offsets[segment] + rank * block_rows, offsets[-1])
-    firsts = np.flatnonzero(np.diff(cuts[:-1] // block_rows, prepend=-1))
-    blocks = list(pairwise([*firsts, len(segment)]))
+    starts = np.flatnonzero(np.diff(cuts[:-1] // block_rows, prepend=-1))
+    blocks = list(pairwise([*starts, len(segment)]))
 
     turns = _as_matrix(panels, len(center)) if limit > 0 else None
-    sums = np.zeros((len(n_pieces), len(panels.reach) * PANEL), np.complex128)
+    sums = np.zeros((len(n_pieces), m + -m % PANEL), np.complex128)
     uncut = len(segment) == len(sums)
 
     def work(block: tuple[int, int]) -> NDArray[np.complex128]:
@@ -69,9 +75,10 @@ def fourier_sums(
         w = np.empty(0) if weights is None else np.array(weights[rows], np.float64)
         out = sums[slice(*block)] if uncut else np.zeros((len(bounds) - 1, sums.shape[1]), complex)
         if turns is not None and (narrow := _narrowed(x[rows], center, panels)) is not None:
-            _add_turns(out, narrow @ turns, w, bounds - bounds[0])
+            _add_turns(out, runs, narrow @ turns, w, bounds - bounds[0], _room(0)[1])
         else:
-            _add_segments(out, _plain(x[rows]), w, bounds - bounds[0], center, panels, limit)
+            own = _plain(x[rows]), w, bounds - bounds[0]
+            _add_segments(out, runs, own, center, panels, limit, _room(len(center)))
         return out
 
     for (first, last), part in zip(blocks, ordered_map(work, blocks, n_jobs), strict=True):
@@ -95,7 +102,7 @@ def fourier_rows(
 
     def work(start: int) -> None:
         rows = slice(start, start + step)
-        _write_rows(out[rows], _plain(x[rows]), center, panels, limit)
+        _write_rows(out[rows], _plain(x[rows]), center, panels, limit, _room(len(center)))
 
     list(ordered_map(work, range(0, len(x), step), n_jobs))
     return out
@@ -140,72 +147,77 @@ def _plain(x: NDArray[np.floating]) -> NDArray[np.floating]:
     return view
 
 
+def _room(d: int) -> tuple[NDArray[np.floating], ...]:
+    """Return a tile and the `work` of `_add_run`, in single and then in double precision."""
+    shapes = (d, TILE), (2 * TILE + 2, PANEL)
+    return tuple(aligned(shape, dtype) for dtype in (np.float32, np.float64) for shape in shapes)
+
+
 @inlined
-def _add_panel(sums: Any, angles: Any, n_rows: int, weights: Any, series: Any) -> None:
-    """Add a tile's terms for one panel to `sums`. `angles` is used up."""
-    for lane in range(0, PANEL, BYTES // angles.itemsize):
-        ss = sc = splat(0.0, angles)
-        if len(weights):
+def _add_run(sums: Any, run: Any, work: Any, n_rows: int, weights: Any, series: Any) -> None:
+    """Add a tile's terms for a run of panels to `sums`. `work` comes with the first one's angles.
+
+    It then holds the sines in their place, and below them the cosines and two rows of totals.
+    """
+    weight = 0.0 if len(weights) else float(n_rows)
+    for i in range(len(weights)):
+        weight += weights[i]
+    for step in range(len(run)):
+        if run[step] < 0:
+            break
+        for lane in range(0, PANEL, BYTES // work.itemsize):
+            ss = sc = splat(0.0, work)
             for i in range(n_rows):
-                s, c = half_angle(load(angles, i * PANEL + lane), series)
-                weighted = s * splat(weights[i], s)
+                at = i * PANEL + lane
+                if step:
+                    s, c = doubled(load(work, at), load(work, at + TILE * PANEL), series)
+                else:
+                    s, c = half_angle(load(work, at), series)
+                store(work, at, s)
+                store(work, at + TILE * PANEL, c)
+                weighted = s * splat(weights[i], s) if len(weights) else s
                 ss += weighted * s
                 sc += weighted * c
-        else:
-            for i in range(n_rows):
-                s, c = half_angle(load(angles, i * PANEL + lane), series)
-                ss += s * s
-                sc += s * c
-        store(angles, lane, ss)
-        store(angles, PANEL + lane, sc)
-    weight = float(n_rows)
-    if len(weights):
-        weight = 0.0
-        for i in range(n_rows):
-            weight += weights[i]
-    for k in range(PANEL):
-        sums[k] += complex(weight - series.ss * angles[0, k], series.sc * angles[1, k])
+            store(work, 2 * TILE * PANEL + lane, ss)
+            store(work, (2 * TILE + 1) * PANEL + lane, sc)
+        for k in range(PANEL):
+            term = complex(weight - series.ss * work[-2, k], series.sc * work[-1, k])
+            sums[np.uintp(run[step] * PANEL + k)] += term
 
 
 @compiled
 def _add_segments(
-    sums: Any, x: Any, weights: Any, offsets: Any, center: Any, panels: Panels, limit: float
+    sums: Any, runs: Any, rows: Any, center: Any, panels: Panels, limit: float, room: Any
 ) -> None:
-    tile32 = scratch((len(center), TILE), panels.turns32)
-    tile64 = scratch((len(center), TILE), panels.turns64)
-    angles32 = scratch((TILE, PANEL), tile32)
-    angles64 = scratch((TILE, PANEL), tile64)
+    (x, weights, offsets), (tile32, work32, tile64, work64) = rows, room
     for segment in range(len(sums)):
         for start in range(offsets[segment], offsets[segment + 1], TILE):
             n = min(TILE, offsets[segment + 1] - start)
             w = weights[start : start + n]
             radius = fill_tile(tile32, x, start, n, center)
             widened = False
-            for p in range(len(panels.reach)):
-                into = sums[segment, p * PANEL : (p + 1) * PANEL]
+            for p in range(len(runs)):
                 if fits_float32(radius, panels.reach[p], limit):
-                    project(angles32, tile32, n, panels, panels.turns32, p)
-                    _add_panel(into, angles32, n, w, SERIES32)
+                    project(work32, tile32, n, panels, panels.turns32, p)
+                    _add_run(sums[segment], runs[p], work32, n, w, SERIES32)
                     continue
                 if not widened:
                     fill_tile(tile64, x, start, n, center)
                     widened = True
-                project(angles64, tile64, n, panels, panels.turns64, p)
-                _add_panel(into, angles64, n, w, SERIES64)
+                project(work64, tile64, n, panels, panels.turns64, p)
+                _add_run(sums[segment], runs[p], work64, n, w, SERIES64)
 
 
 @compiled
-def _add_turns(sums: Any, turns: Any, weights: Any, offsets: Any) -> None:
-    angles = scratch((TILE, PANEL), turns)
+def _add_turns(sums: Any, runs: Any, turns: Any, weights: Any, offsets: Any, work: Any) -> None:
     for segment in range(len(sums)):
         for start in range(offsets[segment], offsets[segment + 1], TILE):
             n = min(TILE, offsets[segment + 1] - start)
-            for first in range(0, turns.shape[1], PANEL):
+            for p in range(len(runs)):
                 for i in range(n):
-                    at = (start + i) * turns.shape[1] + first
-                    store(angles, i * PANEL, fraction(load(turns, at)))
-                into = sums[segment, first : first + PANEL]
-                _add_panel(into, angles, n, weights[start : start + n], SERIES32)
+                    at = (start + i) * turns.shape[1] + p * PANEL
+                    store(work, i * PANEL, fraction(load(turns, at)))
+                _add_run(sums[segment], runs[p], work, n, weights[start : start + n], SERIES32)
 
 
 @inlined
@@ -222,11 +234,9 @@ def _write_panel(out: Any, first: int, angles: Any, sines: Any, series: Any) -> 
 
 
 @compiled
-def _write_rows(out: Any, x: Any, center: Any, panels: Panels, limit: float) -> None:
-    tile32 = scratch((len(center), TILE), panels.turns32)
-    tile64 = scratch((len(center), TILE), panels.turns64)
-    angles32, sines32 = scratch((TILE, PANEL), tile32), scratch((TILE, PANEL), tile32)
-    angles64, sines64 = scratch((TILE, PANEL), tile64), scratch((TILE, PANEL), tile64)
+def _write_rows(out: Any, x: Any, center: Any, panels: Panels, limit: float, room: Any) -> None:
+    tile32, angles32, tile64, angles64 = room
+    sines32, sines64 = angles32[TILE:], angles64[TILE:]
     for start in range(0, len(x), TILE):
         n = min(TILE, len(x) - start)
         radius = fill_tile(tile32, x, start, n, center)

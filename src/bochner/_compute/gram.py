@@ -1,9 +1,6 @@
 """Quadratic forms of Gram matrices that are built in tiles and never stored.
 
-Every permutation or sign flip is a vector s of ±1, and its statistic comes from sᵀKs. Four rows of
-K can be added with signs in only 16 ways. So we tabulate those sums once, and each resample then
-takes one look-up where a matrix product would take four multiply-adds (the "four Russians"
-method).
+Every permutation or sign flip is a vector s of ±1, and its statistic comes from sᵀKs.
 """
 
 from collections.abc import Callable, Iterable
@@ -12,17 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from bochner._compute.angles import scratch
 from bochner._compute.jit import compiled
+from bochner._compute.signs import BAND, encode, look_up, tabulate, workspace
 from bochner._compute.simd import BYTES, load, splat, store, total
 from bochner._compute.threads import ordered_map
 
 Tiles = Callable[[slice, slice], Iterable[NDArray[np.floating]]]
 """Gives the block K[rows, columns] of each of several symmetric matrices."""
 
-_GROUP = 4  # rows of K in one table
-_BAND = 96  # rows of K whose tables fit in the first-level cache together
-TILE = 4 * _BAND
+TILE = 4 * BAND
 _RUN = 16  # tiles in a block of work, which an interrupt has to wait for
 
 
@@ -40,20 +35,19 @@ def quadratic_forms(
     """
     n = signs.shape[1]
     spans = [slice(start, min(start + TILE, n)) for start in range(0, n, TILE)]
-    codes = [_encode(np.ascontiguousarray(signs[:, span])) for span in spans]
-    lanes = BYTES // np.dtype(dtype).itemsize
+    codes = [encode(signs[:, span] > 0) for span in spans]
 
     def work(block: tuple[int, int]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Do a run of tiles in one column of the upper triangle."""
         first, last = block
         columns = spans[last]
-        strips = _strips(np.ascontiguousarray(signs[:, columns]), np.empty(lanes, dtype))
+        strips, room = _strips(signs[:, columns], dtype), workspace(dtype)
         forms: Any = 0.0
         row_sums = None
         for rows, code in zip(spans[first : last + 1], codes[first : first + _RUN], strict=False):
             mirrored = rows is not columns
             parts = [
-                _tile_forms(np.ascontiguousarray(tile, dtype), code, strips)
+                _tile_forms(np.ascontiguousarray(tile, dtype), code, strips, room)
                 for tile in tiles(rows, columns)
             ]
             part, across, down = (np.stack(each, axis=1) for each in zip(*parts, strict=True))
@@ -109,73 +103,26 @@ def _fill_distances(out: Any, x: Any, strips: Any, largest: float) -> None:
                 out[i, np.uintp(32 * s + k)] = sums[k] if sums[k] < largest else largest
 
 
-@compiled
-def _encode(signs: Any) -> Any:
-    """Return the byte at which each resample's entry starts in each table of each band."""
-    n_resamples, n = signs.shape
-    codes = np.zeros((-(-n // _BAND), n_resamples, _BAND // _GROUP), np.uint16)
-    for b in range(n_resamples):
-        for group in range(codes.shape[0] * codes.shape[2]):
-            band, table = divmod(group, _BAND // _GROUP)
-            entry = table << _GROUP
-            for bit in range(min(_GROUP, n - group * _GROUP)):
-                entry += (signs[b, group * _GROUP + bit] > 0) << bit
-            codes[band, b, table] = entry * BYTES // 4
-    return codes
+def _strips(signs: NDArray[np.int8], dtype: DTypeLike) -> NDArray[np.floating]:
+    """Return the signs as vectors, padded with zeros: (strips, B, lanes)."""
+    lanes = BYTES // np.dtype(dtype).itemsize
+    padded = np.pad(signs, [(0, 0), (0, -signs.shape[1] % lanes)])
+    return padded.reshape(len(signs), -1, lanes).swapaxes(0, 1).astype(dtype, order="C")
 
 
-@compiled
-def _strips(signs: Any, vector: Any) -> Any:
-    """Return the signs as vectors like `vector`, padded with zeros: (strips, B, lanes)."""
-    lanes = len(vector)
-    strips = np.zeros((-(-signs.shape[1] // lanes), len(signs), lanes), vector.dtype)
-    for b in range(len(signs)):
-        for s in range(len(strips)):
-            for k in range(min(lanes, signs.shape[1] - s * lanes)):
-                strips[s, b, k] = signs[b, np.uintp(s * lanes + k)]
-    return strips
-
-
-@compiled
-def _tile_forms(tile: Any, codes: Any, strips: Any) -> Any:
+def _tile_forms(tile: NDArray[np.floating], codes: Any, strips: Any, room: Any) -> Any:
     """Return (row signs)ᵀ · tile · (column signs) for each resample, and the tile's two margins."""
-    lanes = BYTES // tile.itemsize
-    shift = tile.itemsize // 8  # codes count float32 lanes
     forms = np.zeros(codes.shape[1])
-    across, down = np.zeros(tile.shape[0]), np.zeros(tile.shape[1])
-    for i in range(tile.shape[0]):
-        for j in range(tile.shape[1]):
-            down[j] += tile[i, j]
-    for j in range(tile.shape[1]):
-        for i in range(tile.shape[0]):
-            across[i] += tile[i, j]
+    _add_forms(forms, tile, codes, strips, room)
+    return forms, tile.sum(axis=1, dtype=np.float64), tile.sum(axis=0, dtype=np.float64)
 
-    block = scratch((_BAND, lanes), tile)
-    tables = scratch((_BAND // _GROUP << _GROUP, lanes), tile)
+
+@compiled
+def _add_forms(forms: Any, tile: Any, codes: Any, strips: Any, room: Any) -> None:
+    lanes = BYTES // tile.itemsize
     for band in range(len(codes)):
-        code = codes[band]
         for s in range(len(strips)):
-            strip = strips[s]
-            block[:] = 0
-            for i in range(min(_BAND, tile.shape[0] - band * _BAND)):
-                for k in range(min(lanes, tile.shape[1] - s * lanes)):
-                    block[i, k] = tile[np.uintp(band * _BAND + i), np.uintp(s * lanes + k)]
-            for table in range(_BAND // _GROUP):
-                at = table * _GROUP * lanes
-                p, q = load(block, at), load(block, at + lanes)
-                u, v = load(block, at + 2 * lanes), load(block, at + 3 * lanes)
-                zero = splat(0.0, p)
-                low = (zero - (p + q), p - q, q - p, p + q)
-                high = (zero - (u + v), u - v, v - u, u + v)
-                for entry in range(16):
-                    store(tables, (16 * table + entry) * lanes, low[entry & 3] + high[entry >> 2])
-            for b in range(len(code)):
-                p = load(tables, code[b, 0] >> shift)
-                q = load(tables, code[b, 1] >> shift)
-                u = load(tables, code[b, 2] >> shift)
-                for table in range(3, _BAND // _GROUP, 3):
-                    p += load(tables, code[b, table] >> shift)
-                    q += load(tables, code[b, table + 1] >> shift)
-                    u += load(tables, code[b, table + 2] >> shift)
-                forms[b] += total((p + q + u) * load(strip, b * lanes))
-    return forms, across, down
+            tabulate(room, tile, band, s * lanes)
+            for b in range(len(forms)):
+                signs = load(strips, (s * len(forms) + b) * lanes)
+                forms[b] += total(look_up(room[1], codes, band, b) * signs)

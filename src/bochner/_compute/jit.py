@@ -15,8 +15,13 @@ from numba.core.caching import FunctionCache
 
 # Numba renews a cached loop when the loop's own file changes, and overlooks the files that it
 # calls into. Naming each loop after a checksum of those files makes it notice them too.
-_SHARED_FILES = ("simd.py", "angles.py")
+_SHARED_FILES = ("simd.py", "angles.py", "signs.py")
 _CHECKSUM = zlib.crc32(b"".join((files(__package__) / f).read_bytes() for f in _SHARED_FILES))
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"contract"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
 
 
 class _Cache(FunctionCache):
@@ -38,8 +43,7 @@ class _Cache(FunctionCache):
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile a loop. The only fast-math licence is to fuse a multiply with an add."""
     function.__qualname__ += f"_{_CHECKSUM:08x}"
-    jit = numba.njit(nogil=True, fastmath={"contract"}, error_model="numpy")
-    loop = jit(function)
+    loop = numba.njit(nogil=True, **_OPTIONS)(function)
     try:
         loop._cache = _Cache(function)  # as `enable_caching` does with Numba's own
     except RuntimeError:
@@ -48,8 +52,11 @@ def compiled(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """Compile a helper into the loops that call it, so that its vectors stay in registers."""
-    return numba.njit(forceinline=True, fastmath={"contract"}, error_model="numpy")(function)
+    """Compile a helper into the loops that call it, so that its vectors stay in registers.
+
+    Python must call its `py_func`: an entry point for Python takes as long again to compile.
+    """
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 @cache

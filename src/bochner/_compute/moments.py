@@ -12,30 +12,43 @@ EDGES = np.linspace(-REACH, REACH, BINS + 1)
 """The histograms' bins. The first and the last also take all that lies beyond them."""
 FAR = 3.0 ** np.arange(1, 7)
 """The distances from zero beyond which values are counted."""
+_RUN = 128  # rows, which stay in the cache while each column is read
 
 
-@compiled
 def column_sums(x: Any, offsets: Any, weights: Any) -> Any:
     """Return Σx and Σx² in each segment of rows, histograms, and counts beyond −FAR and FAR.
 
     Their shapes are (segments, d, 2), (d, BINS) and (segments, d, 2, len(FAR)). All are weighted,
     and pass over NaN.
     """
-    moments = np.zeros((len(offsets) - 1, x.shape[1], 2))
-    histograms = np.zeros((x.shape[1], BINS))
-    tails = np.zeros((len(moments), x.shape[1], 2, len(FAR)))
+    n, d = len(offsets) - 1, x.shape[1]
+    found = np.zeros((n, d, 2)), np.zeros((d, BINS)), np.zeros((n, d, 2, len(FAR)))
+    _add_columns(*found, np.require(x, np.float64, ["C", "W"]), offsets, weights)
+    return found
+
+
+@compiled
+def _add_columns(
+    moments: Any, histograms: Any, tails: Any, x: Any, offsets: Any, weights: Any
+) -> None:
     for segment in range(len(moments)):
-        for i in range(offsets[segment], offsets[segment + 1]):
-            for j in range(x.shape[1]):
-                value, weight = x[i, j], weights[i]
-                if np.isnan(value):
-                    continue
-                moments[segment, j, 0] += weight * value
-                moments[segment, j, 1] += weight * value * value
-                position = (value + REACH) * (BINS / (2 * REACH))
-                histograms[j, int(min(position, BINS - 1)) if position > 0 else 0] += weight
-                step = 0
-                while step < len(FAR) and abs(value) > FAR[step]:
-                    tails[segment, j, int(value > 0), step] += weight
-                    step += 1
-    return moments, histograms, tails
+        for start in range(offsets[segment], offsets[segment + 1], _RUN):
+            stop = start + _RUN if start + _RUN < offsets[segment + 1] else offsets[segment + 1]
+            for j in range(np.uintp(x.shape[1])):
+                first = second = 0.0
+                for i in range(np.uintp(start), np.uintp(stop)):
+                    value, weight = x[i, j], weights[i]
+                    if not abs(value) <= FAR[0]:
+                        if np.isnan(value):
+                            continue
+                        for step in range(len(FAR)):
+                            tails[segment, j, int(value > 0), step] += weight * (
+                                abs(value) > FAR[step]
+                            )
+                    first += weight * value
+                    second += weight * value * value
+                    place = (value + REACH) * (BINS / (2 * REACH))
+                    place = place if place < BINS - 1 else BINS - 1.0
+                    histograms[j, np.uint32(np.int32(place if place > 0 else 0.0))] += weight
+                moments[segment, j, 0] += first
+                moments[segment, j, 1] += second

@@ -21,11 +21,10 @@ from bochner._compute.angles import (
     fits_float32,
     half_angle,
     project,
-    scratch,
 )
 from bochner._compute.fourier import pack_arguments, rows_per_block
 from bochner._compute.jit import compiled, inlined
-from bochner._compute.simd import BYTES, load, splat, store
+from bochner._compute.simd import BYTES, aligned, load, splat, store
 from bochner._compute.threads import ordered_map
 
 Floats = NDArray[np.floating]
@@ -65,7 +64,8 @@ def fourier_gradients(
         own[..., :m] = slopes[first : last + 1].reshape(-1, 2, m)
         by_panel = np.zeros_like(nothing)
         rows = np.ascontiguousarray(x[start:stop])
-        _pull(at_rows[start:stop], by_panel, rows, bounds, own, center, panels, omega, limit)
+        room = tuple(_workspace(d, each) for each in omega)
+        _pull(at_rows[start:stop], by_panel, rows, bounds, own, center, panels, omega, limit, room)
         return by_panel
 
     by_panel = sum(ordered_map(work, range(0, len(x), step), n_jobs), nothing)
@@ -104,17 +104,11 @@ def _add_product(out: Any, left: Any, right: Any, n_rows: int, n_terms: int) -> 
             store(out, at + 3 * width, d)
 
 
-@inlined
-def _workspace(d: int, omega: Any) -> Any:
+def _workspace(d: int, omega: Floats) -> tuple[Floats, ...]:
     """Return room for a tile, its pulls, a panel's slopes, and the gradients at panel and rows."""
     padded = -(-d // 4) * 4
-    return (
-        scratch((padded, TILE), omega),
-        scratch((TILE, PANEL), omega),
-        scratch((2, PANEL), omega),
-        scratch((padded, PANEL), omega),
-        scratch((TILE, omega.shape[2]), omega),
-    )
+    shapes = (padded, TILE), (TILE, PANEL), (2, PANEL), (padded, PANEL), (TILE, omega.shape[2])
+    return tuple(aligned(shape, omega.dtype) for shape in shapes)
 
 
 @inlined
@@ -156,9 +150,9 @@ def _pull(
     panels: Panels,
     omega: Any,
     limit: float,
+    room: Any,
 ) -> None:
-    d, of_rows = len(center), len(by_row) > 0
-    narrow, wide = _workspace(d, omega[0]), _workspace(d, omega[1])
+    (narrow, wide), d, of_rows = room, len(center), len(by_row) > 0
     for segment in range(len(slopes)):
         own = slopes[segment]
         for start in range(offsets[segment], offsets[segment + 1], TILE):

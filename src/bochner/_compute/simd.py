@@ -4,14 +4,17 @@ LLVM maps the vector to what the processor has: one AVX-512 register, two AVX2 o
 It holds 16 float32 or 8 float64 lanes, and supports `+`, `-` and `*`. Nothing checks bounds.
 """
 
+import math
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import DTypeLike, NDArray
 
 BYTES = 64
 
@@ -27,6 +30,13 @@ def _sums_in_flight() -> int:
 
 
 ROWS = _sums_in_flight()
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Return zeros for a loop to work in, placed so that no vector spans two cache lines."""
+    size = math.prod(shape)
+    block = np.zeros(size + BYTES, dtype)
+    return block[-block.ctypes.data % BYTES // block.itemsize :][:size].reshape(shape)
 
 
 class Vector(types.Type):

@@ -108,7 +108,7 @@ def _copies(samples: Samples, n_jobs: int | None) -> Iterator[Check]:
     is. So rows that a table repeats of itself fail nothing.
     """
     hashes = _hash_rows(samples, samples.columns, n_jobs)
-    if not np.any((ordered := np.sort(hashes))[1:] == ordered[:-1]):
+    if not any([*ordered_map(lambda k: _has_repeats(hashes[hashes & 1 == k]), [0, 1], n_jobs)]):
         return
     partial = hashes - _hash_rows(samples, [_richest(samples)], n_jobs)
     _, first, kind, counts = np.unique(hashes, True, True, True)
@@ -131,6 +131,11 @@ def _copies(samples: Samples, n_jobs: int | None) -> Iterator[Check]:
                 "than chance gives. Copies make the p-values too small."
             )
             yield Check("repeated_rows", (), text)
+
+
+def _has_repeats(own: Hashes) -> bool:
+    own.sort()
+    return bool(np.any(own[1:] == own[:-1]))
 
 
 def _beyond_chance(seen: NDArray[np.bool_], chances: NDArray[np.floating]) -> bool:
@@ -173,8 +178,7 @@ def _hash_rows(samples: Samples, names: Sequence[str], n_jobs: int | None) -> Ha
             bits *= np.uint64(factor)
         return bits.sum(axis=0)
 
-    step = max(2048, 2**17 // len(names))
-    parts = [t.take(slice(i, i + step)) for t in tables for i in range(0, len(t), step)]
+    parts = [table.take(rows) for table in tables for rows in table.runs()]
     return np.concatenate([*ordered_map(work, parts, n_jobs)])
 
 

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bochner.comparison.checks import Check
 from bochner.comparison.given.account import Mix
@@ -92,6 +94,15 @@ class Evidence:
         counts = np.column_stack([counts[:, : len(known)], counts[:, len(known) :].sum(axis=1)])
         return [*known, "(other)"], ratio(counts, counts.sum(axis=1, keepdims=True))
 
+    @cached_property
+    def piled_at_an_end(self) -> set[str]:
+        """The numeric columns whose least or greatest value may repeat, and so need a `profile`."""
+        names = self.features.encoding.numeric
+        if self.rows is None or not names:
+            return set(names)
+        found = (_repeats_an_end(table.select(names)) for table in self.rows.tables.values())
+        return set(compress(names, np.any([*found], axis=0)))
+
     def profile(self, name: str) -> Profile:
         """Return a numeric column's values in both samples, in the user's units."""
         if name not in self._profiles:
@@ -105,7 +116,8 @@ class Evidence:
         n_rows = np.array([part.effective_rows for part in parts]) * filled
         if rows := self.rows:
             columns = [np.asarray(table[name]) for table in rows.tables.values()]
-            grid, weights = Grid.fit(np.concatenate(columns), EDGES_OF_ROWS), rows.design.balanced()
+            grid = Grid.of_pooled(rows.tables.values(), name, EDGES_OF_ROWS)
+            weights = rows.design.balanced()
             own = [None, None] if weights is None else rows.by_table(weights)
             return Profile.of(grid, [*map(grid.count, columns, own)], n_rows)
         if grids := self.features.grids:
@@ -113,6 +125,18 @@ class Evidence:
         means, variances = np.array([moments_of(part, j) for part in parts]).T
         center, scale = encoding.center[j], encoding.scale[j]
         return Profile.of_moments(center + scale * means, scale * variances**0.5, n_rows)
+
+
+def _repeats_an_end(table: Table) -> NDArray[np.bool_]:
+    """Say for each column whether its least or its greatest finite value occurs twice."""
+    ends, counts = [], []
+    for rows in table.runs():
+        part = np.array([column[rows] for column in table.columns.values()], np.float64)
+        if table.has_gaps:
+            part[np.isinf(part)] = np.nan
+        ends.append([np.fmax.reduce(part, axis=1), -np.fmin.reduce(part, axis=1)])
+        counts.append([(part == each[:, None]).sum(axis=1) for each in ends[-1] * np.c_[[1, -1]]])
+    return (np.sum(counts, axis=0, where=ends == np.fmax.reduce(ends)) > 1).any(axis=0)
 
 
 def moments_of(summary: Summary, j: int) -> tuple[float, float]:

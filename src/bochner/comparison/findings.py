@@ -40,7 +40,11 @@ def find(
     """Describe the candidates that stand out among all of them, and name the likeliest columns."""
     if overall[0] > question.alpha:
         return (), ()
-    compute_ahead(probes := hypotheses.candidates, question.engine.n_jobs)
+    vectors = any(view.vector for view in evidence.views)
+    probes = [
+        each for each in hypotheses.candidates if vectors or each.statistic.finding != "vector"
+    ]
+    compute_ahead(probes, question.engine.n_jobs)
     places = [(probe, i) for probe in probes for i in range(values(*probe)[0].shape[1])]
     scores = side_by_side([*map(scores_of, probes)])
     pvalues = np.max([adjusted_pvalues(each[0], each.max(axis=1)) for each in scores], axis=0)

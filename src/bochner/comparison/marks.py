@@ -8,7 +8,7 @@ from bochner._errors import listing
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.finding import Finding
 from bochner.comparison.units import percent
-from bochner.data.table import spread_rows
+from bochner.data.table import Table, spread_rows
 from bochner.inference.combine import Floats
 from bochner.inference.notes import Note
 from bochner.instruments.coarsening import lattice_of
@@ -27,19 +27,25 @@ def notes_on_marks(
     """Look at the columns behind a change in the signal, except those with allowances."""
     named = dict.fromkeys([*(name for f in findings for name in f.columns), *suspects])
     names = [name for name in named if name in evidence.features.encoding.numeric][:_COLUMNS]
-    yield from [note for name in names for note in _on_limit(evidence, name)][:2]
+    piled = [name for name in names if name in evidence.piled_at_an_end]
+    yield from [note for name in piled for note in _on_limit(evidence, name)][:2]
     if evidence.rows is None:
         return
     marked: dict[str, list[str]] = {}
     for name in names:
-        columns = (np.asarray(table[name]) for table in evidence.rows.tables.values())
-        x, y = (c[np.isfinite(c)][spread_rows(np.isfinite(c).sum(), _ROWS)] for c in columns)
+        x, y = (_some_values(table, name) for table in evidence.rows.tables.values())
         plain = name not in allowed and evidence.units(name).about.unit != "level"
         if plain and min(len(np.unique(x)), len(np.unique(y))) > 2 and (word := _mark(x, y)):
             marked.setdefault(word, []).append(name)
     for word, own in marked.items():
         advice = f'To test beyond that, use allow="{word}" (--allow {word}).'
         yield Note(f"{_ADVICE[word].format(listing(own, 3))} {advice}", "allow")
+
+
+def _some_values(table: Table, name: str) -> Floats:
+    values = np.asarray(table[name])
+    values = values[np.isfinite(values)] if table.n_missing[name] else values
+    return values[spread_rows(len(values), _ROWS)]
 
 
 def _mark(x: Floats, y: Floats) -> str | None:

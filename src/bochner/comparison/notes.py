@@ -116,8 +116,8 @@ def _may_be_key(column: Labels | np.ndarray) -> bool:
 def _on_codes(evidence: Evidence) -> Iterator[Note]:
     """Point out repeated values that lie far from all the others."""
     codes: dict[str, list[str]] = {}
-    for j, name in enumerate(evidence.features.encoding.numeric):
-        if _may_have_code(evidence, j) and (code := evidence.profile(name).code) is not None:
+    for name in evidence.features.encoding.numeric:
+        if name in evidence.piled_at_an_end and (code := evidence.profile(name).code) is not None:
             codes.setdefault(number(code, 12), []).append(name)
     for text, names in [*codes.items()][:3]:
         x, y = map(percent, evidence.profile(names[0]).share_of(float(text)))
@@ -127,15 +127,6 @@ def _on_codes(evidence: Evidence) -> Iterator[Note]:
             f"If that is a code for a missing cell, blank it, or read files with --missing={text}.",
             "code",
         )
-
-
-def _may_have_code(evidence: Evidence, j: int) -> bool:
-    if (rows := evidence.rows) is None:
-        return True
-    name = evidence.features.encoding.numeric[j]
-    columns = [np.ascontiguousarray(table[name]) for table in rows.tables.values()]
-    ends = np.fmin, np.fmax
-    return any(np.count_nonzero(c == end.reduce(c)) > 1 for c in columns for end in ends)
 
 
 def _on_gaps(evidence: Evidence, findings: Sequence[Finding]) -> Iterator[Note]:

@@ -1,9 +1,9 @@
 """Tables as rows of numbers, on scales that do not depend on the user's units."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -102,21 +102,29 @@ class Encoding:
 
     def transform(self, table: Table) -> NDArray[np.float64]:
         """Return shape (n, width). A level that was not seen in `fit` sets no indicator."""
-        out, start = np.zeros((len(table), self.width)), len(self.numeric)
-        step = max(2048, 2**16 // max(start, 1))  # rows that stay in the cache
-        for rows in (slice(i, i + step) for i in range(0, len(table) * bool(start), step)):
-            part = np.array([np.asarray(table[name])[rows] for name in self.numeric], np.float64)
-            part -= np.array(self.center)[:, None]
-            part /= np.array(self.scale)[:, None]
-            out[rows, :start] = part.clip(-_FARTHEST, _FARTHEST, out=part).T
-        for name, levels in self.levels.items():
-            column = table[name]
-            assert isinstance(column, Labels)
-            positions = column.positions(levels)
-            known = np.flatnonzero((positions >= 0) & (positions < len(levels)))
-            out[known, start + positions[known]] = 1.0
-            start += len(levels)
+        out = np.empty((len(table), self.width))
+        for rows, columns in self.by_columns(table):
+            out[rows] = columns.T
         return out
+
+    def by_columns(self, table: Table) -> Iterator[tuple[slice, NDArray[np.float64]]]:
+        """Yield runs of rows that stay in the cache, each encoded in shape (width, rows)."""
+        d, step = len(self.numeric), max(2048, 2**16 // max(self.width, 1))
+        center, scale = np.array(self.center)[:, None], np.array(self.scale)[:, None]
+        codes = [cast(Labels, table[name]).positions(own) for name, own in self.levels.items()]
+        for first in range(0, len(table), step):
+            rows = slice(first, min(first + step, len(table)))
+            part, start = np.empty((self.width, rows.stop - first)), d
+            for j, name in enumerate(self.numeric):
+                part[j] = table[name][rows]
+            numbers = part[:d]
+            numbers -= center
+            numbers /= scale
+            numbers.clip(-_FARTHEST, _FARTHEST, out=numbers)
+            for own, levels in zip(codes, self.levels.values(), strict=True):
+                part[start : start + len(levels)] = own[rows] == np.arange(len(levels))[:, None]
+                start += len(levels)
+            yield rows, part
 
 
 def center_and_scale(column: NDArray[np.number], *, by_counts: bool = True) -> tuple[float, float]:

@@ -82,14 +82,26 @@ class Table:
         return alike[0]
 
     def select(self, names: Iterable[str]) -> "Table":
-        return replace(self, columns={name: self.columns[name] for name in names})
+        return self._part({name: self.columns[name] for name in names}, self.n_rows)
 
     def take(self, rows: slice | NDArray[Any]) -> "Table":
         """Return the rows picked by a slice, positions or a mask."""
         if not isinstance(rows, slice) and rows.dtype == bool:
             rows = np.flatnonzero(rows)
         n_rows = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
-        return replace(self, columns={k: c[rows] for k, c in self.columns.items()}, n_rows=n_rows)
+        return self._part({name: column[rows] for name, column in self.columns.items()}, n_rows)
+
+    def _part(self, columns: dict[str, Column], n_rows: int) -> "Table":
+        """Columns that are known to have no missing cell need not be searched for one again."""
+        part, known = replace(self, columns=columns, n_rows=n_rows), vars(self).get("n_missing")
+        if known and not any(map(known.get, columns)):
+            vars(part)["n_missing"] = dict.fromkeys(columns, 0)
+        return part
+
+    def runs(self) -> list[slice]:
+        """Cut the rows into runs that stay in the cache. Columns of a matrix share its memory."""
+        step = max(4096, 2**17 // max(len(self.columns), 1))
+        return [slice(start, start + step) for start in range(0, self.n_rows, step)]
 
     def compact(self) -> "Table":
         """Forget the levels that no row uses."""
@@ -98,11 +110,11 @@ class Table:
 
     @cached_property
     def n_missing(self) -> dict[str, int]:
-        """Each column's missing cells. Columns of one matrix share its memory, so go by rows."""
-        counts, step = dict.fromkeys(self.columns, 0), max(4096, 2**17 // max(len(self.columns), 1))
-        for start in range(0, self.n_rows, step):
+        """Each column's missing cells."""
+        counts = dict.fromkeys(self.columns, 0)
+        for rows in self.runs():
             for name, column in self.columns.items():
-                counts[name] += int(np.count_nonzero(is_missing(column[start : start + step])))
+                counts[name] += int(np.count_nonzero(is_missing(column[rows])))
         return counts
 
     @property
@@ -138,10 +150,22 @@ def take_pooled(tables: Sequence[Table], rows: NDArray[np.intp]) -> Table:
     return stack([table.take(own - start) for table, own, start in parts])
 
 
+def slice_pooled(tables: Sequence[Table], start: int, stop: int) -> Table:
+    """Return `stack(tables).take(slice(start, stop))`, without copying the other rows."""
+    firsts = np.cumsum([0, *map(len, tables)])
+    ends = (np.array([start, stop]) - firsts[:-1, None]).clip(0).tolist()
+    return stack([table.take(slice(*own)) for table, own in zip(tables, ends, strict=True)])
+
+
 def renamed(table: Table, names: Sequence[str]) -> Table:
     old = dict(zip(names, table.names, strict=True))
     details = {new: table.details[name] for new, name in old.items() if name in table.details}
     return replace(table, columns={new: table[name] for new, name in old.items()}, details=details)
+
+
+def index_type(count: int) -> type[np.signedinteger]:
+    """Return a type for numbering so many things: 32 bits, where those will do."""
+    return np.int32 if count < 2**31 else np.int64
 
 
 def spread_rows(n_rows: int, most: int) -> NDArray[np.intp]:

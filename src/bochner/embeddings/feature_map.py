@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from bochner._compute.engine import Engine
 from bochner._compute.moments import FAR, column_sums
+from bochner._compute.octaves import OCTAVES
 from bochner._compute.threads import ordered_map
 from bochner.data.columns import is_missing
 from bochner.data.encoding import Encoding
@@ -29,7 +30,7 @@ PAIR_FREQUENCIES = AXIS_FREQUENCIES[PAIR_STEPS, None] * np.c_[np.ones(4), PAIR_S
 
 PHASE_REACHES = (0.5, 1.0, 2.0, 4.0)  # the typical length of a frequency in each bank
 _PHASE_BANK = 48
-_CHUNK_CELLS = 2**19
+_CHUNK_CELLS = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,24 +72,18 @@ class FeatureMap:
         step = max(1, -(-len(table) // n_chunks))
         chunks = [slice(start, start + step) for start in range(0, max(len(table), 1), step)]
         inner = replace(engine, n_jobs=1) if len(chunks) > 1 else engine
-        gappy = [name for name in self.encoding.names if table.n_missing[name]]
 
         def work(rows: slice) -> Summary:
-            order, offsets = _sort(buckets[rows], n_buckets)
-            part, own = table.take(rows), None if weights is None else weights[rows][order]
-            x, incomplete = self.encoding.transform(part), ~part.select(gappy).complete()
-            if incomplete.any():
-                gaps = {name: is_missing(part[name]) for name in self.encoding.names}
-                x[np.column_stack([gaps[name] for name in self.encoding.owners])] = np.nan
-            x = x.take(order, axis=0)
-            return self._sum(BucketedRows(x, offsets, own, incomplete[order], inner))
+            own = None if weights is None else weights[rows]
+            dealt = table.take(rows), buckets[rows], n_buckets, own
+            return self._sum(BucketedRows.of(*dealt, self.encoding, inner))
 
         return reduce(Summary.absorb, ordered_map(work, chunks, engine.n_jobs))
 
     def _sum(self, rows: BucketedRows) -> Summary:
         x, d, totals = rows.x, len(self.encoding.numeric), {}
         weights = np.ones(len(x)) if rows.weights is None else rows.weights
-        found: dict[str, Any] = {name: rows.bank_sums(bank) for name, bank in self.banks.items()}
+        found: dict[str, Any] = dict(rows.bank_sums(self.banks))
         if self.columns:
             axes = np.arange(max(d, self.pairs.max(initial=-1) + 1))[:, None]
             found["axes"] = rows.local_sums(axes, AXIS_FREQUENCIES[:, None])
@@ -103,12 +98,9 @@ class FeatureMap:
             if self.tails:
                 found["tails"] = tails[:, :d].reshape(len(tails), d, 2 * len(FAR)), numbers
         if len(self.pairs):
-            found["pairs"] = rows.local_sums(self.pairs, PAIR_FREQUENCIES)
-            used, places = np.unique(self.pairs, return_inverse=True)
-            part = x if len(used) == x.shape[1] else x[:, used]
-            part = np.nan_to_num(part) if rows.incomplete.any() else part
-            products = (part.T if rows.weights is None else part.T * weights) @ part
-            totals["products"] = products[places[:, 0], places[:, 1]]
+            found["pairs"], totals["products"] = rows.pair_sums(
+                self.pairs, PAIR_FREQUENCIES[::2, 0]
+            )
         return Summary(
             np.diff(rows.offsets).astype(np.float64),
             {name: sums for name, (sums, _) in found.items()},
@@ -149,8 +141,19 @@ class FeatureMap:
 def kernel_bank(
     kernels: Sequence[RadialKernel], n_frequencies: int, width: int, rng: np.random.Generator
 ) -> NDArray[np.float64]:
-    """Draw one block of frequencies for each fitted kernel."""
-    return np.stack([kernel.frequencies(n_frequencies, width, rng=rng) for kernel in kernels])
+    """Draw one block of frequencies for each fitted kernel.
+
+    Neighbouring kernels share a draw. If their bandwidths double, most sines then cost little.
+    """
+    seed = int(rng.integers(2**63))
+    return np.stack(
+        [
+            kernel.frequencies(
+                n_frequencies, width, rng=np.random.default_rng([seed, i // OCTAVES])
+            )
+            for i, kernel in enumerate(kernels)
+        ]
+    )
 
 
 def phase_bandwidths(encoding: Encoding) -> list[float]:
@@ -184,14 +187,6 @@ def summarize_gaps(
     gaps = np.stack([count(np.flatnonzero(is_missing(c))) for c in table.columns.values()], axis=1)
     sums = None if weights is None else np.c_[count(slice(None)), count(slice(None), 2)]
     return Summary(count(slice(None), 0), {"missing": gaps[..., None]}, weights=sums)
-
-
-def _sort(
-    buckets: NDArray[np.integer], n_buckets: int
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Return the order that puts each bucket's rows together, and where each bucket starts."""
-    order = np.argsort(buckets.astype(np.min_scalar_type(n_buckets)), kind="stable")  # by radix
-    return order, np.append(0, np.cumsum(np.bincount(buckets, minlength=n_buckets)))
 
 
 def fill_from_column(x: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,5 +1,6 @@
 """A column's values counted in cells that follow its own quantiles, and so need no scale."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._compute.cells import add_moments, find_cells
-from bochner.data.table import spread_rows
+from bochner._compute.cells import add_moments, find_cells, slack
+from bochner.data.table import Table, spread_rows
 
 Floats = NDArray[Any]
 
 _SAMPLE = 20_000
-_AT_ONCE = 2**15  # values, so that temporaries stay in the cache
+_AT_ONCE = 2**16  # values, so that temporaries stay in the cache
 _OCTAVES = 2.0 ** np.arange(-31, 33)
 _STEPS = np.outer(10.0 ** np.arange(-4, 2), [1, 2, 2.5, 5]).ravel()
 _FARTHEST = 1e100  # so that squares stay finite
@@ -46,13 +47,23 @@ class Grid:
             edges = _distinct(values[np.linspace(0, len(values) - 1, most).astype(int)])
         if wide:
             edges = np.union1d(edges, np.r_[-size * _OCTAVES, 0, size * _OCTAVES])
-        slack = cls(edges, size, spread).slack(edges)
-        return cls(edges[np.append(True, np.diff(edges) > slack[1:] + slack[:-1])], size, spread)
+        near = slack.py_func(edges, size, spread)
+        return cls(edges[np.append(True, np.diff(edges) > near[1:] + near[:-1])], size, spread)
+
+    @classmethod
+    def of_pooled(cls, tables: Collection[Table], name: str, most: int) -> "Grid":
+        """Fit to a column of several tables, and read no more of it than that needs."""
+        n_rows, n_missing = sum(map(len, tables)), sum(each.n_missing[name] for each in tables)
+        rows, parts = spread_rows(n_rows, _SAMPLE * n_rows // max(n_rows - n_missing, 1)), []
+        for table in tables:
+            own = rows.searchsorted(len(table))
+            parts.append(np.asarray(table[name])[rows[:own]])
+            rows = rows[own:] - len(table)
+        return cls.fit(np.concatenate(parts), most)
 
     def slack(self, values: Floats) -> Floats:
         """Return how far two values may differ and be one: as 0.1 does in single precision."""
-        single = np.minimum(2.0**-23 * np.abs(values), 1e-3 * self.spread)
-        return single + 1e-15 * (self.size + np.abs(values))
+        return slack.py_func(values, self.size, self.spread)
 
     @cached_property
     def bounds(self) -> Floats:
@@ -74,7 +85,8 @@ class Grid:
         return _STEPS * 10.0 ** np.floor(np.log10(self.spread))
 
     def cells(self, values: NDArray[Any]) -> NDArray[np.int32]:
-        return find_cells(self.bounds, _bounded(values))
+        """Return each value's cell, or −1 if it is missing."""
+        return find_cells(self.bounds, _bounded(values), self.spread)
 
     def count(self, column: NDArray[Any], weights: Floats | None) -> Floats:
         """Return sums that add up over parts of the data. `unpack` says what they are."""
@@ -84,28 +96,15 @@ class Grid:
         self, column: NDArray[Any], weights: Floats | None, group: NDArray[np.intp] | None, n: int
     ) -> Floats:
         """Return the sums of `count` for each of n groups of rows."""
-        sums, rounded = np.zeros((n * self.n_cells, 3)), np.zeros((n, len(_STEPS)))
-        origins = np.tile(self.origins, n)
+        sums, rounded = np.zeros((n, self.n_cells, 3)), np.zeros((n, len(_STEPS)))
+        grid = self.origins, self.steps, self.size, self.spread
         for start in range(0, len(column), _AT_ONCE):
-            part = column[start : (stop := start + _AT_ONCE)]
-            rows = slice(None) if (present := np.isfinite(part)).all() else present
-            values, cells = (values := _bounded(part[rows])), find_cells(self.bounds, values)
-            weight = np.empty(0) if weights is None else np.array(weights[start:stop][rows], float)
-            if group is not None:
-                cells += self.n_cells * group[start:stop][rows]
-            add_moments(sums, cells, values, origins, weight)
-            some = np.flatnonzero(self._may_be_rounded(values))
-            own = None if weights is None else weight[some]
-            rounded += self._count_multiples(values[some], own, cells[some] // self.n_cells, n)
-        return np.hstack([*sums.T.reshape(3, n, self.n_cells), rounded])
-
-    def _count_multiples(
-        self, values: Floats, weights: Floats | None, group: NDArray[np.int32], n: int
-    ) -> Floats:
-        distinct = _distinct(np.sort(values))
-        index = group.astype(np.intp) * len(distinct) + find_cells(distinct, values)
-        counts = np.bincount(index, weights, n * len(distinct)).reshape(n, len(distinct))
-        return counts.astype(float) @ self._is_multiple(distinct[:, None], self.steps)
+            values = _bounded(column[rows := slice(start, start + _AT_ONCE)])
+            weight = np.array(() if weights is None else weights[rows], np.float64)
+            own = np.array(() if group is None else group[rows], np.intp)
+            cells = find_cells(self.bounds, values, self.spread)
+            add_moments(sums, rounded, cells, values, weight, own, grid)
+        return np.hstack([*np.moveaxis(sums, 2, 0), rounded])
 
     def unpack(self, sums: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Return each cell's weight, mean and sd, and the weight of each step's multiples."""
@@ -114,22 +113,13 @@ class Grid:
         variance = (square * (1 - 1e-12) - mean**2).clip(0)
         return weight, self.origins + mean, np.sqrt(variance), rounded
 
-    def _may_be_rounded(self, values: Floats) -> NDArray[np.bool_]:
-        """Continuous values end here."""
-        unit = self.steps[0] / 2
-        return np.abs(values - unit * np.rint(values / unit)) <= self.slack(values)
-
-    def _is_multiple(self, values: Floats, step: Any) -> NDArray[np.bool_]:
-        """Allow for the precision of the values, unless it is so low that any would pass."""
-        sizes = np.abs(values)
-        single = (values.clip(-1e38, 1e38).astype(np.float32) == values) & (sizes < 2**17 * step)
-        slack = np.where(single, 2.0**-23 * sizes, 1e-15 * (self.size + sizes))
-        return (np.abs(values - step * np.rint(values / step)) <= slack) & (32 * slack < step)
-
 
 def _bounded(values: NDArray[Any]) -> Floats:
+    """Return doubles. Infinite ones stay so, since they count as missing."""
     wide = values.astype(np.float64)
-    return wide.clip(-_FARTHEST, _FARTHEST, out=wide) if values.itemsize > 4 else wide
+    if values.itemsize > 4 and not max(wide.max(initial=0), -wide.min(initial=0)) <= _FARTHEST:
+        wide.clip(-_FARTHEST, _FARTHEST, out=wide, where=np.isfinite(wide))
+    return wide
 
 
 def _distinct(ordered: Floats) -> Floats:

@@ -26,7 +26,7 @@ from bochner.embeddings.levels import fold_unseen
 from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.summary import Summary
 from bochner.embeddings.weights import split_weights
-from bochner.kernels import Gaussian, bandwidth_ladder
+from bochner.kernels import Gaussian, octave_ladder
 
 EMPTY = "empty, so only its gaps are compared"
 MAX_PAIRS = 210  # all pairs of 21 columns
@@ -75,7 +75,7 @@ def plan_sketch(
     dense = replace(dense, columns={**dense.columns, **folded})
     encoding = Encoding.fit([dense], keep_constant=True, pooled=False)
     rows = fill_from_column(encoding.transform(dense.take(spread_rows(len(dense), 500))))
-    kernels = [Gaussian(bandwidth) for bandwidth in bandwidth_ladder(rows, most=_BANDWIDTHS)]
+    kernels = [Gaussian(bandwidth) for bandwidth in octave_ladder(rows, most=_BANDWIDTHS)]
     banks = {
         "mmd": kernel_bank(kernels, _FREQUENCIES, encoding.width, rng),
         "phase": phase_bank(encoding, rng),

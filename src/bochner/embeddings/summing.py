@@ -1,5 +1,6 @@
 """Sums of exp(i ω·x) in buckets, each over the rows that have every column that ω involves."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,8 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._compute.dealing import deal_rows
 from bochner._compute.engine import Engine
 from bochner._compute.fourier import fourier_rows
+from bochner._compute.pairs import pair_sums
+from bochner.data.columns import is_missing
+from bochner.data.encoding import Encoding
+from bochner.data.table import Table
 
 Floats = NDArray[np.float64]
 Sums = tuple[NDArray[np.complex128], Floats | None]
@@ -26,6 +32,29 @@ class BucketedRows:
     weights: Floats | None
     incomplete: NDArray[np.bool_]
     engine: Engine
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        buckets: NDArray[np.integer],
+        n_buckets: int,
+        weights: Floats | None,
+        encoding: Encoding,
+        engine: Engine,
+    ) -> "BucketedRows":
+        """Encode a table whose row i goes to `buckets[i]`."""
+        buckets = buckets.astype(np.intp)
+        offsets = np.append(0, np.cumsum(np.bincount(buckets, minlength=n_buckets)))
+        x, places, ends = np.empty((len(table), encoding.width)), 0 * buckets, offsets.copy()
+        for rows, columns in encoding.by_columns(table):
+            deal_rows(x, places[rows], columns, buckets[rows], ends)
+        incomplete, owners = np.zeros(len(x), bool), np.array(encoding.owners)
+        for name in filter(table.n_missing.get, encoding.names):
+            gaps = places[is_missing(table[name])]
+            incomplete[gaps], x[np.ix_(gaps, owners == name)] = True, np.nan
+        dealt = None if weights is None else np.bincount(places, weights).astype(np.float64)
+        return cls(x, offsets, dealt, incomplete, engine)
 
     @cached_property
     def _complete(self) -> tuple[Floats, dict[str, Any]]:
@@ -48,7 +77,7 @@ class BucketedRows:
     def sums(self, frequencies: Floats, columns: Any = slice(None)) -> Sums:
         """Return the sums, and the weight of the rows that each had to pass over, if any."""
         complete, options = self._complete
-        sums = self.engine.fourier_sums(complete[:, columns], frequencies, **options)
+        sums = self.engine.fourier_sums(complete[:, columns], frequencies, doubling=True, **options)
         if not self.incomplete.any():
             return sums, None
         m, rows, absent = len(frequencies), np.flatnonzero(self.incomplete), np.zeros(sums.shape)
@@ -62,14 +91,31 @@ class BucketedRows:
             absent += self.add_up(lacking, some)
         return sums, absent
 
-    def bank_sums(self, bank: Floats) -> Sums:
-        """Apply frequencies of shape (blocks, m, width)."""
-        sums, absent = self.sums(bank.reshape(-1, bank.shape[2]))
-        shape = len(sums), *bank.shape[:2]
-        shown = slice(1) if bank.all() else slice(None)  # dense frequencies all lack the same rows
-        return sums.reshape(shape), None if absent is None else absent.reshape(shape)[
-            ..., shown
-        ].copy()
+    def bank_sums(self, banks: Mapping[str, Floats]) -> Iterator[tuple[str, Sums]]:
+        """Apply sets of frequencies, each of shape (blocks, m, width), in one pass."""
+        if not banks:
+            return
+        flat = [bank.reshape(-1, bank.shape[2]) for bank in banks.values()]
+        (sums, absent), start = self.sums(np.vstack(flat)), 0
+        for name, bank in banks.items():
+            own = slice(start, start := start + bank.shape[0] * bank.shape[1])
+            shape = len(sums), *bank.shape[:2]
+            shown = slice(1 if bank.all() else None)  # dense frequencies all lack the same rows
+            lacking = None if absent is None else absent[:, own].reshape(shape)[..., shown].copy()
+            yield name, (sums[:, own].reshape(shape), lacking)
+
+    def pair_sums(self, pairs: NDArray[np.intp], omegas: Floats) -> tuple[Sums, Floats]:
+        """Apply each frequency to the sum and the difference of each pair. Add their products."""
+        sums, products = pair_sums(
+            self.x, pairs, omegas, self.offsets, self.weights, self.engine.dtype
+        )
+        if not len(rows := np.flatnonzero(self.incomplete)):
+            return (sums, None), products
+        gaps, absent = np.isnan(self.x[rows]), np.zeros(sums.shape[:2])
+        step = 1 + _WAVES_AT_ONCE // len(pairs)
+        for some in (slice(start, start + step) for start in range(0, len(rows), step)):
+            absent += self.add_up(gaps[some, pairs[:, 0]] | gaps[some, pairs[:, 1]], rows[some])
+        return (sums, absent[..., None]), products
 
     def local_sums(self, blocks: NDArray[np.intp], pattern: Floats) -> Sums:
         """Apply the frequencies `pattern` (m, r) to each set of r columns in `blocks`."""

@@ -7,12 +7,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._compute.dealing import shuffle
 from bochner.inference.combine import random_signs
 
 Codes: TypeAlias = NDArray[np.integer]
 
 FEWEST = 32  # buckets that a sample gets, if it has as many units
 _ENOUGH_SIGNS = 12  # for p-values below 1 in 1,000
+_AT_ONCE = 2**16
 
 
 class Resamples(NamedTuple):
@@ -90,9 +92,12 @@ class Buckets:
         own = np.arange(n, dtype=np.int32)
         if self.paired:  # a flip of a pair's contrast is a swap of its two sides
             return Resamples(np.where(signs > 0, own, np.roll(own, n // 2)), signs)
-        places, movable = np.tile(own, (1 + n_resamples, 1)), own[self.movable]
-        for members in split_by(movable, self.stratum[movable]):
-            places[1:, members] = rng.permuted(np.tile(members, (n_resamples, 1)), axis=1)
+        members = np.flatnonzero(self.movable)
+        members = members[np.argsort(self.stratum[members], kind="stable")]
+        firsts = np.searchsorted(self.stratum[members], self.stratum[members])
+        places, step = np.tile(own, (1 + n_resamples, 1)), 1 + _AT_ONCE // n
+        for some in (places[start : start + step] for start in range(1, len(places), step)):
+            shuffle(some, members, firsts, rng.random((len(some), len(members))))
         return Resamples(places, signs)
 
 

@@ -56,15 +56,14 @@ def least_significant(under_each_null: Iterable[Floats]) -> Floats:
     return max(under_each_null, key=permutation_pvalue)
 
 
-def merge_ties(statistics: Floats, slack: Any) -> NDArray[np.float64]:
+def merge_ties(statistics: Floats, slack: Any) -> Floats:
     """Make the values that are within `slack` of the observed one, or of zero, equal to it."""
-    values = np.where(statistics <= slack, 0.0, statistics.astype(np.float64))
-    return np.where(np.abs(values - values[0]) <= slack, values[0], values)
+    values = statistics * ~(statistics <= slack)
+    np.copyto(values, values[:1].copy(), where=np.abs(values - values[0]) <= slack)
+    return values
 
 
-def normal_scores(
-    statistics: Floats, *, slack: Any = 0.0, log_p: bool = False
-) -> NDArray[np.float64]:
+def normal_scores(statistics: Floats, *, slack: Any = 0.0, log_p: bool = False) -> Floats:
     """Put columns of non-negative quadratic statistics on one scale, as rough normal scores.
 
     Such a statistic is close to a gamma variable, whose cube root is close to normal (Wilson and
@@ -77,9 +76,10 @@ def normal_scores(
         mean = np.maximum(mean, _ROOT_OF_CHI_SQUARE[0])
         upper = np.sqrt(2 * np.mean((roots - mean).clip(0) ** 2, axis=0))
         spread = np.maximum(upper, _ROOT_OF_CHI_SQUARE[1])
-    return np.divide(
-        roots - mean, spread, out=np.zeros_like(roots), where=np.ptp(roots, axis=0) > 0
-    )
+    varies = (roots != roots[0]).any(axis=0)
+    roots -= mean
+    roots *= np.divide(1, spread, out=np.zeros_like(spread), where=varies)
+    return roots
 
 
 def fuse(scores: Floats, *, sharpness: float = 2.0) -> NDArray[np.float64]:

@@ -155,10 +155,11 @@ class Design:
         size = min(-(-sum(counts) // min(_BUCKETS, most)), max(1, min(counts) // FEWEST))
         of_unit, owners, movable = np.empty(len(samples), np.int32), list[int](), []
         for j, count in enumerate(counts):
-            full, rank = min(count // size, most), rng.permutation(count)
-            spare = min(-(-(count - full * size) // size), most // 8)
-            codes = np.where(rank < full * size, rank // size, full + rank % max(spare, 1))
-            of_unit[samples == j] = len(owners) + codes
+            full = min(count // size, most)
+            spare = min(-(-(left := count - full * size) // size), most // 8)
+            sizes = np.append(np.full(full, size), np.bincount(np.arange(left) % max(spare, 1)))
+            codes = np.repeat(len(owners) + np.arange(len(sizes), dtype=np.int32), sizes)
+            of_unit[samples == j] = rng.permutation(codes)
             owners += [j] * (full + spare)
             movable += [True] * full + [False] * spare
         sample = np.array(owners)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from bochner.data.columns import Labels, kind_of
 from bochner.data.encoding import Encoding
 from bochner.data.matching import describe_left_out, match_columns, usable_rows
 from bochner.data.samples import match_samples, with_hashed_levels
-from bochner.data.table import Names, Table, as_names, as_table, pick
+from bochner.data.table import Names, Table, as_names, as_table, index_type, pick
 from bochner.inference.buckets import Codes
 from bochner.inference.combine import Floats, permutation_pvalue
 from bochner.inference.design import MIN_UNITS, Design
@@ -65,7 +66,8 @@ class Study:
         if options.paired is True:
             _check_same_order(data)
         design, names = options.design(whole, list(matched.tables.values()), sample)
-        positions = np.concatenate([np.arange(len(table)) for table in whole.values()])
+        narrow = index_type(len(design.sample))
+        positions = np.concatenate([np.arange(len(t), dtype=narrow) for t in whole.values()])
         n_dropped = (0,) * max(len(whole), design.sample.max(initial=0) + 1)
         tables = with_hashed_levels(matched.tables)
         notes = tuple(Note(text, "reading") for text in matched.notes)
@@ -90,7 +92,7 @@ class Study:
         study = cls(tables, design, np.arange(len(whole)), {"the data": whole}, left_out, (0,))
         return study._comparable(None)
 
-    @property
+    @cached_property
     def n_rows(self) -> tuple[int, ...]:
         return tuple(np.bincount(self.design.sample, minlength=len(self.n_dropped)).tolist())
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._compute.signs import encode, signed_sums
 from bochner.inference.buckets import Codes
 from bochner.inference.combine import Floats
 
@@ -16,7 +17,25 @@ def add_by(values: NDArray[Any], codes: Codes) -> NDArray[Any]:
     if (codes[1:] < codes[:-1]).any():
         order = np.argsort(codes, kind="stable")
         values, codes = values[order], codes[order]
-    return np.add.reduceat(values, np.flatnonzero(np.diff(codes, prepend=-1)))
+    starts = np.flatnonzero(np.diff(codes, prepend=-1))
+    if len(starts) ** 2 < len(codes) < values.size:  # `reduceat` goes down one column at a time
+        return np.array([part.sum(axis=0) for part in np.split(values, starts[1:])])
+    return np.add.reduceat(values, starts)
+
+
+class Signs:
+    """The matrix of factor × (±1 + a bucket's offset), with a row for each resample."""
+
+    def __init__(self, plus: NDArray[np.bool_], factor: float = 1.0, offsets: Any = None) -> None:
+        self.shape, self.factor, self.offsets = plus.shape, np.float32(factor), offsets
+        self.codes = encode(plus)
+
+    def __matmul__(self, terms: NDArray[np.float32]) -> NDArray[np.float32]:
+        terms = terms if self.factor == 1 else terms * self.factor
+        sums = signed_sums(self.codes, terms)
+        if self.offsets is not None:
+            sums += self.offsets @ terms
+        return sums
 
 
 class EachAgainstRest:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from bochner._compute.threads import stop_if_abandoned
 from bochner.embeddings.feature_map import FeatureMap
@@ -21,7 +22,7 @@ from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets, Resamples
 from bochner.inference.combine import Floats
 from bochner.inference.estimate import Estimate, narrow
-from bochner.inference.multipliers import EachAgainstRest, add_by
+from bochner.inference.multipliers import EachAgainstRest, Signs, add_by
 
 Contrast = Callable[[Estimate, Estimate], Estimate]
 
@@ -106,6 +107,10 @@ class Null(ABC):
         would add up over them. It asks for means that are `mixed` over the strata instead.
         """
 
+    @abstractmethod
+    def coefficients(self) -> Floats:
+        """Return the weight of each bucket's rows in each resample's contrast of two samples."""
+
     def terms(self, contrast: Estimate) -> Floats:
         """Return the terms that `multipliers` combine, scaled to add up to its covariance."""
         return contrast.terms * self.scale[:, None, None]
@@ -146,6 +151,9 @@ class Null(ABC):
 
     def draws(self, terms: Floats) -> NDArray[np.float32]:
         """Return the contrast in each draw: (draws, blocks, m)."""
+        return self._resampled(self._independent(narrow(terms)))
+
+    def _resampled(self, terms: Floats) -> NDArray[np.float32]:
         stop_if_abandoned()
         flat = self.multipliers @ narrow(terms).reshape(len(terms), -1)
         return flat.reshape(len(flat), *terms.shape[1:])
@@ -172,12 +180,13 @@ class Null(ABC):
         share = ridge or np.maximum(1e-3, 2 / few)
         scales = (np.abs(variances) + share * variances[:, -1:] + _ROUNDING**2) ** -0.5
         directions *= scales[:, None, :]
-        draws = self.draws((terms.transpose(1, 0, 2) @ directions).transpose(1, 0, 2))
+        draws = self._resampled((independent @ directions).transpose(1, 0, 2))
         if m := missed.shape[2]:
             draws[1:] += (self._normals(m) @ (missed.mT @ directions)).transpose(1, 0, 2)
         return np.einsum("rbm,rbm->rb", draws, draws)
 
     def _independent(self, terms: Floats) -> Floats:
+        """Return the sums of the terms that are resampled as one."""
         return terms
 
     def _missed(self, terms: Floats) -> Floats:
@@ -219,14 +228,8 @@ class Null(ABC):
         x = (own * share + excess[:, :-1]).clip(0)
         return Tally(x.round(2), ((own + rest) * share - x).clip(0).round(2), own, rest)
 
-    def _multipliers(self, labels: Any, factors: Floats) -> Any:
-        """Return factor × (1[label is the sample's] − its share) / precision for every bucket."""
-        if self.buckets.n_samples > 2:
-            return EachAgainstRest(
-                labels, factors, self.buckets.stratum, self.shares, self.precision
-            )
-        share = narrow(self.shares[0, self.buckets.stratum])
-        return narrow(factors / self.precision[0]) * ((labels == 0) - share)
+    def _against_rest(self, labels: Any, factors: Floats) -> EachAgainstRest:
+        return EachAgainstRest(labels, factors, self.buckets.stratum, self.shares, self.precision)
 
 
 class Permutations(Null):
@@ -242,12 +245,30 @@ class Permutations(Null):
         spread = np.ones_like(self.weight) if buckets.exchangeable else self.squared_weight**0.5
         own = 1 - self.shares[buckets.sample, buckets.stratum]
         size = np.sqrt(np.mean((own * spread) ** 2)) / self.precision.mean()
-        self.labels = buckets.sample.astype(np.int16)[draw.places]
-        factors = narrow(spread / size)[0 if buckets.exchangeable else draw.places]
-        self.scale, self.multipliers = (
-            narrow(size / spread),
-            self._multipliers(self.labels, factors),
-        )
+        self.scale, self._factors = narrow(size / spread), narrow(spread / size)
+        self._share = narrow(self.shares[0, buckets.stratum])
+        if buckets.n_samples > 2:
+            labels = buckets.sample.astype(np.int16)[draw.places]
+            self.multipliers = self._against_rest(labels, self._moved_factors())
+        elif buckets.exchangeable:
+            offsets = 1 - 2 * self._share if (self._share != 0.5).any() else None
+            self.multipliers = Signs(self.in_first(), 0.5 / size / self.precision[0], offsets)
+        else:
+            self.multipliers = self._matrix()
+
+    def in_first(self) -> NDArray[np.bool_]:
+        """Say which buckets are in the first sample in each resample."""
+        return self.draw.places < np.count_nonzero(self.buckets.sample == 0)
+
+    def coefficients(self) -> Floats:
+        return self._matrix() * self.scale
+
+    def _moved_factors(self) -> Floats:
+        return self._factors[0 if self.buckets.exchangeable else self.draw.places]
+
+    def _matrix(self) -> Floats:
+        """Return factor × (1[bucket is in the sample] − its share) / precision."""
+        return narrow(self._moved_factors() / self.precision[0]) * (self.in_first() - self._share)
 
     def means(
         self, name: str, blocks: Any, *, mixed: bool = False, beside: str = ""
@@ -255,8 +276,8 @@ class Permutations(Null):
         sums, present = self.source(beside or name).read(name, blocks)
         filled = present.sum(axis=0, keepdims=True)
         mean = narrow(ratio(sums.sum(axis=0, keepdims=True), filled))
-        residuals = narrow(_centered(sums, present, self.buckets))
-        residuals *= narrow(ratio(self.weight.sum(), filled))
+        residuals = _centered(sums, present, self.buckets)
+        residuals = _scaled(narrow(residuals), narrow(ratio(self.weight.sum(), filled)))
         return Estimate(mean, residuals), Estimate(mean, np.zeros_like(mean))
 
 
@@ -272,8 +293,16 @@ class SignFlips(Null):
         self.others = 1 - self.shares[buckets.sample, buckets.stratum]
         self.scale = narrow(self.others / self.precision.mean())
         self._in_sets = buckets.flipped_with.max() < len(buckets.sample) / 2
-        factors = draw.signs * narrow(ratio(np.ones(1), self.scale))
-        self.multipliers = self._multipliers(buckets.sample.astype(np.int16), factors)
+        if buckets.n_samples > 2:
+            factors = draw.signs * narrow(ratio(np.ones(1), self.scale))
+            self.multipliers = self._against_rest(buckets.sample.astype(np.int16), factors)
+            return
+        self._sides, sets = narrow(1.0 - 2 * buckets.sample), buckets.flipped_with
+        self._sets = csr_array((self._sides, (sets, np.arange(len(sets)))))
+        self.multipliers = Signs(draw.signs.take(np.unique(sets, return_index=True)[1], 1) > 0)
+
+    def coefficients(self) -> Floats:
+        return self.draw.signs * (self._sides * self.scale)
 
     def means(
         self, name: str, blocks: Any, *, mixed: bool = False, beside: str = ""
@@ -296,7 +325,8 @@ class SignFlips(Null):
         elif not self._in_sets:  # residuals about a cell's own mean are too small
             count = np.bincount(cell)
             gain *= np.sqrt((count - self.others[first]) / np.maximum(count - 1, 1))[:, None, None]
-        residuals = narrow(sums - present * p[cell]) * narrow(gain)[cell]
+        sums -= _scaled(p[cell], present)
+        residuals = _scaled(narrow(sums), narrow(gain)[cell])
         return Estimate(narrow(p)[cell], residuals), Estimate(narrow(q)[cell], 0 * residuals[:1])
 
     def terms(self, contrast: Estimate) -> Floats:
@@ -306,8 +336,8 @@ class SignFlips(Null):
     def _independent(self, terms: Floats) -> Floats:
         if self.buckets.n_samples > 2:
             return terms
-        signs = narrow(1.0 - 2 * self.buckets.sample)[:, None, None]
-        return add_by(terms * signs, self.buckets.flipped_with)
+        sums = self._sets @ terms.reshape(len(terms), -1)
+        return sums.reshape(len(sums), *terms.shape[1:])
 
     def _missed(self, terms: Floats) -> Floats:
         """Allow for rare rows that the larger sample shows and the smaller happens to lack.
@@ -347,5 +377,13 @@ class SignFlips(Null):
 def _centered(sums: NDArray[Any], present: Floats, buckets: Buckets) -> NDArray[Any]:
     """Return what each bucket's sums are above the means of its stratum."""
     stratum = buckets.stratum
-    means = ratio(add_by(sums, stratum), add_by(present, stratum))
-    return sums - present * (means[stratum] if len(means) > 1 else means)
+    means = ratio(add_by(sums, stratum), add_by(present, stratum)).astype(sums.dtype)
+    expected = _scaled(means[stratum], present)
+    return np.subtract(sums, expected, out=expected)
+
+
+def _scaled(values: NDArray[Any], factors: Floats) -> NDArray[Any]:
+    """Multiply in place. NumPy would take real factors for complex ones, at four times the cost."""
+    parts = values[..., None].view(values.real.dtype)
+    parts *= factors[..., None].astype(parts.dtype, copy=False)
+    return values

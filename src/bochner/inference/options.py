@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bochner._errors import InputError, check_count, listing
 from bochner.data.columns import Column, Labels, as_written, concatenate
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
-from bochner.data.table import Names, Table, as_names, as_table, pick
+from bochner.data.table import Names, Table, as_names, as_table, index_type, pick
 from bochner.embeddings.weights import check_weights
 from bochner.inference.buckets import Codes, split_by
 from bochner.inference.design import MIN_UNITS, Design
@@ -211,7 +211,7 @@ def _units(sample: Codes, groups: Codes | None, block_length: int | None) -> Cod
         sizes = np.bincount(sample)[sample]
         groups = positions_in(sample) * np.maximum(1, sizes // block_length) // sizes
     if groups is None or not len(sample):
-        return np.arange(len(sample))
+        return np.arange(len(sample), dtype=index_type(len(sample)))
     return np.unique(sample.astype(np.intp) * (groups.max() + 1) + groups, return_inverse=True)[1]
 
 

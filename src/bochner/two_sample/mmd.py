@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from bochner._compute.angles import PANEL
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, check_choice
@@ -177,7 +178,7 @@ def mmd_bank(
     samples: Samples, kernels: Sequence[Any], exact: bool, rng: np.random.Generator
 ) -> NDArray[np.float64]:
     """Draw frequencies for each kernel: only those for whitening, if the MMD will be exact."""
-    m = WHITENED if exact else max(64, _FREQUENCIES // len(kernels))
+    m = WHITENED if exact else max(64, PANEL * round(_FREQUENCIES / len(kernels) / PANEL))
     return kernel_bank(kernels, m, samples.encoding.width, rng)
 
 
@@ -190,10 +191,10 @@ def with_exact_mmd(
         assert buckets.of_row is not None
         rows = samples.pooled()
         if isinstance(null, Permutations) and samples.design.is_plain and buckets.exchangeable:
-            signs = 1 - 2 * null.labels.astype(np.int8)
+            signs = 2 * null.in_first().view(np.int8) - 1
             return merge_ties(*relabelled_mmd2(rows, kernels, signs, buckets.of_row, engine))
         weights = samples.design.summing_weights()
-        factors = (null.multipliers * null.scale).take(buckets.of_row, axis=1)
+        factors = null.coefficients().take(buckets.of_row, axis=1)
         weights = np.ones(len(rows)) if weights is None else weights
         mmd2 = weighted_mmd2(rows, kernels, factors, weights, buckets.stratum[buckets.of_row])
         return merge_ties(mmd2, 1e-4 * mmd2[1:].mean(axis=0))

@@ -5,15 +5,19 @@ the units, tails or codes. Repeats are another matter, since any noise breaks th
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
+from numpy.typing import NDArray
 from scipy.special import chdtrc
 
+from bochner._compute.cells import add_kinds
 from bochner._compute.engine import Engine
 from bochner._compute.threads import ordered_map
 from bochner.data.encoding import Encoding
+from bochner.data.table import index_type, slice_pooled
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import Summary, ratio
@@ -24,7 +28,9 @@ from bochner.two_sample.counts import rarest_cell, surprise
 from bochner.two_sample.samples import Samples
 
 EDGES_OF_ROWS = 2048
+_MISSING = 2 * EDGES_OF_ROWS + 1  # the code after a grid's last cell
 _CELLS_AT_ONCE = 2**15
+_ROWS_AT_ONCE = 2**16
 _COMMONEST = 32  # values of a column that are counted one by one, unless the table is very wide
 
 
@@ -58,46 +64,35 @@ def rank_sums(samples: Samples, encoding: Encoding, buckets: Buckets, engine: En
     design, of_row, n_buckets = samples.design, buckets.of_row, len(buckets.sample)
     assert of_row is not None
     given = design.summing_weights()
-    weights = np.ones(len(of_row)) if given is None else given
-    stratum = 0 * of_row if design.paired or design.stratum is None else design.stratum
-    cell = stratum.astype(np.int32) * buckets.n_samples + design.sample
-    n_cells, n_codes = (int(stratum.max()) + 1) * buckets.n_samples, 2 * EDGES_OF_ROWS + 1
+    weights = np.empty(0) if given is None else given
+    cell, stride = design.sample.astype(np.int32), _MISSING + 1
+    if design.stratum is not None and not design.paired:
+        cell += buckets.n_samples * design.stratum
+    n_cells = (int(cell.max()) // buckets.n_samples + 1) * buckets.n_samples
+    all_codes = _codes(samples, encoding.numeric, engine)
+    of_row = of_row.astype(np.int32, copy=False)
 
-    def codes_of(name: str) -> Codes:
-        column = np.concatenate([np.asarray(table[name]) for table in samples.tables.values()])
-        codes = Grid.fit(column, EDGES_OF_ROWS).cells(column)
-        codes[~np.isfinite(column)] = n_codes
-        return codes
-
-    def work(names: Sequence[str]) -> Floats:
+    def work(columns: slice) -> Floats:
         """Rows of one cell and one code have the same features, so each such kind is done once."""
-        d, stride = len(names), n_codes + 1
-        keys = (np.arange(d)[:, None] * n_cells + cell) * stride
-        keys += np.array([*map(codes_of, names)])
+        d = len(all_codes[columns])
+        keys = np.arange(d, dtype=index_type(d * n_cells * stride))[:, None] * n_cells + cell
+        keys *= stride
+        keys += all_codes[columns]
         kinds, kind, counts = _numbered(keys.ravel(), d * n_cells * stride)
-        del keys
-        (own, codes), each_weight = (
-            np.divmod(kinds, stride),
-            weights if d == 1 else np.tile(weights, d),
-        )
-        weight: Any = counts if given is None else np.bincount(kind, each_weight)
-        known, features = codes < n_codes, np.zeros((len(kinds), 4))
+        own, codes = np.divmod(kinds, stride)
+        weight: Any = counts if given is None else np.bincount(kind, np.tile(given, d))
+        known, features = codes < _MISSING, np.zeros((len(kinds), 4))
         own, codes, common = own[known], codes[known], np.full(len(kinds), most)
         features[known, :2] = np.c_[_ranks(codes, weight[known], own // buckets.n_samples, own)]
         features[known, 2], common[known] = _repeats(own // n_cells, codes, counts[known], most)
         features[~known, 3] = 1
-        place = (np.arange(d, dtype=np.int32)[:, None] * n_buckets + of_row).ravel()
-        sums = np.zeros((d * n_buckets, 4 + most))
-        sums[:, :4] = coo_array((each_weight, (place, kind)), (len(sums), len(kinds))) @ features
-        if (common < most).any():
-            index = common.take(kind) * len(sums) + place
-            shares = np.bincount(index, each_weight, (most + 1) * len(sums))
-            sums[:, 4:] = shares.reshape(-1, len(sums))[:most].T
-        return sums.reshape(d, n_buckets, -1).swapaxes(0, 1)
+        sums = np.zeros((d, n_buckets, 4 + most + 1))
+        add_kinds(sums, of_row, weights, kind.reshape(d, -1), features, 4 + common)
+        return sums[..., :-1].swapaxes(0, 1)
 
     numeric, step = encoding.numeric, int(np.clip(_CELLS_AT_ONCE // len(of_row), 1, 64))
     most = int(np.clip(64 * _COMMONEST // max(len(numeric), 1), 3, _COMMONEST))
-    runs = [numeric[start : start + step] for start in range(0, len(numeric), step)]
+    runs = [slice(start, start + step) for start in range(0, len(numeric), step)]
     nothing = np.zeros((n_buckets, 0, 4 + most))
     sums = np.concatenate([nothing, *ordered_map(work, runs, engine.n_jobs)], axis=1)
     *parts, gaps, common = np.split(sums, [1, 2, 3, 4], axis=2)
@@ -111,14 +106,38 @@ def rank_sums(samples: Samples, encoding: Encoding, buckets: Buckets, engine: En
     return Summaries(FeatureMap(encoding), [summary])
 
 
+def _codes(samples: Samples, names: Sequence[str], engine: Engine) -> NDArray[np.int16]:
+    """Return the cell of every value in its column's pooled grid: (columns, rows)."""
+    tables = samples.tables.values()
+    grids = [Grid.of_pooled(tables, name, EDGES_OF_ROWS) for name in names]
+    codes = np.empty((len(names), sum(map(len, tables))), np.int16)
+
+    def work(start: int) -> None:
+        stop = min(start + _ROWS_AT_ONCE, codes.shape[1])
+        part = slice_pooled([table.select(names) for table in tables], start, stop)
+        for own, grid, column in zip(codes, grids, part.columns.values(), strict=True):
+            own[start:stop] = grid.cells(np.asarray(column))
+        codes[:, start:stop][codes[:, start:stop] < 0] = _MISSING
+
+    list(ordered_map(work, range(0, codes.shape[1], _ROWS_AT_ONCE), engine.n_jobs))
+    return codes
+
+
 def _numbered(keys: Codes, n_possible: int) -> tuple[Codes, Codes, Codes]:
-    """As `np.unique` with the inverse and counts, but with no sort unless the keys are sparse."""
+    """As `np.unique` with the inverse and counts, but with no sort unless the keys are sparse.
+
+    The inverse takes the place of the keys.
+    """
     if n_possible > 16 * len(keys):
-        return np.unique(keys, return_inverse=True, return_counts=True)
-    counts = np.bincount(keys, minlength=n_possible)
-    used, places = np.flatnonzero(counts), np.empty(n_possible, np.int32)
+        used, keys[:], counts = np.unique(keys, return_inverse=True, return_counts=True)
+        return used, keys, counts
+    parts = np.array_split(keys, 1 + len(keys) // max(_ROWS_AT_ONCE, n_possible))
+    counts = reduce(iadd, (np.bincount(part, minlength=n_possible) for part in parts))
+    used, places = np.flatnonzero(counts > 0), np.empty(n_possible, keys.dtype)
     places[used] = np.arange(len(used))
-    return used, places.take(keys), counts[used]
+    for part in parts:
+        part[:] = places.take(part)
+    return used, keys, counts[used]
 
 
 def _ranks(codes: Codes, weights: Floats, stratum: Codes, cell: Codes) -> tuple[Floats, Floats]:

@@ -18,7 +18,7 @@ from bochner.inference.buckets import Buckets, Codes
 from bochner.inference.inputs import Study, fit_encoding
 from bochner.inference.nulls import Summaries
 from bochner.inference.options import DesignOptions
-from bochner.kernels import Gaussian, Kernel, bandwidth_ladder
+from bochner.kernels import Gaussian, Kernel, octave_ladder
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +62,7 @@ class Samples(Study):
             some = fill_from_column(self.pooled())
         if self.kernels:
             return [kernel.fit(some) for kernel in self.kernels]
-        return [Gaussian(bandwidth) for bandwidth in bandwidth_ladder(some)]
+        return [Gaussian(bandwidth) for bandwidth in octave_ladder(some)]
 
     def summarize(
         self, features: FeatureMap, buckets: Buckets, engine: Engine, *, balanced: bool = False

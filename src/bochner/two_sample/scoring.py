@@ -74,14 +74,16 @@ def compute_ahead(asked: Iterable[Probe], n_jobs: int | None) -> None:
     a random generator, so their order matters, and they are left.
     """
     tasks: dict[tuple[Null, str], list[Statistic]] = {}
-    for statistic, nulls in asked:
+    free = [probe for probe in asked if not probe.nulls[0].sources[0].totals_rng]
+    for statistic, nulls in free:
         for null in nulls:
-            if not null.sources[0].totals_rng:
-                tasks.setdefault((null, statistic.needs), []).append(statistic)
+            tasks.setdefault((null, statistic.needs), []).append(statistic)
 
     def work(null: Null, own: list[Statistic]) -> None:
         for each in own:
             null.once(each.compute)
+            if Probe(each, [null]) in free:
+                scores_of(Probe(each, [null]))
 
     run_together([partial(work, null, own) for (null, _), own in tasks.items()], n_jobs)
 
@@ -100,13 +102,18 @@ def scores(under_each: Sequence[Floats], *, log_p: bool = False) -> list[Floats]
     """Put a statistic on the scale that all share. The observed row is the least under any null."""
     found = [normal_scores(v, slack=1e-4 * v.mean(axis=0) + 1e-12, log_p=log_p) for v in under_each]
     observed = np.min([each[0] for each in found], axis=0)
-    return [np.concatenate([observed[None], each[1:]]) for each in found]
+    for each in found:
+        each[0] = observed
+    return found
 
 
 def scores_of(probe: Probe) -> list[Floats]:
-    # A count's own p-value knows nothing of pairs, so there only the swaps judge it.
-    log_p = probe.statistic.counted and not probe.nulls[0].buckets.paired
-    return scores(values(*probe), log_p=log_p)
+    known, key = probe.nulls[0].results, (probe.statistic, len(probe.nulls))
+    if key not in known:
+        # A count's own p-value knows nothing of pairs, so there only the swaps judge it.
+        log_p = probe.statistic.counted and not probe.nulls[0].buckets.paired
+        known[key] = scores(values(*probe), log_p=log_p)
+    return known[key]
 
 
 def ballot(statistic: Statistic, under_each: Sequence[Floats]) -> list[Floats]:

@@ -1,0 +1,36 @@
+"""Dealing rows into buckets, and buckets into resamples."""
+
+from typing import Any
+
+import numpy as np
+
+from bochner._compute.jit import compiled
+
+
+@compiled
+def deal_rows(out: Any, places: Any, columns: Any, buckets: Any, ends: Any) -> None:
+    """Append each row of `columns` (d, n) to its bucket in `out`, and note its place.
+
+    `ends` says where each bucket's next row goes. Every bucket is written in order, which the
+    caches follow far better than they do reading rows in a sorted order.
+    """
+    for i in range(len(buckets)):
+        place = places[i] = ends[buckets[i]]
+        ends[buckets[i]] += 1
+        row = out[place]
+        for j in range(len(row)):
+            row[j] = columns[j, i]
+
+
+@compiled
+def shuffle(places: Any, members: Any, firsts: Any, uniforms: Any) -> None:
+    """Permute the `members` of each row of `places`, by Fisher and Yates's method.
+
+    Member i stays in the set that begins with member `firsts[i]`.
+    """
+    for r in range(len(places)):
+        row = places[r]
+        for i in range(len(members)):
+            j = firsts[i] + np.intp(uniforms[r, i] * (i + 1 - firsts[i]))
+            a, b = np.uintp(members[i]), np.uintp(members[np.uintp(j)])
+            row[a], row[b] = row[b], row[a]
