@@ -349,3 +349,14 @@ def test_the_reference_settles_whether_the_day_comes_first(reference, tmp_path, 
         assert bo.monitor(usual, written(days(63, 1, 30), form))[0].names[1] == "2024-03-04"
     with pytest.raises(bo.InputError, match="may be 2024-04-03 or 2024-03-04"):
         bo.monitor(reference, written(days(63, 1), "%m/%d/%Y"))
+
+
+def test_an_unusual_period_draws_its_own_number(reference):
+    new = days(84, 3)
+    new.loc[new.date == new.date.max(), "size"] += 5
+    last = bo.monitor(reference, new[new.date != START + pd.Timedelta(85, "D")], rng=0)[-1]
+    marked = last.plot().axes[0].lines[-1]
+    assert (marked.get_label(), marked.get_xdata()[0]) == (last.names[1], 84 + 1)
+    assert last.to_html().count("data:image/png") == 1
+    with pytest.raises(bo.InputError, match="one plot"):
+        last.plot("witness")

@@ -89,3 +89,24 @@ def test_sketches_have_no_witness_and_series_have_a_timeline():
     assert [len(line.get_xdata()) for line in series.plot().axes[0].lines] == [1, 0, 1]
     with pytest.raises(ValueError, match="rows rather than sketches"):
         series[1].plot("witness")
+
+
+def test_a_notebook_shows_a_plot_without_pyplot(result):
+    assert result.plot()._repr_png_().startswith(b"\x89PNG")
+
+
+def test_the_breakdown_draws_noise_in_the_units_that_it_names():
+    rng = np.random.default_rng(0)
+    x, y = 100 * rng.gamma(2, size=(2, 2000))
+    noise = bo.compare(x, y + rng.normal(0, 150, 2000), rng=0).plot("breakdown").axes[2]
+    assert noise.get_xlabel() == "extra noise in B (column's units)"
+    assert 100 < noise.lines[1].get_xdata()[0] < 200
+
+
+def test_the_plot_of_a_vector_is_its_map():
+    x, y = np.random.default_rng(0).normal(size=(2, 120, 16))
+    y[:50] += 3
+    result = bo.compare({"embedding": list(x)}, {"embedding": list(y)}, rng=0)
+    assert [ax.get_title() for ax in result.plot().axes] == ["embedding"]
+    with pytest.raises(bo.InputError, match=r'draw plot\("map"\)'):
+        result.plot("distributions")

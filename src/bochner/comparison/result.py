@@ -250,8 +250,11 @@ class Comparison:
 
         return written(comparison_page(self), path)
 
-    def plot(self, kind: str = "distributions") -> "Figure":
-        """Draw "distributions", "spectra", "witness", "breakdown", "overlap" or "map"."""
+    def plot(self, kind: str | None = None) -> "Figure":
+        """Draw "distributions", "spectra", "witness", "breakdown", "overlap" or "map".
+
+        The default is the map if a vector leads the findings, and otherwise the distributions.
+        """
         from bochner.report.comparison import plot_comparison
 
         return plot_comparison(self, kind)

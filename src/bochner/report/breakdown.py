@@ -12,7 +12,11 @@ from bochner.report.style import COLORS, GREY, figure, label
 _COLUMNS = 10
 _PARTS = {"offset": "offsets", "gain": "gains", "noise": "extra noise", "rest": "something else"}
 _COLORS = dict(zip(_PARTS, [COLORS[2], "#8f6bb3", "#d9a520", "#b8b8b8"], strict=True))
-_AXES = {"offset": "offset (B's units)", "gain": "gain", "noise": "extra noise in B (sd)"}
+_AXES = {
+    "offset": "offset (column's units)",
+    "gain": "gain",
+    "noise": "extra noise in B (column's units)",
+}
 
 
 def breakdown(result: Comparison) -> Figure | None:

@@ -26,12 +26,15 @@ _NEEDS = {
 }
 
 
-def plot_comparison(result: Comparison, kind: str) -> Figure:
+def plot_comparison(result: Comparison, kind: str | None) -> Figure:
+    if kind is None:
+        kind = "map" if result._plot_data.novelty else "distributions"
     of_result = {"breakdown": breakdown, "overlap": overlap}
     check_choice("kind", kind, (*PLOTS, *of_result))
     fig = of_result[kind](result) if kind in of_result else PLOTS[kind](result._plot_data)
     if fig is None:
-        raise InputError(f"The {kind} plot needs {_NEEDS.get(kind, _VALUES)}.")
+        instead = ' For a vector, draw plot("map").' * bool(result._plot_data.novelty)
+        raise InputError(f"The {kind} plot needs {_NEEDS.get(kind, _VALUES)}.{instead}")
     return fig
 
 

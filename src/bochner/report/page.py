@@ -13,7 +13,7 @@ from bochner._files import replacing
 from bochner.comparison.comparisons import Comparisons
 from bochner.comparison.group_results import GroupComparisons
 from bochner.comparison.result import Comparison
-from bochner.comparison.usual.results import PeriodComparisons
+from bochner.comparison.usual.results import PeriodComparison, PeriodComparisons
 from bochner.report.breakdown import breakdown
 from bochner.report.comparison import PLOTS
 from bochner.report.overlap import overlap
@@ -35,6 +35,7 @@ def comparison_page(result: Comparison) -> str:
     figures = {kind: plot(plot_data) for kind, plot in PLOTS.items()}
     plain = result.verdict == "no_difference" or result.is_of_kinds
     figures |= {"breakdown": None if plain else breakdown(result), "overlap": overlap(result)}
+    figures["period"] = behind(result) if isinstance(result, PeriodComparison) else None
     examples = []
     for j, (side, rows) in enumerate(result.examples.items()):
         table = plot_data.tables[j].take(plot_data.overrepresented[j]) if plot_data.tables else None
@@ -65,9 +66,9 @@ def series_page(series: Comparisons) -> str:
 def _periods_page(series: PeriodComparisons) -> str:
     """Alarms get pictures up to a limit. Those that begin an episode come first."""
     starts = {each.start for each in series.episodes}
-    alarms = [i for i, each in enumerate(series) if each.findings]
-    chosen = sorted(alarms, key=lambda i: series[i].names[1] not in starts)[:_PICTURED]
-    pictures = {series[i]: _embedded(fig) for i in chosen if (fig := behind(series, i))}
+    alarms = [each for each in series.comparisons if each.findings]
+    chosen = sorted(alarms, key=lambda each: each.names[1] not in starts)[:_PICTURED]
+    pictures = {each: _embedded(fig) for each in chosen if (fig := behind(each))}
     template = _TEMPLATES.get_template("periods.html")
     return template.render(series=series, picture=_embedded(series.plot()), pictures=pictures)
 

@@ -1,5 +1,6 @@
 """Pictures of monitored periods: a timeline, a map of columns, and the number behind an alarm."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from bochner.comparison.usual.judge import ROWS
-from bochner.comparison.usual.results import PeriodComparisons
+from bochner.comparison.usual.results import PeriodComparison, PeriodComparisons
 from bochner.report.style import COLORS, GREY, figure, label
 
 _MARKS = {
@@ -62,13 +63,11 @@ def overview(series: PeriodComparisons) -> Figure:
     return fig
 
 
-def behind(series: PeriodComparisons, index: int) -> Figure | None:
+def behind(each: PeriodComparison) -> Figure | None:
     """Draw the number of a period's first finding, in the reference's periods and the new ones."""
-    each = series.comparisons[index]
     if (trace := each._trace) is None:
         return None
-    filled, m = [c.names[1] for c in series if c.n_rows[1]], series.n_reference
-    own, values = m + sum(bool(c.n_rows[1]) for c in series.comparisons[:index]), trace.values
+    m, own, values = trace.n_reference, trace.n_reference + trace.place, trace.values
     fig, ((ax,),) = figure(size=(8, 2.3))
     ax.axhspan(*np.nanquantile(values[:m], [0.05, 0.95]), color=_BAND, label="9 in 10 of those")
     ax.plot(values[:m], ".", color=COLORS[0], markersize=4, label="reference")
@@ -83,11 +82,11 @@ def behind(series: PeriodComparisons, index: int) -> Figure | None:
         loc="outside right center",
         frameon=False,
     )
-    _name_periods(ax, [*series._reference_names, *filled], 6)
+    _name_periods(ax, each._periods, 6)
     return fig
 
 
-def _name_periods(ax: Any, names: list[str], most: int) -> None:
+def _name_periods(ax: Any, names: Sequence[str], most: int) -> None:
     ticks = range(0, len(names), 1 + (len(names) - 1) // most)
     shown = [label(names[i][-20:]) for i in ticks]
     ax.set_xticks(ticks, shown, rotation=30, ha="right", rotation_mode="anchor")

@@ -1,5 +1,6 @@
 """What all plots share."""
 
+import io
 import warnings
 from functools import cache
 from typing import Any
@@ -24,6 +25,11 @@ class _Figure(Figure):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
             super().draw(renderer)
+
+    def _repr_png_(self) -> bytes:
+        """A notebook learns to show figures only from pyplot, which may never be used."""
+        self.savefig(png := io.BytesIO(), format="png")
+        return png.getvalue()
 
 
 @cache

@@ -20,10 +20,15 @@ _TELLING = 3.0  # a score that is worth a sentence, once its column is known to 
 
 
 class Trace(NamedTuple):
-    """The number behind a finding, in the reference's periods and then in the new ones."""
+    """The number behind a finding, in the reference's periods and then in the new ones.
+
+    The finding is about the new period at `place`.
+    """
 
     subject: str
     values: Floats
+    n_reference: int
+    place: int
 
 
 class Judged(NamedTuple):
@@ -149,7 +154,7 @@ class Judge:
         if measure.subjects is None or measure.shown is None:
             return None
         subject = measure.subjects(which, int(self.layout.new_keys[period]))
-        return Trace(subject, measure.shown[:, which].copy())
+        return Trace(subject, measure.shown[:, which].copy(), len(self.layout.keys), period)
 
     def _describe(self, i: int, period: int) -> Finding:
         measure, m = self.measures[i], len(self.layout.keys)

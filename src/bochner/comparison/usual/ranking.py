@@ -71,6 +71,7 @@ def rank_periods(
     settings = {"noise": question.noise, "alpha": float(question.alpha), "every": clock.every}
     settings |= {"reference_periods": len(reference.keys), "resampled": f"{clock.word}s"}
     settings |= {"tolerance": question.tolerance} if question.tolerance else {}
+    periods = [*reference.periods, *(names.get(k) or clock.name(k) for k in new.keys.tolist())]
 
     def result(key: int, judged: Judged, **more: object) -> PeriodComparison:
         blank = PeriodComparison(
@@ -92,6 +93,7 @@ def rank_periods(
             scores=judged.by_column,
             _plot_data=PlotData({}, (), (), ()),
             _trace=judged.trace,
+            _periods=periods,
         )
         return replace(blank, **more)  # type: ignore[arg-type]
 
@@ -125,7 +127,6 @@ def rank_periods(
         seed=seed,
         period=clock.word,
         n_reference=len(reference.keys),
-        _reference_names=reference.periods,
         _notes=tuple(_notes(reference, new, dated)),
     )
 

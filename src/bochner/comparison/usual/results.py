@@ -6,6 +6,7 @@ from functools import cached_property
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
+from bochner._errors import InputError
 from bochner._text import format_table
 from bochner.comparison.comparisons import Comparisons
 from bochner.comparison.result import Comparison
@@ -37,6 +38,7 @@ class PeriodComparison(Comparison):
     limit: float = 0.0
     scores: Mapping[str, float] = field(default_factory=dict, repr=False)
     _trace: Trace | None = field(default=None, repr=False)
+    _periods: Sequence[str] = field(default=(), repr=False)  # the names along the trace
 
     @property
     def headline(self) -> str:
@@ -49,6 +51,19 @@ class PeriodComparison(Comparison):
             f"Its largest score is {self.score:.1f}, and one above {self.limit:.1f} is unusual "
             f"among the reference's {self.settings['reference_periods']:,} periods."
         )
+
+    def plot(self, kind: str | None = None) -> "Figure":
+        """Draw the number behind the first finding, in this period and in all the others."""
+        from bochner.report.periods import behind
+
+        if kind is not None:
+            raise InputError(f"A period has one plot, so leave out the kind; got {kind!r}.")
+        if (fig := behind(self)) is None:
+            raise InputError(
+                f"{self.names[1]} has no unusual number to draw. The whole result's plot() has "
+                "every period's scores."
+            )
+        return fig
 
     def _closing(self) -> list[str]:
         return [self.explanation]
@@ -96,7 +111,6 @@ class PeriodComparisons(Comparisons):
     comparisons: Sequence[PeriodComparison] = field(repr=False, kw_only=False)
     period: str
     n_reference: int
-    _reference_names: Sequence[str] = field(repr=False)
     _notes: tuple[Note, ...] = field(repr=False)
 
     @cached_property
