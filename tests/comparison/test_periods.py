@@ -360,3 +360,28 @@ def test_an_unusual_period_draws_its_own_number(reference):
     assert last.to_html().count("data:image/png") == 1
     with pytest.raises(bo.InputError, match="one plot"):
         last.plot("witness")
+
+
+@pytest.mark.parametrize("written", ["%Y-%m-%d", "%m/%d/%Y", None])
+def test_rows_that_are_counted_must_be_in_order_across_batches(written, tmp_path):
+    def part(first, n_days):
+        rows = days(first, n_days, 50)
+        return rows.assign(date=rows.date.dt.strftime(written)) if written else rows
+
+    options = {"time": "date", "every": 50, "rng": 0}
+    usual = bo.sketch(part(0, 31), **options)
+    early, late = part(31, 5), part(60, 5)  # of February and March, so day and month could swap
+    assert len(bo.monitor(usual, [early, late])) == 10
+    with pytest.raises(bo.InputError, match="sort it by 'date'"):
+        bo.monitor(usual, [late, early])
+    bo.save(usual.merge(bo.sketch(late, like=usual)), tmp_path / "usual")
+    with pytest.raises(bo.InputError, match="sort it by 'date'"):
+        bo.load(tmp_path / "usual").merge(bo.sketch(early, like=usual))
+
+
+def test_order_is_checked_past_a_gap_and_between_big_parts():
+    late, early = days(30, 30, 400), days(0, 30, 400)
+    gap = pd.concat([late[:100], late[:1].assign(date=pd.NaT), early[:100]])
+    for data in ([late, early], gap):
+        with pytest.raises(bo.InputError, match="sort it by 'date'"):
+            bo.sketch(data, time="date", every=400)

@@ -65,7 +65,6 @@ class Clock:
     def keys(self, table: Table, source: str, first_row: int) -> tuple[Keys, NDArray[np.bool_]]:
         """Return the period of each row that has one, and which rows those are."""
         if isinstance(self.every, int):
-            self._check_sorted(table, source)
             return (first_row + np.arange(len(table))) // self.every, np.ones(len(table), bool)
         if not pick(table.names, self.time):
             return np.full(len(table), UNDATED), np.ones(len(table), bool)
@@ -109,14 +108,27 @@ class Clock:
             f"may be {day} or {swap_day_and_month(np.array([day]))[0]}. Write them year first."
         )
 
-    def _check_sorted(self, table: Table, source: str) -> None:
-        if pick(table.names, self.time):
-            column = table[name := table.find(self.time, source)]
-            times = _as_times(table, name)[0] if isinstance(column, Labels) else column
-            if times is None or (times[1:] < times[:-1]).any():
-                raise InputError(
-                    f"To cut {source} every {self.every} rows, sort it by {self.time!r}."
-                )
+    def span(self, table: Table, source: str) -> tuple[float, ...]:
+        """Return the first and last time of rows that are cut by their order, which is checked."""
+        if not (self.counts_rows and pick(table.names, self.time)):
+            return ()
+        column = table[name := table.find(self.time, source)]
+        are_numbers = not isinstance(column, Labels) and column.dtype.kind != "M"
+        times, read_as = (np.asarray(column), "") if are_numbers else _as_times(table, name)
+        if times is None:
+            raise self.unsorted(source)
+        times = times[~is_missing(column)]
+        if order_known := read_as != "guessed" or self.dates in ("day first", "month first"):
+            times = self._in_order(times, read_as, source)
+        if (times[1:] < times[:-1]).any():
+            raise self.unsorted(source)
+        if not (order_known and len(times)):
+            return ()
+        ends = times[[0, -1]]
+        return tuple(map(float, ends if are_numbers else ends.astype("M8[us]").astype(np.int64)))
+
+    def unsorted(self, source: str) -> InputError:
+        return InputError(f"To cut {source} every {self.every} rows, sort it by {self.time!r}.")
 
     def _no_times(self, column: Column, source: str) -> InputError:
         kind, some = "whole numbers" if self.numbered else "dates", column[~is_missing(column)][:3]

@@ -63,6 +63,7 @@ def sum_periods(like: PeriodSketch, table: Table, source: str, first_row: int) -
     """Sketch one batch, which starts at `first_row` of its data."""
     plan, n_rows = like.plan, len(table)
     keys, known = like.clock.keys(table, source, first_row)
+    span = like.clock.span(table, source)
     batch = match_batch(
         plan, table.take(np.flatnonzero(known)[np.argsort(keys, kind="stable")]), source
     )
@@ -111,8 +112,9 @@ def sum_periods(like: PeriodSketch, table: Table, source: str, first_row: int) -
         features += [places == level for level in range(n_paired)]
     sums["products"] = _products(features * (len(encoding.names) <= MOST_PAIRED), weight, period)
     odd = dict.fromkeys(keys.tolist() if batch.odd else (), batch.odd)
+    n_dropped = n_rows - len(table)
     return replace(
-        like, keys=keys, sums=sums, unseen=unseen, odd=odd, n_dropped=n_rows - len(table)
+        like, keys=keys, sums=sums, unseen=unseen, odd=odd, n_dropped=n_dropped, span=span
     )
 
 

@@ -39,6 +39,7 @@ class PeriodSketch:
     unseen: Mapping[str, Mapping[int, tuple[str, ...]]] = field(repr=False)  # some new levels
     odd: Mapping[int, Mapping[str, str]] = field(repr=False)  # columns that came or went
     n_dropped: int = 0
+    span: tuple[float, ...] = field(default=(), repr=False)  # see `Clock.span`
 
     @property
     def periods(self) -> list[str]:
@@ -81,7 +82,7 @@ class PeriodSketch:
         return replace(self, keys=keys, sums=sums)._rekeyed({key: key for key in keys.tolist()})
 
     def empty(self) -> "PeriodSketch":
-        return replace(self.take(slice(0)), n_dropped=0)
+        return replace(self.take(slice(0)), n_dropped=0, span=())
 
     def starting_at(self, key: int) -> "PeriodSketch":
         """Renumber the periods."""
@@ -100,6 +101,8 @@ class PeriodSketch:
             )
 
     def __add__(self, other: "PeriodSketch") -> "PeriodSketch":
+        if self.span and other.span and other.span[0] < self.span[1]:
+            raise self.clock.unsorted("data of several files, batches or sketches")
         keys, sums = np.union1d(self.keys, other.keys), {}
         check_periods(len(keys), self.clock)
         for name, own in self.sums.items():
@@ -112,7 +115,11 @@ class PeriodSketch:
                 known[key] = tuple(dict.fromkeys(known.get(key, ()) + levels))[:NAMES_KEPT]
         odd = {**self.odd, **{k: {**self.odd.get(k, {}), **v} for k, v in other.odd.items()}}
         n_dropped = self.n_dropped + other.n_dropped
-        return replace(self, keys=keys, sums=sums, unseen=unseen, odd=odd, n_dropped=n_dropped)
+        times = self.span + other.span
+        span = times[:1] + times[-1:]
+        return replace(
+            self, keys=keys, sums=sums, unseen=unseen, odd=odd, n_dropped=n_dropped, span=span
+        )
 
     def _rekeyed(self, new: Mapping[int, int]) -> "PeriodSketch":
         def kept(by_key: Mapping[int, Any]) -> dict[int, Any]:
