@@ -147,6 +147,7 @@ def compare(
         allow=_by_column("--allow", allow, _words),
         tolerance=_by_column("--tolerance", tolerance, _amount),
         search=search.value,
+        show=options.split_names(show),
         n_resamples=n_resamples,
         read_options=asdict(reading),
         progress=True,
@@ -156,8 +157,6 @@ def compare(
     if by is not None:
         if scheduler is not None:
             raise InputError("--by reads its one table here, so it cannot use --scheduler.")
-        if show:
-            raise InputError("--show goes with two data sets, not with --by.")
         series = compare_groups(a, by, **settings)
         if len(series.names) > 2:
             _finish(series, json, html, failures)
@@ -165,7 +164,7 @@ def compare(
     with cluster(scheduler):
         read = with_weights(with_covariates(settings["given"], **choice), weights)
         x, y = (Named(p, open_data(p, scheduler, reading, **read)) for p in (a, str(b)))
-        result = compare_two(x, y, show=options.split_names(show), **settings)
+        result = compare_two(x, y, **settings)
     _finish(result, json, html, failures)
 
 

@@ -1,8 +1,10 @@
 """Do two data sets differ, where, and is it more than noise?"""
 
+import inspect
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from bochner.comparison.given.adjust import make_alike
 from bochner.comparison.given.reading import split_off, with_covariates
 from bochner.comparison.question import Question, Tolerance
 from bochner.comparison.result import Comparison
+from bochner.data.cells import is_a
 from bochner.data.files import ReadOptions, expand, read
 from bochner.data.frames import fetched_if_small
 from bochner.data.sources import is_dask, is_path
@@ -31,6 +34,7 @@ from bochner.embeddings.planning import plan_sketch
 from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.sketching import (
     Source,
+    check_kinds,
     check_weighted,
     name_of,
     open_weighted,
@@ -149,8 +153,10 @@ def compare(
     options = DesignOptions(groups, block_length, paired, strata, weights)
     seed, generator = seeded(rng)
     read_options = with_kinds(read_options, categorical, vectors)
-    need_rows = options.need_rows + [name for name in ("given", "allow") if vars(question)[name]]
-    need_rows += ["show"] * bool(as_names(show)) + ["search"] * (question.effort > 1)
+    need_rows, columns = needing_rows(options, **vars(question), show=show), as_names(columns)
+    by_column = [each for each in (allow, tolerance) if isinstance(each, Mapping)]
+    if "0" not in chain(*map(as_names, [columns, read_options["categorical"], *by_column])):
+        x, y, columns = _with_series_named(x, y, columns)
     data = {
         name: fetched_if_small(each, always=not _suit_sketches(options, need_rows))
         for name, each in _by_name(x, y).items()
@@ -162,6 +168,30 @@ def compare(
         else:
             evidence = _from_tables(data, options, read_options, choice, show, question, generator)
         return conclude(evidence, question, seed, generator)
+
+
+def check_options(function: str, options: Iterable[str]) -> None:
+    """Refuse a name that a function cannot pass on to `compare`, as Python would."""
+    for name in options:
+        if name not in inspect.signature(compare).parameters:
+            raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
+
+
+def needing_rows(design: DesignOptions, **options: Any) -> list[str]:
+    """Name the options that were given, of those that a sketch cannot serve."""
+    asked = [name for name in ("given", "allow", "show") if as_names(options.get(name))]
+    return design.need_rows + asked + ["search"] * (options.get("search") == "more")
+
+
+def _with_series_named(x: Any, y: Any, columns: Names) -> tuple[Any, Any, Names]:
+    """Two Series are one column. A name that they share is its name; two names are theirs."""
+    series = (is_a(each, "pandas", "Series") or is_a(each, "polars", "Series") for each in (x, y))
+    if not all(series) or any(each.name in (None, "") for each in (x, y)):
+        return x, y, columns
+    first, second = str(x.name), str(y.name)
+    if first == second:
+        return {first: x}, {first: y}, columns or first  # asked for, whatever its name suggests
+    return Named(first, {"value": x}), Named(second, {"value": y}), columns
 
 
 def _by_name(x: Any, y: Any) -> dict[str, Any]:
@@ -267,14 +297,16 @@ def _as_streams(
         return None
     if not by_name and (not isinstance(weights, tuple | list) or len(weights) != 2):
         raise InputError("`weights` must name a column, or be a pair: those of x, those of y.")
-    like = next((each for each in data.values() if isinstance(each, Sketch)), None)
+    sketches = [each for each in data.values() if isinstance(each, Sketch)]
+    if like := next(iter(sketches), None):
+        check_kinds(like, read_options)
     sides: dict[str, Sketch | Source] = {}
-    column = None
+    column, weighted_by = None, [each.weight_column for each in sketches if each.weight_column]
     for (name, each), own in zip(data.items(), [weights] * 2 if by_name else weights, strict=True):
         if not isinstance(each, Sketch):
             sides[name], found = open_weighted(each, name, read_options, own, like, **choice)
             column = found if own is not None else column or found
-        elif by_name or own is None:
+        elif own is None or (by_name and (len(sketches) == 1 or pick(weighted_by, own))):
             sides[name] = each
         else:
             raise InputError(f"{name} is a sketch, so its `weights` were fixed when it was made.")

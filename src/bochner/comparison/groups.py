@@ -12,8 +12,9 @@ from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, listing
 from bochner.comparison.adjusted import adjusted, resamples_needed
-from bochner.comparison.compare import Named, compare, load_table
+from bochner.comparison.compare import Named, check_options, compare, load_table
 from bochner.comparison.conclude import conclude
+from bochner.comparison.examples import set_aside
 from bochner.comparison.from_rows import MIN_ROWS, evidence_from_rows
 from bochner.comparison.given.reading import with_covariates
 from bochner.comparison.group_results import GroupComparisons, OnDemand, Standing
@@ -21,7 +22,7 @@ from bochner.comparison.omnibus import explained, omnibus
 from bochner.comparison.question import Question, verdict_of
 from bochner.comparison.result import Comparison
 from bochner.data.columns import as_written
-from bochner.data.table import Names, Table, as_names, as_table, spread_rows
+from bochner.data.table import Names, Table, as_names, as_table, pick, spread_rows
 from bochner.data.vectors import Vectors
 from bochner.embeddings.sketching import name_of, with_kinds
 from bochner.inference.buckets import Codes, split_by
@@ -43,6 +44,7 @@ def compare_groups(
     exclude: Names = None,
     categorical: Names = None,
     vectors: Vectors = None,
+    show: Names = None,
     alpha: float = 0.05,
     groups: PerRow = None,
     strata: PerRow = None,
@@ -71,12 +73,16 @@ def compare_groups(
     >>> result.signal_pvalue, result.verdicts
     (0.001, ['no_difference', 'signal_differs', 'signal_differs'])
     """
+    check_options("compare_groups", options)
     question, (seed, generator) = _question(alpha, **options), seeded(rng)
     given = DesignOptions(
         groups, options.get("block_length"), options.get("paired"), strata, weights
     )
     source = name_of(table, "the table")
-    reading = given.reading(*with_covariates(question.given, columns, exclude).values(), by)
+    needed = [by, *given.names, *as_names(question.given), *as_names(columns)]
+    only_shown = [name for name in as_names(show) if not pick(needed, name)]
+    chosen = with_covariates(question.given, columns, exclude)
+    reading = given.reading(*chosen.values(), by, *only_shown)
     loaded = load_table(table, source, with_kinds(read_options, categorical, vectors), **reading)
     whole = as_table(loaded, source, **reading)
     names, codes, notes = _name_groups(whole, by, source)
@@ -93,7 +99,7 @@ def compare_groups(
     # Columns are chosen once, on the whole table, where a row number still looks like one.
     choice: dict[str, Any] = {
         "columns": columns,
-        "exclude": [*as_names(exclude), by, *design.names, *as_names(question.given)],
+        "exclude": [*as_names(exclude), by, *design.names, *as_names(question.given), *only_shown],
     }
     # Two groups are tested as a pair, so their subjects need not be within the limit on strata.
     pooled = _unpaired(design) if len(names) > 2 else replace(design, paired=False)
@@ -102,7 +108,7 @@ def compare_groups(
     _check_comparable(samples, names)
     rows = split_by(np.arange(len(codes)), codes)
     seeds = generator.integers(2**53, size=max(len(names), comb(MAX_PAIRWISE, 2))).tolist()
-    parts = _Parts(whole, names, rows, samples, design, question, seeds)
+    parts = _Parts(whole, names, rows, samples, design, question, seeds, show)
 
     with serial_blas():
         pairwise = len(names) <= MAX_PAIRWISE and (
@@ -112,6 +118,11 @@ def compare_groups(
             raise InputError(
                 "`given`, `allow` and `tolerance` are about two groups at a time, so they take up "
                 f"to {MAX_PAIRWISE} groups of at least {MIN_ROWS} rows."
+            )
+        if not pairwise and question.effort > 1:
+            raise InputError(
+                'search="more" looks at two groups at a time, so it takes up to '
+                f"{MAX_PAIRWISE} groups of at least {MIN_ROWS} rows."
             )
         tested = (
             omnibus(samples, question, generator) if len(names) > 2 and not question.given else None
@@ -173,14 +184,14 @@ class _Parts:
     design: DesignOptions
     question: Question
     seeds: list[int]
+    show: Names
     standings: tuple[Standing, ...] = ()
 
     def pair(self, index: int) -> Comparison:
         pairs, question = [*combinations(range(len(self.names)), 2)], self.question
         a, b = (Named(self.names[i], self.whole.take(self.rows[i])) for i in pairs[index])
-        options = {"noise": question.noise, "n_resamples": question.n_resamples}
-        options |= {k: vars(question)[k] for k in ("given", "regressor", "allow", "tolerance")}
-        options |= vars(self.design) | vars(question.engine)
+        options = {k: v for k, v in vars(question).items() if k not in ("alpha", "engine")}
+        options |= vars(self.design) | vars(question.engine) | {"show": self.show}
 
         def run(**settings: Any) -> Comparison:
             return compare(a, b, self.samples.columns, rng=self.seeds[index], **settings)
@@ -197,6 +208,7 @@ class _Parts:
         (seed, rng), standing = seeded(self.seeds[index]), self.standings[index]
         with serial_blas():
             evidence = evidence_from_rows(samples, self.question.engine, rng)
+            evidence = replace(evidence, beside=set_aside(tables, self.show, (), {})[1])
             pvalues = standing.pvalue, standing.signal_pvalue
             return self._with_left_out(conclude(evidence, self.question, seed, rng, pvalues))
 
@@ -268,7 +280,10 @@ def _name_groups(table: Table, by: str, source: str) -> tuple[tuple[str, ...], C
 def _check_comparable(samples: Samples, names: tuple[str, ...]) -> None:
     design = samples.design
     if len(names) > 2 and not design.is_nested:
-        raise InputError("Among more than two groups, each of `groups` must lie in one stratum.")
+        raise InputError(
+            f"Among more than two groups, the {design.units} that are resampled must each lie in "
+            "one stratum, or with `paired` in one subject. Compare two groups at a time."
+        )
     if lost := [name for name, n in zip(names, samples.n_rows, strict=True) if not n]:
         raise InputError(
             f"No row of {listing(lost, 5)} has both a weight above 0 and another group in its "

@@ -45,7 +45,8 @@ class Question:
         check_regressor(self.regressor)
         if effort_of(self.search) > 1 and (self.allow or self.given):
             raise InputError(
-                'search="more" cannot go with `allow` or `given`, whose fits it would fault.'
+                'search="more" cannot go with `allow` or `given`: those fit a model, and a search '
+                "would take the errors of that fit for a difference."
             )
         check_choice("noise", self.noise, ("symmetric", "independent"))
         check_resamples(self.n_resamples)

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping, Sized
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from bochner._compute.engine import Engine
 from bochner._errors import DataWarning, InputError, check_choice, check_count
 from bochner._progress import track
 from bochner.comparison.adjusted import adjusted
-from bochner.comparison.compare import Named, compare
+from bochner.comparison.compare import Named, check_options, compare, needing_rows
 from bochner.comparison.comparisons import Comparisons
 from bochner.comparison.from_sketches import check_rows
 from bochner.comparison.question import Question, Tolerance
@@ -32,6 +32,7 @@ from bochner.embeddings.sketching import (
     with_kinds,
 )
 from bochner.inference.combine import MAX_RESAMPLES, Seed, seeded
+from bochner.inference.options import DesignOptions
 
 
 def monitor(
@@ -82,7 +83,8 @@ def monitor(
     weights
         The column of sampling weights. By default, the one that the reference was sketched with.
 
-    The other options are those of `compare`; with periods, only `noise` and `tolerance`.
+    The other options are those of `compare` that need no rows; with periods, only `noise` and
+    `tolerance`.
 
     Examples
     --------
@@ -91,17 +93,18 @@ def monitor(
     >>> monitor(old, [new[0], new[1], new[2] + 0.5], rng=0).verdicts
     ['no_difference', 'no_difference', 'signal_differs']
     """
-    for name in ("allow", "given"):
-        if options.get(name):
-            raise InputError(
-                f"`monitor` works on sketches, and `{name}` needs rows. Use `compare`."
-            )
+    check_options("monitor", options)
+    design = DesignOptions(**{f.name: options.get(f.name) for f in fields(DesignOptions)})
+    if names := needing_rows(design, **options):
+        raise InputError(
+            f"`monitor` works on sketches, and `{names[0]}` needs rows. Use `compare`."
+        )
     seed, generator = seeded(rng)
     check_choice("on_error", on_error, ("raise", "skip"))
     read_options = with_kinds(read_options, categorical, vectors)
     shared: dict[str, Any] = {"read_options": read_options, "columns": columns, "exclude": exclude}
     if isinstance(reference, Sketch | PeriodSketch):
-        check_like(reference, time, every, columns, exclude)
+        check_like(reference, time, every, columns, exclude, read_options)
     else:
         running: dict[str, Any] = {
             "weights": weights,

@@ -36,8 +36,8 @@ def declare(table: Table, vectors: Vectors) -> Table:
     details = dict(table.details)
     for name, patterns in by_name(vectors).items():
         for pattern in patterns:
-            parts = [pattern] if pattern in table.columns else _matching(table.names, pattern)
-            if not parts and not _matching(table.unread, pattern):
+            parts = [pattern] if pattern in table.columns else matching(table.names, pattern)
+            if not parts and not matching(table.unread, pattern):
                 raise InputError(
                     f"No column matches {pattern!r} of `vectors`. There are {listing(table.names)}."
                 )
@@ -66,5 +66,5 @@ def vectors_among(numeric: Iterable[str], details: Mapping[str, About]) -> list[
     ]
 
 
-def _matching(names: Iterable[str], pattern: str) -> list[str]:
+def matching(names: Iterable[str], pattern: str) -> list[str]:
     return [name for name in names if fnmatchcase(fold(name), fold(pattern))]

@@ -10,13 +10,13 @@ import numpy as np
 
 from bochner._compute.engine import Engine
 from bochner._compute.threads import ordered_map
-from bochner._errors import InputError
+from bochner._errors import InputError, listing
 from bochner._progress import track
 from bochner.data.files import ReadOptions
 from bochner.data.matching import warn_left_out
 from bochner.data.sources import Part, is_dask, is_path, joined_batches, parts_of, pool_samples
 from bochner.data.table import Names, Table, as_names, fold, pick
-from bochner.data.vectors import Vectors, by_name
+from bochner.data.vectors import Vectors, by_name, matching, vectors_among
 from bochner.embeddings.batches import check_columns, sketch_batch
 from bochner.embeddings.clock import UNDATED, Clock, check_every
 from bochner.embeddings.period_sums import plan_periods, sum_periods
@@ -83,12 +83,12 @@ def sketch(
     """
     if like is not None and not isinstance(like, Sketch | PeriodSketch):
         raise InputError(f"`like` must be a sketch; got {type(like).__name__}.")
+    read_options = with_kinds(read_options, categorical, vectors)
     if like is not None:
-        check_like(like, time, every, columns, exclude)
+        check_like(like, time, every, columns, exclude, read_options)
     plan = like.plan if isinstance(like, PeriodSketch) else like
     time = like.clock.time if isinstance(like, PeriodSketch) else time
     generator, asked = np.random.default_rng(rng), weights is not None
-    read_options = with_kinds(read_options, categorical, vectors)
     choice = with_time({"columns": columns, "exclude": exclude}, time)
     source, weights = open_weighted(data, "`data`", read_options, weights, plan, **choice)
     if plan is None:
@@ -115,9 +115,15 @@ def sketch(
 
 
 def check_like(
-    like: Sketch | PeriodSketch, time: Any, every: Any, columns: Names, exclude: Names
+    like: Sketch | PeriodSketch,
+    time: Any,
+    every: Any,
+    columns: Names,
+    exclude: Names,
+    read_options: Mapping[str, Any],
 ) -> None:
     """Refuse options that would change a sketch's periods or columns."""
+    check_kinds(like if isinstance(like, Sketch) else like.plan, read_options)
     if isinstance(like, Sketch):
         if time is not None or every is not None:
             raise InputError(
@@ -135,6 +141,25 @@ def check_like(
     return check_columns(
         like.plan, [n for n in as_names(columns) if not pick([n], clock.time)], exclude
     )
+
+
+def check_kinds(like: Sketch, read_options: Mapping[str, Any] | None) -> None:
+    """Refuse to take as categories or as a vector what a sketch has summed as plain numbers."""
+    reading, numeric = ReadOptions(**read_options or {}), like.features.encoding.numeric
+    joined = {
+        n for each in vectors_among(numeric, like.details) if each.declared for n in each.parts
+    }
+    ranked = {name for name, about in like.details.items() if about.unit == "level"}
+    unmet = {"categorical": [n for n in pick(numeric, reading.categorical) if n not in ranked]}
+    for patterns in by_name(reading.vectors).values():
+        parts = {name for pattern in patterns for name in matching(numeric, pattern)}
+        if len(parts) > 1:
+            unmet.setdefault("vectors", []).extend(sorted(parts - joined))
+    if option := next(filter(unmet.get, unmet), None):
+        raise InputError(
+            f"The sketch holds {listing(unmet[option], 3)} as plain numbers, and that is fixed. "
+            f"Make it again from its data, with `{option}`."
+        )
 
 
 @dataclass(frozen=True)
@@ -180,6 +205,11 @@ def open_weighted(
         if is_path(data) or is_dask(data) or isinstance(data, Source | Iterator):
             raise InputError("For files and streams, `weights` must name a column.")
         data, weights = attach_weights(data, weights, name, **choice)
+    if like and (compared := pick(like.columns, weights)):
+        raise InputError(
+            f"The sketch compares {compared[0]!r} as a column, so it cannot be the `weights`. Make "
+            "the sketch again from its data, with `weights`."
+        )
     weights = (like.weight_column if like else None) if weights is None else str(weights)
     return open_source(data, name, read_options, **with_weights(choice, weights)), weights
 
