@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -16,8 +17,10 @@ def one_line(text: object) -> str:
     return printable(text).replace("\n", r"\n")
 
 
-def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Align a table's columns, with one line for each row.
+def format_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], most: int | None = None
+) -> str:
+    """Align a table's columns, with one line for each row, or for the first `most`.
 
     >>> print(format_table(["site", "n"], [["north", 12]]))
     site   n
@@ -25,6 +28,14 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str
     """
     from rich.cells import cell_len, set_cell_size
 
-    lines = [[*map(one_line, row)] for row in (header, *rows)]
+    rows = [*rows]
+    lines = [[*map(one_line, row)] for row in (header, *rows[:most])]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines)
+    text = "\n".join("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines)
+    more = len(rows) + 1 - len(lines)
+    return f"{text}\nand {more:,} more." if more else text
+
+
+def as_printed(result: object, printer: Any, cycle: bool) -> None:
+    """As a class's `_repr_pretty_`, this makes a notebook show what `print` does."""
+    printer.text(str(result))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from bochner._errors import InputError, check_count
 from bochner._progress import track
+from bochner._text import as_printed, format_table
 from bochner.applications.herding import Herd
 from bochner.data.columns import Labels
 from bochner.data.encoding import Encoding
@@ -66,6 +67,28 @@ class Prototypes:
     n_held: int = field(repr=False)
     n_dropped: int = field(repr=False)
     left_out: Mapping[str, str] = field(repr=False)
+
+    _repr_pretty_ = as_printed
+
+    def __str__(self) -> str:
+        names = [*self.table][:8]
+        columns = [self.rows, self.weights, *(self.table[name] for name in names)]
+        cells = (
+            [f"{v:.5g}" if isinstance(v, float | np.floating) else v for v in c] for c in columns
+        )
+        table = format_table(["row (from 0)", "weight", *names], zip(*cells, strict=True), most=20)
+        return f"{self._summary()}\n\n{table}"
+
+    def _summary(self) -> str:
+        text = f"Chose {len(self.rows):,} of {self.n_rows:,} rows."
+        if self.random_mmd2 > 1e-12:
+            ratio = (self.mmd2 / self.random_mmd2) ** 0.5
+            text += f" Their MMD from the whole is {ratio:.2f} times that of as many random rows."
+        if self.n_dropped:
+            held = self.n_held + self.n_dropped
+            text += f" {self.n_dropped:,} of the {held:,} rows held had a missing cell"
+            text += " and were left out."
+        return text
 
 
 def prototypes(

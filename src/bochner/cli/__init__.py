@@ -9,9 +9,11 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Annotated
 
 import typer
 
+from bochner import __version__
 from bochner._errors import InputError, MissingExtraError
 from bochner.cli import align, compare, demo, independence, learn, prototypes, sketch
 from bochner.cli.output import forgiving_streams, say
@@ -26,8 +28,18 @@ for _module in (demo, compare, align, sketch, learn, independence, prototypes):
     app.add_typer(_module.commands)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(f"bochner {__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def _about() -> None:
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
     """Compare data sets, learn from groups of rows, and test dependence."""
 
 

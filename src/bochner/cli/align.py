@@ -14,7 +14,7 @@ from bochner._errors import InputError, listing
 from bochner._files import replacing
 from bochner.cli import options
 from bochner.cli.compare import BarePaired
-from bochner.cli.output import print_table, say, write_csv
+from bochner.cli.output import say, write_csv
 from bochner.cli.reading import reads_tables
 from bochner.cli.sketch import is_saved
 
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from bochner.instruments.aligner import Aligner
 
 commands = typer.Typer()
-
-_MOST_LISTED = 12
 
 
 class Method(StrEnum):
@@ -75,7 +73,7 @@ def align(
     n_rows = _write(map(aligner.transform, _batches(apply or source, reading, aligner)), output)
     if save is not None:
         bo.save(aligner, save)
-    _print_map(aligner)
+    say(aligner)
     say(f"\nWrote {output}: {n_rows:,} rows, with {len(aligner.columns_):,} column(s) aligned.")
 
 
@@ -139,16 +137,3 @@ def _write(batches: Iterator[Any], output: Path) -> int:
         for batch in counted():
             writer.write_table(batch.cast(first.schema))
     return n_rows
-
-
-def _print_map(aligner: "Aligner") -> None:
-    parts = zip(aligner.columns_, aligner.offset_, aligner.gain_, aligner.by_phases_, strict=True)
-    rows = [(n, f"{a:.4g}", f"{g:.4g}", "phases" if p else "spreads") for n, a, g, p in parts]
-    say(
-        "The source reads as offset + gain × the reference"
-        + ", before mixing" * bool(aligner.mixing_)
-        + ":\n"
-    )
-    print_table(("column", "offset", "gain", "gain from"), rows[:_MOST_LISTED])
-    if len(rows) > _MOST_LISTED:
-        say(f"and {len(rows) - _MOST_LISTED:,} more.")

@@ -75,7 +75,7 @@ class BarePaired(TyperCommand):
         return super().parse_args(ctx, [arg + "=" * (arg == "--paired" and b) for arg, b in pairs])
 
 
-@commands.command(cls=BarePaired)
+@commands.command(cls=BarePaired, short_help="Say whether two data sets differ, and where.")
 @reads_tables
 def compare(
     a: Annotated[str, Argument(help="A file, a folder, a quoted pattern or a sketch.")],

@@ -7,7 +7,7 @@ from bochner.cli.output import say
 commands = typer.Typer()
 
 
-@commands.command()
+@commands.command(short_help="Show the three verdicts on real measurements.")
 def demo() -> None:
     """Show the three verdicts on real measurements, with no download."""
     from textwrap import fill

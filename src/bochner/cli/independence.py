@@ -20,7 +20,7 @@ from bochner.cli.options import (
     check_picture,
     split_names,
 )
-from bochner.cli.output import print_json, print_table, say
+from bochner.cli.output import print_json, say
 from bochner.cli.reading import reads_tables
 
 if TYPE_CHECKING:
@@ -203,11 +203,9 @@ def _print_pairs(result: "PairwiseDependence", alpha: float) -> None:
     say(f"{len(found):,} of {len(result.pairs):,} pairs are {verdict} (adjusted p ≤ {alpha:g}).")
     _print_weights(result.details)
     say("")
-    listed = result.pairs[: min(max(len(found), 5), _MOST_LISTED)]
-    rows = [(*p.columns, f"{p.strength:.2f}", f"{p.pvalue:.3g}", f"{p.n_rows:,}") for p in listed]
-    print_table(("column", "column", "strength", "adjusted p", "rows"), rows)
-    if len(listed) < len(result.pairs):
-        say(f"... and {len(result.pairs) - len(listed):,} more, which --json lists.")
+    say(result._table(most := min(max(len(found), 5), _MOST_LISTED)))
+    if most < len(result.pairs):
+        say("--json lists them all.")
     if found and len(result.columns) <= _MOST_MAPPED:
         shade = {frozenset(pair.columns): _SHADES[round(8 * pair.strength)] for pair in found}
         say(f"\nStrength of the dependent pairs, from weak to strong: {' '.join(_SHADES)}\n")

@@ -130,7 +130,7 @@ def fit(
     say(f"\nSaved to {output}. `bochner evaluate` measures its accuracy.")
 
 
-@commands.command()
+@commands.command(short_help="Predict each bag's label with a saved model.")
 @reads_tables
 def predict(
     model_file: Annotated[Path, Argument(metavar="MODEL", help="A file from `bochner fit`.")],
@@ -168,7 +168,7 @@ def predict(
         write_csv(None, header, steps.for_terminal(rows) if sys.stdout.isatty() else rows)
 
 
-@commands.command()
+@commands.command(short_help="Cross-validate a model on bags.")
 @reads_tables
 def evaluate(
     table: Source,

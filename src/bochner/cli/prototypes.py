@@ -73,7 +73,7 @@ def prototypes(
         fields = ("mmd2", "random_mmd2", "variance", "n_rows", "n_held", "n_dropped", "left_out")
         records = [dict(zip(header, row, strict=True)) for row in rows]
         print_json({**{name: getattr(found, name) for name in fields}, "rows": records})
-    say(_summary(found), err=True)
+    say(found._summary(), err=True)
 
 
 def _rows(positions: Any, role: str, weights: list[Any], table: Mapping[str, Any]) -> list[Any]:
@@ -99,16 +99,3 @@ def _cell(value: Any) -> Any:
 
 def _unused(name: str, taken: Mapping[str, Any]) -> str:
     return _unused(f"{name}_", taken) if name in taken else name
-
-
-def _summary(found: Any) -> str:
-    text = f"Chose {len(found.rows):,} of {found.n_rows:,} rows."
-    if found.random_mmd2 > 1e-12:
-        ratio = (found.mmd2 / found.random_mmd2) ** 0.5
-        text += f" Their MMD from the whole is {ratio:.2f} times that of as many random rows."
-    if found.n_dropped:
-        held = found.n_held + found.n_dropped
-        text += (
-            f" {found.n_dropped:,} of the {held:,} rows held had a missing cell and were left out."
-        )
-    return text

@@ -23,7 +23,7 @@ Scheduler = Annotated[
 ]
 
 
-@commands.command()
+@commands.command(short_help="Reduce data of any size to a small file.")
 @reads_tables
 def sketch(
     files: Annotated[list[str], Argument(help="Files, folders or quoted patterns.")],

@@ -11,6 +11,7 @@ from bochner._text import format_table
 from bochner.comparison.checks import Check
 from bochner.comparison.effect import spell_size
 from bochner.comparison.result import Comparison
+from bochner.comparison.tolerance import WITHIN
 from bochner.data.matching import describe_left_out
 from bochner.inference.notes import Note
 from bochner.inference.result import plain
@@ -45,7 +46,7 @@ class Comparisons:
     comparisons: Sequence[Comparison] = field(repr=False)
     alpha: float
     n_planned: int
-    names: tuple[str, ...] = ()
+    names: tuple[str, ...] = field(default=(), repr=False)
     untested: Mapping[str, str] = field(default_factory=dict)
     pvalue: float = 1.0
     signal_pvalue: float = 1.0
@@ -125,7 +126,7 @@ class Comparisons:
         if any(c.distances for c in self.comparisons):
             header.insert(-1, "tolerance")
             for row, c in zip(rows, self.comparisons, strict=True):
-                row.insert(-1, {True: "within", False: "outside", None: "open"}[c.within_tolerance])
+                row.insert(-1, WITHIN[c.within_tolerance])
         skip = 0 if self.names else 1
         return header[skip:], [row[skip:] for row in rows]
 

@@ -47,3 +47,6 @@ class Finding:
     pvalue: float = 1.0
     strength: float = 0.0
     echoes: tuple["Finding", ...] = field(default=(), repr=False)
+
+    def __str__(self) -> str:
+        return self.description

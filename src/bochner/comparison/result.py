@@ -146,7 +146,18 @@ class Comparison:
         found += filter(None, [self._closeness])
         if self.verdict == "no_difference" or self.is_of_kinds or not (parts := self._parts):
             return found
+        shifted = (f.columns[0] for f in self.findings if f.kind in ("shift", "unit"))
+        gains = {n: e.gain for n in shifted if (e := parts.columns.get(n)) and _has_gain(e)}
         words = [word for word in ("offset", "gain") if parts.shares[word] >= 0.01]
+        if gains and "gain" not in words:  # offsets go first, and can take all of a gain's share
+            words.append("gain")
+        example = ""
+        if gains and parts.shares["gain"] >= 0.05:
+            name, gain = next(iter(gains.items()))
+            example = (
+                " A gain multiplies A's values, which shifts their mean too: "
+                f"in {name!r} it is about {gain:.3g}."
+            )
         explained = parts.shares["offset"] + parts.shares["gain"] >= 0.5
         advice = ""
         if (
@@ -159,7 +170,7 @@ class Comparison:
                 f" If that is the instrument, test beyond it with allow={json.dumps(words)} "
                 f"(--allow {','.join(words)}){rows}."
             )
-        return [*found, parts.describe() + advice]
+        return [*found, parts.describe() + example + advice]
 
     @property
     def headline(self) -> str:
@@ -297,6 +308,11 @@ class Comparison:
         answered = {"no_difference": "tolerance", "signal_differs": "allow"}.get(self.verdict)
         caveat = _IN_SHORT[self.verdict] * (answered not in self.settings)
         return [*filter(None, [caveat, self._overall()])]
+
+
+def _has_gain(effects: ColumnEffects) -> bool:
+    low, high = effects.gain_interval or (effects.gain, effects.gain)
+    return not low <= 1 <= high
 
 
 def _with_echoes(finding: Finding) -> str:

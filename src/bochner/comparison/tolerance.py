@@ -16,6 +16,7 @@ from bochner.comparison.units import Units, number, percent
 from bochner.instruments.distance import between_levels, between_numbers
 from bochner.instruments.sides import Mean
 
+WITHIN = {True: "within", False: "outside", None: "not settled"}
 _FOUR_IN_FIVE = 0.84  # standard errors: the rows that are asked for settle it that often
 _MOST_TIMES = 1000  # as many rows; beyond it, the distance is as good as equal to the tolerance
 
@@ -42,6 +43,14 @@ class Distance:
     interval: tuple[float, float]
     tolerance: float
     within: bool | None
+
+    def __str__(self) -> str:
+        low, high = self.interval
+        return (
+            f"{self.column!r} ({self.kind}): {WITHIN[self.within]}. The distance is "
+            f"{self.distance:.3g} ({low:.3g} to {high:.3g}), against a tolerance of "
+            f"{self.tolerance:.3g}."
+        )
 
 
 class Closeness(NamedTuple):
@@ -85,7 +94,8 @@ def _judge(name: str, column: Measured, tolerance: Mean, alpha: float, n_tests: 
     likeliest = max(found.distance - found.bias, 0)
     margin = (high - likeliest if likeliest < limit else likeliest - low) + _FOUR_IN_FIVE * error
     times = np.clip(margin / (abs(limit - likeliest) or 1e-100), 1.1, _MOST_TIMES) ** 2
-    distance = Distance(name, column.kind, found.distance, (low, high), limit, within)
+    interval = (low, high) if column.kind == "values" else (min(low, 1.0), min(high, 1.0))
+    distance = Distance(name, column.kind, found.distance, interval, limit, within)
     return _Judged(distance, float(times), likeliest < limit)
 
 
@@ -132,4 +142,4 @@ def _rows_needed(judged: Sequence[_Judged], evidence: Evidence) -> str:
 def _in_words(each: Distance, units: Units) -> Callable[..., str]:
     if each.kind == "values":
         return units.amount
-    return lambda *shares: f"{' to '.join(percent(min(s, 1)) for s in shares)} of rows"
+    return lambda *shares: f"{' to '.join(map(percent, shares))} of rows"

@@ -13,6 +13,7 @@ from bochner._compute.engine import Engine
 from bochner._compute.threads import ordered_map
 from bochner._errors import InputError, check_choice, check_count
 from bochner._progress import track
+from bochner._text import as_printed, format_table
 from bochner.data.columns import Column, Labels, factorize, is_missing
 from bochner.data.matching import usable_rows, warn_left_out
 from bochner.data.table import Names
@@ -68,6 +69,19 @@ class PairwiseDependence:
     left_out: Mapping[str, str] = field(repr=False)
     details: Mapping[str, Any] = field(default_factory=dict, repr=False)
     seed: int | None = field(default=None, repr=False)
+
+    _repr_pretty_ = as_printed
+
+    def __str__(self) -> str:
+        return self._table(20)
+
+    def _table(self, most: int) -> str:
+        header = "column", "column", "strength", "adjusted p", "rows"
+        rows = [
+            (*p.columns, f"{p.strength:.2f}", f"{p.pvalue:.3g}", f"{p.n_rows:,}")
+            for p in self.pairs
+        ]
+        return format_table(header, rows, most)
 
     def matrix(self, quantity: str = "pvalue") -> NDArray[np.float64]:
         """Return a field of the pairs as a square array, in the order of `columns`."""

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bochner._compute.engine import Engine
 from bochner._errors import DataWarning, InputError, check_choice, listing
+from bochner._text import format_table
 from bochner.data.columns import Labels
 from bochner.data.fitted import match_fitted
 from bochner.data.table import Names, Table, as_table, pick
@@ -28,7 +29,7 @@ class Aligner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # t
     """Learn a map from a source instrument or batch onto a reference, and apply it to new rows.
 
     Fit it on material that is the same in both, such as controls. **Whatever truly differs between
-    the two samples is removed as well.**
+    the two samples is removed as well.** `print` it for the map.
 
     Parameters
     ----------
@@ -133,6 +134,15 @@ class Aligner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # t
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         check_is_fitted(self)
         return np.array(self.source_columns_ if input_features is None else input_features, object)
+
+    def __str__(self) -> str:
+        if not hasattr(self, "columns_"):
+            return repr(self)
+        parts = zip(self.columns_, self.offset_, self.gain_, self.by_phases_, strict=True)
+        rows = [(n, f"{a:.4g}", f"{g:.4g}", "phases" if p else "spreads") for n, a, g, p in parts]
+        table = format_table(("column", "offset", "gain", "gain from"), rows, most=12)
+        mixed = ", before mixing" * bool(self.mixing_)
+        return f"The source reads as offset + gain × the reference{mixed}:\n\n{table}"
 
     def _scaled(self, table: Table) -> NDArray[Any]:
         return (_matrix(table, self.columns_) - self.offset_) / self.gain_

@@ -13,6 +13,7 @@ from bochner._files import replacing
 from bochner.comparison.comparisons import Comparisons
 from bochner.comparison.group_results import GroupComparisons
 from bochner.comparison.result import Comparison
+from bochner.comparison.tolerance import WITHIN
 from bochner.comparison.usual.results import PeriodComparison, PeriodComparisons
 from bochner.report.breakdown import breakdown
 from bochner.report.comparison import PLOTS
@@ -27,7 +28,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(version=__version__)
+_TEMPLATES.globals.update(version=__version__, within=WITHIN)
 
 
 def comparison_page(result: Comparison) -> str:

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from textwrap import fill
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bochner._compute.fourier import fourier_rows
+from bochner._text import as_printed, format_table
 from bochner.comparison.units import Units, percent
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.table import About, Table, spread_rows, stack
@@ -80,6 +82,22 @@ class Adjustment:
     n_set_aside: tuple[int, ...]
     means: Mapping[str, MeanGap]
     _overlap: Floats = field(repr=False)
+
+    _repr_pretty_ = as_printed
+
+    def __str__(self) -> str:
+        header = ["mean in B less that in A", "plain", "among like rows", "95% interval"]
+        rows = [
+            [
+                name,
+                f"{gap.plain:.3g}",
+                f"{gap.adjusted:.3g}",
+                "{:.3g} to {:.3g}".format(*gap.interval),
+            ]
+            for name, gap in self.means.items()
+        ]
+        words = fill(" ".join(self.describe()), 100)
+        return f"{words}\n\n{format_table(header, rows, most=20)}" if rows else words
 
     def describe(self) -> list[str]:
         differing = [each.description for each in self.covariates if each.before > _NOTICEABLE]
