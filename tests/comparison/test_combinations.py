@@ -95,3 +95,23 @@ def test_series_keep_their_names(kind):
     for name in (0, "store_id"):  # by its position, as in an array, or by its name
         codes = bo.compare(kind(x, name="store_id"), kind(y, name="store_id"), categorical=name)
         assert codes.columns == (str(name),)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["align FILE FILE -o OUT", "independence FILE", "evaluate FILE --bag lab --label lab"],
+)
+def test_a_command_with_no_use_for_vectors_says_so(command, cli, tmp_path):
+    paths = {"FILE": tmp_path / "labs.csv", "OUT": tmp_path / "out.csv"}
+    labs(2).to_csv(paths["FILE"], index=False)
+    status, _, err = cli(*(paths.get(w, w) for w in command.split()), "--vectors", "nm*")
+    assert (status, err[:33]) == (2, "Error: --vectors does not apply: ")
+
+
+def test_bags_take_weights_under_the_same_word_and_the_old_one(cli):
+    for word in ("weights", "weight"):
+        bags = bo.Bags.from_frame(labs(2), by="lab", columns="mass", **{word: "w"})
+        assert bags.layout.weight == "w"
+    with pytest.raises(bo.InputError, match="only `weights`"):
+        bo.Bags.from_frame(labs(2), by="lab", weights="w", weight="w")
+    assert "--weights, --weight" in cli("fit", "--help")[1]

@@ -15,7 +15,7 @@ from bochner._files import replacing
 from bochner.cli import options
 from bochner.cli.compare import BarePaired
 from bochner.cli.output import say, write_csv
-from bochner.cli.reading import reads_tables
+from bochner.cli.reading import reads_tables, refuse_vectors
 from bochner.cli.sketch import is_saved
 
 if TYPE_CHECKING:
@@ -53,6 +53,7 @@ def align(
     reading: Any,
 ) -> None:
     """Map one instrument or batch onto a reference. What truly differs is removed as well."""
+    refuse_vectors(reading, "each column gets its own map; --method linear also mixes them")
     for path in (output, save):
         options.check_output(path, source, reference, apply)
     if output.suffix.lower() not in (".csv", ".parquet"):

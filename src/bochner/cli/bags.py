@@ -9,6 +9,7 @@ import numpy as np
 
 from bochner._errors import DataWarning, InputError, listing
 from bochner.cli.options import split_names
+from bochner.cli.reading import refuse_vectors
 from bochner.data.bags import Bags, Layout, replaced
 from bochner.data.columns import Labels, factorize, is_missing
 from bochner.data.files import ReadOptions, read, read_folder
@@ -54,7 +55,7 @@ def read_bags(
     labels = None
     if label_file:
         options = ReadOptions(encoding=reading.encoding) if path.is_dir() else reading
-        options = replace(options, categorical=(), vectors=None, query=None, table=None)
+        options = replace(options, categorical=(), query=None, table=None)
         labels = read(label_file, options, columns=[*by, *label], text=[*by, *classes])
     if path.is_dir():
         labels = labels and _with_file_names(labels, by[0], table)
@@ -91,6 +92,7 @@ def read_like(layout: Layout, path: Path, reading: ReadOptions, by: Names, nan_p
 def _read_rows(
     path: Path, reading: ReadOptions, by: Names, *, columns: Any, text: Any = (), **choice: Any
 ) -> tuple[Table, list[str]]:
+    refuse_vectors(reading, "models on bags scale each column on its own")
     keys = as_names(by)
     if path.is_dir():
         if len(keys := keys or ["file"]) > 1:

@@ -21,7 +21,7 @@ from bochner.cli.options import (
     split_names,
 )
 from bochner.cli.output import print_json, say
-from bochner.cli.reading import reads_tables
+from bochner.cli.reading import reads_tables, refuse_vectors
 
 if TYPE_CHECKING:
     from bochner.data.files import ReadOptions
@@ -109,6 +109,7 @@ def independence(
     if block_length:
         options["block_length"] = int(block_length) if block_length.isdecimal() else block_length
     if not named:
+        refuse_vectors(reading, "pairs are of single columns; name a vector's in --x or --y")
         chosen = split_names(columns)
         data = read(table, reading, **layout.reading(chosen, split_names(exclude)))
         measured = [name for name in data.names if name not in pick(data.names, layout.names)]

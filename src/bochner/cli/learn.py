@@ -43,7 +43,9 @@ Label = Annotated[list[str], Option(metavar="NAMES", help="The column(s) to pred
 LabelFile = Annotated[
     Path | None, Option(metavar="FILE", help="A second table that holds each bag's label.")
 ]
-Weight = Annotated[str | None, Option(metavar="NAME", help="A column of row weights.")]
+Weight = Annotated[
+    str | None, Option("--weights", "--weight", metavar="COLUMN", help="The column of row weights.")
+]
 Task = Annotated[
     Literal["auto", "regression", "classification"],
     Option(help="By default, labels that are text or take two values are classes."),

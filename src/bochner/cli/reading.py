@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from bochner._errors import InputError
 from bochner.cli.options import split_names
 
 _OPTIONS = {
@@ -21,6 +22,12 @@ _OPTIONS = {
     "table": (str, "NAME", "The table or view of a SQLite or DuckDB file."),
     "query": (str, "SQL", "A query on a SQLite or DuckDB file, which is opened read-only."),
 }
+
+
+def refuse_vectors(reading: Any, why: str) -> None:
+    """Every command reads alike, but not each has a use for a vector."""
+    if reading.vectors:
+        raise InputError(f"--vectors does not apply: {why}.")
 
 
 def reads_tables(command: Callable[..., Any]) -> Callable[..., Any]:
