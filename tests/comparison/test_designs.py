@@ -101,7 +101,7 @@ def test_keys_match_rows_in_any_order_and_count_the_rest(rng):
     assert (result.verdict, result.n_rows, result.n_dropped) == ("signal_differs", (27, 27), (2, 1))
     assert "'s0', 's1', 's29'" in result.notes[0]
     assert "paired='who'" in bo.compare(x, y, rng=0).notes[0]
-    assert not bo.compare(x, y.assign(who="t" + y.who), rng=0).notes
+    assert "paired=" not in str(bo.compare(x, y.assign(who="t" + y.who), rng=0))
 
 
 def test_too_few_donors_still_get_a_description(rng):

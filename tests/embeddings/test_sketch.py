@@ -156,9 +156,9 @@ def test_a_long_tail_of_levels_is_no_alarm(tail):
         bo.compare(
             bo.sketch(levels(rng, 1000), rng=rng), levels(rng, 1000), n_resamples=99, rng=rng
         )
-        for rng in map(np.random.default_rng, range(15))
+        for rng in map(np.random.default_rng, range(45))
     ]
-    assert sum(run.pvalue <= 0.05 for run in runs) <= 2
+    assert sum(run.pvalue <= 0.05 for run in runs) <= 6
 
 
 def test_many_sparse_columns_are_no_alarm():

@@ -100,5 +100,5 @@ def strongest(scores: Floats) -> Floats:
     scores = scores[..., scores[1:].any(axis=tuple(range(scores.ndim - 1)))]
     if scores.shape[-1] <= 1:
         return scores
-    top = np.minimum(scores.max(axis=-1, keepdims=True), _LIMIT)
+    top = np.minimum(scores.max(axis=-1, keepdims=True), _LIMIT, dtype=np.float64)  # for its tail
     return np.maximum(ndtri_exp(scores.shape[-1] * log_ndtr(top)), -_LIMIT)

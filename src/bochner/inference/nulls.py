@@ -358,7 +358,8 @@ class SignFlips(Null):
             larger.shape[1], 1
         )
         rare = np.sqrt(_MISSED_ROWS * cumulants.clip(0))
-        return directions * narrow(variances.clip(0, rare) ** 0.5)[:, None, :]
+        roots = narrow(variances.clip(0, rare) ** 0.5)[:, None, :]
+        return (directions * roots) @ directions.mT  # which no eigenvector's sign can change
 
     def difference(self, name: str, block: int | slice) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return the second sample's means less the first's, and independent terms of the error.
