@@ -26,13 +26,12 @@ class Series(NamedTuple):
     cosine: tuple[float, ...]
     ss: float
     sc: float
-    doubling: tuple[float, float, float]
 
 
 def _series(sine: tuple[float, ...], cosine: tuple[float, ...]) -> Series:
     a, b = sine[0], cosine[0]
     monic = tuple(k / a for k in sine[1:]), tuple(k / b for k in cosine[1:])
-    return Series(*monic, 2 * a * a, 2 * a * b, (2 * b, 1 / b, 2 * a * a / b))
+    return Series(*monic, 2 * a * a, 2 * a * b)
 
 
 # Polynomials in t², highest power first, for sin(πt)/t and cos(πt) on |t| ≤ 1/2. Doubling the half
@@ -139,10 +138,9 @@ def half_angle(t: Any, series: Series) -> Any:
 
 
 @inlined
-def doubled(s: Any, c: Any, series: Series) -> Any:
-    """Return the `half_angle` of 2t from that of t."""
-    sine, one, square = series.doubling
-    return splat(sine, s) * s * c, splat(one, s) - splat(square, s) * s * s
+def doubled(p: Any, q: Any) -> Any:
+    """Given p = 2 sin θ and q = 2 − 2 cos θ, return the same for 2θ."""
+    return p * (splat(2.0, q) - q), p * p
 
 
 @inlined

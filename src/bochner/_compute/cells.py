@@ -74,22 +74,26 @@ def add_moments(
     """Add the weight, and two moments about the cell's origin, to `sums` (groups, cells, 3).
 
     `rounded` (groups, steps) gets the weight of each step's multiples. That allows for the
-    precision of a value, unless it is so low that any would pass.
+    precision of a value, unless it is so low that any would pass. `cells` is used up.
     """
     origins, steps, size, spread = grid
-    unit = steps[0] / 2
     for i in range(len(values)):
-        if cells[i] < 0:
-            continue
-        group, cell = np.uintp(groups[i] if len(groups) else 0), np.uintp(cells[i])
+        if cells[i] >= 0:
+            group, cell = np.uintp(groups[i] if len(groups) else 0), np.uintp(cells[i])
+            above, weight = values[i] - origins[cell], weights[i] if len(weights) else 1.0
+            sums[group, cell, 0] += weight
+            sums[group, cell, 1] += weight * above
+            sums[group, cell, 2] += weight * above * above
+    unit, n_round = steps[0] / 2, 0
+    for i in range(len(values)):
+        off = abs(values[i] - unit * np.rint(values[i] / unit))
+        cells[i] = off <= slack(values[i], size, spread)
+    for i in range(len(values)):  # continuous values end here, with no branch to guess
+        is_round, cells[np.uintp(n_round)] = cells[i], i
+        n_round += is_round
+    for i in cells[:n_round]:
         value, weight = values[i], weights[i] if len(weights) else 1.0
-        above = value - origins[cell]
-        sums[group, cell, 0] += weight
-        sums[group, cell, 1] += weight * above
-        sums[group, cell, 2] += weight * above * above
-        if abs(value - unit * np.rint(value / unit)) > slack(value, size, spread):
-            continue  # as continuous values do
-        may_be_single, own = np.float32(value) == value, rounded[group]
+        may_be_single, own = np.float32(value) == value, rounded[groups[i] if len(groups) else 0]
         for k in range(len(steps)):
             single = may_be_single & (abs(value) < 2**17 * steps[k])
             near = 2.0**-23 * abs(value) if single else 1e-15 * (size + abs(value))

@@ -149,7 +149,7 @@ def _plain(x: NDArray[np.floating]) -> NDArray[np.floating]:
 
 def _room(d: int) -> tuple[NDArray[np.floating], ...]:
     """Return a tile and the `work` of `_add_run`, in single and then in double precision."""
-    shapes = (d, TILE), (2 * TILE + 2, PANEL)
+    shapes = (d, TILE), (2 * (TILE + OCTAVES), PANEL)
     return tuple(aligned(shape, dtype) for dtype in (np.float32, np.float64) for shape in shapes)
 
 
@@ -157,32 +157,46 @@ def _room(d: int) -> tuple[NDArray[np.floating], ...]:
 def _add_run(sums: Any, run: Any, work: Any, n_rows: int, weights: Any, series: Any) -> None:
     """Add a tile's terms for a run of panels to `sums`. `work` comes with the first one's angles.
 
-    It then holds the sines in their place, and below them the cosines and two rows of totals.
+    It then holds the sines in their place, and below them the cosines and each panel's totals.
     """
     weight = 0.0 if len(weights) else float(n_rows)
     for i in range(len(weights)):
         weight += weights[i]
+    for lane in range(0, PANEL, BYTES // work.itemsize):
+        ss = sc = splat(0.0, work)
+        for i in range(n_rows):
+            s, c = half_angle(load(work, i * PANEL + lane), series)
+            store(work, i * PANEL + lane, s)
+            store(work, (TILE + i) * PANEL + lane, c)
+            weighted = s * splat(weights[i], s) if len(weights) else s
+            ss += weighted * s
+            sc += weighted * c
+        store(work, 2 * TILE * PANEL + lane, splat(2 * series.sc, sc) * sc)
+        store(work, (2 * TILE + 1) * PANEL + lane, splat(2 * series.ss, ss) * ss)
+        if len(run) > 1 and run[1] >= 0:
+            _total_octaves(work, lane, n_rows, weights, series)
     for step in range(len(run)):
-        if run[step] < 0:
-            break
-        for lane in range(0, PANEL, BYTES // work.itemsize):
-            ss = sc = splat(0.0, work)
-            for i in range(n_rows):
-                at = i * PANEL + lane
-                if step:
-                    s, c = doubled(load(work, at), load(work, at + TILE * PANEL), series)
-                else:
-                    s, c = half_angle(load(work, at), series)
-                store(work, at, s)
-                store(work, at + TILE * PANEL, c)
-                weighted = s * splat(weights[i], s) if len(weights) else s
-                ss += weighted * s
-                sc += weighted * c
-            store(work, 2 * TILE * PANEL + lane, ss)
-            store(work, (2 * TILE + 1) * PANEL + lane, sc)
-        for k in range(PANEL):
-            term = complex(weight - series.ss * work[-2, k], series.sc * work[-1, k])
-            sums[np.uintp(run[step] * PANEL + k)] += term
+        p, q = work[2 * (TILE + step)], work[2 * (TILE + step) + 1]
+        for k in range(PANEL if run[step] >= 0 else 0):
+            sums[np.uintp(run[step] * PANEL + k)] += complex(weight - q[k] / 2, p[k] / 2)
+
+
+@inlined
+def _total_octaves(work: Any, lane: int, n_rows: int, weights: Any, series: Any) -> None:
+    """Double each angle three times. The pairs are those of `doubled`."""
+    p1 = q1 = p2 = q2 = p3 = q3 = splat(0.0, work)
+    for i in range(n_rows):
+        s, c = load(work, i * PANEL + lane), load(work, (TILE + i) * PANEL + lane)
+        w = splat(weights[i] if len(weights) else 1.0, s)
+        p, q = doubled(splat(2 * series.sc, s) * s * c, splat(2 * series.ss, s) * s * s)
+        p1, q1 = p1 + w * p, q1 + w * q
+        p, q = doubled(p, q)
+        p2, q2 = p2 + w * p, q2 + w * q
+        p, q = doubled(p, q)
+        p3, q3 = p3 + w * p, q3 + w * q
+    totals = p1, q1, p2, q2, p3, q3
+    for k in range(len(totals)):
+        store(work, (2 * TILE + 2 + k) * PANEL + lane, totals[k])
 
 
 @compiled

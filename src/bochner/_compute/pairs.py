@@ -22,26 +22,25 @@ def pair_sums(
     offsets: NDArray[np.intp],
     weights: NDArray[np.float64] | None,
     dtype: DTypeLike,
-) -> tuple[NDArray[np.complex128], NDArray[np.float64]]:
-    """Return weighted sums in each segment of rows, and Σ weight·a·b over all. Both pass over NaN.
+) -> NDArray[np.complex128]:
+    """Return weighted sums in each segment of rows, passing over NaN.
 
-    The shapes are (segments, pairs, 2 × omegas), with a + b before a − b, and (pairs,).
+    The shape is (segments, pairs, 2 × omegas), with a + b before a − b.
     """
     used, places = np.unique(pairs, return_inverse=True)
-    sums, products = np.zeros((len(offsets) - 1, len(pairs), len(omegas), 4)), np.zeros(len(pairs))
-    roots = np.ones(len(x)) if weights is None else np.sqrt(weights)  # a root for each factor
-    rows = np.require(x, np.float64, ["C", "W"]), roots, offsets, used
-    waves = aligned((len(used), len(omegas), 2, _RUN), dtype)
-    work = aligned((len(used), _RUN), np.float64), aligned((_RUN,), dtype), waves
-    series = SERIES32 if waves.dtype == np.float32 else SERIES64
-    _add_pairs(sums, products, rows, places.reshape(-1, 2), omegas / (2 * np.pi), work, series)
-    return sums.view(np.complex128).reshape(len(sums), len(pairs), -1), products
+    sums, roots = np.zeros((len(offsets) - 1, len(pairs), len(omegas), 4)), np.ones(len(x) + BYTES)
+    if weights is not None:
+        np.sqrt(weights, out=roots[: len(x)])  # a root for each factor
+    rows, shape = (np.require(x, np.float64, ["C", "W"]), roots, offsets, used), (len(used), _RUN)
+    work = aligned(shape, np.float64), aligned(shape, dtype), aligned((len(used), 2, _RUN), dtype)
+    series = SERIES32 if np.dtype(dtype) == np.float32 else SERIES64
+    _add_pairs(sums, rows, places.reshape(-1, 2), omegas / (2 * np.pi), work, series)
+    return sums.view(np.complex128).reshape(len(sums), len(pairs), -1)
 
 
 @compiled
-def _add_pairs(
-    sums: Any, products: Any, rows: Any, pairs: Any, turns: Any, work: Any, series: Any
-) -> None:
+def _add_pairs(sums: Any, rows: Any, pairs: Any, turns: Any, work: Any, series: Any) -> None:
+    """One frequency at a time, so that the waves of all columns fit in the first-level cache."""
     (x, roots, offsets, used), (values, factors, waves) = rows, work
     lanes = BYTES // waves.itemsize
     for segment in range(len(sums)):
@@ -49,28 +48,26 @@ def _add_pairs(
             n = min(_RUN, offsets[segment + 1] - start)
             padded = n + -n % lanes
             for j in range(len(used)):
-                for i in range(np.uintp(padded)):
-                    value = x[np.uintp(start) + i, np.uintp(used[j])] if i < n else np.nan
-                    values[j, i] = value if value == value else 0.0
-                    factors[i] = roots[np.uintp(start) + i] if value == value else 0.0
-                for k in range(len(turns)):
-                    for i in range(np.uintp(padded)):
-                        angle = values[j, i] * turns[k]
-                        waves[j, k, 0, i] = angle - np.rint(angle)
-                    at = 2 * _RUN * (j * len(turns) + k)
-                    for i in range(0, padded, lanes):
-                        (s, c), f = half_angle(load(waves, at + i), series), load(factors, i)
-                        store(waves, at + i, f - splat(series.ss, s) * f * s * s)
-                        store(waves, at + _RUN + i, splat(series.sc, s) * f * s * c)
+                own, factor = values[j], factors[j]
                 for i in range(np.uintp(n)):
-                    values[j, i] *= roots[np.uintp(start) + i]
-            for p in range(len(pairs)):
-                a, b, product = pairs[p, 0], pairs[p, 1], splat(0.0, values)
-                for i in range(0, padded, BYTES // 8):
-                    product += load(values, a * _RUN + i) * load(values, b * _RUN + i)
-                products[p] += total(product)
-                for k in range(len(turns)):
-                    u, v = 2 * _RUN * (a * len(turns) + k), 2 * _RUN * (b * len(turns) + k)
+                    own[i] = x[np.uintp(start) + i, np.uintp(used[j])]
+                for i in range(np.uintp(padded)):
+                    present = (i < n) & (own[i] == own[i])
+                    own[i] = own[i] if present else 0.0
+                    factor[i] = roots[np.uintp(start) + i] * present
+            for k in range(len(turns)):
+                for j in range(len(used)):
+                    own, wave, at = values[j], waves[j, 0], 2 * _RUN * j
+                    for i in range(np.uintp(padded)):
+                        angle = own[i] * turns[k]
+                        wave[i] = angle - np.rint(angle)
+                    for i in range(0, padded, lanes):
+                        s, c = half_angle(load(waves, at + i), series)
+                        f = load(factors, j * _RUN + i)
+                        store(waves, at + i, f - splat(series.ss, s) * (f * s) * s)
+                        store(waves, at + _RUN + i, splat(series.sc, s) * (f * s) * c)
+                for p in range(len(pairs)):
+                    u, v = 2 * _RUN * pairs[p, 0], 2 * _RUN * pairs[p, 1]
                     cc = ss = sc = cs = splat(0.0, waves)
                     for i in range(0, padded, lanes):
                         cos_a, sin_a = load(waves, u + i), load(waves, u + _RUN + i)

@@ -7,6 +7,7 @@ gains and noise together. Each step's share is what it removes, if that is more 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import listing
-from bochner.comparison.evidence import Evidence, moments_of
+from bochner.comparison.evidence import Evidence
 from bochner.comparison.finding import Finding
 from bochner.data.table import Table
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, phase_bank
@@ -115,12 +116,9 @@ def _from_sums(
     rng: np.random.Generator,
 ) -> Breakdown:
     """Sums can be shifted and blurred, but not stretched. A gain shows only as a change of unit."""
-    columns = enumerate(evidence.features.encoding.numeric)
     runs = (null.difference("axes", run)[1] for run in null.chunks("axes"))
     errors = np.hstack([each[:, :: len(AXIS_FREQUENCIES)] for each in runs])
-    wanted = set(names)
-    each = {name: _of_sums(evidence, j, errors[:, j]) for j, name in columns if name in wanted}
-    found = {name: account for name, account in each.items() if account}
+    found = _of_sums(evidence, names, errors)
     shifts = {name: account.shift for name, account in found.items()}
     variances = {name: account.variance for name, account in found.items()}
     effects = {
@@ -135,33 +133,40 @@ def _from_sums(
     return Breakdown(_shares(stages, null, rng), effects, tuple(ambiguous))
 
 
-def _of_sums(evidence: Evidence, j: int, terms: Floats) -> Account | None:
-    """Read a column's shift and extra variance off its characteristic functions.
+def _of_sums(evidence: Evidence, names: Sequence[str], terms: Floats) -> dict[str, Account]:
+    """Read each column's shift and extra variance off its characteristic functions.
 
     `terms` are those of the error in their difference, at the lowest frequency.
     """
-    (p, q), omega = evidence.phi(j), AXIS_FREQUENCIES[LOW]
-    if not (p[0] and q[0]):
-        return None
-    by_means = np.diff([moments_of(part, j)[0] for part in evidence.values.parts])[0]
-    histogram = sum(part.totals["histograms"][j] for part in evidence.values.parts)
-    if np.count_nonzero(histogram) <= 2 and abs(by_means) < 3:
-        return None  # two values, whose shares have changed
-    # Phases give the shift only up to whole turns, and means can be led astray by outliers.
-    starts = np.array([by_means, shift_between(p, q)])
-    turned = (q * p.conj())[LOW] * np.exp(-1j * np.outer(starts, omega))
-    best = int(turned.real.sum(axis=1).argmax() * (np.abs(q[0]) > 0.2))
-    radian = float(evidence.features.encoding.scale[j] / omega[0])  # in the column's units
-    shift = radian * float(starts[best] * omega[0] + np.angle(turned[best, 0]))
-    damping = float(abs(p[0] / q[0]))
-    variance = 2 * np.log(damping) * radian**2
-    errors = terms / (p[0] * (1 + 1 / damping) / 2)
-    reach = 1.96 * radian * float(np.linalg.norm(errors)) * max(1, damping)
-    effects = ColumnEffects(
-        shift, 1.0, float(signed_root(variance)), (shift - reach, shift + reach)
+    encoding, parts, omega = (
+        evidence.features.encoding,
+        evidence.values.parts,
+        AXIS_FREQUENCIES[LOW],
     )
-    clear = abs(np.log(damping)) > 1.96 * np.linalg.norm(errors.real)
-    return Account(effects, shift, None, variance, bool(clear))
+    p, q = (part.mean("axes")[: len(encoding.numeric)] for part in parts)
+    by_means = parts[1].mean("moments")[:, 0] - parts[0].mean("moments")[:, 0]
+    n_values = np.count_nonzero(evidence.values.total("histograms"), axis=1)
+    shares_only = (n_values <= 2) & (np.abs(by_means) < 3)  # two values, whose shares have changed
+    used = np.isin(encoding.numeric, names) & (p[:, 0] != 0) & (q[:, 0] != 0) & ~shares_only
+    p, q, each = p[used], q[used], np.arange(used.sum())
+    # Phases give the shift only up to whole turns, and means can be led astray by outliers.
+    starts = np.array([by_means[used], shift_between(p, q)])
+    turned = (q * p.conj())[:, LOW] * np.exp(-1j * starts[..., None] * omega)
+    best = turned.real.sum(axis=2).argmax(axis=0) * (np.abs(q[:, 0]) > 0.2)
+    radian = np.array(encoding.scale)[used] / omega[0]  # in the column's units
+    shifts = radian * (starts[best, each] * omega[0] + np.angle(turned[best, each, 0]))
+    damping = np.abs(p[:, 0] / q[:, 0])
+    variances = 2 * np.log(damping) * radian**2
+    errors = terms[:, np.flatnonzero(used)] / (p[:, 0] * (1 + 1 / damping) / 2)
+    reaches = 1.96 * radian * np.linalg.norm(errors, axis=0) * damping.clip(1)
+    clear = np.abs(np.log(damping)) > 1.96 * np.linalg.norm(errors.real, axis=0)
+    found, numbers = {}, np.c_[shifts, variances, reaches, clear].tolist()
+    for name, own in zip(compress(encoding.numeric, used), numbers, strict=True):
+        shift, variance, reach, differs = own
+        noise, interval = float(signed_root(variance)), (shift - reach, shift + reach)
+        effects = ColumnEffects(shift, 1.0, noise, interval)
+        found[name] = Account(effects, shift, None, variance, bool(differs))
+    return found
 
 
 def _moved(source: Summaries, shifts: Mapping[str, float], variances: Mapping[str, float]) -> Any:

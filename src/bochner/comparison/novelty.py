@@ -1,11 +1,13 @@
 """How large a share of one sample is of a kind that the other lacks, and which rows those are."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg.lapack import dpotrf, dpotri
 
 from bochner._compute.gram import squared_distances
 from bochner.data.table import spread_rows
@@ -14,6 +16,8 @@ from bochner.inference.buckets import Codes
 from bochner.inference.combine import Floats
 from bochner.inference.design import Design
 from bochner.two_sample.samples import Samples
+
+Mask = NDArray[np.bool_]
 
 _ROWS = 1_000  # of each sample
 _FOLDS = 5
@@ -95,20 +99,38 @@ class Novelty:
 
 def _out_of_fold(places: Floats, sample: Codes, fold: Codes) -> Floats:
     """Fit kernel ridge regressions on the other folds. Scores count from the other sample's."""
-    distances = squared_distances(places, places)
-    gram, scores = 1 + np.exp(-2 * distances / (distances.mean() or 1)), np.zeros((2, len(sample)))
-    whole = np.linalg.inv(gram + _RIDGE * np.eye(len(gram)))
+    whole, scores = _inverse_gram(places), np.zeros((2, len(sample)))
     for held in (fold == j for j in range(_FOLDS)):
-        across = whole[np.ix_(held, ~held)]  # the inverse without a fold is a Schur complement
-        to_held = -np.linalg.solve(whole[np.ix_(held, held)], across)
-        inverse = whole[np.ix_(~held, ~held)] + across.T @ to_held
+        across = whole[held] * ~held  # the inverse without a fold is a Schur complement
+        to_held = -np.linalg.inv(whole[np.ix_(held, held)]) @ across
+        inverse = partial(_times, whole, across, to_held)
+        diagonal = np.diag(whole) + np.einsum("hi,hi->i", across, to_held)
         for side in (0, 1):
-            new, usual = _new_rows(inverse, sample[~held] == side)
+            own, other = (~held & (sample == j) for j in (side, 1 - side))
+            new, usual = _new_rows(inverse, diagonal, own, other)
             scores[side, held] = (to_held @ new - usual.mean()) / (usual.std() or 1)
     return scores
 
 
-def _new_rows(inverse: Floats, own: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+def _inverse_gram(places: Floats) -> Floats:
+    gram = squared_distances(places, places)
+    gram *= -2 / (gram.mean() or 1)
+    np.exp(gram, out=gram)
+    gram += 1
+    gram[np.diag_indices_from(gram)] += _RIDGE
+    half = dpotri(dpotrf(gram.T, overwrite_a=True)[0], overwrite_c=True)[0]  # by Cholesky's factor
+    half[np.diag_indices_from(half)] /= 2
+    return np.add(half, half.T, order="C")
+
+
+def _times(whole: Floats, across: Floats, to_held: Floats, labels: Floats) -> Floats:
+    """Multiply by the Schur complement, without forming it."""
+    return whole @ labels + (to_held @ labels) @ across
+
+
+def _new_rows(
+    inverse: Callable[..., Any], diagonal: Floats, own: Mask, other: Mask
+) -> tuple[Floats, Floats]:
     """Return a label for the rows that seem new, and the other sample's leave-one-out scores.
 
     Most of a sample is not new, so its label is a noisy one. Each round keeps it only on the rows
@@ -116,7 +138,7 @@ def _new_rows(inverse: Floats, own: NDArray[np.bool_]) -> tuple[Floats, Floats]:
     """
     new = own * 1.0
     for remaining in range(_ROUNDS, -1, -1):
-        scores = new - inverse @ new / np.diag(inverse)
+        scores = new - inverse(new) / diagonal
         if remaining:
-            new = 1.0 * own * (scores > np.quantile(scores[~own], 1 - RARE))
-    return new, scores[~own]
+            new = 1.0 * own * (scores > np.quantile(scores[other], 1 - RARE))
+    return new, scores[other]

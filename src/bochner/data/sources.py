@@ -121,14 +121,17 @@ def pool_samples(
             shared = [n for n in pooled.names if n in table.columns or not pooled.named]
             table = stack([*match_columns(both, columns=shared, times=True).tables.values()])
         if n_rows or pooled is None:
-            pooled, total = table, total + n_rows
+            pooled = table if len(table) <= most else table.take(spread_rows(len(table), most))
+            total += n_rows
     if pooled is None:
         raise InputError(f"{name} has no batches, so its columns are unknown.")
     return pooled, total
 
 
 def _thin(table: Table, size: int, rng: np.random.Generator) -> Table:
-    return table.take(np.sort(rng.permutation(len(table))[:size])).compact()
+    chosen, rest = np.zeros(len(table), bool), len(table) - size
+    chosen[rng.choice(len(table), min(size, rest), replace=False)] = True  # the fewer are quicker
+    return table.take(chosen if size < rest else ~chosen).compact()
 
 
 def is_table(item: Any) -> bool:
@@ -148,7 +151,7 @@ def _reread(name: str, batches: Callable[[], Iterator[Table]], room: int = BLOCK
 
 
 def _sampled(tables: Iterable[Table], name: str) -> tuple[Table, int]:
-    return pool_samples((table_part(table, name).sample() for table in tables), name)
+    return pool_samples(((table, len(table)) for table in tables), name)
 
 
 class _Stream:

@@ -98,9 +98,8 @@ class FeatureMap:
             if self.tails:
                 found["tails"] = tails[:, :d].reshape(len(tails), d, 2 * len(FAR)), numbers
         if len(self.pairs):
-            found["pairs"], totals["products"] = rows.pair_sums(
-                self.pairs, PAIR_FREQUENCIES[::2, 0]
-            )
+            found["pairs"] = rows.pair_sums(self.pairs, PAIR_FREQUENCIES[::2, 0])
+            totals["products"] = rows.products()[*self.pairs.T]
         return Summary(
             np.diff(rows.offsets).astype(np.float64),
             {name: sums for name, (sums, _) in found.items()},

@@ -104,18 +104,21 @@ class BucketedRows:
             lacking = None if absent is None else absent[:, own].reshape(shape)[..., shown].copy()
             yield name, (sums[:, own].reshape(shape), lacking)
 
-    def pair_sums(self, pairs: NDArray[np.intp], omegas: Floats) -> tuple[Sums, Floats]:
-        """Apply each frequency to the sum and the difference of each pair. Add their products."""
-        sums, products = pair_sums(
-            self.x, pairs, omegas, self.offsets, self.weights, self.engine.dtype
-        )
+    def pair_sums(self, pairs: NDArray[np.intp], omegas: Floats) -> Sums:
+        """Apply each frequency to the sum and the difference of each pair of columns."""
+        sums = pair_sums(self.x, pairs, omegas, self.offsets, self.weights, self.engine.dtype)
         if not len(rows := np.flatnonzero(self.incomplete)):
-            return (sums, None), products
+            return sums, None
         gaps, absent = np.isnan(self.x[rows]), np.zeros(sums.shape[:2])
         step = 1 + _WAVES_AT_ONCE // len(pairs)
         for some in (slice(start, start + step) for start in range(0, len(rows), step)):
             absent += self.add_up(gaps[some, pairs[:, 0]] | gaps[some, pairs[:, 1]], rows[some])
-        return (sums, absent[..., None]), products
+        return sums, absent[..., None]
+
+    def products(self) -> Floats:
+        """Return Σ weight·a·b for every two columns, over the rows that have both."""
+        x = np.where(np.isnan(self.x), 0, self.x) if self.incomplete.any() else self.x
+        return x.T @ (x if self.weights is None else x * self.weights[:, None])
 
     def local_sums(self, blocks: NDArray[np.intp], pattern: Floats) -> Sums:
         """Apply the frequencies `pattern` (m, r) to each set of r columns in `blocks`."""

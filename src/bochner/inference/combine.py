@@ -70,7 +70,8 @@ def normal_scores(statistics: Floats, *, slack: Any = 0.0, log_p: bool = False) 
     Hilferty, 1931). One that is −2 log p is never taken for more than the p-value says, however
     seldom the resamples move it.
     """
-    roots = np.cbrt(merge_ties(statistics, slack))
+    with np.errstate(divide="ignore"):  # `np.cbrt` is slower, without AVX-512
+        roots = np.exp(np.log(merge_ties(statistics, slack)) / 3)
     mean, spread = roots.mean(axis=0), roots.std(axis=0)
     if log_p:  # p-values of counts pile up at 1, so only the upper side tells of the tail
         mean = np.maximum(mean, _ROOT_OF_CHI_SQUARE[0])

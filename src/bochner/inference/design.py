@@ -242,6 +242,8 @@ class Design:
 
 def renumber(codes: Codes) -> Codes:
     """Close the holes that leaving out rows made in a numbering."""
+    if codes.max(initial=0) > 16 * len(codes):
+        return np.unique(codes, return_inverse=True)[1]
     return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
 
 

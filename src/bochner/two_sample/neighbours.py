@@ -7,7 +7,7 @@ The graph knows no labels, so permutations are exact.
 """
 
 from functools import reduce
-from operator import matmul
+from operator import imul, matmul
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -75,5 +75,6 @@ def crowding(null: Null) -> Floats:
         squares = null.draws(null.terms(p - q))[:, 0] ** 2
         typical, power = squares.mean(axis=0), POWERS[block % len(SIZES)]
         squares *= narrow(ratio(np.ones(1), typical * (typical > 1e-6 * typical.mean())))
-        found.append(np.mean(squares**power, axis=1) ** (1 / power))
+        powers = reduce(imul, [squares] * (power - 1), squares.copy())
+        found.append(powers.mean(axis=1) ** (1 / power))
     return np.column_stack(found)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import chdtrc
+from scipy.special import erfc
 
 from bochner._compute.cells import add_kinds
 from bochner._compute.engine import Engine
@@ -47,7 +47,7 @@ def repeats(null: Null) -> Floats:
     if (source := null.source("repeats")).totals_rng:
         return _beside_chance(null, _from_cells(source, _crowded_cell), log_p=True)
     squares = null.statistics("repeats", lambda p, q: p - q).astype(np.float64)
-    return surprise(null, chdtrc(1, squares).T)
+    return surprise(null, erfc(np.sqrt(squares / 2)).T)
 
 
 def common_values(null: Null) -> Floats:
