@@ -77,7 +77,7 @@ class DesignOptions:
         """
         sizes = [len(table) for table in whole.values()]
         if sample is None:
-            sample = np.repeat(np.arange(len(sizes)), sizes)
+            sample = np.repeat(np.arange(len(sizes), dtype=index_type(2 * sum(sizes))), sizes)
         groups, strata = (_labels(name, vars(self)[name], whole) for name in ("groups", "strata"))
         length = _block_length(self.block_length, measured, sample)
         resampled = "groups" if groups is not None else "blocks" if length else "rows"

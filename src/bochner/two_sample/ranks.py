@@ -15,7 +15,7 @@ from scipy.special import erfc
 
 from bochner._compute.cells import add_kinds
 from bochner._compute.engine import Engine
-from bochner._compute.threads import ordered_map
+from bochner._compute.threads import count_threads, ordered_map
 from bochner.data.encoding import Encoding
 from bochner.data.table import index_type, slice_pooled
 from bochner.embeddings.feature_map import FeatureMap
@@ -31,6 +31,7 @@ EDGES_OF_ROWS = 2048
 _MISSING = 2 * EDGES_OF_ROWS + 1  # the code after a grid's last cell
 _CELLS_AT_ONCE = 2**15
 _ROWS_AT_ONCE = 2**16
+_CODES_HELD = 2**23
 _COMMONEST = 32  # values of a column that are counted one by one, unless the table is very wide
 
 
@@ -69,15 +70,14 @@ def rank_sums(samples: Samples, encoding: Encoding, buckets: Buckets, engine: En
     if design.stratum is not None and not design.paired:
         cell += buckets.n_samples * design.stratum
     n_cells = (int(cell.max()) // buckets.n_samples + 1) * buckets.n_samples
-    all_codes = _codes(samples, encoding.numeric, engine)
     of_row = of_row.astype(np.int32, copy=False)
 
-    def work(columns: slice) -> Floats:
+    def work(of_values: NDArray[np.int16]) -> Floats:
         """Rows of one cell and one code have the same features, so each such kind is done once."""
-        d = len(all_codes[columns])
+        d = len(of_values)
         keys = np.arange(d, dtype=index_type(d * n_cells * stride))[:, None] * n_cells + cell
         keys *= stride
-        keys += all_codes[columns]
+        keys += of_values
         kinds, kind, counts = _numbered(keys.ravel(), d * n_cells * stride)
         own, codes = np.divmod(kinds, stride)
         weight: Any = counts if given is None else np.bincount(kind, np.tile(given, d))
@@ -92,10 +92,13 @@ def rank_sums(samples: Samples, encoding: Encoding, buckets: Buckets, engine: En
 
     numeric, step = encoding.numeric, int(np.clip(_CELLS_AT_ONCE // len(of_row), 1, 64))
     most = int(np.clip(64 * _COMMONEST // max(len(numeric), 1), 3, _COMMONEST))
-    runs = [slice(start, start + step) for start in range(0, len(numeric), step)]
-    nothing = np.zeros((n_buckets, 0, 4 + most))
-    sums = np.concatenate([nothing, *ordered_map(work, runs, engine.n_jobs)], axis=1)
-    *parts, gaps, common = np.split(sums, [1, 2, 3, 4], axis=2)
+    found, held = [np.zeros((n_buckets, 0, 4 + most))], count_threads(engine.n_jobs)
+    held *= max(1, _CODES_HELD // (held * len(of_row)))
+    for first in range(0, len(numeric), held):
+        codes = _codes(samples, numeric[first : first + held], engine)
+        found += ordered_map(work, np.split(codes, range(step, len(codes), step)), engine.n_jobs)
+        del codes
+    *parts, gaps, common = np.split(np.concatenate(found, axis=1), [1, 2, 3, 4], axis=2)
     named = dict(zip(("ranks", "placements", "repeats"), parts, strict=True), common=common)
     counts = np.bincount(of_row, minlength=n_buckets).astype(float)
     absent = {name: gaps for name in named if gaps.any()}
