@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import kernels as sk
 
 from bochner import kernels as k
+from bochner.kernels import bandwidth_ladder, octave_ladder
 
 
 @dataclass(frozen=True)
@@ -89,3 +90,12 @@ def test_a_bad_bandwidth_is_refused(bandwidth):
 def test_bandwidths_must_match_the_columns():
     with pytest.raises(ValueError, match="2 bandwidths and the data has 3 columns"):
         k.Gaussian((1, 2))(X)
+
+
+def test_the_octave_ladder_doubles_unless_the_range_is_too_wide():
+    x = np.random.default_rng(0).normal(size=(300, 2))
+    plain, octaves = bandwidth_ladder(x), np.array(octave_ladder(x))
+    assert (octaves[1:] == 2 * octaves[:-1]).all()
+    assert octaves[0] == plain[0]
+    assert plain[-1] / 1.5 < octaves[-1] < plain[-1] * 2
+    assert octave_ladder(x, most=2) == bandwidth_ladder(x, most=2)

@@ -8,6 +8,9 @@ from bochner._compute import reference
 from bochner._compute.cells import find_cells
 from bochner._compute.fourier import fourier_rows, fourier_sums
 from bochner._compute.gram import quadratic_forms, squared_distances
+from bochner._compute.octaves import runs_of
+from bochner._compute.pairs import pair_sums
+from bochner._compute.signs import encode, signed_sums
 
 PRECISIONS = pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-5), ("float64", 1e-12)])
 
@@ -97,3 +100,47 @@ def test_cells_are_those_of_a_binary_search(n, k):
     assert_array_equal(
         find_cells(bounds, values, 10.0 ** (n % 9 - 4)), np.searchsorted(bounds, values)
     )
+
+
+def test_a_value_that_is_not_finite_has_no_cell():
+    values = np.array([np.nan, -np.inf, 0.5, np.inf, 1e308])
+    assert find_cells(np.array([0.0, 1.0]), values, 1.0).tolist() == [-1, -1, 1, -1, 2]
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-4), ("float64", 1e-10)])
+@pytest.mark.parametrize(("d", "spread"), [(3, 1), (3, 300), (300, 0.02)])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_doubled_frequencies_match_their_twin(dtype, error, d, spread, weighted):
+    rng = np.random.default_rng(6)
+    x, first, other = spread * rng.normal(size=(400, d)), *rng.normal(size=(2, 32, d))
+    frequencies = np.vstack([*(first * 2.0**k for k in (3, 0, 5, 1, 2, 4)), other, 2 * other[:21]])
+    assert len(runs_of(frequencies)) == 7  # of 16 panels
+    offsets, weights = np.r_[:200, 400], rng.random(400) if weighted else np.ones(400)
+    options = {"offsets": offsets, "weights": weights if weighted else None, "dtype": dtype}
+    fast = fourier_sums(x, frequencies, doubling=True, **options)
+    slow = reference.fourier_sums(x, frequencies, offsets, weights)
+    assert np.all(np.abs(fast - slow) <= error * np.diff(offsets)[:, None])
+
+
+@PRECISIONS
+@given(sizes=st.lists(st.integers(0, 450), min_size=1, max_size=4), weighted=st.booleans())
+def test_sums_of_pairs_match_their_twin(dtype, error, sizes, weighted):
+    rng = np.random.default_rng(7)
+    offsets, pairs, omegas = (
+        np.cumsum([0, *sizes]),
+        np.array([[4, 0], [0, 2], [2, 4]]),
+        np.r_[0.5, 3],
+    )
+    x = 30 * rng.normal(size=(offsets[-1], 5))
+    x[rng.random(x.shape) < 0.1] = np.nan
+    weights = rng.random(len(x)) if weighted else np.ones(len(x))
+    fast = pair_sums(x, pairs, omegas, offsets, weights if weighted else None, dtype)
+    slow = reference.pair_sums(x, pairs, omegas, offsets, weights)
+    assert np.all(np.abs(fast - slow) <= error * np.array(sizes)[:, None, None])
+
+
+@given(n=st.integers(1, 300), m=st.integers(0, 40), n_resamples=st.integers(1, 9))
+def test_signed_sums_are_a_matrix_product(n, m, n_resamples):
+    rng = np.random.default_rng(8)
+    plus, terms = rng.random((n_resamples, n)) < 0.5, rng.normal(size=(n, m)).astype(np.float32)
+    assert_allclose(signed_sums(encode(plus), terms), np.where(plus, 1.0, -1.0) @ terms, atol=1e-4)

@@ -13,7 +13,7 @@ from bochner.data.table import as_table
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, all_pairs
 from bochner.embeddings.summary import Summary
 from bochner.inference.buckets import Buckets
-from bochner.inference.combine import adjusted_pvalues
+from bochner.inference.combine import adjusted_pvalues, strongest
 from bochner.inference.design import Design
 from bochner.inference.estimate import phase_contrast
 from bochner.inference.nulls import Permutations, SignFlips, Summaries
@@ -167,3 +167,8 @@ def test_the_autocorrelation_time_of_an_autoregression():
     assert autocorrelation_time(as_table(noise, "x"))[0] == 1
     noise[:, 1] = lfilter([1], [1, -0.9], noise[:, 1])
     assert autocorrelation_time(as_table(noise, "x")) == (pytest.approx(19, rel=0.25), "1")
+
+
+def test_a_huge_score_in_single_precision_stays_finite():
+    scores = np.float32([[25, 0], [1, -1], [-1, 1]])
+    assert strongest(scores)[0, 0] == pytest.approx(24.97, abs=0.01)

@@ -91,7 +91,8 @@ def add_moments(
     for i in range(len(values)):  # continuous values end here, with no branch to guess
         is_round, cells[np.uintp(n_round)] = cells[i], i
         n_round += is_round
-    for i in cells[:n_round]:
+    for place in range(n_round):
+        i = cells[place]
         value, weight = values[i], weights[i] if len(weights) else 1.0
         may_be_single, own = np.float32(value) == value, rounded[groups[i] if len(groups) else 0]
         for k in range(len(steps)):

@@ -77,8 +77,9 @@ def fourier_sums(
         if turns is not None and (narrow := _narrowed(x[rows], center, panels)) is not None:
             _add_turns(out, runs, narrow @ turns, w, bounds - bounds[0], _room(0)[1])
         else:
-            own = _plain(x[rows]), w, bounds - bounds[0]
-            _add_segments(out, runs, own, center, panels, limit, _room(len(center)))
+            own, room = (_plain(x[rows]), w, bounds - bounds[0], center, limit), _room(len(center))
+            precision = (room[1], SERIES32) if limit > 0 else (room[3], SERIES64)
+            _add_segments(out, runs, own, panels, room, *precision)
         return out
 
     for (first, last), part in zip(blocks, ordered_map(work, blocks, n_jobs), strict=True):
@@ -201,25 +202,26 @@ def _total_octaves(work: Any, lane: int, n_rows: int, weights: Any, series: Any)
 
 @compiled
 def _add_segments(
-    sums: Any, runs: Any, rows: Any, center: Any, panels: Panels, limit: float, room: Any
+    sums: Any, runs: Any, rows: Any, panels: Panels, room: Any, work: Any, series: Any
 ) -> None:
-    (x, weights, offsets), (tile32, work32, tile64, work64) = rows, room
+    """Only the projection needs double precision where angles are large: whole turns then go."""
+    (x, weights, offsets, center, limit), (tile32, angles32, tile64, angles64) = rows, room
     for segment in range(len(sums)):
         for start in range(offsets[segment], offsets[segment + 1], TILE):
             n = min(TILE, offsets[segment + 1] - start)
-            w = weights[start : start + n]
-            radius = fill_tile(tile32, x, start, n, center)
-            widened = False
+            radius, widened = fill_tile(tile32, x, start, n, center), False
             for p in range(len(runs)):
                 if fits_float32(radius, panels.reach[p], limit):
-                    project(work32, tile32, n, panels, panels.turns32, p)
-                    _add_run(sums[segment], runs[p], work32, n, w, SERIES32)
-                    continue
-                if not widened:
-                    fill_tile(tile64, x, start, n, center)
-                    widened = True
-                project(work64, tile64, n, panels, panels.turns64, p)
-                _add_run(sums[segment], runs[p], work64, n, w, SERIES64)
+                    project(angles32, tile32, n, panels, panels.turns32, p)
+                else:
+                    if not widened:
+                        fill_tile(tile64, x, start, n, center)
+                        widened = True
+                    project(angles64, tile64, n, panels, panels.turns64, p)
+                    for i in range(n):
+                        for k in range(PANEL):
+                            work[i, k] = angles64[i, k]
+                _add_run(sums[segment], runs[p], work, n, weights[start : start + n], series)
 
 
 @compiled

@@ -78,13 +78,13 @@ def squared_distances(
     columns = np.zeros((-(-len(y) // 32) * 32, y.shape[1]))
     columns[: len(y)] = y
     strips = np.ascontiguousarray(columns.reshape(-1, 32, y.shape[1]).transpose(0, 2, 1))
-    _fill_distances(out, np.array(x, np.float64, order="C"), strips, float(np.finfo(dtype).max))
+    rows, largest = np.array(x, np.float64, order="C"), float(np.finfo(dtype).max)
+    _fill_distances(out, rows, strips, largest, np.empty(32))
     return out
 
 
 @compiled
-def _fill_distances(out: Any, x: Any, strips: Any, largest: float) -> None:
-    sums = np.empty(32)
+def _fill_distances(out: Any, x: Any, strips: Any, largest: float, sums: Any) -> None:
     for s in range(len(strips)):
         strip = strips[s]
         for i in range(len(x)):

@@ -37,3 +37,12 @@ def column_sums(
         np.array([np.histogram(column, edges, weights=weights)[0] for column in inside.T]),
         in_segments(np.stack([-x, x], axis=2)[..., None] > far),
     )
+
+
+def pair_sums(
+    x: NDArray, pairs: NDArray, omegas: NDArray, offsets: NDArray, weights: NDArray
+) -> NDArray:
+    a, b = x[:, pairs[:, 0]], x[:, pairs[:, 1]]
+    angles = np.stack([omega * (a + sign * b) for omega in omegas for sign in (1, -1)], axis=2)
+    terms = weights[:, None, None] * np.nan_to_num(np.exp(1j * angles))
+    return np.array([terms[start:stop].sum(axis=0) for start, stop in pairwise(offsets)])

@@ -52,15 +52,16 @@ def signed_sums(codes: NDArray[np.uint16], terms: NDArray[np.float32]) -> NDArra
 def tabulate(room: Any, matrix: Any, band: int, first: int) -> None:
     """Fill the tables from one band of a matrix's rows, and a vector of columns from `first`."""
     block, tables = room
-    n_rows, n_columns, lanes = len(matrix) - band * BAND, matrix.shape[1] - first, block.shape[1]
+    n_rows, n_columns = len(matrix) - band * BAND, matrix.shape[1] - first
+    lanes = BYTES // block.itemsize
     for i in range(BAND):
         at = (band * BAND + i) * matrix.shape[1] + first
         if i < n_rows and lanes <= n_columns:
             store(block, i * lanes, load(matrix, at))
             continue
-        for k in range(lanes):
-            inside = i < n_rows and k < n_columns
-            block[i, k] = matrix[band * BAND + i, first + k] if inside else 0
+        store(block, i * lanes, splat(0.0, block))
+        for k in range(n_columns if i < n_rows else 0):
+            block[i, k] = matrix[band * BAND + i, first + k]
     for table in range(_TABLES):
         at = table * _GROUP * lanes
         p, q = load(block, at), load(block, at + lanes)

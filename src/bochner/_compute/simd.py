@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike, NDArray
 
 BYTES = 64
@@ -166,18 +166,15 @@ def total(_: Any, vector: Any) -> Any:
 
 
 def _define(instruction: str, *operators: Any) -> None:
-    @intrinsic
-    def apply(_: Any, a: Any, b: Any) -> Any:
-        def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-            return getattr(builder, instruction)(*args, flags=("contract",))
+    def typer(a: Any, b: Any) -> Any:
+        return a if isinstance(a, Vector) and a == b else None
 
-        return a(a, b), emit
-
-    def choose(a, b):  # type: ignore[no-untyped-def]  # Numba compares the two signatures
-        return (lambda a, b: apply(a, b)) if isinstance(a, Vector) and a == b else None
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*args, flags=("contract",))
 
     for symbol in operators:
-        overload(symbol, jit_options={"forceinline": True})(choose)
+        type_callable(symbol)(lambda _: typer)
+        lower_builtin(symbol, Vector, Vector)(emit)
 
 
 _define("fadd", operator.add, operator.iadd)

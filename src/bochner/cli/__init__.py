@@ -3,6 +3,7 @@
 A command imports what it needs inside its body, so that `--help` is instant.
 """
 
+import gc
 import logging
 import sys
 import traceback
@@ -45,6 +46,7 @@ def _about(
 
 def main(args: list[str] | None = None) -> None:
     """Run a command. Exit 0: done; 1: `--fail-on` was met; 2: bad input; 3: a fault of ours."""
+    gc.set_threshold(20_000)  # imports and compiling make many objects that last
     with forgiving_streams(), _messages_on_stderr():
         try:
             app(args, prog_name="bochner", windows_expand_args=False)

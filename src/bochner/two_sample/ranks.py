@@ -92,7 +92,8 @@ def rank_sums(samples: Samples, encoding: Encoding, buckets: Buckets, engine: En
 
     numeric, step = encoding.numeric, int(np.clip(_CELLS_AT_ONCE // len(of_row), 1, 64))
     most = int(np.clip(64 * _COMMONEST // max(len(numeric), 1), 3, _COMMONEST))
-    found, held = [np.zeros((n_buckets, 0, 4 + most))], count_threads(engine.n_jobs)
+    found: list[Floats] = [np.zeros((n_buckets, 0, 4 + most))]
+    held = count_threads(engine.n_jobs)
     held *= max(1, _CODES_HELD // (held * len(of_row)))
     for first in range(0, len(numeric), held):
         codes = _codes(samples, numeric[first : first + held], engine)
