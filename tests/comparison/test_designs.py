@@ -20,7 +20,7 @@ def rng():
 @pytest.mark.parametrize("name", [name for name in DESIGNS if "alone" not in name])
 def test_level_and_power(name):
     pvalues = []
-    for rng in map(np.random.default_rng, range(50)):
+    for rng in map(np.random.default_rng, range(100)):
         x, y, design = DESIGNS[name](rng)
         noisy = y + 0.7 * rng.normal(size=y.shape)
         pvalues.append(
@@ -29,8 +29,8 @@ def test_level_and_power(name):
                 bo.compare(x, noisy, rng=rng, **design, **QUICKLY).signal_pvalue,
             ]
         )
-    assert (np.sum(np.array(pvalues) <= 0.05, axis=0) <= 8).all()
-    assert (np.sum(np.array(pvalues) <= 0.5, axis=0) >= 5).all()
+    assert (np.sum(np.array(pvalues) <= 0.05, axis=0) <= 16).all()
+    assert (np.sum(np.array(pvalues) <= 0.5, axis=0) >= 10).all()
     found = bo.compare(x, y + np.eye(y.shape[1])[1] * 1.5, rng=0, **design).findings[0]
     assert (found.columns, found.kind) == (("1",), "shift")
     assert found.size == pytest.approx(1.5, abs=0.6)
