@@ -95,6 +95,17 @@ def test_groups_of_one_row_are_left_out_and_named(rng):
     assert result[0].n_rows == (6, 3)
 
 
+@pytest.mark.parametrize(
+    ("label", "kinds"), [("NA", ["group_like_missing"]), ("", ["no_group"]), ("SA", [])]
+)
+def test_a_group_whose_name_may_mean_missing_is_kept_and_noted(rng, tmp_path, label, kinds):
+    table = pd.DataFrame({"region": ["EU", "AS", label] * 10, "v": rng.normal(size=30)})
+    table.to_csv(path := tmp_path / "regions.csv", index=False)
+    result = bo.compare_groups(path, "region", rng=0, **QUICKLY)
+    assert set(result.names) == {"EU", "AS", label} - {""}
+    assert [note.kind for note in result.notes if "'region'" in note] == kinds
+
+
 def test_public_data(data):
     schools = data / "designs" / "schools.parquet"
     result = bo.compare_groups(schools, "School", columns=["MathAch"], rng=0, **QUICKLY)

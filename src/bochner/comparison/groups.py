@@ -23,6 +23,7 @@ from bochner.comparison.question import Question, verdict_of
 from bochner.comparison.result import Comparison
 from bochner.data.columns import as_written
 from bochner.data.table import Names, Table, as_names, as_table, pick, spread_rows
+from bochner.data.text import MISSING_WORDS
 from bochner.data.vectors import Vectors
 from bochner.embeddings.sketching import name_of, with_kinds
 from bochner.inference.buckets import Codes, split_by
@@ -269,10 +270,17 @@ def _name_groups(table: Table, by: str, source: str) -> tuple[tuple[str, ...], C
         notes.append(Note(text, "single_rows"))
         names = [name if n > 1 else None for name, n in zip(labels.levels, counts[1:], strict=True)]
         labels = labels.rename(names)
+    if doubtful := [name for name in labels.levels if name.lower() in MISSING_WORDS]:
+        text = (
+            f"Names of groups are taken as written, so {listing(doubtful, 3)} in {by!r} counts as "
+            "one. If it means missing, empty those cells, and their rows will be left out."
+        )
+        notes.append(Note(text, "group_like_missing"))
     if not 2 <= len(labels.levels) <= MAX_GROUPS:
+        which = f", {listing(named, 3)}" if (named := labels.levels or single) else ""
         raise InputError(
-            f"Column {by!r} names {len(labels.levels):,} group(s) of two rows or more, "
-            f"{listing(labels.levels or single, 3)}; from 2 to {MAX_GROUPS:,} can be compared."
+            f"Column {by!r} names {len(labels.levels):,} group(s) of two rows or more{which}; "
+            f"from 2 to {MAX_GROUPS:,} can be compared."
         )
     return labels.levels, labels.codes, notes
 
