@@ -346,17 +346,15 @@ class SignFlips(Null):
         Part of D may be the larger's own noise, which no sample misses. Rows that can be missed
         have a share of about c/n at most, so by Cauchy and Schwarz their variance is at most
         √(κ·c/n), where κ is the fourth cumulant. Each direction gets the lesser of that and D.
+        Either sample can show κ: buckets of many rows blur the larger's, so the higher one counts.
         """
         odds = narrow(ratio(1 - self.others, self.others))  # own rows for each of the other's
         if self.buckets.n_samples > 2 or np.abs(odds - 1).max() < 0.05:
             return super()._missed(terms)
         terms = terms.transpose(1, 0, 2)
         variances, directions = np.linalg.eigh((terms * (odds - 1)[:, None]).mT @ terms)
-        larger = (terms * odds[:, None] ** 0.75)[:, odds > 1]  # its fourth powers add up to κ/n³
-        squares = (larger @ directions).astype(np.float64) ** 2
-        cumulants = (squares**2).sum(axis=1) - 3 * squares.sum(axis=1) ** 2 / max(
-            larger.shape[1], 1
-        )
+        along = (terms * odds.clip(1)[:, None] ** 0.75) @ directions  # so both give κ/n³
+        cumulants = np.maximum(*(_fourth_cumulant(along[:, own]) for own in (odds > 1, odds < 1)))
         rare = np.sqrt(_MISSED_ROWS * cumulants.clip(0))
         roots = narrow(variances.clip(0, rare) ** 0.5)[:, None, :]
         return (directions * roots) @ directions.mT  # which no eigenvector's sign can change
@@ -373,6 +371,12 @@ class SignFlips(Null):
         errors = add_by(terms - np.outer(shares, value), self.buckets.flipped_with)
         lost = len(errors) < len(terms)  # strata that are flipped whole share one estimated mean
         return value, errors * np.sqrt(len(errors) / max(len(errors) - lost, 1))
+
+
+def _fourth_cumulant(terms: Floats) -> Floats:
+    """Estimate that of the sum of independent terms, which lie along the second axis."""
+    squares = terms.astype(np.float64) ** 2
+    return (squares**2).sum(axis=1) - 3 * squares.sum(axis=1) ** 2 / max(terms.shape[1], 1)
 
 
 def _centered(sums: NDArray[Any], present: Floats, buckets: Buckets) -> NDArray[Any]:
