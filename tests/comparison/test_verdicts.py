@@ -41,6 +41,28 @@ def test_noise_on_sparse_columns_is_not_signal(cell):
     assert np.sum(pvalues <= 0.8) >= 5
 
 
+def test_a_small_sketch_that_drew_one_rare_row_of_six_is_not_signal():
+    def pvalue(rng):
+        x, y = (1.0 * (rng.random((n, 10)) < 0.02) for n in (300, 20_000))
+        x[:, 0] = np.arange(300) == 0
+        noisy = y + 0.28 * rng.normal(size=y.shape)
+        options = {"n_jobs": 1, "rng": rng}
+        return bo.compare(bo.sketch(x, **options), noisy, n_resamples=99, **options).signal_pvalue
+
+    assert sum(pvalue(np.random.default_rng(seed)) <= 0.05 for seed in range(40)) <= 9
+
+
+def test_a_shift_is_not_blamed_on_the_columns_that_it_is_collinear_with():
+    def named(rng):
+        parts = rng.normal(size=(2, 1000, 4))
+        total = parts @ [1, 1, 1, 0.3] + 0.1 * rng.normal(size=(2, 1000))
+        x, y = np.dstack([parts, total])
+        y[:, 3] += 0.3
+        return "3" in bo.compare(x, y, n_resamples=199, rng=rng).findings[0].columns
+
+    assert sum(named(np.random.default_rng(seed)) for seed in range(10)) >= 9
+
+
 @BOTH
 @pytest.mark.parametrize(
     ("factor", "words"),

@@ -44,7 +44,7 @@ class Breakdown:
     def describe(self) -> str:
         if self.shares["rest"] == 1:
             return "Offsets, gains and extra noise account for no clear part of the difference."
-        offset, gain, noise, rest = (f"{share:.0%}" for share in self.shares.values())
+        offset, gain, noise, rest = (f"{share:z.0%}" for share in self.shares.values())
         text = (
             f"Offsets account for {offset} of the difference, gains for {gain} and extra noise for "
             f"{noise}; {rest} is something else."

@@ -12,24 +12,29 @@ _MOST = 5
 _ROWS = 20_000
 
 
-def involved(block: Floats) -> np.ndarray:
-    """Return the encoded columns that hold nine tenths of some frequencies, largest first."""
+def involved(block: Floats, variance: float = np.inf) -> np.ndarray:
+    """Return the encoded columns that hold nine tenths of some frequencies, largest first.
+
+    Where large terms cancel, the `variance` along the frequency is small, and small terms matter.
+    Those left out then hold at most a tenth of that.
+    """
     squares = np.sum(block**2, axis=0)
     if np.linalg.matrix_rank(block) > 1:
         return np.flatnonzero(squares)
     order = np.argsort(-squares)
-    return order[: 1 + np.searchsorted(squares[order].cumsum(), 0.9 * squares.sum())]
+    needed = squares.sum() - 0.1 * min(squares.sum(), variance)
+    return order[: 1 + np.searchsorted(squares[order].cumsum(), needed)]
 
 
 def describe_learned(evidence: Evidence, block: Floats) -> Finding:
     assert evidence.rows is not None
-    encoding, chosen, design = evidence.features.encoding, involved(block), evidence.rows.design
+    encoding, design = evidence.features.encoding, evidence.rows.design
+    x = evidence.rows.encoded(rows := spread_rows(len(design.sample), _ROWS))
+    chosen = involved(block, float(np.var(np.where(np.abs(x) < 1e99, x, 0) @ block[0])))
     labels = [*map(repr, encoding.numeric)]
     labels += [f"[{n!r} is {v!r}]" for n, levels in encoding.levels.items() for v in levels]
     columns = tuple(dict.fromkeys(encoding.owners[j] for j in chosen[:_MOST]))
-    rows = spread_rows(len(design.sample), _ROWS)
-    x = evidence.rows.encoded(rows)[:, chosen]
-    complete = (np.abs(x) < 1e99).all(axis=1)
+    complete = (np.abs(x := x[:, chosen]) < 1e99).all(axis=1)
     x, rows, weights = x[complete].clip(-10, 10), rows[complete], design.balanced()
     sides = [
         (x[own], None if weights is None else weights[rows][own])
