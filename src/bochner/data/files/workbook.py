@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -53,12 +54,13 @@ def read_workbook(
 
 def _cells(path: Path, options: ReadOptions) -> list[list[Any]]:
     with CalamineWorkbook.from_path(str(path)) as book:
+        get_sheet = partial(book.get_sheet_by_name, load_merged_cells=False)
         sheets = [s for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
         names = [sheet.name for sheet in sheets]
         if options.sheet is None and len(names) > 1:
             visible = [s.name for s in sheets if s.visible == SheetVisibleEnum.Visible]
-            names = [name for name in visible if book.get_sheet_by_name(name).height] or names[:1]
-        sheet = book.get_sheet_by_name(choose_part(names, options.sheet, "sheet"))
+            names = [name for name in visible if get_sheet(name).height] or names[:1]
+        sheet = get_sheet(choose_part(names, options.sheet, "sheet"))
         return sheet.to_python(skip_empty_area=False)
 
 
