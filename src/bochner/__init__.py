@@ -15,15 +15,9 @@ if TYPE_CHECKING:  # for editors and type checkers; it mirrors _HOMES
     from bochner.applications.causal import CauseEffectClassifier as CauseEffectClassifier
     from bochner.applications.clustering import sketch_kmeans as sketch_kmeans
     from bochner.applications.summaries import prototypes as prototypes
-    from bochner.comparison.checks import Check as Check
     from bochner.comparison.compare import compare as compare
-    from bochner.comparison.comparisons import Comparisons as Comparisons
-    from bochner.comparison.finding import Finding as Finding
     from bochner.comparison.gate import assert_same as assert_same
-    from bochner.comparison.group_results import GroupComparisons as GroupComparisons
     from bochner.comparison.groups import compare_groups as compare_groups
-    from bochner.comparison.result import Comparison as Comparison
-    from bochner.comparison.series import monitor as monitor
     from bochner.data.bags import Bags as Bags
     from bochner.data.files import read_table as read_table
     from bochner.data.synthetic import add_noise as add_noise
@@ -50,6 +44,12 @@ if TYPE_CHECKING:  # for editors and type checkers; it mirrors _HOMES
     from bochner.learn.moduli import embedding_moduli as embedding_moduli
     from bochner.learn.networks import BagNetClassifier as BagNetClassifier
     from bochner.learn.networks import BagNetRegressor as BagNetRegressor
+    from bochner.monitoring.series import monitor as monitor
+    from bochner.results.comparison import Comparison as Comparison
+    from bochner.results.comparisons import Comparisons as Comparisons
+    from bochner.results.finding import Check as Check
+    from bochner.results.finding import Finding as Finding
+    from bochner.results.groups import GroupComparisons as GroupComparisons
     from bochner.storage import load as load
     from bochner.storage import save as save
     from bochner.two_sample.asymmetry import asymmetry_test as asymmetry_test
@@ -74,14 +74,14 @@ _HOMES = {
     "sketch_kmeans": "applications.clustering",
     "prototypes": "applications.summaries",
     "compare": "comparison.compare",
-    "Finding": "comparison.finding",
-    "Comparison": "comparison.result",
-    "Comparisons": "comparison.comparisons",
+    "Finding": "results.finding",
+    "Comparison": "results.comparison",
+    "Comparisons": "results.comparisons",
     "compare_groups": "comparison.groups",
-    "GroupComparisons": "comparison.group_results",
-    "Check": "comparison.checks",
+    "GroupComparisons": "results.groups",
+    "Check": "results.finding",
     "assert_same": "comparison.gate",
-    "monitor": "comparison.series",
+    "monitor": "monitoring.series",
     "Bags": "data.bags",
     "read_table": "data.files",
     "add_noise": "data.synthetic",

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bochner as bo
 from benchmarks import monitoring
-from bochner.comparison.usual.measures import Measure
-from bochner.comparison.usual.scores import Layout
 from bochner.embeddings.grid import Grid
+from bochner.monitoring.measures import Measure
+from bochner.monitoring.scores import Layout
 
 START = pd.Timestamp("2024-01-01")  # a Monday
 

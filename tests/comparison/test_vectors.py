@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import bochner as bo
-from bochner.comparison import novelty
+from bochner.findings import novelty
 
 QUICKLY = {"n_resamples": 99, "n_jobs": 1, "rng": 0}
 

@@ -18,8 +18,8 @@ from bochner.cli.reading import reads_tables
 from bochner.cli.sketch import Scheduler, cluster, open_data
 
 if TYPE_CHECKING:
-    from bochner.comparison.comparisons import Comparisons
-    from bochner.comparison.result import Comparison
+    from bochner.results.comparison import Comparison
+    from bochner.results.comparisons import Comparisons
 
 commands = typer.Typer()
 
@@ -198,9 +198,9 @@ def monitor(
     by more than the reference's own periods do, and --alpha is the rate for each.
     """
     options.check_output(html, reference, *batches)
-    from bochner.comparison import series
     from bochner.embeddings.sketch import Sketch
     from bochner.embeddings.sketching import sketch
+    from bochner.monitoring import series
 
     failures = _failures(fail_on, tolerance)
     shared: dict[str, Any] = {
@@ -275,7 +275,7 @@ def _finish(
     result: "Comparison | Comparisons", json: bool, html: Path | None, failures: list[str]
 ) -> NoReturn:
     from bochner.comparison.gate import fails
-    from bochner.comparison.result import Comparison
+    from bochner.results.comparison import Comparison
 
     if json:
         print_json(result.to_dict())

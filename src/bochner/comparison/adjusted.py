@@ -6,10 +6,10 @@ from math import ceil
 from typing import Any
 
 from bochner._errors import InputError
-from bochner.comparison.finding import Finding
 from bochner.comparison.question import check_alpha
-from bochner.comparison.result import Comparison
 from bochner.inference.combine import MAX_RESAMPLES
+from bochner.results.comparison import Comparison
+from bochner.results.finding import Finding
 
 _RESOLUTION = 4  # resamples that may reach a comparison's threshold by chance
 _FIRST_LOOK = 999

@@ -7,20 +7,20 @@ import numpy as np
 
 from bochner._errors import listing
 from bochner.comparison.evidence import Evidence
-from bochner.comparison.finding import Finding
-from bochner.comparison.findings import find
 from bochner.comparison.from_rows import evidence_from_rows
 from bochner.comparison.hypotheses import Hypotheses
 from bochner.comparison.question import Question
-from bochner.comparison.wording import Wording
 from bochner.data.columns import Column, Labels
+from bochner.findings.selection import find
+from bochner.findings.wording import Wording
 from bochner.inference.combine import Floats
-from bochner.inference.notes import Note
 from bochner.inference.nulls import Null
 from bochner.instruments.allowances import Adjusted, adjust, by_column
 from bochner.instruments.correction import with_fit_errors
 from bochner.instruments.phases import Fit
 from bochner.instruments.sides import Mean, Pooled
+from bochner.results.finding import Finding
+from bochner.results.plain import Note
 from bochner.two_sample.averages import average_sums
 from bochner.two_sample.samples import Samples
 from bochner.two_sample.statistics import (

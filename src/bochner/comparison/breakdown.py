@@ -5,7 +5,7 @@ gains and noise together. Each step's share is what it removes, if that is more 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -14,16 +14,16 @@ import numpy as np
 
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
-from bochner._errors import listing
 from bochner.comparison.evidence import Evidence
-from bochner.comparison.finding import Finding
 from bochner.data.table import Table
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, phase_bank
 from bochner.inference.combine import Floats, random_signs
 from bochner.inference.nulls import SignFlips, Summaries
 from bochner.instruments.allowances import is_measured
-from bochner.instruments.effects import Account, ColumnEffects, account_for, signed_root
+from bochner.instruments.effects import Account, account_for, signed_root
 from bochner.instruments.sides import Pooled
+from bochner.results.finding import Finding
+from bochner.results.sizes import Breakdown, ColumnEffects
 from bochner.two_sample.columns import LOW, shift_between
 from bochner.two_sample.samples import Samples
 
@@ -31,27 +31,6 @@ _BANKS = [0, 1]  # frequencies of typical length 0.5 and 1
 _MOST_COLUMNS = 128  # whose gains are fitted
 _MOST_ROWS, _MOST_CELLS = 20_000, 500_000  # of each sample
 _DRAWS = 200
-
-
-@dataclass(frozen=True)
-class Breakdown:
-    """The `shares`, each column's effects, and those whose change in spread is `ambiguous`."""
-
-    shares: dict[str, float]
-    columns: dict[str, ColumnEffects]
-    ambiguous: tuple[str, ...]
-
-    def describe(self) -> str:
-        if self.shares["rest"] == 1:
-            return "Offsets, gains and extra noise account for no clear part of the difference."
-        offset, gain, noise, rest = (f"{share:z.0%}" for share in self.shares.values())
-        text = (
-            f"Offsets account for {offset} of the difference, gains for {gain} and extra noise for "
-            f"{noise}; {rest} is something else."
-        )
-        if self.ambiguous and self.shares["gain"] + self.shares["noise"] >= 0.01:
-            text += f" Gain and noise cannot be told apart in {listing(self.ambiguous, 3)}."
-        return text
 
 
 def plan_breakdown(

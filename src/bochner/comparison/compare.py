@@ -21,7 +21,6 @@ from bochner.comparison.from_sketches import evidence_from_sketches, lacks_pairs
 from bochner.comparison.given.adjust import make_alike
 from bochner.comparison.given.reading import split_off, with_covariates
 from bochner.comparison.question import Question, Tolerance
-from bochner.comparison.result import Comparison
 from bochner.data.cells import is_a
 from bochner.data.files import ReadOptions, expand, read
 from bochner.data.frames import fetched_if_small
@@ -41,9 +40,10 @@ from bochner.embeddings.sketching import (
     with_kinds,
 )
 from bochner.inference.combine import Seed, seeded
-from bochner.inference.notes import Note
 from bochner.inference.options import BlockLength, DesignOptions, PerRow, is_name
 from bochner.instruments.allowances import Allow
+from bochner.results.comparison import Comparison
+from bochner.results.plain import Note
 from bochner.two_sample.samples import Samples
 
 STREAM_CELLS = 10_000_000  # a file with more bytes than this, and more cells, is not loaded

@@ -6,17 +6,17 @@ from bochner.comparison.allowed import Allowed
 from bochner.comparison.breakdown import plan_breakdown
 from bochner.comparison.effect import effect_size
 from bochner.comparison.evidence import Evidence
-from bochner.comparison.findings import find
-from bochner.comparison.given.account import Adjustment, MeanGap
 from bochner.comparison.hypotheses import Hypotheses, has_few_rows
-from bochner.comparison.marks import notes_on_marks
-from bochner.comparison.notes import notes_on
-from bochner.comparison.plot_data import PlotData
-from bochner.comparison.question import Question, verdict_of
-from bochner.comparison.result import Comparison
+from bochner.comparison.plot_data import plot_data_of
+from bochner.comparison.question import Question
 from bochner.comparison.tolerance import judge_closeness
-from bochner.comparison.vectors import fold_vectors
-from bochner.comparison.wording import Wording
+from bochner.findings.artefacts import notes_on_marks
+from bochner.findings.notes import notes_on
+from bochner.findings.selection import find
+from bochner.findings.vectors import fold_vectors
+from bochner.findings.wording import Wording
+from bochner.results.adjustment import Adjustment, MeanGap
+from bochner.results.comparison import Comparison, verdict_of
 
 
 def conclude(
@@ -90,7 +90,7 @@ def conclude(
         adjustment=_adjustment(Wording(evidence, hypotheses.nulls.flipped)),
         _closeness=closeness.description if closeness else "",
         _breakdown=breakdown,
-        _plot_data=PlotData.of(evidence, findings, suspects, novelties),
+        _plot_data=plot_data_of(evidence, findings, suspects, novelties),
     )
 
 

@@ -1,41 +1,14 @@
 """How large the whole difference is, on a scale that needs no knowledge of kernels."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from bochner.comparison.evidence import Evidence
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, phase_bandwidths
 from bochner.inference.combine import random_signs
 from bochner.inference.nulls import SignFlips
+from bochner.results.sizes import LARGEST, EffectSize
 
-LARGEST = 5.0  # beyond this, the samples hardly overlap and the size cannot be measured
 _DRAWS = 400
-
-
-@dataclass(frozen=True)
-class EffectSize:
-    """The shift, in standard deviations, that would give two normal samples the same MMD.
-
-    It counts every kind of difference, noise included, as a wide Gaussian kernel sees it. One that
-    is too fine for that kernel gets the `strength` of its strongest finding. It stops at 5. The
-    `interval` is an approximate 95% one.
-    """
-
-    size: float
-    interval: tuple[float, float]
-
-    def or_else(self, strength: float, error: float) -> "EffectSize":
-        """Size a difference that the kernel cannot tell from zero by its strongest finding."""
-        if self.interval[0] > 0 or self.size > strength:
-            return self
-        ends = (strength or error) + np.array([0, -1.96, 1.96]) * error
-        size, low, high = ends.clip(0, LARGEST).tolist()
-        return EffectSize(size, (low, high))
-
-
-def spell_size(size: float) -> str:
-    return f"{size:.2f}" if size < LARGEST else f"{LARGEST:g} or more"
 
 
 def effect_size(evidence: Evidence, null: SignFlips, rng: np.random.Generator) -> EffectSize:

@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner.comparison.checks import Check
 from bochner.comparison.given.account import Mix
 from bochner.comparison.profiles import Profile
-from bochner.comparison.units import Units
 from bochner.data.table import About, Table
 from bochner.embeddings.components import View, views_of
 from bochner.embeddings.feature_map import FeatureMap
@@ -20,8 +18,10 @@ from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets
 from bochner.inference.combine import Floats
-from bochner.inference.notes import Note
 from bochner.inference.nulls import Summaries
+from bochner.results.finding import Check
+from bochner.results.plain import Note
+from bochner.results.units import Units
 from bochner.two_sample.counts import level_counts
 from bochner.two_sample.ranks import EDGES_OF_ROWS
 from bochner.two_sample.samples import Samples

@@ -1,8 +1,7 @@
 """The columns that users ask to see beside example rows, such as a text or an identifier."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from textwrap import shorten
 from typing import Any
 
 from bochner.data.table import Names, Table, as_names, as_table, find_all, pick
@@ -22,13 +21,3 @@ def set_aside(
         left = table.select(each for each in table.names if each not in gone)
         rest[name] = replace(left, unread=(*table.unread, *gone))
     return rest, tuple(shown)
-
-
-def lines_of(examples: Mapping[str, Sequence[Mapping[str, Any]]]) -> list[str]:
-    lines = []
-    for side, other in ("BA", "AB"):
-        lines += ["", f"Rows of {side} that are least like {other} (from 0):"]
-        for example in examples[side]:
-            text = " | ".join(str(cell) for cell in example["cells"].values())
-            lines.append(f"  {example['row']:>7}  {shorten(text, 108, placeholder=' …')}")
-    return lines

@@ -10,17 +10,18 @@ import numpy as np
 from bochner._compute.engine import Engine
 from bochner._compute.threads import run_together
 from bochner._errors import InputError
-from bochner.comparison.checks import check_rows
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.given.adjust import Alike
 from bochner.comparison.screening import screen_pairs
 from bochner.data.table import Table
 from bochner.embeddings.feature_map import FeatureMap, all_pairs, phase_bank, summarize_gaps
 from bochner.embeddings.planning import EMPTY
+from bochner.findings.checks import check_rows
 from bochner.inference.buckets import Buckets
 from bochner.inference.design import MIN_UNITS
-from bochner.inference.notes import Note, note_on_order
+from bochner.inference.notes import note_on_order
 from bochner.inference.nulls import Summaries
+from bochner.results.plain import Note
 from bochner.two_sample.level_residuals import residual_sums
 from bochner.two_sample.mmd import mmd_bank, suits_exact, with_exact_mmd
 from bochner.two_sample.paired import differences_in

@@ -5,14 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from bochner._errors import InputError, listing
-from bochner.comparison.checks import check_sketched, respelt
 from bochner.comparison.evidence import Evidence
 from bochner.embeddings.levels import commonest_unseen, name_unseen
 from bochner.embeddings.sketch import Sketch, check_same_map
 from bochner.embeddings.summary import Summary
+from bochner.findings.checks import check_sketched, respelt
 from bochner.inference.buckets import Buckets
-from bochner.inference.notes import Note, neighbours_resemble
+from bochner.inference.notes import neighbours_resemble
 from bochner.inference.nulls import Summaries
+from bochner.results.plain import Note
 from bochner.two_sample.counts import level_counts
 from bochner.two_sample.phase import MIN_ALL_PAIRS
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from bochner._errors import InputError, check_choice
 from bochner.comparison.compare import compare
-from bochner.comparison.comparisons import Comparisons
-from bochner.comparison.group_results import GroupComparisons
-from bochner.comparison.result import Comparison
+from bochner.results.comparison import Comparison
+from bochner.results.comparisons import Comparisons
+from bochner.results.groups import GroupComparisons
 
 _FAILING = {"signal": {"signal_differs"}, "any": {"signal_differs", "noise_like"}}
 _WORDS = (*_FAILING, "checks", "tolerance")

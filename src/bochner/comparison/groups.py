@@ -17,10 +17,8 @@ from bochner.comparison.conclude import conclude
 from bochner.comparison.examples import set_aside
 from bochner.comparison.from_rows import MIN_ROWS, evidence_from_rows
 from bochner.comparison.given.reading import with_covariates
-from bochner.comparison.group_results import GroupComparisons, OnDemand, Standing
 from bochner.comparison.omnibus import explained, omnibus
-from bochner.comparison.question import Question, verdict_of
-from bochner.comparison.result import Comparison
+from bochner.comparison.question import Question
 from bochner.data.columns import as_written
 from bochner.data.table import Names, Table, as_names, as_table, pick, spread_rows
 from bochner.data.text import MISSING_WORDS
@@ -28,8 +26,11 @@ from bochner.data.vectors import Vectors
 from bochner.embeddings.sketching import name_of, with_kinds
 from bochner.inference.buckets import Codes, split_by
 from bochner.inference.combine import Seed, seeded
-from bochner.inference.notes import Note, note_on_resolution
+from bochner.inference.notes import note_on_resolution
 from bochner.inference.options import DesignOptions, PerRow, is_name, per_row, positions_in
+from bochner.results.comparison import Comparison, verdict_of
+from bochner.results.groups import GroupComparisons, OnDemand, Standing
+from bochner.results.plain import Note
 from bochner.two_sample.samples import Samples
 
 MAX_GROUPS = 5_000

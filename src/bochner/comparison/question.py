@@ -86,9 +86,3 @@ def _check_tolerance(tolerance: Tolerance) -> Tolerance:
 def check_alpha(alpha: float) -> None:
     if not isinstance(alpha, Real) or not 0 < alpha < 1:
         raise InputError(f"`alpha` must lie between 0 and 1; got {alpha!r}.")
-
-
-def verdict_of(pvalue: float, signal_pvalue: float, alpha: float) -> str:
-    if signal_pvalue <= alpha:
-        return "signal_differs"
-    return "noise_like" if pvalue <= alpha else "no_difference"

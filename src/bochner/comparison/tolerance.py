@@ -1,7 +1,6 @@
 """Whether two samples are shown to be close, which "no difference found" does not say."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from math import ceil
 from typing import NamedTuple
 
@@ -12,45 +11,13 @@ from bochner.comparison.allowed import Allowed
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.measured import Measured, measure
 from bochner.comparison.question import Question
-from bochner.comparison.units import Units, number, percent
 from bochner.instruments.distance import between_levels, between_numbers
 from bochner.instruments.sides import Mean
+from bochner.results.sizes import Distance
+from bochner.results.units import Units, number, percent
 
-WITHIN = {True: "within", False: "outside", None: "not settled"}
 _FOUR_IN_FIVE = 0.84  # standard errors: the rows that are asked for settle it that often
 _MOST_TIMES = 1000  # as many rows; beyond it, the distance is as good as equal to the tolerance
-
-
-@dataclass(frozen=True)
-class Distance:
-    """How far apart the samples are in one column.
-
-    Attributes
-    ----------
-    kind
-        "values": Wasserstein's distance in the column's units, which is how far a value has to move
-        on average, and so bounds the shift of the mean. "levels" or "missing": the share of rows
-        that would have to change their level, or whether they have a value.
-    distance, interval, tolerance
-        The estimate, which chance makes too high; its confidence limits; and what is tolerated.
-    within
-        True or False if the limits settle it, and otherwise None.
-    """
-
-    column: str
-    kind: str
-    distance: float
-    interval: tuple[float, float]
-    tolerance: float
-    within: bool | None
-
-    def __str__(self) -> str:
-        low, high = self.interval
-        return (
-            f"{self.column!r} ({self.kind}): {WITHIN[self.within]}. The distance is "
-            f"{self.distance:.3g} ({low:.3g} to {high:.3g}), against a tolerance of "
-            f"{self.tolerance:.3g}."
-        )
 
 
 class Closeness(NamedTuple):

@@ -31,11 +31,12 @@ from bochner.inference.combine import (
 from bochner.inference.design import Design
 from bochner.inference.inputs import Study, fit_encoding
 from bochner.inference.multipliers import add_by
-from bochner.inference.notes import Note, neighbours_resemble
+from bochner.inference.notes import neighbours_resemble
 from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.inference.regression.covariates import Covariates, compress_tails, leading
 from bochner.inference.regression.crossfit import check_regressor, regress
 from bochner.inference.result import TestResult
+from bochner.results.plain import Note
 
 MIN_ROWS = 20
 _EXACT_ROWS = 600

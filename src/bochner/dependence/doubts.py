@@ -18,9 +18,9 @@ from bochner.data.table import spread_rows
 from bochner.dependence.residuals import Residuals
 from bochner.inference.buckets import Codes
 from bochner.inference.combine import Floats, permutation_pvalue
-from bochner.inference.notes import Note
 from bochner.inference.regression.covariates import leading, takes_many_values
 from bochner.inference.regression.crossfit import Regression, RidgeRegression
+from bochner.results.plain import Note
 
 _CURE = (
     " So the p-value may be far too small. Give z a column for the effect if you know its form, "

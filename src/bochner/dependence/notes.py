@@ -12,7 +12,8 @@ from bochner.data.table import Table
 from bochner.dependence.weighting import Weighting
 from bochner.inference.design import Design
 from bochner.inference.inputs import Study
-from bochner.inference.notes import Note, note_on_order
+from bochner.inference.notes import note_on_order
+from bochner.results.plain import Note
 
 
 def without_lone_rows(study: Study, least: int) -> tuple[Study, list[Note]]:

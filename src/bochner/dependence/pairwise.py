@@ -26,7 +26,7 @@ from bochner.inference.combine import Seed, check_resamples, fuse, permutation_p
 from bochner.inference.design import MIN_UNITS, Design
 from bochner.inference.inputs import Study
 from bochner.inference.options import BlockLength, DesignOptions, PerRow
-from bochner.inference.result import plain
+from bochner.results.plain import plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -22,7 +22,7 @@ from bochner.dependence.weighting import Weighting
 from bochner.inference.combine import check_resamples, permutation_pvalue
 from bochner.inference.design import Design
 from bochner.inference.inputs import Study
-from bochner.inference.notes import Note
+from bochner.results.plain import Note
 
 _EXACT_ROWS = 3_000
 _EXACT_ROWS_IN_UNITS = 500  # few units make few shifts, so the exact method has to start over often

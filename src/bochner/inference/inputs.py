@@ -18,10 +18,11 @@ from bochner.data.table import Names, Table, as_names, as_table, index_type, pic
 from bochner.inference.buckets import Codes
 from bochner.inference.combine import Floats, permutation_pvalue
 from bochner.inference.design import MIN_UNITS, Design
-from bochner.inference.notes import Note, note_on_resolution, note_on_unmatched
+from bochner.inference.notes import note_on_resolution, note_on_unmatched
 from bochner.inference.options import DesignOptions
 from bochner.inference.result import TestResult
 from bochner.kernels import Brownian, Kernel, Linear, RadialKernel
+from bochner.results.plain import Note
 
 
 class Chosen(Table):

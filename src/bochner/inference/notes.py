@@ -7,17 +7,7 @@ from bochner.data.columns import Labels
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.data.table import Table
 from bochner.inference.design import Design
-
-
-class Note(str):
-    """A sentence to read before acting on a result. Its `kind` is for programs to choose by."""
-
-    kind: str
-
-    def __new__(cls, text: str, kind: str = "") -> "Note":
-        note = super().__new__(cls, text)
-        note.kind = kind
-        return note
+from bochner.results.plain import Note
 
 
 def neighbours_resemble(columns: str, cure: str = "give a block length or the groups") -> Note:

@@ -1,11 +1,13 @@
 """What every hypothesis test returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from bochner.results.plain import plain
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,12 +60,3 @@ class TestResult:
         """Return everything but the null distribution, in types that JSON can hold."""
         sizes = {"n_resamples": len(self.null_distribution)}
         return plain({k: v for k, v in vars(self).items() if k != "null_distribution"} | sizes)
-
-
-def plain(value: Any) -> Any:
-    """Return records, mappings and tuples as the dicts and lists that JSON holds."""
-    if is_dataclass(value):
-        value = {f.name: getattr(value, f.name) for f in fields(value) if f.name[0] != "_"}
-    if isinstance(value, Mapping):
-        return {key: plain(each) for key, each in value.items()}
-    return [*map(plain, value)] if isinstance(value, tuple | list) else value

@@ -1,6 +1,5 @@
 """One column's offset, gain and extra noise."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,33 +7,7 @@ import numpy as np
 from bochner.inference.combine import Floats
 from bochner.instruments.phases import Fit, fit_phases, gains
 from bochner.instruments.sides import Mean, Sides
-
-Interval = tuple[float, float]
-
-
-@dataclass(frozen=True)
-class ColumnEffects:
-    """B ≈ offset + gain × A, with extra noise. The intervals are approximate 95% ones.
-
-    Attributes
-    ----------
-    offset, gain
-        The offset is in B's units.
-    noise
-        The sd of the noise that B has more than A, in B's units. It is negative if A has more.
-    separable
-        Whether gain and noise can be told apart, which takes a skewed signal and enough rows. If
-        not, a change in spread is given as noise, or as a gain if that explains the mean as well.
-        Those two then have no interval.
-    """
-
-    offset: float
-    gain: float
-    noise: float
-    offset_interval: Interval | None
-    gain_interval: Interval | None = None
-    noise_interval: Interval | None = None
-    separable: bool = False
+from bochner.results.sizes import ColumnEffects, Interval
 
 
 class Affine(NamedTuple):

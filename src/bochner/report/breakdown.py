@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from bochner.comparison.result import Comparison
-from bochner.instruments.effects import ColumnEffects
 from bochner.report.style import COLORS, GREY, figure, label
+from bochner.results.comparison import Comparison
+from bochner.results.sizes import ColumnEffects
 
 _COLUMNS = 10
 _PARTS = {"offset": "offsets", "gain": "gains", "noise": "extra noise", "rest": "something else"}

@@ -6,14 +6,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bochner._errors import InputError, check_choice
-from bochner.comparison.plot_data import CategoryView, NumericView, PlotData
-from bochner.comparison.result import Comparison
 from bochner.data.table import Table
-from bochner.embeddings.summary import ratio
 from bochner.report.breakdown import breakdown
 from bochner.report.map import vector_map
 from bochner.report.overlap import overlap
 from bochner.report.style import COLORS, GREY, figure, label
+from bochner.results.comparison import Comparison
+from bochner.results.plot_data import CategoryView, NumericView, PlotData
 
 _LEVELS = 8
 _GRID = 48
@@ -28,12 +27,12 @@ _NEEDS = {
 
 def plot_comparison(result: Comparison, kind: str | None) -> Figure:
     if kind is None:
-        kind = "map" if result._plot_data.novelty else "distributions"
+        kind = "map" if result._plot_data.vector else "distributions"
     of_result = {"breakdown": breakdown, "overlap": overlap}
     check_choice("kind", kind, (*PLOTS, *of_result))
     fig = of_result[kind](result) if kind in of_result else PLOTS[kind](result._plot_data)
     if fig is None:
-        instead = ' For a vector, draw plot("map").' * bool(result._plot_data.novelty)
+        instead = ' For a vector, draw plot("map").' * bool(result._plot_data.vector)
         raise InputError(f"The {kind} plot needs {_NEEDS.get(kind, _VALUES)}.{instead}")
     return fig
 
@@ -81,7 +80,7 @@ def spectra(plot_data: PlotData) -> Figure | None:
 
 def witness(plot_data: PlotData) -> Figure | None:
     names = plot_data.leading_pair
-    if not plot_data.tables or not names:
+    if plot_data.witness is None or not names:
         return None
     samples = [np.column_stack([np.asarray(t[name]) for name in names]) for t in plot_data.tables]
     low, high = np.quantile(np.vstack(samples), [0.005, 0.995], axis=0)
@@ -89,7 +88,8 @@ def witness(plot_data: PlotData) -> Figure | None:
     ticks = np.linspace(low - margin, high + margin, _GRID).T
     grid = np.meshgrid(*ticks)
     points = Table({n: g.ravel() for n, g in zip(names, grid, strict=True)}, grid[0].size)
-    values = plot_data.witness(names)(points).reshape(grid[0].shape)
+    x, y = (table.select(names) for table in plot_data.tables)
+    values = plot_data.witness(x, y)(points).reshape(grid[0].shape)
 
     fig, ((ax,),) = figure(size=(6.4, 4.6))
     ax.set(xlabel=label(names[0]), xlim=ticks[0][[0, -1]])
@@ -117,7 +117,7 @@ PLOTS = {"distributions": distributions, "witness": witness, "spectra": spectra,
 
 def _histograms(ax: Any, view: NumericView) -> None:
     sizes = view.counts.sum(axis=1, keepdims=True)
-    below = np.cumsum(ratio(view.counts, sizes), axis=1)
+    below = np.cumsum(view.counts / np.where(sizes > 0, sizes, 1), axis=1)
     filled = below[sizes[:, 0] > 0]  # a column may be blank in one sample
     first, last = np.argmax(filled > 0.004, axis=1).min(), np.argmax(filled > 0.996, axis=1).max()
     step = max(1, round((last - first) / min(40, 3 * sizes[sizes > 0].min() ** (1 / 3))))

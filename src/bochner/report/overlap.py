@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from bochner.comparison.result import Comparison
 from bochner.report.style import COLORS, GREY, figure, label
+from bochner.results.comparison import Comparison
 
 _COVARIATES = 12
 

@@ -10,15 +10,15 @@ from matplotlib.figure import Figure
 
 from bochner import __version__
 from bochner._files import replacing
-from bochner.comparison.comparisons import Comparisons
-from bochner.comparison.group_results import GroupComparisons
-from bochner.comparison.result import Comparison
-from bochner.comparison.tolerance import WITHIN
-from bochner.comparison.usual.results import PeriodComparison, PeriodComparisons
 from bochner.report.breakdown import breakdown
 from bochner.report.comparison import PLOTS
 from bochner.report.overlap import overlap
 from bochner.report.periods import behind
+from bochner.results.comparison import Comparison
+from bochner.results.comparisons import Comparisons
+from bochner.results.groups import GroupComparisons
+from bochner.results.periods import PeriodComparison, PeriodComparisons
+from bochner.results.sizes import WITHIN
 
 _PICTURED = 30
 _TEMPLATES = Environment(

@@ -8,9 +8,8 @@ from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from bochner.comparison.usual.judge import ROWS
-from bochner.comparison.usual.results import PeriodComparison, PeriodComparisons
 from bochner.report.style import COLORS, GREY, figure, label
+from bochner.results.periods import ROWS, PeriodComparison, PeriodComparisons
 
 _MARKS = {
     "no_difference": ("usual", "o", GREY),

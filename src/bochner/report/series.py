@@ -6,10 +6,10 @@ from pathlib import PurePath
 import numpy as np
 from matplotlib.figure import Figure
 
-from bochner.comparison.comparisons import Comparisons
-from bochner.comparison.group_results import GroupComparisons
 from bochner.report.heatmap import heat_map
 from bochner.report.style import COLORS, GREY, figure, label
+from bochner.results.comparisons import Comparisons
+from bochner.results.groups import GroupComparisons
 
 _STYLES = {  # mark on the heat map, and marker and colour on the timeline
     "no_difference": ("", "o", GREY),

@@ -1,16 +1,13 @@
-"""What `given=` did: how the covariates differ, who was set aside, and what they explain."""
+"""Measuring how the covariates differ, and how much of a difference they explain."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from textwrap import fill
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bochner._compute.fourier import fourier_rows
-from bochner._text import as_printed, format_table
-from bochner.comparison.units import Units, percent
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.table import About, Table, spread_rows, stack
 from bochner.inference.buckets import Codes
@@ -19,35 +16,13 @@ from bochner.inference.design import renumber
 from bochner.inference.multipliers import add_by
 from bochner.inference.regression.covariates import Covariates
 from bochner.kernels import Gaussian
+from bochner.results.adjustment import Covariate
+from bochner.results.units import Units, percent
 from bochner.two_sample.samples import Samples
 
 Mask = NDArray[np.bool_]
 
 _BINS = 20
-_NOTICEABLE = 0.1  # standard deviations: the usual mark of an imbalance (Austin, 2009)
-
-
-@dataclass(frozen=True)
-class Covariate:
-    """How a covariate differs: in words, and in standard deviations `before` and `after` weighting.
-
-    For a category, those are of the level that differs most.
-    """
-
-    column: str
-    description: str
-    before: float
-    after: float
-    n_outside: int
-
-
-@dataclass(frozen=True)
-class MeanGap:
-    """B's mean of a column less A's: among all rows, and among like ones with a 95% interval."""
-
-    plain: float
-    adjusted: float
-    interval: tuple[float, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,70 +32,6 @@ class Mix:
     n_set_aside: tuple[int, ...]
     plain_gaps: Mapping[str, float]
     overlap: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class Adjustment:
-    """What it took to compare like with like, and what that changed.
-
-    Attributes
-    ----------
-    covariates
-        Each with `column`, `description`, its difference `before` and `after` weighting in standard
-        deviations, and the rows that it put outside the other sample's range: `n_outside`.
-    explained
-        The share of the plain difference, as a squared MMD, that went with the covariates. It is
-        None if there was no clear plain difference, and below 0 if they were hiding one.
-    n_set_aside
-        The rows of A and of B that had no counterpart.
-    means
-        For each numeric column, B's mean less A's: `plain`, `adjusted`, and that one's `interval`.
-    """
-
-    covariates: tuple[Covariate, ...]
-    explained: float | None
-    n_set_aside: tuple[int, ...]
-    means: Mapping[str, MeanGap]
-    _overlap: Floats = field(repr=False)
-
-    _repr_pretty_ = as_printed
-
-    def __str__(self) -> str:
-        header = ["mean in B less that in A", "plain", "among like rows", "95% interval"]
-        rows = [
-            [
-                name,
-                f"{gap.plain:.3g}",
-                f"{gap.adjusted:.3g}",
-                "{:.3g} to {:.3g}".format(*gap.interval),
-            ]
-            for name, gap in self.means.items()
-        ]
-        words = fill(" ".join(self.describe()), 100)
-        return f"{words}\n\n{format_table(header, rows, most=20)}" if rows else words
-
-    def describe(self) -> list[str]:
-        differing = [each.description for each in self.covariates if each.before > _NOTICEABLE]
-        lines = [f"The covariates differ: {'; '.join(differing[:3])}."] * bool(differing)
-        if self.explained is None:
-            lines.append("Without them, the other columns show no clear overall difference.")
-        elif self.explained < -0.1:
-            lines.append("They hide part of the difference: it is larger among like rows.")
-        else:
-            lines.append(
-                f"They explain about {max(self.explained, 0):.0%} of the plain difference."
-            )
-        if not differing:
-            lines[0] = f"The covariates hardly differ in their means. {lines[0]}"
-        if any(self.n_set_aside):
-            a, b = self.n_set_aside
-            most = max(self.covariates, key=lambda each: each.n_outside)
-            leads = len(self.covariates) > 1 and 2 * most.n_outside > a + b
-            where = f", mostly in {most.column!r}," * leads
-            lines.append(
-                f"{a:,} row(s) of A and {b:,} of B have no counterpart{where} and were set aside."
-            )
-        return lines
 
 
 def describe_mix(

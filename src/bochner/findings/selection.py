@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from bochner.comparison.evidence import Evidence
-from bochner.comparison.finding import Finding
 from bochner.comparison.hypotheses import Hypotheses
 from bochner.comparison.question import Question
-from bochner.comparison.wording import Wording
-from bochner.comparison.wording_learned import describe_learned, involved
-from bochner.comparison.wording_pairs import describe_pair, describe_within_pairs
+from bochner.findings.wording import Wording
+from bochner.findings.wording_learned import describe_learned, involved
+from bochner.findings.wording_pairs import describe_pair, describe_within_pairs
 from bochner.inference.combine import adjusted_pvalues
+from bochner.results.finding import Finding
 from bochner.two_sample.joint import LEADING
 from bochner.two_sample.neighbours import SIZES
 from bochner.two_sample.scoring import Probe, compute_ahead, scores_of, side_by_side, values

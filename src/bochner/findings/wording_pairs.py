@@ -6,11 +6,11 @@ from itertools import pairwise
 import numpy as np
 
 from bochner.comparison.evidence import Evidence, moments_of
-from bochner.comparison.finding import Finding
-from bochner.comparison.units import percent
 from bochner.data.columns import Column, Labels, concatenate, is_missing
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Codes
+from bochner.results.finding import Finding
+from bochner.results.units import percent
 
 _BANDS = 4
 

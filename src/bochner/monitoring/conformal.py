@@ -6,29 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bochner.comparison.finding import Finding
-from bochner.comparison.usual.measures import Measure
-from bochner.comparison.usual.scores import Layout, Scores
 from bochner.data.vectors import FEW_PARTS
 from bochner.embeddings.clock import Clock
 from bochner.inference.combine import Floats
+from bochner.monitoring.measures import Measure
+from bochner.monitoring.scores import Layout, Scores
+from bochner.results.finding import Finding
+from bochner.results.periods import ROWS, Trace
 
-ROWS = "(rows)"  # stands for their number, among the columns
 # Of several things that are unusual in a column, these say most about the cause.
 _ORDER = ("shift", "outliers")
 _TELLING = 3.0  # a score that is worth a sentence, once its column is known to be unusual
-
-
-class Trace(NamedTuple):
-    """The number behind a finding, in the reference's periods and then in the new ones.
-
-    The finding is about the new period at `place`.
-    """
-
-    subject: str
-    values: Floats
-    n_reference: int
-    place: int
 
 
 class Judged(NamedTuple):

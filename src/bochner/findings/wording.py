@@ -7,15 +7,15 @@ import numpy as np
 from scipy.special import stdtrit
 
 from bochner._compute.moments import EDGES
-from bochner.comparison.effect import LARGEST
 from bochner.comparison.evidence import Evidence, moments_of
-from bochner.comparison.finding import Finding
 from bochner.comparison.profiles import distinct_in_as_many
-from bochner.comparison.units import number, percent
 from bochner.data.columns import Labels, concatenate
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.inference.combine import Floats
 from bochner.inference.nulls import SignFlips
+from bochner.results.finding import Finding
+from bochner.results.sizes import LARGEST
+from bochner.results.units import number, percent
 from bochner.two_sample.columns import shift_between
 from bochner.two_sample.counts import level_counts, telling_tail
 

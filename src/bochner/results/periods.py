@@ -4,19 +4,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from textwrap import fill
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from bochner._errors import InputError
 from bochner._text import format_table
-from bochner.comparison.comparisons import Comparisons
-from bochner.comparison.result import Comparison
-from bochner.comparison.usual.judge import ROWS, Trace
-from bochner.inference.notes import Note
-from bochner.inference.result import plain
+from bochner.results.comparison import Comparison
+from bochner.results.comparisons import Comparisons
+from bochner.results.plain import Note, plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+ROWS = "(rows)"  # stands for their number, among the columns
 _LASTING = 3  # alarms
 _PAUSE = 2  # quiet periods in a row that end a change
 _HEADLINES = {
@@ -24,6 +26,18 @@ _HEADLINES = {
     "noise_like": "{} is unusual, in a way that noise could explain",
     "signal_differs": "{} is unusual in its signal",
 }
+
+
+class Trace(NamedTuple):
+    """The number behind a finding, in the reference's periods and then in the new ones.
+
+    The finding is about the new period at `place`.
+    """
+
+    subject: str
+    values: NDArray[np.floating]
+    n_reference: int
+    place: int
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,19 +7,20 @@ from math import ceil
 import numpy as np
 
 from bochner._errors import InputError
-from bochner.comparison.effect import EffectSize
-from bochner.comparison.finding import Finding
-from bochner.comparison.plot_data import PlotData
-from bochner.comparison.question import Question, verdict_of
+from bochner.comparison.question import Question
 from bochner.comparison.tolerance import judge_closeness
-from bochner.comparison.usual.judge import Judge, Judged
-from bochner.comparison.usual.measures import Measuring
-from bochner.comparison.usual.pooled import evidence_of, largest_change, pooled
-from bochner.comparison.usual.results import PeriodComparison, PeriodComparisons
-from bochner.comparison.usual.scores import Layout
 from bochner.embeddings.period_sums import MOST_PAIRED
 from bochner.embeddings.periods import MAX_PERIODS, PeriodSketch
-from bochner.inference.notes import Note
+from bochner.monitoring.conformal import Judge, Judged
+from bochner.monitoring.measures import Measuring
+from bochner.monitoring.pooled import evidence_of, largest_change, pooled
+from bochner.monitoring.scores import Layout
+from bochner.results.comparison import verdict_of
+from bochner.results.finding import Finding
+from bochner.results.periods import PeriodComparison, PeriodComparisons
+from bochner.results.plain import Note
+from bochner.results.plot_data import PlotData
+from bochner.results.sizes import EffectSize
 
 MOST_RANKED = 1_000  # of the reference's periods: the latest
 _FEWEST = 9
@@ -91,7 +92,7 @@ def rank_periods(
             score=judged.score,
             limit=judged.limit,
             scores=judged.by_column,
-            _plot_data=PlotData({}, (), (), ()),
+            _plot_data=PlotData(),
             _trace=judged.trace,
             _periods=periods,
         )

@@ -6,12 +6,12 @@ import numpy as np
 
 from bochner._errors import listing
 from bochner.comparison.evidence import Evidence
-from bochner.comparison.finding import Finding
-from bochner.comparison.units import percent
 from bochner.data.table import Table, spread_rows
 from bochner.inference.combine import Floats
-from bochner.inference.notes import Note
 from bochner.instruments.coarsening import lattice_of
+from bochner.results.finding import Finding
+from bochner.results.plain import Note
+from bochner.results.units import percent
 
 _COLUMNS, _ROWS = 6, 5_000
 _ADVICE = {

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from scipy.special import rel_entr
 
-from bochner.comparison.units import Units, number, percent
 from bochner.data.samples import hash_of
 from bochner.data.table import About
 from bochner.embeddings.components import View, views_of
 from bochner.embeddings.period_sums import FREQUENCIES, SETS, paired_levels
 from bochner.embeddings.periods import PeriodSketch
 from bochner.inference.combine import Floats
+from bochner.results.units import Units, number, percent
 from bochner.two_sample.statistics import ANY
 
 _FEWEST = 10  # rows, for a mean's error to be near enough normal

@@ -7,12 +7,13 @@ import numpy as np
 
 from bochner._errors import listing
 from bochner.comparison.evidence import Evidence, moments_of
-from bochner.comparison.finding import Finding
 from bochner.comparison.from_rows import shared_columns
 from bochner.comparison.hypotheses import has_few_rows
-from bochner.comparison.units import number, percent
 from bochner.data.columns import Labels, concatenate, factorize
-from bochner.inference.notes import Note, note_on_resolution
+from bochner.inference.notes import note_on_resolution
+from bochner.results.finding import Finding
+from bochner.results.plain import Note
+from bochner.results.units import number, percent
 from bochner.two_sample.phase import MIN_ALL_PAIRS
 from bochner.two_sample.samples import Samples
 

@@ -7,12 +7,10 @@ from typing import Any
 
 from bochner._progress import track
 from bochner._text import format_table
-from bochner.comparison.comparisons import Comparisons
-from bochner.comparison.question import verdict_of
-from bochner.comparison.result import Comparison
 from bochner.data.matching import describe_left_out
-from bochner.inference.notes import Note
-from bochner.inference.result import plain
+from bochner.results.comparison import Comparison, verdict_of
+from bochner.results.comparisons import Comparisons
+from bochner.results.plain import Note, plain
 
 _HEADLINES = {
     "no_difference": "No difference was found among the {:,} groups",

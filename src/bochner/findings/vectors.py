@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from bochner.comparison.evidence import Evidence, moments_of
-from bochner.comparison.finding import Finding
-from bochner.comparison.novelty import RARE, Novelty, Share
-from bochner.comparison.units import number
 from bochner.data.vectors import FEW_PARTS
 from bochner.embeddings.components import View
+from bochner.findings.novelty import RARE, Novelty, Share
+from bochner.results.finding import Finding
+from bochner.results.units import number
 
 _DEAD = 1e-5  # of a typical part's scale: what is left of zero after sums in float32
 _CAVEAT = " Noise could explain it."

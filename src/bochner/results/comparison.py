@@ -2,25 +2,26 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from textwrap import fill
+from textwrap import fill, shorten
 from typing import TYPE_CHECKING, Any
 
 from bochner._errors import listing
-from bochner.comparison.breakdown import Breakdown
-from bochner.comparison.checks import Check
-from bochner.comparison.effect import LARGEST, EffectSize, spell_size
-from bochner.comparison.examples import lines_of
-from bochner.comparison.finding import Finding
-from bochner.comparison.given.account import Adjustment
-from bochner.comparison.plot_data import PlotData
-from bochner.comparison.tolerance import Distance
 from bochner.data.matching import describe_left_out
-from bochner.inference.notes import Note
-from bochner.inference.result import plain
-from bochner.instruments.effects import ColumnEffects
+from bochner.results.adjustment import Adjustment
+from bochner.results.finding import Check, Finding
+from bochner.results.plain import Note, plain
+from bochner.results.plot_data import PlotData
+from bochner.results.sizes import (
+    LARGEST,
+    Breakdown,
+    ColumnEffects,
+    Distance,
+    EffectSize,
+    spell_size,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -290,7 +291,7 @@ class Comparison:
                 [(f"{f.kind:<15} p = {f.pvalue:<6.3g}", _with_echoes(f)) for f in self.findings]
             )
         shown = self._plot_data.beside and self.examples
-        lines += lines_of(shown) if shown else []
+        lines += _example_lines(shown) if shown else []
         lines += ["", *(f"{'AB'[i]}: {self.names[i]} ({self.describe_rows(i)})" for i in (0, 1))]
         lines += [
             f"p = {self.pvalue:.3g} for one distribution, and p = {self.signal_pvalue:.3g} for one "
@@ -298,7 +299,7 @@ class Comparison:
         ]
         lines += self._closing()
         remarks = [*self.notes, describe_left_out(self.left_out)]
-        vague = self._plot_data.novelty or any(note.kind == "no_finding" for note in self.notes)
+        vague = self._plot_data.vector or any(note.kind == "no_finding" for note in self.notes)
         if vague and self.overrepresented and not shown:
             a, b = (listing(rows) for rows in self.overrepresented.values())
             remarks.append(f"The most telling rows, from 0, are {a} of A and {b} of B.")
@@ -334,3 +335,19 @@ def _listed(entries: list[tuple[str, str]], most: int = 10) -> list[str]:
     ]
     more = [f"  and {len(entries) - most:,} more, in the JSON and HTML output."]
     return lines + more * (len(entries) > most)
+
+
+def verdict_of(pvalue: float, signal_pvalue: float, alpha: float) -> str:
+    if signal_pvalue <= alpha:
+        return "signal_differs"
+    return "noise_like" if pvalue <= alpha else "no_difference"
+
+
+def _example_lines(examples: Mapping[str, Sequence[Mapping[str, Any]]]) -> list[str]:
+    lines = []
+    for side, other in ("BA", "AB"):
+        lines += ["", f"Rows of {side} that are least like {other} (from 0):"]
+        for example in examples[side]:
+            text = " | ".join(str(cell) for cell in example["cells"].values())
+            lines.append(f"  {example['row']:>7}  {shorten(text, 108, placeholder=' …')}")
+    return lines

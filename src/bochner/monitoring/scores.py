@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import rel_entr
 
-from bochner.comparison.usual.measures import Measure
 from bochner.embeddings.clock import Keys
 from bochner.inference.combine import Floats
+from bochner.monitoring.measures import Measure
 
 _REPEATS = 3  # of a cycle, for its pattern to be learned
 _FEWEST_PERIODS = 5  # that a number needs to be known in

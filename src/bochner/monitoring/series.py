@@ -12,12 +12,8 @@ from bochner._errors import DataWarning, InputError, check_choice, check_count
 from bochner._progress import track
 from bochner.comparison.adjusted import adjusted
 from bochner.comparison.compare import Named, check_options, compare, needing_rows
-from bochner.comparison.comparisons import Comparisons
 from bochner.comparison.from_sketches import check_rows
 from bochner.comparison.question import Question, Tolerance
-from bochner.comparison.result import Comparison
-from bochner.comparison.usual.batches import named_batches, sketch_new
-from bochner.comparison.usual.ranking import check_reference, rank_periods
 from bochner.data.files.formats import PathLike, locate
 from bochner.data.table import Names, pick
 from bochner.data.vectors import Vectors
@@ -33,6 +29,10 @@ from bochner.embeddings.sketching import (
 )
 from bochner.inference.combine import MAX_RESAMPLES, Seed, seeded
 from bochner.inference.options import DesignOptions
+from bochner.monitoring.batches import named_batches, sketch_new
+from bochner.monitoring.ranking import check_reference, rank_periods
+from bochner.results.comparison import Comparison
+from bochner.results.comparisons import Comparisons
 
 
 def monitor(

@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from bochner._errors import listing
 from bochner._text import format_table
-from bochner.comparison.checks import Check
-from bochner.comparison.effect import spell_size
-from bochner.comparison.result import Comparison
-from bochner.comparison.tolerance import WITHIN
 from bochner.data.matching import describe_left_out
-from bochner.inference.notes import Note
-from bochner.inference.result import plain
+from bochner.results.comparison import Comparison
+from bochner.results.finding import Check
+from bochner.results.plain import Note, plain
+from bochner.results.sizes import WITHIN, spell_size
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,7 +1,6 @@
 """Faults that need no p-value: columns lost or retyped, copied rows, and respelt levels."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,33 +13,13 @@ from bochner.data.matching import ONLY_IN
 from bochner.data.samples import RETYPED, hash_of
 from bochner.data.table import Table, fold, spread_rows, take_pooled
 from bochner.embeddings.batches import NOT_IN_SKETCH
+from bochner.results.finding import Check
 from bochner.two_sample.samples import Samples
 
 Hashes = NDArray[np.uint64]
 
 _SURPRISE = np.log(1000)  # each check of rows fails by chance at most once in a thousand times
 _KINDS = {"labels": "text", "times": "dates or times"}
-
-
-@dataclass(frozen=True)
-class Check:
-    """An exact fault. It plays no part in the verdict.
-
-    Attributes
-    ----------
-    kind
-        "lost_column" or "gained_column": B lacks one of A's, or has one more. "type": a column
-        holds another kind of value. "repeated_rows": a sample has copies of its own rows.
-        "shared_rows": B has copies of A's. "spelling": levels differ only in case or spaces.
-    columns
-        The columns at fault. It is empty for faults of whole rows.
-    description
-        The same in a sentence.
-    """
-
-    kind: str
-    columns: tuple[str, ...]
-    description: str
 
 
 def check_rows(samples: Samples, n_jobs: int | None = 1) -> Iterator[Check]:

@@ -4,9 +4,9 @@ import numpy as np
 
 from bochner._errors import listing
 from bochner.comparison.evidence import Evidence
-from bochner.comparison.finding import Finding
 from bochner.data.table import spread_rows
 from bochner.inference.combine import Floats
+from bochner.results.finding import Finding
 
 _MOST = 5
 _ROWS = 20_000

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bochner.comparison.checks import Check, check_sketched, respelt
-from bochner.comparison.effect import LARGEST, EffectSize
 from bochner.comparison.evidence import Evidence, moments_of
 from bochner.embeddings.period_sums import cell_units
 from bochner.embeddings.periods import PeriodSketch
 from bochner.embeddings.summary import Summary
+from bochner.findings.checks import check_sketched, respelt
 from bochner.inference.buckets import Buckets
 from bochner.inference.nulls import Summaries
+from bochner.results.finding import Check
+from bochner.results.sizes import LARGEST, EffectSize
 
 
 def pooled(sketch: PeriodSketch) -> Summary:

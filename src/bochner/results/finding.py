@@ -1,4 +1,4 @@
-"""One way in which two data sets differ."""
+"""One way in which two data sets differ: a finding of the tests, or an exact check."""
 
 from dataclasses import dataclass, field
 
@@ -50,3 +50,24 @@ class Finding:
 
     def __str__(self) -> str:
         return self.description
+
+
+@dataclass(frozen=True)
+class Check:
+    """An exact fault. It plays no part in the verdict.
+
+    Attributes
+    ----------
+    kind
+        "lost_column" or "gained_column": B lacks one of A's, or has one more. "type": a column
+        holds another kind of value. "repeated_rows": a sample has copies of its own rows.
+        "shared_rows": B has copies of A's. "spelling": levels differ only in case or spaces.
+    columns
+        The columns at fault. It is empty for faults of whole rows.
+    description
+        The same in a sentence.
+    """
+
+    kind: str
+    columns: tuple[str, ...]
+    description: str

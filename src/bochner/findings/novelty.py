@@ -75,9 +75,9 @@ class Novelty:
             found.append(Share(float(np.clip(size, low, max(low, high))), (low, max(low, high))))
         return tuple(found)
 
-    def examples(self, side: int, count: int) -> Codes:
-        """Return the places, among one sample's `rows`, of those that are least like the other."""
-        return np.argsort(-self.scores[side, self.design.sample == side])[:count]
+    def examples(self, count: int) -> tuple[Codes, ...]:
+        """Return the places, among each sample's `rows`, of those that are least like the other."""
+        return tuple(np.argsort(-self.scores[j, self.design.sample == j])[:count] for j in (0, 1))
 
     def _beyond(self, side: int, left_out: float) -> tuple[float, float]:
         """Return a share that is new, and its standard error.

@@ -1,0 +1,1 @@
+"""What differs: the kinds of finding, their selection and folding, and diagnostics."""

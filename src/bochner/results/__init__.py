@@ -1,0 +1,1 @@
+"""What the public functions return: plain values, which import no engine."""

@@ -1,0 +1,118 @@
+"""How large a difference is: as a whole, against a tolerance, and by its causes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bochner._errors import listing
+
+LARGEST = 5.0  # beyond this, the samples hardly overlap and the size cannot be measured
+
+
+WITHIN = {True: "within", False: "outside", None: "not settled"}
+
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class EffectSize:
+    """The shift, in standard deviations, that would give two normal samples the same MMD.
+
+    It counts every kind of difference, noise included, as a wide Gaussian kernel sees it. One that
+    is too fine for that kernel gets the `strength` of its strongest finding. It stops at 5. The
+    `interval` is an approximate 95% one.
+    """
+
+    size: float
+    interval: tuple[float, float]
+
+    def or_else(self, strength: float, error: float) -> "EffectSize":
+        """Size a difference that the kernel cannot tell from zero by its strongest finding."""
+        if self.interval[0] > 0 or self.size > strength:
+            return self
+        ends = (strength or error) + np.array([0, -1.96, 1.96]) * error
+        size, low, high = ends.clip(0, LARGEST).tolist()
+        return EffectSize(size, (low, high))
+
+
+def spell_size(size: float) -> str:
+    return f"{size:.2f}" if size < LARGEST else f"{LARGEST:g} or more"
+
+
+@dataclass(frozen=True)
+class Distance:
+    """How far apart the samples are in one column.
+
+    Attributes
+    ----------
+    kind
+        "values": Wasserstein's distance in the column's units, which is how far a value has to move
+        on average, and so bounds the shift of the mean. "levels" or "missing": the share of rows
+        that would have to change their level, or whether they have a value.
+    distance, interval, tolerance
+        The estimate, which chance makes too high; its confidence limits; and what is tolerated.
+    within
+        True or False if the limits settle it, and otherwise None.
+    """
+
+    column: str
+    kind: str
+    distance: float
+    interval: tuple[float, float]
+    tolerance: float
+    within: bool | None
+
+    def __str__(self) -> str:
+        low, high = self.interval
+        return (
+            f"{self.column!r} ({self.kind}): {WITHIN[self.within]}. The distance is "
+            f"{self.distance:.3g} ({low:.3g} to {high:.3g}), against a tolerance of "
+            f"{self.tolerance:.3g}."
+        )
+
+
+@dataclass(frozen=True)
+class ColumnEffects:
+    """B ≈ offset + gain × A, with extra noise. The intervals are approximate 95% ones.
+
+    Attributes
+    ----------
+    offset, gain
+        The offset is in B's units.
+    noise
+        The sd of the noise that B has more than A, in B's units. It is negative if A has more.
+    separable
+        Whether gain and noise can be told apart, which takes a skewed signal and enough rows. If
+        not, a change in spread is given as noise, or as a gain if that explains the mean as well.
+        Those two then have no interval.
+    """
+
+    offset: float
+    gain: float
+    noise: float
+    offset_interval: Interval | None
+    gain_interval: Interval | None = None
+    noise_interval: Interval | None = None
+    separable: bool = False
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """The `shares`, each column's effects, and those whose change in spread is `ambiguous`."""
+
+    shares: dict[str, float]
+    columns: dict[str, ColumnEffects]
+    ambiguous: tuple[str, ...]
+
+    def describe(self) -> str:
+        if self.shares["rest"] == 1:
+            return "Offsets, gains and extra noise account for no clear part of the difference."
+        offset, gain, noise, rest = (f"{share:z.0%}" for share in self.shares.values())
+        text = (
+            f"Offsets account for {offset} of the difference, gains for {gain} and extra noise for "
+            f"{noise}; {rest} is something else."
+        )
+        if self.ambiguous and self.shares["gain"] + self.shares["noise"] >= 0.01:
+            text += f" Gain and noise cannot be told apart in {listing(self.ambiguous, 3)}."
+        return text
