@@ -106,12 +106,3 @@ def test_a_command_with_no_use_for_vectors_says_so(command, cli, tmp_path):
     labs(2).to_csv(paths["FILE"], index=False)
     status, _, err = cli(*(paths.get(w, w) for w in command.split()), "--vectors", "nm*")
     assert (status, err[:33]) == (2, "Error: --vectors does not apply: ")
-
-
-def test_bags_take_weights_under_the_same_word_and_the_old_one(cli):
-    for word in ("weights", "weight"):
-        bags = bo.Bags.from_frame(labs(2), by="lab", columns="mass", **{word: "w"})
-        assert bags.layout.weight == "w"
-    with pytest.raises(bo.InputError, match="only `weights`"):
-        bo.Bags.from_frame(labs(2), by="lab", weights="w", weight="w")
-    assert "--weights, --weight" in cli("fit", "--help")[1]

@@ -46,7 +46,7 @@ def test_a_list_a_3d_array_and_a_long_table_give_the_same_block():
     "key", [slice(1, None), slice(None, None, -1), [2, 0, 2], [True, False, True], ([1], ...)]
 )
 def test_slicing_keeps_rows_labels_and_weights_together(key):
-    whole = Bags.from_frame(TABLE | {"w": TABLE["size"]}, by="bag", label="label", weight="w")
+    whole = Bags.from_frame(TABLE | {"w": TABLE["size"]}, by="bag", label="label", weights="w")
     part, picked = pickle.loads(pickle.dumps(whole[key])), np.arange(3)[key]
     assert part.shape == picked.shape
     assert [bag.tolist() for bag in part] == [whole[i].tolist() for i in picked]

@@ -35,7 +35,7 @@ def read_bags(
     exclude: list[str] | None,
     label: list[str],
     label_file: Path | None,
-    weight: str | None,
+    weights: str | None,
     covariates: list[str] | None,
     task: str,
     nan_policy: str,
@@ -43,7 +43,7 @@ def read_bags(
     """Read labelled bags from a long table or a folder. Names come as the user typed them."""
     columns, exclude, label = split_names(columns), split_names(exclude), split_names(label) or []
     classes = label if task == "classification" else []
-    roles = [*([] if label_file else label), *as_names(weight), *(split_names(covariates) or [])]
+    roles = [*([] if label_file else label), *as_names(weights), *(split_names(covariates) or [])]
     table, by = _read_rows(
         path,
         reading,
@@ -66,7 +66,7 @@ def read_bags(
         columns=columns,
         label=label,
         labels=labels,
-        weight=weight,
+        weights=weights,
         covariates=split_names(covariates),
         nan_policy=nan_policy,
     )
@@ -82,7 +82,7 @@ def read_like(layout: Layout, path: Path, reading: ReadOptions, by: Names, nan_p
         table,
         by=by,
         columns=columns,
-        weight=layout.weight,
+        weights=layout.weight,
         covariates=layout.covariates,
         nan_policy=nan_policy,
     )

@@ -43,9 +43,7 @@ Label = Annotated[list[str], Option(metavar="NAMES", help="The column(s) to pred
 LabelFile = Annotated[
     Path | None, Option(metavar="FILE", help="A second table that holds each bag's label.")
 ]
-Weight = Annotated[
-    str | None, Option("--weights", "--weight", metavar="COLUMN", help="The column of row weights.")
-]
+Weights = Annotated[str | None, Option(metavar="COLUMN", help="The column of row weights.")]
 Task = Annotated[
     Literal["auto", "regression", "classification"],
     Option(help="By default, labels that are text or take two values are classes."),
@@ -77,7 +75,7 @@ def fit(
     labels: LabelFile = None,
     columns: Columns = None,
     exclude: Exclude = None,
-    weight: Weight = None,
+    weights: Weights = None,
     covariates: Covariates = None,
     task: Task = "auto",
     kind: Model = "ridge",
@@ -102,7 +100,7 @@ def fit(
         exclude=exclude,
         label=label,
         label_file=labels,
-        weight=weight,
+        weights=weights,
         covariates=covariates,
         task=task,
         nan_policy=nan_policy,
@@ -180,7 +178,7 @@ def evaluate(
     labels: LabelFile = None,
     columns: Columns = None,
     exclude: Exclude = None,
-    weight: Weight = None,
+    weights: Weights = None,
     covariates: Covariates = None,
     task: Task = "auto",
     kind: Model = "ridge",
@@ -212,7 +210,7 @@ def evaluate(
         exclude=exclude,
         label=label,
         label_file=labels,
-        weight=weight,
+        weights=weights,
         covariates=covariates,
         task=task,
         nan_policy=nan_policy,

@@ -29,13 +29,6 @@ class Layout:
     covariates: tuple[str, ...] = ()  # the columns that have one value in each bag
 
 
-def either_weights(weights: str | None, weight: str | None) -> str | None:
-    """`weight` is how the first release spelt it."""
-    if weights is not None and weight is not None:
-        raise InputError("`weight` is another word for `weights`. Give only `weights`.")
-    return weight if weights is None else weights
-
-
 class Bags:
     """Groups of rows of any sizes, held in one block. scikit-learn takes each bag as one sample.
 
@@ -101,7 +94,6 @@ class Bags:
         label: Names = None,
         labels: Any = None,
         weights: str | None = None,
-        weight: str | None = None,
         covariates: Names = None,
         nan_policy: str = "raise",
     ) -> "Bags":
@@ -122,8 +114,8 @@ class Bags:
             The column of labels, or a list of them. A label must be the same throughout a bag.
         labels
             A second table in which to look `label` up, by its own column `by`.
-        weights, weight
-            The column of row weights, such as survey weights. The two words mean the same.
+        weights
+            The column of row weights, such as survey weights.
         covariates
             Columns that describe the whole bag, with one value in each. Models take them as they
             are, beside the embedding of the other columns.
@@ -138,9 +130,9 @@ class Bags:
         >>> bags.ids.tolist(), bags.labels.tolist(), bags[0].tolist()
         (['a', 'b'], [1, 0], [[1.0], [3.0]])
         """
-        bags, weight = cls.__new__(cls), either_weights(weights, weight)
+        bags = cls.__new__(cls)
         groups = grouping.from_frame(
-            table, by, columns, exclude, categorical, label, labels, weight, covariates
+            table, by, columns, exclude, categorical, label, labels, weights, covariates
         )
         bags._fill(groups, nan_policy)
         return bags

@@ -138,7 +138,7 @@ def from_frame(
     """Give each column of a long table its role."""
     keys, label_names, asked, of_bags = map(as_names, (by, label, columns, covariates))
     if not keys or len(as_names(weight)) > 1:
-        raise InputError("`by` names one column or more, and `weight` one at most.")
+        raise InputError("`by` names one column or more, and `weights` one at most.")
     if label_table is not None and not label_names:
         raise InputError("Say with `label` which column of the table `labels` holds the label.")
     own_labels = label_names if label_table is None else []

@@ -9,7 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from bochner._errors import check_choice
-from bochner.data.bags import as_bags, batches, either_weights
+from bochner.data.bags import as_bags, batches
 from bochner.embeddings.bags import BagEmbedding
 from bochner.kernels import RadialKernel, median_distance
 from bochner.learn.base import BagEstimator
@@ -44,7 +44,7 @@ class _BagFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BagEstimat
         return np.vstack([self.embedding_(part, self.n_jobs) for part in parts])
 
     def transform_partitions(
-        self, frame: Any, *, by: str, weights: str | None = None, weight: str | None = None
+        self, frame: Any, *, by: str, weights: str | None = None
     ) -> tuple[NDArray[Any], NDArray[np.float64]]:
         """Return the names and the features of the bags in a long Dask DataFrame.
 
@@ -53,9 +53,7 @@ class _BagFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BagEstimat
         from bochner.learn.partitions import embed_partitions
 
         check_is_fitted(self)
-        return embed_partitions(
-            frame, self.inputs_, self.embedding_, by, either_weights(weights, weight)
-        )
+        return embed_partitions(frame, self.inputs_, self.embedding_, by, weights)
 
     @property
     def _n_features_out(self) -> int:

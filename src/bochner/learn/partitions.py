@@ -35,7 +35,7 @@ def _sum(part: Any, fitted: tuple[Inputs, Any], by: str, weight: str | None) -> 
     if not len(part):
         return []
     columns = inputs.layout.columns if inputs.layout.named else None
-    bags = Bags.from_frame(part, by=by, columns=columns, weight=weight)
+    bags = Bags.from_frame(part, by=by, columns=columns, weights=weight)
     return [(bags.ids, BagSums.of(inputs.encode(bags), frequencies, n_jobs=1))]
 
 
