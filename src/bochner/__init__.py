@@ -34,7 +34,6 @@ if TYPE_CHECKING:  # for editors and type checkers; it mirrors _HOMES
     from bochner.embeddings.periods import PeriodSketch as PeriodSketch
     from bochner.embeddings.sketch import Sketch as Sketch
     from bochner.embeddings.sketching import sketch as sketch
-    from bochner.inference.result import TestResult as TestResult
     from bochner.instruments.aligner import Aligner as Aligner
     from bochner.learn.association import association_test as association_test
     from bochner.learn.estimators import BagClassifier as BagClassifier
@@ -50,6 +49,7 @@ if TYPE_CHECKING:  # for editors and type checkers; it mirrors _HOMES
     from bochner.results.finding import Check as Check
     from bochner.results.finding import Finding as Finding
     from bochner.results.groups import GroupComparisons as GroupComparisons
+    from bochner.results.hypothesis_test import TestResult as TestResult
     from bochner.storage import load as load
     from bochner.storage import save as save
     from bochner.two_sample.asymmetry import asymmetry_test as asymmetry_test
@@ -111,7 +111,7 @@ _HOMES = {
     "phase_discrepancy": "two_sample.distances",
     "mmd_test": "two_sample.mmd",
     "phase_test": "two_sample.phase",
-    "TestResult": "inference.result",
+    "TestResult": "results.hypothesis_test",
     "witness": "two_sample.witness",
     "load": "storage",
     "save": "storage",

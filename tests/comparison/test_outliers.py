@@ -3,7 +3,7 @@ import pytest
 
 import bochner as bo
 from bochner._compute.moments import FAR
-from bochner.inference.nulls import Tally
+from bochner.inference.resampling import Contingency
 from bochner.two_sample.counts import _beyond_noise
 
 
@@ -44,7 +44,7 @@ def test_symmetric_noise_on_a_one_sided_heavy_tail_keeps_the_bound(sizes, scale)
         x, y = (rng.pareto(1.0, n) - 1 for n in sizes)
         y += scale * rng.standard_cauchy(len(y))
         counts = np.array([[(np.c_[-z, z][..., None] > FAR).sum(axis=0)] for z in (x, y)])
-        ways = Tally(*counts, *sizes), Tally(*counts[::-1], *sizes[::-1])
+        ways = Contingency(*counts, *sizes), Contingency(*counts[::-1], *sizes[::-1])
         alarms += min(_beyond_noise(tally).min() for tally in ways) < 0.05 / 20
     assert alarms == 0
 

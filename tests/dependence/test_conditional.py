@@ -8,6 +8,7 @@ from sklearn.neighbors import KNeighborsRegressor
 import bochner as bo
 from benchmarks import conditional
 from bochner.dependence.doubts import still_falling
+from bochner.inference.null_distribution import NullDistribution
 
 METHODS = pytest.mark.parametrize("method", ["exact", "features"])
 
@@ -159,8 +160,9 @@ def test_dependence_that_a_closer_fit_would_end_is_doubted(monkeypatch):
     """A smoother fit misses part of a wave, and none of a line or of real dependence."""
     found = []
 
-    def spy(x, y, regression, statistics):
-        narrowly = np.r_[np.quantile(statistics[1:], 0.97), statistics[1:]]
+    def spy(x, y, regression, null):
+        reference = null.decisive[1:]
+        narrowly = NullDistribution.of(np.quantile(reference, 0.97), reference)
         found.append(bool(still_falling(x, y, regression, narrowly)))
         return []
 

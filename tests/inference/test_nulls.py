@@ -13,10 +13,12 @@ from bochner.data.table import as_table
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, all_pairs
 from bochner.embeddings.summary import Summary
 from bochner.inference.buckets import Buckets
-from bochner.inference.combine import adjusted_pvalues, strongest
 from bochner.inference.design import Design
 from bochner.inference.estimate import phase_contrast
-from bochner.inference.nulls import Permutations, SignFlips, Summaries
+from bochner.inference.null_distribution import NullDistribution
+from bochner.inference.permutation import Permutations
+from bochner.inference.resampling import Summaries
+from bochner.inference.wild_bootstrap import SignFlips
 from bochner.kernels import Gaussian, Linear
 from bochner.two_sample.exact import relabelled_mmd2
 
@@ -148,7 +150,7 @@ def test_only_equal_buckets_change_sides(k):
 
 def test_adjusted_pvalues_count_the_largest_score_of_each_resample():
     scores = np.array([[3.0, 1.0], [0.0, 2.0], [0.5, 0.0], [1.0, 0.0]])
-    assert adjusted_pvalues(scores[0], scores.max(axis=1)).tolist() == [0.25, 0.75]
+    assert NullDistribution({"": scores}).max_t_pvalues.tolist() == [0.25, 0.75]
 
 
 @pytest.mark.parametrize("kind", ["rare values", "many levels"])
@@ -171,4 +173,6 @@ def test_the_autocorrelation_time_of_an_autoregression():
 
 def test_a_huge_score_in_single_precision_stays_finite():
     scores = np.float32([[25, 0], [1, -1], [-1, 1]])
-    assert strongest(scores)[0, 0] == pytest.approx(24.97, abs=0.01)
+    assert NullDistribution({"": scores}).sidak_maximum().observed[0] == pytest.approx(
+        24.97, abs=0.01
+    )

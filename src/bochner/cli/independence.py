@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from bochner.data.files import ReadOptions
     from bochner.data.table import Table
     from bochner.dependence.pairwise import PairwiseDependence
-    from bochner.inference.result import TestResult
+    from bochner.results.hypothesis_test import TestResult
 
 commands = typer.Typer()
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from bochner._errors import InputError
 from bochner.comparison.question import check_alpha
-from bochner.inference.combine import MAX_RESAMPLES
+from bochner.inference.null_distribution import MAX_RESAMPLES
 from bochner.results.comparison import Comparison
 from bochner.results.finding import Finding
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner._errors import listing
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.from_rows import evidence_from_rows
@@ -13,8 +14,7 @@ from bochner.comparison.question import Question
 from bochner.data.columns import Column, Labels
 from bochner.findings.selection import find
 from bochner.findings.wording import Wording
-from bochner.inference.combine import Floats
-from bochner.inference.nulls import Null
+from bochner.inference.resampling import Scheme
 from bochner.instruments.allowances import Adjusted, adjust, by_column
 from bochner.instruments.correction import with_fit_errors
 from bochner.instruments.phases import Fit
@@ -175,7 +175,7 @@ class Allowed:
 
 
 def _sparing(statistic: Statistic, names: Collection[str]) -> Statistic:
-    def compute(null: Null) -> Floats:
+    def compute(null: Scheme) -> Floats:
         features, values = null.source(statistic.needs).features, null.once(statistic.compute)
         free = ~np.isin(features.encoding.owners, list(names))
         kept = np.all(free[features.pairs], axis=1) if statistic.needs == "pairs" else free
@@ -192,7 +192,7 @@ def _by_misfit(statistic: Statistic, gaps: Mapping[str, Mean]) -> Statistic:
     emptied of variance, where all that remains is the error of treating the fit as linear.
     """
 
-    def compute(null: Null) -> Floats:
+    def compute(null: Scheme) -> Floats:
         values = null.once(statistic.compute).copy()
         for j, name in enumerate(null.source("axes").features.encoding.numeric):
             if gap := gaps.get(name):

@@ -12,13 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
+from bochner._random import random_signs
 from bochner.comparison.evidence import Evidence
 from bochner.data.table import Table
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, phase_bank
-from bochner.inference.combine import Floats, random_signs
-from bochner.inference.nulls import SignFlips, Summaries
+from bochner.inference.resampling import Summaries
+from bochner.inference.wild_bootstrap import SignFlips
 from bochner.instruments.allowances import is_measured
 from bochner.instruments.effects import Account, account_for, signed_root
 from bochner.instruments.sides import Pooled

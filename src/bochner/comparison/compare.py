@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import InputError
+from bochner._random import Seed, seeded
 from bochner.comparison.conclude import conclude
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.examples import set_aside
@@ -39,7 +40,6 @@ from bochner.embeddings.sketching import (
     open_weighted,
     with_kinds,
 )
-from bochner.inference.combine import Seed, seeded
 from bochner.inference.options import BlockLength, DesignOptions, PerRow, is_name
 from bochner.instruments.allowances import Allow
 from bochner.results.comparison import Comparison

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from bochner._random import random_signs
 from bochner.comparison.evidence import Evidence
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, phase_bandwidths
-from bochner.inference.combine import random_signs
-from bochner.inference.nulls import SignFlips
+from bochner.inference.wild_bootstrap import SignFlips
 from bochner.results.sizes import LARGEST, EffectSize
 
 _DRAWS = 400

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner.comparison.given.account import Mix
 from bochner.comparison.profiles import Profile
 from bochner.data.table import About, Table
@@ -17,8 +18,7 @@ from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets
-from bochner.inference.combine import Floats
-from bochner.inference.nulls import Summaries
+from bochner.inference.resampling import Summaries
 from bochner.results.finding import Check
 from bochner.results.plain import Note
 from bochner.results.units import Units

@@ -20,7 +20,7 @@ from bochner.findings.checks import check_rows
 from bochner.inference.buckets import Buckets
 from bochner.inference.design import MIN_UNITS
 from bochner.inference.notes import note_on_order
-from bochner.inference.nulls import Summaries
+from bochner.inference.resampling import Summaries
 from bochner.results.plain import Note
 from bochner.two_sample.level_residuals import residual_sums
 from bochner.two_sample.mmd import mmd_bank, suits_exact, with_exact_mmd

@@ -12,7 +12,7 @@ from bochner.embeddings.summary import Summary
 from bochner.findings.checks import check_sketched, respelt
 from bochner.inference.buckets import Buckets
 from bochner.inference.notes import neighbours_resemble
-from bochner.inference.nulls import Summaries
+from bochner.inference.resampling import Summaries
 from bochner.results.plain import Note
 from bochner.two_sample.counts import level_counts
 from bochner.two_sample.phase import MIN_ALL_PAIRS

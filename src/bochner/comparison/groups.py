@@ -11,6 +11,7 @@ import numpy as np
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, listing
+from bochner._random import Seed, seeded
 from bochner.comparison.adjusted import adjusted, resamples_needed
 from bochner.comparison.compare import Named, check_options, compare, load_table
 from bochner.comparison.conclude import conclude
@@ -25,7 +26,6 @@ from bochner.data.text import MISSING_WORDS
 from bochner.data.vectors import Vectors
 from bochner.embeddings.sketching import name_of, with_kinds
 from bochner.inference.buckets import Codes, split_by
-from bochner.inference.combine import Seed, seeded
 from bochner.inference.notes import note_on_resolution
 from bochner.inference.options import DesignOptions, PerRow, is_name, per_row, positions_in
 from bochner.results.comparison import Comparison, verdict_of

@@ -13,20 +13,18 @@ import numpy as np
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.question import Question
 from bochner.inference.buckets import Resamples
-from bochner.inference.combine import Floats, permutation_pvalue
-from bochner.inference.nulls import Permutations
+from bochner.inference.null_distribution import NullDistribution
+from bochner.inference.permutation import Permutations
 from bochner.two_sample.asymmetry import asymmetry_scores
 from bochner.two_sample.paired import led_by_shifts
 from bochner.two_sample.phase import MIN_ALL_PAIRS
 from bochner.two_sample.scoring import (
-    SHARPNESS,
-    Nulls,
-    Probe,
-    ballots,
+    INVERSE_TEMPERATURE,
+    ComponentTest,
+    Schemes,
+    component_tests,
+    component_z_scores,
     compute_ahead,
-    fused,
-    probes,
-    side_by_side,
 )
 from bochner.two_sample.statistics import RANKS, TABLE, Statistic
 
@@ -35,11 +33,11 @@ _NOT_SUBTRACTED = ("levels", "missing")
 
 @dataclass(frozen=True, eq=False)
 class Hypotheses:
-    """What each null is probed with. For paired rows, `swaps` is the null of their differences."""
+    """The component tests of each null. For paired rows, `swaps` resamples their differences."""
 
-    nulls: Nulls
-    one_distribution: list[Probe]
-    one_signal: list[Probe]
+    nulls: Schemes
+    one_distribution: list[ComponentTest]
+    one_signal: list[ComponentTest]
     table: Sequence[Statistic]
     swaps: Permutations | None = None
 
@@ -47,36 +45,38 @@ class Hypotheses:
     def of(
         cls, evidence: Evidence, draw: Resamples, noise: str, table: Sequence[Statistic] = TABLE
     ) -> "Hypotheses":
-        nulls = Nulls.of(evidence.sources, evidence.buckets, draw)
-        blind = [each for each in table if noise in each.blind_to]
+        nulls = Schemes.of(evidence.sources, evidence.buckets, draw)
+        blind = [each for each in table if noise in each.invariant_to]
         everything = nulls.one_distribution(TABLE)
         if evidence.differences is None:
             return cls(nulls, everything, nulls.one_signal(blind), table)
         # X − Y is symmetric if the signal is one, so swapping its sign is exact. Correlations are
         # beyond it: with noise in each column alone, they are judged as for separate samples.
         swaps = Permutations(evidence.differences[1], evidence.buckets, draw)
-        exact = [each for each in blind if "symmetric" in each.blind_to]
-        within = probes((each for each in exact if each.needs not in _NOT_SUBTRACTED), swaps)
+        exact = [each for each in blind if "symmetric" in each.invariant_to]
+        within = component_tests(
+            (each for each in exact if each.needs not in _NOT_SUBTRACTED), swaps
+        )
         counted = nulls.one_distribution(each for each in exact if each.needs in _NOT_SUBTRACTED)
         others = nulls.one_signal(each for each in blind if each not in exact)
         return cls(nulls, everything + within, within + counted + others, table, swaps)
 
     @property
-    def candidates(self) -> list[Probe]:
-        """The probes that can be findings. Each must hold its level whatever the others show."""
-        signal = {probe.statistic for probe in self.one_signal}
+    def candidates(self) -> list[ComponentTest]:
+        """The tests that can be findings. Each must hold its level whatever the others show."""
+        signal = {test.statistic for test in self.one_signal}
         others = self.nulls.one_signal(each for each in self.table if each not in signal)
-        return [probe for probe in (*self.one_signal, *others) if probe.statistic.finding]
+        return [test for test in (*self.one_signal, *others) if test.statistic.finding]
 
     def pvalues(
         self, evidence: Evidence, question: Question, rng: np.random.Generator
     ) -> tuple[float, float]:
-        voters = (
-            p for p in (*self.one_distribution, *self.one_signal) if p.statistic.role != "none"
-        )
-        compute_ahead(voters, question.engine.n_jobs)
+        used = (p for p in (*self.one_distribution, *self.one_signal) if p.statistic.role != "none")
+        compute_ahead(used, question.engine.n_jobs)
         floor = evidence.rows.design.smallest_pvalue if evidence.rows else 0.0
-        first = max(floor, self._pvalue(ballots(self.one_distribution), SHARPNESS))
+        first = max(
+            floor, self._pvalue(component_z_scores(self.one_distribution), INVERSE_TEMPERATURE)
+        )
         return first, max(first, self.signal_pvalue(evidence, question, rng))
 
     def signal_pvalue(
@@ -86,15 +86,15 @@ class Hypotheses:
         if rows and has_few_rows(evidence):
             counts = [each for each in signal if each.statistic.counted or each.statistic is RANKS]
             scores = asymmetry_scores(rows, question.n_resamples, question.engine, rng)
-            votes = side_by_side([[scores], ballots(counts)])
+            z_scores = NullDistribution.joined([scores, component_z_scores(counts)])
         else:
-            votes = ballots(signal)
-        return self._pvalue(votes, 2.0)
+            z_scores = component_z_scores(signal)
+        return self._pvalue(z_scores, 2.0)
 
-    def _pvalue(self, votes: Sequence[Floats], sharpness: float) -> float:
+    def _pvalue(self, z_scores: NullDistribution, inverse_temperature: float) -> float:
         if self.swaps is None:
-            return permutation_pvalue(fused(votes, sharpness))
-        return max(permutation_pvalue(led_by_shifts(each, self.swaps)) for each in votes)
+            return z_scores.soft_maximum(inverse_temperature).pvalue
+        return led_by_shifts(z_scores, self.swaps).pvalue
 
 
 def has_few_rows(evidence: Evidence) -> bool:

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner._errors import InputError
 from bochner.comparison.allowed import Allowed
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.question import Question
 from bochner.data.columns import Labels, concatenate, is_missing
 from bochner.data.table import Table, find_all
-from bochner.inference.combine import Floats
 from bochner.instruments.sides import Mean, Pooled, Side, Sides
 
 

@@ -9,38 +9,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner.comparison.from_rows import column_features, gap_sums, shared_columns
 from bochner.comparison.question import Question
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.embeddings.summary import ratio
 from bochner.inference.buckets import Codes, split_by
-from bochner.inference.combine import (
-    Floats,
-    adjusted_pvalues,
-    fuse,
-    permutation_pvalue,
-    strongest,
-)
 from bochner.inference.design import Design, renumber
+from bochner.inference.null_distribution import Z_LIMIT, NullDistribution
 from bochner.two_sample.mmd import mmd_bank
 from bochner.two_sample.ranks import rank_sums
 from bochner.two_sample.samples import Samples
-from bochner.two_sample.scoring import (
-    SHARPNESS,
-    Nulls,
-    ballot,
-    fused,
-    scores,
-    side_by_side,
-    values,
-)
+from bochner.two_sample.scoring import INVERSE_TEMPERATURE, Schemes, contribution, standardized
 from bochner.two_sample.statistics import TABLE, WHITENED_MMD, Statistic
 
 _BATCH = 200  # groups that are set against each other; more would add nothing to "the rest"
 _FREQUENCIES = 12  # of each bank, since every one is resampled for every group
 _PAIRS = 1_000  # times the groups of a batch
 
-Sums = dict[Statistic, list[Floats]]
+ByStatistic = dict[Statistic, NullDistribution]
 
 
 @dataclass(frozen=True)
@@ -62,32 +49,42 @@ def omnibus(samples: Samples, question: Question, rng: np.random.Generator) -> O
     n_groups, moved = len(samples.n_rows), samples.within_strata()
     size = int(np.clip(5_000 // moved.encoding.width, 8, _BATCH))
     batch_of = rng.permutation(n_groups) % -(-n_groups // size)
-    sums: Sums = {}
-    own = np.full((2, 2, 1 + question.n_resamples, n_groups), -30.0)
-    leads = np.full(n_groups, "", object)
+    sums: ByStatistic = {}
+    own: list[list[NullDistribution]] = [[], []]  # of each batch, for each hypothesis
+    leads, tested = np.full(n_groups, "", object), list[int]()
     for rows in split_by(np.arange(len(samples.positions)), batch_of[samples.design.sample]):
         if len(members := np.unique(samples.design.sample[rows := _matched(samples, rows)])) < 3:
             continue
         found = _values(_part(samples, rows), _part(moved, rows), moved, question, rng)
         # Whitening lets one odd row give its group a huge score. Some group holds that row in every
         # resample, which would set the bar for all. So it counts only in the sum over the groups.
-        scored = {s: scores(v, log_p=s.counted) for s, v in found.items() if s is not WHITENED_MMD}
-        for i, votes in enumerate(_votes(scored, question.noise)):
-            own[i][..., members] = [fuse(each, sharpness=SHARPNESS) for each in votes]
+        scored = {
+            s: standardized(v, log_p=s.counted) for s, v in found.items() if s is not WHITENED_MMD
+        }
+        for batches, z_scores in zip(own, _by_hypothesis(scored, question.noise), strict=True):
+            batches.append(z_scores.soft_maximum(INVERSE_TEMPERATURE))
+        tested += members.tolist()
         leads[members] = _leads(scored, moved)
-        for statistic, under_each in found.items():
-            earlier = sums.get(statistic, [0])
-            sums[statistic] = [under_each[i].sum(axis=1) + earlier[i] for i in (0, -1)]
+        for statistic, null in found.items():
+            earlier = [sums[statistic]] if statistic in sums else []
+            sums[statistic] = NullDistribution.total([null.map(lambda v: v.sum(axis=1)), *earlier])
 
     overall, of_groups, floor = [], list[Floats](), samples.design.smallest_pvalue
-    scored = {statistic: scores(each) for statistic, each in sums.items()}
-    for votes, groups in zip(_votes(scored, question.noise), own, strict=True):
-        odd_one = [strongest(each) for each in groups]
-        statistics = fused(side_by_side([votes, odd_one]), SHARPNESS)
-        overall.append(floor := max(floor, permutation_pvalue(statistics)))
-        adjusted = [adjusted_pvalues(each[0], each.max(axis=1)) for each in groups]
-        of_groups.append(np.max([*adjusted, *of_groups], axis=0).clip(floor))
-    return Omnibus((overall[0], overall[1]), np.array(of_groups).T, own[0, 0, 0], leads.tolist())
+    scored = {statistic: standardized(each) for statistic, each in sums.items()}
+
+    def in_order(scores: Floats) -> Floats:
+        """Groups that could not be tested get the lowest score."""
+        whole = np.full((len(scores), n_groups), -Z_LIMIT)
+        whole[:, tested] = scores
+        return whole
+
+    by_group = [NullDistribution.joined(batches).map(in_order) for batches in own]
+    for z_scores, groups in zip(_by_hypothesis(scored, question.noise), by_group, strict=True):
+        null = NullDistribution.joined([z_scores, groups.sidak_maximum()])
+        overall.append(floor := max(floor, null.soft_maximum(INVERSE_TEMPERATURE).pvalue))
+        of_groups.append(np.max([groups.max_t_pvalues, *of_groups], axis=0).clip(floor))
+    scores = by_group[0].observed
+    return Omnibus((overall[0], overall[1]), np.array(of_groups).T, scores, leads.tolist())
 
 
 def explained(samples: Samples) -> dict[str, float]:
@@ -141,7 +138,7 @@ def _part(samples: Samples, rows: Codes) -> Samples:
 
 def _values(
     samples: Samples, moved: Samples, model: Samples, question: Question, rng: np.random.Generator
-) -> Sums:
+) -> ByStatistic:
     """Return every statistic of one batch under both nulls: (resamples, groups, columns).
 
     All batches take their columns and bandwidths from one `model`, so that they can be added up.
@@ -156,21 +153,21 @@ def _values(
         rank_sums(samples, model.encoding, buckets, question.engine),
         *gap_sums(samples, features, buckets),
     ]
-    nulls = Nulls.of(sources, buckets, buckets.draw(question.n_resamples, rng))
-    voters = (each for each in TABLE if each.role != "none")
-    return {probe.statistic: values(*probe) for probe in nulls.one_signal(voters)}
+    nulls = Schemes.of(sources, buckets, buckets.draw(question.n_resamples, rng))
+    tests = nulls.one_signal(each for each in TABLE if each.role != "none")
+    return {test.statistic: test.distribution() for test in tests}
 
 
-def _votes(scored: Sums, noise: str) -> Iterator[list[Floats]]:
-    """Yield the scores that speak against one distribution, then those against one signal."""
-    cast = {statistic: ballot(statistic, each) for statistic, each in scored.items()}
-    yield side_by_side([*cast.values()])
-    yield side_by_side([each for statistic, each in cast.items() if noise in statistic.blind_to])
+def _by_hypothesis(scored: ByStatistic, noise: str) -> Iterator[NullDistribution]:
+    """Yield the z-scores that speak against one distribution, then those against one signal."""
+    parts = {statistic: contribution(statistic, each) for statistic, each in scored.items()}
+    yield NullDistribution.joined(parts.values())
+    yield NullDistribution.joined(each for s, each in parts.items() if noise in s.invariant_to)
 
 
-def _leads(scored: Sums, samples: Samples) -> Sequence[str]:
+def _leads(scored: ByStatistic, samples: Samples) -> Sequence[str]:
     encoding = samples.encoding
     names = {"missing": shared_columns(samples), "levels": tuple(encoding.levels)}
     used = [s for s in scored if s.finding and s.needs != "pairs"]
     texts = [f"{s.finding}: {name}" for s in used for name in names.get(s.needs, encoding.numeric)]
-    return [texts[i] for i in np.hstack([scored[s][0][0] for s in used]).argmax(axis=1)]
+    return [texts[i] for i in np.hstack([scored[s].observed for s in used]).argmax(axis=1)]

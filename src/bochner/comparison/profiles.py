@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import ratio
-from bochner.inference.combine import Floats
 
 _EVEN = np.linspace(-1, 1, 9) / np.linspace(-1, 1, 9).std()
 _LEVELS = (np.arange(200) + 0.5) / 200

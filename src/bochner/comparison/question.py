@@ -11,7 +11,7 @@ import numpy as np
 from bochner._compute.engine import Engine
 from bochner._errors import InputError, check_choice
 from bochner.data.table import Names, as_names
-from bochner.inference.combine import check_resamples
+from bochner.inference.null_distribution import check_resamples
 from bochner.inference.regression.crossfit import check_regressor
 from bochner.instruments.allowances import Allow, check_allow
 from bochner.two_sample.search import effort_of

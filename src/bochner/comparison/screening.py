@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner._compute.engine import Engine
 from bochner.data.encoding import Encoding
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets
-from bochner.inference.combine import Floats
-from bochner.inference.nulls import Summaries
+from bochner.inference.resampling import Summaries
 from bochner.two_sample.samples import Samples
 from bochner.two_sample.split import Split
 

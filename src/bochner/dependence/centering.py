@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from bochner._arrays import Floats, spans
 from bochner._compute.fourier import fourier_rows, fourier_sums
 from bochner._compute.threads import ordered_map
 from bochner.dependence.variables import Variable
@@ -13,13 +14,12 @@ from bochner.dependence.weighting import Weighting
 from bochner.kernels import grams
 
 T = TypeVar("T")
-Floats: TypeAlias = NDArray[np.floating]
 Rows: TypeAlias = slice | NDArray[np.integer]
 
 Tiles: TypeAlias = Callable[[Rows, Rows], list[Floats]]
 """Gives the block K[rows, columns] for each of a variable's kernels."""
 
-_TILE = 256
+_ROWS_AT_ONCE = 4_096
 _PRODUCTS = 48  # features that stand for one product of two kernels
 
 
@@ -28,11 +28,6 @@ class Features(NamedTuple):
 
     of: Callable[[Rows], Floats]
     weights: Floats
-
-
-def spans(n_rows: int, size: int = _TILE) -> list[slice]:
-    """Cut the rows into runs of at most `size`."""
-    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
 
 def row_means(variable: Variable, dtype: DTypeLike, n_jobs: int | None) -> Floats:
@@ -91,7 +86,7 @@ def within_strata(
         return lambda rows, columns: [gram[rows][:, columns] for gram in stored]
 
     stratum, averaging = weighting.stratum, weighting.averaging
-    runs = spans(len(stratum), 16 * _TILE)
+    runs = spans(len(stratum), _ROWS_AT_ONCE)
     sums: Any = sum(ordered_map(lambda rows: averaging[:, rows] @ side.of(rows), runs, n_jobs))
     means = sums.astype(side.of(slice(1)).dtype)
     return Features(lambda rows: side.of(rows) - means[stratum[rows]], side.weights)
@@ -100,7 +95,7 @@ def within_strata(
 def squared_lengths(side: Tiles | Features, n_rows: int) -> Floats:
     """Return the diagonal of the last kernel's Gram matrix."""
     if isinstance(side, Features):
-        runs = spans(n_rows, 16 * _TILE)
+        runs = spans(n_rows, _ROWS_AT_ONCE)
         return np.concatenate([np.square(side.of(rows)) @ side.weights[:, -1] for rows in runs])
     return np.concatenate([side(rows, rows)[-1].diagonal() for rows in spans(n_rows)])
 

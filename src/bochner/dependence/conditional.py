@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from bochner._arrays import Floats, add_by, spans
 from bochner._compute.threads import count_threads, serial_blas
 from bochner._errors import InputError
+from bochner._random import Seed, seeded
 from bochner.data.columns import Labels
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.data.table import Table, as_table
-from bochner.dependence.centering import Floats, spans
 from bochner.dependence.doubts import doubts, still_falling
 from bochner.dependence.flips import Flips
 from bochner.dependence.notes import warn
@@ -19,23 +20,14 @@ from bochner.dependence.residuals import Residuals, kernel_components, residuals
 from bochner.dependence.variables import Variable, choose_method, line_up
 from bochner.dependence.weighting import Weighting
 from bochner.embeddings.summary import ratio
-from bochner.inference.combine import (
-    Seed,
-    check_resamples,
-    fuse,
-    least_significant,
-    normal_scores,
-    permutation_pvalue,
-    seeded,
-)
 from bochner.inference.design import Design
 from bochner.inference.inputs import Study, fit_encoding
-from bochner.inference.multipliers import add_by
 from bochner.inference.notes import neighbours_resemble
+from bochner.inference.null_distribution import NullDistribution, check_resamples
 from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.inference.regression.covariates import Covariates, compress_tails, leading
 from bochner.inference.regression.crossfit import check_regressor, regress
-from bochner.inference.result import TestResult
+from bochner.results.hypothesis_test import TestResult
 from bochner.results.plain import Note
 
 MIN_ROWS = 20
@@ -132,13 +124,13 @@ def conditional_independence_test(
         regression = regress(z, np.hstack(targets), weighting.design, rng, **fit)
         left = residuals(x, y, regression)
         regions = kernel_components(z.rows, 8)
-        statistics, size = _statistics(left, regions, weighting, n_resamples, rng)
+        null, size = _statistics(left, regions, weighting, n_resamples, rng)
         found = []
-        if permutation_pvalue(statistics) <= 0.1:
-            found = doubts(left, regression, rng) or still_falling(*targets, regression, statistics)
+        if null.pvalue <= 0.1:
+            found = doubts(left, regression, rng) or still_falling(*targets, regression, null)
     study = warn(study, found + _note_on_series(left, study.design))
     return study.result(
-        statistics,
+        null,
         method,
         seed,
         size=size,
@@ -191,7 +183,7 @@ def _statistics(
     weighting: Weighting,
     n_resamples: int,
     rng: np.random.Generator,
-) -> tuple[Floats, float]:
+) -> tuple[NullDistribution, float]:
     """Return the observed statistic with draws from its null, and the size of the dependence.
 
     Each sum is over the rows, of a feature of x times one of y times a function of z.
@@ -220,17 +212,18 @@ def _statistics(
     root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
 
     def against(draws: Floats) -> Floats:
-        return fuse(normal_scores(np.vstack([sums / left.inflation**0.5, draws]) ** 2 @ member))
+        return np.vstack([sums / left.inflation**0.5, draws]) ** 2 @ member
 
     # Flips allow for groups and for noise whose size depends on z, but fail when rare events never
     # coincide. The covariance of shuffled residuals does the opposite. So both must reject.
-    nulls = flips.signs @ terms, rng.standard_normal((n_resamples, len(sums))) @ root
+    normal = rng.standard_normal((n_resamples, len(sums))) @ root
+    null = NullDistribution({"sign flips": flips.signs @ terms, "normal": normal})
     linear, curved = (
         np.prod([np.linalg.norm(f.T * weight @ f) for f in bank])
         for bank in (left.linear, left.curved)
     )
     norms = np.array([linear, curved, linear * regions.var(axis=0).max(initial=0)])
-    return least_significant(map(against, nulls)), _size(sums, terms, norms, member)
+    return null.map(against).z_scores().soft_maximum(), _size(sums, terms, norms, member)
 
 
 def _size(sums: Floats, terms: Floats, norms: Floats, member: Floats) -> float:

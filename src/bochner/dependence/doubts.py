@@ -13,11 +13,12 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.stats import rankdata
 
+from bochner._arrays import Floats
 from bochner._errors import listing
 from bochner.data.table import spread_rows
 from bochner.dependence.residuals import Residuals
 from bochner.inference.buckets import Codes
-from bochner.inference.combine import Floats, permutation_pvalue
+from bochner.inference.null_distribution import NullDistribution
 from bochner.inference.regression.covariates import leading, takes_many_values
 from bochner.inference.regression.crossfit import Regression, RidgeRegression
 from bochner.results.plain import Note
@@ -58,7 +59,9 @@ def doubts(left: Residuals, regression: Regression, rng: np.random.Generator) ->
     )
 
 
-def still_falling(x: Floats, y: Floats, regression: Regression, statistics: Floats) -> list[Note]:
+def still_falling(
+    x: Floats, y: Floats, regression: Regression, null: NullDistribution
+) -> list[Note]:
     """Take the last gain for the size of the next, as the error of an iteration is estimated.
 
     If a closer fit lowered the covariance of x and y, a closer one yet would lower it again.
@@ -76,8 +79,9 @@ def still_falling(x: Floats, y: Floats, regression: Regression, statistics: Floa
         for a, b in (close, smooth)
     )
     fall = np.sum(before - now) - np.linalg.norm(before - now)  # less its own standard error
-    lowered = np.r_[statistics[0] - fall / max(np.linalg.norm(now), 1e-12), statistics[1:]]
-    if permutation_pvalue(lowered) <= max(0.05, 2 * permutation_pvalue(statistics)):
+    observed, reference = np.split(null.decisive, [1])
+    lowered = NullDistribution.of(observed[0] - fall / max(np.linalg.norm(now), 1e-12), reference)
+    if lowered.pvalue <= max(0.05, 2 * null.pvalue):
         return []
     text = (
         "The dependence shrinks as z is fitted more closely, and one more such step would end it, "

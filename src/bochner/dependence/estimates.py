@@ -6,16 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bochner._arrays import Floats, spans
 from bochner._compute.distance_sums import distance_products, mean_distances
 from bochner._compute.fourier import fourier_sums
 from bochner._compute.threads import ordered_map
 from bochner.dependence.centering import (
-    Floats,
     centered_features,
     centered_tiles,
     draw_frequencies,
     row_means,
-    spans,
 )
 from bochner.dependence.variables import Variable
 from bochner.kernels import Brownian

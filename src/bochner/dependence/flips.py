@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bochner._arrays import Floats, spans
 from bochner._compute.threads import ordered_map
-from bochner.dependence.centering import Features, Floats, Tiles, spans
+from bochner._random import random_signs
+from bochner.dependence.centering import Features, Tiles
 from bochner.dependence.weighting import Weighting
 from bochner.inference.buckets import Codes, split_by
-from bochner.inference.combine import random_signs
 
 _BUCKETS = 256  # each holds a matrix of x's features by y's
 _AT_ONCE = 256  # resamples
@@ -29,7 +30,7 @@ class Flips:
 
     @classmethod
     def draw(cls, weighting: Weighting, n_resamples: int, rng: np.random.Generator) -> "Flips":
-        design = replace(weighting.design, unit=weighting.flipped_with, stratum=None)
+        design = replace(weighting.design, unit=weighting.bootstrap_cluster, stratum=None)
         buckets = design.deal(rng, most=_BUCKETS)
         assert buckets.of_row is not None
         signs = random_signs(len(buckets.sample), n_resamples, rng)

@@ -7,6 +7,7 @@ import numpy as np
 
 from bochner._compute.engine import Engine
 from bochner._errors import InputError
+from bochner._random import Seed, seeded
 from bochner.dependence import estimates
 from bochner.dependence.notes import note_on_series, warn
 from bochner.dependence.resampling import Resampler, plan_resampling
@@ -18,10 +19,9 @@ from bochner.dependence.variables import (
     line_up,
     variables_of,
 )
-from bochner.inference.combine import Seed, seeded
 from bochner.inference.options import BlockLength, DesignOptions, PerRow
-from bochner.inference.result import TestResult
 from bochner.kernels import Gaussian
+from bochner.results.hypothesis_test import TestResult
 
 _EXACT_ROWS = 10_000
 
@@ -179,8 +179,8 @@ def hsic_test(
     )
 
     def test(by: Resampler, a: Variable, b: Variable, **details: Any) -> TestResult:
-        statistics, slack = by.statistics(by.side(a), by.side(b))
-        return study.result(statistics, by.method, seed, slack=slack, **by.details, **details)
+        null = by.test(by.side(a), by.side(b))
+        return study.result(null, by.method, seed, **by.details, **details)
 
     if not more:
         bandwidths = dict(zip(study.tables, (v.bandwidths for v in variables), strict=True))

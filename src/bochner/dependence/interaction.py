@@ -3,12 +3,13 @@
 from typing import Any
 
 from bochner._compute.engine import Engine
+from bochner._random import Seed, seeded
 from bochner.dependence.notes import note_on_series, warn
 from bochner.dependence.resampling import plan_resampling
 from bochner.dependence.variables import MIN_ROWS, Kernels, line_up
-from bochner.inference.combine import Seed, permutation_pvalue, seeded
+from bochner.inference.null_distribution import NullDistribution
 from bochner.inference.options import BlockLength, DesignOptions, PerRow
-from bochner.inference.result import TestResult
+from bochner.results.hypothesis_test import TestResult
 
 
 def interaction_test(
@@ -67,10 +68,9 @@ def interaction_test(
     )
     sides = [resampler.side(variable) for variable in variables]
     nulls = {
-        name: resampler.statistics(resampler.product(sides[i - 1], sides[i - 2]), sides[i])
+        name: resampler.test(resampler.product(sides[i - 1], sides[i - 2]), sides[i])
         for i, name in enumerate(study.tables)
     }
-    pvalues = {name: permutation_pvalue(null, slack=slack) for name, (null, slack) in nulls.items()}
-    statistics, slack = nulls[max(pvalues, key=pvalues.__getitem__)]
-    details = resampler.details | {"pvalues": pvalues}
-    return study.result(statistics, resampler.method, seed, slack=slack, **details)
+    details = resampler.details | {"pvalues": {name: null.pvalue for name, null in nulls.items()}}
+    all_three = NullDistribution({name: null.decisive for name, null in nulls.items()})
+    return study.result(all_three, resampler.method, seed, **details)

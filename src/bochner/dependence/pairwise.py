@@ -9,22 +9,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats, narrow
 from bochner._compute.engine import Engine
 from bochner._compute.threads import ordered_map
 from bochner._errors import InputError, check_choice, check_count
 from bochner._progress import track
+from bochner._random import Seed, seeded
 from bochner._text import as_printed, format_table
 from bochner.data.columns import Column, Labels, factorize, is_missing
 from bochner.data.matching import usable_rows, warn_left_out
 from bochner.data.table import Names
-from bochner.dependence.centering import Features, Floats, squared_lengths
+from bochner.dependence.centering import Features, squared_lengths
 from bochner.dependence.notes import note_on_series, warn, without_lone_rows
 from bochner.dependence.resampling import Resampler, choose_units
 from bochner.dependence.variables import MIN_ROWS
 from bochner.dependence.weighting import Weighting
-from bochner.inference.combine import Seed, check_resamples, fuse, permutation_pvalue, seeded
 from bochner.inference.design import MIN_UNITS, Design
 from bochner.inference.inputs import Study
+from bochner.inference.null_distribution import NullDistribution, check_resamples
 from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.results.plain import plain
 
@@ -38,7 +40,7 @@ _SLOTS = 32  # for a category's levels; beyond that, rare levels share them
 _WAVES = np.arange(1, 13)
 # Weights of the cosines of a rank: the Brownian kernel, then two Gaussian kernels for finer detail.
 _SPECTRA = np.column_stack([1 / _WAVES**2, *(np.exp(-0.5 * (_WAVES / k) ** 2) for k in (3, 7))])
-_SLACK = 1e-4
+_TIE_TOLERANCE = 1e-4  # of z-scores from single precision
 
 
 @dataclass(frozen=True)
@@ -183,7 +185,8 @@ def pairwise_dependence(
     jobs = zip(names, rng.spawn(len(names)), strict=True)
     done = ordered_map(work, jobs, n_jobs)
     outcomes = list(track(done, "Testing pairs", show=progress, total=len(names)))
-    pvalues = np.max([_pvalues([each.scores[i] for each in outcomes]) for i in (0, -1)], axis=0)
+    null = NullDistribution.joined(each.score for each in outcomes)
+    pvalues = np.column_stack([null.bonferroni_pvalues, null.pvalues])
     pairs = [
         Pair(pair, outcome.strength, adjusted, own, outcome.n_rows)
         for pair, outcome, (adjusted, own) in zip(names, outcomes, pvalues.tolist(), strict=True)
@@ -191,14 +194,6 @@ def pairwise_dependence(
     pairs.sort(key=lambda pair: (pair.pvalue, -pair.strength))
     details = design.settings | ({"notes": [*study.notes]} if study.notes else {})
     return PairwiseDependence(tuple(coded), tuple(pairs), left_out, details, seed)
-
-
-def _pvalues(scores: list[Floats]) -> Floats:
-    """Return each pair's adjusted and unadjusted p-value, from its scores under one null."""
-    by_chance = np.sort(np.concatenate([each[1:] for each in scores]))
-    as_high = len(by_chance) - np.searchsorted(by_chance, [each[0] - _SLACK for each in scores])
-    own = [permutation_pvalue(each, slack=_SLACK) for each in scores]
-    return np.column_stack([np.minimum(1.0, (1 + as_high) / len(scores[0])), own])
 
 
 class _Coded(NamedTuple):
@@ -210,7 +205,7 @@ class _Coded(NamedTuple):
 
 
 class _Outcome(NamedTuple):
-    scores: list[Floats]  # under one null, or two that must both reject
+    score: NullDistribution
     strength: float
     n_rows: int
 
@@ -247,7 +242,8 @@ def _test_pair(
     x: _Coded, y: _Coded, design: Design, n_resamples: int, rng: np.random.Generator
 ) -> _Outcome:
     rows = np.flatnonzero((x.codes >= 0) & (y.codes >= 0))
-    nothing = _Outcome([np.full(1 + n_resamples, -1e3, np.float32)], 0.0, len(rows))
+    lowest = NullDistribution({"permutations": np.full(1 + n_resamples, -1e3, np.float32)})
+    nothing = _Outcome(lowest, 0.0, len(rows))
     design = design.take(rows) if len(rows) < len(x.codes) else design
     if sum(design.n_units) < MIN_UNITS or len(rows) < MIN_UNITS * (design.block_length or 1):
         return nothing
@@ -262,13 +258,15 @@ def _test_pair(
     # Under the null a ratio is near a gamma variable of mean 1, and its cube root is near normal.
     norms = np.outer(x_norms, y_norms)
     variance = 2 * norms**2 / 9
-    scores = [(np.cbrt(each) - 1 + variance) / np.sqrt(variance) for each in ratios]
+    scores = ratios.map(lambda v: ((np.cbrt(v) - 1 + variance) / variance**0.5).reshape(len(v), -1))
     strength = np.clip((hsic - chance) / max(norms[0, 0] - chance, 1e-12), 0, 1) ** 0.5
-    fused = [fuse(each.reshape(len(each), -1)).astype(np.float32) for each in scores]
-    return _Outcome(fused, float(strength), n)
+    score = scores.soft_maximum().map(narrow).with_ties(absolute=_TIE_TOLERANCE)
+    return _Outcome(score, float(strength), n)
 
 
-def _ratios(x: Features, y: Features, resampler: Resampler) -> tuple[float, float, list[Floats]]:
+def _ratios(
+    x: Features, y: Features, resampler: Resampler
+) -> tuple[float, float, NullDistribution]:
     """Return the first kernels' HSIC, its mean by chance, and each null's HSIC over its mean.
 
     One coincidence of two rare values makes HSIC huge. It would crowd out real findings in the
@@ -281,12 +279,14 @@ def _ratios(x: Features, y: Features, resampler: Resampler) -> tuple[float, floa
     ratios = n * hsic / np.maximum(overlap, usual)
     if resampler.units is not None:
         whole = resampler.units.shape[1] > 1
-        return hsic[0, 0, 0], hsic[1:, 0, 0].mean(), [_in_units(ratios) if whole else ratios]
+        null = NullDistribution({"permutations": _in_units(ratios) if whole else ratios})
+        return hsic[0, 0, 0], hsic[1:, 0, 0].mean(), null
     hsic = resampler.flipped(x, y)  # signs leave the sizes of the terms as they are
     observed = float(np.mean(weight**2 * squared_lengths(x, n) * squared_lengths(y, n)))
     flipped = n * hsic / max(observed, usual)
     guard = np.vstack([flipped[:1], ratios[1:]])
-    return hsic[0, 0, 0], hsic[1:, 0, 0].mean(), [_in_units(flipped), guard]
+    null = NullDistribution({"sign flips": _in_units(flipped), "permutations": guard})
+    return hsic[0, 0, 0], hsic[1:, 0, 0].mean(), null
 
 
 def _in_units(ratios: Floats) -> Floats:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner._compute.engine import Engine
 from bochner.dependence import centering, shifts
-from bochner.dependence.centering import Features, Floats, Tiles
+from bochner.dependence.centering import Features, Tiles
 from bochner.dependence.flips import Flips, exact_flipped, feature_flipped
 from bochner.dependence.shifts import Order, Shifts
 from bochner.dependence.variables import (
@@ -19,9 +20,9 @@ from bochner.dependence.variables import (
     variables_of,
 )
 from bochner.dependence.weighting import Weighting
-from bochner.inference.combine import check_resamples, permutation_pvalue
 from bochner.inference.design import Design
 from bochner.inference.inputs import Study
+from bochner.inference.null_distribution import NullDistribution, check_resamples
 from bochner.results.plain import Note
 
 _EXACT_ROWS = 3_000
@@ -58,22 +59,23 @@ class Resampler:
             return self._within_strata(centering.multiply_tiles(a, b))
         return self._within_strata(centering.multiply_features(a, b, self.rng))
 
-    def hsic(self, a: Any, b: Any) -> list[Floats]:
-        """Return biased HSIC, observed and then resampled: (1 + resamples, a kernels, b kernels).
+    def hsic(self, a: Any, b: Any) -> NullDistribution:
+        """Return biased HSIC, with a column for each pair of a kernel of `a` and one of `b`.
 
-        There is one array for each null, and all must reject. Sign flips fail where rare values
-        never coincide, since the terms then show no spread. So permuted rows stand guard.
+        The wild bootstrap underestimates the variance where rare values never coincide, so with it
+        we also permute, and report the larger p-value.
         """
-        permuted = self.permuted(*self.permutable(a, b))
-        if self.units is not None:
-            return [permuted]
-        flipped = self.flipped(a, b)
-        return [flipped, np.concatenate([flipped[:1], permuted[1:]])]
+        found = {"permutations": (permuted := self.permuted(*self.permutable(a, b)))}
+        if self.units is None:
+            flipped = self.flipped(a, b)
+            found = {"sign flips": flipped, "permutations": np.vstack([flipped[:1], permuted[1:]])}
+        null = NullDistribution(found).map(lambda values: values.reshape(len(values), -1))
+        return null.with_ties(relative=200 * float(np.finfo(self.engine.dtype).eps))
 
-    def statistics(self, a: Any, b: Any) -> tuple[Floats, float]:
-        """Return one statistic and its least significant null, and their rounding error."""
-        each = (shifts.combine(null, self.engine.dtype) for null in self.hsic(a, b))
-        return max(each, key=lambda found: permutation_pvalue(found[0], slack=found[1]))
+    def test(self, a: Any, b: Any) -> NullDistribution:
+        """Return one statistic: HSIC itself, or the soft maximum over several kernels."""
+        null = self.hsic(a, b)
+        return null if null.observed.size == 1 else null.z_scores().soft_maximum()
 
     @property
     def details(self) -> dict[str, Any]:

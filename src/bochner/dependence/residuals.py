@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bochner._arrays import Floats, add_by, spans
 from bochner.data.table import spread_rows
-from bochner.dependence.centering import Floats, spans
-from bochner.inference.multipliers import add_by
 from bochner.inference.regression.covariates import compress_tails, leading, takes_many_values
 from bochner.inference.regression.crossfit import Regression
 from bochner.kernels import Gaussian, grams, median_distance

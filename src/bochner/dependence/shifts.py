@@ -12,13 +12,13 @@ from functools import partial
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 from scipy import fft
 
+from bochner._arrays import Floats, spans
 from bochner._compute.threads import ordered_map
-from bochner.dependence.centering import Features, Floats, Tiles, spans
+from bochner.dependence.centering import Features, Tiles
 from bochner.inference.buckets import Codes
-from bochner.inference.combine import fuse, normal_scores
 
 Order = NDArray[np.intp]
 
@@ -167,15 +167,6 @@ def feature_hsic(x: Features, y: Features, shifts: Shifts, n_jobs: int | None) -
 
     each = [sum(reduce(transform(coset))) for coset in range(len(shifts.orders))]
     return np.concatenate(each)[shifts.picked] / n**2
-
-
-def combine(statistics: Floats, dtype: DTypeLike) -> tuple[Floats, float]:
-    """Return one statistic for each shift, and its rounding error. Several kernels are fused."""
-    statistics = statistics.reshape(len(statistics), -1)
-    slack = 200 * np.finfo(dtype).eps * np.maximum(statistics[0], np.abs(statistics).mean(axis=0))
-    if statistics.shape[1] == 1:
-        return statistics[:, 0], float(slack[0])
-    return fuse(normal_scores(statistics, slack=slack)), 1e-9
 
 
 def _diagonals(tiles: Tiles, order: Order, band: slice) -> Floats:

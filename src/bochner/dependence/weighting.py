@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner.inference.buckets import FEWEST, Codes, split_by
-from bochner.inference.combine import Floats
 from bochner.inference.design import Design, renumber
 from bochner.inference.regression.covariates import takes_many_values
 
@@ -75,7 +75,7 @@ class Weighting:
         return aligned
 
     @cached_property
-    def flipped_with(self) -> Codes:
+    def bootstrap_cluster(self) -> Codes:
         """Numbers the sets of rows that share a sign: the units, or small strata whole.
 
         Centring ties the terms of a stratum together, so it is flipped whole if that leaves signs
@@ -93,7 +93,9 @@ class Weighting:
         gives the flipped statistic the mean of the observed one, even if no two units are alike.
         A unit that is a whole stratum loses nothing, for its rows are compared with each other.
         """
-        keys = self.flipped_with.astype(np.int64) * (int(self.stratum.max()) + 1) + self.stratum
+        keys = (
+            self.bootstrap_cluster.astype(np.int64) * (int(self.stratum.max()) + 1) + self.stratum
+        )
         cell = np.unique(keys, return_inverse=True)[1]
         h = np.bincount(cell, self.share)[cell]
         kept = 1 - 2 * h + np.bincount(self.stratum, h * self.share)[self.stratum]

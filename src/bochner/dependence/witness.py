@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bochner._arrays import Floats, spans
 from bochner._compute.engine import Engine
 from bochner._errors import InputError
 from bochner.data.encoding import Encoding
 from bochner.data.fitted import encode_points
 from bochner.data.table import Table, spread_rows
-from bochner.dependence.centering import Floats, spans
 from bochner.dependence.resampling import Resampler
 from bochner.dependence.variables import MIN_ROWS, Kernels, Variable, line_up, variables_of
 from bochner.dependence.weighting import Weighting
-from bochner.inference.combine import normal_scores
 from bochner.inference.design import Design
 from bochner.kernels import Kernel
 
@@ -125,7 +124,8 @@ def _clearest(x: Variable, y: Variable, *, design: Design) -> tuple[Kernel, Kern
     few = [Variable(variable.rows[some], variable.kernels) for variable in (x, y)]
     weighting, units = Weighting(design.take(some)), np.arange(len(some))[:, None]
     resampler = Resampler("exact", weighting, units, 499, Engine(), np.random.default_rng(0))
-    (statistics,) = resampler.hsic(*map(resampler.side, few))
-    scores = normal_scores(statistics.reshape(len(statistics), -1))[0].reshape(statistics.shape[1:])
+    scores = (
+        resampler.hsic(*map(resampler.side, few)).z_scores().observed.reshape(len(x.kernels), -1)
+    )
     i, j = max(np.argwhere(scores >= scores.max() - 0.05 * abs(scores.max())), key=sum)
     return x.kernels[i], y.kernels[j]

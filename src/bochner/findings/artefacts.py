@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner._errors import listing
 from bochner.comparison.evidence import Evidence
 from bochner.data.table import Table, spread_rows
-from bochner.inference.combine import Floats
 from bochner.instruments.coarsening import lattice_of
 from bochner.results.finding import Finding
 from bochner.results.plain import Note

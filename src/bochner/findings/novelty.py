@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg.lapack import dpotrf, dpotri
 
+from bochner._arrays import Floats
 from bochner._compute.gram import squared_distances
 from bochner.data.table import spread_rows
 from bochner.embeddings.components import View
 from bochner.inference.buckets import Codes
-from bochner.inference.combine import Floats
 from bochner.inference.design import Design
 from bochner.two_sample.samples import Samples
 

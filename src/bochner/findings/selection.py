@@ -11,11 +11,11 @@ from bochner.comparison.question import Question
 from bochner.findings.wording import Wording
 from bochner.findings.wording_learned import describe_learned, involved
 from bochner.findings.wording_pairs import describe_pair, describe_within_pairs
-from bochner.inference.combine import adjusted_pvalues
+from bochner.inference.null_distribution import NullDistribution
 from bochner.results.finding import Finding
 from bochner.two_sample.joint import LEADING
 from bochner.two_sample.neighbours import SIZES
-from bochner.two_sample.scoring import Probe, compute_ahead, scores_of, side_by_side, values
+from bochner.two_sample.scoring import ComponentTest, compute_ahead
 
 _CAUSES = ("unit", "distinct_values")  # these account for all else in their column
 _SYMPTOMS = {  # what else a finding accounts for in its column: always, and if it is the stronger
@@ -45,19 +45,19 @@ def find(
         each for each in hypotheses.candidates if vectors or each.statistic.finding != "vector"
     ]
     compute_ahead(probes, question.engine.n_jobs)
-    places = [(probe, i) for probe in probes for i in range(values(*probe)[0].shape[1])]
-    scores = side_by_side([*map(scores_of, probes)])
-    pvalues = np.max([adjusted_pvalues(each[0], each.max(axis=1)) for each in scores], axis=0)
+    places = [(each, i) for each in probes for i in range(len(each.z_scores().observed))]
+    scores = NullDistribution.joined(each.z_scores() for each in probes)
+    pvalues = scores.max_t_pvalues
     # Resampling cannot rank beyond its smallest p-value, but chi-squares still can.
-    excess = np.hstack([np.min([v[0] - v[1:].mean(axis=0) for v in values(*p)], 0) for p in probes])
+    excess = np.hstack([each.distribution().excess for each in probes])
     strengths = np.sqrt(excess.clip(0) / hypotheses.nulls.flipped.precision[0])
     order, wording = np.lexsort((-excess, pvalues)), Wording(evidence, hypotheses.nulls.flipped)
 
     found: dict[tuple[tuple[str, ...], str], Finding] = {}
     for best in order[: np.count_nonzero(pvalues <= question.alpha)]:
         probe, index = places[best]
-        signal = question.noise in probe.statistic.blind_to
-        for each in _describe(wording, probe, index, probe.nulls[0] is hypotheses.swaps, signal):
+        signal = question.noise in probe.statistic.invariant_to
+        for each in _describe(wording, probe, index, probe.schemes[0] is hypotheses.swaps, signal):
             pvalue = max(float(pvalues[best]), overall[each.signal])
             earlier = found.get(key := (each.columns, each.kind))
             if pvalue <= question.alpha and (earlier is None or each.signal > earlier.signal):
@@ -66,19 +66,19 @@ def find(
                 found[key] = replace(each, description=text, pvalue=pvalue, strength=strength)
 
     of_signal = overall[1] <= question.alpha
-    likeliest = (places[best] for best in np.argsort(-scores[0][0])[: 10 * _SUSPECTS])
+    likeliest = (places[best] for best in np.argsort(-scores.observed)[: 10 * _SUSPECTS])
     suspects = dict.fromkeys(
         name
         for probe, index in likeliest
-        if not of_signal or question.noise in probe.statistic.blind_to
+        if not of_signal or question.noise in probe.statistic.invariant_to
         for name in _columns(evidence, probe, index)
     )
     return _causes_first(_simplest(list(found.values()))), tuple(suspects)[:_SUSPECTS]
 
 
-def _columns(evidence: Evidence, probe: Probe, index: int) -> tuple[str, ...]:
+def _columns(evidence: Evidence, probe: ComponentTest, index: int) -> tuple[str, ...]:
     needs = probe.statistic.needs
-    features = probe.nulls[0].source(needs).features
+    features = probe.schemes[0].source(needs).features
     if needs == "pairs":
         return tuple(features.encoding.owners[j] for j in features.pairs[index])
     if needs == "learned":
@@ -93,14 +93,14 @@ def _columns(evidence: Evidence, probe: Probe, index: int) -> tuple[str, ...]:
 
 
 def _describe(
-    wording: Wording, probe: Probe, index: int, within_pairs: bool, signal: bool
+    wording: Wording, probe: ComponentTest, index: int, within_pairs: bool, signal: bool
 ) -> Iterator[Finding]:
     evidence, kind = wording.evidence, str(probe.statistic.finding)
     columns = _columns(evidence, probe, index)
     if kind == "vector":  # `fold_vectors` describes it
         yield from [Finding(columns, kind, 0.0, "", signal)] * len(columns)
     elif kind == "combination":
-        block = probe.nulls[0].source("learned").features.banks["learned"][index]
+        block = probe.schemes[0].source("learned").features.banks["learned"][index]
         if not within_pairs:
             yield replace(describe_learned(evidence, block), signal=signal)
     elif within_pairs and kind != "shift":

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import stdtrit
 
+from bochner._arrays import Floats
 from bochner._compute.moments import EDGES
 from bochner.comparison.evidence import Evidence, moments_of
 from bochner.comparison.profiles import distinct_in_as_many
 from bochner.data.columns import Labels, concatenate
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
-from bochner.inference.combine import Floats
-from bochner.inference.nulls import SignFlips
+from bochner.inference.wild_bootstrap import SignFlips
 from bochner.results.finding import Finding
 from bochner.results.sizes import LARGEST
 from bochner.results.units import number, percent

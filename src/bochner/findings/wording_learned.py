@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner._errors import listing
 from bochner.comparison.evidence import Evidence
 from bochner.data.table import spread_rows
-from bochner.inference.combine import Floats
 from bochner.results.finding import Finding
 
 _MOST = 5

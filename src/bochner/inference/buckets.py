@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._compute.dealing import shuffle
-from bochner.inference.combine import random_signs
+from bochner._random import random_signs
 
 Codes: TypeAlias = NDArray[np.integer]
 
@@ -65,7 +65,7 @@ class Buckets:
         return np.unique(self.sample * len(self.sample) + self.stratum, return_inverse=True)[1]
 
     @cached_property
-    def flipped_with(self) -> Codes:
+    def bootstrap_cluster(self) -> Codes:
         """Numbers the sets of buckets that share a sign.
 
         Of two samples, each bucket of the smaller is flipped with its share of the larger's. Their
@@ -87,8 +87,8 @@ class Buckets:
 
     def draw(self, n_resamples: int, rng: np.random.Generator) -> Resamples:
         n = len(self.sample)
-        signs = random_signs(int(self.flipped_with.max()) + 1, n_resamples, rng)
-        signs = signs.take(self.flipped_with, axis=1)
+        signs = random_signs(int(self.bootstrap_cluster.max()) + 1, n_resamples, rng)
+        signs = signs.take(self.bootstrap_cluster, axis=1)
         own = np.arange(n, dtype=np.int32)
         if self.paired:  # a flip of a pair's contrast is a swap of its two sides
             return Resamples(np.where(signs > 0, own, np.roll(own, n // 2)), signs)

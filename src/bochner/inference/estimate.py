@@ -50,13 +50,6 @@ class Estimate:
         return self.map(np.imag)
 
 
-def narrow(array: NDArray[Any]) -> NDArray[Any]:
-    """Return single precision, which is ample for error terms and halves the work on them."""
-    if array.dtype == np.float64:  # absurd values, such as 1e300, must stay finite when squared
-        return array.clip(-1e15, 1e15).astype(np.float32)
-    return array.astype(np.complex64 if array.dtype.kind == "c" else np.float32, copy=False)
-
-
 def phase_contrast(p: Estimate, q: Estimate) -> Estimate:
     """Im(p · conj q), which is zero if p and q differ by a real factor, as with symmetric noise."""
     return (p * q.conj()).imag

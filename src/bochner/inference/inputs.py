@@ -16,12 +16,12 @@ from bochner.data.matching import describe_left_out, match_columns, usable_rows
 from bochner.data.samples import match_samples, with_hashed_levels
 from bochner.data.table import Names, Table, as_names, as_table, index_type, pick
 from bochner.inference.buckets import Codes
-from bochner.inference.combine import Floats, permutation_pvalue
 from bochner.inference.design import MIN_UNITS, Design
 from bochner.inference.notes import note_on_resolution, note_on_unmatched
+from bochner.inference.null_distribution import NullDistribution
 from bochner.inference.options import DesignOptions
-from bochner.inference.result import TestResult
 from bochner.kernels import Brownian, Kernel, Linear, RadialKernel
+from bochner.results.hypothesis_test import TestResult
 from bochner.results.plain import Note
 
 
@@ -165,13 +165,14 @@ class Study:
         return replace(self.take(keep), notes=tuple(notes))
 
     def result(
-        self, statistics: Floats, method: str, seed: int, *, slack: float = 0.0, **details: Any
+        self, null: NullDistribution, method: str, seed: int, /, **details: Any
     ) -> TestResult:
         """Return the outcome of a test on these rows, from the observed statistic and its null."""
         floor = self.design.smallest_pvalue if len(self.whole) > 1 else 0.0
+        statistics = null.decisive
         return TestResult(
             statistic=float(statistics[0]),
-            pvalue=max(floor, permutation_pvalue(statistics, slack=slack)),
+            pvalue=max(floor, null.pvalue),
             method=method,
             null_distribution=statistics[1:].astype(np.float64),
             n_rows=self.n_rows,

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner._errors import InputError, check_choice, listing
 from bochner.data.columns import Labels, is_whole
 from bochner.data.table import Table, find_all
-from bochner.inference.combine import Floats
 from bochner.instruments.coarsening import depth_ratio, lattice_of, round_alike, thinned
 from bochner.instruments.effects import by_spreads, fit_affine
 from bochner.instruments.phases import UNMOVED, Fit, fit_phases, gains, logarithms

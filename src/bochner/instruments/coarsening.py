@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner.data.table import spread_rows
-from bochner.inference.combine import Floats
 from bochner.instruments.sides import Mean, Side, Sides
 
 _SLACK = 0.05  # of a step: thirds that were saved with two decimals still have one

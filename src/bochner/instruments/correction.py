@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner.data.table import Table, spread_rows
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_FREQUENCIES, FeatureMap
-from bochner.inference.combine import Floats
-from bochner.inference.nulls import Summaries
+from bochner.inference.resampling import Summaries
 from bochner.instruments.allowances import Adjusted
 
 _ROWS = 4_000  # for the derivatives J, whose own error only adds variance

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from bochner.inference.combine import Floats
+from bochner._arrays import Floats
 from bochner.instruments.sides import Sides
 
 _CELLS = 48

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bochner.inference.combine import Floats
+from bochner._arrays import Floats
 from bochner.instruments.phases import Fit, fit_phases, gains
 from bochner.instruments.sides import Mean, Sides
 from bochner.results.sizes import ColumnEffects, Interval

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.covariance import ledoit_wolf
 from sklearn.linear_model import RidgeCV
 
-from bochner.inference.combine import Floats
+from bochner._arrays import Floats
 
 _PENALTIES = np.geomspace(1e-6, 1e3, 37)  # for each row
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
-from bochner.inference.combine import Floats
 from bochner.instruments.sides import Mean, Sides
 from bochner.two_sample.columns import LOW
 

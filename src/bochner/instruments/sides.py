@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from bochner._arrays import Floats
 from bochner._compute.engine import Engine
 from bochner.data.encoding import center_and_scale
 from bochner.embeddings.summing import BucketedRows
 from bochner.inference.buckets import Buckets, Codes
-from bochner.inference.combine import Floats
 from bochner.inference.design import Design
 
 _CELLS_AT_ONCE = 2**21

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bochner._random import Seed, seeded
 from bochner.data.bags import bag_means
 from bochner.dependence.hsic import hsic_test
 from bochner.embeddings.components import principal_components
-from bochner.inference.combine import Seed, seeded
-from bochner.inference.result import TestResult
 from bochner.learn.features import FourierFeatures
 from bochner.learn.inputs import Inputs, training_set
 from bochner.learn.perceptron import Location
+from bochner.results.hypothesis_test import TestResult
 
 _LEADING = 4
 

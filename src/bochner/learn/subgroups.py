@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import add_by
 from bochner._errors import InputError
 from bochner.data.bags import (
     Bags,
@@ -23,7 +24,6 @@ from bochner.data.bags import (
 )
 from bochner.data.columns import Column, factorize
 from bochner.data.table import as_table
-from bochner.inference.multipliers import add_by
 from bochner.learn.intervals import Intervals
 
 Floats = NDArray[np.float64]

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner.data.vectors import FEW_PARTS
 from bochner.embeddings.clock import Clock
-from bochner.inference.combine import Floats
+from bochner.inference.null_distribution import NullDistribution
 from bochner.monitoring.measures import Measure
 from bochner.monitoring.scores import Layout, Scores
 from bochner.results.finding import Finding
@@ -42,12 +43,12 @@ class Judge:
     def __call__(self, period: int) -> Judged:
         new = np.array([each.new[period] for each in self.scores])
         usual = np.array([each.usual[self.layout.window[period]] for each in self.scores])
-        tops = np.sort(usual.max(axis=0))
-        limit = float(tops[-int(self.alpha * (len(tops) + 1) + 1e-9)])
-        pvalue = _rank(new.max(), tops)
+        null = NullDistribution.of(new, usual.T)
+        limit, ranks = null.critical_value(self.alpha), null.max_t_pvalues
+        pvalue = float(ranks.min())
         signal_pvalue, of_signal = self._signal(new, usual, limit)
         pvalues = pvalue, max(pvalue, signal_pvalue)
-        found = self._findings(period, new, tops, limit, of_signal & (pvalues[1] <= self.alpha))
+        found = self._findings(period, new, ranks, limit, of_signal & (pvalues[1] <= self.alpha))
         trace = self._trace(found[0][1], period) if found else None
         return Judged(
             pvalues,
@@ -75,18 +76,17 @@ class Judge:
 
         Those of columns that *other* measures show to be unusual are few, and so get a lower bar.
         """
-        blind = np.array([self.noise in each.blind_to for each in self.measures])
+        blind = np.array([self.noise in each.invariant_to for each in self.measures])
         odd = {self.measures[i].columns for i in np.flatnonzero(~blind & (new > limit)).tolist()}
         near = blind & [each.columns in odd for each in self.measures]
         weights = np.zeros(len(new))
         for some in filter(np.any, (blind, near)):
             weights[some] = 1 / max(np.quantile(usual[some].max(axis=0), 0.9), 1)
-        tops = np.max(usual * weights[:, None], axis=0)
-        pvalues = np.array([_rank(each, tops) for each in new * weights])
+        pvalues = NullDistribution.of(new * weights, usual.T * weights).max_t_pvalues
         return float(pvalues.min()), pvalues <= self.alpha
 
     def _findings(
-        self, period: int, new: Floats, tops: Floats, limit: float, of_signal: np.ndarray
+        self, period: int, new: Floats, ranks: Floats, limit: float, of_signal: np.ndarray
     ) -> list[tuple[Finding, int]]:
         """Give a finding for each column or pair that is unusual. A pair may be a column's echo."""
         groups: dict[tuple[tuple[str, ...], bool], list[int]] = {}
@@ -103,7 +103,7 @@ class Judge:
                 ]
                 common: dict[str, Any] = {
                     "signal": bool(of_signal[own].any()),
-                    "pvalue": _rank(top, tops),
+                    "pvalue": float(ranks[own[0]]),
                 }
                 first, *rest = [
                     replace(self._describe(i, period), strength=float(top), **common)
@@ -171,7 +171,3 @@ class Judge:
 
 def _echoes(of_pair: float, of_column: float) -> bool:
     return 2 * of_column > of_pair
-
-
-def _rank(score: float, usual: Floats) -> float:
-    return float(1 + np.count_nonzero(usual >= score)) / (1 + len(usual))

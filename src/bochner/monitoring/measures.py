@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from scipy.special import rel_entr
 
+from bochner._arrays import Floats
 from bochner.data.samples import hash_of
 from bochner.data.table import About
 from bochner.embeddings.components import View, views_of
 from bochner.embeddings.period_sums import FREQUENCIES, SETS, paired_levels
 from bochner.embeddings.periods import PeriodSketch
-from bochner.inference.combine import Floats
 from bochner.results.units import Units, number, percent
 from bochner.two_sample.statistics import ANY
 
@@ -36,7 +36,7 @@ class Measure:
 
     columns: tuple[str, ...]
     kind: str
-    blind_to: tuple[str, ...]
+    invariant_to: tuple[str, ...]
     value: Floats
     variance: Floats
     subjects: Callable[[int, int], str] | None = None  # of a number, in a period with some key
@@ -104,7 +104,7 @@ class Measuring:
         self,
         columns: tuple[str, ...],
         kind: str,
-        blind_to: tuple[str, ...],
+        invariant_to: tuple[str, ...],
         counts: Floats,
         totals: Floats,
         subjects: Callable[[int, int], str],
@@ -112,7 +112,9 @@ class Measuring:
         shares = (counts / totals).clip(0, 1).round(7)
         rows = np.broadcast_to(totals * self.worth, shares.shape)
         angles = 2 * np.arcsin(shares**0.5)
-        return Measure(columns, kind, blind_to, angles, 1 / rows, subjects, shares, percent, rows)
+        return Measure(
+            columns, kind, invariant_to, angles, 1 / rows, subjects, shares, percent, rows
+        )
 
     def _centre_and_radius(self, view: View) -> Iterator[Measure]:
         """A reference period's centre is set against that of the others, as a new one's is."""

@@ -10,7 +10,7 @@ from bochner.embeddings.periods import PeriodSketch
 from bochner.embeddings.summary import Summary
 from bochner.findings.checks import check_sketched, respelt
 from bochner.inference.buckets import Buckets
-from bochner.inference.nulls import Summaries
+from bochner.inference.resampling import Summaries
 from bochner.results.finding import Check
 from bochner.results.sizes import LARGEST, EffectSize
 

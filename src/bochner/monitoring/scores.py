@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import rel_entr
 
+from bochner._arrays import Floats
 from bochner.embeddings.clock import Keys
-from bochner.inference.combine import Floats
 from bochner.monitoring.measures import Measure
 
 _REPEATS = 3  # of a cycle, for its pattern to be learned

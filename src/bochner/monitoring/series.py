@@ -10,6 +10,7 @@ from typing import Any
 from bochner._compute.engine import Engine
 from bochner._errors import DataWarning, InputError, check_choice, check_count
 from bochner._progress import track
+from bochner._random import Seed, seeded
 from bochner.comparison.adjusted import adjusted
 from bochner.comparison.compare import Named, check_options, compare, needing_rows
 from bochner.comparison.from_sketches import check_rows
@@ -27,7 +28,7 @@ from bochner.embeddings.sketching import (
     sketch,
     with_kinds,
 )
-from bochner.inference.combine import MAX_RESAMPLES, Seed, seeded
+from bochner.inference.null_distribution import MAX_RESAMPLES
 from bochner.inference.options import DesignOptions
 from bochner.monitoring.batches import named_batches, sketch_new
 from bochner.monitoring.ranking import check_reference, rank_periods

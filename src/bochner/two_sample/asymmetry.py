@@ -6,23 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from bochner._arrays import Floats
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import check_choice
+from bochner._random import Seed, random_signs, seeded
 from bochner.embeddings.feature_map import kernel_bank
 from bochner.inference.buckets import Codes
-from bochner.inference.combine import (
-    Floats,
-    Seed,
-    check_resamples,
-    fuse,
-    normal_scores,
-    random_signs,
-    seeded,
-)
+from bochner.inference.null_distribution import NullDistribution, check_resamples
 from bochner.inference.options import BlockLength, DesignOptions, PerRow
-from bochner.inference.result import TestResult
 from bochner.kernels import Gaussian, grams, median_distance
+from bochner.results.hypothesis_test import TestResult
 from bochner.two_sample.samples import Samples, complete_samples
 from bochner.two_sample.sme import sme_statistics
 
@@ -83,19 +77,16 @@ def asymmetry_test(
     samples = complete_samples(x, y, options, nan_policy=nan_policy)
     with serial_blas():
         if method == "sign_flip":
-            return samples.result(
-                fuse(asymmetry_scores(samples, n_resamples, engine, rng)), method, seed
-            )
-        statistics, locations, bandwidth = sme_statistics(
-            *_differences(samples, rng), n_resamples, rng
-        )
+            z_scores = asymmetry_scores(samples, n_resamples, engine, rng)
+            return samples.result(z_scores.soft_maximum(), method, seed)
+        null, locations, bandwidth = sme_statistics(*_differences(samples, rng), n_resamples, rng)
     details = {"locations": locations.tolist(), "bandwidth": bandwidth}
-    return samples.result(statistics, method, seed, slack=1e-9, **details)
+    return samples.result(null, method, seed, **details)
 
 
 def asymmetry_scores(
     samples: Samples, n_resamples: int, engine: Engine, rng: np.random.Generator
-) -> Floats:
+) -> NullDistribution:
     """Return the standardised MMD²(Z, −Z) of paired differences, for each flip and bandwidth."""
     z, units, weights = _differences(samples, rng)
     unit = median_distance(np.vstack([z, -z]))  # unchanged by flips, as exactness requires
@@ -120,7 +111,7 @@ def asymmetry_scores(
             engine.fourier_sums(z, block, offsets=offsets, weights=weights).imag for block in bank
         )
         forms = np.column_stack([((flips @ each) ** 2).mean(axis=1) for each in sines])
-    return normal_scores(forms, slack=1e-5 * len(z))
+    return NullDistribution({"sign flips": forms}).with_ties(absolute=1e-5 * len(z)).z_scores()
 
 
 def _differences(samples: Samples, rng: np.random.Generator) -> tuple[Floats, Codes, Floats]:

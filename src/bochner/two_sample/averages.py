@@ -8,18 +8,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner.data.encoding import Encoding
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets
-from bochner.inference.combine import Floats
-from bochner.inference.nulls import Null, Summaries
+from bochner.inference.resampling import Scheme, Summaries
 
 
-def both_averages(null: Null) -> Floats:
+def both_averages(scheme: Scheme) -> Floats:
     """The lesser of two squared scores if they have one sign, beside resamples of just one."""
-    p, q = null.means("averages", slice(None))
-    draws = null.draws(null.terms(p - q))
+    p, q = scheme.means("averages", slice(None))
+    draws = scheme.draws(scheme.terms(p - q))
     scores = ratio(draws, draws[1:].std(axis=0))
     lesser = scores[0].min(axis=1).clip(0) + scores[0].max(axis=1).clip(None, 0)
     return np.vstack([lesser, scores[1:, :, 0]]) ** 2

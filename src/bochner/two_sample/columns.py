@@ -2,51 +2,51 @@
 
 import numpy as np
 
+from bochner._arrays import Floats, narrow
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
-from bochner.inference.combine import Floats
-from bochner.inference.estimate import Estimate, amplitude_contrast, narrow, phase_contrast
-from bochner.inference.nulls import Null
+from bochner.inference.estimate import Estimate, amplitude_contrast, phase_contrast
+from bochner.inference.resampling import Scheme
 
 LOW = slice(5)  # the axis frequencies at which a phase is more than sampling error
 _TOGETHER = 24  # columns that are whitened jointly
 
 
-def location(null: Null) -> Floats:
+def location(scheme: Scheme) -> Floats:
     """The phase at the lowest frequency alone, which is best at a shift."""
-    return null.statistics("axes", lambda p, q: phase_contrast(p[:1], q[:1]), _width(null))
+    return scheme.statistics("axes", lambda p, q: phase_contrast(p[:1], q[:1]), _width(scheme))
 
 
-def low_phases(null: Null) -> Floats:
+def low_phases(scheme: Scheme) -> Floats:
     """The phases at the low frequencies together, which are best at a change of shape."""
-    return null.statistics("axes", lambda p, q: phase_contrast(p[LOW], q[LOW]), _width(null))
+    return scheme.statistics("axes", lambda p, q: phase_contrast(p[LOW], q[LOW]), _width(scheme))
 
 
-def all_phases(null: Null) -> Floats:
+def all_phases(scheme: Scheme) -> Floats:
     """The two statistics above, each of all columns at once."""
-    d = _width(null)
-    total = np.zeros((null.n_draws, 2 if d else 0))
+    d = _width(scheme)
+    total = np.zeros((scheme.n_draws, 2 if d else 0))
     for start in range(0, d, _TOGETHER):
-        phi_x, phi_y = null.means("axes", slice(start, min(start + _TOGETHER, d)))
-        terms = null.terms(phase_contrast(phi_x[LOW], phi_y[LOW]))
+        phi_x, phi_y = scheme.means("axes", slice(start, min(start + _TOGETHER, d)))
+        terms = scheme.terms(phase_contrast(phi_x[LOW], phi_y[LOW]))
         for i, part in enumerate((terms[..., :1], terms)):
-            total[:, i] += null.whitened(part.reshape(len(part), 1, -1))[:, 0]
+            total[:, i] += scheme.whitened(part.reshape(len(part), 1, -1))[:, 0]
     return total
 
 
-def amplitude(null: Null) -> Floats:
-    return null.statistics("axes", amplitude_contrast, _width(null), mixed=True)
+def amplitude(scheme: Scheme) -> Floats:
+    return scheme.statistics("axes", amplitude_contrast, _width(scheme), mixed=True)
 
 
-def mean(null: Null) -> Floats:
+def mean(scheme: Scheme) -> Floats:
     """Plain means, which see a change in a far tail that every phase misses."""
-    return null.statistics("moments", lambda p, q: p[:1] - q[:1])
+    return scheme.statistics("moments", lambda p, q: p[:1] - q[:1])
 
 
-def shape(null: Null) -> Floats:
+def shape(scheme: Scheme) -> Floats:
     """The difference in phase that is left when y is moved back by its shift."""
 
     def contrast(phi_x: Estimate, phi_y: Estimate) -> Estimate:
-        omega, cell = narrow(AXIS_FREQUENCIES[LOW]), null.buckets.cell[: len(phi_x.value)]
+        omega, cell = narrow(AXIS_FREQUENCIES[LOW]), scheme.buckets.cell[: len(phi_x.value)]
         _, first, cell = np.unique(cell, return_index=True, return_inverse=True)
         shifts = shift_between(phi_x.value[first], phi_y.value[first])  # once for each cell
         undo = narrow(np.exp(-1j * shifts[..., None] * omega))[cell]
@@ -55,7 +55,7 @@ def shape(null: Null) -> Floats:
         relative = slopes[..., 1:] / np.maximum(slopes[..., :1], 1e-3)
         return product.imag.map(lambda each: each[..., 1:] - relative * each[..., :1])
 
-    return null.statistics("axes", contrast, _width(null), mixed=True)
+    return scheme.statistics("axes", contrast, _width(scheme), mixed=True)
 
 
 def shift_between(phi_x: np.ndarray, phi_y: np.ndarray) -> Floats:
@@ -72,5 +72,5 @@ def shift_between(phi_x: np.ndarray, phi_y: np.ndarray) -> Floats:
     return np.take_along_axis(shifts, fits.argmax(axis=-1)[..., None], axis=-1)[..., 0]
 
 
-def _width(null: Null) -> int:
-    return len(null.source("axes").features.encoding.numeric)
+def _width(scheme: Scheme) -> int:
+    return len(scheme.source("axes").features.encoding.numeric)

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from bochner._arrays import Floats
 from bochner._compute.engine import Engine
 from bochner._compute.threads import ordered_map
 from bochner._errors import InputError, check_count
+from bochner._random import Seed
 from bochner.data.table import as_matrix, as_table, spread_rows
-from bochner.inference.combine import Floats, Seed
 from bochner.kernels import Brownian, Gaussian, Kernel, RadialKernel
 from bochner.two_sample.samples import Samples, complete_samples
 

@@ -7,13 +7,12 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats, add_by
 from bochner._compute.engine import Engine
 from bochner._compute.gram import Tiles
 from bochner._errors import InputError
 from bochner.data.table import spread_rows
 from bochner.inference.buckets import Codes
-from bochner.inference.combine import Floats
-from bochner.inference.multipliers import add_by
 from bochner.kernels import Gaussian, Kernel, grams
 
 MAX_EXACT_CELLS = 2_000_000_000  # rows × resamples; each takes a byte or two
@@ -63,11 +62,11 @@ def relabelled_mmd2(
 
     some = rows[spread_rows(total, 64)]
     heights = np.array([np.abs(gram).max() for gram in grams(kernels, some, some)])
-    slack = 256 * float(np.spacing(np.ones((), engine.dtype))) * total * heights * factor[0]
-    blurred = ~(statistics.mean(axis=0) > 100 * slack)
+    rounding = 256 * float(np.spacing(np.ones((), engine.dtype))) * total * heights * factor[0]
+    blurred = ~(statistics.mean(axis=0) > 100 * rounding)
     if blurred.any() and np.dtype(engine.dtype) == np.float32:  # such as a very wide kernel
         return relabelled_mmd2(rows, kernels, signs, of_row, replace(engine, dtype="float64"))
-    return statistics, slack
+    return statistics, rounding
 
 
 def _bucket_tiles(rows: Floats, kernels: Sequence[Kernel], of_row: Codes, engine: Engine) -> Tiles:

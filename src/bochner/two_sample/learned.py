@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner.embeddings.components import principal_components
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
-from bochner.inference.combine import Floats
 
 _ALONG = AXIS_FREQUENCIES[1:5]
 _CORNERS = AXIS_FREQUENCIES[2] * np.array([[1, 1, 1], [1, 1, -1], [1, -1, 1], [1, -1, -1]])

@@ -4,16 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from bochner._arrays import Floats, add_by
 from bochner.embeddings.summary import Summary
 from bochner.inference.buckets import Buckets
-from bochner.inference.combine import Floats
-from bochner.inference.multipliers import add_by
-from bochner.inference.nulls import Null, Summaries
+from bochner.inference.resampling import Scheme, Summaries
 from bochner.two_sample.samples import Samples
 
 
-def unexplained_shares(null: Null) -> Floats:
-    return null.statistics("level residuals", lambda p, q: p - q)
+def unexplained_shares(scheme: Scheme) -> Floats:
+    return scheme.statistics("level residuals", lambda p, q: p - q)
 
 
 def residual_sums(

@@ -7,29 +7,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from bochner._arrays import Floats
 from bochner._compute.angles import PANEL
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, check_choice
+from bochner._random import Seed, seeded
 from bochner.embeddings.feature_map import FeatureMap, kernel_bank
 from bochner.inference.buckets import Buckets
-from bochner.inference.combine import (
-    Floats,
-    Seed,
-    check_resamples,
-    least_significant,
-    merge_ties,
-    seeded,
-)
-from bochner.inference.nulls import Null, Permutations, Summaries
+from bochner.inference.null_distribution import NullDistribution, check_resamples, merge_ties
 from bochner.inference.options import BlockLength, DesignOptions, PerRow
-from bochner.inference.result import TestResult
+from bochner.inference.permutation import Permutations
+from bochner.inference.resampling import Scheme, Summaries
 from bochner.kernels import Kernel, has_spectrum
+from bochner.results.hypothesis_test import TestResult
 from bochner.two_sample.exact import check_exact_size, relabelled_mmd2, weighted_mmd2
 from bochner.two_sample.joint import WHITENED, mmd
 from bochner.two_sample.paired import differences_in, led_by_shifts, phase_sums
 from bochner.two_sample.samples import Samples, complete_samples
-from bochner.two_sample.scoring import SHARPNESS, Nulls, ballots, fused, scores
+from bochner.two_sample.scoring import (
+    INVERSE_TEMPERATURE,
+    Schemes,
+    component_z_scores,
+    standardized,
+)
 from bochner.two_sample.search import Search, effort_of
 from bochner.two_sample.statistics import FOUND_PHASES, MMD
 
@@ -152,20 +153,19 @@ def mmd_test(
         sums = with_exact_mmd(sums, samples, kernels, buckets, engine) if exact else sums
         found = [] if samples.kernels else Search(samples, buckets, effort, engine, rng).sums()
         draw = buckets.draw(n_resamples, rng)
-        nulls, asked = Nulls.of([sums, *found], buckets, draw), (*MMD, *FOUND_PHASES)
-        mmd2 = [null.once(mmd) for null in nulls.of_distribution]
-        if len(samples.kernels) == 1:
-            statistics = least_significant(each[:, 0] for each in mmd2)
-        elif samples.kernels:
-            statistics = fused(scores(mmd2), SHARPNESS)
-        elif design.paired:
+        schemes = Schemes.of([sums, *found], buckets, draw)
+        tests = schemes.one_distribution([*MMD, *FOUND_PHASES])
+        null = mmd2 = NullDistribution({s.name: s.once(mmd) for s in schemes.of_distribution})
+        if len(samples.kernels) > 1:
+            null = standardized(mmd2).soft_maximum(INVERSE_TEMPERATURE)
+        elif design.paired and not samples.kernels:
             differences, pairs = differences_in(samples, buckets, rng)
             swaps = Permutations([phase_sums(differences, pairs, engine, rng)], pairs, draw)
-            statistics = led_by_shifts(ballots(nulls.one_distribution(asked))[0], swaps)
-        else:
-            statistics = fused(ballots(nulls.one_distribution(asked)), SHARPNESS)
-    details = {"kernels": [repr(each) for each in kernels], "mmd2": mmd2[0][0].tolist()}
-    return samples.result(statistics, method, seed, **details)
+            null = led_by_shifts(component_z_scores(tests), swaps)
+        elif not samples.kernels:
+            null = component_z_scores(tests).soft_maximum(INVERSE_TEMPERATURE)
+    details = {"kernels": [repr(each) for each in kernels], "mmd2": mmd2.observed.tolist()}
+    return samples.result(null, method, seed, **details)
 
 
 def suits_exact(samples: Samples) -> bool:
@@ -187,16 +187,17 @@ def with_exact_mmd(
 ) -> Summaries:
     """Let the MMD of these sums come from the rows themselves."""
 
-    def exact_mmd(null: Null) -> Floats:
+    def exact_mmd(scheme: Scheme) -> Floats:
         assert buckets.of_row is not None
         rows = samples.pooled()
-        if isinstance(null, Permutations) and samples.design.is_plain and buckets.exchangeable:
-            signs = 2 * null.in_first().view(np.int8) - 1
-            return merge_ties(*relabelled_mmd2(rows, kernels, signs, buckets.of_row, engine))
+        if isinstance(scheme, Permutations) and samples.design.is_plain and buckets.exchangeable:
+            signs = 2 * scheme.in_first().view(np.int8) - 1
+            mmd2, rounding = relabelled_mmd2(rows, kernels, signs, buckets.of_row, engine)
+            return merge_ties(mmd2, absolute=rounding)
         weights = samples.design.summing_weights()
-        factors = null.coefficients().take(buckets.of_row, axis=1)
+        factors = scheme.coefficients().take(buckets.of_row, axis=1)
         weights = np.ones(len(rows)) if weights is None else weights
         mmd2 = weighted_mmd2(rows, kernels, factors, weights, buckets.stratum[buckets.of_row])
-        return merge_ties(mmd2, 1e-4 * mmd2[1:].mean(axis=0))
+        return merge_ties(mmd2, relative=1e-4)
 
     return replace(sums, exact_mmd=exact_mmd)

@@ -12,11 +12,10 @@ from operator import imul, matmul
 import numpy as np
 from scipy.sparse import csr_array
 
+from bochner._arrays import Floats, narrow
 from bochner.embeddings.summary import ratio
 from bochner.inference.buckets import Codes
-from bochner.inference.combine import Floats
-from bochner.inference.estimate import narrow
-from bochner.inference.nulls import Null
+from bochner.inference.resampling import Scheme
 
 # Small neighbourhoods see fine structure, which is everywhere, so their mean counts. Large ones see
 # a kind with dozens of rows, which is in one place, so nearly only the largest does.
@@ -67,12 +66,12 @@ def _nearest(x: Floats, k: int) -> Codes:
     return np.vstack(found)
 
 
-def crowding(null: Null) -> Floats:
+def crowding(scheme: Scheme) -> Floats:
     """A power mean of the neighbourhoods' squared scores, for each view and size."""
     found = []
-    for block in range(null.source("neighbours").parts[0].sums["neighbours"].shape[1]):
-        p, q = null.means("neighbours", [block])
-        squares = null.draws(null.terms(p - q))[:, 0] ** 2
+    for block in range(scheme.source("neighbours").parts[0].sums["neighbours"].shape[1]):
+        p, q = scheme.means("neighbours", [block])
+        squares = scheme.draws(scheme.terms(p - q))[:, 0] ** 2
         typical, power = squares.mean(axis=0), POWERS[block % len(SIZES)]
         squares *= narrow(ratio(np.ones(1), typical * (typical > 1e-6 * typical.mean())))
         powers = reduce(imul, [squares] * (power - 1), squares.copy())

@@ -7,10 +7,10 @@ import numpy as np
 from bochner._compute.engine import Engine
 from bochner.embeddings.feature_map import FeatureMap, phase_bank
 from bochner.inference.buckets import Buckets
-from bochner.inference.combine import Floats, fuse
-from bochner.inference.nulls import Null, Summaries
+from bochner.inference.null_distribution import NullDistribution
+from bochner.inference.resampling import Scheme, Summaries
 from bochner.two_sample.samples import Samples
-from bochner.two_sample.scoring import SHARPNESS, ballots, probes
+from bochner.two_sample.scoring import INVERSE_TEMPERATURE, component_tests, component_z_scores
 from bochner.two_sample.statistics import LOCATION
 
 _ODDS_OF_A_SHIFT = 3.0
@@ -32,10 +32,9 @@ def phase_sums(
     return samples.summarize(features, buckets, engine)
 
 
-def led_by_shifts(scores: Floats, differences: Null) -> Floats:
-    """Fuse scores, with most weight on a shift within pairs: what pairing is there to see."""
-    (shift,) = ballots(probes([LOCATION], differences))
-    rest = fuse(scores, sharpness=SHARPNESS)[:, None]
-    return fuse(
-        np.hstack([rest, shift + np.log(_ODDS_OF_A_SHIFT) / SHARPNESS]), sharpness=SHARPNESS
-    )
+def led_by_shifts(z_scores: NullDistribution, differences: Scheme) -> NullDistribution:
+    """Combine z-scores, with most weight on a shift within pairs: what pairing is there to see."""
+    shift = component_z_scores(component_tests([LOCATION], differences))
+    shift += np.log(_ODDS_OF_A_SHIFT) / INVERSE_TEMPERATURE
+    rest = z_scores.soft_maximum(INVERSE_TEMPERATURE)
+    return NullDistribution.joined([rest, shift]).soft_maximum(INVERSE_TEMPERATURE)

@@ -6,14 +6,15 @@ from numpy.typing import DTypeLike
 
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
-from bochner.inference.combine import Seed, check_resamples, fuse, seeded
+from bochner._random import Seed, seeded
+from bochner.inference.null_distribution import check_resamples
 from bochner.inference.options import BlockLength, DesignOptions, PerRow
-from bochner.inference.result import TestResult
+from bochner.results.hypothesis_test import TestResult
 from bochner.two_sample.asymmetry import asymmetry_scores
 from bochner.two_sample.paired import differences_in, led_by_shifts, phase_sums
 from bochner.two_sample.ranks import rank_sums
 from bochner.two_sample.samples import complete_samples
-from bochner.two_sample.scoring import Nulls, ballots, fused
+from bochner.two_sample.scoring import Schemes, component_z_scores
 from bochner.two_sample.search import Search, effort_of
 from bochner.two_sample.statistics import FOUND_PHASES, PHASES
 
@@ -68,7 +69,7 @@ def phase_test(
     with serial_blas():
         if min(samples.n_rows) < MIN_ALL_PAIRS and not design.paired:
             scores = asymmetry_scores(samples, n_resamples, engine, rng)
-            return samples.result(fuse(scores), "sign_flip", seed)
+            return samples.result(scores.soft_maximum(), "sign_flip", seed)
         buckets = design.deal(rng, width=samples.encoding.width)
         seen, buckets = (
             differences_in(samples, buckets, rng) if design.paired else (samples, buckets)
@@ -76,10 +77,10 @@ def phase_test(
         phases = phase_sums(moved := seen.within_strata(), buckets, engine, rng)
         sums = [phases, rank_sums(seen, phases.features.encoding, buckets, engine)]
         sums += Search(moved, buckets, effort, engine, rng).sums(only_signal=True)
-        nulls = Nulls.of(sums, buckets, buckets.draw(n_resamples, rng))
+        schemes = Schemes.of(sums, buckets, buckets.draw(n_resamples, rng))
         asked = (*PHASES, *FOUND_PHASES)
         if design.paired:
-            (scores,) = ballots(nulls.one_distribution(asked))
-            return samples.result(led_by_shifts(scores, nulls.permuted), "sign_flip", seed)
-        statistics = fused(ballots(nulls.one_signal(asked)))
-        return samples.result(statistics, "all_pairs", seed)
+            scores = component_z_scores(schemes.one_distribution(asked))
+            return samples.result(led_by_shifts(scores, schemes.permuted), "sign_flip", seed)
+        null = component_z_scores(schemes.one_signal(asked)).soft_maximum()
+        return samples.result(null, "all_pairs", seed)

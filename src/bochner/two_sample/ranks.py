@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import erfc
 
+from bochner._arrays import Floats
 from bochner._compute.cells import add_kinds
 from bochner._compute.engine import Engine
 from bochner._compute.threads import count_threads, ordered_map
@@ -22,9 +23,9 @@ from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets, Codes
-from bochner.inference.combine import Floats
-from bochner.inference.nulls import Null, SignFlips, Summaries, Tally
-from bochner.two_sample.counts import rarest_cell, surprise
+from bochner.inference.resampling import Contingency, Scheme, Summaries
+from bochner.inference.wild_bootstrap import SignFlips
+from bochner.two_sample.counts import minus_two_log_p, rarest_cell
 from bochner.two_sample.samples import Samples
 
 EDGES_OF_ROWS = 2048
@@ -35,29 +36,29 @@ _CODES_HELD = 2**23
 _COMMONEST = 32  # values of a column that are counted one by one, unless the table is very wide
 
 
-def ranks(null: Null) -> Floats:
+def ranks(scheme: Scheme) -> Floats:
     """The squared distance of P(X < Y) from a half, in standard errors."""
-    if (source := null.source("ranks")).totals_rng:
-        return _beside_chance(null, _from_cells(source, _rank_square), log_p=False)
-    name = "placements" if isinstance(null, SignFlips) else "ranks"
-    return null.statistics(name, lambda p, q: p - q)
+    if (source := scheme.source("ranks")).totals_rng:
+        return _beside_chance(scheme, _from_cells(source, _rank_square), log_p=False)
+    name = "placements" if isinstance(scheme, SignFlips) else "ranks"
+    return scheme.statistics(name, lambda p, q: p - q)
 
 
-def repeats(null: Null) -> Floats:
+def repeats(scheme: Scheme) -> Floats:
     """Whether one sample's rows crowd on fewer values, as after rounding."""
-    if (source := null.source("repeats")).totals_rng:
-        return _beside_chance(null, _from_cells(source, _crowded_cell), log_p=True)
-    squares = null.statistics("repeats", lambda p, q: p - q).astype(np.float64)
-    return surprise(null, erfc(np.sqrt(squares / 2)).T)
+    if (source := scheme.source("repeats")).totals_rng:
+        return _beside_chance(scheme, _from_cells(source, _crowded_cell), log_p=True)
+    squares = scheme.statistics("repeats", lambda p, q: p - q).astype(np.float64)
+    return minus_two_log_p(scheme, erfc(np.sqrt(squares / 2)).T)
 
 
-def common_values(null: Null) -> Floats:
+def common_values(scheme: Scheme) -> Floats:
     """The repeated value whose share differs most, as that of a default or a limit does."""
-    totals = null.source("common").parts[0].sums["common"].sum(axis=0)
-    pvalues = np.ones((len(totals), null.n_draws))
+    totals = scheme.source("common").parts[0].sums["common"].sum(axis=0)
+    pvalues = np.ones((len(totals), scheme.n_draws))
     for j in np.flatnonzero(totals.any(axis=1)):
-        pvalues[j] = rarest_cell(null.tally("common", int(j), totals[j] > 0))
-    return surprise(null, pvalues)
+        pvalues[j] = rarest_cell(scheme.contingency("common", int(j), totals[j] > 0))
+    return minus_two_log_p(scheme, pvalues)
 
 
 def rank_sums(samples: Samples, encoding: Encoding, buckets: Buckets, engine: Engine) -> Summaries:
@@ -226,7 +227,7 @@ def _crowded_cell(cells: Floats, rounded: Floats) -> float:
     cells[:, 1::2] = (cells[:, 1::2] - 1).clip(0)  # one row of a sample may have made the edge
     off_step = np.array([[n], [k]]) - rounded
     pvalues = [
-        rarest_cell(Tally(counts[:1], counts[1:], n, k))[0]
+        rarest_cell(Contingency(counts[:1], counts[1:], n, k))[0]
         for counts in (
             cells,
             np.where(rounded.sum(axis=0) < (n + k) / 2, rounded, off_step.clip(0)),
@@ -235,8 +236,8 @@ def _crowded_cell(cells: Floats, rounded: Floats) -> float:
     return -2 * float(np.log(np.clip(2 * min(pvalues), 1e-300, 1)))
 
 
-def _beside_chance(null: Null, observed: list[float], *, log_p: bool) -> Floats:
+def _beside_chance(scheme: Scheme, observed: list[float], *, log_p: bool) -> Floats:
     """Put chi-squares above draws from their distribution, where no bucket holds their terms."""
-    rng = null.sources[0].totals_rng
+    rng = scheme.sources[0].totals_rng
     assert rng is not None
-    return np.vstack([observed, rng.chisquare(1 + log_p, (null.n_draws - 1, len(observed)))])
+    return np.vstack([observed, rng.chisquare(1 + log_p, (scheme.n_draws - 1, len(observed)))])

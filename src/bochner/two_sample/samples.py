@@ -16,8 +16,8 @@ from bochner.data.table import About, Names, Table, spread_rows, stack
 from bochner.embeddings.feature_map import FeatureMap, fill_from_column
 from bochner.inference.buckets import Buckets, Codes
 from bochner.inference.inputs import Study, fit_encoding
-from bochner.inference.nulls import Summaries
 from bochner.inference.options import DesignOptions
+from bochner.inference.resampling import Summaries
 from bochner.kernels import Gaussian, Kernel, octave_ladder
 
 

@@ -3,7 +3,7 @@
 Permutations are exact for one distribution if the buckets are exchangeable. Where they are not, as
 with weights or sketches, permutations are too bold if the smaller sample varies more, and sign
 flips if it has missed the rare rows of the larger. So each statistic then counts for the lesser of
-its two scores, and the larger of the two p-values stands.
+its two z-scores, and the larger of the two p-values stands.
 """
 
 from collections.abc import Iterable, Sequence
@@ -13,126 +13,116 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner._compute.threads import run_together
 from bochner.inference.buckets import Buckets, Resamples
-from bochner.inference.combine import Floats, fuse, least_significant, normal_scores, strongest
-from bochner.inference.nulls import Null, Permutations, SignFlips, Summaries
+from bochner.inference.null_distribution import NullDistribution
+from bochner.inference.permutation import Permutations
+from bochner.inference.resampling import Scheme, Summaries
+from bochner.inference.wild_bootstrap import SignFlips
 from bochner.two_sample.statistics import Statistic
 
-SHARPNESS = 4.0  # most differences show in only one or two statistics, so the best should lead
+# Most differences show in only one or two statistics, so the best should lead their soft maximum.
+INVERSE_TEMPERATURE = 4.0
 
 
-class Probe(NamedTuple):
-    """A statistic, and the nulls under which it is scored."""
+class ComponentTest(NamedTuple):
+    """A statistic, and the schemes under all of which it must stand out."""
 
     statistic: Statistic
-    nulls: Sequence[Null]
+    schemes: Sequence[Scheme]
+
+    def distribution(self) -> NullDistribution:
+        """Return the statistic's values: (1 + resamples, [samples if over two,] columns)."""
+        return NullDistribution({each.name: self._values(each) for each in self.schemes})
+
+    def z_scores(self) -> NullDistribution:
+        known, key = self.schemes[0].results, (self.statistic, len(self.schemes))
+        if key not in known:
+            # A count's own p-value knows nothing of pairs, so there only the swaps judge it.
+            log_p = self.statistic.counted and not self.schemes[0].buckets.paired
+            known[key] = standardized(self.distribution(), log_p=log_p)
+        return known[key]
+
+    def _values(self, scheme: Scheme) -> Floats:
+        values, needs = scheme.once(self.statistic.compute), self.statistic.needs
+        if (refuted := scheme.source(needs).refuted.get(needs)) is not None:
+            values = np.vstack([values[0] * ~refuted, values[1:]])
+        n_samples = scheme.buckets.n_samples
+        return values if n_samples == 2 else values.reshape(len(values) // n_samples, n_samples, -1)
 
 
 @dataclass(frozen=True, eq=False)
-class Nulls:
-    """The two null distributions of some sums, which share one draw."""
+class Schemes:
+    """The two ways of resampling some sums, which share one draw."""
 
     permuted: Permutations
     flipped: SignFlips
 
     @classmethod
-    def of(cls, sources: Sequence[Summaries], buckets: Buckets, draw: Resamples) -> "Nulls":
+    def of(cls, sources: Sequence[Summaries], buckets: Buckets, draw: Resamples) -> "Schemes":
         return cls(Permutations(sources, buckets, draw), SignFlips(sources, buckets, draw))
 
-    @property
-    def of_distribution(self) -> list[Null]:
-        both: list[Null] = [self.permuted, self.flipped]
-        return both[: 1 if self.permuted.buckets.exchangeable else 2]
+    def one_distribution(self, statistics: Iterable[Statistic]) -> list[ComponentTest]:
+        return self._tests(statistics, self.of_distribution)
 
-    def one_distribution(self, statistics: Iterable[Statistic]) -> list[Probe]:
-        return self._probes(statistics, self.of_distribution)
-
-    def one_signal(self, statistics: Iterable[Statistic]) -> list[Probe]:
+    def one_signal(self, statistics: Iterable[Statistic]) -> list[ComponentTest]:
         many = self.flipped.buckets.n_samples > 2
-        return self._probes(statistics, [self.permuted, self.flipped] if many else [self.flipped])
+        return self._tests(statistics, [self.permuted, self.flipped] if many else [self.flipped])
 
-    def _probes(self, statistics: Iterable[Statistic], nulls: list[Null]) -> list[Probe]:
+    @property
+    def of_distribution(self) -> list[Scheme]:
+        exact = self.permuted.buckets.exchangeable
+        return [self.permuted] if exact else [self.permuted, self.flipped]
+
+    def _tests(self, statistics: Iterable[Statistic], schemes: list[Scheme]) -> list[ComponentTest]:
         """Noise leaves counts alone, so they have the null of one distribution in either case."""
-        for_counts = self.of_distribution[: 1 if self.permuted.sources[0].counts_rows else 2]
+        redrawn = self.permuted.sources[0].counts_rows
+        for_counts = [self.permuted] if redrawn else self.of_distribution
         return [
-            Probe(each, for_counts if each.counted else nulls)
+            ComponentTest(each, for_counts if each.counted else schemes)
             for each in statistics
             if self.permuted.has(each.needs)
         ]
 
 
-def probes(statistics: Iterable[Statistic], null: Null) -> list[Probe]:
-    """Put to one null those statistics whose features were summed."""
-    return [Probe(each, [null]) for each in statistics if null.has(each.needs)]
+def component_tests(statistics: Iterable[Statistic], scheme: Scheme) -> list[ComponentTest]:
+    """Test under one scheme those statistics whose features were summed."""
+    return [ComponentTest(each, [scheme]) for each in statistics if scheme.has(each.needs)]
 
 
-def compute_ahead(asked: Iterable[Probe], n_jobs: int | None) -> None:
-    """Let the nulls work out and keep what these probes will ask of them, on several threads.
+def compute_ahead(tests: Iterable[ComponentTest], n_jobs: int | None) -> None:
+    """Let the schemes work out and keep what these tests will ask of them, on several threads.
 
     Statistics of the same sums share their steps, so they stay together. Those of a sketch share
     a random generator, so their order matters, and they are left.
     """
-    tasks: dict[tuple[Null, str], list[Statistic]] = {}
-    free = [probe for probe in asked if not probe.nulls[0].sources[0].totals_rng]
-    for statistic, nulls in free:
-        for null in nulls:
-            tasks.setdefault((null, statistic.needs), []).append(statistic)
+    tasks: dict[tuple[Scheme, str], list[ComponentTest]] = {}
+    for test in tests:
+        for scheme in [] if test.schemes[0].sources[0].totals_rng else test.schemes:
+            tasks.setdefault((scheme, test.statistic.needs), []).append(test)
 
-    def work(null: Null, own: list[Statistic]) -> None:
-        for each in own:
-            null.once(each.compute)
-            if Probe(each, [null]) in free:
-                scores_of(Probe(each, [null]))
+    def work(scheme: Scheme, own: list[ComponentTest]) -> None:
+        for test in own:
+            scheme.once(test.statistic.compute)
+            if len(test.schemes) == 1:
+                test.z_scores()
 
-    run_together([partial(work, null, own) for (null, _), own in tasks.items()], n_jobs)
-
-
-def values(statistic: Statistic, nulls: Sequence[Null]) -> list[Floats]:
-    """Return a statistic under each null: (resamples, [samples if over two,] columns)."""
-    found = [null.once(statistic.compute) for null in nulls]
-    if (refuted := nulls[0].source(statistic.needs).refuted.get(statistic.needs)) is not None:
-        found = [np.vstack([each[0] * ~refuted, each[1:]]) for each in found]
-    if (n_samples := nulls[0].buckets.n_samples) == 2:
-        return found
-    return [each.reshape(len(each) // n_samples, n_samples, -1) for each in found]
+    run_together([partial(work, scheme, own) for (scheme, _), own in tasks.items()], n_jobs)
 
 
-def scores(under_each: Sequence[Floats], *, log_p: bool = False) -> list[Floats]:
-    """Put a statistic on the scale that all share. The observed row is the least under any null."""
-    found = [normal_scores(v, slack=1e-4 * v.mean(axis=0) + 1e-12, log_p=log_p) for v in under_each]
-    observed = np.min([each[0] for each in found], axis=0)
-    for each in found:
-        each[0] = observed
-    return found
+def standardized(null: NullDistribution, *, log_p: bool = False) -> NullDistribution:
+    """Return z-scores of statistics that were computed in single precision."""
+    return null.with_ties(relative=1e-4, absolute=1e-12).z_scores(log_p=log_p).least_observed()
 
 
-def scores_of(probe: Probe) -> list[Floats]:
-    known, key = probe.nulls[0].results, (probe.statistic, len(probe.nulls))
-    if key not in known:
-        # A count's own p-value knows nothing of pairs, so there only the swaps judge it.
-        log_p = probe.statistic.counted and not probe.nulls[0].buckets.paired
-        known[key] = scores(values(*probe), log_p=log_p)
-    return known[key]
+def contribution(statistic: Statistic, z_scores: NullDistribution) -> NullDistribution:
+    """Return those of a statistic's z-scores that go into a p-value, with their prior weight."""
+    counted = z_scores if statistic.role == "all" else z_scores.sidak_maximum()
+    return counted + statistic.log_prior_weight
 
 
-def ballot(statistic: Statistic, under_each: Sequence[Floats]) -> list[Floats]:
-    """Return those of a statistic's scores that go into a p-value."""
-    cast = under_each if statistic.role == "all" else map(strongest, under_each)
-    return [each + statistic.head_start for each in cast]
-
-
-def ballots(asked: Iterable[Probe]) -> list[Floats]:
-    voters = (each for each in asked if each.statistic.role != "none")
-    return side_by_side([ballot(each.statistic, scores_of(each)) for each in voters])
-
-
-def side_by_side(scored: Sequence[Sequence[Floats]]) -> list[Floats]:
-    """Join scores under each null. Those that one null is exact for stand under both."""
-    n_nulls = max(map(len, scored))
-    return [np.concatenate([each[i % len(each)] for each in scored], -1) for i in range(n_nulls)]
-
-
-def fused(under_each: Sequence[Floats], sharpness: float = 2.0) -> Floats:
-    """Return the soft maximum of the scores, under the null that gives the largest p-value."""
-    return least_significant([fuse(each, sharpness=sharpness) for each in under_each])
+def component_z_scores(tests: Iterable[ComponentTest]) -> NullDistribution:
+    """Return the contributions of some tests side by side, for a soft maximum to combine."""
+    used = (each for each in tests if each.statistic.role != "none")
+    return NullDistribution.joined(contribution(each.statistic, each.z_scores()) for each in used)

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from bochner._arrays import Floats
 from bochner._compute.engine import Engine
 from bochner._errors import check_choice
 from bochner.embeddings.components import Components, View, component_bank, views_of
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary
 from bochner.inference.buckets import Buckets
-from bochner.inference.combine import Floats
-from bochner.inference.nulls import Summaries
+from bochner.inference.resampling import Summaries
 from bochner.two_sample.learned import learn_frequencies
 from bochner.two_sample.neighbours import SIZES, nodes, walks
 from bochner.two_sample.samples import Samples

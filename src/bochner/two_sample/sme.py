@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner._compute.gram import squared_distances
-from bochner.inference.combine import Floats, random_signs
+from bochner._random import random_signs
 from bochner.inference.design import renumber
+from bochner.inference.null_distribution import NullDistribution
 from bochner.kernels import median_distance
 from bochner.two_sample.split import spend
 
@@ -28,7 +30,7 @@ def sme_statistics(
     weights: Floats,
     n_resamples: int,
     rng: np.random.Generator,
-) -> tuple[Floats, Floats, float]:
+) -> tuple[NullDistribution, Floats, float]:
     """Return the statistic under each sign flip, the locations and the bandwidth."""
     training = spend(units, 4, rng)
     locations, bandwidth = optimize(rng.permutation(z[training])[:_TRAINING_ROWS], rng)
@@ -41,7 +43,8 @@ def sme_statistics(
     moments = sums.T @ sums  # uncentred, so that flipping signs leaves it unchanged
     whitened = sums @ np.linalg.cholesky(np.linalg.inv(_regularized(moments)))
     draws = random_signs(len(sums), n_resamples, rng) @ whitened
-    return (draws**2).sum(axis=1), locations, bandwidth
+    null = NullDistribution({"sign flips": (draws**2).sum(axis=1)})
+    return null.with_ties(absolute=1e-9), locations, bandwidth
 
 
 def optimize(z: Floats, rng: np.random.Generator) -> tuple[Floats, float]:

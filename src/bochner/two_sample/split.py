@@ -11,11 +11,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner.data.table import spread_rows
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets, Codes
-from bochner.inference.combine import Floats
-from bochner.inference.nulls import Summaries
+from bochner.inference.resampling import Summaries
 from bochner.two_sample.samples import Samples
 
 
@@ -35,7 +35,7 @@ class Split:
     @classmethod
     def of(cls, samples: Samples, buckets: Buckets, most: int, rng: np.random.Generator) -> Self:
         """Spend a third of the buckets, and take up to `most` rows of each sample from them."""
-        spent, parts = spend(buckets.flipped_with, 3, rng), []
+        spent, parts = spend(buckets.bootstrap_cluster, 3, rng), []
         chosen = samples.by_table(spent[buckets.of_row])
         for table, rows in zip(samples.tables.values(), map(np.flatnonzero, chosen), strict=True):
             encoded = samples.encoding.transform(table.take(rows[spread_rows(len(rows), most)]))

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from bochner.inference.combine import Floats
-from bochner.inference.nulls import Null
+from bochner._arrays import Floats
+from bochner.inference.resampling import Scheme
 from bochner.two_sample import (
     averages,
     columns,
@@ -28,28 +28,29 @@ class Statistic:
         The sums of features that it reads. It is passed over where they were not made.
     compute
         Gives a row for each resample, and a column for each bandwidth, column or pair.
-    blind_to
+    invariant_to
         The kinds of noise that cannot move it. Under those, it is evidence about the signal.
     finding
         The kind of finding that sizes and describes one of its columns.
     role
-        Its part in a p-value: "strongest" column, "all" columns, or "none".
+        Which columns go into a p-value: their Šidák-adjusted "maximum", "all", or "none".
     counted
         Whether it is −2 log p of counts. Those are permuted under either null.
-    head_start
-        Added to its score, where one or two votes stand beside some twenty of the kernels. The
-        amounts come from simulation: changed shares in benchmarks/bugs.py, and Blob in wide.py.
+    log_prior_weight
+        Added to this statistic's z-scores before combining, so that the twenty kernel statistics do
+        not outweigh it. The amounts come from simulation: changed shares in benchmarks/bugs.py,
+        and Blob in wide.py.
     spoilt_by
         What, under `allow`, keeps it off a column: "any fit", "a gain" or "a loose gain".
     """
 
     needs: str
-    compute: Callable[[Null], Floats]
-    blind_to: tuple[str, ...] = ()
+    compute: Callable[[Scheme], Floats]
+    invariant_to: tuple[str, ...] = ()
     finding: str | None = None
-    role: str = "strongest"
+    role: str = "maximum"
     counted: bool = False
-    head_start: float = 0.0
+    log_prior_weight: float = 0.0
     spoilt_by: str = ""
 
 
@@ -64,7 +65,7 @@ FOUND_PHASES = (
 MMD = (
     Statistic("mmd", joint.mmd, role="all"),
     WHITENED_MMD,
-    Statistic("neighbours", neighbours.crowding, (), "vector", role="all", head_start=0.4),
+    Statistic("neighbours", neighbours.crowding, (), "vector", role="all", log_prior_weight=0.4),
     Statistic("learned", joint.learned_amplitudes, (), "combination"),
 )
 LOCATION = Statistic("axes", columns.location, ANY, "shift", spoilt_by="any fit")
@@ -91,7 +92,9 @@ TABLE = (
     _of_pairs(pairs.asymmetric, ANY),
     _of_pairs(partial(pairs.symmetric, numeric=False), ANY),
     _of_pairs(partial(pairs.symmetric, numeric=True), ("independent",)),
-    Statistic("levels", counts.level_shares, ANY, "category_shares", counted=True, head_start=0.7),
+    Statistic(
+        "levels", counts.level_shares, ANY, "category_shares", counted=True, log_prior_weight=0.7
+    ),
     Statistic("levels", counts.single_levels, ANY, "category_shares", counted=True),
     Statistic("levels", counts.new_levels, ANY, "category_shares", counted=True),
     Statistic("level residuals", level_residuals.unexplained_shares, ANY, "category_shares"),

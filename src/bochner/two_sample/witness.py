@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from bochner._arrays import Floats
 from bochner.data.encoding import Encoding
 from bochner.data.fitted import encode_points
 from bochner.data.table import Table
-from bochner.inference.combine import Floats
 from bochner.kernels import Kernel
 from bochner.two_sample.distances import gram_row_sums, with_one_kernel
 

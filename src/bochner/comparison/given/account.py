@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats, add_by
 from bochner._compute.fourier import fourier_rows
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.table import About, Table, spread_rows, stack
 from bochner.inference.buckets import Codes
-from bochner.inference.combine import Floats
 from bochner.inference.design import renumber
-from bochner.inference.multipliers import add_by
 from bochner.inference.regression.covariates import Covariates
 from bochner.kernels import Gaussian
 from bochner.results.adjustment import Covariate

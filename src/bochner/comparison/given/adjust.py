@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner.comparison.given.account import Mix, describe_mix, separation
 from bochner.comparison.given.overlap import balance, beyond_the_other, check_overlap
 from bochner.data.columns import Labels, is_missing
 from bochner.data.table import Table, stack
-from bochner.inference.combine import Floats
 from bochner.inference.regression.covariates import Covariates, leading
 from bochner.inference.regression.crossfit import Regression, regress
 from bochner.two_sample.samples import Samples

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner._errors import InputError
 from bochner.data.columns import Column, Labels, is_missing
-from bochner.inference.combine import Floats
 from bochner.inference.design import Design
 
 Mask = NDArray[np.bool_]

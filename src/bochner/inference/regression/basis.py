@@ -11,9 +11,9 @@ from itertools import combinations, compress
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner.data.table import spread_rows
 from bochner.inference.buckets import Codes
-from bochner.inference.combine import Floats
 from bochner.inference.regression.blocks import Block, Border, Curves, Features, Lines, Steps
 from bochner.inference.regression.covariates import Covariates, takes_many_values
 from bochner.inference.regression.directions import evening, learn_plane, learn_view

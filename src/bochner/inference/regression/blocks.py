@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner._compute.fourier import fourier_rows
-from bochner.inference.combine import Floats
 from bochner.kernels import Gaussian
 
 

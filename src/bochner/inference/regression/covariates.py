@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner.data.columns import is_missing
 from bochner.data.table import Table
-from bochner.inference.combine import Floats
 from bochner.inference.inputs import fit_encoding
 
 _COMMON = 0.02  # a rarer level has too few rows for curves of its own, and gets only a mean

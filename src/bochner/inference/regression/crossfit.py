@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner._errors import InputError
+from bochner._random import random_signs
 from bochner.inference.buckets import Codes, split_by
-from bochner.inference.combine import Floats, random_signs
 from bochner.inference.design import Design
 from bochner.inference.regression.basis import Basis
 from bochner.inference.regression.covariates import Covariates

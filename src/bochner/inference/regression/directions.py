@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner.data.table import spread_rows
-from bochner.inference.combine import Floats
 from bochner.inference.regression.blocks import Curves, Lines
 from bochner.inference.regression.ridge import Folds, Ridge
 

@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner._compute.threads import ordered_map
 from bochner.inference.buckets import Codes
-from bochner.inference.combine import Floats
 from bochner.inference.regression.blocks import Block, Features
 from bochner.inference.regression.variances import by_features, by_rows, likeliest
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import lapack
 
-from bochner.inference.combine import Floats
+from bochner._arrays import Floats
 
 Evidence = Callable[[Floats], tuple[Floats, Floats, Floats]]
 

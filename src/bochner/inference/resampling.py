@@ -1,8 +1,8 @@
-"""Null distributions of statistics, from sums in buckets and one draw of resamples.
+"""Resampling sums in buckets: what permutations and the wild bootstrap share.
 
 A statistic is a contrast between a sample and the rest of its stratum, added up over the strata.
-To first order that is Σ (1[bucket is in the sample] − the sample's share) × the bucket's term.
-`Permutations` moves the terms between buckets, which suits the null of one distribution.
+To first order that is Σ (1[bucket is in the sample] − the sample's share) × the bucket's influence
+value. `Permutations` moves those between buckets, which suits the null of one distribution.
 `SignFlips` gives each a random sign, which lets the samples differ in other ways, as noise does.
 """
 
@@ -10,23 +10,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from bochner._arrays import Floats, add_by, narrow
+from bochner._compute.signs import encode, signed_sums
 from bochner._compute.threads import stop_if_abandoned
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary, ratio
-from bochner.inference.buckets import Buckets, Resamples
-from bochner.inference.combine import Floats
-from bochner.inference.estimate import Estimate, narrow
-from bochner.inference.multipliers import EachAgainstRest, Signs, add_by
+from bochner.inference.buckets import Buckets, Codes, Resamples
+from bochner.inference.estimate import Estimate
 
 Contrast = Callable[[Estimate, Estimate], Estimate]
 
-_MISSED_ROWS = 4.5  # c = z²/2, as in the score interval of a share, at the z = 3 of a fused test
 _CHUNK = 2**17  # terms in a temporary, so that it stays in the cache
 _ROUNDING = 2e-6  # of a mean of float32 features: no direction is trusted more finely
 
@@ -68,7 +67,7 @@ class Summaries:
         )
 
 
-class Tally(NamedTuple):
+class Contingency(NamedTuple):
     """A sample's counts of some cells and those of the rest, and the rows that both are out of."""
 
     x: NDArray[Any]
@@ -77,12 +76,13 @@ class Tally(NamedTuple):
     k: Any
 
 
-class Null(ABC):
+class Scheme(ABC):
     """A row of `multipliers` turns terms into the contrast of one resample; row 0 is observed.
 
     With more than two samples, each resample has a row for every sample.
     """
 
+    name: ClassVar[str]
     multipliers: Any
     scale: NDArray[np.float32]  # of each bucket's term
 
@@ -121,7 +121,7 @@ class Null(ABC):
     def source(self, name: str) -> Summaries:
         return next(each for each in self.sources if each.has(name))
 
-    def once(self, compute: Callable[["Null"], Any]) -> Any:
+    def once(self, compute: Callable[["Scheme"], Any]) -> Any:
         if compute not in self.results:
             self.results[compute] = compute(self)
         return self.results[compute]
@@ -214,181 +214,85 @@ class Null(ABC):
             parts.append(self.whitened(terms))
         return np.hstack(parts)
 
-    def tally(self, name: str, block: int, cells: Any = slice(None)) -> Tally:
+    def contingency(self, name: str, block: int, cells: Any = slice(None)) -> Contingency:
         """Return each draw's counts of some cells of a block, in effective rows."""
         sums, present = self.source(name).read(name, [block])
         sums, present = sums[..., cells], np.broadcast_to(present, sums.shape)[..., cells][..., :1]
         (n, k), share = self.sizes, ratio(sums.sum(axis=0), present.sum(axis=0))
         filled, weight = present.sum() / self.weight.sum(), self.weight[:, None, None]
         # Both the cells, and which rows have a value at all, are resampled.
-        parts = _centered(sums, present, self.buckets), _centered(present, weight, self.buckets)
+        parts = centered(sums, present, self.buckets), centered(present, weight, self.buckets)
         excess = self.draws(np.dstack(parts) * self.scale[:, None, None])[:, 0] * (n * k / (n + k))
         own = (n * filled + excess[:, -1:]).clip(1e-9)
         rest = ((n + k) * filled - own).clip(1e-9)
         x = (own * share + excess[:, :-1]).clip(0)
-        return Tally(x.round(2), ((own + rest) * share - x).clip(0).round(2), own, rest)
+        return Contingency(x.round(2), ((own + rest) * share - x).clip(0).round(2), own, rest)
 
-    def _against_rest(self, labels: Any, factors: Floats) -> EachAgainstRest:
+    def _against_rest(self, labels: Any, factors: Floats) -> "EachAgainstRest":
         return EachAgainstRest(labels, factors, self.buckets.stratum, self.shares, self.precision)
 
 
-class Permutations(Null):
-    """Deal the buckets out anew between the samples, within their strata.
-
-    A contrast is seen by its linear part about the pooled means, which does not depend on which
-    sample a bucket came from. So this is exact for exchangeable buckets. Others, as in a sketch,
-    are scaled to one variance first, and then it holds as the rows grow.
-    """
-
-    def __init__(self, sources: Sequence[Summaries], buckets: Buckets, draw: Resamples) -> None:
-        super().__init__(sources, buckets, draw)
-        spread = np.ones_like(self.weight) if buckets.exchangeable else self.squared_weight**0.5
-        own = 1 - self.shares[buckets.sample, buckets.stratum]
-        size = np.sqrt(np.mean((own * spread) ** 2)) / self.precision.mean()
-        self.scale, self._factors = narrow(size / spread), narrow(spread / size)
-        self._share = narrow(self.shares[0, buckets.stratum])
-        if buckets.n_samples > 2:
-            labels = buckets.sample.astype(np.int16)[draw.places]
-            self.multipliers = self._against_rest(labels, self._moved_factors())
-        elif buckets.exchangeable:
-            offsets = 1 - 2 * self._share if (self._share != 0.5).any() else None
-            self.multipliers = Signs(self.in_first(), 0.5 / size / self.precision[0], offsets)
-        else:
-            self.multipliers = self._matrix()
-
-    def in_first(self) -> NDArray[np.bool_]:
-        """Say which buckets are in the first sample in each resample."""
-        return self.draw.places < np.count_nonzero(self.buckets.sample == 0)
-
-    def coefficients(self) -> Floats:
-        return self._matrix() * self.scale
-
-    def _moved_factors(self) -> Floats:
-        return self._factors[0 if self.buckets.exchangeable else self.draw.places]
-
-    def _matrix(self) -> Floats:
-        """Return factor × (1[bucket is in the sample] − its share) / precision."""
-        return narrow(self._moved_factors() / self.precision[0]) * (self.in_first() - self._share)
-
-    def means(
-        self, name: str, blocks: Any, *, mixed: bool = False, beside: str = ""
-    ) -> tuple[Estimate, Estimate]:
-        sums, present = self.source(beside or name).read(name, blocks)
-        filled = present.sum(axis=0, keepdims=True)
-        mean = narrow(ratio(sums.sum(axis=0, keepdims=True), filled))
-        residuals = _centered(sums, present, self.buckets)
-        residuals = _scaled(narrow(residuals), narrow(ratio(self.weight.sum(), filled)))
-        return Estimate(mean, residuals), Estimate(mean, np.zeros_like(mean))
-
-
-class SignFlips(Null):
-    """Give each bucket's influence term a random sign: a wild bootstrap.
-
-    The null is imposed on the terms, so that the observed contrast is itself one of the sign
-    patterns, and whitening treats it like the rest.
-    """
-
-    def __init__(self, sources: Sequence[Summaries], buckets: Buckets, draw: Resamples) -> None:
-        super().__init__(sources, buckets, draw)
-        self.others = 1 - self.shares[buckets.sample, buckets.stratum]
-        self.scale = narrow(self.others / self.precision.mean())
-        self._in_sets = buckets.flipped_with.max() < len(buckets.sample) / 2
-        if buckets.n_samples > 2:
-            factors = draw.signs * narrow(ratio(np.ones(1), self.scale))
-            self.multipliers = self._against_rest(buckets.sample.astype(np.int16), factors)
-            return
-        self._sides, sets = narrow(1.0 - 2 * buckets.sample), buckets.flipped_with
-        self._sets = csr_array((self._sides, (sets, np.arange(len(sets)))))
-        self.multipliers = Signs(draw.signs.take(np.unique(sets, return_index=True)[1], 1) > 0)
-
-    def coefficients(self) -> Floats:
-        return self.draw.signs * (self._sides * self.scale)
-
-    def means(
-        self, name: str, blocks: Any, *, mixed: bool = False, beside: str = ""
-    ) -> tuple[Estimate, Estimate]:
-        sums, present = self.source(beside or name).read(name, blocks)
-        cell, stratum = self.buckets.cell, self.buckets.stratum
-        first = np.unique(cell, return_index=True)[1]  # a bucket of each cell
-        own = [add_by(each, cell) for each in (sums, present)]
-        pooled = [add_by(each, stratum[first])[stratum[first]] for each in own]
-        rest = [whole - part for whole, part in zip(pooled, own, strict=True)]
-        # Where one side has no value, the other stands in for it, and so there is no contrast.
-        both = (own[1] > 0) & (rest[1] > 1e-9 * pooled[1])
-        p, q = (np.where(both, ratio(*each), ratio(*pooled)) for each in (own, rest))
-        weight = np.bincount(cell, self.weight)
-        gain = both * ratio(weight[:, None, None], own[1])
-        if mixed:
-            mix = (weight * self.others[first])[:, None, None] * (pooled[1] > 0)
-            owner = self.buckets.sample[first]
-            p, q = (ratio(add_by(mix * each, owner), add_by(mix, owner))[owner] for each in (p, q))
-        elif not self._in_sets:  # residuals about a cell's own mean are too small
-            count = np.bincount(cell)
-            gain *= np.sqrt((count - self.others[first]) / np.maximum(count - 1, 1))[:, None, None]
-        sums -= _scaled(p[cell], present)
-        residuals = _scaled(narrow(sums), narrow(gain)[cell])
-        return Estimate(narrow(p)[cell], residuals), Estimate(narrow(q)[cell], 0 * residuals[:1])
-
-    def terms(self, contrast: Estimate) -> Floats:
-        imposed = narrow(self.weight * self.others)[:, None, None] * narrow(contrast.value)
-        return (contrast.terms + imposed) * self.scale[:, None, None]
-
-    def _independent(self, terms: Floats) -> Floats:
-        if self.buckets.n_samples > 2:
-            return terms
-        sums = self._sets @ terms.reshape(len(terms), -1)
-        return sums.reshape(len(sums), *terms.shape[1:])
-
-    def _missed(self, terms: Floats) -> Floats:
-        """Allow for rare rows that the larger sample shows and the smaller happens to lack.
-
-        Were the smaller sample's n rows like the larger's, the covariance would be higher by D.
-        Part of D may be the larger's own noise, which no sample misses. Rows that can be missed
-        have a share of about c/n at most, so by Cauchy and Schwarz their variance is at most
-        √(κ·c/n), where κ is the fourth cumulant. Each direction gets the lesser of that and D.
-        Either sample can show κ: buckets of many rows blur the larger's, so the higher one counts.
-        """
-        odds = narrow(ratio(1 - self.others, self.others))  # own rows for each of the other's
-        if self.buckets.n_samples > 2 or np.abs(odds - 1).max() < 0.05:
-            return super()._missed(terms)
-        terms = terms.transpose(1, 0, 2)
-        variances, directions = np.linalg.eigh((terms * (odds - 1)[:, None]).mT @ terms)
-        along = (terms * odds.clip(1)[:, None] ** 0.75) @ directions  # so both give κ/n³
-        cumulants = np.maximum(*(_fourth_cumulant(along[:, own]) for own in (odds > 1, odds < 1)))
-        rare = np.sqrt(_MISSED_ROWS * cumulants.clip(0))
-        roots = narrow(variances.clip(0, rare) ** 0.5)[:, None, :]
-        return (directions * roots) @ directions.mT  # which no eigenvector's sign can change
-
-    def difference(self, name: str, block: int | slice) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return the second sample's means less the first's, and independent terms of the error.
-
-        The features of several blocks come one after another.
-        """
-        p, q = self.means(name, block if isinstance(block, slice) else [block])
-        terms = self.terms(q - p).reshape(len(self.weight), -1)
-        terms = terms * np.where(self.buckets.sample, -1, 1)[:, None]
-        value, shares = terms.sum(axis=0), self.weight * self.others * self.scale
-        errors = add_by(terms - np.outer(shares, value), self.buckets.flipped_with)
-        lost = len(errors) < len(terms)  # strata that are flipped whole share one estimated mean
-        return value, errors * np.sqrt(len(errors) / max(len(errors) - lost, 1))
-
-
-def _fourth_cumulant(terms: Floats) -> Floats:
-    """Estimate that of the sum of independent terms, which lie along the second axis."""
-    squares = terms.astype(np.float64) ** 2
-    return (squares**2).sum(axis=1) - 3 * squares.sum(axis=1) ** 2 / max(terms.shape[1], 1)
-
-
-def _centered(sums: NDArray[Any], present: Floats, buckets: Buckets) -> NDArray[Any]:
+def centered(sums: NDArray[Any], present: Floats, buckets: Buckets) -> NDArray[Any]:
     """Return what each bucket's sums are above the means of its stratum."""
     stratum = buckets.stratum
     means = ratio(add_by(sums, stratum), add_by(present, stratum)).astype(sums.dtype)
-    expected = _scaled(means[stratum], present)
+    expected = scale_in_place(means[stratum], present)
     return np.subtract(sums, expected, out=expected)
 
 
-def _scaled(values: NDArray[Any], factors: Floats) -> NDArray[Any]:
+def scale_in_place(values: NDArray[Any], factors: Floats) -> NDArray[Any]:
     """Multiply in place. NumPy would take real factors for complex ones, at four times the cost."""
     parts = values[..., None].view(values.real.dtype)
     parts *= factors[..., None].astype(parts.dtype, copy=False)
     return values
+
+
+class Signs:
+    """The matrix of factor × (±1 + a bucket's offset), with a row for each resample."""
+
+    def __init__(self, plus: NDArray[np.bool_], factor: float = 1.0, offsets: Any = None) -> None:
+        self.shape, self.factor, self.offsets = plus.shape, np.float32(factor), offsets
+        self.codes = encode(plus)
+
+    def __matmul__(self, terms: NDArray[np.float32]) -> NDArray[np.float32]:
+        terms = terms if self.factor == 1 else terms * self.factor
+        sums = signed_sums(self.codes, terms)
+        if self.offsets is not None:
+            sums += self.offsets @ terms
+        return sums
+
+
+class EachAgainstRest:
+    """The matrix of factor × (1[label = sample] − the sample's share of the stratum) / precision.
+
+    It has a row for each resample and sample, and a column for each bucket. It is never stored, so
+    a product with it takes a time that does not grow with the number of samples.
+    """
+
+    def __init__(
+        self, labels: Any, factors: Floats, stratum: Codes, shares: Floats, precision: Floats
+    ) -> None:
+        labels, factors = np.broadcast_arrays(labels, factors)
+        self.shares, self.precision = shares.astype(np.float32), precision.astype(np.float32)
+        self.by_sample = _sums_by(labels, factors, len(shares))
+        self.by_stratum = _sums_by(np.broadcast_to(stratum, labels.shape), factors, shares.shape[1])
+        self.shape = self.by_sample.shape
+
+    def __matmul__(self, terms: Floats) -> Floats:
+        n_samples, n_strata = self.shares.shape
+        sums = (self.by_sample @ terms).reshape(-1, n_samples, terms.shape[1])
+        sums -= self.shares @ (self.by_stratum @ terms).reshape(len(sums), n_strata, -1)
+        sums /= self.precision[:, None]
+        return sums.reshape(self.shape[0], -1)
+
+
+def _sums_by(codes: Any, factors: Floats, n_codes: int) -> Any:
+    """Return the matrix whose row (resample, code) holds the factors of that code's buckets."""
+    n_resamples, n_buckets = codes.shape
+    if n_codes == 1:
+        return np.ascontiguousarray(factors)
+    order = np.argsort(codes, axis=1, kind="stable")
+    counts = np.tile(np.bincount(codes[0], minlength=n_codes), n_resamples)
+    entries = np.take_along_axis(factors, order, 1).ravel(), order.ravel().astype(np.int32)
+    offsets = np.append(0, np.cumsum(counts)).astype(np.int32)
+    return csr_array((*entries, offsets), shape=(n_resamples * n_codes, n_buckets))

@@ -1,0 +1,33 @@
+"""Small operations on arrays that every layer needs."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.floating]
+
+
+def add_by(values: NDArray[Any], codes: NDArray[np.integer]) -> NDArray[Any]:
+    """Add up the rows of `values` that share each code. Every code up to the largest must occur."""
+    if not codes.any():
+        return values.sum(axis=0, keepdims=True)
+    if (codes[1:] < codes[:-1]).any():
+        order = np.argsort(codes, kind="stable")
+        values, codes = values[order], codes[order]
+    starts = np.flatnonzero(np.diff(codes, prepend=-1))
+    if len(starts) ** 2 < len(codes) < values.size:  # `reduceat` goes down one column at a time
+        return np.array([part.sum(axis=0) for part in np.split(values, starts[1:])])
+    return np.add.reduceat(values, starts)
+
+
+def narrow(array: NDArray[Any]) -> NDArray[Any]:
+    """Return single precision, which is ample for influence values and halves the work on them."""
+    if array.dtype == np.float64:  # absurd values, such as 1e300, must stay finite when squared
+        return array.clip(-1e15, 1e15).astype(np.float32)
+    return array.astype(np.complex64 if array.dtype.kind == "c" else np.float32, copy=False)
+
+
+def spans(n_rows: int, size: int = 256) -> list[slice]:
+    """Cut the rows into runs of at most `size`."""
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]

@@ -1,0 +1,218 @@
+"""Statistics of the data beside those of its resamples, and the p-values that follow.
+
+Every test ends here, whether it permutes, flips signs, draws from a model, or ranks a period among
+earlier ones. No step tells the data from a resample, so a combined statistic is as exact as the
+resampling is.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import log_ndtr, ndtri_exp
+
+from bochner._arrays import Floats
+from bochner._errors import check_count
+
+MAX_RESAMPLES = 100_000
+Z_LIMIT = 30.0  # of a z-score, whose normal tail underflows soon beyond it
+# −2 log p of a uniform p is chi-square with two degrees of freedom. Its k-th moment is 2ᵏ·Γ(1 + k),
+# which gives the mean and the sd of its cube root.
+_CUBE_ROOT_MEAN, _CUBE_ROOT_SD = 1.125, 0.409
+
+
+def check_resamples(n_resamples: int) -> None:
+    check_count("n_resamples", n_resamples, most=MAX_RESAMPLES)
+
+
+@dataclass(frozen=True, eq=False)
+class NullDistribution:
+    """One or several statistics, of which large values speak against the null.
+
+    `by_scheme` has an array for each way of resampling. Its row 0 is the observed data, its other
+    rows are the reference, and its last axis, if it has more, runs over the statistics. Where no
+    one scheme is valid throughout the null, all must reject, and so the largest p-value stands.
+    That is an intersection-union test.
+
+    >>> NullDistribution({"permutation": np.array([5.0, 1, 2, 3])}).pvalue
+    0.25
+    >>> NullDistribution({"a": np.array([5.0, 1, 2, 3]), "b": np.array([5.0, 5, 2, 3])}).pvalue
+    0.5
+    """
+
+    by_scheme: Mapping[str, Floats]
+
+    @classmethod
+    def of(cls, observed: ArrayLike, reference: ArrayLike) -> "NullDistribution":
+        """Rank the data among draws from a model, or among earlier data: a conformal p-value."""
+        return cls({"reference": np.concatenate([np.asarray(observed)[None], reference])})
+
+    @classmethod
+    def joined(cls, parts: Iterable["NullDistribution"]) -> "NullDistribution":
+        """Put statistics of the same resamples side by side."""
+        return cls._combined(
+            lambda each: np.concatenate([a[:, None] if a.ndim == 1 else a for a in each], -1), parts
+        )
+
+    @classmethod
+    def total(cls, parts: Iterable["NullDistribution"]) -> "NullDistribution":
+        """Add up the statistics of independent sets of rows."""
+        return cls._combined(sum, parts)
+
+    @classmethod
+    def _combined(
+        cls, combine: Callable[[list[Floats]], Any], parts: Iterable["NullDistribution"]
+    ) -> "NullDistribution":
+        """Match schemes by name. A part with one scheme needs no other, and stands under all."""
+        each = [part.by_scheme for part in parts]
+        names = max(each, key=len)
+        each = [dict.fromkeys(names, *own.values()) if len(own) == 1 else own for own in each]
+        return cls({name: combine([own[name] for own in each]) for name in names})
+
+    def map(self, function: Callable[[Floats], Floats]) -> "NullDistribution":
+        return NullDistribution({name: function(each) for name, each in self.by_scheme.items()})
+
+    def __add__(self, amount: float) -> "NullDistribution":
+        return self.map(lambda values: values + amount)
+
+    def with_ties(self, *, relative: float = 0.0, absolute: Any = 0.0) -> "NullDistribution":
+        """Restore the ties that rounding has broken; see `merge_ties`."""
+        return self.map(partial(merge_ties, relative=relative, absolute=absolute))
+
+    def z_scores(self, *, log_p: bool = False) -> "NullDistribution":
+        """Put non-negative quadratic statistics on one scale, which is roughly standard normal.
+
+        Such a statistic is close to a gamma variable, whose cube root is close to normal (Wilson
+        and Hilferty, 1931). With `log_p` they are −2 log p, and are never taken for more than the
+        p-value says, however seldom the resamples move them.
+        """
+        return self.map(partial(_z_scores, log_p=log_p))
+
+    def least_observed(self) -> "NullDistribution":
+        """Let each observed statistic count, under every scheme, for its least under any."""
+        if len(self.by_scheme) == 1:
+            return self
+        least = self.observed[None]
+        return self.map(lambda values: np.concatenate([least, values[1:]]))
+
+    def soft_maximum(self, inverse_temperature: float = 2.0) -> "NullDistribution":
+        """Combine z-scores as log(mean exp(βz)) / β, so one strong or several fair ones count.
+
+        This is the fusing of Biggs, Schrab and Gretton, "MMD-FUSE", NeurIPS 2023. The default β is
+        a convention.
+        """
+        return self.map(partial(_soft_maximum, beta=inverse_temperature)).with_ties(absolute=1e-9)
+
+    def sidak_maximum(self) -> "NullDistribution":
+        """Reduce c z-scores to one, Φ⁻¹(Φ(max z)ᶜ), which is standard normal if they are."""
+        return self.map(_sidak_maximum)
+
+    @property
+    def observed(self) -> Floats:
+        """The statistics of the data: the least, where the schemes scale them differently."""
+        return np.min([values[0] for values in self.by_scheme.values()], axis=0)
+
+    @property
+    def excess(self) -> Floats:
+        """How far each observed statistic lies above its mean by chance, at the least."""
+        return np.min([v[0] - v[1:].mean(axis=0) for v in self.by_scheme.values()], axis=0)
+
+    @property
+    def decisive(self) -> Floats:
+        """One statistic's observed and reference values, under the scheme that sets its p-value."""
+        return max(self.by_scheme.values(), key=_pvalues).ravel()
+
+    @property
+    def pvalue(self) -> float:
+        """The share of one statistic's values that are at least the observed, itself included."""
+        return float(self.pvalues.item())
+
+    @property
+    def pvalues(self) -> NDArray[np.float64]:
+        """The same for each statistic, with no adjustment for how many there are."""
+        return self._largest(_pvalues)
+
+    @property
+    def max_t_pvalues(self) -> NDArray[np.float64]:
+        """P-values that hold over all statistics, from each resample's largest (the max-T rule)."""
+        return self._largest(lambda v: _count_at_least(v.max(axis=-1), v[0]) / len(v))
+
+    @property
+    def bonferroni_pvalues(self) -> NDArray[np.float64]:
+        """For each statistic, how many are expected to be as large by chance, up to 1.
+
+        They hold over all statistics even if each had resamples of its own. All are pooled, so the
+        least p-value does not grow with the number of statistics.
+        """
+        return self._largest(lambda v: (1 + _count_at_least(v[1:], v[0])) / len(v)).clip(max=1)
+
+    def critical_value(self, alpha: float) -> float:
+        """Return what a statistic must exceed for its max-T p-value to be at most `alpha`."""
+
+        def limit(values: Floats) -> float:
+            descending = np.append(np.inf, -np.sort(-values[1:].max(axis=-1)))
+            return float(descending[int(alpha * len(values) + 1e-9)])
+
+        return float(self._largest(limit))
+
+    def _largest(self, of_scheme: Callable[[Floats], Any]) -> NDArray[np.float64]:
+        return np.max([*map(of_scheme, self.by_scheme.values())], axis=0)
+
+
+def merge_ties(values: Floats, *, relative: float = 0.0, absolute: Any = 0.0) -> Floats:
+    """Make the values that differ from zero, or from row 0, only by rounding equal to it.
+
+    The tie tolerance is `absolute`, plus a `relative` part of the statistic's size. That is at
+    least its mean size, since a value near zero is a difference of larger terms.
+
+    >>> merge_ties(np.array([0.3, 0.1 + 0.2, 1e-17, 0.5]), relative=1e-12).tolist()
+    [0.3, 0.3, 0.0, 0.5]
+    """
+    sizes = np.abs(values)
+    tolerance = absolute + relative * sizes.mean(axis=0)
+    merged = values * ~(sizes <= tolerance)
+    tied = np.abs(merged - merged[0]) <= np.maximum(tolerance, relative * sizes[0])
+    np.copyto(merged, merged[:1].copy(), where=tied)
+    return merged
+
+
+def _pvalues(values: Floats) -> Any:
+    if not np.isfinite(values).all():
+        raise FloatingPointError("A statistic overflowed. Rescale the data, or use float64.")
+    return np.mean(values >= values[0], axis=0)
+
+
+def _count_at_least(reference: Floats, thresholds: Floats) -> NDArray[np.intp]:
+    return reference.size - np.searchsorted(np.sort(reference, axis=None), thresholds)
+
+
+def _z_scores(values: Floats, log_p: bool) -> Floats:
+    with np.errstate(divide="ignore"):  # `np.cbrt` is slower, without AVX-512
+        roots = np.exp(np.log(np.maximum(values, 0)) / 3)
+    mean, spread = roots.mean(axis=0), roots.std(axis=0)
+    if log_p:  # p-values of counts pile up at 1, so only the upper side tells of the tail
+        mean = np.maximum(mean, _CUBE_ROOT_MEAN)
+        upper = np.sqrt(2 * np.mean((roots - mean).clip(0) ** 2, axis=0))
+        spread = np.maximum(upper, _CUBE_ROOT_SD)
+    varies = (roots != roots[0]).any(axis=0)
+    roots -= mean
+    roots *= np.divide(1, spread, out=np.zeros_like(spread), where=varies)
+    return roots
+
+
+def _soft_maximum(scores: Floats, beta: float) -> Floats:
+    top = scores.max(axis=-1, initial=-Z_LIMIT)
+    total = np.exp(beta * (scores - top[..., None])).sum(axis=-1).clip(1)
+    return top + np.log(total / max(scores.shape[-1], 1)) / beta
+
+
+def _sidak_maximum(scores: Floats) -> Floats:
+    # A statistic that no resample changes costs nothing.
+    scores = scores[..., scores[1:].any(axis=tuple(range(scores.ndim - 1)))]
+    if scores.shape[-1] <= 1:
+        return scores
+    top = np.minimum(scores.max(axis=-1, keepdims=True), Z_LIMIT, dtype=np.float64)  # for its tail
+    return np.maximum(ndtri_exp(scores.shape[-1] * log_ndtr(top)), -Z_LIMIT)

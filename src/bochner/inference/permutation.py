@@ -1,0 +1,64 @@
+"""Permutations of buckets between the samples, for the null of one distribution."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner._arrays import Floats, narrow
+from bochner.embeddings.summary import ratio
+from bochner.inference.buckets import Buckets, Resamples
+from bochner.inference.estimate import Estimate
+from bochner.inference.resampling import Scheme, Signs, Summaries, centered, scale_in_place
+
+
+class Permutations(Scheme):
+    """Deal the buckets out anew between the samples, within their strata.
+
+    A contrast is seen by its linear part about the pooled means, which does not depend on which
+    sample a bucket came from. So this is exact for exchangeable buckets. Others, as in a sketch,
+    are scaled to one variance first, and then it holds as the rows grow.
+    """
+
+    name = "permutations"
+
+    def __init__(self, sources: Sequence[Summaries], buckets: Buckets, draw: Resamples) -> None:
+        super().__init__(sources, buckets, draw)
+        spread = np.ones_like(self.weight) if buckets.exchangeable else self.squared_weight**0.5
+        own = 1 - self.shares[buckets.sample, buckets.stratum]
+        size = np.sqrt(np.mean((own * spread) ** 2)) / self.precision.mean()
+        self.scale, self._factors = narrow(size / spread), narrow(spread / size)
+        self._share = narrow(self.shares[0, buckets.stratum])
+        if buckets.n_samples > 2:
+            labels = buckets.sample.astype(np.int16)[draw.places]
+            self.multipliers = self._against_rest(labels, self._moved_factors())
+        elif buckets.exchangeable:
+            offsets = 1 - 2 * self._share if (self._share != 0.5).any() else None
+            self.multipliers = Signs(self.in_first(), 0.5 / size / self.precision[0], offsets)
+        else:
+            self.multipliers = self._matrix()
+
+    def in_first(self) -> NDArray[np.bool_]:
+        """Say which buckets are in the first sample in each resample."""
+        return self.draw.places < np.count_nonzero(self.buckets.sample == 0)
+
+    def coefficients(self) -> Floats:
+        return self._matrix() * self.scale
+
+    def _moved_factors(self) -> Floats:
+        return self._factors[0 if self.buckets.exchangeable else self.draw.places]
+
+    def _matrix(self) -> Floats:
+        """Return factor × (1[bucket is in the sample] − its share) / precision."""
+        return narrow(self._moved_factors() / self.precision[0]) * (self.in_first() - self._share)
+
+    def means(
+        self, name: str, blocks: Any, *, mixed: bool = False, beside: str = ""
+    ) -> tuple[Estimate, Estimate]:
+        sums, present = self.source(beside or name).read(name, blocks)
+        filled = present.sum(axis=0, keepdims=True)
+        mean = narrow(ratio(sums.sum(axis=0, keepdims=True), filled))
+        residuals = centered(sums, present, self.buckets)
+        residuals = scale_in_place(narrow(residuals), narrow(ratio(self.weight.sum(), filled)))
+        return Estimate(mean, residuals), Estimate(mean, np.zeros_like(mean))

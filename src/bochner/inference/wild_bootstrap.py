@@ -1,0 +1,116 @@
+"""The wild bootstrap of buckets, for nulls under which the samples may still differ."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from bochner._arrays import Floats, add_by, narrow
+from bochner.embeddings.summary import ratio
+from bochner.inference.buckets import Buckets, Resamples
+from bochner.inference.estimate import Estimate
+from bochner.inference.resampling import Scheme, Signs, Summaries, scale_in_place
+
+_MISSED_ROWS = 4.5  # c = z²/2, as in the score interval of a share, at the z = 3 of a fused test
+
+
+class SignFlips(Scheme):
+    """Give each bucket's influence term a random sign: a wild bootstrap.
+
+    The null is imposed on the terms, so that the observed contrast is itself one of the sign
+    patterns, and whitening treats it like the rest.
+    """
+
+    name = "sign flips"
+
+    def __init__(self, sources: Sequence[Summaries], buckets: Buckets, draw: Resamples) -> None:
+        super().__init__(sources, buckets, draw)
+        self.others = 1 - self.shares[buckets.sample, buckets.stratum]
+        self.scale = narrow(self.others / self.precision.mean())
+        self._in_sets = buckets.bootstrap_cluster.max() < len(buckets.sample) / 2
+        if buckets.n_samples > 2:
+            factors = draw.signs * narrow(ratio(np.ones(1), self.scale))
+            self.multipliers = self._against_rest(buckets.sample.astype(np.int16), factors)
+            return
+        self._sides, sets = narrow(1.0 - 2 * buckets.sample), buckets.bootstrap_cluster
+        self._sets = csr_array((self._sides, (sets, np.arange(len(sets)))))
+        self.multipliers = Signs(draw.signs.take(np.unique(sets, return_index=True)[1], 1) > 0)
+
+    def coefficients(self) -> Floats:
+        return self.draw.signs * (self._sides * self.scale)
+
+    def means(
+        self, name: str, blocks: Any, *, mixed: bool = False, beside: str = ""
+    ) -> tuple[Estimate, Estimate]:
+        sums, present = self.source(beside or name).read(name, blocks)
+        cell, stratum = self.buckets.cell, self.buckets.stratum
+        first = np.unique(cell, return_index=True)[1]  # a bucket of each cell
+        own = [add_by(each, cell) for each in (sums, present)]
+        pooled = [add_by(each, stratum[first])[stratum[first]] for each in own]
+        rest = [whole - part for whole, part in zip(pooled, own, strict=True)]
+        # Where one side has no value, the other stands in for it, and so there is no contrast.
+        both = (own[1] > 0) & (rest[1] > 1e-9 * pooled[1])
+        p, q = (np.where(both, ratio(*each), ratio(*pooled)) for each in (own, rest))
+        weight = np.bincount(cell, self.weight)
+        gain = both * ratio(weight[:, None, None], own[1])
+        if mixed:
+            mix = (weight * self.others[first])[:, None, None] * (pooled[1] > 0)
+            owner = self.buckets.sample[first]
+            p, q = (ratio(add_by(mix * each, owner), add_by(mix, owner))[owner] for each in (p, q))
+        elif not self._in_sets:  # residuals about a cell's own mean are too small
+            count = np.bincount(cell)
+            gain *= np.sqrt((count - self.others[first]) / np.maximum(count - 1, 1))[:, None, None]
+        sums -= scale_in_place(p[cell], present)
+        residuals = scale_in_place(narrow(sums), narrow(gain)[cell])
+        return Estimate(narrow(p)[cell], residuals), Estimate(narrow(q)[cell], 0 * residuals[:1])
+
+    def terms(self, contrast: Estimate) -> Floats:
+        imposed = narrow(self.weight * self.others)[:, None, None] * narrow(contrast.value)
+        return (contrast.terms + imposed) * self.scale[:, None, None]
+
+    def _independent(self, terms: Floats) -> Floats:
+        if self.buckets.n_samples > 2:
+            return terms
+        sums = self._sets @ terms.reshape(len(terms), -1)
+        return sums.reshape(len(sums), *terms.shape[1:])
+
+    def _missed(self, terms: Floats) -> Floats:
+        """Allow for rare rows that the larger sample shows and the smaller happens to lack.
+
+        Were the smaller sample's n rows like the larger's, the covariance would be higher by D.
+        Part of D may be the larger's own noise, which no sample misses. Rows that can be missed
+        have a share of about c/n at most, so by Cauchy and Schwarz their variance is at most
+        √(κ·c/n), where κ is the fourth cumulant. Each direction gets the lesser of that and D.
+        Either sample can show κ: buckets of many rows blur the larger's, so the higher one counts.
+        """
+        odds = narrow(ratio(1 - self.others, self.others))  # own rows for each of the other's
+        if self.buckets.n_samples > 2 or np.abs(odds - 1).max() < 0.05:
+            return super()._missed(terms)
+        terms = terms.transpose(1, 0, 2)
+        variances, directions = np.linalg.eigh((terms * (odds - 1)[:, None]).mT @ terms)
+        along = (terms * odds.clip(1)[:, None] ** 0.75) @ directions  # so both give κ/n³
+        cumulants = np.maximum(*(_fourth_cumulant(along[:, own]) for own in (odds > 1, odds < 1)))
+        rare = np.sqrt(_MISSED_ROWS * cumulants.clip(0))
+        roots = narrow(variances.clip(0, rare) ** 0.5)[:, None, :]
+        return (directions * roots) @ directions.mT  # which no eigenvector's sign can change
+
+    def difference(self, name: str, block: int | slice) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return the second sample's means less the first's, and independent terms of the error.
+
+        The features of several blocks come one after another.
+        """
+        p, q = self.means(name, block if isinstance(block, slice) else [block])
+        terms = self.terms(q - p).reshape(len(self.weight), -1)
+        terms = terms * np.where(self.buckets.sample, -1, 1)[:, None]
+        value, shares = terms.sum(axis=0), self.weight * self.others * self.scale
+        errors = add_by(terms - np.outer(shares, value), self.buckets.bootstrap_cluster)
+        lost = len(errors) < len(terms)  # strata that are flipped whole share one estimated mean
+        return value, errors * np.sqrt(len(errors) / max(len(errors) - lost, 1))
+
+
+def _fourth_cumulant(terms: Floats) -> Floats:
+    """Estimate that of the sum of independent terms, which lie along the second axis."""
+    squares = terms.astype(np.float64) ** 2
+    return (squares**2).sum(axis=1) - 3 * squares.sum(axis=1) ** 2 / max(terms.shape[1], 1)
