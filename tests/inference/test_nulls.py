@@ -78,7 +78,7 @@ def test_the_observed_resample_is_the_all_pairs_mean_of_sines():
     truth = np.sin(np.subtract.outer(x, y)[..., None] * omega).mean(axis=(0, 1))
     for kind in (buckets, Buckets.of_sketches(30, 45)):
         for each in (null(sums, kind, kind.draw(9, rng)) for null in (SignFlips, Permutations)):
-            found = each.draws(each.terms(phase_contrast(*each.means("f", [0]))))
+            found = each.draws(each.influence(phase_contrast(*each.means("f", [0]))))
             assert_allclose(found[0, 0], truth, atol=1e-6)
 
 
@@ -126,7 +126,7 @@ def test_each_group_against_the_rest_is_its_two_sample_contrast():
         for labels in sample[draw.places]
         for g in range(4)
     ]
-    assert_allclose(null.draws(null.terms(p - q)), slow, atol=1e-5)
+    assert_allclose(null.draws(null.influence(p - q)), slow, atol=1e-5)
 
 
 def labels_drawn(buckets, n_resamples, seed):

@@ -14,11 +14,12 @@ from bochner.comparison.question import Question
 from bochner.data.columns import Column, Labels
 from bochner.findings.selection import find
 from bochner.findings.wording import Wording
+from bochner.inference.estimate import Estimate
 from bochner.inference.resampling import Scheme
 from bochner.instruments.allowances import Adjusted, adjust, by_column
 from bochner.instruments.correction import with_fit_errors
 from bochner.instruments.phases import Fit
-from bochner.instruments.sides import Mean, Pooled
+from bochner.instruments.sides import Pooled
 from bochner.results.finding import Finding
 from bochner.results.plain import Note
 from bochner.two_sample.averages import average_sums
@@ -64,7 +65,7 @@ class Allowed:
         return [
             name
             for name, fit in self._gains.items()
-            if not fit.identified or np.sum(fit.parameter.terms**2) ** 2 * n_rows > 1
+            if not fit.identified or np.sum(fit.parameter.influence**2) ** 2 * n_rows > 1
         ]
 
     @property
@@ -184,7 +185,7 @@ def _sparing(statistic: Statistic, names: Collection[str]) -> Statistic:
     return replace(statistic, compute=compute)
 
 
-def _by_misfit(statistic: Statistic, gaps: Mapping[str, Mean]) -> Statistic:
+def _by_misfit(statistic: Statistic, gaps: Mapping[str, Estimate]) -> Statistic:
     """Judge the shapes of some columns by the very gaps that their fits made least.
 
     The least gap is no larger than that at the true gain, so the latter's null distribution is safe
@@ -196,7 +197,7 @@ def _by_misfit(statistic: Statistic, gaps: Mapping[str, Mean]) -> Statistic:
         values = null.once(statistic.compute).copy()
         for j, name in enumerate(null.source("axes").features.encoding.numeric):
             if gap := gaps.get(name):
-                draws = null.draw.signs @ (gap.terms + gap.value / len(gap.terms))
+                draws = null.draw.signs @ (gap.influence + gap.value / len(gap.influence))
                 values[:, j] = np.sum(draws**2, axis=1)
         return values
 

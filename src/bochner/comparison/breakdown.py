@@ -19,6 +19,7 @@ from bochner._random import random_signs
 from bochner.comparison.evidence import Evidence
 from bochner.data.table import Table
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, phase_bank
+from bochner.inference.estimate import Estimate
 from bochner.inference.resampling import Summaries
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.instruments.allowances import is_measured
@@ -97,9 +98,8 @@ def _from_sums(
     rng: np.random.Generator,
 ) -> Breakdown:
     """Sums can be shifted and blurred, but not stretched. A gain shows only as a change of unit."""
-    runs = (null.difference("axes", run)[1] for run in null.chunks("axes"))
-    errors = np.hstack([each[:, :: len(AXIS_FREQUENCIES)] for each in runs])
-    found = _of_sums(evidence, names, errors)
+    runs = [null.difference("axes", run)[:: len(AXIS_FREQUENCIES)] for run in null.chunks("axes")]
+    found = _of_sums(evidence, names, Estimate.joined(runs))
     shifts = {name: account.shift for name, account in found.items()}
     variances = {name: account.variance for name, account in found.items()}
     effects = {
@@ -114,10 +114,10 @@ def _from_sums(
     return Breakdown(_shares(stages, null, rng), effects, tuple(ambiguous))
 
 
-def _of_sums(evidence: Evidence, names: Sequence[str], terms: Floats) -> dict[str, Account]:
+def _of_sums(evidence: Evidence, names: Sequence[str], gaps: Estimate) -> dict[str, Account]:
     """Read each column's shift and extra variance off its characteristic functions.
 
-    `terms` are those of the error in their difference, at the lowest frequency.
+    `gaps` are their differences at the lowest frequency.
     """
     encoding, parts, omega = (
         evidence.features.encoding,
@@ -138,13 +138,13 @@ def _of_sums(evidence: Evidence, names: Sequence[str], terms: Floats) -> dict[st
     shifts = radian * (starts[best, each] * omega[0] + np.angle(turned[best, each, 0]))
     damping = np.abs(p[:, 0] / q[:, 0])
     variances = 2 * np.log(damping) * radian**2
-    errors = terms[:, np.flatnonzero(used)] / (p[:, 0] * (1 + 1 / damping) / 2)
-    reaches = 1.96 * radian * np.linalg.norm(errors, axis=0) * damping.clip(1)
-    clear = np.abs(np.log(damping)) > 1.96 * np.linalg.norm(errors.real, axis=0)
-    found, numbers = {}, np.c_[shifts, variances, reaches, clear].tolist()
+    relative = gaps[np.flatnonzero(used)] / (p[:, 0] * (1 + 1 / damping) / 2)
+    lows, highs = replace(relative * radian * damping.clip(1), value=shifts).interval()
+    clear = replace(relative.real, value=np.log(damping)).excludes_zero()
+    found, numbers = {}, np.c_[shifts, variances, lows, highs, clear].tolist()
     for name, own in zip(compress(encoding.numeric, used), numbers, strict=True):
-        shift, variance, reach, differs = own
-        noise, interval = float(signed_root(variance)), (shift - reach, shift + reach)
+        shift, variance, low, high, differs = own
+        noise, interval = float(signed_root(variance)), (low, high)
         effects = ColumnEffects(shift, 1.0, noise, interval)
         found[name] = Account(effects, shift, None, variance, bool(differs))
     return found
@@ -168,7 +168,7 @@ def _shares(stages: Sequence[Any], null: SignFlips, rng: np.random.Generator) ->
     def size(gaps: Any) -> Any:
         return np.sum(np.abs(gaps) ** 2)
 
-    errors = np.hstack([null.difference("phase", bank)[1] for bank in _BANKS])
+    errors = np.hstack([null.difference("phase", bank).errors for bank in _BANKS])
     by_chance = np.sum(np.abs(random_signs(len(errors), _DRAWS, rng)[1:] @ errors) ** 2, axis=1)
     whole, shifted, _, last = map(size, stages)
     last = min(last, shifted)

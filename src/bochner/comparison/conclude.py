@@ -4,7 +4,7 @@ import numpy as np
 
 from bochner.comparison.allowed import Allowed
 from bochner.comparison.breakdown import plan_breakdown
-from bochner.comparison.effect import effect_size
+from bochner.comparison.effect import effect_size, or_by_finding
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.hypotheses import Hypotheses, has_few_rows
 from bochner.comparison.plot_data import plot_data_of
@@ -50,7 +50,7 @@ def conclude(
         notes += notes_on_marks(evidence, findings, suspects, [*allowed.columns] if allowed else [])
     if verdict != "no_difference":
         strength = max((each.strength for each in findings), default=0.0)
-        size = size.or_else(strength, float(hypotheses.nulls.flipped.precision[0] ** -0.5))
+        size = or_by_finding(size, strength, float(hypotheses.nulls.flipped.precision[0] ** -0.5))
 
     a, b = evidence.sources[0].parts
     exact = bool(evidence.differences) or has_few_rows(evidence)
@@ -99,6 +99,6 @@ def _adjustment(wording: Wording) -> Adjustment | None:
         return None
     means = {}
     for name in wording.evidence.features.encoding.numeric:
-        size, reach, _ = wording.mean_gap(name)
-        means[name] = MeanGap(mix.plain_gaps[name], size, (size - reach, size + reach))
+        gap, _ = wording.mean_gap(name)
+        means[name] = MeanGap(mix.plain_gaps[name], gap.value, gap.interval())
     return Adjustment(mix.covariates, mix.explained, mix.n_set_aside, means, mix.overlap)

@@ -5,8 +5,9 @@ import numpy as np
 from bochner._random import random_signs
 from bochner.comparison.evidence import Evidence
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, phase_bandwidths
+from bochner.inference.estimate import Estimate
 from bochner.inference.wild_bootstrap import SignFlips
-from bochner.results.sizes import LARGEST, EffectSize
+from bochner.results.sizes import EffectSize
 
 _DRAWS = 400
 
@@ -18,9 +19,8 @@ def effect_size(evidence: Evidence, null: SignFlips, rng: np.random.Generator) -
     """
     m = evidence.features.banks["phase"].shape[1]
     means = [_as_real(part.mean("phase", [0])[0]) / m**0.5 for part in evidence.values.parts]
-    change, errors = (
-        _as_real(each).astype(np.float64) / m**0.5 for each in null.difference("phase", 0)
-    )
+    gap = null.difference("phase", 0).map(lambda each: _as_real(each).astype(np.float64) / m**0.5)
+    change, errors = gap.value, gap.errors
     bias = np.sum(errors**2)
 
     # |change|² is distributed as |true change + error|². Find the true lengths that could give it.
@@ -43,10 +43,17 @@ def effect_size(evidence: Evidence, null: SignFlips, rng: np.random.Generator) -
 
     # However many rows there are, m random frequencies measure a shift only so well: to 1/√(2m) of
     # itself, or better while there are few enough columns for them to cover every direction.
-    blur = 1.96 * size / (2 * m) ** 0.5 * (1.0 if d > m else 0.4)
-    ends = size + np.array([0, -np.hypot(size - low, blur), np.hypot(high - size, blur)])
-    size, low, high = ends.clip(0, LARGEST).tolist()
-    return EffectSize(size, (low, high))
+    blur = Estimate.with_error(size, size / (2 * m) ** 0.5 * (1.0 if d > m else 0.4)).half_width()
+    interval = size - np.hypot(size - low, blur), size + np.hypot(high - size, blur)
+    return EffectSize.within_range(size, interval)
+
+
+def or_by_finding(size: EffectSize, strength: float, error: float) -> EffectSize:
+    """Size a difference that the kernel cannot tell from zero by its strongest finding."""
+    if size.interval[0] > 0 or size.size > strength:
+        return size
+    estimate = Estimate.with_error(strength or error, error)
+    return EffectSize.within_range(estimate.value, estimate.interval())
 
 
 def _precision(evidence: Evidence) -> float:

@@ -13,7 +13,8 @@ from bochner.comparison.evidence import Evidence
 from bochner.comparison.question import Question
 from bochner.data.columns import Labels, concatenate, is_missing
 from bochner.data.table import Table, find_all
-from bochner.instruments.sides import Mean, Pooled, Side, Sides
+from bochner.inference.estimate import Estimate
+from bochner.instruments.sides import Pooled, Side, Sides
 
 
 class Measured(NamedTuple):
@@ -27,7 +28,7 @@ class Measured(NamedTuple):
 
 def measure(
     evidence: Evidence, allowed: Allowed | None, question: Question, rng: np.random.Generator
-) -> Iterator[tuple[str, Measured, Mean]]:
+) -> Iterator[tuple[str, Measured, Estimate]]:
     """Yield each column's values, and its gaps if it has any, with their tolerances."""
     reader = (
         _Rows(evidence, allowed, question, rng) if evidence.rows else _Sketched(evidence, question)
@@ -36,17 +37,17 @@ def measure(
     in_units = isinstance(given, Mapping)
     for name, amount in _amounts(given, reader.names).items():
         values, share = reader.values(name), amount
-        tolerance = _exactly(amount, values.sides)
+        tolerance = Estimate.with_error(amount, 0.0)
         if values.kind == "values" and len(values.sides.a.values):
             sd = _sd_of_a(reader.reference(name), values.sides)
             if in_units:
                 share = amount / (sd.value or 1)
             else:
-                tolerance = Mean(amount * sd.value, amount * sd.terms)
+                tolerance = amount * sd
         if values.sides.n_buckets:
             yield name, values, tolerance
         if gaps := reader.gaps(name):
-            yield name, Measured("missing", gaps), _exactly(share, gaps)
+            yield name, Measured("missing", gaps), Estimate.with_error(share, 0.0)
 
 
 def _amounts(tolerance: Any, names: tuple[str, ...]) -> dict[str, float]:
@@ -58,14 +59,8 @@ def _amounts(tolerance: Any, names: tuple[str, ...]) -> dict[str, float]:
     }
 
 
-def _exactly(amount: float, sides: Sides) -> Mean:
-    return Mean(amount, np.zeros(len(sides.a.weight) + len(sides.b.weight)))
-
-
-def _sd_of_a(as_given: Side, sides: Sides) -> Mean:
-    log_sd = as_given.moments()[1]
-    sd = float(np.exp(log_sd.value)) * bool(np.ptp(as_given.values))
-    return Mean(sd, sd * np.pad(log_sd.terms, (0, len(sides.b.weight))))
+def _sd_of_a(as_given: Side, sides: Sides) -> Estimate:
+    return sides.of_a(as_given.moments()[1].exp() * bool(np.ptp(as_given.values)))
 
 
 class _Rows:

@@ -12,6 +12,7 @@ from bochner.data.table import Table, spread_rows
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.embeddings.summary import ratio
 from bochner.findings.novelty import Novelty
+from bochner.inference.estimate import Estimate
 from bochner.kernels import Gaussian
 from bochner.results.finding import Finding
 from bochner.results.plot_data import N_EXAMPLES, CategoryView, NumericView, PlotData, VectorView
@@ -97,9 +98,9 @@ def _view(evidence: Evidence, name: str) -> NumericView | CategoryView:
     for summary in summaries:
         present = summary.present("axes", [j])[:, 0, 0]
         phi.append(summary.mean("axes", [j])[0])
-        terms = ratio(summary.sums["axes"][:, j] - np.outer(present, phi[-1]), present.sum())
-        turned = terms * np.exp(-1j * np.angle(phi[-1]))
-        errors.append(np.linalg.norm([turned.real, turned.imag], axis=1))
+        influence = ratio(summary.sums["axes"][:, j] - np.outer(present, phi[-1]), present.sum())
+        turned = Estimate(phi[-1], influence) * np.exp(-1j * np.angle(phi[-1]))
+        errors.append([turned.real.half_width(), turned.imag.half_width()])
     return NumericView(
         encoding.center[j] + encoding.scale[j] * EDGES,
         np.array([summary.totals["histograms"][j] for summary in summaries]),

@@ -11,8 +11,8 @@ from bochner.comparison.allowed import Allowed
 from bochner.comparison.evidence import Evidence
 from bochner.comparison.measured import Measured, measure
 from bochner.comparison.question import Question
+from bochner.inference.estimate import Estimate
 from bochner.instruments.distance import between_levels, between_numbers
-from bochner.instruments.sides import Mean
 from bochner.results.sizes import Distance
 from bochner.results.units import Units, number, percent
 
@@ -47,22 +47,25 @@ def judge_closeness(
     return Closeness(distances[0].within, distances, _describe(judged, evidence))
 
 
-def _judge(name: str, column: Measured, tolerance: Mean, alpha: float, n_tests: int) -> _Judged:
+def _judge(name: str, column: Measured, tolerance: Estimate, alpha: float, n_tests: int) -> _Judged:
     sides, limit = column.sides, float(tolerance.value)
-    above, below = sides.quantile(1 - alpha), sides.quantile(1 - alpha / n_tests)
     found = (between_numbers if column.kind == "values" else between_levels)(sides)
-    error = found.error + float(np.linalg.norm(sides.errors(tolerance.terms)))
-    low, high = found._replace(error=error, bias=found.bias + below * column.error).bounds(
-        above, below
+    # Standard errors are added, which is safe however the two are correlated.
+    value, error = (
+        found.estimate.value,
+        float(found.estimate.standard_error + tolerance.standard_error),
     )
+    estimate = Estimate.with_error(value, error, sides.clusters.degrees_of_freedom)
+    bias = found.bias + sides.clusters.quantile(1 - alpha / n_tests) * column.error
+    low, high = found._replace(estimate=estimate, bias=bias).limits(alpha / n_tests, alpha)
     low, high = max(low - column.blur, 0.0), high + column.blur
     within = True if high <= limit else False if low > limit else None
 
-    likeliest = max(found.distance - found.bias, 0)
+    likeliest = max(value - found.bias, 0)
     margin = (high - likeliest if likeliest < limit else likeliest - low) + _FOUR_IN_FIVE * error
     times = np.clip(margin / (abs(limit - likeliest) or 1e-100), 1.1, _MOST_TIMES) ** 2
     interval = (low, high) if column.kind == "values" else (min(low, 1.0), min(high, 1.0))
-    distance = Distance(name, column.kind, found.distance, interval, limit, within)
+    distance = Distance(name, column.kind, value, interval, limit, within)
     return _Judged(distance, float(times), likeliest < limit)
 
 

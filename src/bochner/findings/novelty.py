@@ -15,6 +15,7 @@ from bochner.data.table import spread_rows
 from bochner.embeddings.components import View
 from bochner.inference.buckets import Codes
 from bochner.inference.design import Design
+from bochner.inference.estimate import Clusters, Estimate
 from bochner.two_sample.samples import Samples
 
 Mask = NDArray[np.bool_]
@@ -70,8 +71,9 @@ class Novelty:
         """How much of A is of a kind that B lacks, and the reverse, with 95% intervals."""
         found = []
         for side in (0, 1):
-            sizes, errors = np.transpose([self._beyond(side, each) for each in _LEFT_OUT])
-            size, low, high = (sizes + errors * [0, -1.96, 1.96]).clip(0, 1).tolist()
+            middle, lower, upper = (self._beyond(side, each) for each in _LEFT_OUT)
+            ends = middle.value, lower.interval()[0], upper.interval()[1]
+            size, low, high = np.clip(ends, 0, 1).tolist()
             found.append(Share(float(np.clip(size, low, max(low, high))), (low, max(low, high))))
         return tuple(found)
 
@@ -79,8 +81,8 @@ class Novelty:
         """Return the places, among each sample's `rows`, of those that are least like the other."""
         return tuple(np.argsort(-self.scores[j, self.design.sample == j])[:count] for j in (0, 1))
 
-    def _beyond(self, side: int, left_out: float) -> tuple[float, float]:
-        """Return a share that is new, and its standard error.
+    def _beyond(self, side: int, left_out: float) -> Estimate:
+        """Estimate a share that is new.
 
         If B is A but for a share π, any region holds at least 1 − π times as much of B as of A. So
         a region's ratio bounds π from below, and meets it if the new rows all lie outside.
@@ -88,13 +90,15 @@ class Novelty:
         scores, own = self.scores[side], self.design.sample == side
         weights = np.ones(len(own)) if (w := self.design.balanced()) is None else w
         edge = np.quantile(scores[~own], 1 - left_out, weights=weights[~own], method="inverted_cdf")
-        inside, terms, means = scores <= edge, np.zeros(len(own)), []
-        for rows in (own, ~own):
-            means.append(np.average(inside[rows], weights=weights[rows]))
-            terms[rows] = (inside[rows] - means[-1]) * weights[rows] / weights[rows].sum()
-        kept = means[0] / means[1]
-        by_unit = np.bincount(self.design.unit, terms * np.where(own, 1, kept))
-        return 1 - kept, float(np.linalg.norm(by_unit) / means[1])
+        inside, design = scores <= edge, self.design
+        units = design.stratum if design.paired else design.unit
+        clusters = Clusters(units, degrees_of_freedom=min(design.n_units) - 1)
+
+        def share_of(rows: NDArray[np.bool_]) -> Estimate:
+            shares = rows * weights / weights[rows].sum()
+            return Estimate(shares @ inside, shares * (inside - shares @ inside), clusters)
+
+        return 1 - share_of(own) / share_of(~own)
 
 
 def _out_of_fold(places: Floats, sample: Codes, fold: Codes) -> Floats:

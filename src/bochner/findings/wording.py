@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtrit
 
 from bochner._arrays import Floats
 from bochner._compute.moments import EDGES
@@ -12,6 +11,7 @@ from bochner.comparison.evidence import Evidence, moments_of
 from bochner.comparison.profiles import distinct_in_as_many
 from bochner.data.columns import Labels, concatenate
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
+from bochner.inference.estimate import Estimate
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.results.finding import Finding
 from bochner.results.sizes import LARGEST
@@ -47,26 +47,25 @@ class Wording:
             describer = {"shape": self._shape, "spread": self._spread, "outliers": self._outliers}
             yield replace(describer[kind](name), signal=signal)
 
-    def mean_gap(self, name: str) -> tuple[float, float, float]:
-        """Return B's mean less A's, how far its 95% interval reaches, and the column's sd."""
+    def mean_gap(self, name: str) -> tuple[Estimate, float]:
+        """Return B's mean less A's, and the column's sd."""
         (j, scale), evidence = self._place(name), self.evidence
         means, variances = np.array([moments_of(part, j) for part in evidence.values.parts]).T
-        errors = self.null.difference("moments", j)[1][:, 0].astype(np.float64)
-        freedom = np.bincount(evidence.buckets.sample).min() - 1
-        size = scale * float(means[1] - means[0])
-        reach = scale * float(stdtrit(freedom, 0.975) * np.linalg.norm(errors))
-        if variances.max() > 1e24:  # absurd values, whose terms were clipped
-            reach = max(
-                reach, 2 * scale * float(variances @ (1 / evidence.profile(name).n_rows)) ** 0.5
+        gap = replace(self.null.difference("moments", j)[0], value=float(means[1] - means[0]))
+        if variances.max() > 1e24:  # absurd values, whose influence was clipped
+            error = max(
+                gap.standard_error, (variances @ (1 / evidence.profile(name).n_rows)) ** 0.5
             )
-        return size, reach, scale * float(variances.mean()) ** 0.5
+            gap = Estimate.with_error(gap.value, error, gap.clusters.degrees_of_freedom)
+        return scale * gap, scale * float(variances.mean()) ** 0.5
 
     def _shift(self, name: str) -> Finding:
-        (size, reach, sd), evidence = self.mean_gap(name), self.evidence
+        (gap, sd), evidence = self.mean_gap(name), self.evidence
+        size, interval = gap.value, gap.interval()
         profile, lead = evidence.profile(name), "Within pairs, t" if evidence.differences else "T"
         amount = evidence.units(name).amount
         typical = 0.0 if profile.coarse else profile.typical_shift()
-        if typical and (abs(size) <= reach or profile.code is not None):
+        if typical and (not gap.excludes_zero() or profile.code is not None):
             text = (
                 f"{lead}ypical values of {name!r}, if not the mean, are {amount(abs(typical))} "
                 f"{_higher(typical)} in B"
@@ -75,10 +74,9 @@ class Wording:
             return Finding((name,), "shift", typical, text, strength=_in_sds(typical, spread))
         text = (
             f"{lead}he mean of {name!r} is {amount(abs(size))} {_higher(size)} in B "
-            f"(95% interval {amount(abs(size) - reach, abs(size) + reach)})"
+            f"(95% interval {amount(*(gap if size >= 0 else -1 * gap).interval())})"
         )
         strength = _in_sds(size, sd)
-        interval = size - reach, size + reach
         return Finding((name,), "shift", size, text, interval=interval, strength=strength)
 
     def _unit(self, name: str) -> Iterator[Finding]:

@@ -111,9 +111,9 @@ class Scheme(ABC):
     def coefficients(self) -> Floats:
         """Return the weight of each bucket's rows in each resample's contrast of two samples."""
 
-    def terms(self, contrast: Estimate) -> Floats:
+    def influence(self, contrast: Estimate) -> Floats:
         """Return the terms that `multipliers` combine, scaled to add up to its covariance."""
-        return contrast.terms * self.scale[:, None, None]
+        return contrast.influence * self.scale[:, None, None]
 
     def has(self, name: str) -> bool:
         return any(each.has(name) for each in self.sources)
@@ -149,21 +149,21 @@ class Scheme(ABC):
         step = max(1, min(_CHUNK // len(self.weight), 32 * _CHUNK // self.n_draws) // m)
         return (slice(start, min(start + step, n_blocks)) for start in range(0, n_blocks, step))
 
-    def draws(self, terms: Floats) -> NDArray[np.float32]:
+    def draws(self, influence: Floats) -> NDArray[np.float32]:
         """Return the contrast in each draw: (draws, blocks, m)."""
-        return self._resampled(self._independent(narrow(terms)))
+        return self._resampled(self._independent(narrow(influence)))
 
-    def _resampled(self, terms: Floats) -> NDArray[np.float32]:
+    def _resampled(self, influence: Floats) -> NDArray[np.float32]:
         stop_if_abandoned()
-        flat = self.multipliers @ narrow(terms).reshape(len(terms), -1)
-        return flat.reshape(len(flat), *terms.shape[1:])
+        flat = self.multipliers @ narrow(influence).reshape(len(influence), -1)
+        return flat.reshape(len(flat), *influence.shape[1:])
 
-    def squared_lengths(self, terms: Floats) -> NDArray[np.float32]:
-        draws = self.draws(terms)
+    def squared_lengths(self, influence: Floats) -> NDArray[np.float32]:
+        draws = self.draws(influence)
         return np.einsum("rbm,rbm->rb", draws, draws)
 
     def whitened(
-        self, terms: Floats, ridge: float | None = None, rows: Any = np.inf
+        self, influence: Floats, ridge: float | None = None, rows: Any = np.inf
     ) -> NDArray[np.float32]:
         """Return gᵀ(Σ + λ)⁻¹g for each draw and block, where Σ is the block's covariance.
 
@@ -172,8 +172,11 @@ class Scheme(ABC):
         that the smaller sample has too few buckets, or a block too few `rows`, to measure. `ridge`
         sets it instead, as a share of Σ's largest eigenvalue.
         """
-        terms = terms * (np.abs(terms).sum(axis=0) > _ROUNDING)
-        independent, missed = self._independent(terms).transpose(1, 0, 2), self._missed(terms)
+        influence = influence * (np.abs(influence).sum(axis=0) > _ROUNDING)
+        independent, missed = (
+            self._independent(influence).transpose(1, 0, 2),
+            self._missed(influence),
+        )
         covariances = independent.mT @ independent + missed @ missed.mT
         variances, directions = np.linalg.eigh(covariances)
         few = np.minimum(np.bincount(self.buckets.sample).min(), np.reshape(rows, (-1, 1)))
@@ -185,13 +188,13 @@ class Scheme(ABC):
             draws[1:] += (self._normals(m) @ (missed.mT @ directions)).transpose(1, 0, 2)
         return np.einsum("rbm,rbm->rb", draws, draws)
 
-    def _independent(self, terms: Floats) -> Floats:
+    def _independent(self, influence: Floats) -> Floats:
         """Return the sums of the terms that are resampled as one."""
-        return terms
+        return influence
 
-    def _missed(self, terms: Floats) -> Floats:
+    def _missed(self, influence: Floats) -> Floats:
         """Return a square root of any covariance that the resamples lack: (blocks, m, rank)."""
-        return np.zeros((*terms.shape[1:], 0), np.float32)
+        return np.zeros((*influence.shape[1:], 0), np.float32)
 
     def _normals(self, m: int) -> Floats:
         if (key := ("normals", m)) not in self.results:
@@ -210,8 +213,8 @@ class Scheme(ABC):
         """Return a whitened contrast for each draw and each block of a feature."""
         parts = [np.empty((self.n_draws, 0), np.float32)]
         for run in self.chunks(name, n_blocks):
-            terms = self.terms(contrast(*self.means(name, run, mixed=mixed)))
-            parts.append(self.whitened(terms))
+            influence = self.influence(contrast(*self.means(name, run, mixed=mixed)))
+            parts.append(self.whitened(influence))
         return np.hstack(parts)
 
     def contingency(self, name: str, block: int, cells: Any = slice(None)) -> Contingency:
@@ -254,11 +257,11 @@ class Signs:
         self.shape, self.factor, self.offsets = plus.shape, np.float32(factor), offsets
         self.codes = encode(plus)
 
-    def __matmul__(self, terms: NDArray[np.float32]) -> NDArray[np.float32]:
-        terms = terms if self.factor == 1 else terms * self.factor
-        sums = signed_sums(self.codes, terms)
+    def __matmul__(self, influence: NDArray[np.float32]) -> NDArray[np.float32]:
+        influence = influence if self.factor == 1 else influence * self.factor
+        sums = signed_sums(self.codes, influence)
         if self.offsets is not None:
-            sums += self.offsets @ terms
+            sums += self.offsets @ influence
         return sums
 
 
@@ -278,10 +281,10 @@ class EachAgainstRest:
         self.by_stratum = _sums_by(np.broadcast_to(stratum, labels.shape), factors, shares.shape[1])
         self.shape = self.by_sample.shape
 
-    def __matmul__(self, terms: Floats) -> Floats:
+    def __matmul__(self, influence: Floats) -> Floats:
         n_samples, n_strata = self.shares.shape
-        sums = (self.by_sample @ terms).reshape(-1, n_samples, terms.shape[1])
-        sums -= self.shares @ (self.by_stratum @ terms).reshape(len(sums), n_strata, -1)
+        sums = (self.by_sample @ influence).reshape(-1, n_samples, influence.shape[1])
+        sums -= self.shares @ (self.by_stratum @ influence).reshape(len(sums), n_strata, -1)
         sums /= self.precision[:, None]
         return sums.reshape(self.shape[0], -1)
 

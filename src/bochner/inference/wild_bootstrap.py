@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from bochner._arrays import Floats, add_by, narrow
 from bochner.embeddings.summary import ratio
 from bochner.inference.buckets import Buckets, Resamples
-from bochner.inference.estimate import Estimate
+from bochner.inference.estimate import Clusters, Estimate
 from bochner.inference.resampling import Scheme, Signs, Summaries, scale_in_place
 
 _MISSED_ROWS = 4.5  # c = z²/2, as in the score interval of a share, at the z = 3 of a fused test
@@ -66,17 +65,17 @@ class SignFlips(Scheme):
         residuals = scale_in_place(narrow(sums), narrow(gain)[cell])
         return Estimate(narrow(p)[cell], residuals), Estimate(narrow(q)[cell], 0 * residuals[:1])
 
-    def terms(self, contrast: Estimate) -> Floats:
+    def influence(self, contrast: Estimate) -> Floats:
         imposed = narrow(self.weight * self.others)[:, None, None] * narrow(contrast.value)
-        return (contrast.terms + imposed) * self.scale[:, None, None]
+        return (contrast.influence + imposed) * self.scale[:, None, None]
 
-    def _independent(self, terms: Floats) -> Floats:
+    def _independent(self, influence: Floats) -> Floats:
         if self.buckets.n_samples > 2:
-            return terms
-        sums = self._sets @ terms.reshape(len(terms), -1)
-        return sums.reshape(len(sums), *terms.shape[1:])
+            return influence
+        sums = self._sets @ influence.reshape(len(influence), -1)
+        return sums.reshape(len(sums), *influence.shape[1:])
 
-    def _missed(self, terms: Floats) -> Floats:
+    def _missed(self, influence: Floats) -> Floats:
         """Allow for rare rows that the larger sample shows and the smaller happens to lack.
 
         Were the smaller sample's n rows like the larger's, the covariance would be higher by D.
@@ -87,30 +86,29 @@ class SignFlips(Scheme):
         """
         odds = narrow(ratio(1 - self.others, self.others))  # own rows for each of the other's
         if self.buckets.n_samples > 2 or np.abs(odds - 1).max() < 0.05:
-            return super()._missed(terms)
-        terms = terms.transpose(1, 0, 2)
-        variances, directions = np.linalg.eigh((terms * (odds - 1)[:, None]).mT @ terms)
-        along = (terms * odds.clip(1)[:, None] ** 0.75) @ directions  # so both give κ/n³
+            return super()._missed(influence)
+        influence = influence.transpose(1, 0, 2)
+        variances, directions = np.linalg.eigh((influence * (odds - 1)[:, None]).mT @ influence)
+        along = (influence * odds.clip(1)[:, None] ** 0.75) @ directions  # so both give κ/n³
         cumulants = np.maximum(*(_fourth_cumulant(along[:, own]) for own in (odds > 1, odds < 1)))
         rare = np.sqrt(_MISSED_ROWS * cumulants.clip(0))
         roots = narrow(variances.clip(0, rare) ** 0.5)[:, None, :]
         return (directions * roots) @ directions.mT  # which no eigenvector's sign can change
 
-    def difference(self, name: str, block: int | slice) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return the second sample's means less the first's, and independent terms of the error.
-
-        The features of several blocks come one after another.
-        """
+    def difference(self, name: str, block: int | slice) -> Estimate:
+        """Estimate the second sample's means less the first's, of one block after another."""
         p, q = self.means(name, block if isinstance(block, slice) else [block])
-        terms = self.terms(q - p).reshape(len(self.weight), -1)
-        terms = terms * np.where(self.buckets.sample, -1, 1)[:, None]
-        value, shares = terms.sum(axis=0), self.weight * self.others * self.scale
-        errors = add_by(terms - np.outer(shares, value), self.buckets.bootstrap_cluster)
-        lost = len(errors) < len(terms)  # strata that are flipped whole share one estimated mean
-        return value, errors * np.sqrt(len(errors) / max(len(errors) - lost, 1))
+        sample, codes = self.buckets.sample, self.buckets.bootstrap_cluster
+        shares = self.influence(q - p).reshape(len(sample), -1) * np.where(sample, -1, 1)[:, None]
+        value, n = shares.sum(axis=0), int(codes.max()) + 1
+        # Buckets that are flipped together share one estimated mean.
+        factor = np.sqrt(n / max(n - 1, 1)) if n < len(sample) else 1.0
+        clusters = Clusters(codes, factor, np.bincount(sample).min() - 1)
+        influence = shares - np.outer(self.weight * self.others * self.scale, value)
+        return Estimate(value, influence, clusters)
 
 
-def _fourth_cumulant(terms: Floats) -> Floats:
+def _fourth_cumulant(influence: Floats) -> Floats:
     """Estimate that of the sum of independent terms, which lie along the second axis."""
-    squares = terms.astype(np.float64) ** 2
-    return (squares**2).sum(axis=1) - 3 * squares.sum(axis=1) ** 2 / max(terms.shape[1], 1)
+    squares = influence.astype(np.float64) ** 2
+    return (squares**2).sum(axis=1) - 3 * squares.sum(axis=1) ** 2 / max(influence.shape[1], 1)

@@ -80,16 +80,15 @@ class Adjusted:
         if (fit := self.fit) is None:
             return self.coarse, 0.0
         x, y = self.tested
-        sides, slopes, terms = pooled.sides(x, self.unmapped), fit.slopes(self.unmapped), None
+        slopes, parameter = fit.slopes(self.unmapped), fit.parameter
         if "proportional" in self.words:
             x, y = _equally_noisy(self, fit, rng)
             slopes = slopes * y
         elif self.words >= {"offset", "gain"} and not fit.is_good:
-            affine = by_spreads(sides)
-            y, terms = affine.undo(self.unmapped), affine.log_gain.terms
+            affine = by_spreads(pooled.sides(x, self.unmapped))
+            y, parameter = affine.undo(self.unmapped), affine.log_gain
             slopes = y - np.nanmean(y)
-        error = np.linalg.norm(sides.errors(fit.parameter.terms if terms is None else terms))
-        return (x, y), float(error * np.nanmean(np.abs(slopes)))
+        return (x, y), float(parameter.standard_error * np.nanmean(np.abs(slopes)))
 
 
 def adjust(

@@ -1,13 +1,15 @@
 """Bringing the finer of two measurements down to the coarser, by rounding or thinning."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from bochner._arrays import Floats
 from bochner.data.table import spread_rows
-from bochner.instruments.sides import Mean, Side, Sides
+from bochner.inference.estimate import Estimate
+from bochner.instruments.sides import Side, Sides
 
 _SLACK = 0.05  # of a step: thirds that were saved with two decimals still have one
 
@@ -73,14 +75,14 @@ def _rounded(
 
 def depth_ratio(columns: Sequence[Sides]) -> float:
     """Return how many times as deep B's counts are as A's, from one column or several."""
-    found = [(each, _log_depth(each)) for each in columns if min(map(_mean, (each.a, each.b))) > 0]
+    found = [_log_depth(each) for each in columns if min(map(_mean, (each.a, each.b))) > 0]
     if not found:
         return 1.0
-    precisions = [1 / (np.sum(sides.errors(log.terms) ** 2) + 1e-12) for sides, log in found]
-    return float(np.exp(np.average([log.value for _, log in found], weights=precisions)))
+    precisions = [1 / (log.standard_error**2 + 1e-12) for log in found]
+    return float(np.exp(np.average([log.value for log in found], weights=precisions)))
 
 
-def _log_depth(sides: Sides) -> Mean:
+def _log_depth(sides: Sides) -> Estimate:
     """Match the means of (1 − t)^count, which a thinning by p turns into those of (1 − pt)^count.
 
     Unlike a ratio of means, this is about as precise as any statistic that it is used with, even
@@ -89,19 +91,18 @@ def _log_depth(sides: Sides) -> Mean:
     means = _mean(sides.a), _mean(sides.b)
     t, log = -np.expm1(-1 / max(min(means), 0.2)), np.log(means[1] / means[0])
 
-    def generating(side: Side, log_share: float) -> Mean:
+    def generating(side: Side, log_share: float) -> Estimate:
         base = 1 - t * np.exp(min(log_share, 0))
-        value, terms = side.mean(lambda counts: base ** counts[:, None])
-        return Mean(value[0], terms[:, 0])
+        return side.mean(lambda counts: base ** counts[:, None])[0]
 
-    def gap(log: float) -> Mean:
+    def gap(log: float) -> Estimate:
         return sides.difference(generating(sides.a, log), generating(sides.b, -log))
 
     for _ in range(5):
-        value, terms = gap(log)
-        slope = max((gap(log + 0.01).value - value) / 0.01, 1e-9)
-        log -= np.clip(value / slope, -1, 1)
-    return Mean(log, terms / slope)
+        left = gap(log)
+        slope = max((gap(log + 0.01).value - left.value) / 0.01, 1e-9)
+        log -= np.clip(left.value / slope, -1, 1)
+    return replace(left / slope, value=log)
 
 
 def _mean(side: Side) -> float:

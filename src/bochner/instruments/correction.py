@@ -65,7 +65,7 @@ def _motion(
                 # it is safe to take it as known (Anderson and Rubin, 1949).
                 of_shift[j] = fit.shift_alone / scale
                 continue
-            of_shift[j], of_parameter[j] = fit.shift.terms / scale, fit.parameter.terms
+            of_shift[j], of_parameter[j] = fit.shift.influence / scale, fit.parameter.influence
             own = fit.slopes(columns[name].unmapped[rows]) / scale
             # A row that the error turns by over a radian answers it as noise, not in proportion.
             slopes[:, j] = np.where(np.abs(own) * np.linalg.norm(of_parameter[j]) < 1, own, 0)

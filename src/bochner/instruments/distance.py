@@ -10,37 +10,39 @@ estimate's bias, in the cells whose sign is in doubt.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
 from bochner._arrays import Floats
+from bochner.inference.estimate import Estimate
 from bochner.instruments.sides import Sides
 
 _CELLS = 48
 _IN_DOUBT = 2.5  # standard errors
 
 
-class Estimated(NamedTuple):
-    """A distance, its standard error and its bias. One more far row would add `one_row`."""
+class BiasedDistance(NamedTuple):
+    """A distance with a bound on its error, and its bias. One more far row would add `one_row`."""
 
-    distance: float
-    error: float
-    bias: float
-    one_row: float
+    estimate: Estimate
+    bias: float = 0.0
+    one_row: float = 0.0
 
-    def bounds(self, above: float, below: float) -> tuple[float, float]:
-        """Return the limits at so many standard errors.
+    def limits(self, alpha_low: float, alpha_high: float) -> tuple[float, float]:
+        """Return a lower and an upper confidence limit, each wrong with its own chance.
 
         Rare rows make the error skewed. As in the score interval of a count, z² more of them are
         allowed for.
         """
-        high = self.distance + above * self.error + above**2 * self.one_row
-        return max(0.0, self.distance - self.bias - below * self.error - self.one_row), high
+        low = self.estimate.interval(1 - 2 * alpha_low)[0] - self.bias - self.one_row
+        rare = self.estimate.clusters.quantile(1 - alpha_high) ** 2 * self.one_row
+        return max(0.0, low), self.estimate.interval(1 - 2 * alpha_high)[1] + rare
 
 
-def between_numbers(sides: Sides) -> Estimated:
+def between_numbers(sides: Sides) -> BiasedDistance:
     from scipy.stats import wasserstein_distance
 
     a, b = sides.a, sides.b
@@ -48,22 +50,22 @@ def between_numbers(sides: Sides) -> Estimated:
     levels = expit(np.linspace(-1, 1, _CELLS - 1) * np.log(len(pooled)))  # finer in the tails
     knots = np.unique(np.quantile(pooled, [0, *levels, 1], method="nearest"))
     if len(knots) == 1:
-        return Estimated(0.0, 0.0, 0.0, 0.0)
+        return BiasedDistance(Estimate.with_error(0.0, 0.0, sides.clusters.degrees_of_freedom))
     found = _of_cells(sides, lambda v: (v[:, None] - knots[:-1]).clip(0, np.diff(knots)))
     distance = wasserstein_distance(a.values, b.values, a.rows.weights, b.rows.weights)
+    estimate = replace(found.estimate, value=float(distance))
     farthest = np.abs(knots - a.center_and_spread[0]).max()
-    return found._replace(distance=float(distance), one_row=float(farthest / sides.n_rows))
+    return BiasedDistance(estimate, found.bias, float(farthest / sides.n_rows))
 
 
-def between_levels(sides: Sides) -> Estimated:
+def between_levels(sides: Sides) -> BiasedDistance:
     levels = np.union1d(sides.a.values, sides.b.values)
     return _of_cells(sides, lambda v: (v[:, None] == levels) / 2)._replace(one_row=1 / sides.n_rows)
 
 
-def _of_cells(sides: Sides, features: Callable[[Floats], Floats]) -> Estimated:
-    gaps, terms = sides.difference(sides.a.mean(features), sides.b.mean(features))
-    errors = sides.errors(terms)
-    sds = np.linalg.norm(errors, axis=0)
-    bias = np.sqrt(2 / np.pi) * sds[np.abs(gaps) < _IN_DOUBT * sds].sum()
-    error = np.sqrt(np.abs(errors.T @ errors).sum())
-    return Estimated(float(np.abs(gaps).sum()), float(error), float(bias), 0.0)
+def _of_cells(sides: Sides, features: Callable[[Floats], Floats]) -> BiasedDistance:
+    gaps = sides.difference(sides.a.mean(features), sides.b.mean(features))
+    sizes, errors, sds = np.abs(gaps.value), gaps.errors, gaps.standard_error
+    error, freedom = np.sqrt(np.abs(errors.T @ errors).sum()), sides.clusters.degrees_of_freedom
+    bias = np.sqrt(2 / np.pi) * sds[sizes < _IN_DOUBT * sds].sum()
+    return BiasedDistance(Estimate.with_error(float(sizes.sum()), error, freedom), float(bias))

@@ -5,16 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from bochner._arrays import Floats
+from bochner.inference.estimate import Estimate
 from bochner.instruments.phases import Fit, fit_phases, gains
-from bochner.instruments.sides import Mean, Sides
+from bochner.instruments.sides import Sides
 from bochner.results.sizes import ColumnEffects, Interval
 
 
 class Affine(NamedTuple):
     """B ≈ offset + exp(log_gain) × A, by the `phases` or else by the mean and sd."""
 
-    offset: Mean
-    log_gain: Mean
+    offset: Estimate
+    log_gain: Estimate
     phases: Fit | None
 
     @property
@@ -29,20 +30,15 @@ def fit_affine(sides: Sides) -> Affine:
     origin = sides.b.center_and_spread[0]
     if not (fit := fit_phases(sides, gains(sides, origin))).is_good:
         return by_spreads(sides)
-    (shift, of_shift), (log_gain, of_log) = fit.shift, fit.parameter
-    gain = np.exp(log_gain)
-    offset = Mean(origin + gain * shift, gain * (of_shift + shift * of_log))
-    return Affine(offset, Mean(log_gain, of_log), fit)
+    return Affine(origin + fit.parameter.exp() * fit.shift, fit.parameter, fit)
 
 
 def by_spreads(sides: Sides) -> Affine:
     (mean_a, log_a), (mean_b, log_b) = sides.a.moments(), sides.b.moments()
     log_gain = sides.difference(log_a, log_b)
     if not (np.ptp(sides.a.values) and np.ptp(sides.b.values)):
-        log_gain = Mean(0.0, np.zeros(len(log_gain.terms)))
-    gain = np.exp(log_gain.value)
-    offset, terms = sides.difference(Mean(gain * mean_a.value, gain * mean_a.terms), mean_b)
-    return Affine(Mean(offset, terms - gain * mean_a.value * log_gain.terms), log_gain, None)
+        log_gain *= 0
+    return Affine(sides.of_b(mean_b) - log_gain.exp() * sides.of_a(mean_a), log_gain, None)
 
 
 class Account(NamedTuple):
@@ -60,28 +56,23 @@ class Account(NamedTuple):
 
 def account_for(sides: Sides) -> Account:
     plain, affine = fit_phases(sides), fit_affine(sides)
-
-    def is_clear(estimate: Mean) -> bool:
-        return bool(np.prod(np.sign(sides.interval(estimate))) > 0)
-
-    only_gain = is_clear(affine.log_gain) and is_clear(plain.shift) and not is_clear(affine.offset)
-    offset, gain = float(affine.offset.value), affine.gain
-    offsets = ends(sides.interval(affine.offset))
+    has_gain, shift = affine.log_gain.excludes_zero(), plain.shift.value
+    only_gain = has_gain and plain.shift.excludes_zero() and not affine.offset.excludes_zero()
+    offset, gain, offsets = float(affine.offset.value), affine.gain, affine.offset.interval()
     if fit := affine.phases:
-        own = fit.noise.terms + 2 * fit.noise.value * affine.log_gain.terms
-        noise = Mean(gain**2 * fit.noise.value, gain**2 * own)
-        factors, sds = np.exp(sides.interval(affine.log_gain)), signed_root(sides.interval(noise))
+        noise = (2 * affine.log_gain).exp() * fit.noise
+        factors, sds = np.exp(affine.log_gain.interval()), signed_root(np.array(noise.interval()))
         sd = float(signed_root(noise.value))
         effects = ColumnEffects(offset, gain, sd, offsets, ends(factors), ends(sds), True)
-        variance = fit.noise.value * is_clear(noise)
+        variance = fit.noise.value * bool(noise.excludes_zero())
     elif only_gain:
         effects, variance = ColumnEffects(offset, gain, 0.0, offsets), 0.0
     else:
-        sd, shifts = float(signed_root(plain.noise.value)), ends(sides.interval(plain.shift))
-        effects = ColumnEffects(plain.shift.value, 1.0, sd, shifts)
-    if only_gain or (fit and is_clear(affine.log_gain)):
-        return Account(effects, plain.shift.value * (not only_gain), affine, variance, True)
-    return Account(effects, plain.shift.value, None, plain.noise.value, is_clear(plain.noise))
+        sd = float(signed_root(plain.noise.value))
+        effects = ColumnEffects(shift, 1.0, sd, plain.shift.interval())
+    if only_gain or (fit and has_gain):
+        return Account(effects, shift * (not only_gain), affine, variance, True)
+    return Account(effects, shift, None, plain.noise.value, bool(plain.noise.excludes_zero()))
 
 
 def signed_root(variance: Floats) -> Floats:

@@ -6,13 +6,15 @@ samples' phases at a few frequencies, which is the generalised method of moments
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bochner._arrays import Floats
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
-from bochner.instruments.sides import Mean, Sides
+from bochner.inference.estimate import Estimate
+from bochner.instruments.sides import Sides
 from bochner.two_sample.columns import LOW
 
 FREQUENCIES = AXIS_FREQUENCIES[LOW]
@@ -78,11 +80,11 @@ class Fit:
     """
 
     family: Family
-    parameter: Mean
-    shift: Mean
-    noise: Mean
+    parameter: Estimate
+    shift: Estimate
+    noise: Estimate
     identified: bool
-    left: Mean
+    left: Estimate
     shift_alone: Floats
     scale: float
 
@@ -133,22 +135,23 @@ def fit_phases(sides: Sides, family: Family = UNMOVED, *, shifted: bool = True) 
     _, parameter, gaps, slope, design, weighted, inverse = min(visited, key=lambda each: each[0])
     to_shift = weighted[0] / (weighted[0] @ design[:, 0] + (not shifted))
     shift = to_shift @ gaps.logs[0].imag
-    of_shift, of_parameter = inverse @ weighted @ gaps.terms[:, 0].imag.T
+    of_shift, of_parameter = inverse @ weighted @ gaps.influence[:, 0].imag.T
     identified = bool(at_ends - gaps.sizes(shifted)[0] > _RULED_OUT)
-    terms, root = gaps.terms[:, 0].imag, np.linalg.cholesky(gaps.weights[0])
+    terms, root = gaps.influence[:, 0].imag, np.linalg.cholesky(gaps.weights[0])
     shift_alone = terms @ to_shift
     along = design[:, 0]
     left = gaps.logs[0].imag - shift * along, terms - np.outer(shift_alone, along)
     # Normal noise of variance v lowers log |φ| by vω²/2, whatever the signal.
     to_variance = -2 * (gaps.scales[0] / FREQUENCIES[1]) ** 2
-    of_modulus = gaps.terms[:, 0, 1].real + slope[1].real * of_parameter
+    of_modulus = gaps.influence[:, 0, 1].real + slope[1].real * of_parameter
+    estimate = partial(Estimate, clusters=sides.clusters)
     return Fit(
         family,
-        Mean(float(parameter), of_parameter),
-        Mean(float(shift), of_shift),
-        Mean(float(to_variance * gaps.logs[0, 1].real), to_variance * of_modulus),
+        estimate(float(parameter), of_parameter),
+        estimate(float(shift), of_shift),
+        estimate(float(to_variance * gaps.logs[0, 1].real), to_variance * of_modulus),
         identified,
-        Mean(left[0] @ root, left[1] @ root),
+        estimate(left[0] @ root, left[1] @ root),
         shift_alone,
         float(gaps.scales[0]),
     )
@@ -158,7 +161,7 @@ class _Gaps(NamedTuple):
     """For some parameters, log φ_B − log φ_A at each frequency, and the weights of its phases."""
 
     logs: Any
-    terms: Any
+    influence: Any
     weights: Floats
     scales: Floats
 
@@ -175,17 +178,16 @@ class _Gaps(NamedTuple):
         scales[scales == 0] = 1
         p = a.waves((a.values[:, None] - center) / scales, FREQUENCIES)
         q = b.waves((move(b.values[:, None], parameters) - centers) / scales, FREQUENCIES)
-        logs, terms = sides.difference(
-            *(Mean(np.log(phi + 1e-12), terms / (phi + 1e-12)) for phi, terms in (p, q))
-        )
+        gap = sides.difference((p + 1e-12).log(), (q + 1e-12).log())
+        logs = gap.value
         # Noise may turn φ negative, so phases count only up to π.
         phases = np.unwrap(np.pad(logs.imag, [(0, 0), (1, 0)]), period=np.pi)[:, 1:]
         phases += np.outer((centers - center) / scales, FREQUENCIES)
-        errors = sides.errors(terms.imag).transpose(1, 0, 2)
+        errors = gap.imag.errors.transpose(1, 0, 2)
         covariances = errors.mT @ errors
         ridge = max(1e-3, 2 / sides.n_buckets) * np.diagonal(covariances, axis1=1, axis2=2) + 1e-11
         weights = np.linalg.inv(covariances + ridge[..., None] * np.eye(len(FREQUENCIES)))
-        return cls(logs.real + 1j * phases, terms, weights, scales)
+        return cls(logs.real + 1j * phases, gap.influence, weights, scales)
 
     def sizes(self, shifted: bool) -> Floats:
         """Return the whitened squared gap in phase, after the best shift if one is free."""

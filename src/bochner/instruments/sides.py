@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 from bochner._arrays import Floats
 from bochner._compute.engine import Engine
@@ -15,15 +14,9 @@ from bochner.data.encoding import center_and_scale
 from bochner.embeddings.summing import BucketedRows
 from bochner.inference.buckets import Buckets, Codes
 from bochner.inference.design import Design
+from bochner.inference.estimate import Clusters, Estimate
 
 _CELLS_AT_ONCE = 2**21
-
-
-class Mean(NamedTuple):
-    """A `value`, whose error is to first order the sum of its `terms`, one for each bucket."""
-
-    value: Any
-    terms: NDArray[Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,35 +48,34 @@ class Side:
         center, spread = center_and_scale(self.values)
         return center, max(spread, np.diff(np.unique(self.values)).min(initial=np.ptp(self.values)))
 
-    def mean(self, features: Callable[[Floats], Floats]) -> Mean:
+    def mean(self, features: Callable[[Floats], Floats]) -> Estimate:
         """Average a function that gives a row of features for each value."""
         rows, width = np.arange(len(self.values)), features(self.values[:1]).shape[1]
         runs = np.array_split(rows, 1 + len(rows) * width // _CELLS_AT_ONCE)
         return self._of_sums(sum(self.rows.add_up(features(self.values[r]), r) for r in runs))
 
-    def waves(self, columns: NDArray[Any], frequencies: NDArray[Any]) -> Mean:
+    def waves(self, columns: NDArray[Any], frequencies: NDArray[Any]) -> Estimate:
         """Return the characteristic functions of some transforms of the values."""
         each = np.arange(columns.shape[1])[:, None]
         return self._of_sums(
             replace(self.rows, x=columns).local_sums(each, frequencies[:, None])[0]
         )
 
-    def moments(self) -> tuple[Mean, Mean]:
+    def moments(self) -> tuple[Estimate, Estimate]:
         """Return the mean, and the logarithm of the standard deviation."""
         center = self.center_and_spread[0]
-        (mean, square), terms = self.mean(lambda v: np.c_[v - center, (v - center) ** 2])
-        variance = max(square - mean**2, 1e-300)
-        of_log = (terms[:, 1] - 2 * mean * terms[:, 0]) / (2 * variance)
-        return Mean(center + mean, terms[:, 0]), Mean(np.log(variance) / 2, of_log)
+        means = self.mean(lambda v: np.c_[v - center, (v - center) ** 2])
+        variance = means[1] - means[0] * means[0]
+        return center + means[0], replace(variance, value=max(variance.value, 1e-300)).log() / 2
 
-    def _of_sums(self, sums: Any) -> Mean:
+    def _of_sums(self, sums: Any) -> Estimate:
         value = sums.sum(axis=0) / self.weight.sum()
-        return Mean(value, (sums - np.multiply.outer(self.weight, value)) / self.weight.sum())
+        return Estimate(value, (sums - np.multiply.outer(self.weight, value)) / self.weight.sum())
 
 
 @dataclass(frozen=True, eq=False)
 class Sides:
-    """A column in A and in B. Terms run over A's buckets and then B's, which may be `paired`.
+    """A column in A and in B. Estimates have A's buckets and then B's, which may be `paired`.
 
     If the values are only points that stand for independent rows, `counts` says for how many.
     """
@@ -109,24 +101,28 @@ class Sides:
         )
         return float(min(weights.sum() ** 2 / np.sum(weights**2) for weights in each))
 
-    def difference(self, in_a: Mean, in_b: Mean) -> Mean:
-        return Mean(in_b.value - in_a.value, np.concatenate([-in_a.terms, in_b.terms]))
-
-    def errors(self, terms: Floats) -> Floats:
-        """Return independent errors, whose squares add up to the variance."""
+    @cached_property
+    def clusters(self) -> Clusters:
         if self.counts is not None:
-            return (terms.T / np.sqrt(self.counts)).T
-        terms = terms * np.sqrt(self.n_buckets / max(self.n_buckets - 1, 1))
-        return np.add(*np.split(terms, 2)) if self.paired else terms
+            return Clusters(factor=self.counts**-0.5)
+        freedom = max(self.n_buckets - 1, 1)
+        pairs = np.tile(np.arange(len(self.a.weight)), 2) if self.paired else None
+        return Clusters(pairs, np.sqrt(self.n_buckets / freedom), freedom)
 
-    def quantile(self, level: float) -> float:
-        """Return how many standard errors an estimate stays below, with this chance."""
-        freedom = max(self.n_buckets - 1, 1) if self.counts is None else np.inf
-        return float(stdtrit(freedom, level))
+    def of_a(self, estimate: Estimate) -> Estimate:
+        """Give an estimate from A alone the buckets of both samples."""
+        return self._padded(estimate, 0, len(self.b.weight))
 
-    def interval(self, estimate: Mean) -> Floats:
-        reach = self.quantile(0.975) * np.linalg.norm(self.errors(estimate.terms))
-        return estimate.value + np.array([-reach, reach])
+    def of_b(self, estimate: Estimate) -> Estimate:
+        return self._padded(estimate, len(self.a.weight), 0)
+
+    def difference(self, in_a: Estimate, in_b: Estimate) -> Estimate:
+        influence = np.concatenate([-in_a.influence, in_b.influence])
+        return Estimate(in_b.value - in_a.value, influence, self.clusters)
+
+    def _padded(self, estimate: Estimate, before: int, after: int) -> Estimate:
+        widths = [(before, after), *[(0, 0)] * np.ndim(estimate.value)]
+        return Estimate(estimate.value, np.pad(estimate.influence, widths), self.clusters)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtri
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
 from bochner._errors import InputError, check_level, listing
 from bochner.data.bags import Bags, as_bags, effective_sizes
+from bochner.inference.estimate import Estimate
 from bochner.learn.importance import swapped_losses
 from bochner.learn.inputs import Inputs, generator, labels_of
 from bochner.learn.intervals import Intervals
@@ -92,8 +92,9 @@ class Regression(_Importances, MultiOutputMixin, RegressorMixin):
         votes = self._votes(self.inputs_.encode(groups.parts))
         gaps, variance = groups.contrasts(votes, self.intervals_, spread)
         middle = whole[groups.parent] + gaps
-        half = ndtri((1 + level) / 2) * np.sqrt(variance + error[groups.parent])
-        found = {"prediction": middle, "lower": middle - half, "upper": middle + half}
+        sd = np.sqrt(variance + error[groups.parent])
+        lower, upper = Estimate.with_error(middle, sd).interval(level)
+        found = {"prediction": middle, "lower": lower, "upper": upper}
         return groups.table(**{name: self._shaped(each) for name, each in found.items()})
 
     def _votes(self, encoded: Bags) -> Votes:

@@ -10,9 +10,10 @@ from bochner.embeddings.periods import PeriodSketch
 from bochner.embeddings.summary import Summary
 from bochner.findings.checks import check_sketched, respelt
 from bochner.inference.buckets import Buckets
+from bochner.inference.estimate import Estimate
 from bochner.inference.resampling import Summaries
 from bochner.results.finding import Check
-from bochner.results.sizes import LARGEST, EffectSize
+from bochner.results.sizes import EffectSize
 
 
 def pooled(sketch: PeriodSketch) -> Summary:
@@ -73,6 +74,5 @@ def largest_change(evidence: Evidence) -> EffectSize:
         sizes.append(
             2 * np.ptp(np.arcsin(evidence.level_shares(name)[1].clip(0, 1) ** 0.5), axis=0).max()
         )
-    ends = max(sizes) + np.array([0, -1.96, 1.96]) / max(parts[1].effective_rows, 1) ** 0.5
-    size, low, high = ends.clip(0, LARGEST).tolist()
-    return EffectSize(size, (low, high))
+    largest = Estimate.with_error(max(sizes), max(parts[1].effective_rows, 1) ** -0.5)
+    return EffectSize.within_range(largest.value, largest.interval())

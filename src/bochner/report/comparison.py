@@ -60,14 +60,14 @@ def spectra(plot_data: PlotData) -> Figure | None:
     for (top, bottom), (name, view) in zip(axes.T, views, strict=True):
         omega, moduli = np.append(0, view.frequencies), np.abs(view.phi)
         for side, color, modulus, error in zip(
-            "AB", COLORS, moduli, view.radial_error, strict=False
+            "AB", COLORS, moduli, view.radial_margin, strict=False
         ):
             _band(top, omega, np.append(1, modulus), np.append(0, error), color, side)
         top.set(ylim=(0, 1.03), title=label(name, 28))
 
         # A phase means nothing once either amplitude is lost in its sampling error.
-        errors = np.hypot(*view.tangential_error / np.maximum(moduli, 1e-9))
-        shown = 1 + int(np.argmax(np.append(errors > 0.5, True)))
+        errors = np.hypot(*view.tangential_margin / np.maximum(moduli, 1e-9))
+        shown = 1 + int(np.argmax(np.append(errors > 1, True)))
         gap = np.unwrap(np.append(0, np.angle(view.phi[1] * view.phi[0].conj())))
         bottom.axhline(0, color=GREY, linewidth=0.8)
         _band(bottom, omega[:shown], gap[:shown], np.append(0, errors)[:shown], COLORS[2], None)
@@ -140,9 +140,9 @@ def _shares(ax: Any, view: CategoryView) -> None:
     ax.set_xlabel("% of rows")
 
 
-def _band(ax: Any, x: Any, y: Any, error: Any, color: str, name: str | None) -> None:
+def _band(ax: Any, x: Any, y: Any, margin: Any, color: str, name: str | None) -> None:
     ax.plot(x, y, color=color, marker=".", label=name)
-    ax.fill_between(x, y - 1.96 * error, y + 1.96 * error, color=color, alpha=0.2, linewidth=0)
+    ax.fill_between(x, y - margin, y + margin, color=color, alpha=0.2, linewidth=0)
     ax.locator_params(axis="x", nbins=4)
 
 

@@ -21,8 +21,8 @@ class NumericView:
     counts: NDArray[np.floating]
     frequencies: NDArray[np.floating]
     phi: NDArray[np.complex128]
-    radial_error: NDArray[np.floating]  # standard errors of φ, along it and across it
-    tangential_error: NDArray[np.floating]
+    radial_margin: NDArray[np.floating]  # half-widths of 95% intervals, along φ and across it
+    tangential_margin: NDArray[np.floating]
 
 
 @dataclass(frozen=True)

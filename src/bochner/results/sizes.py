@@ -27,13 +27,10 @@ class EffectSize:
     size: float
     interval: tuple[float, float]
 
-    def or_else(self, strength: float, error: float) -> "EffectSize":
-        """Size a difference that the kernel cannot tell from zero by its strongest finding."""
-        if self.interval[0] > 0 or self.size > strength:
-            return self
-        ends = (strength or error) + np.array([0, -1.96, 1.96]) * error
-        size, low, high = ends.clip(0, LARGEST).tolist()
-        return EffectSize(size, (low, high))
+    @classmethod
+    def within_range(cls, size: float, interval: tuple[float, float]) -> "EffectSize":
+        size, low, high = np.clip([size, *interval], 0, LARGEST).tolist()
+        return cls(size, (low, high))
 
 
 def spell_size(size: float) -> str:

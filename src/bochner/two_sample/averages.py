@@ -19,7 +19,7 @@ from bochner.inference.resampling import Scheme, Summaries
 def both_averages(scheme: Scheme) -> Floats:
     """The lesser of two squared scores if they have one sign, beside resamples of just one."""
     p, q = scheme.means("averages", slice(None))
-    draws = scheme.draws(scheme.terms(p - q))
+    draws = scheme.draws(scheme.influence(p - q))
     scores = ratio(draws, draws[1:].std(axis=0))
     lesser = scores[0].min(axis=1).clip(0) + scores[0].max(axis=1).clip(None, 0)
     return np.vstack([lesser, scores[1:, :, 0]]) ** 2

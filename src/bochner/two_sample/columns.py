@@ -27,8 +27,8 @@ def all_phases(scheme: Scheme) -> Floats:
     total = np.zeros((scheme.n_draws, 2 if d else 0))
     for start in range(0, d, _TOGETHER):
         phi_x, phi_y = scheme.means("axes", slice(start, min(start + _TOGETHER, d)))
-        terms = scheme.terms(phase_contrast(phi_x[LOW], phi_y[LOW]))
-        for i, part in enumerate((terms[..., :1], terms)):
+        influence = scheme.influence(phase_contrast(phi_x[LOW], phi_y[LOW]))
+        for i, part in enumerate((influence[..., :1], influence)):
             total[:, i] += scheme.whitened(part.reshape(len(part), 1, -1))[:, 0]
     return total
 

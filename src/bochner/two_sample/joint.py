@@ -20,8 +20,10 @@ def phases(scheme: Scheme) -> Floats:
 
 def components(scheme: Scheme) -> Floats:
     """The phases along each wide view's leading components, for several numbers of them."""
-    terms = scheme.terms(phase_contrast(*scheme.means("components", slice(None))))
-    return np.dstack([scheme.whitened(terms[..., :k]) for k in LEADING]).reshape(scheme.n_draws, -1)
+    influence = scheme.influence(phase_contrast(*scheme.means("components", slice(None))))
+    return np.dstack([scheme.whitened(influence[..., :k]) for k in LEADING]).reshape(
+        scheme.n_draws, -1
+    )
 
 
 def learned_phases(scheme: Scheme) -> Floats:
@@ -54,10 +56,10 @@ def _plain_and_whitened(scheme: Scheme) -> list[Floats]:
     m, parts = int(np.clip(len(scheme.weight) // 16, 1, WHITENED)), []
     for blocks in scheme.chunks("mmd"):
         phi_x, phi_y = scheme.means("mmd", blocks)
-        terms = scheme.terms(phi_x - phi_y)
-        whitened = scheme.whitened(_real_pairs(terms[..., :m]), ridge=1e-5)
-        all_of_them = _real_pairs(terms[..., : 0 if scheme.sources[0].exact_mmd else None])
-        parts.append((scheme.squared_lengths(all_of_them) / terms.shape[2], whitened))
+        influence = scheme.influence(phi_x - phi_y)
+        whitened = scheme.whitened(_real_pairs(influence[..., :m]), ridge=1e-5)
+        all_of_them = _real_pairs(influence[..., : 0 if scheme.sources[0].exact_mmd else None])
+        parts.append((scheme.squared_lengths(all_of_them) / influence.shape[2], whitened))
     return [*map(np.hstack, zip(*parts, strict=True))]
 
 

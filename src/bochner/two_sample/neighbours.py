@@ -71,7 +71,7 @@ def crowding(scheme: Scheme) -> Floats:
     found = []
     for block in range(scheme.source("neighbours").parts[0].sums["neighbours"].shape[1]):
         p, q = scheme.means("neighbours", [block])
-        squares = scheme.draws(scheme.terms(p - q))[:, 0] ** 2
+        squares = scheme.draws(scheme.influence(p - q))[:, 0] ** 2
         typical, power = squares.mean(axis=0), POWERS[block % len(SIZES)]
         squares *= narrow(ratio(np.ones(1), typical * (typical > 1e-6 * typical.mean())))
         powers = reduce(imul, [squares] * (power - 1), squares.copy())

@@ -42,7 +42,7 @@ def _moduli_and_phases(scheme: Scheme) -> Floats:
         p, q = joint_x * apart_y, joint_y * apart_x
         contrasts = amplitude_contrast(p, q), phase_contrast(p, q)
         parts.append(
-            [scheme.whitened(scheme.terms(each), rows=measuring[run]) for each in contrasts]
+            [scheme.whitened(scheme.influence(each), rows=measuring[run]) for each in contrasts]
         )
     return np.concatenate(parts, axis=2) * (rows >= _MIN_VARYING_ROWS)
 
