@@ -12,15 +12,16 @@ from bochner.comparison.from_rows import evidence_from_rows
 from bochner.comparison.hypotheses import Hypotheses
 from bochner.comparison.question import Question
 from bochner.data.columns import Column, Labels
+from bochner.findings.columns import measure_shift, shift
+from bochner.findings.kind import Candidate, Rejection
 from bochner.findings.selection import find
-from bochner.findings.wording import Wording
 from bochner.inference.estimate import Estimate
 from bochner.inference.resampling import Scheme
+from bochner.inference.wild_bootstrap import SignFlips
 from bochner.instruments.allowances import Adjusted, adjust, by_column
 from bochner.instruments.correction import with_fit_errors
 from bochner.instruments.phases import Fit
 from bochner.instruments.sides import Pooled
-from bochner.results.finding import Finding
 from bochner.results.plain import Note
 from bochner.two_sample.averages import average_sums
 from bochner.two_sample.samples import Samples
@@ -32,8 +33,6 @@ from bochner.two_sample.statistics import (
     TABLE,
     Statistic,
 )
-
-_EXACT = ("missingness", "category_shares")  # no allowance touches these
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +79,13 @@ class Allowed:
         return [Note(text + alone, "gain_or_noise")]
 
     def test(
-        self, pvalue: float, plain: Wording, question: Question, rng: np.random.Generator
-    ) -> tuple[float, list[Finding], tuple[str, ...]]:
+        self,
+        pvalue: float,
+        plain: Evidence,
+        null: SignFlips,
+        question: Question,
+        rng: np.random.Generator,
+    ) -> tuple[float, list[Candidate], tuple[str, ...]]:
         """Return the signal's p-value, its findings, and the likeliest columns."""
         evidence = self._evidence(question, rng)
         draw = evidence.buckets.draw(question.n_resamples, rng)
@@ -91,21 +95,21 @@ class Allowed:
             return overall[1], [], ()
         findings, suspects = find(evidence, hypotheses, overall, question)
         everything = (each for top in findings for each in ([top] if top.signal else top.echoes))
-        return overall[1], [self._reworded(f, plain) for f in everything if f.signal], suspects
+        beyond = [self._as_beyond(each, plain, null) for each in everything if each.signal]
+        return overall[1], beyond, suspects
 
-    def beside(self, beyond: Sequence[Finding], plain: Sequence[Finding]) -> tuple[Finding, ...]:
+    def beside(self, beyond: Sequence[Candidate], plain: Sequence[Candidate]) -> list[Candidate]:
         """Follow the findings of signal with the differences that noise or allowances explain."""
         known = {(each.columns, each.kind) for each in beyond}
 
-        def demoted(findings: Sequence[Finding]) -> Iterator[Finding]:
+        def demoted(findings: Sequence[Candidate]) -> Iterator[Candidate]:
             for each in findings:
-                touched = each.kind not in _EXACT and any(n in self.columns for n in each.columns)
-                if (each.columns, each.kind) not in known and (touched or not each.signal):
-                    text = each.description + " What was allowed could explain it." * each.signal
+                explained = self._touches(each) or not each.signal
+                if explained and (each.columns, each.kind) not in known:
                     echoes = tuple(demoted(each.echoes))
-                    yield replace(each, signal=False, description=text, echoes=echoes)
+                    yield replace(each, signal=False, allowed=each.signal, echoes=echoes)
 
-        return (*beyond, *demoted(plain))
+        return [*beyond, *demoted(plain)]
 
     @property
     def _gains(self) -> dict[str, Fit]:
@@ -162,17 +166,18 @@ class Allowed:
             elif not (gaps and each in (ALL_PHASES, JOINT_PHASES)):  # J-tests; see `_by_misfit`
                 yield _sparing(each, names) if (names := spoilt.get(each.spoilt_by)) else each
 
-    def _reworded(self, finding: Finding, plain: Wording) -> Finding:
-        touched = [name for name in finding.columns if name in self.columns]
-        if not touched or finding.kind in _EXACT:
-            return finding
-        logs = any(name in self._having("proportional") for name in touched)
-        if logs and finding.kind == "shift":
-            own = next(plain.describe("shift", touched[0], True))
-            return replace(own, description=f"{own.description}.", pvalue=finding.pvalue)
-        lead = "Beyond what was allowed" + ", and in logarithms" * logs
-        text = finding.description
-        return replace(finding, description=f"{lead}, {text[0].lower()}{text[1:]}")
+    def _touches(self, found: Candidate) -> bool:
+        return found.kind.adjustable and any(name in self.columns for name in found.columns)
+
+    def _as_beyond(self, found: Candidate, plain: Evidence, null: SignFlips) -> Candidate:
+        """Say on what scale it was found. A shift in logarithms is given as the plain one."""
+        if not self._touches(found):
+            return found
+        logs = any(name in self._having("proportional") for name in found.columns)
+        if logs and found.kind is shift:
+            change = measure_shift(Rejection(plain, "shift", found.columns, null))
+            return replace(found, change=change, strength=change.strength, echoes=())
+        return replace(found, lead=f"beyond what was allowed, {'and in logarithms, ' * logs}")
 
 
 def _sparing(statistic: Statistic, names: Collection[str]) -> Statistic:

@@ -25,7 +25,6 @@ from bochner.inference.wild_bootstrap import SignFlips
 from bochner.instruments.allowances import is_measured
 from bochner.instruments.effects import Account, account_for, signed_root
 from bochner.instruments.sides import Pooled
-from bochner.results.finding import Finding
 from bochner.results.sizes import Breakdown, ColumnEffects
 from bochner.two_sample.columns import LOW, shift_between
 from bochner.two_sample.samples import Samples
@@ -37,14 +36,13 @@ _DRAWS = 200
 
 
 def plan_breakdown(
-    evidence: Evidence, null: SignFlips, findings: Sequence[Finding], engine: Engine, seed: int
+    evidence: Evidence, null: SignFlips, units: Mapping[str, float], engine: Engine, seed: int
 ) -> Breakdown | Callable[[], Breakdown] | None:
     """Fitting gains takes about as long as a comparison, so it waits until it is asked for."""
     numeric = evidence.features.encoding.numeric
     if not (names := [name for name in numeric if evidence.units(name).about.unit != "level"]):
         return None
     if (rows := evidence.rows) is None or len(names) > _MOST_COLUMNS:
-        units = {f.columns[0]: f.size for f in findings if f.kind == "unit"}
         return _from_sums(evidence, null, names, units, np.random.default_rng(seed))
     most = min(_MOST_ROWS, max(_MOST_CELLS // len(rows.columns), 500))
     return partial(_from_rows, rows.copy_of(most), replace(engine, device=None), seed)

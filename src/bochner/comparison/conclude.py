@@ -11,10 +11,11 @@ from bochner.comparison.plot_data import plot_data_of
 from bochner.comparison.question import Question
 from bochner.comparison.tolerance import judge_closeness
 from bochner.findings.artefacts import notes_on_marks
+from bochner.findings.columns import mean_difference, unit
 from bochner.findings.notes import notes_on
 from bochner.findings.selection import find
-from bochner.findings.vectors import fold_vectors
-from bochner.findings.wording import Wording
+from bochner.findings.vectors import with_vectors
+from bochner.inference.wild_bootstrap import SignFlips
 from bochner.results.adjustment import Adjustment, MeanGap
 from bochner.results.comparison import Comparison, verdict_of
 
@@ -30,16 +31,19 @@ def conclude(
     draw = evidence.buckets.draw(question.n_resamples, rng)
     hypotheses = Hypotheses.of(evidence, draw, question.noise)
     pvalues = pvalues or hypotheses.pvalues(evidence, question, rng)
-    findings, suspects = find(evidence, hypotheses, pvalues, question)
+    found, suspects = find(evidence, hypotheses, pvalues, question)
     size = effect_size(evidence, hypotheses.nulls.flipped, rng)
-    breakdown = plan_breakdown(evidence, hypotheses.nulls.flipped, findings, question.engine, seed)
+    factors = {each.columns[0]: each.change.size for each in found if each.kind is unit}
+    breakdown = plan_breakdown(evidence, hypotheses.nulls.flipped, factors, question.engine, seed)
     own = np.random.default_rng([seed, 1])
     if allowed := Allowed.of(evidence, question, own) if question.allow else None:
-        plain = Wording(evidence, hypotheses.nulls.flipped)
-        signal_pvalue, beyond, likeliest = allowed.test(pvalues[0], plain, question, own)
-        pvalues, findings = (pvalues[0], signal_pvalue), allowed.beside(beyond, findings)
+        signal_pvalue, beyond, likeliest = allowed.test(
+            pvalues[0], evidence, hypotheses.nulls.flipped, question, own
+        )
+        pvalues, found = (pvalues[0], signal_pvalue), allowed.beside(beyond, found)
         suspects = likeliest or suspects
-    findings, novelties = fold_vectors(evidence, findings, pvalues, question.alpha, own)
+    found, novelties = with_vectors(evidence, found, pvalues, question.alpha, own)
+    findings = tuple(each.finding() for each in found)
     folded = {name for each in findings for echo in each.echoes for name in echo.columns}
     suspects = tuple(name for name in suspects if not (novelties and name in folded))
     verdict = verdict_of(*pvalues, question.alpha)
@@ -87,18 +91,18 @@ def conclude(
         seed=seed,
         within_tolerance=closeness.within if closeness else None,
         distances=closeness.distances if closeness else (),
-        adjustment=_adjustment(Wording(evidence, hypotheses.nulls.flipped)),
+        adjustment=_adjustment(evidence, hypotheses.nulls.flipped),
         _closeness=closeness.description if closeness else "",
         _breakdown=breakdown,
         _plot_data=plot_data_of(evidence, findings, suspects, novelties),
     )
 
 
-def _adjustment(wording: Wording) -> Adjustment | None:
-    if (mix := wording.evidence.mix) is None:
+def _adjustment(evidence: Evidence, null: SignFlips) -> Adjustment | None:
+    if (mix := evidence.mix) is None:
         return None
     means = {}
-    for name in wording.evidence.features.encoding.numeric:
-        gap, _ = wording.mean_gap(name)
+    for name in evidence.features.encoding.numeric:
+        gap, _ = mean_difference(evidence, null, name)
         means[name] = MeanGap(mix.plain_gaps[name], gap.value, gap.interval())
     return Adjustment(mix.covariates, mix.explained, mix.n_set_aside, means, mix.overlap)

@@ -1,64 +1,84 @@
-"""One finding for a vector, in place of a list of its parts."""
+"""The kinds of finding in a vector. One of them stands in place of a list of its parts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from bochner.comparison.evidence import Evidence, moments_of
-from bochner.data.vectors import FEW_PARTS
+from bochner.data.vectors import FEW_PARTS, Vector
 from bochner.embeddings.components import View
+from bochner.findings.folding import fold
+from bochner.findings.kind import NOISE_COULD, Candidate, Change, FindingKind, Rejection, declare
 from bochner.findings.novelty import RARE, Novelty, Share
-from bochner.results.finding import Finding
 from bochner.results.units import number
 
 _DEAD = 1e-5  # of a typical part's scale: what is left of zero after sums in float32
-_CAVEAT = " Noise could explain it."
 
 
-def fold_vectors(
+def _its_parts(cause: Candidate, other: Candidate) -> bool:
+    return cause.parts.issuperset(other.columns)
+
+
+@declare("vector", caveat=NOISE_COULD, explains=_its_parts)
+def vector(found: Rejection) -> Change:
+    """How far its centre has moved, as a share of A's root-mean-square radius."""
+    view = next(v for v in found.evidence.views if v.vector and v.vector.name in found.columns)
+    return _describe(found.evidence, view, None)[1]
+
+
+new_kind = replace(vector, name="new_kind")
+"""The share of B that is of a kind that A lacks."""
+lost_kind = replace(vector, name="lost_kind")
+"""The share of A that is of a kind that B lacks."""
+
+KINDS = (vector,)
+
+
+def change_in_vector(whole: Vector, moved: float, widened: float, more: str = "") -> Change:
+    lead = _in(whole)
+    return Change(moved, lambda sides: f"{lead}, {_centre_clause(moved, widened, sides)}{more}")
+
+
+def with_vectors(
     evidence: Evidence,
-    findings: Sequence[Finding],
+    leaders: Sequence[Candidate],
     pvalues: tuple[float, float],
     alpha: float,
     rng: np.random.Generator,
-) -> tuple[tuple[Finding, ...], dict[str, Novelty]]:
-    """Let a vector's finding account for those of its parts, unless these are the whole difference.
+) -> tuple[list[Candidate], dict[str, Novelty]]:
+    """Give each vector that differs one finding, unless a few parts are the whole difference.
 
     Also return, by the vector's name, what tells its rows apart.
     """
-    found, novelties = list(findings), dict[str, Novelty]()
+    found, novelties = list(leaders), dict[str, Novelty]()
     for view in evidence.views if pvalues[0] <= alpha else ():
-        if (vector := view.vector) is None:
+        if (whole := view.vector) is None:
             continue
-        own = {*vector.parts, vector.name}
-        members = [each for each in found if own.issuperset(each.columns)]
-        if vector.declared and len(view.columns) == evidence.features.encoding.width:
+        members = [each for each in found if {*whole.parts, whole.name}.issuperset(each.columns)]
+        tests = [(each.signal, each.pvalue) for each in members]
+        if whole.declared and len(view.columns) == evidence.features.encoding.width:
             signal = pvalues[1] <= alpha  # the verdict itself is about this vector alone
-            members.append(Finding((vector.name,), "vector", 0, "", signal, pvalue=pvalues[signal]))
-        if not members:
+            tests.append((signal, pvalues[signal]))
+        if not tests:
             continue
-        parts = [each for each in members if each.kind != "vector"]
-        named = {n for each in parts if each.kind != "combination" for n in each.columns}
+        parts = [each for each in members if each.kind is not vector]
+        named = {n for each in parts if each.kind.name != "combination" for n in each.columns}
         if _are_the_difference(evidence, view, named, rng):
-            found = [each for each in found if each.columns != (vector.name,)]
+            found = [each for each in found if each.columns != (whole.name,)]
             continue
         novelty = Novelty.of(evidence.rows, view, rng) if evidence.rows else None
-        novelties |= {vector.name: novelty} if novelty else {}
-        signal = any(each.signal for each in members)
-        whole = _describe(evidence, view, novelty)
-        whole = replace(
-            whole,
-            description=whole.description + _CAVEAT * (not signal),
-            signal=signal,
-            pvalue=min(each.pvalue for each in members if each.signal == signal),
-            strength=max(each.strength for each in members),
-            echoes=tuple(_flat(parts)),
+        novelties |= {whole.name: novelty} if novelty else {}
+        kind, change = _describe(evidence, view, novelty)
+        signal, pvalue = min(tests, key=lambda test: (not test[0], test[1]))
+        strength = max((each.strength for each in members), default=0.0)
+        cause = Candidate(
+            kind, (whole.name,), change, signal, pvalue, strength, parts=frozenset(whole.parts)
         )
-        first = min([found.index(each) for each in members if each in found], default=0)
+        first = min(map(found.index, members), default=0)
         found = [each for each in found if each not in members]
-        found.insert(first, whole)
-    return tuple(found), novelties
+        found[first:first] = fold([cause, *parts])
+    return found, novelties
 
 
 def _are_the_difference(
@@ -75,27 +95,6 @@ def _are_the_difference(
     return not (rest and any(share.interval[0] > 0 for share in rest.shares))
 
 
-def _describe(evidence: Evidence, view: View, novelty: Novelty | None) -> Finding:
-    assert view.vector is not None
-    name = view.vector.name
-    subject = repr(name) if view.vector.declared else f"columns {name} together"
-    sides = _with_new_rows(novelty.shares) if novelty else []
-    if not novelty or not sides:
-        moved, text = _centre_and_radius(evidence, view)
-        if novelty and (most := max(each.interval[1] for each in novelty.shares)) < 1:
-            text += f". Up to {most:.0%} of the rows may be of a kind that the other sample lacks"
-        return Finding((name,), "vector", moved, f"In {subject}, {text}.")
-    text = ", and ".join(
-        f"about {size:.0%} of {'AB'[j]} (95% interval {low:.0%} to {high:.0%}) is of a kind that "
-        f"{'BA'[j]} seldom or never has"
-        for j, (size, (low, high)) in ((j, novelty.shares[j]) for j in sides)
-    )
-    if len(sides) > 1:  # which a move of the whole would give too
-        text += f"; {_centre_and_radius(evidence, view)[1]}"
-    (size, interval), kind = novelty.shares[sides[0]], ("lost_kind", "new_kind")[sides[0]]
-    return Finding((name,), kind, size, f"In {subject}, {text}.", interval=interval)
-
-
 def _with_new_rows(shares: Sequence[Share]) -> list[int]:
     """Name the samples that have rows of their own kind, unless they have little else.
 
@@ -108,20 +107,49 @@ def _with_new_rows(shares: Sequence[Share]) -> list[int]:
     return [first, second] if other * (1 - min(high, 0.9)) > 2 * RARE * high else [first]
 
 
-def _centre_and_radius(evidence: Evidence, view: View) -> tuple[float, str]:
-    """Return how far the centre has moved beyond chance, in A's root-mean-square radius."""
+def _describe(
+    evidence: Evidence, view: View, novelty: Novelty | None
+) -> tuple[FindingKind, Change]:
+    assert view.vector is not None
+    lead, (moved, widened) = _in(view.vector), _centre_and_radius(evidence, view)
+    if not novelty:
+        return vector, change_in_vector(view.vector, moved, widened)
+    if not (having := _with_new_rows(shares := novelty.shares)):
+        most = max(each.interval[1] for each in shares)
+        more = f". Up to {most:.0%} of the rows may be of a kind that the other sample lacks"
+        return vector, change_in_vector(view.vector, moved, widened, more * (most < 1))
+
+    def clause(sides: Sequence[str]) -> str:
+        text = ", and ".join(
+            f"about {size:.0%} of {sides[j]} (95% interval {low:.0%} to {high:.0%}) is of a kind "
+            f"that {sides[1 - j]} seldom or never has"
+            for j, (size, (low, high)) in ((j, shares[j]) for j in having)
+        )
+        both = len(having) > 1  # which a move of the whole would give too
+        return f"{lead}, {text}" + f"; {_centre_clause(moved, widened, sides)}" * both
+
+    size, interval = shares[having[0]]
+    return (lost_kind, new_kind)[having[0]], Change(size, clause, interval=interval)
+
+
+def _centre_and_radius(evidence: Evidence, view: View) -> tuple[float, float]:
+    """Return the centre's move beyond chance, and B's radius, in A's root-mean-square radius."""
     parts = evidence.values.parts
     moments = np.array([[moments_of(part, j) for j in view.columns] for part in parts])
     means, variances = moments[..., 0] * view.units, moments[..., 1] @ view.units**2
     chance = variances @ [1 / part.effective_rows for part in parts]
     radius = max(variances[0], 1e-300) ** 0.5
     moved = max(np.sum((means[1] - means[0]) ** 2) - chance, 0) ** 0.5 / radius
-    return float(moved), (
-        f"the centre has moved by {moved:.1%} of A's radius, and B's radius is "
-        f"{number(variances[1] ** 0.5 / radius)} times A's"
+    return float(moved), float(variances[1] ** 0.5 / radius)
+
+
+def _centre_clause(moved: float, widened: float, sides: Sequence[str]) -> str:
+    a, b = sides
+    return (
+        f"the centre has moved by {moved:.1%} of {a}'s radius, and {b}'s radius is "
+        f"{number(widened)} times {a}'s"
     )
 
 
-def _flat(findings: Sequence[Finding]) -> Iterator[Finding]:
-    for each in findings:
-        yield from (replace(each, echoes=()), *each.echoes)
+def _in(whole: Vector) -> str:
+    return f"in {whole.name!r}" if whole.declared else f"in columns {whole.name} together"

@@ -1,0 +1,369 @@
+"""The kinds of finding in one column. To add one, declare it here and list it in `KINDS`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bochner._arrays import Floats
+from bochner._compute.moments import EDGES
+from bochner.comparison.evidence import Evidence, moments_of
+from bochner.comparison.profiles import distinct_in_as_many
+from bochner.data.columns import Labels, concatenate
+from bochner.embeddings.feature_map import AXIS_FREQUENCIES
+from bochner.findings.kind import (
+    NOISE_COULD,
+    Candidate,
+    Change,
+    FindingKind,
+    Rejection,
+    change_in_share,
+    cohens_h,
+    declare,
+    symptoms,
+)
+from bochner.findings.relations import asymmetry_within_pairs
+from bochner.inference.estimate import Estimate
+from bochner.inference.wild_bootstrap import SignFlips
+from bochner.results.sizes import LARGEST, Interval
+from bochner.results.units import Units, number
+from bochner.two_sample.columns import shift_between
+from bochner.two_sample.counts import level_counts, telling_tail
+
+# These choose among words for a change that a test has found. They are conventions, and move no
+# p-value.
+_LEAST_MODULUS = 0.3  # of φ, below which its logarithm is mostly sampling error
+_OTHER_SCALE = 5  # times the sd: from here on a wider spread may be another unit
+_FAR_FEWER = 3  # times as many distinct values
+_NEARLY_ALL = 0.95  # of the rows: at one value, that is a collapse and no pile-up
+_STEP_SD = 12**-0.5  # of the error of rounding, in steps
+
+
+def measure_shift(found: Rejection) -> Change:
+    """B's mean less A's; or the shift of typical values, if the means are unclear or hold codes."""
+    (name,), evidence = found.columns, found.evidence
+    difference, sd = mean_difference(evidence, found.null, name)
+    profile, units = evidence.profile(name), evidence.units(name)
+    lead = "within pairs, " * bool(evidence.differences)
+    typical = 0.0 if profile.coarse else profile.typical_shift()
+    if typical and (not difference.excludes_zero() or profile.code is not None):
+        subject = f"{lead}typical values of {name!r}, if not the mean, are"
+        return _moved(subject, units, typical, profile.quantiles[:, 10:-10].std(axis=1).mean())
+    return _moved(
+        f"{lead}the mean of {name!r} is", units, difference.value, sd, difference.interval()
+    )
+
+
+shift = FindingKind("shift", measure_shift, explains=symptoms(if_stronger=["pile_up"]))
+
+
+def change_in_mean(name: str, units: Units, means: Floats, sd: float) -> Change:
+    return _moved(f"the mean of {name!r} is", units, means[1] - means[0], sd)
+
+
+def _moved(
+    subject: str, units: Units, size: float, sd: float, interval: Interval | None = None
+) -> Change:
+    by = f"{subject} {units.amount(abs(size))} {'higher' if size > 0 else 'lower'}"
+    ends = sorted(-end if size < 0 else end for end in interval or ())
+    within = f" (95% interval {units.amount(*ends)})" if ends else ""
+    return Change(size, lambda sides: f"{by} in {sides[1]}{within}", _in_sds(size, sd), interval)
+
+
+def mean_difference(
+    evidence: Evidence, null: SignFlips | None, name: str
+) -> tuple[Estimate, float]:
+    """Return B's mean less A's, and the column's sd. Its error needs a `null`."""
+    j, scale = _place(evidence, name)
+    means, variances = np.array([moments_of(part, j) for part in evidence.values.parts]).T
+    value = float(means[1] - means[0])
+    found = Estimate.with_error(value, 0.0)
+    if null:
+        found = replace(null.difference("moments", j)[0], value=value)
+    if variances.max() > 1e24:  # absurd values, whose influence was clipped
+        error = max(found.standard_error, (variances @ (1 / evidence.profile(name).n_rows)) ** 0.5)
+        found = Estimate.with_error(value, error, found.clusters.degrees_of_freedom)
+    return scale * found, scale * float(variances.mean()) ** 0.5
+
+
+def _all_about_values(cause: Candidate, other: Candidate) -> bool:
+    return other.kind is not missingness and cause.kind.precedence < other.kind.precedence
+
+
+@declare(
+    "unit",
+    diagnosed_after=("shift", "spread"),
+    caveat=NOISE_COULD,
+    explains=_all_about_values,
+    precedence=0,
+)
+def unit(found: Rejection) -> Change | None:
+    """The factor that maps A's values onto B's, where no shift does."""
+    (name,), evidence = found.columns, found.evidence
+    if found.about == "spread":  # a column about 0 keeps its mean in any unit
+        low, high = np.sort(_variances(evidence, name))
+        if high <= _OTHER_SCALE**2 * low:
+            return None
+    if not (factor := evidence.profile(name).factor()):
+        return None
+    times, i = max(factor, 1 / factor), int(factor > 1)
+    if evidence.mix and times < 1.5:
+        return None  # the adjusted shift says more, since it has an interval
+    about = f"values of {name!r} are about {number(times, 3 if times < 10 else 2)} times as large"
+    return Change(
+        factor,
+        lambda sides: f"{about} in {sides[i]} as in {sides[1 - i]}, as in another unit",
+        0.0 if found.about == "spread" else measure_shift(found).strength,
+    )
+
+
+@declare("shape", explains=symptoms("spread", if_stronger=["pile_up"]))
+def shape(found: Rejection) -> Change:
+    """The largest gap between the two distribution functions, once the shift is taken out."""
+    if found.within_pairs:
+        return asymmetry_within_pairs(found)
+    (name,), evidence = found.columns, found.evidence
+    j, scale = _place(evidence, name)
+    shifts = 0.0, shift_between(*evidence.phi(j))  # counts line up unshifted
+    counts = [np.cumsum(part.totals["histograms"][j]) for part in evidence.values.parts]
+    below_x, below_y = (each / each[-1] for each in counts)
+    moved = (np.interp(EDGES[1:] + by, EDGES[1:], below_y, left=0) for by in shifts)
+    size = min(float(np.abs(below_x - each).max()) for each in moved)
+    sd_x, sd_y = map(evidence.units(name).amount, scale * _variances(evidence, name) ** 0.5)
+    how = (
+        f"beyond any shift, the share of rows below a given value differs by up to "
+        f"{100 * size:.1f} points in 100, and the sd is {sd_y} against {sd_x}"
+    )
+    return Change(size, lambda sides: f"{name!r} has another shape in {sides[1]}: {how}")
+
+
+def change_in_shape(name: str, where: str, shares: Floats) -> Change:
+    change = change_in_share(f"{name!r} has another shape: it is {where}", shares)
+    return change._replace(size=abs(change.size))
+
+
+def _noise_hides_steps(cause: Candidate, other: Candidate) -> bool:
+    """Noise on whole numbers leaves the other sample the rounded one."""
+    return other.kind is rounding and -cause.change.size / other.change.size > _STEP_SD
+
+
+@declare("spread", caveat=NOISE_COULD, explains=_noise_hides_steps)
+def spread(found: Rejection) -> Change:
+    """The sd of the noise that B would have to have more than A; negative if A has more.
+
+    Normal noise of sd σ multiplies |φ(ω)| by exp(−σ²ω²/2), whatever the signal.
+    """
+    (name,), evidence = found.columns, found.evidence
+    j, scale = _place(evidence, name)
+    moduli = np.abs(evidence.phi(j)).clip(1e-9)
+    variances = 2 * np.log(moduli[0] / moduli[1]) / AXIS_FREQUENCIES**2
+    variance = variances[1 if moduli[:, 1].min() > _LEAST_MODULUS else 0]
+    if moduli[:, 0].min() < _LEAST_MODULUS:
+        (variance,) = np.diff(_variances(evidence, name))
+    change = extra_spread(name, evidence.units(name), float(variance), scale)
+    losses = (moduli[0] - moduli[1]) * change.size
+    if losses.min() >= -0.5 * losses.max():  # plain noise lowers all moduli together
+        return change
+    text = f"{name!r} differs symmetrically, in its tails or its peaks more than in its width"
+    return Change(change.size, lambda _: text)
+
+
+def extra_spread(name: str, units: Units, variance: float, scale: float = 1.0) -> Change:
+    size = scale * float(np.sign(variance) * abs(variance) ** 0.5)
+    sd, i = units.amount(abs(size)), int(size > 0)
+    return Change(size, lambda sides: f"{sides[i]} has extra spread of sd {sd} in {name!r}")
+
+
+@declare(
+    "outliers",
+    caveat="Look at these rows, though noise with heavy tails is not ruled out.",
+    explains=symptoms("spread", "pile_up", if_stronger=["shift"]),
+)
+def outliers(found: Rejection) -> Change:
+    """The change in the share of values that lie far out on one side."""
+    if found.within_pairs:
+        return asymmetry_within_pairs(found)
+    (name,), evidence = found.columns, found.evidence
+    j, scale = _place(evidence, name)
+    limit, shares = telling_tail(evidence.values, j)
+    value = evidence.units(name).value(evidence.features.encoding.center[j] + limit * scale)
+    return change_in_tail(name, f"{'above' if limit > 0 else 'below'} {value}", shares)
+
+
+def change_in_tail(name: str, where: str, shares: Floats) -> Change:
+    return change_in_share(f"{name!r} is far from its usual values, {where},", shares)
+
+
+@declare("rounding", diagnosed_after=("repeats",))
+def rounding(found: Rejection) -> Change | None:
+    """The step to which B is rounded and A is not; negative for the reverse."""
+    (name,), evidence = found.columns, found.evidence
+    if not (rounded := (profile := evidence.profile(name)).rounding()):
+        return None
+    i, step = rounded
+    to = f"rounded to {evidence.units(name).amount(step)} in {name!r}"
+    return Change(
+        step * (2 * i - 1),
+        lambda sides: f"{sides[i]} is {to}, and {sides[1 - i]} is not",
+        _in_sds(step * _STEP_SD, profile.quantiles[1 - i].std()),
+    )
+
+
+def change_in_multiples(name: str, units: Units, step: float, shares: Floats) -> Change:
+    change = change_in_share(f"{name!r} is a multiple of {units.amount(step)}", shares)
+    return change._replace(size=np.copysign(step, change.size))
+
+
+def _moves_less(cause: Candidate, other: Candidate) -> bool:
+    """A pile-up is no signal, but it does move the mean, the shape and the pairs."""
+    return other.kind.name in ("shift", "shape", "spread", "dependence") and cause.outweighs(other)
+
+
+@declare("pile_up", diagnosed_after=("repeats",), explains=_moves_less)
+def pile_up(found: Rejection) -> Change | None:
+    """The change in the share of one value."""
+    (name,), evidence = found.columns, found.evidence
+    profile, units = evidence.profile(name), evidence.units(name)
+    if profile.rounding() or not (pile := profile.pile_up()) or profile.shares[pile] >= _NEARLY_ALL:
+        return None
+    mean = profile.means[pile]
+    value = units.value(mean, 6) if profile.exact[pile] else f"about {units.value(mean)}"
+    event = f"{name!r} piles up at one value: it is {value}"
+    return change_in_share(event, profile.shares[:, pile[1]])
+
+
+@declare(
+    "distinct_values",
+    diagnosed_after=("shift", "repeats", "category_shares"),
+    explains=_all_about_values,
+    precedence=1,
+)
+def distinct_values(found: Rejection) -> Change | None:
+    """The change in the number of distinct values, in equally many rows."""
+    (name,), of_levels = found.columns, found.about == "category_shares"
+    if not (counted := _distinct_levels(found) if of_levels else _distinct_numbers(found)):
+        return None
+    distinct, commonest = counted
+    fewer, more, i = distinct.min(), distinct.max(), int(distinct.argmin())
+    if not 0 < _FAR_FEWER * fewer <= more:
+        return None
+    count = f"only {commonest}" if fewer < 1.5 else f"{fewer:,.0f}"
+    return Change(
+        distinct[1] - distinct[0],
+        lambda sides: (
+            f"{name!r} has far fewer distinct values in {sides[i]}: {count}, against {more:,.0f} "
+            f"in as many rows of {sides[1 - i]}"
+        ),
+        float(2 * np.arccos((fewer / more) ** 0.5)),
+    )
+
+
+def _distinct_numbers(found: Rejection) -> tuple[Floats, str] | None:
+    """Count only a collapse to a few values. Noise alone would make any number of them."""
+    (name,), evidence, repeats = found.columns, found.evidence, found.about == "repeats"
+    distinct = (profile := evidence.profile(name)).distinct()
+    if distinct.min() > (10 if repeats else 2.5):
+        return None
+    if repeats and (rounding.measure(found) or pile_up.measure(found)):
+        return None
+    i = distinct.argmin()
+    return distinct, evidence.units(name).value(profile.means[i, profile.shares[i].argmax()], 6)
+
+
+def _distinct_levels(found: Rejection) -> tuple[Floats, str] | None:
+    (name,), evidence = found.columns, found.evidence
+    if rows := evidence.rows:  # as they were before any were hashed
+        parts = [table[name] for table in rows.whole.values()]
+        if not all(isinstance(part, Labels) for part in parts):
+            return None
+        pooled = concatenate(parts)
+        assert isinstance(pooled, Labels)
+        levels, sides = pooled.levels, np.split(pooled.codes, [len(parts[0])])
+        counts = np.array([np.bincount(c + 1, minlength=len(levels) + 1)[1:] for c in sides])
+    else:
+        levels = evidence.features.encoding.levels[name]
+        counts = level_counts(evidence.values, name)
+    distinct = distinct_in_as_many(counts * 1.0, counts.sum(axis=1))
+    top = int(counts[distinct.argmin()].argmax())
+    level = levels[top] if top < len(levels) else evidence.new_levels.get(name)
+    return distinct, "a new or rare level" if level is None else repr(level)
+
+
+@declare("category_shares", adjustable=False)
+def category_shares(found: Rejection) -> Change:
+    """The change in share of the level that stands out most."""
+    (name,), evidence = found.columns, found.evidence
+    labels, shares = evidence.level_shares(name)
+    if (top := int(np.argmax(cohens_h(shares)))) < len(labels) - 1:
+        return change_in_level(name, repr(labels[top]), shares[:, top])
+    return change_in_level(name, other_level(evidence.new_levels[name]), shares[:, top])
+
+
+def change_in_level(name: str, level: str, shares: Floats) -> Change:
+    if shares.min() > 0:
+        return change_in_share(f"{name!r} is {level}", shares)
+    event = f"{name!r} has {'a new' if shares[1] else 'lost a'} level: it is {level}"
+    return change_in_share(event, shares)
+
+
+def other_level(example: str | None) -> str:
+    """Name the levels that a sketch counts together."""
+    return "a new or rare one" + (f", such as {example!r}," if example else "")
+
+
+@declare("missingness", explains=lambda *_: False, adjustable=False)
+def missingness(found: Rejection) -> Change:
+    """The change in the share of cells that are missing."""
+    (name,), evidence = found.columns, found.evidence
+    j, parts = evidence.gap_columns.index(name), evidence.source("missing").parts
+    return change_in_missing(name, np.array([part.mean("missing", [j])[0, 0] for part in parts]))
+
+
+def change_in_missing(name: str, shares: Floats) -> Change:
+    return change_in_share(f"{name!r} is missing", shares)
+
+
+row_count = FindingKind("rows")
+"""The change in the number of rows, which only a period has."""
+
+
+def change_in_rows(counts: Floats) -> Change:
+    text = f"the number of rows is {counts[1]:,.0f}" if counts[1] else "there are no rows"
+    return Change(counts[1] - counts[0], lambda _: text)
+
+
+KINDS = (
+    shift,
+    unit,
+    shape,
+    spread,
+    outliers,
+    rounding,
+    pile_up,
+    category_shares,
+    distinct_values,
+    missingness,
+)
+
+
+def has_two_values(evidence: Evidence, name: str) -> bool:
+    counts = evidence.values.total("histograms")[_place(evidence, name)[0]]
+    few = np.count_nonzero(counts) <= 2 and not counts[[0, -1]].any()
+    if not few and evidence.mix is None:  # with covariates, the histograms are of residuals
+        return False
+    profile = evidence.profile(name)
+    return profile.coarse or bool(profile.distinct().max() < 2.5)
+
+
+def _place(evidence: Evidence, name: str) -> tuple[int, float]:
+    encoding = evidence.features.encoding
+    return (j := encoding.numeric.index(name)), encoding.scale[j]
+
+
+def _variances(evidence: Evidence, name: str) -> Floats:
+    """Return each sample's variance of a column as it is encoded."""
+    j = _place(evidence, name)[0]
+    return np.array([moments_of(part, j)[1] for part in evidence.values.parts])
+
+
+def _in_sds(size: float, sd: float) -> float:
+    return LARGEST if abs(size) >= LARGEST * sd else float(abs(size) / sd)

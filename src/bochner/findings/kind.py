@@ -1,0 +1,184 @@
+"""What a kind of finding declares, and a finding on its way from a test to a sentence.
+
+A statistic gives a `Rejection`. A `FindingKind` measures it as a `Change`, which with its p-value
+is a `Candidate`. Candidates are folded under their causes, and only then put in words.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import inf
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from bochner._arrays import Floats
+from bochner.comparison.evidence import Evidence
+from bochner.inference.wild_bootstrap import SignFlips
+from bochner.results.finding import Finding
+from bochner.results.units import percent
+
+NOISE_COULD = "Noise could explain it."
+_ALLOWED_COULD = "What was allowed could explain it."
+
+Clause: TypeAlias = Callable[[Sequence[str]], str]
+"""From the names of the two samples to a sentence, without its capital and its full stop."""
+
+
+class Rejection(NamedTuple):
+    """One column or pair in which a statistic stands out.
+
+    `about` is the `Statistic.finding`, and `position` the place among the statistic's own columns.
+    The `null` gives the errors of means, if rows were resampled. A learned statistic has the
+    `frequencies` at which it rejects.
+    """
+
+    evidence: Evidence
+    about: str
+    columns: tuple[str, ...]
+    null: SignFlips | None = None
+    position: int = 0
+    within_pairs: bool = False
+    frequencies: Floats = np.empty(0)
+
+
+class Change(NamedTuple):
+    """A finding's numbers, as `Finding` defines them, and the `clause` that will say them.
+
+    With no `strength` of its own it gets the statistic's, and with no `columns` the rejection's.
+    """
+
+    size: float
+    clause: Clause
+    strength: float = 0.0
+    interval: tuple[float, float] | None = None
+    columns: tuple[str, ...] = ()
+
+
+Measurer: TypeAlias = Callable[[Rejection], Change | None]
+Rule: TypeAlias = Callable[["Candidate", "Candidate"], bool]
+
+
+def symptoms(*always: str, if_stronger: Sequence[str] = ()) -> Rule:
+    """A change in the signal explains these kinds in its column, and weaker changes in pairs."""
+
+    def explains(cause: "Candidate", other: "Candidate") -> bool:
+        lesser = other.kind.name in (*if_stronger, "dependence") and cause.outweighs(other)
+        return cause.signal and (other.kind.name in always or lesser)
+
+    return explains
+
+
+@dataclass(frozen=True, eq=False)
+class FindingKind:
+    """All that `compare` and `monitor` know about one kind of finding.
+
+    Attributes
+    ----------
+    name
+        Its `Finding.kind`. Statistics whose `finding` has this name test it.
+    measure
+        Gives its size and sentence, or None if the data shows no such change.
+    diagnosed_after
+        If no statistic tests it: the rejections after which the column is examined for it.
+    caveat
+        What follows the sentence when noise is not ruled out.
+    explains
+        Whether one of this kind, the first argument, accounts for another finding in its columns.
+    precedence
+        Among the findings in the same columns, the lowest comes first.
+    omnibus
+        Whether any change in its columns gives it, so that it is dropped for a more specific one.
+    adjustable
+        Whether an instrument's effects, and so `allow`, bear on it.
+    """
+
+    name: str
+    measure: Measurer = lambda _: None
+    diagnosed_after: tuple[str, ...] = ()
+    caveat: str = ""
+    explains: Rule = symptoms()  # noqa: RUF009
+    precedence: int = 3
+    omnibus: bool = False
+    adjustable: bool = True
+
+
+def declare(name: str, **traits: object) -> Callable[[Measurer], FindingKind]:
+    """Turn the function that measures a kind into that kind."""
+    return lambda measure: FindingKind(name, measure, **traits)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A finding that is not yet in words. Its first fields are those of a `Finding`.
+
+    Attributes
+    ----------
+    parts
+        For a vector, the columns that it speaks for.
+    omnibus
+        Whether any change in its columns would give this one, though not all of its kind.
+    yields_above
+        Any finding in one of its columns accounts for it, if stronger than this.
+    allowed
+        Whether it would be signal but for `allow`.
+    sides, lead, context
+        For the sentence: what to call the samples, and what goes before and after the clause.
+    """
+
+    kind: FindingKind
+    columns: tuple[str, ...]
+    change: Change
+    signal: bool
+    pvalue: float
+    strength: float
+    echoes: tuple["Candidate", ...] = ()
+    parts: frozenset[str] = frozenset()
+    omnibus: bool = False
+    yields_above: float = inf
+    allowed: bool = False
+    sides: tuple[str, str] = ("A", "B")
+    lead: str = ""
+    context: str = ""
+
+    @property
+    def place(self) -> tuple[int, bool, float, float]:
+        """Sorts the findings of one column: causes, then signal, then the strongest."""
+        return self.kind.precedence, not self.signal, -self.strength, -self.change.strength
+
+    def outweighs(self, other: "Candidate") -> bool:
+        return (self.strength, self.change.strength) > (other.strength, other.change.strength)
+
+    def finding(self) -> Finding:
+        """Put it in words. Nothing else writes a finding's description."""
+        clause = f"{self.lead}{self.change.clause(self.sides)}{self.context}"
+        caveat = _ALLOWED_COULD if self.allowed else "" if self.signal else self.kind.caveat
+        return Finding(
+            self.columns,
+            self.kind.name,
+            float(self.change.size),
+            f"{capitalised(clause)}. {caveat}".rstrip(),
+            self.signal,
+            self.change.interval,
+            self.pvalue,
+            self.strength,
+            tuple(each.finding() for each in self.echoes),
+        )
+
+
+def capitalised(clause: str) -> str:
+    return clause[:1].upper() + clause[1:]
+
+
+def change_in_share(event: str, shares: Floats) -> Change:
+    """The change in the share of rows of which something is true, such as "'x' is missing"."""
+    x, y = map(percent, shares)
+    return Change(
+        shares[1] - shares[0],
+        lambda sides: f"{event} in {x} of {sides[0]} and {y} of {sides[1]}",
+        float(cohens_h(shares)),
+    )
+
+
+def cohens_h(shares: Floats) -> Floats:
+    """Put a change in shares, along axis 0, on the scale of a shift in standard deviations."""
+    return 2 * np.ptp(np.arcsin(shares.clip(0, 1) ** 0.5), axis=0)

@@ -1,0 +1,260 @@
+"""The kinds of finding among several columns, and in the differences within paired rows."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+
+from bochner._arrays import Floats
+from bochner._errors import listing
+from bochner.comparison.evidence import Evidence, moments_of
+from bochner.data.columns import Column, Labels, concatenate, is_missing
+from bochner.data.table import spread_rows
+from bochner.embeddings.summary import Summary, ratio
+from bochner.findings.kind import (
+    NOISE_COULD,
+    Change,
+    Rejection,
+    change_in_share,
+    cohens_h,
+    declare,
+)
+from bochner.inference.buckets import Codes
+from bochner.results.units import percent
+
+# These shape the words for a change that a test has found, and move no p-value.
+_BANDS = 4  # of a number's values: its quartiles
+_LEAST_MOVE = 0.03  # of a correlation, for two decimals to show it
+_TERMS = 5  # of a combination, that are written out
+_ROWS = 20_000
+
+
+@declare("dependence", caveat='Shared noise could explain it, unless noise is "independent".')
+def dependence(found: Rejection) -> Change:
+    """B's correlation less A's. The words are for that, a level's mean, or the share of a cell."""
+    if found.within_pairs:
+        return _dependence_within_pairs(found)
+    evidence, columns, source = found.evidence, found.columns, found.evidence.source("pairs")
+    encoding, (a, b) = source.features.encoding, source.features.pairs[found.position]
+    first, second = columns
+    levels = [""] * len(encoding.numeric) + [v for own in encoding.levels.values() for v in own]
+    moments = np.array([_moments(part, found.position, a, b) for part in source.parts]).T
+    mean_a, variance_a, mean_b, variance_b, covariance = moments
+    r = ratio(covariance, np.sqrt(variance_a * variance_b)).clip(-1, 1)
+    given = mean_a + ratio(covariance, mean_b)  # the mean of the first where the second is 1
+    error = np.sqrt(sum(1 / part.effective_rows for part in source.parts))
+    moved = abs(r[1] - r[0]) > max(_LEAST_MOVE, 3 * error * (1 - (r**2).min()))
+
+    if second in encoding.numeric and moved:
+        change = change_in_correlation(columns, r)
+    elif first in encoding.numeric and second in encoding.levels and moved:
+        means, words = encoding.center[a] + encoding.scale[a] * given, evidence.units(first).value
+        change = change_within_level(columns, repr(levels[b]), "the mean of", means, words)
+    elif evidence.rows:
+        change = _telling_cell(evidence, columns)
+    elif first in encoding.levels:
+        cell = repr(levels[a]), repr(levels[b])
+        change = change_in_cell(columns, cell, given.clip(0, 1).round(6))._replace(strength=0.0)
+    else:
+        change = change_in_relation(columns, ". Compare rows to see where")
+    return change._replace(size=r[1] - r[0])
+
+
+def change_in_correlation(columns: tuple[str, ...], r: Floats, robust: bool = False) -> Change:
+    subject = f"the {'robust ' * robust}correlation of {columns[0]!r} and {columns[1]!r}"
+    return _change_in_value(subject, r, spell_correlation)
+
+
+def spell_correlation(r: float) -> str:
+    return f"{r:+.{3 if abs(r) > 0.99 else 2}f}"
+
+
+def change_within_level(
+    columns: tuple[str, ...], level: str, centre: str, values: Floats, words: Callable[[float], str]
+) -> Change:
+    subject = f"where {columns[1]!r} is {level}, {centre} {columns[0]!r}"
+    return _change_in_value(subject, values, words)
+
+
+def change_in_cell(columns: tuple[str, ...], cell: tuple[str, str], shares: Floats) -> Change:
+    event = f"where {columns[1]!r} is {cell[1]}, {columns[0]!r} is {cell[0]}"
+    return change_in_share(event, shares)
+
+
+def change_in_relation(columns: tuple[str, ...], advice: str = "") -> Change:
+    text = "{!r} and {!r} are related differently, in a way that no correlation shows"
+    return Change(0.0, lambda _: text.format(*columns) + advice)
+
+
+def _change_in_value(subject: str, values: Floats, words: Callable[[float], str]) -> Change:
+    x, y = map(words, values)
+    return Change(
+        values[1] - values[0], lambda sides: f"{subject} is {x} in {sides[0]} and {y} in {sides[1]}"
+    )
+
+
+def _moments(summary: Summary, index: int, a: int, b: int) -> tuple[float, ...]:
+    (mean_a, variance_a), (mean_b, variance_b) = moments_of(summary, a), moments_of(summary, b)
+    product = ratio(summary.totals["products"][index], summary.present("pairs", [index]).sum())
+    return mean_a, variance_a, mean_b, variance_b, float(product - mean_a * mean_b)
+
+
+def _telling_cell(evidence: Evidence, columns: tuple[str, ...]) -> Change:
+    """Find where the share of one column's level or band changed most, given the other's."""
+    rows, words = evidence.rows, [evidence.units(name).value for name in columns]
+    assert rows is not None
+    pooled = (concatenate([table[name] for table in rows.tables.values()]) for name in columns)
+    (first, second), bands = zip(*map(_bands, pooled, words), strict=True)
+    present, weights = (first >= 0) & (second >= 0), rows.design.balanced()
+    counts = np.zeros((2, *map(len, bands)))
+    cells = rows.design.sample[present], first[present], second[present]
+    np.add.at(counts, cells, 1 if weights is None else weights[present])
+    if len(bands[0]) < len(bands[1]):  # it reads best given the column with fewer levels
+        counts, bands, columns = counts.mT, bands[::-1], columns[::-1]
+    totals = counts.sum(axis=1, keepdims=True)
+    h = cohens_h(shares := ratio(counts, totals))
+    i, j = np.unravel_index(np.argmax(h**2 * totals.min(axis=0)), h.shape)
+    strength = float(h[i, j] * (totals[..., j].sum() / totals.sum()) ** 0.5)
+    change = change_in_cell(columns, (bands[0][i], bands[1][j]), shares[:, i, j])
+    return change._replace(size=strength, strength=strength)
+
+
+def _bands(column: Column, word: Callable[[float], str]) -> tuple[Codes, list[str]]:
+    """Return each row's level, or its band of values, and what to call those."""
+    if isinstance(column, Labels):
+        return column.codes, [*map(repr, column.levels)]
+    missing = is_missing(column)
+    cuts = np.unique(np.quantile(column[~missing], np.arange(1, _BANDS) / _BANDS, method="lower"))
+    ends = [*map(word, cuts)]
+    names = [f"up to {ends[0]}", *(f"over {a} and up to {b}" for a, b in pairwise(ends))]
+    return np.where(missing, -1, np.searchsorted(cuts, column)), [*names, f"over {ends[-1]}"]
+
+
+def asymmetry_within_pairs(found: Rejection) -> Change:
+    """The share of pairs that rise by some amount, less the share that fall as far."""
+    (name,), evidence = found.columns, found.evidence
+    changes = np.asarray(_within_pairs(evidence, name))
+    changes = np.sort(changes[~is_missing(changes)])
+    limits = np.abs(changes)
+    up = len(changes) - np.searchsorted(changes, limits)
+    down = np.searchsorted(changes, -limits, "right")
+    top = int(np.argmax((up - down) ** 2 / (up + down) * (limits > 0)))
+    rise, fall = up[top] / len(changes), down[top] / len(changes)
+    text = (
+        f"within pairs, {name!r} rises by {evidence.units(name).amount(limits[top])} or more in "
+        f"{percent(rise)}, but falls as far in {percent(fall)}"
+    )
+    # It matters as much as the shift that it makes, beside the spread between the subjects.
+    spread = evidence.features.encoding.scale[evidence.features.encoding.numeric.index(name)]
+    return Change(rise - fall, lambda _: text, float(limits[top] * abs(rise - fall) / spread))
+
+
+def _dependence_within_pairs(found: Rejection) -> Change:
+    """The mean change in one column where the other is at some level, less that in all pairs."""
+    evidence, columns = found.evidence, found.columns
+    changes, other = (_within_pairs(evidence, name) for name in columns)
+    if isinstance(changes, Labels):
+        return _telling_cell(evidence, columns)
+    present = ~is_missing(changes) & ~is_missing(other)
+    amount, overall = evidence.units(columns[0]).amount, changes[present].mean()
+    codes, bands = _bands(other, evidence.units(columns[1]).amount)
+    counts, sums = (np.bincount(codes[present], w) for w in (None, changes[present]))
+    means = ratio(sums, counts)
+    top = int(np.argmax(counts * (means - overall) ** 2))
+    subject = "the change in " * (not isinstance(other, Labels)) + repr(columns[1])
+    text = (
+        f"within pairs, {columns[0]!r} changes by {amount(means[top])} on average where {subject} "
+        f"is {bands[top]}, against {amount(overall)} in all"
+    )
+    return Change(means[top] - overall, lambda _: text)
+
+
+def _within_pairs(evidence: Evidence, name: str) -> Column:
+    """Return B's value less A's in each pair, or the pair's level."""
+    assert evidence.differences is not None
+    half = [*evidence.differences[0].tables.values()][1][name]
+    return half if isinstance(half, Labels) else 2 * half
+
+
+@declare(
+    "interaction", diagnosed_after=("combination",), caveat=NOISE_COULD, precedence=2, omnibus=True
+)
+def interaction(found: Rejection) -> Change | None:
+    """The change in the mean product of three standard scores."""
+    if found.within_pairs or np.linalg.matrix_rank(found.frequencies) == 1:
+        return None
+    _, columns, samples = _learned_columns(found)
+    means = np.array([np.average(_standard(x, w)[0].prod(axis=1), weights=w) for x, w in samples])
+    subject = (
+        f"{listing(columns)} are tied together in another way: the mean product of their "
+        "standard scores"
+    )
+    return _change_in_value(subject, means, "{:z.2f}".format)._replace(columns=columns)
+
+
+@declare("combination", caveat=NOISE_COULD, omnibus=True)
+def combination(found: Rejection) -> Change | None:
+    """The shift of a weighted sum of columns, in its standard deviations."""
+    if found.within_pairs or np.linalg.matrix_rank(found.frequencies) > 1:
+        return None
+    (chosen, columns, samples), encoding = _learned_columns(found), found.evidence.features.encoding
+    along = found.frequencies[0, chosen]
+    along = along / np.linalg.norm(along) * np.sign(along[0])
+    moments = []
+    for x, w in samples:
+        scores, mean, sd = _standard(x @ along, w)
+        moments.append((mean, sd, np.average(scores**3, weights=w)))
+    labels = [*map(repr, encoding.numeric)]
+    labels += [f"[{n!r} is {v!r}]" for n, levels in encoding.levels.items() for v in levels]
+    terms = " ".join(f"{along[i]:+.2f} {labels[j]}" for i, j in enumerate(chosen[:_TERMS]))
+    more = f" and {len(chosen) - _TERMS:,} smaller terms" * (len(chosen) > _TERMS)
+    in_a, in_b = ("{:z.2f}, {:z.2f} and {:z.2f}".format(*each) for each in moments)
+    return Change(
+        float((moments[1][0] - moments[0][0]) / (moments[0][1] or 1)),
+        lambda sides: (
+            f"a combination of standardised columns differs: {terms}{more}. Its mean, sd and "
+            f"skewness are {in_a} in {sides[0]}, and {in_b} in {sides[1]}"
+        ),
+        columns=columns,
+    )
+
+
+KINDS = (dependence, interaction, combination)
+
+
+def involved(frequencies: Floats, variance: float = np.inf) -> Codes:
+    """Return the encoded columns that hold nine tenths of some frequencies, largest first.
+
+    Where large terms cancel, the `variance` along the frequency is small, and small terms matter.
+    Those left out then hold at most a tenth of that.
+    """
+    squares = np.sum(frequencies**2, axis=0)
+    if np.linalg.matrix_rank(frequencies) > 1:
+        return np.flatnonzero(squares)
+    order = np.argsort(-squares)
+    needed = squares.sum() - 0.1 * min(squares.sum(), variance)
+    return order[: 1 + np.searchsorted(squares[order].cumsum(), needed)]
+
+
+def _learned_columns(
+    found: Rejection,
+) -> tuple[Codes, tuple[str, ...], list[tuple[Floats, Floats | None]]]:
+    """Return the encoded columns involved, their names, and each sample's values and weights."""
+    evidence, frequencies = found.evidence, found.frequencies
+    assert evidence.rows is not None
+    owners, design = evidence.features.encoding.owners, evidence.rows.design
+    x = evidence.rows.encoded(rows := spread_rows(len(design.sample), _ROWS))
+    chosen = involved(frequencies, float(np.var(np.where(np.abs(x) < 1e99, x, 0) @ frequencies[0])))
+    complete = (np.abs(x := x[:, chosen]) < 1e99).all(axis=1)
+    x, rows, weights = x[complete].clip(-10, 10), rows[complete], design.balanced()
+    samples = [
+        (x[own], None if weights is None else weights[rows][own])
+        for own in (design.sample[rows] == j for j in (0, 1))
+    ]
+    return chosen, tuple(dict.fromkeys(owners[j] for j in chosen[:_TERMS])), samples
+
+
+def _standard(x: Floats, weights: Floats | None) -> tuple[Floats, Floats, Floats]:
+    mean = np.average(x, 0, weights)
+    sd = np.average((x - mean) ** 2, 0, weights) ** 0.5
+    return (x - mean) / np.maximum(sd, 1e-12), mean, sd
