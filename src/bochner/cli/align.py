@@ -64,7 +64,7 @@ def align(
 
     choice = {"columns": options.split_names(columns), "exclude": options.split_names(exclude)}
     if not is_saved(reference):
-        key = paired is not None and (paired or True)
+        key = options.split_paired(paired)
         aligner = bo.Aligner((method or Method.affine).value, paired=key, **choice)
         aligner.fit(*(_to_learn_from(path, reading, key, choice) for path in (source, reference)))
     elif method or paired is not None or columns or exclude:
@@ -78,7 +78,7 @@ def align(
     say(f"\nWrote {output}: {n_rows:,} rows, with {len(aligner.columns_):,} column(s) aligned.")
 
 
-def _to_learn_from(path: str, reading: Any, paired: bool | str, choice: dict[str, Any]) -> Any:
+def _to_learn_from(path: str, reading: Any, paired: Any, choice: dict[str, Any]) -> Any:
     """Pairs need all rows. Otherwise a sample from all over the file will do."""
     from bochner.data.files import read
     from bochner.embeddings.sketching import open_source

@@ -87,14 +87,16 @@ def compare(
     exclude: options.Exclude = None,
     noise: NoiseOption = Noise.symmetric,
     groups: Annotated[
-        str | None, Option(metavar="COLUMN", help="Resample whole donors or sites, named here.")
+        list[str] | None,
+        Option(metavar="NAMES", help="Resample whole donors or sites, named here."),
     ] = None,
     block_length: Annotated[
         str | None, Option(metavar="N|auto", help="For time series: resample blocks of rows.")
     ] = None,
     paired: options.Paired = None,
     strata: Annotated[
-        str | None, Option(metavar="COLUMN", help="Compare within the sites or batches named here.")
+        list[str] | None,
+        Option(metavar="NAMES", help="Compare within the sites or batches named here."),
     ] = None,
     weights: options.Weights = None,
     given: Annotated[
@@ -138,10 +140,10 @@ def compare(
         choice,
         noise=noise.value,
         alpha=alpha,
-        groups=groups,
+        groups=options.split_names(groups),
         block_length=length,
-        paired=paired is not None and (paired or True),
-        strata=strata,
+        paired=options.split_paired(paired),
+        strata=options.split_names(strata),
         weights=weights,
         given=options.split_names(given),
         allow=_by_column("--allow", allow, _words),

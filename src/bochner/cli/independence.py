@@ -54,13 +54,15 @@ def independence(
         Option(metavar="FILE", help="Draw the heat map, or where x and y depend: PNG, SVG or PDF."),
     ] = None,
     groups: Annotated[
-        str | None, Option(metavar="COLUMN", help="Permute whole groups of rows, such as donors.")
+        list[str] | None,
+        Option(metavar="NAMES", help="Permute whole groups of rows, such as donors."),
     ] = None,
     block_length: Annotated[
         str | None, Option(metavar="N|auto", help="For time series: permute blocks of rows.")
     ] = None,
     strata: Annotated[
-        str | None, Option(metavar="COLUMN", help="Test within strata, such as sites or batches.")
+        list[str] | None,
+        Option(metavar="NAMES", help="Test within strata, such as sites or batches."),
     ] = None,
     weights: Annotated[
         str | None, Option(metavar="COLUMN", help="Sampling weights, as in a survey.")
@@ -94,7 +96,7 @@ def independence(
 
     import bochner as bo
     from bochner.data.files import read
-    from bochner.data.table import pick
+    from bochner.data.table import find_all, pick
     from bochner.inference.options import DesignOptions
 
     options: dict[str, Any] = {
@@ -103,6 +105,7 @@ def independence(
         "n_jobs": n_jobs,
         "rng": seed,
     }
+    groups, strata = split_names(groups), split_names(strata)
     design: dict[str, Any] = {"groups": groups, "strata": strata, "weights": weights}
     design = {option: name for option, name in design.items() if name is not None}
     layout = DesignOptions(groups, strata=strata, weights=weights)
@@ -124,7 +127,9 @@ def independence(
     keys = [name for name in layout.keys if not pick(wanted, name)]
     data = read(table, reading, columns=[*wanted, *layout.names], text=keys)
     variables = _variables(data, named)
-    options |= {key: data.select([data.find(name, "The table")]) for key, name in design.items()}
+    options |= {
+        key: data.select(find_all(data, names, "The table")) for key, names in design.items()
+    }
     test = bo.conditional_independence_test if "given" in named else bo.hsic_test
     result = test(*variables.values(), **options)
     if plot:

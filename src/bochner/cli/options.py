@@ -18,7 +18,7 @@ Columns = Annotated[
 Exclude = Annotated[list[str] | None, Option(metavar="NAMES", help="Leave these columns out.")]
 Paired = Annotated[
     str | None,
-    Option(metavar="[COLUMN]", help="Match rows by this key or, with none, by their position."),
+    Option(metavar="[NAMES]", help="Match rows by these keys or, with none, by their position."),
 ]
 Weights = Annotated[str | None, Option(metavar="COLUMN", help="The column of sampling weights.")]
 Time = Annotated[
@@ -39,6 +39,11 @@ def split_names(values: list[str] | None) -> list[str] | None:
         if values
         else None
     )
+
+
+def split_paired(value: str | None) -> list[str] | bool:
+    """Return the keys of --paired, or whether it stood alone."""
+    return value is not None and (split_names([value]) or True)
 
 
 def check_output(output: Path | None, *inputs: str | Path | None) -> None:

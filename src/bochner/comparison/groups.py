@@ -29,7 +29,7 @@ from bochner.embeddings.sketching import name_of, with_kinds
 from bochner.inference.buckets import Codes, split_by
 from bochner.inference.combine import Seed, seeded
 from bochner.inference.notes import Note, note_on_resolution
-from bochner.inference.options import DesignOptions, PerRow, is_name, per_row, positions_in
+from bochner.inference.options import DesignOptions, PerRow, is_name, keys_in, per_row, positions_in
 from bochner.two_sample.samples import Samples
 
 MAX_GROUPS = 5_000
@@ -245,7 +245,8 @@ def _with_design_columns(
     columns, names = dict(table.columns), dict[str, Any]()
     for option in ("groups", "paired", "strata", "weights"):
         value = vars(given)[option]
-        if not (value is None or isinstance(value, bool) or is_name(value)):
+        named = is_name(value) if option == "weights" else keys_in(value)
+        if not (value is None or isinstance(value, bool) or named):
             (columns[f"({option})"],) = per_row(option, value, {source: table})
             names[option] = f"({option})"
     return replace(table, columns=columns), replace(given, **names)

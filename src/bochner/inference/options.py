@@ -16,10 +16,14 @@ from bochner.inference.buckets import Codes, split_by
 from bochner.inference.design import MIN_UNITS, Design
 
 PerRow: TypeAlias = Any
-"""The name of a column; or a value for each row, as one array for each table."""
+"""The name of a column; or a value for each row, as one array for each table.
+
+Groups, pairs and strata may also be the combinations of several columns.
+"""
 BlockLength: TypeAlias = int | Literal["auto"] | None
 
 MAX_STRATA = 5_000
+_MOST_KEYS = 8
 _TIMES_IN_A_BLOCK = 8
 _ENOUGH_BLOCKS = 12
 
@@ -52,7 +56,7 @@ class DesignOptions:
     @property
     def keys(self) -> list[str]:
         """The columns that name groups, pairs or strata."""
-        return [str(each) for each in (self.groups, self.paired, self.strata) if is_name(each)]
+        return [name for each in (self.groups, self.paired, self.strata) for name in keys_in(each)]
 
     @property
     def names(self) -> list[str]:
@@ -145,12 +149,25 @@ def is_name(option: PerRow) -> bool:
     return isinstance(option, str | int) and not isinstance(option, bool)
 
 
+def keys_in(option: PerRow) -> list[str]:
+    """Return the columns that an option names. A list of labels has repeats, or is long.
+
+    >>> keys_in(["site", "sex"]), keys_in(["a", "a", "b", "b"])
+    (['site', 'sex'], [])
+    """
+    names = option if isinstance(option, list | tuple) else [option]
+    listed = len(names) <= _MOST_KEYS and all(map(is_name, names)) and len({*names}) == len(names)
+    return as_names(names) if listed else []
+
+
 def per_row(
     option: str, value: PerRow, tables: Mapping[str, Table], *, optional: bool = False
 ) -> list[Any]:
-    """Return an option's column for each table. If `optional`, some may have None."""
+    """Return an option's column for each table. If `optional`, it is weights: some may be None."""
+    if not optional and (keys := keys_in(value)):
+        return [_combined([t[t.find(key, s)] for key in keys]) for s, t in tables.items()]
     if is_name(value):
-        lacking = [optional and not pick(table.names, value) for table in tables.values()]
+        lacking = [not pick(table.names, value) for table in tables.values()]
         parts = zip(tables.items(), lacking, strict=True)
         return [None if no and not all(lacking) else t[t.find(value, s)] for (s, t), no in parts]
     arrays = [value] if len(tables) == 1 else value
@@ -158,17 +175,26 @@ def per_row(
         raise InputError(f"`{option}` must name a column, or be a pair: those of x, those of y.")
     columns: list[Column | None] = []
     for array, (source, table) in zip(arrays, tables.items(), strict=True):
-        given = (
-            None
-            if optional and array is None
-            else as_table(array, option, text=() if optional else "0")
-        )
-        if given is not None and len(given.names) != 1:
+        if optional and array is None:
+            columns.append(None)
+            continue
+        given = as_table(array, option, text=() if optional else "0")
+        if not given.names or (optional and len(given.names) > 1):
             raise InputError(f"`{option}` must be one column, with a value for each row.")
-        if given is not None and len(given) != len(table):
+        if len(given) != len(table):
             raise InputError(f"{source} has {len(table)} rows, but `{option}` has {len(given)}.")
-        columns.append(None if given is None else given[given.names[0]])
+        if len(given.names) > 1:
+            given = as_table(array, option, text=given.names)
+        columns.append(_combined([*given.columns.values()]))
     return columns
+
+
+def _combined(columns: Sequence[Column]) -> Column:
+    """Return one column that names each row's combination. It is missing where any part is."""
+    if len(columns) == 1:
+        return columns[0]
+    rows = zip(*(as_written(column).tolist() for column in columns), strict=True)
+    return Labels.from_values(None if None in row else str(row) for row in rows)
 
 
 def _labels(

@@ -39,7 +39,7 @@ class Aligner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # t
         a warning. "linear" also mixes the columns: so that their covariances agree or, for paired
         rows, by ridge regression.
     paired
-        True if row i of both samples is the same specimen, or the name of a column of their keys.
+        True if row i of both samples is the same specimen, or the column(s) of their keys.
     columns, exclude
         The columns to align, or to leave as they are. By default they are all measurements that
         both samples have. Categories, identifiers, times and columns of one or two values stay.
@@ -65,7 +65,7 @@ class Aligner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # t
         self,
         method: str = "affine",
         *,
-        paired: bool | str = False,
+        paired: bool | Names = False,
         columns: Names = None,
         exclude: Names = None,
     ) -> None:

@@ -11,7 +11,7 @@ from bochner.data.columns import Labels
 from bochner.data.encoding import MAX_LEVELS
 from bochner.data.samples import match_samples
 from bochner.data.table import Names, Table, as_names, as_table, find_all, pick, stack
-from bochner.inference.options import DesignOptions, is_name
+from bochner.inference.options import DesignOptions, keys_in
 from bochner.two_sample.samples import Samples
 
 _MOST_COLUMNS = 1_200  # counting each level
@@ -51,7 +51,7 @@ def split_off(
     matched = match_samples(tables, given, (), lenient=False, compared=False).tables.values()
     z = stack([*map(Table.take, matched, samples.by_table(samples.positions))])
     if (stratum := samples.design.stratum) is not None:
-        name = str(options.strata) if is_name(options.strata) else "(strata)"
+        name = " × ".join(keys_in(options.strata)) or "(strata)"
         labels = Labels(stratum.astype(np.int32), tuple(map(str, range(stratum.max() + 1))))
         z = replace(z, columns={**z.columns, name: labels})
         samples = replace(samples, design=replace(samples.design, stratum=None))
