@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -313,3 +314,16 @@ def test_a_block_length_that_was_raised_is_reported(rng):
     x, y = (np.convolve(rng.normal(size=2000), np.ones(10), "valid") for _ in range(2))
     result = bo.compare(x, y, block_length=2, rng=0)
     assert f"blocks of {result.settings['block_length']} were used" in result.notes[0]
+
+
+def test_many_wide_categories_fit_in_memory_and_still_show_a_change():
+    rng = np.random.default_rng(0)
+    x, y = ({f"c{j}": rng.integers(900, size=5000).astype("U4") for j in range(20)} for _ in "xy")
+    x, y = ({name: np.char.add("level ", c) for name, c in each.items()} for each in (x, y))
+    y["c7"][rng.choice(5000, 40, replace=False)] = "level 5"
+    tracemalloc.start()
+    result = bo.compare(x, y, rng=0, n_jobs=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 200e6
+    assert result.findings[0].columns == ("c7",)

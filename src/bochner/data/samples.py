@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from bochner.data.table import Names, Table, as_names, pick
 
 RETYPED = "of another type in each"
 HASHED = "(rarer levels, set {})"
-_NAMED = 32  # of very many levels, those that keep their names; the others share as many sets
+_SETS = 32  # that a category's rarer levels share. One with no more levels keeps them all
 
 
 @dataclass(frozen=True)
@@ -60,30 +61,50 @@ def match_samples(
 
 
 def with_hashed_levels(tables: Mapping[str, Table]) -> dict[str, Table]:
-    """Merge the rarer levels of a category that has too many, by a hash of their names."""
+    """Merge the rarer levels of categories that have too many, by a hash of their names."""
     changed = {source: dict(table.columns) for source, table in tables.items()}
-    for name in next(iter(tables.values())).names:
-        parts = [part for table in tables.values() if isinstance(part := table[name], Labels)]
-        if named := commonest_of_many(parts):
-            for columns, part in zip(changed.values(), parts, strict=True):
-                columns[name] = part.rename(
-                    level if level in named else HASHED.format(hash_of(level) % _NAMED)
-                    for level in part.levels
-                )
+    for name, commonest in commonest_of_many(list(tables.values())).items():
+        named, n_sets = set(commonest), min(len(commonest), _SETS)
+        for columns in changed.values():
+            part = cast(Labels, columns[name])
+            columns[name] = part.rename(
+                level if level in named else HASHED.format(hash_of(level) % n_sets)
+                for level in part.levels
+            )
     return {source: replace(table, columns=changed[source]) for source, table in tables.items()}
 
 
-def commonest_of_many(parts: Sequence[Labels]) -> list[str]:
-    """Return the commonest levels if there are too many to encode, whichever sample has them."""
-    if sum(len(part.levels) for part in parts) <= MAX_LEVELS:
-        return []
-    pooled = concatenate(parts)
-    assert isinstance(pooled, Labels)
+def commonest_of_many(tables: Sequence[Table]) -> dict[str, list[str]]:
+    """Return the commonest levels of each category that has too many to encode.
+
+    Memory grows with the levels of all categories together, so the widest are halved until
+    they fit. Which table a row is in plays no part, so permutations stay exact.
+    """
+    parts = {
+        name: [cast(Labels, table[name]) for table in tables]
+        for name, column in tables[0].columns.items()
+        if isinstance(column, Labels)
+    }
+    if sum(len(part.levels) for own in parts.values() for part in own) <= MAX_LEVELS:
+        return {}
+    ranked = {name: _commonest_first(own) for name, own in parts.items()}
+    widths = np.array([len(levels) for levels in ranked.values()])
+    widths[widths > MAX_LEVELS] = 2 * _SETS
+    cut = MAX_LEVELS
+    while cut > _SETS and widths.clip(max=cut).sum() > MAX_LEVELS:
+        cut = max(cut // 2, _SETS)
+    return {
+        name: levels[: width - min(width // 2, _SETS)]
+        for (name, levels), width in zip(ranked.items(), widths.clip(max=cut), strict=True)
+        if len(levels) > width
+    }
+
+
+def _commonest_first(parts: Sequence[Labels]) -> list[str]:
+    pooled = cast(Labels, concatenate(parts))
     counts = np.bincount(pooled.codes + 1, minlength=len(pooled.levels) + 1)[1:]
-    if np.count_nonzero(counts) <= MAX_LEVELS:
-        return []
     order = np.lexsort([np.array([*map(hash_of, pooled.levels)]), -counts])
-    return [pooled.levels[i] for i in order[:_NAMED]]
+    return [pooled.levels[i] for i in order[: np.count_nonzero(counts)]]
 
 
 def hash_of(level: str) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._compute.engine import Engine
+from bochner.data.samples import with_hashed_levels
 from bochner.dependence import centering, shifts
 from bochner.dependence.centering import Features, Floats, Tiles
 from bochner.dependence.flips import Flips, exact_flipped, feature_flipped
@@ -153,7 +154,8 @@ def plan_resampling(
             f"of {len(keep):,} rows were left out."
         )
         study = replace(study.take(keep), notes=(*study.notes, Note(text, "uneven_units")))
-    variables = variables_of(study, kernel)
+    tables = {name: with_hashed_levels({name: t})[name] for name, t in study.tables.items()}
+    variables = variables_of(replace(study, tables=tables), kernel)
     exact_rows, most = _STORED_ROWS, _MAX_STORED_ROWS
     if study.design.is_plain and units is not None:
         exact_rows = _EXACT_ROWS if units.shape[1] == 1 else _EXACT_ROWS_IN_UNITS

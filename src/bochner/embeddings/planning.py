@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,9 +69,8 @@ def plan_sketch(
             "another sketch."
         )
     folded = {
-        name: fold_unseen(column, known)
-        for name, column in dense.columns.items()
-        if isinstance(column, Labels) and (known := commonest_of_many([column]))
+        name: fold_unseen(cast(Labels, dense[name]), known)
+        for name, known in commonest_of_many([dense]).items()
     }
     dense = replace(dense, columns={**dense.columns, **folded})
     encoding = Encoding.fit([dense], keep_constant=True, pooled=False)

@@ -21,17 +21,17 @@ _LARGEST_SHARE = 0.2  # more are no outliers, and the other statistics see them 
 
 def level_shares(null: Null) -> Floats:
     """Pearson's chi-square of each category."""
-    return surprise(null, [*map(_chi_square, null.once(_levels))])
+    return surprise(null, null.once(_levels)[:, 0])
 
 
 def single_levels(null: Null) -> Floats:
     """The level of each category that stands out most."""
-    return surprise(null, [*map(rarest_cell, null.once(_levels))])
+    return surprise(null, null.once(_levels)[:, 1])
 
 
 def new_levels(null: Null) -> Floats:
     """Levels that one sample lacks."""
-    return surprise(null, [*map(_one_sided_level, null.once(_levels))])
+    return surprise(null, null.once(_levels)[:, 2])
 
 
 def missingness(null: Null) -> Floats:
@@ -105,13 +105,17 @@ def _filled(source: Summaries, j: int) -> Floats:
     return np.array([part.totals["histograms"][j].sum() for part in source.parts])
 
 
-def _levels(null: Null) -> list[Tally]:
+def _levels(null: Null) -> Floats:
+    """Test one category at a time, since its counts in all resamples can be large."""
     source = null.source("levels")
     names = source.features.encoding.levels
-    if not source.counts_rows:
-        return [null.tally("levels", 0, _cells(source, name)) for name in names]
-    totals = (level_counts(source, name) for name in names)
-    return [_redrawn(null, each[:, each.any(axis=0)], each.sum(axis=1)) for each in totals]
+    if source.counts_rows:
+        totals = (level_counts(source, name) for name in names)
+        tallies = (_redrawn(null, each[:, each.any(axis=0)], each.sum(axis=1)) for each in totals)
+    else:
+        tallies = (null.tally("levels", 0, _cells(source, name)) for name in names)
+    pvalues = [(_chi_square(t), rarest_cell(t), _one_sided_level(t)) for t in tallies]
+    return np.reshape(pvalues, (len(names), 3, null.n_draws))
 
 
 def _redrawn(null: Null, totals: Floats, sizes: Any) -> Tally:
