@@ -1,12 +1,17 @@
 """Threads, forks and interrupts."""
 
+import csv
+import gc
+import logging
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -76,3 +81,24 @@ bo.sketch(endless(), like=bo.sketch(x[:100]))
         assert process.stdout.readline().strip() == b"running"
         process.send_signal(signal.SIGINT)
         assert b"KeyboardInterrupt" in process.communicate(timeout=120)[1]
+
+
+def test_a_users_own_function_compiles_after_ours():
+    bo.compare(X, Y, n_resamples=99)
+    exec("def square(x): return x * x", generated := {})  # as SymPy's have, it has no module
+    assert numba.njit(generated["square"])(3.0) == 9
+
+
+def test_a_command_leaves_the_settings_of_its_process_alone(cli, tmp_path):
+    def settings():
+        log = logging.getLogger("bochner")
+        own = gc.get_threshold(), csv.field_size_limit(), log.level, [*log.handlers]
+        return own, np.geterr(), [*warnings.filters], np.get_printoptions()
+
+    rows = "".join(f"{u},{'x' * 200_000 * (not i)}\n" for i, u in enumerate(X[:, 0]))
+    (path := tmp_path / "long.csv").write_text(f"u,note\n{rows}")
+    cli("compare", path, path)  # libraries add filters of warnings as they are imported
+    gc.set_threshold(700), csv.field_size_limit(2**17), logging.getLogger("bochner").setLevel(0)
+    before = settings()
+    assert cli("compare", path, path)[0] == 0
+    assert settings() == before

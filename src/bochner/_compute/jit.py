@@ -10,7 +10,6 @@ from importlib.resources import files
 from typing import Any
 
 import numba
-from numba.core import event
 from numba.core.caching import FunctionCache
 
 # Numba renews a cached loop when the loop's own file changes, and overlooks the files that it
@@ -24,16 +23,24 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
+@cache
+def _announce() -> None:
+    logging.getLogger("bochner").info("Compiling for this machine; later runs skip this step.")
+
+
 class _Cache(FunctionCache):
     """A cache that a crash or a full disk has damaged costs a compilation, and nothing more."""
 
     def load_overload(self, *args: Any) -> Any:
         try:
-            return super().load_overload(*args)
+            loop = super().load_overload(*args)
         except (EOFError, OSError, pickle.UnpicklingError):
+            loop = None
             with suppress(OSError):
                 self.flush()
-            return None
+        if loop is None:
+            _announce()
+        return loop
 
     def save_overload(self, *args: Any) -> None:
         with suppress(EOFError, OSError, pickle.UnpicklingError):
@@ -57,20 +64,3 @@ def inlined(function: Callable[..., Any]) -> Any:
     Python must call its `py_func`: an entry point for Python takes as long again to compile.
     """
     return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
-
-
-@cache
-def _announce() -> None:
-    logging.getLogger("bochner").info("Compiling for this machine; later runs skip this step.")
-
-
-class _Announcer(event.Listener):
-    def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith("bochner."):
-            _announce()
-
-    def on_end(self, ended: Any) -> None:
-        """The end of a compilation needs no word."""
-
-
-event.register("numba:compile", _Announcer())

@@ -46,8 +46,7 @@ def _about(
 
 def main(args: list[str] | None = None) -> None:
     """Run a command. Exit 0: done; 1: `--fail-on` was met; 2: bad input; 3: a fault of ours."""
-    gc.set_threshold(20_000)  # imports and compiling make many objects that last
-    with forgiving_streams(), _messages_on_stderr():
+    with forgiving_streams(), _messages_on_stderr(), _seldom_collecting():
         try:
             app(args, prog_name="bochner", windows_expand_args=False)
         except SystemExit as stop:
@@ -67,6 +66,7 @@ def main(args: list[str] | None = None) -> None:
 @contextmanager
 def _messages_on_stderr() -> Iterator[None]:
     log, handler = logging.getLogger("bochner"), logging.StreamHandler()
+    level = log.level
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
@@ -75,3 +75,15 @@ def _messages_on_stderr() -> Iterator[None]:
             yield
     finally:
         log.removeHandler(handler)
+        log.setLevel(level)
+
+
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Imports and compiling make many objects that last, so searching them for cycles is waste."""
+    before = gc.get_threshold()
+    gc.set_threshold(20_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

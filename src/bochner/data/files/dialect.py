@@ -3,16 +3,17 @@
 import csv
 import io
 import re
+import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 from bochner._errors import InputError
 from bochner.data.numerals import parse
 from bochner.data.text import is_gap, marks_in_use
 
+_LIMIT_LOCK = threading.Lock()
 _SAMPLE_CHARACTERS = 50_000
 _QUOTED_WORDS = re.compile(r'"[^"]+"( +"[^"]+")+ *')
 
@@ -34,22 +35,32 @@ class Dialect:
 
     def rows(self, text: str) -> Iterator[tuple[int, list[str]]]:
         """Give each row, stripped, with the number of lines above it. It is slow but lenient."""
-        csv.field_size_limit(max(len(text), csv.field_size_limit()))
-        reader, above = self._reader(text), 0
-        for row in reader:
+        above = 0
+        for row, below in self._read(text):
             yield above, [cell.strip() for cell in row]
-            above = reader.line_num
+            above = below
 
     def is_well_quoted(self, text: str) -> bool:
         """Say whether every quote that opens a cell is closed at the end of one."""
         unpadded = text if self.separator == " " else re.sub(r'" +', '"', text)
         with suppress(csv.Error):
-            return bool([*self._reader(unpadded, strict=True)])
+            return bool([*self._read(unpadded, strict=True)])
         return False
 
-    def _reader(self, text: str, *, strict: bool = False) -> Any:
+    def _read(self, text: str, *, strict: bool = False) -> Iterator[tuple[list[str], int]]:
+        """The limit on a cell's length belongs to the process, so it is lifted for a row only."""
         lines = io.StringIO(text)
-        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
+        while True:
+            with _LIMIT_LOCK:
+                limit = csv.field_size_limit(max(len(text), csv.field_size_limit()))
+                try:
+                    row = next(reader, None)
+                finally:
+                    csv.field_size_limit(limit)
+            if row is None:
+                return
+            yield row, reader.line_num
 
 
 def find_dialect(head: str, separator: str | None) -> Dialect:
