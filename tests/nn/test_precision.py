@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
 from bochner.nn import FourierPool, MMDLoss, PhasePool  # noqa: E402
+from bochner.nn.waves import exact_product  # noqa: E402
 
 
 def rows(*shape, dtype=torch.float32):
@@ -49,6 +50,25 @@ def test_autocast_changes_neither_a_fit_nor_a_loss():
     with torch.autocast("cpu", dtype=torch.bfloat16):
         cast = run()
     assert_close(cast, run())
+
+
+def test_autocast_does_not_reach_the_statistics_on_a_device():
+    x, y = np.random.default_rng(0).normal(size=(2, 100, 2))
+
+    def run():
+        options = {"n_resamples": 99, "device": "cpu", "n_jobs": 1, "rng": 0}
+        found = (bo.mmd_test(x, y, method=each, **options) for each in ("exact", "features"))
+        return [each.null_distribution for each in found]
+
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        cast = run()
+    assert_close(cast, run())
+
+
+def test_a_device_without_autocast_works():
+    """As Apple's GPUs are in PyTorch 2.4."""
+    a = torch.ones(2, 3, device="meta")
+    assert exact_product(a, a.T).shape == (2, 2)
 
 
 class Calls(TorchFunctionMode):

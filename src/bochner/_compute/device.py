@@ -101,7 +101,8 @@ def quadratic_forms(
             mirrored = rows is not columns
             for k, block in enumerate(tiles(rows, columns)):
                 tile = torch.as_tensor(block, dtype=precision, device=device)
-                products = (left @ tile).mul_(right)
+                with fusing.without_autocast(device):
+                    products = (left @ tile).mul_(right)
                 forms[:, k] += (1 + mirrored) * products.sum(1, dtype=torch.float64)
                 row_sums[rows, k] += tile.sum(1, dtype=torch.float64)
                 row_sums[columns, k] += mirrored * tile.sum(0, dtype=torch.float64)

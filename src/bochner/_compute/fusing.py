@@ -1,13 +1,22 @@
 """Whether a device gets the fused kernels: only once they have agreed with plain PyTorch on it."""
 
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import torch
+
+
+def without_autocast(device: Any) -> AbstractContextManager[Any]:
+    """Undo a caller's autocast. Some devices have none, as Apple's GPUs before PyTorch 2.5."""
+    kind = torch.device(device).type
+    available = torch.amp.is_autocast_available(kind)
+    return torch.autocast(kind, enabled=False) if available else nullcontext()
 
 
 @cache
@@ -19,7 +28,7 @@ def kernels_for(device: torch.device) -> ModuleType | None:
 def checked_kernels(device: torch.device) -> ModuleType | None:
     try:
         kernels = import_module("bochner._compute.triton_kernels")
-        with torch.autocast(device.type, enabled=False):
+        with without_autocast(device):
             _check(kernels, device)
     except Exception as error:  # a compiler or a driver can fail in any way
         cause = " ".join(str(error).split())[:200]

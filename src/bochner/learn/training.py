@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import Parameter, functional
 
 from bochner._compute.engine import Engine
+from bochner._compute.fusing import without_autocast
 from bochner._compute.threads import count_threads
 from bochner._errors import InputError
 from bochner.data.bags import Bags
@@ -212,7 +213,7 @@ def own_settings(device: Any = None) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with torch.enable_grad(), torch.autocast(torch.device(device or "cpu").type, enabled=False):
+        with torch.enable_grad(), without_autocast(device or "cpu"):
             yield
     finally:
         torch.set_num_threads(before)

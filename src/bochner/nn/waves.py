@@ -45,7 +45,7 @@ def exact_product(a: Tensor, b: Tensor) -> Tensor:
     Neither touches float64. Apple's GPUs lack it, and have no TF32.
     """
     wide = a.dtype if a.is_mps else torch.float64
-    with torch.autocast(a.device.type, enabled=False):
+    with fusing.without_autocast(a.device):
         return (a.to(wide) @ b.to(wide)).to(a.dtype)
 
 
