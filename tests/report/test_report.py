@@ -110,3 +110,12 @@ def test_the_plot_of_a_vector_is_its_map():
     assert [ax.get_title() for ax in result.plot().axes] == ["embedding"]
     with pytest.raises(bo.InputError, match=r'draw plot\("map"\)'):
         result.plot("distributions")
+
+
+@pytest.mark.parametrize("kind", ["spectra", "distributions", "witness"])
+def test_pictures_of_columns_show_the_parts_of_a_vector(kind):
+    x, y = np.random.default_rng(0).normal(size=(2, 200, 40))
+    result = bo.compare({"v": x}, {"v": y + 0.5}, n_resamples=99, rng=0)
+    assert result.findings[0].columns == ("v",)
+    ax = result.plot(kind).axes[0]
+    assert "v[" in ax.get_title() + ax.get_xlabel()

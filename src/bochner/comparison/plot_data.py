@@ -47,7 +47,8 @@ class PlotData:
     """Views of the leading columns and, unless the data was sketched, some of its rows.
 
     If a vector leads the findings, `novelty` has its name and chooses the example rows. `beside`
-    has the kept rows of the columns to show with them.
+    has the kept rows of the columns to show with them. `by_parts` then draws the vector's parts
+    as columns, for a user who asks for a picture of columns.
     """
 
     views: dict[str, NumericView | CategoryView]
@@ -56,6 +57,7 @@ class PlotData:
     positions: tuple[NDArray[np.integer], ...]
     novelty: tuple[str, Novelty] | None = None
     beside: tuple[Table, ...] = ()
+    by_parts: "PlotData | None" = None
 
     @classmethod
     def of(
@@ -70,7 +72,7 @@ class PlotData:
             novelty = novelties[name]
             positions = (rows.positions[novelty.rows[novelty.design.sample == j]] for j in (0, 1))
             views = {k: v for k, v in found.views.items() if k in _named(findings)}
-            found = cls(views, (), (), tuple(positions), (name, novelty))
+            found = cls(views, (), (), tuple(positions), (name, novelty), by_parts=found)
         return replace(found, beside=tuple(map(Table.take, evidence.beside, found.positions)))
 
     @classmethod

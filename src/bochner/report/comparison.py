@@ -32,6 +32,8 @@ def plot_comparison(result: Comparison, kind: str | None) -> Figure:
     of_result = {"breakdown": breakdown, "overlap": overlap}
     check_choice("kind", kind, (*PLOTS, *of_result))
     fig = of_result[kind](result) if kind in of_result else PLOTS[kind](result._plot_data)
+    if fig is None and kind in PLOTS and (by_parts := result._plot_data.by_parts):
+        fig = PLOTS[kind](by_parts)
     if fig is None:
         instead = ' For a vector, draw plot("map").' * bool(result._plot_data.novelty)
         raise InputError(f"The {kind} plot needs {_NEEDS.get(kind, _VALUES)}.{instead}")
