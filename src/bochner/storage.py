@@ -149,7 +149,8 @@ def _encode_object(thing: Any, arrays: Arrays) -> dict[str, Any]:
         fitted = {key: value for key, value in vars(thing).items() if key.endswith("_")}
         if not fitted:
             raise InputError(f"This {name} is not fitted. Call `fit` before `save`.")
-        parts = {"fields": thing.get_params(deep=False), "fitted": fitted}
+        given, rows = thing.get_params(deep=False), getattr(thing, "_not_saved", ())
+        parts = {"fields": {k: v for k, v in given.items() if k not in rows}, "fitted": fitted}
     encoded = {part: {k: _encode(v, arrays) for k, v in d.items()} for part, d in parts.items()}
     return {"type": name, **encoded}
 

@@ -8,8 +8,10 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 import bochner as bo
@@ -124,3 +126,80 @@ def test_bad_input_is_named(tables):
         bo.Aligner(columns=["u", "line"]).fit(source, reference)
     with pytest.raises(bo.InputError, match="'v'"):
         bo.Aligner().fit(source, reference).transform(source.drop(columns="v"))
+
+
+def noisy_pair(rng, draw, top=np.inf):
+    """A source with a gain and extra noise, which stays within (0, top), and its reference."""
+    reference, signal = draw(size=(2, 3000))
+    source = 0.8 * signal + 0.3 * signal.std() * rng.normal(size=3000) + 0.1 * signal.std()
+    return {"u": source[(source > 0) & (source < top)]}, {"u": reference}
+
+
+@pytest.mark.parametrize("method", ["affine", "linear"])
+@pytest.mark.parametrize(("shape", "top"), [((1, 200), np.inf), ((1, 1), 1), ((1, 1), 100)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_values_stay_within_a_bound_that_both_samples_respect(rng, method, shape, top, sign):
+    unit = 1000 if top == np.inf else top
+    tables = noisy_pair(rng, lambda size: unit * rng.beta(*shape, size), top)
+    source, reference = ({"u": sign * each["u"]} for each in tables)
+    free = sign * bo.Aligner(method, clip=False).fit(source, reference).transform(source)["u"]
+    with pytest.warns(bo.DataWarning, match="of 'u' were clipped"):
+        kept = sign * bo.Aligner(method).fit(source, reference).transform(source)["u"]
+    assert free.min() < 0 < kept.min()
+    assert (sign, top) == (-1, 100) or kept.max() < top
+    inside = (free > tables[1]["u"].min()) & (free < tables[1]["u"].max())
+    assert np.array_equal(kept[inside], free[inside])
+
+
+def test_a_shared_limit_of_detection_is_a_bound(rng):
+    reference, signal = rng.normal(size=(2, 2000))
+    source = {"u": (signal + 0.5).clip(-1.5)}
+    assert (
+        bo.Aligner().fit(source, {"u": reference.clip(-1.5)}).transform(source)["u"].min() == -1.5
+    )
+
+
+def test_new_rows_may_leave_the_range_of_the_controls(rng):
+    controls = rng.normal(50, 2, 500)
+    aligner = bo.Aligner().fit({"u": controls / 2}, {"u": controls})
+    rows = np.array([5, 80, -3, np.inf, np.nan])
+    assert_allclose(aligner.transform({"u": rows})["u"], 2 * rows, rtol=1e-3)
+
+
+@pytest.mark.parametrize("columns", [["u"], ["u", "v"]])
+@pytest.mark.parametrize("kind", [pd.DataFrame, np.asarray])
+def test_a_pipelines_labels_are_never_the_reference(tables, columns, kind):
+    source, reference = (kind(each[columns]) for each in tables)
+    labels = 100 * tables[0].u.rename("label")
+    with pytest.raises(bo.InputError, match="reference="):
+        make_pipeline(bo.Aligner(), LinearRegression()).fit(source, labels)
+    steps = make_pipeline(bo.Aligner(reference=reference), LinearRegression())
+    assert cross_val_score(steps, source, labels, cv=2).min() > 0.99
+    expected = bo.Aligner().fit(source, reference).transform(source)
+    assert_allclose(steps.fit(source, labels)[0].transform(source), expected)
+    assert steps.n_features_in_ == len(columns)
+    assert hasattr(steps, "feature_names_in_") == (kind is pd.DataFrame)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_set_output_gives_frames_with_the_right_names(tables, library):
+    source, reference = (each[["u", "v"]] for each in tables)
+    aligner = clone(bo.Aligner(reference=reference).set_output(transform=library.__name__))
+    expected = bo.Aligner().fit(source, reference).transform(source)
+    turned = source[["v", "u"]]
+    for rows in (source.to_numpy(), turned, pl.from_pandas(turned), pa.table(turned)):
+        found = aligner.fit(source).transform(rows)
+        assert isinstance(found, library.DataFrame)
+        assert_allclose(np.array(found["u"]), expected.u)
+    with config_context(transform_output=library.__name__):
+        found = bo.Aligner(reference=reference.to_numpy()).fit_transform(source.to_numpy())
+    assert list(found.columns) == ["x0", "x1"]
+
+
+def test_a_saved_map_holds_its_bounds_but_no_reference(tables, tmp_path):
+    aligner = bo.Aligner(reference=tables[1]).fit(tables[0])
+    bo.save(aligner, tmp_path / "map")
+    loaded = bo.load(tmp_path / "map")
+    assert loaded.reference is None
+    assert loaded.transform({"u": [1.0], "v": [0.0]})["u"] > 0
+    assert bo.load(FORMAT_2).n_features_in_ == 2

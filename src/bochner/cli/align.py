@@ -1,5 +1,6 @@
 """The command `align`."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from enum import StrEnum
@@ -46,6 +47,9 @@ def align(
         Method | None, Option(help="'linear' also mixes the columns.  [default: affine]")
     ] = None,
     paired: options.Paired = None,
+    clip: Annotated[
+        bool, Option(help="Keep values within a bound, such as 0, that both tables respect.")
+    ] = True,
     columns: options.Columns = None,
     exclude: options.Exclude = None,
     save: Annotated[Path | None, Option(metavar="FILE", help="Keep the map for later.")] = None,
@@ -65,13 +69,14 @@ def align(
     choice = {"columns": options.split_names(columns), "exclude": options.split_names(exclude)}
     if not is_saved(reference):
         key = options.split_paired(paired)
-        aligner = bo.Aligner((method or Method.affine).value, paired=key, **choice)
+        aligner = bo.Aligner((method or Method.affine).value, paired=key, clip=clip, **choice)
         aligner.fit(*(_to_learn_from(path, reading, key, choice) for path in (source, reference)))
     elif method or paired is not None or columns or exclude:
         raise InputError("A saved map has its method, pairs and columns already.")
     elif not isinstance(aligner := bo.load(reference), bo.Aligner):
         raise InputError(f"{reference} holds a {type(aligner).__name__}, not a map from --save.")
-    n_rows = _write(map(aligner.transform, _batches(apply or source, reading, aligner)), output)
+    aligner.clip &= clip
+    n_rows = _write(_aligned(apply or source, reading, aligner, output), output)
     if save is not None:
         bo.save(aligner, save)
     say(aligner)
@@ -89,32 +94,18 @@ def _to_learn_from(path: str, reading: Any, paired: Any, choice: dict[str, Any])
     return read(path, reading, **DesignOptions(paired=paired).reading(**choice))
 
 
-def _batches(path: str, reading: Any, aligner: "Aligner") -> Iterator[Any]:
+def _aligned(path: str, reading: Any, aligner: "Aligner", output: Path) -> Iterator[Any]:
     """Give Arrow batches in which the other columns are as the file has them."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+    from bochner.data.files.verbatim import read_verbatim
+    from bochner.instruments.rewriting import with_columns
 
-    from bochner.data.columns import Labels
-    from bochner.data.files import read_batches
-    from bochner.data.table import pick
-
-    if Path(path).is_file() and path.lower().endswith(".parquet") and not reading.missing:
-        with pq.ParquetFile(path) as file:
-            yield from map(
-                pa.table, file.iter_batches() if file.metadata.num_rows else [file.read()]
-            )
-        return
-    names = next(read_batches(path, reading, batch_rows=1000)).names
-    others = set(names).difference(pick(names, aligner.columns_))
-    for table in read_batches(path, reading, text=others):
-        yield pa.table(
-            {
-                name: pa.array(c.tolist(), pa.string())
-                if isinstance(c, Labels)
-                else pa.array(c, from_pandas=True)
-                for name, c in table.columns.items()
-            }
-        )
+    columns, n_clipped = aligner.columns_ if aligner.named_ else None, Counter[str]()
+    typed = output.suffix.lower() == ".parquet"
+    for rows, table in read_verbatim(path, reading, columns, typed=typed):
+        aligned, clipped = aligner._align(table)
+        n_clipped += clipped
+        yield with_columns(rows, table, aligned)
+    aligner._warn_clipped(n_clipped)
 
 
 def _write(batches: Iterator[Any], output: Path) -> int:
@@ -131,10 +122,21 @@ def _write(batches: Iterator[Any], output: Path) -> int:
     if output.suffix.lower() == ".csv":
         if nested := [field.name for field in first.schema if field.type.num_fields]:
             raise InputError(f"CSV cannot hold the lists in {listing(nested)}. Write a .parquet.")
-        rows = (zip(*(c.to_pylist() for c in batch.columns), strict=True) for batch in counted())
+        rows = (zip(*map(_cells, batch.columns), strict=True) for batch in counted())
         write_csv(output, first.column_names, chain.from_iterable(rows))
         return n_rows
     with replacing(output) as stream, pq.ParquetWriter(stream, first.schema) as writer:
         for batch in counted():
             writer.write_table(batch.cast(first.schema))
     return n_rows
+
+
+def _cells(column: Any) -> list[Any]:
+    """Python would write single precision with more digits than it has, and bytes as b'...'."""
+    import pyarrow as pa
+
+    from bochner.data.columns import spell
+
+    if column.type == pa.float32():
+        column = column.cast(pa.string()).cast(pa.float64())
+    return [spell(cell) if isinstance(cell, bytes) else cell for cell in column.to_pylist()]

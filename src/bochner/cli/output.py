@@ -15,7 +15,13 @@ from typing import Any, TextIO, cast
 from bochner._files import replacing
 from bochner._text import format_table, one_line, printable
 
-_SIGNED = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+# After a sign, these give a spreadsheet nothing to compute, call or look up: more signs; a number;
+# or a number and a unit, which is no formula, since only an operator may follow a number in one.
+_INERT = re.compile(
+    r"""[-+]+(/[-+]+)? | [-+](inf|infinity|nan)
+    | [-+]\ ?[$€£¥]?(?>[.,]?\d([\d.,'\s]*\d)?\.?(e[-+]?\d+)?)\s?(%|[$€£¥]|°?[^\W\d_][\w\ /]*|°)?""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 class _Forgiving:
@@ -57,15 +63,24 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     say(format_table(header, rows))
 
 
+def is_formula(cell: object) -> bool:
+    """Say whether a spreadsheet might run a cell. Some take full-width signs for plain ones.
+
+    >>> [*filter(is_formula, ["=A1", "-2+3", "-A1", "-", "-80C", "-0,63", "a=b"])]
+    ['=A1', '-2+3', '-A1']
+    """
+    text = cell.strip() if isinstance(cell, str) else ""
+    return text.startswith((*"=+-@＝＋－＠",)) and not _INERT.fullmatch(text)
+
+
 def write_csv(output: Path | None, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write CSV to a file or to standard output. On a terminal, a row never takes two lines.
 
-    Text that a spreadsheet would run as a formula starts with a quote. A signed number is none.
+    Text that a spreadsheet would run as a formula starts with a quote.
     """
 
     def inert(cell: object) -> object:
-        risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{cell}" if risky and not _SIGNED.fullmatch(str(cell)) else cell
+        return f"'{cell}" if is_formula(cell) else cell
 
     def line(row: Sequence[object]) -> str:
         text = io.StringIO()

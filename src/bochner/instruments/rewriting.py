@@ -1,7 +1,9 @@
 """A copy of the user's own table, with some columns replaced."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -30,10 +32,15 @@ def with_columns(data: Any, table: Table, new: Mapping[str, NDArray[np.float64]]
     if is_a(data, "pyarrow", "Table", "RecordBatch"):
         import pyarrow as pa
 
-        for name, cells in _whole(data.column_names, table, new).items():
+        notes, whole = data.schema.pandas_metadata, _whole(data.column_names, table, new)
+        for name, cells in whole.items():
             column = pa.array(cells if cells.ndim == 1 else list(cells), from_pandas=True)
             data = data.set_column(data.column_names.index(name), name, column)
-        return data
+        if notes is None:
+            return data
+        # pandas would turn a column back into the type that it once had, such as Int64.
+        notes["columns"] = [each for each in notes["columns"] if each["name"] not in whole]
+        return data.replace_schema_metadata({**data.schema.metadata, b"pandas": json.dumps(notes)})
     if table.named:
         raise InputError(
             f"Cannot return aligned rows as a {type(data).__name__}. Pass a pandas, Polars or "
@@ -58,3 +65,17 @@ def _whole(own: Any, table: Table, new: Mapping[str, NDArray[Any]]) -> dict[str,
         single = np.asarray(table[parts[0]]).dtype == np.float32
         found[name] = (cells[:, 0] if name in new else cells).astype("f4" if single else "f8")
     return found
+
+
+def as_frame(rows: Any, library: str, names: Callable[[], NDArray[Any]]) -> Any:
+    """Return rows as a data frame of "pandas" or "polars". An array's columns get the `names`."""
+    frame = import_module(library).DataFrame
+    if isinstance(rows, frame):
+        return rows
+    if is_a(rows, "pandas", "Series") and library == "pandas":
+        return rows.to_frame(names()[0])
+    if isinstance(rows, np.ndarray) or is_a(rows, "pandas", "Series"):
+        rows = dict(zip(names(), np.asarray(rows).reshape(len(rows), -1).T, strict=True))
+    elif isinstance(rows, Table):
+        rows = {name: np.asarray(column) for name, column in rows.columns.items()}
+    return rows.to_pandas() if library == "pandas" and hasattr(rows, "to_pandas") else frame(rows)

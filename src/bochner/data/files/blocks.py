@@ -25,6 +25,7 @@ class Block:
     typed: bool = False  # each column has a declared type, as in a frame
     on_request: Mapping[str, Any] = field(default_factory=dict)  # read only if they are named
     details: Mapping[str, About] = field(default_factory=dict)
+    arrow: Callable[[], Any] | None = None  # gives the rows with the file's own schema
 
 
 Reader: TypeAlias = Callable[[Path, ReadOptions, Choice, int | None], Iterator[Block]]

@@ -1,6 +1,7 @@
 """Parquet and Feather, which Arrow reads."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,7 @@ def _blocks(tables: Iterable[Any], schema: Any) -> Iterator[Block]:
             cells[name] = table[name].dictionary_encode() if name in categories else table[name]
             if table[name].type != schema.field(name).type:  # one of `_few_words`
                 cells[name] = Text(**vars(from_arrow(name, table[name])))
-        yield Block(cells, typed=True, details=details)
+        yield Block(cells, typed=True, details=details, arrow=partial(table.cast, schema))
 
 
 def _few_words(metadata: Any, schema: Any) -> list[str]:

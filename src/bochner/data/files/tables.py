@@ -28,12 +28,17 @@ from bochner.data.text import Spelling, check_still_labels, convert, recognise, 
 
 
 def read_file(
-    path: Path, options: ReadOptions, choice: Choice, block_rows: int | None
+    path: Path,
+    options: ReadOptions,
+    choice: Choice,
+    block_rows: int | None,
+    *,
+    blocks: Iterator[Block] | None = None,
 ) -> Iterator[Table]:
     """Give a file's rows as one table or more. Whatever goes wrong, the message names the file."""
     converter = _Converter(path, options, choice)
     try:
-        for block in reader_for(path, options)(path, options, choice, block_rows):
+        for block in blocks or reader_for(path, options)(path, options, choice, block_rows):
             yield converter.table(block)
         if converter.first is None:
             raise InputError("There is nothing in it.")
