@@ -180,3 +180,10 @@ def test_positive_amounts_stay_positive_and_the_clipping_is_said_once(cli, files
     assert pd.read_csv(tmp_path / "out.csv").u.min() >= 0
     cli(*command, "--no-clip")
     assert_allclose(pd.read_csv(tmp_path / "out.csv").u, [-1, -0.5, 1], atol=0.02)
+
+
+def test_one_column_of_a_file_without_names(cli, tmp_path):
+    rows = np.random.default_rng(0).exponential(size=(500, 2))
+    np.save(source := tmp_path / "a.npy", 2 * rows), np.save(reference := tmp_path / "b.npy", rows)
+    assert cli("align", source, reference, "--columns", 1, "-o", tmp_path / "out.csv")[0] == 0
+    assert_allclose(pd.read_csv(tmp_path / "out.csv"), rows * [2, 1], atol=0.02)

@@ -89,9 +89,13 @@ def _to_learn_from(path: str, reading: Any, paired: Any, choice: dict[str, Any])
     from bochner.embeddings.sketching import open_source
     from bochner.inference.options import DesignOptions
 
-    if paired is False:
-        return open_source(path, path, asdict(reading), **choice).sample[0]
-    return read(path, reading, **DesignOptions(paired=paired).reading(**choice))
+    def rows(columns: Any = None, exclude: Any = None) -> Any:
+        if paired is not False:
+            return read(path, reading, **DesignOptions(paired=paired).reading(columns, exclude))
+        return open_source(path, path, asdict(reading), columns=columns, exclude=exclude).sample[0]
+
+    # Columns without names are known by their places, so all must be there.
+    return table if (table := rows(**choice)).named or not table.unread else rows()
 
 
 def _aligned(path: str, reading: Any, aligner: "Aligner", output: Path) -> Iterator[Any]:
