@@ -45,7 +45,8 @@ class PlotData:
     """Views of the leading columns and, unless the data was sketched, some of its rows.
 
     `witness` fits the witness function of two tables. If a `vector` leads the findings, it chooses
-    the example rows. `beside` has the columns to show with them.
+    the example rows, and `by_parts` draws its parts as columns for a user who asks for that.
+    `beside` has the columns to show with the example rows.
     """
 
     views: Mapping[str, NumericView | CategoryView] = field(default_factory=dict)
@@ -55,6 +56,7 @@ class PlotData:
     witness: Callable[[Table, Table], Callable[[Table], NDArray[np.floating]]] | None = None
     vector: VectorView | None = None
     beside: tuple[Table, ...] = ()
+    by_parts: "PlotData | None" = None
 
     @cached_property
     def overrepresented(self) -> tuple[NDArray[np.integer], ...]:

@@ -21,17 +21,17 @@ _LARGEST_SHARE = 0.2  # more are no outliers, and the other statistics see them 
 
 def level_shares(scheme: Scheme) -> Floats:
     """Pearson's chi-square of each category."""
-    return minus_two_log_p(scheme, [*map(_chi_square, scheme.once(_levels))])
+    return minus_two_log_p(scheme, scheme.once(_levels)[:, 0])
 
 
 def single_levels(scheme: Scheme) -> Floats:
     """The level of each category that stands out most."""
-    return minus_two_log_p(scheme, [*map(rarest_cell, scheme.once(_levels))])
+    return minus_two_log_p(scheme, scheme.once(_levels)[:, 1])
 
 
 def new_levels(scheme: Scheme) -> Floats:
     """Levels that one sample lacks."""
-    return minus_two_log_p(scheme, [*map(_one_sided_level, scheme.once(_levels))])
+    return minus_two_log_p(scheme, scheme.once(_levels)[:, 2])
 
 
 def missingness(scheme: Scheme) -> Floats:
@@ -105,13 +105,17 @@ def _filled(source: Summaries, j: int) -> Floats:
     return np.array([part.totals["histograms"][j].sum() for part in source.parts])
 
 
-def _levels(scheme: Scheme) -> list[Contingency]:
+def _levels(scheme: Scheme) -> Floats:
+    """Test one category at a time, since its counts in all resamples can be large."""
     source = scheme.source("levels")
     names = source.features.encoding.levels
-    if not source.counts_rows:
-        return [scheme.contingency("levels", 0, _cells(source, name)) for name in names]
-    totals = (level_counts(source, name) for name in names)
-    return [_redrawn(scheme, each[:, each.any(axis=0)], each.sum(axis=1)) for each in totals]
+    if source.counts_rows:
+        totals = (level_counts(source, name) for name in names)
+        tables = (_redrawn(scheme, each[:, each.any(axis=0)], each.sum(axis=1)) for each in totals)
+    else:
+        tables = (scheme.contingency("levels", 0, _cells(source, name)) for name in names)
+    pvalues = [(_chi_square(t), rarest_cell(t), _one_sided_level(t)) for t in tables]
+    return np.reshape(pvalues, (len(names), 3, scheme.n_draws))
 
 
 def _redrawn(scheme: Scheme, totals: Floats, sizes: Any) -> Contingency:
