@@ -36,6 +36,7 @@ def plot_data_of(
             {k: v for k, v in found.views.items() if k in _named(findings)},
             positions=tuple(rows.positions[novelty.rows[sample == j]] for j in (0, 1)),
             vector=VectorView(name, novelty.places, sample, novelty.examples(N_EXAMPLES)),
+            by_parts=found,
         )
     return replace(found, beside=tuple(map(Table.take, evidence.beside, found.positions)))
 
