@@ -27,9 +27,9 @@ def test_a_sides_waves_and_moments_match_the_plain_formulas(rng):
     x, weights, omega = rng.gamma(2, size=50), rng.uniform(1, 3, 50), np.array([0.3, 1.1])
     side = sides(x, x, (weights, None)).a
     waves, share = np.exp(1j * np.outer(x, omega)), weights / weights.sum()
-    value, terms = side.waves(x[:, None], omega)
-    assert_allclose(value[0], share @ waves, atol=1e-6)
-    assert_allclose(terms[:, 0], share[:, None] * (waves - share @ waves), atol=1e-6)
+    found = side.waves(x[:, None], omega)
+    assert_allclose(found.value[0], share @ waves, atol=1e-6)
+    assert_allclose(found.influence[:, 0], share[:, None] * (waves - share @ waves), atol=1e-6)
     mean, log_sd = side.moments()
     assert mean.value == pytest.approx(share @ x)
     assert np.exp(2 * log_sd.value) == pytest.approx(share @ (x - share @ x) ** 2)
@@ -37,9 +37,9 @@ def test_a_sides_waves_and_moments_match_the_plain_formulas(rng):
 
 def test_the_distances_are_wassersteins_and_the_total_variation(rng):
     x, y = rng.normal(size=300), rng.exponential(size=200)
-    assert between_numbers(sides(x, y)).distance == pytest.approx(wasserstein_distance(x, y))
+    assert between_numbers(sides(x, y)).estimate.value == pytest.approx(wasserstein_distance(x, y))
     levels = sides(np.repeat([0.0, 1, 2], [5, 3, 2]), np.repeat([0.0, 1, 3], [4, 12, 4]))
-    assert between_levels(levels).distance == pytest.approx(0.5)
+    assert between_levels(levels).estimate.value == pytest.approx(0.5)
 
 
 def test_noise_does_not_bias_the_gain_as_it_does_the_spreads(rng):
