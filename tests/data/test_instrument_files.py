@@ -2,18 +2,20 @@
 
 import io
 import struct
-from datetime import timedelta
+from dataclasses import replace
+from datetime import time, timedelta
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 import scipy.io
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import bochner as bo
-from bochner._errors import DataWarning, InputError
+from bochner._errors import InputError
 from bochner.data.columns import kind_of
+from bochner.data.table import About
 
 pytest.importorskip("flowio")
 anndata, h5py = pytest.importorskip("anndata"), pytest.importorskip("h5py")
@@ -68,7 +70,14 @@ def test_an_fcs_file_may_hold_several_data_sets(save):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [(fcs(TOT=300), "cut short"), (fcs(DATATYPE="A"), "Export it")]
+    ("content", "cause"),
+    [
+        (fcs(TOT=300), "cut short"),
+        (fcs(DATATYPE="A"), "Export it"),
+        (fcs(MODE="U"), "histograms"),
+        (fcs(MODE="C"), "histograms"),
+    ],
+    ids=["short", "text", "U", "C"],
 )
 def test_a_refusal_names_no_option_that_bochner_lacks(save, content, cause):
     with pytest.raises(InputError, match=cause) as refusal:
@@ -115,12 +124,40 @@ def test_channels_are_matched_by_detector_if_one_file_has_no_stains(save, tmp_pa
     assert set(other.left_out) == {"CD4", "CD8"}
 
 
-def test_other_gains_get_a_note(save, tmp_path):
-    a, b = save(fcs(P1G=1.0), "a.fcs"), save(fcs(P1G=3.5), "b.fcs")
-    assert "'FSC' different gains" in str(bo.compare(a, b, rng=0))
-    assert "different gains" not in str(bo.compare(a, a, rng=0))
-    with pytest.warns(DataWarning, match="'FSC' different gains"):
-        bo.read_table(tmp_path)
+@pytest.mark.parametrize(
+    ("keywords", "expected"),
+    [
+        ({"P1E": "4,1"}, 10 ** (4 * EVENTS[:, 0] / 1024)),
+        ({"P1E": "4,0"}, 10 ** (4 * EVENTS[:, 0] / 1024)),
+        ({"P1E": "2,0.5", "P1R": 1000}, 0.5 * 10 ** (2 * EVENTS[:, 0] / 1000)),
+        ({"P1E": "4,1", "P1G": 8}, 10 ** (4 * EVENTS[:, 0] / 1024)),
+        ({"P1G": 8}, EVENTS[:, 0] / 8),
+    ],
+)
+def test_channels_are_read_as_scale_values(save, keywords, expected):
+    table = bo.read_table(save(fcs(**keywords)))
+    assert_allclose(table["FSC"], expected)
+    assert_array_equal(table["FL1"], EVENTS[:, 1])
+
+
+def test_one_population_is_the_same_however_it_was_amplified(save):
+    a = save(fcs(P1E="4,1"), "a.fcs")
+    b = save(fcs(EVENTS * [2, 4], P1E="8,1", P1R=4096, P2G=4, P2R=4096), "b.fcs")
+    assert bo.compare(a, b, rng=0).pvalue == 1
+
+
+def test_a_sketch_of_stored_values_is_not_set_against_scale_values(save):
+    linear, logarithmic = save(fcs(), "a.fcs"), save(fcs(P1E="4,1"), "b.fcs")
+    stored = replace(bo.sketch(linear, rng=0), details={"FSC": About(detector="FSC", gain=1.0)})
+    assert bo.compare(stored, linear, rng=0).verdict == "no_difference"
+    with pytest.raises(InputError, match="Make the sketch again"):
+        bo.compare(stored, logarithmic, rng=0)
+
+
+def test_each_channel_may_have_its_own_type(save):
+    events = np.c_[EVENTS[:, 0], EVENTS[:, 1].astype("f4").view("u4")]
+    table = bo.read_table(save(fcs(events, bits=32, DATATYPE="F", P1DATATYPE="I")))
+    assert_array_equal([*table.columns.values()], EVENTS.T)
 
 
 def matlab_object(name, kind):
@@ -178,3 +215,50 @@ def test_excel_durations_may_have_a_word_for_a_gap(tmp_path, gap):
     table = bo.read_table(path)
     assert_array_equal(table["took"], [300, np.nan, 108_000])
     assert table.about("took").unit == "duration"
+
+
+def test_excel_minutes_and_seconds_are_durations_and_clock_times_are_not(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["lap", "start"])
+    for row in [(time(0, 5, 30), time(0, 30)), ("NA", time(9)), (time(0, 45, 1), time(18))]:
+        book.active.append(row)
+    book.save(path := tmp_path / "t.xlsx")
+    table = bo.read_table(path)
+    assert_array_equal(table["lap"], [330, np.nan, 2701])
+    assert (table.about("lap").unit, kind_of(table["start"])) == ("duration", "times")
+
+
+NESTED = pd.DataFrame(
+    {"site": np.repeat(["north", "south"], 6), "year": np.tile(np.repeat([2023, 2024], 3), 2)}
+).assign(plot=[*"abc"] * 4, u=EVENTS[:12, 0] / 7, v=EVENTS[:12, 1] / 7)
+
+
+def test_merged_cells_are_repeated_down_their_rows(tmp_path):
+    NESTED.set_index(["site", "year", "plot"]).to_excel(path := tmp_path / "t.xlsx", startrow=2)
+    book = openpyxl.load_workbook(path)
+    book.active["A1"] = "Field trial"
+    book.active.merge_cells("A1:E1")
+    book.save(path)
+    table = bo.read_table(path)
+    pd.testing.assert_frame_equal(pd.DataFrame({n: table[n].tolist() for n in table.names}), NESTED)
+
+
+@pytest.mark.parametrize("index", [["site"], ["site", "year", "plot"]])
+def test_merged_tiers_of_a_header_tell_its_names_apart(tmp_path, index):
+    summary = NESTED.groupby(index)[["u", "v"]].agg(["min", "max"])
+    summary.to_excel(path := tmp_path / "t.xlsx")
+    table = bo.read_table(path)
+    assert table.names == (*index, "u min", "u max", "v min", "v max")
+    assert table["site"].tolist() == [*summary.index.get_level_values("site")]
+    assert_allclose(table["v max"], summary["v", "max"])
+
+
+def test_a_name_may_span_both_rows_of_a_header(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["pet", "mass", None], [None, "before", "after"], ["a", 1.5, 2.5], ["b", 3.5, 4.5]]:
+        book.active.append(row)
+    for cells in ("A1:A2", "B1:C1"):
+        book.active.merge_cells(cells)
+    book.save(path := tmp_path / "t.xlsx")
+    table = bo.read_table(path)
+    assert (table.names, table["after"].tolist()) == (("pet", "before", "after"), [2.5, 4.5])

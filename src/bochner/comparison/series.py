@@ -21,6 +21,7 @@ from bochner.comparison.usual.ranking import check_reference, rank_periods
 from bochner.data.files.formats import PathLike, locate
 from bochner.data.table import Names, pick
 from bochner.data.vectors import Vectors
+from bochner.embeddings.clock import time_name
 from bochner.embeddings.periods import PeriodSketch
 from bochner.embeddings.sketch import Sketch, check_same_map
 from bochner.embeddings.sketching import (
@@ -104,7 +105,7 @@ def monitor(
     read_options = with_kinds(read_options, categorical, vectors)
     shared: dict[str, Any] = {"read_options": read_options, "columns": columns, "exclude": exclude}
     if isinstance(reference, Sketch | PeriodSketch):
-        check_like(reference, time, every, columns, exclude, read_options)
+        check_like(reference, time_name(time, batches), every, columns, exclude, read_options)
     else:
         running: dict[str, Any] = {
             "weights": weights,

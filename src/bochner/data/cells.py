@@ -61,7 +61,9 @@ def _from_pandas(name: str, series: Any) -> Column:
         kind = Ordered if array.ordered else Labels
         levels = Labels.from_values(map(spell, array.categories))
         return kind(np.append(levels.codes, np.int32(-1))[array.codes], levels.levels)
-    if isinstance(dtype, np.dtype) or is_a(dtype, "pandas", "PeriodDtype", "IntervalDtype"):
+    if is_a(dtype, "pandas", "PeriodDtype"):
+        return from_cells(name, array.to_timestamp())
+    if isinstance(dtype, np.dtype) or is_a(dtype, "pandas", "IntervalDtype"):
         return from_cells(name, np.asarray(array))
     import pyarrow
 
@@ -77,6 +79,8 @@ def _from_objects(name: str, cells: list[Any]) -> Column:
     gaps = {id(None), id(np.ma.masked), *(map(id, (pandas.NA, pandas.NaT)) if pandas else ())}
     cells = [None if id(c) in gaps or (isinstance(c, float) and c != c) else c for c in cells]
     kinds = set(map(type, cells)) - {type(None)}
+    if pandas and kinds == {pandas.Period}:
+        return _from_objects(name, [cell and cell.start_time for cell in cells])
     # Among cells that are surely no names, a word such as NA is a gap.
     if kinds & {float, timedelta} and all(is_gap(c.strip()) for c in cells if type(c) is str):
         cells, kinds = [None if type(cell) is str else cell for cell in cells], kinds - {str}
@@ -114,5 +118,7 @@ def _vectors(name: str, cells: list[Any]) -> Column:
 
 
 def _in_utc(cell: Any) -> Any:
+    if type(cell) is datetime and cell in (datetime.min, datetime.max):  # a cursor's infinity
+        return None
     aware = isinstance(cell, datetime) and cell.tzinfo is not None
     return cell.replace(tzinfo=None) - cell.utcoffset() if aware else cell

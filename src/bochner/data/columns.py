@@ -2,9 +2,12 @@
 
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -104,9 +107,36 @@ def concatenate(columns: Sequence[Column]) -> Column:
     """Join columns of one kind end to end."""
     labels = [column for column in columns if isinstance(column, Labels)]
     if not labels:
-        return np.concatenate([np.asarray(column) for column in columns])
+        arrays = [np.asarray(column) for column in columns]
+        # NumPy would take the finest unit, and nanoseconds end in 2262.
+        mixed = len({array.dtype for array in arrays}) > 1 and kind_of(arrays[0]) == "times"
+        return np.concatenate(arrays, dtype="M8[us]" if mixed else None)
     levels = tuple(dict.fromkeys(level for column in labels for level in column.levels))
     return Labels(np.concatenate([column.positions(levels) for column in labels]), levels)
+
+
+def joint_order(orders: Iterable[Sequence[str]]) -> tuple[str, ...]:
+    """Return the one order of levels that follows from the orders of some of them, if one does.
+
+    >>> joint_order([("low", "high"), ("low", "mid"), ("mid", "high")]), joint_order(["ab", "ac"])
+    (('low', 'mid', 'high'), ())
+    """
+    orders = {tuple(order) for order in orders} - {()}
+    if len(orders) == 1:
+        return orders.pop()
+    levels = {level for order in orders for level in order}
+    steps = {step for order in orders for step in pairwise(order)}
+    with suppress(ValueError):  # numbers that all rise need no neighbours to show their order
+        if all(float(low) < float(high) for low, high in steps):
+            return tuple(sorted(levels, key=float))
+    sorter = TopologicalSorter[str](dict.fromkeys(levels, ()))
+    for low, high in steps:
+        sorter.add(high, low)
+    with suppress(CycleError):
+        order = tuple(sorter.static_order())
+        if steps.issuperset(pairwise(order)):
+            return order
+    return ()
 
 
 def factorize(column: Column) -> tuple[NDArray[np.intp], list[Any]]:

@@ -1,10 +1,12 @@
 """What users hold in memory, or can ask for in batches, as raw columns."""
 
-from collections.abc import Iterator, Mapping, Sequence, Sized
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +14,10 @@ from bochner._errors import InputError, listing
 from bochner.data.cells import detached, is_a
 
 BLOCK_CELLS = 4_000_000
+BATCH_ROWS = 131_072
+_RECORDS = 20_000  # in a batch: a dict takes some ten times the memory of its row
+_SPOOL_BYTES = 1 << 24  # that stay in memory
+Batch = TypeVar("Batch")
 _SIGNS_OF_NAMES = ("columns", "column_names", "colnames", "schema", "var_names", "data_vars")
 
 
@@ -24,11 +30,53 @@ class Frame:
     index: Sequence[tuple[str, Any]] = ()
 
 
+class Spool:
+    """Batches that cannot be fetched twice, kept in a nameless temporary file to be read again."""
+
+    def __init__(self) -> None:
+        self.file = tempfile.SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115 (`replay` closes it)
+        self.count = 0
+
+    def add(self, batch: Batch) -> Batch:
+        pickle.dump(batch, self.file, pickle.HIGHEST_PROTOCOL)
+        self.count += 1
+        return batch
+
+    def replay(self) -> Iterator[Any]:
+        with self.file:
+            self.file.seek(0)
+            for _ in range(self.count):
+                yield pickle.load(self.file)
+
+
 def is_lazy(data: Any) -> bool:
     """Say whether `data` is a query, a cursor or a stream, whose rows are yet to be fetched."""
-    if can_restart(data) or hasattr(data, "fetchmany"):
+    if can_restart(data) or hasattr(data, "fetchmany") or _is_relation(data):
         return True
     return hasattr(data, "__arrow_c_stream__") and not isinstance(data, Sized)
+
+
+def _is_relation(data: Any) -> bool:
+    return is_a(data, "duckdb", "DuckDBPyRelation")
+
+
+def is_record(item: Any) -> bool:
+    """Tell a dict or a named tuple that is one row from a dict of columns."""
+    if not _has_keys(item) or hasattr(item, "shape") or hasattr(item, "fetchmany"):
+        return False
+    cells = item.values() if isinstance(item, Mapping) else item
+    return any(isinstance(cell, str | bytes) or not isinstance(cell, Sized) for cell in cells)
+
+
+def are_records(data: Any) -> bool:
+    return isinstance(data, list | tuple) and bool(data) and is_record(data[0])
+
+
+def in_frames(items: Iterable[Any]) -> Iterator[Any]:
+    """Give frames as they come, and records in batches."""
+    items = iter(items)
+    for item in items:
+        yield [item, *islice(items, _RECORDS - 1)] if is_record(item) else item
 
 
 def can_restart(data: Any) -> bool:
@@ -48,13 +96,16 @@ def fetch(data: Any, n_rows: int | None) -> Iterator[Any]:
         yield next(batches, data.clear().collect())
         yield from batches
     elif hasattr(data, "__arrow_c_stream__") or can_restart(data):
-        from pyarrow import RecordBatchReader
+        from bochner.data.arrow import gathered, open_stream
 
-        from bochner.data.arrow import gathered
-
-        stream = data.scanner().to_reader() if can_restart(data) else data
-        reader = RecordBatchReader.from_stream(stream)
-        yield from gathered(reader, reader.schema, rows_in_block(n_rows, reader.schema))
+        batches, schema = open_stream(data)
+        tables = gathered(batches, schema, rows_in_block(n_rows, schema))
+        if n_rows and _is_relation(data):  # until it is drained, its connection runs no other query
+            spool = Spool()
+            for table in tables:
+                spool.add(table)
+            tables = spool.replay()
+        yield from tables
     else:
         yield from _from_cursor(data, n_rows)
 
@@ -69,9 +120,12 @@ def fetched_if_small(data: Any, *, always: bool) -> Any:
 
 def _from_cursor(cursor: Any, n_rows: int | None) -> Iterator[Frame]:
     rows = [*cursor.fetchmany(1)]  # a cursor on a server knows its columns only after that
-    if getattr(cursor, "description", None) is None:
+    if hasattr(cursor, "keys"):  # SQLAlchemy's Result
+        names = [*cursor.keys()]
+    elif getattr(cursor, "description", None) is not None:
+        names = [column[0] for column in cursor.description]
+    else:
         raise InputError("The cursor has no rows to give. Execute a SELECT on it first.")
-    names = [column[0] for column in cursor.description]
     size = rows_in_block(n_rows, names)
     fetch_more = partial(cursor.fetchmany, size) if size else cursor.fetchall
     rows += fetch_more()
@@ -92,6 +146,8 @@ def split(data: Any, source: str) -> Frame:
         return data
     if is_a(data, "pandas", "DataFrame"):
         levels = [(str(name), j) for j, name in enumerate(data.index.names) if name is not None]
+        if data.index.names == [None] and not is_a(data.index, "pandas", "RangeIndex"):
+            levels = [("index", 0)]  # as `reset_index` calls it
         index = [(name, data.index.get_level_values(j)) for name, j in levels]
         return Frame([*data.items()], len(data), index)
     if is_a(data, "polars", "DataFrame"):
@@ -126,13 +182,13 @@ def _has_keys(row: Any) -> bool:
 def _split_arrow(data: Any) -> Frame:
     import pyarrow as pa
 
-    from bochner.data.arrow import index_names
+    from bochner.data.arrow import columns_of, index_names
 
     cells = data if isinstance(data, pa.Array | pa.ChunkedArray) else pa.chunked_array(data)
     if not pa.types.is_struct(cells.type):
         return Frame([(0, cells)], len(cells))
     index = index_names(data.schema) if isinstance(data, pa.Table | pa.RecordBatch) else []
-    pairs = [*zip((field.name for field in cells.type), cells.flatten(), strict=True)]
+    pairs = columns_of(cells.type, cells.flatten())
     own = [pair for pair in pairs if pair[0] not in index]
     return Frame(own, len(cells), [pair for pair in pairs if pair[0] in index])
 

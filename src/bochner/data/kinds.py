@@ -3,7 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,16 +17,23 @@ from bochner.data.columns import (
     Labels,
     as_written,
     blank_like,
+    concatenate,
     is_missing,
     is_whole,
+    joint_order,
     kind_of,
 )
 from bochner.data.table import Table, as_category, fold
-from bochner.data.text import MOST_NUMBERED_LEVELS, TRUTH
+from bochner.data.text import MOST_NUMBERED_LEVELS, TRUTH, interpret, is_gap
 
 
-def of_one_kind(name: str, tables: Mapping[str, Table], *, fixed: bool = False) -> list[Column]:
-    """Return a column of each table, all of one kind. With `fixed`, it is the first table's."""
+def of_one_kind(
+    name: str, tables: Mapping[str, Table], *, fixed: bool = False, pooled: bool = False
+) -> list[Column]:
+    """Return a column of each table, all of one kind. With `fixed`, it is the first table's.
+
+    Tables that are `pooled` are parts of one source, whose numbers and words are judged as one.
+    """
     parts = {source: table[name] for source, table in tables.items()}
     if len(set(map(kind_of, parts.values()))) == 1:
         return list(parts.values())
@@ -39,6 +48,14 @@ def of_one_kind(name: str, tables: Mapping[str, Table], *, fixed: bool = False) 
         ]
         if all(column is not None for column in alike):
             return [column for column in alike if column is not None]
+    if pooled and "times" not in others:
+        written = concatenate([*map(as_category, parts.values())])
+        with suppress(InputError):  # the message below says where each kind is
+            whole, ends = (
+                interpret(name, as_category(written)),
+                accumulate(map(len, parts.values())),
+            )
+            return [whole[start:stop] for start, stop in pairwise([0, *ends])]
     examples = {kind_of(part): (source, part[~is_missing(part)]) for source, part in filled.items()}
     found = [f"{k} in {s}, such as {part[:1].tolist()[0]!r}" for k, (s, part) in examples.items()]
     raise InputError(
@@ -57,7 +74,7 @@ def as_kind_of(model: Column, column: Column, *, codes: bool = False) -> Column 
     if (missing := is_missing(column)).all():
         return blank_like(model, len(column))
     if isinstance(column, Labels):
-        values = [*map(_meaning, column.levels)]
+        values = [Decimal("NaN") if is_gap(level) else _meaning(level) for level in column.levels]
         fits = kind_of(model) == "numbers" and all(isinstance(v, Decimal) for v in values)
         return np.array([*values, None], np.float64)[column.codes] if fits else None
     if not isinstance(model, Labels) or kind_of(column) != "numbers":
@@ -79,14 +96,9 @@ def spelt_like(model: Column, column: Any) -> Any:
 
 def shared_order(orders: Sequence[Sequence[str]], columns: Sequence[Labels]) -> tuple[str, ...]:
     """Return an order of three or more levels that all `orders` and cells fit, if there is one."""
-    longest = max(orders, key=len)
-    agree = all([*own] == [level for level in longest if level in own] for own in orders)
-    fits = (
-        len(longest) > 2
-        and agree
-        and all(_places(longest, c).max(initial=0) < len(longest) for c in columns)
-    )
-    return tuple(longest) if fits else ()
+    order = joint_order(orders)
+    fits = len(order) > 2 and all(_places(order, c).max(initial=0) < len(order) for c in columns)
+    return order if fits else ()
 
 
 def ranks_in(name: str, order: Sequence[str], column: Column) -> Column:

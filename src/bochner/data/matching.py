@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from bochner._errors import DataWarning, InputError, check_choice, listing
 from bochner.data.columns import Column, Labels, as_written, is_missing, is_whole, kind_of
+from bochner.data.dates import GUESSED, MONTH_FIRST, swap_day_and_month
 from bochner.data.encoding import MAX_LEVELS
 from bochner.data.kinds import of_one_kind, ranks_in, shared_order, spelt_like
 from bochner.data.roles import as_clock, why_not_a_measurement
@@ -22,6 +23,7 @@ from bochner.data.table import (
     find_all,
     fold,
     renamed,
+    shown_order,
     vector_of,
 )
 
@@ -101,10 +103,9 @@ def match_columns(
         if reason and (len(names) > 1 or kind_of(parts[0]) != "numbers"):
             left_out[name] = reason
         elif times:
-            kept[name] = _alike(of_one_kind(name, tables, fixed=fixed))
+            kept[name] = _alike(of_one_kind(name, tables, fixed=fixed, pooled=True))
         else:
             kept[name], details[name] = _settle(name, tables, ranks, fixed, note)
-    check_gains([*tables.values()], [*kept], note)
     if not kept:
         raise InputError(f"No column is left to use. {describe_left_out(left_out)}".strip())
     matched = {
@@ -118,12 +119,11 @@ def match_columns(
     return Matched(matched, left_out)
 
 
-def check_gains(tables: Sequence[Table], names: Sequence[str], note: Callable[[str], None]) -> None:
-    gains = {name: {table.about(name).gain for table in tables} - {None} for name in names}
-    if odd := [name for name in names if len(gains[name]) > 1]:
-        note(
-            f"The files give {listing(odd)} different gains ($PnG). Values are used as stored, so "
-            "the gain alone may make them differ."
+def _check_scales(name: str, abouts: Sequence[About]) -> None:
+    if any(each.gain is not None for each in abouts) and any(each.rescaled for each in abouts):
+        raise InputError(
+            f"The sketch holds channel {name!r} as its files stored it, but FCS files are read as "
+            "scale values ($PnE, $PnG). Make the sketch again from its data."
         )
 
 
@@ -202,11 +202,13 @@ def _settle(
     abouts = [table.about(name) for table in tables.values()]
     about = replace(next((each for each in abouts if each.unit), abouts[0]), digits=False)
     parts = [table[name] for table in tables.values()]
+    _check_scales(name, abouts)
     if about.unit == "level":  # a fit on ranks
         pairs = zip(parts, abouts, strict=True)
         return [p if own.unit else ranks_in(name, about.order, p) for p, own in pairs], about
     if about.unit == "time":  # a fit on seconds
-        tables = {s: replace(t, columns={name: _seconds(t[name])}) for s, t in tables.items()}
+        seconds = dict(zip(tables, _in_seconds(name, tables, parts), strict=True))
+        tables = {s: replace(table, columns={name: seconds[s]}) for s, table in tables.items()}
     parts = _alike(of_one_kind(name, tables, fixed=fixed))
     arrays = [part for part in parts if not isinstance(part, Labels)]
     if not arrays:
@@ -215,7 +217,7 @@ def _settle(
             return [ranks_in(name, order, part) for part in parts], About("level", order)
         about = replace(about, order=order)
     elif kind_of(arrays[0]) == "times":
-        return [*map(_seconds, arrays)], About("time")
+        return _in_seconds(name, tables, arrays), About("time", dates=shown_order(abouts))
     elif not fixed and all(each.digits for each in abouts) and _repeat_like_codes(arrays):
         note(
             f"Column {name!r} holds whole numbers as text, so it is taken as categories. If it is "
@@ -225,10 +227,18 @@ def _settle(
     return parts, about
 
 
-def _seconds(column: Any) -> Column:
-    if kind_of(column) != "times":
-        return column
-    return (column - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+def _in_seconds(name: str, tables: Mapping[str, Table], parts: Sequence[Any]) -> list[Column]:
+    """Count times from 1970. Dates that could be in either order follow the other tables'."""
+    month_first = shown_order(table.about(name) for table in tables.values()) == MONTH_FIRST
+    seconds = []
+    for (source, table), part in zip(tables.items(), parts, strict=True):
+        if kind_of(part) == "times":
+            table.about(name).check_times(name, source)
+            swapped = month_first and table.about(name).dates == GUESSED
+            part = (swap_day_and_month(part) if swapped else part) - np.datetime64(0, "s")
+            part = part / np.timedelta64(1, "s")
+        seconds.append(part)
+    return seconds
 
 
 def _repeat_like_codes(parts: Sequence[NDArray[Any]]) -> bool:

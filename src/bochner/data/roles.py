@@ -33,6 +33,7 @@ _CLOCK_NAME = re.compile(
     r"( in)?( (s|sec|seconds|ms|[uµμ]s|ns|min|h|elapsed))?"
 )
 _EPOCH = (6.3e8, 2.6e9)  # 1990 to 2052, in seconds
+_PER_SECOND = (1, 1e3, 1e6, 1e9)
 _SERIAL_DAYS = (25_569, 55_000)  # 1970 to 2050, in a spreadsheet
 _GLANCE = 100  # rows
 
@@ -53,7 +54,7 @@ def why_not_a_measurement(name: str, column: Column) -> str | None:
     present = column[~missing] if missing.any() else column
     if not len(present):
         return None
-    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    words = _words(name)
     if isinstance(present, Labels):
         return _about_labels(words, present)
     if _is_timestamp(words, present):
@@ -113,12 +114,40 @@ def _counts_rows(values: NDArray[Any], named_so: bool) -> bool:
     return bool(steps.min() == 1)
 
 
+def names_a_time(name: str) -> bool:
+    """Say whether a column's name, such as `created_at` or `day`, is one that times have."""
+    return _tells_time(words := _words(name)) or words[-1:] == ["day"]
+
+
+def counted_times(values: NDArray[Any]) -> NDArray[np.datetime64] | None:
+    """Read numbers as Unix time in s, ms, µs or ns, or as a spreadsheet's days, by their size.
+
+    >>> [str(counted_times(np.array([n]))[0]) for n in (45_322.5, 1_706_702_400_000)]
+    ['2024-01-31T12:00:00.000', '2024-01-31T12:00:00.000']
+    """
+    middle = np.median(values) if len(values) else 0
+    if _SERIAL_DAYS[0] <= middle <= _SERIAL_DAYS[1]:
+        return np.round((values.astype(float) - _SERIAL_DAYS[0]) * 86_400_000).astype("M8[ms]")
+    for unit in _PER_SECOND:
+        if _EPOCH[0] * unit < middle < _EPOCH[1] * unit:
+            return np.floor(values.astype(float) / unit * 1000).astype("M8[ms]")
+    return None
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def _tells_time(words: list[str]) -> bool:
+    return bool(_TIME_WORDS.intersection(words)) or words[-1:] == ["at"] or words == ["t"]
+
+
 def _is_timestamp(words: list[str], values: NDArray[Any]) -> bool:
     low, high = float(values.min()), float(values.max())
-    epoch = any(_EPOCH[0] * unit < low and high < _EPOCH[1] * unit for unit in (1, 1e3, 1e6, 1e9))
+    epoch = any(_EPOCH[0] * unit < low and high < _EPOCH[1] * unit for unit in _PER_SECOND)
     if _CLOCK_NAME.fullmatch(" ".join(words)) and _is_clock(values):
         return True
-    if not (_TIME_WORDS.intersection(words) or words[-1:] == ["at"] or words == ["t"]):
+    if not _tells_time(words):
         # Unnamed, it must tick in order through a narrow range, and at a steady rate.
         return epoch and high < 1.1 * low and _is_clock(values)
     # Dates as 20240131, or as a spreadsheet's days since 1900.

@@ -1,12 +1,9 @@
 """Data that may not fit in memory, as something that can be sampled and read in batches."""
 
 import os
-import pickle
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,12 +11,24 @@ import numpy as np
 from bochner._errors import InputError
 from bochner.data.files import Choice, ReadOptions, batches_of
 from bochner.data.files.formats import locate
-from bochner.data.frames import BLOCK_CELLS, can_restart, fetch, is_lazy
+from bochner.data.files.tables import Conventions
+from bochner.data.frames import (
+    BATCH_ROWS,
+    BLOCK_CELLS,
+    Spool,
+    can_restart,
+    fetch,
+    in_frames,
+    is_lazy,
+    is_record,
+)
 from bochner.data.matching import match_columns, named_like
-from bochner.data.table import Names, Table, spread_rows, stack
+from bochner.data.survey import TextSample, find_spellings, read_alike
+from bochner.data.table import Names, Table, interpreted, raw_table, spread_rows, stack
+from bochner.data.text import Spelling
+from bochner.data.vectors import declare
 
 SAMPLE_ROWS = 20_000
-BATCH_ROWS = 131_072
 
 
 @dataclass(frozen=True)
@@ -52,31 +61,40 @@ def parts_of(
     *,
     columns: Names = None,
     exclude: Names = None,
+    time: str | None = None,
+    spellings: Mapping[str, Spelling] | None = None,
 ) -> list[Part]:
-    """Return the parts of paths, of a table or a lazy one, or of a list or an iterator of them."""
+    """Return the parts of paths, of a table or a lazy one, or of a list or an iterator of them.
+
+    All read a column of text alike. A part of a larger source is given its `spellings`.
+    """
     reading = reading or ReadOptions()
     if is_path(data):
-        choice = Choice(columns, exclude)
-        files = [(str(file), {file: keys}) for file, keys in locate(data).items()]
+        files, choice = locate(data), Choice(columns, exclude)
+        how = reading, choice, BATCH_ROWS, Conventions(files, reading)
         room = BLOCK_CELLS // len(files)
-        return [
-            _reread(n, partial(batches_of, f, reading, choice, BATCH_ROWS), room) for n, f in files
-        ]
-    read = partial(reading.as_table, columns=columns, exclude=exclude)
-    if isinstance(data, list | tuple) and data and (is_table(data[0]) or np.ndim(data[0]) == 2):
-        each = (parts_of(part, name, reading, columns=columns, exclude=exclude) for part in data)
-        return [*chain.from_iterable(each)]
-    if not (is_lazy(data) or isinstance(data, Iterator)):
-        return [table_part(read(data, name), name)]
+        return [_reread(str(f), partial(batches_of, {f: files[f]}, *how), room) for f in files]
+    options: dict[str, Any] = {"columns": columns, "exclude": exclude, "time": time}
+
+    def raw(frame: Any) -> Table:
+        return raw_table(frame, name, categorical=reading.categorical, **options)
 
     def tables() -> Iterator[Table]:
-        frames = fetch(data, BATCH_ROWS) if is_lazy(data) else data
-        return (read(frame, name) for frame in frames)
+        frames = fetch(data, BATCH_ROWS) if is_lazy(data) else in_frames(data)
+        return (declare(table, reading.vectors) for table in read_alike(map(raw, frames)))
 
     if can_restart(data):
         return [_reread(name, tables)]
-    stream = _Stream(tables(), name)
-    return [Part(name, stream.sample, stream.batches)]
+    if is_lazy(data) or isinstance(data, Iterator):
+        stream = _Stream(tables(), name)
+        return [Part(name, stream.sample, stream.batches)]
+    several = isinstance(data, list | tuple) and data and (is_table(data[0]) or _is_2d(data[0]))
+    if several and any(is_lazy(each) or isinstance(each, Iterator) for each in data):
+        return [part for each in data for part in parts_of(each, name, reading, **options)]
+    held = [*map(raw, data)] if several else [raw(data)]
+    if spellings is None:
+        spellings = find_spellings(map(TextSample.of, held)) if several else {}
+    return [table_part(declare(interpreted(t, spellings), reading.vectors), name) for t in held]
 
 
 def joined_batches(parts: Iterable[Part]) -> Iterator[tuple[str, Table]]:
@@ -135,7 +153,13 @@ def _thin(table: Table, size: int, rng: np.random.Generator) -> Table:
 
 
 def is_table(item: Any) -> bool:
-    return isinstance(item, Table | dict) or is_lazy(item) or hasattr(item, "schema")
+    if isinstance(item, dict):
+        return not is_record(item)
+    return isinstance(item, Table) or is_lazy(item) or hasattr(item, "schema")
+
+
+def _is_2d(item: Any) -> bool:
+    return not is_record(item) and np.ndim(item) == 2
 
 
 def _reread(name: str, batches: Callable[[], Iterator[Table]], room: int = BLOCK_CELLS) -> Part:
@@ -155,33 +179,17 @@ def _sampled(tables: Iterable[Table], name: str) -> tuple[Table, int]:
 
 
 class _Stream:
-    """Batches that can be read only once. Sampling keeps them in a nameless temporary file."""
+    """Batches that can be read only once. Sampling keeps them in a spool."""
 
     def __init__(self, tables: Iterator[Table], name: str) -> None:
         self.tables, self.name = tables, name
 
     def sample(self) -> tuple[Table, int]:
-        spool = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `_replay`)
-        count = 0
-
-        def kept() -> Iterator[Table]:
-            nonlocal count
-            for table in self.tables:
-                pickle.dump(table, spool, pickle.HIGHEST_PROTOCOL)
-                count += 1
-                yield table
-
-        pooled = _sampled(kept(), self.name)
-        self.tables = _replay(spool, count)
+        spool = Spool()
+        pooled = _sampled(map(spool.add, self.tables), self.name)
+        self.tables = spool.replay()
         return pooled
 
     def batches(self) -> Iterator[Table]:
         for table in self.tables:
             yield from table_part(table, self.name).batches()
-
-
-def _replay(spool: Any, count: int) -> Iterator[Table]:
-    with spool:
-        spool.seek(0)
-        for _ in range(count):
-            yield pickle.load(spool)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from numbers import Integral
@@ -23,11 +23,11 @@ from bochner.data.columns import (
     as_written,
     concatenate,
     is_missing,
-    kind_of,
+    joint_order,
 )
-from bochner.data.dates import is_iso, order_of
+from bochner.data.dates import GUESSED, ORDERS, doubt_about, order_read
 from bochner.data.frames import split, two_dimensional
-from bochner.data.text import interpret, is_digits, tidy
+from bochner.data.text import Spelling, check_still_labels, convert, is_digits, recognise, tidy
 
 Names: TypeAlias = str | int | Iterable[str | int] | None
 
@@ -41,9 +41,15 @@ class About:
     digits: bool = False  # whole numbers that were held as text, as codes are
     index: bool = False  # saved from the index of a pandas frame
     detector: str = ""  # of a cytometer's channel, which is named by its stain if it has one
-    gain: float | None = None
-    dates: str = ""  # in which order dates such as 01/02/2024 were read; see `order_of`
+    gain: float | None = None  # of a channel that a saved sketch holds as stored, and not rescaled
+    dates: str = ""  # in which order dates such as 01/02/2024 were read; see `order_read`
     vector: str = ""  # that the user declared it a part of
+    doubt: str = ""  # why its times may not be those meant, which matters only if they are used
+    rescaled: bool = False  # a channel whose scale values are not the stored ones
+
+    def check_times(self, name: str, source: str) -> None:
+        if self.doubt:
+            raise InputError(f"The times in {name!r} of {source} cannot be used: {self.doubt}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,8 +145,29 @@ def stack(tables: Sequence[Table]) -> Table:
     if len(tables) == 1:
         return tables[0]
     columns = {name: concatenate([table[name] for table in tables]) for name in tables[0].names}
-    details = {name: about for table in tables[::-1] for name, about in table.details.items()}
+    details = {
+        name: _joined([table.details[name] for table in tables if name in table.details])
+        for name in dict.fromkeys(name for table in tables for name in table.details)
+    }
     return replace(tables[0], columns=columns, n_rows=sum(map(len, tables)), details=details)
+
+
+def _joined(parts: Sequence[About]) -> About:
+    """Return what holds for a column, given what holds for each run of its rows."""
+    if len(set(parts)) == 1:
+        return parts[0]
+    return replace(
+        parts[0],
+        order=joint_order(part.order for part in parts),
+        dates=shown_order(parts) or GUESSED * any(part.dates for part in parts),
+        doubt=max(part.doubt for part in parts),
+    )
+
+
+def shown_order(parts: Iterable[About]) -> str:
+    """Return the order of day and month that some columns show, unless they show both."""
+    shown = {part.dates for part in parts}.intersection(ORDERS)
+    return shown.pop() if len(shown) == 1 else ""
 
 
 def take_pooled(tables: Sequence[Table], rows: NDArray[np.intp]) -> Table:
@@ -188,49 +215,91 @@ def as_table(
     exclude: Names = None,
     text: Names = (),
     categorical: Names = (),
+    time: str | None = None,
 ) -> Table:
     """Read an array, a list of rows, a dict of columns, a data frame, a query or a cursor.
 
     `source` names the argument in messages. Numeric columns are not copied, and never written to.
     Columns that `columns` and `exclude` rule out are not looked at, so they cannot cause an error:
     they are left blank, for `match_columns` to drop. Words in `text` columns stay as written, and
-    whole numbers there stay exact. `categorical` columns become labels, whatever they hold.
+    whole numbers there stay exact. `categorical` columns become labels, whatever they hold. A
+    pandas index is read only if `columns`, `text` or `time` names it.
     """
-    if isinstance(data, Table):
-        found = [data.find(name, f"`{source}`") for name in as_names(categorical)]
-        labels = {name: as_category(data[name]) for name in found}
-        return replace(data, columns={**data.columns, **labels}) if found else data
-    frame = split(data, source)
-    named = [name for name, _ in frame.columns] != [*range(len(frame.columns))] or not frame.columns
-    raw = [(str(name), cells) for name, cells in frame.columns]
-    asked = {*map(fold, [*as_names(columns), *as_names(text)])} - {fold(name) for name, _ in raw}
-    raw += [(name, cells) for name, cells in frame.index if fold(name) in asked]
-    names = [name for name, _ in raw]
-    verbatim, declared = set(pick(names, text)), set(pick(names, categorical))
-    # Names that are not here may belong to a table that is matched with this one by position.
-    used = set(pick(names, with_vectors(columns, names)) or names)
-    used = used.difference(pick(names, exclude)) | verbatim
-    if repeated := [name for name, n in Counter(names).items() if n > 1 and name in used]:
-        raise InputError(f"`{source}` has more than one column named {listing(repeated)}.")
-
-    def read(name: str, column: Column) -> Column:
-        if not isinstance(column, Text):
-            return column
-        if name in verbatim or name in declared:
-            return as_written(column) if name in verbatim else tidy(column)
-        return interpret(name, column)
-
-    blank = np.broadcast_to(np.nan, frame.n_rows)
-    table = build({name: cells if name in used else blank for name, cells in raw}, read, typed=True)
-    return as_table(
-        replace(table, n_rows=frame.n_rows, named=named), source, categorical=categorical
-    )
+    choice = {"columns": columns, "exclude": exclude, "text": text, "categorical": categorical}
+    return interpreted(raw_table(data, source, **choice, time=time), {})
 
 
-def build(raw: Mapping[str, Any], read: Callable[[str, Column], Column], *, typed: bool) -> Table:
-    """Convert each column's cells, finish it with `read`, and note what its type said of it.
+def raw_table(
+    data: Any,
+    source: str,
+    *,
+    columns: Names = None,
+    exclude: Names = None,
+    text: Names = (),
+    categorical: Names = (),
+    time: str | None = None,
+) -> Table:
+    """As `as_table`, but `Text` stays so until it is `interpreted`."""
+    if not isinstance(table := data, Table):
+        frame = split(data, source)
+        named = [n for n, _ in frame.columns] != [*range(len(frame.columns))] or not frame.columns
+        raw = [(str(name), cells) for name, cells in frame.columns]
+        asked = {*map(fold, [*as_names(columns), *as_names(text), *as_names(time)])}
+        asked -= {fold(name) for name, _ in raw}
+        raw += [(name, cells) for name, cells in frame.index if fold(name) in asked]
+        names = [name for name, _ in raw]
+        # Names that are not here may belong to a table that is matched with this one by position.
+        used = set(pick(names, with_vectors(columns, names)) or names)
+        used = used.difference(pick(names, exclude)).union(verbatim := pick(names, text))
+        if repeated := [name for name, n in Counter(names).items() if n > 1 and name in used]:
+            raise InputError(f"`{source}` has more than one column named {listing(repeated)}.")
+        blank = np.broadcast_to(np.nan, frame.n_rows)
+        table = build({name: cells if name in used else blank for name, cells in raw})
+        kept = {n: as_written(c) for n, c in text_of(table).items() if n in verbatim}
+        table = replace(table, columns={**table.columns, **kept}, n_rows=frame.n_rows, named=named)
+    found = [table.find(name, f"`{source}`") for name in as_names(categorical)]
+    labels = {n: tidy(c) if isinstance(c := table[n], Text) else as_category(c) for n in found}
+    return replace(table, columns={**table.columns, **labels}) if found else table
 
-    A column of vectors becomes name[0], name[1], ... In a `typed` source, text was chosen as such.
+
+def text_of(table: Table) -> dict[str, Text]:
+    return {name: column for name, column in table.columns.items() if isinstance(column, Text)}
+
+
+def interpreted(table: Table, spellings: Mapping[str, Spelling]) -> Table:
+    """Read each column of `Text` in the spelling of its source, or else in the one it shows."""
+    columns, details = dict(table.columns), dict(table.details)
+    for name, raw in text_of(table).items():
+        text = tidy(raw)
+        spelling = spellings.get(name) or recognise(name, text)
+        if name in spellings:
+            check_still_labels(name, text, spelling)
+        columns[name] = convert(name, text, spelling)
+        if about := about_text(text, spelling, columns[name], typed=True):
+            details[name] = about
+    return replace(table, columns=columns, details=details) if text_of(table) else table
+
+
+def about_text(text: Labels, spelling: Spelling, column: Column, *, typed: bool) -> About | None:
+    """Note what the text of a `column` said of it. In a `typed` source, text was chosen as such."""
+    if spelling.kind == "times":
+        return about_times(text.levels, spelling.notation)
+    if isinstance(column, Labels) or not typed:
+        return None
+    exact = column.dtype.kind == "i" or not (abs(column) >= EXACT).any()
+    return About(digits=exact and is_digits(text))
+
+
+def about_times(cells: Sequence[str], notation: str) -> About:
+    if notation == "mm:ss":
+        return About(unit="duration")
+    return About(dates=order_read(cells, notation), doubt=doubt_about(cells, notation))
+
+
+def build(raw: Mapping[str, Any]) -> Table:
+    """Convert each column's cells, and note what their type said of it.
+
+    A column of vectors becomes name[0], name[1], ...
     """
     columns: dict[str, Column] = {}
     details = {}
@@ -239,20 +308,11 @@ def build(raw: Mapping[str, Any], read: Callable[[str, Column], Column], *, type
         if isinstance(column, Ordered):
             details[name] = About(order=column.levels)
         elif not isinstance(column, Labels) and column.ndim == 2:
-            columns |= {(part := f"{name}[{j}]"): read(part, c) for j, c in enumerate(column.T)}
+            columns |= {f"{name}[{j}]": part for j, part in enumerate(column.T)}
             continue
         elif not isinstance(column, Labels) and column.dtype.kind == "m":
             column, details[name] = column / np.timedelta64(1, "s"), About(unit="duration")
-        columns[name] = done = read(name, column)
-        if typed and isinstance(column, Text) and not isinstance(done, Labels):
-            exact = done.dtype.kind == "i" or (
-                kind_of(done) == "numbers" and not (abs(done) >= EXACT).any()
-            )
-            details[name] = About(digits=exact and is_digits(column))
-        if isinstance(column, Text) and kind_of(done) == "times" and not is_iso(column.levels[-1]):
-            codes, rows = np.unique(column.codes, return_index=True)
-            written = [column.levels[code].strip() for code in codes[codes >= 0]]
-            details[name] = About(dates=order_of(written, np.asarray(done)[rows[codes >= 0]]))
+        columns[name] = column
     if len(lengths := sorted({*map(len, columns.values())})) > 1:
         raise InputError(f"Its columns differ in length: {listing(lengths)}.")
     return Table(columns, max(lengths, default=0), details=details)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ MISSING_WORDS = frozenset(
 )
 # These are gaps among numbers, but may be categories among words.
 _GAPS = MISSING_WORDS | {"none", "missing", "nil", "unknown", "undefined", "-", "–", "—", "---"}
+_ENDLESS = ("infinity", "-infinity")  # as PostgreSQL and DuckDB write an open end of time
 TRUTH = {"true": 1.0, "false": 0.0}
 _CLASS = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?(\+|or \w+|and \w+|[-–] ?\d+)|(more|less) than \d+", re.I)
 MOST_NUMBERED_LEVELS = 30  # chromosomes, grades and the like
@@ -37,8 +39,9 @@ class Spelling:
     mark: str | None = None  # the decimal mark, if known
     symbol: str = ""
     unit: str = ""
-    day_first: bool = True
-    examples: tuple[str, ...] = ()  # of labels
+    notation: str = ""  # of times; see `dates.notation_of`
+    examples: frozenset[str] = frozenset()  # of labels
+    settled: bool = True  # more rows could not show that it is another
 
 
 def interpret(name: str, text: Labels) -> Column:
@@ -94,25 +97,32 @@ def recognise(
     decimal: str | None = None,
     likely: str | None = None,
     numeric: bool = False,
+    elsewhere: Callable[[str], str | None] = lambda _: None,
 ) -> Spelling:
     """Find what tidied text holds, or refuse a mixture that looks like a damaged measurement.
 
     `decimal` is the user's decimal mark, and `likely` the one that the rest of the file uses.
-    `numeric` says that earlier rows of the column were plain numbers.
+    `numeric` says that earlier rows of the column were plain numbers. Where the text leaves its
+    decimal mark or order of dates open, `elsewhere` gives what the column's other rows show.
     """
     words = [level for level in text.levels if level.lower() not in _GAPS]
+    examples = frozenset(words[:: len(words) // _MOST_LEVELS_JUDGED + 1])
+    labels = Spelling("labels", examples=examples, settled=bool(words))
     if words and all(word.lower() in TRUTH for word in words):
-        return Spelling("truth")
+        return Spelling("truth", settled=False)
     if not numeric and all(map(str.isdecimal, words)) and (code := _padded(words)):
         _log.info("Column %r is read as categories: %r has a leading zero.", name, code)
-        return Spelling("labels", examples=tuple(words[:5]))
+        return labels
     if not numeric and _would_merge(text, words):
-        return Spelling("labels", examples=tuple(words[:5]))
-    some = [] if numeric else words[:: len(words) // 200 + 1]
-    if sum(map(dates.is_time, some)) > 0.8 * len(some):
-        return Spelling("times", day_first=dates.comes_day_first(words))
+        return labels
+    finite = [] if numeric else [word for word in words if word not in _ENDLESS]
+    some, notation = finite[:: len(finite) // 200 + 1], dates.notation_of(name, finite)
+    if sum(dates.is_time(cell, notation) for cell in some) > 0.8 * len(some):
+        if notation == dates.GUESSED and (shown := elsewhere(name)) in (*dates.ORDERS, "hh.mm.ss"):
+            notation = str(shown)
+        return Spelling("times", notation=notation, settled=notation != dates.GUESSED)
     if some and len(words) > _MOST_LEVELS_JUDGED and not any(map(is_value, some)):
-        return Spelling("labels", examples=tuple(words[:5]))
+        return labels
 
     cells = [numeral for numeral in map(numerals.parse, words) if numeral]
     units = {numeral.unit for numeral in cells}
@@ -121,11 +131,20 @@ def recognise(
     fits = len(cells) == len(words) and len(units) <= 1 and measured and (words or not text.levels)
     if fits or numeric:
         symbol = next((numeral.symbol for numeral in cells if numeral.symbol), "")
-        mark = decimal or _mark(words, cells, likely)
-        return Spelling("numbers", mark, symbol, "" if numeric else next(iter(units), ""))
+        mark = decimal or _mark(words, cells, likely, partial(elsewhere, name))
+        # A few numbers may yet turn out to be categories, as doses beside "control" are.
+        settled = len(words) > MOST_NUMBERED_LEVELS and len(numerals.possible_marks(cells)) == 1
+        unit = "" if numeric else next(iter(units), "")
+        return Spelling("numbers", mark, symbol, unit, settled=settled)
     if doubt := _doubt_about_labels(name, text) or _doubt_about_spelling(name, words):
         warnings.warn(doubt, DataWarning, stacklevel=2)
-    return Spelling("labels", examples=tuple(words[:5]))
+    return labels
+
+
+def convention_of(name: str, words: Sequence[str]) -> str | None:
+    """Return the decimal mark or the notation of times that some cells of a column prove."""
+    notation = dates.notation_of(name, words)
+    return next(iter(marks_in_use([words])), None if notation in ("", dates.GUESSED) else notation)
 
 
 def convert(name: str, text: Labels, spelling: Spelling) -> Column:
@@ -135,9 +154,12 @@ def convert(name: str, text: Labels, spelling: Spelling) -> Column:
     if any(map(is_gap, text.levels)):
         text = text.rename(None if is_gap(level) else level for level in text.levels)
     if spelling.kind == "times":
-        values = dates.to_times([*text.levels], day_first=spelling.day_first)
-        odd = np.flatnonzero(is_missing(values)).tolist()
+        values: Any = dates.to_times([*text.levels], spelling.notation)
+        gaps = np.flatnonzero(is_missing(values)).tolist()
+        odd = [i for i in gaps if text.levels[i] not in _ENDLESS]
         values = np.append(values, np.datetime64("NaT", "us"))
+        if spelling.notation == "mm:ss":
+            values = (values - np.datetime64(0, "s")) / np.timedelta64(1, "s")
     else:
         found = [*map(_reader(name, spelling), text.levels)]
         odd = [i for i, value in enumerate(found) if value is None]
@@ -175,20 +197,29 @@ def _padded(words: Sequence[str]) -> str | None:
 
 def check_still_labels(name: str, text: Labels, spelling: Spelling) -> None:
     """Refuse a later part of a column of labels if it turns out to hold measurements."""
-    if not any(map(is_value, text.levels[:: len(text.levels) // 200 + 1])):
+    new = [level for level in text.levels if level not in spelling.examples]
+    if spelling.kind != "labels" or not any(map(is_value, new[:: len(new) // 200 + 1])):
         return
-    both = concatenate([Labels.from_values(spelling.examples), text])
+    both = concatenate([Labels.from_values(sorted(spelling.examples)), text])
     assert isinstance(both, Labels)
     _doubt_about_labels(name, both, strays_count=False)
 
 
-def _mark(words: Sequence[str], cells: list[numerals.Numeral], likely: str | None) -> str | None:
+def _mark(
+    words: Sequence[str],
+    cells: list[numerals.Numeral],
+    likely: str | None,
+    elsewhere: Callable[[], str | None],
+) -> str | None:
     """Choose the decimal mark, or None if 1.234 and 1,234 could each mean two things."""
     marks = numerals.possible_marks(cells)
     if len(marks) == 1:
         return marks[0]
     if not marks:  # the column uses both; `convert` will name a cell of the rarer kind
         return max(numerals.MARKS, key=lambda mark: sum(n.value(mark) is not None for n in cells))
+    ambiguous = any(numeral.point != numeral.comma for numeral in cells)
+    if ambiguous and likely not in numerals.MARKS and (shown := elsewhere()) in numerals.MARKS:
+        return shown
     if likely is None and words and all(word.count(".") == 1 for word in words):
         return "."  # as thousands, some would have no mark: this is three decimals throughout
     return likely if likely in numerals.MARKS else None

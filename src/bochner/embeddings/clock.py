@@ -1,5 +1,6 @@
 """Cutting rows into periods, which are numbered, and naming those."""
 
+import re
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -8,17 +9,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._errors import InputError, listing
+from bochner.data.cells import is_a
 from bochner.data.columns import Column, Labels, is_missing, is_whole
-from bochner.data.dates import comes_day_first, order_of, swap_day_and_month, to_times
-from bochner.data.table import Table, fold, pick
+from bochner.data.dates import (
+    DAY_FIRST,
+    GUESSED,
+    MONTH_FIRST,
+    ORDERS,
+    notation_of,
+    swap_day_and_month,
+    to_times,
+)
+from bochner.data.roles import counted_times, names_a_time
+from bochner.data.table import Table, about_times, fold, pick
 
 Keys = NDArray[np.int64]
+Times = NDArray[np.datetime64]
 
 UNDATED = -(2**62)  # the period of rows that have no column of times
 _UNITS = {"hour": "h", "day": "D", "week": "D", "month": "M"}
 _CYCLES = {"hour": (168, 24), "day": (7,), "month": (12,)}
 _WEEKDAYS = ("Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday")
 _SINCE_MONDAY = 3  # of 1970-01-01
+_DIGITS = re.compile(r"((?:1[89]|20)\d\d|9999)(\d\d)(\d\d)([01]\d|2[0-3])?([0-5]\d)?([0-5]\d)?")
 
 
 @dataclass(frozen=True)
@@ -41,9 +54,11 @@ class Clock:
                 return cls(None, every)
             raise InputError(f"To cut rows by {every}, name their column of dates in `time`.")
         name = sample.find(time, source)
-        times, read_as = _as_times(sample, name)
+        times, read_as = _as_times(sample, name, source)
         clock = cls(name, every or "day", dates=read_as)
-        if isinstance(every, int) or times is not None:
+        if isinstance(every, int):
+            return clock
+        if times is not None and (every or not _may_number_runs(name, sample[name])):
             return clock
         if every is not None and fold(name) != every:
             raise clock._no_times(sample[name], source)
@@ -75,7 +90,7 @@ class Clock:
             if isinstance(column, Labels) or column.dtype.kind == "M" or not is_whole(column):
                 raise self._no_times(column, source)
             return column[known].astype(np.int64), known
-        times, read_as = _as_times(table, name)
+        times, read_as = _as_times(table, name, source)
         if times is None:
             raise self._no_times(column, source)
         times = self._in_order(times[known], read_as, source)
@@ -98,9 +113,9 @@ class Clock:
 
     def _in_order(self, times: NDArray[Any], read_as: str, source: str) -> NDArray[Any]:
         """One day's file cannot show whether 03/04 is in March, but the reference may have."""
-        if read_as != "guessed" or self.dates == "day first":
+        if read_as != GUESSED or self.dates == DAY_FIRST:
             return times
-        if self.dates == "month first":
+        if self.dates == MONTH_FIRST:
             return swap_day_and_month(times)
         day = times[0].astype("M8[D]")
         raise InputError(
@@ -114,11 +129,11 @@ class Clock:
             return ()
         column = table[name := table.find(self.time, source)]
         are_numbers = not isinstance(column, Labels) and column.dtype.kind != "M"
-        times, read_as = (np.asarray(column), "") if are_numbers else _as_times(table, name)
+        times, read_as = (np.asarray(column), "") if are_numbers else _as_times(table, name, source)
         if times is None:
             raise self.unsorted(source)
         times = times[~is_missing(column)]
-        if order_known := read_as != "guessed" or self.dates in ("day first", "month first"):
+        if order_known := read_as != GUESSED or self.dates in ORDERS:
             times = self._in_order(times, read_as, source)
         if (times[1:] < times[:-1]).any():
             raise self.unsorted(source)
@@ -148,22 +163,51 @@ def check_every(every: Any) -> str | int | None:
     )
 
 
-def _as_times(table: Table, name: str) -> tuple[NDArray[np.datetime64] | None, str]:
-    """Return a column as times, if it is one, and in which order day and month were read.
+def time_name(time: Any, data: Any) -> Any:
+    """Return `time` as a name. It may be the data's own pandas index."""
+    if not (is_a(time, "pandas", "Index", "Series") or isinstance(time, np.ndarray)):
+        return time
+    if not (is_a(time, "pandas", "Index") and time.equals(getattr(data, "index", None))):
+        raise InputError("`time` must be the name of a column or of an index, or the data's index.")
+    return "index" if time.name is None else str(time.name)
 
-    Times may also be text, or numbers such as 20240131.
-    """
-    column = table[name]
-    if not isinstance(column, Labels) and column.dtype.kind == "M":
-        return column, table.about(name).dates
-    present = ~is_missing(column)
-    if isinstance(column, Labels):
-        cells, places = list(column.levels), column.codes.astype(np.intp)
-    else:
-        values, places = np.unique(np.where(present, column, 19700101), return_inverse=True)
-        if not is_whole(values) or not np.all((values > 1e7) & (values < 1e8)):
-            return None, ""
-        cells = [f"{v // 10_000}-{v // 100 % 100:02}-{v % 100:02}" for v in values.astype(int)]
-    distinct = to_times(cells, day_first=comes_day_first(cells))
-    times = np.append(distinct, np.datetime64("NaT"))[places]
-    return (None, "") if np.isnat(times[present]).any() else (times, order_of(cells, distinct))
+
+def _may_number_runs(name: str, column: Column) -> bool:
+    """Say whether numbers that could be times are as likely to be lots, which many rows share."""
+    if isinstance(column, Labels) or column.dtype.kind == "M" or names_a_time(name):
+        return False
+    present = column[~is_missing(column)]
+    written_out = _written_out(np.unique(present)) is not None
+    return is_whole(present) and not written_out and 2 * len(np.unique(present)) <= len(present)
+
+
+def _as_times(table: Table, name: str, source: str) -> tuple[Times | None, str]:
+    """Return a column as times, if it is one, and in which order day and month were read."""
+    column, about = table[name], table.about(name)
+    if isinstance(column, Labels):  # as a column of categories holds them
+        notation = notation_of(name, cells := column.levels)
+        times = np.append(to_times(cells, notation), np.datetime64("NaT"))[column.codes]
+        if not np.isnat(times[column.codes >= 0]).any():
+            column, about = times, about_times(cells, notation)
+    about.check_times(name, source)
+    if isinstance(column, Labels) or about.unit == "duration":
+        return None, ""
+    if column.dtype.kind == "M":
+        return column, about.dates
+    values, places = np.unique(column[present := ~is_missing(column)], return_inverse=True)
+    distinct = _written_out(values)
+    distinct = counted_times(values) if distinct is None else distinct
+    if distinct is None:
+        return None, ""
+    times = np.full(len(column), np.datetime64("NaT", "us"))
+    times[present] = distinct[places]
+    return times, ""
+
+
+def _written_out(values: NDArray[Any]) -> Times | None:
+    """Read numbers such as 20240131, which may go on with the hour, minute and second."""
+    if not is_whole(values) or not all(_DIGITS.fullmatch(f"{value:.0f}") for value in values):
+        return None
+    parts = [_DIGITS.fullmatch(f"{value:.0f}") for value in values]
+    cells = ["{}-{}-{} {}:{}:{}".format(*part.groups("00")) if part else "" for part in parts]
+    return None if np.isnat(times := to_times(cells, "")).any() else times

@@ -4,8 +4,8 @@ Tasks are pure and seeded by their partition's number, so Dask can retry one aft
 and get the same sums.
 """
 
-from collections.abc import Callable, Sequence
-from functools import cached_property, reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial, reduce
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ from bochner._compute.engine import Engine
 from bochner._errors import require
 from bochner.data.files import ReadOptions
 from bochner.data.sources import parts_of, pool_samples
-from bochner.data.table import Names, Table
+from bochner.data.survey import TextSample, find_spellings
+from bochner.data.table import Table, raw_table
 from bochner.embeddings.periods import PeriodSketch
 from bochner.embeddings.sketching import AnySketch, Source, added, sketch_parts
 
@@ -28,13 +29,16 @@ class DaskSource(Source):
 
     @classmethod
     def of_collection(
-        cls, data: Any, name: str, reading: ReadOptions, **choice: Names
+        cls, data: Any, name: str, reading: ReadOptions, **choice: Any
     ) -> "DaskSource":
-        read = dask.delayed(parts_of)
-        return cls(name, [read(part, name, reading, **choice) for part in partitions(data)])
+        parts, read = partitions(data), partial(parts_of, name=name, reading=reading, **choice)
+        if _may_hold_text(data):
+            raw = partial(raw_table, source=name, categorical=reading.categorical, **choice)
+            read = partial(read, spellings=find_spellings(_text_samples(parts, raw)))
+        return cls(name, [dask.delayed(read)(part) for part in parts])
 
     @classmethod
-    def of_files(cls, paths: Any, name: str, reading: ReadOptions, **choice: Names) -> "DaskSource":
+    def of_files(cls, paths: Any, name: str, reading: ReadOptions, **choice: Any) -> "DaskSource":
         """Give each file to a worker, which must see it at the same path."""
         given = [paths] if isinstance(paths, str | Path) else paths
         parts = parts_of([Path(path).absolute() for path in given], name, reading, **choice)
@@ -65,6 +69,19 @@ def partitions(data: Any) -> list[Any]:
     if hasattr(data, "rechunk"):
         return list((data.rechunk({1: -1}) if data.ndim > 1 else data).to_delayed().ravel())
     return list(data.to_delayed())
+
+
+def _may_hold_text(data: Any) -> bool:
+    dtypes = data.dtypes if hasattr(data, "columns") else [getattr(data, "dtype", None)]
+    return any(getattr(dtype, "kind", "O") in "OSU" for dtype in dtypes)
+
+
+def _text_samples(parts: Sequence[Any], raw: Callable[[Any], Table]) -> Iterator[TextSample]:
+    """The first partition seldom leaves a doubt. If it does, the others are read all at once."""
+    first, *rest = (dask.delayed(TextSample.of)(dask.delayed(raw)(part)) for part in parts)
+    yield first.compute()
+    if rest:
+        yield tree_reduce(TextSample.pool, rest)
 
 
 def tree_reduce(combine: Callable[[list[Any]], Any], tasks: Sequence[Any]) -> Any:

@@ -18,7 +18,7 @@ from bochner.data.sources import Part, is_dask, is_path, joined_batches, parts_o
 from bochner.data.table import Names, Table, as_names, fold, pick
 from bochner.data.vectors import Vectors, by_name, matching, vectors_among
 from bochner.embeddings.batches import check_columns, sketch_batch
-from bochner.embeddings.clock import UNDATED, Clock, check_every
+from bochner.embeddings.clock import UNDATED, Clock, check_every, time_name
 from bochner.embeddings.period_sums import plan_periods, sum_periods
 from bochner.embeddings.periods import PeriodSketch
 from bochner.embeddings.planning import plan_sketch
@@ -83,7 +83,7 @@ def sketch(
     """
     if like is not None and not isinstance(like, Sketch | PeriodSketch):
         raise InputError(f"`like` must be a sketch; got {type(like).__name__}.")
-    read_options = with_kinds(read_options, categorical, vectors)
+    time, read_options = time_name(time, data), with_kinds(read_options, categorical, vectors)
     if like is not None:
         check_like(like, time, every, columns, exclude, read_options)
     plan = like.plan if isinstance(like, PeriodSketch) else like
@@ -179,7 +179,7 @@ class Source:
 
 
 def open_source(
-    data: Any, name: str, read_options: Mapping[str, Any] | None, **choice: Names
+    data: Any, name: str, read_options: Mapping[str, Any] | None, **choice: Any
 ) -> Source:
     if isinstance(data, Source):
         return data
@@ -234,7 +234,7 @@ def with_weights(choice: Mapping[str, Names], weights: str | None) -> dict[str, 
 def with_time(choice: Mapping[str, Any], time: str | None) -> dict[str, Any]:
     """Return a choice of columns that lets the column of times be read too."""
     exclude = [name for name in as_names(choice.get("exclude")) if not pick([name], time)]
-    return with_weights(choice, time) | {"exclude": exclude or None}
+    return with_weights(choice, time) | {"exclude": exclude or None, "time": time}
 
 
 def check_weighted(sketches: Sequence[Sketch], weights: str | None, source: str) -> None:

@@ -9,6 +9,7 @@ from bochner._compute.engine import Engine
 from bochner._errors import DataWarning, InputError
 from bochner.data.columns import spell
 from bochner.data.files.formats import locate
+from bochner.data.frames import are_records
 from bochner.data.sources import is_path, is_table
 from bochner.embeddings.clock import UNDATED
 from bochner.embeddings.periods import PeriodSketch
@@ -90,7 +91,7 @@ def _each(batches: Any) -> Iterator[tuple[str, str, Any]]:
     """Yield each batch with its name, and whether it is "named", "given" or a folder's "file"."""
     if isinstance(batches, Mapping) and all(map(_is_batch, batches.values())):
         yield from ((spell(key), "named", batches[key]) for key in batches)
-    elif isinstance(batches, list | tuple | Iterator):
+    elif isinstance(batches, list | tuple | Iterator) and not are_records(batches):
         for i, batch in enumerate(batches, 1):
             yield from _files(batch, f"batch {i}")
     else:

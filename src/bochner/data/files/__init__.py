@@ -9,7 +9,8 @@ from bochner._errors import check_count
 from bochner.data.files.folders import conform, read_many
 from bochner.data.files.formats import Files, PathLike, expand, locate
 from bochner.data.files.options import Choice, ReadOptions
-from bochner.data.files.tables import read_file
+from bochner.data.files.tables import Conventions, read_file
+from bochner.data.frames import BATCH_ROWS
 from bochner.data.table import Names, Table, spread_rows
 from bochner.data.vectors import declare
 
@@ -121,7 +122,7 @@ def read_batches(
     columns: Names = None,
     exclude: Names = None,
     text: Names = (),
-    batch_rows: int = 131_072,
+    batch_rows: int = BATCH_ROWS,
 ) -> Iterator[Table]:
     """Read a file, folder or pattern in one pass, as tables of at most `batch_rows` rows.
 
@@ -130,14 +131,17 @@ def read_batches(
     """
     check_count("batch_rows", batch_rows)
     choice = Choice(columns, exclude, text)
-    return batches_of(locate(path), options or ReadOptions(), choice, batch_rows)
+    files, options = locate(path), options or ReadOptions()
+    return batches_of(files, options, choice, batch_rows, Conventions(files, options))
 
 
-def batches_of(files: Files, options: ReadOptions, choice: Choice, n_rows: int) -> Iterator[Table]:
-    """Do the work of `read_batches`."""
+def batches_of(
+    files: Files, options: ReadOptions, choice: Choice, n_rows: int, conventions: Conventions
+) -> Iterator[Table]:
+    """Do the work of `read_batches`, for some or all of the files that share `conventions`."""
     model: dict[str, Table] = {}  # the first rows, which fix the kinds
     for file, keys in files.items():
-        for table in read_file(file, options, replace(choice, keys=keys), n_rows):
+        for table in read_file(file, options, replace(choice, keys=keys), n_rows, conventions):
             if not any(model.values()):
                 model = {str(file): table.take(spread_rows(len(table), 1000))}
             elif str(file) not in model:

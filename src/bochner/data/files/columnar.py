@@ -9,7 +9,14 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
 from bochner._errors import InputError
-from bochner.data.arrow import STRINGS, from_arrow, gathered, index_names
+from bochner.data.arrow import (
+    STRINGS,
+    columns_of,
+    from_arrow,
+    gathered,
+    index_names,
+    with_categories,
+)
 from bochner.data.columns import Text
 from bochner.data.files.blocks import Block
 from bochner.data.files.options import Choice, ReadOptions
@@ -27,9 +34,10 @@ def read_parquet(path: Path, _: ReadOptions, choice: Choice, rows: int | None) -
         file = ParquetFile(stream, metadata=metadata, read_dictionary=coded, **_SETTINGS)
         own = [name for name in choice.among(schema.names)[0] if name in schema.names]
         if metadata.num_rows and (rows := rows_in_block(rows, own)):
-            yield from _blocks(gathered(file.iter_batches(rows, columns=own), None, rows), schema)
+            tables = gathered(file.iter_batches(rows, columns=own), None, rows)
         else:
-            yield from _blocks([file.read(own)], schema)
+            tables = iter([file.read(own)])
+        yield from _blocks(tables, schema, metadata)
 
 
 def read_feather(path: Path, _: ReadOptions, __: Choice, rows: int | None) -> Iterator[Block]:
@@ -44,18 +52,15 @@ def read_feather(path: Path, _: ReadOptions, __: Choice, rows: int | None) -> It
         yield from _blocks(gathered(batches, file.schema, rows), file.schema)
 
 
-def _blocks(tables: Iterable[Any], schema: Any) -> Iterator[Block]:
+def _blocks(tables: Iterable[Any], schema: Any, parquet: Any = None) -> Iterator[Block]:
     details = dict.fromkeys(index_names(schema), About(index=True))
-    # Parquet stores categories that are numbers as numbers. Only pandas' notes say what they were.
-    notes = (schema.pandas_metadata or {}).get("columns", ())
-    categories = {note["name"] for note in notes if note["pandas_type"] == "categorical"}
-    for table in tables:
-        cells: dict[str, Any] = dict.fromkeys(schema.names)
-        for name in table.column_names:
-            cells[name] = table[name].dictionary_encode() if name in categories else table[name]
-            if table[name].type != schema.field(name).type:  # one of `_few_words`
-                cells[name] = Text(**vars(from_arrow(name, table[name])))
-        yield Block(cells, typed=True, details=details, arrow=partial(table.cast, schema))
+    for stored in tables:
+        table = with_categories(stored, schema, parquet) if parquet else stored
+        cells = dict.fromkeys(schema.names) | dict(columns_of(table.schema, table.columns))
+        for name in stored.column_names:
+            if stored[name].type != schema.field(name).type:  # one of `_few_words`
+                cells[name] = Text(**vars(from_arrow(name, stored[name])))
+        yield Block(cells, typed=True, details=details, arrow=partial(stored.cast, schema))
 
 
 def _few_words(metadata: Any, schema: Any) -> list[str]:

@@ -1,4 +1,4 @@
-"""Flow cytometry's FCS. FlowIO reads the keywords, which then say how to read the events."""
+"""Flow cytometry's FCS. FlowIO reads the keywords, and turns channel values into scale values."""
 
 import logging
 import math
@@ -30,11 +30,12 @@ def read_fcs(path: Path, options: ReadOptions, choice: Choice, _: int | None) ->
     ]
     tick = 1.0
     with suppress(ValueError):  # it only gives the clock its unit
-        tick = float(file.text.get("timestep", 1))
-    cells, details = {}, {}
+        tick = float(file.text.pop("timestep", 1))
+    values, cells, details = _scale_values(path, start, file), {}, {}
     for j, name in enumerate(name_columns(names, str(path))):
-        cells[name] = _channel(path, start, file, j)
-        details[name] = About(detector=detectors[j], gain=file.channels[j + 1]["png"])
+        cells[name], channel = values[:, j], file.channels[j + 1]
+        rescaled = channel["pne"][0] > 0 or channel["png"] not in (0, 1)
+        details[name] = About(detector=detectors[j], rescaled=rescaled)
         if _is_clock(detectors[j]) or _is_clock(stains[j]):
             cells[name] = (cells[name] * tick * 1e6).astype("datetime64[us]")
     yield Block(cells, details=details)
@@ -64,25 +65,38 @@ def _data_sets(path: Path) -> list[tuple[int, Any]]:
         start += step
 
 
-def _channel(path: Path, start: int, file: Any, j: int) -> Any:
-    """Return the stored values of a channel."""
-    kind, order = file.data_type.strip().upper(), file.text["byteord"].replace(" ", "")
-    widths = [file.text[f"p{k + 1}b"].strip() for k in range(file.channel_count)]
+def _scale_values(path: Path, start: int, file: Any) -> Any:
+    """Undo each channel's logarithmic amplification ($PnE) or its gain ($PnG)."""
+    for channel in file.channels.values():
+        if channel["pne"][0] > 0:  # a gain applies only to a linear channel
+            channel["png"] = 1.0
+    file.events = _channel_values(path, start, file)
+    return file.as_array(preprocess=True)
+
+
+def _channel_values(path: Path, start: int, file: Any) -> Any:
+    """Return the stored events. FlowIO cannot read 24 bits, $PnDATATYPE or a misstated end."""
+    if (mode := file.text.get("mode", "L").strip().upper()) != "L":
+        raise InputError(f"It holds histograms ($MODE {mode}), not events. Export it in list mode.")
+    numbers, order = range(1, file.channel_count + 1), file.text["byteord"].replace(" ", "")
+    kinds = [file.text.get(f"p{n}datatype", file.data_type).strip().upper() for n in numbers]
+    widths = [file.text[f"p{n}b"].strip() for n in numbers]
     little, big = "1,2,3,4,5,6,7,8".startswith(order), "8,7,6,5,4,3,2,1".endswith(order)
-    if (
-        kind not in "IFD"
-        or not (little or big)
-        or not all(w.isdigit() and int(w) % 8 == 0 for w in widths)
-    ):
+    whole_bytes = all(width.isdigit() and int(width) % 8 == 0 for width in widths)
+    if not ({*kinds} <= {*"IFD"} and (little or big) and whole_bytes):
         raise InputError("Its events are packed in an obsolete way. Export it as FCS 3.1.")
     edges = np.cumsum([0, *(int(width) // 8 for width in widths)])
     start += file.header["data_start"] or int(file.text["begindata"])
     if start + file.event_count * edges[-1] > path.stat().st_size:
         raise InputError(f"It is cut short: it should hold {file.event_count:,} events.")
     events = np.memmap(path, np.uint8, "r", start, (file.event_count, edges[-1]))
-    stored = np.array(events[:, edges[j] : edges[j + 1]][:, :: 1 if little else -1], order="C")
-    if kind != "I":
-        return stored.view(f"<f{stored.shape[1]}")[:, 0].astype(np.float64)
-    whole = np.pad(stored, [(0, 0), (0, 8 - stored.shape[1])]).view("<u8")[:, 0]
-    bits = min(math.ceil(math.log2(max(file.pnr_values[j], 1))) or 64, 64)
-    return (whole & np.uint64(2**bits - 1)).astype(np.float64)  # bits beyond the range are not data
+
+    def channel(j: int) -> Any:
+        stored = np.array(events[:, edges[j] : edges[j + 1]][:, :: 1 if little else -1], order="C")
+        if kinds[j] != "I":
+            return stored.view(f"<f{stored.shape[1]}")[:, 0]
+        whole = np.pad(stored, [(0, 0), (0, 8 - stored.shape[1])]).view("<u8")[:, 0]
+        bits = min(math.ceil(math.log2(max(file.pnr_values[j], 1))) or 64, 64)
+        return whole & np.uint64(2**bits - 1)  # bits beyond the range are not data
+
+    return np.array([*map(channel, range(file.channel_count))]).T

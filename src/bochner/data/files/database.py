@@ -39,11 +39,12 @@ def _duckdb(path: Path) -> Any:
 def _all_of(database: Any, is_duckdb: bool, table: str | None) -> str:
     """Return the query for a table. Only names from the database enter it, and in quotes."""
     found = database.execute(
-        "SELECT table_schema, table_name FROM information_schema.tables ORDER BY ALL"
+        "SELECT table_catalog, table_schema, table_name FROM information_schema.tables ORDER BY ALL"
         if is_duckdb
         else "SELECT 'main', name FROM sqlite_master WHERE type IN ('table', 'view') "
         "AND name NOT GLOB 'sqlite_*' ORDER BY name"
     )
-    tables = {".".join(parts).removeprefix("main."): parts for parts in found.fetchall()}
+    # DuckDB names its catalog after the file, and a schema may have the same name.
+    tables = {".".join(parts[-2:]).removeprefix("main."): parts for parts in found.fetchall()}
     parts = tables[choose_part([*tables], table, "table", "--table (or give a --query)")]
     return "SELECT * FROM " + ".".join('"' + part.replace('"', '""') + '"' for part in parts)

@@ -12,9 +12,9 @@ from bochner._errors import InputError, listing
 from bochner.data.columns import Column, Labels, as_written, blank_like
 from bochner.data.files.formats import keys_of, locate, split_folder, warn_unread
 from bochner.data.files.options import Choice, ReadOptions
-from bochner.data.files.tables import read_file
+from bochner.data.files.tables import Conventions, read_file
 from bochner.data.kinds import of_one_kind
-from bochner.data.matching import check_gains, named_like, warn
+from bochner.data.matching import named_like
 from bochner.data.table import Table, as_names, fold, pick, stack
 
 _LARGEST_LABEL_TABLE = 1 << 24  # bytes
@@ -43,8 +43,8 @@ def read_many(path: Path, options: ReadOptions, choice: Choice, by: str | None) 
     )
     keys = located or {file: keys_of(file, path) for file in files}
     choices = {file: Choice(columns, choice.exclude, text, keys[file]) for file in files}
-    tables = conform({str(file): _whole(file, own, choices[file]) for file in files})
-    check_gains(tables, tables[0].names, warn)
+    conventions = Conventions(files, own)
+    tables = conform({str(file): _whole(file, own, choices[file], conventions) for file in files})
     table, sizes = stack(tables), [*map(len, tables)]
     if by is not None and pick(table.names, by):  # the files are parts of one table of bags
         return read_many(path, options, replace(choice, text=[by, *as_names(choice.text)]), None)
@@ -79,15 +79,19 @@ def conform(tables: Mapping[str, Table], *, fixed: bool = False) -> list[Table]:
                 f"{model_file} and {file} do not share the column(s) {listing(odd)}. "
                 "Exclude those, or choose files with the same columns."
             )
-    columns = {name: of_one_kind(name, tables, fixed=fixed) for name in model.names}
+    columns = {
+        name: of_one_kind(name, tables, fixed=fixed, pooled=not fixed) for name in model.names
+    }
     return [
         replace(table, columns={name: parts[i] for name, parts in columns.items()})
         for i, table in enumerate(tables.values())
     ]
 
 
-def _whole(file: Path, options: ReadOptions, choice: Choice) -> Table:
-    (table,) = read_file(file, options, choice, None)
+def _whole(
+    file: Path, options: ReadOptions, choice: Choice, conventions: Conventions | None = None
+) -> Table:
+    (table,) = read_file(file, options, choice, None, conventions)
     return table
 
 

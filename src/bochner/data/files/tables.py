@@ -1,9 +1,10 @@
 """From one file's blocks to tables in which each column keeps its kind."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +23,10 @@ from bochner.data.columns import (
 from bochner.data.files.blocks import Block
 from bochner.data.files.formats import reader_for
 from bochner.data.files.options import Choice, ReadOptions
+from bochner.data.frames import BATCH_ROWS
 from bochner.data.kinds import as_kind_of
-from bochner.data.table import Table, as_category, build, find_all
-from bochner.data.text import Spelling, check_still_labels, convert, recognise, tidy
+from bochner.data.table import About, Table, about_text, as_category, build, find_all
+from bochner.data.text import Spelling, check_still_labels, convention_of, convert, recognise, tidy
 
 
 def read_file(
@@ -32,11 +34,12 @@ def read_file(
     options: ReadOptions,
     choice: Choice,
     block_rows: int | None,
+    conventions: "Conventions | None" = None,
     *,
     blocks: Iterator[Block] | None = None,
 ) -> Iterator[Table]:
     """Give a file's rows as one table or more. Whatever goes wrong, the message names the file."""
-    converter = _Converter(path, options, choice)
+    converter = _Converter(path, options, choice, conventions or Conventions((), options))
     try:
         for block in blocks or reader_for(path, options)(path, options, choice, block_rows):
             yield converter.table(block)
@@ -53,11 +56,40 @@ def read_file(
         raise InputError(f"{path} cannot be read: {cause}") from error
 
 
+@dataclass(frozen=True)
+class Conventions:
+    """The decimal marks and orders of dates in the files of one source, looked up when in doubt."""
+
+    files: Collection[Path]
+    options: ReadOptions
+    _found: dict[str, dict[Path, str | None]] = field(default_factory=dict)
+
+    def of(self, path: Path, name: str) -> str | None:
+        """Return the convention that a column has in a file, or else in all that show one."""
+        if name not in self._found:  # a pipe cannot be read twice
+            self._found[name] = {f: self._shown(f, name) for f in self.files if f.is_file()}
+        shown = set(self._found[name].values()) - {None}
+        return self._found[name].get(path) or (shown.pop() if len(shown) == 1 else None)
+
+    def _shown(self, path: Path, name: str) -> str | None:
+        # What is wrong with a file is said when it is read in full.
+        options = replace(self.options, categorical=())
+        with suppress(InputError), warnings.catch_warnings(action="ignore", category=DataWarning):
+            for table in read_file(path, options, Choice(name, text=name), BATCH_ROWS):
+                words = tidy(as_category(table[table.find(name)]), options.missing).levels
+                if shown := convention_of(name, words):
+                    return shown
+        return None
+
+
 class _Converter:
     """Reads each block of a file as it read the first."""
 
-    def __init__(self, path: Path, options: ReadOptions, choice: Choice) -> None:
+    def __init__(
+        self, path: Path, options: ReadOptions, choice: Choice, conventions: Conventions
+    ) -> None:
         self.path, self.options, self.choice = path, options, choice
+        self.elsewhere = partial(conventions.of, path)
         self.spellings: dict[str, Spelling] = {}
         self.first: Table | None = None
         self.codes = []  # numbers that mean a missing cell
@@ -71,36 +103,37 @@ class _Converter:
         known = Table(dict.fromkeys([*cells, *choice.keys], np.empty(0)), 0)
         declared = find_all(known, self.options.categorical, "It")
 
-        def read(name: str, raw: Column) -> Column:
-            if name in verbatim:
-                return as_written(raw)
-            return self._like_first(name, self._column(name, raw, name in declared, block.mark))
-
-        table = build({n: cells[n] for n in wanted if n in cells}, read, typed=block.typed)
-        codes = np.zeros(len(table), np.int32)
+        own = build({name: cells[name] for name in wanted if name in cells})
+        codes = np.zeros(len(own), np.int32)
         keys = {n: Text(codes, (choice.keys[n] or "",)) for n in wanted if n not in cells}
-        more = build(keys, read, typed=True)
-        table = Table(
-            {**table.columns, **more.columns},
-            len(codes),
-            block.named,
-            tuple(name for name in known.names if name not in wanted),
-            {**block.details, **table.details, **more.details},
-        )
+        columns, details = dict[str, Column](), {**block.details, **own.details}
+        for name, column in {**own.columns, **keys}.items():
+            if name in verbatim:
+                columns[name] = as_written(column)
+                continue
+            if isinstance(column, Text):
+                column = tidy(column, self.options.missing)
+                if name not in declared:
+                    typed = block.typed or name in keys
+                    column, about = self._read_text(name, column, block.mark, typed)
+                    details |= {name: about} if about else {}
+            column = self._without_codes(column)
+            columns[name] = self._like_first(
+                name, as_category(column) if name in declared else column
+            )
+        unread = tuple(name for name in known.names if name not in wanted)
+        table = Table(columns, len(own), block.named, unread, details)
         if block.handmade:
             table = _with_integers(self._without_sums(table))
         if self.first is None:
             self.first = table.take(np.arange(0))
         return table
 
-    def _column(self, name: str, raw: Column, declared: bool, mark: str | None) -> Column:
-        if isinstance(raw, Text):
-            text = tidy(raw, self.options.missing)
-            raw = text if declared else self._read_text(name, text, mark)
-        if self.codes and not isinstance(raw, Labels) and kind_of(raw) == "numbers":
-            gaps = np.isin(raw, np.array(self.codes, raw.dtype if raw.dtype.kind == "f" else float))
-            raw = np.where(gaps, np.nan, raw) if gaps.any() else raw
-        return as_category(raw) if declared else raw
+    def _without_codes(self, column: Column) -> Column:
+        if not self.codes or isinstance(column, Labels) or kind_of(column) != "numbers":
+            return column
+        codes = np.array(self.codes, column.dtype if column.dtype.kind == "f" else float)
+        return np.where(gaps, np.nan, column) if (gaps := np.isin(column, codes)).any() else column
 
     def _like_first(self, name: str, column: Column) -> Column:
         if self.first is None:
@@ -114,7 +147,9 @@ class _Converter:
             )
         return alike
 
-    def _read_text(self, name: str, text: Labels, mark: str | None) -> Column:
+    def _read_text(
+        self, name: str, text: Labels, mark: str | None, typed: bool
+    ) -> tuple[Column, About | None]:
         spelling = self.spellings.get(name)
         if spelling is None or (spelling.kind == "numbers" and spelling.mark is None):
             numeric = (
@@ -124,12 +159,18 @@ class _Converter:
             )
             numeric &= spelling is None or not spelling.unit
             spelling = recognise(
-                name, text, decimal=self.options.decimal, likely=mark, numeric=numeric
+                name,
+                text,
+                decimal=self.options.decimal,
+                likely=mark,
+                numeric=numeric,
+                elsewhere=self.elsewhere,
             )
             self.spellings[name] = spelling
-        elif spelling.kind == "labels":
+        else:
             check_still_labels(name, text, spelling)
-        return convert(name, text, spelling)
+        column = convert(name, text, spelling)
+        return column, about_text(text, spelling, column, typed=typed)
 
     def _without_sums(self, table: Table) -> Table:
         """Leave out a last row that has no label, but holds the sums of the others."""

@@ -13,7 +13,7 @@ from bochner.data.columns import Labels, spell
 from bochner.data.files.blocks import Block
 from bochner.data.files.formats import PathLike, locate, reader_for
 from bochner.data.files.options import Choice, ReadOptions
-from bochner.data.files.tables import read_file
+from bochner.data.files.tables import Conventions, read_file
 from bochner.data.table import Names, Table, pick
 
 _ROWS = 65_536
@@ -71,8 +71,10 @@ def _batches(
             latest[:] = [block]
             yield block
 
-    for file, keys in locate(path).items():
-        for table in read_file(file, options, Choice(columns), _ROWS, blocks=blocks(file)):
+    conventions = Conventions(files := locate(path), options)
+    for file, keys in files.items():
+        tables = read_file(file, options, Choice(columns), _ROWS, conventions, blocks=blocks(file))
+        for table in tables:
             (block,) = latest
             rows, written = _as_arrow(block)
             for name in (name for name in keys if name not in block.cells):

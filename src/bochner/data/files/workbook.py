@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from datetime import date, datetime, time, timedelta
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
@@ -13,7 +15,9 @@ from bochner.data.columns import spell
 from bochner.data.files.blocks import Block
 from bochner.data.files.layout import count_footer, find_layout, name_columns
 from bochner.data.files.options import Choice, ReadOptions, choose_part
-from bochner.data.text import marks_in_use
+from bochner.data.text import is_gap, marks_in_use
+
+Range: TypeAlias = tuple[tuple[int, int], tuple[int, int]]  # the first and last (row, column)
 
 
 def read_workbook(
@@ -60,17 +64,80 @@ def _cells(path: Path, options: ReadOptions) -> list[list[Any]]:
         if options.sheet is None and len(names) > 1:
             visible = [s.name for s in sheets if s.visible == SheetVisibleEnum.Visible]
             names = [name for name in visible if get_sheet(name).height] or names[:1]
-        sheet = get_sheet(choose_part(names, options.sheet, "sheet"))
-        return sheet.to_python(skip_empty_area=False)
+        name = choose_part(names, options.sheet, "sheet")
+        if path.suffix.lower() == ".ods":  # calamine cannot tell which of its cells are merged
+            return get_sheet(name).to_python(skip_empty_area=False)
+        sheet = get_sheet(name, load_merged_cells=True)
+        cells: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+        _unmerge(cells, sheet.merged_cell_ranges, options.skip_rows or 0)
+        return cells
+
+
+def _unmerge(cells: list[list[Any]], ranges: Sequence[Range], first: int) -> None:
+    """Repeat each merged cell over its range, and make one row of a header that has tiers.
+
+    A cell that is alone in its row is a title or a note, and a row that only lies under merged
+    cells is no row of its own.
+    """
+    n_used = [sum(_is_used([cell]) for cell in row) for row in cells] if ranges else []
+    tiers = set()
+    for (top, left), (bottom, right) in ranges:
+        if top >= len(cells) or left >= len(cells[top]):
+            continue
+        if right > left and n_used[top] == 1:
+            continue
+        for i in filter(n_used.__getitem__, range(top, min(bottom + 1, len(cells)))):
+            span = range(left, min(right + 1, len(cells[i])))
+            cells[i][span.start : span.stop] = [cells[top][left]] * len(span)
+        if right > left and top >= first:
+            tiers.add(bottom)
+    for i in sorted(tiers):
+        if i + 2 >= len(cells) or any(map(_holds_values, cells[first : i + 2])):
+            break
+        _join_tiers(cells, i)
+
+
+def _holds_values(row: Sequence[Any]) -> bool:
+    """Say whether a row is data. One value may be a detail above the table, such as its date."""
+    n_values = sum(not isinstance(cell, str) for cell in row)
+    return n_values > 1 or (n_values == 1 and all(cell != "" for cell in row))
+
+
+def _join_tiers(cells: list[list[Any]], i: int) -> None:
+    """Move row `i` of a header into the next. It tells apart the names that repeat there."""
+    upper, lower = ([spell(cell).strip() for cell in row] for row in cells[i : i + 2])
+    if not any(lower):
+        return
+    names = [
+        f"{above} {name}".strip() if above != name and (not name or lower.count(name) > 1) else name
+        for above, name in zip(upper, lower, strict=True)
+    ]
+    cells[i : i + 2] = [[""] * len(names), names]
+    # Under such a header, pandas gives the names of the index a row of their own.
+    index = [*takewhile(lambda cell: cell and isinstance(cell, str), cells[i + 2])]
+    if index and not _is_used(cells[i + 2][len(index) :]) and not any(lower[: len(index) - 1]):
+        names[: len(index)], cells[i + 2] = index, [""] * len(names)
 
 
 def _is_used(cells: Sequence[Any]) -> bool:
     return any(not isinstance(cell, str) or cell.strip() for cell in cells)
 
 
+def _with_durations(cells: list[Any]) -> list[Any]:
+    """Calamine gives the format mm:ss as a time of day, which then stays in the first hour."""
+    clocks = [cell for cell in cells if type(cell) is time]
+    others = {
+        type(c) for c in cells if c is not None and not (type(c) is str and is_gap(c.strip()))
+    }
+    if others != {time, timedelta} and (others != {time} or any(clock.hour for clock in clocks)):
+        return cells
+    return [datetime.combine(date.min, c) - datetime.min if type(c) is time else c for c in cells]
+
+
 def _typed(cells: list[Any], verbatim: bool, mark: str | None) -> list[Any]:
     """Blank the empty cells, and write fractions that stand among text as the text does."""
     cells = [None if cell == "" else cell for cell in cells]
+    cells = cells if verbatim else _with_durations(cells)
     if verbatim or str not in map(type, cells):
         return cells
 
