@@ -1,11 +1,13 @@
 """What the columns of text in a source hold, found once so that all its batches are read alike."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from bochner._errors import InputError
 from bochner.data.columns import Labels, concatenate
 from bochner.data.frames import Spool
 from bochner.data.table import Table, as_category, interpreted, spread_rows, text_of
@@ -40,15 +42,16 @@ def find_spellings(samples: Iterable[TextSample]) -> dict[str, Spelling]:
     'month first'
     """
     found: dict[str, Spelling] = {}
-    still_open = TextSample({}, 0)
+    undecided: dict[str, Labels] = {}
     for run in _runs(samples):
-        seen = TextSample.pool([still_open, *run]).columns
-        seen = {n: text for n, text in seen.items() if n not in found or not found[n].settled}
-        found |= {name: recognise(name, tidy(text)) for name, text in seen.items()}
-        still_open = TextSample({n: text for n, text in seen.items() if not found[n].settled}, 0)
-        if not still_open.columns:
+        seen = TextSample.pool([TextSample(undecided, 0), *run]).columns
+        for name in [name for name in seen if name not in found]:
+            with suppress(InputError):  # a word that is a stray so far may yet be a category
+                if (spelling := recognise(name, tidy(seen[name]))).settled:
+                    found[name] = spelling
+        if not (undecided := {name: text for name, text in seen.items() if name not in found}):
             break
-    return found
+    return found | {name: recognise(name, tidy(text)) for name, text in undecided.items()}
 
 
 def read_alike(raw: Iterator[Table]) -> Iterator[Table]:
