@@ -12,8 +12,8 @@ from bochner._compute.engine import Engine
 from bochner._errors import InputError, check_choice
 from bochner.data.table import Names, as_names
 from bochner.inference.null_distribution import check_resamples
-from bochner.inference.regression.crossfit import check_regressor
 from bochner.instruments.allowances import Allow, check_allow
+from bochner.regression.crossfit import check_regressor
 from bochner.two_sample.search import effort_of
 
 Tolerance: TypeAlias = float | Mapping[Any, Any] | None

@@ -25,8 +25,8 @@ from bochner.inference.inputs import Study, fit_encoding
 from bochner.inference.notes import neighbours_resemble
 from bochner.inference.null_distribution import NullDistribution, check_resamples
 from bochner.inference.options import BlockLength, DesignOptions, PerRow
-from bochner.inference.regression.covariates import Covariates, compress_tails, leading
-from bochner.inference.regression.crossfit import check_regressor, regress
+from bochner.regression.covariates import Covariates, compress_tails, leading
+from bochner.regression.crossfit import check_regressor, regress
 from bochner.results.hypothesis_test import TestResult
 from bochner.results.plain import Note
 

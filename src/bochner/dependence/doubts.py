@@ -19,8 +19,8 @@ from bochner.data.table import spread_rows
 from bochner.dependence.residuals import Residuals
 from bochner.inference.buckets import Codes
 from bochner.inference.null_distribution import NullDistribution
-from bochner.inference.regression.covariates import leading, takes_many_values
-from bochner.inference.regression.crossfit import Regression, RidgeRegression
+from bochner.regression.covariates import leading, takes_many_values
+from bochner.regression.crossfit import Regression, RidgeRegression
 from bochner.results.plain import Note
 
 _CURE = (

@@ -6,9 +6,9 @@ import numpy as np
 
 from bochner._arrays import Floats, add_by, spans
 from bochner.data.table import spread_rows
-from bochner.inference.regression.covariates import compress_tails, leading, takes_many_values
-from bochner.inference.regression.crossfit import Regression
 from bochner.kernels import Gaussian, grams, median_distance
+from bochner.regression.covariates import compress_tails, leading, takes_many_values
+from bochner.regression.crossfit import Regression
 
 _DETERMINED = 1e-6  # share of a variance below which what is left is only the fit's own error
 _LANDMARKS = 100

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bochner._arrays import Floats
 from bochner.inference.buckets import FEWEST, Codes, split_by
 from bochner.inference.design import Design, renumber
-from bochner.inference.regression.covariates import takes_many_values
+from bochner.regression.covariates import takes_many_values
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,8 @@ from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.table import About, Table, spread_rows, stack
 from bochner.inference.buckets import Codes
 from bochner.inference.design import renumber
-from bochner.inference.regression.covariates import Covariates
 from bochner.kernels import Gaussian
+from bochner.regression.covariates import Covariates
 from bochner.results.adjustment import Covariate
 from bochner.results.units import Units, percent
 from bochner.two_sample.samples import Samples

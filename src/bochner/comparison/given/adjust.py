@@ -16,8 +16,8 @@ from bochner.comparison.given.account import Mix, describe_mix, separation
 from bochner.comparison.given.overlap import balance, beyond_the_other, check_overlap
 from bochner.data.columns import Labels, is_missing
 from bochner.data.table import Table, stack
-from bochner.inference.regression.covariates import Covariates, leading
-from bochner.inference.regression.crossfit import Regression, regress
+from bochner.regression.covariates import Covariates, leading
+from bochner.regression.crossfit import Regression, regress
 from bochner.two_sample.samples import Samples
 
 # A fit can be wrong by a few percent of the effect. This much of it is left in, as a floor to the

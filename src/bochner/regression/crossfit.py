@@ -12,9 +12,9 @@ from bochner._errors import InputError
 from bochner._random import random_signs
 from bochner.inference.buckets import Codes, split_by
 from bochner.inference.design import Design
-from bochner.inference.regression.basis import Basis
-from bochner.inference.regression.covariates import Covariates
-from bochner.inference.regression.ridge import Folds, Ridge
+from bochner.regression.basis import Basis
+from bochner.regression.covariates import Covariates
+from bochner.regression.ridge import Folds, Ridge
 
 PLACEBOS = 48  # columns of noise, whose 1,128 pairs give a variance to within 4%
 _UNDERSMOOTHED = 0.25  # a test can allow for a fit's variance, and not for its bias

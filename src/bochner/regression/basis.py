@@ -14,9 +14,9 @@ import numpy as np
 from bochner._arrays import Floats
 from bochner.data.table import spread_rows
 from bochner.inference.buckets import Codes
-from bochner.inference.regression.blocks import Block, Border, Curves, Features, Lines, Steps
-from bochner.inference.regression.covariates import Covariates, takes_many_values
-from bochner.inference.regression.directions import evening, learn_plane, learn_view
+from bochner.regression.blocks import Block, Border, Curves, Features, Lines, Steps
+from bochner.regression.covariates import Covariates, takes_many_values
+from bochner.regression.directions import evening, learn_plane, learn_view
 
 # Bandwidth, frequencies and least variance. Finer detail needs more, and is allowed less.
 _ALONG_AN_AXIS = ((1.0, 4, 0.3), (0.3, 8, 0.1), (0.1, 16, 0.003), (0.025, 64, 0.0003))

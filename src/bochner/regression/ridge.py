@@ -9,8 +9,8 @@ import numpy as np
 from bochner._arrays import Floats
 from bochner._compute.threads import ordered_map
 from bochner.inference.buckets import Codes
-from bochner.inference.regression.blocks import Block, Features
-from bochner.inference.regression.variances import by_features, by_rows, likeliest
+from bochner.regression.blocks import Block, Features
+from bochner.regression.variances import by_features, by_rows, likeliest
 
 R = TypeVar("R")
 

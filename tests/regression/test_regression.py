@@ -8,11 +8,11 @@ from sklearn.tree import DecisionTreeRegressor
 
 from bochner.data.table import as_table
 from bochner.inference.design import Design
-from bochner.inference.regression import ridge
-from bochner.inference.regression.blocks import Border, Curves, Lines, Steps
-from bochner.inference.regression.covariates import Covariates
-from bochner.inference.regression.crossfit import regress
-from bochner.inference.regression.directions import learn_plane
+from bochner.regression import ridge
+from bochner.regression.blocks import Border, Curves, Lines, Steps
+from bochner.regression.covariates import Covariates
+from bochner.regression.crossfit import regress
+from bochner.regression.directions import learn_plane
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import numpy as np
 
 from bochner._arrays import Floats
 from bochner.data.table import spread_rows
-from bochner.inference.regression.blocks import Curves, Lines
-from bochner.inference.regression.ridge import Folds, Ridge
+from bochner.regression.blocks import Curves, Lines
+from bochner.regression.ridge import Folds, Ridge
 
 _PILOT_ROWS = 2_000
 _WIDTHS = (0.5, 0.15, 0.04)  # of a soft step, in standard deviations
