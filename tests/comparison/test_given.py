@@ -10,8 +10,8 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import bochner as bo
 from benchmarks import given
-from bochner.comparison.given.overlap import balance
-from bochner.inference.design import Design
+from bochner.adjust.covariates import overlap_weights
+from bochner.design.design import Design
 
 QUICKLY = {"n_resamples": 99, "n_jobs": 1}
 
@@ -135,7 +135,7 @@ def test_gaps_and_strata_are_covariates_too(rng):
 def test_overlap_weights_balance_every_term(rng):
     terms = rng.normal(size=(4000, 3))
     in_b = rng.random(4000) < expit(terms[:, 0] ** 2 / 2 - terms[:, 1])  # not the model's form
-    weight, _ = balance(terms, in_b, np.ones(4000), Design(1 * in_b, np.arange(4000)))
+    weight, _ = overlap_weights(terms, in_b, np.ones(4000), Design(1 * in_b, np.arange(4000)))
     x, y = (np.average(terms[rows], 0, weight[rows]) for rows in (~in_b, in_b))
     assert x == pytest.approx(y, abs=0.005)
 

@@ -13,7 +13,7 @@ import bochner as bo
 from bochner.dependence import centering, flips, shifts
 from bochner.dependence.variables import Variable
 from bochner.dependence.weighting import Weighting
-from bochner.inference.design import Design
+from bochner.design.design import Design
 from bochner.kernels import Gaussian, Laplace
 
 QUICK = {"n_resamples": 39, "n_jobs": 1}

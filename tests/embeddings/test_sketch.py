@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import bochner as bo
-from bochner.comparison import compare as comparing
+from bochner.comparison import reading
 
 
 def table(rng, n):
@@ -236,7 +236,7 @@ def test_big_files_are_streamed(tmp_path, monkeypatch):
     WHOLE.assign(row=WHOLE.index).to_parquet(paths[0])
     WHOLE.assign(row=WHOLE.index + 3000, b=WHOLE.b + 50, only=0.5).to_parquet(paths[1])
     loaded = bo.compare(*paths, rng=0)
-    monkeypatch.setattr(comparing, "STREAM_CELLS", 1000)
+    monkeypatch.setattr(reading, "STREAM_CELLS", 1000)
     streamed = bo.compare(*paths, rng=0)
     assert (loaded.settings["resampled"], streamed.settings["resampled"]) == (
         "rows",

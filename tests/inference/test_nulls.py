@@ -10,10 +10,10 @@ from bochner._compute.moments import EDGES, FAR, column_sums
 from bochner.data.encoding import Encoding
 from bochner.data.serial import autocorrelation_time
 from bochner.data.table import as_table
+from bochner.design.design import Design
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, all_pairs
 from bochner.embeddings.summary import Summary
 from bochner.inference.buckets import Buckets
-from bochner.inference.design import Design
 from bochner.inference.estimate import phase_contrast
 from bochner.inference.null_distribution import NullDistribution
 from bochner.inference.permutation import Permutations

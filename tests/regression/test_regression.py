@@ -7,7 +7,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 from bochner.data.table import as_table
-from bochner.inference.design import Design
+from bochner.design.design import Design
 from bochner.regression import ridge
 from bochner.regression.blocks import Border, Curves, Lines, Steps
 from bochner.regression.covariates import Covariates

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from bochner._compute.engine import Engine
+from bochner.design.options import DesignOptions
+from bochner.design.problem import Problem
 from bochner.embeddings import grid as grids
-from bochner.inference.options import DesignOptions
 from bochner.two_sample import ranks
-from bochner.two_sample.samples import Samples
 
 
 @pytest.mark.parametrize("at_once", [1, 2**15], ids=["a column at a time", "all at once"])
@@ -19,7 +19,7 @@ def test_rank_sums_are_those_of_comparing_every_pair_of_rows(monkeypatch, at_onc
     x[rng.random(x.shape) < 0.1] = np.nan
     site, weight = rng.integers(3, size=120), rng.uniform(0.5, 2, 120)
     options = DesignOptions(strata=(site[:50], site[50:]), weights=(weight[:50], weight[50:]))
-    samples = Samples.of_samples({"a": x[:50], "b": x[50:]}, options)
+    samples = Problem.of_samples({"a": x[:50], "b": x[50:]}, options)
     buckets, weight = samples.design.deal(rng), samples.design.summing_weights()
     (found,) = ranks.rank_sums(samples, samples.encoding, buckets, Engine()).parts
 

@@ -129,8 +129,8 @@ def compare(
     options.check_output(html, a, b)
     from bochner.comparison.compare import Named
     from bochner.comparison.compare import compare as compare_two
-    from bochner.comparison.given.reading import with_covariates
     from bochner.comparison.groups import compare_groups
+    from bochner.comparison.reading import with_covariates
     from bochner.embeddings.sketching import with_weights
 
     failures = _failures(fail_on, tolerance)

@@ -97,7 +97,7 @@ def independence(
     import bochner as bo
     from bochner.data.files import read
     from bochner.data.table import find_all, pick
-    from bochner.inference.options import DesignOptions
+    from bochner.design.options import DesignOptions
 
     options: dict[str, Any] = {
         "n_resamples": n_resamples,
@@ -154,7 +154,7 @@ def _check_options(named: dict[str, list[str]], choosing: bool, plot: Path | Non
 
 def _variables(data: "Table", named: dict[str, list[str]]) -> "dict[str, Table]":
     from bochner.data.table import find_all
-    from bochner.inference.inputs import Chosen
+    from bochner.design.study import Chosen
 
     variables: dict[str, Table] = {}
     for role, names in named.items():

@@ -16,18 +16,18 @@ from bochner._arrays import Floats
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._random import random_signs
-from bochner.comparison.evidence import Evidence
 from bochner.data.table import Table
+from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, phase_bank
 from bochner.inference.estimate import Estimate
 from bochner.inference.resampling import Summaries
 from bochner.inference.wild_bootstrap import SignFlips
-from bochner.instruments.allowances import is_measured
 from bochner.instruments.effects import Account, account_for, signed_root
+from bochner.instruments.maps import is_measured
 from bochner.instruments.sides import Pooled
 from bochner.results.sizes import Breakdown, ColumnEffects
 from bochner.two_sample.columns import LOW, shift_between
-from bochner.two_sample.samples import Samples
+from bochner.two_sample.sums import Sums
 
 _BANKS = [0, 1]  # frequencies of typical length 0.5 and 1
 _MOST_COLUMNS = 128  # whose gains are fitted
@@ -36,7 +36,7 @@ _DRAWS = 200
 
 
 def plan_breakdown(
-    evidence: Evidence, null: SignFlips, units: Mapping[str, float], engine: Engine, seed: int
+    evidence: Sums, null: SignFlips, units: Mapping[str, float], engine: Engine, seed: int
 ) -> Breakdown | Callable[[], Breakdown] | None:
     """Fitting gains takes about as long as a comparison, so it waits until it is asked for."""
     numeric = evidence.features.encoding.numeric
@@ -48,7 +48,7 @@ def plan_breakdown(
     return partial(_from_rows, rows.copy_of(most), replace(engine, device=None), seed)
 
 
-def _from_rows(rows: Samples, engine: Engine, seed: int) -> Breakdown:
+def _from_rows(rows: Problem, engine: Engine, seed: int) -> Breakdown:
     rng, encoding, (a, b) = np.random.default_rng(seed), rows.encoding, rows.tables.values()
     pooled = Pooled.of(rows.design, rows.design.deal(rng, most=512), engine)
     features = FeatureMap(encoding, {"phase": phase_bank(encoding, rng)[_BANKS]})
@@ -89,7 +89,7 @@ def _can_be_mapped(x: Floats, y: Floats) -> bool:
 
 
 def _from_sums(
-    evidence: Evidence,
+    evidence: Sums,
     null: SignFlips,
     names: Sequence[str],
     units: Mapping[str, float],
@@ -112,7 +112,7 @@ def _from_sums(
     return Breakdown(_shares(stages, null, rng), effects, tuple(ambiguous))
 
 
-def _of_sums(evidence: Evidence, names: Sequence[str], gaps: Estimate) -> dict[str, Account]:
+def _of_sums(evidence: Sums, names: Sequence[str], gaps: Estimate) -> dict[str, Account]:
     """Read each column's shift and extra variance off its characteristic functions.
 
     `gaps` are their differences at the lowest frequency.

@@ -1,52 +1,29 @@
 """Do two data sets differ, where, and is it more than noise?"""
 
 import inspect
-import os
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import InputError
 from bochner._random import Seed, seeded
-from bochner.comparison.conclude import conclude
-from bochner.comparison.evidence import Evidence
-from bochner.comparison.examples import set_aside
-from bochner.comparison.from_rows import check_enough, evidence_from_alike, evidence_from_rows
-from bochner.comparison.from_sketches import evidence_from_sketches, lacks_pairs
-from bochner.comparison.given.adjust import make_alike
-from bochner.comparison.given.reading import split_off, with_covariates
-from bochner.comparison.question import Question, Tolerance
+from bochner.comparison.pipeline import compare_rows, compare_sums
+from bochner.comparison.reading import Roles, Streams, needs_rows, open_samples
 from bochner.data.cells import is_a
-from bochner.data.files import ReadOptions, expand, read
-from bochner.data.frames import fetched_if_small
-from bochner.data.sources import is_dask, is_path
-from bochner.data.table import Names, as_names, pick
+from bochner.data.table import Names, as_names
 from bochner.data.vectors import Vectors
-from bochner.embeddings.batches import check_columns
+from bochner.design.options import BlockLength, DesignOptions, PerRow
 from bochner.embeddings.periods import PeriodSketch
-from bochner.embeddings.planning import plan_sketch
-from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.sketching import (
-    Source,
-    check_kinds,
-    check_weighted,
     name_of,
-    open_weighted,
     with_kinds,
 )
-from bochner.inference.options import BlockLength, DesignOptions, PerRow, is_name
-from bochner.instruments.allowances import Allow
 from bochner.results.comparison import Comparison
-from bochner.results.plain import Note
-from bochner.two_sample.samples import Samples
-
-STREAM_CELLS = 10_000_000  # a file with more bytes than this, and more cells, is not loaded
+from bochner.two_sample.question import Allow, Question, Tolerance
 
 
 class Named(NamedTuple):
@@ -150,24 +127,20 @@ def compare(
     question = Question(
         noise, alpha, n_resamples, engine, allow, tolerance, given, regressor, search
     )
-    options = DesignOptions(groups, block_length, paired, strata, weights)
+    design = DesignOptions(groups, block_length, paired, strata, weights)
     seed, generator = seeded(rng)
-    read_options = with_kinds(read_options, categorical, vectors)
-    need_rows, columns = needing_rows(options, **vars(question), show=show), as_names(columns)
+    read_options, columns = with_kinds(read_options, categorical, vectors), as_names(columns)
     by_column = [each for each in (allow, tolerance) if isinstance(each, Mapping)]
     if "0" not in chain(*map(as_names, [columns, read_options["categorical"], *by_column])):
         x, y, columns = _with_series_named(x, y, columns)
-    data = {
-        name: fetched_if_small(each, always=not _suit_sketches(options, need_rows))
-        for name, each in _by_name(x, y).items()
-    }
-    choice = {"columns": as_names(columns) or None, "exclude": as_names(exclude) or None}
+    roles = Roles(design, columns, as_names(exclude), question.given, as_names(show), read_options)
+    data = open_samples(
+        _by_name(x, y), roles, needs_rows(vars(design) | vars(question) | vars(roles))
+    )
     with serial_blas():
-        if streams := _as_streams(data, options, need_rows, read_options, choice):
-            evidence = _from_streams(streams, choice, question, progress, generator)
-        else:
-            evidence = _from_tables(data, options, read_options, choice, show, question, generator)
-        return conclude(evidence, question, seed, generator)
+        if isinstance(data, Streams):
+            return compare_sums(data.sums(question, progress, generator), question, seed, generator)
+        return compare_rows(roles.problem(data), question, seed, generator)
 
 
 def check_options(function: str, options: Iterable[str]) -> None:
@@ -175,12 +148,6 @@ def check_options(function: str, options: Iterable[str]) -> None:
     for name in options:
         if name not in inspect.signature(compare).parameters:
             raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
-
-
-def needing_rows(design: DesignOptions, **options: Any) -> list[str]:
-    """Name the options that were given, of those that a sketch cannot serve."""
-    asked = [name for name in ("given", "allow", "show") if as_names(options.get(name))]
-    return design.need_rows + asked + ["search"] * (options.get("search") == "more")
 
 
 def _with_series_named(x: Any, y: Any, columns: Names) -> tuple[Any, Any, Names]:
@@ -202,147 +169,3 @@ def _by_name(x: Any, y: Any) -> dict[str, Any]:
     first, x = x if isinstance(x, Named) else (name_of(x, "x"), x)
     second, y = y if isinstance(y, Named) else (name_of(y, "y"), y)
     return {first: x, second if second != first else f"{second} again": y}
-
-
-def _from_tables(
-    data: dict[str, Any],
-    options: DesignOptions,
-    read_options: Mapping[str, Any] | None,
-    choice: dict[str, Any],
-    show: Names,
-    question: Question,
-    rng: np.random.Generator,
-) -> Evidence:
-    needed = [*options.names, *as_names(question.given), *as_names(choice["columns"])]
-    only_shown = [name for name in as_names(show) if not pick(needed, name)]
-    reading = options.reading(*with_covariates(question.given, **choice).values(), *only_shown)
-    tables = {name: load_table(each, name, read_options, **reading) for name, each in data.items()}
-    tables, beside = set_aside(tables, show, only_shown, reading)
-    if question.given:
-        samples, z = split_off(tables, question.given, options, **choice)
-    else:
-        samples, z = Samples.of_samples(tables, options, lenient=True, **choice), None
-    check_enough(samples)
-    question.check_size(len(samples.columns))
-    if z is None:
-        evidence = evidence_from_rows(samples, question.engine, rng, effort=question.effort)
-    else:
-        alike = make_alike(samples, z, question.regressor, question.engine.n_jobs, rng)
-        check_enough(alike.samples)
-        evidence = evidence_from_alike(alike, question.engine, rng)
-    if options.block_length not in ("auto", used := samples.design.block_length):
-        text = (
-            f"Blocks of {options.block_length} rows would resemble their neighbours, which gives "
-            f"false alarms, so blocks of {used} were used."
-        )
-        evidence.notes.append(Note(text, "longer_blocks"))
-    return replace(evidence, beside=beside)
-
-
-def load_table(
-    data: Any, source: str, read_options: Mapping[str, Any] | None, **choice: Any
-) -> Any:
-    """Read a path or a table whole."""
-    reading = ReadOptions(**read_options or {})
-    if is_path(data):
-        return read(data, reading, **choice)
-    if reading.categorical or reading.vectors:
-        return reading.as_table(data, source.strip("`"), **choice)
-    return data
-
-
-def _suit_sketches(options: DesignOptions, need_rows: list[str]) -> bool:
-    return not need_rows and (options.weights is None or is_name(options.weights))
-
-
-def _is_stream(data: Any) -> bool:
-    several_files = is_path(data) and not isinstance(data, str | os.PathLike)
-    return isinstance(data, Sketch | Source | Iterator) or is_dask(data) or several_files
-
-
-def _is_big_on_disk(data: Any) -> bool:
-    return is_path(data) and sum(file.stat().st_size for file in expand(data)) > STREAM_CELLS
-
-
-def _is_big_in_memory(source: Any) -> bool:
-    sample, n_rows = source.sample
-    return bool(n_rows * len(sample.names) > STREAM_CELLS)
-
-
-class _Streams(NamedTuple):
-    """Sketches or sources of batches, by name, and the column of weights that each may have."""
-
-    sides: dict[str, Sketch | Source]
-    weights: str | None
-    weights_asked: bool
-
-
-def _as_streams(
-    data: dict[str, Any],
-    options: DesignOptions,
-    need_rows: list[str],
-    read_options: Mapping[str, Any] | None,
-    choice: dict[str, Any],
-) -> _Streams | None:
-    """Open both sides for sketching, unless their rows can be held."""
-    streamed, weights = any(map(_is_stream, data.values())), options.weights
-    if streamed and need_rows:
-        raise InputError(
-            f"Cannot use `{need_rows[0]}` here: it needs the rows, which sketches do not keep."
-        )
-    by_name = weights is None or is_name(weights)
-    if not streamed and not (
-        _suit_sketches(options, need_rows) and any(map(_is_big_on_disk, data.values()))
-    ):
-        return None
-    if not by_name and (not isinstance(weights, tuple | list) or len(weights) != 2):
-        raise InputError("`weights` must name a column, or be a pair: those of x, those of y.")
-    sketches = [each for each in data.values() if isinstance(each, Sketch)]
-    if like := next(iter(sketches), None):
-        check_kinds(like, read_options)
-    sides: dict[str, Sketch | Source] = {}
-    column, weighted_by = None, [each.weight_column for each in sketches if each.weight_column]
-    for (name, each), own in zip(data.items(), [weights] * 2 if by_name else weights, strict=True):
-        if not isinstance(each, Sketch):
-            sides[name], found = open_weighted(each, name, read_options, own, like, **choice)
-            column = found if own is not None else column or found
-        elif own is None or (by_name and (len(sketches) == 1 or pick(weighted_by, own))):
-            sides[name] = each
-        else:
-            raise InputError(f"{name} is a sketch, so its `weights` were fixed when it was made.")
-    if streamed or any(map(_is_big_in_memory, sides.values())):
-        return _Streams(sides, column, weights is not None)
-    return None
-
-
-def _from_streams(
-    streams: _Streams,
-    choice: dict[str, Any],
-    question: Question,
-    progress: bool,
-    rng: np.random.Generator,
-) -> Evidence:
-    """Sketch whichever side is not a sketch yet, under one feature map."""
-    sides, weights, weights_asked = streams
-    if sketches := [side for side in sides.values() if isinstance(side, Sketch)]:
-        like = replace(sketches[0], weight_column=weights)
-        check_columns(like, **choice)
-    else:
-        samples = {name: side.sample for name, side in sides.items() if isinstance(side, Source)}
-        like = plan_sketch(samples, rng, weights=weights, **choice)
-    question.check_size(len(like.columns))
-    if question.noise == "independent" and lacks_pairs(like):
-        raise InputError(
-            'noise="independent" tests pairs of columns, which a sketch keeps only for up to 21 '
-            "numeric columns. Choose fewer columns, or compare fewer rows in memory."
-        )
-    a, b = (
-        side.sketch(like, int(rng.integers(2**63)), question.engine, progress)
-        if isinstance(side, Source)
-        else side
-        for side in sides.values()
-    )
-    first, second = sides
-    if weights_asked:
-        check_weighted([a, b], weights, f"{first} or {second}")
-    return evidence_from_sketches(a, b, (first, second), rng)

@@ -3,16 +3,16 @@
 import numpy as np
 
 from bochner._random import random_signs
-from bochner.comparison.evidence import Evidence
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, phase_bandwidths
 from bochner.inference.estimate import Estimate
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.results.sizes import EffectSize
+from bochner.two_sample.sums import Sums
 
 _DRAWS = 400
 
 
-def effect_size(evidence: Evidence, null: SignFlips, rng: np.random.Generator) -> EffectSize:
+def effect_size(evidence: Sums, null: SignFlips, rng: np.random.Generator) -> EffectSize:
     """Invert MMD² = 2c·(1 − exp(−δ² / (2h² + 4v))), which holds for normal samples δ apart.
 
     Here h is the bandwidth, v the columns' variance, and c = E k(X, X′) = (1 + 2v/h²)^(−d/2).
@@ -56,7 +56,7 @@ def or_by_finding(size: EffectSize, strength: float, error: float) -> EffectSize
     return EffectSize.within_range(estimate.value, estimate.interval())
 
 
-def _precision(evidence: Evidence) -> float:
+def _precision(evidence: Sums) -> float:
     """Return 1 / variance within the samples, averaged over the columns as much as each differs.
 
     Columns were scaled by their pooled spread, which a large difference itself widens.

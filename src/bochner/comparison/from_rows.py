@@ -1,4 +1,4 @@
-"""Evidence from two tables in memory."""
+"""The `Sums` of a `Problem`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,152 +9,119 @@ import numpy as np
 
 from bochner._compute.engine import Engine
 from bochner._compute.threads import run_together
-from bochner._errors import InputError
-from bochner.comparison.evidence import Evidence
-from bochner.comparison.given.adjust import Alike
 from bochner.comparison.screening import screen_pairs
 from bochner.data.table import Table
+from bochner.design.notes import note_on_order
+from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import FeatureMap, all_pairs, phase_bank, summarize_gaps
 from bochner.embeddings.planning import EMPTY
 from bochner.findings.checks import check_rows
 from bochner.inference.buckets import Buckets
-from bochner.inference.design import MIN_UNITS
-from bochner.inference.notes import note_on_order
 from bochner.inference.resampling import Summaries
-from bochner.results.plain import Note
-from bochner.two_sample.level_residuals import residual_sums
 from bochner.two_sample.mmd import mmd_bank, suits_exact, with_exact_mmd
 from bochner.two_sample.paired import differences_in
 from bochner.two_sample.ranks import rank_sums
-from bochner.two_sample.samples import Samples
 from bochner.two_sample.search import Search
+from bochner.two_sample.sums import RowSums
 
-MIN_ROWS = 8  # with fewer, the exact test of the signal could hardly ever reject
-_ALL_PAIRS_WIDTH = 24
-_SHORT = 2**19  # cells
-
-
-def check_enough(samples: Samples) -> None:
-    for source, n_rows in zip(samples.tables, samples.n_rows, strict=True):
-        if n_rows < (least := 2 if samples.design.paired else MIN_ROWS):
-            raise InputError(f"{source} has {n_rows} usable row(s); at least {least} are needed.")
-    samples.check_units(2)
+_ALL_PAIRS_WIDTH = 24  # a bound on time: 276 pairs of encoded columns
+_SHORT = 2**19  # cells; it changes only how the threads share the work
 
 
-def evidence_from_rows(
-    samples: Samples,
+def sum_rows(
+    problem: Problem,
     engine: Engine,
     rng: np.random.Generator,
     *,
     effort: int = 0,
     only_signal: bool = False,
-    buckets: Buckets | None = None,
-    moved: Samples | None = None,
-) -> Evidence:
-    """A test of `only_signal` needs no MMD or checks.
+) -> RowSums:
+    """Sum a problem's features, and search with some `effort` for more of them.
 
-    Features see the rows as `moved`, by default to one median in each stratum. Ranks, counts of
-    values and checks see them as they are.
+    A test of `only_signal` needs no MMD or checks.
     """
-    design, moved = samples.design, moved or samples.within_strata()
-    encoding, kernels = moved.encoding, [] if only_signal else moved.fitted_kernels
-    buckets = buckets or design.deal(rng, width=encoding.width)
-    exact = suits_exact(samples) and not only_signal
-    banks = {} if only_signal else {"mmd": mmd_bank(moved, kernels, exact, rng)}
-    features = column_features(moved, rng, **banks)
+    design, adjusted, buckets = problem.design, problem.adjusted, problem.deal(rng)
+    encoding, kernels = adjusted.encoding, [] if only_signal else adjusted.fitted_kernels
+    exact = suits_exact(problem) and not only_signal
+    banks = {} if only_signal else {"mmd": mmd_bank(adjusted, kernels, exact, rng)}
+    features = column_features(adjusted, rng, **banks)
 
     # A long table keeps every thread busy in each step. A short one takes the steps side by side.
     is_short = len(design.sample) * encoding.width <= _SHORT
     own = replace(engine, n_jobs=1) if is_short else engine
+    search = Search(adjusted, buckets, effort, own, rng)
+    screened = screen_pairs(features, search)
 
-    def sums(balanced: bool) -> list[Summaries]:
-        found = [moved.summarize(features, buckets, own, balanced=balanced)]
-        found += [screened.sums(moved, buckets, own, balanced=balanced)] if screened else []
-        return found + gap_sums(samples, features, buckets, balanced=balanced)
+    def sum_features(balanced: bool) -> list[Summaries]:
+        found = [adjusted.summarize(features, buckets, own, balanced=balanced)]
+        found += [screened.sums(adjusted, buckets, own, balanced=balanced)] if screened else []
+        return found + gap_sums(problem, features, buckets, balanced=balanced)
 
-    wide = len(encoding.names) > 1 and not len(features.pairs)
-    screened, search = None, Search(moved, buckets, effort, own, rng)
-    if wide and min(design.n_units) >= 2 * MIN_UNITS:
-        screened = screen_pairs(encoding, search.split)
     steps: list[Callable[[], Any]] = [
         search.sums,
-        partial(rank_sums, samples, encoding, buckets, own),
-        partial(sums, balanced=False),
-        partial(note_on_order, [t.select(encoding.names) for t in samples.tables.values()], design),
-        lambda: [] if only_signal else list(check_rows(samples, own.n_jobs)),
+        partial(rank_sums, problem, encoding, buckets, own),
+        partial(sum_features, balanced=False),
+        partial(note_on_order, [t.select(encoding.names) for t in problem.tables.values()], design),
+        lambda: [] if only_signal else list(check_rows(problem, own.n_jobs)),
     ]
     found, ranks, shown, on_order, checks = run_together(steps, engine.n_jobs if is_short else 1)
-    notes = [*samples.notes, *on_order]
-    if screened:
-        text = f"A third of the rows chose {len(screened.features.pairs)} pairs of columns to test."
-        notes.append(Note(text, "screened_pairs"))
-    values = with_exact_mmd(shown[0], moved, kernels, buckets, engine) if exact else shown[0]
-    sources = [values, *shown[1:], ranks, *found]
-    if design.stratum is not None and not design.paired:
-        shown = sums(balanced=True)
-
-    unused = {
-        name: EMPTY
-        if all(t.n_missing[name] == len(t) for t in samples.tables.values())
-        else "constant"
-        for name in samples.columns
-        if name not in encoding.names
-    }
-    return Evidence(
-        names=tuple(samples.tables),
+    values = with_exact_mmd(shown[0], adjusted, kernels, buckets, engine) if exact else shown[0]
+    more = [each for fit in problem.nuisances for each in fit.more_sums(problem, buckets)]
+    stratified = buckets.stratum.any() and not design.paired
+    return RowSums(
+        names=tuple(problem.tables),
         buckets=buckets,
-        sources=sources,
-        shown=shown,
-        gap_columns=shared_columns(samples),
-        left_out={**samples.left_out, **unused},
-        n_dropped=samples.n_dropped,
+        sources=[*problem.correct([values, *shown[1:], ranks, *found]), *more],
+        shown=sum_features(balanced=True) if stratified else shown,
+        gap_columns=problem.shared_columns,
+        left_out={**problem.left_out, **_unused(problem)},
+        n_dropped=problem.n_dropped,
         checks=checks,
-        notes=notes,
-        details=samples.details,
-        rows=samples,
-        differences=_differences(samples, buckets, effort, engine, rng) if design.paired else None,
+        notes=[*problem.notes, *on_order, *([screened.note] if screened else [])],
+        details=problem.details,
+        nuisances=problem.nuisances,
+        rows=problem,
+        differences=_differences(problem, buckets, effort, engine, rng) if design.paired else None,
     )
 
 
-def evidence_from_alike(alike: Alike, engine: Engine, rng: np.random.Generator) -> Evidence:
-    found = evidence_from_rows(alike.samples, engine, rng, moved=alike.moved)
-    more = residual_sums(alike.levels, alike.samples, found.buckets, found.values)
-    return replace(found, sources=[*found.sources, *more], mix=alike.mix)
-
-
-def column_features(samples: Samples, rng: np.random.Generator, **banks: np.ndarray) -> FeatureMap:
+def column_features(problem: Problem, rng: np.random.Generator, **banks: np.ndarray) -> FeatureMap:
     """Return features of each column, of whole rows, and of all pairs if those are few."""
-    encoding = samples.encoding
+    encoding = problem.encoding
     features = FeatureMap(encoding, {"phase": phase_bank(encoding, rng), **banks}, True, tails=True)
     if encoding.width <= _ALL_PAIRS_WIDTH:
         features = replace(features, pairs=all_pairs(encoding))
-    return features.for_gaps_in(list(samples.tables.values()), rng)
+    return features.for_gaps_in(list(problem.tables.values()), rng)
 
 
-def shared_columns(samples: Samples) -> tuple[str, ...]:
-    """The columns that every table has, also those whose values are left out."""
-    first, *others = samples.whole.values()
-    return tuple(name for name in first.names if all(name in table.columns for table in others))
+def _unused(problem: Problem) -> dict[str, str]:
+    """Give the reason for each column that has no feature."""
+    tables = problem.tables.values()
+    return {
+        name: EMPTY if all(t.n_missing[name] == len(t) for t in tables) else "constant"
+        for name in problem.columns
+        if name not in problem.adjusted.encoding.names
+    }
 
 
 def gap_sums(
-    samples: Samples, features: FeatureMap, buckets: Buckets, *, balanced: bool = False
+    problem: Problem, features: FeatureMap, buckets: Buckets, *, balanced: bool = False
 ) -> list[Summaries]:
     """Count the missing cells, if there are any."""
-    shared = shared_columns(samples)
-    if not any(table.n_missing[name] for table in samples.whole.values() for name in shared):
+    shared = problem.shared_columns
+    if not any(table.n_missing[name] for table in problem.whole.values() for name in shared):
         return []
-    tables = [table.select(shared) for table in samples.whole.values()]
-    kept = map(Table.take, tables, samples.by_table(samples.positions))
-    parts = zip(kept, samples.bucketed(buckets, balanced=balanced), strict=True)
+    tables = [table.select(shared) for table in problem.whole.values()]
+    kept = map(Table.take, tables, problem.by_table(problem.positions))
+    parts = zip(kept, problem.bucketed(buckets, balanced=balanced), strict=True)
     return [Summaries(features, [summarize_gaps(table, *places) for table, places in parts])]
 
 
 def _differences(
-    samples: Samples, buckets: Buckets, effort: int, engine: Engine, rng: np.random.Generator
-) -> tuple[Samples, list[Summaries]]:
-    differences, pairs = differences_in(samples, buckets, rng)
+    problem: Problem, buckets: Buckets, effort: int, engine: Engine, rng: np.random.Generator
+) -> tuple[Problem, list[Summaries]]:
+    differences, pairs = differences_in(problem, buckets, rng)
     values = differences.summarize(column_features(differences, rng), pairs, engine)
     ranks = rank_sums(differences, differences.encoding, pairs, engine)
     found = Search(differences, pairs, effort, engine, rng).sums(only_signal=True)
-    return differences, [values, ranks, *found]
+    return differences, differences.correct([values, ranks, *found])

@@ -1,26 +1,26 @@
-"""Evidence from two sketches."""
+"""The `Sums` of two sketches."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from bochner._errors import InputError, listing
-from bochner.comparison.evidence import Evidence
+from bochner.design.notes import neighbours_resemble
 from bochner.embeddings.levels import commonest_unseen, name_unseen
 from bochner.embeddings.sketch import Sketch, check_same_map
 from bochner.embeddings.summary import Summary
 from bochner.findings.checks import check_sketched, respelt
 from bochner.inference.buckets import Buckets
-from bochner.inference.notes import neighbours_resemble
 from bochner.inference.resampling import Summaries
 from bochner.results.plain import Note
 from bochner.two_sample.counts import level_counts
 from bochner.two_sample.phase import MIN_ALL_PAIRS
+from bochner.two_sample.sums import Sums
 
 
 def evidence_from_sketches(
     a: Sketch, b: Sketch, names: tuple[str, str], rng: np.random.Generator
-) -> Evidence:
+) -> Sums:
     check_same_map(a, b)
     for sketch, name in zip((a, b), names, strict=True):
         check_rows(sketch, name)
@@ -33,7 +33,7 @@ def evidence_from_sketches(
     sources = [values, gaps] if any(each.sums["missing"].any() for each in counts) else [values]
     for name, known in a.features.encoding.levels.items():
         checks += respelt(name, *([*known, *each.unseen[name]] for each in (a, b)))
-    return Evidence(
+    return Sums(
         names=names,
         buckets=Buckets.of_sketches(*(len(part.counts) for part in values.parts)),
         sources=sources,

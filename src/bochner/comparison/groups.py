@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from math import comb
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,26 +13,26 @@ from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, listing
 from bochner._random import Seed, seeded
-from bochner.comparison.adjusted import adjusted, resamples_needed
-from bochner.comparison.compare import Named, check_options, compare, load_table
-from bochner.comparison.conclude import conclude
-from bochner.comparison.examples import set_aside
-from bochner.comparison.from_rows import MIN_ROWS, evidence_from_rows
-from bochner.comparison.given.reading import with_covariates
-from bochner.comparison.omnibus import explained, omnibus
-from bochner.comparison.question import Question
+from bochner.comparison.compare import check_options
+from bochner.comparison.from_rows import sum_rows
+from bochner.comparison.multiplicity import resamples_needed, with_bonferroni
+from bochner.comparison.omnibus import Omnibus, explained, omnibus
+from bochner.comparison.pipeline import MIN_ROWS, Tested, compare_rows, conclude
+from bochner.comparison.reading import Roles
 from bochner.data.columns import as_written
-from bochner.data.table import Names, Table, as_names, as_table, pick, spread_rows
+from bochner.data.table import Names, Table, spread_rows
 from bochner.data.text import MISSING_WORDS
 from bochner.data.vectors import Vectors
+from bochner.design.notes import note_on_resolution
+from bochner.design.options import DesignOptions, PerRow, is_name, keys_in, per_row, positions_in
+from bochner.design.problem import Problem
 from bochner.embeddings.sketching import name_of, with_kinds
 from bochner.inference.buckets import Codes, split_by
-from bochner.inference.notes import note_on_resolution
-from bochner.inference.options import DesignOptions, PerRow, is_name, keys_in, per_row, positions_in
 from bochner.results.comparison import Comparison, verdict_of
 from bochner.results.groups import GroupComparisons, OnDemand, Standing
 from bochner.results.plain import Note
-from bochner.two_sample.samples import Samples
+from bochner.two_sample.hypotheses import Hypotheses
+from bochner.two_sample.question import Question
 
 MAX_GROUPS = 5_000
 MAX_PAIRWISE = 30
@@ -76,85 +77,30 @@ def compare_groups(
     (0.001, ['no_difference', 'signal_differs', 'signal_differs'])
     """
     check_options("compare_groups", options)
-    question, (seed, generator) = _question(alpha, **options), seeded(rng)
-    given = DesignOptions(
-        groups, options.get("block_length"), options.get("paired"), strata, weights
-    )
-    source = name_of(table, "the table")
-    needed = [by, *given.names, *as_names(question.given), *as_names(columns)]
-    only_shown = [name for name in as_names(show) if not pick(needed, name)]
-    chosen = with_covariates(question.given, columns, exclude)
-    reading = given.reading(*chosen.values(), by, *only_shown)
-    loaded = load_table(table, source, with_kinds(read_options, categorical, vectors), **reading)
-    whole = as_table(loaded, source, **reading)
-    names, codes, notes = _name_groups(whole, by, source)
-    if given.paired is True:  # the i-th rows of all groups go together
-        if len(sizes := set(np.bincount(codes[codes >= 0]).tolist())) > 1:
-            raise InputError(
-                f"Rows are paired by position, but the groups have {listing(sorted(sizes))} rows. "
-                "To match them by a key, name its column in `paired`."
-            )
-        given = replace(given, paired=positions_in(codes + 1))
-    whole, design = _with_design_columns(whole, given, source)
-    whole, codes = whole.take(codes >= 0), codes[codes >= 0]
+    engine = Engine(**{name: options.pop(name) for name in vars(Engine()) if name in options})
+    in_order = options.pop("block_length", None), options.pop("paired", None)
+    design = DesignOptions(groups, *in_order, strata, weights)
+    question, (seed, generator) = Question(alpha=alpha, engine=engine, **options), seeded(rng)
+    read_options = with_kinds(read_options, categorical, vectors)
+    roles = Roles(design, columns, exclude, question.given, show, read_options, by)
+    found = _Groups.read(table, roles, question, generator)
+    names, problem, notes = found.names, found.problem, found.notes
 
-    # Columns are chosen once, on the whole table, where a row number still looks like one.
-    choice: dict[str, Any] = {
-        "columns": columns,
-        "exclude": [*as_names(exclude), by, *design.names, *as_names(question.given), *only_shown],
-    }
-    # Two groups are tested as a pair, so their subjects need not be within the limit on strata.
-    pooled = _unpaired(design) if len(names) > 2 else replace(design, paired=False)
-    samples = Samples.of_samples({source: whole}, pooled, sample=codes, **choice)
-    question.check_size(len(samples.columns))
-    _check_comparable(samples, names)
-    rows = split_by(np.arange(len(codes)), codes)
-    seeds = generator.integers(2**53, size=max(len(names), comb(MAX_PAIRWISE, 2))).tolist()
-    parts = _Parts(whole, names, rows, samples, design, question, seeds, show)
-
-    with serial_blas():
-        pairwise = len(names) <= MAX_PAIRWISE and (
-            min(map(len, rows)) >= MIN_ROWS or len(names) == 2
-        )
-        if not pairwise and (question.given or question.allow or question.tolerance):
-            raise InputError(
-                "`given`, `allow` and `tolerance` are about two groups at a time, so they take up "
-                f"to {MAX_PAIRWISE} groups of at least {MIN_ROWS} rows."
-            )
-        if not pairwise and question.effort > 1:
-            raise InputError(
-                'search="more" looks at two groups at a time, so it takes up to '
-                f"{MAX_PAIRWISE} groups of at least {MIN_ROWS} rows."
-            )
-        tested = (
-            omnibus(samples, question, generator) if len(names) > 2 and not question.given else None
-        )
-    if tested:
-        notes += [*samples.notes, *note_on_resolution(samples.design, alpha)]
-    standings: tuple[Standing, ...] = ()
-    if pairwise or tested is None:
-        resamples_needed(alpha, n_planned := comb(len(names), 2))
-        comparisons = OnDemand(n_planned, parts.pair, progress)
+    pairwise, tested = found.are_pairwise, None
+    if len(names) > 2 and not question.given:
+        with serial_blas():
+            tested = omnibus(problem, question, generator)
+        notes += [*problem.notes, *note_on_resolution(problem.design, alpha)]
+    standings = () if pairwise or tested is None else _standings(names, problem, tested, alpha)
+    if standings:
+        comparisons = OnDemand(len(names), partial(found.against_rest, standings), progress)
     else:
-        found = zip(
-            names,
-            samples.n_rows,
-            tested.of_groups.tolist(),
-            tested.scores,
-            tested.leads,
-            strict=True,
-        )
-        standings = tuple(
-            Standing(name, n, verdict_of(p, q, alpha), p, q, float(score), lead * (p <= alpha))
-            for name, n, (p, q), score, lead in found
-        )
-        comparisons = OnDemand(
-            len(names), replace(parts, standings=standings).against_rest, progress
-        )
+        resamples_needed(alpha, n_planned := comb(len(names), 2))
+        comparisons = OnDemand(n_planned, found.pair, progress)
     pvalues = tested.pvalues if tested else _least_pvalues(comparisons)
     if question.allow:  # each two groups have a map of their own
         pvalues = pvalues[0], max(pvalues[0], _least_pvalues(comparisons)[1])
-    shares = explained(samples)
+    shares = explained(problem)
     return GroupComparisons(
         comparisons,
         alpha,
@@ -166,8 +112,18 @@ def compare_groups(
         explained=float(np.mean([*shares.values()])),
         explained_by_column=shares,
         standings=standings,
-        left_out=samples.left_out,
+        left_out=problem.left_out,
         _notes=tuple(notes),
+    )
+
+
+def _standings(
+    names: Sequence[str], problem: Problem, tested: Omnibus, alpha: float
+) -> tuple[Standing, ...]:
+    columns = names, problem.n_rows, tested.of_groups.tolist(), tested.scores, tested.leads
+    return tuple(
+        Standing(name, n, verdict_of(p, q, alpha), p, q, float(score), lead * (p <= alpha))
+        for name, n, (p, q), score, lead in zip(*columns, strict=True)
     )
 
 
@@ -176,67 +132,96 @@ def _least_pvalues(adjusted: Sequence[Comparison]) -> tuple[float, float]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Parts:
-    """The groups of a table, from which to make any one comparison."""
+class _Groups:
+    """The groups of a table: as one `problem`, and as the `rows` of which comparisons take two."""
 
     whole: Table
     names: tuple[str, ...]
     rows: list[Codes]
-    samples: Samples
-    design: DesignOptions
+    problem: Problem
+    notes: list[Note]
+    roles: Roles
     question: Question
     seeds: list[int]
-    show: Names
-    standings: tuple[Standing, ...] = ()
+
+    @classmethod
+    def read(cls, data: Any, roles: Roles, question: Question, rng: np.random.Generator) -> Self:
+        whole = roles.table(data, source := name_of(data, "the table"))
+        names, codes, notes = _name_groups(whole, str(roles.by), source)
+        whole, design = _with_design_columns(whole, _paired_by_key(roles.design, codes), source)
+        whole, codes = whole.take(codes >= 0), codes[codes >= 0]
+        # Two groups are tested as a pair, so their subjects need not be within the limit on strata.
+        pooled = _unpaired(design) if len(names) > 2 else replace(design, paired=False)
+        # Columns are chosen once, on the whole table, where a row number still looks like one.
+        exclude = [*roles.not_compared, *design.names]
+        problem = Problem.of_samples(
+            {source: whole}, pooled, columns=roles.columns, exclude=exclude, sample=codes
+        )
+        question.check_size(len(problem.columns))
+        _check_comparable(problem, names)
+        rows = split_by(np.arange(len(codes)), codes)
+        seeds = rng.integers(2**53, size=max(len(names), comb(MAX_PAIRWISE, 2))).tolist()
+        of_two = Roles(design, problem.columns, given=roles.given, show=roles.show)
+        return cls(whole, names, rows, problem, notes, of_two, question, seeds)
+
+    @property
+    def are_pairwise(self) -> bool:
+        """Whether every two are compared. If not, options that take two at a time are refused."""
+        n_groups, question = len(self.names), self.question
+        if n_groups == 2 or (n_groups <= MAX_PAIRWISE and min(map(len, self.rows)) >= MIN_ROWS):
+            return True
+        limit = f"up to {MAX_PAIRWISE} groups of at least {MIN_ROWS} rows."
+        if question.given or question.allow or question.tolerance:
+            raise InputError(
+                "`given`, `allow` and `tolerance` are about two groups at a time, so they take "
+                + limit
+            )
+        if question.effort > 1:
+            raise InputError(f'search="more" looks at two groups at a time, so it takes {limit}')
+        return False
 
     def pair(self, index: int) -> Comparison:
         pairs, question = [*combinations(range(len(self.names)), 2)], self.question
-        a, b = (Named(self.names[i], self.whole.take(self.rows[i])) for i in pairs[index])
-        options = {k: v for k, v in vars(question).items() if k not in ("alpha", "engine")}
-        options |= vars(self.design) | vars(question.engine) | {"show": self.show}
+        tables = {self.names[i]: self.whole.take(self.rows[i]) for i in pairs[index]}
+        problem = self.roles.problem(tables)
 
         def run(**settings: Any) -> Comparison:
-            return compare(a, b, self.samples.columns, rng=self.seeds[index], **settings)
+            with serial_blas():
+                return compare_rows(
+                    problem, replace(question, **settings), *seeded(self.seeds[index])
+                )
 
-        return self._with_left_out(adjusted(run, question.alpha, len(pairs), options))
+        asked = {"n_resamples": question.n_resamples}
+        return self._with_left_out(with_bonferroni(run, question.alpha, len(pairs), asked))
 
-    def against_rest(self, index: int) -> Comparison:
+    def against_rest(self, standings: Sequence[Standing], index: int) -> Comparison:
         """Describe a group beside some of the other rows, under the p-values that it has."""
         others = np.delete(np.arange(len(self.whole)), self.rows[index])
         sides = others[spread_rows(len(others), _REST)], self.rows[index]
         names = "the rest" + " of the table" * (self.names[index] == "the rest"), self.names[index]
         tables = dict(zip(names, map(self.whole.take, sides), strict=True))
-        samples = Samples.of_samples(tables, _unpaired(self.design), columns=self.samples.columns)
-        (seed, rng), standing = seeded(self.seeds[index]), self.standings[index]
+        problem = replace(self.roles, design=_unpaired(self.roles.design)).problem(tables)
+        (seed, rng), question = seeded(self.seeds[index]), self.question
+        pvalues = standings[index].pvalue, standings[index].signal_pvalue
         with serial_blas():
-            evidence = evidence_from_rows(samples, self.question.engine, rng)
-            evidence = replace(evidence, beside=set_aside(tables, self.show, (), {})[1])
-            pvalues = standing.pvalue, standing.signal_pvalue
-            return self._with_left_out(conclude(evidence, self.question, seed, rng, pvalues))
+            sums = sum_rows(problem.within_strata(), question.engine, rng)
+            tested = Tested(sums, Hypotheses.of(sums, question, rng), pvalues)
+            return self._with_left_out(conclude(tested, question, seed, rng))
 
     def _with_left_out(self, result: Comparison) -> Comparison:
-        return replace(result, left_out={**self.samples.left_out, **result.left_out})
+        return replace(result, left_out={**self.problem.left_out, **result.left_out})
 
 
-def _question(
-    alpha: float,
-    *,
-    noise: str = "symmetric",
-    n_resamples: int = 999,
-    dtype: Any = "float32",
-    device: Any = None,
-    n_jobs: int | None = None,
-    allow: Any = None,
-    tolerance: Any = None,
-    given: Names = None,
-    regressor: Any = None,
-    search: str = "auto",
-    block_length: Any = None,
-    paired: Any = None,
-) -> Question:
-    """Check the options of `compare`, of which the last two belong to the design."""
-    engine = Engine(dtype, n_jobs, device)
-    return Question(noise, alpha, n_resamples, engine, allow, tolerance, given, regressor, search)
+def _paired_by_key(design: DesignOptions, group: Codes) -> DesignOptions:
+    """With `paired=True`, the i-th rows of all groups go together."""
+    if design.paired is not True:
+        return design
+    if len(sizes := set(np.bincount(group[group >= 0]).tolist())) > 1:
+        raise InputError(
+            f"Rows are paired by position, but the groups have {listing(sorted(sizes))} rows. "
+            "To match them by a key, name its column in `paired`."
+        )
+    return replace(design, paired=positions_in(group + 1))
 
 
 def _with_design_columns(
@@ -287,14 +272,14 @@ def _name_groups(table: Table, by: str, source: str) -> tuple[tuple[str, ...], C
     return labels.levels, labels.codes, notes
 
 
-def _check_comparable(samples: Samples, names: tuple[str, ...]) -> None:
-    design = samples.design
+def _check_comparable(problem: Problem, names: tuple[str, ...]) -> None:
+    design = problem.design
     if len(names) > 2 and not design.is_nested:
         raise InputError(
             f"Among more than two groups, the {design.units} that are resampled must each lie in "
             "one stratum, or with `paired` in one subject. Compare two groups at a time."
         )
-    if lost := [name for name, n in zip(names, samples.n_rows, strict=True) if not n]:
+    if lost := [name for name, n in zip(names, problem.n_rows, strict=True) if not n]:
         raise InputError(
             f"No row of {listing(lost, 5)} has both a weight above 0 and another group in its "
             "stratum, so there is nothing to compare it with. Leave it out."

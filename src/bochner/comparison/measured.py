@@ -8,13 +8,13 @@ import numpy as np
 
 from bochner._arrays import Floats
 from bochner._errors import InputError
-from bochner.comparison.allowed import Allowed
-from bochner.comparison.evidence import Evidence
-from bochner.comparison.question import Question
 from bochner.data.columns import Labels, concatenate, is_missing
 from bochner.data.table import Table, find_all
 from bochner.inference.estimate import Estimate
+from bochner.instruments.maps import ColumnMap
 from bochner.instruments.sides import Pooled, Side, Sides
+from bochner.two_sample.question import Question
+from bochner.two_sample.sums import Sums
 
 
 class Measured(NamedTuple):
@@ -27,11 +27,11 @@ class Measured(NamedTuple):
 
 
 def measure(
-    evidence: Evidence, allowed: Allowed | None, question: Question, rng: np.random.Generator
+    evidence: Sums, maps: Mapping[str, ColumnMap], question: Question, rng: np.random.Generator
 ) -> Iterator[tuple[str, Measured, Estimate]]:
     """Yield each column's values, and its gaps if it has any, with their tolerances."""
     reader = (
-        _Rows(evidence, allowed, question, rng) if evidence.rows else _Sketched(evidence, question)
+        _Rows(evidence, maps, question, rng) if evidence.rows else _Sketched(evidence, question)
     )
     given: Any = question.tolerance
     in_units = isinstance(given, Mapping)
@@ -66,15 +66,15 @@ def _sd_of_a(as_given: Side, sides: Sides) -> Estimate:
 class _Rows:
     def __init__(
         self,
-        evidence: Evidence,
-        allowed: Allowed | None,
+        evidence: Sums,
+        maps: Mapping[str, ColumnMap],
         question: Question,
         rng: np.random.Generator,
     ) -> None:
         assert evidence.rows is not None
         self.tables, self.names = [*evidence.rows.tables.values()], evidence.rows.columns
         self.pooled = Pooled.of(evidence.rows.design, evidence.buckets, question.engine)
-        self.adjusted, self.rng = allowed.columns if allowed else {}, rng
+        self.adjusted, self.rng = maps, rng
 
     def values(self, name: str) -> Measured:
         x, y = (table[name] for table in self.tables)
@@ -97,7 +97,7 @@ class _Rows:
 class _Sketched:
     """A sketch's cells stand in for its rows, as weighted points."""
 
-    def __init__(self, evidence: Evidence, question: Question) -> None:
+    def __init__(self, evidence: Sums, question: Question) -> None:
         if evidence.features.encoding.numeric and not evidence.features.grids:
             raise InputError(
                 "A sketch of format 1 cannot serve `tolerance`. Sketch the data again."

@@ -10,16 +10,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bochner._arrays import Floats
-from bochner.comparison.from_rows import column_features, gap_sums, shared_columns
-from bochner.comparison.question import Question
+from bochner.comparison.from_rows import column_features, gap_sums
 from bochner.data.columns import Column, Labels, is_missing
+from bochner.design.design import Design
+from bochner.design.problem import Problem
 from bochner.embeddings.summary import ratio
-from bochner.inference.buckets import Codes, split_by
-from bochner.inference.design import Design, renumber
+from bochner.inference.buckets import Codes
 from bochner.inference.null_distribution import Z_LIMIT, NullDistribution
 from bochner.two_sample.mmd import mmd_bank
+from bochner.two_sample.question import Question
 from bochner.two_sample.ranks import rank_sums
-from bochner.two_sample.samples import Samples
 from bochner.two_sample.scoring import INVERSE_TEMPERATURE, Schemes, contribution, standardized
 from bochner.two_sample.statistics import TABLE, WHITENED_MMD, Statistic
 
@@ -44,18 +44,21 @@ class Omnibus:
     leads: list[str]
 
 
-def omnibus(samples: Samples, question: Question, rng: np.random.Generator) -> Omnibus:
+def omnibus(problem: Problem, question: Question, rng: np.random.Generator) -> Omnibus:
     """Test three groups or more."""
-    n_groups, moved = len(samples.n_rows), samples.within_strata()
-    size = int(np.clip(5_000 // moved.encoding.width, 8, _BATCH))
+    n_groups, problem = len(problem.n_rows), problem.within_strata()
+    size = int(np.clip(5_000 // problem.adjusted.encoding.width, 8, _BATCH))
     batch_of = rng.permutation(n_groups) % -(-n_groups // size)
     sums: ByStatistic = {}
     own: list[list[NullDistribution]] = [[], []]  # of each batch, for each hypothesis
     leads, tested = np.full(n_groups, "", object), list[int]()
-    for rows in split_by(np.arange(len(samples.positions)), batch_of[samples.design.sample]):
-        if len(members := np.unique(samples.design.sample[rows := _matched(samples, rows)])) < 3:
+    for batch in range(batch_of.max() + 1):
+        part = problem.take(problem.design.matched((batch_of == batch)[problem.design.sample]))
+        members, group = np.unique(part.design.sample, return_inverse=True)
+        if len(members) < 3:
             continue
-        found = _values(_part(samples, rows), _part(moved, rows), moved, question, rng)
+        part = replace(part, design=replace(part.design, sample=group))
+        found = _values(part, problem.adjusted, question, rng)
         # Whitening lets one odd row give its group a huge score. Some group holds that row in every
         # resample, which would set the bar for all. So it counts only in the sum over the groups.
         scored = {
@@ -64,12 +67,12 @@ def omnibus(samples: Samples, question: Question, rng: np.random.Generator) -> O
         for batches, z_scores in zip(own, _by_hypothesis(scored, question.noise), strict=True):
             batches.append(z_scores.soft_maximum(INVERSE_TEMPERATURE))
         tested += members.tolist()
-        leads[members] = _leads(scored, moved)
+        leads[members] = _leads(scored, problem.adjusted)
         for statistic, null in found.items():
             earlier = [sums[statistic]] if statistic in sums else []
             sums[statistic] = NullDistribution.total([null.map(lambda v: v.sum(axis=1)), *earlier])
 
-    overall, of_groups, floor = [], list[Floats](), samples.design.smallest_pvalue
+    overall, of_groups, floor = [], list[Floats](), problem.design.smallest_pvalue
     scored = {statistic: standardized(each) for statistic, each in sums.items()}
 
     def in_order(scores: Floats) -> Floats:
@@ -87,16 +90,16 @@ def omnibus(samples: Samples, question: Question, rng: np.random.Generator) -> O
     return Omnibus((overall[0], overall[1]), np.array(of_groups).T, scores, leads.tolist())
 
 
-def explained(samples: Samples) -> dict[str, float]:
+def explained(problem: Problem) -> dict[str, float]:
     """Return the share of each column's variation within strata that lies between the groups.
 
     It is ε², which is 0 on average if the groups are alike. A category varies as its indicators do.
     """
-    design, (table,) = samples.design, samples.tables.values()
+    design, (table,) = problem.design, problem.tables.values()
     stratum = 0 * design.sample if design.stratum is None else design.stratum
-    cell = np.unique(stratum * len(samples.n_rows) + design.sample, return_inverse=True)[1]
+    cell = np.unique(stratum * len(problem.n_rows) + design.sample, return_inverse=True)[1]
     shares = {}
-    for name in samples.encoding.names:
+    for name in problem.encoding.names:
         within, total = (_variance(table[name], by, design) for by in (cell, stratum))
         shares[name] = float(np.clip(1 - within / total, 0, 1)) if total > 0 else 0.0
     return dict(sorted(shares.items(), key=lambda item: -item[1]))
@@ -118,26 +121,8 @@ def _variance(column: Column, by: Codes, design: Design) -> float:
     return float(squares / freedom) if freedom > 1e-9 else 0.0
 
 
-def _matched(samples: Samples, rows: Codes) -> Codes:
-    keep = np.zeros(len(samples.positions), bool)
-    keep[rows] = True
-    return (
-        np.flatnonzero(samples.design.matched(keep)) if samples.design.stratum is not None else rows
-    )
-
-
-def _part(samples: Samples, rows: Codes) -> Samples:
-    design = samples.design.take(rows)
-    return replace(
-        samples,
-        tables={source: table.take(rows) for source, table in samples.tables.items()},
-        design=replace(design, sample=renumber(design.sample)),
-        positions=samples.positions[rows],
-    )
-
-
 def _values(
-    samples: Samples, moved: Samples, model: Samples, question: Question, rng: np.random.Generator
+    problem: Problem, model: Problem, question: Question, rng: np.random.Generator
 ) -> ByStatistic:
     """Return every statistic of one batch under both nulls: (resamples, groups, columns).
 
@@ -147,11 +132,11 @@ def _values(
     banks = {name: bank[:, :_FREQUENCIES] for name, bank in features.banks.items()}
     few = len(features.pairs) * min(len(model.n_rows), _BATCH) <= _PAIRS
     features = replace(features, banks=banks, pairs=features.pairs[: None if few else 0])
-    buckets = samples.design.deal(rng, width=model.encoding.width, most=512)
+    buckets = problem.design.deal(rng, width=model.encoding.width, most=512)
     sources = [
-        moved.summarize(features, buckets, question.engine),
-        rank_sums(samples, model.encoding, buckets, question.engine),
-        *gap_sums(samples, features, buckets),
+        problem.adjusted.summarize(features, buckets, question.engine),
+        rank_sums(problem, model.encoding, buckets, question.engine),
+        *gap_sums(problem, features, buckets),
     ]
     nulls = Schemes.of(sources, buckets, buckets.draw(question.n_resamples, rng))
     tests = nulls.one_signal(each for each in TABLE if each.role != "none")
@@ -165,9 +150,9 @@ def _by_hypothesis(scored: ByStatistic, noise: str) -> Iterator[NullDistribution
     yield NullDistribution.joined(each for s, each in parts.items() if noise in s.invariant_to)
 
 
-def _leads(scored: ByStatistic, samples: Samples) -> Sequence[str]:
-    encoding = samples.encoding
-    names = {"missing": shared_columns(samples), "levels": tuple(encoding.levels)}
+def _leads(scored: ByStatistic, problem: Problem) -> Sequence[str]:
+    encoding = problem.encoding
+    names = {"missing": problem.shared_columns, "levels": tuple(encoding.levels)}
     used = [s for s in scored if s.finding and s.needs != "pairs"]
     texts = [f"{s.finding}: {name}" for s in used for name in names.get(s.needs, encoding.numeric)]
     return [texts[i] for i in np.hstack([scored[s].observed for s in used]).argmax(axis=1)]

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from bochner._compute.moments import EDGES
-from bochner.comparison.evidence import Evidence
 from bochner.data.columns import is_missing
 from bochner.data.table import Table, spread_rows
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
@@ -16,6 +15,7 @@ from bochner.inference.estimate import Estimate
 from bochner.kernels import Gaussian
 from bochner.results.finding import Finding
 from bochner.results.plot_data import N_EXAMPLES, CategoryView, NumericView, PlotData, VectorView
+from bochner.two_sample.sums import Sums
 from bochner.two_sample.witness import Witness, witness
 
 _COLUMNS = 6
@@ -23,7 +23,7 @@ _ROWS = 2_000
 
 
 def plot_data_of(
-    evidence: Evidence,
+    evidence: Sums,
     findings: Sequence[Finding],
     suspects: Sequence[str],
     novelties: Mapping[str, Novelty],
@@ -41,9 +41,7 @@ def plot_data_of(
     return replace(found, beside=tuple(map(Table.take, evidence.beside, found.positions)))
 
 
-def _of_columns(
-    evidence: Evidence, findings: Sequence[Finding], suspects: Sequence[str]
-) -> PlotData:
+def _of_columns(evidence: Sums, findings: Sequence[Finding], suspects: Sequence[str]) -> PlotData:
     encoding = evidence.features.encoding
     named = _named(findings) or list(suspects)
     named = [name for name in named if name in encoding.names]
@@ -90,7 +88,7 @@ def _named(findings: Sequence[Finding]) -> list[str]:
     return [name for each in findings for name in each.columns]
 
 
-def _view(evidence: Evidence, name: str) -> NumericView | CategoryView:
+def _view(evidence: Sums, name: str) -> NumericView | CategoryView:
     encoding, summaries = evidence.features.encoding, evidence.values.parts
     if name in encoding.levels:
         return CategoryView(*evidence.level_shares(name))

@@ -7,12 +7,14 @@ from numpy.typing import NDArray
 
 from bochner._arrays import Floats
 from bochner._compute.engine import Engine
-from bochner.data.encoding import Encoding
+from bochner.design.design import MIN_UNITS
+from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets
 from bochner.inference.resampling import Summaries
-from bochner.two_sample.samples import Samples
+from bochner.results.plain import Note
+from bochner.two_sample.search import Search
 from bochner.two_sample.split import Split
 
 _PAIRS = 64
@@ -26,17 +28,28 @@ class Screened:
     features: FeatureMap
     split: Split
 
+    @property
+    def note(self) -> Note:
+        text = f"A third of the rows chose {len(self.features.pairs)} pairs of columns to test."
+        return Note(text, "screened_pairs")
+
     def sums(
-        self, samples: Samples, buckets: Buckets, engine: Engine, *, balanced: bool
+        self, problem: Problem, buckets: Buckets, engine: Engine, *, balanced: bool
     ) -> Summaries:
-        whole = samples.summarize(self.features, buckets, engine, balanced=balanced)
+        whole = problem.summarize(self.features, buckets, engine, balanced=balanced)
         tested = self.split.held_out(whole, "axes", "pairs")
         return replace(tested, parts=[*map(_with_products, tested.parts, whole.parts)])
 
 
-def screen_pairs(encoding: Encoding, split: Split) -> Screened | None:
-    """Pick the pairs whose correlation differs most in the rows that are spent on choosing."""
-    if min(len(split.a), len(split.b)) < 2:
+def screen_pairs(features: FeatureMap, search: Search) -> Screened | None:
+    """Unless the `features` have all pairs, pick those whose correlation differs most.
+
+    They are chosen on the selection set, and tested on the other rows.
+    """
+    encoding, n_units = features.encoding, min(search.samples.design.n_units)
+    if len(features.pairs) or len(encoding.names) < 2 or n_units < 2 * MIN_UNITS:
+        return None
+    if min(len((split := search.split).a), len(split.b)) < 2:
         return None
     owners = np.array(encoding.owners)
     a, b = _unit_columns(split.a), _unit_columns(split.b)

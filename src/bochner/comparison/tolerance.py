@@ -1,20 +1,20 @@
 """Whether two samples are shown to be close, which "no difference found" does not say."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
 from bochner._errors import listing
-from bochner.comparison.allowed import Allowed
-from bochner.comparison.evidence import Evidence
 from bochner.comparison.measured import Measured, measure
-from bochner.comparison.question import Question
 from bochner.inference.estimate import Estimate
 from bochner.instruments.distance import between_levels, between_numbers
+from bochner.instruments.maps import ColumnMap
 from bochner.results.sizes import Distance
 from bochner.results.units import Units, number, percent
+from bochner.two_sample.question import Question
+from bochner.two_sample.sums import Sums
 
 _FOUR_IN_FIVE = 0.84  # standard errors: the rows that are asked for settle it that often
 _MOST_TIMES = 1000  # as many rows; beyond it, the distance is as good as equal to the tolerance
@@ -37,10 +37,12 @@ class _Judged(NamedTuple):
 
 
 def judge_closeness(
-    evidence: Evidence, allowed: Allowed | None, question: Question, rng: np.random.Generator
+    evidence: Sums, maps: Mapping[str, ColumnMap], question: Question, rng: np.random.Generator
 ) -> Closeness:
     """All columns must be shown inside, each at alpha; or one outside, at its share of alpha."""
-    measured = [*measure(evidence, allowed, question, rng)]
+    if not question.tolerance:
+        return Closeness(None, (), "")
+    measured = [*measure(evidence, maps, question, rng)]
     judged = [_judge(*each, question.alpha, len(measured)) for each in measured]
     judged.sort(key=lambda each: _gravity(each.distance), reverse=True)
     distances = tuple(each.distance for each in judged)
@@ -74,7 +76,7 @@ def _gravity(each: Distance) -> tuple[int, float]:
     return [True, None, False].index(each.within), relative
 
 
-def _describe(judged: Sequence[_Judged], evidence: Evidence) -> str:
+def _describe(judged: Sequence[_Judged], evidence: Sums) -> str:
     first, *others = (each.distance for each in judged)
     amount = _in_words(first, evidence.units(first.column))
     subject = "the gaps in " * (first.kind == "missing") + repr(first.column)
@@ -96,7 +98,7 @@ def _describe(judged: Sequence[_Judged], evidence: Evidence) -> str:
     return f"{text} This covers {covered:,} column(s), each alone, and not how they vary together."
 
 
-def _rows_needed(judged: Sequence[_Judged], evidence: Evidence) -> str:
+def _rows_needed(judged: Sequence[_Judged], evidence: Sums) -> str:
     """One column that is outside settles it; otherwise all must be shown inside."""
     unsettled = [each for each in judged if each.distance.within is None]
     outside = (each.times for each in unsettled if not each.seems_within)
@@ -104,7 +106,7 @@ def _rows_needed(judged: Sequence[_Judged], evidence: Evidence) -> str:
     if times >= _MOST_TIMES:
         return "It lies too near the tolerance to be settled."
     n, k = (number(ceil(times * part.n_rows), 2) for part in evidence.sources[0].parts)
-    if evidence.rows and evidence.rows.design.paired and n == k:
+    if evidence.buckets.paired and n == k:
         return f"About {n} pairs would settle it."
     return f"About {n} and {k} rows would settle it."
 

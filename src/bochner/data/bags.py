@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from bochner._errors import InputError
 from bochner.data import grouping
 from bochner.data.columns import Column, Labels
-from bochner.data.matching import Names
-from bochner.data.table import Table
+from bochner.data.table import Names, Table
 
 
 @dataclass(frozen=True)

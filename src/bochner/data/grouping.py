@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from bochner._errors import DataWarning, InputError, check_choice, listing
 from bochner.data.cells import detached
 from bochner.data.columns import Column, Labels, factorize, is_missing, kind_of
-from bochner.data.matching import Names, as_names, describe_left_out, match_columns, warn_left_out
-from bochner.data.table import Table, as_table, fold, pick, stack
+from bochner.data.matching import describe_left_out, match_columns, warn_left_out
+from bochner.data.table import Names, Table, as_names, as_table, fold, pick, stack
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,12 +19,12 @@ from bochner.dependence.notes import warn
 from bochner.dependence.residuals import Residuals, kernel_components, residuals
 from bochner.dependence.variables import Variable, choose_method, line_up
 from bochner.dependence.weighting import Weighting
+from bochner.design.design import Design
+from bochner.design.notes import neighbours_resemble
+from bochner.design.options import BlockLength, DesignOptions, PerRow
+from bochner.design.study import Study, fit_encoding
 from bochner.embeddings.summary import ratio
-from bochner.inference.design import Design
-from bochner.inference.inputs import Study, fit_encoding
-from bochner.inference.notes import neighbours_resemble
 from bochner.inference.null_distribution import NullDistribution, check_resamples
-from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.regression.covariates import Covariates, compress_tails, leading
 from bochner.regression.crossfit import check_regressor, regress
 from bochner.results.hypothesis_test import TestResult

@@ -19,7 +19,7 @@ from bochner.dependence.variables import (
     line_up,
     variables_of,
 )
-from bochner.inference.options import BlockLength, DesignOptions, PerRow
+from bochner.design.options import BlockLength, DesignOptions, PerRow
 from bochner.kernels import Gaussian
 from bochner.results.hypothesis_test import TestResult
 

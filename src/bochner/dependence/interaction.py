@@ -7,8 +7,8 @@ from bochner._random import Seed, seeded
 from bochner.dependence.notes import note_on_series, warn
 from bochner.dependence.resampling import plan_resampling
 from bochner.dependence.variables import MIN_ROWS, Kernels, line_up
+from bochner.design.options import BlockLength, DesignOptions, PerRow
 from bochner.inference.null_distribution import NullDistribution
-from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.results.hypothesis_test import TestResult
 
 

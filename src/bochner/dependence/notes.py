@@ -10,9 +10,9 @@ from bochner._errors import DataWarning, InputError
 from bochner.data.columns import Labels, is_missing
 from bochner.data.table import Table
 from bochner.dependence.weighting import Weighting
-from bochner.inference.design import Design
-from bochner.inference.inputs import Study
-from bochner.inference.notes import note_on_order
+from bochner.design.design import Design
+from bochner.design.notes import note_on_order
+from bochner.design.study import Study
 from bochner.results.plain import Note
 
 

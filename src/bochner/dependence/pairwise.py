@@ -24,10 +24,10 @@ from bochner.dependence.notes import note_on_series, warn, without_lone_rows
 from bochner.dependence.resampling import Resampler, choose_units
 from bochner.dependence.variables import MIN_ROWS
 from bochner.dependence.weighting import Weighting
-from bochner.inference.design import MIN_UNITS, Design
-from bochner.inference.inputs import Study
+from bochner.design.design import MIN_UNITS, Design
+from bochner.design.options import BlockLength, DesignOptions, PerRow
+from bochner.design.study import Study
 from bochner.inference.null_distribution import NullDistribution, check_resamples
-from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.results.plain import plain
 
 if TYPE_CHECKING:

@@ -21,8 +21,8 @@ from bochner.dependence.variables import (
     variables_of,
 )
 from bochner.dependence.weighting import Weighting
-from bochner.inference.design import Design
-from bochner.inference.inputs import Study
+from bochner.design.design import Design
+from bochner.design.study import Study
 from bochner.inference.null_distribution import NullDistribution, check_resamples
 from bochner.results.plain import Note
 

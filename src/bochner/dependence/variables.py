@@ -11,8 +11,8 @@ from bochner._errors import InputError, check_choice
 from bochner.data.encoding import Encoding
 from bochner.dependence.notes import warn, without_lone_rows
 from bochner.dependence.weighting import Weighting
-from bochner.inference.inputs import Study, fit_encoding
-from bochner.inference.options import DesignOptions
+from bochner.design.options import DesignOptions
+from bochner.design.study import Study, fit_encoding
 from bochner.kernels import (
     Gaussian,
     Kernel,

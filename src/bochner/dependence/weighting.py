@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._arrays import Floats
+from bochner.design.design import Design, renumber
 from bochner.inference.buckets import FEWEST, Codes, split_by
-from bochner.inference.design import Design, renumber
 from bochner.regression.covariates import takes_many_values
 
 

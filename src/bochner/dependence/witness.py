@@ -14,7 +14,7 @@ from bochner.data.table import Table, spread_rows
 from bochner.dependence.resampling import Resampler
 from bochner.dependence.variables import MIN_ROWS, Kernels, Variable, line_up, variables_of
 from bochner.dependence.weighting import Weighting
-from bochner.inference.design import Design
+from bochner.design.design import Design
 from bochner.kernels import Kernel
 
 if TYPE_CHECKING:

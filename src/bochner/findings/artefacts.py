@@ -6,12 +6,12 @@ import numpy as np
 
 from bochner._arrays import Floats
 from bochner._errors import listing
-from bochner.comparison.evidence import Evidence
 from bochner.data.table import Table, spread_rows
 from bochner.instruments.coarsening import lattice_of
 from bochner.results.finding import Finding
 from bochner.results.plain import Note
 from bochner.results.units import percent
+from bochner.two_sample.sums import Sums
 
 _COLUMNS, _ROWS = 6, 5_000
 _ADVICE = {
@@ -22,7 +22,7 @@ _ADVICE = {
 
 
 def notes_on_marks(
-    evidence: Evidence, findings: Sequence[Finding], suspects: Sequence[str], allowed: Sequence[str]
+    evidence: Sums, findings: Sequence[Finding], suspects: Sequence[str], allowed: Sequence[str]
 ) -> Iterator[Note]:
     """Look at the columns behind a change in the signal, except those with allowances."""
     named = dict.fromkeys([*(name for f in findings for name in f.columns), *suspects])
@@ -84,7 +84,7 @@ def _are_counts(means: Floats, sds: Floats, error: float) -> bool:
     )
 
 
-def _on_limit(evidence: Evidence, name: str) -> Iterator[Note]:
+def _on_limit(evidence: Sums, name: str) -> Iterator[Note]:
     """Both samples pile up at one end. Noise pushes more rows there, which looks like signal."""
     profile = evidence.profile(name)
     if profile.coarse or profile.distinct().min() < 10 or profile.code is not None:

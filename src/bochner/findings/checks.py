@@ -12,9 +12,9 @@ from bochner.data.columns import Labels, factorize, is_missing, kind_of
 from bochner.data.matching import ONLY_IN
 from bochner.data.samples import RETYPED, hash_of
 from bochner.data.table import Table, fold, spread_rows, take_pooled
+from bochner.design.problem import Problem
 from bochner.embeddings.batches import NOT_IN_SKETCH
 from bochner.results.finding import Check
-from bochner.two_sample.samples import Samples
 
 Hashes = NDArray[np.uint64]
 
@@ -22,7 +22,7 @@ _SURPRISE = np.log(1000)  # each check of rows fails by chance at most once in a
 _KINDS = {"labels": "text", "times": "dates or times"}
 
 
-def check_rows(samples: Samples, n_jobs: int | None = 1) -> Iterator[Check]:
+def check_rows(samples: Problem, n_jobs: int | None = 1) -> Iterator[Check]:
     a, b = samples.whole.values()
     for name, reason in samples.left_out.items():
         if reason.startswith(ONLY_IN):
@@ -80,7 +80,7 @@ def _used(column: Labels) -> list[str]:
     return [column.levels[i] for i in np.flatnonzero(np.bincount(column.codes + 1)[1:])]
 
 
-def _copies(samples: Samples, n_jobs: int | None) -> Iterator[Check]:
+def _copies(samples: Problem, n_jobs: int | None) -> Iterator[Check]:
     """Set the places of equal rows against a random split of the pooled rows.
 
     Such a split puts all m copies of a row in one sample with chance p^m, however discrete the data
@@ -136,7 +136,7 @@ def _look_copied(counts: NDArray[np.integer], partial: Hashes) -> bool:
     return bool(f[m] > min(np.sqrt((m + 1) / m * fewer * more), near))
 
 
-def _hash_rows(samples: Samples, names: Sequence[str], n_jobs: int | None) -> Hashes:
+def _hash_rows(samples: Problem, names: Sequence[str], n_jobs: int | None) -> Hashes:
     """Return the sum of the hashes of each row's cells in some columns."""
     tables = [table.select(names) for table in samples.tables.values()]
     salts = np.array([[hash_of(name)] for name in names], np.uint64)
@@ -161,7 +161,7 @@ def _hash_rows(samples: Samples, names: Sequence[str], n_jobs: int | None) -> Ha
     return np.concatenate([*ordered_map(work, parts, n_jobs)])
 
 
-def _richest(samples: Samples) -> str:
+def _richest(samples: Problem) -> str:
     """Name the column with the most values."""
     some = take_pooled([*samples.tables.values()], spread_rows(len(samples.positions), 1000))
     return max(some.names, key=lambda name: len(factorize(some[name])[1]))

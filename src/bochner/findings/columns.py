@@ -6,7 +6,6 @@ import numpy as np
 
 from bochner._arrays import Floats
 from bochner._compute.moments import EDGES
-from bochner.comparison.evidence import Evidence, moments_of
 from bochner.comparison.profiles import distinct_in_as_many
 from bochner.data.columns import Labels, concatenate
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
@@ -28,6 +27,7 @@ from bochner.results.sizes import LARGEST, Interval
 from bochner.results.units import Units, number
 from bochner.two_sample.columns import shift_between
 from bochner.two_sample.counts import level_counts, telling_tail
+from bochner.two_sample.sums import Sums, moments_of
 
 # These choose among words for a change that a test has found. They are conventions, and move no
 # p-value.
@@ -69,9 +69,7 @@ def _moved(
     return Change(size, lambda sides: f"{by} in {sides[1]}{within}", _in_sds(size, sd), interval)
 
 
-def mean_difference(
-    evidence: Evidence, null: SignFlips | None, name: str
-) -> tuple[Estimate, float]:
+def mean_difference(evidence: Sums, null: SignFlips | None, name: str) -> tuple[Estimate, float]:
     """Return B's mean less A's, and the column's sd. Its error needs a `null`."""
     j, scale = _place(evidence, name)
     means, variances = np.array([moments_of(part, j) for part in evidence.values.parts]).T
@@ -106,7 +104,7 @@ def unit(found: Rejection) -> Change | None:
     if not (factor := evidence.profile(name).factor()):
         return None
     times, i = max(factor, 1 / factor), int(factor > 1)
-    if evidence.mix and times < 1.5:
+    if evidence.has_covariates and times < 1.5:
         return None  # the adjusted shift says more, since it has an interval
     about = f"values of {name!r} are about {number(times, 3 if times < 10 else 2)} times as large"
     return Change(
@@ -345,21 +343,21 @@ KINDS = (
 )
 
 
-def has_two_values(evidence: Evidence, name: str) -> bool:
+def has_two_values(evidence: Sums, name: str) -> bool:
     counts = evidence.values.total("histograms")[_place(evidence, name)[0]]
     few = np.count_nonzero(counts) <= 2 and not counts[[0, -1]].any()
-    if not few and evidence.mix is None:  # with covariates, the histograms are of residuals
+    if not few and not evidence.has_covariates:  # with covariates, the histograms are of residuals
         return False
     profile = evidence.profile(name)
     return profile.coarse or bool(profile.distinct().max() < 2.5)
 
 
-def _place(evidence: Evidence, name: str) -> tuple[int, float]:
+def _place(evidence: Sums, name: str) -> tuple[int, float]:
     encoding = evidence.features.encoding
     return (j := encoding.numeric.index(name)), encoding.scale[j]
 
 
-def _variances(evidence: Evidence, name: str) -> Floats:
+def _variances(evidence: Sums, name: str) -> Floats:
     """Return each sample's variance of a column as it is encoded."""
     j = _place(evidence, name)[0]
     return np.array([moments_of(part, j)[1] for part in evidence.values.parts])

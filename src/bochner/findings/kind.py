@@ -12,10 +12,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from bochner._arrays import Floats
-from bochner.comparison.evidence import Evidence
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.results.finding import Finding
 from bochner.results.units import percent
+from bochner.two_sample.sums import Sums
 
 NOISE_COULD = "Noise could explain it."
 _ALLOWED_COULD = "What was allowed could explain it."
@@ -32,7 +32,7 @@ class Rejection(NamedTuple):
     `frequencies` at which it rejects.
     """
 
-    evidence: Evidence
+    evidence: Sums
     about: str
     columns: tuple[str, ...]
     null: SignFlips | None = None

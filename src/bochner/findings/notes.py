@@ -6,16 +6,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bochner._errors import listing
-from bochner.comparison.evidence import Evidence, moments_of
-from bochner.comparison.from_rows import shared_columns
-from bochner.comparison.hypotheses import has_few_rows
 from bochner.data.columns import Labels, concatenate, factorize
-from bochner.inference.notes import note_on_resolution
+from bochner.design.notes import note_on_resolution
+from bochner.design.problem import Problem
 from bochner.results.finding import Finding
 from bochner.results.plain import Note
 from bochner.results.units import number, percent
 from bochner.two_sample.phase import MIN_ALL_PAIRS
-from bochner.two_sample.samples import Samples
+from bochner.two_sample.sums import Sums, moments_of
 
 _FEW_UNITS = 8
 _MANY_MISSING = 0.1
@@ -23,7 +21,7 @@ _ROW_NUMBER = re.compile(r"unnamed.*|_.*|index|row|level_0|[\W\d]*", re.IGNORECA
 
 
 def notes_on(
-    evidence: Evidence,
+    evidence: Sums,
     alpha: float,
     verdict: str,
     findings: Sequence[Finding],
@@ -48,7 +46,7 @@ def notes_on(
     yield from _on_codes(evidence)
     yield from _on_gaps(evidence, findings)
     yield from evidence.notes
-    if has_few_rows(evidence):
+    if evidence.has_few_rows:
         yield Note(
             f"A sample has fewer than {MIN_ALL_PAIRS} rows, so the signal was tested with ranks "
             "and the exact paired test, which can see only large changes.",
@@ -74,7 +72,7 @@ def notes_on(
         )
 
 
-def _largest_differences(evidence: Evidence) -> str:
+def _largest_differences(evidence: Sums) -> str:
     encoding, found = evidence.features.encoding, []
     for j, name in enumerate(encoding.numeric):
         means, variances = np.array([moments_of(part, j) for part in evidence.values.parts]).T
@@ -91,10 +89,10 @@ def _largest_differences(evidence: Evidence) -> str:
     return f"Untested, these differ most: {'; '.join(text for _, text in sorted(found)[:-4:-1])}."
 
 
-def _shared_key(rows: Samples) -> str | None:
+def _shared_key(rows: Problem) -> str | None:
     """Name a column that tells the rows of each table apart, with mostly the same keys in both."""
     a, b = rows.whole.values()
-    for name in shared_columns(rows):
+    for name in rows.shared_columns:
         x, y = a[name], b[name]
         texts = isinstance(x, Labels) + isinstance(y, Labels)
         if _ROW_NUMBER.fullmatch(name) or texts == 1 or not _may_be_key(x):
@@ -114,7 +112,7 @@ def _may_be_key(column: Labels | np.ndarray) -> bool:
     return whole and len(np.unique(start)) == len(start)
 
 
-def _on_codes(evidence: Evidence) -> Iterator[Note]:
+def _on_codes(evidence: Sums) -> Iterator[Note]:
     """Point out repeated values that lie far from all the others."""
     codes: dict[str, list[str]] = {}
     for name in evidence.features.encoding.numeric:
@@ -130,7 +128,7 @@ def _on_codes(evidence: Evidence) -> Iterator[Note]:
         )
 
 
-def _on_gaps(evidence: Evidence, findings: Sequence[Finding]) -> Iterator[Note]:
+def _on_gaps(evidence: Sums, findings: Sequence[Finding]) -> Iterator[Note]:
     """Warn where a column's values differ and many of them are missing."""
     if not any(source.has("missing") for source in evidence.shown):
         return
@@ -147,7 +145,7 @@ def _on_gaps(evidence: Evidence, findings: Sequence[Finding]) -> Iterator[Note]:
         )
 
 
-def _labels(evidence: Evidence) -> list[str]:
+def _labels(evidence: Sums) -> list[str]:
     """Name the columns that are constant within each sample and differ between them."""
     encoding, summaries = evidence.features.encoding, evidence.values.parts
     found = []

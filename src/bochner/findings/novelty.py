@@ -12,11 +12,11 @@ from scipy.linalg.lapack import dpotrf, dpotri
 from bochner._arrays import Floats
 from bochner._compute.gram import squared_distances
 from bochner.data.table import spread_rows
+from bochner.design.design import Design
+from bochner.design.problem import Problem
 from bochner.embeddings.components import View
 from bochner.inference.buckets import Codes
-from bochner.inference.design import Design
 from bochner.inference.estimate import Clusters, Estimate
-from bochner.two_sample.samples import Samples
 
 Mask = NDArray[np.bool_]
 
@@ -48,7 +48,7 @@ class Novelty:
     scores: Floats
 
     @classmethod
-    def of(cls, samples: Samples, view: View, rng: np.random.Generator) -> "Novelty | None":
+    def of(cls, samples: Problem, view: View, rng: np.random.Generator) -> "Novelty | None":
         """Return None if too few rows have the whole vector."""
         parts = [samples.encoding.numeric[j] for j in view.columns]
         whole = np.concatenate([t.select(parts).complete() for t in samples.tables.values()])

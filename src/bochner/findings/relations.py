@@ -7,7 +7,6 @@ import numpy as np
 
 from bochner._arrays import Floats
 from bochner._errors import listing
-from bochner.comparison.evidence import Evidence, moments_of
 from bochner.data.columns import Column, Labels, concatenate, is_missing
 from bochner.data.table import spread_rows
 from bochner.embeddings.summary import Summary, ratio
@@ -21,6 +20,7 @@ from bochner.findings.kind import (
 )
 from bochner.inference.buckets import Codes
 from bochner.results.units import percent
+from bochner.two_sample.sums import Sums, moments_of
 
 # These shape the words for a change that a test has found, and move no p-value.
 _BANDS = 4  # of a number's values: its quartiles
@@ -99,7 +99,7 @@ def _moments(summary: Summary, index: int, a: int, b: int) -> tuple[float, ...]:
     return mean_a, variance_a, mean_b, variance_b, float(product - mean_a * mean_b)
 
 
-def _telling_cell(evidence: Evidence, columns: tuple[str, ...]) -> Change:
+def _telling_cell(evidence: Sums, columns: tuple[str, ...]) -> Change:
     """Find where the share of one column's level or band changed most, given the other's."""
     rows, words = evidence.rows, [evidence.units(name).value for name in columns]
     assert rows is not None
@@ -169,7 +169,7 @@ def _dependence_within_pairs(found: Rejection) -> Change:
     return Change(means[top] - overall, lambda _: text)
 
 
-def _within_pairs(evidence: Evidence, name: str) -> Column:
+def _within_pairs(evidence: Sums, name: str) -> Column:
     """Return B's value less A's in each pair, or the pair's level."""
     assert evidence.differences is not None
     half = [*evidence.differences[0].tables.values()][1][name]

@@ -4,23 +4,23 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from bochner.comparison.evidence import Evidence
-from bochner.comparison.hypotheses import Hypotheses
-from bochner.comparison.question import Question
 from bochner.findings import columns, relations, vectors
 from bochner.findings.folding import fold
 from bochner.findings.kind import Candidate, FindingKind, Rejection
 from bochner.inference.null_distribution import NullDistribution
+from bochner.two_sample.hypotheses import Hypotheses
 from bochner.two_sample.joint import LEADING
 from bochner.two_sample.neighbours import SIZES
+from bochner.two_sample.question import Question
 from bochner.two_sample.scoring import ComponentTest, compute_ahead
+from bochner.two_sample.sums import Sums
 
 KINDS = (*columns.KINDS, *relations.KINDS, *vectors.KINDS)
 _SUSPECTS = 3  # columns to name where none stands out
 
 
 def find(
-    evidence: Evidence, hypotheses: Hypotheses, overall: tuple[float, float], question: Question
+    evidence: Sums, hypotheses: Hypotheses, overall: tuple[float, float], question: Question
 ) -> tuple[list[Candidate], tuple[str, ...]]:
     """Measure what is significant after a max-T adjustment, and name the likeliest columns."""
     if overall[0] > question.alpha:
@@ -75,7 +75,7 @@ def measured(
 
 
 def _rejection(
-    evidence: Evidence, hypotheses: Hypotheses, test: ComponentTest, index: int
+    evidence: Sums, hypotheses: Hypotheses, test: ComponentTest, index: int
 ) -> Rejection:
     needs, null = test.statistic.needs, test.schemes[0]
     return Rejection(
@@ -94,7 +94,7 @@ def _is_about_two_values(found: Rejection) -> bool:
     return of_form and any(columns.has_two_values(found.evidence, name) for name in found.columns)
 
 
-def _columns(evidence: Evidence, test: ComponentTest, index: int) -> tuple[str, ...]:
+def _columns(evidence: Sums, test: ComponentTest, index: int) -> tuple[str, ...]:
     needs = test.statistic.needs
     features = test.schemes[0].source(needs).features
     encoding = features.encoding

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from bochner.comparison.evidence import Evidence, moments_of
 from bochner.data.vectors import FEW_PARTS, Vector
 from bochner.embeddings.components import View
 from bochner.findings.folding import fold
 from bochner.findings.kind import NOISE_COULD, Candidate, Change, FindingKind, Rejection, declare
 from bochner.findings.novelty import RARE, Novelty, Share
 from bochner.results.units import number
+from bochner.two_sample.sums import Sums, moments_of
 
 _DEAD = 1e-5  # of a typical part's scale: what is left of zero after sums in float32
 
@@ -41,7 +41,7 @@ def change_in_vector(whole: Vector, moved: float, widened: float, more: str = ""
 
 
 def with_vectors(
-    evidence: Evidence,
+    evidence: Sums,
     leaders: Sequence[Candidate],
     pvalues: tuple[float, float],
     alpha: float,
@@ -82,7 +82,7 @@ def with_vectors(
 
 
 def _are_the_difference(
-    evidence: Evidence, view: View, named: set[str], rng: np.random.Generator
+    evidence: Sums, view: View, named: set[str], rng: np.random.Generator
 ) -> bool:
     """Say whether some parts stand out, and the others show no rows of a new kind without them."""
     assert view.vector is not None
@@ -107,9 +107,7 @@ def _with_new_rows(shares: Sequence[Share]) -> list[int]:
     return [first, second] if other * (1 - min(high, 0.9)) > 2 * RARE * high else [first]
 
 
-def _describe(
-    evidence: Evidence, view: View, novelty: Novelty | None
-) -> tuple[FindingKind, Change]:
+def _describe(evidence: Sums, view: View, novelty: Novelty | None) -> tuple[FindingKind, Change]:
     assert view.vector is not None
     lead, (moved, widened) = _in(view.vector), _centre_and_radius(evidence, view)
     if not novelty:
@@ -132,7 +130,7 @@ def _describe(
     return (lost_kind, new_kind)[having[0]], Change(size, clause, interval=interval)
 
 
-def _centre_and_radius(evidence: Evidence, view: View) -> tuple[float, float]:
+def _centre_and_radius(evidence: Sums, view: View) -> tuple[float, float]:
     """Return the centre's move beyond chance, and B's radius, in A's root-mean-square radius."""
     parts = evidence.values.parts
     moments = np.array([[moments_of(part, j) for j in view.columns] for part in parts])

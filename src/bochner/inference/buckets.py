@@ -41,6 +41,8 @@ class Buckets:
         Whether samples of one distribution make all arrangements equally likely.
     of_row
         Each row's bucket. Sketches have no rows.
+    clusters
+        The sets of buckets that share a sign, if the strata no longer say.
     """
 
     sample: Codes
@@ -49,6 +51,7 @@ class Buckets:
     exchangeable: bool
     of_row: Codes | None = None
     paired: bool = False
+    clusters: Codes | None = None
 
     @classmethod
     def of_sketches(cls, n: int, k: int) -> "Buckets":
@@ -75,6 +78,8 @@ class Buckets:
         Without that, a bucket that is alone in its cell shows no spread. Its error and that of its
         few neighbours is known only from their contrast, so such a stratum is flipped whole.
         """
+        if self.clusters is not None:
+            return self.clusters
         sizes, own = np.bincount(self.cell)[self.cell], np.arange(len(self.cell))
         fewest = np.full(self.stratum.max() + 1, len(own))
         np.minimum.at(fewest, self.stratum, sizes)

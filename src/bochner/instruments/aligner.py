@@ -19,12 +19,12 @@ from bochner.data.encoding import center_and_scale
 from bochner.data.fitted import match_fitted
 from bochner.data.frames import split
 from bochner.data.table import Names, Table, as_table, pick
-from bochner.inference.options import DesignOptions
+from bochner.design.options import DesignOptions
+from bochner.design.problem import Problem
 from bochner.instruments import mixing
 from bochner.instruments.effects import by_spreads, fit_affine
 from bochner.instruments.rewriting import as_frame, with_columns
 from bochner.instruments.sides import Pooled
-from bochner.two_sample.samples import Samples
 
 MAX_MIXED = 2_000
 _FEWEST_ROWS = 3
@@ -103,7 +103,7 @@ class Aligner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # t
             )
         goal = y if self.reference is None else self.reference
         data, options = {"the reference": goal, "the source": X}, DesignOptions(paired=self.paired)
-        samples = Samples.of_samples(data, options, columns=self.columns, exclude=self.exclude)
+        samples = Problem.of_samples(data, options, columns=self.columns, exclude=self.exclude)
         reference, source = samples.tables.values()
         names = [name for name in samples.columns if _can_align(name, reference, source)]
         if not names or (self.columns is not None and len(names) < len(samples.columns)):
@@ -236,7 +236,7 @@ class Aligner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # t
         z = mixing.filled((rows - mix["center"]) / mix["scale"], mix["covariance"])
         return np.where(np.isnan(rows), np.nan, mix["center"] + mix["scale"] * (z @ mix["matrix"]))
 
-    def _fit_mixing(self, samples: Samples) -> None:
+    def _fit_mixing(self, samples: Problem) -> None:
         if len(self.columns_) > MAX_MIXED:
             raise InputError(
                 f"'linear' mixes up to {MAX_MIXED:,} columns; there are {len(self.columns_):,}."

@@ -14,11 +14,20 @@ import numpy as np
 from bochner._arrays import Floats
 from bochner.data.table import Table, spread_rows
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_FREQUENCIES, FeatureMap
+from bochner.inference.buckets import Codes
 from bochner.inference.resampling import Summaries
-from bochner.instruments.allowances import Adjusted
+from bochner.instruments.maps import ColumnMap
 
 _ROWS = 4_000  # for the derivatives J, whose own error only adds variance
 _CELLS_AT_ONCE = 2**20
+
+
+class MappedRows(NamedTuple):
+    """Rows of B as features see them, with their `places` among those that were mapped."""
+
+    table: Table
+    weights: Floats | None
+    places: Codes
 
 
 class _Motion(NamedTuple):
@@ -31,13 +40,11 @@ class _Motion(NamedTuple):
     of_parameter: Floats
 
 
-def with_fit_errors(
-    source: Summaries, b: Table, weights: Floats | None, columns: Mapping[str, Adjusted]
-) -> Summaries:
-    """Correct the Fourier sums of a source that was made from B's mapped table, `b`."""
+def with_fit_errors(source: Summaries, b: MappedRows, maps: Mapping[str, ColumnMap]) -> Summaries:
+    """Correct the Fourier sums of a source that was made from B's mapped rows."""
     if not source.has("axes"):
         return source
-    motion, (in_a, in_b) = _motion(source, b, weights, columns), source.parts
+    motion, (in_a, in_b) = _motion(source, b, maps), source.parts
     sums = [dict(part.sums) for part in source.parts]
     for name, blocks, frequencies in _blocks(source.features, in_b.sums["axes"].shape[1]):
         p, q = in_a.mean(name), in_b.mean(name)
@@ -51,25 +58,23 @@ def with_fit_errors(
     )
 
 
-def _motion(
-    source: Summaries, b: Table, weights: Floats | None, columns: Mapping[str, Adjusted]
-) -> _Motion:
-    encoding, rows = source.features.encoding, spread_rows(len(b), _ROWS)
-    x = encoding.transform(b.take(rows))
+def _motion(source: Summaries, b: MappedRows, maps: Mapping[str, ColumnMap]) -> _Motion:
+    encoding, rows = source.features.encoding, spread_rows(len(b.table), _ROWS)
+    x = encoding.transform(b.table.take(rows))
     slopes, n_buckets = np.zeros(x.shape), sum(len(part.counts) for part in source.parts)
     of_shift, of_parameter = np.zeros((2, encoding.width, n_buckets), np.float32)
     for j, (name, scale) in enumerate(zip(encoding.numeric, encoding.scale, strict=True)):
-        if name in columns and (fit := columns[name].fit):
+        if name in maps and (fit := maps[name].fit):
             if not fit.identified:
                 # The fit is then far from linear. Its parameter can only have lessened the gap, so
                 # it is safe to take it as known (Anderson and Rubin, 1949).
                 of_shift[j] = fit.shift_alone / scale
                 continue
             of_shift[j], of_parameter[j] = fit.shift.influence / scale, fit.parameter.influence
-            own = fit.slopes(columns[name].unmapped[rows]) / scale
+            own = fit.slopes(maps[name].unmapped[b.places[rows]]) / scale
             # A row that the error turns by over a radian answers it as noise, not in proportion.
             slopes[:, j] = np.where(np.abs(own) * np.linalg.norm(of_parameter[j]) < 1, own, 0)
-    own_weights = np.ones(len(rows)) if weights is None else weights[rows]
+    own_weights = np.ones(len(rows)) if b.weights is None else b.weights[rows]
     return _Motion(x, own_weights, slopes, of_shift, of_parameter)
 
 

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from bochner._arrays import Floats
 from bochner._compute.engine import Engine
 from bochner.data.encoding import center_and_scale
+from bochner.design.design import Design
 from bochner.embeddings.summing import BucketedRows
 from bochner.inference.buckets import Buckets, Codes
-from bochner.inference.design import Design
 from bochner.inference.estimate import Clusters, Estimate
 
 _CELLS_AT_ONCE = 2**21
@@ -127,7 +127,10 @@ class Sides:
 
 @dataclass(frozen=True, eq=False)
 class Pooled:
-    """A design without strata: `weights` give both samples one mix, and pairs share their signs."""
+    """Buckets without strata, in which `weights` give both samples one mix of those.
+
+    Buckets that shared a sign, as those of a pair or a small stratum do, still share it.
+    """
 
     buckets: Buckets
     weights: NDArray[np.float64] | None
@@ -137,7 +140,12 @@ class Pooled:
     def of(cls, design: Design, buckets: Buckets, engine: Engine) -> "Pooled":
         weights = design.balanced()
         alike = buckets.exchangeable and (design.paired or design.stratum is None)
-        flat = replace(buckets, stratum=0 * buckets.stratum, exchangeable=alike)
+        flat = replace(
+            buckets,
+            stratum=0 * buckets.stratum,
+            exchangeable=alike,
+            clusters=buckets.bootstrap_cluster,
+        )
         return cls(flat, None if weights is None or np.ptp(weights) < 1e-12 else weights, engine)
 
     def sides(self, x: NDArray[Any], y: NDArray[Any]) -> Sides:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bochner.comparison.evidence import Evidence, moments_of
 from bochner.embeddings.period_sums import cell_units
 from bochner.embeddings.periods import PeriodSketch
 from bochner.embeddings.summary import Summary
@@ -14,6 +13,7 @@ from bochner.inference.estimate import Estimate
 from bochner.inference.resampling import Summaries
 from bochner.results.finding import Check
 from bochner.results.sizes import EffectSize
+from bochner.two_sample.sums import Sums, moments_of
 
 
 def pooled(sketch: PeriodSketch) -> Summary:
@@ -35,12 +35,10 @@ def pooled(sketch: PeriodSketch) -> Summary:
     )
 
 
-def evidence_of(
-    reference: PeriodSketch, whole: Summary, period: PeriodSketch, name: str
-) -> Evidence:
+def evidence_of(reference: PeriodSketch, whole: Summary, period: PeriodSketch, name: str) -> Sums:
     plan = reference.plan
     sources = [Summaries(plan.features, [whole, pooled(period)])]
-    return Evidence(
+    return Sums(
         names=("the reference", name),
         buckets=Buckets.of_sketches(1, 1),
         sources=sources,
@@ -62,7 +60,7 @@ def _checks(reference: PeriodSketch, period: PeriodSketch) -> Iterator[Check]:
             yield from respelt(name, old, [*old, *new])
 
 
-def largest_change(evidence: Evidence) -> EffectSize:
+def largest_change(evidence: Sums) -> EffectSize:
     """Return the largest change in a mean, or in a share by Cohen's h, in standard deviations."""
     encoding, parts, sizes = evidence.features.encoding, evidence.values.parts, [0.0]
     for j in range(len(encoding.numeric)):

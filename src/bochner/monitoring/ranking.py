@@ -7,7 +7,6 @@ from math import ceil
 import numpy as np
 
 from bochner._errors import InputError
-from bochner.comparison.question import Question
 from bochner.comparison.tolerance import judge_closeness
 from bochner.embeddings.period_sums import MOST_PAIRED
 from bochner.embeddings.periods import MAX_PERIODS, PeriodSketch
@@ -21,6 +20,7 @@ from bochner.results.periods import PeriodComparison, PeriodComparisons
 from bochner.results.plain import Note
 from bochner.results.plot_data import PlotData
 from bochner.results.sizes import EffectSize
+from bochner.two_sample.question import Question
 
 MOST_RANKED = 1_000  # of the reference's periods: the latest
 _FEWEST = 9
@@ -100,7 +100,7 @@ def rank_periods(
 
     for i, key in enumerate(new.keys.tolist()):
         evidence = evidence_of(reference, whole, period := new.take(slice(i, i + 1)), "")
-        close = judge_closeness(evidence, None, question, rng) if question.tolerance else None
+        close = judge_closeness(evidence, {}, question, rng)
         results[key] = result(
             key,
             judge(i),
@@ -108,9 +108,9 @@ def rank_periods(
             n_rows=(reference.n_rows, period.n_rows),
             left_out=evidence.left_out,
             checks=tuple(evidence.checks),
-            within_tolerance=close.within if close else None,
-            distances=close.distances if close else (),
-            _closeness=close.description if close else "",
+            within_tolerance=close.within,
+            distances=close.distances,
+            _closeness=close.description,
         )
     for key, judged in _empty_periods(reference, new, names, layout.cycle, dated):
         if key in names or judged.pvalues[0] <= question.alpha:

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping, Sized
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,10 +11,10 @@ from bochner._compute.engine import Engine
 from bochner._errors import DataWarning, InputError, check_choice, check_count
 from bochner._progress import track
 from bochner._random import Seed, seeded
-from bochner.comparison.adjusted import adjusted
-from bochner.comparison.compare import Named, check_options, compare, needing_rows
+from bochner.comparison.compare import Named, check_options, compare
 from bochner.comparison.from_sketches import check_rows
-from bochner.comparison.question import Question, Tolerance
+from bochner.comparison.multiplicity import with_bonferroni
+from bochner.comparison.reading import needs_rows
 from bochner.data.files.formats import PathLike, locate
 from bochner.data.table import Names, pick
 from bochner.data.vectors import Vectors
@@ -30,11 +30,11 @@ from bochner.embeddings.sketching import (
     with_kinds,
 )
 from bochner.inference.null_distribution import MAX_RESAMPLES
-from bochner.inference.options import DesignOptions
 from bochner.monitoring.batches import named_batches, sketch_new
 from bochner.monitoring.ranking import check_reference, rank_periods
 from bochner.results.comparison import Comparison
 from bochner.results.comparisons import Comparisons
+from bochner.two_sample.question import Question, Tolerance
 
 
 def monitor(
@@ -96,8 +96,7 @@ def monitor(
     ['no_difference', 'no_difference', 'signal_differs']
     """
     check_options("monitor", options)
-    design = DesignOptions(**{f.name: options.get(f.name) for f in fields(DesignOptions)})
-    if names := needing_rows(design, **options):
+    if names := needs_rows(options):
         raise InputError(
             f"`monitor` works on sketches, and `{names[0]}` needs rows. Use `compare`."
         )
@@ -161,7 +160,9 @@ def monitor(
             warnings.warn(f"Not tested: {name}. {error}", DataWarning, stacklevel=2)
             continue
         pair = Named("the reference", reference), Named(name, batch)
-        results.append(adjusted(partial(compare, *pair, rng=generator), alpha, planned, options))
+        results.append(
+            with_bonferroni(partial(compare, *pair, rng=generator), alpha, planned, options)
+        )
     least = (
         min((getattr(c, p) for c in results), default=1.0) for p in ("pvalue", "signal_pvalue")
     )

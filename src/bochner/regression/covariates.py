@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from bochner._arrays import Floats
 from bochner.data.columns import is_missing
 from bochner.data.table import Table
-from bochner.inference.inputs import fit_encoding
+from bochner.design.study import fit_encoding
 
 _COMMON = 0.02  # a rarer level has too few rows for curves of its own, and gets only a mean
 

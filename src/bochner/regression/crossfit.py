@@ -10,8 +10,8 @@ import numpy as np
 from bochner._arrays import Floats
 from bochner._errors import InputError
 from bochner._random import random_signs
+from bochner.design.design import Design
 from bochner.inference.buckets import Codes, split_by
-from bochner.inference.design import Design
 from bochner.regression.basis import Basis
 from bochner.regression.covariates import Covariates
 from bochner.regression.ridge import Folds, Ridge

@@ -11,13 +11,13 @@ from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import check_choice
 from bochner._random import Seed, random_signs, seeded
+from bochner.design.options import BlockLength, DesignOptions, PerRow
+from bochner.design.problem import Problem, complete_problem
 from bochner.embeddings.feature_map import kernel_bank
 from bochner.inference.buckets import Codes
 from bochner.inference.null_distribution import NullDistribution, check_resamples
-from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.kernels import Gaussian, grams, median_distance
 from bochner.results.hypothesis_test import TestResult
-from bochner.two_sample.samples import Samples, complete_samples
 from bochner.two_sample.sme import sme_statistics
 
 _WIDTHS = (0.125, 0.25, 0.5, 1.0, 2.0)  # times the median distance between differences
@@ -74,7 +74,7 @@ def asymmetry_test(
     check_resamples(n_resamples)
     engine, (seed, rng) = Engine(dtype, n_jobs, device), seeded(rng)
     options = DesignOptions(groups, block_length, paired, strata, weights)
-    samples = complete_samples(x, y, options, nan_policy=nan_policy)
+    samples = complete_problem(x, y, options, nan_policy=nan_policy)
     with serial_blas():
         if method == "sign_flip":
             z_scores = asymmetry_scores(samples, n_resamples, engine, rng)
@@ -85,7 +85,7 @@ def asymmetry_test(
 
 
 def asymmetry_scores(
-    samples: Samples, n_resamples: int, engine: Engine, rng: np.random.Generator
+    samples: Problem, n_resamples: int, engine: Engine, rng: np.random.Generator
 ) -> NullDistribution:
     """Return the standardised MMD²(Z, −Z) of paired differences, for each flip and bandwidth."""
     z, units, weights = _differences(samples, rng)
@@ -114,7 +114,7 @@ def asymmetry_scores(
     return NullDistribution({"sign flips": forms}).with_ties(absolute=1e-5 * len(z)).z_scores()
 
 
-def _differences(samples: Samples, rng: np.random.Generator) -> tuple[Floats, Codes, Floats]:
+def _differences(samples: Problem, rng: np.random.Generator) -> tuple[Floats, Codes, Floats]:
     """Return x − y for paired rows, with 0 where either is missing; their units; their weights."""
     halves, _ = samples.differences(rng)
     a, b = np.split(halves.pooled(), 2)

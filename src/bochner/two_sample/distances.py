@@ -11,8 +11,8 @@ from bochner._compute.threads import ordered_map
 from bochner._errors import InputError, check_count
 from bochner._random import Seed
 from bochner.data.table import as_matrix, as_table, spread_rows
+from bochner.design.problem import Problem, complete_problem
 from bochner.kernels import Brownian, Gaussian, Kernel, RadialKernel
-from bochner.two_sample.samples import Samples, complete_samples
 
 _TILE = 512
 
@@ -163,12 +163,12 @@ def phase_discrepancy(
 
 def with_one_kernel(
     x: Any, y: Any, kernel: Kernel | None, nan_policy: str, *, least: int = 1
-) -> tuple[Samples, Kernel]:
+) -> tuple[Problem, Kernel]:
     """Validate the arguments of a formula. It takes every column of a plain array as it is."""
     kernel = Gaussian() if kernel is None else kernel
     x, y = as_table(x, "x"), as_table(y, "y")
     columns = None if x.named or y.named else x.names
-    samples = complete_samples(
+    samples = complete_problem(
         x, y, kernel=[kernel], nan_policy=nan_policy, least=least, columns=columns
     )
     return samples, samples.fitted_kernels[0]

@@ -13,10 +13,11 @@ from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, check_choice
 from bochner._random import Seed, seeded
+from bochner.design.options import BlockLength, DesignOptions, PerRow
+from bochner.design.problem import Problem, complete_problem
 from bochner.embeddings.feature_map import FeatureMap, kernel_bank
 from bochner.inference.buckets import Buckets
 from bochner.inference.null_distribution import NullDistribution, check_resamples, merge_ties
-from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.inference.permutation import Permutations
 from bochner.inference.resampling import Scheme, Summaries
 from bochner.kernels import Kernel, has_spectrum
@@ -24,7 +25,6 @@ from bochner.results.hypothesis_test import TestResult
 from bochner.two_sample.exact import check_exact_size, relabelled_mmd2, weighted_mmd2
 from bochner.two_sample.joint import WHITENED, mmd
 from bochner.two_sample.paired import differences_in, led_by_shifts, phase_sums
-from bochner.two_sample.samples import Samples, complete_samples
 from bochner.two_sample.scoring import (
     INVERSE_TEMPERATURE,
     Schemes,
@@ -131,8 +131,8 @@ def mmd_test(
     if kernel is not None and search == "more":
         raise InputError('A `kernel` says where to look, so it cannot go with search="more".')
     options = DesignOptions(groups, block_length, paired, strata, weights)
-    samples = complete_samples(x, y, options, kernel=kernel, nan_policy=nan_policy)
-    samples = samples.within_strata()
+    samples = complete_problem(x, y, options, kernel=kernel, nan_policy=nan_policy)
+    samples = samples.within_strata().adjusted
     kernels = samples.fitted_kernels
     spectral = all(has_spectrum(each) for each in kernels)
     n_rows = sum(samples.n_rows)
@@ -168,14 +168,14 @@ def mmd_test(
     return samples.result(null, method, seed, **details)
 
 
-def suits_exact(samples: Samples) -> bool:
+def suits_exact(samples: Problem) -> bool:
     """Say whether the rows are few and plain enough for the exact MMD to be the quicker."""
     complete = not any(table.has_gaps for table in samples.tables.values())
     return sum(samples.n_rows) <= EXACT_ROWS and samples.design.is_plain and complete
 
 
 def mmd_bank(
-    samples: Samples, kernels: Sequence[Any], exact: bool, rng: np.random.Generator
+    samples: Problem, kernels: Sequence[Any], exact: bool, rng: np.random.Generator
 ) -> NDArray[np.float64]:
     """Draw frequencies for each kernel: only those for whitening, if the MMD will be exact."""
     m = WHITENED if exact else max(64, PANEL * round(_FREQUENCIES / len(kernels) / PANEL))
@@ -183,7 +183,7 @@ def mmd_bank(
 
 
 def with_exact_mmd(
-    sums: Summaries, samples: Samples, kernels: Sequence[Kernel], buckets: Buckets, engine: Engine
+    sums: Summaries, samples: Problem, kernels: Sequence[Kernel], buckets: Buckets, engine: Engine
 ) -> Summaries:
     """Let the MMD of these sums come from the rows themselves."""
 

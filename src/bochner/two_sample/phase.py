@@ -7,13 +7,13 @@ from numpy.typing import DTypeLike
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._random import Seed, seeded
+from bochner.design.options import BlockLength, DesignOptions, PerRow
+from bochner.design.problem import complete_problem
 from bochner.inference.null_distribution import check_resamples
-from bochner.inference.options import BlockLength, DesignOptions, PerRow
 from bochner.results.hypothesis_test import TestResult
 from bochner.two_sample.asymmetry import asymmetry_scores
 from bochner.two_sample.paired import differences_in, led_by_shifts, phase_sums
 from bochner.two_sample.ranks import rank_sums
-from bochner.two_sample.samples import complete_samples
 from bochner.two_sample.scoring import Schemes, component_z_scores
 from bochner.two_sample.search import Search, effort_of
 from bochner.two_sample.statistics import FOUND_PHASES, PHASES
@@ -64,7 +64,7 @@ def phase_test(
     engine, (seed, rng) = Engine(dtype, n_jobs, device), seeded(rng)
     effort = effort_of(search)
     options = DesignOptions(groups, block_length, paired, strata, weights)
-    samples = complete_samples(x, y, options, nan_policy=nan_policy)
+    samples = complete_problem(x, y, options, nan_policy=nan_policy)
     design = samples.design
     with serial_blas():
         if min(samples.n_rows) < MIN_ALL_PAIRS and not design.paired:
@@ -74,9 +74,9 @@ def phase_test(
         seen, buckets = (
             differences_in(samples, buckets, rng) if design.paired else (samples, buckets)
         )
-        phases = phase_sums(moved := seen.within_strata(), buckets, engine, rng)
+        phases = phase_sums(adjusted := seen.within_strata().adjusted, buckets, engine, rng)
         sums = [phases, rank_sums(seen, phases.features.encoding, buckets, engine)]
-        sums += Search(moved, buckets, effort, engine, rng).sums(only_signal=True)
+        sums += Search(adjusted, buckets, effort, engine, rng).sums(only_signal=True)
         schemes = Schemes.of(sums, buckets, buckets.draw(n_resamples, rng))
         asked = (*PHASES, *FOUND_PHASES)
         if design.paired:

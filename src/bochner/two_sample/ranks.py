@@ -19,6 +19,7 @@ from bochner._compute.engine import Engine
 from bochner._compute.threads import count_threads, ordered_map
 from bochner.data.encoding import Encoding
 from bochner.data.table import index_type, slice_pooled
+from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import Summary, ratio
@@ -26,7 +27,6 @@ from bochner.inference.buckets import Buckets, Codes
 from bochner.inference.resampling import Contingency, Scheme, Summaries
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.two_sample.counts import minus_two_log_p, rarest_cell
-from bochner.two_sample.samples import Samples
 
 EDGES_OF_ROWS = 2048
 _MISSING = 2 * EDGES_OF_ROWS + 1  # the code after a grid's last cell
@@ -61,7 +61,7 @@ def common_values(scheme: Scheme) -> Floats:
     return minus_two_log_p(scheme, pvalues)
 
 
-def rank_sums(samples: Samples, encoding: Encoding, buckets: Buckets, engine: Engine) -> Summaries:
+def rank_sums(samples: Problem, encoding: Encoding, buckets: Buckets, engine: Engine) -> Summaries:
     """Sum the features above. Each depends on the pooled rows, so a sketch cannot have them."""
     design, of_row, n_buckets = samples.design, buckets.of_row, len(buckets.sample)
     assert of_row is not None
@@ -111,7 +111,7 @@ def rank_sums(samples: Samples, encoding: Encoding, buckets: Buckets, engine: En
     return Summaries(FeatureMap(encoding), [summary])
 
 
-def _codes(samples: Samples, names: Sequence[str], engine: Engine) -> NDArray[np.int16]:
+def _codes(samples: Problem, names: Sequence[str], engine: Engine) -> NDArray[np.int16]:
     """Return the cell of every value in its column's pooled grid: (columns, rows)."""
     tables = samples.tables.values()
     grids = [Grid.of_pooled(tables, name, EDGES_OF_ROWS) for name in names]

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from bochner._arrays import Floats
 from bochner._compute.engine import Engine
 from bochner._errors import check_choice
+from bochner.design.problem import Problem
 from bochner.embeddings.components import Components, View, component_bank, views_of
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary
@@ -18,7 +19,6 @@ from bochner.inference.buckets import Buckets
 from bochner.inference.resampling import Summaries
 from bochner.two_sample.learned import learn_frequencies
 from bochner.two_sample.neighbours import SIZES, nodes, walks
-from bochner.two_sample.samples import Samples
 from bochner.two_sample.split import Split
 
 _EFFORTS = {"off": 0, "auto": 1, "more": 4}
@@ -38,7 +38,7 @@ def effort_of(search: str) -> int:
 class Search:
     """Looks for where two samples might differ. With an `effort` of 0, it finds no features."""
 
-    samples: Samples
+    samples: Problem
     buckets: Buckets
     effort: int
     engine: Engine

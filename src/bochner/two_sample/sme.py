@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from bochner._arrays import Floats
 from bochner._compute.gram import squared_distances
 from bochner._random import random_signs
-from bochner.inference.design import renumber
+from bochner.design.design import renumber
 from bochner.inference.null_distribution import NullDistribution
 from bochner.kernels import median_distance
 from bochner.two_sample.split import spend

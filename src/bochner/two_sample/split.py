@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from bochner._arrays import Floats
 from bochner.data.table import spread_rows
+from bochner.design.problem import Problem
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets, Codes
 from bochner.inference.resampling import Summaries
-from bochner.two_sample.samples import Samples
 
 
 def spend(units: Codes, one_in: int, rng: np.random.Generator) -> NDArray[np.bool_]:
@@ -33,7 +33,7 @@ class Split:
     b: Floats
 
     @classmethod
-    def of(cls, samples: Samples, buckets: Buckets, most: int, rng: np.random.Generator) -> Self:
+    def of(cls, samples: Problem, buckets: Buckets, most: int, rng: np.random.Generator) -> Self:
         """Spend a third of the buckets, and take up to `most` rows of each sample from them."""
         spent, parts = spend(buckets.bootstrap_cluster, 3, rng), []
         chosen = samples.by_table(spent[buckets.of_row])

@@ -10,14 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bochner.comparison.evidence import Evidence
-from bochner.comparison.question import Question
-from bochner.inference.buckets import Resamples
 from bochner.inference.null_distribution import NullDistribution
 from bochner.inference.permutation import Permutations
 from bochner.two_sample.asymmetry import asymmetry_scores
 from bochner.two_sample.paired import led_by_shifts
-from bochner.two_sample.phase import MIN_ALL_PAIRS
+from bochner.two_sample.question import Question
 from bochner.two_sample.scoring import (
     INVERSE_TEMPERATURE,
     ComponentTest,
@@ -26,7 +23,8 @@ from bochner.two_sample.scoring import (
     component_z_scores,
     compute_ahead,
 )
-from bochner.two_sample.statistics import RANKS, TABLE, Statistic
+from bochner.two_sample.statistics import LOCATION, RANKS, TABLE, Statistic
+from bochner.two_sample.sums import Sums
 
 _NOT_SUBTRACTED = ("levels", "missing")
 
@@ -42,12 +40,11 @@ class Hypotheses:
     swaps: Permutations | None = None
 
     @classmethod
-    def of(
-        cls, evidence: Evidence, draw: Resamples, noise: str, table: Sequence[Statistic] = TABLE
-    ) -> "Hypotheses":
+    def of(cls, evidence: Sums, question: Question, rng: np.random.Generator) -> "Hypotheses":
+        draw, table = evidence.buckets.draw(question.n_resamples, rng), evidence.restrict(TABLE)
         nulls = Schemes.of(evidence.sources, evidence.buckets, draw)
-        blind = [each for each in table if noise in each.invariant_to]
-        everything = nulls.one_distribution(TABLE)
+        blind = [each for each in table if question.noise in each.invariant_to]
+        everything = nulls.one_distribution(table)
         if evidence.differences is None:
             return cls(nulls, everything, nulls.one_signal(blind), table)
         # X − Y is symmetric if the signal is one, so swapping its sign is exact. Correlations are
@@ -69,35 +66,27 @@ class Hypotheses:
         return [test for test in (*self.one_signal, *others) if test.statistic.finding]
 
     def pvalues(
-        self, evidence: Evidence, question: Question, rng: np.random.Generator
+        self, evidence: Sums, question: Question, rng: np.random.Generator
     ) -> tuple[float, float]:
         used = (p for p in (*self.one_distribution, *self.one_signal) if p.statistic.role != "none")
         compute_ahead(used, question.engine.n_jobs)
-        floor = evidence.rows.design.smallest_pvalue if evidence.rows else 0.0
-        first = max(
-            floor, self._pvalue(component_z_scores(self.one_distribution), INVERSE_TEMPERATURE)
-        )
+        z_scores = component_z_scores(self.one_distribution)
+        first = max(evidence.smallest_pvalue, self._pvalue(evidence, z_scores, INVERSE_TEMPERATURE))
         return first, max(first, self.signal_pvalue(evidence, question, rng))
 
-    def signal_pvalue(
-        self, evidence: Evidence, question: Question, rng: np.random.Generator
-    ) -> float:
+    def signal_pvalue(self, evidence: Sums, question: Question, rng: np.random.Generator) -> float:
         rows, signal = evidence.rows, self.one_signal
-        if rows and has_few_rows(evidence):
+        if rows and evidence.has_few_rows:
             counts = [each for each in signal if each.statistic.counted or each.statistic is RANKS]
             scores = asymmetry_scores(rows, question.n_resamples, question.engine, rng)
             z_scores = NullDistribution.joined([scores, component_z_scores(counts)])
         else:
             z_scores = component_z_scores(signal)
-        return self._pvalue(z_scores, 2.0)
+        return self._pvalue(evidence, z_scores, 2.0)
 
-    def _pvalue(self, z_scores: NullDistribution, inverse_temperature: float) -> float:
+    def _pvalue(
+        self, evidence: Sums, z_scores: NullDistribution, inverse_temperature: float
+    ) -> float:
         if self.swaps is None:
             return z_scores.soft_maximum(inverse_temperature).pvalue
-        return led_by_shifts(z_scores, self.swaps).pvalue
-
-
-def has_few_rows(evidence: Evidence) -> bool:
-    """Say whether phases are too rough to be compared, so that rows are paired at random."""
-    rows = evidence.rows
-    return bool(rows and min(rows.n_rows) < MIN_ALL_PAIRS and not rows.design.paired)
+        return led_by_shifts(z_scores, self.swaps, *evidence.restrict([LOCATION])).pvalue

@@ -6,7 +6,7 @@ from bochner._errors import listing
 from bochner.data.columns import Labels
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.data.table import Table
-from bochner.inference.design import Design
+from bochner.design.design import Design
 from bochner.results.plain import Note
 
 

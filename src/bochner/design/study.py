@@ -15,11 +15,11 @@ from bochner.data.encoding import Encoding
 from bochner.data.matching import describe_left_out, match_columns, usable_rows
 from bochner.data.samples import match_samples, with_hashed_levels
 from bochner.data.table import Names, Table, as_names, as_table, index_type, pick
+from bochner.design.design import MIN_UNITS, Design
+from bochner.design.notes import note_on_resolution, note_on_unmatched
+from bochner.design.options import DesignOptions
 from bochner.inference.buckets import Codes
-from bochner.inference.design import MIN_UNITS, Design
-from bochner.inference.notes import note_on_resolution, note_on_unmatched
 from bochner.inference.null_distribution import NullDistribution
-from bochner.inference.options import DesignOptions
 from bochner.kernels import Brownian, Kernel, Linear, RadialKernel
 from bochner.results.hypothesis_test import TestResult
 from bochner.results.plain import Note
@@ -65,7 +65,7 @@ class Study:
         unwanted, compared = [*as_names(exclude), *options.names], sample is not None
         matched = match_samples(whole, columns, unwanted, lenient=lenient, compared=compared)
         if options.paired is True:
-            _check_same_order(data)
+            check_same_order(data)
         design, names = options.design(whole, list(matched.tables.values()), sample)
         narrow = index_type(len(design.sample))
         positions = np.concatenate([np.arange(len(t), dtype=narrow) for t in whole.values()])
@@ -196,7 +196,7 @@ def fit_encoding(tables: Sequence[Table], kernels: Sequence[Kernel] = ()) -> Enc
     return replace(encoding, center=(0.0,) * len(encoding.center))
 
 
-def _check_same_order(data: Mapping[str, Any]) -> None:
+def check_same_order(data: Mapping[str, Any]) -> None:
     """Refuse to pair by position pandas objects that have the same labels in another order."""
     x: Any
     y: Any

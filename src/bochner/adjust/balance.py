@@ -11,13 +11,13 @@ from bochner._arrays import Floats, add_by
 from bochner._compute.fourier import fourier_rows
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.table import About, Table, spread_rows, stack
+from bochner.design.design import renumber
+from bochner.design.problem import Problem
 from bochner.inference.buckets import Codes
-from bochner.inference.design import renumber
 from bochner.kernels import Gaussian
 from bochner.regression.covariates import Covariates
 from bochner.results.adjustment import Covariate
 from bochner.results.units import Units, percent
-from bochner.two_sample.samples import Samples
 
 Mask = NDArray[np.bool_]
 
@@ -25,7 +25,9 @@ _BINS = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Mix:
+class Balance:
+    """What the `Adjustment` of a result says, but for the means of the adjusted rows."""
+
     covariates: tuple[Covariate, ...]
     explained: float | None
     n_set_aside: tuple[int, ...]
@@ -33,16 +35,16 @@ class Mix:
     overlap: Floats
 
 
-def describe_mix(
-    plain: Samples,
-    z: Table,
+def measure_balance(
+    plain: Problem,
     weights: Floats,
     outside: Mapping[str, Mask],
-    chances: tuple[Floats, Mask],
+    propensity: tuple[Floats, Mask],
     rng: np.random.Generator,
-) -> Mix:
-    """`weights` are those of all rows, and `chances` those of being in B of the rows in range."""
-    design, table = plain.design, stack([*plain.tables.values()])
+) -> Balance:
+    """`weights` are those of all rows, and `propensity` the scores and sides of those in range."""
+    design, z, table = plain.design, plain.covariates, stack([*plain.tables.values()])
+    assert z is not None
     in_b, own = design.sample == 1, np.ones(len(z)) if design.weight is None else design.weight
     found = []
     for name, column in z.columns.items():
@@ -50,17 +52,17 @@ def describe_mix(
         after = _difference(column, in_b, weights, Units(z.about(name)))[0]
         found.append(Covariate(name, f"{name!r} {text}", size, after, int(outside[name].sum())))
     gaps = {n: float(np.diff(_means(table[n], in_b, own))[0]) for n in plain.encoding.numeric}
-    chance, side = chances
-    return Mix(
+    score, side = propensity
+    return Balance(
         tuple(sorted(found, key=lambda each: -each.before)),
         _explained(table, in_b, design.unit, (own, weights), rng),
         tuple(np.bincount(in_b[weights == 0], minlength=2).tolist()),
         gaps,
-        np.array([np.histogram(chance[rows], _BINS, (0, 1))[0] for rows in (~side, side)]),
+        np.array([np.histogram(score[rows], _BINS, (0, 1))[0] for rows in (~side, side)]),
     )
 
 
-def separation(column: Column, in_b: Mask) -> float:
+def standardised_difference(column: Column, in_b: Mask) -> float:
     return _difference(column, in_b, np.ones(len(in_b)), Units(About()))[0]
 
 
@@ -100,11 +102,11 @@ def _explained(
         return None
     kernel = Gaussian(len(table.names) ** 0.5)
     frequencies = kernel.frequencies(64, len(encoded.common), rng=rng)
-    waves, found = fourier_rows(encoded.rows[:, encoded.common], frequencies), []
+    features, found = fourier_rows(encoded.rows[:, encoded.common], frequencies), []
     for weight in (each[rows] for each in weights):
         share = (weight / np.bincount(side, weight)[side])[:, None]
-        means = add_by(share * waves, side)
-        variance = np.sum(add_by(share * (waves - means[side]), renumber(unit[rows])) ** 2)
+        means = add_by(share * features, side)
+        variance = np.sum(add_by(share * (features - means[side]), renumber(unit[rows])) ** 2)
         found.append((np.sum((means[1] - means[0]) ** 2) - variance, variance))
-    (before, chance), (after, _) = found
-    return float(1 - max(after, 0) / before) if before > 2 * chance else None
+    (before, bias), (after, _) = found
+    return float(1 - max(after, 0) / before) if before > 2 * bias else None

@@ -11,9 +11,9 @@ from bochner._errors import InputError, check_count, listing
 from bochner.data.columns import Column, Labels, as_written, concatenate
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.data.table import Names, Table, as_names, as_table, index_type, pick
+from bochner.design.design import MIN_UNITS, Design
 from bochner.embeddings.weights import check_weights
 from bochner.inference.buckets import Codes, split_by
-from bochner.inference.design import MIN_UNITS, Design
 
 PerRow: TypeAlias = Any
 """The name of a column; or a value for each row, as one array for each table.
@@ -46,12 +46,6 @@ class DesignOptions:
                 "Give `paired` or `strata`, not both: each pair is already a stratum of its own, "
                 "which allows for all that its two rows share."
             )
-
-    @property
-    def need_rows(self) -> list[str]:
-        """The options that were given, of those that a sketch cannot serve."""
-        given = {name: vars(self)[name] for name in ("groups", "block_length", "paired", "strata")}
-        return [name for name, value in given.items() if value is not None and value is not False]
 
     @property
     def keys(self) -> list[str]:

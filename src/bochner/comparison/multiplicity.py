@@ -6,10 +6,10 @@ from math import ceil
 from typing import Any
 
 from bochner._errors import InputError
-from bochner.comparison.question import check_alpha
 from bochner.inference.null_distribution import MAX_RESAMPLES
 from bochner.results.comparison import Comparison
 from bochner.results.finding import Finding
+from bochner.two_sample.question import check_alpha
 
 _RESOLUTION = 4  # resamples that may reach a comparison's threshold by chance
 _FIRST_LOOK = 999
@@ -26,7 +26,7 @@ def resamples_needed(alpha: float, n_planned: int) -> int:
     return needed
 
 
-def adjusted(
+def with_bonferroni(
     run: Callable[..., Comparison], alpha: float, n_planned: int, options: Mapping[str, Any]
 ) -> Comparison:
     """Run one comparison of many at alpha / n_planned, and scale its p-values back up.

@@ -1,45 +1,27 @@
-"""What `allow=` says, and two samples with those effects taken out."""
+"""The map that takes the allowed effects of an instrument out of one column of two samples."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from math import isclose
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from bochner._arrays import Floats
-from bochner._errors import InputError, check_choice, listing
+from bochner._errors import InputError, listing
 from bochner.data.columns import Labels, is_whole
 from bochner.data.table import Table, find_all
 from bochner.instruments.coarsening import depth_ratio, lattice_of, round_alike, thinned
 from bochner.instruments.effects import by_spreads, fit_affine
 from bochner.instruments.phases import UNMOVED, Fit, fit_phases, gains, logarithms
 from bochner.instruments.sides import Pooled, Sides
+from bochner.two_sample.question import Allow
 
-Allow: TypeAlias = str | Iterable[str] | Mapping[Any, str | Iterable[str]] | None
-"""One word or several for every numeric column, or words by column."""
 Pair: TypeAlias = tuple[Floats, Floats]
 
-WORDS = ("offset", "gain", "proportional", "counts", "rounding")
-FITTED = frozenset(WORDS[:3])
+FITTED = frozenset(("offset", "gain", "proportional"))
 _FEWEST_UNITS = 12  # for the covariance of five phases, and for p-values below 1 in 1,000
 _FEWEST_ROWS = 20
-
-
-def check_allow(allow: Allow) -> tuple[str, ...] | dict[Any, tuple[str, ...]]:
-    """Return the words in their usual order: for all columns, or by column."""
-
-    def words(given: Any) -> tuple[str, ...]:
-        listed = (
-            list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        )
-        for word in listed:
-            check_choice("allow", word, WORDS)
-        return tuple(word for word in WORDS if word in listed)
-
-    if isinstance(allow, Mapping):
-        return {name: own for name, given in allow.items() if (own := words(given))}
-    return () if allow is None else words(allow)
 
 
 def by_column(allow: Allow, table: Table) -> dict[str, frozenset[str]]:
@@ -62,7 +44,7 @@ def is_measured(table: Table, name: str) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Adjusted:
+class ColumnMap:
     """A column of both samples, once it is coarsened, and as the signal test sees it.
 
     `fit` maps B's `unmapped` values onto A's `tested` ones. With "proportional" those are
@@ -74,6 +56,22 @@ class Adjusted:
     tested: Pair
     unmapped: Floats
     fit: Fit | None = None
+
+    @property
+    def has_gain(self) -> bool:
+        """Whether more than a shift was fitted: a gain, or an offset inside a logarithm."""
+        return bool(self.fit and self.fit.family.reach)
+
+    def refitted(self, x: Floats, y: Floats, pooled: Pooled) -> tuple["ColumnMap", float]:
+        """Fit what is left of a shift on residuals of the `tested` values, which show it better.
+
+        Also return that rest.
+        """
+        assert self.fit is not None
+        fit = fit_phases(pooled.sides(x, y))
+        rest = fit.shift.value
+        fit = replace(fit, shift=fit.shift + self.fit.shift.value)
+        return replace(self, tested=(self.tested[0], self.tested[1] - rest), fit=fit), rest
 
     def left(self, pooled: Pooled, rng: np.random.Generator) -> tuple[Pair, float]:
         """Return what is left in A's units, and the standard error that the fit adds to it."""
@@ -91,13 +89,13 @@ class Adjusted:
         return (x, y), float(parameter.standard_error * np.nanmean(np.abs(slopes)))
 
 
-def adjust(
+def fit_maps(
     a: Table,
     b: Table,
     allowed: Mapping[str, frozenset[str]],
     pooled: Pooled,
     rng: np.random.Generator,
-) -> dict[str, Adjusted]:
+) -> dict[str, ColumnMap]:
     """Round, thin, take logarithms and fit a map, as far as each column's words ask for it."""
     pairs = {name: (_finite(a[name]), _finite(b[name])) for name in allowed}
     pairs = {name: pair for name, pair in pairs.items() if not any(np.isnan(c).all() for c in pair)}
@@ -176,12 +174,12 @@ def _as_counts(name: str, x: Floats, y: Floats, words: frozenset[str]) -> tuple[
     return (np.rint(x / steps[0]), np.rint(y / steps[1])), steps
 
 
-def _mapped(name: str, x: Floats, y: Floats, words: frozenset[str], pooled: Pooled) -> Adjusted:
+def _mapped(name: str, x: Floats, y: Floats, words: frozenset[str], pooled: Pooled) -> ColumnMap:
     if "counts" in words:  # thinning undoes a gain, unless an offset misled it
         words = words | {"gain"} if "offset" in words else words - {"gain"}
         words |= {"gain"} if "proportional" in words else set()
     if not words & FITTED:
-        return Adjusted(words, (x, y), (x, y), y)
+        return ColumnMap(words, (x, y), (x, y), y)
     tested: Floats = x.astype(np.float64)
     unmapped: Floats = y.astype(np.float64)
     if "proportional" in words:
@@ -201,7 +199,7 @@ def _mapped(name: str, x: Floats, y: Floats, words: frozenset[str], pooled: Pool
         fit = fit_phases(sides, gains(sides, origin), shifted="offset" in words)
     else:
         fit = fit_phases(sides)
-    return Adjusted(words, (x, y), (tested, fit(unmapped)), unmapped, fit)
+    return ColumnMap(words, (x, y), (tested, fit(unmapped)), unmapped, fit)
 
 
 def _logarithms(column: Floats) -> Floats:
@@ -219,7 +217,7 @@ def _with_enough(name: str, sides: Sides, words: frozenset[str]) -> Sides:
     return sides
 
 
-def _equally_noisy(column: Adjusted, fit: Fit, rng: np.random.Generator) -> Pair:
+def _equally_noisy(column: ColumnMap, fit: Fit, rng: np.random.Generator) -> Pair:
     """Undo the logarithms, with as much proportional noise in one sample as in the other."""
     (x, y), variance = column.tested, fit.noise.value
     if not column.words & {"offset", "gain"}:  # noise explains a shift only up to half its variance

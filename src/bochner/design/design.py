@@ -105,13 +105,12 @@ class Design:
         return keep & (low < high)[key]
 
     def balanced(self) -> NDArray[np.float64] | None:
-        """Return weights that give two samples one mix of strata: that of Mantel and Haenszel."""
+        """Return weights that give two samples one mix of strata."""
         if self.stratum is None:
             return self.weight
         weight = np.ones(len(self.sample)) if self.weight is None else self.weight
         cell = 2 * self.stratum + self.sample
-        totals = np.bincount(cell, weight).reshape(-1, 2)
-        return weight * (2 * totals[:, ::-1] / totals.sum(axis=1, keepdims=True)).ravel()[cell]
+        return weight * mantel_haenszel(np.bincount(cell, weight).reshape(-1, 2)).ravel()[cell]
 
     def summing_weights(self) -> NDArray[np.float64] | None:
         """Return the rows' weights in their buckets: balanced, if a bucket can mix strata."""
@@ -238,6 +237,15 @@ class Design:
         found = np.zeros(self.unit.max(initial=-1) + 1, values.dtype)
         found[self.unit] = values
         return found
+
+
+def mantel_haenszel(totals: NDArray[Any]) -> NDArray[np.float64]:
+    """Return factors that bring each stratum's two total weights to their harmonic mean.
+
+    >>> mantel_haenszel(np.array([[10.0, 30.0]])).tolist()
+    [[1.5, 0.5]]
+    """
+    return 2 * totals[:, ::-1] / totals.sum(axis=1, keepdims=True)
 
 
 def renumber(codes: Codes) -> Codes:

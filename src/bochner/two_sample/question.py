@@ -1,7 +1,7 @@
 """What a user asks of a comparison, checked before any work is done."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import timedelta
 from numbers import Real
 from typing import Any, TypeAlias
@@ -12,24 +12,26 @@ from bochner._compute.engine import Engine
 from bochner._errors import InputError, check_choice
 from bochner.data.table import Names, as_names
 from bochner.inference.null_distribution import check_resamples
-from bochner.instruments.allowances import Allow, check_allow
 from bochner.regression.crossfit import check_regressor
 from bochner.two_sample.search import effort_of
 
+Allow: TypeAlias = str | Iterable[str] | Mapping[Any, str | Iterable[str]] | None
+"""One word or several for every numeric column, or words by column."""
 Tolerance: TypeAlias = float | Mapping[Any, Any] | None
 """In A's standard deviations for every column, or an amount in its own units by column."""
 
-_MAX_SCORES = 100_000_000
+ALLOWANCES = ("offset", "gain", "proportional", "counts", "rounding")
+_MAX_SCORES = 100_000_000  # a bound on memory: 400 MB in single precision
 
 
 @dataclass(frozen=True)
 class Question:
-    """What is asked of the evidence."""
+    """The options of `compare` that say what is tested, and how."""
 
-    noise: str
-    alpha: float
-    n_resamples: int
-    engine: Engine
+    noise: str = "symmetric"
+    alpha: float = 0.05
+    n_resamples: int = 999
+    engine: Engine = field(default_factory=Engine)
     allow: Allow = None
     tolerance: Tolerance = None
     given: Names = None
@@ -37,7 +39,7 @@ class Question:
     search: str = "auto"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "allow", check_allow(self.allow))
+        object.__setattr__(self, "allow", _check_allow(self.allow))
         object.__setattr__(self, "tolerance", _check_tolerance(self.tolerance))
         object.__setattr__(self, "given", as_names(self.given))
         if self.regressor is not None and not self.given:
@@ -62,12 +64,35 @@ class Question:
         """How widely to search. A search would find the errors of a fit, so then there is none."""
         return 0 if self.allow or self.given else effort_of(self.search)
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a result records of the options that may be left out."""
+        asked = {"given": self.given, "allow": self.allow, "tolerance": self.tolerance}
+        asked["search"] = self.search if self.search != "auto" else None
+        return {name: value for name, value in asked.items() if value}
+
     def check_size(self, n_columns: int) -> None:
         if 3 * n_columns * self.n_resamples > _MAX_SCORES:
             raise InputError(
                 f"With {n_columns:,} columns, the limit is {_MAX_SCORES // (3 * n_columns):,} "
                 f"resamples; {self.n_resamples:,} are needed here."
             )
+
+
+def _check_allow(allow: Allow) -> tuple[str, ...] | dict[Any, tuple[str, ...]]:
+    """Return the words in their usual order: for all columns, or by column."""
+
+    def words(given: Any) -> tuple[str, ...]:
+        listed = (
+            list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        )
+        for word in listed:
+            check_choice("allow", word, ALLOWANCES)
+        return tuple(word for word in ALLOWANCES if word in listed)
+
+    if isinstance(allow, Mapping):
+        return {name: own for name, given in allow.items() if (own := words(given))}
+    return () if allow is None else words(allow)
 
 
 def _check_tolerance(tolerance: Tolerance) -> Tolerance:

@@ -1,0 +1,227 @@
+"""`given`: samples with the covariates' effect taken out twice over: by regression, and by weights.
+
+Numeric columns lose what the covariates predict of them, and rows are weighted to one mix of
+covariates. A bias needs both to fail, in the same rows. Any statistic of weighted samples can then
+be used, and the regression leaves it less noise to see through.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner._arrays import Floats
+from bochner._errors import InputError
+from bochner.adjust.balance import Balance, Mask, measure_balance, standardised_difference
+from bochner.data.columns import Column, Labels, is_missing
+from bochner.data.table import Table, stack
+from bochner.design.design import Design
+from bochner.design.problem import Nuisance, Numbers, Problem
+from bochner.embeddings.feature_map import FeatureMap
+from bochner.inference.buckets import Buckets
+from bochner.inference.resampling import Summaries
+from bochner.regression.covariates import Covariates, leading
+from bochner.regression.crossfit import Regression, regress
+
+# These are conventions, and none is derived. benchmarks/given.py measures the level under them.
+# A fit can be wrong by a few percent of the effect. This much of it is left in, as a floor to the
+# noise, or the errors in a column that the covariates fix exactly would pass for a difference.
+_LEFT_IN = 0.05
+_LEADING = 4  # principal components of the outcomes, which choose the terms of the regression
+_RAREST = 0.05  # of a sample's usual share of the rows; below it, a region counts as empty of it
+_FEWEST_ROWS = 20
+_LEAST_SHARE = 0.1  # of the smaller sample's rows, that each must keep
+_UNITS_FOR_A_TERM = 5  # of the propensity model, in the smaller sample
+_MOST_TERMS = 150
+
+
+def adjust_for_covariates(
+    problem: Problem, regressor: Any, n_jobs: int | None, rng: np.random.Generator
+) -> Problem:
+    """Return the problem on the rows that overlap in its covariates: weighted, with residuals."""
+    z, in_b = problem.covariates, problem.design.sample == 1
+    assert z is not None
+    outside = {name: _outside_support(column, in_b) for name, column in z.columns.items()}
+    supported = ~np.any([*outside.values()], axis=0)
+    _check_overlap(supported, in_b, {name: rows.mean() for name, rows in outside.items()})
+    inside, side = problem.take(supported), in_b[supported]
+
+    outcomes = _Outcomes.of(stack([*inside.tables.values()]))
+    label, values = (side - side.mean()) / side.std(), outcomes.values
+    targets = np.c_[label, leading(values - values.mean(axis=0), _LEADING)]
+    covariates = Covariates.of(z.take(supported))
+    regression = regress(
+        covariates, targets, inside.design, rng, regressor=regressor, n_jobs=n_jobs
+    )
+    values = outcomes.imputed(regression)
+    linear_score, fitted = np.hsplit(regression.predict(np.c_[label, values]), [1])
+    fitted -= fitted.mean(axis=0)
+
+    numbers = values[:, : len(outcomes.scales)]
+    terms = np.hstack([*_balanced_terms(linear_score, fitted, numbers, regression)])
+    weight, propensity = overlap_weights(
+        terms, side, regression.weight * regression.calm, inside.design
+    )
+    weights, kept = np.zeros(len(in_b)), weight > 0
+    weights[supported] = weight
+    blame = {name: standardised_difference(column, in_b) for name, column in z.columns.items()}
+    _check_overlap(weights > 0, in_b, blame)
+
+    balance = measure_balance(problem, weights, outside, (propensity, side), rng)
+    effect = CovariateEffect(regression, kept, outcomes.level_residuals(fitted, kept), balance)
+    weighted = replace(inside, design=replace(inside.design, weight=weights[supported])).take(kept)
+    return replace(weighted, residuals=outcomes.residuals(fitted, kept), nuisances=(effect,))
+
+
+@dataclass(frozen=True, eq=False)
+class CovariateEffect(Nuisance):
+    """The `regression` on the covariates, and which of its rows were `kept`.
+
+    `levels` has, for each category, its common levels' indicators less their predictions.
+    """
+
+    regression: Regression
+    kept: Mask
+    levels: Mapping[str, Floats]
+    balance: Balance
+
+    def residualise(self, columns: Numbers) -> Numbers:
+        padded = np.full((len(columns), len(self.kept)), np.nan)
+        padded[:, self.kept] = [*columns.values()]
+        outcomes = _Outcomes.of(Table(dict(zip(columns, padded, strict=True)), len(self.kept)))
+        fitted = self.regression.predict(outcomes.imputed(self.regression))
+        return {**columns, **outcomes.residuals(fitted - fitted.mean(axis=0), self.kept)}
+
+    def more_sums(self, problem: Problem, buckets: Buckets) -> list[Summaries]:
+        """Counts alone gain nothing from a prediction, so the levels' residuals are summed too."""
+        encoding = problem.adjusted.encoding
+        own = {
+            j: self.levels[name] for j, name in enumerate(encoding.levels) if name in self.levels
+        }
+        if not (width := max((each.shape[1] for each in own.values()), default=0)):
+            return []
+        values = np.zeros((len(problem.positions), len(encoding.levels), width))
+        for j, each in own.items():
+            values[:, j, : each.shape[1]] = each
+        return [problem.summarize_values("level residuals", values, FeatureMap(encoding), buckets)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Outcomes:
+    """The `values` to predict: a table's standardised numbers, then its common indicators."""
+
+    table: Table
+    values: Floats
+    owners: NDArray[np.str_]
+    scales: dict[str, float]
+
+    @classmethod
+    def of(cls, table: Table) -> "_Outcomes":
+        encoded = Covariates.of(table)
+        scales = dict(zip(encoded.owners, encoded.scales, strict=False))
+        owners = np.array(encoded.owners)[encoded.common]
+        return cls(table, encoded.rows[:, encoded.common], owners, scales)
+
+    def imputed(self, regression: Regression) -> Floats:
+        """Put predictions in the missing cells, which would draw the fit to the centre."""
+        values, missing = self.values, np.zeros(self.values.shape, bool)
+        for j, name in enumerate(self.scales):
+            missing[:, j] = is_missing(self.table[name])
+        for _ in range(2 * missing.any()):
+            values = np.where(missing, values - regression.errors(values), values)
+        return values
+
+    def residuals(self, fitted: Floats, rows: Mask) -> Numbers:
+        explained = (1 - _LEFT_IN) * fitted[rows]
+        return {
+            name: self.table[name][rows] - scale * explained[:, j]
+            for j, (name, scale) in enumerate(self.scales.items())
+        }
+
+    def level_residuals(self, fitted: Floats, rows: Mask) -> dict[str, Floats]:
+        left = (self.values - (1 - _LEFT_IN) * fitted)[rows]
+        names = (name for name, column in self.table.columns.items() if isinstance(column, Labels))
+        return {name: left[:, self.owners == name] for name in names}
+
+
+def _balanced_terms(
+    linear_score: Floats, fitted: Floats, numbers: Floats, regression: Regression
+) -> Iterator[Floats]:
+    """Yield the functions of the covariates that the weights should balance, the vital ones first.
+
+    They are the fitted label, and all that a feature's mean is likely to follow: the columns'
+    fitted means and spreads, the covariates themselves, and hinges of those means.
+    """
+    means = leading(fitted, 10 * _LEADING)
+    yield from (linear_score, means, _hinges(linear_score))
+    if numbers.size:
+        sizes = np.abs(numbers - fitted[:, : numbers.shape[1]])
+        yield regression.predict(leading(sizes - sizes.mean(axis=0), 2 * _LEADING))
+    yield regression.z.rows[:, regression.z.common]
+    yield _hinges(fitted if fitted.shape[1] <= 2 * _LEADING else means[:, : 2 * _LEADING])
+
+
+def _hinges(columns: Floats) -> Floats:
+    knots = np.quantile(columns, [0.5, 0.2, 0.8], axis=0)
+    return np.hstack([np.abs(columns - each) for each in knots])
+
+
+def _outside_support(column: Column, in_b: Mask) -> Mask:
+    """Mark the rows whose level the other sample lacks, or whose value is outside its range."""
+    gaps = is_missing(column)
+    codes = column.codes + 1 if isinstance(column, Labels) else gaps.astype(int)
+    outside = ~(np.isin(codes, codes[in_b]) & np.isin(codes, codes[~in_b]))
+    if not isinstance(column, Labels):
+        for other in (in_b, ~in_b):
+            values = column[other & ~gaps]
+            if len(values):
+                outside |= (column < values.min()) | (column > values.max())
+    return outside
+
+
+def overlap_weights(
+    terms: Floats, in_b: Mask, weight: Floats, design: Design
+) -> tuple[Floats, Floats]:
+    """Return each row's overlap weight, and its propensity score. The first terms matter most.
+
+    A row counts by its chance of being in the *other* sample. If a logistic regression gives those
+    chances, its score equations say that every term then has one weighted mean in both samples
+    (Li, Morgan and Zaslavsky, 2018). Rows with hardly any counterparts get a weight of 0.
+    """
+    terms = terms[:, terms.std(axis=0) > 1e-6]
+    terms = terms[:, : min(_MOST_TERMS, max(2, min(design.n_units) // _UNITS_FOR_A_TERM))]
+    share, n_units = np.average(in_b, weights=weight), sum(design.n_units)
+    score = first = _propensity(terms, in_b, weight * (n_units / weight.sum()))
+    common = (score > _RAREST * share) & (1 - score > _RAREST * (1 - share))
+    if not common.all() and np.unique(in_b[common]).size == 2:
+        score = _propensity(terms, in_b, common * weight * (n_units / weight.sum()))
+    return common * weight * np.abs(in_b - score), first
+
+
+def _propensity(terms: Floats, in_b: Mask, weight: Floats) -> Floats:
+    """The ridge costs each term's balance about one unit, and keeps a few from being separated."""
+    from sklearn.linear_model import LogisticRegression
+
+    if not terms.size:
+        return np.full(len(in_b), np.average(in_b, weights=weight))
+    terms = (terms - terms.mean(axis=0)) / terms.std(axis=0)
+    model = LogisticRegression(solver="newton-cholesky").fit(terms, in_b, weight)
+    return model.predict_proba(terms)[:, 1]
+
+
+def _check_overlap(keep: Mask, in_b: Mask, blame: Mapping[str, float]) -> None:
+    """Refuse if few rows are left, and name the covariate that is most to `blame`."""
+    before, after = np.bincount(in_b, minlength=2), np.bincount(in_b[keep], minlength=2)
+    if before.min() < _FEWEST_ROWS:
+        raise InputError(
+            f"`given` needs {_FEWEST_ROWS} rows in each sample; one has {min(before)}."
+        )
+    if after.min() < max(_FEWEST_ROWS, _LEAST_SHARE * before.min()):
+        raise InputError(
+            f"A and B hardly overlap in the covariates, above all in "
+            f"{max(blame, key=blame.__getitem__)!r}: only {after[0]:,} of {before[0]:,} rows of A "
+            f"and {after[1]:,} of {before[1]:,} of B have counterparts. So its effect cannot be "
+            "told from that of the sample. Leave it out of `given`, or collect rows that overlap."
+        )

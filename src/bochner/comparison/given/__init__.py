@@ -1,1 +1,0 @@
-"""Comparing like with like: the other columns, among rows that are alike in some covariates."""

@@ -1,0 +1,247 @@
+"""From what a user passes to `compare` to a `Problem`, or to streams that are to be sketched."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bochner._errors import InputError, listing
+from bochner.comparison.from_sketches import evidence_from_sketches, lacks_pairs
+from bochner.data.columns import Labels
+from bochner.data.encoding import MAX_LEVELS
+from bochner.data.files import ReadOptions, expand, read
+from bochner.data.frames import fetched_if_small
+from bochner.data.samples import match_samples
+from bochner.data.sources import is_dask, is_path
+from bochner.data.table import Names, Table, as_names, find_all, pick, stack
+from bochner.design.options import DesignOptions, is_name, keys_in
+from bochner.design.problem import Problem
+from bochner.design.study import check_same_order
+from bochner.embeddings.batches import check_columns
+from bochner.embeddings.planning import plan_sketch
+from bochner.embeddings.sketch import Sketch
+from bochner.embeddings.sketching import Source, check_kinds, check_weighted, open_weighted
+from bochner.results.plain import Note
+from bochner.two_sample.question import Question
+from bochner.two_sample.sums import Sums
+
+STREAM_CELLS = 10_000_000  # a file with more bytes than this, and more cells, is not loaded
+_MOST_COVARIATES = 1_200  # counting each level; a bound on the regression's time and memory
+_NEED_ROWS = ("groups", "block_length", "paired", "strata", "given", "allow", "show")
+
+
+def needs_rows(options: Mapping[str, Any]) -> list[str]:
+    """Name the options of `compare` that were given, of those that a sketch cannot serve."""
+    unset = {name for name, value in options.items() if value is None or value is False}
+    unset |= {name for name in ("given", "allow", "show") if not as_names(options.get(name))}
+    given = [name for name in _NEED_ROWS if name in options and name not in unset]
+    return given + ["search"] * (options.get("search") == "more")
+
+
+def with_covariates(given: Names, columns: Names, exclude: Names) -> dict[str, Any]:
+    """Return a choice of columns that reads the covariates too."""
+    if both := pick(as_names(given), exclude):
+        raise InputError(f"{listing(both)} cannot be in both `given` and `exclude`.")
+    chosen = [*as_names(columns), *as_names(given)] if as_names(columns) else None
+    return {"columns": chosen, "exclude": exclude}
+
+
+@dataclass(frozen=True, eq=False)
+class Roles:
+    """The options of `compare` that give each column its role. `by` is that of `compare_groups`."""
+
+    design: DesignOptions
+    columns: Names = None
+    exclude: Names = None
+    given: Names = None
+    show: Names = None
+    read_options: Mapping[str, Any] = field(default_factory=dict)
+    by: Names = None
+
+    @property
+    def choice(self) -> dict[str, Any]:
+        return {
+            "columns": as_names(self.columns) or None,
+            "exclude": as_names(self.exclude) or None,
+        }
+
+    @property
+    def not_compared(self) -> list[str]:
+        return [*as_names(self.exclude), *self._keys, *as_names(self.given)]
+
+    @property
+    def _keys(self) -> list[str]:
+        """The columns that are read as they are written: `by`, and those that are only shown."""
+        used = [*self.design.names, *as_names(self.given), *as_names(self.columns)]
+        return [*as_names(self.by), *(name for name in as_names(self.show) if not pick(used, name))]
+
+    def table(self, data: Any, source: str) -> Table:
+        """Read a path or a table whole, with the columns of every role."""
+        choice = with_covariates(self.given, **self.choice)
+        choice = self.design.reading(choice["columns"], choice["exclude"], *self._keys)
+        options = ReadOptions(**self.read_options)
+        if is_path(data):
+            return read(data, options, **choice)
+        return options.as_table(data, source.strip("`"), **choice)
+
+    def problem(self, data: Mapping[str, Any]) -> Problem:
+        """Read two samples, by their names in messages, and line them up."""
+        tables = {source: self.table(each, source) for source, each in data.items()}
+        if self.design.paired is True:
+            check_same_order(data)
+        beside = tuple(t.select(find_all(t, self.show, source)) for source, t in tables.items())
+        columns = self._outcomes(tables) if self.given else self.columns
+        problem = Problem.of_samples(
+            tables, self.design, columns=columns, exclude=self.not_compared, lenient=True
+        )
+        notes = (*problem.notes, *self._on_blocks(problem))
+        problem = replace(problem, beside=beside if as_names(self.show) else (), notes=notes)
+        return self._with_covariates(problem, tables) if self.given else problem
+
+    def _outcomes(self, tables: Mapping[str, Table]) -> list[str] | None:
+        """Check the covariates, and return the chosen columns that are none of them."""
+        if self.design.paired is not False:
+            raise InputError(
+                "Give `paired` or `given`, not both: a pair already allows for all that its rows "
+                "share, and weights for the covariates would break the pairs up."
+            )
+        names = [name for source, t in tables.items() for name in find_all(t, self.given, source)]
+        if shared := pick(names, self.design.names):
+            raise InputError(
+                f"{listing(shared[:1])} describes the design, so leave it out of `given`."
+            )
+        others = [name for name in as_names(self.columns) if not pick(names, name)]
+        unwanted = [*self.not_compared, *self.design.names]
+        if (as_names(self.columns) and not others) or any(
+            len(pick(t.names, unwanted)) == len(t.names) for t in tables.values()
+        ):
+            raise InputError("Every column is in `given`, so none is left to compare.")
+        return others or None
+
+    def _with_covariates(self, problem: Problem, tables: Mapping[str, Table]) -> Problem:
+        """Strata become one more of the covariates."""
+        matched = match_samples(tables, self.given, (), lenient=False, compared=False).tables
+        z = stack([*map(Table.take, matched.values(), problem.by_table(problem.positions))])
+        if (stratum := problem.design.stratum) is not None:
+            name = " × ".join(keys_in(self.design.strata)) or "(strata)"
+            labels = Labels(stratum.astype(np.int32), tuple(map(str, range(stratum.max() + 1))))
+            z = replace(z, columns={**z.columns, name: labels})
+        _check_width(z)
+        return replace(problem, covariates=z, design=replace(problem.design, stratum=None))
+
+    def _on_blocks(self, problem: Problem) -> Iterator[Note]:
+        if (asked := self.design.block_length) not in ("auto", used := problem.design.block_length):
+            text = (
+                f"Blocks of {asked} rows would resemble their neighbours, which gives false "
+                f"alarms, so blocks of {used} were used."
+            )
+            yield Note(text, "longer_blocks")
+
+
+def _check_width(z: Table) -> None:
+    widths = {
+        n: len(c.compact().levels) if isinstance(c, Labels) else 1 for n, c in z.columns.items()
+    }
+    name = max(widths, key=widths.__getitem__)
+    if widths[name] > MAX_LEVELS or sum(widths.values()) > _MOST_COVARIATES:
+        raise InputError(
+            f"`given` takes up to {MAX_LEVELS:,} levels in a column, and {_MOST_COVARIATES:,} "
+            f"levels and numeric columns in all. It has {sum(widths.values()):,}, of which "
+            f"{name!r} has {widths[name]:,}. Merge rare levels, or use `strata` alone."
+        )
+
+
+def open_samples(
+    data: Mapping[str, Any], roles: Roles, need_rows: list[str]
+) -> "dict[str, Any] | Streams":
+    """Return the data to read whole, or its streams if it cannot or need not be held."""
+    weights = roles.design.weights
+    may_stream = not need_rows and (weights is None or is_name(weights))
+    data = {name: fetched_if_small(each, always=not may_stream) for name, each in data.items()}
+    if any(map(_is_stream, data.values())):
+        if need_rows:
+            raise InputError(
+                f"Cannot use `{need_rows[0]}` here: it needs the rows, which sketches do not keep."
+            )
+        return Streams.open(data, roles)
+    if may_stream and any(map(_is_big_on_disk, data.values())):
+        streams = Streams.open(data, roles)
+        return streams if any(map(_is_big_in_memory, streams.sides.values())) else data
+    return data
+
+
+def _is_stream(data: Any) -> bool:
+    several_files = is_path(data) and not isinstance(data, str | os.PathLike)
+    return isinstance(data, Sketch | Source | Iterator) or is_dask(data) or several_files
+
+
+def _is_big_on_disk(data: Any) -> bool:
+    return is_path(data) and sum(file.stat().st_size for file in expand(data)) > STREAM_CELLS
+
+
+def _is_big_in_memory(source: Any) -> bool:
+    sample, n_rows = source.sample
+    return bool(n_rows * len(sample.names) > STREAM_CELLS)
+
+
+class Streams(NamedTuple):
+    """Sketches or sources of batches, by name, and the column of weights that each may have."""
+
+    sides: dict[str, Sketch | Source]
+    weights: str | None
+    roles: Roles
+
+    @classmethod
+    def open(cls, data: Mapping[str, Any], roles: Roles) -> "Streams":
+        weights, options = roles.design.weights, roles.read_options
+        by_name = weights is None or is_name(weights)
+        if not by_name and (not isinstance(weights, tuple | list) or len(weights) != 2):
+            raise InputError("`weights` must name a column, or be a pair: those of x, those of y.")
+        sketches = [each for each in data.values() if isinstance(each, Sketch)]
+        if like := next(iter(sketches), None):
+            check_kinds(like, options)
+        sides: dict[str, Sketch | Source] = {}
+        column, weighted_by = None, [each.weight_column for each in sketches if each.weight_column]
+        for (name, each), own in zip(
+            data.items(), [weights] * 2 if by_name else weights, strict=True
+        ):
+            if not isinstance(each, Sketch):
+                sides[name], found = open_weighted(each, name, options, own, like, **roles.choice)
+                column = found if own is not None else column or found
+            elif own is None or (by_name and (len(sketches) == 1 or pick(weighted_by, own))):
+                sides[name] = each
+            else:
+                raise InputError(
+                    f"{name} is a sketch, so its `weights` were fixed when it was made."
+                )
+        return cls(sides, column, roles)
+
+    def sums(self, question: Question, progress: bool, rng: np.random.Generator) -> Sums:
+        """Sketch whichever side is not a sketch yet, under one feature map."""
+        sides, weights, choice = self.sides, self.weights, self.roles.choice
+        if sketches := [side for side in sides.values() if isinstance(side, Sketch)]:
+            like = replace(sketches[0], weight_column=weights)
+            check_columns(like, **choice)
+        else:
+            samples = {
+                name: side.sample for name, side in sides.items() if isinstance(side, Source)
+            }
+            like = plan_sketch(samples, rng, weights=weights, **choice)
+        question.check_size(len(like.columns))
+        if question.noise == "independent" and lacks_pairs(like):
+            raise InputError(
+                'noise="independent" tests pairs of columns, which a sketch keeps only for up to '
+                "21 numeric columns. Choose fewer columns, or compare fewer rows in memory."
+            )
+        a, b = (
+            side.sketch(like, int(rng.integers(2**63)), question.engine, progress)
+            if isinstance(side, Source)
+            else side
+            for side in sides.values()
+        )
+        first, second = sides
+        if self.roles.design.weights is not None:
+            check_weighted([a, b], weights, f"{first} or {second}")
+        return evidence_from_sketches(a, b, (first, second), rng)

@@ -1,0 +1,295 @@
+"""Problem, their design, and their values before and after adjustment."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner._arrays import add_by
+from bochner._compute.engine import Engine
+from bochner._errors import InputError
+from bochner.data.columns import Column, Labels, concatenate, is_missing
+from bochner.data.encoding import Encoding
+from bochner.data.table import About, Names, Table, spread_rows, stack
+from bochner.design.options import DesignOptions
+from bochner.design.study import Study, fit_encoding
+from bochner.embeddings.feature_map import FeatureMap, fill_from_column
+from bochner.embeddings.summary import Summary
+from bochner.inference.buckets import Buckets, Codes
+from bochner.inference.resampling import Summaries
+from bochner.kernels import Gaussian, Kernel, octave_ladder
+
+if TYPE_CHECKING:
+    from bochner.two_sample.statistics import Statistic
+
+Numbers = Mapping[str, NDArray[Any]]
+"""Numeric columns by name, each with the rows of all samples."""
+
+
+class Nuisance:
+    """An effect of no interest, as an adjustment has fitted it.
+
+    The later stages know an adjustment only through these methods. Each does nothing by default.
+    """
+
+    def residualise(self, columns: Numbers) -> Numbers:
+        """Return columns less this effect. A later adjustment asks this for those it changes."""
+        return columns
+
+    def correct(self, sums: Sequence[Summaries], problem: "Problem") -> Sequence[Summaries]:
+        """Return the sums of a problem's features with the errors of this fit put into them."""
+        return sums
+
+    def more_sums(self, problem: "Problem", buckets: Buckets) -> list[Summaries]:
+        """Return the sums of any features that this fit adds."""
+        return []
+
+    def restrict(self, statistics: Sequence["Statistic"]) -> Sequence["Statistic"]:
+        """Return the statistics in a form that holds its level after this fit."""
+        return statistics
+
+
+@dataclass(frozen=True, eq=False)
+class Problem(Study):
+    """Samples to compare. Ranks, counts and checks see the `tables`; features see them `adjusted`.
+
+    Attributes
+    ----------
+    kernels, scales
+        The user's kernels, and any scales that columns must have.
+    covariates
+        Those that `given` names, with the rows of all samples.
+    beside
+        The columns to show beside example rows, with all rows that each table came with.
+    residuals, nuisances
+        The columns that adjustments have changed, and what those have fitted, in order.
+    buckets
+        The resampling groups, once a fit has been made in them.
+    """
+
+    kernels: tuple[Kernel, ...] = ()
+    scales: Mapping[str, float] = field(default_factory=dict)
+    covariates: Table | None = None
+    beside: tuple[Table, ...] = ()
+    residuals: Numbers = field(default_factory=dict)
+    nuisances: tuple[Nuisance, ...] = ()
+    buckets: Buckets | None = None
+
+    @property
+    def adjusted(self) -> "Problem":
+        """The same problem with the residuals in place of their columns."""
+        return self._with_residuals if self.residuals else self
+
+    @cached_property
+    def _with_residuals(self) -> "Problem":
+        return replace(self.with_columns(self.residuals), residuals={})
+
+    def with_columns(self, columns: Mapping[str, Column]) -> Self:
+        """Replace or add columns, each given with the rows of all samples."""
+        n = self.n_rows[0]
+        parts = [slice(None)] if len(self.tables) == 1 else [slice(n), slice(n, None)]
+        tables = {
+            source: replace(t, columns={**t.columns, **{n: c[rows] for n, c in columns.items()}})
+            for (source, t), rows in zip(self.tables.items(), parts, strict=True)
+        }
+        return replace(self, tables=tables)
+
+    def residualise(self, columns: Numbers) -> Numbers:
+        """Return other values of some columns less the effects that have been fitted so far."""
+        for nuisance in self.nuisances if columns else ():
+            columns = nuisance.residualise(columns)
+        return columns
+
+    def correct(self, sums: Sequence[Summaries]) -> list[Summaries]:
+        """Put the errors of all fits into sums of this problem's features."""
+        for nuisance in self.nuisances:
+            sums = nuisance.correct(sums, self)
+        return [*sums]
+
+    def within_strata(self) -> Self:
+        """Move every stratum to one median, so that scales are those within the strata."""
+        if self.design.stratum is None or self.design.paired:
+            return self
+        effect = StratumEffect(self.design.stratum)
+        numbers = {
+            name: c for name in self.columns if not isinstance(c := self.column(name), Labels)
+        }
+        return replace(self, residuals=effect.residualise(numbers), nuisances=(effect,))
+
+    def take(self, keep: NDArray[np.bool_]) -> Self:
+        """Keep some rows with their residuals. What was fitted to all rows no longer applies."""
+        return replace(
+            super().take(keep),
+            covariates=None if self.covariates is None else self.covariates.take(keep),
+            residuals={name: column[keep] for name, column in self.residuals.items()},
+            nuisances=(),
+            buckets=None,
+        )
+
+    def deal(self, rng: np.random.Generator) -> Buckets:
+        return self.buckets or self.design.deal(rng, width=self.adjusted.encoding.width)
+
+    def column(self, name: str) -> Column:
+        """Return a column with the rows of all samples."""
+        return concatenate([table[name] for table in self.tables.values()])
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        own = fit_encoding(list(self.tables.values()), self.kernels)
+        return replace(own, scale=tuple(map(self.scales.get, own.numeric, own.scale)))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return next(iter(self.tables.values())).names
+
+    @property
+    def shared_columns(self) -> tuple[str, ...]:
+        """The columns that every table has, also those whose values are left out."""
+        first, *others = self.whole.values()
+        return tuple(name for name in first.names if all(name in t.columns for t in others))
+
+    @property
+    def details(self) -> Mapping[str, About]:
+        return next(iter(self.tables.values())).details
+
+    def pooled(self, most: int | None = None) -> NDArray[np.float64]:
+        """Return the encoded rows of each sample in turn, or `most` of them from all over."""
+        return self.encoded(spread_rows(len(self.positions), most or len(self.positions)))
+
+    def encoded(self, rows: Codes) -> NDArray[np.float64]:
+        """Return some encoded rows, by their places in the design."""
+        found, start = np.empty((len(rows), self.encoding.width)), 0
+        for table in self.tables.values():
+            own = (start <= rows) & (rows < start + len(table))
+            found[own] = self.encoding.transform(table.take(rows[own] - start))
+            start += len(table)
+        return found
+
+    @cached_property
+    def fitted_kernels(self) -> list[Kernel]:
+        """The user's kernels with their bandwidths filled in, or a ladder of Gaussians."""
+        some = fill_from_column(self.pooled(500))
+        if not np.ptp(some, axis=0).any():  # rare values can escape a subsample
+            some = fill_from_column(self.pooled())
+        if self.kernels:
+            return [kernel.fit(some) for kernel in self.kernels]
+        return [Gaussian(bandwidth) for bandwidth in octave_ladder(some)]
+
+    def summarize(
+        self, features: FeatureMap, buckets: Buckets, engine: Engine, *, balanced: bool = False
+    ) -> Summaries:
+        """Sum the features. For descriptions, weights can be `balanced` over the strata."""
+        parts = zip(self.tables.values(), self.bucketed(buckets, balanced=balanced), strict=True)
+        sums = [features.summarize(table, codes, n, engine, w) for table, (codes, n, w) in parts]
+        return Summaries(features, sums)
+
+    def summarize_values(
+        self, name: str, values: NDArray[np.float64], features: FeatureMap, buckets: Buckets
+    ) -> Summaries:
+        """Sum features that are given for each row, as (rows, blocks, m). NaN is no value."""
+        assert buckets.of_row is not None
+        of_row, given = buckets.of_row, self.design.summing_weights()
+        weights = np.ones(len(values)) if given is None else given
+        gaps = np.isnan(values).any(axis=2, keepdims=True)
+        sums, absent = (
+            {name: add_by(weights[:, None, None] * each, of_row)}
+            for each in (np.where(gaps, 0, values), gaps)
+        )
+        totals = None if given is None else add_by(np.c_[given, given**2], of_row)
+        counts = np.bincount(of_row).astype(float)
+        return Summaries(features, [Summary(counts, sums, {}, absent, totals)])
+
+    def bucketed(
+        self, buckets: Buckets, *, balanced: bool = False
+    ) -> Iterator[tuple[Codes, int, Any]]:
+        """Yield each table's buckets, numbered from 0, how many it has, and its rows' weights."""
+        assert buckets.of_row is not None
+        weights = self.design.balanced() if balanced else self.design.summing_weights()
+        counts = np.bincount(buckets.sample * (len(self.tables) > 1)).tolist()
+        for j, (codes, n) in enumerate(zip(self.by_table(buckets.of_row), counts, strict=True)):
+            yield codes - sum(counts[:j]), n, None if weights is None else self.by_table(weights)[j]
+
+    def copy_of(self, most: int) -> "Problem":
+        """Return about `most` rows of each sample or fewer, which share nothing with the data."""
+        design = self.design
+        keep = np.zeros(len(design.sample), bool)
+        for start, n_rows in zip((0, self.n_rows[0]), self.n_rows, strict=True):
+            keep[start + spread_rows(n_rows, most)] = True
+        if design.partner is not None:
+            keep = np.isin(design.partner, design.partner[keep & (design.sample == 0)])
+        keep = design.matched(keep)
+        parts = zip(self.tables.items(), self.by_table(keep), strict=True)
+        tables = {name: table.take(own) for (name, table), own in parts}
+        design, positions = design.take(keep), self.positions[keep]
+        return Problem(tables, design, positions, tables, self.left_out, self.n_dropped)
+
+    def differences(self, rng: np.random.Generator) -> tuple["Problem", Codes]:
+        """Return the samples (x − y)/2 and (y − x)/2 of paired rows, and which rows those are.
+
+        If x and y are one signal plus symmetric noise, these two have one distribution. So any
+        statistic of them gives an exact test of the signal. Categories stay as they are.
+        """
+        in_x, in_y, design = self.design.pair_rows(rng)
+        rows, whole = np.append(in_x, in_y), stack(list(self.tables.values()))
+        columns: dict[str, Column] = {
+            name: c[rows] if isinstance(c, Labels) else _halves(c[in_x], c[in_y])
+            for name, c in whole.columns.items()
+        }
+        halves = map(Table(columns, len(rows)).take, np.split(np.arange(len(rows)), 2))
+        tables = dict(zip(self.tables, halves, strict=True))
+        positions = self.positions[rows]
+        return replace(
+            self, tables=tables, design=design, positions=positions, scales={}, residuals={}
+        ), rows
+
+
+@dataclass(frozen=True, eq=False)
+class StratumEffect(Nuisance):
+    """How far each stratum's median lies from that of all rows."""
+
+    stratum: Codes
+
+    def residualise(self, columns: Numbers) -> Numbers:
+        return {name: self._centred(column) for name, column in columns.items()}
+
+    def _centred(self, column: NDArray[Any]) -> NDArray[Any]:
+        if not (present := ~is_missing(column)).any():
+            return column
+        values, codes = column[present].astype(np.float64), self.stratum[present]
+        counts = np.bincount(codes, minlength=self.stratum.max() + 1)
+        middles = (np.cumsum(counts) - counts // 2 - 1).clip(0)
+        medians = values[np.lexsort((values, codes))][middles]
+        return column - medians[self.stratum] + np.median(values)
+
+
+def complete_problem(
+    x: Any,
+    y: Any,
+    options: DesignOptions | None = None,
+    *,
+    nan_policy: str,
+    least: int = 2,
+    kernel: Kernel | Sequence[Kernel] | None = None,
+    columns: Names = None,
+) -> Problem:
+    """Return complete, matched samples, and warn of all that takes no part."""
+    problem = Problem.of_samples({"`x`": x, "`y`": y}, options or DesignOptions(), columns=columns)
+    problem = problem.complete(nan_policy=nan_policy, least=least)
+    kernels: Any = (
+        () if kernel is None else kernel if isinstance(kernel, list | tuple) else [kernel]
+    )
+    if not all(isinstance(each, Kernel) for each in kernels):
+        raise InputError(
+            f"`kernel` must be one of bochner.kernels, such as Gaussian(); got {kernel!r}."
+        )
+    return replace(problem, kernels=tuple(kernels))
+
+
+def _halves(x: NDArray[Any], y: NDArray[Any]) -> NDArray[np.float64]:
+    with np.errstate(invalid="ignore"):
+        half = x.astype(np.float64) / 2 - y.astype(np.float64) / 2
+        half[np.abs(half) < 2 * np.spacing(np.abs(x), dtype=np.float64)] = 0  # as 0.1 + 0.2 − 0.3
+    return np.append(half, -half)

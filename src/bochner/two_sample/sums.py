@@ -1,0 +1,274 @@
+"""What a comparison is judged on. Rows and sketches both come down to sums of features."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import compress
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner._arrays import Floats
+from bochner.comparison.profiles import Profile
+from bochner.data.table import About, Table
+from bochner.design.design import mantel_haenszel
+from bochner.design.problem import Nuisance, Problem
+from bochner.embeddings.components import View, views_of
+from bochner.embeddings.feature_map import FeatureMap
+from bochner.embeddings.grid import Grid
+from bochner.embeddings.summary import Summary, ratio
+from bochner.inference.buckets import Buckets
+from bochner.inference.resampling import Summaries
+from bochner.results.finding import Check
+from bochner.results.plain import Note
+from bochner.results.units import Units
+from bochner.two_sample.counts import level_counts
+from bochner.two_sample.phase import MIN_ALL_PAIRS
+from bochner.two_sample.ranks import EDGES_OF_ROWS
+from bochner.two_sample.statistics import Statistic
+
+Fitted = TypeVar("Fitted", bound=Nuisance)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sums:
+    """Sums of features in `buckets`, each of one sample and stratum, and what describes them.
+
+    This is all that sketches give. `RowSums` answers the same questions from the rows.
+
+    Attributes
+    ----------
+    sources
+        What is tested: the values first, then any pairs, ranks and missing cells.
+    shown
+        The same for descriptions, with both samples weighted to one mix of strata.
+    new_levels
+        For a sketch's categories, the commonest level that its map has never seen.
+    nuisances
+        What the adjustments have fitted.
+    rows
+        The rows, unless they were sketched.
+    differences
+        For paired rows, the differences within pairs, and their sums.
+    """
+
+    names: tuple[str, ...]
+    buckets: Buckets
+    sources: list[Summaries]
+    shown: list[Summaries]
+    gap_columns: tuple[str, ...]
+    left_out: dict[str, str]
+    n_dropped: tuple[int, ...]
+    checks: list[Check]
+    notes: list[Note]
+    details: Mapping[str, About]
+    new_levels: dict[str, str] = field(default_factory=dict)
+    nuisances: tuple[Nuisance, ...] = ()
+    rows: Problem | None = None
+    differences: tuple[Problem, list[Summaries]] | None = None
+    _profiles: dict[str, Profile] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of_strata(cls, strata: Sequence[Self]) -> Self:
+        """Join the sums of each stratum's two sketches, which all share one feature map.
+
+        Totals are not keyed by bucket, and so both samples are weighted to one mix of strata.
+        """
+        if len(strata) == 1:
+            return strata[0]
+        weights = np.array([[part.weight.sum() for part in each.values.parts] for each in strata])
+        sizes = np.array([[len(part.counts) for part in each.values.parts] for each in strata])
+        sample, stratum = np.divmod(np.repeat(np.arange(sizes.size), sizes.T.ravel()), len(strata))
+        fullest, sources = max(strata, key=lambda each: len(each.sources)), []
+        for k, source in enumerate(fullest.sources):
+            parts = [[each._part(k, j, source) for each in strata] for j in (0, 1)]
+            factors = mantel_haenszel(weights).T
+            sources.append(replace(source, parts=[*map(_stacked, parts, factors)]))
+        return replace(
+            fullest,
+            buckets=Buckets(sample, stratum, sample >= 0, exchangeable=False),
+            sources=sources,
+            shown=sources,
+            left_out={name: why for each in strata for name, why in each.left_out.items()},
+            n_dropped=tuple(np.sum([each.n_dropped for each in strata], axis=0).tolist()),
+            checks=[*dict.fromkeys(check for each in strata for check in each.checks)],
+            notes=[*dict.fromkeys(note for each in strata for note in each.notes)],
+            new_levels={name: new for each in strata for name, new in each.new_levels.items()},
+        )
+
+    def _part(self, k: int, sample: int, like: Summaries) -> Summary:
+        """Return a sample's part of a source. Counts of missing cells are 0 if there are none."""
+        if k < len(self.sources):
+            return self.sources[k].parts[sample]
+        own, shapes = self.values.parts[sample], like.parts[sample].sums
+        sums = {name: np.zeros((len(own.counts), *each.shape[1:])) for name, each in shapes.items()}
+        return Summary(own.counts, sums, weights=own.weights)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a result records of how the data was resampled."""
+        found: dict[str, Any] = {"resampled": "buckets of a sketch"}
+        if n_others := int(self.buckets.stratum.max()):
+            found["n_strata"] = 1 + n_others
+        if not self.values.counts_rows:
+            found["effective_rows"] = [round(p.effective_rows, 1) for p in self.values.parts]
+        return found
+
+    @property
+    def smallest_pvalue(self) -> float:
+        return 0.0
+
+    @property
+    def has_few_rows(self) -> bool:
+        """Whether phases are too rough to be compared, so that rows are paired at random."""
+        return False
+
+    @property
+    def has_covariates(self) -> bool:
+        """Whether the sums are of what covariates leave unexplained."""
+        return False
+
+    @property
+    def beside(self) -> tuple[Table, ...]:
+        """Each sample's columns to show beside example rows."""
+        return ()
+
+    def restrict(self, statistics: Sequence[Statistic]) -> Sequence[Statistic]:
+        """Return the statistics in a form that holds its level on these sums."""
+        for each in self.nuisances:
+            statistics = each.restrict(statistics)
+        return statistics
+
+    def nuisance(self, kind: type[Fitted]) -> Fitted | None:
+        return next((each for each in self.nuisances if isinstance(each, kind)), None)
+
+    @property
+    def values(self) -> Summaries:
+        return self.shown[0]
+
+    @property
+    def features(self) -> FeatureMap:
+        return self.values.features
+
+    @cached_property
+    def views(self) -> list[View]:
+        return views_of(self.features.encoding, self.details)
+
+    def source(self, name: str) -> Summaries:
+        return next(each for each in self.shown if each.has(name))
+
+    def units(self, name: str) -> Units:
+        return Units(self.details.get(name, About()))
+
+    def phi(self, j: int) -> Any:
+        """Return each sample's characteristic function of an encoded column."""
+        return np.array([part.mean("axes", [j])[0] for part in self.values.parts])
+
+    def level_shares(self, name: str) -> tuple[list[str], Floats]:
+        """Return a category's levels, and their shares in each sample. The last is "all others"."""
+        known, counts = self.features.encoding.levels[name], level_counts(self.values, name)
+        counts = np.column_stack([counts[:, : len(known)], counts[:, len(known) :].sum(axis=1)])
+        return [*known, "(other)"], ratio(counts, counts.sum(axis=1, keepdims=True))
+
+    @cached_property
+    def piled_at_an_end(self) -> set[str]:
+        """The numeric columns whose least or greatest value may repeat, and so need a `profile`."""
+        return set(self.features.encoding.numeric)
+
+    def profile(self, name: str) -> Profile:
+        """Return a numeric column's values in both samples, in the user's units."""
+        if name not in self._profiles:
+            self._profiles[name] = self._profile(name)
+        return self._profiles[name]
+
+    def _profile(self, name: str) -> Profile:
+        parts, encoding, n_rows = self.values.parts, self.features.encoding, self._n_filled(name)
+        if grids := self.features.grids:
+            return Profile.of(grids[name], [p.totals[f"values of {name}"] for p in parts], n_rows)
+        j = encoding.numeric.index(name)
+        means, variances = np.array([moments_of(part, j) for part in parts]).T
+        center, scale = encoding.center[j], encoding.scale[j]
+        return Profile.of_moments(center + scale * means, scale * variances**0.5, n_rows)
+
+    def _n_filled(self, name: str) -> Floats:
+        """Return each sample's effective number of rows that have a value in a column."""
+        parts, j = self.values.parts, self.features.encoding.numeric.index(name)
+        filled = [part.present("moments", [j]).sum() / part.weight.sum() for part in parts]
+        return np.array([part.effective_rows for part in parts]) * filled
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RowSums(Sums):
+    """The sums of a `Problem`, which is kept as `rows`."""
+
+    rows: Problem
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.rows.design.settings
+
+    @property
+    def smallest_pvalue(self) -> float:
+        return self.rows.design.smallest_pvalue
+
+    @property
+    def has_few_rows(self) -> bool:
+        return min(self.rows.n_rows) < MIN_ALL_PAIRS and not self.rows.design.paired
+
+    @property
+    def has_covariates(self) -> bool:
+        return self.rows.covariates is not None
+
+    @property
+    def beside(self) -> tuple[Table, ...]:
+        return self.rows.beside
+
+    @cached_property
+    def piled_at_an_end(self) -> set[str]:
+        if not (names := self.features.encoding.numeric):
+            return set()
+        found = (_repeats_an_end(table.select(names)) for table in self.rows.tables.values())
+        return set(compress(names, np.any([*found], axis=0)))
+
+    def _profile(self, name: str) -> Profile:
+        tables, weights = self.rows.tables.values(), self.rows.design.balanced()
+        grid = Grid.of_pooled(tables, name, EDGES_OF_ROWS)
+        own = [None, None] if weights is None else self.rows.by_table(weights)
+        counts = map(grid.count, (np.asarray(table[name]) for table in tables), own)
+        return Profile.of(grid, [*counts], self._n_filled(name))
+
+
+def _stacked(strata: Sequence[Summary], factors: Floats) -> Summary:
+    """Put the buckets of some summaries one after another, each with its weights times a factor."""
+    parts = [*map(Summary.scaled, strata, factors)]
+    sums = {name: np.concatenate([p.sums[name] for p in parts]) for name in parts[0].sums}
+    totals = {name: np.sum([p.totals[name] for p in parts], axis=0) for name in parts[0].totals}
+    absent = {
+        name: np.concatenate([p.absent.get(name, np.zeros((len(p.counts), *shape))) for p in parts])
+        for name, shape in {k: v.shape[1:] for p in parts for k, v in p.absent.items()}.items()
+    }
+    counts = np.concatenate([p.counts for p in parts])
+    weights = np.vstack([np.c_[p.weight, p.squared_weight] for p in parts])
+    return Summary(counts, sums, totals, absent, weights)
+
+
+def _repeats_an_end(table: Table) -> NDArray[np.bool_]:
+    """Say for each column whether its least or its greatest finite value occurs twice."""
+    ends, counts = [], []
+    for rows in table.runs():
+        part = np.array([column[rows] for column in table.columns.values()], np.float64)
+        if table.has_gaps:
+            part[np.isinf(part)] = np.nan
+        ends.append([np.fmax.reduce(part, axis=1), -np.fmin.reduce(part, axis=1)])
+        counts.append([(part == each[:, None]).sum(axis=1) for each in ends[-1] * np.c_[[1, -1]]])
+    return (np.sum(counts, axis=0, where=ends == np.fmax.reduce(ends)) > 1).any(axis=0)
+
+
+def moments_of(summary: Summary, j: int) -> tuple[float, float]:
+    """Return the mean and variance of an encoded column."""
+    if j < (d := summary.sums["moments"].shape[1]):
+        mean, square = summary.mean("moments", [j])[0]
+    else:
+        mean = square = summary.mean("levels")[0, j - d]
+    return float(mean), max(float(square - mean**2), 0.0)
