@@ -14,13 +14,13 @@ from .data.bags import Bags as Bags
 from .data.files import read_table as read_table
 from .data.synthetic import add_noise as add_noise
 from .dependence.conditional import conditional_independence_test as conditional_independence_test
-from .dependence.distance import distance_correlation as distance_correlation
-from .dependence.distance import distance_covariance as distance_covariance
-from .dependence.hsic import hsic as hsic
-from .dependence.hsic import hsic_test as hsic_test
-from .dependence.interaction import interaction_test as interaction_test
+from .dependence.independence import hsic_test as hsic_test
+from .dependence.independence import interaction_test as interaction_test
+from .dependence.measures import dependence_witness as dependence_witness
+from .dependence.measures import distance_correlation as distance_correlation
+from .dependence.measures import distance_covariance as distance_covariance
+from .dependence.measures import hsic as hsic
 from .dependence.pairwise import pairwise_dependence as pairwise_dependence
-from .dependence.witness import dependence_witness as dependence_witness
 from .embeddings.periods import PeriodSketch as PeriodSketch
 from .embeddings.sketch import Sketch as Sketch
 from .embeddings.sketching import sketch as sketch
@@ -47,8 +47,8 @@ from .two_sample.distances import characteristic_function as characteristic_func
 from .two_sample.distances import energy_distance as energy_distance
 from .two_sample.distances import mmd2 as mmd2
 from .two_sample.distances import phase_discrepancy as phase_discrepancy
+from .two_sample.distances import witness as witness
 from .two_sample.mmd import mmd_test as mmd_test
 from .two_sample.phase import phase_test as phase_test
-from .two_sample.witness import witness as witness
 
 __version__: str

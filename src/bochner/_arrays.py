@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.floating]
+Rows: TypeAlias = slice | NDArray[np.integer]
 
 
 def add_by(values: NDArray[Any], codes: NDArray[np.integer]) -> NDArray[Any]:

@@ -10,13 +10,16 @@ random features. For a kernel that is no function of distance, subclass `Kernel`
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from scipy import special
 
+from bochner._arrays import Floats, spans
 from bochner._compute.gram import squared_distances
+from bochner._compute.threads import ordered_map
 from bochner._errors import InputError, check_count
 from bochner.data.table import as_matrix, spread_rows
 
@@ -31,7 +34,7 @@ __all__ = [
     "RadialKernel",
 ]
 
-Floats = NDArray[np.floating]
+_TILE = 512
 
 
 @dataclass(frozen=True)
@@ -248,6 +251,28 @@ def grams(
         else:
             gram = kernel.gram(x, y)
         yield gram.astype(dtype, copy=False)
+
+
+def gram_row_sums(
+    kernels: Sequence[Kernel],
+    x: Floats,
+    y: Floats,
+    n_jobs: int | None,
+    dtype: DTypeLike = np.float64,
+) -> Floats:
+    """Return Σⱼ k(xᵢ, yⱼ) for each kernel and each row of `x`, tile by tile."""
+    width = max(_TILE, _TILE**2 // max(len(x), 1))
+    strips = list(product(spans(len(x), _TILE), spans(len(y), 16 * width)))
+
+    def work(strip: tuple[slice, slice]) -> Floats:
+        rows, others = x[strip[0]], y[strip[1]]
+        tiles = (grams(kernels, rows, others[run], dtype) for run in spans(len(others), width))
+        return np.sum([[k.sum(axis=1, dtype=np.float64) for k in each] for each in tiles], axis=0)
+
+    sums = np.zeros((len(kernels), len(x)))
+    for (rows, _), part in zip(strips, ordered_map(work, strips, n_jobs), strict=True):
+        sums[:, rows] += part
+    return sums
 
 
 def has_spectrum(kernel: Kernel) -> bool:

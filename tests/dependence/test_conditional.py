@@ -7,7 +7,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import bochner as bo
 from benchmarks import conditional
-from bochner.dependence.doubts import still_falling
+from bochner.dependence.diagnostics import still_falling
 from bochner.inference.null_distribution import NullDistribution
 
 METHODS = pytest.mark.parametrize("method", ["exact", "features"])
@@ -160,14 +160,13 @@ def test_dependence_that_a_closer_fit_would_end_is_doubted(monkeypatch):
     """A smoother fit misses part of a wave, and none of a line or of real dependence."""
     found = []
 
-    def spy(x, y, regression, null):
+    def spy(residuals, targets, regression, null, rng):
         reference = null.decisive[1:]
         narrowly = NullDistribution.of(np.quantile(reference, 0.97), reference)
-        found.append(bool(still_falling(x, y, regression, narrowly)))
+        found.append(bool(still_falling(*targets, regression, narrowly)))
         return []
 
-    monkeypatch.setattr("bochner.dependence.conditional.doubts", lambda *_: [])
-    monkeypatch.setattr("bochner.dependence.conditional.still_falling", spy)
+    monkeypatch.setattr("bochner.dependence.conditional.diagnose", spy)
     for rng in map(np.random.default_rng, range(3)):
         z, (e, f) = rng.normal(size=(1000, 2)), rng.normal(size=(2, 1000)) / 3
         for effect in (np.sin(3 * z[:, 0] * z[:, 1]), z[:, 0] / 3):

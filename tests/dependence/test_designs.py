@@ -10,10 +10,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import bochner as bo
-from bochner.dependence import centering, flips, shifts
+from bochner._compute.engine import Engine
+from bochner.dependence.features import CenteredFeatures
+from bochner.dependence.grams import CenteredGrams
 from bochner.dependence.variables import Variable
-from bochner.dependence.weighting import Weighting
 from bochner.design.design import Design
+from bochner.design.weighting import Flips, Weighting
+from bochner.inference.cyclic_shifts import Shifts, orders_in_strata
 from bochner.kernels import Gaussian, Laplace
 
 QUICK = {"n_resamples": 39, "n_jobs": 1}
@@ -88,14 +91,16 @@ def sides_and_grams(method, weighting, rng):
     x = Variable(rng.normal(size=(n, 2)), [Gaussian(0.5), Laplace(2.0)])
     y = Variable(rng.normal(size=(n, 1)), [Gaussian(1.0)])
     if method == "exact":
-        sides = [centering.centered_tiles(v, np.float64, 1) for v in (x, y)]
+        sides = [CenteredGrams.of(v, Engine("float64", 2), rng) for v in (x, y)]
         grams = [[k(v.rows) for k in v.kernels] for v in (x, y)]
     else:
-        sides = [centering.centered_features(v, 20, np.float64, rng, 1) for v in (x, y)]
-        grams = [[f.of(everything) * w @ f.of(everything).T for w in f.weights.T] for f in sides]
+        sides = [CenteredFeatures.of(v, Engine("float64", 2), rng, 20) for v in (x, y)]
+        grams = [
+            [f.values(everything) * w @ f.values(everything).T for w in f.weights.T] for f in sides
+        ]
     mean = (stratum[:, None] == stratum) * weighting.weight
     h = np.eye(n) - mean / mean.sum(axis=1, keepdims=True)
-    sides = [centering.within_strata(side, weighting, 1) for side in sides]
+    sides = [side.within_strata(weighting) for side in sides]
     return sides, [[h @ k @ h.T for k in each] for each in grams]
 
 
@@ -109,11 +114,11 @@ def test_resampling_within_strata_gives_what_permuting_one_at_a_time_gives(count
     weighting = Weighting(Design(0 * stratum, np.arange(n) // size, stratum))
     sides, (ks, (g,)) = sides_and_grams(method, weighting, rng)
     if method == "exact":
-        orders = shifts.orders_in_strata(units, stratum, 30, rng).reshape(30, -1)
-        fast = shifts.reordered_hsic(*sides, orders, 2)
+        orders = orders_in_strata(units, stratum, 30, rng).reshape(30, -1)
+        fast = CenteredGrams.reordered_hsic(*sides, orders)
     else:
-        drawn = shifts.Shifts.in_strata(units, stratum, 29, rng)
-        fast, cycles = shifts.feature_hsic(*sides, drawn, 2), (drawn.orders, *drawn.shorter)
+        drawn = Shifts.in_strata(units, stratum, 29, rng)
+        fast, cycles = sides[0].shifted_hsic(sides[1], drawn), (drawn.orders, *drawn.shorter)
         orders = [
             np.concatenate([np.roll(each[coset], -shift, axis=1).ravel() for each in cycles])
             for coset, shift in zip(*np.divmod(drawn.picked, drawn.orders.shape[2]), strict=True)
@@ -129,13 +134,13 @@ def test_resampling_within_strata_gives_what_permuting_one_at_a_time_gives(count
 
 @METHODS
 def test_flipping_gives_what_weighing_one_resample_at_a_time_gives(method, monkeypatch):
-    monkeypatch.setattr(flips, "_ROWS_AT_ONCE", 8)
+    monkeypatch.setattr("bochner.dependence.features._ROWS_AT_ONCE", 8)
     rng, n = np.random.default_rng(0), 90
     unit, stratum = rng.permutation(n) % 7, rng.permutation(n) % 3
     weighting = Weighting(Design(0 * unit, unit, stratum, rng.uniform(0.2, 2, n)))
     sides, (ks, (g,)) = sides_and_grams(method, weighting, rng)
-    drawn = flips.Flips.draw(weighting, 20, rng)
-    fast = (flips.exact_flipped if method == "exact" else flips.feature_flipped)(*sides, drawn, 2)
+    drawn = Flips.draw(weighting, 20, rng)
+    fast = sides[0].flipped_hsic(sides[1], drawn)
     signs = drawn.signs[:, drawn.bucket]
     factors = [weighting.weight, *(signs * weighting.when_flipped)]
     assert_allclose(fast[:, :, 0], [[m @ (k * g) @ m / n**2 for k in ks] for m in factors])

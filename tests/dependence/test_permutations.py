@@ -10,9 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, stats
 
 import bochner as bo
-from bochner.dependence.centering import centered_features, centered_tiles
-from bochner.dependence.shifts import Shifts, exact_hsic, feature_hsic
+from bochner._compute.engine import Engine
+from bochner.dependence.features import CenteredFeatures
+from bochner.dependence.grams import CenteredGrams
 from bochner.dependence.variables import Variable
+from bochner.inference.cyclic_shifts import Shifts
 from bochner.kernels import Brownian, Gaussian, Laplace
 
 METHODS = pytest.mark.parametrize("method", ["exact", "features"])
@@ -38,16 +40,16 @@ def test_the_transforms_give_what_permuting_one_at_a_time_gives(count, size, met
     y = Variable(rng.normal(size=(n, 1)), [Gaussian(1.0)])
     units, everything = np.arange(n).reshape(count, size), slice(None)
     if method == "exact":
-        sides = [centered_tiles(v, np.float64, 1) for v in (x, y)]
+        sides = [CenteredGrams.of(v, Engine("float64", 2), rng) for v in (x, y)]
         shifts = Shifts.in_one_cycle(units, 99, rng)
-        fast = exact_hsic(*sides, shifts, 2)
-        ks, (g,) = (tiles(everything, everything) for tiles in sides)
+        ks, (g,) = (each.tiles(everything, everything) for each in sides)
     else:
-        sides = [centered_features(v, 20, np.float64, rng, 1) for v in (x, y)]
+        sides = [CenteredFeatures.of(v, Engine("float64", 2), rng, 20) for v in (x, y)]
         shifts = Shifts.in_short_cycles(units, 99, rng)
-        fast = feature_hsic(*sides, shifts, 2)
-        ks, (g,) = ([f.of(everything) * w @ f.of(everything).T for w in f.weights.T] for f in sides)
-    rows = shifts.orders[0].ravel()
+        ks, (g,) = (
+            [f.values(everything) * w @ f.values(everything).T for w in f.weights.T] for f in sides
+        )
+    fast, rows = sides[0].shifted_hsic(sides[1], shifts), shifts.orders[0].ravel()
     ks = [k[np.ix_(rows, rows)] for k in ks]
     slow = [[np.mean(k * g[np.ix_(p, p)]) for k in ks] for p in pairings(shifts)]
     assert_allclose(fast[:, :, 0], slow, rtol=1e-9)

@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 from scipy import linalg, optimize
 
 from bochner._progress import track
-from bochner.kernels import Floats, Gaussian, RadialKernel
-from bochner.two_sample.distances import gram_row_sums
+from bochner.kernels import Floats, Gaussian, RadialKernel, gram_row_sums
 
 Rows = NDArray[np.intp]
 
@@ -26,7 +25,7 @@ class Herd:
 
     @classmethod
     def of(cls, kernel: RadialKernel, x: Floats, n_jobs: int | None) -> "Herd":
-        return cls(kernel, x, gram_row_sums(kernel, x, x, n_jobs) / len(x))
+        return cls(kernel, x, gram_row_sums([kernel], x, x, n_jobs)[0] / len(x))
 
     def choose(self, count: int, progress: bool = False) -> Rows:
         """Add the row that lowers the MMD most, `count` times. Then try exchanging rows."""
@@ -63,7 +62,9 @@ class Herd:
 
     def criticize(self, rows: Rows, count: int) -> tuple[Rows, Floats]:
         """Return up to `count` other rows at separate peaks of the witness, and its values."""
-        witness = self.embedding - gram_row_sums(self.kernel, self.x, self.x[rows], 1) / len(rows)
+        witness = self.embedding - gram_row_sums([self.kernel], self.x, self.x[rows], 1)[0] / len(
+            rows
+        )
         found: list[int] = []
         left, bump = witness.copy(), Gaussian(self.kernel.bandwidth)
         left[rows] = 0

@@ -26,8 +26,7 @@ from bochner.cli.reading import reads_tables, refuse_vectors
 if TYPE_CHECKING:
     from bochner.data.files import ReadOptions
     from bochner.data.table import Table
-    from bochner.dependence.pairwise import PairwiseDependence
-    from bochner.results.hypothesis_test import TestResult
+    from bochner.results.hypothesis_test import PairwiseDependence, TestResult
 
 commands = typer.Typer()
 

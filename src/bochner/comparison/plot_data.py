@@ -15,8 +15,9 @@ from bochner.inference.estimate import Estimate
 from bochner.kernels import Gaussian
 from bochner.results.finding import Finding
 from bochner.results.plot_data import N_EXAMPLES, CategoryView, NumericView, PlotData, VectorView
+from bochner.results.witness import Witness
+from bochner.two_sample.distances import witness
 from bochner.two_sample.sums import Sums
-from bochner.two_sample.witness import Witness, witness
 
 _COLUMNS = 6
 _ROWS = 2_000

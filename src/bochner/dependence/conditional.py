@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,28 +12,36 @@ from bochner._errors import InputError
 from bochner._random import Seed, seeded
 from bochner.data.columns import Labels
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
-from bochner.data.table import Table, as_table
-from bochner.dependence.doubts import doubts, still_falling
-from bochner.dependence.flips import Flips
-from bochner.dependence.notes import warn
-from bochner.dependence.residuals import Residuals, kernel_components, residuals
-from bochner.dependence.variables import Variable, choose_method, line_up
-from bochner.dependence.weighting import Weighting
+from bochner.data.table import Table, as_table, spread_rows
+from bochner.dependence.diagnostics import diagnose
+from bochner.dependence.variables import Variable, choose_method, line_up, warn
 from bochner.design.design import Design
 from bochner.design.notes import neighbours_resemble
 from bochner.design.options import BlockLength, DesignOptions, PerRow
 from bochner.design.study import Study, fit_encoding
+from bochner.design.weighting import Flips, Weighting
 from bochner.embeddings.summary import ratio
 from bochner.inference.null_distribution import NullDistribution, check_resamples
-from bochner.regression.covariates import Covariates, compress_tails, leading
-from bochner.regression.crossfit import check_regressor, regress
+from bochner.inference.parametric import normal_draws
+from bochner.kernels import Gaussian, grams, median_distance
+from bochner.regression.covariates import (
+    Covariates,
+    compress_tails,
+    leading,
+    takes_many_values,
+)
+from bochner.regression.crossfit import Regression, check_regressor, regress
 from bochner.results.hypothesis_test import TestResult
 from bochner.results.plain import Note
 
+# These sizes, and the numbers of components below, are conventions that trade power for time.
+# benchmarks/conditional.py measures the level and the power that they give.
 MIN_ROWS = 20
 _EXACT_ROWS = 600
 _MAX_EXACT_ROWS = 2_000
 _MAX_WIDTH = 1_200
+_DETERMINED = 1e-6  # share of a variance below which what is left is only the fit's own error
+_LANDMARKS = 100
 
 
 def conditional_independence_test(
@@ -59,7 +67,7 @@ def conditional_independence_test(
 
     No such test is valid for every distribution (Shah and Peters, 2020). This one assumes that the
     effect of z on x or on y can be learned from this many rows: what the regression misses in
-    *both* looks like dependence. If the residuals bear the marks of that, the result is
+    *both* looks like dependence. If the residuals show signs of that, the result is
     inconclusive: it prints as such, sets `details["suspect"]`, and gives a `DataWarning`.
 
     Parameters
@@ -122,13 +130,11 @@ def conditional_independence_test(
         targets = leading(x, 4), leading(y, 4)
         fit = {"regressor": regressor, "exact": method == "exact", "n_jobs": n_jobs}
         regression = regress(z, np.hstack(targets), weighting.design, rng, **fit)
-        left = residuals(x, y, regression)
-        regions = kernel_components(z.rows, 8)
-        null, size = _statistics(left, regions, weighting, n_resamples, rng)
-        found = []
-        if null.pvalue <= 0.1:
-            found = doubts(left, regression, rng) or still_falling(*targets, regression, null)
-    study = warn(study, found + _note_on_series(left, study.design))
+        residuals = _residuals(x, y, regression)
+        regions = _kernel_components(z.rows, 8)
+        null, size = _statistics(residuals, regions, weighting, n_resamples, rng)
+        found = diagnose(residuals.whole, targets, regression, null, rng)
+    study = warn(study, found + _note_on_series(residuals, study.design))
     return study.result(
         null,
         method,
@@ -157,11 +163,82 @@ def _tables(study: Study) -> list[Table]:
     return [x, y, z]
 
 
-def _note_on_series(left: Residuals, design: Design) -> list[Note]:
+class Residuals(NamedTuple):
+    """For x and then y: residuals of linear features and of a Gaussian kernel's features."""
+
+    linear: list[Floats]
+    curved: list[Floats]
+    inflation: float  # the variance of a sum of products, over that of independent terms
+
+    @property
+    def whole(self) -> tuple[Floats, Floats]:
+        x, y = map(np.hstack, zip(self.linear, self.curved, strict=True))
+        return x, y
+
+
+def _residuals(x: Floats, y: Floats, regression: Regression) -> Residuals:
+    """Regress twice: x and y themselves, and then features of what is left of them.
+
+    Taking a function of z from x or y leaves the null as it was. But it lets the kernel see the
+    noise on its own scale, and leaves features that are far easier to predict from z. That is no
+    gain where z explains nothing, or where it would only blur a value that most rows share.
+    """
+    both = regression.centered(np.hstack([x, y]))
+    spread = np.sqrt(1 + regression.leverage)[:, None]
+    errors = _errors(both, regression)
+    gain = takes_many_values(both) & (errors.var(axis=0) < both.var(axis=0))
+    gain &= np.mean(both == np.median(both, axis=0), axis=0) < 0.5
+    both = np.where(gain, errors / spread, both)
+    parts = np.hsplit(compress_tails(both / np.maximum(both.std(axis=0), 1e-12), 3), [x.shape[1]])
+
+    blocks = [leading(part, 8) for part in parts]
+    blocks += [_kernel_components(part, min(4 + 2 * part.shape[1], 12)) for part in parts]
+    weight = regression.calm[:, None] ** 0.5 / spread**2
+    features = weight * _errors(np.hstack(blocks), regression)
+    blocks = np.hsplit(features, np.cumsum([block.shape[1] for block in blocks[:-1]]))
+    noise = regression.noise()
+    noise = weight * regression.of_noise(
+        regression.of_noise(noise) / spread if gain.any() else noise
+    )
+    return Residuals(blocks[:2], blocks[2:], _inflation(noise, regression))
+
+
+def _errors(targets: Floats, regression: Regression) -> Floats:
+    errors = regression.errors(targets)
+    varies = np.ptp(targets, axis=0) > 1e-9
+    return errors * (varies & (errors.var(axis=0) > _DETERMINED * targets.var(axis=0)))
+
+
+def _inflation(noise: Floats, regression: Regression) -> float:
+    """Each residual holds some noise of the rows that predicted it. See what that does to noise."""
+    noise, unit = noise * regression.weight[:, None] ** 0.5, regression.design.unit
+    sums = (noise.T @ noise)[np.triu_indices(noise.shape[1], 1)]
+    terms = add_by(noise[:, 1:] * noise[:, :-1], unit)
+    return max(1.0, float(np.mean(sums**2) / np.mean(np.sum(terms**2, axis=0))))
+
+
+def _kernel_components(rows: Floats, most: int) -> Floats:
+    """Return the leading terms of a Gaussian kernel's expansion, by Nyström's method, centred."""
+    landmarks = rows[spread_rows(len(rows), _LANDMARKS)]
+    kernel = Gaussian(median_distance(landmarks))
+    values, vectors = np.linalg.eigh(kernel.gram(landmarks, landmarks))
+    top = np.flatnonzero(values > 1e-4 * values[-1])[::-1][:most]
+    loadings = vectors[:, top] / np.sqrt(values[top])
+    blocks = (
+        next(grams([kernel], landmarks, rows[s], np.float32)) for s in spans(len(rows), 1_024)
+    )
+    terms = np.vstack([block.T @ loadings for block in blocks])
+    return terms - terms.mean(axis=0)
+
+
+def _note_on_series(residuals: Residuals, design: Design) -> list[Note]:
     """Say so if what z leaves of x, and of y, is alike in neighbouring rows."""
     if design.resampled != "rows":
         return []
-    if min(autocorrelation_time(as_table(bank, "x"))[0] for bank in left.linear) < NOTICEABLE:
+    if (
+        min(autocorrelation_time(as_table(block, "x"))[0] for block in residuals.linear)
+        < NOTICEABLE
+    ):
         return []
     cure = "give a block length or the groups, or add earlier values to z"
     return [neighbours_resemble("what z leaves of x and of y", cure)]
@@ -178,7 +255,7 @@ def _check_widths(x: Floats, y: Floats, z: Floats) -> None:
 
 
 def _statistics(
-    left: Residuals,
+    residuals: Residuals,
     regions: Floats,
     weighting: Weighting,
     n_resamples: int,
@@ -188,16 +265,16 @@ def _statistics(
 
     Each sum is over the rows, of a feature of x times one of y times a function of z.
     """
-    a, b = left.whole
+    a, b = residuals.whole
     c = np.column_stack([np.ones(len(regions)), regions])
-    p, q = (bank.shape[1] for bank in left.linear)
-    banks = [
+    p, q = (block.shape[1] for block in residuals.linear)
+    blocks = [
         list(product(range(p), range(q), [0])),
         list(product(range(p, a.shape[1]), range(q, b.shape[1]), [0])),
         list(product(range(min(p, 3)), range(min(q, 3)), range(1, c.shape[1]))),
     ]
-    i, j, k = np.concatenate(banks).T
-    member = np.repeat(np.eye(len(banks)), list(map(len, banks)), axis=0)
+    i, j, k = np.concatenate(blocks).T
+    member = np.repeat(np.eye(len(blocks)), list(map(len, blocks)), axis=0)
     weight, flips = weighting.weight, Flips.draw(weighting, n_resamples, rng)
     terms = np.zeros((flips.signs.shape[1], len(i)))
     for rows in spans(len(a), 2_048):
@@ -208,25 +285,23 @@ def _statistics(
     carried = weighting.when_permuted(np.sum(a**2, axis=1), np.sum(b**2, axis=1)) ** 2
     factors = (a, i, carried), (b, j, carried), (c, k, weight**2 / np.mean(weight**2))
     shuffled = np.prod([(f.T * w @ f)[np.ix_(at, at)] for f, at, w in factors], axis=0)
-    values, vectors = np.linalg.eigh(shuffled / len(a) ** 2)
-    root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
 
     def against(draws: Floats) -> Floats:
-        return np.vstack([sums / left.inflation**0.5, draws]) ** 2 @ member
+        return np.vstack([sums / residuals.inflation**0.5, draws]) ** 2 @ member
 
     # Flips allow for groups and for noise whose size depends on z, but fail when rare events never
     # coincide. The covariance of shuffled residuals does the opposite. So both must reject.
-    normal = rng.standard_normal((n_resamples, len(sums))) @ root
+    normal = normal_draws(shuffled / len(a) ** 2, n_resamples, rng)
     null = NullDistribution({"sign flips": flips.signs @ terms, "normal": normal})
     linear, curved = (
-        np.prod([np.linalg.norm(f.T * weight @ f) for f in bank])
-        for bank in (left.linear, left.curved)
+        np.prod([np.linalg.norm(f.T * weight @ f) for f in block])
+        for block in (residuals.linear, residuals.curved)
     )
     norms = np.array([linear, curved, linear * regions.var(axis=0).max(initial=0)])
     return null.map(against).z_scores().soft_maximum(), _size(sums, terms, norms, member)
 
 
 def _size(sums: Floats, terms: Floats, norms: Floats, member: Floats) -> float:
-    """Return the largest bank's root of Σ covariance² / √(Σ cov(x)² · Σ cov(y)²), less its bias."""
+    """Return the largest root of Σ covariance² / √(Σ cov(x)² · Σ cov(y)²), less its bias."""
     squares = (sums**2 - np.sum((terms - terms.mean(axis=0)) ** 2, axis=0)) @ member
     return float(np.sqrt(ratio(squares, norms).clip(0, 1).max()))

@@ -1,10 +1,9 @@
 """Every pair of a table's columns, with p-values that hold over all the pairs together."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,95 +14,30 @@ from bochner._compute.threads import ordered_map
 from bochner._errors import InputError, check_choice, check_count
 from bochner._progress import track
 from bochner._random import Seed, seeded
-from bochner._text import as_printed, format_table
 from bochner.data.columns import Column, Labels, factorize, is_missing
 from bochner.data.matching import usable_rows, warn_left_out
 from bochner.data.table import Names
-from bochner.dependence.centering import Features, squared_lengths
-from bochner.dependence.notes import note_on_series, warn, without_lone_rows
-from bochner.dependence.resampling import Resampler, choose_units
-from bochner.dependence.variables import MIN_ROWS
-from bochner.dependence.weighting import Weighting
+from bochner.dependence.features import CenteredFeatures
+from bochner.dependence.resampling import Resampler, choose_units, either_scheme
+from bochner.dependence.variables import MIN_ROWS, aligned, note_on_series, warn, without_lone_rows
 from bochner.design.design import MIN_UNITS, Design
 from bochner.design.options import BlockLength, DesignOptions, PerRow
 from bochner.design.study import Study
+from bochner.design.weighting import Weighting
 from bochner.inference.null_distribution import NullDistribution, check_resamples
-from bochner.results.plain import plain
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from bochner.results.hypothesis_test import Pair, PairwiseDependence
 
 MAX_COLUMNS = 300
 _MAX_DRAWS = 50_000_000
+# The sizes and widths of the features are conventions. They affect power and not the level.
 _BINS = 256
 _SLOTS = 32  # for a category's levels; beyond that, rare levels share them
-_WAVES = np.arange(1, 13)
+_HARMONICS = np.arange(1, 13)
 # Weights of the cosines of a rank: the Brownian kernel, then two Gaussian kernels for finer detail.
-_SPECTRA = np.column_stack([1 / _WAVES**2, *(np.exp(-0.5 * (_WAVES / k) ** 2) for k in (3, 7))])
+_SPECTRA = np.column_stack(
+    [1 / _HARMONICS**2, *(np.exp(-0.5 * (_HARMONICS / k) ** 2) for k in (3, 7))]
+)
 _TIE_TOLERANCE = 1e-4  # of z-scores from single precision
-
-
-@dataclass(frozen=True)
-class Pair:
-    """Two columns, and the evidence that they are related.
-
-    `pvalue` is adjusted for the number of pairs, and `unadjusted_pvalue` is not. `strength` runs
-    from 0 to 1, and is close to the bias-corrected distance correlation of the columns' ranks.
-    """
-
-    columns: tuple[str, str]
-    strength: float
-    pvalue: float
-    unadjusted_pvalue: float
-    n_rows: int
-
-
-@dataclass(frozen=True, eq=False)
-class PairwiseDependence:
-    """The `pairs` of the `columns`, by adjusted p-value and then by strength.
-
-    `left_out` has the reason for each column that was not tested. `details` has the design and any
-    "notes", as in a `TestResult`. Give `seed` as `rng` to repeat the result.
-    """
-
-    columns: tuple[str, ...]
-    pairs: tuple[Pair, ...] = field(repr=False)
-    left_out: Mapping[str, str] = field(repr=False)
-    details: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    seed: int | None = field(default=None, repr=False)
-
-    _repr_pretty_ = as_printed
-
-    def __str__(self) -> str:
-        return self._table(20)
-
-    def _table(self, most: int) -> str:
-        header = "column", "column", "strength", "adjusted p", "rows"
-        rows = [
-            (*p.columns, f"{p.strength:.2f}", f"{p.pvalue:.3g}", f"{p.n_rows:,}")
-            for p in self.pairs
-        ]
-        return format_table(header, rows, most)
-
-    def matrix(self, quantity: str = "pvalue") -> NDArray[np.float64]:
-        """Return a field of the pairs as a square array, in the order of `columns`."""
-        check_choice("quantity", quantity, ("pvalue", "unadjusted_pvalue", "strength", "n_rows"))
-        place = {name: i for i, name in enumerate(self.columns)}
-        values = np.full((len(place), len(place)), np.nan)
-        for pair in self.pairs:
-            i, j = (place[name] for name in pair.columns)
-            values[i, j] = values[j, i] = getattr(pair, quantity)
-        return values
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return everything, in types that JSON can hold."""
-        return plain(self)
-
-    def plot(self, *, alpha: float = 0.05) -> "Figure":
-        """Draw the strengths as a heat map, with a dot where the adjusted p-value is ≤ `alpha`."""
-        from bochner.report.dependence import plot_pairs
-
-        return plot_pairs(self, alpha)
 
 
 def pairwise_dependence(
@@ -219,7 +153,7 @@ def _code(column: Column, design: Design) -> _Coded | None:
     if isinstance(column, Labels):
         values = factorize(column)[0][present]
     else:
-        values = weighting.align(column[present, None].astype(np.float64))[:, 0]
+        values = aligned(column[present, None].astype(np.float64), weighting.design)[:, 0]
     inverse = np.unique(values, return_inverse=True)[1]
     counts = np.bincount(inverse, weighting.weight)
     if len(counts) < 2:
@@ -231,7 +165,7 @@ def _code(column: Column, design: Design) -> _Coded | None:
     else:
         ranks = (np.cumsum(counts) - counts / 2) / counts.sum()
         slots = (_BINS * ranks).astype(int).clip(max=_BINS - 1)
-        features = np.cos(np.pi * np.outer((np.arange(_BINS) + 0.5) / _BINS, _WAVES))
+        features = np.cos(np.pi * np.outer((np.arange(_BINS) + 0.5) / _BINS, _HARMONICS))
         weights = _SPECTRA
     codes = np.full(len(column), -1, np.int16)
     codes[present] = slots[inverse]
@@ -252,41 +186,38 @@ def _test_pair(
     a, b = (_normalized(each._replace(codes=each.codes[rows]), weighting) for each in (x, y))
     if a is None or b is None:
         return nothing
-    (x_side, x_norms), (y_side, y_norms), n = a, b, len(rows)
     resampler = Resampler("features", weighting, units, n_resamples, Engine(n_jobs=1), rng)
-    hsic, chance, ratios = _ratios(x_side, y_side, resampler)
+    (x_features, x_norms), (y_features, y_norms) = a, b
+    hsic, ratios = _ratios(x_features, y_features, resampler)
+    norms, chance = np.outer(x_norms, y_norms).ravel(), hsic[1:].mean()
+    strength = np.clip((hsic[0] - chance) / max(norms[0] - chance, 1e-12), 0, 1) ** 0.5
     # Under the null a ratio is near a gamma variable of mean 1, and its cube root is near normal.
-    norms = np.outer(x_norms, y_norms)
     variance = 2 * norms**2 / 9
-    scores = ratios.map(lambda v: ((np.cbrt(v) - 1 + variance) / variance**0.5).reshape(len(v), -1))
-    strength = np.clip((hsic - chance) / max(norms[0, 0] - chance, 1e-12), 0, 1) ** 0.5
-    score = scores.soft_maximum().map(narrow).with_ties(absolute=_TIE_TOLERANCE)
-    return _Outcome(score, float(strength), n)
+    z_scores = ratios.map(lambda values: (np.cbrt(values) - 1 + variance) / np.sqrt(variance))
+    score = z_scores.soft_maximum().map(narrow).with_ties(absolute=_TIE_TOLERANCE)
+    return _Outcome(score, float(strength), len(rows))
 
 
 def _ratios(
-    x: Features, y: Features, resampler: Resampler
-) -> tuple[float, float, NullDistribution]:
-    """Return the first kernels' HSIC, its mean by chance, and each null's HSIC over its mean.
+    x: CenteredFeatures, y: CenteredFeatures, resampler: Resampler
+) -> tuple[Floats, NullDistribution]:
+    """Return the first kernels' HSIC in each resample, and all kernels' over their means by chance.
 
     One coincidence of two rare values makes HSIC huge. It would crowd out real findings in the
     pooled permutations, so we divide by how much more than usual the large terms coincide.
     """
-    weight = resampler.weighting.weight
     (a, p), (b, q) = map(_with_lengths, resampler.permutable(x, y))
-    n, sums, usual = len(weight), resampler.permuted(a, b), resampler.weighting.permuted_mean(p, q)
+    sums, usual = resampler.permuted(a, b), resampler.weighting.permuted_mean(p, q)
     hsic, overlap = sums[:, :-1, :-1], np.sqrt(sums[:, -1:, -1:])
-    ratios = n * hsic / np.maximum(overlap, usual)
-    if resampler.units is not None:
-        whole = resampler.units.shape[1] > 1
-        null = NullDistribution({"permutations": _in_units(ratios) if whole else ratios})
-        return hsic[0, 0, 0], hsic[1:, 0, 0].mean(), null
-    hsic = resampler.flipped(x, y)  # signs leave the sizes of the terms as they are
-    observed = float(np.mean(weight**2 * squared_lengths(x, n) * squared_lengths(y, n)))
-    flipped = n * hsic / max(observed, usual)
-    guard = np.vstack([flipped[:1], ratios[1:]])
-    null = NullDistribution({"sign flips": _in_units(flipped), "permutations": guard})
-    return hsic[0, 0, 0], hsic[1:, 0, 0].mean(), null
+    permuted, flipped = x.n_rows * hsic / np.maximum(overlap, usual), None
+    if resampler.units is None:
+        hsic = resampler.flipped(x, y)  # signs leave the sizes of the terms as they are
+        sizes = resampler.weighting.weight**2 * x.squared_lengths() * y.squared_lengths()
+        flipped = x.n_rows * hsic / max(float(sizes.mean()), usual)
+    ratios = dict(either_scheme(permuted, flipped).by_scheme)
+    if resampler.units is None or resampler.units.shape[1] > 1:
+        ratios[resampler.details["null"]] = _in_units(ratios[resampler.details["null"]])
+    return hsic[:, 0, 0], NullDistribution(ratios)
 
 
 def _in_units(ratios: Floats) -> Floats:
@@ -294,16 +225,16 @@ def _in_units(ratios: Floats) -> Floats:
     return ratios / np.maximum(ratios.mean(axis=0), 1)
 
 
-def _with_lengths(side: Features) -> tuple[Features, Floats]:
+def _with_lengths(features: CenteredFeatures) -> tuple[CenteredFeatures, Floats]:
     """Add one further feature, with a kernel to itself: the others' squared length."""
-    values = side.of(slice(None))
-    lengths = np.square(values) @ side.weights[:, -1].astype(values.dtype)
-    values, weights = np.column_stack([values, lengths]), np.pad(side.weights, (0, 1))
+    values = features.values(slice(None))
+    lengths = np.square(values) @ features.weights[:, -1].astype(values.dtype)
+    values, weights = np.column_stack([values, lengths]), np.pad(features.weights, (0, 1))
     weights[-1, -1] = 1
-    return Features(partial(np.take, values, axis=0), weights), lengths
+    return replace(features, values=partial(np.take, values, axis=0), weights=weights), lengths
 
 
-def _normalized(column: _Coded, weighting: Weighting) -> tuple[Features, Floats] | None:
+def _normalized(column: _Coded, weighting: Weighting) -> tuple[CenteredFeatures, Floats] | None:
     """Return centred features whose covariance has trace 1 for each kernel, and its norms.
 
     Return None if the column has one value in each stratum.
@@ -320,4 +251,4 @@ def _normalized(column: _Coded, weighting: Weighting) -> tuple[Features, Floats]
     weights = column.weights / (covariance.diagonal() @ column.weights)
     norms = np.sqrt(np.sum(weights * (covariance**2 @ weights), axis=0))
     lookup = features.astype(np.float32)
-    return Features(lambda rows: lookup.take(cell[rows], axis=0), weights), norms
+    return CenteredFeatures(lambda r: lookup.take(cell[r], axis=0), weights, len(cell), 1), norms

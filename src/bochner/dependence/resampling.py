@@ -1,7 +1,7 @@
 """What the tests of independence share: a choice of method, and HSIC under the design's nulls."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 from bochner._arrays import Floats
 from bochner._compute.engine import Engine
 from bochner.data.samples import with_hashed_levels
-from bochner.dependence import centering, shifts
-from bochner.dependence.centering import Features, Tiles
-from bochner.dependence.flips import Flips, exact_flipped, feature_flipped
-from bochner.dependence.shifts import Order, Shifts
+from bochner.dependence.features import CenteredFeatures
+from bochner.dependence.grams import CenteredGrams
 from bochner.dependence.variables import (
     MAX_EXACT_ROWS,
     Kernels,
@@ -20,12 +18,17 @@ from bochner.dependence.variables import (
     choose_method,
     variables_of,
 )
-from bochner.dependence.weighting import Weighting
 from bochner.design.design import Design
 from bochner.design.study import Study
+from bochner.design.weighting import Flips, Weighting
+from bochner.inference.cyclic_shifts import Order
 from bochner.inference.null_distribution import NullDistribution, check_resamples
 from bochner.results.plain import Note
 
+Centered = TypeVar("Centered", CenteredGrams, CenteredFeatures)
+_METHODS: dict[str, Any] = {"exact": CenteredGrams, "features": CenteredFeatures}
+
+# Up to these sizes "auto" is exact. They are conventions about time: both hold the level.
 _EXACT_ROWS = 3_000
 _EXACT_ROWS_IN_UNITS = 500  # few units make few shifts, so the exact method has to start over often
 # With strata or weights it stores the Gram matrices, and each resample takes O(n²) time.
@@ -34,7 +37,7 @@ _STORED_ROWS, _MAX_STORED_ROWS = 250, 2_000
 
 @dataclass(frozen=True, eq=False)
 class Resampler:
-    """Computes HSIC under the null. A *side* is a variable in the form that its method needs.
+    """Computes HSIC under the null, by one `method`.
 
     Each row of `units` lists rows of the data that are permuted together. Without `units`, no
     permutation is valid, and the terms get random signs.
@@ -47,75 +50,60 @@ class Resampler:
     engine: Engine
     rng: np.random.Generator
 
-    def side(self, variable: Variable) -> Tiles | Features:
-        dtype, n_jobs = self.engine.dtype, self.engine.n_jobs
-        if self.method == "exact":
-            return self._within_strata(centering.centered_tiles(variable, dtype, n_jobs))
-        m = 60 if variable.rows.shape[1] == 1 else 96
-        features = centering.centered_features(variable, m, dtype, self.rng, n_jobs)
-        return self._within_strata(features)
-
-    def product(self, a: Any, b: Any) -> Tiles | Features:
-        if self.method == "exact":
-            return self._within_strata(centering.multiply_tiles(a, b))
-        return self._within_strata(centering.multiply_features(a, b, self.rng))
-
-    def hsic(self, a: Any, b: Any) -> NullDistribution:
-        """Return biased HSIC, with a column for each pair of a kernel of `a` and one of `b`.
-
-        The wild bootstrap underestimates the variance where rare values never coincide, so with it
-        we also permute, and report the larger p-value.
-        """
-        found = {"permutations": (permuted := self.permuted(*self.permutable(a, b)))}
-        if self.units is None:
-            flipped = self.flipped(a, b)
-            found = {"sign flips": flipped, "permutations": np.vstack([flipped[:1], permuted[1:]])}
-        null = NullDistribution(found).map(lambda values: values.reshape(len(values), -1))
-        return null.with_ties(relative=200 * float(np.finfo(self.engine.dtype).eps))
-
-    def test(self, a: Any, b: Any) -> NullDistribution:
-        """Return one statistic: HSIC itself, or the soft maximum over several kernels."""
-        null = self.hsic(a, b)
-        return null if null.observed.size == 1 else null.z_scores().soft_maximum()
-
     @property
     def details(self) -> dict[str, Any]:
         if self.units is None:
             return {"null": "sign flips"}
         return {"null": "permutations", "units": list(self.units.shape)}
 
-    def flipped(self, a: Any, b: Any) -> Floats:
-        flips = Flips.draw(self.weighting, self.n_resamples, self.rng)
-        compute: Any = exact_flipped if self.method == "exact" else feature_flipped
-        return compute(a, b, flips, self.engine.n_jobs)
+    def centered(self, variable: Variable) -> Any:
+        """Return a variable in the form that the method needs."""
+        return self._within_strata(_METHODS[self.method].of(variable, self.engine, self.rng))
 
-    def permutable(self, a: Any, b: Any) -> list[Any]:
-        """Return the sides that `permuted` takes, in which rows carry their weights."""
-        if (weight := self.weighting.design.weight) is None:
+    def product(self, a: Centered, b: Centered) -> Centered:
+        return self._within_strata(a.times(b, self.rng))
+
+    def test(self, a: Centered, b: Centered) -> NullDistribution:
+        """Return one statistic: HSIC itself, or the soft maximum over several kernels."""
+        null = self.hsic(a, b)
+        return null if null.observed.size == 1 else null.z_scores().soft_maximum()
+
+    def hsic(self, a: Centered, b: Centered) -> NullDistribution:
+        """Return biased HSIC, with a column for each pair of a kernel of `a` and one of `b`."""
+        permuted = self.permuted(*self.permutable(a, b))
+        null = either_scheme(permuted, self.flipped(a, b) if self.units is None else None)
+        return null.with_ties(relative=200 * float(np.finfo(self.engine.dtype).eps))
+
+    def flipped(self, a: Centered, b: Centered) -> Floats:
+        return a.flipped_hsic(b, Flips.draw(self.weighting, self.n_resamples, self.rng))
+
+    def permuted(self, a: Centered, b: Centered) -> Floats:
+        units = np.arange(a.n_rows)[:, None] if self.units is None else self.units
+        return a.permuted_hsic(b, units, self.weighting.design.stratum, self.n_resamples, self.rng)
+
+    def permutable(self, a: Centered, b: Centered) -> list[Centered]:
+        """Return the forms that `permuted` takes, in which rows carry their weights."""
+        if self.weighting.design.weight is None:
             return [a, b]
-        lengths = (centering.squared_lengths(side, len(weight)) for side in (a, b))
-        factor = self.weighting.when_permuted(*lengths).astype(self.engine.dtype)
-        plain, n_jobs = self.weighting.unweighted, self.engine.n_jobs
-        return [centering.within_strata(centering.scaled(s, factor), plain, n_jobs) for s in (a, b)]
+        factor = self.weighting.when_permuted(a.squared_lengths(), b.squared_lengths())
+        factor = factor.astype(self.engine.dtype)
+        return [each.scaled(factor).within_strata(self.weighting.unweighted) for each in (a, b)]
 
-    def permuted(self, a: Any, b: Any) -> Floats:
-        draw, n_jobs = (self.n_resamples, self.rng), self.engine.n_jobs
-        stratum, units = self.weighting.design.stratum, self.units
-        if units is None:
-            units = np.arange(len(self.weighting.stratum))[:, None]
-        if stratum is None and self.method == "exact":
-            return shifts.exact_hsic(a, b, Shifts.in_one_cycle(units, *draw), n_jobs)
-        if stratum is None:
-            return shifts.feature_hsic(a, b, Shifts.in_short_cycles(units, *draw), n_jobs)
-        if self.method == "exact":
-            orders = shifts.orders_in_strata(units, stratum, 1 + self.n_resamples, self.rng)
-            return shifts.reordered_hsic(a, b, orders.reshape(len(orders), -1), n_jobs)
-        return shifts.feature_hsic(a, b, Shifts.in_strata(units, stratum, *draw), n_jobs)
+    def _within_strata(self, centered: Centered) -> Centered:
+        plain = self.weighting.design.is_plain
+        return centered if plain else centered.within_strata(self.weighting)
 
-    def _within_strata(self, side: Tiles | Features) -> Tiles | Features:
-        if self.weighting.design.is_plain:
-            return side
-        return centering.within_strata(side, self.weighting, self.engine.n_jobs)
+
+def either_scheme(permuted: Floats, flipped: Floats | None) -> NullDistribution:
+    """Return the permuted values or, where rows cannot change places, the flipped ones.
+
+    The wild bootstrap underestimates the variance where rare values never coincide, so beside it we
+    also permute, and report the larger p-value.
+    """
+    found = {"permutations": permuted}
+    if flipped is not None:
+        found = {"sign flips": flipped, "permutations": np.vstack([flipped[:1], permuted[1:]])}
+    return NullDistribution(found).map(lambda values: values.reshape(len(values), -1))
 
 
 def choose_units(

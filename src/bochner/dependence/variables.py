@@ -1,18 +1,24 @@
 """Variables that were measured on the same rows: lining them up, and choosing their kernels."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._errors import InputError, check_choice
+from bochner._arrays import Floats
+from bochner._errors import DataWarning, InputError, check_choice
+from bochner.data.columns import Labels, is_missing
 from bochner.data.encoding import Encoding
-from bochner.dependence.notes import warn, without_lone_rows
-from bochner.dependence.weighting import Weighting
+from bochner.data.table import Table
+from bochner.design.design import Design
+from bochner.design.notes import note_on_order
 from bochner.design.options import DesignOptions
 from bochner.design.study import Study, fit_encoding
+from bochner.design.weighting import Weighting
+from bochner.inference.buckets import split_by
 from bochner.kernels import (
     Gaussian,
     Kernel,
@@ -21,9 +27,13 @@ from bochner.kernels import (
     has_spectrum,
     median_distance,
 )
+from bochner.regression.covariates import takes_many_values
+from bochner.results.plain import Note
 
 Kernels: TypeAlias = Kernel | Sequence[Kernel | None] | None
 """One kernel for all variables, or one for each."""
+
+T = TypeVar("T")
 
 MIN_ROWS = 4
 MAX_EXACT_ROWS = 100_000
@@ -53,7 +63,10 @@ class Variable:
 
     @classmethod
     def with_ladder(cls, rows: NDArray[np.float64]) -> "Variable":
-        """Use Gaussian kernels, from the finest detail that the rows can show to their width."""
+        """Use Gaussian kernels, from the finest detail that the rows can show to their width.
+
+        The spacing and the number of rungs are conventions. They affect power and not the level.
+        """
         median = median_distance(rows)
         # Neighbours in x and y together are much farther apart than neighbours in one of them.
         finest = median * max(1.25 / np.sqrt(len(rows)), 0.02)
@@ -77,9 +90,24 @@ class Variable:
             start += width
         return cls(rows, [_Product(tuple(factors))])
 
+    def frequencies(self, m: int, rng: np.random.Generator) -> Floats:
+        """Draw m for each kernel, once `choose_method` has found that all have a spectrum."""
+        kernels: Any = self.kernels
+        return np.vstack([each.frequencies(m, self.rows.shape[1], rng=rng) for each in kernels])
+
     @property
     def bandwidths(self) -> list[Any]:
         return [k.bandwidth for k in self.kernels if isinstance(k, RadialKernel)]
+
+
+def paired_rungs(a: Sequence[T], b: Sequence[T]) -> list[tuple[T, T]]:
+    """Pair two ladders from narrow to wide, repeating rungs of the shorter."""
+    count = max(len(a), len(b))
+    return [(a[i * len(a) // count], b[i * len(b) // count]) for i in range(count)]
+
+
+def by_name(x: Any, y: Any, *more: Any) -> dict[str, Any]:
+    return {"x": x, "y": y} | {f"more[{i}]": each for i, each in enumerate(more)}
 
 
 def line_up(
@@ -105,10 +133,23 @@ def variables_of(study: Study, kernel: Kernels, *, default: Kernel | None = None
     for table, given in zip(study.tables.values(), kernels, strict=True):
         each = given or default
         encoding = fit_encoding([table], [each] if each else [])
-        rows = Weighting(study.design).align(encoding.transform(table))
+        rows = aligned(encoding.transform(table), study.design)
         plain = Variable(rows, [each.fit(rows)]) if each else Variable.with_ladder(rows)
         variables.append(replace(plain, encoding=encoding))
     return variables
+
+
+def aligned(rows: NDArray[np.float64], design: Design) -> NDArray[np.float64]:
+    """Move each stratum to a median of 0, so that gaps between strata set no bandwidth.
+
+    Columns of two values stay as they are, since centring their features does all of this.
+    """
+    if design.stratum is None:
+        return rows
+    found, continuous = rows.copy(), takes_many_values(rows)
+    for members in split_by(np.arange(len(rows)), design.stratum):
+        found[members] -= continuous * np.median(rows[members], axis=0)
+    return found
 
 
 def choose_method(
@@ -128,3 +169,59 @@ def choose_method(
             f"There are {n_rows:,} rows, above the exact method's limit of {most:,}: {remedy}."
         )
     return method
+
+
+def without_lone_rows(study: Study, least: int) -> tuple[Study, list[Note]]:
+    """Leave out the rows that are a stratum of their own, and so can show no dependence."""
+    stratum = study.design.stratum
+    if stratum is None or not (alone := np.bincount(stratum)[stratum] == 1).any():
+        return study, []
+    text = (
+        f"{alone.sum():,} row(s) are alone in their stratum, such as row "
+        f"{study.positions[alone.argmax()]} (from 0), and were left out."
+    )
+    if np.sum(~alone) < least:
+        raise InputError(f"{text} At least {least} others are needed: merge some of the `strata`.")
+    return study.take(~alone), [Note(text, "lone_strata")]
+
+
+def note_on_series(variables: Mapping[str, Table], design: Design) -> list[Note]:
+    """Say so if neighbouring rows resemble each other in two variables.
+
+    One such variable is harmless, since the rows of the other can still be permuted. So is a
+    resemblance that the strata explain.
+    """
+    if design.resampled == "groups":
+        return []
+    tables = (_named(table, name) for name, table in variables.items())
+    if design.stratum is not None:
+        tables = (_less_strata(table, design) for table in tables)
+    notes = [note for table in tables for note in note_on_order([table], design)]
+    return notes[:1] if len(notes) > 1 else []
+
+
+def warn(study: Study, notes: list[Note], *, stacklevel: int = 3) -> Study:
+    """Give notes as warnings, and keep them for the result."""
+    for note in notes:
+        warnings.warn(note, DataWarning, stacklevel=stacklevel)
+    return replace(study, notes=(*study.notes, *notes))
+
+
+def _named(table: Table, variable: str) -> Table:
+    """Call the columns of an array after their variable."""
+    if table.named:
+        return table
+    names = [variable] if len(table.names) == 1 else [f"{variable}[:, {j}]" for j in table.names]
+    return replace(table, columns=dict(zip(names, table.columns.values(), strict=True)))
+
+
+def _less_strata(table: Table, design: Design) -> Table:
+    columns = {}
+    for name, column in table.columns.items():
+        present, centered = ~is_missing(column), np.full(len(table), np.nan)
+        values = (column.codes if isinstance(column, Labels) else column)[present].astype(float)
+        if len(values):
+            rest = Weighting(replace(design, weight=None).take(present)).center(values)
+            centered[present] = rest * (np.abs(rest) > 1e-12 * np.abs(values))  # not rounding
+        columns[name] = centered
+    return replace(table, columns=columns)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from bochner._random import Seed, seeded
 from bochner.data.bags import bag_means
-from bochner.dependence.hsic import hsic_test
+from bochner.dependence.independence import hsic_test
 from bochner.embeddings.components import principal_components
 from bochner.learn.features import FourierFeatures
 from bochner.learn.inputs import Inputs, training_set

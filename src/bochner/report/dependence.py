@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from bochner.data.columns import Column, Labels
 from bochner.data.table import Table, spread_rows
-from bochner.dependence.pairwise import PairwiseDependence
-from bochner.dependence.witness import DependenceWitness, Margin
 from bochner.report.heatmap import heat_map
 from bochner.report.style import figure, label
+from bochner.results.hypothesis_test import PairwiseDependence
+from bochner.results.witness import DependenceWitness, Margin
 
 _MOST_POINTS = 1_000
 _MOST_TICKS = 30

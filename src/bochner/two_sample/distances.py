@@ -1,20 +1,17 @@
-"""How far apart two samples are."""
+"""How far apart two samples are, and where."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from bochner._arrays import Floats
 from bochner._compute.engine import Engine
-from bochner._compute.threads import ordered_map
 from bochner._errors import InputError, check_count
 from bochner._random import Seed
 from bochner.data.table import as_matrix, as_table, spread_rows
 from bochner.design.problem import Problem, complete_problem
-from bochner.kernels import Brownian, Gaussian, Kernel, RadialKernel
-
-_TILE = 512
+from bochner.kernels import Brownian, Gaussian, Kernel, RadialKernel, gram_row_sums
+from bochner.results.witness import Witness
 
 
 def characteristic_function(
@@ -94,16 +91,16 @@ def mmd2(
     >>> mmd2([0, 2], [3, 5], Linear(), unbiased=False)
     9.0
     """
-    samples, kernel = with_one_kernel(x, y, kernel, nan_policy, least=1 + unbiased)
+    samples, kernel = _with_one_kernel(x, y, kernel, nan_policy, least=1 + unbiased)
     a, b = np.split(samples.pooled(), samples.n_rows[:1])
     within = 0.0
     for rows in (a, b):
-        n, total = len(rows), gram_row_sums(kernel, rows, rows, n_jobs).sum()
+        n, total = len(rows), gram_row_sums([kernel], rows, rows, n_jobs).sum()
         if unbiased:
             parts = np.array_split(rows, 1 + n // 64)
             total -= sum(np.trace(kernel.gram(part, part)) for part in parts)
         within += total / (n * (n - unbiased))
-    estimate = float(within - 2 * gram_row_sums(kernel, a, b, n_jobs).mean() / len(b))
+    estimate = float(within - 2 * gram_row_sums([kernel], a, b, n_jobs).mean() / len(b))
     return estimate if unbiased else max(estimate, 0.0)
 
 
@@ -150,7 +147,7 @@ def phase_discrepancy(
     """
     check_count("n_frequencies", n_frequencies)
     engine = Engine(dtype, n_jobs, device)
-    samples, fitted = with_one_kernel(x, y, kernel, nan_policy)
+    samples, fitted = _with_one_kernel(x, y, kernel, nan_policy)
     if not isinstance(fitted, RadialKernel):
         raise InputError(f"{fitted} has no frequencies. Use a kernel such as Gaussian().")
     frequencies = fitted.frequencies(n_frequencies, samples.encoding.width, rng=rng)
@@ -161,7 +158,26 @@ def phase_discrepancy(
     return float(np.mean(np.abs(phase_x - phase_y) ** 2))
 
 
-def with_one_kernel(
+def witness(x: Any, y: Any, kernel: Kernel | None = None, *, nan_policy: str = "raise") -> Witness:
+    """Return a function that is positive where `x` is denser than `y`, and negative where sparser.
+
+    It is the difference between the two embeddings, so its mean over `x` less its mean over `y` is
+    the biased MMD². Each new point takes time O(n + k). `kernel` is as in `mmd2`.
+
+    Examples
+    --------
+    >>> f = witness([0.0, 0.1, 0.2], [2.0, 2.1, 2.2])
+    >>> (f([0.0, 2.0]) > 0).tolist()
+    [True, False]
+    """
+    samples, fitted = _with_one_kernel(x, y, kernel, nan_policy)
+    rows, n = samples.pooled(), samples.n_rows[0]
+    return Witness(
+        fitted, samples.encoding, samples.tables["`x`"].take(slice(1)), rows[:n], rows[n:]
+    )
+
+
+def _with_one_kernel(
     x: Any, y: Any, kernel: Kernel | None, nan_policy: str, *, least: int = 1
 ) -> tuple[Problem, Kernel]:
     """Validate the arguments of a formula. It takes every column of a plain array as it is."""
@@ -172,19 +188,3 @@ def with_one_kernel(
         x, y, kernel=[kernel], nan_policy=nan_policy, least=least, columns=columns
     )
     return samples, samples.fitted_kernels[0]
-
-
-def gram_row_sums(kernel: Kernel, a: Floats, b: Floats, n_jobs: int | None) -> Floats:
-    """Return Σ_j k(a_i, b_j) for each row of `a`, tile by tile."""
-    width = max(_TILE, _TILE**2 // max(len(a), 1))
-    corners = [(i, j) for i in range(0, len(a), _TILE) for j in range(0, len(b), 16 * width)]
-
-    def work(corner: tuple[int, int]) -> Floats:
-        rows, others = a[corner[0] :][:_TILE], b[corner[1] :][: 16 * width]
-        parts = np.split(others, range(width, len(others), width))
-        return np.sum([kernel.gram(rows, part).sum(axis=1) for part in parts], axis=0)
-
-    sums = np.zeros(len(a))
-    for (start, _), part in zip(corners, ordered_map(work, corners, n_jobs), strict=True):
-        sums[start : start + _TILE] += part
-    return sums

@@ -5,12 +5,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bochner._arrays import Floats
+from bochner._random import random_signs
 from bochner.design.design import Design, renumber
-from bochner.inference.buckets import FEWEST, Codes, split_by
-from bochner.regression.covariates import takes_many_values
+from bochner.inference.buckets import FEWEST, Codes
+
+_BUCKETS = 256  # each holds a matrix of x's features by y's, so this bounds the memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,18 +62,6 @@ class Weighting:
 
     def center(self, values: Floats) -> Floats:
         return values - (self.averaging @ values)[self.stratum]
-
-    def align(self, rows: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Move each stratum to a median of 0, so that gaps between strata set no bandwidth.
-
-        Columns of two values stay as they are, since centring their features does all of this.
-        """
-        if self.design.stratum is None:
-            return rows
-        aligned, moved = rows.copy(), takes_many_values(rows)
-        for members in split_by(np.arange(len(rows)), self.stratum):
-            aligned[members] -= moved * np.median(rows[members], axis=0)
-        return aligned
 
     @cached_property
     def bootstrap_cluster(self) -> Codes:
@@ -125,3 +114,24 @@ class Weighting:
     @cached_property
     def unweighted(self) -> "Weighting":
         return Weighting(replace(self.design, weight=None))
+
+
+@dataclass(frozen=True, eq=False)
+class Flips:
+    """A wild bootstrap: each row's bucket, and each bucket's sign in each resample.
+
+    The weighted cross-covariance of centred features is a sum with one term for each unit. If x and
+    y are independent in the population, those terms have mean 0, however the rows were selected.
+    """
+
+    weighting: Weighting
+    bucket: Codes
+    signs: Codes
+
+    @classmethod
+    def draw(cls, weighting: Weighting, n_resamples: int, rng: np.random.Generator) -> "Flips":
+        design = replace(weighting.design, unit=weighting.bootstrap_cluster, stratum=None)
+        buckets = design.deal(rng, most=_BUCKETS)
+        assert buckets.of_row is not None
+        signs = random_signs(len(buckets.sample), n_resamples, rng)
+        return cls(weighting, buckets.of_row, signs[1:])

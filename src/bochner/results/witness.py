@@ -1,4 +1,4 @@
-"""Where two variables occur together more often, or less often, than if they were independent."""
+"""Witness functions: where one sample has more rows than another, or two variables go together."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -6,21 +6,33 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bochner._arrays import Floats, spans
-from bochner._compute.engine import Engine
 from bochner._errors import InputError
 from bochner.data.encoding import Encoding
 from bochner.data.fitted import encode_points
-from bochner.data.table import Table, spread_rows
-from bochner.dependence.resampling import Resampler
-from bochner.dependence.variables import MIN_ROWS, Kernels, Variable, line_up, variables_of
-from bochner.dependence.weighting import Weighting
-from bochner.design.design import Design
-from bochner.kernels import Kernel
+from bochner.data.table import Table
+from bochner.kernels import Kernel, gram_row_sums
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_CHOICE_ROWS = 1_500
+
+@dataclass(frozen=True, eq=False)
+class Witness:
+    """The function t ↦ mean k(t, x) − mean k(t, y), where k is the fitted `kernel`.
+
+    Call it on points with the samples' columns.
+    """
+
+    kernel: Kernel
+    encoding: Encoding = field(repr=False)
+    layout: Table = field(repr=False)  # one row, which shows the samples' columns
+    x: Floats = field(repr=False)
+    y: Floats = field(repr=False)
+
+    def __call__(self, points: Any, *, n_jobs: int | None = None) -> Floats:
+        rows = encode_points(points, "points", self.layout, self.encoding)
+        near_x, near_y = (gram_row_sums([self.kernel], rows, s, n_jobs) for s in (self.x, self.y))
+        return near_x[0] / len(self.x) - near_y[0] / len(self.y)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,49 +95,3 @@ class DependenceWitness:
             near_s += a.sum(axis=1, keepdims=True)
             near_t += b.sum(axis=1, keepdims=True)
         return together / n - np.einsum(pairing, near_s, near_t) / n**2
-
-
-def dependence_witness(
-    x: Any, y: Any, *, kernel: Kernels = None, nan_policy: str = "raise"
-) -> DependenceWitness:
-    """Return a function that shows where the joint distribution departs from independence.
-
-    It is positive where values of x and y occur together more often than their margins imply, and
-    negative where less often. It is the difference between the embeddings of the joint distribution
-    and of the margins' product, so its mean over the rows, less its mean over all pairings of them,
-    is the biased HSIC. Each new point takes O(n) time. Independent data has hills and hollows too:
-    use `hsic_test` to learn whether there is anything to see.
-
-    Arguments are as in `hsic`, except that by default the bandwidths are those of `hsic_test` at
-    which the dependence is clearest.
-
-    Examples
-    --------
-    >>> x = np.linspace(-1, 1, 100)
-    >>> f = dependence_witness(x, x**2)
-    >>> (f([0.0, 0.0], [0.0, 1.0]) > 0).tolist()
-    [True, False]
-    """
-    study = line_up({"x": x, "y": y}, nan_policy=nan_policy, least=MIN_ROWS)
-    variables = variables_of(study, kernel)
-    margins = [
-        Margin(name, table, variable.encoding, variable.rows, chosen)
-        for (name, table), variable, chosen in zip(
-            study.tables.items(), variables, _clearest(*variables, design=study.design), strict=True
-        )
-        if variable.encoding
-    ]
-    return DependenceWitness(*margins)
-
-
-def _clearest(x: Variable, y: Variable, *, design: Design) -> tuple[Kernel, Kernel]:
-    """Return the two kernels whose HSIC is farthest above its null, or wider ones nearly as far."""
-    some = spread_rows(len(x.rows), _CHOICE_ROWS)
-    few = [Variable(variable.rows[some], variable.kernels) for variable in (x, y)]
-    weighting, units = Weighting(design.take(some)), np.arange(len(some))[:, None]
-    resampler = Resampler("exact", weighting, units, 499, Engine(), np.random.default_rng(0))
-    scores = (
-        resampler.hsic(*map(resampler.side, few)).z_scores().observed.reshape(len(x.kernels), -1)
-    )
-    i, j = max(np.argwhere(scores >= scores.max() - 0.05 * abs(scores.max())), key=sum)
-    return x.kernels[i], y.kernels[j]
