@@ -1,4 +1,4 @@
-"""Small operations on arrays that every layer needs."""
+"""Types of array, and small operations on them, that every layer needs."""
 
 from typing import Any, TypeAlias
 
@@ -6,6 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.floating]
+Complex: TypeAlias = NDArray[np.complex128]
+Mask: TypeAlias = NDArray[np.bool_]
+Indices: TypeAlias = NDArray[np.intp]
+Codes: TypeAlias = NDArray[np.integer]  # the numbers of groups, in any width that holds them
 Rows: TypeAlias = slice | NDArray[np.integer]
 
 

@@ -123,6 +123,6 @@ def test_scores_out_of_fold_are_those_of_a_fit_without_the_fold(rng):
     gram, held = 1 + np.exp(-2 * squares / squares.mean()), fold == 0
     inverse = np.linalg.inv(gram[np.ix_(~held, ~held)] + novelty._RIDGE * np.eye(80))
     own = sample[~held] == 1
-    new, usual = novelty._new_rows(inverse.dot, np.diag(inverse), own, ~own)
+    new, usual = novelty._new_rows(lambda y: y - inverse @ y / np.diag(inverse), own, ~own)
     expected = (gram[np.ix_(held, ~held)] @ inverse @ new - usual.mean()) / usual.std()
     assert novelty._out_of_fold(places, sample, fold)[1, held] == pytest.approx(expected, abs=1e-4)

@@ -9,10 +9,10 @@ from sklearn.tree import DecisionTreeRegressor
 from bochner.data.table import as_table
 from bochner.design.design import Design
 from bochner.regression import ridge
-from bochner.regression.blocks import Border, Curves, Lines, Steps
+from bochner.regression.coordinates import learn_plane
 from bochner.regression.covariates import Covariates
 from bochner.regression.crossfit import regress
-from bochner.regression.directions import learn_plane
+from bochner.regression.terms import Border, Curves, Lines, Scale, Steps
 
 
 @pytest.fixture
@@ -29,12 +29,12 @@ def test_one_fit_gives_the_errors_of_a_fit_without_each_fold(rng, exact, n_folds
     monkeypatch.setattr(ridge, "_FAINTEST", 1e-5)
     z, weight = rng.normal(size=(120, 2)), rng.uniform(0.2, 2, 120)
     targets = np.sin(z) + rng.normal(size=z.shape)
-    blocks = [Lines(np.arange(2)), Curves.draw([np.eye(2)], 1.0, 10, 1.0, rng)]
+    terms = [Lines(np.arange(2)), Curves.draw([np.eye(2)], Scale(1.0, 10, 1.0), rng)]
     folds = ridge.Folds(np.split(rng.permutation(120), n_folds), weight)
-    fit = ridge.Ridge(z, blocks, targets, folds, exact=exact, n_jobs=2)
+    fit = ridge.AdditiveRidge(z, terms, targets, folds, exact=exact, n_jobs=2)
     errors, leverage = fit.errors(targets, 0.5)
 
-    grams = [b.gram(z, z) if exact else b.features(z) @ b.features(z).T for b in blocks]
+    grams = [b.gram(z, z) if exact else b.features(z) @ b.features(z).T for b in terms]
     gram = np.tensordot(fit.variances, grams, 1) / 0.5
     for rows in folds.members:
         rest = np.delete(np.arange(120), rows)

@@ -62,7 +62,7 @@ def adjust_for_covariates(
     numbers = values[:, : len(outcomes.scales)]
     terms = np.hstack([*_balanced_terms(linear_score, fitted, numbers, regression)])
     weight, propensity = overlap_weights(
-        terms, side, regression.weight * regression.calm, inside.design
+        terms, side, regression.weight * regression.trimming_weight, inside.design
     )
     weights, kept = np.zeros(len(in_b)), weight > 0
     weights[supported] = weight

@@ -193,10 +193,10 @@ def _residuals(x: Floats, y: Floats, regression: Regression) -> Residuals:
 
     blocks = [leading(part, 8) for part in parts]
     blocks += [_kernel_components(part, min(4 + 2 * part.shape[1], 12)) for part in parts]
-    weight = regression.calm[:, None] ** 0.5 / spread**2
+    weight = regression.trimming_weight[:, None] ** 0.5 / spread**2
     features = weight * _errors(np.hstack(blocks), regression)
     blocks = np.hsplit(features, np.cumsum([block.shape[1] for block in blocks[:-1]]))
-    noise = regression.noise()
+    noise = regression.probes()
     noise = weight * regression.of_noise(
         regression.of_noise(noise) / spread if gain.any() else noise
     )

@@ -82,7 +82,10 @@ def still_falling(
     """
     if not isinstance(regression, RidgeRegression):
         return []
-    both, weight = np.c_[x, y], regression.weight * regression.calm / (1 + regression.leverage) ** 2
+    both, weight = (
+        np.c_[x, y],
+        regression.weight * regression.trimming_weight / (1 + regression.leverage) ** 2,
+    )
     close, smooth = (
         np.hsplit(weight[:, None] ** 0.5 * errors, [x.shape[1]])
         for errors in (regression.errors(both), regression.errors(both, _SMOOTHER))
@@ -160,7 +163,7 @@ def _growth_with_slope(pair: Floats, regression: Regression) -> float:
 
     The excess has mean 0 in every region if the correlation is the same in all.
     """
-    pair = _unit_columns(pair / regression.calm[:, None] ** 0.5)
+    pair = _unit_columns(pair / regression.trimming_weight[:, None] ** 0.5)
     products, steep = pair.prod(axis=1), (rankdata(regression.steepness) / len(pair)) ** 3
     excess = products - products.mean() * np.mean(pair**2, axis=1)
     return _z_score(excess * (steep - steep.mean()), regression.design.unit)

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg.lapack import dpotrf, dpotri
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, Mask
 from bochner._compute.gram import squared_distances
 from bochner.data.table import spread_rows
 from bochner.design.design import Design
@@ -17,8 +16,7 @@ from bochner.design.problem import Problem
 from bochner.embeddings.components import View
 from bochner.inference.buckets import Codes
 from bochner.inference.estimate import Clusters, Estimate
-
-Mask = NDArray[np.bool_]
+from bochner.regression.least_squares import FoldFit, residual_maker
 
 _ROWS = 1_000  # of each sample
 _FOLDS = 5
@@ -103,37 +101,22 @@ class Novelty:
 
 def _out_of_fold(places: Floats, sample: Codes, fold: Codes) -> Floats:
     """Fit kernel ridge regressions on the other folds. Scores count from the other sample's."""
-    whole, scores = _inverse_gram(places), np.zeros((2, len(sample)))
-    for held in (fold == j for j in range(_FOLDS)):
-        across = whole[held] * ~held  # the inverse without a fold is a Schur complement
-        to_held = -np.linalg.inv(whole[np.ix_(held, held)]) @ across
-        inverse = partial(_times, whole, across, to_held)
-        diagonal = np.diag(whole) + np.einsum("hi,hi->i", across, to_held)
-        for side in (0, 1):
-            own, other = (~held & (sample == j) for j in (side, 1 - side))
-            new, usual = _new_rows(inverse, diagonal, own, other)
-            scores[side, held] = (to_held @ new - usual.mean()) / (usual.std() or 1)
-    return scores
-
-
-def _inverse_gram(places: Floats) -> Floats:
     gram = squared_distances(places, places)
     gram *= -2 / (gram.mean() or 1)
     np.exp(gram, out=gram)
     gram += 1
-    gram[np.diag_indices_from(gram)] += _RIDGE
-    half = dpotri(dpotrf(gram.T, overwrite_a=True)[0], overwrite_c=True)[0]  # by Cholesky's factor
-    half[np.diag_indices_from(half)] /= 2
-    return np.add(half, half.T, order="C")
-
-
-def _times(whole: Floats, across: Floats, to_held: Floats, labels: Floats) -> Floats:
-    """Multiply by the Schur complement, without forming it."""
-    return whole @ labels + (to_held @ labels) @ across
+    whole, scores = residual_maker(gram, _RIDGE), np.zeros((2, len(sample)))
+    for held in (fold == j for j in range(_FOLDS)):
+        fit = FoldFit.without(held, whole)
+        for side in (0, 1):
+            own, other = (~held & (sample == j) for j in (side, 1 - side))
+            new, baseline = _new_rows(fit.leave_one_out, own, other)
+            scores[side, held] = (fit.predict(new) - baseline.mean()) / (baseline.std() or 1)
+    return scores
 
 
 def _new_rows(
-    inverse: Callable[..., Any], diagonal: Floats, own: Mask, other: Mask
+    leave_one_out: Callable[[Floats], Floats], own: Mask, other: Mask
 ) -> tuple[Floats, Floats]:
     """Return a label for the rows that seem new, and the other sample's leave-one-out scores.
 
@@ -141,8 +124,7 @@ def _new_rows(
     that score higher than nearly all of the other sample, and fits again.
     """
     new = own * 1.0
-    for remaining in range(_ROUNDS, -1, -1):
-        scores = new - inverse(new) / diagonal
-        if remaining:
-            new = 1.0 * own * (scores > np.quantile(scores[other], 1 - RARE))
-    return new, scores[other]
+    for _ in range(_ROUNDS):
+        scores = leave_one_out(new)
+        new = 1.0 * own * (scores > np.quantile(scores[other], 1 - RARE))
+    return new, leave_one_out(new)[other]

@@ -5,17 +5,21 @@ Features come as an array of shape (copies, bags, width). All copies of a bag ar
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import combinations_with_replacement, product
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
 
+from bochner._arrays import Floats, spans
 from bochner._compute.threads import ordered_map
-
-Floats = NDArray[np.float64]
+from bochner.regression.least_squares import HeldOut, spectrum
 
 PENALTIES = np.logspace(-8, 1, 19)  # as shares of the features' total variance
+_BLOCK = 1024  # rows
+_spectrum = partial(spectrum, least=1e-14, share=1e-13)  # what is more than rounding error
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +48,7 @@ class Ridge:
     def _basis(self, z: Floats) -> Floats:
         if self.landmarks is None or self.bandwidth is None:
             return z
-        return np.exp(_distances(z, self.landmarks.astype(np.float64)) / (-2 * self.bandwidth**2))
+        return _gram(z, self.landmarks.astype(np.float64), self.bandwidth)
 
 
 def fit_ridges(
@@ -75,39 +79,32 @@ def fit_ridges(
         bag = np.random.default_rng(0).permutation(n_bags)[turn % n_bags]
         landmarks = z[(turn % n_bags + turn // n_bags) % n_copies * n_bags + bag]
         landmarks = landmarks.astype(np.float32).astype(np.float64)
-    problem = _Problem(targets, weights, n_copies, n_jobs)
+    problem = _LeastSquares(targets, weights, n_copies, n_jobs)
 
-    among = None
+    among = cache(lambda: _distances(landmarks, landmarks))
     for outer in outer_widths:
         if outer is None and width <= len(landmarks):
-            coefficients, intercept, penalty, held_out = problem.primal(z.copy())
-            yield Ridge(origin, coefficients, intercept, penalty), held_out
+            fit = problem.primal(z.copy())
+            yield Ridge(origin, fit.coefficients, fit.intercept, fit.penalty), fit.held_out
             continue
-        bandwidth = None
-        if outer is not None:
-            among = _distances(landmarks, landmarks) if among is None else among
-            bandwidth = outer * _median_distance(among)
-            gram = np.exp(among / (-2 * bandwidth**2))
-        else:
-            gram = landmarks @ landmarks.T
-        if exact:
-            coefficients, intercept, penalty, held_out = problem.dual(gram)
-        else:
-            coefficients, intercept, penalty, held_out = problem.nystrom(
-                z, landmarks, gram, bandwidth
-            )
-        if bandwidth is None:
-            yield Ridge(origin, landmarks.T @ coefficients, intercept, penalty), held_out
-        else:
-            stored = landmarks.astype(np.float32)
-            yield Ridge(origin, coefficients, intercept, penalty, stored, bandwidth), held_out
+        bandwidth = None if outer is None else outer * _median_distance(among())
+        gram = (
+            landmarks @ landmarks.T if bandwidth is None else np.exp(among() / (-2 * bandwidth**2))
+        )
+        fit = problem.dual(gram) if exact else problem.nystrom(z, landmarks, gram, bandwidth)
+        stored = None if bandwidth is None else landmarks.astype(np.float32)
+        slopes = landmarks.T @ fit.coefficients if bandwidth is None else fit.coefficients
+        yield Ridge(origin, slopes, fit.intercept, fit.penalty, stored, bandwidth), fit.held_out
 
 
-Solution = tuple[Floats, Floats, Floats, Floats]
-"""Coefficients, intercept, penalty and leave-one-out predictions."""
+class _Fit(NamedTuple):
+    coefficients: Floats
+    intercept: Floats
+    penalty: Floats
+    held_out: Floats
 
 
-class _Problem:
+class _LeastSquares:
     """Weighted least squares with a free intercept. Rows are scaled by the roots of their weights.
 
     Each way of solving it finds the eigenvectors U and eigenvalues s of the centred kernel matrix.
@@ -120,9 +117,9 @@ class _Problem:
         self.root = np.sqrt(self.shares)[:, None]
         self.mean = np.average(targets, axis=0, weights=weights)
         self.y = self.root * np.tile(targets - self.mean, (n_copies, 1))
-        self.blocks = _blocks(len(self.y))
+        self.blocks = spans(len(self.y), _BLOCK)
 
-    def dual(self, gram: Floats) -> Solution:
+    def dual(self, gram: Floats) -> _Fit:
         middle = gram @ self.shares
         centred = gram - middle - (middle - middle @ self.shares)[:, None]
         centred *= self.root
@@ -131,9 +128,9 @@ class _Problem:
         along, penalty, held_out = self._solve(u, s)
         coefficients = self.root * (u @ along)
         coefficients -= self.shares[:, None] * coefficients.sum(axis=0)
-        return coefficients, self.mean - middle @ coefficients, penalty, held_out
+        return _Fit(coefficients, self.mean - middle @ coefficients, penalty, held_out)
 
-    def primal(self, design: Floats) -> Solution:
+    def primal(self, design: Floats) -> _Fit:
         """Solve for a design of shape (rows, width), which is used up."""
         middle = self.shares @ design
         design -= middle
@@ -146,25 +143,20 @@ class _Problem:
             u[block] = part
         along, penalty, held_out = self._solve(u, s)
         coefficients = (v * np.sqrt(s)) @ along
-        return coefficients, self.mean - middle @ coefficients, penalty, held_out
+        return _Fit(coefficients, self.mean - middle @ coefficients, penalty, held_out)
 
-    def nystrom(
-        self, z: Floats, landmarks: Floats, gram: Floats, bandwidth: float | None
-    ) -> Solution:
+    def nystrom(self, z: Floats, landmarks: Floats, gram: Floats, bandwidth: float | None) -> _Fit:
         jitter = 1e-9 * (gram.diagonal().mean() or 1.0)
         factor = np.linalg.cholesky(gram + jitter * np.eye(len(gram)))
         design = np.empty((len(z), len(gram)))
 
         def fill(block: slice) -> None:
-            if bandwidth is None:
-                cross = z[block] @ landmarks.T
-            else:
-                cross = np.exp(_distances(z[block], landmarks) / (-2 * bandwidth**2))
+            cross = _gram(z[block], landmarks, bandwidth)
             design[block] = solve_triangular(factor, cross.T, lower=True, check_finite=False).T
 
         list(ordered_map(fill, self.blocks, self.n_jobs))
-        coefficients, *rest = self.primal(design)
-        return solve_triangular(factor.T, coefficients), rest[0], rest[1], rest[2]
+        fit = self.primal(design)
+        return fit._replace(coefficients=solve_triangular(factor.T, fit.coefficients))
 
     def _solve(self, u: Floats, s: Floats) -> tuple[Floats, Floats, Floats]:
         """Return Uᵀy/(s + λ), λ and the held-out predictions, at each output's best λ."""
@@ -173,34 +165,26 @@ class _Problem:
         kept = s[:, None] / (s[:, None] + penalties)
         copies, root = u.reshape(c, n, len(s)), self.root[:n]
 
-        # Leaving a bag out turns its copies' residuals r into (I − H)⁻¹ r, for its block of H.
-        slack = np.empty((n, len(penalties), c, c))
-        for (a, b), bags in product(combinations_with_replacement(range(c), 2), _blocks(n)):
+        hat = np.empty((n, len(penalties), c, c))  # a bag's copies are a fold
+        for (a, b), bags in product(combinations_with_replacement(range(c), 2), spans(n, _BLOCK)):
             leverage = (copies[a, bags] * copies[b, bags]) @ kept + root[bags] ** 2
-            slack[bags, :, a, b] = slack[bags, :, b, a] = (a == b) * (1 + 1e-14) - leverage
-        undo = 1 / slack if c == 1 else np.linalg.inv(slack)
+            hat[bags, :, a, b] = hat[bags, :, b, a] = leverage
+        folds = HeldOut.of_hat(hat, 1e-14)
 
         projected = u.T @ self.y
         chosen, held_out = np.empty(self.y.shape[1]), np.empty((c, n, self.y.shape[1]))
         for k in range(self.y.shape[1]):
             residuals = self.y[:, [k]] - u @ (kept * projected[:, [k]])
-            errors = np.einsum("nlab,bnl->anl", undo, residuals.reshape(c, n, -1))
-            losses = (errors**2).sum(axis=0)
+            errors = folds.errors(residuals.reshape(c, n, -1, 1).transpose(1, 2, 0, 3))[..., 0]
+            losses = (errors**2).sum(axis=2)
             chosen[k] = penalties[losses.sum(axis=0).argmin()]
             own = (losses.sum(axis=0) - losses).argmin(axis=1)  # nor may a bag choose its own λ
-            held_out[..., k] = self.targets[:, k] - errors[:, np.arange(n), own] / root[:, 0]
+            held_out[..., k] = self.targets[:, k] - (errors[np.arange(n), own] / root).T
         return projected / (s[:, None] + chosen), chosen, held_out
 
 
-def _blocks(n_rows: int) -> list[slice]:
-    return [slice(start, start + 1024) for start in range(0, n_rows, 1024)]
-
-
-def _spectrum(matrix: Floats) -> tuple[Floats, Floats]:
-    """Return the eigenvalues that are more than rounding error, and their vectors."""
-    s, vectors = np.linalg.eigh(matrix)
-    first = np.searchsorted(s, max(1e-13 * s[-1], 1e-14), side="right")
-    return s[first:], vectors[:, first:]
+def _gram(x: Floats, y: Floats, bandwidth: float | None) -> Floats:
+    return x @ y.T if bandwidth is None else np.exp(_distances(x, y) / (-2 * bandwidth**2))
 
 
 def _distances(x: Floats, y: Floats) -> Floats:

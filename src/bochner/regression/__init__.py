@@ -1,1 +1,1 @@
-"""One cross-fitted regression on covariates, for `given=` and for the conditional test."""
+"""Ridge regression with held-out folds, and the cross-fitted regression on covariates."""

@@ -12,11 +12,12 @@ from bochner._errors import InputError
 from bochner._random import random_signs
 from bochner.design.design import Design
 from bochner.inference.buckets import Codes, split_by
-from bochner.regression.basis import Basis
+from bochner.regression.basis import finest_if_rough, initial_terms, selected_terms
+from bochner.regression.coordinates import Coordinates
 from bochner.regression.covariates import Covariates
-from bochner.regression.ridge import Folds, Ridge
+from bochner.regression.ridge import AdditiveRidge, Folds
 
-PLACEBOS = 48  # columns of noise, whose 1,128 pairs give a variance to within 4%
+N_PROBES = 48  # columns of random signs, whose 1,128 pairs give a variance to within 4%
 _UNDERSMOOTHED = 0.25  # a test can allow for a fit's variance, and not for its bias
 _PENALTIES = 4.0 ** np.array([-1, 0, 1, 2, 4, 6])
 _ROUNDS = 3
@@ -74,17 +75,17 @@ class Regression(ABC):
         return np.zeros(len(self.weight))
 
     @property
-    def calm(self) -> Floats:
+    def trimming_weight(self) -> Floats:
         """A weight near 1, but near 0 where the fit is far steeper than usual, as at a jump.
 
         Fits err most there. Any weight that depends on z alone leaves a null as it was.
         """
         return 1 / (1 + (self.steepness / (0.1 + 4 * np.median(self.steepness))) ** 2)
 
-    def noise(self) -> Floats:
-        """Return columns of random signs, in which the rows of a unit have one sign."""
+    def probes(self) -> Floats:
+        """Return Rademacher probes: columns of signs, in which the rows of a unit have one sign."""
         unit = self.design.unit
-        return random_signs(int(unit.max()) + 1, PLACEBOS, self.rng)[1:].T[unit].astype(np.float32)
+        return random_signs(int(unit.max()) + 1, N_PROBES, self.rng)[1:].T[unit].astype(np.float32)
 
     def centered(self, targets: Floats) -> Floats:
         return targets - np.average(targets, 0, self.weight)
@@ -98,9 +99,9 @@ class Regression(ABC):
 
 
 class RidgeRegression(Regression):
-    """Ridge regression on a `Basis`, which grows while it can find a pattern in its errors.
+    """Ridge regression on a sum of terms, which grows while it can find a pattern in its errors.
 
-    All rows choose the blocks and their variances. The coefficients are cross-fitted.
+    All rows choose the terms and their variances. The coefficients are cross-fitted.
     """
 
     def __init__(
@@ -115,20 +116,21 @@ class RidgeRegression(Regression):
         super().__init__(z, design, rng)
         folds = Folds(self._folds(max(40, len(targets) // 32)), self.weight)
         self._targets = both = targets = self.centered(targets)
-        self.basis = basis = Basis(z, targets, rng)
-        blocks = list(basis.usual())
+        self.coordinates = x = Coordinates(z, targets, rng)
+        terms = list(initial_terms(x, rng))
         for remaining in range(_ROUNDS, -1, -1):
-            self.ridge = Ridge(basis.inputs, blocks, both, folds, exact=exact, n_jobs=n_jobs)
+            self.ridge = AdditiveRidge(x.inputs, terms, both, folds, exact=exact, n_jobs=n_jobs)
             errors, self.leverage = self.ridge.errors(targets, _UNDERSMOOTHED)
             self._sd = _sd(errors)
             spreads = self.centered(np.abs(errors / self._sd) / (1 + self.leverage[:, None]) ** 0.5)
             both = np.hstack([targets, spreads])
             if not remaining:
                 break
-            more = basis.asked_for(*self._left_of(both), both)
-            if not (more := more + basis.implied(blocks + more, self.ridge.variances)):
+            more = selected_terms(x, both, *self._left_of(both), rng)
+            more += finest_if_rough(x, terms + more, self.ridge.variances, rng)
+            if not more:
                 break
-            blocks = blocks + more
+            terms = terms + more
         self.freedom = self.ridge.freedom(_UNDERSMOOTHED)
 
     def errors(self, targets: Floats, penalty: float = _UNDERSMOOTHED) -> Floats:
@@ -141,10 +143,10 @@ class RidgeRegression(Regression):
     def steepness(self) -> Floats:
         rows, d = self.z.rows, self.z.n_numeric
         fit = self.ridge.function(self._targets / self._sd)
-        total, here = np.zeros(len(rows)), fit(self.basis.inputs)
-        for direction in np.linalg.svd(self.basis.view[:d])[0].T[:4] if d else ():
+        total, here = np.zeros(len(rows)), fit(self.coordinates.inputs)
+        for direction in np.linalg.svd(self.coordinates.metric[:d])[0].T[:4] if d else ():
             step = np.pad(_STEP * direction, (0, rows.shape[1] - d))
-            for there in (fit(self.basis.inputs_of(rows + s)) for s in (step, -step)):
+            for there in (fit(self.coordinates.inputs_of(rows + s)) for s in (step, -step)):
                 total += np.max((there - here) ** 2, axis=1) / 2
         return total
 
@@ -154,9 +156,9 @@ class RidgeRegression(Regression):
     def _left_of(self, targets: Floats) -> tuple[Floats, Floats]:
         """Return the errors, and those of noise that is as large in each row."""
         trust, errors = (self.weight / (1 + self.leverage))[:, None], self.errors(targets)
-        sizes = errors[:, np.arange(PLACEBOS) % errors.shape[1]] / (1 + self.leverage[:, None])
-        errors, placebos = (trust * each for each in (errors, self.errors(self.noise() * sizes)))
-        return errors / _sd(errors), placebos / _sd(placebos)
+        sizes = errors[:, np.arange(N_PROBES) % errors.shape[1]] / (1 + self.leverage[:, None])
+        errors, probes = (trust * each for each in (errors, self.errors(self.probes() * sizes)))
+        return errors / _sd(errors), probes / _sd(probes)
 
 
 class UsersRegression(Regression):

@@ -1,23 +1,27 @@
-"""Ridge regression on a sum of blocks, in which no row is predicted from its own fold."""
+"""Ridge regression on a sum of terms, in which no row is predicted from its own fold."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+from scipy.linalg import lapack
 
 from bochner._arrays import Floats
 from bochner._compute.threads import ordered_map
 from bochner.inference.buckets import Codes
-from bochner.regression.blocks import Block, Features
-from bochner.regression.variances import by_features, by_rows, likeliest
+from bochner.regression.least_squares import HeldOut, spectrum
+from bochner.regression.terms import ModelMatrix, Term
 
 R = TypeVar("R")
+_Likelihood = Callable[[Floats], tuple[Floats, Floats, Floats]]
 
 _FAINTEST = 0.003  # of an eigenvalue: no penalty in use would fit a tenth of such a direction
 _RUN = 1_024  # rows, about
 _FEW_ROWS = 256  # in a fold
 _KEPT_BYTES = 2**27
+_ROUNDING = 1e-5  # of a hat matrix in float32
+_UPDATES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,32 +41,34 @@ class Folds:
         return [self.members[i : i + step] for i in range(0, len(self.members), step)]
 
 
-class Ridge:
+class AdditiveRidge:
     """Weighted least squares at any penalty, from the eigenvectors U of √W · K · √W.
 
-    K is the sum of the blocks' kernels, each with the variance that suits the centred `targets`,
+    K is the sum of the terms' kernels, each with the variance that suits the centred `targets`,
     so a penalty of 1 is the likeliest. It comes from their features, or if `exact` from their
-    Gram matrices, in O(n³) time. With the hat matrix H, the errors that a fold would have had if it
-    had been left out are (I − H_fold)⁻¹ times those that it has, so one fit serves all folds.
+    Gram matrices, in O(n³) time.
     """
 
     def __init__(
         self,
         inputs: Floats,
-        blocks: Sequence[Block],
+        terms: Sequence[Term],
         targets: Floats,
         folds: Folds,
         *,
         exact: bool = False,
         n_jobs: int | None = 1,
     ) -> None:
-        self.inputs, self.blocks, self.folds, self.n_jobs = inputs, blocks, folds, n_jobs
+        self.inputs, self.terms, self.folds, self.n_jobs = inputs, terms, folds, n_jobs
         self.root, self.exact = np.sqrt(folds.weight)[:, None], exact
         self._kept: dict[int, Floats] = {}
-        self._features, self._inverses = Features(blocks, inputs), dict[tuple[float, int], Floats]()
+        self._features, self._held_out = (
+            ModelMatrix(terms, inputs),
+            dict[tuple[float, int], HeldOut](),
+        )
         self.rotation: Floats | None = None
         learn = self._learn_from_rows if exact else self._learn_from_features
-        learn(self.root * targets, np.array([block.least for block in blocks]))
+        learn(self.root * targets, np.array([term.least for term in terms]))
 
     def errors(self, targets: Floats, penalty: float = 1.0) -> tuple[Floats, Floats]:
         """Return the errors out of fold, and each prediction's variance over that of the noise."""
@@ -71,19 +77,20 @@ class Ridge:
         errors, leverage = np.empty_like(scaled), np.empty(len(scaled))
 
         roots = np.sqrt(share, dtype=np.float32)
-        self._inverses = {key: each for key, each in self._inverses.items() if key[0] == penalty}
+        self._held_out = {key: each for key, each in self._held_out.items() if key[0] == penalty}
 
         def work(u: Floats, rows: Codes, run: Sequence[Codes]) -> None:
             left = scaled[rows] - u @ slopes
             for part in _by_length(run):
                 own = rows[part]
                 if part.shape[1] > _FEW_ROWS:
-                    errors[own], leverage[own] = _left_out(u[part] * share**0.5, left[part])
-                    continue
-                if (inverse := self._inverses.get(key := (penalty, own[0, 0]))) is None:
-                    inverse = self._inverses[key] = _resolvent((root := u[part] * roots) @ root.mT)
-                errors[own] = inverse @ left[part]
-                leverage[own] = np.linalg.diagonal(inverse).clip(1) - 1
+                    held = HeldOut.of_root(u[part] * share**0.5, _ROUNDING)
+                elif (key := (penalty, own[0, 0])) in self._held_out:
+                    held = self._held_out[key]
+                else:
+                    root = u[part] * roots
+                    held = self._held_out[key] = HeldOut.of_hat(root @ root.mT, _ROUNDING)
+                errors[own], leverage[own] = held.errors(left[part]), held.variance
 
         list(self._each(work))
         return errors / self.root, leverage / self.folds.weight
@@ -93,8 +100,8 @@ class Ridge:
         slopes = self._share(penalty)[:, None] * self._project(self.root * targets)
         if self.rotation is None:
             dual = self.root * (self._vectors @ (slopes / self.eigenvalues[:, None]))
-            parts = list(zip(self.variances, self.blocks, strict=True))
-            return lambda new: sum(v * block.gram(new, self.inputs) for v, block in parts) @ dual
+            parts = list(zip(self.variances, self.terms, strict=True))
+            return lambda new: sum(v * term.gram(new, self.inputs) for v, term in parts) @ dual
         narrow = (self.rotation @ slopes).astype(np.float32)
 
         def fitted(new: Floats) -> Floats:
@@ -112,12 +119,13 @@ class Ridge:
         return self.eigenvalues / (self.eigenvalues + penalty)
 
     def _learn_from_rows(self, targets: Floats, least: Floats) -> None:
-        grams = np.array([block.gram(self.inputs, self.inputs) for block in self.blocks])
+        grams = np.array([term.gram(self.inputs, self.inputs) for term in self.terms])
         grams *= self.root * self.root.T
-        self.variances = likeliest(by_rows(grams, targets), least, self.folds.weight.sum())
-        values, vectors = np.linalg.eigh(np.tensordot(self.variances, grams, 1))
-        used = values > _FAINTEST
-        self.eigenvalues, self._vectors = values[used], vectors[:, used]
+        self.variances = _likeliest_variances(
+            _from_rows(grams, targets), least, self.folds.weight.sum()
+        )
+        gram = np.tensordot(self.variances, grams, 1)
+        self.eigenvalues, self._vectors = spectrum(gram, least=_FAINTEST)
 
     def _learn_from_features(self, targets: Floats, least: Floats) -> None:
         def second_moments(phi: Floats, rows: Codes, _: object) -> Floats:
@@ -127,12 +135,11 @@ class Ridge:
         member, p = self._features.member, len(self._features.member)
         both = sum(self._each(second_moments), np.zeros((1, 1)))
         moments = both[:p, :p]
-        evidence = by_features(moments, both[:p, p:], both.diagonal()[p:], member)
-        self.variances = likeliest(evidence, least, self.folds.weight.sum())
+        likelihood = _from_features(moments, both[:p, p:], both.diagonal()[p:], member)
+        self.variances = _likeliest_variances(likelihood, least, self.folds.weight.sum())
         scale = np.sqrt(member @ self.variances)[:, None]
-        values, vectors = np.linalg.eigh(moments * scale * scale.T)
-        self.eigenvalues = values[used := values > _FAINTEST]
-        self.rotation = (scale * vectors[:, used] / np.sqrt(self.eigenvalues)).astype(np.float32)
+        self.eigenvalues, vectors = spectrum(moments * scale * scale.T, least=_FAINTEST)
+        self.rotation = (scale * vectors / np.sqrt(self.eigenvalues)).astype(np.float32)
         for key in self._kept:
             self._kept[key] = self._kept[key] @ self.rotation
 
@@ -163,12 +170,45 @@ def _by_length(run: Sequence[Codes]) -> Iterator[Codes]:
         yield (lengths.cumsum() - lengths)[lengths == length, None] + np.arange(length)
 
 
-def _resolvent(hat: Floats) -> Floats:
-    """Return (I − hat)⁻¹. Rounding must not leave a row with a leverage of 1."""
-    return np.linalg.inv((1 + 1e-5) * np.eye(hat.shape[-1]) - hat)
+def _likeliest_variances(likelihood: _Likelihood, least: Floats, n_rows: float) -> Floats:
+    """Find the terms' variances by MacKay's updates of the marginal likelihood.
+
+    With P = (I + Σ variance·K)⁻¹, `likelihood` gives tᵀPKPt for each K and target t, trace(PK) for
+    each K, and tᵀPt for each t. None falls below its least: faint effects must be removed too.
+    """
+    most = 1e5 / np.sqrt(n_rows)  # beyond it, float32 rounding outweighs the penalty
+    variances = 3 * least
+    for _ in range(_UPDATES):
+        fits, spent, errors = likelihood(variances)
+        if not (varies := errors > 0).any():
+            break
+        gains = n_rows * np.mean(fits[:, varies] / errors[varies], axis=1)
+        variances = np.clip(variances * gains / np.maximum(spent, 1e-12), least, most)
+    return variances
 
 
-def _left_out(root: Floats, errors: Floats) -> tuple[Floats, Floats]:
-    """Do long folds, whose H is root · rootᵀ, by Woodbury's identity."""
-    spread = root @ _resolvent(root.mT @ root)
-    return errors + spread @ (root.mT @ errors), np.sum(spread * root, axis=-1)
+def _from_rows(grams: Floats, targets: Floats) -> _Likelihood:
+    def likelihood(variances: Floats) -> tuple[Floats, Floats, Floats]:
+        root = _inverse_root(np.tensordot(variances, grams, 1))
+        dual = root.T @ (root @ targets)
+        fits = np.sum(dual * (grams @ dual), axis=1)
+        return fits, np.tensordot(grams, root.T @ root), np.sum(targets * dual, axis=0)
+
+    return likelihood
+
+
+def _from_features(moments: Floats, sums: Floats, totals: Floats, member: Floats) -> _Likelihood:
+    def likelihood(variances: Floats) -> tuple[Floats, Floats, Floats]:
+        scale = np.sqrt(member @ variances)[:, None]
+        root = _inverse_root(moments * scale * scale.T)
+        whitened = root @ (scale * sums)
+        fits = member.T @ (root.T @ whitened / scale) ** 2
+        spent = member.T @ ((1 - np.sum(root**2, axis=0)) / scale[:, 0] ** 2)
+        return fits, spent, totals - np.sum(whitened**2, axis=0)
+
+    return likelihood
+
+
+def _inverse_root(matrix: Floats) -> Floats:
+    """Return R with RᵀR = (I + matrix)⁻¹."""
+    return lapack.dtrtri(np.linalg.cholesky(matrix + np.eye(len(matrix))), lower=True)[0]

@@ -1,9 +1,9 @@
-"""Blocks of features. Each stands for one kind of effect, and a regression is a sum of them."""
+"""The terms of an additive model. Each is a set of features that stands for one kind of effect."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from bochner.kernels import Gaussian
 
 
 @dataclass(frozen=True, eq=False)
-class Block(ABC):
+class Term(ABC):
     """Features of the inputs. `least` is the least variance that their effect is given."""
 
     least: float = field(default=1.0, kw_only=True)
@@ -27,7 +27,7 @@ class Block(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Lines(Block):
+class Lines(Term):
     """A slope for each of some `columns`. For indicators, that is a mean for each level."""
 
     columns: NDArray[np.intp]
@@ -37,8 +37,14 @@ class Lines(Block):
         return np.c_[self.scale * inputs[:, self.columns], np.ones(len(inputs))].astype(np.float32)
 
 
+class Scale(NamedTuple):
+    bandwidth: float
+    n_frequencies: int
+    least_variance: float
+
+
 @dataclass(frozen=True, eq=False)
-class Curves(Block):
+class Curves(Term):
     """The mean of Gaussian kernels on `inputs @ view` over the views, by Fourier features."""
 
     views: Sequence[Floats]
@@ -46,22 +52,20 @@ class Curves(Block):
     frequencies: Floats
 
     @classmethod
-    def draw(
-        cls, views: Sequence[Floats], width: float, m: int, least: float, rng: np.random.Generator
-    ) -> "Curves":
-        kernel = Gaussian(width)
+    def draw(cls, views: Sequence[Floats], scale: Scale, rng: np.random.Generator) -> "Curves":
+        kernel, m = Gaussian(scale.bandwidth), scale.n_frequencies
         drawn = np.vstack([kernel.frequencies(m, v.shape[1], rng=rng) @ v.T for v in views])
-        return cls(views, kernel, drawn, least=least)
+        return cls(views, kernel, drawn, least=scale.least_variance)
 
     def features(self, inputs: Floats) -> Floats:
-        return _waves(inputs, self.frequencies) * np.float32(len(self.frequencies) ** -0.5)
+        return _fourier(inputs, self.frequencies) * np.float32(len(self.frequencies) ** -0.5)
 
     def gram(self, x: Floats, y: Floats) -> Floats:
         return np.mean([self.kernel.gram(x @ view, y @ view) for view in self.views], axis=0)
 
 
 @dataclass(frozen=True, eq=False)
-class Steps(Block):
+class Steps(Term):
     """Indicators of boxes, whose corners `low` and `high` have shape (boxes, inputs)."""
 
     low: Floats
@@ -98,7 +102,7 @@ class Steps(Block):
 
 
 @dataclass(frozen=True, eq=False)
-class Border(Block):
+class Border(Term):
     """An indicator of one side of a slanted or curved border, in `inputs @ axes`."""
 
     axes: Floats
@@ -115,30 +119,30 @@ class Border(Block):
         return inside[:, None].astype(np.float32)
 
 
-class Features:
-    """Those of several blocks side by side, with all waves from one pass, and left unscaled.
+class ModelMatrix:
+    """The features of several terms side by side, unscaled. All sines come from one pass.
 
-    `member` has a row for each feature, with its squared scale in the column of its block.
+    `member` has a row for each feature, with its squared scale in the column of its term.
     """
 
-    def __init__(self, blocks: Sequence[Block], inputs: Floats) -> None:
-        curves = {i: b.frequencies for i, b in enumerate(blocks) if isinstance(b, Curves)}
-        self.others = [block for i, block in enumerate(blocks) if i not in curves]
+    def __init__(self, terms: Sequence[Term], inputs: Floats) -> None:
+        curves = {i: b.frequencies for i, b in enumerate(terms) if isinstance(b, Curves)}
+        self.others = [term for i, term in enumerate(terms) if i not in curves]
         self.frequencies = np.vstack([inputs[:0], *curves.values()])
-        own = np.eye(len(blocks))
-        waves = [np.tile(own[i] / len(each), (len(each), 1)) for i, each in curves.items()]
+        own = np.eye(len(terms))
+        fourier = [np.tile(own[i] / len(each), (len(each), 1)) for i, each in curves.items()]
         rest = [
-            np.tile(own[i], (block.features(inputs[:1]).shape[1], 1))
-            for i, block in enumerate(blocks)
+            np.tile(own[i], (term.features(inputs[:1]).shape[1], 1))
+            for i, term in enumerate(terms)
             if i not in curves
         ]
-        self.member = np.vstack([*waves, *waves, *rest])
+        self.member = np.vstack([*fourier, *fourier, *rest])
 
     def __call__(self, inputs: Floats) -> Floats:
-        waves = [_waves(inputs, self.frequencies)] if len(self.frequencies) else []
-        return np.hstack([*waves, *(block.features(inputs) for block in self.others)])
+        fourier = [_fourier(inputs, self.frequencies)] if len(self.frequencies) else []
+        return np.hstack([*fourier, *(term.features(inputs) for term in self.others)])
 
 
-def _waves(inputs: Floats, frequencies: Floats) -> Floats:
+def _fourier(inputs: Floats, frequencies: Floats) -> Floats:
     used = np.union1d(0, np.flatnonzero(frequencies.any(axis=0)))
     return fourier_rows(inputs[:, used], frequencies[:, used], n_jobs=1)
