@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner._compute.jit import compiled, inlined
 
 _SLOTS = 16  # for each bound, so that few hold one
 _AT_ONCE = 32
 
 
-def find_cells(bounds: NDArray[np.float64], values: NDArray[Any], spread: float) -> NDArray[Any]:
+def find_cells(bounds: Floats, values: NDArray[Any], spread: float) -> NDArray[Any]:
     """As `np.searchsorted`, but many times as fast on values in no order. NaN and ±inf give −1.
 
     A guide table (Chen and Asau, 1974) says which bounds lie in each of many slots, and only those
@@ -62,7 +63,7 @@ def _search(cells: Any, guide: Any, bounds: Any, values: Any, center: float, spr
 
 
 @inlined
-def slack(values: Any, size: float, spread: float) -> Any:
+def tie_tolerance(values: Any, size: float, spread: float) -> Any:
     """Return how far two values may differ and be one: as 0.1 does in single precision."""
     return np.minimum(2.0**-23 * abs(values), 1e-3 * spread) + 1e-15 * (size + abs(values))
 
@@ -87,7 +88,7 @@ def add_moments(
     unit, n_round = steps[0] / 2, 0
     for i in range(len(values)):
         off = abs(values[i] - unit * np.rint(values[i] / unit))
-        cells[i] = off <= slack(values[i], size, spread)
+        cells[i] = off <= tie_tolerance(values[i], size, spread)
     for i in range(len(values)):  # continuous values end here, with no branch to guess
         is_round, cells[np.uintp(n_round)] = cells[i], i
         n_round += is_round

@@ -1,4 +1,4 @@
-"""Sums of exp(i ω(a ± b)) for pairs of columns, as products of each column's own waves.
+"""Sums of exp(i ω(a ± b)) for pairs of columns, as products of each column's own features.
 
 That takes a sine and a cosine for each column, and only four multiply-adds for each pair.
 """
@@ -6,8 +6,9 @@ That takes a sine and a cosine for each column, and only four multiply-adds for 
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
+from bochner._arrays import Complex, Floats, Indices
 from bochner._compute.angles import SERIES32, SERIES64, half_angle
 from bochner._compute.jit import compiled
 from bochner._compute.simd import BYTES, aligned, load, splat, store, total
@@ -16,13 +17,13 @@ _RUN = 192  # rows
 
 
 def pair_sums(
-    x: NDArray[np.floating],
-    pairs: NDArray[np.intp],
-    omegas: NDArray[np.float64],
-    offsets: NDArray[np.intp],
-    weights: NDArray[np.float64] | None,
+    x: Floats,
+    pairs: Indices,
+    omegas: Floats,
+    offsets: Indices,
+    weights: Floats | None,
     dtype: DTypeLike,
-) -> NDArray[np.complex128]:
+) -> Complex:
     """Return weighted sums in each segment of rows, passing over NaN.
 
     The shape is (segments, pairs, 2 × omegas), with a + b before a − b.
@@ -40,9 +41,9 @@ def pair_sums(
 
 @compiled
 def _add_pairs(sums: Any, rows: Any, pairs: Any, turns: Any, work: Any, series: Any) -> None:
-    """One frequency at a time, so that the waves of all columns fit in the first-level cache."""
-    (x, roots, offsets, used), (values, factors, waves) = rows, work
-    lanes = BYTES // waves.itemsize
+    """One frequency at a time, so that the features of all columns fit in the first-level cache."""
+    (x, roots, offsets, used), (values, factors, features) = rows, work
+    lanes = BYTES // features.itemsize
     for segment in range(len(sums)):
         for start in range(offsets[segment], offsets[segment + 1], _RUN):
             n = min(_RUN, offsets[segment + 1] - start)
@@ -57,21 +58,21 @@ def _add_pairs(sums: Any, rows: Any, pairs: Any, turns: Any, work: Any, series: 
                     factor[i] = roots[np.uintp(start) + i] * present
             for k in range(len(turns)):
                 for j in range(len(used)):
-                    own, wave, at = values[j], waves[j, 0], 2 * _RUN * j
+                    own, feature, at = values[j], features[j, 0], 2 * _RUN * j
                     for i in range(np.uintp(padded)):
                         angle = own[i] * turns[k]
-                        wave[i] = angle - np.rint(angle)
+                        feature[i] = angle - np.rint(angle)
                     for i in range(0, padded, lanes):
-                        s, c = half_angle(load(waves, at + i), series)
+                        s, c = half_angle(load(features, at + i), series)
                         f = load(factors, j * _RUN + i)
-                        store(waves, at + i, f - splat(series.ss, s) * (f * s) * s)
-                        store(waves, at + _RUN + i, splat(series.sc, s) * (f * s) * c)
+                        store(features, at + i, f - splat(series.ss, s) * (f * s) * s)
+                        store(features, at + _RUN + i, splat(series.sc, s) * (f * s) * c)
                 for p in range(len(pairs)):
                     u, v = 2 * _RUN * pairs[p, 0], 2 * _RUN * pairs[p, 1]
-                    cc = ss = sc = cs = splat(0.0, waves)
+                    cc = ss = sc = cs = splat(0.0, features)
                     for i in range(0, padded, lanes):
-                        cos_a, sin_a = load(waves, u + i), load(waves, u + _RUN + i)
-                        cos_b, sin_b = load(waves, v + i), load(waves, v + _RUN + i)
+                        cos_a, sin_a = load(features, u + i), load(features, u + _RUN + i)
+                        cos_b, sin_b = load(features, v + i), load(features, v + _RUN + i)
                         cc, ss = cc + cos_a * cos_b, ss + sin_a * sin_b
                         sc, cs = sc + sin_a * cos_b, cs + cos_a * sin_b
                     sums[segment, p, k, 0] += total(cc - ss)

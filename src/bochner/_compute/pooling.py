@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner._compute.angles import (
     PANEL,
     SERIES32,
@@ -26,8 +27,6 @@ from bochner._compute.fourier import pack_arguments, rows_per_block
 from bochner._compute.jit import compiled, inlined
 from bochner._compute.simd import BYTES, aligned, load, splat, store
 from bochner._compute.threads import ordered_map
-
-Floats = NDArray[np.floating]
 
 
 def fourier_gradients(

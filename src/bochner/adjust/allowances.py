@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bochner._arrays import Floats
+from bochner._arrays import Codes, Floats
 from bochner._compute.engine import Engine
 from bochner._errors import listing
 from bochner.data.columns import Column, Labels
 from bochner.design.problem import Nuisance, Numbers, Problem
 from bochner.embeddings.feature_map import FeatureMap
-from bochner.inference.buckets import Buckets, Codes
+from bochner.inference.buckets import Buckets
 from bochner.inference.estimate import Estimate
 from bochner.inference.resampling import Scheme, Summaries
 from bochner.instruments.correction import MappedRows, with_fit_errors

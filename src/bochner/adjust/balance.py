@@ -5,21 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bochner._arrays import Floats, add_by
+from bochner._arrays import Codes, Floats, Mask, add_by
 from bochner._compute.fourier import fourier_rows
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.table import About, Table, spread_rows, stack
 from bochner.design.design import renumber
 from bochner.design.problem import Problem
-from bochner.inference.buckets import Codes
 from bochner.kernels import Gaussian
 from bochner.regression.covariates import Covariates
 from bochner.results.adjustment import Covariate
 from bochner.results.units import Units, percent
-
-Mask = NDArray[np.bool_]
 
 _BINS = 20
 

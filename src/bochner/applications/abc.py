@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from bochner._arrays import Floats
 from bochner._compute.threads import count_threads, serial_blas
 from bochner._errors import DataWarning, InputError, check_choice, check_count
 from bochner._progress import track
+from bochner._random import Seed
 from bochner.applications.described import Described
 from bochner.applications.posterior import Posterior
 from bochner.applications.region import Likelihood, Region
-from bochner.applications.simulation import Floats, Prior, Simulator
+from bochner.applications.simulation import Prior, Simulator
 from bochner.data.matching import usable_rows
 from bochner.data.table import as_table
 
@@ -41,7 +43,7 @@ def approximate_posterior(
     nan_policy: str = "raise",
     n_jobs: int | None = 1,
     progress: bool = False,
-    rng: np.random.Generator | int | None = None,
+    rng: Seed = None,
 ) -> Posterior:
     """Infer the parameters of a simulator from observed rows, without a likelihood.
 

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from bochner._arrays import Floats
 from bochner._errors import DataWarning, InputError, check_count, check_level
 from bochner._progress import track
+from bochner._random import Seed
 from bochner.applications.abc import approximate_posterior
 from bochner.applications.posterior import parameter_names
-from bochner.applications.simulation import Floats, Prior
+from bochner.applications.simulation import Prior
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,7 +66,7 @@ def check_posterior(
     n_checks: int = 50,
     observe: Callable[[Any, np.random.Generator], Any] | None = None,
     progress: bool = False,
-    rng: np.random.Generator | int | None = None,
+    rng: Seed = None,
     **options: Any,
 ) -> PosteriorCheck:
     """Find out whether `approximate_posterior` can be trusted on your simulator.

@@ -14,11 +14,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.utils.validation import check_is_fitted
 
+from bochner._arrays import Floats
 from bochner._compute.fourier import fourier_sums
 from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, check_count, listing
 from bochner._progress import track
-from bochner.applications.pairs import Floats, synthetic_pair, z_scores
+from bochner.applications.pairs import synthetic_pair, z_scores
 from bochner.applications.traces import N_TRACES, cosines, mid_ranks, traces
 from bochner.data.bags import Bags
 from bochner.data.table import as_matrix
@@ -131,7 +132,9 @@ def _as_pairs(data: Any) -> list[Floats]:
             raise InputError("The pairs must be two numeric columns, without row weights.")
     elif not (isinstance(data, list | tuple) or np.ndim(data) == 3) or not len(data):
         raise InputError("`X` must be `Bags` or a list of pairs. For one pair, pass [pair].")
-    pairs = [as_matrix(data[i], f"X[{i}]").astype(np.float64) for i in range(len(data))]
+    pairs: list[Floats] = [
+        as_matrix(data[i], f"X[{i}]").astype(np.float64) for i in range(len(data))
+    ]
     for i, pair in enumerate(pairs):
         if pair.shape[1] != 2 or len(pair) < MIN_ROWS:
             raise InputError(

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.cluster import KMeans
 from sklearn.metrics import pairwise_distances_argmin
 
+from bochner._arrays import Floats, Indices
 from bochner._compute.threads import serial_blas
 from bochner._errors import DataWarning, InputError, check_count, listing
-from bochner.applications.decoding import Decoder, Floats
+from bochner._random import Seed
+from bochner.applications.decoding import Decoder
 from bochner.data.encoding import Encoding
 from bochner.data.fitted import encode_points, layout_of
 from bochner.embeddings.sketch import Sketch
@@ -39,7 +40,7 @@ class Clusters:
     unexplained: float
     _named: bool = field(repr=False)
 
-    def predict(self, rows: Any) -> NDArray[np.intp]:
+    def predict(self, rows: Any) -> Indices:
         """Return the number of each row's nearest centre."""
         origin = self.centers[0]
         encoding = Encoding(self.columns, tuple(origin), (1.0,) * len(origin), {})
@@ -48,9 +49,7 @@ class Clusters:
         return pairwise_distances_argmin(x, self.centers - origin)
 
 
-def sketch_kmeans(
-    sketch: Sketch, n_clusters: int, *, rng: np.random.Generator | int | None = None
-) -> Clusters:
+def sketch_kmeans(sketch: Sketch, n_clusters: int, *, rng: Seed = None) -> Clusters:
     """Find k-means centres and their weights from a sketch, without the rows.
 
     A mixture of Gaussians is fitted to the sketch's characteristic function, one component at a

@@ -5,14 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import optimize, special
 
+from bochner._arrays import Complex, Floats
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_FREQUENCIES
 from bochner.embeddings.sketch import Sketch
-
-Floats = NDArray[np.float64]
-Complex = NDArray[np.complex128]
 
 _STARTS = 16  # of the search for each new component
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from bochner.applications.simulation import Floats
+from bochner._arrays import Floats
 from bochner.data.bags import Bags, bag_means, bag_of_row, bag_totals
 from bochner.learn.features import FourierFeatures, PhaseFeatures
 from bochner.learn.ridge import fit_ridges
@@ -30,7 +30,7 @@ class Described:
         embed = (PhaseFeatures if phase else FourierFeatures)(
             n_frequencies=_FREQUENCIES, random_state=rng
         )
-        moments = [bag_means(bags)]
+        moments: list[Floats] = [bag_means(bags)]
         if len(runs[0]) > 1 and not phase:
             moments += _spreads(bags, moments[0])
         whole = len(runs[0]) == 1 and len(bags.columns) <= _FEW_COLUMNS

@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import linalg, optimize
 
+from bochner._arrays import Floats, Indices
 from bochner._progress import track
-from bochner.kernels import Floats, Gaussian, RadialKernel, gram_row_sums
-
-Rows = NDArray[np.intp]
+from bochner.kernels import Gaussian, RadialKernel, gram_row_sums
 
 _SWEEPS = 4
 _NUGGET = 1e-6  # keeps the weights near equal where the kernel cannot tell the rows apart
@@ -27,7 +25,7 @@ class Herd:
     def of(cls, kernel: RadialKernel, x: Floats, n_jobs: int | None) -> "Herd":
         return cls(kernel, x, gram_row_sums([kernel], x, x, n_jobs)[0] / len(x))
 
-    def choose(self, count: int, progress: bool = False) -> Rows:
+    def choose(self, count: int, progress: bool = False) -> Indices:
         """Add the row that lowers the MMD most, `count` times. Then try exchanging rows."""
         chosen: list[int] = []
         crowding = np.zeros(len(self.x))  # Σ k(row, prototype) over the prototypes
@@ -49,7 +47,7 @@ class Herd:
                 break
         return np.array(chosen, np.intp)
 
-    def quadrature(self, rows: Rows) -> Floats:
+    def quadrature(self, rows: Indices) -> Floats:
         """Return the weights, 0 or more and summing to 1, that make the rows' MMD least."""
         # With weights that sum to 1, MMD² is wᵀCw for the Gram matrix C centred on the data.
         z = self.embedding[rows]
@@ -60,7 +58,7 @@ class Herd:
         weights = optimize.nnls(system, target, maxiter=100 * len(rows))[0]
         return weights / weights.sum()
 
-    def criticize(self, rows: Rows, count: int) -> tuple[Rows, Floats]:
+    def criticize(self, rows: Indices, count: int) -> tuple[Indices, Floats]:
         """Return up to `count` other rows at separate peaks of the witness, and its values."""
         witness = self.embedding - gram_row_sums([self.kernel], self.x, self.x[rows], 1)[0] / len(
             rows
@@ -74,7 +72,7 @@ class Herd:
             left -= left[found[-1]] * bump.gram(self.x[found[-1:]], self.x)[0]
         return np.array(found, np.intp), witness[found]
 
-    def mmd2(self, rows: Rows, weights: Floats) -> float:
+    def mmd2(self, rows: Indices, weights: Floats) -> float:
         """Return the biased MMD² between the weighted rows and all rows."""
         within, across = weights @ self._gram(rows) @ weights, weights @ self.embedding[rows]
         return max(float(within - 2 * across + self.embedding.mean()), 0.0)
@@ -86,7 +84,7 @@ class Herd:
     def _near(self, row: int) -> Floats:
         return self.kernel.gram(self.x[[row]], self.x)[0]
 
-    def _gram(self, rows: Rows) -> Floats:
+    def _gram(self, rows: Indices) -> Floats:
         return self.kernel.gram(self.x[rows], self.x[rows])
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 from sklearn.cluster import kmeans_plusplus
 
-from bochner.applications.simulation import Floats
+from bochner._arrays import Floats
 
 _STEPS = 60
 _AVERAGED = 6

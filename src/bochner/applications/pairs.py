@@ -5,10 +5,9 @@ mechanism and the noise are chosen independently of each other.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
-Floats = NDArray[np.float64]
+from bochner._arrays import Floats
 
 
 def synthetic_pair(rng: np.random.Generator) -> Floats:

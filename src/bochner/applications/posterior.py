@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
+from bochner._arrays import Floats
 from bochner._errors import check_count, check_level
-from bochner.applications.simulation import Floats
+from bochner._random import Seed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,7 +69,7 @@ class Posterior:
         check_level(level)
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 
-    def sample(self, n: int, rng: np.random.Generator | int | None = None) -> Floats:
+    def sample(self, n: int, rng: Seed = None) -> Floats:
         """Return n distinct draws of equal weight, of shape (n, parameters).
 
         Each is a weighted draw, moved part of the way to its nearest neighbour. So it stays among

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
+from bochner._arrays import Floats, Mask
 from bochner.applications.mixture import Mixture, fit_joint
-from bochner.applications.simulation import Floats, Prior
+from bochner.applications.simulation import Prior
 
 _BATCH = 50_000
 _MOST_CELLS = 20_000_000  # drawn from the prior to fill a region
@@ -60,13 +60,13 @@ class Region:
     def whole(cls, prior: Prior, rng: np.random.Generator) -> Self:
         return cls(prior, prior.draw(4 * _BATCH, rng).reshape(4 * _BATCH, -1))
 
-    def holds(self, draws: Floats) -> NDArray[np.bool_]:
+    def holds(self, draws: Floats) -> Mask:
         inside = np.asarray(((self.box[0] <= draws) & (draws <= self.box[1])).all(axis=1))
         for likelihood, floor in reversed(self.cuts):
             inside[inside] = likelihood.log(draws[inside]) >= floor
         return inside
 
-    def at_rim(self, draws: Floats) -> NDArray[np.bool_]:
+    def at_rim(self, draws: Floats) -> Mask:
         """Say which draws were within a factor of e of being cut."""
         near = [likelihood.log(draws) < floor + 1 for likelihood, floor in self.cuts]
         return np.any([np.zeros(len(draws), bool), *near], axis=0)

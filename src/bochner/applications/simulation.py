@@ -6,14 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.utils.parallel import Parallel, delayed
 
+from bochner._arrays import Floats
 from bochner._errors import InputError, listing
 from bochner.data.encoding import Encoding
 from bochner.data.table import Table, as_matrix, as_table
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats, Indices
 from bochner._errors import InputError, check_count
 from bochner._progress import track
 from bochner._text import as_printed, format_table
@@ -17,7 +18,7 @@ from bochner.data.matching import match_columns, mostly_missing, usable_rows, wa
 from bochner.data.sources import SAMPLE_ROWS, is_dask, pool_samples
 from bochner.data.table import Names, Table, spread_rows
 from bochner.embeddings.sketching import Source, open_source
-from bochner.kernels import Floats, InverseMultiquadric, RadialKernel
+from bochner.kernels import InverseMultiquadric, RadialKernel
 
 MAX_PROTOTYPES = 2_000
 MAX_ROWS = 200_000
@@ -53,13 +54,13 @@ class Prototypes:
         The reason for each column that played no part.
     """
 
-    rows: NDArray[np.intp] = field(repr=False)
+    rows: Indices = field(repr=False)
     table: Mapping[str, NDArray[Any]] = field(repr=False)
     weights: Floats = field(repr=False)
     variance: float
     mmd2: float
     random_mmd2: float
-    criticisms: NDArray[np.intp] = field(repr=False)
+    criticisms: Indices = field(repr=False)
     criticism_table: Mapping[str, NDArray[Any]] = field(repr=False)
     witness: Floats = field(repr=False)
     kernel: RadialKernel = field(repr=False)

@@ -7,7 +7,8 @@ simpler of the two (Immer et al., ICML 2023; Strobl and Lasko, J. Comput. Sci. 2
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
 
-from bochner.applications.pairs import Floats, z_scores
+from bochner._arrays import Floats
+from bochner.applications.pairs import z_scores
 from bochner.data.table import spread_rows
 
 N_TRACES = 21

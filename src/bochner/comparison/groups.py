@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from bochner._arrays import Codes
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, listing
@@ -27,7 +28,7 @@ from bochner.design.notes import note_on_resolution
 from bochner.design.options import DesignOptions, PerRow, is_name, keys_in, per_row, positions_in
 from bochner.design.problem import Problem
 from bochner.embeddings.sketching import name_of, with_kinds
-from bochner.inference.buckets import Codes, split_by
+from bochner.inference.buckets import split_by
 from bochner.results.comparison import Comparison, verdict_of
 from bochner.results.groups import GroupComparisons, OnDemand, Standing
 from bochner.results.plain import Note

@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bochner._arrays import Floats
+from bochner._arrays import Codes, Floats
 from bochner.comparison.from_rows import column_features, gap_sums
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.design.design import Design
 from bochner.design.problem import Problem
 from bochner.embeddings.summary import ratio
-from bochner.inference.buckets import Codes
 from bochner.inference.null_distribution import Z_LIMIT, NullDistribution
 from bochner.two_sample.mmd import mmd_bank
 from bochner.two_sample.question import Question

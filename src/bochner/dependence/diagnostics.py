@@ -17,10 +17,9 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.stats import rankdata
 
-from bochner._arrays import Floats
+from bochner._arrays import Codes, Floats
 from bochner._errors import listing
 from bochner.data.table import spread_rows
-from bochner.inference.buckets import Codes
 from bochner.inference.null_distribution import NullDistribution
 from bochner.regression.covariates import Covariates, leading, takes_many_values
 from bochner.regression.crossfit import Regression, RidgeRegression

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from bochner._arrays import Floats, Rows, spans
+from bochner._arrays import Codes, Floats, Rows, spans
 from bochner._compute.engine import Engine
 from bochner._compute.fourier import fourier_rows
 from bochner._compute.threads import ordered_map
 from bochner.dependence.variables import Variable, paired_rungs
 from bochner.design.weighting import Flips, Weighting
-from bochner.inference.buckets import Codes, split_by
+from bochner.inference.buckets import split_by
 from bochner.inference.cyclic_shifts import Order, Shifts
 
 # Conventions that trade power for time, which grows with the product of two variables' features.

@@ -9,12 +9,11 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 from scipy import fft
 
-from bochner._arrays import Floats, Rows, spans
+from bochner._arrays import Codes, Floats, Rows, spans
 from bochner._compute.engine import Engine
 from bochner._compute.threads import ordered_map
 from bochner.dependence.variables import Variable, paired_rungs
 from bochner.design.weighting import Flips, Weighting
-from bochner.inference.buckets import Codes
 from bochner.inference.cyclic_shifts import Order, Shifts, orders_in_strata
 from bochner.kernels import gram_row_sums, grams
 

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln
 
-from bochner.inference.buckets import FEWEST, Buckets, Codes
+from bochner._arrays import Codes
+from bochner.inference.buckets import FEWEST, Buckets
 
 MIN_UNITS = 4  # with 3 + 3 groups, no permutation test can give a p-value under 0.1
 _BUCKETS = 1024  # in all samples together; more would cost time and add no power

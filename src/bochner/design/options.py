@@ -7,13 +7,14 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Codes
 from bochner._errors import InputError, check_count, listing
 from bochner.data.columns import Column, Labels, as_written, concatenate
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.data.table import Names, Table, as_names, as_table, index_type, pick
 from bochner.design.design import MIN_UNITS, Design
 from bochner.embeddings.weights import check_weights
-from bochner.inference.buckets import Codes, split_by
+from bochner.inference.buckets import split_by
 
 PerRow: TypeAlias = Any
 """The name of a column; or a value for each row, as one array for each table.

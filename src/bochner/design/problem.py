@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import add_by
+from bochner._arrays import Codes, add_by
 from bochner._compute.engine import Engine
 from bochner._errors import InputError
 from bochner.data.columns import Column, Labels, concatenate, is_missing
@@ -18,7 +18,7 @@ from bochner.design.options import DesignOptions
 from bochner.design.study import Study, fit_encoding
 from bochner.embeddings.feature_map import FeatureMap, fill_from_column
 from bochner.embeddings.summary import Summary
-from bochner.inference.buckets import Buckets, Codes
+from bochner.inference.buckets import Buckets
 from bochner.inference.resampling import Summaries
 from bochner.kernels import Gaussian, Kernel, octave_ladder
 

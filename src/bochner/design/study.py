@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Codes
 from bochner._errors import DataWarning, InputError
 from bochner.data.columns import Labels, kind_of
 from bochner.data.encoding import Encoding
@@ -18,7 +19,6 @@ from bochner.data.table import Names, Table, as_names, as_table, index_type, pic
 from bochner.design.design import MIN_UNITS, Design
 from bochner.design.notes import note_on_resolution, note_on_unmatched
 from bochner.design.options import DesignOptions
-from bochner.inference.buckets import Codes
 from bochner.inference.null_distribution import NullDistribution
 from bochner.kernels import Brownian, Kernel, Linear, RadialKernel
 from bochner.results.hypothesis_test import TestResult

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from bochner._arrays import Floats
+from bochner._arrays import Codes, Floats
 from bochner._random import random_signs
 from bochner.design.design import Design, renumber
-from bochner.inference.buckets import FEWEST, Codes
+from bochner.inference.buckets import FEWEST
 
 _BUCKETS = 256  # each holds a matrix of x's features by y's, so this bounds the memory
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner._compute.fourier import fourier_rows, fourier_sums
 from bochner.data.bags import Bags, bag_of_row, bag_totals, row_weights
-
-Floats = NDArray[np.float64]
 
 _TINY = 1e-12  # a squared modulus below this is rounding error, and has no phase
 

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -89,7 +89,7 @@ def sketch_matched(
     if like.only_complete_rows and not (rows := table.complete()).all():
         table, buckets = table.take(rows), buckets[rows]
         weights = None if weights is None else weights[rows]
-    columns, counts, unseen = dict(table.columns), {}, {}
+    columns, counts, unseen = dict(table.columns), dict[str, Any](), {}
     for name, known in like.features.encoding.levels.items():
         column = columns[name]
         assert isinstance(column, Labels)

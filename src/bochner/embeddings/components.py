@@ -10,11 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner.data.encoding import Encoding
 from bochner.data.table import About
 from bochner.data.vectors import WIDE, Vector, vectors_among
-
-Floats = NDArray[np.floating]
 
 MOST = 64
 _FEWEST_PARTS = 8  # a shorter vector is seen well enough by its parts

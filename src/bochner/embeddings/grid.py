@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._compute.cells import add_moments, find_cells, slack
+from bochner._arrays import Floats
+from bochner._compute.cells import add_moments, find_cells, tie_tolerance
 from bochner.data.table import Table, spread_rows
-
-Floats = NDArray[Any]
 
 _SAMPLE = 20_000
 _AT_ONCE = 2**16  # values, so that temporaries stay in the cache
@@ -47,7 +46,7 @@ class Grid:
             edges = _distinct(values[np.linspace(0, len(values) - 1, most).astype(int)])
         if wide:
             edges = np.union1d(edges, np.r_[-size * _OCTAVES, 0, size * _OCTAVES])
-        near = slack.py_func(edges, size, spread)
+        near = tie_tolerance.py_func(edges, size, spread)
         return cls(edges[np.append(True, np.diff(edges) > near[1:] + near[:-1])], size, spread)
 
     @classmethod
@@ -63,7 +62,7 @@ class Grid:
 
     def slack(self, values: Floats) -> Floats:
         """Return how far two values may differ and be one: as 0.1 does in single precision."""
-        return slack.py_func(values, self.size, self.spread)
+        return tie_tolerance.py_func(values, self.size, self.spread)
 
     @cached_property
     def bounds(self) -> Floats:

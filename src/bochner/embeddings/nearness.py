@@ -8,13 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from bochner._arrays import Floats
 from bochner._compute.gram import squared_distances
 from bochner.data.bags import Bags, bag_of_row, bag_totals, row_weights
-
-Floats = NDArray[np.float64]
 
 _POWER = 8
 _FARTHEST = 600  # in the exponent, short of underflow

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner.data.columns import Labels, is_missing
 from bochner.data.encoding import Encoding
 from bochner.data.samples import hash_of
@@ -23,8 +24,6 @@ from bochner.embeddings.grid import Grid
 from bochner.embeddings.periods import NAMES_KEPT, PeriodSketch, check_periods
 from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.summary import Summary
-
-Floats = NDArray[Any]
 
 FREQUENCIES = np.array([0.5, 1, 2, 4])  # each one's error needs the next. Pairs are at the first.
 SETS = 32  # among which a hash shares out the levels that have no count of their own

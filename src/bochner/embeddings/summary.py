@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
+
 Arrays = Mapping[str, NDArray[Any]]
 
 
@@ -26,18 +28,18 @@ class Summary:
     sums: Arrays
     totals: Arrays = field(default_factory=dict)
     absent: Arrays = field(default_factory=dict)
-    weights: NDArray[np.float64] | None = None
+    weights: Floats | None = None
 
     @property
     def n_rows(self) -> int:
         return int(self.counts.sum())
 
     @property
-    def weight(self) -> NDArray[np.float64]:
+    def weight(self) -> Floats:
         return self.counts if self.weights is None else self.weights[:, 0]
 
     @property
-    def squared_weight(self) -> NDArray[np.float64]:
+    def squared_weight(self) -> Floats:
         return self.counts if self.weights is None else self.weights[:, 1]
 
     @property
@@ -45,7 +47,7 @@ class Summary:
         """How many rows of equal weight would give means as precise (Kish)."""
         return float(self.weight.sum() ** 2 / (self.squared_weight.sum() or 1))
 
-    def present(self, name: str, blocks: Any = slice(None)) -> NDArray[np.float64]:
+    def present(self, name: str, blocks: Any = slice(None)) -> Floats:
         """Return the weight behind `sums[name][:, blocks]`, in a shape that broadcasts to it."""
         weight = self.weight[:, None, None]
         if name not in self.absent:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner._compute.dealing import deal_rows
 from bochner._compute.engine import Engine
 from bochner._compute.fourier import fourier_rows
@@ -16,7 +17,6 @@ from bochner.data.columns import is_missing
 from bochner.data.encoding import Encoding
 from bochner.data.table import Table
 
-Floats = NDArray[np.float64]
 Sums = tuple[NDArray[np.complex128], Floats | None]
 
 _WAVES_AT_ONCE = 2**20

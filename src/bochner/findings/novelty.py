@@ -8,13 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats, Mask
+from bochner._arrays import Codes, Floats, Mask
 from bochner._compute.gram import squared_distances
 from bochner.data.table import spread_rows
 from bochner.design.design import Design
 from bochner.design.problem import Problem
 from bochner.embeddings.components import View
-from bochner.inference.buckets import Codes
 from bochner.inference.estimate import Clusters, Estimate
 from bochner.regression.least_squares import FoldFit, residual_maker
 

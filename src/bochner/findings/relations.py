@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from bochner._arrays import Floats
+from bochner._arrays import Codes, Floats
 from bochner._errors import listing
 from bochner.data.columns import Column, Labels, concatenate, is_missing
 from bochner.data.table import spread_rows
@@ -18,7 +18,6 @@ from bochner.findings.kind import (
     cohens_h,
     declare,
 )
-from bochner.inference.buckets import Codes
 from bochner.results.units import percent
 from bochner.two_sample.sums import Sums, moments_of
 

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Codes
 from bochner._compute.dealing import shuffle
 from bochner._random import random_signs
-
-Codes: TypeAlias = NDArray[np.integer]
 
 FEWEST = 32  # buckets that a sample gets, if it has as many units
 _ENOUGH_SIGNS = 12  # for p-values below 1 in 1,000

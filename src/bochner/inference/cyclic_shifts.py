@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from bochner.inference.buckets import Codes
+from bochner._arrays import Codes
 
 Order = NDArray[np.intp]
 

@@ -16,12 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from bochner._arrays import Floats, add_by, narrow
+from bochner._arrays import Codes, Floats, add_by, narrow
 from bochner._compute.signs import encode, signed_sums
 from bochner._compute.threads import stop_if_abandoned
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary, ratio
-from bochner.inference.buckets import Buckets, Codes, Resamples
+from bochner.inference.buckets import Buckets, Resamples
 from bochner.inference.estimate import Estimate
 
 Contrast = Callable[[Estimate, Estimate], Estimate]

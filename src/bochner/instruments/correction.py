@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bochner._arrays import Floats
+from bochner._arrays import Codes, Floats
 from bochner.data.table import Table, spread_rows
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_FREQUENCIES, FeatureMap
-from bochner.inference.buckets import Codes
 from bochner.inference.resampling import Summaries
 from bochner.instruments.maps import ColumnMap
 

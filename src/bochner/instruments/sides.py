@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats
+from bochner._arrays import Codes, Floats
 from bochner._compute.engine import Engine
 from bochner.data.encoding import center_and_scale
 from bochner.design.design import Design
 from bochner.embeddings.summing import BucketedRows
-from bochner.inference.buckets import Buckets, Codes
+from bochner.inference.buckets import Buckets
 from bochner.inference.estimate import Clusters, Estimate
 
 _CELLS_AT_ONCE = 2**21

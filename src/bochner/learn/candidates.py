@@ -3,16 +3,14 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.cluster import kmeans_plusplus
 
+from bochner._arrays import Floats
 from bochner.data.bags import Bags, bag_means, is_covariate
 from bochner.data.encoding import Encoding
 from bochner.data.table import as_table, spread_rows
 from bochner.embeddings.nearness import Nearness
 from bochner.kernels import RadialKernel, median_distance
-
-Floats = NDArray[np.float64]
 
 # Bandwidths on rows, in median distances. The narrowest is for one or two columns only.
 _PLAIN = (0.125, 0.25, 0.5, 1.0, 2.0)

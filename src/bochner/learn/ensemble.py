@@ -7,9 +7,9 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import nnls
 
+from bochner._arrays import Floats, Indices, Mask
 from bochner._compute.threads import ordered_map, serial_blas
 from bochner._progress import track
 from bochner.data.bags import Bags, bag_of_row, batches, is_covariate
@@ -17,8 +17,6 @@ from bochner.embeddings.bags import BagEmbedding, BagSums
 from bochner.embeddings.nearness import Nearness
 from bochner.learn.candidates import Bank, Candidate
 from bochner.learn.ridge import Ridge, fit_ridges
-
-Floats = NDArray[np.float64]
 
 N_LANDMARKS = 1024
 _MEANS_SHARE = 0.3  # the spread of bag means among features, against that of the embedding
@@ -130,7 +128,7 @@ class Search:
         members = [replace(m, shares=s) for m, s in zip(members, shares, strict=True) if s.any()]
         return tuple(sorted(members, key=lambda member: -member.shares.sum())), held_out
 
-    def _on(self, picked: NDArray[np.intp]) -> "Search":
+    def _on(self, picked: Indices) -> "Search":
         copies = [bags[picked] for bags in self.copies]
         return replace(
             self, copies=copies, targets=self.targets[picked], weights=self.weights[picked]
@@ -203,7 +201,7 @@ class Search:
         own = np.einsum("hn,hmk->mnk", ~halves, shares) / (len(halves) / 2)
         return shares.mean(axis=0), np.einsum("mnk,mcnk->cnk", own, held_out)
 
-    def _wide_enough(self, candidates: list[Candidate], held_out: Floats) -> NDArray[np.intp]:
+    def _wide_enough(self, candidates: list[Candidate], held_out: Floats) -> Indices:
         """Find the candidates of the widest bandwidth that is not clearly worse than the best.
 
         Noise shrinks |φ| at high frequencies until phases there are chance. Clean bags cannot
@@ -237,9 +235,7 @@ def _features(embedding: BagEmbedding, sums: list[BagSums], n_copies: int) -> Fl
     return out.reshape(n_copies, -1, embedding.width)
 
 
-def _with_means(
-    embedding: BagEmbedding, sums: list[BagSums], shown: NDArray[np.bool_]
-) -> BagEmbedding:
+def _with_means(embedding: BagEmbedding, sums: list[BagSums], shown: Mask) -> BagEmbedding:
     """Add some of the bags' means to the features, scaled by their spread in training."""
     means = np.vstack([part.means for part in sums])
     low, high = np.quantile(means, [0.05, 0.95], axis=0)

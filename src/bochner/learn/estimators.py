@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from bochner._arrays import Floats
 from bochner._errors import check_choice
 from bochner.data.bags import Bags
 from bochner.kernels import RadialKernel
@@ -17,8 +18,6 @@ from bochner.learn.intervals import Intervals
 from bochner.learn.outputs import Classification, Regression
 from bochner.learn.subgroups import Votes
 from bochner.learn.targets import Calibration, class_targets, regression_targets
-
-Floats = NDArray[np.float64]
 
 
 class _BagRidge(BagEstimator):

@@ -16,14 +16,16 @@ from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from bochner._arrays import Floats, Indices
 from bochner._errors import InputError, check_count
 from bochner._progress import track
+from bochner._random import Seed
 from bochner.data.bags import Bags, bag_means
 from bochner.data.synthetic import add_noise, within_variance
 from bochner.learn.inputs import MIN_BAGS, Inputs, UnfamiliarBagWarning
 from bochner.learn.targets import class_targets
 
-Split = tuple[NDArray[np.intp], NDArray[np.intp]]
+Split = tuple[Indices, Indices]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +33,7 @@ class Scores:
     """`by_split[model][metric]` has a row for each split and a column for each of `noises`."""
 
     noises: tuple[float, ...]
-    by_split: Mapping[str, Mapping[str, NDArray[np.float64]]]
+    by_split: Mapping[str, Mapping[str, Floats]]
 
     @property
     def metrics(self) -> list[str]:
@@ -45,7 +47,7 @@ class Scores:
         noisy = {"noise_curve": {"noise": list(self.noises), "scores": curves}}
         return {"scores": clean, **(noisy if len(self.noises) > 1 else {})}
 
-    def mean(self, model: str, metric: str) -> NDArray[np.float64]:
+    def mean(self, model: str, metric: str) -> Floats:
         """Average over the splits. An RMSE is averaged as its square."""
         power = 2 if metric.startswith("rmse") else 1
         return np.mean(self.by_split[model][metric] ** power, axis=0) ** (1 / power)
@@ -58,7 +60,7 @@ class BagMeans(TransformerMixin, BaseEstimator):
         self.inputs_ = Inputs.fit(bags)
         return self
 
-    def transform(self, bags: Bags) -> NDArray[np.float64]:
+    def transform(self, bags: Bags) -> Floats:
         return bag_means(self.inputs_.encode(bags))
 
 
@@ -103,7 +105,7 @@ def score_models(
     splits: Sequence[Split],
     *,
     noises: Sequence[float] = (0.0,),
-    rng: np.random.Generator | int | None = None,
+    rng: Seed = None,
     progress: bool = False,
 ) -> Scores:
     """Fit each model to each split's training bags, and score it on the others, with added noise.

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from bochner._arrays import Floats
 from bochner._errors import check_choice
 from bochner.data.bags import as_bags, batches
 from bochner.embeddings.bags import BagEmbedding
@@ -38,14 +39,14 @@ class _BagFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BagEstimat
         self.embedding_ = BagEmbedding(frequencies / scale, phase, shrink, bool(self.center), means)
         return self
 
-    def transform(self, X: Any) -> NDArray[np.float64]:
+    def transform(self, X: Any) -> Floats:
         """Return shape (bags, 2·n_frequencies): real parts, then imaginary parts."""
         parts = batches(self._encode(X), 4096)
         return np.vstack([self.embedding_(part, self.n_jobs) for part in parts])
 
     def transform_partitions(
         self, frame: Any, *, by: str, weights: str | None = None
-    ) -> tuple[NDArray[Any], NDArray[np.float64]]:
+    ) -> tuple[NDArray[Any], Floats]:
         """Return the names and the features of the bags in a long Dask DataFrame.
 
         A bag's rows may lie in any partitions. `by` and `weights` are as in `Bags.from_frame`.

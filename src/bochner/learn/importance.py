@@ -3,12 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
+from bochner._arrays import Floats, Indices
 from bochner._errors import InputError, check_count
 from bochner.data.bags import Bags, bag_of_row, replaced, row_weights
-
-Floats = NDArray[np.float64]
 
 
 def swapped_losses(
@@ -41,7 +39,7 @@ def swapped_losses(
     return dict(sorted(found.items(), key=lambda item: -item[1]))
 
 
-def _donated(bags: Bags, rng: np.random.Generator) -> NDArray[np.intp]:
+def _donated(bags: Bags, rng: np.random.Generator) -> Indices:
     """Return, for each row, one that is drawn by weight from the next bag in a random cycle."""
     order, ladder = rng.permutation(len(bags)), np.append(0, np.cumsum(row_weights(bags)))
     donor = np.roll(order, 1)[order.argsort()][bag_of_row(bags)]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from bochner._arrays import Floats
 from bochner._errors import DataWarning, InputError, listing
 from bochner.data.bags import Bags, Layout, as_bags, as_long_table, replaced
 from bochner.data.columns import Labels
@@ -145,7 +146,7 @@ def labels_of(bags: Bags, y: ArrayLike | None) -> NDArray[Any]:
 
 def training_set(
     data: Any, y: ArrayLike | None, sample_weight: ArrayLike | None
-) -> tuple[Bags, NDArray[Any], NDArray[np.float64]]:
+) -> tuple[Bags, NDArray[Any], Floats]:
     """Return bags, labels and weights, without the bags of weight 0. `y` defaults to their own."""
     bags = as_bags(data)
     labels = labels_of(bags, y)

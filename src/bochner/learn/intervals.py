@@ -4,12 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner._errors import InputError, check_level
 from bochner.data.bags import Bags, effective_sizes, regroup
-
-Floats = NDArray[np.float64]
 
 _N_PROBES = 48  # bags thinned to each size
 

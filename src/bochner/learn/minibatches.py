@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
+from bochner._arrays import Floats, Indices, Mask
 from bochner._errors import InputError
 from bochner.data.bags import Bags, bag_of_row, bag_totals, effective_sizes, replaced
 from bochner.data.synthetic import add_noise, within_variance
-
-Floats = NDArray[np.float64]
 
 BATCH_BAGS = 64
 BATCH_ROWS = 32_768
@@ -20,7 +18,7 @@ _MOST_HELD = 512
 _CLEAN_SHARE = 0.25  # of a batch's bags, when training for noise
 
 
-def hold_out(strata: NDArray[np.intp], rng: np.random.Generator) -> NDArray[np.bool_]:
+def hold_out(strata: Indices, rng: np.random.Generator) -> Mask:
     """Mark a random share of the bags, evenly from each stratum but never the whole of one."""
     order = np.lexsort((rng.random(len(strata)), strata))
     spare = order[1:][np.diff(strata[order]) == 0]
@@ -36,9 +34,9 @@ def hold_out(strata: NDArray[np.intp], rng: np.random.Generator) -> NDArray[np.b
 class Batch:
     """Resampled rows of the bags at `picked`, whose own effective sizes are `sizes`."""
 
-    picked: NDArray[np.intp]
+    picked: Indices
     values: Floats
-    offsets: NDArray[np.intp]
+    offsets: Indices
     sizes: Floats
 
     @cached_property
@@ -53,9 +51,7 @@ class Resampler:
     bags give fewer rows, which bounds the time of a step.
     """
 
-    def __init__(
-        self, bags: Bags, among: NDArray[np.intp], noise: float, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, bags: Bags, among: Indices, noise: float, rng: np.random.Generator) -> None:
         self.bags, self.among, self.noise, self.rng = bags, among, noise, rng
         self.sizes = effective_sizes(bags)
         self.n_bags = min(BATCH_BAGS, len(among))

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner._errors import InputError
+from bochner._random import Seed
 from bochner.data.bags import Bags, batches
 from bochner.data.synthetic import add_noise
 from bochner.embeddings.bags import BagSums
@@ -14,8 +15,6 @@ from bochner.learn.networks import BagNetClassifier, BagNetRegressor
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +51,7 @@ def embedding_moduli(
     X: Any,
     *,
     noise: float = 1.0,
-    rng: np.random.Generator | int | None = None,
+    rng: Seed = None,
 ) -> Moduli:
     """Return the modulus of each bag's embedding at each of a fitted network's frequencies.
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from bochner._arrays import Floats, Indices
 from bochner._compute.engine import Engine
 from bochner._errors import DataWarning, InputError, check_choice, check_count, require
 from bochner._progress import track
@@ -25,7 +26,6 @@ from bochner.learn.targets import Calibration, class_targets, regression_targets
 if TYPE_CHECKING:
     from bochner.learn.training import Trainable, Trainer
 
-Floats = NDArray[np.float64]
 
 MAX_HIDDEN = 4096
 _WIDTHS = {"fourier": 1.0, "phase": 3.0}  # the first bandwidth, in median distances
@@ -69,7 +69,7 @@ class _BagNet(BagEstimator):
         bags: Bags,
         targets: Floats,
         weights: Floats,
-        codes: NDArray[np.intp] | None,
+        codes: Indices | None,
         rng: np.random.Generator,
     ) -> "Trainer":
         """Fit the network to standardised targets or, given the classes' `codes`, to indicators."""

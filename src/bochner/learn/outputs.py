@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
+from bochner._arrays import Floats
 from bochner._errors import InputError, check_level, listing
 from bochner.data.bags import Bags, as_bags, effective_sizes
 from bochner.inference.estimate import Estimate
@@ -14,8 +15,6 @@ from bochner.learn.inputs import Inputs, generator, labels_of
 from bochner.learn.intervals import Intervals
 from bochner.learn.subgroups import Subgroups, Votes
 from bochner.learn.targets import Calibration, regression_targets
-
-Floats = NDArray[np.float64]
 
 
 class _Importances:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner._errors import InputError
 from bochner.data.bags import Bags
 from bochner.data.sources import is_dask
@@ -18,7 +19,7 @@ Partial = list[tuple[NDArray[Any], BagSums]]  # bags' names and their sums, or n
 
 def embed_partitions(
     frame: Any, inputs: Inputs, embedding: BagEmbedding, by: str, weight: str | None
-) -> tuple[NDArray[Any], NDArray[np.float64]]:
+) -> tuple[NDArray[Any], Floats]:
     """Sum within each partition and add the sums by bag, so that no row has to move."""
     if not is_dask(frame):
         raise InputError(f"`frame` must be a Dask DataFrame; got {type(frame).__name__}.")

@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit
 
+from bochner._arrays import Floats, Mask
 from bochner._compute.threads import serial_blas
 from bochner.data.bags import Bags, bag_means, batches
 from bochner.embeddings.bags import BagEmbedding
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +19,7 @@ class Location:
     spread: Floats
 
     @classmethod
-    def fit(cls, bags: Bags, shown: NDArray[np.bool_] | bool = True) -> "Location":
+    def fit(cls, bags: Bags, shown: Mask | bool = True) -> "Location":
         """Columns that are not `shown` get a feature of 0."""
         low, middle, high = np.quantile(bag_means(bags), [0.05, 0.5, 0.95], axis=0)
         spread = np.where(high > low, (high - low) / 3.29, bags.values.std(axis=0))

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import add_by
+from bochner._arrays import Floats, Indices, add_by
 from bochner._errors import InputError
 from bochner.data.bags import (
     Bags,
@@ -26,7 +26,6 @@ from bochner.data.columns import Column, factorize
 from bochner.data.table import as_table
 from bochner.learn.intervals import Intervals
 
-Floats = NDArray[np.float64]
 Votes = list[tuple[Floats, Floats]]  # each model in an average: its shares, and its outputs
 
 
@@ -38,8 +37,8 @@ class Subgroups:
     """
 
     parts: Bags
-    parent: NDArray[np.intp]
-    group: NDArray[np.intp]
+    parent: Indices
+    group: Indices
     names: NDArray[Any]
     shares: Floats
 

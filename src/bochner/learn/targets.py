@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
+from bochner._arrays import Floats, Indices
 from bochner._errors import InputError, listing
 from bochner.data.columns import Labels
 from bochner.data.grouping import check_labels
 from bochner.data.table import as_table
-
-Floats = NDArray[np.float64]
 
 MAX_OUTPUTS = 200
 
@@ -33,7 +32,7 @@ def regression_targets(labels: NDArray[Any]) -> Floats:
     return targets
 
 
-def class_targets(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+def class_targets(labels: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
     """Return the sorted classes, and each bag's position among them."""
     if labels.size != len(labels):
         raise InputError(
@@ -53,7 +52,7 @@ def class_targets(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]
     return classes, codes
 
 
-def smoothed_labels(codes: NDArray[np.intp]) -> Floats:
+def smoothed_labels(codes: Indices) -> Floats:
     """Return each bag's class as probabilities: shape (bags, classes).
 
     As in Platt's method, a label counts for a little less than certainty, so that a few bags that
@@ -72,7 +71,7 @@ class Calibration:
     biases: Floats
 
     @classmethod
-    def fit(cls, scores: Floats, codes: NDArray[np.intp], weights: Floats) -> "Calibration":
+    def fit(cls, scores: Floats, codes: Indices, weights: Floats) -> "Calibration":
         """Fit to held-out scores of shape (copies, bags, outputs) by maximum likelihood."""
         k = scores.shape[2]
         truth = smoothed_labels(codes)

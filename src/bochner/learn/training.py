@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import Parameter, functional
 
+from bochner._arrays import Floats, Indices
 from bochner._compute.engine import Engine
 from bochner._compute.fusing import without_autocast
 from bochner._compute.threads import count_threads
@@ -22,8 +22,6 @@ from bochner.embeddings.bags import BagEmbedding
 from bochner.learn.minibatches import Batch, Resampler
 from bochner.learn.perceptron import Location, Network
 from bochner.nn.waves import mean_waves, phases
-
-Floats = NDArray[np.float64]
 
 CHECK_EVERY = 25  # steps
 PATIENCE = 400  # steps without a gain of 1% on the held-out bags
@@ -135,7 +133,7 @@ class Trainer:
     targets: Floats
     weights: Floats
     classify: bool
-    held: NDArray[np.intp]
+    held: Indices
     copies: list[Bags]
     n_jobs: int | None
 
@@ -182,7 +180,7 @@ class Trainer:
     def held_out_loss(self, outputs: list[Floats]) -> float:
         return float(np.mean([self._loss(torch.tensor(each), self.held) for each in outputs]))
 
-    def _loss(self, outputs: Tensor, picked: NDArray[np.intp]) -> Tensor:
+    def _loss(self, outputs: Tensor, picked: Indices) -> Tensor:
         targets = outputs.new_tensor(self.targets[picked])
         if not self.classify:
             losses = (outputs - targets).square().mean(1)

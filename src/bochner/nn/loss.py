@@ -5,10 +5,11 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from bochner._arrays import Floats
 from bochner._errors import InputError, check_choice, check_count
+from bochner._random import Seed
 from bochner.kernels import Gaussian, bandwidth_ladder, median_distance
 from bochner.nn.pools import generator
 from bochner.nn.waves import exact_product, mean_waves, phases, squared_moduli
@@ -63,7 +64,7 @@ class MMDLoss(torch.nn.Module):
         method: str = "auto",
         noise: str = "none",
         n_frequencies: int = 64,
-        rng: np.random.Generator | int | None = None,
+        rng: Seed = None,
     ) -> None:
         super().__init__()
         check_choice("method", method, ("auto", "exact", "features"))
@@ -100,14 +101,14 @@ class MMDLoss(torch.nn.Module):
         own = sum((1 - squared_moduli(of)) / (len(z) - 1) for of, z in ((of_x, x), (of_y, y)))
         return (squared_moduli(of_x - of_y) - own).mean()
 
-    def _choose_bandwidths(self, y: NDArray[np.float64]) -> list[float]:
+    def _choose_bandwidths(self, y: Floats) -> list[float]:
         if not np.isfinite(y).all():
             raise InputError("`y` has missing or infinite cells. Leave those rows out first.")
         if self.noise == "symmetric":  # noise leaves no phase at high frequencies
             return [median_distance(y) * factor for factor in (0.25, 0.5, 1.0, 2.0)]
         return bandwidth_ladder(y)
 
-    def _draw(self, bandwidths: list[float], d: int) -> NDArray[np.float64]:
+    def _draw(self, bandwidths: list[float], d: int) -> Floats:
         shape = len(bandwidths) * self.n_frequencies, d
         if self.training or self._normals.shape != shape:
             self._normals = self._rng.standard_normal(shape)

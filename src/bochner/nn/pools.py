@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bochner._arrays import Indices
 from bochner._compute.threads import count_threads
 from bochner._errors import InputError, check_count
+from bochner._random import Seed
 from bochner.kernels import Gaussian, RadialKernel
-from bochner.nn.waves import Offsets, mean_waves, phases
+from bochner.nn.waves import mean_waves, phases
 
 
 class FourierPool(torch.nn.Module):
@@ -61,7 +63,7 @@ class FourierPool(torch.nn.Module):
         kernel: RadialKernel | None = None,
         fused: bool = True,
         n_jobs: int | None = None,
-        rng: np.random.Generator | int | None = None,
+        rng: Seed = None,
     ) -> None:
         super().__init__()
         check_count("n_features", n_features)
@@ -91,7 +93,7 @@ class FourierPool(torch.nn.Module):
         waves = mean_waves(rows, self.frequencies, offsets, fused=self.fused, n_jobs=self.n_jobs)
         return self._read(waves, offsets) / m**0.5
 
-    def _read(self, waves: Tensor, offsets: Offsets) -> Tensor:
+    def _read(self, waves: Tensor, offsets: Indices) -> Tensor:
         return waves
 
     def extra_repr(self) -> str:
@@ -117,16 +119,16 @@ class PhasePool(FourierPool):
     True
     """
 
-    def _read(self, waves: Tensor, offsets: Offsets) -> Tensor:
+    def _read(self, waves: Tensor, offsets: Indices) -> Tensor:
         return phases(waves, waves.new_tensor(4 / np.maximum(np.diff(offsets), 1))[:, None])
 
 
-def generator(rng: np.random.Generator | int | None) -> np.random.Generator:
+def generator(rng: Seed) -> np.random.Generator:
     """Without a seed, follow `torch.manual_seed`, as PyTorch's own modules do."""
     return np.random.default_rng(int(torch.randint(2**62, ())) if rng is None else rng)
 
 
-def _end_to_end(x: Tensor, offsets: Any, mask: Tensor | None, d: int) -> tuple[Tensor, Offsets]:
+def _end_to_end(x: Tensor, offsets: Any, mask: Tensor | None, d: int) -> tuple[Tensor, Indices]:
     """Return the rows of all bags as one matrix, and offsets that the loops can trust."""
     wanted = f"(bags, rows, {d})" if offsets is None else f"(rows, {d}), as there are `offsets`"
     if not isinstance(x, Tensor) or x.ndim != 2 + (offsets is None) or x.shape[-1] != d:

@@ -4,21 +4,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from bochner._arrays import Indices
 from bochner._compute import device, fusing
 from bochner._compute.fourier import fourier_sums
 from bochner._compute.pooling import fourier_gradients
-
-Offsets = NDArray[np.intp]
 
 
 def mean_waves(
     x: Tensor,
     frequencies: Tensor,
-    offsets: Offsets,
+    offsets: Indices,
     *,
     fused: bool = True,
     n_jobs: int | None = None,
@@ -67,13 +65,13 @@ class _CompiledLoops(NamedTuple):
 
     n_jobs: int
 
-    def sums(self, x: Tensor, frequencies: Tensor, offsets: Offsets) -> Tensor:
+    def sums(self, x: Tensor, frequencies: Tensor, offsets: Indices) -> Tensor:
         rows, omega = x.numpy(force=True), frequencies.numpy(force=True)
         sums = fourier_sums(rows, omega, offsets=offsets, dtype=rows.dtype, n_jobs=self.n_jobs)
         return torch.from_numpy(np.hstack([sums.real, sums.imag], dtype=rows.dtype))
 
     def gradients(
-        self, x: Tensor, frequencies: Tensor, offsets: Offsets, slopes: Tensor, **wanted: bool
+        self, x: Tensor, frequencies: Tensor, offsets: Indices, slopes: Tensor, **wanted: bool
     ) -> list[Tensor | None]:
         rows, omega, own = (each.numpy(force=True) for each in (x, frequencies, slopes))
         found = fourier_gradients(rows, omega, offsets, own, n_jobs=self.n_jobs, **wanted)
@@ -82,7 +80,7 @@ class _CompiledLoops(NamedTuple):
 
 class _FusedSums(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, frequencies: Tensor, offsets: Offsets, loops: Any) -> Tensor:
+    def forward(ctx: Any, x: Tensor, frequencies: Tensor, offsets: Indices, loops: Any) -> Tensor:
         ctx.save_for_backward(x, frequencies)
         ctx.offsets, ctx.loops = offsets, loops
         return loops.sums(x, frequencies, offsets).to(x.dtype)
@@ -104,7 +102,7 @@ def _traced_gradients(ctx: Any, slopes: Tensor) -> list[Tensor | None]:
     return [next(found) if each.requires_grad else None for each in (x, frequencies)]
 
 
-def _chunked_sums(x: Tensor, frequencies: Tensor, offsets: Offsets) -> Tensor:
+def _chunked_sums(x: Tensor, frequencies: Tensor, offsets: Indices) -> Tensor:
     """Each chunk's angles are dropped after use, and computed again for the gradients."""
     sums = x.new_zeros((len(offsets) - 1, 2 * len(frequencies)))
     owner = torch.from_numpy(np.repeat(np.arange(len(sums)), np.diff(offsets)))

@@ -7,9 +7,8 @@ from typing import TypeVar
 import numpy as np
 from scipy.linalg import lapack
 
-from bochner._arrays import Floats
+from bochner._arrays import Codes, Floats
 from bochner._compute.threads import ordered_map
-from bochner.inference.buckets import Codes
 from bochner.regression.least_squares import HeldOut, spectrum
 from bochner.regression.terms import ModelMatrix, Term
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from bochner._arrays import Floats
+from bochner._arrays import Codes, Floats
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import check_choice
@@ -14,7 +14,6 @@ from bochner._random import Seed, random_signs, seeded
 from bochner.design.options import BlockLength, DesignOptions, PerRow
 from bochner.design.problem import Problem, complete_problem
 from bochner.embeddings.feature_map import kernel_bank
-from bochner.inference.buckets import Codes
 from bochner.inference.null_distribution import NullDistribution, check_resamples
 from bochner.kernels import Gaussian, grams, median_distance
 from bochner.results.hypothesis_test import TestResult

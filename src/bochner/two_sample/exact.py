@@ -7,12 +7,11 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats, add_by
+from bochner._arrays import Codes, Floats, add_by
 from bochner._compute.engine import Engine
 from bochner._compute.gram import Tiles
 from bochner._errors import InputError
 from bochner.data.table import spread_rows
-from bochner.inference.buckets import Codes
 from bochner.kernels import Gaussian, Kernel, grams
 
 MAX_EXACT_CELLS = 2_000_000_000  # rows × resamples; each takes a byte or two

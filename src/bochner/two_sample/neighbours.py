@@ -12,9 +12,8 @@ from operator import imul, matmul
 import numpy as np
 from scipy.sparse import csr_array
 
-from bochner._arrays import Floats, narrow
+from bochner._arrays import Codes, Floats, narrow
 from bochner.embeddings.summary import ratio
-from bochner.inference.buckets import Codes
 from bochner.inference.resampling import Scheme
 
 # Small neighbourhoods see fine structure, which is everywhere, so their mean counts. Large ones see

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import erfc
 
-from bochner._arrays import Floats
+from bochner._arrays import Codes, Floats
 from bochner._compute.cells import add_kinds
 from bochner._compute.engine import Engine
 from bochner._compute.threads import count_threads, ordered_map
@@ -23,7 +23,7 @@ from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import Summary, ratio
-from bochner.inference.buckets import Buckets, Codes
+from bochner.inference.buckets import Buckets
 from bochner.inference.resampling import Contingency, Scheme, Summaries
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.two_sample.counts import minus_two_log_p, rarest_cell

@@ -11,11 +11,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats
+from bochner._arrays import Codes, Floats
 from bochner.data.table import spread_rows
 from bochner.design.problem import Problem
 from bochner.embeddings.summary import Summary, ratio
-from bochner.inference.buckets import Buckets, Codes
+from bochner.inference.buckets import Buckets
 from bochner.inference.resampling import Summaries
 
 
