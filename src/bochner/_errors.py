@@ -1,5 +1,6 @@
 """What we raise and warn, and the checks on options that every layer shares."""
 
+import warnings
 from collections.abc import Collection, Iterable
 from importlib import import_module
 from numbers import Integral
@@ -16,6 +17,11 @@ class MissingExtraError(ImportError):
 
 class DataWarning(UserWarning):
     """Part of the data was left out, or looks unlike a measurement."""
+
+
+def warn(message: str) -> None:
+    """Give a `DataWarning`. It points a few calls up, at about the public function's caller."""
+    warnings.warn(message, DataWarning, stacklevel=5)
 
 
 def require(module: str, *, extra: str) -> ModuleType:

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import bochner as bo
-from bochner.data import frames, survey
+from bochner.data import frames, sources
 from bochner.data.files import delimited, read_batches
 from bochner.data.matching import match_columns
 from bochner.data.sources import parts_of
@@ -60,7 +60,7 @@ HOLDERS = {
 def small_batches(monkeypatch):
     monkeypatch.setattr(frames, "BLOCK_CELLS", 2 * N)
     monkeypatch.setattr(frames, "_RECORDS", N)
-    monkeypatch.setattr(survey, "_JUDGED_ROWS", N)
+    monkeypatch.setattr(sources, "_JUDGED_ROWS", N)
 
 
 def parts_with(cells):

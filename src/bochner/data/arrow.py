@@ -21,7 +21,7 @@ from bochner.data.columns import (
     joint_order,
     not_scalar,
     spell,
-    with_gaps,
+    with_missing,
 )
 
 STRINGS = (pa.string(), pa.large_string(), pa.string_view())
@@ -82,7 +82,7 @@ def from_arrow(name: str, cells: Any, metadata: Metadata | None = None) -> Colum
     if types.is_interval(kind):  # DuckDB's durations. It takes a month for 30 days, too
         parts = values(array, "i4, i4, i8", blank=False)
         days = (30 * parts["f0"] + parts["f1"]).astype("m8[D]")
-        return with_gaps(days + (parts["f2"] // 1000).astype("m8[us]"), nulls(array))
+        return with_missing(days + (parts["f2"] // 1000).astype("m8[us]"), nulls(array))
     if isinstance(kind, _LISTS) and not types.is_map(kind):
         return _vectors(name, array)
     if types.is_nested(getattr(kind, "storage_type", kind)):
@@ -97,10 +97,10 @@ def from_arrow(name: str, cells: Any, metadata: Metadata | None = None) -> Colum
 
 
 def values(array: Any, dtype: str, *, blank: bool = True) -> NDArray[Any]:
-    """Return an array's own memory, or a copy with gaps. `to_numpy` would import pandas."""
+    """Return an array's own memory, or a copy with NaN. `to_numpy` would import pandas."""
     stored = np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))
     stored = stored[array.offset :]
-    return with_gaps(stored, nulls(array)) if blank and array.null_count else stored
+    return with_missing(stored, nulls(array)) if blank and array.null_count else stored
 
 
 def nulls(array: Any) -> NDArray[np.bool_]:
@@ -202,10 +202,8 @@ def _categories(name: str, array: Any, metadata: Metadata | None) -> Column:
     parts = []
     for chunk in getattr(array, "chunks", [array]):
         levels = from_arrow(name, chunk.dictionary, metadata)
-        labels = levels if isinstance(levels, Text) else as_written(levels)
-        parts.append(Labels(np.append(labels.codes, np.int32(-1))[_codes(chunk)], labels.levels))
+        parts.append((levels if isinstance(levels, Text) else as_written(levels)).at(_codes(chunk)))
     whole = concatenate(parts or [Labels.from_values([])])
-    assert isinstance(whole, Labels)
     order = joint_order(part.levels for part in parts) if array.type.ordered else ()
     return Ordered(whole.positions(order), order) if order else whole
 
@@ -214,9 +212,9 @@ def _times(array: Any) -> NDArray[Any]:
     """Arrow keeps every zone in UTC. Databases write infinity as the largest number there is."""
     unit = getattr(array.type, "unit", "D" if array.type.bit_width == 32 else "ms")
     ticks = values(array, f"i{array.type.byte_width}", blank=False)
-    gaps = nulls(array) | (np.abs(ticks) == np.iinfo(ticks.dtype).max)
+    missing = nulls(array) | (np.abs(ticks) == np.iinfo(ticks.dtype).max)
     times = ticks.astype(np.int64, copy=False).view(f"M8[{unit}]")
-    times = with_gaps(times, gaps) if gaps.any() else times
+    times = with_missing(times, missing) if missing.any() else times
     return times.astype("M8[ms]") if unit == "D" else times
 
 
@@ -224,7 +222,7 @@ def _periods(array: Any, notes: Mapping[str, str]) -> Column:
     """Return the start of each pandas Period. They are counted from the one that has 1970 in it."""
     unit, _, end = notes["freq"].lstrip("0123456789").partition("-")
     unit = _PERIOD_UNITS.get(unit, unit)
-    counts = np.where(gaps := nulls(array), 0, values(array, "i8", blank=False))
+    counts = np.where(missing := nulls(array), 0, values(array, "i8", blank=False))
     if unit in ("Y", "Q"):
         months = counts * (12 if unit == "Y" else 3) + _MONTHS.index(end or "DEC") - 11
         starts = months.astype("M8[M]")
@@ -234,7 +232,7 @@ def _periods(array: Any, notes: Mapping[str, str]) -> Column:
         starts = np.busday_offset(np.datetime64("1970-01-01"), counts)
     else:
         starts = counts.astype(f"M8[{unit}]")
-    return with_gaps(starts if unit == "ns" else starts.astype("M8[us]"), gaps)
+    return with_missing(starts if unit == "ns" else starts.astype("M8[us]"), missing)
 
 
 def _intervals(array: Any, notes: Mapping[str, str]) -> Column:
@@ -264,7 +262,7 @@ def _exactly(name: str, array: Any) -> Column:
 
 
 def _vectors(name: str, array: Any) -> NDArray[Any]:
-    """Return lists of numbers as the rows of a matrix. A missing list is a row of gaps."""
+    """Return lists of numbers as the rows of a matrix. A missing list is a row of NaN."""
     present = ~nulls(array)
     lengths = np.unique(values(array.value_lengths().cast(pa.int64()), "i8", blank=False)[present])
     flat = from_arrow(name, array.flatten())
@@ -274,4 +272,4 @@ def _vectors(name: str, array: Any) -> NDArray[Any]:
         width = getattr(array.type, "list_size", 0)
         return np.full((len(array), width) if width else len(array), np.nan)
     rows = flat.reshape(present.sum(), -1)
-    return rows if present.all() else with_gaps(rows[np.cumsum(present) - 1], ~present[:, None])
+    return rows if present.all() else with_missing(rows[np.cumsum(present) - 1], ~present[:, None])

@@ -8,8 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from bochner.data.columns import EXACT, Column, Labels, Ordered, Text, not_scalar, spell, with_gaps
-from bochner.data.text import is_gap
+from bochner.data.columns import (
+    EXACT,
+    Column,
+    Labels,
+    Ordered,
+    Text,
+    not_scalar,
+    spell,
+    with_missing,
+)
+from bochner.data.text import means_missing
 
 
 def from_cells(name: str, cells: Any) -> Column:
@@ -37,7 +46,7 @@ def from_cells(name: str, cells: Any) -> Column:
         array = array.astype(array.dtype.newbyteorder("="))
     if np.ma.is_masked(cells):
         whole = array.dtype.kind in "iu" and array.ndim == 1
-        return _from_objects(name, cells.tolist()) if whole else with_gaps(array, cells.mask)
+        return _from_objects(name, cells.tolist()) if whole else with_missing(array, cells.mask)
     return array
 
 
@@ -58,9 +67,8 @@ def _from_pandas(name: str, series: Any) -> Column:
     """Take what NumPy holds as it is, and what pandas added to it through Arrow."""
     array, dtype = getattr(series, "array", series), series.dtype
     if is_a(array, "pandas", "Categorical"):  # whose levels may be any objects, such as intervals
-        kind = Ordered if array.ordered else Labels
-        levels = Labels.from_values(map(spell, array.categories))
-        return kind(np.append(levels.codes, np.int32(-1))[array.codes], levels.levels)
+        labels = Labels.from_values(map(spell, array.categories)).at(array.codes)
+        return Ordered(labels.codes, labels.levels) if array.ordered else labels
     if is_a(dtype, "pandas", "PeriodDtype"):
         return from_cells(name, array.to_timestamp())
     if isinstance(dtype, np.dtype) or is_a(dtype, "pandas", "IntervalDtype"):
@@ -76,13 +84,15 @@ def _from_objects(name: str, cells: list[Any]) -> Column:
     if set(map(type, cells)) - {type(None)} == {str}:
         return Text.from_values(cells)
     pandas = sys.modules.get("pandas")
-    gaps = {id(None), id(np.ma.masked), *(map(id, (pandas.NA, pandas.NaT)) if pandas else ())}
-    cells = [None if id(c) in gaps or (isinstance(c, float) and c != c) else c for c in cells]
+    markers = {id(None), id(np.ma.masked), *(map(id, (pandas.NA, pandas.NaT)) if pandas else ())}
+    cells = [None if id(c) in markers or (isinstance(c, float) and c != c) else c for c in cells]
     kinds = set(map(type, cells)) - {type(None)}
     if pandas and kinds == {pandas.Period}:
         return _from_objects(name, [cell and cell.start_time for cell in cells])
-    # Among cells that are surely no names, a word such as NA is a gap.
-    if kinds & {float, timedelta} and all(is_gap(c.strip()) for c in cells if type(c) is str):
+    # Among cells that are surely no names, a word such as NA means a missing value.
+    if kinds & {float, timedelta} and all(
+        means_missing(c.strip()) for c in cells if type(c) is str
+    ):
         cells, kinds = [None if type(cell) is str else cell for cell in cells], kinds - {str}
 
     def all_are(*types: Any) -> bool:

@@ -8,7 +8,7 @@ from datetime import datetime
 from decimal import Decimal
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,8 +43,15 @@ class Labels:
 
     def rename(self, names: Iterable[str | None]) -> "Labels":
         """Give each level a new name. Levels with one name merge, and None means missing."""
-        new = Labels.from_values(names)
-        return Labels(np.append(new.codes, np.int32(-1))[self.codes], new.levels)
+        return Labels.from_values(names).at(self.codes)
+
+    def at(self, codes: NDArray[Any]) -> "Labels":
+        """Return the cells at some positions, among which −1 gives a missing cell."""
+        return Labels(np.append(self.codes, np.int32(-1))[codes], self.levels)
+
+    def counts(self) -> NDArray[np.intp]:
+        """Count the cells of each level."""
+        return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
 
     def compact(self) -> "Labels":
         """Forget the levels that no cell uses."""
@@ -71,6 +78,7 @@ class Ordered(Labels):
 
 Column: TypeAlias = NDArray[Any] | Labels
 """Labels, or an array of integers, of floats (NaN is missing) or of datetime64 (NaT is)."""
+AnyColumn = TypeVar("AnyColumn", bound=Column)
 
 
 def kind_of(column: Column) -> str:
@@ -92,8 +100,10 @@ def is_whole(values: NDArray[Any]) -> bool:
     )
 
 
-def with_gaps(values: NDArray[Any], gaps: NDArray[np.bool_]) -> NDArray[Any]:
-    return np.where(gaps, values.dtype.type("NaT") if values.dtype.kind in "mM" else np.nan, values)
+def with_missing(values: NDArray[Any], missing: NDArray[np.bool_]) -> NDArray[Any]:
+    return np.where(
+        missing, values.dtype.type("NaT") if values.dtype.kind in "mM" else np.nan, values
+    )
 
 
 def blank_like(column: Column, n_rows: int) -> Column:
@@ -103,16 +113,18 @@ def blank_like(column: Column, n_rows: int) -> Column:
     return np.full(n_rows, np.datetime64("NaT", "us") if kind_of(column) == "times" else np.nan)
 
 
-def concatenate(columns: Sequence[Column]) -> Column:
+def concatenate(columns: Sequence[AnyColumn]) -> AnyColumn:
     """Join columns of one kind end to end."""
     labels = [column for column in columns if isinstance(column, Labels)]
     if not labels:
         arrays = [np.asarray(column) for column in columns]
         # NumPy would take the finest unit, and nanoseconds end in 2262.
         mixed = len({array.dtype for array in arrays}) > 1 and kind_of(arrays[0]) == "times"
-        return np.concatenate(arrays, dtype="M8[us]" if mixed else None)
+        return cast(AnyColumn, np.concatenate(arrays, dtype="M8[us]" if mixed else None))
     levels = tuple(dict.fromkeys(level for column in labels for level in column.levels))
-    return Labels(np.concatenate([column.positions(levels) for column in labels]), levels)
+    return cast(
+        AnyColumn, Labels(np.concatenate([each.positions(levels) for each in labels]), levels)
+    )
 
 
 def joint_order(orders: Iterable[Sequence[str]]) -> tuple[str, ...]:

@@ -13,8 +13,8 @@ from bochner.data.columns import Labels, concatenate, is_missing, quantiles
 from bochner.data.table import Table, spread_rows, take_pooled
 from bochner.data.vectors import vectors_among
 
-MAX_LEVELS = 1_000
-_SCALE_ROWS = 20_000
+MAX_LEVELS = 1_000  # each is a dense column, so 100,000 encoded rows take 800 MB
+_SCALE_ROWS = 20_000  # which give an interquartile range to about 1%
 _FARTHEST = 1e100  # so that squares of stand-ins such as 1e300 stay finite
 
 
@@ -136,11 +136,12 @@ def center_and_scale(column: NDArray[np.number], *, by_counts: bool = True) -> t
     if not len(values):
         return 0.0, 0.0
     q5, q25, median, q75, q95 = quantiles(values, [0.05, 0.25, 0.5, 0.75, 0.95])
+    # 1.349 and 3.29 are these ranges for N(0, 1).
     # The second term takes over when half of the values crowd together, as near-zeros do.
     spread = max((q75 - q25) / 1.349, (q95 - q5) / 3.29 / 2)
-    if spread == 0 and (reach := np.abs(values - median).max()) > 0:
-        off = (values - median) / reach
-        spread = reach * (np.std(off) if by_counts else np.abs(off[off != 0]).mean())
+    if spread == 0 and (farthest := np.abs(values - median).max()) > 0:
+        off = (values - median) / farthest
+        spread = farthest * (np.std(off) if by_counts else np.abs(off[off != 0]).mean())
     rounding = 4 * np.spacing(abs(median))  # as between 0.3 and 0.1 + 0.2
     return float(median), float(spread) if spread > rounding else 0.0
 

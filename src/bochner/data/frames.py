@@ -13,11 +13,11 @@ import numpy as np
 from bochner._errors import InputError, listing
 from bochner.data.cells import detached, is_a
 
-BLOCK_CELLS = 4_000_000
-BATCH_ROWS = 131_072
+BLOCK_CELLS = 4_000_000  # 32 MB of floats. A lazy source with more is streamed
+BATCH_ROWS = 131_072  # enough that the fixed cost of a batch does not show
 _RECORDS = 20_000  # in a batch: a dict takes some ten times the memory of its row
 _SPOOL_BYTES = 1 << 24  # that stay in memory
-Batch = TypeVar("Batch")
+_Item = TypeVar("_Item")
 _SIGNS_OF_NAMES = ("columns", "column_names", "colnames", "schema", "var_names", "data_vars")
 
 
@@ -37,7 +37,7 @@ class Spool:
         self.file = tempfile.SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115 (`replay` closes it)
         self.count = 0
 
-    def add(self, batch: Batch) -> Batch:
+    def add(self, batch: _Item) -> _Item:
         pickle.dump(batch, self.file, pickle.HIGHEST_PROTOCOL)
         self.count += 1
         return batch

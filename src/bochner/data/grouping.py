@@ -1,6 +1,5 @@
 """From what users have, a long table or a list of arrays, to checked groups of rows."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bochner._errors import DataWarning, InputError, check_choice, listing
+from bochner._errors import InputError, check_choice, listing, warn
 from bochner.data.cells import detached
 from bochner.data.columns import Column, Labels, factorize, is_missing, kind_of
 from bochner.data.matching import describe_left_out, match_columns, warn_left_out
@@ -33,8 +32,8 @@ class Groups:
         usable = complete & placed
         if nan_policy == "raise" and not usable.all():
             raise InputError(
-                f"{self._worst_gap()} To leave out the {(~usable).sum():,} row(s) with a gap, "
-                f'{1 - usable.mean():.0%} of all, pass nan_policy="omit" (in a shell, '
+                f"{self._describe_missing()} To leave out the {(~usable).sum():,} row(s) with a "
+                f'gap, {1 - usable.mean():.0%} of all, pass nan_policy="omit" (in a shell, '
                 "--nan-policy omit)."
             )
         if self.weights is not None:
@@ -46,17 +45,16 @@ class Groups:
             usable &= self.weights > 0
         rows = np.flatnonzero(usable)
         if (empty := np.bincount(self.codes[rows], minlength=len(self.ids)) == 0).any():
-            cause = "" if complete.all() else f" {self._worst_gap()}"
+            cause = "" if complete.all() else f" {self._describe_missing()}"
             raise InputError(
                 f"Bag {name_bags(self.ids, empty)} is empty: it has no complete row with a "
                 f"weight above 0. Leave it out.{cause}"
             )
         return rows[np.argsort(self.codes[rows], kind="stable")]
 
-    def _worst_gap(self) -> str:
-        gaps = {name: is_missing(column) for name, column in self.table.columns.items()}
-        name = max(gaps, key=lambda name: gaps[name].sum())
-        if not (lost := gaps[name] & (self.codes >= 0)).any():
+    def _describe_missing(self) -> str:
+        name = max(self.table.names, key=self.table.n_missing.__getitem__)
+        if not (lost := is_missing(self.table[name]) & (self.codes >= 0)).any():
             return (
                 f"Column {self.roles['by']!r} is blank in {np.sum(self.codes < 0):,} row(s), first "
                 f"in row {self.codes.argmin() + 1:,}. Every row must name its bag."
@@ -232,12 +230,10 @@ def _number_bags(table: Table, keys: list[str]) -> tuple[NDArray[np.intp], NDArr
     if len(keys) == 1:
         return numbered[0]
     parts = np.column_stack([codes for codes, _ in numbered])
-    placed, codes = (parts >= 0).all(axis=1), np.full(len(table), -1)
-    found, first, own = np.unique(parts[placed], axis=0, return_index=True, return_inverse=True)
-    codes[placed] = first.argsort().argsort()[own.ravel()]
-    names = (
-        ids[j].tolist() for (_, ids), j in zip(numbered, found[first.argsort()].T, strict=True)
-    )
+    found, own = np.unique(parts, axis=0, return_inverse=True)
+    codes, order = factorize(np.where((parts >= 0).all(axis=1), own.ravel(), np.nan))
+    found = found[np.array(order, np.intp)]
+    names = (ids[j].tolist() for (_, ids), j in zip(numbered, found.T, strict=True))
     return codes, np.array([_key(*each) for each in zip(*names, strict=True)])
 
 
@@ -248,8 +244,7 @@ def _number_by(table: Table, by: str) -> tuple[NDArray[np.intp], NDArray[Any]]:
     spellings: dict[str, Any] = {}
     for name in ids:
         if (first := spellings.setdefault(" ".join(fold(str(name)).split()), name)) != name:
-            message = f"Column {by!r} has both {first!r} and {name!r}. They count as two bags."
-            warnings.warn(message, DataWarning, stacklevel=6)
+            warn(f"Column {by!r} has both {first!r} and {name!r}. They count as two bags.")
             break
     return codes, np.array([*map(str, ids)] if kind_of(table[by]) == "times" else ids)
 

@@ -35,7 +35,10 @@ _CLOCK_NAME = re.compile(
 _EPOCH = (6.3e8, 2.6e9)  # 1990 to 2052, in seconds
 _PER_SECOND = (1, 1e3, 1e6, 1e9)
 _SERIAL_DAYS = (25_569, 55_000)  # 1970 to 2050, in a spreadsheet
-_GLANCE = 100  # rows
+_GLANCE = 100  # rows that are looked at first, to save time; no answer depends on it
+_LOG_CHANCE = -14  # one in a million, so that thousands of columns of counts lose none
+_NEARLY_ALL = 0.9  # of rows with a level of their own: then hardly two rows can be compared
+_CLOCK_ROWS = 500  # with no telling name. Fewer sorted measurements often rise evenly enough
 
 
 def why_not_a_measurement(name: str, column: Column) -> str | None:
@@ -83,8 +86,8 @@ def _plainly_measured(start: NDArray[Any]) -> bool:
 
 
 def _about_labels(words: list[str], labels: Labels) -> str | None:
-    n_levels = np.count_nonzero(np.bincount(labels.codes))
-    if len(labels) >= _MIN_ROWS and n_levels > 0.9 * len(labels):
+    n_levels = np.count_nonzero(labels.counts())
+    if len(labels) >= _MIN_ROWS and n_levels > _NEARLY_ALL * len(labels):
         return NEARLY_UNIQUE
     if words and words[-1] in _ID_WORDS and n_levels > min(50, len(labels) / 2):
         return "an identifier"
@@ -106,8 +109,7 @@ def _counts_rows(values: NDArray[Any], named_so: bool) -> bool:
         return False
     if span == n and (named_so or np.all(values[1:] > values[:-1])):
         return _n_distinct(values) == n
-    surprise = -np.log1p(-np.arange(n) / span).sum()
-    if surprise < 14:
+    if np.log1p(-np.arange(n) / span).sum() > _LOG_CHANCE:
         return False
     # Evenly spaced settings, such as doses of 0, 5, 10, ..., were chosen and not drawn.
     steps = np.diff(np.sort(values))
@@ -158,7 +160,7 @@ def _is_timestamp(words: list[str], values: NDArray[Any]) -> bool:
 def as_clock(columns: Sequence[Column]) -> str | None:
     """Know a clock under any name: it ticks hundreds of times, at a steady rate, in every table."""
     for column in columns:
-        if isinstance(column, Labels) or len(column) < 500 or not _is_clock(column):
+        if isinstance(column, Labels) or len(column) < _CLOCK_ROWS or not _is_clock(column):
             return None
         if np.count_nonzero(steps := np.diff(column)) < 100:
             return None
@@ -171,8 +173,9 @@ def _is_clock(values: NDArray[Any]) -> bool:
     if len(values) < _MIN_ROWS or values[-1] == values[0] or not rising:
         return False
     steps = np.diff(values).astype(np.float64)
-    usual = np.median(steps)
-    if usual > 0 and np.mean(np.abs(steps - usual) <= 0.05 * usual) > 0.8:
+    typical = np.median(steps)  # a logger jitters by a few percent, and pauses now and then
+    if typical > 0 and np.mean(np.abs(steps - typical) <= 0.05 * typical) > 0.8:
         return True
+    # Random arrivals are uniform in time. From 200 rows, 0.1 is Kolmogorov's 5% limit or more.
     deciles = values[np.linspace(0, len(values) - 1, 11).astype(int)] - float(values[0])
     return len(values) >= 200 and np.abs(deciles / deciles[-1] - np.linspace(0, 1, 11)).max() < 0.1

@@ -10,7 +10,7 @@ import numpy as np
 from bochner._errors import InputError
 from bochner.data.columns import Column, Labels, concatenate, kind_of
 from bochner.data.encoding import MAX_LEVELS
-from bochner.data.matching import match_columns, respell
+from bochner.data.matching import Matched, match_columns, respell
 from bochner.data.roles import MANY_LEVELS, NEARLY_UNIQUE
 from bochner.data.table import Names, Table, as_names, pick
 
@@ -20,11 +20,9 @@ _SETS = 32  # that a category's rarer levels share. One with no more levels keep
 
 
 @dataclass(frozen=True)
-class MatchedSamples:
-    """The columns that take part, why each other does not, and all that were not excluded."""
+class MatchedSamples(Matched):
+    """`whole` has all the columns that were not excluded."""
 
-    tables: dict[str, Table]
-    left_out: dict[str, str]
     whole: dict[str, Table]
     notes: list[str]
 
@@ -101,8 +99,7 @@ def commonest_of_many(tables: Sequence[Table]) -> dict[str, list[str]]:
 
 
 def _commonest_first(parts: Sequence[Labels]) -> list[str]:
-    pooled = cast(Labels, concatenate(parts))
-    counts = np.bincount(pooled.codes + 1, minlength=len(pooled.levels) + 1)[1:]
+    counts = (pooled := concatenate(parts)).counts()
     order = np.lexsort([np.array([*map(hash_of, pooled.levels)]), -counts])
     return [pooled.levels[i] for i in order[: np.count_nonzero(counts)]]
 
@@ -116,7 +113,7 @@ def _is_category(reason: str, parts: Sequence[Column]) -> bool:
     labels = [part for part in parts if isinstance(part, Labels)]
     if reason not in (MANY_LEVELS, NEARLY_UNIQUE) or len(labels) < len(parts):
         return False
-    counts = [np.bincount(part.codes + 1)[1:] for part in labels]
+    counts = [part.counts() for part in labels]
     return reason == MANY_LEVELS or any(2 * np.count_nonzero(n) < n.sum() for n in counts)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from bochner.data.columns import Labels, is_missing, quantiles
 from bochner.data.table import Table
 
-NOTICEABLE = 2.0  # an autocorrelation time at which rows are worth half as many independent ones
+NOTICEABLE = 2.0  # an autocorrelation time that halves the effective sample size
 
 
 def autocorrelation_time(table: Table, *, most_rows: int = 20_000) -> tuple[float, str]:
@@ -21,10 +21,12 @@ def autocorrelation_time(table: Table, *, most_rows: int = 20_000) -> tuple[floa
         values = present.astype(np.float64)
         if (n := len(values)) < 20:
             continue
+        # Winsorised, so that two outliers side by side do not pass for correlation.
         low, high = quantiles(values[:2000], [0.01, 0.99])
         series = np.clip(values, low, high) if high > low else values
         series = series - series.mean()
         products = series[1:] * series[:-1]
+        # Every column is tested, so lag 1 must be 5 standard errors, and 4 robust ones, from 0.
         # The second error is the larger where two rare rows happen to be neighbours.
         if not products.sum() > max(5 / n**0.5 * (series @ series), 4 * np.linalg.norm(products)):
             continue

@@ -1,14 +1,17 @@
 """Data that may not fit in memory, as something that can be sampled and read in batches."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bochner._errors import InputError
+from bochner.data.columns import Labels, concatenate
 from bochner.data.files import Choice, ReadOptions, batches_of
 from bochner.data.files.formats import locate
 from bochner.data.files.tables import Conventions
@@ -22,13 +25,21 @@ from bochner.data.frames import (
     is_lazy,
     is_record,
 )
-from bochner.data.matching import match_columns, named_like
-from bochner.data.survey import TextSample, find_spellings, read_alike
-from bochner.data.table import Names, Table, interpreted, raw_table, spread_rows, stack
-from bochner.data.text import Spelling
+from bochner.data.matching import stack_shared
+from bochner.data.table import (
+    Names,
+    Table,
+    interpreted,
+    raw_table,
+    spread_rows,
+    stack,
+    text_of,
+)
+from bochner.data.text import Spelling, recognise, tidy
 from bochner.data.vectors import declare
 
-SAMPLE_ROWS = 20_000
+SAMPLE_ROWS = 20_000  # as many as `Encoding` takes its scales from
+_JUDGED_ROWS = SAMPLE_ROWS  # at a time. A source with no more is read exactly as one table is
 
 
 @dataclass(frozen=True)
@@ -81,13 +92,12 @@ def parts_of(
 
     def tables() -> Iterator[Table]:
         frames = fetch(data, BATCH_ROWS) if is_lazy(data) else in_frames(data)
-        return (declare(table, reading.vectors) for table in read_alike(map(raw, frames)))
+        return (declare(table, reading.vectors) for table in _read_alike(map(raw, frames)))
 
     if can_restart(data):
         return [_reread(name, tables)]
     if is_lazy(data) or isinstance(data, Iterator):
-        stream = _Stream(tables(), name)
-        return [Part(name, stream.sample, stream.batches)]
+        return [_read_once(name, tables())]
     several = isinstance(data, list | tuple) and data and (is_table(data[0]) or _is_2d(data[0]))
     if several and any(is_lazy(each) or isinstance(each, Iterator) for each in data):
         return [part for each in data for part in parts_of(each, name, reading, **options)]
@@ -134,10 +144,8 @@ def pool_samples(
         if pooled is not None and total and n_rows:
             size = min(most, total + n_rows)
             old = int(np.clip(rng.binomial(size, total / (total + n_rows)), size - n_rows, total))
-            table = _thin(named_like(pooled, table), size - old, rng)
-            both = {name: _thin(pooled, old, rng), f"a later part of {name}": table}
-            shared = [n for n in pooled.names if n in table.columns or not pooled.named]
-            table = stack([*match_columns(both, columns=shared, times=True).tables.values()])
+            table = _thin(table, size - old, rng)
+            table = stack_shared({name: _thin(pooled, old, rng), f"a later part of {name}": table})
         if n_rows or pooled is None:
             pooled = table if len(table) <= most else table.take(spread_rows(len(table), most))
             total += n_rows
@@ -178,18 +186,79 @@ def _sampled(tables: Iterable[Table], name: str) -> tuple[Table, int]:
     return pool_samples(((table, len(table)) for table in tables), name)
 
 
-class _Stream:
+def _read_once(name: str, tables: Iterator[Table]) -> Part:
     """Batches that can be read only once. Sampling keeps them in a spool."""
 
-    def __init__(self, tables: Iterator[Table], name: str) -> None:
-        self.tables, self.name = tables, name
-
-    def sample(self) -> tuple[Table, int]:
+    def sample() -> tuple[Table, int]:
+        nonlocal tables
         spool = Spool()
-        pooled = _sampled(map(spool.add, self.tables), self.name)
-        self.tables = spool.replay()
+        pooled, tables = _sampled(map(spool.add, tables), name), spool.replay()
         return pooled
 
-    def batches(self) -> Iterator[Table]:
-        for table in self.tables:
-            yield from table_part(table, self.name).batches()
+    return Part(name, sample, lambda: (b for t in tables for b in table_part(t, name).batches()))
+
+
+class TextSample(NamedTuple):
+    """Cells from each column of text in some batches, and how many rows those have."""
+
+    columns: dict[str, Labels]
+    n_rows: int
+
+    @classmethod
+    def of(cls, table: Table) -> "TextSample":
+        return cls({name: _thinned(text) for name, text in text_of(table).items()}, len(table))
+
+    @classmethod
+    def pool(cls, samples: Sequence["TextSample"]) -> "TextSample":
+        names = dict.fromkeys(name for each in samples for name in each.columns)
+        parts = {n: [each.columns[n] for each in samples if n in each.columns] for n in names}
+        columns = {name: _thinned(concatenate(own)) for name, own in parts.items()}
+        return cls(columns, sum(each.n_rows for each in samples))
+
+
+def find_spellings(samples: Iterable[TextSample]) -> dict[str, Spelling]:
+    """Judge a source's text, and look only as far as some column's spelling is open.
+
+    >>> pages = [TextSample({"on": Labels.from_values([d])}, 1) for d in ("2/3/24", "1/25/24")]
+    >>> find_spellings(pages)["on"].notation
+    'month first'
+    """
+    found: dict[str, Spelling] = {}
+    undecided: dict[str, Labels] = {}
+    for run in _runs(samples):
+        seen = TextSample.pool([TextSample(undecided, 0), *run]).columns
+        for name in [name for name in seen if name not in found]:
+            with suppress(InputError):  # a word that is a stray so far may yet be a category
+                if (spelling := recognise(name, tidy(seen[name]))).settled:
+                    found[name] = spelling
+        if not (undecided := {name: text for name, text in seen.items() if name not in found}):
+            break
+    return found | {name: recognise(name, tidy(text)) for name, text in undecided.items()}
+
+
+def _read_alike(raw: Iterator[Table]) -> Iterator[Table]:
+    """Interpret the batches of one source. Those that are looked at ahead wait in a spool."""
+    spool = Spool()
+    spellings = find_spellings(TextSample.of(spool.add(table)) for table in raw)
+    for table in chain(spool.replay(), raw):
+        yield interpreted(table, spellings)
+
+
+def _runs(samples: Iterable[TextSample]) -> Iterator[list[TextSample]]:
+    run, n_rows = list[TextSample](), 0
+    for sample in samples:
+        run.append(sample)
+        if (n_rows := n_rows + sample.n_rows) >= _JUDGED_ROWS:
+            yield run
+            run, n_rows = [], 0
+    if run:
+        yield run
+
+
+def _thinned(text: Labels) -> Labels:
+    """Keep rows from all over a column, and one of each level, since a rare one may be telling."""
+    if len(text) <= _JUDGED_ROWS:
+        return text
+    firsts = np.unique(text.codes, return_index=True)[1]
+    firsts = firsts[spread_rows(len(firsts), _JUDGED_ROWS)]
+    return text[np.union1d(firsts, spread_rows(len(text), _JUDGED_ROWS))].compact()

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from numbers import Integral
@@ -80,12 +80,7 @@ class Table:
 
     def find(self, name: object, source: str = "the table") -> str:
         """Return this table's spelling of a column's name, which may differ in case or padding."""
-        if str(name) in self.columns:
-            return str(name)
-        alike = [own for own in self.columns if fold(own) == fold(str(name))]
-        if len(alike) != 1:
-            raise InputError(f"{source} has no column {name!r}. It has {listing(self.names, 12)}.")
-        return alike[0]
+        return find(self.columns, name, source)
 
     def select(self, names: Iterable[str]) -> "Table":
         return self._part({name: self.columns[name] for name in names}, self.n_rows)
@@ -124,7 +119,7 @@ class Table:
         return counts
 
     @property
-    def has_gaps(self) -> bool:
+    def has_missing(self) -> bool:
         return any(self.n_missing.values())
 
     def complete(self) -> NDArray[np.bool_]:
@@ -207,7 +202,12 @@ def _drawn_rows(n_rows: int, most: int) -> NDArray[np.intp]:
     return np.sort(np.random.default_rng(n_rows).choice(n_rows, most, replace=False))
 
 
-def as_table(
+def as_table(data: Any, source: str, **choice: Any) -> Table:
+    """Read data in memory, with the options of `raw_table`, and interpret its text."""
+    return interpreted(raw_table(data, source, **choice), {})
+
+
+def raw_table(
     data: Any,
     source: str,
     *,
@@ -223,23 +223,8 @@ def as_table(
     Columns that `columns` and `exclude` rule out are not looked at, so they cannot cause an error:
     they are left blank, for `match_columns` to drop. Words in `text` columns stay as written, and
     whole numbers there stay exact. `categorical` columns become labels, whatever they hold. A
-    pandas index is read only if `columns`, `text` or `time` names it.
+    pandas index is read only if `columns`, `text` or `time` names it. Other words stay `Text`.
     """
-    choice = {"columns": columns, "exclude": exclude, "text": text, "categorical": categorical}
-    return interpreted(raw_table(data, source, **choice, time=time), {})
-
-
-def raw_table(
-    data: Any,
-    source: str,
-    *,
-    columns: Names = None,
-    exclude: Names = None,
-    text: Names = (),
-    categorical: Names = (),
-    time: str | None = None,
-) -> Table:
-    """As `as_table`, but `Text` stays so until it is `interpreted`."""
     if not isinstance(table := data, Table):
         frame = split(data, source)
         named = [n for n, _ in frame.columns] != [*range(len(frame.columns))] or not frame.columns
@@ -356,12 +341,21 @@ def with_vectors(asked: Names, names: Sequence[str]) -> list[str]:
     return [n if n in own or vector_of(n) not in own else vector_of(n) for n in as_names(asked)]
 
 
-def find_all(table: Table, asked: Names, source: str = "the table") -> list[str]:
+def find(names: Collection[str], name: object, source: str) -> str:
+    if str(name) in names:
+        return str(name)
+    alike = [own for own in names if fold(own) == fold(str(name))]
+    if len(alike) != 1:
+        raise InputError(f"{source} has no column {name!r}. It has {listing(names, 12)}.")
+    return alike[0]
+
+
+def find_all(table: Table | Iterable[str], asked: Names, source: str = "the table") -> list[str]:
     """As `Table.find`, for several names, of which any may be a vector's."""
-    found = []
+    found, names = [], dict.fromkeys(table.columns if isinstance(table, Table) else table)
     for name in as_names(asked):
-        parts = [] if name in table.columns else pick(table.names, name)
-        found += [part for part in parts if fold(part) != fold(name)] or [table.find(name, source)]
+        parts = [] if name in names else pick([*names], name)
+        found += [part for part in parts if fold(part) != fold(name)] or [find(names, name, source)]
     return found
 
 

@@ -3,7 +3,6 @@
 import logging
 import re
 import unicodedata
-import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bochner._errors import DataWarning, InputError, listing
+from bochner._errors import InputError, listing, warn
 from bochner.data import dates, numerals
 from bochner.data.columns import EXACT, Column, Labels, concatenate, is_missing
 
@@ -21,13 +20,27 @@ MISSING_WORDS = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "(null)", "<na>", r"\n", "?", ".", "--"}
     | {"#n/a", "#na", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
 )
-# These are gaps among numbers, but may be categories among words.
-_GAPS = MISSING_WORDS | {"none", "missing", "nil", "unknown", "undefined", "-", "–", "—", "---"}
+# These are missing values among numbers, but may be categories among words.
+_MISSING_AMONG_NUMBERS = MISSING_WORDS | {
+    "none",
+    "missing",
+    "nil",
+    "unknown",
+    "undefined",
+    "-",
+    "–",
+    "—",
+    "---",
+}
 _ENDLESS = ("infinity", "-infinity")  # as PostgreSQL and DuckDB write an open end of time
 TRUTH = {"true": 1.0, "false": 0.0}
 _CLASS = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?(\+|or \w+|and \w+|[-–] ?\d+)|(more|less) than \d+", re.I)
 MOST_NUMBERED_LEVELS = 30  # chromosomes, grades and the like
-_MOST_LEVELS_JUDGED = 5000
+_MOST_LEVELS_JUDGED = 5000  # one by one. More, of which a sample has no value, are plainly words
+_MOST_TIMES = 0.8  # of the distinct cells. The rest are then named as slips, not taken for levels
+_MOST_NAMES_IN_A_UNIT = 12  # "3month", "6month": a study has few visits or doses, and a year 12
+_MOST_DOSES = 6  # fractions beside a word such as "control", each in ten rows or so
+_ROWS_PER_SLIP = 200  # a word in fewer than 0.5% of the rows is a typing slip, not a level
 _log = logging.getLogger("bochner")
 
 
@@ -66,9 +79,9 @@ def tidy(text: Labels, missing: Collection[str] = ()) -> Labels:
     return text.rename(None if w.lower() in markers and w not in spared else w for w in words)
 
 
-def is_gap(cell: str) -> bool:
+def means_missing(cell: str) -> bool:
     """Say whether a cell among numbers stands for a missing one."""
-    return cell.lower() in _GAPS
+    return cell.lower() in _MISSING_AMONG_NUMBERS
 
 
 def is_value(cell: str) -> bool:
@@ -84,7 +97,7 @@ def marks_in_use(columns: Iterable[Iterable[str]]) -> set[str]:
     for column in columns:
         # One plain number with a point, and one without, speak for all of their like.
         unlike = {"." in cell if numerals.is_plain(cell) else cell: cell for cell in column}
-        cells = [numerals.parse(cell) for cell in unlike.values() if not is_gap(cell)]
+        cells = [numerals.parse(cell) for cell in unlike.values() if not means_missing(cell)]
         if all(cells) and len(marks := numerals.possible_marks(filter(None, cells))) == 1:
             found.add(marks[0])
     return found
@@ -105,7 +118,7 @@ def recognise(
     `numeric` says that earlier rows of the column were plain numbers. Where the text leaves its
     decimal mark or order of dates open, `elsewhere` gives what the column's other rows show.
     """
-    words = [level for level in text.levels if level.lower() not in _GAPS]
+    words = [level for level in text.levels if level.lower() not in _MISSING_AMONG_NUMBERS]
     examples = frozenset(words[:: len(words) // _MOST_LEVELS_JUDGED + 1])
     labels = Spelling("labels", examples=examples, settled=bool(words))
     if words and all(word.lower() in TRUTH for word in words):
@@ -117,7 +130,7 @@ def recognise(
         return labels
     finite = [] if numeric else [word for word in words if word not in _ENDLESS]
     some, notation = finite[:: len(finite) // 200 + 1], dates.notation_of(name, finite)
-    if sum(dates.is_time(cell, notation) for cell in some) > 0.8 * len(some):
+    if sum(dates.is_time(cell, notation) for cell in some) > _MOST_TIMES * len(some):
         if notation == dates.GUESSED and (shown := elsewhere(name)) in (*dates.ORDERS, "hh.mm.ss"):
             notation = str(shown)
         return Spelling("times", notation=notation, settled=notation != dates.GUESSED)
@@ -126,8 +139,8 @@ def recognise(
 
     cells = [numeral for numeral in map(numerals.parse, words) if numeral]
     units = {numeral.unit for numeral in cells}
-    # "3month" and "6month" name visits, but many values or fractions in one unit are measured.
-    measured = units <= {""} or len(cells) > 12 or any(n.point != n.comma for n in cells)
+    fractions = any(numeral.point != numeral.comma for numeral in cells)
+    measured = units <= {""} or len(cells) > _MOST_NAMES_IN_A_UNIT or fractions
     fits = len(cells) == len(words) and len(units) <= 1 and measured and (words or not text.levels)
     if fits or numeric:
         symbol = next((numeral.symbol for numeral in cells if numeral.symbol), "")
@@ -137,7 +150,7 @@ def recognise(
         unit = "" if numeric else next(iter(units), "")
         return Spelling("numbers", mark, symbol, unit, settled=settled)
     if doubt := _doubt_about_labels(name, text) or _doubt_about_spelling(name, words):
-        warnings.warn(doubt, DataWarning, stacklevel=2)
+        warn(doubt)
     return labels
 
 
@@ -151,12 +164,12 @@ def convert(name: str, text: Labels, spelling: Spelling) -> Column:
     """Read tidied text in a given spelling, or say which cell does not fit."""
     if spelling.kind == "labels":
         return text
-    if any(map(is_gap, text.levels)):
-        text = text.rename(None if is_gap(level) else level for level in text.levels)
+    if any(map(means_missing, text.levels)):
+        text = text.rename(None if means_missing(level) else level for level in text.levels)
     if spelling.kind == "times":
         values: Any = dates.to_times([*text.levels], spelling.notation)
-        gaps = np.flatnonzero(is_missing(values)).tolist()
-        odd = [i for i in gaps if text.levels[i] not in _ENDLESS]
+        failed = np.flatnonzero(is_missing(values)).tolist()
+        odd = [i for i in failed if text.levels[i] not in _ENDLESS]
         values = np.append(values, np.datetime64("NaT", "us"))
         if spelling.notation == "mm:ss":
             values = (values - np.datetime64(0, "s")) / np.timedelta64(1, "s")
@@ -171,20 +184,20 @@ def convert(name: str, text: Labels, spelling: Spelling) -> Column:
             what += f" with the decimal mark {spelling.mark!r}" + (f" in {sign!r}" if sign else "")
         raise _mixture(name, what, [text.levels[i] for i in odd])
     if spelling.kind == "numbers" and (np.fabs(values) >= EXACT).any() and is_digits(text):
-        with suppress(OverflowError, TypeError):  # too large, or with gaps: floats must do
+        with suppress(OverflowError, TypeError):  # too large, or some are missing: floats must do
             return np.array([*map(int, text.levels), None], object)[text.codes].astype(np.int64)
     return values[text.codes]
 
 
 def is_digits(text: Labels) -> bool:
     """Say whether text holds only whole numbers in plain digits, as codes do."""
-    words = (word for word in map(str.strip, text.levels) if not is_gap(word))
+    words = (word for word in map(str.strip, text.levels) if not means_missing(word))
     return all(word.removeprefix("-").isdecimal() for word in words)
 
 
 def _would_merge(text: Labels, words: Sequence[str]) -> bool:
     """Say whether whole numbers are names that neither an integer nor a float can keep apart."""
-    if not is_digits(text) or max(map(len, words), default=0) < 16:
+    if not is_digits(text) or max(map(len, words), default=0) < len(str(EXACT)):
         return False
     fit = len(words) == len(text.levels) and text.codes.min() >= 0
     fit = fit and all(abs(Decimal(word)) < 2**63 for word in words)
@@ -201,7 +214,6 @@ def check_still_labels(name: str, text: Labels, spelling: Spelling) -> None:
     if spelling.kind != "labels" or not any(map(is_value, new[:: len(new) // 200 + 1])):
         return
     both = concatenate([Labels.from_values(sorted(spelling.examples)), text])
-    assert isinstance(both, Labels)
     _doubt_about_labels(name, both, strays_count=False)
 
 
@@ -246,8 +258,7 @@ def _doubt_about_labels(name: str, text: Labels, *, strays_count: bool = True) -
     Fractions, or many values, make a measurement. A few small whole numbers beside 3+ or X are
     categories, unless the words are so rare that they look like slips.
     """
-    counts = np.bincount(text.codes + 1, minlength=len(text.levels) + 1)[1:]
-    cells = {level: n for level, n in zip(text.levels, counts, strict=True) if not is_gap(level)}
+    cells = {w: n for w, n in zip(text.levels, text.counts(), strict=True) if not means_missing(w)}
     values = {level: n for level in cells if (n := numerals.parse(level)) and not n.unit}
     odd = [level for level in cells if level not in values]
     nearly = [level for level in odd if numerals.is_nearly_a_number(level)]
@@ -262,9 +273,9 @@ def _doubt_about_labels(name: str, text: Labels, *, strays_count: bool = True) -
     small = not fractions and all(0 <= (numeral.point or 0) <= 12 for numeral in values.values())
     if small and all(map(_CLASS.fullmatch, odd)):
         return None
-    slips = strays_count and n_odd < 2 + n_cells // 200
+    slips = strays_count and n_odd < 2 + n_cells // _ROWS_PER_SLIP
     numbered = not fractions and len(values) <= MOST_NUMBERED_LEVELS
-    doses = len(values) <= 6 and n_cells >= 10 * len(cells) and not nearly  # beside "control"
+    doses = len(values) <= _MOST_DOSES and n_cells >= 10 * len(cells) and not nearly
     codes = len(odd) >= max(10, len(cells) / 10)  # ticket numbers, postcodes, diagnoses
     if ((numbered or doses) and not slips) or (codes and 2 * len(nearly) < len(odd)):
         return (

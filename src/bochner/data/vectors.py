@@ -17,7 +17,7 @@ WIDE = 32  # columns, beyond which few users would read each
 FEW_PARTS = 3  # of a vector, that are still worth naming
 
 
-class Vector(NamedTuple):
+class VectorColumns(NamedTuple):
     """One that is not `declared` is only presumed, from many names that differ by a number."""
 
     name: str
@@ -47,7 +47,7 @@ def declare(table: Table, vectors: Vectors) -> Table:
     return replace(table, details=details) if vectors else table
 
 
-def vectors_among(numeric: Iterable[str], details: Mapping[str, About]) -> list[Vector]:
+def vectors_among(numeric: Iterable[str], details: Mapping[str, About]) -> list[VectorColumns]:
     """Return the vectors among some numeric columns.
 
     >>> names = ["age", "v[0]", "v[1]", *(f"pixel{j}" for j in range(49))]
@@ -60,7 +60,7 @@ def vectors_among(numeric: Iterable[str], details: Mapping[str, About]) -> list[
         key = (whole, True) if whole != name else (re.sub(r"[\d.]+", "#", name), False)
         families.setdefault(key, []).append(name)
     return [
-        Vector(name if declared else f"{parts[0]} to {parts[-1]}", tuple(parts), declared)
+        VectorColumns(name if declared else f"{parts[0]} to {parts[-1]}", tuple(parts), declared)
         for (name, declared), parts in families.items()
         if len(parts) >= (2 if declared else WIDE)
     ]

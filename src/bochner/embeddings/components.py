@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from bochner._arrays import Floats
 from bochner.data.encoding import Encoding
 from bochner.data.table import About
-from bochner.data.vectors import WIDE, Vector, vectors_among
+from bochner.data.vectors import WIDE, VectorColumns, vectors_among
 
 MOST = 64
 _FEWEST_PARTS = 8  # a shorter vector is seen well enough by its parts
@@ -27,7 +27,7 @@ class View:
     `units` puts a presumed vector back on its own scale.
     """
 
-    vector: Vector | None
+    vector: VectorColumns | None
     columns: NDArray[np.intp]
     units: Floats
 

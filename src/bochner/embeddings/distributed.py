@@ -13,8 +13,7 @@ from typing import Any
 from bochner._compute.engine import Engine
 from bochner._errors import require
 from bochner.data.files import ReadOptions
-from bochner.data.sources import parts_of, pool_samples
-from bochner.data.survey import TextSample, find_spellings
+from bochner.data.sources import TextSample, find_spellings, parts_of, pool_samples
 from bochner.data.table import Table, raw_table
 from bochner.embeddings.periods import PeriodSketch
 from bochner.embeddings.sketching import AnySketch, Source, added, sketch_parts

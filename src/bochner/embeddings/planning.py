@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._compute.engine import Engine
-from bochner._errors import InputError
+from bochner._errors import InputError, warn
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.encoding import Encoding
-from bochner.data.matching import warn
 from bochner.data.samples import commonest_of_many, match_samples
 from bochner.data.table import About, Names, Table, spread_rows, stack
 from bochner.embeddings.batches import sketch_matched

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bochner.data.vectors import FEW_PARTS, Vector
+from bochner.data.vectors import FEW_PARTS, VectorColumns
 from bochner.embeddings.components import View
 from bochner.findings.folding import fold
 from bochner.findings.kind import NOISE_COULD, Candidate, Change, FindingKind, Rejection, declare
@@ -35,7 +35,7 @@ lost_kind = replace(vector, name="lost_kind")
 KINDS = (vector,)
 
 
-def change_in_vector(whole: Vector, moved: float, widened: float, more: str = "") -> Change:
+def change_in_vector(whole: VectorColumns, moved: float, widened: float, more: str = "") -> Change:
     lead = _in(whole)
     return Change(moved, lambda sides: f"{lead}, {_centre_clause(moved, widened, sides)}{more}")
 
@@ -149,5 +149,5 @@ def _centre_clause(moved: float, widened: float, sides: Sequence[str]) -> str:
     )
 
 
-def _in(whole: Vector) -> str:
+def _in(whole: VectorColumns) -> str:
     return f"in {whole.name!r}" if whole.declared else f"in columns {whole.name} together"

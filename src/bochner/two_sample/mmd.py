@@ -170,7 +170,7 @@ def mmd_test(
 
 def suits_exact(samples: Problem) -> bool:
     """Say whether the rows are few and plain enough for the exact MMD to be the quicker."""
-    complete = not any(table.has_gaps for table in samples.tables.values())
+    complete = not any(table.has_missing for table in samples.tables.values())
     return sum(samples.n_rows) <= EXACT_ROWS and samples.design.is_plain and complete
 
 

@@ -258,7 +258,7 @@ def _repeats_an_end(table: Table) -> NDArray[np.bool_]:
     ends, counts = [], []
     for rows in table.runs():
         part = np.array([column[rows] for column in table.columns.values()], np.float64)
-        if table.has_gaps:
+        if table.has_missing:
             part[np.isinf(part)] = np.nan
         ends.append([np.fmax.reduce(part, axis=1), -np.fmin.reduce(part, axis=1)])
         counts.append([(part == each[:, None]).sum(axis=1) for each in ends[-1] * np.c_[[1, -1]]])

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from bochner._errors import check_count
+from bochner.data.files.blocks import Choice, ReadOptions
 from bochner.data.files.folders import conform, read_many
 from bochner.data.files.formats import Files, PathLike, expand, locate
-from bochner.data.files.options import Choice, ReadOptions
 from bochner.data.files.tables import Conventions, read_file
 from bochner.data.frames import BATCH_ROWS
 from bochner.data.table import Names, Table, spread_rows
@@ -76,20 +76,12 @@ def read_table(
     return read(path, ReadOptions(**options), columns=columns, exclude=exclude, text=text)
 
 
-def read(
-    path: PathLike,
-    options: ReadOptions | None = None,
-    *,
-    columns: Names = None,
-    exclude: Names = None,
-    text: Names = (),
-) -> Table:
+def read(path: PathLike, options: ReadOptions | None = None, **names: Any) -> Table:
     """Do the work of `read_table`. The columns come in the file's order.
 
-    Names in `columns` and `text` must be in the file. Those in `exclude` need not be, since they
-    may be meant for another. The columns that were passed over are listed in `Table.unread`.
+    `names` are the options of `Choice`. The columns that were passed over are in `Table.unread`.
     """
-    path, options, choice = Path(path), options or ReadOptions(), Choice(columns, exclude, text)
+    path, options, choice = Path(path), options or ReadOptions(), Choice(**names)
     if path.is_dir() or not path.exists():
         return declare(read_many(path, options, choice, by=None), options.vectors)
     (table,) = read_file(path, options, choice, None)
@@ -97,13 +89,7 @@ def read(
 
 
 def read_folder(
-    path: PathLike,
-    options: ReadOptions | None = None,
-    *,
-    by: str = "file",
-    columns: Names = None,
-    exclude: Names = None,
-    text: Names = (),
+    path: PathLike, options: ReadOptions | None = None, *, by: str = "file", **names: Any
 ) -> Table:
     """Stack the files of a folder or a pattern as bags, with their names in the column `by`.
 
@@ -111,7 +97,7 @@ def read_folder(
     repeated on the rows of the files that they describe. If the files have a column `by` of their
     own, it names the bags instead.
     """
-    options, choice = options or ReadOptions(), Choice(columns, exclude, text)
+    options, choice = options or ReadOptions(), Choice(**names)
     return declare(read_many(Path(path), options, choice, by), options.vectors)
 
 
@@ -119,10 +105,8 @@ def read_batches(
     path: PathLike,
     options: ReadOptions | None = None,
     *,
-    columns: Names = None,
-    exclude: Names = None,
-    text: Names = (),
     batch_rows: int = BATCH_ROWS,
+    **names: Any,
 ) -> Iterator[Table]:
     """Read a file, folder or pattern in one pass, as tables of at most `batch_rows` rows.
 
@@ -130,9 +114,8 @@ def read_batches(
     are no rows, there is one empty table. Workbooks, .mat and FCS files are loaded whole.
     """
     check_count("batch_rows", batch_rows)
-    choice = Choice(columns, exclude, text)
     files, options = locate(path), options or ReadOptions()
-    return batches_of(files, options, choice, batch_rows, Conventions(files, options))
+    return batches_of(files, options, Choice(**names), batch_rows, Conventions(files, options))
 
 
 def batches_of(

@@ -9,13 +9,12 @@ import numpy as np
 
 from bochner._errors import InputError, require
 from bochner.data.cells import is_a
-from bochner.data.files.blocks import Block
+from bochner.data.files.blocks import Choice, RawBlock, ReadOptions, choose_part
 from bochner.data.files.layout import name_columns
-from bochner.data.files.options import Choice, ReadOptions, choose_part
 from bochner.data.frames import rows_in_block
 
 
-def read_npy(path: Path, _: ReadOptions, __: Choice, block_rows: int | None) -> Iterator[Block]:
+def read_npy(path: Path, _: ReadOptions, __: Choice, block_rows: int | None) -> Iterator[RawBlock]:
     def mapped() -> Any:
         return np.lib.format.open_memmap(path, mode="r")  # which refuses pickled objects
 
@@ -24,10 +23,10 @@ def read_npy(path: Path, _: ReadOptions, __: Choice, block_rows: int | None) -> 
         raise InputError(f"It must hold a table of rows and columns; got shape {shape}.")
     for rows in _slices(shape[0], fields or range(1 if len(shape) == 1 else shape[1]), block_rows):
         part = np.array(mapped()[rows])  # a new map each time, so that its pages are given back
-        yield Block({name: part[name] for name in fields}) if fields else _matrix(part)
+        yield RawBlock({name: part[name] for name in fields}) if fields else _matrix(part)
 
 
-def read_mat(path: Path, options: ReadOptions, _: Choice, __: int | None) -> Iterator[Block]:
+def read_mat(path: Path, options: ReadOptions, _: Choice, __: int | None) -> Iterator[RawBlock]:
     from scipy.io import loadmat, matlab
 
     if matlab.matfile_version(str(path))[0] == 2:
@@ -43,14 +42,14 @@ def read_mat(path: Path, options: ReadOptions, _: Choice, __: int | None) -> Ite
         tables if tables and options.sheet is None else [*found], options.sheet, "variable"
     )
     if (array := found[name]).dtype.names and array.size == 1:  # a struct of columns
-        yield Block({field: _unwrap(array[field].item()) for field in array.dtype.names})
+        yield RawBlock({field: _unwrap(array[field].item()) for field in array.dtype.names})
     elif array.ndim == 2 and array.dtype.kind in "iufb":
         yield _matrix(_dense(array).T if array.shape[0] == 1 else _dense(array))
     else:
         raise InputError(f"Variable {name!r} must be a matrix of numbers or a struct of columns.")
 
 
-def read_h5ad(path: Path, options: ReadOptions, _: Choice, rows: int | None) -> Iterator[Block]:
+def read_h5ad(path: Path, options: ReadOptions, _: Choice, rows: int | None) -> Iterator[RawBlock]:
     anndata, h5py = require("anndata", extra="bio"), require("h5py", extra="bio")
 
     def load(element: Any) -> Any:
@@ -71,18 +70,18 @@ def read_h5ad(path: Path, options: ReadOptions, _: Choice, rows: int | None) -> 
         )
         notes = _columns(load(parts["obs"]))
         if name == "obs":
-            yield Block(notes, typed=True)
+            yield RawBlock(notes, typed=True)
             return
         matrix = load(parts[groups[name]][name] if name in groups else parts["X"])
         if is_a(matrix, "pandas", "DataFrame"):
-            yield Block(own := _columns(matrix), typed=True, on_request=_others(notes, own))
+            yield RawBlock(own := _columns(matrix), typed=True, on_request=_others(notes, own))
             return
         names = [f"{name}_{j + 1}" for j in range(matrix.shape[1])]
         if groups.get(name) != "obsm":
             names = name_columns([*map(str, load(parts["var"]).index)], str(path))
         for span in _slices(matrix.shape[0], names, rows):
             own = dict(zip(names, _dense(matrix[span]).T, strict=True))
-            yield Block(own, typed=True, on_request=_others(notes, own, span))
+            yield RawBlock(own, typed=True, on_request=_others(notes, own, span))
 
 
 def _columns(frame: Any) -> dict[str, Any]:
@@ -110,6 +109,6 @@ def _unwrap(field: Any) -> Any:
     return np.atleast_1d(cells)
 
 
-def _matrix(array: Any) -> Block:
+def _matrix(array: Any) -> RawBlock:
     columns = array.T if array.ndim == 2 else array[None]
-    return Block({str(j): column for j, column in enumerate(columns)}, named=False)
+    return RawBlock({str(j): column for j, column in enumerate(columns)}, named=False)

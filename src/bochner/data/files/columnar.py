@@ -18,15 +18,16 @@ from bochner.data.arrow import (
     with_categories,
 )
 from bochner.data.columns import Text
-from bochner.data.files.blocks import Block
-from bochner.data.files.options import Choice, ReadOptions
+from bochner.data.files.blocks import Choice, RawBlock, ReadOptions
 from bochner.data.frames import rows_in_block
 from bochner.data.table import About
 
 _SETTINGS = {"buffer_size": 1 << 16, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
 
 
-def read_parquet(path: Path, _: ReadOptions, choice: Choice, rows: int | None) -> Iterator[Block]:
+def read_parquet(
+    path: Path, _: ReadOptions, choice: Choice, rows: int | None
+) -> Iterator[RawBlock]:
     with pa.OSFile(str(path)) as stream:  # a name could be taken for a URL
         file = ParquetFile(stream, **_SETTINGS)
         schema, metadata = file.schema_arrow, file.metadata
@@ -40,7 +41,7 @@ def read_parquet(path: Path, _: ReadOptions, choice: Choice, rows: int | None) -
         yield from _blocks(tables, schema, metadata)
 
 
-def read_feather(path: Path, _: ReadOptions, __: Choice, rows: int | None) -> Iterator[Block]:
+def read_feather(path: Path, _: ReadOptions, __: Choice, rows: int | None) -> Iterator[RawBlock]:
     with pa.OSFile(str(path)) as stream:
         if (start := stream.read(4)) == b"FEA1":
             raise InputError("Version 1 of Feather is not supported. Save it as version 2.")
@@ -52,7 +53,7 @@ def read_feather(path: Path, _: ReadOptions, __: Choice, rows: int | None) -> It
         yield from _blocks(gathered(batches, file.schema, rows), file.schema)
 
 
-def _blocks(tables: Iterable[Any], schema: Any, parquet: Any = None) -> Iterator[Block]:
+def _blocks(tables: Iterable[Any], schema: Any, parquet: Any = None) -> Iterator[RawBlock]:
     details = dict.fromkeys(index_names(schema), About(index=True))
     for stored in tables:
         table = with_categories(stored, schema, parquet) if parquet else stored
@@ -60,7 +61,7 @@ def _blocks(tables: Iterable[Any], schema: Any, parquet: Any = None) -> Iterator
         for name in stored.column_names:
             if stored[name].type != schema.field(name).type:  # one of `_few_words`
                 cells[name] = Text(**vars(from_arrow(name, stored[name])))
-        yield Block(cells, typed=True, details=details, arrow=partial(stored.cast, schema))
+        yield RawBlock(cells, typed=True, details=details, arrow=partial(stored.cast, schema))
 
 
 def _few_words(metadata: Any, schema: Any) -> list[str]:

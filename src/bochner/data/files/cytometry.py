@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from bochner._errors import InputError, require
-from bochner.data.files.blocks import Block
+from bochner.data.files.blocks import Choice, RawBlock, ReadOptions, choose_part
 from bochner.data.files.layout import name_columns
-from bochner.data.files.options import Choice, ReadOptions, choose_part
 from bochner.data.table import About, as_names, pick
 
 
-def read_fcs(path: Path, options: ReadOptions, choice: Choice, _: int | None) -> Iterator[Block]:
+def read_fcs(path: Path, options: ReadOptions, choice: Choice, _: int | None) -> Iterator[RawBlock]:
     sets = _data_sets(path)
     if len(sets) > 1 and options.sheet is None:
         logging.getLogger("bochner").info("%s: read the first of its data sets (--sheet).", path)
@@ -38,7 +37,7 @@ def read_fcs(path: Path, options: ReadOptions, choice: Choice, _: int | None) ->
         details[name] = About(detector=detectors[j], rescaled=rescaled)
         if _is_clock(detectors[j]) or _is_clock(stains[j]):
             cells[name] = (cells[name] * tick * 1e6).astype("datetime64[us]")
-    yield Block(cells, details=details)
+    yield RawBlock(cells, details=details)
 
 
 def _is_clock(name: str) -> bool:

@@ -6,20 +6,23 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from bochner.data.files.blocks import Block
+from bochner.data.files.blocks import Choice, RawBlock, ReadOptions, choose_part
 from bochner.data.files.layout import name_columns
-from bochner.data.files.options import Choice, ReadOptions, choose_part
 from bochner.data.frames import fetch, split
 
 
-def read_database(path: Path, options: ReadOptions, _: Choice, rows: int | None) -> Iterator[Block]:
+def read_database(
+    path: Path, options: ReadOptions, _: Choice, rows: int | None
+) -> Iterator[RawBlock]:
     with path.open("rb") as stream:
         is_duckdb = stream.read(12)[8:] == b"DUCK"  # both kinds are often called .db
     with closing(_duckdb(path) if is_duckdb else _sqlite(path)) as database:
         query = options.query or _all_of(database, is_duckdb, options.table)
         for frame in fetch(database.sql(query) if is_duckdb else database.execute(query), rows):
             names, cells = zip(*split(frame, str(path)).columns, strict=True)
-            yield Block(dict(zip(name_columns(names, str(path)), cells, strict=True)), typed=True)
+            yield RawBlock(
+                dict(zip(name_columns(names, str(path)), cells, strict=True)), typed=True
+            )
 
 
 def _sqlite(path: Path) -> Any:

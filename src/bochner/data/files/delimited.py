@@ -4,54 +4,70 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import chain, islice, pairwise, zip_longest
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from bochner._errors import DataWarning, InputError
-from bochner.data.files.blocks import BLOCK_CHARACTERS, Block, not_text, open_text
+from bochner._errors import InputError, warn
+from bochner.data.arrow import from_arrow
+from bochner.data.columns import EXACT, is_whole
+from bochner.data.dates import is_iso
+from bochner.data.files.blocks import (
+    BLOCK_CHARACTERS,
+    Choice,
+    RawBlock,
+    ReadOptions,
+    not_text,
+    open_text,
+)
 from bochner.data.files.dialect import Dialect, find_dialect, likely_mark
-from bochner.data.files.layout import count_footer, find_layout, name_columns
-from bochner.data.files.options import Choice, ReadOptions
-from bochner.data.files.plain import Cells, characters
-from bochner.data.text import is_gap
+from bochner.data.files.layout import (
+    HEAD_CELLS,
+    HEAD_ROWS,
+    TAIL_ROWS,
+    count_footer,
+    find_layout,
+    name_columns,
+)
+from bochner.data.text import means_missing
 
-_HEAD_ROWS, _HEAD_CELLS = 400, 20_000
-_MOST_CELLS_IN_A_ROW = 100_000
+_MOST_CELLS_IN_A_ROW = 100_000  # more means lost line ends, or a table on its side
 _LEAST_ROWS = 2000  # in a run, since each column of it has a fixed cost
 
 
 def read_delimited(
     path: Path, options: ReadOptions, choice: Choice, block_rows: int | None
-) -> Iterator[Block]:
+) -> Iterator[RawBlock]:
     with open_text(path, options) as stream:
         # A pipe cannot be read again, so all of it is one run. Short runs stay in the cache.
         size = BLOCK_CHARACTERS if block_rows else BLOCK_CHARACTERS // 16 if path.is_file() else -1
         parser, runs = _start(stream, str(path), options, size)
         wanted, verbatim = choice.among([*parser.position], named=parser.named)
         own = [name for name in wanted if name in parser.position]
-        held = {name: Cells(plain=name not in verbatim) for name in own}
+        held = {name: _GrowingColumn(plain=name not in verbatim) for name in own}
         for n_before, (run, last) in enumerate(runs):
             for name, column in held.items():
                 column.add(run[parser.position[name]], parser.mark, options.missing)
             if last and (late := [n for n, c in held.items() if c.values and c.words]):
                 stream.seek(0)  # they began as plain values, but must be judged as text
                 with warnings.catch_warnings(action="ignore"):
-                    held |= {name: Cells(plain=False) for name in late}
+                    held |= {name: _GrowingColumn(plain=False) for name in late}
                     for again, _ in _start(stream, "", options, size)[1]:
                         for name in late:
                             held[name].words.append(again[parser.position[name]])
             if last or block_rows:
                 cells = dict.fromkeys(parser.position) | {n: held[n].whole() for n in own}
-                held = {name: Cells(plain=name not in verbatim) for name in own}
+                held = {name: _GrowingColumn(plain=name not in verbatim) for name in own}
                 whole = not block_rows or (last and not n_before)
-                yield Block(cells, parser.named, parser.mark, whole)
+                yield RawBlock(cells, parser.named, parser.mark, whole)
 
 
 def _start(
@@ -66,7 +82,7 @@ def _start(
         separator, text = separator or declared[1], text[declared.end() :]
     if not text.strip():
         raise InputError("There is nothing in it" + (f" after line {above}." if above else "."))
-    head = text[: _end_of_line(text, _HEAD_ROWS)]
+    head = text[: _end_of_line(text, HEAD_ROWS)]
     parser = _Parser(find_dialect(head, separator), source, options, head, above)
     parts = chain([(text[_end_of_line(text, parser.line - above) :], last)], chunks)
     return parser, ((parser.parse(part, last=last), last) for part, last in parts)
@@ -120,7 +136,7 @@ class _Parser:
             if any(row) and not row[0].startswith("```"):
                 lines.append(above + line)
                 rows.append(row)
-                if (n_cells := n_cells + len(row)) > _HEAD_CELLS and len(rows) > 8:
+                if (n_cells := n_cells + len(row)) > HEAD_CELLS and len(rows) > 8:
                     break
         if not rows:
             raise InputError("There is nothing in it but separators.")
@@ -166,14 +182,13 @@ class _Parser:
         text = self.dialect.normalise(text)
         if last:
             text = text.rstrip("\n") + "\n"
-            lines = text.rsplit("\n", 60)[1 - (text.count("\n") <= 60) :]
+            lines = text.rsplit("\n", TAIL_ROWS)[1 - (text.count("\n") <= TAIL_ROWS) :]
             tail = [next(self.dialect.rows(line + "\n"))[1] for line in lines]
             tail = [["-"] if s.count('"') % 2 else row for s, row in zip(lines, tail, strict=True)]
             if n_rows := count_footer(tail, self.layout, len(self.position), self.source):
                 text = text[: -len("\n".join(lines[-n_rows:]))]
         if len(self.position) == 1 and "\n\n" in text.strip():
-            message = f"{self.source}: left out empty lines. If they are missing cells, write NA."
-            warnings.warn(message, DataWarning, stacklevel=2)
+            warn(f"{self.source}: left out empty lines. If they are missing cells, write NA.")
         table = None
         with suppress(pa.ArrowInvalid):  # rows of other lengths
             table = self._arrow(text)
@@ -196,9 +211,9 @@ class _Parser:
     def _is_doubtful(self, table: Any, text: str) -> bool:
         """Say whether a cell has no column, or a quote may be padded or have swallowed lines."""
         spare = set(range(self.width)).difference(self.position.values())
-        if any(characters(table[j]).strip() for j in spare):
+        if any(_characters(table[j]).strip() for j in spare):
             return True
-        quoted = [characters(words) for words in table] if '"' in text else []
+        quoted = [_characters(words) for words in table] if '"' in text else []
         return any(b"\n" in cells or (b'"' in cells and b' "' in cells) for cells in quoted)
 
     def _checked(self, text: str) -> str:
@@ -227,13 +242,14 @@ class _Parser:
         if short and not self.warned:
             self.warned = True
             message = f"line {short[0]:,} has too few cells; the rest count as missing."
-            message = f"{self.source}: {message} {len(short):,} row(s) are short."
-            warnings.warn(message, DataWarning, stacklevel=2)
+            warn(f"{self.source}: {message} {len(short):,} row(s) are short.")
         return even.getvalue()
 
 
 def _seems_plain(cells: Sequence[str]) -> bool:
-    return all(is_gap(c) or re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", c) for c in cells[:20])
+    return all(
+        means_missing(c) or re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", c) for c in cells[:20]
+    )
 
 
 def _are_row_names(cells: Sequence[str]) -> bool:
@@ -241,3 +257,68 @@ def _are_row_names(cells: Sequence[str]) -> bool:
     if all(cell.isdigit() for cell in cells):
         return bool((np.diff([*map(float, cells)]) > 0).all())
     return len(set(cells)) == len(cells) and not _seems_plain(cells)
+
+
+@dataclass
+class _GrowingColumn:
+    """A column that grows run by run. Arrow converts it quickly while every cell is beyond doubt.
+
+    It holds numbers or ISO times while it is `plain`, and then text.
+    """
+
+    plain: bool
+    dtype: Any = None
+    values: bytearray = field(default_factory=bytearray)  # which grows without a copy
+    words: list[Any] = field(default_factory=list)
+
+    def add(self, words: Any, mark: str | None, missing: Collection[str]) -> None:
+        with suppress(pa.ArrowInvalid):
+            found = _convert(words, mark, missing) if self.plain else None
+            if found is not None and (not self.values or found.dtype == self.dtype):
+                self.dtype = found.dtype
+                return self.values.extend(found.view(np.uint8).data)
+        self.plain = False
+        self.words.append(words)
+
+    def whole(self) -> Any:
+        return (
+            pa.chunked_array(self.words) if self.words else np.frombuffer(self.values, self.dtype)
+        )
+
+
+def _characters(words: Any) -> bytes:
+    """Return all cells end to end, which is far quicker to search than they are one by one."""
+    return bytes(memoryview(words.buffers()[2] or b""))
+
+
+def _convert(cells: Any, mark: str | None, missing: Collection[str]) -> Any:
+    written = _characters(cells)
+    if mark == ",":
+        buffers = [*cells.buffers()[:2], pa.py_buffer(written.replace(b",", b"."))]
+        cells = pa.Array.from_buffers(cells.type, len(cells), buffers)
+    cells = pc.ascii_trim_whitespace(cells) if b" " in written else cells
+    if any(map(is_iso, cells[:5].to_pylist())):
+        return _cast(cells, pa.timestamp("us"), missing)
+    if mark != "." and b"." in written and (mark == "," or _may_be_thousands(cells)):
+        return None
+    numbers = _cast(cells, pa.float64(), missing)
+    if not is_whole(numbers):
+        return numbers
+    is_code = pc.starts_with(cells, "0").true_count > np.count_nonzero(numbers == 0)
+    return None if is_code or (abs(numbers) >= EXACT).any() else numbers
+
+
+def _cast(cells: Any, kind: Any, missing: Collection[str]) -> Any:
+    with suppress(pa.ArrowInvalid):
+        cells[:200].cast(kind)  # a cast that fails on many cells is slow
+        return from_arrow("", cells.cast(kind))
+    last = pc.binary_slice(cells.view(pa.binary()), -1).view(cells.type)
+    filled = pc.or_(pc.ascii_is_decimal(last), pc.ends_with(last, "f"))  # as inf does
+    others = cells.filter(pc.invert(filled)).unique().to_pylist()
+    if not all(means_missing(word) or word in missing for word in others):
+        raise pa.ArrowInvalid
+    return from_arrow("", pc.if_else(filled, cells, pa.nulls(len(cells), cells.type)).cast(kind))
+
+
+def _may_be_thousands(cells: Any) -> bool:
+    return bool(pc.match_substring_regex(cells, r"\.\d{3}$").true_count)

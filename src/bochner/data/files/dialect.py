@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 
 from bochner._errors import InputError
 from bochner.data.numerals import parse
-from bochner.data.text import is_gap, marks_in_use
+from bochner.data.text import marks_in_use, means_missing
 
 _LIMIT_LOCK = threading.Lock()
-_SAMPLE_CHARACTERS = 50_000
+_SAMPLE_CHARACTERS = 50_000  # each candidate dialect parses them, in Python
 _QUOTED_WORDS = re.compile(r'"[^"]+"( +"[^"]+")+ *')
 
 
@@ -73,9 +73,9 @@ def find_dialect(head: str, separator: str | None) -> Dialect:
     def fit(dialect: Dialect) -> tuple[int, int]:
         rows = dialect.rows(dialect.normalise("\n".join([*lines[:-n_lines][:1], sample])))
         lengths = Counter(len(row) for _, row in rows if any(row) and row[0][:1] != "#")
-        count, usual = max(((n, k) for k, n in lengths.items() if k > 1), default=(0, 0))
-        cuts = count * (usual - 1) >= lengths[1] or dialect.separator in lines[0]
-        return (count, usual) if cuts else (0, 0)
+        count, mode = max(((n, k) for k, n in lengths.items() if k > 1), default=(0, 0))
+        cuts = count * (mode - 1) >= lengths[1] or dialect.separator in lines[0]
+        return (count, mode) if cuts else (0, 0)
 
     dialects = [Dialect(each) for each in separator or [",", *(s for s in ";\t|" if s in head)]]
     if '\\"' in head:
@@ -109,17 +109,21 @@ def _checked(found: Dialect, lines: list[str], sample: str) -> str:
         if other == found.separator or other not in sample:
             continue
         other_digits, lengths = _try(replace(found, separator=other), sample)
-        usual = max(lengths, key=lengths.count, default=0)
-        steady = usual > 1 and lengths.count(usual) >= (0.9 if other == " " else 0.5) * len(lengths)
+        mode = max(lengths, key=lengths.count, default=0)
+        steady = mode > 1 and lengths.count(mode) >= (0.9 if other == " " else 0.5) * len(lengths)
         if steady and other_digits > digits:
             return other
-        alone = found.separator not in sample and len(lines[0].split()) == usual
+        alone = found.separator not in sample and len(lines[0].split()) == mode
         if steady and other == " " and alone and other_digits == digits > 0:
             raise InputError(
-                f"{lines[-1]!r} could be one number or {usual}. Pass --separator space, or "
+                f"{lines[-1]!r} could be one number or {mode}. Pass --separator space, or "
                 "--separator ';' if there is one column."
             )
-    if "," not in lines[0] and len(lines) > 1 and all(parse(s) or is_gap(s) for s in lines[1:]):
+    if (
+        "," not in lines[0]
+        and len(lines) > 1
+        and all(parse(s) or means_missing(s) for s in lines[1:])
+    ):
         return ";" if "," in sample else ","  # one column, perhaps with commas in its numbers
     return found.separator
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from bochner._errors import InputError, listing
 from bochner.data.columns import Column, Labels, as_written, blank_like
+from bochner.data.files.blocks import Choice, ReadOptions
 from bochner.data.files.formats import keys_of, locate, split_folder, warn_unread
-from bochner.data.files.options import Choice, ReadOptions
 from bochner.data.files.tables import Conventions, read_file
 from bochner.data.kinds import of_one_kind
-from bochner.data.matching import named_like
+from bochner.data.matching import named_like, with_columns
 from bochner.data.table import Table, as_names, fold, pick, stack
 
-_LARGEST_LABEL_TABLE = 1 << 24  # bytes
+_LARGEST_LABEL_TABLE = 1 << 24  # bytes. It has one row a file, so a larger table is data
 _log = logging.getLogger("bochner")
 
 
@@ -82,10 +82,7 @@ def conform(tables: Mapping[str, Table], *, fixed: bool = False) -> list[Table]:
     columns = {
         name: of_one_kind(name, tables, fixed=fixed, pooled=not fixed) for name in model.names
     }
-    return [
-        replace(table, columns={name: parts[i] for name, parts in columns.items()})
-        for i, table in enumerate(tables.values())
-    ]
+    return [*with_columns(tables, columns).values()]
 
 
 def _whole(

@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from importlib import import_module
@@ -12,9 +11,8 @@ from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import unquote
 
-from bochner._errors import DataWarning, InputError, listing
-from bochner.data.files.blocks import Reader
-from bochner.data.files.options import ReadOptions
+from bochner._errors import InputError, listing, warn
+from bochner.data.files.blocks import Reader, ReadOptions
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Files: TypeAlias = dict[Path, dict[str, str | None]]
@@ -140,8 +138,7 @@ def split_folder(folder: Path) -> tuple[list[Path], list[Path]]:
 def warn_unread(folder: Path, files: list[Path]) -> None:
     if files:
         names = listing(file.name for file in files)
-        message = f"{folder}: left out {names}, unlike the other files there."
-        warnings.warn(message, DataWarning, stacklevel=3)
+        warn(f"{folder}: left out {names}, unlike the other files there.")
 
 
 def _extension(path: Path) -> str:

@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from bochner._errors import InputError
-from bochner.data.files.blocks import BLOCK_CHARACTERS, Block, open_text
-from bochner.data.files.options import Choice, ReadOptions
+from bochner.data.files.blocks import BLOCK_CHARACTERS, Choice, RawBlock, ReadOptions, open_text
 
 
 def read_json_lines(
     path: Path, options: ReadOptions, _: Choice, block_rows: int | None
-) -> Iterator[Block]:
+) -> Iterator[RawBlock]:
     size = -1 if block_rows is None else BLOCK_CHARACTERS // 4  # objects are bulkier than text
     names: dict[str, None] = {}
     with open_text(path, options) as stream:
@@ -24,7 +23,7 @@ def read_json_lines(
             rows = [_record(line, i) for i, line in enumerate(lines, n_lines + 1) if line.strip()]
             n_lines += len(lines)
             names |= dict.fromkeys(chain.from_iterable(rows))
-            yield Block({name: [row.get(name) for row in rows] for name in names})
+            yield RawBlock({name: [row.get(name) for row in rows] for name in names})
 
 
 def _record(line: str, number: int) -> dict[str, Any]:

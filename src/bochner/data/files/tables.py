@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bochner._errors import DataWarning, InputError, MissingExtraError
+from bochner._errors import DataWarning, InputError, MissingExtraError, warn
 from bochner.data.columns import (
     EXACT,
     Column,
@@ -20,9 +20,8 @@ from bochner.data.columns import (
     is_whole,
     kind_of,
 )
-from bochner.data.files.blocks import Block
+from bochner.data.files.blocks import Choice, RawBlock, ReadOptions
 from bochner.data.files.formats import reader_for
-from bochner.data.files.options import Choice, ReadOptions
 from bochner.data.frames import BATCH_ROWS
 from bochner.data.kinds import as_kind_of
 from bochner.data.table import About, Table, about_text, as_category, build, find_all
@@ -36,7 +35,7 @@ def read_file(
     block_rows: int | None,
     conventions: "Conventions | None" = None,
     *,
-    blocks: Iterator[Block] | None = None,
+    blocks: Iterator[RawBlock] | None = None,
 ) -> Iterator[Table]:
     """Give a file's rows as one table or more. Whatever goes wrong, the message names the file."""
     converter = _Converter(path, options, choice, conventions or Conventions((), options))
@@ -97,10 +96,10 @@ class _Converter:
             with suppress(ValueError):
                 self.codes.append(float(marker.replace(",", ".")))
 
-    def table(self, block: Block) -> Table:
+    def table(self, block: RawBlock) -> Table:
         cells, choice = {**block.cells, **block.on_request}, self.choice
         wanted, verbatim = choice.among([*block.cells], [*block.on_request], named=block.named)
-        known = Table(dict.fromkeys([*cells, *choice.keys], np.empty(0)), 0)
+        known = [*{**cells, **choice.keys}]
         declared = find_all(known, self.options.categorical, "It")
 
         own = build({name: cells[name] for name in wanted if name in cells})
@@ -121,7 +120,7 @@ class _Converter:
             columns[name] = self._like_first(
                 name, as_category(column) if name in declared else column
             )
-        unread = tuple(name for name in known.names if name not in wanted)
+        unread = tuple(name for name in known if name not in wanted)
         table = Table(columns, len(own), block.named, unread, details)
         if block.handmade:
             table = _with_integers(self._without_sums(table))
@@ -133,7 +132,11 @@ class _Converter:
         if not self.codes or isinstance(column, Labels) or kind_of(column) != "numbers":
             return column
         codes = np.array(self.codes, column.dtype if column.dtype.kind == "f" else float)
-        return np.where(gaps, np.nan, column) if (gaps := np.isin(column, codes)).any() else column
+        return (
+            np.where(missing, np.nan, column)
+            if (missing := np.isin(column, codes)).any()
+            else column
+        )
 
     def _like_first(self, name: str, column: Column) -> Column:
         if self.first is None:
@@ -180,13 +183,12 @@ class _Converter:
                 continue
             if isinstance(column, Labels) or column.dtype.kind == "M":
                 is_sum.append(False)
-            elif np.count_nonzero(terms := np.isfinite(column[:-1]) & (column[:-1] != 0)) > 3:
-                total = column[:-1].sum(where=terms)
+            elif np.count_nonzero(summed := np.isfinite(column[:-1]) & (column[:-1] != 0)) > 3:
+                total = column[:-1].sum(where=summed)
                 is_sum.append(abs(total - column[-1]) < 1e-4 * abs(column[-1]))
         if not is_sum or not (all(is_sum) or sum(is_sum) > max(1, len(is_sum) / 2)):
             return table
-        message = f"{self.path}: left out the last row, which holds the sums of the others."
-        warnings.warn(message, DataWarning, stacklevel=2)
+        warn(f"{self.path}: left out the last row, which holds the sums of the others.")
         return table.take(slice(-1))
 
 

@@ -10,9 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bochner.data.columns import Labels, spell
-from bochner.data.files.blocks import Block
+from bochner.data.files.blocks import Choice, RawBlock, ReadOptions
 from bochner.data.files.formats import PathLike, locate, reader_for
-from bochner.data.files.options import Choice, ReadOptions
 from bochner.data.files.tables import Conventions, read_file
 from bochner.data.table import Names, Table, pick
 
@@ -64,9 +63,9 @@ def _batches(
     path: PathLike, options: ReadOptions, columns: Names
 ) -> Iterator[tuple[Any, list[str], str | None, Table]]:
     """Give each batch, its untyped columns, its decimal mark, and the table read from it."""
-    latest: list[Block] = []
+    latest: list[RawBlock] = []
 
-    def blocks(file: Path) -> Iterator[Block]:
+    def blocks(file: Path) -> Iterator[RawBlock]:
         for block in reader_for(file, options)(file, options, _Everything(columns), _ROWS):
             latest[:] = [block]
             yield block
@@ -83,7 +82,7 @@ def _batches(
             yield rows.slice(0, len(table)), written, block.mark, table  # without a row of totals
 
 
-def _as_arrow(block: Block) -> tuple[Any, list[str]]:
+def _as_arrow(block: RawBlock) -> tuple[Any, list[str]]:
     if block.arrow is not None:
         return block.arrow(), []
     arrays = {name: _array(cells) for name, cells in block.cells.items()}

@@ -12,17 +12,23 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from bochner._errors import InputError
 from bochner.data.columns import spell
-from bochner.data.files.blocks import Block
-from bochner.data.files.layout import count_footer, find_layout, name_columns
-from bochner.data.files.options import Choice, ReadOptions, choose_part
-from bochner.data.text import is_gap, marks_in_use
+from bochner.data.files.blocks import Choice, RawBlock, ReadOptions, choose_part
+from bochner.data.files.layout import (
+    HEAD_CELLS,
+    HEAD_ROWS,
+    TAIL_ROWS,
+    count_footer,
+    find_layout,
+    name_columns,
+)
+from bochner.data.text import marks_in_use, means_missing
 
 Range: TypeAlias = tuple[tuple[int, int], tuple[int, int]]  # the first and last (row, column)
 
 
 def read_workbook(
     path: Path, options: ReadOptions, choice: Choice, _: int | None
-) -> Iterator[Block]:
+) -> Iterator[RawBlock]:
     cells = _cells(path, options)
     lines = [i for i, row in enumerate(cells) if i >= (options.skip_rows or 0) and _is_used(row)]
     if not lines:
@@ -32,12 +38,12 @@ def read_workbook(
     def words(i: int) -> list[str]:
         return [spell(cell).strip() for cell in cells[i][left:]]
 
-    head = lines[: max(10, min(400, 20_000 // len(cells[0])))]
+    head = lines[: max(10, min(HEAD_ROWS, HEAD_CELLS // len(cells[0])))]
     layout = find_layout([*map(words, head)], head, str(path), told=options.skip_rows is not None)
     lines = lines[layout.start :]
     width = len(cells[0]) - left
     if lines:
-        tail = [*map(words, range(max(lines[0], len(cells) - 60), len(cells)))]
+        tail = [*map(words, range(max(lines[0], len(cells) - TAIL_ROWS), len(cells)))]
         end = len(cells) - count_footer(tail, layout, width, str(path))
         lines = [i for i in lines if i < end]
 
@@ -51,7 +57,7 @@ def read_workbook(
     mark = options.decimal or (marks.pop() if len(marks) == 1 else None)
     named = names != [*map(str, range(len(names)))] and layout.header is not None
     verbatim = choice.among(names, named=named)[1]
-    yield Block(
+    yield RawBlock(
         {n: _typed(columns[n], n in verbatim, mark) for n in names}, named, mark, handmade=True
     )
 
@@ -127,7 +133,9 @@ def _with_durations(cells: list[Any]) -> list[Any]:
     """Calamine gives the format mm:ss as a time of day, which then stays in the first hour."""
     clocks = [cell for cell in cells if type(cell) is time]
     others = {
-        type(c) for c in cells if c is not None and not (type(c) is str and is_gap(c.strip()))
+        type(c)
+        for c in cells
+        if c is not None and not (type(c) is str and means_missing(c.strip()))
     }
     if others != {time, timedelta} and (others != {time} or any(clock.hour for clock in clocks)):
         return cells
