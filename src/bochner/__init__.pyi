@@ -42,13 +42,13 @@ from .results.groups import GroupComparisons as GroupComparisons
 from .results.hypothesis_test import TestResult as TestResult
 from .storage import load as load
 from .storage import save as save
-from .two_sample.asymmetry import asymmetry_test as asymmetry_test
 from .two_sample.distances import characteristic_function as characteristic_function
 from .two_sample.distances import energy_distance as energy_distance
 from .two_sample.distances import mmd2 as mmd2
 from .two_sample.distances import phase_discrepancy as phase_discrepancy
 from .two_sample.distances import witness as witness
 from .two_sample.mmd import mmd_test as mmd_test
+from .two_sample.phase import asymmetry_test as asymmetry_test
 from .two_sample.phase import phase_test as phase_test
 
 __version__: str

@@ -13,7 +13,7 @@ from benchmarks.wide_problems import blob, mnist, sign_rule
 from bochner.embeddings.components import principal_components
 from bochner.two_sample.learned import directions, triples
 from bochner.two_sample.neighbours import SIZES, STEPS, walks
-from bochner.two_sample.split import spend
+from bochner.two_sample.search import selection_set
 
 QUICKLY = {"n_resamples": 99, "n_jobs": 1}
 
@@ -64,11 +64,11 @@ def test_each_cumulant_gives_its_own_direction(order, rng):
     assert abs(list(directions(a @ turn, b @ turn, 1, rng))[order] @ turn[0]) > 0.9
 
 
-def test_a_unit_is_spent_whole(rng):
+def test_a_unit_is_selected_whole(rng):
     units = np.repeat(np.arange(30), 4)
-    spent = spend(units, 3, rng).reshape(30, 4)
-    assert (spent == spent[:, :1]).all()
-    assert spent[:, 0].sum() == 10
+    selected = selection_set(units, 3, rng).reshape(30, 4)
+    assert (selected == selected[:, :1]).all()
+    assert selected[:, 0].sum() == 10
 
 
 @pytest.mark.parametrize("test", [bo.mmd_test, bo.phase_test])

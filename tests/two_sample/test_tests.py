@@ -13,7 +13,7 @@ from scipy.signal import lfilter
 
 import bochner as bo
 from bochner.kernels import Brownian, Gaussian, Kernel, Laplace
-from bochner.two_sample import sme
+from bochner.two_sample import differences
 
 TESTS = {
     "mmd": bo.mmd_test,
@@ -262,7 +262,7 @@ def test_groups_keep_power_and_need_enough_of_them():
 def test_the_sme_gradient_is_right():
     rng = np.random.default_rng(8)
     z, start = rng.exponential(size=(40, 2)) - 1, rng.normal(size=7)
-    value, gradient = (lambda p, i=i: sme.objective(p, z)[i] for i in (0, 1))
+    value, gradient = (lambda p, i=i: differences.objective(p, z)[i] for i in (0, 1))
     assert check_grad(value, gradient, start) < 1e-5
-    found, width = sme.optimize(z, rng)
-    assert sme.objective(np.append(found, np.log(width)), z)[0] < value(start)
+    found, width = differences.optimize(z, rng)
+    assert differences.objective(np.append(found, np.log(width)), z)[0] < value(start)

@@ -26,7 +26,7 @@ from bochner.instruments.effects import Account, account_for, signed_root
 from bochner.instruments.maps import is_measured
 from bochner.instruments.sides import Pooled
 from bochner.results.sizes import Breakdown, ColumnEffects
-from bochner.two_sample.columns import LOW, shift_between
+from bochner.two_sample.statistics import LOW, shift_between
 from bochner.two_sample.sums import Sums
 
 _BANKS = [0, 1]  # frequencies of typical length 0.5 and 1

@@ -18,10 +18,11 @@ from bochner.embeddings.planning import EMPTY
 from bochner.findings.checks import check_rows
 from bochner.inference.buckets import Buckets
 from bochner.inference.resampling import Summaries
-from bochner.two_sample.mmd import mmd_bank, suits_exact, with_exact_mmd
-from bochner.two_sample.paired import differences_in
+from bochner.two_sample.differences import differences_in
+from bochner.two_sample.exact import suits_exact, with_exact_mmd
+from bochner.two_sample.mmd import mmd_bank
 from bochner.two_sample.ranks import rank_sums
-from bochner.two_sample.search import Search
+from bochner.two_sample.search import FeatureSearch
 from bochner.two_sample.sums import RowSums
 
 _ALL_PAIRS_WIDTH = 24  # a bound on time: 276 pairs of encoded columns
@@ -49,7 +50,7 @@ def sum_rows(
     # A long table keeps every thread busy in each step. A short one takes the steps side by side.
     is_short = len(design.sample) * encoding.width <= _SHORT
     own = replace(engine, n_jobs=1) if is_short else engine
-    search = Search(adjusted, buckets, effort, own, rng)
+    search = FeatureSearch(adjusted, buckets, effort, own, rng)
     screened = screen_pairs(features, search)
 
     def sum_features(balanced: bool) -> list[Summaries]:
@@ -123,5 +124,5 @@ def _differences(
     differences, pairs = differences_in(problem, buckets, rng)
     values = differences.summarize(column_features(differences, rng), pairs, engine)
     ranks = rank_sums(differences, differences.encoding, pairs, engine)
-    found = Search(differences, pairs, effort, engine, rng).sums(only_signal=True)
+    found = FeatureSearch(differences, pairs, effort, engine, rng).sums(only_signal=True)
     return differences, differences.correct([values, ranks, *found])

@@ -14,7 +14,7 @@ from bochner.inference.buckets import Buckets
 from bochner.inference.resampling import Summaries
 from bochner.results.plain import Note
 from bochner.two_sample.counts import level_counts
-from bochner.two_sample.phase import MIN_ALL_PAIRS
+from bochner.two_sample.differences import MIN_ALL_PAIRS
 from bochner.two_sample.sums import Sums
 
 

@@ -14,8 +14,7 @@ from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets
 from bochner.inference.resampling import Summaries
 from bochner.results.plain import Note
-from bochner.two_sample.search import Search
-from bochner.two_sample.split import Split
+from bochner.two_sample.search import FeatureSearch, Split
 
 _PAIRS = 64
 _STRIP = 256
@@ -41,7 +40,7 @@ class Screened:
         return replace(tested, parts=[*map(_with_products, tested.parts, whole.parts)])
 
 
-def screen_pairs(features: FeatureMap, search: Search) -> Screened | None:
+def screen_pairs(features: FeatureMap, search: FeatureSearch) -> Screened | None:
     """Unless the `features` have all pairs, pick those whose correlation differs most.
 
     They are chosen on the selection set, and tested on the other rows.

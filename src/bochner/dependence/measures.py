@@ -15,7 +15,7 @@ from bochner._random import Seed
 from bochner.data.table import spread_rows
 from bochner.dependence.features import CenteredFeatures
 from bochner.dependence.grams import CenteredGrams
-from bochner.dependence.resampling import Resampler
+from bochner.dependence.resampling import HsicResampler
 from bochner.dependence.variables import (
     MIN_ROWS,
     Kernels,
@@ -180,7 +180,7 @@ def _clearest(x: Variable, y: Variable, *, design: Design) -> tuple[Kernel, Kern
     some = spread_rows(len(x.rows), _CHOICE_ROWS)
     few = [Variable(variable.rows[some], variable.kernels) for variable in (x, y)]
     weighting, units = Weighting(design.take(some)), np.arange(len(some))[:, None]
-    resampler = Resampler("exact", weighting, units, 499, Engine(), np.random.default_rng(0))
+    resampler = HsicResampler("exact", weighting, units, 499, Engine(), np.random.default_rng(0))
     scores = (
         resampler.hsic(*map(resampler.centered, few))
         .z_scores()

@@ -18,7 +18,7 @@ from bochner.data.columns import Column, Labels, factorize, is_missing
 from bochner.data.matching import usable_rows, warn_left_out
 from bochner.data.table import Names
 from bochner.dependence.features import CenteredFeatures
-from bochner.dependence.resampling import Resampler, choose_units, either_scheme
+from bochner.dependence.resampling import HsicResampler, choose_units, either_scheme
 from bochner.dependence.variables import MIN_ROWS, aligned, note_on_series, warn, without_lone_rows
 from bochner.design.design import MIN_UNITS, Design
 from bochner.design.options import BlockLength, DesignOptions, PerRow
@@ -186,7 +186,7 @@ def _test_pair(
     a, b = (_normalized(each._replace(codes=each.codes[rows]), weighting) for each in (x, y))
     if a is None or b is None:
         return nothing
-    resampler = Resampler("features", weighting, units, n_resamples, Engine(n_jobs=1), rng)
+    resampler = HsicResampler("features", weighting, units, n_resamples, Engine(n_jobs=1), rng)
     (x_features, x_norms), (y_features, y_norms) = a, b
     hsic, ratios = _ratios(x_features, y_features, resampler)
     norms, chance = np.outer(x_norms, y_norms).ravel(), hsic[1:].mean()
@@ -199,7 +199,7 @@ def _test_pair(
 
 
 def _ratios(
-    x: CenteredFeatures, y: CenteredFeatures, resampler: Resampler
+    x: CenteredFeatures, y: CenteredFeatures, resampler: HsicResampler
 ) -> tuple[Floats, NullDistribution]:
     """Return the first kernels' HSIC in each resample, and all kernels' over their means by chance.
 

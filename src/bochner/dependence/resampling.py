@@ -36,7 +36,7 @@ _STORED_ROWS, _MAX_STORED_ROWS = 250, 2_000
 
 
 @dataclass(frozen=True, eq=False)
-class Resampler:
+class HsicResampler:
     """Computes HSIC under the null, by one `method`.
 
     Each row of `units` lists rows of the data that are permuted together. Without `units`, no
@@ -134,7 +134,7 @@ def plan_resampling(
     n_resamples: int,
     engine: Engine,
     rng: np.random.Generator,
-) -> tuple[Study, list[Variable], Resampler]:
+) -> tuple[Study, list[Variable], HsicResampler]:
     """Keep the rows that can take part, give each variable its kernels, and choose the method."""
     check_resamples(n_resamples)
     keep, units = choose_units(study.design, rng)
@@ -152,4 +152,4 @@ def plan_resampling(
         most = MAX_EXACT_ROWS
     method = choose_method(method, variables, exact_rows=exact_rows, most=most)
     weighting = Weighting(study.design)
-    return study, variables, Resampler(method, weighting, units, n_resamples, engine, rng)
+    return study, variables, HsicResampler(method, weighting, units, n_resamples, engine, rng)

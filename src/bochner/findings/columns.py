@@ -25,8 +25,8 @@ from bochner.inference.estimate import Estimate
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.results.sizes import LARGEST, Interval
 from bochner.results.units import Units, number
-from bochner.two_sample.columns import shift_between
 from bochner.two_sample.counts import level_counts, telling_tail
+from bochner.two_sample.statistics import shift_between
 from bochner.two_sample.sums import Sums, moments_of
 
 # These choose among words for a change that a test has found. They are conventions, and move no

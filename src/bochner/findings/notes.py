@@ -12,7 +12,7 @@ from bochner.design.problem import Problem
 from bochner.results.finding import Finding
 from bochner.results.plain import Note
 from bochner.results.units import number, percent
-from bochner.two_sample.phase import MIN_ALL_PAIRS
+from bochner.two_sample.differences import MIN_ALL_PAIRS
 from bochner.two_sample.sums import Sums, moments_of
 
 _FEW_UNITS = 8

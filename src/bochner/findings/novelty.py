@@ -14,7 +14,7 @@ from bochner.data.table import spread_rows
 from bochner.design.design import Design
 from bochner.design.problem import Problem
 from bochner.embeddings.components import View
-from bochner.inference.estimate import Clusters, Estimate
+from bochner.inference.estimate import ClusterVariance, Estimate
 from bochner.regression.least_squares import FoldFit, residual_maker
 
 _ROWS = 1_000  # of each sample
@@ -89,7 +89,7 @@ class Novelty:
         edge = np.quantile(scores[~own], 1 - left_out, weights=weights[~own], method="inverted_cdf")
         inside, design = scores <= edge, self.design
         units = design.stratum if design.paired else design.unit
-        clusters = Clusters(units, degrees_of_freedom=min(design.n_units) - 1)
+        clusters = ClusterVariance(units, degrees_of_freedom=min(design.n_units) - 1)
 
         def share_of(rows: NDArray[np.bool_]) -> Estimate:
             shares = rows * weights / weights[rows].sum()

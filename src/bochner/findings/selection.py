@@ -9,10 +9,10 @@ from bochner.findings.folding import fold
 from bochner.findings.kind import Candidate, FindingKind, Rejection
 from bochner.inference.null_distribution import NullDistribution
 from bochner.two_sample.hypotheses import Hypotheses
-from bochner.two_sample.joint import LEADING
 from bochner.two_sample.neighbours import SIZES
 from bochner.two_sample.question import Question
 from bochner.two_sample.scoring import ComponentTest, compute_ahead
+from bochner.two_sample.statistics import LEADING
 from bochner.two_sample.sums import Sums
 
 KINDS = (*columns.KINDS, *relations.KINDS, *vectors.KINDS)

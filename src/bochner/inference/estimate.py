@@ -17,7 +17,7 @@ from bochner._arrays import add_by
 
 
 @dataclass(frozen=True, eq=False)
-class Clusters:
+class ClusterVariance:
     """How influence values make a cluster-robust variance. By default they are independent.
 
     Attributes
@@ -54,7 +54,7 @@ class Estimate:
 
     value: Any
     influence: NDArray[Any]
-    clusters: Clusters = Clusters()
+    clusters: ClusterVariance = ClusterVariance()
 
     __array_ufunc__ = None  # so that array × estimate comes here
     __iter__ = None
@@ -64,7 +64,7 @@ class Estimate:
         cls, value: Any, standard_error: Any, degrees_of_freedom: float = np.inf
     ) -> "Estimate":
         """Return an estimate whose standard error is known from a formula."""
-        clusters = Clusters(degrees_of_freedom=degrees_of_freedom)
+        clusters = ClusterVariance(degrees_of_freedom=degrees_of_freedom)
         return cls(value, np.asarray(standard_error, float)[None], clusters)
 
     @classmethod

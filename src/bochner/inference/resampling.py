@@ -7,7 +7,7 @@ value. `Permutations` moves those between buckets, which suits the null of one d
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from bochner._arrays import Codes, Floats, add_by, narrow
+from bochner._arrays import Codes, Floats, add_by, narrow, spans
 from bochner._compute.signs import encode, signed_sums
 from bochner._compute.threads import stop_if_abandoned
 from bochner.embeddings.feature_map import FeatureMap
@@ -26,7 +26,7 @@ from bochner.inference.estimate import Estimate
 
 Contrast = Callable[[Estimate, Estimate], Estimate]
 
-_CHUNK = 2**17  # terms in a temporary, so that it stays in the cache
+_CHUNK = 2**17  # values in a temporary, so that it stays in the cache
 _ROUNDING = 2e-6  # of a mean of float32 features: no direction is trusted more finely
 
 
@@ -77,14 +77,14 @@ class Contingency(NamedTuple):
 
 
 class Scheme(ABC):
-    """A row of `multipliers` turns terms into the contrast of one resample; row 0 is observed.
+    """A row of `multipliers` turns influence values into a resample's contrast.
 
-    With more than two samples, each resample has a row for every sample.
+    Row 0 is observed. With more than two samples, each resample has a row for every sample.
     """
 
     name: ClassVar[str]
     multipliers: Any
-    scale: NDArray[np.float32]  # of each bucket's term
+    scale: NDArray[np.float32]  # of each bucket's influence value
 
     def __init__(self, sources: Sequence[Summaries], buckets: Buckets, draw: Resamples) -> None:
         self.sources, self.buckets, self.draw = sources, buckets, draw
@@ -112,7 +112,7 @@ class Scheme(ABC):
         """Return the weight of each bucket's rows in each resample's contrast of two samples."""
 
     def influence(self, contrast: Estimate) -> Floats:
-        """Return the terms that `multipliers` combine, scaled to add up to its covariance."""
+        """Return the influence values, scaled so that their products add up to the covariance."""
         return contrast.influence * self.scale[:, None, None]
 
     def has(self, name: str) -> bool:
@@ -142,12 +142,12 @@ class Scheme(ABC):
         n, k = (np.resize((each * kept)[tested], (self.n_draws, 1)) for each in (own, rest))
         return n, k
 
-    def chunks(self, name: str, n_blocks: int | None = None) -> Iterator[slice]:
+    def chunks(self, name: str, n_blocks: int | None = None) -> list[slice]:
         """Cut a feature's blocks into runs that are small enough to resample at once."""
         _, all_blocks, m = self.source(name).parts[0].sums[name].shape
         n_blocks = all_blocks if n_blocks is None else n_blocks
         step = max(1, min(_CHUNK // len(self.weight), 32 * _CHUNK // self.n_draws) // m)
-        return (slice(start, min(start + step, n_blocks)) for start in range(0, n_blocks, step))
+        return spans(n_blocks, step)
 
     def draws(self, influence: Floats) -> NDArray[np.float32]:
         """Return the contrast in each draw: (draws, blocks, m)."""
@@ -170,7 +170,8 @@ class Scheme(ABC):
         Neighbouring frequencies are strongly correlated, and whitening lets the small directions
         in which shapes differ count as much as the large ones. The ridge λ hides those directions
         that the smaller sample has too few buckets, or a block too few `rows`, to measure. `ridge`
-        sets it instead, as a share of Σ's largest eigenvalue.
+        sets it instead, as a share of Σ's largest eigenvalue. The default share, 2 / buckets and at
+        least 1/1000, is a convention; benchmarks/nulls.py measures the level that it gives.
         """
         influence = influence * (np.abs(influence).sum(axis=0) > _ROUNDING)
         independent, missed = (
@@ -189,7 +190,7 @@ class Scheme(ABC):
         return np.einsum("rbm,rbm->rb", draws, draws)
 
     def _independent(self, influence: Floats) -> Floats:
-        """Return the sums of the terms that are resampled as one."""
+        """Return the sums of the influence values that are resampled as one."""
         return influence
 
     def _missed(self, influence: Floats) -> Floats:

@@ -9,16 +9,16 @@ from scipy.sparse import csr_array
 from bochner._arrays import Floats, add_by, narrow
 from bochner.embeddings.summary import ratio
 from bochner.inference.buckets import Buckets, Resamples
-from bochner.inference.estimate import Clusters, Estimate
+from bochner.inference.estimate import ClusterVariance, Estimate
 from bochner.inference.resampling import Scheme, Signs, Summaries, scale_in_place
 
 _MISSED_ROWS = 4.5  # c = z²/2, as in the score interval of a share, at the z = 3 of a fused test
 
 
 class SignFlips(Scheme):
-    """Give each bucket's influence term a random sign: a wild bootstrap.
+    """Give each bucket's influence value a random sign: a wild bootstrap.
 
-    The null is imposed on the terms, so that the observed contrast is itself one of the sign
+    The null is imposed on those values, so that the observed contrast is itself one of the sign
     patterns, and whitening treats it like the rest.
     """
 
@@ -103,12 +103,12 @@ class SignFlips(Scheme):
         value, n = shares.sum(axis=0), int(codes.max()) + 1
         # Buckets that are flipped together share one estimated mean.
         factor = np.sqrt(n / max(n - 1, 1)) if n < len(sample) else 1.0
-        clusters = Clusters(codes, factor, np.bincount(sample).min() - 1)
+        clusters = ClusterVariance(codes, factor, np.bincount(sample).min() - 1)
         influence = shares - np.outer(self.weight * self.others * self.scale, value)
         return Estimate(value, influence, clusters)
 
 
 def _fourth_cumulant(influence: Floats) -> Floats:
-    """Estimate that of the sum of independent terms, which lie along the second axis."""
+    """Estimate that of the sum of independent influence values, which lie along the second axis."""
     squares = influence.astype(np.float64) ** 2
     return (squares**2).sum(axis=1) - 3 * squares.sum(axis=1) ** 2 / max(influence.shape[1], 1)

@@ -15,7 +15,7 @@ from bochner._arrays import Floats
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.inference.estimate import Estimate
 from bochner.instruments.sides import Sides
-from bochner.two_sample.columns import LOW
+from bochner.two_sample.statistics import LOW
 
 FREQUENCIES = AXIS_FREQUENCIES[LOW]
 _REACH = np.log(4)  # noise can make a sample this much wider before it drowns the signal

@@ -14,7 +14,7 @@ from bochner.data.encoding import center_and_scale
 from bochner.design.design import Design
 from bochner.embeddings.summing import BucketedRows
 from bochner.inference.buckets import Buckets
-from bochner.inference.estimate import Clusters, Estimate
+from bochner.inference.estimate import ClusterVariance, Estimate
 
 _CELLS_AT_ONCE = 2**21
 
@@ -102,12 +102,12 @@ class Sides:
         return float(min(weights.sum() ** 2 / np.sum(weights**2) for weights in each))
 
     @cached_property
-    def clusters(self) -> Clusters:
+    def clusters(self) -> ClusterVariance:
         if self.counts is not None:
-            return Clusters(factor=self.counts**-0.5)
+            return ClusterVariance(factor=self.counts**-0.5)
         freedom = max(self.n_buckets - 1, 1)
         pairs = np.tile(np.arange(len(self.a.weight)), 2) if self.paired else None
-        return Clusters(pairs, np.sqrt(self.n_buckets / freedom), freedom)
+        return ClusterVariance(pairs, np.sqrt(self.n_buckets / freedom), freedom)
 
     def of_a(self, estimate: Estimate) -> Estimate:
         """Give an estimate from A alone the buckets of both samples."""

@@ -12,8 +12,7 @@ import numpy as np
 
 from bochner.inference.null_distribution import NullDistribution
 from bochner.inference.permutation import Permutations
-from bochner.two_sample.asymmetry import asymmetry_scores
-from bochner.two_sample.paired import led_by_shifts
+from bochner.two_sample.differences import asymmetry_scores
 from bochner.two_sample.question import Question
 from bochner.two_sample.scoring import (
     INVERSE_TEMPERATURE,
@@ -22,6 +21,7 @@ from bochner.two_sample.scoring import (
     component_tests,
     component_z_scores,
     compute_ahead,
+    led_by_shifts,
 )
 from bochner.two_sample.statistics import LOCATION, RANKS, TABLE, Statistic
 from bochner.two_sample.sums import Sums

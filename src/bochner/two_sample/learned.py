@@ -16,6 +16,7 @@ from bochner._arrays import Floats
 from bochner.embeddings.components import principal_components
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 
+# Conventions, whose power benchmarks/wide.py measures. Held-out rows keep the level with any.
 _ALONG = AXIS_FREQUENCIES[1:5]
 _CORNERS = AXIS_FREQUENCIES[2] * np.array([[1, 1, 1], [1, 1, -1], [1, -1, 1], [1, -1, -1]])
 _COMPONENTS = 32

@@ -1,13 +1,11 @@
 """Do two samples come from one distribution?"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from bochner._arrays import Floats
 from bochner._compute.angles import PANEL
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
@@ -16,26 +14,28 @@ from bochner._random import Seed, seeded
 from bochner.design.options import BlockLength, DesignOptions, PerRow
 from bochner.design.problem import Problem, complete_problem
 from bochner.embeddings.feature_map import FeatureMap, kernel_bank
-from bochner.inference.buckets import Buckets
-from bochner.inference.null_distribution import NullDistribution, check_resamples, merge_ties
+from bochner.inference.null_distribution import NullDistribution, check_resamples
 from bochner.inference.permutation import Permutations
-from bochner.inference.resampling import Scheme, Summaries
 from bochner.kernels import Kernel, has_spectrum
 from bochner.results.hypothesis_test import TestResult
-from bochner.two_sample.exact import check_exact_size, relabelled_mmd2, weighted_mmd2
-from bochner.two_sample.joint import WHITENED, mmd
-from bochner.two_sample.paired import differences_in, led_by_shifts, phase_sums
+from bochner.two_sample.differences import differences_in
+from bochner.two_sample.exact import (
+    check_exact_size,
+    suits_exact,
+    with_exact_mmd,
+)
+from bochner.two_sample.phase import phase_sums
 from bochner.two_sample.scoring import (
     INVERSE_TEMPERATURE,
     Schemes,
     component_z_scores,
+    led_by_shifts,
     standardized,
 )
-from bochner.two_sample.search import Search, effort_of
-from bochner.two_sample.statistics import FOUND_PHASES, MMD
+from bochner.two_sample.search import FeatureSearch, effort_of
+from bochner.two_sample.statistics import FOUND_PHASES, MMD, WHITENED, mmd
 
-EXACT_ROWS = 4_000  # in both samples together; about where the exact test takes half a second
-_FREQUENCIES = 1024  # shared among the kernels
+_FREQUENCIES = 1024  # shared among the kernels; a convention that trades power for time
 
 
 def mmd_test(
@@ -151,7 +151,9 @@ def mmd_test(
             buckets, banks = design.deal(rng), {"mmd": mmd_bank(samples, kernels, exact, rng)}
         sums = samples.summarize(FeatureMap(samples.encoding, banks), buckets, engine)
         sums = with_exact_mmd(sums, samples, kernels, buckets, engine) if exact else sums
-        found = [] if samples.kernels else Search(samples, buckets, effort, engine, rng).sums()
+        found = (
+            [] if samples.kernels else FeatureSearch(samples, buckets, effort, engine, rng).sums()
+        )
         draw = buckets.draw(n_resamples, rng)
         schemes = Schemes.of([sums, *found], buckets, draw)
         tests = schemes.one_distribution([*MMD, *FOUND_PHASES])
@@ -168,36 +170,9 @@ def mmd_test(
     return samples.result(null, method, seed, **details)
 
 
-def suits_exact(samples: Problem) -> bool:
-    """Say whether the rows are few and plain enough for the exact MMD to be the quicker."""
-    complete = not any(table.has_missing for table in samples.tables.values())
-    return sum(samples.n_rows) <= EXACT_ROWS and samples.design.is_plain and complete
-
-
 def mmd_bank(
     samples: Problem, kernels: Sequence[Any], exact: bool, rng: np.random.Generator
 ) -> NDArray[np.float64]:
     """Draw frequencies for each kernel: only those for whitening, if the MMD will be exact."""
     m = WHITENED if exact else max(64, PANEL * round(_FREQUENCIES / len(kernels) / PANEL))
     return kernel_bank(kernels, m, samples.encoding.width, rng)
-
-
-def with_exact_mmd(
-    sums: Summaries, samples: Problem, kernels: Sequence[Kernel], buckets: Buckets, engine: Engine
-) -> Summaries:
-    """Let the MMD of these sums come from the rows themselves."""
-
-    def exact_mmd(scheme: Scheme) -> Floats:
-        assert buckets.of_row is not None
-        rows = samples.pooled()
-        if isinstance(scheme, Permutations) and samples.design.is_plain and buckets.exchangeable:
-            signs = 2 * scheme.in_first().view(np.int8) - 1
-            mmd2, rounding = relabelled_mmd2(rows, kernels, signs, buckets.of_row, engine)
-            return merge_ties(mmd2, absolute=rounding)
-        weights = samples.design.summing_weights()
-        factors = scheme.coefficients().take(buckets.of_row, axis=1)
-        weights = np.ones(len(rows)) if weights is None else weights
-        mmd2 = weighted_mmd2(rows, kernels, factors, weights, buckets.stratum[buckets.of_row])
-        return merge_ties(mmd2, relative=1e-4)
-
-    return replace(sums, exact_mmd=exact_mmd)

@@ -7,18 +7,14 @@ The graph knows no labels, so permutations are exact.
 """
 
 from functools import reduce
-from operator import imul, matmul
+from operator import matmul
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from bochner._arrays import Codes, Floats, narrow
-from bochner.embeddings.summary import ratio
-from bochner.inference.resampling import Scheme
+from bochner._arrays import Codes, Floats
 
-# Small neighbourhoods see fine structure, which is everywhere, so their mean counts. Large ones see
-# a kind with dozens of rows, which is in one place, so nearly only the largest does.
-SIZES, STEPS, POWERS = (4, 16), (1, 2), (1, 6)
+SIZES, STEPS = (4, 16), (1, 2)  # neighbours of a row, and steps of a walk among them: conventions
 _STRIP, _SET = 128, 8  # rows
 
 
@@ -63,16 +59,3 @@ def _nearest(x: Floats, k: int) -> Codes:
         order = np.take_along_axis(distances, some, axis=1).argsort()[:, :k]
         found.append(np.take_along_axis(some, order, axis=1))
     return np.vstack(found)
-
-
-def crowding(scheme: Scheme) -> Floats:
-    """A power mean of the neighbourhoods' squared scores, for each view and size."""
-    found = []
-    for block in range(scheme.source("neighbours").parts[0].sums["neighbours"].shape[1]):
-        p, q = scheme.means("neighbours", [block])
-        squares = scheme.draws(scheme.influence(p - q))[:, 0] ** 2
-        typical, power = squares.mean(axis=0), POWERS[block % len(SIZES)]
-        squares *= narrow(ratio(np.ones(1), typical * (typical > 1e-6 * typical.mean())))
-        powers = reduce(imul, [squares] * (power - 1), squares.copy())
-        found.append(powers.mean(axis=1) ** (1 / power))
-    return np.column_stack(found)

@@ -2,23 +2,30 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
+from bochner._errors import check_choice
 from bochner._random import Seed, seeded
 from bochner.design.options import BlockLength, DesignOptions, PerRow
-from bochner.design.problem import complete_problem
+from bochner.design.problem import Problem, complete_problem
+from bochner.embeddings.feature_map import FeatureMap, phase_bank
+from bochner.inference.buckets import Buckets
 from bochner.inference.null_distribution import check_resamples
+from bochner.inference.resampling import Summaries
 from bochner.results.hypothesis_test import TestResult
-from bochner.two_sample.asymmetry import asymmetry_scores
-from bochner.two_sample.paired import differences_in, led_by_shifts, phase_sums
+from bochner.two_sample.differences import (
+    MIN_ALL_PAIRS,
+    asymmetry_scores,
+    differences_in,
+    smoothed_mean_embedding,
+)
 from bochner.two_sample.ranks import rank_sums
-from bochner.two_sample.scoring import Schemes, component_z_scores
-from bochner.two_sample.search import Search, effort_of
+from bochner.two_sample.scoring import Schemes, component_z_scores, led_by_shifts
+from bochner.two_sample.search import FeatureSearch, effort_of
 from bochner.two_sample.statistics import FOUND_PHASES, PHASES
-
-MIN_ALL_PAIRS = 20  # rows in each sample
 
 
 def phase_test(
@@ -52,7 +59,6 @@ def phase_test(
 
     Examples
     --------
-    >>> import numpy as np
     >>> rng = np.random.default_rng(0)
     >>> x, y = rng.exponential(size=(2, 500, 3))
     >>> phase_test(x, y + rng.normal(size=y.shape), rng=0).pvalue > 0.05
@@ -76,7 +82,7 @@ def phase_test(
         )
         phases = phase_sums(adjusted := seen.within_strata().adjusted, buckets, engine, rng)
         sums = [phases, rank_sums(seen, phases.features.encoding, buckets, engine)]
-        sums += Search(adjusted, buckets, effort, engine, rng).sums(only_signal=True)
+        sums += FeatureSearch(adjusted, buckets, effort, engine, rng).sums(only_signal=True)
         schemes = Schemes.of(sums, buckets, buckets.draw(n_resamples, rng))
         asked = (*PHASES, *FOUND_PHASES)
         if design.paired:
@@ -84,3 +90,67 @@ def phase_test(
             return samples.result(led_by_shifts(scores, schemes.permuted), "sign_flip", seed)
         null = component_z_scores(schemes.one_signal(asked)).soft_maximum()
         return samples.result(null, "all_pairs", seed)
+
+
+def asymmetry_test(
+    x: Any,
+    y: Any,
+    method: str = "sign_flip",
+    *,
+    groups: PerRow = None,
+    block_length: BlockLength = None,
+    paired: PerRow = False,
+    strata: PerRow = None,
+    weights: PerRow = None,
+    n_resamples: int = 999,
+    nan_policy: str = "raise",
+    dtype: DTypeLike = "float32",
+    device: Any = None,
+    n_jobs: int | None = None,
+    rng: Seed = None,
+) -> TestResult:
+    """Test exactly whether two samples are one signal plus symmetric noise.
+
+    If they are, X − Y is symmetric about zero. Rows are paired at random, unless they are `paired`,
+    and the null distribution comes from flipping the signs of the differences, so the level is
+    exact at any size, unless there are weights. Only min(n, k) pairs are used:
+    `phase_test` uses all n·k, and is usually more powerful.
+
+    Parameters
+    ----------
+    method
+        "sign_flip" combines MMD²(X − Y, Y − X) over five bandwidths, with random features beyond
+        3,000 pairs. "sme" chooses up to ten locations and a bandwidth on a quarter of the pairs,
+        and compares the two embeddings there on the rest. It runs in float64 on the processor.
+
+    The other arguments are those of `mmd_test`.
+
+    References
+    ----------
+    Law, Yau and Sejdinovic, "Testing and Learning on Distributions with Symmetric Noise
+    Invariance", NeurIPS 2017.
+
+    Examples
+    --------
+    >>> x, y = np.random.default_rng(0).exponential(size=(2, 300))
+    >>> asymmetry_test(x, 2 - y, rng=0).pvalue < 0.05  # a mirror image, of equal mean and variance
+    True
+    """
+    check_choice("method", method, ("sign_flip", "sme"))
+    check_resamples(n_resamples)
+    engine, (seed, rng) = Engine(dtype, n_jobs, device), seeded(rng)
+    options = DesignOptions(groups, block_length, paired, strata, weights)
+    samples = complete_problem(x, y, options, nan_policy=nan_policy)
+    with serial_blas():
+        if method == "sign_flip":
+            z_scores = asymmetry_scores(samples, n_resamples, engine, rng)
+            return samples.result(z_scores.soft_maximum(), method, seed)
+        null, locations, bandwidth = smoothed_mean_embedding(samples, n_resamples, rng)
+    return samples.result(null, method, seed, locations=locations.tolist(), bandwidth=bandwidth)
+
+
+def phase_sums(
+    samples: Problem, buckets: Buckets, engine: Engine, rng: np.random.Generator
+) -> Summaries:
+    features = FeatureMap(samples.encoding, {"phase": phase_bank(samples.encoding, rng)}, True)
+    return samples.summarize(features, buckets, engine)

@@ -20,10 +20,12 @@ from bochner.inference.null_distribution import NullDistribution
 from bochner.inference.permutation import Permutations
 from bochner.inference.resampling import Scheme, Summaries
 from bochner.inference.wild_bootstrap import SignFlips
-from bochner.two_sample.statistics import Statistic
+from bochner.two_sample.statistics import LOCATION, Statistic
 
 # Most differences show in only one or two statistics, so the best should lead their soft maximum.
+# This amount and the next are conventions. They affect power and not the level.
 INVERSE_TEMPERATURE = 4.0
+_ODDS_OF_A_SHIFT = 3.0  # within pairs, against all other differences together
 
 
 class ComponentTest(NamedTuple):
@@ -126,3 +128,13 @@ def component_z_scores(tests: Iterable[ComponentTest]) -> NullDistribution:
     """Return the contributions of some tests side by side, for a soft maximum to combine."""
     used = (each for each in tests if each.statistic.role != "none")
     return NullDistribution.joined(contribution(each.statistic, each.z_scores()) for each in used)
+
+
+def led_by_shifts(
+    z_scores: NullDistribution, differences: Scheme, location: Statistic = LOCATION
+) -> NullDistribution:
+    """Combine z-scores, with most weight on a shift within pairs: what pairing is there to see."""
+    shift = component_z_scores(component_tests([location], differences))
+    shift += np.log(_ODDS_OF_A_SHIFT) / INVERSE_TEMPERATURE
+    rest = z_scores.soft_maximum(INVERSE_TEMPERATURE)
+    return NullDistribution.joined([rest, shift]).soft_maximum(INVERSE_TEMPERATURE)

@@ -1,28 +1,29 @@
 """Features that come from the data itself: components, neighbourhoods and learned frequencies."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from bochner._arrays import Floats
+from bochner._arrays import Codes, Floats
 from bochner._compute.engine import Engine
 from bochner._errors import check_choice
+from bochner.data.table import spread_rows
 from bochner.design.problem import Problem
 from bochner.embeddings.components import Components, View, component_bank, views_of
 from bochner.embeddings.feature_map import FeatureMap
-from bochner.embeddings.summary import Summary
+from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets
 from bochner.inference.resampling import Summaries
 from bochner.two_sample.learned import learn_frequencies
 from bochner.two_sample.neighbours import SIZES, nodes, walks
-from bochner.two_sample.split import Split
 
 _EFFORTS = {"off": 0, "auto": 1, "more": 4}
-# Each of these is multiplied by the effort, or the last divided by it.
+# Conventions that trade power for time. Each is multiplied by the effort, or the last divided.
 _ROWS = 2_048
 _LANDMARKS = 512
 _TRIPLES_AMONG = 64
@@ -34,8 +35,44 @@ def effort_of(search: str) -> int:
     return _EFFORTS[search]
 
 
+def selection_set(units: Codes, one_in: int, rng: np.random.Generator) -> NDArray[np.bool_]:
+    """Say which items choose where to look. Those of one unit stay together."""
+    return (rng.permutation(units.max() + 1) % one_in == 0)[units]
+
+
 @dataclass(frozen=True, eq=False)
-class Search:
+class Split:
+    """Sample splitting: the buckets of the `selection` set, and each sample's encoded rows in it.
+
+    Rows that took no part in a choice can test it as if it had been fixed in advance, however hard
+    the search was.
+    """
+
+    selection: NDArray[np.bool_]
+    a: Floats
+    b: Floats
+
+    @classmethod
+    def of(cls, samples: Problem, buckets: Buckets, most: int, rng: np.random.Generator) -> Self:
+        """Select a third of the buckets, and up to `most` rows of each sample from them."""
+        selection, parts = selection_set(buckets.bootstrap_cluster, 3, rng), []
+        chosen = samples.by_table(selection[buckets.of_row])
+        for table, rows in zip(samples.tables.values(), map(np.flatnonzero, chosen), strict=True):
+            encoded = samples.encoding.transform(table.take(rows[spread_rows(len(rows), most)]))
+            parts.append(np.nan_to_num(encoded).clip(-4, 4).astype(np.float32))
+        return cls(selection, *parts)
+
+    def held_out(self, sums: Summaries, *names: str) -> Summaries:
+        """Let tests of some features pass over the selection set, as over missing cells."""
+        selection = np.split(self.selection, [len(sums.parts[0].counts)])
+        pairs = zip(sums.parts, selection, strict=True)
+        rest = [_without(part, own, names) for part, own in pairs]
+        refuted = {name: _reversed(sums.parts, rest, name) for name in names}
+        return replace(sums, parts=rest, refuted=refuted)
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureSearch:
     """Looks for where two samples might differ. With an `effort` of 0, it finds no features."""
 
     samples: Problem
@@ -113,10 +150,32 @@ class Search:
         if present.any():
             counts = np.bincount(buckets.of_row, minlength=n).astype(float)
             absent = counts[:, None, None] - present.reshape(n, -1, 1)
-            arrays = counts, sums.reshape(n, -1, n_landmarks), absent
-            yield Summaries(FeatureMap(self.samples.encoding), _by_sample(arrays, buckets))
+            named = {"neighbours": sums.reshape(n, -1, n_landmarks)}
+            summary = Summary(counts, named, absent={"neighbours": absent})
+            yield Summaries(FeatureMap(self.samples.encoding), [summary])
 
 
-def _by_sample(arrays: Sequence[Floats], buckets: Buckets) -> list[Summary]:
-    parts = zip(*(np.split(each, np.bincount(buckets.sample)[:1]) for each in arrays), strict=True)
-    return [Summary(n, {"neighbours": s}, absent={"neighbours": gone}) for n, s, gone in parts]
+def _reversed(whole: Sequence[Summary], rest: Sequence[Summary], name: str) -> NDArray[np.bool_]:
+    """Say in which blocks the held-out rows differ the other way from the selection set.
+
+    Where two tables share rows, whatever one selected and the other held out makes such a mirror
+    image, which a test of the gap's size would take for a difference.
+    """
+    totals = [
+        [(each.sums[name].sum(axis=0), each.present(name).sum(axis=0)) for each in pair]
+        for pair in zip(whole, rest, strict=True)
+    ]
+    chosen = [ratio(sums - kept, n - k) for (sums, n), (kept, k) in totals]
+    tested = [ratio(*kept) for _, kept in totals]
+    return np.vecdot(chosen[0] - chosen[1], tested[0] - tested[1]).real <= 0
+
+
+def _without(summary: Summary, selection: NDArray[np.bool_], names: tuple[str, ...]) -> Summary:
+    used, weight = ~selection[:, None, None], summary.weight[:, None, None]
+    sums = {name: summary.sums[name] * used for name in names}
+    absent = {name: weight - summary.present(name) * used for name in names}
+    absent = {
+        name: np.broadcast_to(each, (*sums[name].shape[:2], each.shape[2]))
+        for name, each in absent.items()
+    }
+    return replace(summary, sums={**summary.sums, **sums}, absent={**summary.absent, **absent})

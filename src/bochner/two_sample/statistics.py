@@ -1,21 +1,37 @@
-"""Every statistic of two samples, in one table. Tests and findings choose from it."""
+"""Every statistic of two samples, and the `TABLE` from which tests and findings choose.
+
+To add one, write a function from a `Scheme` to an array with a row for each resample, and give it a
+line in the table. Most are a contrast of two samples' mean features, written as its formula.
+Statistics of counts and of ranks have modules of their own.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import imul
+from typing import Any
 
-from bochner._arrays import Floats
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner._arrays import Floats, add_by, narrow, spans
+from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_SIGNS, PAIR_STEPS
+from bochner.embeddings.summary import ratio
+from bochner.inference.estimate import Estimate, amplitude_contrast, phase_contrast
+from bochner.inference.null_distribution import merge_ties
 from bochner.inference.resampling import Scheme
-from bochner.two_sample import (
-    averages,
-    columns,
-    counts,
-    joint,
-    level_residuals,
-    neighbours,
-    pairs,
-    ranks,
-)
+from bochner.two_sample import counts, ranks
+from bochner.two_sample.neighbours import SIZES
+
+# These sizes are conventions. benchmarks/two_sample.py and wide.py measure their power.
+LOW = slice(5)  # the axis frequencies at which a phase is more than sampling error
+WHITENED = 32  # frequencies of each bandwidth that are whitened
+LEADING = (8, 24, 64)  # principal components
+_TOGETHER = 24  # columns that are whitened jointly
+_MIN_VARYING_ROWS = 15  # off a column's commonest value, for its pairs to be near enough normal
+# Small neighbourhoods see fine structure, which is everywhere, so their mean counts. Large ones see
+# a kind with dozens of rows, which is in one place, so nearly only the largest does.
+_POWERS = 1, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,55 +70,263 @@ class Statistic:
     spoilt_by: str = ""
 
 
-_of_pairs = partial(Statistic, "pairs", finding="dependence", spoilt_by="a loose gain")
+# Whole rows: a statistic for each bandwidth, or each block of frequencies.
 
-ANY = ("symmetric", "independent")
-WHITENED_MMD = Statistic("mmd", joint.whitened_mmd, role="all")
+
+def phases(scheme: Scheme) -> Floats:
+    return scheme.statistics("phase", phase_contrast)
+
+
+def components(scheme: Scheme) -> Floats:
+    """The phases along each wide view's leading components, for several numbers of them."""
+    influence = scheme.influence(phase_contrast(*scheme.means("components", slice(None))))
+    return np.dstack([scheme.whitened(influence[..., :k]) for k in LEADING]).reshape(
+        scheme.n_draws, -1
+    )
+
+
+def learned_phases(scheme: Scheme) -> Floats:
+    return scheme.statistics("learned", phase_contrast)
+
+
+def learned_amplitudes(scheme: Scheme) -> Floats:
+    return scheme.statistics("learned", amplitude_contrast, mixed=True)
+
+
+def mmd(scheme: Scheme) -> Floats:
+    """The biased MMD²: from the rows if they are at hand, or as the mean of |φ_X − φ_Y|²."""
+    if exact := scheme.sources[0].exact_mmd:
+        return exact(scheme)
+    mmd2 = scheme.once(_plain_and_whitened)[0].astype(np.float64)
+    return merge_ties(mmd2, relative=1e-4, absolute=1e-13)
+
+
+def whitened_mmd(scheme: Scheme) -> Floats:
+    """The MMD² of each bandwidth again, with its features whitened.
+
+    Plain MMD is led by the directions in which features vary most, such as how many rows fall in
+    each cluster. Whitening lets a change inside one cluster count as much.
+    """
+    return scheme.once(_plain_and_whitened)[1]
+
+
+def _plain_and_whitened(scheme: Scheme) -> list[Floats]:
+    """Both forms come from the same influence values, whose making is most of the work."""
+    m, parts = int(np.clip(len(scheme.weight) // 16, 1, WHITENED)), []
+    for blocks in scheme.chunks("mmd"):
+        phi_x, phi_y = scheme.means("mmd", blocks)
+        influence = scheme.influence(phi_x - phi_y)
+        whitened = scheme.whitened(_real_pairs(influence[..., :m]), ridge=1e-5)
+        all_of_them = _real_pairs(influence[..., : 0 if scheme.sources[0].exact_mmd else None])
+        parts.append((scheme.squared_lengths(all_of_them) / influence.shape[2], whitened))
+    return [*map(np.hstack, zip(*parts, strict=True))]
+
+
+def neighbourhoods(scheme: Scheme) -> Floats:
+    """A power mean of the neighbourhoods' squared scores, for each view and size."""
+    found = []
+    for block in range(scheme.source("neighbours").parts[0].sums["neighbours"].shape[1]):
+        p, q = scheme.means("neighbours", [block])
+        squares = scheme.draws(scheme.influence(p - q))[:, 0] ** 2
+        typical, power = squares.mean(axis=0), _POWERS[block % len(SIZES)]
+        squares *= narrow(ratio(np.ones(1), typical * (typical > 1e-6 * typical.mean())))
+        powers = reduce(imul, [squares] * (power - 1), squares.copy())
+        found.append(powers.mean(axis=1) ** (1 / power))
+    return np.column_stack(found)
+
+
+def _real_pairs(values: NDArray[Any]) -> Floats:
+    return np.concatenate([values.real, values.imag], axis=-1)
+
+
+# Single columns: a statistic for each of them.
+
+
+def location(scheme: Scheme) -> Floats:
+    """The phase at the lowest frequency alone, which is best at a shift."""
+    return scheme.statistics("axes", lambda p, q: phase_contrast(p[:1], q[:1]), _width(scheme))
+
+
+def low_phases(scheme: Scheme) -> Floats:
+    """The phases at the low frequencies together, which are best at a change of shape."""
+    return scheme.statistics("axes", lambda p, q: phase_contrast(p[LOW], q[LOW]), _width(scheme))
+
+
+def all_phases(scheme: Scheme) -> Floats:
+    """The two statistics above, each of all columns at once."""
+    d = _width(scheme)
+    total = np.zeros((scheme.n_draws, 2 if d else 0))
+    for run in spans(d, _TOGETHER):
+        phi_x, phi_y = scheme.means("axes", run)
+        influence = scheme.influence(phase_contrast(phi_x[LOW], phi_y[LOW]))
+        for i, part in enumerate((influence[..., :1], influence)):
+            total[:, i] += scheme.whitened(part.reshape(len(part), 1, -1))[:, 0]
+    return total
+
+
+def amplitude(scheme: Scheme) -> Floats:
+    return scheme.statistics("axes", amplitude_contrast, _width(scheme), mixed=True)
+
+
+def mean(scheme: Scheme) -> Floats:
+    """Plain means, which see a change in a far tail that every phase misses."""
+    return scheme.statistics("moments", lambda p, q: p[:1] - q[:1])
+
+
+def shape(scheme: Scheme) -> Floats:
+    """The difference in phase that is left when y is moved back by its shift."""
+
+    def contrast(phi_x: Estimate, phi_y: Estimate) -> Estimate:
+        omega, cell = narrow(AXIS_FREQUENCIES[LOW]), scheme.buckets.cell[: len(phi_x.value)]
+        _, first, cell = np.unique(cell, return_index=True, return_inverse=True)
+        shifts = shift_between(phi_x.value[first], phi_y.value[first])  # once for each cell
+        undo = narrow(np.exp(-1j * shifts[..., None] * omega))[cell]
+        product = phi_x[LOW] * phi_y[LOW].map(lambda each: each * undo).conj()
+        slopes = omega * product.value.real  # how the phase would answer an error in that shift
+        relative = slopes[..., 1:] / np.maximum(slopes[..., :1], 1e-3)
+        return product.imag.map(lambda each: each[..., 1:] - relative * each[..., :1])
+
+    return scheme.statistics("axes", contrast, _width(scheme), mixed=True)
+
+
+def shift_between(phi_x: np.ndarray, phi_y: np.ndarray) -> Floats:
+    """Return how far y lies above x, from their phases at the frequencies on the last axis.
+
+    The lowest frequency gives the shift only up to whole turns; turns are added if all the
+    other frequencies then agree.
+    """
+    omega, cross = AXIS_FREQUENCIES[LOW], (phi_y * phi_x.conj())[..., LOW]
+    turns = 2 * np.pi * np.array([0, 1, -1, 2, -2])
+    shifts = (np.angle(cross[..., :1]) + turns) / omega[0]
+    fits = (cross[..., None, :] * np.exp(-1j * shifts[..., None] * omega)).real.sum(axis=-1)
+    fits[..., 1:][fits[..., 1:] < 0.95 * np.abs(cross).sum(axis=-1, keepdims=True)] = -np.inf
+    return np.take_along_axis(shifts, fits.argmax(axis=-1)[..., None], axis=-1)[..., 0]
+
+
+def both_averages(scheme: Scheme) -> Floats:
+    """A change of level that proportional noise cannot explain.
+
+    Such noise may keep a column's mean, its mean logarithm, or something between, but never moves
+    both one way. So this is the lesser of two squared z-scores if they have one sign, beside
+    resamples of just one.
+    """
+    p, q = scheme.means("averages", slice(None))
+    draws = scheme.draws(scheme.influence(p - q))
+    scores = ratio(draws, draws[1:].std(axis=0))
+    lesser = scores[0].min(axis=1).clip(0) + scores[0].max(axis=1).clip(None, 0)
+    return np.vstack([lesser, scores[1:, :, 0]]) ** 2
+
+
+def unexplained_shares(scheme: Scheme) -> Floats:
+    """Shares of levels beyond what covariates predict, from which counts would gain nothing."""
+    return scheme.statistics("level residuals", lambda p, q: p - q)
+
+
+def _width(scheme: Scheme) -> int:
+    return len(scheme.source("axes").features.encoding.numeric)
+
+
+# Pairs of columns: a statistic for each pair. The ratio φ(a, b) / (φ(a)·φ(b)) is 1 for independent
+# columns, and is changed neither by a shift nor by noise that each column has on its own. Symmetric
+# noise that the columns share changes its modulus but not its phase. The samples' ratios are
+# cross-multiplied, so nothing is divided.
+
+
+def pair_phases(scheme: Scheme) -> Floats:
+    return scheme.once(_moduli_and_phases)[1]
+
+
+def pair_moduli(scheme: Scheme, *, numeric: bool) -> Floats:
+    """Of the pairs of two `numeric` columns, or of the others. A category never carries noise."""
+    features = scheme.source("pairs").features
+    both = (features.pairs < len(features.encoding.numeric)).all(axis=1)
+    return scheme.once(_moduli_and_phases)[0] * (both == numeric)
+
+
+def _moduli_and_phases(scheme: Scheme) -> Floats:
+    source, parts, rows = scheme.source("pairs"), [], _varying_rows(scheme)
+    # Only a level's own rows measure its pairs' covariance, and each frequency needs its share.
+    of_level = source.features.pairs.max(axis=1) >= len(source.features.encoding.numeric)
+    each_has = np.median(rows, axis=0).clip(_MIN_VARYING_ROWS) / len(PAIR_STEPS)
+    measuring = np.where(of_level, each_has, np.inf)
+    for run in scheme.chunks("pairs"):
+        joint_x, joint_y = scheme.means("pairs", run, mixed=True)
+        used, places = np.unique(source.features.pairs[run], return_inverse=True)
+        apart_x, apart_y = (
+            _product(m, places) for m in scheme.means("axes", used, mixed=True, beside="pairs")
+        )
+        p, q = joint_x * apart_y, joint_y * apart_x
+        contrasts = amplitude_contrast(p, q), phase_contrast(p, q)
+        parts.append(
+            [scheme.whitened(scheme.influence(each), rows=measuring[run]) for each in contrasts]
+        )
+    return np.concatenate(parts, axis=2) * (rows >= _MIN_VARYING_ROWS)
+
+
+def _product(margins: Estimate, pairs: np.ndarray) -> Estimate:
+    """Return φ(a)·φ(±b) at the frequencies of each pair."""
+    steps = margins.map(lambda each: each[..., PAIR_STEPS])
+    mirrored = steps.map(lambda each: np.where(PAIR_SIGNS > 0, each, each.conj()))
+    first = steps.map(lambda each: each.take(pairs[:, 0], axis=-2))
+    return first * mirrored.map(lambda each: each.take(pairs[:, 1], axis=-2))
+
+
+def _varying_rows(scheme: Scheme) -> Floats:
+    """Return how many unusual rows the smaller sample would have in each pair's poorer column."""
+    source = scheme.source("pairs")
+    histograms, (levels, filled) = source.total("histograms"), source.read("levels", [0])
+    shares = ratio(levels.sum(axis=0), filled.sum(axis=0))[0]
+    unusual = np.append(
+        1 - ratio(histograms.max(axis=1), histograms.sum(axis=1)), np.minimum(shares, 1 - shares)
+    )
+    present = add_by(source.read("pairs", slice(None))[1][..., 0], scheme.buckets.sample)
+    weight = np.bincount(scheme.buckets.sample, scheme.weight)[:, None]
+    shares = present / weight, (present.sum(axis=0) - present) / (weight.sum() - weight)
+    tested = np.arange(scheme.n_draws) % (1 if len(weight) == 2 else len(weight))
+    rows = np.minimum(*(n * share[tested] for n, share in zip(scheme.sizes, shares, strict=True)))
+    return rows * unusual[source.features.pairs].min(axis=1)
+
+
+_of_pairs = partial(Statistic, "pairs", finding="dependence", spoilt_by="a loose gain")
+_of_counts = partial(Statistic, counted=True)
+
+ANY = ("symmetric", "independent")  # kinds of noise
+WHITENED_MMD = Statistic("mmd", whitened_mmd, role="all")
 FOUND_PHASES = (
-    Statistic("components", joint.components, ANY, "vector"),
-    Statistic("learned", joint.learned_phases, ANY, "combination"),
+    Statistic("components", components, ANY, "vector"),
+    Statistic("learned", learned_phases, ANY, "combination"),
 )
 MMD = (
-    Statistic("mmd", joint.mmd, role="all"),
+    Statistic("mmd", mmd, role="all"),
     WHITENED_MMD,
-    Statistic("neighbours", neighbours.crowding, (), "vector", role="all", log_prior_weight=0.4),
-    Statistic("learned", joint.learned_amplitudes, (), "combination"),
+    Statistic("neighbours", neighbourhoods, (), "vector", role="all", log_prior_weight=0.4),
+    Statistic("learned", learned_amplitudes, (), "combination"),
 )
-LOCATION = Statistic("axes", columns.location, ANY, "shift", spoilt_by="any fit")
+LOCATION = Statistic("axes", location, ANY, "shift", spoilt_by="any fit")
 RANKS = Statistic("ranks", ranks.ranks, ANY, "shift", spoilt_by="any fit")
-LOW_PHASES = Statistic("axes", columns.low_phases, ANY)
-SHAPE = Statistic("axes", columns.shape, ANY, "shape", role="none")
-ALL_PHASES = Statistic("axes", columns.all_phases, ANY, role="all")
-JOINT_PHASES = Statistic("phase", joint.phases, ANY, role="all")
-PHASES = (
-    JOINT_PHASES,
-    ALL_PHASES,
-    LOCATION,
-    RANKS,
-    LOW_PHASES,
-)
+LOW_PHASES = Statistic("axes", low_phases, ANY)
+SHAPE = Statistic("axes", shape, ANY, "shape", role="none")
+ALL_PHASES = Statistic("axes", all_phases, ANY, role="all")
+JOINT_PHASES = Statistic("phase", phases, ANY, role="all")
+PHASES = JOINT_PHASES, ALL_PHASES, LOCATION, RANKS, LOW_PHASES
 TABLE = (
     *MMD,
     *PHASES,
     *FOUND_PHASES,
-    Statistic("moments", columns.mean, ANY, "shift", role="none", spoilt_by="any fit"),
-    Statistic("averages", averages.both_averages, ANY, "shift"),
+    Statistic("moments", mean, ANY, "shift", role="none", spoilt_by="any fit"),
+    Statistic("averages", both_averages, ANY, "shift"),
     SHAPE,
-    Statistic("axes", columns.amplitude, (), "spread"),
-    _of_pairs(pairs.asymmetric, ANY),
-    _of_pairs(partial(pairs.symmetric, numeric=False), ANY),
-    _of_pairs(partial(pairs.symmetric, numeric=True), ("independent",)),
-    Statistic(
-        "levels", counts.level_shares, ANY, "category_shares", counted=True, log_prior_weight=0.7
-    ),
-    Statistic("levels", counts.single_levels, ANY, "category_shares", counted=True),
-    Statistic("levels", counts.new_levels, ANY, "category_shares", counted=True),
-    Statistic("level residuals", level_residuals.unexplained_shares, ANY, "category_shares"),
-    Statistic("repeats", ranks.repeats, (), "repeats", counted=True),
-    Statistic("common", ranks.common_values, (), "repeats", counted=True),
-    Statistic("missing", counts.missingness, ANY, "missingness", counted=True),
-    Statistic(
-        "tails", counts.one_sided_outliers, ANY, "outliers", counted=True, spoilt_by="a gain"
-    ),
-    Statistic("tails", counts.outliers, (), "outliers", counted=True),
+    Statistic("axes", amplitude, (), "spread"),
+    _of_pairs(pair_phases, ANY),
+    _of_pairs(partial(pair_moduli, numeric=False), ANY),
+    _of_pairs(partial(pair_moduli, numeric=True), ("independent",)),
+    _of_counts("levels", counts.level_shares, ANY, "category_shares", log_prior_weight=0.7),
+    _of_counts("levels", counts.single_levels, ANY, "category_shares"),
+    _of_counts("levels", counts.new_levels, ANY, "category_shares"),
+    Statistic("level residuals", unexplained_shares, ANY, "category_shares"),
+    _of_counts("repeats", ranks.repeats, (), "repeats"),
+    _of_counts("common", ranks.common_values, (), "repeats"),
+    _of_counts("missing", counts.missingness, ANY, "missingness"),
+    _of_counts("tails", counts.one_sided_outliers, ANY, "outliers", spoilt_by="a gain"),
+    _of_counts("tails", counts.outliers, (), "outliers"),
 )

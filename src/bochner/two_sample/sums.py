@@ -24,7 +24,7 @@ from bochner.results.finding import Check
 from bochner.results.plain import Note
 from bochner.results.units import Units
 from bochner.two_sample.counts import level_counts
-from bochner.two_sample.phase import MIN_ALL_PAIRS
+from bochner.two_sample.differences import MIN_ALL_PAIRS
 from bochner.two_sample.ranks import EDGES_OF_ROWS
 from bochner.two_sample.statistics import Statistic
 

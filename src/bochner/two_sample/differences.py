@@ -1,0 +1,150 @@
+"""Statistics of the differences X − Y within pairs of rows, under flips of their signs.
+
+If X and Y are one signal plus symmetric noise, X − Y is symmetric about zero, so these are exact.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bochner._arrays import Codes, Floats
+from bochner._compute.engine import Engine
+from bochner._compute.gram import squared_distances
+from bochner._random import random_signs
+from bochner.design.design import renumber
+from bochner.design.problem import Problem
+from bochner.embeddings.feature_map import kernel_bank
+from bochner.inference.buckets import Buckets
+from bochner.inference.null_distribution import NullDistribution
+from bochner.kernels import Gaussian, grams, median_distance
+from bochner.two_sample.search import selection_set
+
+# All of these are conventions. benchmarks/nulls.py and two_sample.py measure level and power.
+MIN_ALL_PAIRS = 20  # rows in each sample; with fewer, a test of the signal pairs them at random
+_WIDTHS = np.array([0.125, 0.25, 0.5, 1.0, 2.0])  # times the median distance between differences
+_EXACT_PAIRS = 3_000
+_FREQUENCIES = 256
+_BUCKETS = 1024
+# Of the smoothed mean embedding:
+_LOCATIONS = 10
+_TRAINING_ROWS = 5_000
+_STEPS = 5  # more would fit the training pairs better, and the held-out ones worse
+_RIDGE = 0.3
+
+
+def differences_in(
+    samples: Problem, buckets: Buckets, rng: np.random.Generator
+) -> tuple[Problem, Buckets]:
+    """Return the differences within pairs, in the buckets that the pairs have."""
+    assert buckets.of_row is not None
+    differences, rows = samples.differences(rng)
+    return differences, replace(buckets, of_row=buckets.of_row[rows])
+
+
+def asymmetry_scores(
+    samples: Problem, n_resamples: int, engine: Engine, rng: np.random.Generator
+) -> NullDistribution:
+    """Return the standardised MMD²(Z, −Z) of paired differences, for each flip and bandwidth."""
+    z, units, weights = _differences(samples, rng)
+    unit = median_distance(np.vstack([z, -z]))  # unchanged by flips, as exactness requires
+    kernels = [Gaussian(width) for width in (unit * _WIDTHS).tolist()]
+    if len(z) <= _EXACT_PAIRS:
+
+        def odd_tiles(i: slice, j: slice) -> Iterator[Floats]:
+            even, mirrored = (grams(kernels, z[i], side, engine.dtype) for side in (z[j], -z[j]))
+            return (
+                np.outer(weights[i], weights[j]) * each for each in map(np.subtract, even, mirrored)
+            )
+
+        signs = random_signs(int(units.max()) + 1, n_resamples, rng)
+        forms, _ = engine.quadratic_forms(odd_tiles, signs.take(units, axis=1))
+    else:
+        buckets = units % _BUCKETS
+        offsets = np.append(0, np.cumsum(np.bincount(buckets)))
+        bank = kernel_bank(kernels, _FREQUENCIES, z.shape[1], rng)
+        z, weights = (each[np.argsort(buckets, kind="stable")] for each in (z, weights))
+        flips = random_signs(len(offsets) - 1, n_resamples, rng).astype(np.float64)
+        sines = (
+            engine.fourier_sums(z, block, offsets=offsets, weights=weights).imag for block in bank
+        )
+        forms = np.column_stack([((flips @ each) ** 2).mean(axis=1) for each in sines])
+    return NullDistribution({"sign flips": forms}).with_ties(absolute=1e-5 * len(z)).z_scores()
+
+
+def smoothed_mean_embedding(
+    samples: Problem, n_resamples: int, rng: np.random.Generator
+) -> tuple[NullDistribution, Floats, float]:
+    """Return Hotelling's statistic at a few locations, those locations, and the bandwidth.
+
+    At a location v, a difference z has the odd feature k(z, v) − k(−z, v), whose mean is zero if z
+    is symmetric. Locations and bandwidth are chosen on a quarter of the pairs, and tested on the
+    rest (Jitkrittum et al., NeurIPS 2016).
+    """
+    z, units, weights = _differences(samples, rng)
+    training = selection_set(units, 4, rng)
+    locations, bandwidth = optimize(rng.permutation(z[training])[:_TRAINING_ROWS], rng)
+
+    buckets = renumber(units[~training]) % 4096
+    near, far = _kernel_values(z[~training], locations, bandwidth)
+    sums: Any = np.column_stack(
+        [np.bincount(buckets, feature) for feature in (near - far).T * weights[~training]]
+    )
+    moments = sums.T @ sums  # uncentred, so that flipping signs leaves it unchanged
+    whitened = sums @ np.linalg.cholesky(np.linalg.inv(_regularized(moments)))
+    draws = random_signs(len(sums), n_resamples, rng) @ whitened
+    null = NullDistribution({"sign flips": (draws**2).sum(axis=1)})
+    return null.with_ties(absolute=1e-9), locations, bandwidth
+
+
+def optimize(z: Floats, rng: np.random.Generator) -> tuple[Floats, float]:
+    """Start from rows of `z` and the best of a few bandwidths, then follow the gradient."""
+    from scipy.optimize import minimize
+
+    start = z[rng.choice(len(z), min(_LOCATIONS, max(1, len(z) // 5)), replace=False)]
+    log_widths = np.log(median_distance(z) * _WIDTHS)
+    best = min((np.append(start, w) for w in log_widths), key=lambda p: objective(p, z)[0])
+    bounds = [(None, None)] * start.size + [(log_widths[0], log_widths[-1])]
+    options = {"maxiter": _STEPS}
+    found = minimize(objective, best, (z,), "L-BFGS-B", True, bounds=bounds, options=options).x
+    return found[:-1].reshape(start.shape), float(np.exp(found[-1]))
+
+
+def objective(parameters: Floats, z: Floats) -> tuple[float, Floats]:
+    """Return −mᵀS⁻¹m and its gradient, for the features' mean m and second moments S.
+
+    `parameters` holds the locations and then the logarithm of the bandwidth.
+    """
+    locations, bandwidth = parameters[:-1].reshape(-1, z.shape[1]), np.exp(parameters[-1])
+    near, far = _kernel_values(z, locations, bandwidth)
+    features = near - far
+    mean = features.mean(axis=0)
+    a = np.linalg.solve(_regularized(features.T @ features / len(z)), mean)
+    by_feature = np.outer(1 - features @ a, a) - _RIDGE * (a @ a) / len(a) * features
+    by_feature *= 2 / len(z)
+    by_near, by_far = by_feature * near, by_feature * far
+    by_location = (by_near + by_far).T @ z - (by_near - by_far).sum(axis=0)[:, None] * locations
+    by_width = by_near * squared_distances(z, locations) - by_far * squared_distances(-z, locations)
+    return -float(mean @ a), -np.append(by_location, by_width.sum()) / bandwidth**2
+
+
+def _kernel_values(z: Floats, locations: Floats, bandwidth: float) -> tuple[Floats, Floats]:
+    scale = -0.5 / bandwidth**2
+    return (
+        np.exp(scale * squared_distances(z, locations)),
+        np.exp(scale * squared_distances(-z, locations)),
+    )
+
+
+def _regularized(moments: Floats) -> Floats:
+    return moments + (_RIDGE * np.trace(moments) / len(moments) + 1e-12) * np.eye(len(moments))
+
+
+def _differences(samples: Problem, rng: np.random.Generator) -> tuple[Floats, Codes, Floats]:
+    """Return x − y for paired rows, with 0 where either is missing; their units; their weights."""
+    halves, _ = samples.differences(rng)
+    a, b = np.split(halves.pooled(), 2)
+    design, n = halves.design, len(a)
+    weights = np.ones(n) if design.weight is None else design.weight[:n] / design.weight.mean()
+    return np.nan_to_num(a - b), design.unit[:n], weights
