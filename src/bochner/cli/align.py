@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
-from enum import StrEnum
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -25,11 +24,6 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 
-class Method(StrEnum):
-    affine = "affine"
-    linear = "linear"
-
-
 @commands.command(cls=BarePaired)
 @reads_tables
 def align(
@@ -44,7 +38,8 @@ def align(
         str | None, Option(metavar="FILE", help="Align these rows, not those of SOURCE.")
     ] = None,
     method: Annotated[
-        Method | None, Option(help="'linear' also mixes the columns.  [default: affine]")
+        Literal["affine", "linear"] | None,
+        Option(help="'linear' also mixes the columns.  [default: affine]"),
     ] = None,
     paired: options.Paired = None,
     clip: Annotated[
@@ -66,10 +61,10 @@ def align(
         raise InputError("--save and --output name the same file.")
     import bochner as bo
 
-    choice = {"columns": options.split_names(columns), "exclude": options.split_names(exclude)}
+    choice = options.chosen(columns, exclude)
     if not is_saved(reference):
         key = options.split_paired(paired)
-        aligner = bo.Aligner((method or Method.affine).value, paired=key, clip=clip, **choice)
+        aligner = bo.Aligner(method or "affine", paired=key, clip=clip, **choice)
         aligner.fit(*(_to_learn_from(path, reading, key, choice) for path in (source, reference)))
     elif method or paired is not None or columns or exclude:
         raise InputError("A saved map has its method, pairs and columns already.")

@@ -3,9 +3,8 @@
 from collections import UserDict
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
 import typer
 from typer import Argument, Option
@@ -24,19 +23,9 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 
-class Noise(StrEnum):
-    symmetric = "symmetric"
-    independent = "independent"
-
-
-class Search(StrEnum):
-    off = "off"
-    auto = "auto"
-    more = "more"
-
-
-NoiseOption = Annotated[
-    Noise, Option(help="With 'independent', a change in dependence between columns is signal.")
+Noise = Annotated[
+    Literal["symmetric", "independent"],
+    Option(help="With 'independent', a change in dependence between columns is signal."),
 ]
 FailOn = Annotated[
     list[str] | None,
@@ -85,19 +74,11 @@ def compare(
     ] = None,
     columns: options.Columns = None,
     exclude: options.Exclude = None,
-    noise: NoiseOption = Noise.symmetric,
-    groups: Annotated[
-        list[str] | None,
-        Option(metavar="NAMES", help="Resample whole donors or sites, named here."),
-    ] = None,
-    block_length: Annotated[
-        str | None, Option(metavar="N|auto", help="For time series: resample blocks of rows.")
-    ] = None,
+    noise: Noise = "symmetric",
+    groups: options.Groups = None,
+    block_length: options.BlockLength = None,
     paired: options.Paired = None,
-    strata: Annotated[
-        list[str] | None,
-        Option(metavar="NAMES", help="Compare within the sites or batches named here."),
-    ] = None,
+    strata: options.Strata = None,
     weights: options.Weights = None,
     given: Annotated[
         list[str] | None,
@@ -110,8 +91,9 @@ def compare(
         Option(metavar="NAMES", help="Show these columns, such as a text, beside example rows."),
     ] = None,
     search: Annotated[
-        Search, Option(help="How widely to look for differences that no column or pair shows.")
-    ] = Search.auto,
+        Literal["off", "auto", "more"],
+        Option(help="How widely to look for differences that no column or pair shows."),
+    ] = "auto",
     alpha: options.Alpha = 0.05,
     fail_on: FailOn = None,
     json: options.Json = False,
@@ -134,21 +116,20 @@ def compare(
     from bochner.embeddings.sketching import with_weights
 
     failures = _failures(fail_on, tolerance)
-    choice = {"columns": options.split_names(columns), "exclude": options.split_names(exclude)}
-    length = int(block_length) if block_length and block_length.isdecimal() else block_length
+    choice = options.chosen(columns, exclude)
     settings: dict[str, Any] = dict(
         choice,
-        noise=noise.value,
+        noise=noise,
         alpha=alpha,
         groups=options.split_names(groups),
-        block_length=length,
+        block_length=options.parse_block_length(block_length),
         paired=options.split_paired(paired),
         strata=options.split_names(strata),
         weights=weights,
         given=options.split_names(given),
         allow=_by_column("--allow", allow, _words),
         tolerance=_by_column("--tolerance", tolerance, _amount),
-        search=search.value,
+        search=search,
         show=options.split_names(show),
         n_resamples=n_resamples,
         read_options=asdict(reading),
@@ -182,7 +163,7 @@ def monitor(
     ] = None,
     columns: options.Columns = None,
     exclude: options.Exclude = None,
-    noise: NoiseOption = Noise.symmetric,
+    noise: Noise = "symmetric",
     weights: options.Weights = None,
     tolerance: Tolerance = None,
     alpha: options.Alpha = 0.05,
@@ -224,7 +205,7 @@ def monitor(
         new,
         alpha=alpha,
         horizon=horizon,
-        noise=noise.value,
+        noise=noise,
         tolerance=_by_column("--tolerance", tolerance, _amount),
         on_error="skip",
         **shared,

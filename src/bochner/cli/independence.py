@@ -8,19 +8,9 @@ import typer
 from typer import Argument, Option
 
 from bochner._errors import InputError, listing
-from bochner._files import replacing
-from bochner.cli.options import (
-    Alpha,
-    Columns,
-    Exclude,
-    Jobs,
-    Json,
-    Resamples,
-    Seed,
-    check_picture,
-    split_names,
-)
-from bochner.cli.output import print_json, say
+from bochner.cli import options
+from bochner.cli.options import check_picture, split_names
+from bochner.cli.output import print_json, save_figure, say
 from bochner.cli.reading import reads_tables, refuse_vectors
 
 if TYPE_CHECKING:
@@ -46,31 +36,21 @@ def independence(
     x: Annotated[list[str] | None, _names("The first variable's columns, such as a,b.")] = None,
     y: Annotated[list[str] | None, _names("The second variable's columns.")] = None,
     given: Annotated[list[str] | None, _names("Columns whose effect to allow for.")] = None,
-    columns: Columns = None,
-    exclude: Exclude = None,
+    columns: options.Columns = None,
+    exclude: options.Exclude = None,
     plot: Annotated[
         Path | None,
         Option(metavar="FILE", help="Draw the heat map, or where x and y depend: PNG, SVG or PDF."),
     ] = None,
-    groups: Annotated[
-        list[str] | None,
-        Option(metavar="NAMES", help="Permute whole groups of rows, such as donors."),
-    ] = None,
-    block_length: Annotated[
-        str | None, Option(metavar="N|auto", help="For time series: permute blocks of rows.")
-    ] = None,
-    strata: Annotated[
-        list[str] | None,
-        Option(metavar="NAMES", help="Test within strata, such as sites or batches."),
-    ] = None,
-    weights: Annotated[
-        str | None, Option(metavar="COLUMN", help="Sampling weights, as in a survey.")
-    ] = None,
-    alpha: Alpha = 0.05,
-    n_resamples: Resamples = 999,
-    seed: Seed = 0,
-    n_jobs: Jobs = None,
-    json: Json = False,
+    groups: options.Groups = None,
+    block_length: options.BlockLength = None,
+    strata: options.Strata = None,
+    weights: options.Weights = None,
+    alpha: options.Alpha = 0.05,
+    n_resamples: options.Resamples = 999,
+    seed: options.Seed = 0,
+    n_jobs: options.Jobs = None,
+    json: options.Json = False,
     *,
     reading: "ReadOptions",
 ) -> None:
@@ -98,25 +78,24 @@ def independence(
     from bochner.data.table import find_all, pick
     from bochner.design.options import DesignOptions
 
-    options: dict[str, Any] = {
+    settings: dict[str, Any] = {
         "n_resamples": n_resamples,
         "nan_policy": "omit",
         "n_jobs": n_jobs,
         "rng": seed,
+        "block_length": options.parse_block_length(block_length or None),
     }
     groups, strata = split_names(groups), split_names(strata)
     design: dict[str, Any] = {"groups": groups, "strata": strata, "weights": weights}
     design = {option: name for option, name in design.items() if name is not None}
     layout = DesignOptions(groups, strata=strata, weights=weights)
-    if block_length:
-        options["block_length"] = int(block_length) if block_length.isdecimal() else block_length
     if not named:
         refuse_vectors(reading, "pairs are of single columns; name a vector's in --x or --y")
         chosen = split_names(columns)
         data = read(table, reading, **layout.reading(chosen, split_names(exclude)))
         measured = [name for name in data.names if name not in pick(data.names, layout.names)]
         pairs = bo.pairwise_dependence(
-            data, columns=chosen and measured, progress=True, **design, **options
+            data, columns=chosen and measured, progress=True, **design, **settings
         )
         if plot:
             _save(pairs.plot(alpha=alpha), plot)
@@ -126,11 +105,11 @@ def independence(
     keys = [name for name in layout.keys if not pick(wanted, name)]
     data = read(table, reading, columns=[*wanted, *layout.names], text=keys)
     variables = _variables(data, named)
-    options |= {
+    settings |= {
         key: data.select(find_all(data, names, "The table")) for key, names in design.items()
     }
     test = bo.conditional_independence_test if "given" in named else bo.hsic_test
-    result = test(*variables.values(), **options)
+    result = test(*variables.values(), **settings)
     if plot:
         _save(bo.dependence_witness(*variables.values(), nan_policy="omit").plot(), plot)
     used = {role: list(variable.names) for role, variable in variables.items()}
@@ -166,8 +145,7 @@ def _variables(data: "Table", named: dict[str, list[str]]) -> "dict[str, Table]"
 
 
 def _save(figure: Any, path: Path) -> None:
-    with replacing(path) as stream:
-        figure.savefig(stream, format=path.suffix[1:].lower(), dpi=150)
+    save_figure(figure, path)
     say(f"Wrote {path}.", err=True)
 
 

@@ -8,17 +8,9 @@ import typer
 from typer import Argument, Option
 
 from bochner._errors import InputError
-from bochner._files import replacing
-from bochner.cli.options import (
-    Columns,
-    Exclude,
-    Jobs,
-    Json,
-    Seed,
-    check_output,
-    check_picture,
-)
-from bochner.cli.output import print_json, print_table, say, write_csv
+from bochner.cli import options
+from bochner.cli.options import check_output, check_picture
+from bochner.cli.output import print_json, print_table, save_figure, say, write_csv
 from bochner.cli.reading import reads_tables
 
 if TYPE_CHECKING:
@@ -73,8 +65,8 @@ def fit(
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
     bag: Bag = None,
     labels: LabelFile = None,
-    columns: Columns = None,
-    exclude: Exclude = None,
+    columns: options.Columns = None,
+    exclude: options.Exclude = None,
     weights: Weights = None,
     covariates: Covariates = None,
     task: Task = "auto",
@@ -82,9 +74,9 @@ def fit(
     features: Features = "auto",
     noise: Noise = 0.0,
     nan_policy: NanPolicy = "raise",
-    seed: Seed = 0,
-    n_jobs: Jobs = None,
-    as_json: Json = False,
+    seed: options.Seed = 0,
+    n_jobs: options.Jobs = None,
+    as_json: options.Json = False,
     reading: "ReadOptions",
 ) -> None:
     """Learn one label for each bag of rows, and save the model."""
@@ -145,8 +137,8 @@ def predict(
     ] = None,
     level: Annotated[float, Option(help="The share of labels that intervals should hold.")] = 0.9,
     nan_policy: NanPolicy = "raise",
-    n_jobs: Jobs = None,
-    as_json: Json = False,
+    n_jobs: options.Jobs = None,
+    as_json: options.Json = False,
     reading: "ReadOptions",
 ) -> None:
     """Predict each bag's label, with an interval or the classes' probabilities, as CSV."""
@@ -176,8 +168,8 @@ def evaluate(
     label: Label,
     bag: Bag = None,
     labels: LabelFile = None,
-    columns: Columns = None,
-    exclude: Exclude = None,
+    columns: options.Columns = None,
+    exclude: options.Exclude = None,
     weights: Weights = None,
     covariates: Covariates = None,
     task: Task = "auto",
@@ -192,9 +184,9 @@ def evaluate(
         Path | None, Option(metavar="FILE", help="Draw the noise curve, as .png, .svg or .pdf.")
     ] = None,
     nan_policy: NanPolicy = "raise",
-    seed: Seed = 0,
-    n_jobs: Jobs = None,
-    as_json: Json = False,
+    seed: options.Seed = 0,
+    n_jobs: options.Jobs = None,
+    as_json: options.Json = False,
     reading: "ReadOptions",
 ) -> None:
     """Cross-validate a model on bags, beside models on bag means and a constant."""
@@ -231,9 +223,7 @@ def evaluate(
     if plot:
         from bochner.report.bags import noise_curves
 
-        with replacing(plot) as stream:
-            picture = noise_curves({table.name: (scores, scores.metrics[0])})
-            picture.savefig(stream, format=plot.suffix[1:].lower(), dpi=130)
+        save_figure(noise_curves({table.name: (scores, scores.metrics[0])}), plot, dpi=130)
     if as_json:
         print_json({**about, "folds": folds, **scores.to_dict()})
     else:

@@ -1,7 +1,7 @@
 """Options that several commands share, so that each has one name and one help text."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -19,6 +19,15 @@ Exclude = Annotated[list[str] | None, Option(metavar="NAMES", help="Leave these 
 Paired = Annotated[
     str | None,
     Option(metavar="[NAMES]", help="Match rows by these keys or, with none, by their position."),
+]
+Groups = Annotated[
+    list[str] | None, Option(metavar="NAMES", help="Resample whole donors or sites, named here.")
+]
+BlockLength = Annotated[
+    str | None, Option(metavar="N|auto", help="For time series: resample blocks of rows.")
+]
+Strata = Annotated[
+    list[str] | None, Option(metavar="NAMES", help="Test within the sites or batches named here.")
 ]
 Weights = Annotated[str | None, Option(metavar="COLUMN", help="The column of sampling weights.")]
 Time = Annotated[
@@ -39,6 +48,14 @@ def split_names(values: list[str] | None) -> list[str] | None:
         if values
         else None
     )
+
+
+def chosen(columns: list[str] | None, exclude: list[str] | None) -> dict[str, Any]:
+    return {"columns": split_names(columns), "exclude": split_names(exclude)}
+
+
+def parse_block_length(value: str | None) -> int | str | None:
+    return int(value) if value and value.isdecimal() else value
 
 
 def split_paired(value: str | None) -> list[str] | bool:

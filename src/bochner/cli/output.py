@@ -93,3 +93,8 @@ def write_csv(output: Path | None, header: Sequence[str], rows: Iterable[Sequenc
         return
     with replacing(output) as stream:
         stream.writelines(f"{text}\n".encode() for text in lines)
+
+
+def save_figure(figure: Any, path: Path, *, dpi: int = 150) -> None:
+    with replacing(path) as stream:
+        figure.savefig(stream, format=path.suffix[1:].lower(), dpi=dpi)

@@ -47,10 +47,7 @@ def prototypes(
     from bochner.embeddings.sketching import Source
 
     options.check_output(output, file)
-    choice: dict[str, Any] = {
-        "columns": options.split_names(columns),
-        "exclude": options.split_names(exclude),
-    }
+    choice = options.chosen(columns, exclude)
     # Columns that play no part are carried along as written, so they cannot cause an error.
     carried = next(read_batches(file, reading, **choice)).unread if columns or exclude else ()
     found = bo.prototypes(

@@ -49,10 +49,7 @@ def sketch(
 
     paths = expand(files)
     options.check_output(output, *paths, like)
-    choice: dict[str, Any] = {
-        "columns": options.split_names(columns),
-        "exclude": options.split_names(exclude),
-    }
+    choice = options.chosen(columns, exclude)
     template = None if like is None else _load_sketch(like)
     plan, clock = getattr(template, "plan", template), getattr(template, "clock", None)
     read = with_weights(choice, weights or (plan.weight_column if plan else None))
