@@ -19,7 +19,7 @@ from benchmarks.common import best_times, generators, header, main, row, run_pyt
 from bochner import BagClassifier, BagNetRegressor, BagRegressor, PhaseFeatures, association_test
 from bochner.data.bags import bag_of_row
 from bochner.data.synthetic import gamma_bags
-from bochner.learn.evaluation import BagMeans, Scores, baselines, folds, score_models
+from bochner.learn.evaluation import BagMeans, CrossValidation, baselines, folds, score_models
 from bochner.learn.inputs import noisy_copies
 from bochner.report.bags import noise_curves
 
@@ -126,9 +126,9 @@ def gamma(options):
         split = np.arange(n), np.arange(n, 2 * n)
         runs.append(score_models(models, bags, [split], noises=noises, rng=rng))
     mse = {m: {"MSE": np.vstack([run.by_split[m]["rmse"] for run in runs]) ** 2} for m in models}
-    print_curve(Scores(noises, mse), "MSE")
+    print_curve(CrossValidation(noises, mse), "MSE")
     del mse["bag means, quadratic"]  # its curve would hide that of the phases
-    keep_plot("gamma", {"Gamma task": (Scores(noises, mse), "MSE")})
+    keep_plot("gamma", {"Gamma task": (CrossValidation(noises, mse), "MSE")})
 
 
 def aerosol(options):
@@ -193,9 +193,9 @@ def few_bags(options):
 
 
 def subgroups(options):
-    """RMSE, in points, of Trump's share in subgroups of states with 50 reported votes or more."""
+    """RMSE, in points, of Trump's share in subgroups of states with 50 reported members or more."""
     bags, people = tasks.election(), tasks.table("election_2016")
-    votes = 100 * people["own_vote_trump"].to_numpy(float)[bags.rows]
+    members = 100 * people["own_vote_trump"].to_numpy(float)[bags.rows]
     model = BagRegressor(random_state=options.seed).fit(bags)
     header(
         "subgroups by",
@@ -212,7 +212,7 @@ def subgroups(options):
         columns = (found[key] for key in ("bag", "group", "prediction", "lower", "upper"))
         covered = []
         for name, group, guess, low, high in zip(*columns, strict=True):
-            own = votes[(owner == state[name]) & (groups == group) & np.isfinite(votes)]
+            own = members[(owner == state[name]) & (groups == group) & np.isfinite(members)]
             if len(own) >= 50:
                 result = bags.labels[state[name]]
                 cells.append([guess - own.mean(), result - own.mean(), own.std() / len(own) ** 0.5])

@@ -18,9 +18,8 @@ from bochner import BagClassifier, BagNetClassifier, BagNetRegressor, BagRegress
 from bochner.data.synthetic import add_noise, gamma_bags
 from bochner.learn.evaluation import folds, score_models
 from bochner.learn.inputs import Inputs
-from bochner.learn.minibatches import Resampler, hold_out
 from bochner.learn.perceptron import Network
-from bochner.learn.training import Head, Trainer, own_settings
+from bochner.learn.training import BagSampler, Head, Trainer, hold_out, own_settings
 from bochner.nn import FourierPool, PhasePool
 from bochner.report.moduli import histograms
 
@@ -144,9 +143,9 @@ def deep_sets(train, test, seconds, rng):
     end, inputs = time.process_time() + seconds, Inputs.fit(train)
     bags, mean, sd = inputs.encode(train), train.labels.mean(), train.labels.std()
     is_held = hold_out(np.zeros(len(bags), int), rng)
-    resampler = Resampler(bags, np.flatnonzero(~is_held), 0, rng)
+    sampler = BagSampler(bags, np.flatnonzero(~is_held), 0, rng)
     targets, held = (train.labels[:, None] - mean) / sd, np.flatnonzero(is_held)
-    trainer = Trainer(resampler, targets, np.ones(len(bags)), False, held, [bags[held]], 1)
+    trainer = Trainer(sampler, targets, np.ones(len(bags)), False, held, [bags[held]], 1)
     steps = takewhile(lambda step: step <= 25 or time.process_time() < end, count(1))
     with own_settings():
         network, curve = trainer.run(DeepSets(len(bags.columns), rng), steps, 0.01, np.inf)

@@ -18,9 +18,9 @@ import torch
 from numpy.testing import assert_allclose
 
 from bochner._compute import device as on_device
-from bochner._compute import fusing, reference
+from bochner._compute import reference
 from bochner._compute.pooling import plain_gradients
-from bochner.nn.waves import mean_waves
+from bochner.nn.functional import mean_features
 
 
 def compile_for_gpus():
@@ -56,9 +56,9 @@ def compile_for_gpus():
 
 
 def match_twins(device):
-    kernels = fusing.checked_kernels(device)
+    kernels = on_device.checked_kernels(device)
     assert kernels, "they failed their own check"
-    fusing.kernels_for = lambda _: kernels
+    on_device.kernels_for = lambda _: kernels
     rng = np.random.default_rng(0)
     shapes = [([1], 1, 1), ([0, 0], 2, 5), ([0, 33, 1, 1100, 0], 5, 65), ([64, 32], 40, 16)]
     for (sizes, d, m), scale in product(shapes, (1, 1e4)):
@@ -76,7 +76,7 @@ def match_twins(device):
         assert_allclose(sums / counts, twin / counts, atol=1e-5)
 
         tensors = [torch.tensor(each, device=device, requires_grad=True) for each in (x, omega)]
-        means = mean_waves(*tensors, offsets)
+        means = mean_features(*tensors, offsets)
         twin = reference.fourier_sums(x, omega, offsets, np.ones(len(x))) / counts
         assert_allclose(means.numpy(force=True), np.hstack([twin.real, twin.imag]), atol=1e-5)
         found = torch.autograd.grad(means, tensors, means.new_tensor(slopes))

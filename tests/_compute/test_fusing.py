@@ -7,9 +7,9 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from bochner._compute import device, fusing, reference
+from bochner._compute import device, reference
 from bochner._compute.pooling import plain_gradients
-from bochner.nn.waves import mean_waves
+from bochner.nn.functional import mean_features
 
 CPU = torch.device("cpu")
 
@@ -37,21 +37,21 @@ def twins(error=0.0):
     [(twins(1e-3), "relative error"), (twins(np.nan), "nan"), (None, "AttributeError")],
 )
 def test_kernels_that_fail_their_check_are_not_used(monkeypatch, kernels, cause):
-    monkeypatch.setattr(fusing, "import_module", lambda _: kernels)
+    monkeypatch.setattr(device, "import_module", lambda _: kernels)
     with pytest.warns(UserWarning, match=f"{cause}.*Plain PyTorch"):
-        assert fusing.checked_kernels(CPU) is None
+        assert device.checked_kernels(CPU) is None
 
 
 def test_kernels_that_pass_serve_the_engine_and_the_layers(monkeypatch):
-    monkeypatch.setattr(fusing, "import_module", lambda _: twins())
-    kernels = fusing.checked_kernels(CPU)
+    monkeypatch.setattr(device, "import_module", lambda _: twins())
+    kernels = device.checked_kernels(CPU)
     kernels.calls.clear()
-    monkeypatch.setattr(fusing, "kernels_for", lambda _: kernels)
+    monkeypatch.setattr(device, "kernels_for", lambda _: kernels)
     monkeypatch.setattr(device, "CHUNK", 40)
     rng, offsets = np.random.default_rng(0), np.array([0, 0, 5, 27, 30, 30])
     x, omega, weights = rng.normal(size=(30, 2)), rng.normal(size=(4, 2)), rng.random(30)
     sums = device.fourier_sums(x, omega, offsets=offsets, weights=weights, dtype="f4", device=CPU)
     assert_allclose(sums, reference.fourier_sums(x, omega, offsets, weights))
     rows = torch.tensor(x, dtype=torch.float32, requires_grad=True)
-    mean_waves(rows, torch.tensor(omega, dtype=torch.float32), offsets).sum().backward()
+    mean_features(rows, torch.tensor(omega, dtype=torch.float32), offsets).sum().backward()
     assert kernels.calls == ["sums"] * 3 + ["gradients"]

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import bochner as bo
-from bochner.applications.mixture import Mixture
+from bochner.applications.region import Mixture
 
 OBSERVED = np.random.default_rng(0).normal(1.5, 1, 60)
 PRIOR = stats.norm(0, 3)

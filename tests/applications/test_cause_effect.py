@@ -10,7 +10,7 @@ from sklearn.model_selection import cross_val_score
 
 import bochner as bo
 from bochner.applications import causal
-from bochner.applications.traces import N_TRACES, traces
+from bochner.applications.causal import N_TRACES, traces
 
 
 def curves(count, seed, n=300):

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.cluster import KMeans
 
 import bochner as bo
-from bochner.applications.decoding import Decoder
+from bochner.applications.clustering import Decoder
 
 
 def blobs(k, d, n=10_000, spread=5):

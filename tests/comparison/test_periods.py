@@ -12,7 +12,7 @@ import bochner as bo
 from benchmarks import monitoring
 from bochner.embeddings.grid import Grid
 from bochner.monitoring.measures import Measure
-from bochner.monitoring.scores import Layout
+from bochner.monitoring.scores import Windows
 
 START = pd.Timestamp("2024-01-01")  # a Monday
 
@@ -263,11 +263,11 @@ def test_cells_by_group_are_the_cells_of_each_group():
 def test_a_reference_period_is_scored_as_a_new_one_without_its_window():
     rng, keys = np.random.default_rng(0), np.arange(40)
     value, variance = rng.normal(size=(41, 1)), np.full((41, 1), 0.1)
-    layout = Layout.of(keys, np.array([43]), ())
+    layout = Windows.of(keys, np.array([43]), ())
     usual = layout.score(Measure((), "", (), value, variance)).usual[0]
     for i in (0, 17, 39):
         rest = np.append(keys[(keys <= i - 4) | (keys >= i + 10)], i)
-        alone = Layout.of(rest[:-1], np.array([99]), ()).score(
+        alone = Windows.of(rest[:-1], np.array([99]), ()).score(
             Measure((), "", (), value[rest], variance[rest])
         )
         assert usual[i] == pytest.approx(alone.new[0])

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bochner as bo
-from bochner._compute import distance_sums
+from bochner._compute import distance_sums, reference
 from bochner.kernels import Brownian, Gaussian, InverseMultiquadric, Laplace, Linear, Matern
 
 
@@ -70,7 +70,7 @@ def test_distance_statistics_match_dcor_and_brownian_hsic(d, tied):
 def test_the_sorted_sums_match_their_twin(n, monkeypatch):
     monkeypatch.setattr(distance_sums, "_BLOCK_ROWS", 20)
     x, y = (v[:, 0].round(1) for v in related(n))
-    slow = distance_sums.slow_distance_products(x, y)
+    slow = reference.distance_products(x, y)
     assert_allclose(distance_sums.distance_products(x, y), slow, atol=1e-9)
     assert_allclose(distance_sums.mean_distances(x), np.abs(x[:, None] - x).mean(1), atol=1e-12)
 

@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV
 import bochner as bo
 from bochner.data.synthetic import add_noise, gamma_bags
 from bochner.kernels import Gaussian
-from bochner.learn.minibatches import Batch, Resampler, hold_out
+from bochner.learn.training import BagSampler, Minibatch, hold_out
 from bochner.nn import waves
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format1-network.npz"
@@ -84,7 +84,7 @@ def test_the_exported_network_is_the_one_that_was_trained(options):
     bags, rng = spread_bags(10), np.random.default_rng(0)
     model = regressor(**options)._start(bags, 2, rng)
     model.head.weights[-1].data.normal_(generator=torch.Generator().manual_seed(0))
-    outputs = model(Batch(np.arange(10), bags.values, bags.offsets, bags.sizes))
+    outputs = model(Minibatch(np.arange(10), bags.values, bags.offsets, bags.sizes))
     assert_allclose(model.export()(bags), outputs.detach(), atol=2e-3)
 
 
@@ -186,7 +186,7 @@ def test_sample_weights_count():
 def test_rows_are_resampled_within_their_bags_by_their_weights():
     rows = [np.arange(400.0) % 2, 10 + np.arange(400.0) % 2]
     bags = bo.Bags(rows, weights=[1e-9 * (1 + 3 * rows[0]), 1e9 * (4 - 3 * rows[0])])
-    batch = Resampler(bags, np.arange(2), 0, np.random.default_rng(0)).draw()
+    batch = BagSampler(bags, np.arange(2), 0, np.random.default_rng(0)).draw()
     assert_allclose(batch.means[batch.picked.argsort(), 0], [0.8, 10.2], atol=0.07)
 
 

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
 from bochner.nn import FourierPool, MMDLoss, PhasePool  # noqa: E402
-from bochner.nn.waves import exact_product  # noqa: E402
+from bochner.nn.functional import exact_product  # noqa: E402
 
 
 def rows(*shape, dtype=torch.float32):

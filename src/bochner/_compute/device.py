@@ -1,13 +1,22 @@
-"""The two hot loops through PyTorch, in chunks of bounded size, for any device that has float64."""
+"""The two hot loops through PyTorch, in chunks of bounded size, for any device that has float64.
 
+A device gets the fused kernels only once they have agreed with plain PyTorch on it.
+"""
+
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import DTypeLike, NDArray
 
-from bochner._compute import fusing
+from bochner._arrays import spans
 from bochner._errors import InputError
 
 CHUNK = 2**22  # the most elements in a temporary
@@ -40,7 +49,7 @@ def fourier_sums(
     """As `fourier.fourier_sums`: by the fused kernel where there is one, or else in chunks."""
     offsets = np.array([0, len(x)]) if offsets is None else np.asarray(offsets)
     (m, d), omega = frequencies.shape, _send(frequencies, device)
-    kernels = fusing.kernels_for(omega.device) if np.dtype(dtype) == np.float32 else None
+    kernels = kernels_for(omega.device) if np.dtype(dtype) == np.float32 else None
     origin = 0.0 if center is None else _send(center, device)
     sums, step = (
         omega.new_zeros((len(offsets) - 1, 2 * m)),
@@ -91,17 +100,17 @@ def quadratic_forms(
     """As `gram.quadratic_forms`, by matrix products."""
     n, precision = signs.shape[1], _precision(dtype)
     flips = torch.tensor(signs, device=device)
-    spans = [slice(start, min(start + _TILE, n)) for start in range(0, n, _TILE)]
+    runs = spans(n, _TILE)
     n_matrices = len(list(tiles(slice(0, 1), slice(0, 1))))
     forms = torch.zeros((len(signs), n_matrices), dtype=torch.float64, device=device)
     row_sums = forms.new_zeros((n, n_matrices))
-    for last, columns in enumerate(spans):
-        for rows in spans[: last + 1]:
+    for last, columns in enumerate(runs):
+        for rows in runs[: last + 1]:
             left, right = flips[:, rows].to(precision), flips[:, columns].to(precision)
             mirrored = rows is not columns
             for k, block in enumerate(tiles(rows, columns)):
                 tile = torch.as_tensor(block, dtype=precision, device=device)
-                with fusing.without_autocast(device):
+                with without_autocast(device):
                     products = (left @ tile).mul_(right)
                 forms[:, k] += (1 + mirrored) * products.sum(1, dtype=torch.float64)
                 row_sums[rows, k] += tile.sum(1, dtype=torch.float64)
@@ -115,3 +124,52 @@ def _send(array: NDArray[np.floating], device: Any) -> torch.Tensor:
 
 def _precision(dtype: DTypeLike) -> torch.dtype:
     return getattr(torch, np.dtype(dtype).name)
+
+
+def without_autocast(device: Any) -> AbstractContextManager[Any]:
+    """Undo a caller's autocast. Some devices have none, as Apple's GPUs before PyTorch 2.5."""
+    kind = torch.device(device).type
+    available = torch.amp.is_autocast_available(kind)
+    return torch.autocast(kind, enabled=False) if available else nullcontext()
+
+
+@cache
+def kernels_for(device: torch.device) -> ModuleType | None:
+    """Return `triton_kernels` for a GPU that has Triton and passes their check."""
+    return checked_kernels(device) if device.type == "cuda" and find_spec("triton") else None
+
+
+def checked_kernels(device: torch.device) -> ModuleType | None:
+    try:
+        kernels = import_module("bochner._compute.triton_kernels")
+        with without_autocast(device):
+            _check(kernels, device)
+    except Exception as error:  # a compiler or a driver can fail in any way
+        cause = " ".join(str(error).split())[:200]
+        warnings.warn(
+            f"The fused kernels failed their check on {device} ({type(error).__name__}: {cause}). "
+            "Plain PyTorch is used instead, which gives the same results.",
+            stacklevel=2,
+        )
+        return None
+    return kernels
+
+
+def _check(kernels: ModuleType, device: torch.device) -> None:
+    """The input has an empty and a long segment, ragged tiles, and angles for each precision."""
+    rng, offsets = np.random.default_rng(0), np.array([0, 3, 3, 600])
+    members = torch.tensor(np.repeat(np.eye(3), np.diff(offsets), axis=1), device=device)
+    for scale in (0.3, 300):
+        x, omega, slopes = (
+            torch.tensor(rng.normal(size=shape), dtype=torch.float32, device=device)
+            for shape in ((600, 3), (70, 3), (3, 140))
+        )
+        angles = x.double() @ (omega := scale * omega).double().T
+        a, b = (members.T @ slopes.double()).chunk(2, dim=1)
+        pulls = b * angles.cos() - a * angles.sin()
+        sums = members @ torch.hstack([angles.cos(), angles.sin()])
+        plain = sums, pulls @ omega.double(), pulls.T @ x.double()
+        fused = kernels.sums(x, omega, offsets), *kernels.gradients(x, omega, offsets, slopes)
+        for ours, theirs in zip(fused, plain, strict=True):
+            if not (gap := ((ours - theirs).abs().max() / theirs.abs().max()).item()) < 1e-4:
+                raise ArithmeticError(f"a relative error of {gap:.2g}")

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import spans
 from bochner._compute.jit import compiled
 
 _BLOCK_ROWS = 2**19
@@ -30,14 +31,9 @@ def distance_products(x: NDArray[np.float64], y: NDArray[np.float64]) -> float:
     ranks = np.empty(len(y), np.intp)
     ranks[np.argsort(y)] = np.arange(1, len(y) + 1)
     tree = np.zeros((len(x) + 1, 4))
-    blocks = [slice(start, start + _BLOCK_ROWS) for start in range(0, len(x), _BLOCK_ROWS)]
+    blocks = spans(len(x), _BLOCK_ROWS)
     concordant = sum(_concordant(x[rows], y[rows], ranks[rows], tree) for rows in blocks)
     return float(4 * concordant - 2 * (len(x) * np.sum(x * y) - x.sum() * y.sum()))
-
-
-def slow_distance_products(x: NDArray[np.float64], y: NDArray[np.float64]) -> float:
-    """The obvious twin of `distance_products`."""
-    return float(np.sum(np.abs(x[:, None] - x) * np.abs(y[:, None] - y)))
 
 
 @compiled

@@ -46,3 +46,7 @@ def pair_sums(
     angles = np.stack([omega * (a + sign * b) for omega in omegas for sign in (1, -1)], axis=2)
     terms = weights[:, None, None] * np.nan_to_num(np.exp(1j * angles))
     return np.array([terms[start:stop].sum(axis=0) for start, stop in pairwise(offsets)])
+
+
+def distance_products(x: NDArray, y: NDArray) -> float:
+    return float(np.sum(np.abs(x[:, None] - x) * np.abs(y[:, None] - y)))

@@ -112,16 +112,18 @@ def approximate_posterior(
     with serial_blas():
         found, weights = _weigh(region, likelihood, generator)
     pvalue = described.fit_pvalue()
-    doubts = [*_misfits(runs, len(rows), pvalue, features)]
-    if not doubts and weights @ region.at_rim(found) > _AT_RIM:
-        doubts.append(
+    problems = [*_misfits(runs, len(rows), pvalue, features)]
+    if not problems and weights @ region.at_rim(found) > _AT_RIM:
+        problems.append(
             "Early rounds may have cut off part of the posterior, so do not trust it. Raise "
             "`n_simulations`, or choose a prior in whose tail the data does not lie."
         )
     if failures:
-        doubts.append(f"{_describe(failures, n_simulations)} The posterior leaves those draws out.")
-    for doubt in doubts:
-        warnings.warn(doubt, DataWarning, stacklevel=2)
+        problems.append(
+            f"{_describe(failures, n_simulations)} The posterior leaves those draws out."
+        )
+    for problem in problems:
+        warnings.warn(problem, DataWarning, stacklevel=2)
     names = tuple(prior) if isinstance(prior, Mapping) else ()
     found = found[:, 0] if source.is_scalar else found
     return Posterior(found, weights, names, pvalue, n_simulations, dict(failures))

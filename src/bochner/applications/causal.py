@@ -1,4 +1,10 @@
-"""Which of two columns causes the other, as classification of their embeddings."""
+"""Which of two columns causes the other, as classification of their embeddings.
+
+Beside the embeddings stand the traces that a cause leaves: fit the effect's location and scale, and
+look at what remains. In the true direction the remainder tends to be independent of the cause, and
+the whole model the simpler of the two (Immer et al., ICML 2023; Strobl and Lasko, J. Comput. Sci.
+2023).
+"""
 
 import warnings
 from collections.abc import Iterable
@@ -6,6 +12,7 @@ from itertools import islice
 from typing import Any, Self
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebvander
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -19,12 +26,11 @@ from bochner._compute.fourier import fourier_sums
 from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, check_count, listing
 from bochner._progress import track
+from bochner._random import generator
 from bochner.applications.pairs import synthetic_pair, z_scores
-from bochner.applications.traces import N_TRACES, cosines, mid_ranks, traces
 from bochner.data.bags import Bags
-from bochner.data.table import as_matrix
+from bochner.data.table import as_matrix, spread_rows
 from bochner.kernels import Gaussian
-from bochner.learn.inputs import generator
 
 MIN_ROWS = 20
 MIN_PAIRS = 20
@@ -33,6 +39,10 @@ _FOLDS = 3
 _MARGIN = np.geomspace(0.3, 8, 16)
 _JOINT = (Gaussian(1.0), Gaussian(0.4))
 _COSINES = 8
+N_TRACES = 21
+_MOST_ROWS = 5_000
+_TERMS = 12
+_PENALTIES = np.geomspace(1e-4, 1e2, 10)
 
 
 class CauseEffectClassifier(ClassifierMixin, BaseEstimator):
@@ -162,7 +172,7 @@ def _oriented(data: Any, y: ArrayLike | None) -> list[Floats]:
 def _embed(pairs: Iterable[Floats], frequencies: Floats) -> NDArray[np.float32]:
     """Return shape (2, pairs, features): the pairs as they are, and with their columns swapped."""
     # Frequencies for the first column of a view alone, for its first two, and for its last two.
-    bank = np.vstack([np.outer(_MARGIN, [1, 0, 0, 0]), np.kron(np.eye(2), frequencies)])
+    omega = np.vstack([np.outer(_MARGIN, [1, 0, 0, 0]), np.kron(np.eye(2), frequencies)])
     parts, traced, stream = [], [], iter(pairs)
     with serial_blas():
         while batch := [[*map(_canonical, pair.T)] for pair in islice(stream, 64)]:
@@ -170,7 +180,7 @@ def _embed(pairs: Iterable[Floats], frequencies: Floats) -> NDArray[np.float32]:
             sizes = np.array([len(rows) for rows, _ in views])
             offsets = np.append(0, np.cumsum(sizes))
             rows = np.vstack([rows for rows, _ in views])
-            phi = fourier_sums(rows, bank, offsets=offsets, n_jobs=1) / sizes[:, None]
+            phi = fourier_sums(rows, omega, offsets=offsets, n_jobs=1) / sizes[:, None]
             part = np.column_stack([phi.real, phi.imag, [spread for _, spread in views]])
             parts.append(part.astype(np.float32).reshape(len(batch), 2, -1))
             traced.append(np.array([(traces(x, y), traces(y, x)) for x, y in batch], np.float32))
@@ -225,3 +235,55 @@ def _log_odds(networks: list[list[NDArray[np.float32]]], features: NDArray[np.fl
 
     forward, backward = (np.mean([output(each, z) for each in networks], axis=0) for z in features)
     return (forward - backward) / 2
+
+
+def mid_ranks(x: Floats) -> Floats:
+    _, place, counts = np.unique(x, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - counts / 2)[place] / len(x)
+
+
+def cosines(ranks: Floats, count: int) -> Floats:
+    """Return cos(kπ·rank) from k = 0: the smoothest functions of a column, whatever its shape."""
+    return np.asarray(chebvander(np.cos(np.pi * ranks), count - 1), np.float64)
+
+
+def traces(x: Floats, y: Floats) -> list[float]:
+    """Return `N_TRACES` numbers on how well standardised x explains y."""
+    if len(x) > _MOST_ROWS:
+        rows = np.lexsort((y, x))[spread_rows(len(x), _MOST_ROWS)]
+        x, y = x[rows], y[rows]
+    of_x = cosines(mid_ranks(x), _TERMS)
+    basis = np.column_stack([x, of_x])
+    additive = y - _smooth(basis, y, np.ones(len(x)))
+    floor = 0.2 * np.abs(additive).mean() + 1e-3
+    scale = np.exp(_smooth(basis, np.log(np.abs(additive) + floor), np.ones(len(x))))
+    scaled = (y - _smooth(basis, y, np.mean(scale**-2) ** -1 / scale**2)) / scale
+    found = [_entropy(x), np.log(np.ptp(x) + 1e-3), np.log(len(np.unique(x)) / len(x))]
+    found += [np.log(scale).mean(), np.log(scale).std(), np.log(len(x))]
+    for remainder in y - x * (x @ y) / len(x), additive, scaled:
+        found += [np.log(remainder.std() + 1e-3), _entropy(remainder), *_hsic(of_x, remainder)]
+    return found
+
+
+def _smooth(basis: Floats, y: Floats, weights: Floats) -> Floats:
+    """Regress with a penalty on curvature, which generalised cross-validation chooses."""
+    gram, moments = basis.T * weights @ basis, basis.T @ (weights * y)
+    roughness = np.diag(np.append(0, np.arange(_TERMS)) ** 4 + 1e-2)
+    inverses = np.linalg.inv(gram + _PENALTIES[:, None, None] * roughness)
+    fitted = inverses @ moments @ basis.T
+    free = len(y) - 1.4 * np.einsum("pij,ji->p", inverses, gram)
+    return fitted[np.argmin((y - fitted) ** 2 @ weights / free.clip(1) ** 2)]
+
+
+def _hsic(of_x: Floats, remainder: Floats) -> Floats:
+    """Return the log HSIC of ranks, for a smooth, a middling and a rough kernel."""
+    others = cosines(mid_ranks(remainder.round(9)), _TERMS)[:, 1:]
+    squares = (of_x[:, 1:].T @ (others - others.mean(axis=0)) / len(others)) ** 2
+    spectra = np.arange(1.0, _TERMS) ** -np.array([[2], [1], [0]])
+    return np.log(np.vecdot(spectra @ squares, spectra) + 1e-6)
+
+
+def _entropy(x: Floats) -> float:
+    """Vasicek's estimate from spacings, for a standard deviation of 1."""
+    ordered, m = np.sort(z_scores(x)), round(len(x) ** 0.5 / 2)
+    return float(np.log((ordered[2 * m :] - ordered[: -2 * m] + 1e-3) * len(x) / (2 * m)).mean())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, spans
 from bochner._compute.fourier import fourier_rows, fourier_sums
 from bochner.data.bags import Bags, bag_of_row, bag_totals, row_weights
 
@@ -16,11 +16,11 @@ _TINY = 1e-12  # a squared modulus below this is rounding error, and has no phas
 class BagSums:
     """All that features need to know of each bag. The sums over parts of a bag add up to its own.
 
-    With row weights w: `waves` is Σ w·exp(i ω·x), `values` is Σ w·x, `weight` is Σ w and
+    With row weights w: `fourier` is Σ w·exp(i ω·x), `values` is Σ w·x, `weight` is Σ w and
     `weight2` is Σ w². Each has one row for each bag.
     """
 
-    waves: NDArray[np.complex128]
+    fourier: NDArray[np.complex128]
     values: Floats
     weight: Floats
     weight2: Floats
@@ -105,25 +105,24 @@ class BagEmbedding:
             by_mean += (by_phi.conj() * phi).imag @ self.frequencies
             by_phi *= self._turn(sums)
 
-        by_wave, owner = np.hstack([by_phi.real, by_phi.imag]), bag_of_row(bags)
-        pull, step = np.empty(len(owner)), max(1, 2**20 // m)
-        for start in range(0, len(owner), step):
-            rows = slice(start, start + step)
+        by_feature, owner = np.hstack([by_phi.real, by_phi.imag]), bag_of_row(bags)
+        pull = np.empty(len(owner))
+        for rows in spans(len(owner), max(1, 2**20 // m)):
             x, own = bags.values[rows], owner[rows]
-            waves = fourier_rows(x, self.frequencies, dtype=np.float64, n_jobs=n_jobs)
-            pull[rows] = np.vecdot(waves, by_wave[own]) + np.vecdot(x, by_mean[own])
+            fourier = fourier_rows(x, self.frequencies, dtype=np.float64, n_jobs=n_jobs)
+            pull[rows] = np.vecdot(fourier, by_feature[own]) + np.vecdot(x, by_mean[own])
         return pull - (bag_totals(bags, pull) / sums.weight[:, 0])[owner]
 
     def _characteristic(self, sums: BagSums) -> NDArray[np.complex128]:
-        phi = sums.waves / sums.weight
+        phi = sums.fourier / sums.weight
         if self.center:
             phi *= self._turn(sums).conj()
         return phi
 
     def _turn(self, sums: BagSums) -> NDArray[np.complex128]:
         """Return exp(i ω·mean)."""
-        waves = fourier_rows(sums.means, self.frequencies, dtype=np.float64, n_jobs=1)
-        return waves[:, : len(self.frequencies)] + 1j * waves[:, len(self.frequencies) :]
+        fourier = fourier_rows(sums.means, self.frequencies, dtype=np.float64, n_jobs=1)
+        return fourier[:, : len(self.frequencies)] + 1j * fourier[:, len(self.frequencies) :]
 
     def _divisor(self, phi: NDArray[np.complex128], sums: BagSums) -> tuple[Floats, Floats | float]:
         """Return what φ is divided by, and the derivative of its square with respect to |φ|²."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, spans
 from bochner._compute.gram import squared_distances
 from bochner.data.bags import Bags, bag_of_row, bag_totals, row_weights
 
@@ -42,7 +42,6 @@ class Nearness:
         return np.concatenate(pull) - np.vecdot(slopes, features)[owner] / _POWER
 
     def _powers(self, bags: Bags) -> Iterator[tuple[slice, Floats]]:
-        for start in range(0, len(bags.values), 512):
-            rows = slice(start, start + 512)
+        for rows in spans(len(bags.values), 512):
             squares = squared_distances(bags.values[rows] / self.unit, self.landmarks)
             yield rows, np.exp(-np.minimum(_POWER / 2 * squares, _FARTHEST))

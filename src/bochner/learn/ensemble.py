@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from scipy.optimize import nnls
+from numpy.linalg import norm
 
 from bochner._arrays import Floats, Indices, Mask
 from bochner._compute.threads import ordered_map, serial_blas
@@ -15,8 +15,10 @@ from bochner._progress import track
 from bochner.data.bags import Bags, bag_of_row, batches, is_covariate
 from bochner.embeddings.bags import BagEmbedding, BagSums
 from bochner.embeddings.nearness import Nearness
-from bochner.learn.candidates import Bank, Candidate
+from bochner.learn.candidates import Candidate, Frequencies
+from bochner.learn.perceptron import robust_sd
 from bochner.learn.ridge import Ridge, fit_ridges
+from bochner.regression.least_squares import convex_weights
 
 N_LANDMARKS = 1024
 _MEANS_SHARE = 0.3  # the spread of bag means among features, against that of the embedding
@@ -92,7 +94,7 @@ def _linearised(
 
 
 @dataclass(frozen=True)
-class Search:
+class Stacking:
     """Training data: `copies` of the same numeric bags, with targets of shape (bags, outputs)."""
 
     copies: list[Bags]
@@ -128,7 +130,7 @@ class Search:
         members = [replace(m, shares=s) for m, s in zip(members, shares, strict=True) if s.any()]
         return tuple(sorted(members, key=lambda member: -member.shares.sum())), held_out
 
-    def _on(self, picked: Indices) -> "Search":
+    def _on(self, picked: Indices) -> "Stacking":
         copies = [bags[picked] for bags in self.copies]
         return replace(
             self, copies=copies, targets=self.targets[picked], weights=self.weights[picked]
@@ -142,28 +144,21 @@ class Search:
         clean = self.copies[0]
         is_small = len(self.copies) * max(len(clean) / 1024, clean.values.size / 4e6) <= 1
         outside, inside = (self.n_jobs, 1) if is_small else (1, self.n_jobs)
+        fit = partial(fit_ridges, n_landmarks=n_landmarks, n_jobs=inside)
 
-        def fit_bank(group: list[Candidate]) -> list[tuple[Member, Floats]]:
-            bank, fitted = group[0].bank, []
-            width = bank.bandwidth if isinstance(bank, Bank) else float(bank.unit.min())
-            marginal = isinstance(bank, Bank) and bank.marginal
+        def fit_group(group: list[Candidate]) -> list[tuple[Member, Floats]]:
+            drawn, fitted = group[0].frequencies, []
+            width = drawn.bandwidth if isinstance(drawn, Frequencies) else float(drawn.unit.min())
+            marginal = isinstance(drawn, Frequencies) and drawn.marginal
             for embedding, features, outers in self._embedded(group, inside):
-                for ridge, held_out in fit_ridges(
-                    features,
-                    self.targets,
-                    self.weights,
-                    outers,
-                    n_landmarks=n_landmarks,
-                    n_jobs=inside,
-                ):
-                    fitted.append(
-                        (Member(embedding, ridge, width, marginal, np.empty(0)), held_out)
-                    )
+                for ridge, held_out in fit(features, self.targets, self.weights, outers):
+                    member = Member(embedding, ridge, width, marginal, np.empty(0))
+                    fitted.append((member, held_out))
             return fitted
 
-        groups = [list(group) for _, group in groupby(candidates, lambda c: c.bank)]
+        groups = [list(group) for _, group in groupby(candidates, lambda c: c.frequencies)]
         done = track(
-            ordered_map(fit_bank, groups, outside), title, show=self.progress, total=len(groups)
+            ordered_map(fit_group, groups, outside), title, show=self.progress, total=len(groups)
         )
         members, held_out = zip(*(pair for pairs in done for pair in pairs), strict=True)
         return list(members), np.array(held_out)
@@ -171,15 +166,15 @@ class Search:
     def _embedded(
         self, group: list[Candidate], n_jobs: int | None
     ) -> Iterator[tuple[BagEmbedding | Nearness, Floats, list[float | None]]]:
-        """Yield each embedding of candidates that share a bank, its features and outer kernels."""
-        bank = group[0].bank
-        if isinstance(bank, Nearness):
-            yield bank, np.array([*map(bank, self.copies)]), [each.outer for each in group]
+        """Yield each embedding of a group of candidates, its features and its outer kernels."""
+        drawn = group[0].frequencies
+        if isinstance(drawn, Nearness):
+            yield drawn, np.array([*map(drawn, self.copies)]), [each.outer for each in group]
             return
         parts = (part for bags in self.copies for part in batches(bags, 1024))
-        sums = [BagSums.of(part, bank.frequencies, n_jobs) for part in parts]
+        sums = [BagSums.of(part, drawn.omega, n_jobs) for part in parts]
         for (phase, means), alike in groupby(group, lambda c: (c.phase, c.means)):
-            embedding = BagEmbedding(bank.frequencies, phase, shrink=True, center=bank.center)
+            embedding = BagEmbedding(drawn.omega, phase, shrink=True, center=drawn.center)
             if (shown := is_covariate(self.copies[0]) | means).any():
                 embedding = _with_means(embedding, sums, shown)
             yield embedding, _features(embedding, sums, len(self.copies)), [c.outer for c in alike]
@@ -197,7 +192,8 @@ class Search:
         shares = np.empty((len(halves), n_models, n_outputs))
         for h, half in enumerate(halves):
             for k in range(n_outputs):
-                shares[h, :, k] = _least_mixture(errors[:, :, half, k].reshape(n_models, -1).T)
+                columns = errors[:, :, half, k].reshape(n_models, -1).T
+                shares[h, :, k] = convex_weights(columns / (norm(columns, axis=0).min() or 1.0))
         own = np.einsum("hn,hmk->mnk", ~halves, shares) / (len(halves) / 2)
         return shares.mean(axis=0), np.einsum("mnk,mcnk->cnk", own, held_out)
 
@@ -212,18 +208,13 @@ class Search:
         best = losses[losses.mean(axis=1).argmin()]
         good = losses.mean(axis=1) <= best.mean() + 2 * best.std() / np.sqrt(len(best))
         widths = np.array(
-            [np.mean(c.bank.bandwidth) for c in candidates if isinstance(c.bank, Bank)]
+            [
+                np.mean(c.frequencies.bandwidth)
+                for c in candidates
+                if isinstance(c.frequencies, Frequencies)
+            ]
         )
         return np.flatnonzero(widths >= widths[good].max())
-
-
-def _least_mixture(errors: Floats) -> Floats:
-    """Return the weights, 0 or more and summing to 1, that make the columns' mixture least."""
-    scaled = errors / (np.linalg.norm(errors, axis=0).min() or 1.0)
-    # Any solution of this problem without the constraint is a multiple of the one that has it.
-    system = np.vstack([scaled, np.ones(errors.shape[1])])
-    weights = nnls(system, np.append(np.zeros(len(errors)), 1.0), maxiter=100 * errors.shape[1])[0]
-    return weights / weights.sum()
 
 
 def _features(embedding: BagEmbedding, sums: list[BagSums], n_copies: int) -> Floats:
@@ -238,9 +229,7 @@ def _features(embedding: BagEmbedding, sums: list[BagSums], n_copies: int) -> Fl
 def _with_means(embedding: BagEmbedding, sums: list[BagSums], shown: Mask) -> BagEmbedding:
     """Add some of the bags' means to the features, scaled by their spread in training."""
     means = np.vstack([part.means for part in sums])
-    low, high = np.quantile(means, [0.05, 0.95], axis=0)
-    # This is the standard deviation, but for wild bags.
-    spread = np.where(high > low, (high - low) / 3.29, means.std(axis=0))
+    spread = robust_sd(means, means.std(axis=0))
     variances = [embedding.read(part).var(axis=0).sum() for part in sums[:: -(-len(sums) // 3)]]
     total = _MEANS_SHARE * np.mean(variances).round(12) or 1.0
     weights = np.sqrt(total / shown.sum()) / np.where(shown & (spread > 1e-9), spread, np.inf)

@@ -8,15 +8,16 @@ from numpy.typing import ArrayLike
 
 from bochner._arrays import Floats
 from bochner._errors import check_choice
+from bochner._random import generator
 from bochner.data.bags import Bags
 from bochner.kernels import RadialKernel
 from bochner.learn import ensemble
 from bochner.learn.base import BagEstimator
 from bochner.learn.candidates import propose
-from bochner.learn.inputs import generator, noisy_copies, training_set
+from bochner.learn.inputs import noisy_copies, training_set
 from bochner.learn.intervals import Intervals
-from bochner.learn.outputs import Classification, Regression
-from bochner.learn.subgroups import Votes
+from bochner.learn.outputs import BagClassifierMixin, BagRegressorMixin
+from bochner.learn.subgroups import MemberOutputs
 from bochner.learn.targets import Calibration, class_targets, regression_targets
 
 
@@ -66,7 +67,7 @@ class _BagRidge(BagEstimator):
             rng=rng,
         )
         copies = noisy_copies(bags, self.noise, n_noisy, rng)
-        search = ensemble.Search(copies, targets, weights, self.n_jobs, self.progress)
+        search = ensemble.Stacking(copies, targets, weights, self.n_jobs, self.progress)
         self.members_, held_out = search.run(candidates, rng, prefer_wide=self.features == "phase")
         self.inputs_ = inputs  # last, so that a fit that fails leaves the old model whole
         return bags, held_out
@@ -84,7 +85,7 @@ class _BagRidge(BagEstimator):
         return [member.describe() for member in self.members_]
 
 
-class BagRegressor(Regression, _BagRidge):
+class BagRegressor(BagRegressorMixin, _BagRidge):
     """Predict numbers from bags of rows, by ridge regression on their kernel mean embeddings.
 
     `fit` tries some thirty models, which differ in bandwidth, kind of features, centring and outer
@@ -157,7 +158,7 @@ class BagRegressor(Regression, _BagRidge):
         """
         return self._shaped(self._row_outputs(X))
 
-    def _votes(self, encoded: Bags) -> Votes:
+    def _member_outputs(self, encoded: Bags) -> MemberOutputs:
         alone = (replace(each, shares=np.ones_like(each.shares)) for each in self.members_)
         outputs = (ensemble.predict([each], encoded, self.n_jobs) for each in alone)
         return [(each.shares, own) for each, own in zip(self.members_, outputs, strict=True)]
@@ -166,7 +167,7 @@ class BagRegressor(Regression, _BagRidge):
         return outputs[:, 0] if self.loo_predictions_.ndim == 1 else outputs
 
 
-class BagClassifier(Classification, _BagRidge):
+class BagClassifier(BagClassifierMixin, _BagRidge):
     """Predict a class from a bag of rows, with probabilities.
 
     It regresses an indicator of each class as `BagRegressor` does, and takes the same parameters.

@@ -29,7 +29,7 @@ Split = tuple[Indices, Indices]
 
 
 @dataclass(frozen=True, eq=False)
-class Scores:
+class CrossValidation:
     """`by_split[model][metric]` has a row for each split and a column for each of `noises`."""
 
     noises: tuple[float, ...]
@@ -72,11 +72,11 @@ def baselines(*, classify: bool) -> dict[str, Any]:
         head = LogisticRegression(C=strength, max_iter=1000) if classify else ridge
         return make_pipeline(BagMeans(), StandardScaler(), *steps, head)
 
-    waves = RBFSampler(gamma="scale", n_components=300, random_state=0)
+    fourier = RBFSampler(gamma="scale", n_components=300, random_state=0)
     constant = "commonest class" if classify else "mean label"
     return {
         "bag means, linear": on_means(strength=1),
-        "bag means, kernel": on_means(waves, strength=10),
+        "bag means, kernel": on_means(fourier, strength=10),
         constant: DummyClassifier() if classify else DummyRegressor(),
     }
 
@@ -107,7 +107,7 @@ def score_models(
     noises: Sequence[float] = (0.0,),
     rng: Seed = None,
     progress: bool = False,
-) -> Scores:
+) -> CrossValidation:
     """Fit each model to each split's training bags, and score it on the others, with added noise.
 
     All models see the same noise.
@@ -128,16 +128,16 @@ def score_models(
         name: {key: np.array([[s[key] for s in row] for row in rows]) for key in rows[0][0]}
         for name, rows in found.items()
     }
-    return Scores(tuple(noises), by_split)
+    return CrossValidation(tuple(noises), by_split)
 
 
 def _score(model: Any, bags: Bags, truth: NDArray[Any], names: Sequence[str]) -> dict[str, float]:
     if is_classifier(model):
-        chances, hits = model.predict_proba(bags), truth[:, None] == model.classes_
+        probabilities, hits = model.predict_proba(bags), truth[:, None] == model.classes_
         return {
-            "accuracy": np.mean(model.classes_[chances.argmax(axis=1)] == truth),
-            "auc": metrics.roc_auc_score(hits, chances),
-            "log_loss": -np.mean(np.log(np.maximum(chances[hits], 1e-15))),
+            "accuracy": np.mean(model.classes_[probabilities.argmax(axis=1)] == truth),
+            "auc": metrics.roc_auc_score(hits, probabilities),
+            "log_loss": -np.mean(np.log(np.maximum(probabilities[hits], 1e-15))),
         }
     errors = (model.predict(bags) - truth).reshape(len(truth), -1)
     suffixes = [""] if errors.shape[1] == 1 else [f" {n}" for n in names or range(errors.shape[1])]

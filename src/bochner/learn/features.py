@@ -1,6 +1,5 @@
 """scikit-learn transformers that turn each bag into one row of features."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,12 +9,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from bochner._arrays import Floats
 from bochner._errors import check_choice
+from bochner._random import generator
 from bochner.data.bags import as_bags, batches
 from bochner.embeddings.bags import BagEmbedding
-from bochner.kernels import RadialKernel, median_distance
+from bochner.kernels import RadialKernel
 from bochner.learn.base import BagEstimator
-from bochner.learn.candidates import row_units, typical_rows
-from bochner.learn.inputs import generator
+from bochner.learn.candidates import fit_kernel
 
 
 class _BagFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BagEstimator):
@@ -29,10 +28,7 @@ class _BagFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BagEstimat
         count, kernel = self._count_frequencies(256), self._kernel()
         inputs = self._fit_inputs(bags := as_bags(bags))
         encoded = inputs.encode(bags)
-        scale = row_units(encoded)
-        if kernel.bandwidth is None:
-            rows, scale = typical_rows(encoded, center=self.center)
-            kernel = replace(kernel, bandwidth=width * median_distance(rows))
+        kernel, scale = fit_kernel(kernel, encoded, center=self.center, width=width)
         frequencies = kernel.frequencies(count, len(scale), rng=generator(self.random_state))
         self.inputs_, self.kernel_ = inputs, kernel
         means = 1.0 * np.isinf(scale) if encoded.layout.covariates else None

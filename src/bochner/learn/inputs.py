@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, spans
 from bochner._errors import DataWarning, InputError, listing
 from bochner.data.bags import Bags, Layout, as_bags, as_long_table, replaced
 from bochner.data.columns import Labels
@@ -88,8 +88,7 @@ class Inputs:
                 f"are above the limit of {MAX_CELLS:,} cells. Use fewer rows, columns or levels."
             )
         values = np.empty((n_rows, encoding.width))
-        for start in range(0, n_rows, 8192):
-            rows = slice(start, start + 8192)
+        for rows in spans(n_rows, 8192):
             values[rows] = encoding.transform(table.take(rows))
         indicators = [
             f"{name}={level}" for name in encoding.levels for level in encoding.levels[name]
@@ -171,10 +170,3 @@ def noisy_copies(bags: Bags, noise: float, count: int, rng: np.random.Generator)
         return [bags]
     variance = within_variance(bags)
     return [bags, *(add_noise(bags, noise, variance=variance, rng=rng) for _ in range(count))]
-
-
-def generator(random_state: Any) -> np.random.Generator:
-    """Accept scikit-learn's `RandomState` too."""
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31)
-    return np.random.default_rng(random_state)

@@ -9,7 +9,7 @@ from bochner._arrays import Floats
 from bochner._errors import InputError, check_level
 from bochner.data.bags import Bags, effective_sizes, regroup
 
-_N_PROBES = 48  # bags thinned to each size
+_N_THINNED = 48  # bags thinned to each size
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,19 +75,19 @@ def _sampling_variance(
     predict: Callable[[Bags], Floats], bags: Bags, n_outputs: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """Measure how far predictions move when bags are thinned to 1, 4, 16, ... of their rows."""
-    probes = bags[rng.permutation(len(bags))[:_N_PROBES]]
-    sizes = [k for k in 4 ** np.arange(7) if np.mean(probes.sizes >= 2 * k) >= 0.25]
+    some = bags[rng.permutation(len(bags))[:_N_THINNED]]
+    sizes = [k for k in 4 ** np.arange(7) if np.mean(some.sizes >= 2 * k) >= 0.25]
     if not sizes:  # bags of one row
         return np.ones(1), np.zeros((1, n_outputs))
-    parents = np.concatenate([np.flatnonzero(probes.sizes >= 2 * k) for k in sizes])
-    kept = np.concatenate([np.full(np.sum(probes.sizes >= 2 * k), k) for k in sizes])
+    parents = np.concatenate([np.flatnonzero(some.sizes >= 2 * k) for k in sizes])
+    kept = np.concatenate([np.full(np.sum(some.sizes >= 2 * k), k) for k in sizes])
     rows = [
-        probes.offsets[i] + rng.choice(n, k, replace=False)
-        for i, n, k in zip(parents, probes.sizes[parents], kept, strict=True)
+        some.offsets[i] + rng.choice(n, k, replace=False)
+        for i, n, k in zip(parents, some.sizes[parents], kept, strict=True)
     ]
-    thinned = regroup(probes, np.concatenate(rows), kept, parents)
-    moves = (predict(thinned) - predict(probes)[parents]) ** 2
-    moves /= (1 - kept / probes.sizes[parents])[:, None]  # the whole bag shares the kept rows
+    thinned = regroup(some, np.concatenate(rows), kept, parents)
+    moves = (predict(thinned) - predict(some)[parents]) ** 2
+    moves /= (1 - kept / some.sizes[parents])[:, None]  # the whole bag shares the kept rows
     variance = np.array([moves[kept == k].mean(axis=0) for k in sizes])
     for i in reversed(range(len(sizes) - 1)):  # fewer rows never tell more
         variance[i] = np.maximum(variance[i], 1.05 * variance[i + 1])

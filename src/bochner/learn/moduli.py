@@ -80,11 +80,13 @@ def embedding_moduli(
             f"`model` must be a BagNetRegressor or BagNetClassifier; got a {type(model).__name__}."
         )
     clean = model._encode(X)
-    banks = model.initial_frequencies_, model.network_.frequencies
+    frequencies = model.initial_frequencies_, model.network_.frequencies
 
     def moduli(bags: Bags) -> list[Floats]:
-        sums = (BagSums.of(part, np.vstack(banks), model.n_jobs) for part in batches(bags, 1024))
-        return np.hsplit(np.vstack([np.abs(s.waves / s.weight).clip(max=1) for s in sums]), 2)
+        sums = (
+            BagSums.of(part, np.vstack(frequencies), model.n_jobs) for part in batches(bags, 1024)
+        )
+        return np.hsplit(np.vstack([np.abs(s.fourier / s.weight).clip(max=1) for s in sums]), 2)
 
     random_noisy, learned_noisy = moduli(add_noise(clean, noise, rng=rng))
     random, learned = moduli(clean)

@@ -11,15 +11,15 @@ from bochner._arrays import Floats, Indices
 from bochner._compute.engine import Engine
 from bochner._errors import DataWarning, InputError, check_choice, check_count, require
 from bochner._progress import track
+from bochner._random import generator
 from bochner.data.bags import Bags, is_covariate
 from bochner.embeddings.bags import BagEmbedding
-from bochner.kernels import RadialKernel, median_distance
+from bochner.kernels import RadialKernel
 from bochner.learn.base import BagEstimator
-from bochner.learn.candidates import row_units, typical_rows
-from bochner.learn.inputs import generator, noisy_copies, training_set
+from bochner.learn.candidates import fit_kernel
+from bochner.learn.inputs import noisy_copies, training_set
 from bochner.learn.intervals import Intervals
-from bochner.learn.minibatches import Resampler, hold_out
-from bochner.learn.outputs import Classification, Regression
+from bochner.learn.outputs import BagClassifierMixin, BagRegressorMixin
 from bochner.learn.perceptron import Location, Network
 from bochner.learn.targets import Calibration, class_targets, regression_targets, smoothed_labels
 
@@ -79,11 +79,11 @@ class _BagNet(BagEstimator):
         self._check_options(least_steps=training.CHECK_EVERY)
         inputs = self._fit_inputs(bags)
         bags = inputs.encode(bags)
-        is_held = hold_out(np.zeros(len(bags), np.intp) if codes is None else codes, rng)
+        is_held = training.hold_out(np.zeros(len(bags), np.intp) if codes is None else codes, rng)
         held = np.flatnonzero(is_held)
         trainer = training.Trainer(
             copies=noisy_copies(bags[held], self.noise, 3, rng),
-            resampler=Resampler(bags, np.flatnonzero(~is_held), self.noise, rng),
+            sampler=training.BagSampler(bags, np.flatnonzero(~is_held), self.noise, rng),
             targets=targets,
             weights=weights / weights.mean(),
             classify=codes is not None,
@@ -130,11 +130,9 @@ class _BagNet(BagEstimator):
             {True: m // 2, False: m - m // 2} if split else {bool(self.center) and not is_auto: m}
         )
         engine, pools = Engine(n_jobs=self.n_jobs, device=self.device), []
+        width = _WIDTHS[self.features]
         for center, count in counts.items():
-            kernel, scale = self._kernel(), row_units(bags)
-            if kernel.bandwidth is None:
-                rows, scale = typical_rows(bags, center=center)
-                kernel = replace(kernel, bandwidth=_WIDTHS[self.features] * median_distance(rows))
+            kernel, scale = fit_kernel(self._kernel(), bags, center=center, width=width)
             frequencies = kernel.frequencies(count, d, rng=rng) / scale
             start = BagEmbedding(frequencies, phase, shrink=True, center=center)
             pools.append(Pool(start, scale * np.array(kernel.bandwidth), engine))
@@ -148,7 +146,7 @@ class _BagNet(BagEstimator):
         return self.network_(encoded, self.n_jobs)
 
 
-class BagNetRegressor(Regression, _BagNet):
+class BagNetRegressor(BagRegressorMixin, _BagNet):
     """Predict numbers from bags of rows, by a small network that learns its frequencies.
 
     The layers are: the mean of cos ω·x and sin ω·x over the bag; for phases, each pair scaled to
@@ -227,7 +225,7 @@ class BagNetRegressor(Regression, _BagNet):
         return outputs.reshape(-1, *self.label_shape_)
 
 
-class BagNetClassifier(Classification, _BagNet):
+class BagNetClassifier(BagClassifierMixin, _BagNet):
     """Predict a class from a bag of rows, with probabilities, by a network on learned frequencies.
 
     It is `BagNetRegressor` trained on the log loss, and takes the same parameters.

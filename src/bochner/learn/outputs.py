@@ -1,24 +1,26 @@
 """From a model's outputs for each bag to what regressors and classifiers answer."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
-from bochner._arrays import Floats
-from bochner._errors import InputError, check_level, listing
-from bochner.data.bags import Bags, as_bags, effective_sizes
+from bochner._arrays import Floats, Indices
+from bochner._errors import InputError, check_count, check_level, listing
+from bochner._random import generator
+from bochner.data.bags import Bags, as_bags, bag_of_row, effective_sizes, replaced, row_weights
 from bochner.inference.estimate import Estimate
-from bochner.learn.importance import swapped_losses
-from bochner.learn.inputs import Inputs, generator, labels_of
+from bochner.learn.inputs import Inputs, labels_of
 from bochner.learn.intervals import Intervals
-from bochner.learn.subgroups import Subgroups, Votes
+from bochner.learn.subgroups import MemberOutputs, Subgroups
 from bochner.learn.targets import Calibration, regression_targets
 
 
 class _Importances:
     _encode_to_predict: Any
+    _outputs: Any
     _targets_and_outputs: Any
     inputs_: Inputs
 
@@ -34,15 +36,13 @@ class _Importances:
         encoded = self._encode_to_predict(bags := as_bags(X))
         targets, outputs = self._targets_and_outputs(labels_of(bags, y))
         names, rng = tuple(self.inputs_.encoding.owners), generator(random_state)
-        found = swapped_losses(outputs, encoded, targets, names, n_repeats, rng)
+        found = _swapped_losses(outputs, encoded, targets, names, n_repeats, rng)
         return found | {name: 0.0 for name in self.inputs_.layout.columns if name not in found}
 
 
-class Regression(_Importances, MultiOutputMixin, RegressorMixin):
+class BagRegressorMixin(_Importances, MultiOutputMixin, RegressorMixin):
     """For an estimator whose `_outputs` of numeric bags, (bags, outputs), are its predictions."""
 
-    _encode_to_predict: Any
-    _outputs: Any
     _shaped: Any  # gives outputs the shape that the labels had
     intervals_: Intervals
 
@@ -88,15 +88,15 @@ class Regression(_Importances, MultiOutputMixin, RegressorMixin):
         spread = whole.var(axis=0) + self.intervals_.floor
         if bags.labels is not None:
             whole, error = self._targets_and_outputs(bags.labels)[0], 0 * error
-        votes = self._votes(self.inputs_.encode(groups.parts))
-        gaps, variance = groups.contrasts(votes, self.intervals_, spread)
-        middle = whole[groups.parent] + gaps
+        members = self._member_outputs(self.inputs_.encode(groups.parts))
+        contrasts, variance = groups.contrasts(members, self.intervals_, spread)
+        middle = whole[groups.parent] + contrasts
         sd = np.sqrt(variance + error[groups.parent])
         lower, upper = Estimate.with_error(middle, sd).interval(level)
         found = {"prediction": middle, "lower": lower, "upper": upper}
         return groups.table(**{name: self._shaped(each) for name, each in found.items()})
 
-    def _votes(self, encoded: Bags) -> Votes:
+    def _member_outputs(self, encoded: Bags) -> MemberOutputs:
         return [(np.ones(1), self._outputs(encoded))]
 
     def _targets_and_outputs(self, labels: NDArray[Any]) -> tuple[Floats, Any]:
@@ -106,12 +106,9 @@ class Regression(_Importances, MultiOutputMixin, RegressorMixin):
         return targets, self._outputs
 
 
-class Classification(_Importances, ClassifierMixin):
+class BagClassifierMixin(_Importances, ClassifierMixin):
     """For an estimator whose `_outputs` are a score for each class or, with two, for the second."""
 
-    _encode_to_predict: Any
-    _outputs: Any
-    inputs_: Inputs
     classes_: NDArray[Any]
     calibration_: Calibration
 
@@ -141,10 +138,10 @@ class Classification(_Importances, ClassifierMixin):
         if unknown := sorted(set(labels.ravel().tolist()) - set(self.classes_.tolist())):
             raise InputError(f"The model was not fitted on class {listing(unknown)}.")
 
-        def chances(encoded: Bags) -> Floats:
+        def probabilities(encoded: Bags) -> Floats:
             return self.calibration_.probabilities(self._outputs(encoded))
 
-        return 1.0 * (labels.reshape(-1, 1) == self.classes_), chances
+        return 1.0 * (labels.reshape(-1, 1) == self.classes_), probabilities
 
     def _scores(self, X: Any) -> Floats:
         encoded = self._encode_to_predict(X)
@@ -154,3 +151,41 @@ class Classification(_Importances, ClassifierMixin):
     def _logits(self, scores: Floats) -> Floats:
         logits = self.calibration_.logits(scores)
         return logits[:, 0] if len(self.classes_) == 2 else logits
+
+
+def _swapped_losses(
+    outputs: Callable[[Bags], Floats],
+    bags: Bags,
+    targets: Floats,
+    names: tuple[str, ...],
+    n_repeats: int,
+    rng: np.random.Generator,
+) -> dict[str, float]:
+    """Return the share of the targets' variance that is lost without each column, largest first.
+
+    The `bags` are numeric, and `names` says which column each of theirs came from.
+    """
+    check_count("n_repeats", n_repeats)
+    if not (variance := targets.var(axis=0)).any():
+        raise InputError("Importances need at least two bags with different labels.")
+
+    def loss(values: Floats) -> float:
+        errors = np.mean((outputs(replaced(bags, values=values)) - targets) ** 2, axis=0)
+        return float(np.mean(errors[variance > 0] / variance[variance > 0]))
+
+    found, values = dict.fromkeys(names, -loss(bags.values)), bags.values.copy()
+    for rows in (_donated(bags, rng) for _ in range(n_repeats)):
+        for name in found:
+            own = np.flatnonzero(np.array(names) == name)
+            values[:, own] = bags.values[np.ix_(rows, own)]
+            found[name] += loss(values) / n_repeats
+            values[:, own] = bags.values[:, own]
+    return dict(sorted(found.items(), key=lambda item: -item[1]))
+
+
+def _donated(bags: Bags, rng: np.random.Generator) -> Indices:
+    """Return, for each row, one that is drawn by weight from the next bag in a random cycle."""
+    order, ladder = rng.permutation(len(bags)), np.append(0, np.cumsum(row_weights(bags)))
+    donor = np.roll(order, 1)[order.argsort()][bag_of_row(bags)]
+    first, stop = bags.offsets[donor], bags.offsets[donor + 1]
+    return (ladder.searchsorted(rng.uniform(ladder[first], ladder[stop])) - 1).clip(first, stop - 1)

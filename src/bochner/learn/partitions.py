@@ -1,12 +1,11 @@
 """Features of bags whose rows are spread over the partitions of a Dask DataFrame."""
 
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, add_by
 from bochner._errors import InputError
 from bochner.data.bags import Bags
 from bochner.data.sources import is_dask
@@ -18,25 +17,25 @@ Partial = list[tuple[NDArray[Any], BagSums]]  # bags' names and their sums, or n
 
 
 def embed_partitions(
-    frame: Any, inputs: Inputs, embedding: BagEmbedding, by: str, weight: str | None
+    frame: Any, inputs: Inputs, embedding: BagEmbedding, by: str, weights: str | None
 ) -> tuple[NDArray[Any], Floats]:
     """Sum within each partition and add the sums by bag, so that no row has to move."""
     if not is_dask(frame):
         raise InputError(f"`frame` must be a Dask DataFrame; got {type(frame).__name__}.")
     fitted = dask.delayed((inputs, embedding.frequencies), traverse=False)
-    tasks = [dask.delayed(_sum)(part, fitted, by, weight) for part in partitions(frame)]
+    tasks = [dask.delayed(_sum)(part, fitted, by, weights) for part in partitions(frame)]
     if not (total := tree_reduce(_add, tasks)):
         raise InputError("`frame` has no rows.")
     ids, sums = total[0]
     return ids, embedding.read(sums)
 
 
-def _sum(part: Any, fitted: tuple[Inputs, Any], by: str, weight: str | None) -> Partial:
+def _sum(part: Any, fitted: tuple[Inputs, Any], by: str, weights: str | None) -> Partial:
     inputs, frequencies = fitted
     if not len(part):
         return []
     columns = inputs.layout.columns if inputs.layout.named else None
-    bags = Bags.from_frame(part, by=by, columns=columns, weights=weight)
+    bags = Bags.from_frame(part, by=by, columns=columns, weights=weights)
     return [(bags.ids, BagSums.of(inputs.encode(bags), frequencies, n_jobs=1))]
 
 
@@ -47,10 +46,5 @@ def _add(partials: list[Partial]) -> Partial:
     ids = np.concatenate([names for names, _ in parts])
     _, first, owner = np.unique(ids, return_index=True, return_inverse=True)
     order = np.argsort(first)
-    totals = []
-    for field in fields(BagSums):
-        rows = np.concatenate([getattr(sums, field.name) for _, sums in parts])
-        total = np.zeros((len(first), rows.shape[1]), rows.dtype)
-        np.add.at(total, owner, rows)
-        totals.append(total[order])
-    return [(ids[first[order]], BagSums(*totals))]
+    stacked = map(np.concatenate, zip(*(vars(sums).values() for _, sums in parts), strict=True))
+    return [(ids[first[order]], BagSums(*(add_by(each, owner)[order] for each in stacked)))]

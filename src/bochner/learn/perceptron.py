@@ -21,8 +21,8 @@ class Location:
     @classmethod
     def fit(cls, bags: Bags, shown: Mask | bool = True) -> "Location":
         """Columns that are not `shown` get a feature of 0."""
-        low, middle, high = np.quantile(bag_means(bags), [0.05, 0.5, 0.95], axis=0)
-        spread = np.where(high > low, (high - low) / 3.29, bags.values.std(axis=0))
+        means = bag_means(bags)
+        middle, spread = np.median(means, axis=0), robust_sd(means, bags.values.std(axis=0))
         spread = np.where(spread > 1e-9 * np.abs(middle), spread, 1.0)
         return cls(middle, np.where(shown, spread, np.inf))
 
@@ -57,3 +57,9 @@ class Network:
         for depth, (weights, bias) in enumerate(self.layers):
             z = (z * expit(z) if depth else z) @ weights + bias
         return z
+
+
+def robust_sd(means: Floats, otherwise: Floats) -> Floats:
+    """Return each column's sd, but for wild bags; or `otherwise`, where nearly all are equal."""
+    low, high = np.quantile(means, [0.05, 0.95], axis=0)
+    return np.where(high > low, (high - low) / 3.29, otherwise)

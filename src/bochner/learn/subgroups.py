@@ -26,7 +26,7 @@ from bochner.data.columns import Column, factorize
 from bochner.data.table import as_table
 from bochner.learn.intervals import Intervals
 
-Votes = list[tuple[Floats, Floats]]  # each model in an average: its shares, and its outputs
+MemberOutputs = list[tuple[Floats, Floats]]  # each model in an average: its shares, and its outputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,30 +61,32 @@ class Subgroups:
             **{name: values[named] for name, values in columns.items()},
         }
 
-    def contrasts(self, votes: Votes, errors: Intervals, spread: Floats) -> tuple[Floats, Floats]:
+    def contrasts(
+        self, members: MemberOutputs, errors: Intervals, spread: Floats
+    ) -> tuple[Floats, Floats]:
         """Return how far each subgroup lies from its bag, and the variance of that estimate.
 
-        `votes` are for the parts, and `spread` is the variance between bags. Models that agree on
+        `members` are for the parts, and `spread` is the variance between bags. Models that agree on
         whole bags may disagree on a subgroup, which is unlike any, and that adds to the variance.
         """
         s, rest = self.shares, (1 - self.shares).clip(1e-12)
         n_bags, count = self.parent.max() + 1, np.bincount(self.group).clip(1)[:, None]
         mean, square = (add_by(s**k, self.group)[self.group] / n_bags for k in (1, 2))
-        # What is shrunk is the gap to the rest of the bag, of which both sides have sampling error.
-        shares, each = np.array([v[0] for v in votes])[:, None], [v[1] for v in votes]
-        own_gaps = np.array([*map(self._centred, each)]) / rest
-        gaps = np.sum(shares * own_gaps, axis=0)
-        discord = np.sum(shares * (own_gaps - gaps) ** 2, axis=0)
+        # We shrink the contrast with the rest of the bag. Both of its sides have sampling error.
+        shares, each = np.array([v[0] for v in members])[:, None], [v[1] for v in members]
+        own_contrasts = np.array([*map(self._centred, each)]) / rest
+        contrasts = np.sum(shares * own_contrasts, axis=0)
+        disagreement = np.sum(shares * (own_contrasts - contrasts) ** 2, axis=0)
         sampling = errors.variance(effective_sizes(self.parts)) - errors.floor
         of_rest = (add_by(s**2 * sampling, self.parent)[self.parent] - s**2 * sampling) / rest**2
-        doubt = errors.floor / (square - mean**2).clip(1e-12) + sampling + of_rest
-        usual = (add_by(gaps**2, self.group) / count)[self.group]
-        kept = usual / (usual + doubt + 1e-300)
+        error_variance = errors.floor / (square - mean**2).clip(1e-12) + sampling + of_rest
+        prior_variance = (add_by(contrasts**2, self.group) / count)[self.group]
+        kept = prior_variance / (prior_variance + error_variance + 1e-300)
         # Each subgroup has an error of its own too, and their weighted sum is the bag's.
         squares = add_by(s**2, self.parent)[self.parent]
         own = errors.floor / squares * (1 - s**2 / squares)
-        variance = (1 - kept) * (gaps**2 + spread) + kept * discord
-        return self._centred(rest * kept * gaps), rest**2 * variance + own
+        variance = (1 - kept) * (contrasts**2 + spread) + kept * disagreement
+        return self._centred(rest * kept * contrasts), rest**2 * variance + own
 
     def _centred(self, values: Floats) -> Floats:
         return values - add_by(self.shares * values, self.parent)[self.parent]

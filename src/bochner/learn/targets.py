@@ -59,8 +59,8 @@ def smoothed_labels(codes: Indices) -> Floats:
     happen to be separable do not give probabilities of 0 and 1.
     """
     counts = np.bincount(codes)
-    doubt, k = 1 / (counts[codes, None] + 2), len(counts)
-    return np.where(codes[:, None] == np.arange(k), 1 - doubt, doubt / (k - 1))
+    smoothing, k = 1 / (counts[codes, None] + 2), len(counts)
+    return np.where(codes[:, None] == np.arange(k), 1 - smoothing, smoothing / (k - 1))
 
 
 @dataclass(frozen=True, eq=False)

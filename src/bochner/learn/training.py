@@ -1,9 +1,10 @@
-"""The network in PyTorch, and the loop that trains it. Only `fit` imports this."""
+"""The network in PyTorch, its minibatches, and the loop that trains it. Only `fit` imports this."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -12,21 +13,90 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter, functional
 
-from bochner._arrays import Floats, Indices
+from bochner._arrays import Floats, Indices, Mask
+from bochner._compute.device import without_autocast
 from bochner._compute.engine import Engine
-from bochner._compute.fusing import without_autocast
 from bochner._compute.threads import count_threads
 from bochner._errors import InputError
-from bochner.data.bags import Bags
+from bochner.data.bags import Bags, bag_of_row, bag_totals, effective_sizes, replaced
+from bochner.data.synthetic import add_noise, within_variance
 from bochner.embeddings.bags import BagEmbedding
-from bochner.learn.minibatches import Batch, Resampler
 from bochner.learn.perceptron import Location, Network
-from bochner.nn.waves import mean_waves, phases
+from bochner.nn.functional import mean_features, phases
 
 CHECK_EVERY = 25  # steps
 PATIENCE = 400  # steps without a gain of 1% on the held-out bags
 _WEIGHT_DECAY = 0.1
 _EPSILON = 1e-5
+BATCH_BAGS = 64
+BATCH_ROWS = 32_768
+_BATCH_CELLS = 2**21
+_HELD_SHARE = 0.15
+_MOST_HELD = 512
+_CLEAN_SHARE = 0.25  # of a batch's bags, when training for noise
+
+
+def hold_out(strata: Indices, rng: np.random.Generator) -> Mask:
+    """Mark a random share of the bags, evenly from each stratum but never the whole of one."""
+    order = np.lexsort((rng.random(len(strata)), strata))
+    spare = order[1:][np.diff(strata[order]) == 0]
+    if not len(spare):
+        raise InputError("Every bag is a class of its own. If labels are numbers, use a regressor.")
+    count = min(int(np.ceil(_HELD_SHARE * len(spare))), _MOST_HELD)
+    held = np.zeros(len(strata), bool)
+    held[spare[((np.arange(count) + rng.random()) * len(spare) / count).astype(int)]] = True
+    return held
+
+
+@dataclass(frozen=True, eq=False)
+class Minibatch:
+    """Resampled rows of the bags at `picked`, whose own effective sizes are `sizes`."""
+
+    picked: Indices
+    values: Floats
+    offsets: Indices
+    sizes: Floats
+
+    @cached_property
+    def means(self) -> Floats:
+        return np.add.reduceat(self.values, self.offsets[:-1]) / np.diff(self.offsets)[:, None]
+
+
+class BagSampler:
+    """Draws bags, and from each as many rows as it has, with replacement and by their weights.
+
+    A network then never sees one bag twice, so it cannot learn its sampling error by heart. Large
+    bags give fewer rows, which bounds the time of a step.
+    """
+
+    def __init__(self, bags: Bags, among: Indices, noise: float, rng: np.random.Generator) -> None:
+        self.bags, self.among, self.noise, self.rng = bags, among, noise, rng
+        self.sizes = effective_sizes(bags)
+        self.n_bags = min(BATCH_BAGS, len(among))
+        most = max(min(BATCH_ROWS, _BATCH_CELLS // len(bags.columns)) // self.n_bags, 32)
+        self.counts = np.minimum(self.sizes.round(), most).astype(np.intp)
+        self.variance = within_variance(bags) if noise else None
+        self.ladder = None
+        if bags.weights is not None:  # the rows of bag i divide (i, i + 1] among them
+            totals = bag_totals(bags, np.ones(len(bags.values)))
+            self.ladder = np.cumsum(bags.weights / totals[bag_of_row(bags)])
+
+    def draw(self) -> Minibatch:
+        picked = self.rng.choice(self.among, self.n_bags, replace=False)
+        counts, cuts = self.counts[picked], self.bags.offsets
+        starts, stops = np.repeat(cuts[picked], counts), np.repeat(cuts[picked + 1], counts)
+        chance = self.rng.random(len(starts))
+        if self.ladder is None:
+            rows = starts + (chance * (stops - starts)).astype(np.intp)
+        else:
+            rows = self.ladder.searchsorted(np.repeat(picked, counts) + chance)
+            rows = rows.clip(starts, stops - 1)  # the ladder's sums are rounded
+        values, offsets = self.bags.values.take(rows, axis=0), np.append(0, counts.cumsum())
+        if self.variance is not None:
+            variance = self.variance * (self.rng.random((self.n_bags, 1)) > _CLEAN_SHARE)
+            clean = replaced(self.bags, values=values, offsets=offsets)
+            values = add_noise(clean, self.noise, variance=variance, rng=self.rng).values
+        return Minibatch(picked, values, offsets, self.sizes[picked])
 
 
 class Head(torch.nn.Module):
@@ -80,12 +150,12 @@ class Pool(torch.nn.Module):
         self.fused, self.n_jobs = engine.device is None, count_threads(engine.n_jobs)
         self.frequencies = Parameter(torch.tensor(start.frequencies * np.nan_to_num(unit)).float())
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: Minibatch) -> Tensor:
         send, values = self.frequencies.new_tensor, batch.values
         if self.start.center:
             values = values - np.repeat(batch.means, np.diff(batch.offsets), axis=0)
         x = send(values / self.unit).clamp_(-1e15, 1e15)  # so that float32 does not overflow
-        z = mean_waves(x, self.frequencies, batch.offsets, fused=self.fused, n_jobs=self.n_jobs)
+        z = mean_features(x, self.frequencies, batch.offsets, fused=self.fused, n_jobs=self.n_jobs)
         return phases(z, send(4 / batch.sizes[:, None])) if self.start.phase else z
 
     def export(self) -> BagEmbedding:
@@ -109,7 +179,7 @@ class Trainable(torch.nn.Module):
         self.scale = np.concatenate([*roots, np.ones_like(location.origin) if location else []])
         self.head = Head([len(self.scale), *widths], rng)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: Minibatch) -> Tensor:
         parts = [pool(batch) for pool in self.pools]
         if self.location:
             parts.append(parts[0].new_tensor(self.location(batch.means)))
@@ -123,13 +193,13 @@ class Trainable(torch.nn.Module):
 
 @dataclass(frozen=True, eq=False)
 class Trainer:
-    """Fits a module that maps a `Batch` to outputs, has a `head`, and can `export` itself.
+    """Fits a module that maps a `Minibatch` to outputs, has a `head`, and can `export` itself.
 
     `targets` and `weights` are those of all bags. The targets are standardised numbers or, with
     `classify`, probabilities. `copies` hold the bags at `held`, clean and noisy.
     """
 
-    resampler: Resampler
+    sampler: BagSampler
     targets: Floats
     weights: Floats
     classify: bool
@@ -150,7 +220,7 @@ class Trainer:
         best, curve, last_gain, bar = None, [], 0, np.inf
         excess: Tensor | float = 0.0
         for step in steps:
-            batch = self.resampler.draw()
+            batch = self.sampler.draw()
             outputs = model(batch)
             loss = self._loss(outputs, batch.picked)
             optimizer.zero_grad()

@@ -11,7 +11,7 @@ from bochner.data.vectors import FEW_PARTS
 from bochner.embeddings.clock import Clock
 from bochner.inference.null_distribution import NullDistribution
 from bochner.monitoring.measures import Measure
-from bochner.monitoring.scores import Layout, Scores
+from bochner.monitoring.scores import Scores, Windows
 from bochner.results.finding import Finding
 from bochner.results.periods import ROWS, Trace
 
@@ -35,7 +35,7 @@ class Judged(NamedTuple):
 class Judge:
     measures: Sequence[Measure]
     scores: Sequence[Scores]
-    layout: Layout
+    layout: Windows
     clock: Clock
     noise: str
     alpha: float

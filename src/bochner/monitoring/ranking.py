@@ -13,7 +13,7 @@ from bochner.embeddings.periods import MAX_PERIODS, PeriodSketch
 from bochner.monitoring.conformal import Judge, Judged
 from bochner.monitoring.measures import Measuring
 from bochner.monitoring.pooled import evidence_of, largest_change, pooled
-from bochner.monitoring.scores import Layout
+from bochner.monitoring.scores import Windows
 from bochner.results.comparison import verdict_of
 from bochner.results.finding import Finding
 from bochner.results.periods import PeriodComparison, PeriodComparisons
@@ -53,7 +53,7 @@ def rank_periods(
         reference.clock,
         np.random.default_rng(seed),
     )
-    layout = Layout.of(reference.keys, new.keys, clock.cycles * dated)
+    layout = Windows.of(reference.keys, new.keys, clock.cycles * dated)
     with np.errstate(all="ignore"):  # what has too few rows becomes NaN, and is not scored
         scored = [
             (replace(m, value=m.value[:0], variance=m.value[:0], rows=None), layout.score(m))

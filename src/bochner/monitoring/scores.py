@@ -32,7 +32,7 @@ class Scores(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class Windows:
     """Where the new periods lie among those of the reference.
 
     Neighbours resemble each other, so a reference period would look too usual beside its own. It
@@ -48,7 +48,7 @@ class Layout:
     stops: NDArray[np.intp]
 
     @classmethod
-    def of(cls, keys: Keys, new_keys: Keys, cycles: tuple[int, ...]) -> "Layout":
+    def of(cls, keys: Keys, new_keys: Keys, cycles: tuple[int, ...]) -> "Windows":
         enough = (n for n in cycles if len(keys) >= _REPEATS * len(np.unique(keys % n)))
         longest = max(1, int(np.median(np.diff(keys))) * len(keys) // 4)
         padded = np.r_[-np.inf, keys, np.inf]

@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from bochner._arrays import Indices
-from bochner._compute import device, fusing
+from bochner._compute import device
 from bochner._compute.fourier import fourier_sums
 from bochner._compute.pooling import fourier_gradients
 
 
-def mean_waves(
+def mean_features(
     x: Tensor,
     frequencies: Tensor,
     offsets: Indices,
@@ -28,7 +28,7 @@ def mean_waves(
     dtype = torch.promote_types(torch.promote_types(x.dtype, frequencies.dtype), torch.float32)
     x, frequencies = x.to(dtype), frequencies.to(dtype)
     fused = fused and x.device == frequencies.device
-    kernels = fusing.kernels_for(x.device) if fused and dtype == torch.float32 else None
+    kernels = device.kernels_for(x.device) if fused and dtype == torch.float32 else None
     if kernels or (fused and x.is_cpu):
         loops = kernels or _CompiledLoops(n_jobs or torch.get_num_threads())
         sums = _FusedSums.apply(x, frequencies, offsets, loops)
@@ -43,21 +43,21 @@ def exact_product(a: Tensor, b: Tensor) -> Tensor:
     Neither touches float64. Apple's GPUs lack it, and have no TF32.
     """
     wide = a.dtype if a.is_mps else torch.float64
-    with fusing.without_autocast(a.device):
+    with device.without_autocast(a.device):
         return (a.to(wide) @ b.to(wide)).to(a.dtype)
 
 
-def phases(waves: Tensor, floor: Tensor | float) -> Tensor:
+def phases(features: Tensor, floor: Tensor | float) -> Tensor:
     """Divide each (cos, sin) pair by √(|φ|² + floor·(1 − |φ|²)), as `BagEmbedding` does."""
     # Unlike `rsqrt`, this power does not wake PyTorch's threads for a small tensor. They would spin
     # for some milliseconds, and take cores from the backward loop.
-    scales = ((1 - floor) * squared_moduli(waves) + floor) ** torch.tensor(-0.5)
-    return waves * scales.tile(2)
+    scales = ((1 - floor) * squared_moduli(features) + floor) ** torch.tensor(-0.5)
+    return features * scales.tile(2)
 
 
-def squared_moduli(waves: Tensor) -> Tensor:
+def squared_moduli(features: Tensor) -> Tensor:
     """Return |φ|²: shape (bags, m)."""
-    return waves.square().unflatten(1, (2, -1)).sum(1)
+    return features.square().unflatten(1, (2, -1)).sum(1)
 
 
 class _CompiledLoops(NamedTuple):
@@ -118,5 +118,5 @@ def _chunked_sums(x: Tensor, frequencies: Tensor, offsets: Indices) -> Tensor:
 
 def _sum_chunk(rows: Tensor, frequencies: Tensor, index: Tensor, n_bags: int) -> Tensor:
     angles = exact_product(rows, frequencies.T)
-    waves = torch.cat([angles.cos(), angles.sin()], dim=1)
-    return waves.new_zeros((n_bags, waves.shape[1])).index_add(0, index, waves)
+    features = torch.cat([angles.cos(), angles.sin()], dim=1)
+    return features.new_zeros((n_bags, features.shape[1])).index_add(0, index, features)

@@ -11,8 +11,8 @@ from bochner._arrays import Floats
 from bochner._errors import InputError, check_choice, check_count
 from bochner._random import Seed
 from bochner.kernels import Gaussian, bandwidth_ladder, median_distance
-from bochner.nn.pools import generator
-from bochner.nn.waves import exact_product, mean_waves, phases, squared_moduli
+from bochner.nn.functional import exact_product, mean_features, phases, squared_moduli
+from bochner.nn.pools import torch_seeded
 
 MAX_EXACT_ROWS = 8192  # of both samples together; each bandwidth then keeps 200 MB for gradients
 _AUTO_EXACT_ROWS = 512
@@ -77,7 +77,7 @@ class MMDLoss(torch.nn.Module):
             checked = Gaussian(cast(float, bandwidths)).bandwidth
             self.bandwidths = np.array(checked, ndmin=1).tolist()
         self.method, self.noise, self.n_frequencies = method, noise, n_frequencies
-        self._rng, self._normals = generator(rng), np.empty((0, 0))
+        self._rng, self._normals = torch_seeded(rng), np.empty((0, 0))
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         """Return the loss between samples of shapes (n, d) and (k, d). 1-D is one column."""
@@ -93,7 +93,7 @@ class MMDLoss(torch.nn.Module):
             return _exact(x, y.to(x.dtype), self.bandwidths)
 
         frequencies = y.new_tensor(self._draw(self.bandwidths, y.shape[1]))
-        of_x, of_y = (mean_waves(z, frequencies, np.array([0, len(z)])) for z in (x, y))
+        of_x, of_y = (mean_features(z, frequencies, np.array([0, len(z)])) for z in (x, y))
         if self.noise == "symmetric":
             apart = phases(of_x, 1 / len(x)) - phases(of_y, 1 / len(y))
             return (squared_moduli(of_y) * squared_moduli(apart)).mean()

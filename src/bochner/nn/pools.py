@@ -12,7 +12,7 @@ from bochner._compute.threads import count_threads
 from bochner._errors import InputError, check_count
 from bochner._random import Seed
 from bochner.kernels import Gaussian, RadialKernel
-from bochner.nn.waves import mean_waves, phases
+from bochner.nn.functional import mean_features, phases
 
 
 class FourierPool(torch.nn.Module):
@@ -72,7 +72,7 @@ class FourierPool(torch.nn.Module):
         if not isinstance(kernel, RadialKernel):
             raise InputError(f"`kernel` must have frequencies, as Gaussian() does; got {kernel!r}.")
         kernel = replace(kernel, bandwidth=kernel.bandwidth or n_features**0.5)
-        drawn = kernel.frequencies(n_frequencies, n_features, rng=generator(rng))
+        drawn = kernel.frequencies(n_frequencies, n_features, rng=torch_seeded(rng))
         self.frequencies = torch.nn.Parameter(torch.tensor(drawn, dtype=torch.get_default_dtype()))
         self.fused, self.n_jobs = fused, n_jobs
 
@@ -90,11 +90,13 @@ class FourierPool(torch.nn.Module):
         """
         m, d = self.frequencies.shape
         rows, offsets = _end_to_end(x, offsets, mask, d)
-        waves = mean_waves(rows, self.frequencies, offsets, fused=self.fused, n_jobs=self.n_jobs)
-        return self._read(waves, offsets) / m**0.5
+        features = mean_features(
+            rows, self.frequencies, offsets, fused=self.fused, n_jobs=self.n_jobs
+        )
+        return self._read(features, offsets) / m**0.5
 
-    def _read(self, waves: Tensor, offsets: Indices) -> Tensor:
-        return waves
+    def _read(self, features: Tensor, offsets: Indices) -> Tensor:
+        return features
 
     def extra_repr(self) -> str:
         return "n_features={1}, n_frequencies={0}".format(*self.frequencies.shape)
@@ -119,11 +121,11 @@ class PhasePool(FourierPool):
     True
     """
 
-    def _read(self, waves: Tensor, offsets: Indices) -> Tensor:
-        return phases(waves, waves.new_tensor(4 / np.maximum(np.diff(offsets), 1))[:, None])
+    def _read(self, features: Tensor, offsets: Indices) -> Tensor:
+        return phases(features, features.new_tensor(4 / np.maximum(np.diff(offsets), 1))[:, None])
 
 
-def generator(rng: Seed) -> np.random.Generator:
+def torch_seeded(rng: Seed) -> np.random.Generator:
     """Without a seed, follow `torch.manual_seed`, as PyTorch's own modules do."""
     return np.random.default_rng(int(torch.randint(2**62, ())) if rng is None else rng)
 

@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
-from bochner.learn.evaluation import Scores
+from bochner.learn.evaluation import CrossValidation
 from bochner.report.style import COLORS, GREY, figure, label
 
 
-def noise_curves(panels: Mapping[str, tuple[Scores, str]]) -> Figure:
+def noise_curves(panels: Mapping[str, tuple[CrossValidation, str]]) -> Figure:
     """Draw a panel for each title: one metric, with a band from the 5th to the 95th percentile."""
     fig, (axes,) = figure(1, len(panels), size=(2.4 + 4.2 * len(panels), 3.8))
     for ax, (title, (scores, metric)) in zip(axes, panels.items(), strict=True):
