@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import bochner as bo
 from benchmarks import monitoring
 from bochner.embeddings.grid import Grid
+from bochner.findings.columns import shift
 from bochner.monitoring.measures import Measure
 from bochner.monitoring.scores import Windows
 
@@ -264,11 +265,11 @@ def test_a_reference_period_is_scored_as_a_new_one_without_its_window():
     rng, keys = np.random.default_rng(0), np.arange(40)
     value, variance = rng.normal(size=(41, 1)), np.full((41, 1), 0.1)
     layout = Windows.of(keys, np.array([43]), ())
-    usual = layout.score(Measure((), "", (), value, variance)).usual[0]
+    usual = layout.score(Measure((), shift, (), value, variance)).baseline[0]
     for i in (0, 17, 39):
         rest = np.append(keys[(keys <= i - 4) | (keys >= i + 10)], i)
         alone = Windows.of(rest[:-1], np.array([99]), ()).score(
-            Measure((), "", (), value[rest], variance[rest])
+            Measure((), shift, (), value[rest], variance[rest])
         )
         assert usual[i] == pytest.approx(alone.new[0])
 

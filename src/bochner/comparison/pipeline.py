@@ -23,7 +23,7 @@ from bochner.comparison.tolerance import judge_closeness
 from bochner.design.problem import Problem
 from bochner.findings.artefacts import notes_on_marks
 from bochner.findings.columns import mean_difference, unit
-from bochner.findings.kind import Candidate
+from bochner.findings.kind import Draft
 from bochner.findings.notes import notes_on
 from bochner.findings.selection import find
 from bochner.findings.vectors import with_vectors
@@ -164,8 +164,8 @@ def conclude(tested: Tested, question: Question, seed: int, rng: np.random.Gener
 
 
 def _beyond_allowances(
-    tested: Tested, findings: list[Candidate], suspects: tuple[str, ...], question: Question
-) -> tuple[list[Candidate], tuple[str, ...]]:
+    tested: Tested, findings: list[Draft], suspects: tuple[str, ...], question: Question
+) -> tuple[list[Draft], tuple[str, ...]]:
     if (beyond := tested.beyond) is None:
         return findings, suspects
     allowed = Allowed(tested.maps)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from bochner._arrays import Floats
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import ratio
+from bochner.results.units import to_precision
 
 _EVEN = np.linspace(-1, 1, 9) / np.linspace(-1, 1, 9).std()
 _LEVELS = (np.arange(200) + 0.5) / 200
@@ -81,24 +82,52 @@ class Profile:
     def share_of(self, value: float) -> Floats:
         return (self.shares * self._holds(self.means, value)).sum(axis=1)
 
+    def value_in(self, sample: int, cell: int) -> float:
+        """Return a cell's mean. Its distance from the cell's edge may be in single precision."""
+        mean = self.means[sample, cell]
+        offset = abs(mean - self.grid.origins[cell])
+        return float(to_precision(mean, offset, 6) if offset > 1e-9 * abs(mean) else mean)
+
     def typical_shift(self) -> float:
         """Return the middle half of the gaps between the two samples' quantiles, on average."""
         gaps = np.sort(self.quantiles[1] - self.quantiles[0])
         return float(gaps[len(gaps) // 4 : -len(gaps) // 4].mean())
 
-    def factor(self) -> float | None:
-        """Return B's unit in A's, if a factor maps one sample onto the other and no shift does."""
+    def factor(self, variation: float = 0.0) -> float | None:
+        """Return B's unit in A's, if a factor maps one sample onto the other and no shift does.
+
+        Samples of one source may lie a Kolmogorov distance of `variation` apart, if not by chance.
+        """
         a, b = self.quantiles
         sizes, widths = np.abs(self.quantiles[:, 4:-4]).mean(axis=1), np.ptp([a[4:-4], b[4:-4]], 1)
         if not (sizes.min() > 0 and widths.min() > 0):
             return None
         factor = float(sizes[1] / sizes[0])
         # The 0.1% point of Kolmogorov's distance, and the error of spreading a cell's rows evenly.
-        chance = 1.95 * np.sqrt((1 / self.n_rows).sum()) + 2 / len(a)
+        chance = max(1.95 * np.sqrt((1 / self.n_rows).sum()), variation) + 2 / len(a)
         blur = (self.shares * ~self.exact).max(axis=1).sum() / 6
-        slack = np.median(np.diff(np.unique(b))) / 2  # B may have been rounded again
+        # B may have been rounded again, and steps cannot be lined up with an estimated factor.
+        slack = max(np.median(np.diff(np.unique(each))) for each in (a * factor, b)) / 2
         scaled, shifted = (_distance(each, b, slack) for each in (a * factor, a + np.median(b - a)))
-        return factor if scaled < chance + blur and shifted > scaled + chance / 2 else None
+        if scaled < chance + blur and shifted > scaled + chance / 2:
+            return factor
+        return self._factor_of_means(chance) if (self.shares * ~self.exact).max() > 0.5 else None
+
+    def _factor_of_means(self, chance: float) -> float | None:
+        """Most of a sample lies in one cell, which hides its shape. Its mean and sd remain.
+
+        The sds must differ by about the factor, on a scale of logarithms, and the cells must agree.
+        """
+        means = np.sum(self.shares * self.means, axis=1)
+        squares = self.sds**2 + (self.means - means[:, None]) ** 2
+        sds = np.sum(self.shares * squares, axis=1) ** 0.5
+        if not (means.prod() > 0 and sds.all()):
+            return None
+        factor = float(means[1] / means[0])
+        scaled = np.searchsorted(self.quantiles[0] * factor, self.grid.edges) / len(_LEVELS)
+        apart = np.abs(scaled - self.shares[1].cumsum()[:-1:2]).max()
+        alike = abs(np.log(sds[1] / sds[0] / factor)) < abs(np.log(factor)) / 4
+        return factor if alike and apart < chance else None
 
     def rounding(self) -> tuple[int, float] | None:
         """Return the sample that is rounded where the other is not, and its step."""

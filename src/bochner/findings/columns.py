@@ -11,8 +11,8 @@ from bochner.data.columns import Labels, concatenate
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.findings.kind import (
     NOISE_COULD,
-    Candidate,
     Change,
+    Draft,
     FindingKind,
     Rejection,
     change_in_share,
@@ -23,6 +23,7 @@ from bochner.findings.kind import (
 from bochner.findings.relations import asymmetry_within_pairs
 from bochner.inference.estimate import Estimate
 from bochner.inference.wild_bootstrap import SignFlips
+from bochner.instruments.effects import signed_root
 from bochner.results.sizes import LARGEST, Interval
 from bochner.results.units import Units, number
 from bochner.two_sample.counts import level_counts, telling_tail
@@ -83,7 +84,7 @@ def mean_difference(evidence: Sums, null: SignFlips | None, name: str) -> tuple[
     return scale * found, scale * float(variances.mean()) ** 0.5
 
 
-def _all_about_values(cause: Candidate, other: Candidate) -> bool:
+def _all_about_values(cause: Draft, other: Draft) -> bool:
     return other.kind is not missingness and cause.kind.precedence < other.kind.precedence
 
 
@@ -101,7 +102,7 @@ def unit(found: Rejection) -> Change | None:
         low, high = np.sort(_variances(evidence, name))
         if high <= _OTHER_SCALE**2 * low:
             return None
-    if not (factor := evidence.profile(name).factor()):
+    if not (factor := evidence.profile(name).factor(found.variation)):
         return None
     times, i = max(factor, 1 / factor), int(factor > 1)
     if evidence.has_covariates and times < 1.5:
@@ -135,11 +136,21 @@ def shape(found: Rejection) -> Change:
 
 
 def change_in_shape(name: str, where: str, shares: Floats) -> Change:
-    change = change_in_share(f"{name!r} has another shape: it is {where}", shares)
+    change = change_in_range(f"{name!r} has another shape: it is {where}", shares)
     return change._replace(size=abs(change.size))
 
 
-def _noise_hides_steps(cause: Candidate, other: Candidate) -> bool:
+def change_in_range(event: str, shares: Floats) -> Change:
+    """Its strength is the shift that moves a normal distribution function as far."""
+    change = change_in_share(event, shares)
+    return change._replace(strength=abs(change.size) * (2 * np.pi) ** 0.5)
+
+
+def some_change_in_shape(columns: tuple[str, ...]) -> Change:
+    return Change(0.0, lambda sides: f"{columns[0]!r} has another shape in {sides[1]}")
+
+
+def _noise_hides_steps(cause: Draft, other: Draft) -> bool:
     """Noise on whole numbers leaves the other sample the rounded one."""
     return other.kind is rounding and -cause.change.size / other.change.size > _STEP_SD
 
@@ -157,7 +168,7 @@ def spread(found: Rejection) -> Change:
     variance = variances[1 if moduli[:, 1].min() > _LEAST_MODULUS else 0]
     if moduli[:, 0].min() < _LEAST_MODULUS:
         (variance,) = np.diff(_variances(evidence, name))
-    change = extra_spread(name, evidence.units(name), float(variance), scale)
+    change = _extra_spread(name, evidence.units(name), scale * float(signed_root(variance)))
     losses = (moduli[0] - moduli[1]) * change.size
     if losses.min() >= -0.5 * losses.max():  # plain noise lowers all moduli together
         return change
@@ -165,8 +176,13 @@ def spread(found: Rejection) -> Change:
     return Change(change.size, lambda _: text)
 
 
-def extra_spread(name: str, units: Units, variance: float, scale: float = 1.0) -> Change:
-    size = scale * float(np.sign(variance) * abs(variance) ** 0.5)
+def change_in_sd(name: str, units: Units, sds: Floats) -> Change:
+    """Its strength is the shift with the same Kullback–Leibler divergence, to first order."""
+    change = _extra_spread(name, units, float(signed_root(sds[1] ** 2 - sds[0] ** 2)))
+    return change._replace(strength=_in_sds(float(2**0.5 * np.ptp(sds)), sds.mean()))
+
+
+def _extra_spread(name: str, units: Units, size: float) -> Change:
     sd, i = units.amount(abs(size)), int(size > 0)
     return Change(size, lambda sides: f"{sides[i]} has extra spread of sd {sd} in {name!r}")
 
@@ -207,13 +223,15 @@ def rounding(found: Rejection) -> Change | None:
 
 
 def change_in_multiples(name: str, units: Units, step: float, shares: Floats) -> Change:
+    """A pile-up at a round value gives this too, so it has no strength against one."""
     change = change_in_share(f"{name!r} is a multiple of {units.amount(step)}", shares)
-    return change._replace(size=np.copysign(step, change.size))
+    return change._replace(size=np.copysign(step, change.size), strength=0.0)
 
 
-def _moves_less(cause: Candidate, other: Candidate) -> bool:
-    """A pile-up is no signal, but it does move the mean, the shape and the pairs."""
-    return other.kind.name in ("shift", "shape", "spread", "dependence") and cause.outweighs(other)
+def _moves_less(cause: Draft, other: Draft) -> bool:
+    """A pile-up is no signal, but it does move the mean, the shape and the relations."""
+    moved = other.kind.name in ("shift", "shape", "spread") or len(other.columns) > 1
+    return moved and cause.outweighs(other)
 
 
 @declare("pile_up", diagnosed_after=("repeats",), explains=_moves_less)
@@ -223,10 +241,13 @@ def pile_up(found: Rejection) -> Change | None:
     profile, units = evidence.profile(name), evidence.units(name)
     if profile.rounding() or not (pile := profile.pile_up()) or profile.shares[pile] >= _NEARLY_ALL:
         return None
-    mean = profile.means[pile]
+    mean = profile.value_in(*pile)
     value = units.value(mean, 6) if profile.exact[pile] else f"about {units.value(mean)}"
-    event = f"{name!r} piles up at one value: it is {value}"
-    return change_in_share(event, profile.shares[:, pile[1]])
+    return change_in_pile(name, value, profile.shares[:, pile[1]])
+
+
+def change_in_pile(name: str, value: str, shares: Floats) -> Change:
+    return change_in_share(f"{name!r} piles up at one value: it is {value}", shares)
 
 
 @declare(
@@ -263,8 +284,10 @@ def _distinct_numbers(found: Rejection) -> tuple[Floats, str] | None:
         return None
     if repeats and (rounding.measure(found) or pile_up.measure(found)):
         return None
-    i = distinct.argmin()
-    return distinct, evidence.units(name).value(profile.means[i, profile.shares[i].argmax()], 6)
+    i = int(distinct.argmin())
+    return distinct, evidence.units(name).value(
+        profile.value_in(i, int(profile.shares[i].argmax())), 6
+    )
 
 
 def _distinct_levels(found: Rejection) -> tuple[Floats, str] | None:

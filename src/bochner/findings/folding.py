@@ -3,26 +3,26 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from bochner.findings.kind import Candidate
+from bochner.findings.kind import Draft
 
 
-def fold(candidates: Sequence[Candidate]) -> list[Candidate]:
+def fold(drafts: Sequence[Draft]) -> list[Draft]:
     """Return those that nothing accounts for, in their order, with the rest as their `echoes`.
 
     An echo goes under the strongest of its causes. A cause is a finding in one column, or a vector.
     """
-    candidates = _most_specific(candidates)
-    by_column: dict[str, list[Candidate]] = {}
-    for each in candidates:
+    drafts = _most_specific(drafts)
+    by_column: dict[str, list[Draft]] = {}
+    for each in drafts:
         for name in each.parts or each.columns * (len(each.columns) == 1):
             by_column.setdefault(name, []).append(each)
-    echoes: dict[Candidate | None, list[Candidate]] = {}
-    for each in candidates:
+    echoes: dict[Draft | None, list[Draft]] = {}
+    for each in drafts:
         rivals = (other for name in each.columns for other in by_column.get(name, ()))
         causes = (other for other in rivals if other is not each and _explains(other, each))
         echoes.setdefault(max(causes, key=lambda c: c.strength, default=None), []).append(each)
 
-    def below(cause: Candidate) -> Iterator[Candidate]:
+    def below(cause: Draft) -> Iterator[Draft]:
         yield from cause.echoes
         for echo in echoes.get(cause, ()):
             yield from (replace(echo, echoes=()), *below(echo))
@@ -30,17 +30,17 @@ def fold(candidates: Sequence[Candidate]) -> list[Candidate]:
     return [replace(each, echoes=tuple(below(each))) for each in echoes.get(None, ())]
 
 
-def _explains(cause: Candidate, other: Candidate) -> bool:
+def _explains(cause: Draft, other: Draft) -> bool:
     outdone = not cause.parts and cause.strength > other.yields_above
     return outdone or cause.kind.explains(cause, other)
 
 
-def _most_specific(candidates: Sequence[Candidate]) -> list[Candidate]:
+def _most_specific(drafts: Sequence[Draft]) -> list[Draft]:
     """Drop each omnibus finding that shares a column with another, unless it alone is signal."""
-    omnibus = sorted((c for c in candidates if c.omnibus or c.kind.omnibus), key=lambda c: c.place)
-    kept = set(candidates).difference(omnibus)
+    omnibus = sorted((c for c in drafts if c.kind.omnibus), key=lambda c: c.place)
+    kept = set(drafts).difference(omnibus)
     for each in omnibus:
         said = {name for other in kept if other.signal >= each.signal for name in other.columns}
         if said.isdisjoint(each.columns):
             kept.add(each)
-    return [each for each in candidates if each in kept]
+    return [each for each in drafts if each in kept]

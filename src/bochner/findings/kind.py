@@ -1,7 +1,7 @@
 """What a kind of finding declares, and a finding on its way from a test to a sentence.
 
 A statistic gives a `Rejection`. A `FindingKind` measures it as a `Change`, which with its p-value
-is a `Candidate`. Candidates are folded under their causes, and only then put in words.
+is a `Draft`. Drafts are folded under their causes, and only then put in words.
 """
 
 from collections.abc import Callable, Sequence
@@ -29,7 +29,8 @@ class Rejection(NamedTuple):
 
     `about` is the `Statistic.finding`, and `position` the place among the statistic's own columns.
     The `null` gives the errors of means, if rows were resampled. A learned statistic has the
-    `frequencies` at which it rejects.
+    `frequencies` at which it rejects. If A is made of periods, `variation` is the Kolmogorov
+    distance that they show among themselves.
     """
 
     evidence: Sums
@@ -39,6 +40,7 @@ class Rejection(NamedTuple):
     position: int = 0
     within_pairs: bool = False
     frequencies: Floats = np.empty(0)
+    variation: float = 0.0
 
 
 class Change(NamedTuple):
@@ -55,13 +57,13 @@ class Change(NamedTuple):
 
 
 Measurer: TypeAlias = Callable[[Rejection], Change | None]
-Rule: TypeAlias = Callable[["Candidate", "Candidate"], bool]
+Rule: TypeAlias = Callable[["Draft", "Draft"], bool]
 
 
 def symptoms(*always: str, if_stronger: Sequence[str] = ()) -> Rule:
     """A change in the signal explains these kinds in its column, and weaker changes in pairs."""
 
-    def explains(cause: "Candidate", other: "Candidate") -> bool:
+    def explains(cause: "Draft", other: "Draft") -> bool:
         lesser = other.kind.name in (*if_stronger, "dependence") and cause.outweighs(other)
         return cause.signal and (other.kind.name in always or lesser)
 
@@ -108,21 +110,19 @@ def declare(name: str, **traits: object) -> Callable[[Measurer], FindingKind]:
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class Draft:
     """A finding that is not yet in words. Its first fields are those of a `Finding`.
 
     Attributes
     ----------
     parts
         For a vector, the columns that it speaks for.
-    omnibus
-        Whether any change in its columns would give this one, though not all of its kind.
     yields_above
         Any finding in one of its columns accounts for it, if stronger than this.
     allowed
         Whether it would be signal but for `allow`.
-    sides, lead, context
-        For the sentence: what to call the samples, and what goes before and after the clause.
+    lead, context
+        What the sentence has before the clause, and after it.
     """
 
     kind: FindingKind
@@ -131,12 +131,10 @@ class Candidate:
     signal: bool
     pvalue: float
     strength: float
-    echoes: tuple["Candidate", ...] = ()
+    echoes: tuple["Draft", ...] = ()
     parts: frozenset[str] = frozenset()
-    omnibus: bool = False
     yields_above: float = inf
     allowed: bool = False
-    sides: tuple[str, str] = ("A", "B")
     lead: str = ""
     context: str = ""
 
@@ -145,12 +143,12 @@ class Candidate:
         """Sorts the findings of one column: causes, then signal, then the strongest."""
         return self.kind.precedence, not self.signal, -self.strength, -self.change.strength
 
-    def outweighs(self, other: "Candidate") -> bool:
+    def outweighs(self, other: "Draft") -> bool:
         return (self.strength, self.change.strength) > (other.strength, other.change.strength)
 
-    def finding(self) -> Finding:
+    def finding(self, sides: Sequence[str] = "AB") -> Finding:
         """Put it in words. Nothing else writes a finding's description."""
-        clause = f"{self.lead}{self.change.clause(self.sides)}{self.context}"
+        clause = f"{self.lead}{self.change.clause(sides)}{self.context}"
         caveat = _ALLOWED_COULD if self.allowed else "" if self.signal else self.kind.caveat
         return Finding(
             self.columns,
@@ -161,7 +159,7 @@ class Candidate:
             self.change.interval,
             self.pvalue,
             self.strength,
-            tuple(each.finding() for each in self.echoes),
+            tuple(each.finding(sides) for each in self.echoes),
         )
 
 

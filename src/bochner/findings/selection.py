@@ -6,7 +6,7 @@ import numpy as np
 
 from bochner.findings import columns, relations, vectors
 from bochner.findings.folding import fold
-from bochner.findings.kind import Candidate, FindingKind, Rejection
+from bochner.findings.kind import Draft, FindingKind, Rejection
 from bochner.inference.null_distribution import NullDistribution
 from bochner.two_sample.hypotheses import Hypotheses
 from bochner.two_sample.neighbours import SIZES
@@ -21,7 +21,7 @@ _SUSPECTS = 3  # columns to name where none stands out
 
 def find(
     evidence: Sums, hypotheses: Hypotheses, overall: tuple[float, float], question: Question
-) -> tuple[list[Candidate], tuple[str, ...]]:
+) -> tuple[list[Draft], tuple[str, ...]]:
     """Measure what is significant after a max-T adjustment, and name the likeliest columns."""
     if overall[0] > question.alpha:
         return [], ()
@@ -37,7 +37,7 @@ def find(
     excess = np.hstack([each.distribution().excess for each in tests])
     strengths = np.sqrt(excess.clip(0) / hypotheses.nulls.flipped.precision[0])
 
-    found: dict[tuple[tuple[str, ...], FindingKind], Candidate] = {}
+    found: dict[tuple[tuple[str, ...], FindingKind], Draft] = {}
     for best in np.lexsort((-excess, pvalues))[: np.count_nonzero(pvalues <= question.alpha)]:
         test, index = places[best]
         rejection = _rejection(evidence, hypotheses, test, index)
@@ -63,15 +63,13 @@ def find(
     return _ranked(fold(in_order)), tuple(suspects)[:_SUSPECTS]
 
 
-def measured(
-    rejection: Rejection, signal: bool, pvalue: float, strength: float
-) -> Iterator[Candidate]:
+def measured(rejection: Rejection, signal: bool, pvalue: float, strength: float) -> Iterator[Draft]:
     """Yield the kind that the statistic tests, and any that the column's values then show."""
     for kind in KINDS:
         asked = rejection.about in (kind.diagnosed_after or [kind.name])
         if asked and (change := kind.measure(rejection)):
             names = change.columns or rejection.columns
-            yield Candidate(kind, names, change, signal, pvalue, change.strength or strength)
+            yield Draft(kind, names, change, signal, pvalue, change.strength or strength)
 
 
 def _rejection(
@@ -115,13 +113,13 @@ def _columns(evidence: Sums, test: ComponentTest, index: int) -> tuple[str, ...]
     return (name,) if name in evidence.features.encoding.numeric else ()
 
 
-def _ranked(leaders: Sequence[Candidate]) -> list[Candidate]:
+def _ranked(leaders: Sequence[Draft]) -> list[Draft]:
     """Keep the findings of the same columns together. Put signal first, and what is strongest."""
-    groups: dict[tuple[str, ...], list[Candidate]] = {}
+    groups: dict[tuple[str, ...], list[Draft]] = {}
     for each in leaders:
         groups.setdefault(each.columns, []).append(each)
 
-    def weight(group: list[Candidate]) -> tuple[bool, float]:
+    def weight(group: list[Draft]) -> tuple[bool, float]:
         whole = [found for each in group for found in (each, *each.echoes)]
         return any(each.signal for each in whole), max(each.strength for each in whole)
 

@@ -8,7 +8,7 @@ import numpy as np
 from bochner.data.vectors import FEW_PARTS, VectorColumns
 from bochner.embeddings.components import View
 from bochner.findings.folding import fold
-from bochner.findings.kind import NOISE_COULD, Candidate, Change, FindingKind, Rejection, declare
+from bochner.findings.kind import NOISE_COULD, Change, Draft, FindingKind, Rejection, declare
 from bochner.findings.novelty import RARE, Novelty, Share
 from bochner.results.units import number
 from bochner.two_sample.sums import Sums, moments_of
@@ -16,7 +16,7 @@ from bochner.two_sample.sums import Sums, moments_of
 _DEAD = 1e-5  # of a typical part's scale: what is left of zero after sums in float32
 
 
-def _its_parts(cause: Candidate, other: Candidate) -> bool:
+def _its_parts(cause: Draft, other: Draft) -> bool:
     return cause.parts.issuperset(other.columns)
 
 
@@ -42,11 +42,11 @@ def change_in_vector(whole: VectorColumns, moved: float, widened: float, more: s
 
 def with_vectors(
     evidence: Sums,
-    leaders: Sequence[Candidate],
+    leaders: Sequence[Draft],
     pvalues: tuple[float, float],
     alpha: float,
     rng: np.random.Generator,
-) -> tuple[list[Candidate], dict[str, Novelty]]:
+) -> tuple[list[Draft], dict[str, Novelty]]:
     """Give each vector that differs one finding, unless a few parts are the whole difference.
 
     Also return, by the vector's name, what tells its rows apart.
@@ -72,7 +72,7 @@ def with_vectors(
         kind, change = _describe(evidence, view, novelty)
         signal, pvalue = min(tests, key=lambda test: (not test[0], test[1]))
         strength = max((each.strength for each in members), default=0.0)
-        cause = Candidate(
+        cause = Draft(
             kind, (whole.name,), change, signal, pvalue, strength, parts=frozenset(whole.parts)
         )
         first = min(map(found.index, members), default=0)

@@ -49,6 +49,7 @@ def evidence_of(reference: PeriodSketch, whole: Summary, period: PeriodSketch, n
         checks=[*_checks(reference, period)],
         notes=[],
         details=plan.details,
+        new_levels={k: own[0] for k, v in period.unseen.items() for own in v.values() if own},
     )
 
 

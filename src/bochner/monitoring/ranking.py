@@ -10,7 +10,10 @@ from bochner._errors import InputError
 from bochner.comparison.tolerance import judge_closeness
 from bochner.embeddings.period_sums import MOST_PAIRED
 from bochner.embeddings.periods import MAX_PERIODS, PeriodSketch
-from bochner.monitoring.conformal import Judge, Judged
+from bochner.findings.columns import change_in_rows, row_count
+from bochner.findings.kind import Draft
+from bochner.monitoring.alarms import Alarms
+from bochner.monitoring.conformal import Ranks
 from bochner.monitoring.measures import Measuring
 from bochner.monitoring.pooled import evidence_of, largest_change, pooled
 from bochner.monitoring.scores import Windows
@@ -53,33 +56,25 @@ def rank_periods(
         reference.clock,
         np.random.default_rng(seed),
     )
-    layout = Windows.of(reference.keys, new.keys, clock.cycles * dated)
+    windows = Windows.of(reference.keys, new.keys, clock.cycles * dated)
+    measures, scores = [], []
     with np.errstate(all="ignore"):  # what has too few rows becomes NaN, and is not scored
-        scored = [
-            (replace(m, value=m.value[:0], variance=m.value[:0], rows=None), layout.score(m))
-            for m in Measuring(reference, new)
-            if len(new.keys)
-        ]
-    judge = Judge(
-        [m for m, _ in scored],
-        [s for _, s in scored],
-        layout,
-        clock,
-        question.noise,
-        question.alpha,
-    )
+        for each in Measuring(reference, new) if len(new.keys) else ():
+            scores.append(windows.score(each))
+            measures.append(replace(each, value=each.value[:0], variance=each.value[:0], rows=None))
+    alarms = Alarms(reference, new, measures, scores, windows)
     whole, results = pooled(reference), {}
     settings = {"noise": question.noise, "alpha": float(question.alpha), "every": clock.every}
     settings |= {"reference_periods": len(reference.keys), "resampled": f"{clock.word}s"}
     settings |= {"tolerance": question.tolerance} if question.tolerance else {}
     periods = [*reference.periods, *(names.get(k) or clock.name(k) for k in new.keys.tolist())]
 
-    def result(key: int, judged: Judged, **more: object) -> PeriodComparison:
-        blank = PeriodComparison(
-            verdict=verdict_of(*judged.pvalues, question.alpha),
-            pvalue=judged.pvalues[0],
-            signal_pvalue=judged.pvalues[1],
-            findings=judged.findings,
+    def result(key: int, pvalue: float, signal_pvalue: float) -> PeriodComparison:
+        return PeriodComparison(
+            verdict=verdict_of(pvalue, signal_pvalue, question.alpha),
+            pvalue=pvalue,
+            signal_pvalue=signal_pvalue,
+            findings=(),
             effect_size=EffectSize(0.0, (0.0, 0.0)),
             names=("the reference", names.get(key) or clock.name(key)),
             n_rows=(reference.n_rows, 0),
@@ -89,21 +84,24 @@ def rank_periods(
             notes=(),
             settings=settings,
             seed=seed,
-            score=judged.score,
-            limit=judged.limit,
-            scores=judged.by_column,
             _plot_data=PlotData(),
-            _trace=judged.trace,
             _periods=periods,
         )
-        return replace(blank, **more)  # type: ignore[arg-type]
 
     for i, key in enumerate(new.keys.tolist()):
+        own = np.array([each.new[i] for each in scores])
+        baseline = np.transpose([each.baseline[windows.window[i]] for each in scores])
+        ranks = Ranks.of(measures, own, baseline, question.noise, question.alpha)
+        findings, trace = alarms.findings(i, ranks)
         evidence = evidence_of(reference, whole, period := new.take(slice(i, i + 1)), "")
         close = judge_closeness(evidence, {}, question, rng)
-        results[key] = result(
-            key,
-            judge(i),
+        results[key] = replace(
+            result(key, float(ranks.pvalues.min()), ranks.signal_pvalue),
+            findings=findings,
+            score=float(own.max()),
+            limit=ranks.limit,
+            scores=alarms.by_column(ranks),
+            _trace=trace,
             effect_size=largest_change(evidence),
             n_rows=(reference.n_rows, period.n_rows),
             left_out=evidence.left_out,
@@ -112,10 +110,10 @@ def rank_periods(
             distances=close.distances,
             _closeness=close.description,
         )
-    for key, judged in _empty_periods(reference, new, names, layout.cycle, dated):
-        if key in names or judged.pvalues[0] <= question.alpha:
-            results[key] = result(
-                key, judged if judged.pvalues[0] <= question.alpha else judged._replace(findings=())
+    for key, found in _empty_periods(reference, new, names, windows.cycle, dated):
+        if (unusual := found.pvalue <= question.alpha) or key in names:
+            results[key] = replace(
+                result(key, found.pvalue, found.pvalue), findings=(found,) * unusual
             )
     keys = sorted(results)
     last = results[keys[-1]]
@@ -134,7 +132,7 @@ def rank_periods(
 
 def _empty_periods(
     reference: PeriodSketch, new: PeriodSketch, names: Mapping[int, str], cycle: int, dated: bool
-) -> Iterator[tuple[int, Judged]]:
+) -> Iterator[tuple[int, Finding]]:
     """Yield the periods without rows. Each is as unusual as such periods are in the reference."""
     keys, clock = reference.keys, reference.clock
     holes = np.array([*names], np.int64)
@@ -146,14 +144,13 @@ def _empty_periods(
             )
         holes = np.union1d(holes, np.setdiff1d(np.arange(new.keys[0], new.keys[-1]), keys))
     counts = reference.sums["rows"][:, 0]
-    usual = f"{counts.min():,.0f} to {counts.max():,.0f}"
-    text = f"There are no rows; reference {clock.word}s had {usual}."
+    change = change_in_rows(np.array([counts.mean(), 0]))
+    context = f"; reference {clock.word}s had {counts.min():,.0f} to {counts.max():,.0f}"
     for key in np.setdiff1d(holes, new.keys).tolist():
         possible = (keys[-1] - key) // cycle - (keys[0] - 1 - key) // cycle
         share = 1 - np.sum(keys % cycle == key % cycle) / max(possible, 1)
         pvalue = float(max(share, 1 / (1 + len(keys))))
-        finding = Finding((), "rows", -float(np.median(counts)), text, pvalue=pvalue)
-        yield key, Judged((pvalue, pvalue), 0.0, 0.0, (finding,), {}, None)
+        yield key, Draft(row_count, (), change, True, pvalue, 0.0, context=context).finding()
 
 
 def _notes(reference: PeriodSketch, new: PeriodSketch, dated: bool) -> Iterator[Note]:

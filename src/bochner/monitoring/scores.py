@@ -1,8 +1,8 @@
 """How far each period lies from the others, in units of their variation.
 
 A number varies by sampling error, which shrinks with a period's rows, and by what periods have of
-their own, which does not. A score is its distance from the reference's mean over the root of both.
-The reference's periods are scored in the same way, each against the others.
+their own, which does not. A score is its distance from the baseline's mean over the root of both.
+The baseline's periods are scored in the same way, each against the others.
 """
 
 from dataclasses import dataclass
@@ -20,22 +20,22 @@ _REPEATS = 3  # of a cycle, for its pattern to be learned
 _FEWEST_PERIODS = 5  # that a number needs to be known in
 
 
-class Scores(NamedTuple):
-    """A measure's largest score in each new period, which number has it, and the reference's own.
+class PeriodScores(NamedTuple):
+    """A measure's largest score in each new period, which number has it, and the baseline's own.
 
     Those have a row for each kind of window.
     """
 
     new: Floats
     which: NDArray[np.intp]
-    usual: Floats
+    baseline: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Windows:
-    """Where the new periods lie among those of the reference.
+    """Where the new periods lie among those of the baseline.
 
-    Neighbours resemble each other, so a reference period would look too usual beside its own. It
+    Neighbours resemble each other, so a baseline period would look too ordinary beside its own. It
     is scored without as many of them, before and after, as the new period lacks: its `window`.
     Each of `starts` and `stops` has a row for each kind of window, and a column for each period.
     """
@@ -60,7 +60,7 @@ class Windows:
         stops = np.searchsorted(keys, keys + ahead[:, None])
         return cls(keys, new_keys, next(enough, 1), window.ravel(), starts, stops)
 
-    def score(self, measure: Measure) -> Scores:
+    def score(self, measure: Measure) -> PeriodScores:
         m = len(self.keys)
         known = np.isfinite(measure.value) & np.isfinite(measure.variance)
         value, variance = np.where(known, measure.value, 0), np.where(known, measure.variance, 1)
@@ -71,7 +71,9 @@ class Windows:
 
         parts = [known[:m], weight, *(weight * each[:m] for each in (value, value**2, variance))]
         if measure.rows is not None and measure.shown is not None:
-            rows, shares = (np.where(known, each, 0) for each in (measure.rows, measure.shown))
+            rows, shares = (
+                np.where(known, each, 0) for each in (measure.rows, measure.shown.values)
+            )
             parts += [rows[:m], (rows * shares)[:m]]
         totals = np.cumsum(np.pad(parts, ((0, 0), (1, 0), (0, 0))), axis=1)
 
@@ -88,12 +90,12 @@ class Windows:
 
         itself = (np.searchsorted(self.keys, self.new_keys, side) for side in ("left", "right"))
         new = against_others(slice(m, None), *itself)
-        usual = [
+        baseline = [
             against_others(slice(m), *ends) for ends in zip(self.starts, self.stops, strict=True)
         ]
         near = new >= 0.95 * new.max(axis=1, keepdims=True)  # the last is the coarsest rounding
-        return Scores(
-            new.max(axis=1), (near * np.arange(new.shape[1])).max(axis=1), np.max(usual, axis=2)
+        return PeriodScores(
+            new.max(axis=1), (near * np.arange(new.shape[1])).max(axis=1), np.max(baseline, axis=2)
         )
 
     def _seasonal(self, value: Floats, weight: Floats) -> Floats:
@@ -120,11 +122,11 @@ class Windows:
         )
 
 
-def _rarity(share: Floats, usual: Floats) -> Floats:
+def _rarity(share: Floats, baseline: Floats) -> Floats:
     """Return the factor on an angle's variance that makes its score the likelihood ratio's root.
 
-    The angle alone would make too little of something that the reference never had.
+    The angle alone would make too little of something that the baseline never had.
     """
-    angles = 2 * (np.arcsin(share**0.5) - np.arcsin(usual**0.5))
-    deviance = 2 * (rel_entr(share, usual) + rel_entr(1 - share, 1 - usual))
+    angles = 2 * (np.arcsin(share**0.5) - np.arcsin(baseline**0.5))
+    deviance = 2 * (rel_entr(share, baseline) + rel_entr(1 - share, 1 - baseline))
     return np.where(deviance > 1e-9, angles**2 / deviance, 1)

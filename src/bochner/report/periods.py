@@ -72,7 +72,8 @@ def behind(each: PeriodComparison) -> Figure | None:
     ax.plot(values[:m], ".", color=COLORS[0], markersize=4, label="reference")
     ax.plot(range(m, len(values)), values[m:], ".", color=GREY, markersize=4, label="new")
     ax.plot(own, values[own], "D", color=COLORS[1], label=label(each.names[1], 24))
-    ax.set_title(label(trace.subject, 90), fontsize=10)
+    fig.suptitle(label(trace.title, 110), fontsize=10)
+    ax.set_ylabel(trace.quantity)
     handles, words = ax.get_legend_handles_labels()
     order = [1, 0, 2, 3]
     fig.legend(

@@ -34,7 +34,8 @@ class Trace(NamedTuple):
     The finding is about the new period at `place`.
     """
 
-    subject: str
+    title: str
+    quantity: str
     values: NDArray[np.floating]
     n_reference: int
     place: int
@@ -44,8 +45,8 @@ class Trace(NamedTuple):
 class PeriodComparison(Comparison):
     """One period against the usual variation. It is unusual if its `score` is above the `limit`.
 
-    A finding's `size` is its number less that number's median in the reference, and its `strength`
-    is its score. `effect_size` is the largest change in one mean or share.
+    A finding has the kind and `size` that `compare` would give it, with the reference as A, and its
+    `strength` is its column's score. `effect_size` is the largest change in one mean or share.
     """
 
     score: float = 0.0

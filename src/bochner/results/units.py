@@ -1,6 +1,7 @@
 """Numbers in words, in the units of their column."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,15 @@ def number(value: float, digits: int = 3) -> str:
     rounded = float(f"{value:.{digits}g}")
     separator = "," if digits < 6 else ""  # an exact value should be fit to copy
     return f"{rounded:{separator}.15g}" if 1e-4 <= abs(rounded) < 1e12 else f"{rounded:g}"
+
+
+def to_precision(values: Any, scale: float, digits: int) -> Any:
+    """Drop what rounding has left in values that are known to some digits of a `scale`.
+
+    >>> to_precision(np.array([1e-14, 2.5]), 9.0, 12).tolist()
+    [0.0, 2.5]
+    """
+    return np.round(values, digits - 1 - int(np.floor(np.log10(max(scale, 1e-100))))) + 0.0
 
 
 def percent(share: float) -> str:

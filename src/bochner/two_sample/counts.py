@@ -16,7 +16,7 @@ from bochner.embeddings.summary import ratio
 from bochner.inference.resampling import Contingency, Scheme, Summaries
 
 _FEWEST = 5  # far values in both samples together
-_LARGEST_SHARE = 0.2  # more are no outliers, and the other statistics see them well
+LARGEST_TAIL = 0.2  # more are no outliers, and the other statistics see them well
 
 
 def level_shares(scheme: Scheme) -> Floats:
@@ -72,7 +72,7 @@ def telling_tail(source: Summaries, j: int) -> tuple[float, Floats]:
     far = np.array([part.totals["tails"][j, :, 1:].ravel() for part in source.parts])
     sizes = _filled(source, j).clip(1e-9)
     pvalues = _either_way(Contingency(far[:1], far[1:], *sizes))[0]
-    pvalues[(far.T / sizes).max(axis=1) > _LARGEST_SHARE] = 1
+    pvalues[(far.T / sizes).max(axis=1) > LARGEST_TAIL] = 1
     best = np.flatnonzero(pvalues == pvalues.min())[-1]
     return float(np.append(-FAR[1:], FAR[1:])[best]), far[:, best] / sizes
 
@@ -149,7 +149,7 @@ def _tails(scheme: Scheme) -> Floats:
             (x, y), n, k = (each.reshape(-1, 2, len(FAR)) for each in cells), n[:, None], k[:, None]
         else:
             continue
-        rare = tested & (np.maximum(x / n, y / k)[..., 1:] <= _LARGEST_SHARE)
+        rare = tested & (np.maximum(x / n, y / k)[..., 1:] <= LARGEST_TAIL)
         plain = _either_way(Contingency(x[..., 1:], y[..., 1:], n, k))
         beyond = np.minimum(
             _beyond_noise(Contingency(x, y, n, k)), _beyond_noise(Contingency(y, x, k, n))

@@ -1,0 +1,206 @@
+"""An unusual period's findings: the kinds of `compare`, beside the range of the baseline."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner._arrays import Floats
+from bochner.data.vectors import FEW_PARTS
+from bochner.embeddings.periods import PeriodSketch
+from bochner.embeddings.summary import Summary
+from bochner.findings.columns import missingness, shape, some_change_in_shape
+from bochner.findings.folding import fold
+from bochner.findings.kind import Change, Draft, FindingKind, Rejection, capitalised
+from bochner.findings.relations import change_in_relation, dependence
+from bochner.findings.selection import KINDS
+from bochner.monitoring.conformal import Ranks
+from bochner.monitoring.measures import Measure, Reading
+from bochner.monitoring.pooled import evidence_of, pooled
+from bochner.monitoring.scores import PeriodScores, Windows
+from bochner.results.finding import Finding
+from bochner.results.periods import ROWS, Trace
+from bochner.two_sample.sums import Sums
+
+# These choose what to say of a period that is already unusual, and move no p-value.
+_TELLING = 3.0  # a score that is worth a sentence: the usual limit of a control chart
+_ECHO = 0.5  # of a pair's score: one of its columns that scores more accounts for it
+
+
+class _Traced(NamedTuple):
+    """A finding, the number behind it, and whether any change in its column would give it."""
+
+    draft: Draft
+    trace: Trace | None
+    omnibus: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Alarms:
+    """Describes the `new` periods by the `measures` that stand out in them."""
+
+    reference: PeriodSketch
+    new: PeriodSketch
+    measures: Sequence[Measure]
+    scores: Sequence[PeriodScores]
+    windows: Windows
+    _pooled: dict[bytes, Summary] = field(default_factory=dict)
+
+    def findings(self, period: int, ranks: Ranks) -> tuple[tuple[Finding, ...], Trace | None]:
+        """Return the findings, the highest score first, and the number behind the first."""
+        by_columns: dict[tuple[tuple[str, ...], bool], list[int]] = {}
+        for i in np.argsort(-ranks.scores).tolist():
+            measure = self.measures[i]
+            by_columns.setdefault((measure.columns, measure.kind is missingness), []).append(i)
+        unusual = (own for own in by_columns.values() if ranks.scores[own[0]] > ranks.limit)
+        found = [each for own in unusual for each in _specific(self._drafts(own, period, ranks))]
+        drafts = sorted((each.draft for each in found), key=lambda each: each.place)
+        drafts = [_without_stronger_parts(each, drafts) for each in drafts]
+        leaders = sorted(fold(drafts), key=lambda d: -max(f.strength for f in (d, *d.echoes)))
+        findings = tuple(each.finding(sides_of(self.reference)) for each in leaders)
+        first = (each.trace for each in found if each.draft.change is leaders[0].change)
+        return findings, next(first, None)
+
+    def by_column(self, ranks: Ranks) -> dict[str, float]:
+        """A pair's score counts for both its columns, unless it echoes one of them."""
+        own: dict[str, float] = {}
+        pairs: dict[str, float] = {}
+        for measure, score in zip(self.measures, ranks.scores.tolist(), strict=True):
+            names = measure.columns or (ROWS,)
+            if len(names) == 1:
+                own[names[0]] = max(own.get(names[0], 0.0), score)
+            elif all(own[name] <= _ECHO * score for name in names):  # pairs come last
+                pairs |= {name: max(pairs.get(name, 0.0), score) for name in names}
+        return {name: max(score, pairs.get(name, 0.0)) for name, score in own.items()}
+
+    def _drafts(self, own: list[int], period: int, ranks: Ranks) -> Iterator[_Traced]:
+        """Yield what these measures of one column or pair show, by the best of each kind.
+
+        All have the score and the p-value of the first, which is the highest.
+        """
+        score, pvalue = float(ranks.scores[own[0]]), float(ranks.pvalues[own[0]])
+        telling = [i for i in own if ranks.scores[i] > ranks.limit or ranks.signal[i]]
+        for kind in dict.fromkeys(self.measures[i].kind for i in telling):
+            alike = [i for i in own if self.measures[i].kind is kind]
+            least = min(_TELLING, ranks.scores[alike[0]])
+            shown = (i for i in alike if self.measures[i].shown and ranks.scores[i] >= least)
+            measure, signal = self.measures[i := next(shown, alike[0])], ranks.signal[alike].any()
+            draft = partial(
+                Draft,
+                columns=measure.columns,
+                signal=bool(signal),
+                pvalue=pvalue,
+                strength=score,
+                parts=frozenset(measure.parts),
+                yields_above=_ECHO * score if measure.columns[1:] else inf,
+            )
+            yield from self._described(i, period, draft)
+
+    def _described(self, i: int, period: int, draft: Callable[..., Draft]) -> Iterator[_Traced]:
+        """Yield what a measure shows, and then any cause that the column's values show."""
+        measure, m = self.measures[i], len(self.reference.keys)
+        if (shown := measure.shown) is None:
+            vague = change_in_relation if measure.columns[1:] else some_change_in_shape
+            kind = dependence if measure.columns[1:] else shape
+            yield _Traced(draft(kind, change=vague(measure.columns)), None, omnibus=True)
+            return
+        which = int(self.scores[i].which[period])
+        numbers = shown.values[:, which].copy()
+        value, known = numbers[m + period], np.isfinite(numbers[:m])
+        alike = known & self._in_season(period)
+        base = alike if shown.relative and alike.any() else known
+        change = shown.change(Reading(which, period, np.array([numbers[:m][base].mean(), value])))
+        trace = Trace(
+            capitalised(change.clause(sides_of(self.reference))), shown.quantity, numbers, m, period
+        )
+        ranges = [*self._ranges(numbers[:m], known, alike, period)]
+        when, own = next((r for r in ranges if not r[1].min() <= value <= r[1].max()), ranges[-1])
+        ends = " to ".join(dict.fromkeys(map(shown.words, (own.min(), own.max()))))
+        context = f". The {shown.quantity} is {shown.words(value)}" * shown.relative
+        context += f"; {when} it was {ends}"
+        omnibus = bool(value >= shown.omnibus_from)
+        yield _Traced(draft(measure.kind, change=change, context=context), trace, omnibus)
+        for kind, cause in self._causes(measure, period, base):
+            yield _Traced(draft(kind, change=cause, context=context * shown.relative), trace)
+
+    def _causes(
+        self, measure: Measure, period: int, base: NDArray[np.bool_]
+    ) -> Iterator[tuple[FindingKind, Change]]:
+        """Examine a column as `compare` does, against the pooled rows of some `base` periods."""
+        (about, *_) = measure.kind.diagnosed_after or [measure.kind.name]
+        if kinds := [kind for kind in KINDS if about in kind.diagnosed_after]:
+            evidence, variation = self._evidence(period, base), self._variation(*measure.columns)
+            rejection = Rejection(evidence, about, measure.columns, variation=variation)
+            yield from ((kind, change) for kind in kinds if (change := kind.measure(rejection)))
+
+    def _evidence(self, period: int, base: NDArray[np.bool_]) -> Sums:
+        if (key := base.tobytes()) not in self._pooled:
+            self._pooled[key] = pooled(self.reference.take(base))
+        return evidence_of(self.reference, self._pooled[key], self.new.take([period]), "")
+
+    def _variation(self, name: str) -> float:
+        """Return the Kolmogorov distance from the baseline that 19 in 20 of its periods keep."""
+        if (grid := self.reference.plan.features.grids.get(name)) is None:
+            return 0.0
+        below = self.reference.sums[f"values of {name}"][:, : grid.n_cells].cumsum(1, dtype=float)
+        below = below[below[:, -1] > 0]
+        distances = np.abs(below / below[:, -1:] - below.sum(axis=0) / below[:, -1].sum())
+        return float(np.quantile(distances.max(axis=1), 0.95))
+
+    def _in_season(self, period: int) -> NDArray[np.bool_]:
+        """Say which of the baseline's periods have this one's place in the cycle."""
+        return (self.reference.keys - self.new.keys[period]) % self.windows.cycle == 0
+
+    def _ranges(
+        self, numbers: Floats, known: NDArray[np.bool_], alike: NDArray[np.bool_], period: int
+    ) -> Iterator[tuple[str, Floats]]:
+        """Yield ever narrower sets of the baseline's numbers, with what to call them."""
+        clock, cycle = self.reference.clock, self.windows.cycle
+        on = "on" if clock.word == "day" else "in"
+        yield f"{on} reference {clock.word}s", numbers[known]
+        if cycle > 1 and alike.any():
+            yield f"{on} reference {clock.like(int(self.new.keys[period]), cycle)}", numbers[alike]
+        yield f"{on} 9 in 10 reference {clock.word}s", np.quantile(numbers[known], [0.05, 0.95])
+
+
+def sides_of(reference: PeriodSketch) -> tuple[str, str]:
+    return "the reference", f"this {reference.clock.word}"
+
+
+def _specific(found: Iterable[_Traced]) -> list[_Traced]:
+    """Keep one finding of each kind in a column, and an omnibus one only if nothing says more.
+
+    A diagnosed cause says more, and so does whatever is stronger, unless it is no signal.
+    """
+
+    def says_more(other: Draft, each: Draft) -> bool:
+        clearer = other.kind.diagnosed_after or other.change.strength >= each.change.strength
+        return bool(clearer) and other.signal >= each.signal
+
+    kept: dict[FindingKind, _Traced] = {}
+    for each in sorted(found, key=_merit):
+        outdone = each.omnibus and any(says_more(t.draft, each.draft) for t in kept.values())
+        if not outdone:
+            kept.setdefault(each.draft.kind, each)
+    return [*kept.values()]
+
+
+def _merit(each: _Traced) -> tuple[bool, bool, float]:
+    return each.omnibus, not (each.omnibus or each.draft.signal), -each.draft.change.strength
+
+
+def _without_stronger_parts(whole: Draft, drafts: Sequence[Draft]) -> Draft:
+    """A vector speaks for its parts, but for a few that stand out more."""
+    parts = {
+        each.columns: each.strength
+        for each in drafts
+        if len(each.columns) == 1 and each.columns[0] in whole.parts
+    }
+    if len(parts) > FEW_PARTS:
+        return whole
+    stronger = (name for (name,), strength in parts.items() if strength >= whole.strength)
+    return replace(whole, parts=whole.parts.difference(stronger))
