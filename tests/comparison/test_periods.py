@@ -14,6 +14,7 @@ from bochner.embeddings.grid import Grid
 from bochner.findings.columns import shift
 from bochner.monitoring.measures import Measure
 from bochner.monitoring.scores import Windows
+from tests.level import assert_level, assert_rate
 
 START = pd.Timestamp("2024-01-01")  # a Monday
 
@@ -43,28 +44,54 @@ def assert_same_sums(first, second):
         assert_allclose(sums, second.sums[name], rtol=1e-4, atol=2e-3)
 
 
-def test_ordinary_days_alarm_at_about_the_stated_rate():
-    results = [
-        bo.monitor(days(0, 60, 100, s), days(60, 40, 100, s), time="date", alpha=0.1)
-        for s in range(12)
-    ]
-    assert 0.02 < np.mean([each.alarms for each in results]) < 0.16
-    assert "for one day, not for the series" in results[0].guarantee
-    assert all(bo.monitor(days(0, 60), days(60, 7).groupby("date")).alarms[5:])  # without periods
+@pytest.fixture(scope="module")
+def references():
+    """Independent ones, since days that are ranked against one reference share its luck."""
+    return [bo.sketch(days(0, 35, 60, seed), time="date", rng=seed) for seed in range(1, 81)]
 
 
-@pytest.mark.parametrize("n_rows", [15, 10_000])
-def test_a_period_of_another_size_is_unusual_only_in_that(reference, n_rows):
-    result = bo.monitor(reference, days(84, 20, n_rows))
+def next_day(references, change=lambda day, _: day, first=35, n_rows=60, **options):
+    rng = np.random.default_rng(0)
+    new = (change(days(first, 1, n_rows, seed), rng) for seed in range(1, 1 + len(references)))
+    return [bo.monitor(*each, **options)[0] for each in zip(references, new, strict=True)]
+
+
+@pytest.mark.parametrize("first", [35, 40], ids=["Monday", "Saturday"])
+def test_ordinary_days_hold_the_level(references, first):
+    assert_level([each.pvalue for each in next_day(references, first=first)])
+
+
+def test_noise_holds_the_level_of_the_signal(references):
+    def noisy(day, rng):
+        return day.assign(price=day.price + 2 * rng.laplace(size=len(day)))
+
+    results = next_day(references, noisy)
+    assert_level([each.signal_pvalue for each in results])
+    assert np.mean([each.verdict != "no_difference" for each in results]) > 0.7
+
+
+def test_the_rate_is_for_one_day_and_needs_periods(reference):
+    assert "for one day, not for the series" in bo.monitor(reference, days(84, 2)).guarantee
+    assert all(bo.monitor(days(0, 60), days(60, 7).groupby("date"), rng=0).alarms[5:])
+
+
+def test_a_larger_period_holds_the_level_in_all_but_its_rows(references):
+    results = next_day(references, n_rows=2_000, alpha=0.25)
+    assert {c.findings[0].kind for c in results} == {"rows"}
+    assert_rate([len(c.findings) > 1 for c in results], 0.25)
+
+
+def test_a_tiny_period_is_unusual_first_in_its_rows(reference):
+    result = bo.monitor(reference, days(84, 20, 15))
     assert [c.findings[0].kind for c in result] == ["rows"] * 20
     assert sum(len(c.findings) > 1 for c in result) <= 5
 
 
 BUGS = {
     "shift": (lambda d, r: {"size": d["size"] + 1.5}, "The mean of 'size' is"),
-    "missingness": (lambda d, r: {"price": d.price.mask(r.random(300) < 0.1)}, "is missing is"),
-    "rounding": (lambda d, r: {"size": d["size"].round(1)}, "a multiple of 0.1 is 100%"),
-    "outliers": (lambda d, r: {"size": d["size"].mask(d.index % 30 == 0, -999)}, "is below"),
+    "missingness": (lambda d, r: {"price": d.price.mask(r.random(300) < 0.1)}, "is missing in"),
+    "unit": (lambda d, r: {"price": 1000 * d.price}, "as in another unit. The mean is"),
+    "outliers": (lambda d, r: {"size": d["size"].mask(d.index % 30 == 0, -999)}, "values, below"),
     "category_shares": (
         lambda d, r: {"shop": d.shop.mask(d.index % 15 == 0, "app")},
         "such as 'app'",
@@ -89,7 +116,13 @@ def test_the_weekly_pattern_is_allowed_for(reference):
     (result,) = bo.monitor(reference, monday_as_saturday)
     assert "'price'" in result.findings[0].description
     assert "on reference Mondays" in result.findings[0].description
-    assert sum(bo.monitor(reference, days(84, 70)).alarms[5::7]) <= 3
+
+
+def test_a_unit_is_measured_against_like_days(reference):
+    weekends = days(89, 2)
+    found = bo.monitor(reference, weekends.assign(price=1000 * weekends.price))
+    assert [c.findings[0].kind for c in found] == ["unit"] * 2
+    assert [c.findings[0].size for c in found] == pytest.approx([1000] * 2, rel=0.2)
 
 
 def test_noise_is_told_from_signal(reference):
@@ -324,6 +357,15 @@ def test_sketches_with_and_without_periods_do_not_mix(reference):
     for message, mistake in mistakes.items():
         with pytest.raises(bo.InputError, match=message):
             mistake()
+
+
+def test_real_days_in_random_order_hold_the_level(data):
+    """With 120 days as the reference and 120 as new, a rate of 0.25 has an sd of 0.056."""
+    year = bo.sketch(monitoring.flights(), time="date", rng=0)
+    order = np.random.default_rng(0).permutation(365)
+    old, new = (year.take(np.sort(some)) for some in (order[:120], order[120:240]))
+    found = [c.pvalue for c in bo.monitor(old, new) if c.n_rows[1]]
+    assert 0.05 < np.mean(np.array(found) <= 0.25) < 0.25 + 2.75 * 0.056
 
 
 def test_april_is_quiet_and_each_bug_is_named(data):

@@ -14,13 +14,13 @@ import numpy as np
 from bochner._errors import InputError
 from bochner.adjust.allowances import InstrumentEffect, adjust_for_instrument
 from bochner.adjust.covariates import CovariateEffect, adjust_for_covariates
-from bochner.comparison.allowed import Allowed
 from bochner.comparison.breakdown import plan_breakdown
 from bochner.comparison.effect import effect_size, or_by_finding
 from bochner.comparison.from_rows import sum_rows
 from bochner.comparison.plot_data import plot_data_of
 from bochner.comparison.tolerance import judge_closeness
 from bochner.design.problem import Problem
+from bochner.findings.allowed import Allowed
 from bochner.findings.artefacts import notes_on_marks
 from bochner.findings.columns import mean_difference, unit
 from bochner.findings.kind import Draft

@@ -6,7 +6,6 @@ import numpy as np
 
 from bochner._arrays import Floats
 from bochner._compute.moments import EDGES
-from bochner.comparison.profiles import distinct_in_as_many
 from bochner.data.columns import Labels, concatenate
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.findings.kind import (
@@ -27,6 +26,7 @@ from bochner.instruments.effects import signed_root
 from bochner.results.sizes import LARGEST, Interval
 from bochner.results.units import Units, number
 from bochner.two_sample.counts import level_counts, telling_tail
+from bochner.two_sample.profiles import distinct_in_as_many
 from bochner.two_sample.statistics import shift_between
 from bochner.two_sample.sums import Sums, moments_of
 
@@ -141,9 +141,9 @@ def change_in_shape(name: str, where: str, shares: Floats) -> Change:
 
 
 def change_in_range(event: str, shares: Floats) -> Change:
-    """Its strength is the shift that moves a normal distribution function as far."""
+    """Its strength is the least shift that could do it: a log-concave density is at most 1/sd."""
     change = change_in_share(event, shares)
-    return change._replace(strength=abs(change.size) * (2 * np.pi) ** 0.5)
+    return change._replace(strength=abs(change.size))
 
 
 def some_change_in_shape(columns: tuple[str, ...]) -> Change:

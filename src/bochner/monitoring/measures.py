@@ -381,7 +381,8 @@ class Measuring:
         def change(r: Reading) -> Change:
             return change_within_level(pair, levels[r.which], "the typical", r.values, words)
 
-        values = self.encoding.center[j] + self.encoding.scale[j] * typical
+        scale = self.encoding.scale[j]
+        values = to_precision(self.encoding.center[j] + scale * typical, scale, 5)
         shown, finest = (
             Shown("typical value", values, words, change),
             FREQUENCIES[0] * _FINEST_IN_PAIRS,

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._arrays import Floats
-from bochner.comparison.profiles import Profile
 from bochner.data.table import About, Table
 from bochner.design.design import mantel_haenszel
 from bochner.design.problem import Nuisance, Problem
@@ -25,6 +24,7 @@ from bochner.results.plain import Note
 from bochner.results.units import Units
 from bochner.two_sample.counts import level_counts
 from bochner.two_sample.differences import MIN_ALL_PAIRS
+from bochner.two_sample.profiles import Profile
 from bochner.two_sample.ranks import EDGES_OF_ROWS
 from bochner.two_sample.statistics import Statistic
 
