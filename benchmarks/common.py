@@ -6,6 +6,7 @@ Run one from the checkout's root as `python -m benchmarks.NAME [SECTION ...] [--
 import argparse
 import subprocess
 import sys
+import tempfile
 import time
 import zlib
 from pathlib import Path
@@ -41,6 +42,15 @@ def generators(options, label, repeats):
     repeats = max(2, repeats // 10) if options.quick else repeats
     key = zlib.crc32(str(label).encode())
     return [np.random.default_rng([options.seed, key, i]) for i in range(repeats)]
+
+
+def as_saved(sketch):
+    """Return a sketch as it comes back from a file, without what rests on few rows."""
+    import bochner as bo
+
+    with tempfile.TemporaryDirectory() as folder:
+        bo.save(sketch, path := Path(folder, "sketch"))
+        return bo.load(path)
 
 
 def best_times(contenders, rounds=5):

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import stats
 
 import bochner as bo
-from benchmarks.common import DATA, best_times, generators, header, main, row, run_python
+from benchmarks.common import DATA, as_saved, best_times, generators, header, main, row, run_python
 
 
 @cache
@@ -61,7 +61,7 @@ def random_days(options):
     table, found = flights(), {name: [] for name in ("no bug", *BUGS)}
     for i, rng in enumerate(generators(options, "days", 20)):
         chosen = table.date.isin(rng.choice(table.date.unique(), 120, replace=False))
-        rows, reference = table[chosen], bo.sketch(table[chosen], time="date", rng=rng)
+        rows, reference = table[chosen], as_saved(bo.sketch(table[chosen], time="date", rng=rng))
         for name, (column, bug) in {"no bug": (None, lambda days, _: days), **BUGS}.items():
             new = bug(table[~chosen], rng)
             result = bo.monitor(reference, new)
@@ -90,7 +90,7 @@ def random_days(options):
 def in_order(options):
     """Each day from April to December against the 90 before it, also with each bug."""
     table, rng = flights(), np.random.default_rng(options.seed)
-    year = bo.sketch(table, time="date", rng=rng)
+    year = as_saved(bo.sketch(table, time="date", rng=rng))
     broken = [bo.sketch(bug(table, rng), like=year) for _, bug in BUGS.values()]
     days, found, alarms = table.date.unique(), [], []
     for i in range(90, 365, 10 if options.quick else 1):
@@ -166,7 +166,7 @@ def simulated(options):
         for rng in generators(options, (n_days, rho), 100):
             rows = simulated_days(rng, n_days + 60, rho)
             old = rows.date < rows.date.unique()[n_days]
-            reference, new = bo.sketch(rows[old], time="date", rng=rng), rows[~old]
+            reference, new = as_saved(bo.sketch(rows[old], time="date", rng=rng)), rows[~old]
             noisy = bo.monitor(reference, new.assign(x0=new.x0 + rng.normal(size=len(new))))
             signal = [verdict == "signal_differs" for verdict in noisy.verdicts]
             found.append([*map(np.mean, (bo.monitor(reference, new).alarms, noisy.alarms, signal))])

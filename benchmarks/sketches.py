@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import bochner as bo
-from benchmarks.common import best_times, generators, header, main, row
+from benchmarks.common import as_saved, best_times, generators, header, main, row
 from benchmarks.problems import SIGNALS, chi_square
 from benchmarks.two_sample import QUICKLY
 
@@ -36,9 +36,9 @@ def level(options):
         alarms = []
         for rng in generators(options, name, 400):
             x, y = by_first_column(draw(rng, n)), draw(rng, k)
-            a = rebuild(x, bo.sketch(x, n_jobs=1, rng=rng), rng)
+            a = as_saved(rebuild(x, bo.sketch(x, n_jobs=1, rng=rng), rng))
             b, noisy = (
-                bo.sketch(by_first_column(rows), like=a, n_jobs=1, rng=0)
+                as_saved(bo.sketch(by_first_column(rows), like=a, n_jobs=1, rng=0))
                 for rows in (y, y + 0.7 * rng.normal(size=y.shape))
             )
             same, blurred = (bo.compare(a, each, rng=rng, **QUICKLY) for each in (b, noisy))
@@ -61,9 +61,41 @@ def power(options):
         rejections = []
         for rng in generators(options, name, 200):
             x, y = draw(rng, 0), draw(rng, 1)
-            results = [bo.compare(a, y, rng=rng, **QUICKLY) for a in (x, bo.sketch(x, rng=rng))]
+            results = [
+                bo.compare(a, y, rng=rng, **QUICKLY) for a in (x, as_saved(bo.sketch(x, rng=rng)))
+            ]
             rejections.append([getattr(result, field) <= 0.05 for result in results])
         row(name, *np.mean(rejections, axis=0))
+
+
+def small(options):
+    """A saved sketch of few rows against new rows: three skewed columns and a category."""
+
+    def draw(rng, n, blank):
+        values = np.where(rng.random((3, n)) < blank, np.nan, rng.gamma(4, 0.5, (3, n)))
+        return dict(
+            zip("uvw", values, strict=True), level=rng.zipf(1.7, n).clip(max=30).astype(str)
+        )
+
+    header("sketched", "new", "blank", "none", "noise: signal", "shift", "shift: signal", "spread")
+    for n, k, blank in (
+        (30, 100, 0),
+        (100, 100, 0),
+        (100, 2000, 0),
+        (100, 100, 0.2),
+        (500, 500, 0),
+    ):
+        found, size = [], (1 / n + 1 / k) ** 0.5
+        for rng in generators(options, (n, k, blank), 200):
+            a = as_saved(bo.sketch(draw(rng, n, blank), categorical="level", n_jobs=1, rng=rng))
+            y = draw(rng, k, blank)
+            changed = y["u"], y["u"] + 10 * size * rng.normal(size=k), y["u"] + 4.5 * size
+            same, noisy, shifted = (
+                bo.compare(a, y | {"u": u}, rng=rng, **QUICKLY) for u in changed
+            )
+            pvalues = same.pvalue, noisy.signal_pvalue, shifted.pvalue, shifted.signal_pvalue
+            found.append(np.array([*pvalues, noisy.pvalue]) <= 0.05)
+        row(n, k, blank, *np.mean(found, axis=0))
 
 
 def monitoring(options):
@@ -157,4 +189,4 @@ def ctt_power(options):
 
 
 if __name__ == "__main__":
-    main(level, power, monitoring, size, workers, ctt_speed, ctt_power)
+    main(level, power, small, monitoring, size, workers, ctt_speed, ctt_power)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:  # for editors and type checkers; it mirrors _HOMES
     from bochner import kernels as kernels
     from bochner._errors import DataWarning as DataWarning
     from bochner._errors import InputError as InputError
+    from bochner._files import locked as locked
     from bochner.applications.abc import approximate_posterior as approximate_posterior
     from bochner.applications.calibration import check_posterior as check_posterior
     from bochner.applications.causal import CauseEffectClassifier as CauseEffectClassifier
@@ -61,12 +62,13 @@ if TYPE_CHECKING:  # for editors and type checkers; it mirrors _HOMES
     from bochner.two_sample.phase import phase_test as phase_test
     from bochner.two_sample.witness import witness as witness
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 _SUBMODULES = ("kernels", "nn")
 _HOMES = {
     "DataWarning": "_errors",
     "InputError": "_errors",
+    "locked": "_files",
     "approximate_posterior": "applications.abc",
     "association_test": "learn.association",
     "check_posterior": "applications.calibration",

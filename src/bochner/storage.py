@@ -5,6 +5,7 @@ import os
 import zipfile
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
+from functools import partial
 from importlib import import_module
 from typing import Any, BinaryIO
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from bochner._errors import InputError
 from bochner._files import replacing
 
-FORMAT = 2
+FORMAT = 3
 
 # The only classes that a file can name, and their modules. Their names and fields are part of the
 # format: a new field needs a default, and any other change needs a new format.
@@ -51,13 +52,16 @@ _TYPES = {
     "Ridge": "learn.ridge",
 }
 
+_SKETCHES = ("Sketch", "PeriodSketch")  # all that differs between the formats
+
 Arrays = dict[str, NDArray[Any]]
 
 
 def save(thing: object, path: str | os.PathLike[str]) -> None:
     """Write a fitted model or a sketch to a file that `load` reads, in this version or later.
 
-    The file takes the place of `path` only once it is complete.
+    The file takes the place of `path` only once it is complete, and only of a file of its own
+    kind. A sketch is saved without the sums, texts and numbers that rest on fewer than 10 rows.
 
     Examples
     --------
@@ -69,7 +73,7 @@ def save(thing: object, path: str | os.PathLike[str]) -> None:
     Matern(bandwidth=2.0, nu=1.5)
     """
     arrays: Arrays = {}
-    header = {"bochner_format": FORMAT, "content": _encode_object(thing, arrays)}
+    header = {"bochner_format": FORMAT, "content": _encode_object(_disclosed(thing), arrays)}
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     with replacing(path) as stream:
         np.savez(stream, **arrays)  # type: ignore[arg-type]
@@ -84,7 +88,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             header = json.loads(arrays["header"].tobytes())
             if header["bochner_format"] > FORMAT:
                 raise _TooNew(f"has format {header['bochner_format']}, and we read up to {FORMAT}")
-            return _decode(header["content"], arrays)
+            return _decode(header["content"], arrays, header["bochner_format"])
         except _TooNew as error:
             raise InputError(f"{name} {error}. Upgrade to a newer Bochner to load it.") from None
         except ImportError:
@@ -93,6 +97,14 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise InputError(
                 f"{name} is damaged, or was not written by Bochner. Save or copy it again."
             ) from error
+
+
+def _disclosed(thing: object) -> object:
+    if type(thing).__name__ not in _SKETCHES:
+        return thing
+    from bochner.embeddings.disclosure import protected
+
+    return protected(thing)  # type: ignore[arg-type]
 
 
 class _TooNew(Exception):
@@ -154,27 +166,30 @@ def _encode_object(thing: Any, arrays: Arrays) -> dict[str, Any]:
     return {"type": name, **encoded}
 
 
-def _decode(data: Any, arrays: Arrays) -> Any:
+def _decode(data: Any, arrays: Arrays, version: int) -> Any:
+    decode = partial(_decode, arrays=arrays, version=version)
     match data:
         case list():
-            return [_decode(item, arrays) for item in data]
+            return [*map(decode, data)]
         case {"array": key}:
             return arrays[key]
         case {"tuple": items}:
-            return tuple(_decode(items, arrays))
+            return tuple(decode(items))
         case {"dict": pairs}:
-            return dict(_decode(pairs, arrays))
+            return dict(decode(pairs))
         case {"complex": [real, imaginary]}:
             return complex(real, imaginary)
         case {"type": name, "fields": given}:
             if name not in _TYPES:
                 raise _TooNew(f"holds a {name!r}, which this version does not know")
             kind = getattr(import_module(f"bochner.{_TYPES[name]}"), name)
-            thing = kind(**{key: _decode(value, arrays) for key, value in given.items()})
+            if version < FORMAT and name in _SKETCHES:
+                kind = import_module("bochner.migration").MIGRATIONS[name]
+            thing = kind(**{key: decode(value) for key, value in given.items()})
             for key, value in data.get("fitted", {}).items():
                 if not key.endswith("_"):
                     raise ValueError(f"{key!r} is no fitted attribute.")
-                vars(thing)[key] = _decode(value, arrays)
+                vars(thing)[key] = decode(value)
             return thing
         case dict():
             raise ValueError("Unknown entry.")

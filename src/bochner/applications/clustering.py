@@ -83,9 +83,9 @@ def sketch_kmeans(
             f"k-means needs numbers, but column {listing(encoding.levels)} of the sketch holds "
             "text. Sketch the data again with that column in `exclude`."
         )
-    if sketch.n_rows < n_clusters:
+    if sketch.values.n_rows < n_clusters:
         raise InputError(
-            f"The sketch has {sketch.n_rows} row(s), too few for {n_clusters} clusters."
+            f"The sketch has {sketch.values.n_rows} row(s), too few for {n_clusters} clusters."
         )
 
     decoder = Decoder.of(sketch)
@@ -96,7 +96,7 @@ def sketch_kmeans(
         )
     with serial_blas():
         mixture = decoder.decode(max(2 * n_clusters, n_clusters + 8), generator)
-    unexplained, by_chance = decoder.misfit(mixture, sketch.n_rows)
+    unexplained, by_chance = decoder.misfit(mixture, sketch.values.n_rows)
     if unexplained > max(0.01, by_chance):
         warnings.warn(
             f"The decoded mixture misses {unexplained:.1%} of the sketch, more than chance would, "

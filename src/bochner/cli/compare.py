@@ -12,6 +12,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from bochner._errors import InputError, listing
+from bochner._files import PAGE
 from bochner.cli import options
 from bochner.cli.output import print_json, say
 from bochner.cli.reading import reads_tables
@@ -124,7 +125,7 @@ def compare(
     """Say whether two data sets differ, where, and whether noise could explain it."""
     if (b is None) == (by is None):
         raise InputError("Give two data sets, or one with --by COLUMN.")
-    options.check_output(html, a, b)
+    options.check_output(html, a, b, kind=PAGE)
     from bochner.comparison.compare import Named
     from bochner.comparison.compare import compare as compare_two
     from bochner.comparison.given.reading import with_covariates
@@ -197,7 +198,7 @@ def monitor(
     With --time or --every, or a sketch that was made with them, a period is unusual if it differs
     by more than the reference's own periods do, and --alpha is the rate for each.
     """
-    options.check_output(html, reference, *batches)
+    options.check_output(html, reference, *batches, kind=PAGE)
     from bochner.comparison import series
     from bochner.embeddings.sketch import Sketch
     from bochner.embeddings.sketching import sketch

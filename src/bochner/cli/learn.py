@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from bochner._errors import InputError
-from bochner._files import replacing
+from bochner._files import MODEL, replacing
 from bochner.cli.options import (
     Columns,
     Exclude,
@@ -93,7 +93,7 @@ def fit(
     from bochner.cli import bags as steps
     from bochner.storage import save
 
-    check_output(output, table, labels)
+    check_output(output, table, labels, kind=MODEL)
     bags = steps.read_bags(
         table,
         reading,

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from bochner._errors import InputError
+from bochner._files import check_kind
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
 Seed = Annotated[int, Option(min=0, help="Seed of the random draws.")]
@@ -41,10 +42,10 @@ def split_names(values: list[str] | None) -> list[str] | None:
     )
 
 
-def check_output(output: Path | None, *inputs: str | Path | None) -> None:
+def check_output(output: Path | None, *inputs: str | Path | None, kind: str | None = None) -> None:
     """Refuse, before any work, an output that cannot be written or would replace an input.
 
-    An input is a file, a folder or a pattern.
+    An input is a file, a folder or a pattern. A file of another `kind` is refused too.
     """
     if output is None:
         return
@@ -56,6 +57,8 @@ def check_output(output: Path | None, *inputs: str | Path | None) -> None:
 
     if output.is_file() and any(each is not None and covers(each, output) for each in inputs):
         raise InputError(f"{str(output)!r} is an input. Choose another name for the output.")
+    if kind:
+        check_kind(output, kind)
 
 
 def check_picture(output: Path | None, *inputs: str | Path | None) -> None:

@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from bochner._errors import InputError, require
+from bochner._files import SKETCH, locked
 from bochner.cli import options
 from bochner.cli.output import say
 from bochner.cli.reading import reads_tables
@@ -48,7 +49,7 @@ def sketch(
     from bochner.embeddings.sketching import open_source, with_time, with_weights
 
     paths = expand(files)
-    options.check_output(output, *paths, like)
+    options.check_output(output, *paths, like, kind=SKETCH)
     choice: dict[str, Any] = {
         "columns": options.split_names(columns),
         "exclude": options.split_names(exclude),
@@ -85,20 +86,19 @@ def merge(
         int | None, Option(metavar="N", min=1, help="Of sketches with periods, keep the latest N.")
     ] = None,
 ) -> None:
-    """Add sketches of separate rows into the sketch of them all."""
-    options.check_output(output)
-    if len({path.resolve() for path in sketches}) < len(sketches):
-        raise InputError("A sketch is named twice, which would count its rows twice.")
-    total = _load_sketch(sketches[0])
-    for path in sketches[1:]:
-        more = _load_sketch(path)
-        try:
-            total = total.merge(more)
-        except InputError as error:
-            raise InputError(f"Cannot merge {path} with {sketches[0]}. {error}") from error
-    if keep and not hasattr(total, "last"):
-        raise InputError("--keep is for sketches that were made with --time or --every.")
-    _save(total.last(keep) if keep else total, output)
+    """Add sketches of separate rows into the sketch of them all. Each counts once."""
+    options.check_output(output, kind=SKETCH)
+    with locked(output):
+        total = _load_sketch(sketches[0])
+        for path in sketches[1:]:
+            more = _load_sketch(path)
+            try:
+                total = total.merge(more)
+            except InputError as error:
+                raise InputError(f"Cannot merge {path} with {sketches[0]}. {error}") from error
+        if keep and not hasattr(total, "last"):
+            raise InputError("--keep is for sketches that were made with --time or --every.")
+        _save(total.last(keep) if keep else total, output)
 
 
 def open_data(path: str, scheduler: str | None = None, reading: Any = None, **choice: Any) -> Any:

@@ -42,7 +42,7 @@ class Evidence:
     differences
         For paired rows, the differences within pairs, and their sums.
     new_levels
-        For a sketch's categories, the commonest level that its map has never seen.
+        For a sketch's categories, a level outside its map that differs much, and its shares.
     mix
         With covariates, how they differ. The sums are then of what they leave unexplained.
     beside
@@ -61,7 +61,7 @@ class Evidence:
     details: Mapping[str, About]
     rows: Samples | None = None
     differences: tuple[Samples, list[Summaries]] | None = None
-    new_levels: dict[str, str] = field(default_factory=dict)
+    new_levels: dict[str, tuple[str, Floats]] = field(default_factory=dict)
     mix: Mix | None = None
     beside: tuple[Table, ...] = ()
     _profiles: dict[str, Profile] = field(default_factory=dict)
@@ -92,7 +92,9 @@ class Evidence:
         """Return a category's levels, and their shares in each sample. The last is "all others"."""
         known, counts = self.features.encoding.levels[name], level_counts(self.values, name)
         counts = np.column_stack([counts[:, : len(known)], counts[:, len(known) :].sum(axis=1)])
-        return [*known, "(other)"], ratio(counts, counts.sum(axis=1, keepdims=True))
+        used = np.append(counts[:, :-1].any(axis=0), True)
+        shares = ratio(counts[:, used], counts.sum(axis=1, keepdims=True))
+        return [*compress(known, used), "(other)"], shares
 
     @cached_property
     def piled_at_an_end(self) -> set[str]:
@@ -120,11 +122,8 @@ class Evidence:
             weights = rows.design.balanced()
             own = [None, None] if weights is None else rows.by_table(weights)
             return Profile.of(grid, [*map(grid.count, columns, own)], n_rows)
-        if grids := self.features.grids:
-            return Profile.of(grids[name], [p.totals[f"values of {name}"] for p in parts], n_rows)
-        means, variances = np.array([moments_of(part, j) for part in parts]).T
-        center, scale = encoding.center[j], encoding.scale[j]
-        return Profile.of_moments(center + scale * means, scale * variances**0.5, n_rows)
+        totals = [part.totals[f"values of {name}"] for part in parts]
+        return Profile.of(self.features.grids[name], totals, n_rows)
 
 
 def _repeats_an_end(table: Table) -> NDArray[np.bool_]:

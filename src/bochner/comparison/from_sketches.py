@@ -1,16 +1,19 @@
 """Evidence from two sketches."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from bochner._errors import InputError, listing
 from bochner.comparison.checks import check_sketched, respelt
 from bochner.comparison.evidence import Evidence
-from bochner.embeddings.levels import commonest_unseen, name_unseen
-from bochner.embeddings.sketch import Sketch, check_same_map
-from bochner.embeddings.summary import Summary
+from bochner.embeddings.levels import bins_of
+from bochner.embeddings.parts import MIN_ROWS
+from bochner.embeddings.sketch import Sketch, under_one_map
+from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets
+from bochner.inference.combine import Floats
 from bochner.inference.notes import Note, neighbours_resemble
 from bochner.inference.nulls import Summaries
 from bochner.two_sample.counts import level_counts
@@ -20,7 +23,7 @@ from bochner.two_sample.phase import MIN_ALL_PAIRS
 def evidence_from_sketches(
     a: Sketch, b: Sketch, names: tuple[str, str], rng: np.random.Generator
 ) -> Evidence:
-    check_same_map(a, b)
+    a, b = under_one_map(a, b)
     for sketch, name in zip((a, b), names, strict=True):
         check_rows(sketch, name)
     values = Summaries(a.features, [_in_rows(s.values, s) for s in (a, b)], totals_rng=rng)
@@ -30,8 +33,8 @@ def evidence_from_sketches(
     counts = [replace(s.gaps, sums={"missing": s.gaps.sums["missing"] * held}) for s in (a, b)]
     gaps = replace(values, parts=[*map(_in_rows, counts, (a, b))])
     sources = [values, gaps] if any(each.sums["missing"].any() for each in counts) else [values]
-    for name, known in a.features.encoding.levels.items():
-        checks += respelt(name, *([*known, *each.unseen[name]] for each in (a, b)))
+    for name in a.features.encoding.levels:
+        checks += respelt(name, _levels_in(a, b, name), _levels_in(b, a, name))
     return Evidence(
         names=names,
         buckets=Buckets.of_sketches(*(len(part.counts) for part in values.parts)),
@@ -63,29 +66,41 @@ def _notes(a: Sketch, b: Sketch, values: Summaries) -> list[Note]:
         "pairs of columns, which are too many here": lacks_pairs(a),
         "pairs with categories": bool(encoding.levels) and 0 < last < len(encoding.numeric),
         "far outliers, given weights": not values.counts_rows,
-        "rounding or pile-ups, in format 1": a.only_complete_rows,
+        "rounding or pile-ups, which one did not count": any(
+            np.isnan(each).any() for part in values.parts for each in part.totals.values()
+        ),
     }
     limits = "; nor ".join(["repeated or shared rows", *(k for k, v in unseen.items() if v)])
     return [*notes, Note(f"Sketches cannot show {limits}.", "sketched")]
 
 
 def check_rows(sketch: Sketch, name: str) -> None:
-    if sketch.n_rows < MIN_ALL_PAIRS:
-        gaps = sketch.gaps.sums["missing"].sum(axis=(0, 2)) * sketch.only_complete_rows
-        cause = f" {sketch.columns[gaps.argmax()]!r} has {gaps.max():,.0f} missing cell(s)."
+    if (n_rows := sketch.values.n_rows) < MIN_ALL_PAIRS:
+        more = f", and {sketch.n_dropped} left out" if sketch.n_dropped else ""
         raise InputError(
-            f"{name} has {sketch.n_rows} usable row(s); at least {MIN_ALL_PAIRS} are needed "
-            f"to compare with a sketch.{cause if gaps.any() else ''}"
+            f"{name} has {n_rows} usable row(s){more}; at least {MIN_ALL_PAIRS} are needed to "
+            "compare with a sketch."
         )
 
 
-def _new_levels(a: Sketch, b: Sketch, values: Summaries) -> dict[str, str]:
-    """Return, for each category that has levels outside the feature map, the commonest of them."""
-    return {
-        name: commonest_unseen(levels, known, level_counts(values, name).sum(axis=0))
-        for name, known in a.features.encoding.levels.items()
-        if (levels := name_unseen(a.unseen[name] + b.unseen[name]))
-    }
+def _levels_in(sketch: Sketch, other: Sketch, name: str) -> list[str]:
+    """List a category's levels. One too rare to have kept its name may have it in the other."""
+    known, theirs = sketch.features.encoding.levels[name], [*other.unseen[name]]
+    counts = sketch.values.totals[f"levels of {name}"][bins_of(theirs, known)]
+    rare = (counts > 0) & (counts < MIN_ROWS * sketch.max_weight)
+    return [*known, *sketch.unseen[name], *compress(theirs, rare)]
+
+
+def _new_levels(a: Sketch, b: Sketch, values: Summaries) -> dict[str, tuple[str, Floats]]:
+    """Of each category's named levels outside the map, return the one that differs most."""
+    found = {}
+    for name, known in a.features.encoding.levels.items():
+        if levels := [*{**a.unseen[name], **b.unseen[name]}]:
+            counts = level_counts(values, name)
+            shares = ratio(counts[:, bins_of(levels, known)], counts.sum(axis=1, keepdims=True))
+            top = int(np.ptp(shares**0.5, axis=0).argmax())
+            found[name] = levels[top], shares[:, top]
+    return found
 
 
 def lacks_pairs(sketch: Sketch) -> bool:

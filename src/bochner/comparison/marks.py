@@ -87,7 +87,7 @@ def _are_counts(means: Floats, sds: Floats, error: float) -> bool:
 def _on_limit(evidence: Evidence, name: str) -> Iterator[Note]:
     """Both samples pile up at one end. Noise pushes more rows there, which looks like signal."""
     profile = evidence.profile(name)
-    if profile.coarse or profile.distinct().min() < 10 or profile.code is not None:
+    if profile.distinct().min() < 10 or profile.code is not None:
         return
     used = np.flatnonzero(profile.shares.sum(axis=0))
     for word, cells in (("lowest", used), ("highest", used[::-1])):

@@ -103,10 +103,6 @@ class _Sketched:
     """A sketch's cells stand in for its rows, as weighted points."""
 
     def __init__(self, evidence: Evidence, question: Question) -> None:
-        if evidence.features.encoding.numeric and not evidence.features.grids:
-            raise InputError(
-                "A sketch of format 1 cannot serve `tolerance`. Sketch the data again."
-            )
         self.evidence, self.engine = evidence, question.engine
         self.names = evidence.features.encoding.names
         # Nothing bounds how weights go with values here, so weighted rows count for a quarter.
@@ -119,7 +115,8 @@ class _Sketched:
         if name in self.evidence.features.encoding.levels:
             shares = self.evidence.level_shares(name)[1]
             return Measured("levels", self._sides(np.indices(shares.shape)[1], shares, n_rows))
-        profile = self.evidence.profile(name)
+        if np.isnan((profile := self.evidence.profile(name)).rounded).any():
+            raise InputError("This sketch is too coarse for `tolerance`. Sketch the data again.")
         points = np.hstack([profile.means - profile.sds, profile.means + profile.sds])
         sides = self._sides(points, np.tile(profile.shares / 2, 2), n_rows)
         return Measured("values", sides, blur=float(np.sum(profile.shares * profile.sds)))

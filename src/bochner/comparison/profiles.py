@@ -20,8 +20,7 @@ _CLEARLY = 2.0  # times as many, for a description to call it "far more"
 class Profile:
     """The share, mean and sd of each sample's values in the cells of a grid. Axis 0 is the sample.
 
-    `rounded` has the shares that are multiples of each of the grid's steps. A `coarse` profile
-    knows only each sample's mean and sd.
+    `rounded` has the shares that are multiples of each of the grid's steps, or NaN if unknown.
     """
 
     grid: Grid
@@ -30,20 +29,12 @@ class Profile:
     sds: Floats
     rounded: Floats
     n_rows: Floats
-    coarse: bool = False
 
     @classmethod
     def of(cls, grid: Grid, sums: Sequence[Floats], n_rows: Floats) -> "Profile":
         weights, means, sds, rounded = map(np.array, zip(*map(grid.unpack, sums), strict=True))
         totals = weights.sum(axis=1, keepdims=True)
         return cls(grid, ratio(weights, totals), means, sds, ratio(rounded, totals), n_rows)
-
-    @classmethod
-    def of_moments(cls, means: Floats, sds: Floats, n_rows: Floats) -> "Profile":
-        """All that a sketch of format 1 can tell."""
-        grid, below = Grid(np.array([np.inf]), 1.0, 1.0), np.array([1.0, 0, 0])
-        shares, means, sds = (np.outer(each, below) for each in (np.ones(2), means, sds))
-        return cls(grid, shares, means, sds, np.zeros((2, 1)), n_rows, coarse=True)
 
     @cached_property
     def exact(self) -> NDArray[np.bool_]:
@@ -131,6 +122,8 @@ class Profile:
 
     def distinct(self) -> Floats:
         """Return how many different values each sample would have with equally many rows."""
+        if np.isnan(self.rounded).any():  # then so is where values lie within their cells
+            return np.full(2, np.nan)
         # Very far from an edge, a cell's sd is lost in the rounding of its sums.
         single = self.exact & (np.abs(self.means - self.grid.origins) < 1e4 * self.grid.spread)
         between = (self.shares * ~single).sum(axis=1) * self.n_rows.min()

@@ -21,8 +21,8 @@ from bochner.comparison.usual.ranking import check_reference, rank_periods
 from bochner.data.files.formats import PathLike, locate
 from bochner.data.table import Names, pick
 from bochner.data.vectors import Vectors
-from bochner.embeddings.periods import PeriodSketch
-from bochner.embeddings.sketch import Sketch, check_same_map
+from bochner.embeddings.periods import PeriodSketch, n_before_strays
+from bochner.embeddings.sketch import Sketch, under_one_map
 from bochner.embeddings.sketching import (
     Source,
     check_like,
@@ -116,6 +116,7 @@ def monitor(
     batches = named_batches(batches)
     if isinstance(reference, PeriodSketch):
         question = _about_periods(alpha, horizon, n_jobs, **options)
+        reference = reference.take(slice(n_before_strays(reference)))
         check_reference(reference, alpha)
         new = sketch_new(
             reference,
@@ -150,7 +151,7 @@ def monitor(
                 batch = sketch(
                     source, like=reference, weights=weights, n_jobs=n_jobs, rng=generator
                 )
-            check_same_map(reference, batch)
+            under_one_map(reference, batch)
             check_rows(batch, name)
         except InputError as error:
             if on_error == "raise":

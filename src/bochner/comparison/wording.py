@@ -65,7 +65,7 @@ class Wording:
         (size, reach, sd), evidence = self.mean_gap(name), self.evidence
         profile, lead = evidence.profile(name), "Within pairs, t" if evidence.differences else "T"
         amount = evidence.units(name).amount
-        typical = 0.0 if profile.coarse else profile.typical_shift()
+        typical = profile.typical_shift()
         if typical and (abs(size) <= reach or profile.code is not None):
             text = (
                 f"{lead}ypical values of {name!r}, if not the mean, are {amount(abs(typical))} "
@@ -180,15 +180,20 @@ class Wording:
             counts = level_counts(self.evidence.values, name)
         distinct = distinct_in_as_many(counts * 1.0, counts.sum(axis=1))
         top = int(counts[distinct.argmin()].argmax())
-        level = levels[top] if top < len(levels) else self.evidence.new_levels[name]
-        yield from _collapse(name, distinct, repr(level))
+        level = repr(levels[top]) if top < len(levels) else self._unseen(name)
+        yield from _collapse(name, distinct, level.rstrip(","))
+
+    def _unseen(self, name: str) -> str:
+        example = self.evidence.new_levels.get(name)
+        return "a new or rare one" + (f", such as {example[0]!r}," if example else "")
 
     def _shares(self, name: str) -> Finding:
         labels, shares = self.evidence.level_shares(name)
+        words = [*map(repr, labels[:-1]), self._unseen(name)]
+        if example := self.evidence.new_levels.get(name):
+            words, shares = [*words, repr(example[0])], np.c_[shares, example[1]]
         top = int(np.argmax(_angle_between(shares)))
-        level, gone = repr(labels[top]), shares[1, top] == 0
-        if top == len(labels) - 1:
-            level = f"a new or rare one, such as {self.evidence.new_levels[name]!r},"
+        level, gone = words[top], shares[1, top] == 0
         if shares[:, top].min() > 0:
             return _of_shares(name, "category_shares", f"{name!r} is {level}", shares[:, top])
         text = f"{name!r} has {'lost a' if gone else 'a new'} level: it is {level}"
@@ -204,7 +209,7 @@ class Wording:
         few = np.count_nonzero(counts) <= 2 and not counts[[0, -1]].any()
         few = few or self.evidence.mix is not None  # whose histograms are of residuals
         profile = self.evidence.profile(name)
-        return bool(few) and (profile.coarse or bool(profile.distinct().max() < 2.5))
+        return bool(few) and not profile.distinct().max() >= 2.5
 
     def _place(self, name: str) -> tuple[int, float]:
         encoding = self.evidence.features.encoding

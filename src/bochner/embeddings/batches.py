@@ -1,6 +1,5 @@
 """Sketching one batch of rows under an existing feature map."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,15 +9,16 @@ from numpy.typing import NDArray
 
 from bochner._compute.engine import Engine
 from bochner._errors import InputError, listing
-from bochner.data.columns import Labels
+from bochner.data.columns import Column, Labels
 from bochner.data.fitted import layout_of, match_fitted
 from bochner.data.matching import ONLY_IN, named_like
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.data.table import Names, Table, as_names, fold, pick
-from bochner.embeddings.feature_map import summarize_gaps
-from bochner.embeddings.levels import count_levels, fold_unseen, name_unseen
+from bochner.embeddings.feature_map import FeatureMap, summarize_gaps
+from bochner.embeddings.levels import count_levels, count_unseen, fold_unseen
+from bochner.embeddings.parts import as_one, hash_rows
 from bochner.embeddings.sketch import Sketch
-from bochner.embeddings.weights import Weights, split_weights
+from bochner.embeddings.weights import Weights, split_weights, weight_bound
 
 NOT_IN_SKETCH = "not in the sketch"
 
@@ -30,6 +30,16 @@ class Batch(NamedTuple):
     weights: Weights
     kept: NDArray[np.bool_]
     odd: dict[str, str]
+
+    def hashes(self, *more: Column) -> NDArray[np.uint64]:
+        """Hash each row. Columns that are left out count, since they may tell rows apart."""
+        weights = () if self.weights is None else (self.weights,)
+        return hash_rows([*self.table.columns.values(), *weights, *more], len(self.table))
+
+    def features(self, like: Sketch) -> FeatureMap:
+        """Return the map of `like`, with the names of the levels that are at hand."""
+        columns = self.table.columns.items()
+        return like.features.naming({n: c.levels for n, c in columns if isinstance(c, Labels)})
 
 
 def match_batch(like: Sketch, table: Table, source: str) -> Batch:
@@ -60,12 +70,10 @@ def sketch_batch(
     draw is seeded by the data too, so parts that are sketched with one seed still get
     independent buckets. The last entry of `seed` is the batch's number.
     """
-    table, weights, kept, odd = match_batch(like, table, source)
-    cells = (
-        c.codes if isinstance(c, Labels) else c for c in table.select(like.columns).columns.values()
-    )
-    checksums = [zlib.crc32(column[::16].tobytes()) for column in cells]
-    rng = np.random.default_rng([*seed, len(table), *checksums])
+    table, weights, kept, odd = batch = match_batch(like, table, source)
+    checksum = int(batch.hashes().sum())
+    rng = np.random.default_rng([*seed, checksum])
+    like = replace(like, features=batch.features(like), n_withheld=0)
     first = seed[-1] == 0  # one batch is enough to tell
     length, name = autocorrelation_time(table.select(like.columns)) if first else (1.0, "")
     return replace(
@@ -73,6 +81,8 @@ def sketch_batch(
         n_weightless=int(np.sum(~kept)),
         left_out={**like.left_out, **odd},
         serial=(name,) * (length >= NOTICEABLE),
+        parts=as_one(((len(table), checksum),)),
+        max_weight=weight_bound(weights),
     )
 
 
@@ -94,8 +104,7 @@ def sketch_matched(
         column = columns[name]
         assert isinstance(column, Labels)
         counts[f"levels of {name}"] = count_levels(column, known, weights)
-        present = np.flatnonzero(np.bincount(column.codes + 1)[1:])
-        unseen[name] = name_unseen((column.levels[i] for i in present), known)
+        unseen[name] = count_unseen(column, known)
         columns[name] = fold_unseen(column, known)
     for name, grid in like.features.grids.items():
         counts[f"values of {name}"] = grid.count(np.asarray(columns[name]), weights)

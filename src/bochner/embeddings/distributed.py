@@ -4,6 +4,7 @@ Tasks are pure and seeded by their partition's number, so Dask can retry one aft
 and get the same sums.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from itertools import accumulate
@@ -16,7 +17,7 @@ from bochner.data.files import ReadOptions
 from bochner.data.sources import parts_of, pool_samples
 from bochner.data.table import Names, Table
 from bochner.embeddings.periods import PeriodSketch
-from bochner.embeddings.sketching import AnySketch, Source, added, sketch_parts
+from bochner.embeddings.sketching import AnySketch, Source, sketch_parts
 
 dask = require("dask", extra="dask")
 
@@ -57,7 +58,7 @@ class DaskSource(Source):
             dask.delayed(_sketch)(parts, template, [seed, index], start)
             for index, (parts, start) in enumerate(zip(self.parts, starts, strict=True))
         ]
-        return tree_reduce(lambda some: reduce(added, some), sketches)
+        return tree_reduce(lambda some: reduce(operator.add, some), sketches)
 
 
 def partitions(data: Any) -> list[Any]:

@@ -1,6 +1,6 @@
 """The features that the two-sample tests look at, and their sums over a table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
@@ -16,6 +16,7 @@ from bochner.data.columns import is_missing
 from bochner.data.encoding import Encoding
 from bochner.data.table import Table
 from bochner.embeddings.grid import Grid
+from bochner.embeddings.levels import named
 from bochner.embeddings.summary import Summary
 from bochner.embeddings.summing import BucketedRows
 from bochner.kernels import Gaussian, RadialKernel
@@ -50,6 +51,8 @@ class FeatureMap:
         Whether far values are counted in each bucket, and not only in all.
     grids
         For a sketch, the cells in which each numeric column's "values of" it are counted.
+    on_rows
+        Whether a centre or a scale may be one row's value, which a saved sketch must hide.
     """
 
     encoding: Encoding
@@ -58,6 +61,7 @@ class FeatureMap:
     pairs: NDArray[np.intp] = field(default_factory=lambda: np.empty((0, 2), np.intp))
     tails: bool = False
     grids: Mapping[str, Grid] = field(default_factory=dict)
+    on_rows: bool = False
 
     def summarize(
         self,
@@ -109,6 +113,24 @@ class FeatureMap:
             if rows.weights is None
             else rows.add_up(np.c_[weights**0, weights], np.arange(len(x))),
         )
+
+    def naming(self, names: Mapping[str, Iterable[str]]) -> "FeatureMap":
+        """Return the map with those of its pseudonyms resolved that stand for these levels."""
+        levels = {name: named(known, names[name]) for name, known in self.encoding.levels.items()}
+        if levels == self.encoding.levels:
+            return self
+        return replace(self, encoding=replace(self.encoding, levels=levels))
+
+    def shared_with(self, other: "FeatureMap") -> "FeatureMap":
+        """Reconcile two copies of a sketch's map, of which saving may have hidden different parts.
+
+        A level has its name if either knows it, and an edge is perturbed if it is in either.
+        """
+        grids = {
+            name: replace(grid, edges=np.maximum(grid.edges, other.grids[name].edges))
+            for name, grid in self.grids.items()
+        }
+        return replace(self.naming(other.encoding.levels), grids=grids)
 
     def for_gaps_in(self, tables: Sequence[Table], rng: np.random.Generator) -> "FeatureMap":
         """Confine each frequency of the banks to columns that enough rows have together.

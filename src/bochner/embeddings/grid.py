@@ -1,7 +1,7 @@
 """A column's values counted in cells that follow its own quantiles, and so need no scale."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ Floats = NDArray[Any]
 
 _SAMPLE = 20_000
 _AT_ONCE = 2**16  # values, so that temporaries stay in the cache
+_FAR = 3.0 ** np.arange(1, 6)  # in scales
 _OCTAVES = 2.0 ** np.arange(-31, 33)
 _STEPS = np.outer(10.0 ** np.arange(-4, 2), [1, 2, 2.5, 5]).ravel()
 _FARTHEST = 1e100  # so that squares stay finite
@@ -61,6 +62,20 @@ class Grid:
             rows = rows[own:] - len(table)
         return cls.fit(np.concatenate(parts), most)
 
+    def with_tails(self, center: float, scale: float) -> "Grid":
+        """Add edges at ever greater distances from the bulk, which quantiles do not reach."""
+        far = center + scale * np.append(-_FAR, _FAR)
+        far = far[np.abs(far[:, None] - self.edges).min(axis=1) > 4 * self.slack(far)]
+        return replace(self, edges=np.union1d(self.edges, far))
+
+    def perturbed(self, which: NDArray[np.bool_]) -> "Grid":
+        """Move some edges up, by a thirtieth of a cell or so, so that they show no row's value."""
+        widths = np.diff(self.edges, prepend=-np.inf, append=np.inf)
+        room = np.minimum(widths[:-1], widths[1:]).clip(max=self.spread)
+        moved = rounded_up(self.edges, np.maximum(room / 32, 4 * self.slack(self.edges)))
+        moved = np.minimum(moved, self.edges + room / 2)
+        return replace(self, edges=np.where(which, moved, self.edges))
+
     def slack(self, values: Floats) -> Floats:
         """Return how far two values may differ and be one: as 0.1 does in single precision."""
         return slack.py_func(values, self.size, self.spread)
@@ -106,12 +121,52 @@ class Grid:
             add_moments(sums, rounded, cells, values, weight, own, grid)
         return np.hstack([*np.moveaxis(sums, 2, 0), rounded])
 
+    def at_edges(self, sums: Floats) -> Floats:
+        """Return the weight of the values that equal each edge."""
+        return sums[..., 1 : self.n_cells : 2]
+
+    def even_moments(self, weights: Floats) -> Floats:
+        """Return the two moments that `count` would give, were values spread evenly in each cell.
+
+        The outermost cells are taken to be as wide as the `spread`.
+        """
+        widths = np.zeros(self.n_cells)
+        widths[::2] = np.r_[-self.spread, np.diff(self.edges), self.spread]
+        return np.concatenate([weights * widths / 2, weights * widths**2 / 3], axis=-1)
+
+    def recounted(self, sums: Floats, other: "Grid") -> Floats:
+        """Return the sums of `count` for a copy of this grid in which some edges were `perturbed`.
+
+        The values at such an edge go to the cell below, with their share of those just above it.
+        """
+        if not (steps := other.edges - self.edges).any():
+            return sums
+        sums = sums.astype(np.float64)
+        weight, first, second, _ = np.split(sums, self.n_cells * np.arange(1, 4), axis=-1)
+        passed = weight[..., 2::2] * (steps / np.diff(self.edges, append=np.inf)).clip(0, 1)
+        weight[..., 2::2] -= passed
+        passed += weight[..., 1::2] * (steps > 0)
+        above = self.edges - self.origins[:-1:2]
+        for power, each in enumerate((weight, first, second)):
+            each[..., :-1:2] += passed * above**power
+            each[..., 1::2] *= steps <= 0
+        shift = other.origins - self.origins
+        second += shift * (weight * shift - 2 * first)
+        first -= weight * shift
+        return sums
+
     def unpack(self, sums: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Return each cell's weight, mean and sd, and the weight of each step's multiples."""
         weight, first, second, rounded = np.split(sums, self.n_cells * np.arange(1, 4))
         mean, square = (each / np.where(weight > 0, weight, 1) for each in (first, second))
         variance = (square * (1 - 1e-12) - mean**2).clip(0)
         return weight, self.origins + mean, np.sqrt(variance), rounded
+
+
+def rounded_up(values: Any, step: Any) -> Floats:
+    """Raise values by about `step`, onto a lattice that no decimal or binary number lies on."""
+    unit = 2.0 ** np.floor(np.log2(step)) / 2**0.5
+    return np.asarray((np.floor(values / unit) + 1.5) * unit)
 
 
 def _bounded(values: NDArray[Any]) -> Floats:

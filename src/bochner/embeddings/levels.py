@@ -1,11 +1,13 @@
-"""Levels of a category that a sketch's map has never seen.
+"""Levels of a category that a sketch's map lacks, or knows only by a pseudonym.
 
-The map's levels come from the first data set, so only later ones can have others. Lumping those
-together would make every long tail of rare levels look like a change. They are spread out by a hash
-of their names instead.
+The map's levels are the common ones of the first data set. Lumping all others together would make
+every long tail of rare levels look like a change. They are spread out by a hash of their names.
 """
 
-from collections.abc import Iterable, Sequence
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,27 +16,35 @@ from bochner.data.columns import Labels
 from bochner.data.samples import hash_of
 
 UNSEEN_BINS = 4096
-_NAMES_KEPT = 50
+NAMES_KEPT = 50
+_PSEUDONYM = re.compile(r"\(level [0-9a-f]{6}\)")
+
+Unseen = Mapping[str, int]
+"""Some levels that the map lacks, and how many rows each is known to have."""
 
 
 def count_levels(
     column: Labels, known: Sequence[str], weights: NDArray[np.float64] | None
 ) -> NDArray[np.float64]:
     """Count each known level, and then the others in `UNSEEN_BINS` bins."""
-    places = _places(column, known, _bins(column.levels, known))
+    places = _places(column, known, bins_of(column.levels, known))
     return np.bincount(places + 1, weights, 1 + len(known) + UNSEEN_BINS)[1:].astype(np.float64)
 
 
-def name_unseen(levels: Iterable[str], known: Sequence[str] = ()) -> tuple[str, ...]:
-    """Keep the names of a few unseen levels: the same few, in whatever order they are met."""
-    return tuple(sorted(set(levels) - set(known))[:_NAMES_KEPT])
+def count_unseen(column: Labels, known: Sequence[str], most: int = NAMES_KEPT) -> Unseen:
+    """Return the commonest levels that are not `known`."""
+    codes, counts = np.unique(
+        column.codes[column.positions(known) == len(known)], False, False, True
+    )
+    order = np.argsort(-counts, kind="stable")[:most]
+    return {column.levels[codes[i]]: int(counts[i]) for i in order}
 
 
-def commonest_unseen(
-    names: Sequence[str], known: Sequence[str], counts: NDArray[np.float64]
-) -> str:
-    """Return the name that has the most rows, given what `count_levels` returned."""
-    return names[int(counts[_bins(names, known)].argmax())]
+def add_unseen(parts: Iterable[Unseen], most: int = NAMES_KEPT) -> Unseen:
+    total = Counter[str]()
+    for each in parts:
+        total.update(each)
+    return dict(sorted(total.items(), key=lambda item: (-item[1], item[0]))[:most])
 
 
 def fold_unseen(column: Labels, known: Sequence[str]) -> Labels:
@@ -43,8 +53,28 @@ def fold_unseen(column: Labels, known: Sequence[str]) -> Labels:
     return Labels(_places(column, known, stand_ins).astype(np.int32), tuple(known) or ("",))
 
 
-def _bins(levels: Sequence[str], known: Sequence[str]) -> NDArray[np.int64]:
+def bins_of(levels: Sequence[str], known: Sequence[str]) -> NDArray[np.int64]:
+    """Return where `count_levels` counts some unseen levels."""
     return len(known) + _hashes(levels) % UNSEEN_BINS
+
+
+def pseudonym(level: str) -> str:
+    """Return what stands for a level in a file that may not name it.
+
+    >>> pseudonym("ann@example.org") == pseudonym(pseudonym("ann@example.org"))
+    True
+    """
+    if _PSEUDONYM.fullmatch(level):
+        return level
+    return f"(level {hashlib.sha256(level.encode(errors='replace')).hexdigest()[:6]})"
+
+
+def named(known: tuple[str, ...], names: Iterable[str]) -> tuple[str, ...]:
+    """Put in the place of each pseudonym its level, if that is among `names`."""
+    if not any(map(_PSEUDONYM.fullmatch, known)):
+        return known
+    found = {pseudonym(name): name for name in {*names}.difference(known)}
+    return tuple(found.get(level, level) for level in known)
 
 
 def _hashes(levels: Sequence[str]) -> NDArray[np.int64]:

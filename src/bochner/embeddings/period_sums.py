@@ -1,12 +1,14 @@
 """What is summed in each period. Numbers are standardised first, so that single precision will do.
 
-"rows" has their count, Σw and Σw². "missing" has a count for each column, and "moments" and "axes"
-each numeric column's x, x² and characteristic function. "values of" a column has the sums of its
-`Grid`, and "levels of" one its counts. "products" is the Gram matrix of each
-numeric column's presence, cosine and sine, and then the indicators of `paired_levels`.
+"rows" has their count, Σw and Σw², and "withheld" counts those that saving left out of every other
+sum. "missing" has a count for each column, and "moments" and "axes" each numeric column's x, x² and
+characteristic function. "values of" a column has the sums of its `Grid`, and "levels of" one its
+counts. "products" is the Gram matrix of each numeric column's presence, cosine and sine, and then
+the indicators of `paired_levels`.
 """
 
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,14 +17,16 @@ from numpy.typing import NDArray
 from bochner.data.columns import Labels, is_missing
 from bochner.data.encoding import Encoding
 from bochner.data.samples import hash_of
-from bochner.data.table import Table
+from bochner.data.table import Table, pick
 from bochner.embeddings.batches import match_batch
 from bochner.embeddings.clock import Clock
 from bochner.embeddings.feature_map import FeatureMap
-from bochner.embeddings.grid import Grid
-from bochner.embeddings.periods import NAMES_KEPT, PeriodSketch, check_periods
+from bochner.embeddings.levels import Unseen
+from bochner.embeddings.periods import NAMES_KEPT, PeriodSketch, cell_units, check_periods
+from bochner.embeddings.planning import fingerprint, fit_grids
 from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.summary import Summary
+from bochner.embeddings.weights import weight_bound
 
 Floats = NDArray[Any]
 
@@ -31,7 +35,6 @@ SETS = 32  # among which a hash shares out the levels that have no count of thei
 MOST_PAIRED = 64  # columns
 _LEVELS = 96
 _QUANTILES = 44
-_FAR = 3.0 ** np.arange(1, 6)
 _PAIR_FEATURES = 100  # their products take 40 kB a period
 _FARTHEST = 1e12
 
@@ -39,22 +42,16 @@ _FARTHEST = 1e12
 def plan_periods(plan: Sketch, clock: Clock, sample: Table) -> PeriodSketch:
     """Return an empty sketch with the columns of `plan`, and cells and levels from `sample`."""
     encoding, table = plan.features.encoding, match_batch(plan, sample, "the sample").table
-    grids, levels = {}, {}
-    for name, center, scale in zip(encoding.numeric, encoding.center, encoding.scale, strict=True):
-        grid = Grid.fit(np.asarray(table[name]), _QUANTILES)
-        far = center + scale * np.append(-_FAR, _FAR)
-        far = far[np.abs(far[:, None] - grid.edges).min(axis=1) > 4 * grid.slack(far)]
-        grids[name] = replace(grid, edges=np.union1d(grid.edges, far))
+    grids, levels = fit_grids(encoding, table, _QUANTILES), {}
     for name, known in encoding.levels.items():
         column = table[name]
         assert isinstance(column, Labels)
         counts = np.bincount(column.positions(known) + 1, minlength=len(known) + 1)[1:]
-        levels[name] = tuple(known[i] for i in np.argsort(-counts[: len(known)])[:_LEVELS])
-    features, nothing = (
-        FeatureMap(replace(encoding, levels=levels), grids=grids),
-        Summary(np.zeros(0), {}),
-    )
-    plan = replace(plan, features=features, values=nothing, gaps=nothing)
+        commonest = np.argsort(-counts[: len(known)], kind="stable")[:_LEVELS]
+        levels[name] = tuple(known[i] for i in commonest if counts[i])
+    features = FeatureMap(replace(encoding, levels=levels), grids=grids)
+    nothing, map_id = Summary(np.zeros(0), {}), fingerprint(plan.columns, features, plan.aside)
+    plan = replace(plan, features=features, values=nothing, gaps=nothing, map_id=map_id)
     blank = PeriodSketch(clock, plan, np.empty(0, np.int64), {}, {}, {})
     return sum_periods(blank, sample.take(slice(1)), "the sample", 0).empty()
 
@@ -64,11 +61,14 @@ def sum_periods(like: PeriodSketch, table: Table, source: str, first_row: int) -
     plan, n_rows = like.plan, len(table)
     keys, known = like.clock.keys(table, source, first_row)
     span = like.clock.span(table, source)
-    batch = match_batch(
-        plan, table.take(np.flatnonzero(known)[np.argsort(keys, kind="stable")]), source
-    )
+    table = table.take(np.flatnonzero(known)[np.argsort(keys, kind="stable")])
+    batch = match_batch(plan, table, source)
     keys, period = np.unique(np.sort(keys)[batch.kept], return_inverse=True)
     check_periods(len(keys), like.clock)
+    times = (table[name][batch.kept] for name in pick(table.names, like.clock.time))
+    checksums = np.zeros(len(keys), np.uint64)
+    np.add.at(checksums, period, batch.hashes(*times))
+    plan = replace(plan, features=batch.features(plan))
     table, encoding = batch.table, plan.features.encoding
     weight = np.ones(len(table)) if batch.weights is None else batch.weights
 
@@ -81,6 +81,7 @@ def sum_periods(like: PeriodSketch, table: Table, source: str, first_row: int) -
     counted = (*plan.columns, *plan.aside)
     sums = {
         "rows": np.c_[np.bincount(period, minlength=len(keys)), total(1), total(weight)],
+        "withheld": np.zeros(len(keys)),
         "missing": of_each([name in table.columns and is_missing(table[name]) for name in counted]),
         "moments": np.zeros((len(keys), len(encoding.numeric), 2)),
         "axes": np.zeros((len(keys), len(encoding.numeric), len(FREQUENCIES)), np.complex64),
@@ -107,20 +108,31 @@ def sum_periods(like: PeriodSketch, table: Table, source: str, first_row: int) -
         labels, levels = table[name], encoding.levels[name]
         assert isinstance(labels, Labels)
         sums[f"levels of {name}"] = _count_levels(labels, levels, weight, period, len(keys))
-        unseen[name] = _name_unseen(labels, levels, period, keys.tolist())
+        unseen[name] = _count_unseen(labels, levels, period, keys.tolist())
         places = np.minimum(labels.positions(levels), n_paired - 1)
         features += [places == level for level in range(n_paired)]
     sums["products"] = _products(features * (len(encoding.names) <= MOST_PAIRED), weight, period)
     odd = dict.fromkeys(keys.tolist() if batch.odd else (), batch.odd)
-    n_dropped = n_rows - len(table)
-    return replace(
-        like, keys=keys, sums=sums, unseen=unseen, odd=odd, n_dropped=n_dropped, span=span
+    parts = zip(keys.tolist(), np.bincount(period).tolist(), checksums.tolist(), strict=True)
+    return PeriodSketch(
+        like.clock,
+        plan,
+        keys,
+        sums,
+        unseen,
+        odd,
+        n_dropped=n_rows - len(table),
+        span=span,
+        parts={key: ((n, checksum),) for key, n, checksum in parts},
+        max_weight=weight_bound(batch.weights),
     )
 
 
-def cell_units(grid: Grid, scale: float) -> Floats:
-    """Return the unit in which each of a grid's sums is kept."""
-    return np.append(np.repeat(scale ** np.arange(3.0), grid.n_cells), np.ones(len(grid.steps)))
+def product_slices(encoding: Encoding) -> dict[str, slice]:
+    """Say where each column's features lie in "products"."""
+    widths = dict.fromkeys(encoding.numeric, 3) | paired_levels(encoding)
+    ends = accumulate(widths.values())
+    return {name: slice(end - widths[name], end) for name, end in zip(widths, ends, strict=True)}
 
 
 def paired_levels(encoding: Encoding) -> dict[str, int]:
@@ -147,13 +159,16 @@ def _count_levels(
     return np.bincount(cells, weight, n * width).reshape(n, width)[:, 1:].astype(np.float32)
 
 
-def _name_unseen(
+def _count_unseen(
     column: Labels, known: tuple[str, ...], period: NDArray[np.intp], keys: list[int]
-) -> dict[int, tuple[str, ...]]:
+) -> dict[int, Unseen]:
     """Return each period's commonest levels that are not known."""
     rows, width = column.positions(known) == len(known), max(len(column.levels), 1)
     cells, counts = np.unique(period[rows] * width + column.codes[rows], return_counts=True)
-    periods, codes = np.divmod(cells[np.lexsort((-counts, cells // width))], width)
+    order = np.lexsort((-counts, cells // width))
+    periods, codes = np.divmod(cells[order], width)
     found, starts = np.unique(periods, return_index=True)
-    parts = zip(found, np.split(codes, starts)[1:], strict=True)
-    return {keys[i]: tuple(column.levels[code] for code in own[:NAMES_KEPT]) for i, own in parts}
+    parts = zip(found, np.split(np.c_[codes, counts[order]], starts)[1:], strict=True)
+    return {
+        keys[i]: {column.levels[c]: n for c, n in own[:NAMES_KEPT].tolist()} for i, own in parts
+    }

@@ -1,26 +1,33 @@
 """A data set as a few sums for each of its periods, which give its usual variation."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._errors import InputError, check_count
+from bochner._errors import DataWarning, InputError, check_count, listing
 from bochner.embeddings.clock import Clock, Keys
+from bochner.embeddings.feature_map import FeatureMap
+from bochner.embeddings.grid import Grid
+from bochner.embeddings.levels import Unseen, add_unseen
+from bochner.embeddings.parts import MIN_ROWS, Parts, as_one, each_once, holds, warn_repeated
 from bochner.embeddings.sketch import Sketch
 
 MAX_PERIODS = 10_000
 NAMES_KEPT = 8
+# A stray period is thinner than any weekend, or further from all others than a week of days.
+_THIN, _APART = 0.1, 7
 
 
 @dataclass(frozen=True, eq=False)
 class PeriodSketch:
     """Sums for each period of a data set: what `sketch` returns for `time` or `every`.
 
-    It is a reference for `monitor`. It holds no rows, but the sums of a few rows can reveal them.
+    It is a reference for `monitor`. `save` keeps only the count of a period of fewer than 10 rows;
+    see `Sketch` for the rest.
 
     Attributes
     ----------
@@ -29,17 +36,19 @@ class PeriodSketch:
     columns, left_out
         The columns that it describes, and the reason for each that it does not.
     n_rows, n_dropped
-        The rows that it describes, and those left out for having no time, or a weight of 0.
+        The rows that it holds, and those left out for having no time, or a weight of 0.
     """
 
     clock: Clock
     plan: Sketch = field(repr=False)  # of no rows: the columns, their scales and their cells
     keys: Keys = field(repr=False)
     sums: Mapping[str, NDArray[Any]] = field(repr=False)  # with a row for each period
-    unseen: Mapping[str, Mapping[int, tuple[str, ...]]] = field(repr=False)  # some new levels
+    unseen: Mapping[str, Mapping[int, Unseen]] = field(repr=False)
     odd: Mapping[int, Mapping[str, str]] = field(repr=False)  # columns that came or went
     n_dropped: int = 0
     span: tuple[float, ...] = field(default=(), repr=False)  # see `Clock.span`
+    parts: Mapping[int, Parts] = field(default_factory=dict, repr=False)
+    max_weight: float = field(default=0.0, repr=False)
 
     @property
     def periods(self) -> list[str]:
@@ -58,22 +67,44 @@ class PeriodSketch:
         return int(self.sums["rows"][:, 0].sum())
 
     def merge(self, *others: "PeriodSketch") -> "PeriodSketch":
-        """Return the sketch of all these periods. Parts of one period add up.
+        """Return the sketch of all these periods. Different parts of one period add up.
 
-        Periods that are counted in rows are put after those that came before.
+        A part that is there already, by its content, is counted once, with a warning. Periods that
+        are counted in rows are put after those that came before.
         """
-
-        def follow(total: "PeriodSketch", other: "PeriodSketch") -> "PeriodSketch":
+        total = self
+        for other in others:
             total.check_like(other)
-            next_key = int(total.keys.max(initial=-1)) + 1
-            return total + (other.starting_at(next_key) if self.clock.counts_rows else other)
-
-        return reduce(follow, others, self)
+            both, names = total.n_rows + other.n_rows, np.array(other.periods, str)
+            total, other, repeated = _without_repeats(total, other)
+            if repeated.any():
+                warn_repeated(both - total.n_rows - other.n_rows, names[repeated].tolist())
+            if self.clock.counts_rows:
+                other = other.starting_at(int(total.keys.max(initial=-1)) + 1)
+            total = replace(total + other, parts=_by_key(total.parts, other.parts, tuple.__add__))
+        return total
 
     def last(self, n_periods: int) -> "PeriodSketch":
-        """Return the sketch of the latest periods alone."""
+        """Return the sketch of the latest periods alone, and forget what only the others held.
+
+        Stray dates after them are kept, with a warning, but take no real period's place.
+        """
         check_count("n_periods", n_periods)
-        return self.take(slice(-n_periods, None))
+        end = n_before_strays(self)
+        if strays := self.periods[end:]:
+            warnings.warn(
+                f"{listing(strays, 5)} came after a gap or with few rows, as mistyped dates do, "
+                f"and so did not count among the latest {n_periods:,} {self.clock.word}s.",
+                DataWarning,
+                stacklevel=2,
+            )
+        kept, grids = self.take(slice(max(end - n_periods, 0), None)), {}
+        for name, grid in self.plan.features.grids.items():
+            before, after = (
+                grid.at_edges(each.sums[f"values of {name}"]).sum(axis=0) for each in (self, kept)
+            )
+            grids[name] = grid.perturbed((after < before) & (after < MIN_ROWS * self.max_weight))
+        return kept._under(replace(self.plan.features, grids=grids))
 
     def take(self, periods: Any) -> "PeriodSketch":
         """Return the sketch of the periods that a slice, positions or a mask picks."""
@@ -82,7 +113,7 @@ class PeriodSketch:
         return replace(self, keys=keys, sums=sums)._rekeyed({key: key for key in keys.tolist()})
 
     def empty(self) -> "PeriodSketch":
-        return replace(self.take(slice(0)), n_dropped=0, span=())
+        return replace(self.take(slice(0)), n_dropped=0, span=(), max_weight=0.0)
 
     def starting_at(self, key: int) -> "PeriodSketch":
         """Renumber the periods."""
@@ -101,37 +132,83 @@ class PeriodSketch:
             )
 
     def __add__(self, other: "PeriodSketch") -> "PeriodSketch":
+        """Join two batches of one data set. Equal ones add up too."""
         if self.span and other.span and other.span[0] < self.span[1]:
             raise self.clock.unsorted("data of several files, batches or sketches")
-        keys, sums = np.union1d(self.keys, other.keys), {}
-        check_periods(len(keys), self.clock)
-        for name, own in self.sums.items():
+        a, b = periods_under_one_map(self, other)
+        keys, sums = np.union1d(a.keys, b.keys), {}
+        check_periods(len(keys), a.clock)
+        for name, own in a.sums.items():
             sums[name] = np.zeros((len(keys), *own.shape[1:]), own.dtype)
-            for each in (self, other):
+            for each in (a, b):
                 sums[name][np.searchsorted(keys, each.keys)] += each.sums[name]
-        unseen = {name: dict(known) for name, known in self.unseen.items()}
-        for name, known in unseen.items():
-            for key, levels in other.unseen[name].items():
-                known[key] = tuple(dict.fromkeys(known.get(key, ()) + levels))[:NAMES_KEPT]
-        odd = {**self.odd, **{k: {**self.odd.get(k, {}), **v} for k, v in other.odd.items()}}
-        n_dropped = self.n_dropped + other.n_dropped
-        times = self.span + other.span
-        span = times[:1] + times[-1:]
+        times = a.span + b.span
         return replace(
-            self, keys=keys, sums=sums, unseen=unseen, odd=odd, n_dropped=n_dropped, span=span
+            a,
+            keys=keys,
+            sums=sums,
+            unseen={
+                name: _by_key(own, b.unseen[name], lambda *both: add_unseen(both, NAMES_KEPT))
+                for name, own in a.unseen.items()
+            },
+            odd=_by_key(a.odd, b.odd, lambda x, y: {**x, **y}),
+            n_dropped=a.n_dropped + b.n_dropped,
+            span=times[:1] + times[-1:],
+            parts=_by_key(a.parts, b.parts, lambda x, y: as_one(x + y)),
+            max_weight=max(a.max_weight, b.max_weight),
         )
+
+    def _under(self, features: FeatureMap) -> "PeriodSketch":
+        """Return the sketch under another copy of its map: see `FeatureMap.shared_with`."""
+        sums, grids = dict(self.sums), self.plan.features.grids
+        for (name, grid), scale in zip(grids.items(), features.encoding.scale, strict=True):
+            if not np.array_equal(grid.edges, features.grids[name].edges):
+                key, units = f"values of {name}", cell_units(grid, scale)
+                moved = grid.recounted(sums[key] * units, features.grids[name])
+                sums[key] = (moved / units).astype(np.float32)
+        return replace(self, plan=replace(self.plan, features=features), sums=sums)
 
     def _rekeyed(self, new: Mapping[int, int]) -> "PeriodSketch":
         def kept(by_key: Mapping[int, Any]) -> dict[int, Any]:
             return {new[key]: each for key, each in by_key.items() if key in new}
 
-        return replace(
-            self, unseen={k: kept(v) for k, v in self.unseen.items()}, odd=kept(self.odd)
-        )
+        unseen = {name: kept(own) for name, own in self.unseen.items()}
+        return replace(self, unseen=unseen, odd=kept(self.odd), parts=kept(self.parts))
 
     def __repr__(self) -> str:
         span = f" from {self.periods[0]} to {self.periods[-1]}" if len(self.keys) else ""
         return f"PeriodSketch({len(self.keys):,} {self.clock.word}s{span}, {self.n_rows:,} rows)"
+
+
+def periods_under_one_map(a: PeriodSketch, b: PeriodSketch) -> tuple[PeriodSketch, PeriodSketch]:
+    """Return two sketches that are alike with the same cells and names of levels."""
+    if a.plan.features is b.plan.features:
+        return a, b
+    features = a.plan.features.shared_with(b.plan.features)
+    return a._under(features), b._under(features)
+
+
+def n_before_strays(sketch: PeriodSketch) -> int:
+    """Count the periods up to the last that is neither thin nor far from all others.
+
+    The typical size and spacing are those of the period with the median row, which strays cannot
+    move however many they are.
+    """
+    keys, rows = sketch.keys, sketch.sums["rows"][:, 0]
+    if sketch.clock.counts_rows or len(keys) < 2:
+        return len(keys)
+    gaps = np.diff(keys, prepend=-np.inf, append=np.inf)
+    apart = np.minimum(gaps[:-1], gaps[1:])
+    size, spacing = (
+        np.quantile(each, 0.5, weights=rows, method="inverted_cdf") for each in (rows, apart)
+    )
+    thin = rows < max(_THIN * size, min(MIN_ROWS, size / 2))
+    return 1 + int(np.flatnonzero(~thin & (apart <= _APART * spacing)).max(initial=0))
+
+
+def cell_units(grid: Grid, scale: float) -> NDArray[np.float64]:
+    """Return the unit in which each of a grid's sums is kept."""
+    return np.append(np.repeat(scale ** np.arange(3.0), grid.n_cells), np.ones(len(grid.steps)))
 
 
 def check_periods(n_periods: int, clock: Clock) -> None:
@@ -140,3 +217,29 @@ def check_periods(n_periods: int, clock: Clock) -> None:
             f"There are over {MAX_PERIODS:,} {clock.word}s, which is the limit. Choose a longer "
             "period with `every`, or less of the data."
         )
+
+
+def _without_repeats(
+    a: PeriodSketch, b: PeriodSketch
+) -> tuple[PeriodSketch, PeriodSketch, NDArray[np.bool_]]:
+    """Drop from each sketch the periods that the other holds too, and say which of b's are."""
+    if a.clock.counts_rows:  # such periods have no place of their own, so they may be any of a's
+        held = tuple(part for own in a.parts.values() for part in own)
+        repeated = np.array([holds(held, b.parts[key]) for key in b.keys.tolist()], bool)
+        repeated = np.logical_and.accumulate(repeated)
+        return a, replace(b.take(~repeated), span=b.span * (not repeated.any())), repeated
+    kept = {
+        key: each_once(a.parts.get(key, ()), own, f"In {a.clock.name(key)}, the sketches")
+        for key, own in b.parts.items()
+    }
+    of_a, of_b = (
+        np.array([kept.get(key, (True, True))[side] for key in each.keys.tolist()], bool)
+        for side, each in enumerate((a, b))
+    )
+    repeated = np.array([not all(kept[key]) for key in b.keys.tolist()], bool)
+    n_dropped = 0 if len(repeated) and repeated.all() else b.n_dropped
+    return a.take(of_a), replace(b.take(of_b), n_dropped=n_dropped), repeated
+
+
+def _by_key(first: Mapping[int, Any], second: Mapping[int, Any], join: Any) -> dict[int, Any]:
+    return {**first, **{k: join(first[k], v) if k in first else v for k, v in second.items()}}

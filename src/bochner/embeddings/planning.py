@@ -1,7 +1,11 @@
-"""Choosing a sketch's columns, scales and frequencies from a sample of the data."""
+"""Choosing a sketch's columns, scales and frequencies from a sample of the data.
 
+The map goes into every file made like it, so it takes no text or exact number from few rows.
+"""
+
+import hashlib
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +15,7 @@ from bochner._errors import InputError
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.encoding import Encoding
 from bochner.data.matching import warn
-from bochner.data.samples import commonest_of_many, match_samples
+from bochner.data.samples import HASHED, commonest_of_many, match_samples
 from bochner.data.table import About, Names, Table, spread_rows, stack
 from bochner.embeddings.batches import sketch_matched
 from bochner.embeddings.feature_map import (
@@ -21,8 +25,9 @@ from bochner.embeddings.feature_map import (
     kernel_bank,
     phase_bank,
 )
-from bochner.embeddings.grid import Grid
+from bochner.embeddings.grid import Grid, rounded_up
 from bochner.embeddings.levels import fold_unseen
+from bochner.embeddings.parts import MIN_ROWS
 from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.summary import Summary
 from bochner.embeddings.weights import split_weights
@@ -34,6 +39,7 @@ _BYTES = 4_400_000
 _BANDWIDTHS = 8
 _FREQUENCIES = 64
 _QUANTILES = 128
+_RARE_SETS = 8  # indicators that let rare levels take part in the features of whole rows
 
 
 def plan_sketch(
@@ -67,24 +73,26 @@ def plan_sketch(
             "at least 2 are needed to choose a sketch's scales. Pass `like=` to take them from "
             "another sketch."
         )
-    folded = {
-        name: fold_unseen(column, known)
-        for name, column in dense.columns.items()
-        if isinstance(column, Labels) and (known := commonest_of_many([column]))
-    }
+    folded = {n: _common_levels(c) for n, c in dense.columns.items() if isinstance(c, Labels)}
     dense = replace(dense, columns={**dense.columns, **folded})
-    encoding = Encoding.fit([dense], keep_constant=True, pooled=False)
+    encoding = _without_exact_values(Encoding.fit([dense], keep_constant=True, pooled=False), dense)
     rows = fill_from_column(encoding.transform(dense.take(spread_rows(len(dense), 500))))
     kernels = [Gaussian(bandwidth) for bandwidth in octave_ladder(rows, most=_BANDWIDTHS)]
     banks = {
         "mmd": kernel_bank(kernels, _FREQUENCIES, encoding.width, rng),
         "phase": phase_bank(encoding, rng),
     }
-    grids = {n: Grid.fit(np.asarray(dense[n]), _QUANTILES, wide=True) for n in encoding.numeric}
+    grids = fit_grids(encoding, dense, _QUANTILES, wide=True)
     features = FeatureMap(encoding, banks, columns=True, pairs=_pairs(encoding), grids=grids)
     features = features.for_gaps_in([dense], rng)
     first = next(iter(originals.values()))
     nothing = Summary(np.zeros(_count_buckets(features, dense)), {})
+    aside = tuple(
+        name
+        for name in (*matched.left_out, *counters)
+        if kept.named
+        and all(name in t.columns and not t.about(name).index for t in matched.whole.values())
+    )
     blank = Sketch(
         columns=kept.names,
         original_columns=(*first.names, *first.unread * first.named),
@@ -93,17 +101,79 @@ def plan_sketch(
         features=features,
         values=nothing,
         gaps=nothing,
-        only_complete_rows=False,
+        map_id=fingerprint(kept.names, features, aside),
         weight_column=weights,
         details={name: kept.about(name) for name in kept.names if kept.about(name) != About()},
-        aside=tuple(
-            name
-            for name in (*matched.left_out, *counters)
-            if kept.named
-            and all(name in t.columns and not t.about(name).index for t in matched.whole.values())
-        ),
+        aside=aside,
     )
     return sketch_matched(blank, kept.take(slice(0)), None, rng, Engine())
+
+
+def fingerprint(
+    columns: tuple[str, ...], features: FeatureMap, aside: tuple[str, ...] | None
+) -> str:
+    """Name a map as it was first made. Its copies keep the name, whatever saving hides of them."""
+    digest = hashlib.sha256(repr((columns, astuple(features.encoding))).encode())
+    digest.update(b"" if aside is None else repr(aside).encode() + b"2")
+    for array in (
+        *features.banks.values(),
+        features.pairs,
+        *(g.edges for g in features.grids.values()),
+    ):
+        digest.update(array.astype("<f8").tobytes())
+    return digest.hexdigest()[:8]
+
+
+def fit_grids(
+    encoding: Encoding, table: Table, most: int, *, wide: bool = False
+) -> dict[str, Grid]:
+    return {
+        name: Grid.fit(_microaggregated(table[name]), most, wide=wide).with_tails(center, scale)
+        for name, center, scale in zip(
+            encoding.numeric, encoding.center, encoding.scale, strict=True
+        )
+    }
+
+
+def _microaggregated(column: Column) -> NDArray[np.float64]:
+    """Return the sorted values, with each that few rows share replaced by one that no row has.
+
+    That is the point halfway between its group of `MIN_ROWS` neighbours and the next. Edges at such
+    points follow the quantiles and the unit, and have enough rows between them.
+    """
+    values = np.sort(np.asarray(column, np.float64)[~is_missing(column)]).clip(-1e100, 1e100)
+    distinct, counts = np.unique(values, return_counts=True)
+    own = np.repeat(np.arange(len(distinct)), counts)
+    if len(values) < 2 * MIN_ROWS:  # too few for two groups, so only their magnitude is used
+        middle = np.median(values) if len(values) else 0.0
+        others = rounded_up(middle, np.ptp(np.append(values, middle)) / 4 or abs(middle) or 1.0)
+    else:
+        ends = (np.arange(len(values)) // MIN_ROWS + 1) * MIN_ROWS
+        last = own[ends.clip(max=len(values) - MIN_ROWS) - 1]
+        halfway = (distinct[last] + distinct[(last + 1).clip(max=len(distinct) - 1)]) / 2
+        others = np.where(counts[last] >= MIN_ROWS, distinct[last], halfway)
+    return np.sort(np.where(counts[own] >= MIN_ROWS, values, others))
+
+
+def _without_exact_values(encoding: Encoding, table: Table) -> Encoding:
+    """A median is one row's value, and so may the scale of a sparse column be."""
+    centers, scales = [], []
+    for name, center, scale in zip(encoding.numeric, encoding.center, encoding.scale, strict=True):
+        values, column = _microaggregated(table[name]), np.asarray(table[name])
+        centers.append(float(values[np.abs(values - center).argmin()]))
+        few = np.count_nonzero(np.isfinite(column) & (column != center)) < 2 * MIN_ROWS
+        coarse = few and not table.about(name).vector  # whose parts share a scale
+        scales.append(float(2 ** np.round(np.log2(scale))) if coarse else scale)
+    return replace(encoding, center=tuple(centers), scale=tuple(scales))
+
+
+def _common_levels(column: Labels) -> Labels:
+    """Keep the levels that enough rows share, and share the others out by a hash."""
+    counts = np.bincount(column.codes + 1, minlength=len(column.levels) + 1)[1:]
+    common = {level for level, n in zip(column.levels, counts, strict=True) if n >= MIN_ROWS}
+    known = [level for level in commonest_of_many([column]) or column.levels if level in common]
+    n_sets = min(int(np.count_nonzero(counts)) - len(known), _RARE_SETS)
+    return fold_unseen(column, [*known, *map(HASHED.format, range(n_sets))])
 
 
 def _count_buckets(features: FeatureMap, table: Table) -> int:

@@ -1,13 +1,13 @@
 """A data set of any size as a few megabytes of sums, which merge by addition."""
 
-import hashlib
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 from bochner._errors import InputError
 from bochner.data.table import About
 from bochner.embeddings.feature_map import FeatureMap
-from bochner.embeddings.levels import name_unseen
+from bochner.embeddings.levels import Unseen, add_unseen
+from bochner.embeddings.parts import Parts, as_one, each_once, warn_repeated
 from bochner.embeddings.summary import Summary
 
 
@@ -15,19 +15,22 @@ from bochner.embeddings.summary import Summary
 class Sketch:
     """Sums of features over the rows of a data set, in random buckets. Make one with `sketch`.
 
-    It holds no rows, but it is no privacy guarantee: the sums of a few rows can reveal them.
+    `save` leaves out the sums, texts and numbers that rest on fewer than 10 rows. That is not
+    differential privacy: the manual says what a file can still reveal.
 
     Attributes
     ----------
     columns
         The columns that it describes.
     n_rows, n_dropped
-        The rows that it describes, and those left out: for a weight of 0 or, in a sketch of format
-        1 and those made like it, for a missing cell.
+        The rows that it holds, and those left out: for a weight of 0 or, in a sketch of format 1
+        and those made like it, for a missing cell.
     effective_rows
         How many rows of equal weight would give means as precise.
     left_out
         The reason for each column that it does not describe.
+    map_id
+        A fingerprint of the columns, scales and frequencies. Equal ones can be merged.
     """
 
     columns: tuple[str, ...]
@@ -37,17 +40,21 @@ class Sketch:
     features: FeatureMap = field(repr=False)
     values: Summary = field(repr=False)
     gaps: Summary = field(repr=False)
+    map_id: str
     serial: tuple[str, ...] = ()  # columns in which neighbouring rows resembled each other
-    unseen: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # some new levels
-    only_complete_rows: bool = True  # as in format 1
+    unseen: Mapping[str, Unseen] = field(default_factory=dict)
+    only_complete_rows: bool = False  # listwise deletion, which all sketches of a map must share
     weight_column: str | None = None
     n_weightless: int = 0
     aside: tuple[str, ...] = ()  # columns left out, whose gaps are counted after those of `columns`
     details: Mapping[str, About] = field(default_factory=dict, repr=False)
+    parts: Parts = field(default=(), repr=False)
+    n_withheld: int = 0  # rows that were saved too few at a time to keep their sums
+    max_weight: float = 0.0  # no row is heavier, so a weight says how few rows can be behind it
 
     @property
     def n_rows(self) -> int:
-        return self.values.n_rows
+        return self.values.n_rows + self.n_withheld
 
     @property
     def n_dropped(self) -> int:
@@ -57,65 +64,80 @@ class Sketch:
     def effective_rows(self) -> float:
         return self.values.effective_rows
 
-    @property
-    def map_id(self) -> str:
-        """A fingerprint of the columns, scales and frequencies. Equal ones can be merged."""
-        digest = hashlib.sha256(repr((self.columns, astuple(self.features.encoding))).encode())
-        features = self.features
-        if not self.only_complete_rows:
-            digest.update(repr(self.aside).encode() + b"2")
-        edges = (grid.edges for grid in features.grids.values())
-        for array in (*features.banks.values(), features.pairs, *edges):
-            digest.update(array.astype("<f8").tobytes())
-        return digest.hexdigest()[:8]
-
     def merge(self, *others: "Sketch") -> "Sketch":
-        """Return the sketch of all these data sets together. No row may be in two of them."""
-        values, gaps, left_out = self.values, self.gaps, self.left_out
+        """Return the sketch of all these data sets together.
+
+        A data set that is there already, by its content, is counted once, with a warning. Apart
+        from that, no row may be in two of them.
+        """
+        total = self
         for other in others:
-            check_same_map(self, other)
-            if (
-                values.n_rows
-                and other.n_rows
-                and (values.weights is None) != (other.values.weights is None)
-            ):
-                raise InputError(
-                    "One sketch has weights and the other has none, so it is unknown how much each "
-                    "should count. Sketch both with `weights`."
-                )
-            values, gaps = values + other.values, gaps + other.gaps
-            left_out = {**left_out, **other.left_out}
-        serial = tuple(sorted({name for each in (self, *others) for name in each.serial}))
-        unseen = {
-            name: name_unseen(level for each in (self, *others) for level in each.unseen[name])
-            for name in self.unseen
-        }
+            total, other = under_one_map(total, other)
+            if all(kept := each_once(total.parts, other.parts, "The sketches")):
+                total = replace(total + other, parts=total.parts + other.parts)
+            else:
+                warn_repeated(min(total.n_rows, other.n_rows))
+                total = total if kept[0] else other
+        return total
+
+    def __add__(self, other: "Sketch") -> "Sketch":
+        """Join two batches of one data set. Equal ones add up too."""
+        a, b = under_one_map(self, other)
+        if len({each.values.weights is None for each in (a, b) if each.values.n_rows}) > 1:
+            raise InputError(
+                "One sketch has weights and the other has none, so it is unknown how much each "
+                "should count. Sketch both with `weights`."
+            )
         return replace(
-            self,
-            values=values,
-            gaps=gaps,
-            left_out=left_out,
-            serial=serial,
-            unseen=unseen,
-            n_weightless=sum(each.n_weightless for each in (self, *others)),
-            weight_column=next((s.weight_column for s in (self, *others) if s.weight_column), None),
+            a,
+            values=a.values + b.values,
+            gaps=a.gaps + b.gaps,
+            left_out={**a.left_out, **b.left_out},
+            serial=tuple(sorted({*a.serial, *b.serial})),
+            unseen={name: add_unseen([own, b.unseen[name]]) for name, own in a.unseen.items()},
+            n_weightless=a.n_weightless + b.n_weightless,
+            weight_column=a.weight_column or b.weight_column,
+            parts=as_one(a.parts + b.parts),
+            n_withheld=a.n_withheld + b.n_withheld,
+            max_weight=max(a.max_weight, b.max_weight),
         )
 
     def empty(self) -> "Sketch":
         """Return a sketch of no rows with the same feature map."""
-        values, gaps = self.values.emptied(), self.gaps.emptied()
-        unseen = dict.fromkeys(self.unseen, ())
-        return replace(self, values=values, gaps=gaps, serial=(), unseen=unseen, n_weightless=0)
+        return replace(
+            self,
+            values=self.values.emptied(),
+            gaps=self.gaps.emptied(),
+            serial=(),
+            unseen={name: {} for name in self.unseen},
+            n_weightless=0,
+            parts=(),
+            n_withheld=0,
+            max_weight=0.0,
+        )
+
+    def _under(self, features: FeatureMap) -> "Sketch":
+        """Return the sketch under another copy of its map: see `FeatureMap.shared_with`."""
+        totals = dict(self.values.totals)
+        for name, grid in self.features.grids.items():
+            key = f"values of {name}"
+            totals[key] = grid.recounted(totals[key], features.grids[name])
+        return replace(self, features=features, values=replace(self.values, totals=totals))
 
     def __repr__(self) -> str:
         return f"Sketch({self.n_rows:,} rows, {len(self.columns)} columns, map {self.map_id})"
 
 
-def check_same_map(first: Sketch, other: object) -> None:
+def under_one_map(first: Sketch, other: object) -> tuple[Sketch, Sketch]:
+    """Return two sketches with the same cells and names of levels, or refuse them."""
     if not isinstance(other, Sketch):
         raise InputError(f"A plain sketch was expected; got {type(other).__name__}.")
-    if other.features is not first.features and other.map_id != first.map_id:
+    if other.map_id != first.map_id:
         raise InputError(
             f"The sketches have different feature maps, {first.map_id} and {other.map_id}. "
             "Make the second again from its data, with `like=` (or --like) set to the first."
         )
+    if other.features is first.features:
+        return first, other
+    features = first.features.shared_with(other.features)
+    return first._under(features), other._under(features)

@@ -1,5 +1,6 @@
 """Making a sketch in one pass, here or on a Dask cluster."""
 
+import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -280,9 +281,4 @@ def sketch_parts(
 
     sketches = ordered_map(work, numbered(), engine.n_jobs)
     shown = track(sketches, f"Sketching {label}", show=label is not None)
-    return reduce(added, shown, like.empty())
-
-
-def added(first: AnySketch, second: AnySketch) -> AnySketch:
-    """Join the sketches of two parts of one data set."""
-    return first.merge(second) if isinstance(first, Sketch) else first + second
+    return reduce(operator.add, shown, like.empty())

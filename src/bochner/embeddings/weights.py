@@ -39,6 +39,13 @@ def split_weights(table: Table, name: str | None, source: str) -> tuple[Table, W
     )
 
 
+def weight_bound(weights: Weights) -> float:
+    """Return a power of two that no weight exceeds. The largest itself would be one row's."""
+    if weights is None or not len(weights):
+        return float(weights is None)
+    return float(2.0 ** np.ceil(np.log2(weights.max())))
+
+
 def attach_weights(data: Any, weights: Any, source: str, **choice: Any) -> tuple[Table, str]:
     """Return a table with an array of weights as one more column, and that column's name."""
     table, given = as_table(data, source, **choice), as_table(weights, "weights")

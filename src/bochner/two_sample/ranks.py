@@ -38,7 +38,7 @@ _COMMONEST = 32  # values of a column that are counted one by one, unless the ta
 def ranks(null: Null) -> Floats:
     """The squared distance of P(X < Y) from a half, in standard errors."""
     if (source := null.source("ranks")).totals_rng:
-        return _beside_chance(null, _from_cells(source, _rank_square), log_p=False)
+        return _beside_chance(null, _sketched_ranks(source), log_p=False)
     name = "placements" if isinstance(null, SignFlips) else "ranks"
     return null.statistics(name, lambda p, q: p - q)
 
@@ -180,31 +180,41 @@ def _repeats(column: Codes, codes: Codes, n_rows: Codes, most: int) -> tuple[Flo
     return (np.log(counts) / np.log(top + 1)[owner])[value], places[value]
 
 
-def _from_cells(source: Summaries, test: Callable[[Floats, Floats], float]) -> list[float]:
-    """Apply a test to each column's counts in two sketches: those of cells, and those of steps.
+def _counted(source: Summaries, name: str) -> Floats:
+    """Return two sketches' totals as numbers of rows.
 
     Nothing bounds how weights go with values here, so weighted rows count for a quarter.
     """
-    found, grids = [], source.features.grids
-    units = [
-        1.0 if part.weights is None else part.effective_rows / part.weight.sum() / 4
-        for part in source.parts
-    ]
-    for j, name in enumerate(source.features.encoding.numeric):
-        cells, rounded = [], []
-        for part, unit in zip(source.parts, units, strict=True):
-            if grids:
-                counts, _, _, multiples = grids[name].unpack(part.totals[f"values of {name}"])
-            else:  # format 1 has only even bins, with no cell for any one value
-                counts, multiples = np.kron(part.totals["histograms"][j], [1, 0]), np.zeros(1)
-            cells.append(unit * counts)
-            rounded.append(unit * multiples)
-        both = min(each.sum() for each in cells) > 0
-        found.append(test(np.array(cells), np.array(rounded)) if both else 0.0)
+    return np.array(
+        [
+            part.totals[name]
+            * (1.0 if part.weights is None else part.effective_rows / part.weight.sum() / 4)
+            for part in source.parts
+        ]
+    )
+
+
+def _from_cells(source: Summaries, test: Callable[[Floats, Floats], float]) -> list[float]:
+    """Apply a test to each column's counts in two sketches: those of cells, and those of steps."""
+    found = []
+    for name, grid in source.features.grids.items():
+        sums = _counted(source, f"values of {name}")
+        cells, rounded = sums[:, : grid.n_cells], sums[:, 3 * grid.n_cells :]
+        found.append(test(cells, rounded) if cells.any(axis=1).all() else 0.0)
     return found
 
 
-def _rank_square(cells: Floats, rounded: Floats) -> float:
+def _sketched_ranks(source: Summaries) -> Floats:
+    """Both the cells and the even histograms bound the statistic from below, so take the better.
+
+    The histograms are the finer where the map came from few rows.
+    """
+    bins = np.kron(_counted(source, "histograms"), [1, 0]).swapaxes(0, 1)
+    of_bins = [_rank_square(each) if each.any(axis=1).all() else 0.0 for each in bins]
+    return np.maximum(of_bins, _from_cells(source, lambda cells, _: _rank_square(cells)))
+
+
+def _rank_square(cells: Floats) -> float:
     """Rows that share a cell between edges are in an unknown order, and count against the test."""
     sizes = cells.sum(axis=1)
     shares = cells / sizes[:, None]
@@ -223,7 +233,7 @@ def _rank_square(cells: Floats, rounded: Floats) -> float:
 def _crowded_cell(cells: Floats, rounded: Floats) -> float:
     """Return −2 log p of the cell or the step in which two sketches differ most."""
     n, k = cells.sum(axis=1)
-    cells[:, 1::2] = (cells[:, 1::2] - 1).clip(0)  # one row of a sample may have made the edge
+    cells[:, 1::2] = (cells[:, 1::2] - 1).clip(0)  # a sample's own rows may have made the edge
     off_step = np.array([[n], [k]]) - rounded
     pvalues = [
         rarest_cell(Tally(counts[:1], counts[1:], n, k))[0]
@@ -235,7 +245,7 @@ def _crowded_cell(cells: Floats, rounded: Floats) -> float:
     return -2 * float(np.log(np.clip(2 * min(pvalues), 1e-300, 1)))
 
 
-def _beside_chance(null: Null, observed: list[float], *, log_p: bool) -> Floats:
+def _beside_chance(null: Null, observed: Any, *, log_p: bool) -> Floats:
     """Put chi-squares above draws from their distribution, where no bucket holds their terms."""
     rng = null.sources[0].totals_rng
     assert rng is not None

@@ -13,7 +13,7 @@ from bochner.comparison.units import Units, number, percent
 from bochner.data.samples import hash_of
 from bochner.data.table import About
 from bochner.embeddings.components import View, views_of
-from bochner.embeddings.period_sums import FREQUENCIES, SETS, paired_levels
+from bochner.embeddings.period_sums import FREQUENCIES, SETS, product_slices
 from bochner.embeddings.periods import PeriodSketch
 from bochner.inference.combine import Floats
 from bochner.two_sample.statistics import ANY
@@ -231,13 +231,12 @@ class Measuring:
         return np.concatenate([self.reference.sums["products"], self.new.sums["products"]])
 
     def _pairs(self) -> Iterator[Measure]:
-        widths = dict.fromkeys(self.encoding.numeric, 3) | paired_levels(self.encoding)
-        ends = dict(zip(widths, np.cumsum([*widths.values()]), strict=True))
+        slices = product_slices(self.encoding)
+        widths = {name: each.stop - each.start for name, each in slices.items()}
         for pair in combinations((name for name in widths if name not in self.whole_of), 2):
             if pair[0] in self.encoding.levels and widths[pair[0]] < widths[pair[1]]:
                 pair = pair[::-1]  # it reads best given the column with fewer levels
-            a, b = (slice(ends[name] - widths[name], ends[name]) for name in pair)
-            block = self._products[:, a, b].astype(np.float64)
+            block = self._products[:, slices[pair[0]], slices[pair[1]]].astype(np.float64)
             if pair[1] in self.encoding.numeric:
                 yield from self._two_numbers(pair, block)
             elif pair[0] in self.encoding.numeric:

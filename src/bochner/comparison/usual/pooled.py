@@ -7,8 +7,7 @@ import numpy as np
 from bochner.comparison.checks import Check, check_sketched, respelt
 from bochner.comparison.effect import LARGEST, EffectSize
 from bochner.comparison.evidence import Evidence, moments_of
-from bochner.embeddings.period_sums import cell_units
-from bochner.embeddings.periods import PeriodSketch
+from bochner.embeddings.periods import PeriodSketch, cell_units
 from bochner.embeddings.summary import Summary
 from bochner.inference.buckets import Buckets
 from bochner.inference.nulls import Summaries
@@ -22,6 +21,7 @@ def pooled(sketch: PeriodSketch) -> Summary:
         if k not in ("axes", "products")
     }
     features, (n_rows, *weights) = sketch.plan.features, sums["rows"]
+    n_rows -= sums["withheld"]
     absent = np.zeros((1, len(features.encoding.numeric), 1))
     for j, (name, grid) in enumerate(features.grids.items()):
         absent[0, j] = weights[0] - sums[f"values of {name}"][: grid.n_cells].sum()

@@ -17,8 +17,9 @@ from bochner.comparison.usual.measures import Measuring
 from bochner.comparison.usual.pooled import evidence_of, largest_change, pooled
 from bochner.comparison.usual.results import PeriodComparison, PeriodComparisons
 from bochner.comparison.usual.scores import Layout
+from bochner.embeddings.parts import MIN_ROWS
 from bochner.embeddings.period_sums import MOST_PAIRED
-from bochner.embeddings.periods import MAX_PERIODS, PeriodSketch
+from bochner.embeddings.periods import MAX_PERIODS, PeriodSketch, periods_under_one_map
 from bochner.inference.notes import Note
 
 MOST_RANKED = 1_000  # of the reference's periods: the latest
@@ -47,11 +48,8 @@ def rank_periods(
     seed: int,
 ) -> PeriodComparisons:
     """`names` has those of the batches that were named or empty, by their periods' keys."""
-    reference, clock, rng = (
-        reference.last(MOST_RANKED),
-        reference.clock,
-        np.random.default_rng(seed),
-    )
+    reference, new = periods_under_one_map(reference.take(slice(-MOST_RANKED, None)), new)
+    clock, rng = reference.clock, np.random.default_rng(seed)
     layout = Layout.of(reference.keys, new.keys, clock.cycles * dated)
     with np.errstate(all="ignore"):  # what has too few rows becomes NaN, and is not scored
         scored = [
@@ -162,6 +160,9 @@ def _notes(reference: PeriodSketch, new: PeriodSketch, dated: bool) -> Iterator[
     if n := len(np.intersect1d(reference.keys, new.keys)):
         text = f"{n:,} {clock.word}(s) are in the reference too, and were set against the others."
         yield Note(text, "in_reference")
+    if n := int(reference.sums["withheld"].sum() + new.sums["withheld"].sum()):
+        text = f"{n:,} row(s) were saved under {MIN_ROWS} to a {clock.word}, and so only counted."
+        yield Note(text, "sketched")
     if not dated and clock.cycles:
         text = (
             f"The new rows have no {clock.time!r}, so daily or weekly patterns are not allowed for."

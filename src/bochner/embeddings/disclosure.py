@@ -1,0 +1,256 @@
+"""Statistical disclosure control: what a sketch gives up in order to be saved.
+
+The threshold rule is that no sum, text or exact number rests on fewer than `MIN_ROWS` rows. Small
+buckets are pooled, and small cells suppressed. Counts stay. For the terms, see Hundepool et al.,
+*Statistical Disclosure Control* (2012). The map is safe from the start: see `planning`.
+"""
+
+import warnings
+from collections import Counter
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner._errors import DataWarning
+from bochner.embeddings.feature_map import FeatureMap
+from bochner.embeddings.grid import Grid, rounded_up
+from bochner.embeddings.levels import pseudonym
+from bochner.embeddings.parts import MIN_ROWS, shortened
+from bochner.embeddings.period_sums import product_slices
+from bochner.embeddings.periods import PeriodSketch, cell_units
+from bochner.embeddings.sketch import Sketch
+from bochner.embeddings.summary import Summary
+
+Floats = NDArray[Any]
+
+NUDGE = 2.0**-13  # of a scale: a shift that takes a billion rows to show
+_ENOUGH = MIN_ROWS - 1e-6  # rows, as a weight over the largest weight
+
+
+def protected(sketch: Sketch | PeriodSketch) -> Sketch | PeriodSketch:
+    """Return the sketch as it may be saved. One that keeps the rule already is unchanged."""
+    return _protect(sketch) if isinstance(sketch, Sketch) else _protect_periods(sketch)
+
+
+def _protect(sketch: Sketch) -> Sketch:
+    if 0 < (n_rows := sketch.values.n_rows) < MIN_ROWS:
+        _warn_withheld(f"The sketch has {n_rows} row(s)")
+        kept = {"n_withheld": sketch.n_rows, "n_weightless": sketch.n_dropped}
+        sketch = replace(sketch.empty(), parts=sketch.parts, **kept)  # type: ignore[arg-type]
+    unit, values, gaps = sketch.max_weight or 1.0, sketch.values, sketch.gaps
+    if values.n_rows:
+        places = _common_pooling(values, unit)
+        values, gaps = _pool_sparse(_pool(values, places), unit), _pool(gaps, places)
+        values = replace(values, totals=_safe_totals(values, sketch.features, unit))
+        gaps = replace(gaps, sums={"missing": _round_weights(gaps.sums["missing"], unit)})
+    return replace(
+        sketch,
+        features=_safe_map(sketch.features, values.totals, unit),
+        values=values,
+        gaps=gaps,
+        unseen={
+            name: {level: n for level, n in own.items() if n >= MIN_ROWS}
+            for name, own in sketch.unseen.items()
+        },
+        parts=shortened(sketch.parts),
+    )
+
+
+def pooling(rows: Floats) -> NDArray[np.intp]:
+    """Join runs of buckets until each has enough rows, and return where each bucket goes.
+
+    `rows` has shape (buckets, poolings, features): a run needs enough in every feature of its
+    pooling. What is left over joins the last run, or goes to −1 if there is none. Only counts
+    decide, so the runs are as independent as the buckets were.
+
+    >>> pooling(np.array([4, 7, 0, 10, 3]).reshape(5, 1, 1)).ravel().tolist()
+    [1, 1, 3, 3, 3]
+    """
+    ends, held = np.zeros(rows.shape[:2], bool), np.zeros(rows.shape[1:])
+    for bucket, own in enumerate(rows):
+        held += own
+        ends[bucket] = held.min(axis=1) >= _ENOUGH
+        held[ends[bucket]] = 0
+    buckets = np.arange(len(rows))[:, None]
+    following = np.minimum.accumulate(np.where(ends, buckets, len(rows))[::-1])[::-1]
+    return np.minimum(following, np.where(ends, buckets, -1).max(axis=0))
+
+
+def _rows_behind(summary: Summary, name: str, unit: float) -> Floats:
+    """Return how many rows at least are behind each bucket's sums: (buckets, features)."""
+    present = summary.present(name).reshape(len(summary.counts), -1)
+    weight, counts = summary.weight[:, None], summary.counts[:, None]
+    return np.where(present == weight, counts, present / unit)
+
+
+def _common_pooling(values: Summary, unit: float) -> NDArray[np.intp]:
+    """Pool alike for the features that most rows have, since contrasts set them side by side."""
+    rows = [values.counts[:, None]]
+    for name in values.absent:
+        own = _rows_behind(values, name, unit)
+        rows.append(own[:, own.sum(axis=0) >= max(values.n_rows / 2, MIN_ROWS)])
+    return pooling(np.hstack(rows)[:, None])[:, 0]
+
+
+def _pool(summary: Summary, places: NDArray[np.intp]) -> Summary:
+    def move(array: Floats) -> Floats:
+        return _moved(array, places.reshape(-1, *[1] * (array.ndim - 1)))
+
+    sums, absent = ({k: move(v) for k, v in d.items()} for d in (summary.sums, summary.absent))
+    weights = None if summary.weights is None else move(summary.weights)
+    return Summary(move(summary.counts), sums, summary.totals, absent, weights)
+
+
+def _pool_sparse(values: Summary, unit: float) -> Summary:
+    """Pool further, on its own, each feature that too few of a bucket's rows have."""
+    sums, absent, weight = dict(values.sums), {}, values.weight[:, None, None]
+    for name, own in values.absent.items():
+        places = pooling(_rows_behind(values, name, unit)[..., None]).reshape(own.shape)
+        sums[name], present = (_moved(each, places) for each in (sums[name], values.present(name)))
+        absent[name] = np.where(present > 0, _round_weights(weight - present, unit), weight)
+    return replace(values, sums=sums, absent=absent)
+
+
+def _moved(array: Floats, places: NDArray[np.intp]) -> Floats:
+    """Add each entry to the bucket at its place. The place −1 drops it."""
+    moved = np.zeros((len(array) + 1, *array.shape[1:]), array.dtype)
+    np.add.at(moved, (places, *np.indices(array.shape, sparse=True)[1:]), array)
+    return moved[:-1]
+
+
+def _safe_totals(values: Summary, features: FeatureMap, unit: float) -> dict[str, Floats]:
+    """A column or a pair whose sums were dropped for want of rows loses its totals too."""
+    totals = {name: _round_weights(each, unit) for name, each in values.totals.items()}
+
+    def has_rows(name: str) -> Any:
+        shape = values.sums[name].shape[:2]
+        return np.broadcast_to(values.present(name)[..., 0], shape).any(axis=0)
+
+    if "products" in totals:
+        totals["products"] = values.totals["products"] * has_rows("pairs")
+    filled = has_rows("moments")
+    totals["histograms"] *= filled[:, None]
+    totals["tails"] *= filled[:, None, None]
+    for (name, grid), kept in zip(features.grids.items(), filled, strict=True):
+        key = f"values of {name}"
+        totals[key] = _safe_cells(grid, values.totals[key] * kept, unit)
+    return totals
+
+
+def _safe_cells(grid: Grid, sums: Floats, unit: float) -> Floats:
+    """Keep the count of a small cell, but not where in it the values lie."""
+    weights, rounded = sums[..., : grid.n_cells], sums[..., 3 * grid.n_cells :]
+    between = weights * (np.arange(grid.n_cells) % 2 == 0)  # at an edge, the value is known anyway
+    hidden = suppressed(between / unit) | (weights < _ENOUGH * unit)
+    weights, rounded = (_round_weights(each, unit) for each in (weights, rounded))
+    moments = sums[..., grid.n_cells : 3 * grid.n_cells]
+    moments = np.where(np.tile(hidden, 2), grid.even_moments(weights), moments)
+    return np.concatenate([weights, moments, rounded], axis=-1)
+
+
+def suppressed(rows: Floats) -> NDArray[np.bool_]:
+    """Mark the small cells along the last axis, and more until those marked have enough rows.
+
+    Without that secondary suppression, the total less the other cells would give them away.
+
+    >>> suppressed(np.array([[50, 3, 20, 0], [50, 3, 20, 8]])).astype(int).tolist()
+    [[0, 1, 1, 1], [0, 1, 0, 1]]
+    """
+    order = np.argsort(rows, axis=-1, kind="stable")
+    ordered = np.take_along_axis(rows, order, axis=-1)
+    smaller = ordered.cumsum(axis=-1) - ordered
+    marked = (ordered < _ENOUGH) | ((smaller > 0) & (smaller < _ENOUGH))
+    return np.take_along_axis(marked, order.argsort(axis=-1), axis=-1)
+
+
+def _round_weights(counts: Floats, unit: float) -> Floats:
+    """A weighted count of few rows keeps 8 bits. Those leave a plain count as it is."""
+    fraction, exponent = np.frexp(counts)
+    coarse = np.ldexp(np.round(fraction * 256) / 256, exponent)
+    return np.where(np.abs(counts) < _ENOUGH * unit, coarse, counts)
+
+
+def _safe_map(features: FeatureMap, totals: Any, unit: float) -> FeatureMap:
+    levels = {
+        name: tuple(
+            level if weight >= _ENOUGH * unit else pseudonym(level)
+            for level, weight in zip(known, totals[f"levels of {name}"], strict=False)
+        )
+        for name, known in features.encoding.levels.items()
+    }
+    encoding = replace(features.encoding, levels=levels)
+    if features.on_rows:  # downwards, so that a value at the centre stays in its histogram's bin
+        center, scale = np.array(encoding.center), np.array(encoding.scale)
+        center, scale = -rounded_up(-center, NUDGE * scale), rounded_up(scale, NUDGE * scale)
+        encoding = replace(encoding, center=tuple(center.tolist()), scale=tuple(scale.tolist()))
+    return replace(features, encoding=encoding, on_rows=False)
+
+
+def _protect_periods(sketch: PeriodSketch) -> PeriodSketch:
+    features, unit = sketch.plan.features, sketch.max_weight or 1.0
+    sums = {name: each.copy() for name, each in sketch.sums.items()}
+    n_summed = sums["rows"][:, 0] - sums["withheld"]
+    if (small := (n_summed > 0) & (n_summed < MIN_ROWS)).any():
+        _warn_withheld(
+            f"{small.sum():,} {sketch.clock.word}(s) have {n_summed[small].sum():,.0f} rows"
+        )
+        for each in sums.values():
+            each[small] = 0
+        sums["rows"][small, 0] = sums["withheld"][small] = sketch.sums["rows"][small, 0]
+
+    def rows_behind(weights: Floats) -> Floats:
+        whole, rows = (each.reshape(-1, *[1] * (weights.ndim - 1)) for each in (total, n_summed))
+        return np.where(weights >= whole * (1 - 1e-6), rows * (weights > 0), weights / unit)
+
+    total = sums["rows"][:, 1]
+    for j, (name, grid) in enumerate(features.grids.items()):
+        cells, units = sums[f"values of {name}"], cell_units(grid, features.encoding.scale[j])
+        sparse = rows_behind(cells[:, : grid.n_cells].sum(axis=1, dtype=float)) < _ENOUGH
+        cells[sparse] = sums["moments"][sparse, j] = sums["axes"][sparse, j] = 0
+        cells[:] = _safe_cells(grid, cells * units, unit) / units
+    slices = product_slices(features.encoding) if sums["products"].size else {}
+    for (first, a), (second, b) in product(slices.items(), repeat=2):
+        block = sums["products"][:, a, b]
+        if first in features.grids:  # its first row counts the rows of each level, or of all
+            rows = rows_behind(block[:, 0, :1] if second in features.grids else block[:, 0])
+            block *= ~suppressed(rows)[:, None]
+            sums["products"][:, b, a] = block.mT
+        elif second not in features.grids:
+            block[:] = _round_weights(block, unit)
+    for name in ("missing", *(f"levels of {name}" for name in features.encoding.levels)):
+        sums[name] = _round_weights(sums[name], unit)
+
+    unseen = {}
+    for name, by_key in sketch.unseen.items():
+        counts = Counter[str]()
+        by_key = {k: own for k, own in by_key.items() if k not in sketch.keys[small]}
+        for own in by_key.values():
+            counts.update(own)
+        unseen[name] = {
+            key: {level: n for level, n in own.items() if counts[level] >= MIN_ROWS}
+            for key, own in by_key.items()
+        }
+    features = _safe_map(features, {k: v.sum(axis=0) for k, v in sums.items()}, unit)
+    return replace(
+        sketch,
+        plan=replace(sketch.plan, features=features),
+        sums=sums,
+        unseen=unseen,
+        span=_narrowed(sketch.span),
+        parts={key: shortened(own) for key, own in sketch.parts.items()},
+    )
+
+
+def _narrowed(span: tuple[float, ...]) -> tuple[float, ...]:
+    """The first and the last time are two rows' own. Moved inwards, they still check an order."""
+    if not span or not (step := (span[1] - span[0]) / 1024):
+        return span
+    return float(rounded_up(span[0], step)), -float(rounded_up(-span[1], step))
+
+
+def _warn_withheld(subject: str) -> None:
+    text = f"{subject}. Of fewer than {MIN_ROWS} at a time, a saved sketch keeps only the count."
+    warnings.warn(text, DataWarning, stacklevel=5)
