@@ -81,7 +81,7 @@ def test_damage_anywhere_is_an_error_or_harmless(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header, _: header.update(bochner_format=3), "has format 3.*Upgrade"),
+        (lambda header, _: header.update(bochner_format=4), "has format 4.*Upgrade"),
         (lambda header, _: header["content"].update(type="Popen"), "'Popen'.*does not know"),
         (lambda _, arrays: arrays.update({"0": np.array([{}], object)}), "damaged"),
     ],

@@ -62,7 +62,7 @@ def test_no_command_overwrites_its_input(cli, runs, command, source):
 
 
 def test_a_report_beside_the_inputs_can_be_written_again(cli, runs):
-    (runs / "report.html").write_text("old")
+    (runs / "report.html").write_text("<!doctype html>old")
     assert cli("compare", "runs", "runs", "--html", "runs/report.html")[0] == 0
     assert "<html" in (runs / "report.html").read_text("utf-8")
 

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bochner as bo
 from benchmarks import monitoring
+from benchmarks.common import as_saved
 from bochner.comparison.usual.measures import Measure
 from bochner.comparison.usual.scores import Layout
 from bochner.embeddings.grid import Grid
@@ -230,7 +231,7 @@ def test_the_reference_merges_drops_its_oldest_and_is_saved(reference, tmp_path)
     bo.save(rolled, tmp_path / "reference")
     loaded, direct = (
         bo.load(tmp_path / "reference"),
-        bo.sketch([days(0, 84)[-6000:], later], like=reference),
+        as_saved(bo.sketch([days(0, 84)[-6000:], later], like=reference)),
     )
     assert_same_sums(loaded, direct)
     assert (loaded.unseen, loaded.n_rows) == (direct.unseen, 9000)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import bochner as bo
+from benchmarks.common import as_saved
 from bochner.comparison import compare as comparing
 
 
@@ -205,7 +206,9 @@ def test_twenty_columns_are_under_five_megabytes_and_load_whole(tmp_path):
     assert (tmp_path / "s").stat().st_size < 5e6
     loaded = bo.load(tmp_path / "s")
     assert loaded.map_id == sketch.map_id
-    results = [bo.compare(each, y, n_resamples=99, rng=0).to_dict() for each in (loaded, sketch)]
+    assert_same_totals(loaded, sketch)
+    again = as_saved(loaded)
+    results = [bo.compare(each, y, n_resamples=99, rng=0).to_dict() for each in (loaded, again)]
     assert results[0] == results[1]
 
 

@@ -19,6 +19,8 @@ from bochner.inference.nulls import Summaries
 from bochner.two_sample.counts import level_counts
 from bochner.two_sample.phase import MIN_ALL_PAIRS
 
+_ALIKE = 1.25  # the ratio up to which buckets count as equally full
+
 
 def evidence_from_sketches(
     a: Sketch, b: Sketch, names: tuple[str, str], rng: np.random.Generator
@@ -26,6 +28,8 @@ def evidence_from_sketches(
     a, b = under_one_map(a, b)
     for sketch, name in zip((a, b), names, strict=True):
         check_rows(sketch, name)
+    if size := _bucket_size_to_match(a, b):
+        a, b = _with_buckets_of(size, a), _with_buckets_of(size, b)
     values = Summaries(a.features, [_in_rows(s.values, s) for s in (a, b)], totals_rng=rng)
     checks = list(check_sketched([a.left_out, b.left_out], names[0]))
     lost = {name for check in checks if check.kind == "lost_column" for name in check.columns}
@@ -37,7 +41,9 @@ def evidence_from_sketches(
         checks += respelt(name, _levels_in(a, b, name), _levels_in(b, a, name))
     return Evidence(
         names=names,
-        buckets=Buckets.of_sketches(*(len(part.counts) for part in values.parts)),
+        buckets=Buckets.of_sketches(
+            *(len(part.counts) for part in values.parts), matched=bool(size)
+        ),
         sources=sources,
         shown=sources,
         gap_columns=(*a.columns, *a.aside),
@@ -48,6 +54,28 @@ def evidence_from_sketches(
         details=a.details,
         new_levels=_new_levels(a, b, values),
     )
+
+
+def _bucket_size_to_match(*sketches: Sketch) -> float:
+    """Return the rows in a bucket of the smaller sketch, if saving has made those the fuller.
+
+    A wild bootstrap of its few buckets would have little power. With the other's pooled to the same
+    size, permutations suffice. See the section `small` of benchmarks/sketches.py.
+    """
+    small, large = sorted((each.values for each in sketches), key=lambda each: each.n_rows)
+    own, other = (each.counts[each.counts > 0] for each in (small, large))
+    pooled = own.min() >= MIN_ROWS and len(own) < len(small.counts) / 2
+    unweighted = small.weights is None and large.weights is None
+    return float(own.mean()) if pooled and unweighted and other.mean() < _ALIKE * own.mean() else 0
+
+
+def _with_buckets_of(size: float, sketch: Sketch) -> Sketch:
+    counts = sketch.values.counts
+    if _ALIKE * counts.sum() > size * np.count_nonzero(counts):
+        return sketch
+    ranks = (counts.cumsum() - counts / 2) / counts.sum()
+    places = (ranks * (n := round(counts.sum() / size))).astype(np.intp).clip(max=n - 1)
+    return replace(sketch, values=sketch.values.pooled(places), gaps=sketch.gaps.pooled(places))
 
 
 def _in_rows(summary: Summary, sketch: Sketch) -> Summary:

@@ -22,7 +22,7 @@ from bochner.embeddings.parts import MIN_ROWS, shortened
 from bochner.embeddings.period_sums import product_slices
 from bochner.embeddings.periods import PeriodSketch, cell_units
 from bochner.embeddings.sketch import Sketch
-from bochner.embeddings.summary import Summary
+from bochner.embeddings.summary import Summary, added_at
 
 Floats = NDArray[Any]
 
@@ -43,8 +43,13 @@ def _protect(sketch: Sketch) -> Sketch:
     unit, values, gaps = sketch.max_weight or 1.0, sketch.values, sketch.gaps
     if values.n_rows:
         places = _common_pooling(values, unit)
-        values, gaps = _pool_sparse(_pool(values, places), unit), _pool(gaps, places)
-        values = replace(values, totals=_safe_totals(values, sketch.features, unit))
+        values, gaps = _pool_sparse(values.pooled(places), unit), gaps.pooled(places)
+        levels = {"levels": _round_weights(values.sums["levels"], unit)}
+        values = replace(
+            values,
+            sums={**values.sums, **levels},
+            totals=_safe_totals(values, sketch.features, unit),
+        )
         gaps = replace(gaps, sums={"missing": _round_weights(gaps.sums["missing"], unit)})
     return replace(
         sketch,
@@ -95,30 +100,16 @@ def _common_pooling(values: Summary, unit: float) -> NDArray[np.intp]:
     return pooling(np.hstack(rows)[:, None])[:, 0]
 
 
-def _pool(summary: Summary, places: NDArray[np.intp]) -> Summary:
-    def move(array: Floats) -> Floats:
-        return _moved(array, places.reshape(-1, *[1] * (array.ndim - 1)))
-
-    sums, absent = ({k: move(v) for k, v in d.items()} for d in (summary.sums, summary.absent))
-    weights = None if summary.weights is None else move(summary.weights)
-    return Summary(move(summary.counts), sums, summary.totals, absent, weights)
-
-
 def _pool_sparse(values: Summary, unit: float) -> Summary:
     """Pool further, on its own, each feature that too few of a bucket's rows have."""
     sums, absent, weight = dict(values.sums), {}, values.weight[:, None, None]
     for name, own in values.absent.items():
         places = pooling(_rows_behind(values, name, unit)[..., None]).reshape(own.shape)
-        sums[name], present = (_moved(each, places) for each in (sums[name], values.present(name)))
+        sums[name], present = (
+            added_at(each, places) for each in (sums[name], values.present(name))
+        )
         absent[name] = np.where(present > 0, _round_weights(weight - present, unit), weight)
     return replace(values, sums=sums, absent=absent)
-
-
-def _moved(array: Floats, places: NDArray[np.intp]) -> Floats:
-    """Add each entry to the bucket at its place. The place −1 drops it."""
-    moved = np.zeros((len(array) + 1, *array.shape[1:]), array.dtype)
-    np.add.at(moved, (places, *np.indices(array.shape, sparse=True)[1:]), array)
-    return moved[:-1]
 
 
 def _safe_totals(values: Summary, features: FeatureMap, unit: float) -> dict[str, Floats]:
@@ -130,7 +121,12 @@ def _safe_totals(values: Summary, features: FeatureMap, unit: float) -> dict[str
         return np.broadcast_to(values.present(name)[..., 0], shape).any(axis=0)
 
     if "products" in totals:
-        totals["products"] = values.totals["products"] * has_rows("pairs")
+        # A product with an indicator is a sum over one level's rows.
+        common = np.r_[
+            [True] * len(features.grids), values.sums["levels"].sum(axis=(0, 1)) >= _ENOUGH * unit
+        ]
+        kept = has_rows("pairs") & common[features.pairs].all(axis=1)
+        totals["products"] = values.totals["products"] * kept
     filled = has_rows("moments")
     totals["histograms"] *= filled[:, None]
     totals["tails"] *= filled[:, None, None]

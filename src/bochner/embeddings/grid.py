@@ -71,7 +71,7 @@ class Grid:
     def perturbed(self, which: NDArray[np.bool_]) -> "Grid":
         """Move some edges up, by a thirtieth of a cell or so, so that they show no row's value."""
         widths = np.diff(self.edges, prepend=-np.inf, append=np.inf)
-        room = np.minimum(widths[:-1], widths[1:]).clip(max=self.spread)
+        room = np.nan_to_num(np.minimum(widths[:-1], widths[1:]), posinf=self.spread)
         moved = rounded_up(self.edges, np.maximum(room / 32, 4 * self.slack(self.edges)))
         moved = np.minimum(moved, self.edges + room / 2)
         return replace(self, edges=np.where(which, moved, self.edges))

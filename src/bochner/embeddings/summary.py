@@ -98,6 +98,16 @@ class Summary:
         weights = None if self.weights is None else gather(self.weights)
         return Summary(gather(self.counts), sums, self.totals, absent, weights)
 
+    def pooled(self, places: NDArray[np.intp]) -> "Summary":
+        """Return the summary with each bucket added to the one at its place."""
+
+        def move(array: NDArray[Any]) -> NDArray[Any]:
+            return added_at(array, places.reshape(-1, *[1] * (array.ndim - 1)))
+
+        sums, absent = (_each(move, each) for each in (self.sums, self.absent))
+        weights = None if self.weights is None else move(self.weights)
+        return Summary(move(self.counts), sums, self.totals, absent, weights)
+
     def scaled(self, factor: float) -> "Summary":
         """Return the summary that weights `factor` times as large would have given."""
         parts = (
@@ -106,6 +116,13 @@ class Summary:
         sums, totals, absent = parts
         weights = np.c_[self.weight * factor, self.squared_weight * factor**2]
         return Summary(self.counts, sums, totals, absent, weights)
+
+
+def added_at(array: NDArray[Any], places: NDArray[np.intp]) -> NDArray[Any]:
+    """Add each entry to the bucket at its place. The place −1 drops it."""
+    moved = np.zeros((len(array) + 1, *array.shape[1:]), array.dtype)
+    np.add.at(moved, (places, *np.indices(array.shape, sparse=True)[1:]), array)
+    return moved[:-1]
 
 
 def ratio(sums: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:

@@ -39,6 +39,8 @@ class Buckets:
         The others hold what was left over from dealing equal buckets, and keep their places.
     exchangeable
         Whether samples of one distribution make all arrangements equally likely.
+    matched
+        Whether they nearly do: the buckets have unweighted rows, and about as many in each sample.
     of_row
         Each row's bucket. Sketches have no rows.
     """
@@ -49,11 +51,12 @@ class Buckets:
     exchangeable: bool
     of_row: Codes | None = None
     paired: bool = False
+    matched: bool = False
 
     @classmethod
-    def of_sketches(cls, n: int, k: int) -> "Buckets":
+    def of_sketches(cls, n: int, k: int, *, matched: bool = False) -> "Buckets":
         sample = np.repeat([0, 1], [n, k])
-        return cls(sample, 0 * sample, sample >= 0, exchangeable=False)
+        return cls(sample, 0 * sample, sample >= 0, exchangeable=False, matched=matched)
 
     @property
     def n_samples(self) -> int:

@@ -43,7 +43,8 @@ class Nulls:
     @property
     def of_distribution(self) -> list[Null]:
         both: list[Null] = [self.permuted, self.flipped]
-        return both[: 1 if self.permuted.buckets.exchangeable else 2]
+        buckets = self.permuted.buckets
+        return both[: 1 if buckets.exchangeable or buckets.matched else 2]
 
     def one_distribution(self, statistics: Iterable[Statistic]) -> list[Probe]:
         return self._probes(statistics, self.of_distribution)

@@ -97,7 +97,8 @@ def rank_periods(
 
     for i, key in enumerate(new.keys.tolist()):
         evidence = evidence_of(reference, whole, period := new.take(slice(i, i + 1)), "")
-        close = judge_closeness(evidence, None, question, rng) if question.tolerance else None
+        measurable = question.tolerance and evidence.values.parts[1].n_rows
+        close = judge_closeness(evidence, None, question, rng) if measurable else None
         results[key] = result(
             key,
             judge(i),
