@@ -73,7 +73,10 @@ def plan_sketch(
             "at least 2 are needed to choose a sketch's scales. Pass `like=` to take them from "
             "another sketch."
         )
-    folded = {n: _common_levels(c) for n, c in dense.columns.items() if isinstance(c, Labels)}
+    many = commonest_of_many([dense])
+    folded = {
+        n: _common_levels(c, many.get(n)) for n, c in dense.columns.items() if isinstance(c, Labels)
+    }
     dense = replace(dense, columns={**dense.columns, **folded})
     encoding = _without_exact_values(Encoding.fit([dense], keep_constant=True, pooled=False), dense)
     rows = fill_from_column(encoding.transform(dense.take(spread_rows(len(dense), 500))))
@@ -167,11 +170,11 @@ def _without_exact_values(encoding: Encoding, table: Table) -> Encoding:
     return replace(encoding, center=tuple(centers), scale=tuple(scales))
 
 
-def _common_levels(column: Labels) -> Labels:
+def _common_levels(column: Labels, commonest: list[str] | None) -> Labels:
     """Keep the levels that enough rows share, and share the others out by a hash."""
     counts = np.bincount(column.codes + 1, minlength=len(column.levels) + 1)[1:]
     common = {level for level, n in zip(column.levels, counts, strict=True) if n >= MIN_ROWS}
-    known = [level for level in commonest_of_many([column]) or column.levels if level in common]
+    known = [level for level in commonest or column.levels if level in common]
     n_sets = min(int(np.count_nonzero(counts)) - len(known), _RARE_SETS)
     return fold_unseen(column, [*known, *map(HASHED.format, range(n_sets))])
 
