@@ -2,6 +2,7 @@ from . import kernels as kernels
 from . import nn as nn
 from ._errors import DataWarning as DataWarning
 from ._errors import InputError as InputError
+from ._files import locked as locked
 from .applications.abc import approximate_posterior as approximate_posterior
 from .applications.calibration import check_posterior as check_posterior
 from .applications.causal import CauseEffectClassifier as CauseEffectClassifier

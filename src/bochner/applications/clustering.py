@@ -86,9 +86,9 @@ def sketch_kmeans(sketch: Sketch, n_clusters: int, *, rng: Seed = None) -> Clust
             f"k-means needs numbers, but column {listing(encoding.levels)} of the sketch holds "
             "text. Sketch the data again with that column in `exclude`."
         )
-    if sketch.n_rows < n_clusters:
+    if sketch.values.n_rows < n_clusters:
         raise InputError(
-            f"The sketch has {sketch.n_rows} row(s), too few for {n_clusters} clusters."
+            f"The sketch has {sketch.values.n_rows} row(s), too few for {n_clusters} clusters."
         )
 
     decoder = Decoder.of(sketch)
@@ -99,7 +99,7 @@ def sketch_kmeans(sketch: Sketch, n_clusters: int, *, rng: Seed = None) -> Clust
         )
     with serial_blas():
         mixture = decoder.decode(max(2 * n_clusters, n_clusters + 8), generator)
-    unexplained, by_chance = decoder.misfit(mixture, sketch.n_rows)
+    unexplained, by_chance = decoder.misfit(mixture, sketch.values.n_rows)
     if unexplained > max(0.01, by_chance):
         warnings.warn(
             f"The decoded mixture misses {unexplained:.1%} of the sketch, more than chance would, "

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from bochner._errors import InputError
+from bochner._files import MODEL
 from bochner.cli import options
 from bochner.cli.options import check_output, check_picture
 from bochner.cli.output import print_json, print_table, save_figure, say, write_csv
@@ -83,7 +84,7 @@ def fit(
     from bochner.cli import bags as steps
     from bochner.storage import save
 
-    check_output(output, table, labels)
+    check_output(output, table, labels, kind=MODEL)
     bags = steps.read_bags(
         table,
         reading,

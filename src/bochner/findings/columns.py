@@ -45,7 +45,7 @@ def measure_shift(found: Rejection) -> Change:
     difference, sd = mean_difference(evidence, found.null, name)
     profile, units = evidence.profile(name), evidence.units(name)
     lead = "within pairs, " * bool(evidence.differences)
-    typical = 0.0 if profile.coarse else profile.typical_shift()
+    typical = profile.typical_shift()
     if typical and (not difference.excludes_zero() or profile.code is not None):
         subject = f"{lead}typical values of {name!r}, if not the mean, are"
         return _moved(subject, units, typical, profile.quantiles[:, 10:-10].std(axis=1).mean())
@@ -305,8 +305,8 @@ def _distinct_levels(found: Rejection) -> tuple[Floats, str] | None:
         counts = level_counts(evidence.values, name)
     distinct = distinct_in_as_many(counts * 1.0, counts.sum(axis=1))
     top = int(counts[distinct.argmin()].argmax())
-    level = levels[top] if top < len(levels) else evidence.new_levels.get(name)
-    return distinct, "a new or rare level" if level is None else repr(level)
+    example, _ = evidence.new_levels.get(name, (None, None))
+    return distinct, repr(levels[top]) if top < len(levels) else other_level(example).rstrip(",")
 
 
 @declare("category_shares", adjustable=False)
@@ -314,9 +314,13 @@ def category_shares(found: Rejection) -> Change:
     """The change in share of the level that stands out most."""
     (name,), evidence = found.columns, found.evidence
     labels, shares = evidence.level_shares(name)
-    if (top := int(np.argmax(cohens_h(shares)))) < len(labels) - 1:
-        return change_in_level(name, repr(labels[top]), shares[:, top])
-    return change_in_level(name, other_level(evidence.new_levels[name]), shares[:, top])
+    example, own = evidence.new_levels.get(name, (None, np.empty((2, 0))))
+    words, shares = (
+        [*map(repr, labels[:-1]), other_level(example), repr(example)],
+        np.c_[shares, own],
+    )
+    top = int(np.argmax(cohens_h(shares)))
+    return change_in_level(name, words[top], shares[:, top])
 
 
 def change_in_level(name: str, level: str, shares: Floats) -> Change:
@@ -371,8 +375,7 @@ def has_two_values(evidence: Sums, name: str) -> bool:
     few = np.count_nonzero(counts) <= 2 and not counts[[0, -1]].any()
     if not few and not evidence.has_covariates:  # with covariates, the histograms are of residuals
         return False
-    profile = evidence.profile(name)
-    return profile.coarse or bool(profile.distinct().max() < 2.5)
+    return not evidence.profile(name).distinct().max() >= 2.5
 
 
 def _place(evidence: Sums, name: str) -> tuple[int, float]:

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bochner.embeddings.period_sums import cell_units
-from bochner.embeddings.periods import PeriodSketch
+from bochner.embeddings.periods import PeriodSketch, cell_units
 from bochner.embeddings.summary import Summary
 from bochner.findings.checks import check_sketched, respelt
 from bochner.inference.buckets import Buckets
@@ -24,6 +23,7 @@ def pooled(sketch: PeriodSketch) -> Summary:
         if k not in ("axes", "products")
     }
     features, (n_rows, *weights) = sketch.plan.features, sums["rows"]
+    n_rows -= sums["withheld"]
     absent = np.zeros((1, len(features.encoding.numeric), 1))
     for j, (name, grid) in enumerate(features.grids.items()):
         absent[0, j] = weights[0] - sums[f"values of {name}"][: grid.n_cells].sum()

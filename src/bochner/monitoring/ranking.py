@@ -8,8 +8,9 @@ import numpy as np
 
 from bochner._errors import InputError
 from bochner.comparison.tolerance import judge_closeness
+from bochner.embeddings.parts import MIN_ROWS
 from bochner.embeddings.period_sums import MOST_PAIRED
-from bochner.embeddings.periods import MAX_PERIODS, PeriodSketch
+from bochner.embeddings.periods import MAX_PERIODS, PeriodSketch, periods_under_one_map
 from bochner.findings.columns import change_in_rows, row_count
 from bochner.findings.kind import Draft
 from bochner.monitoring.alarms import Alarms
@@ -51,11 +52,8 @@ def rank_periods(
     seed: int,
 ) -> PeriodComparisons:
     """`names` has those of the batches that were named or empty, by their periods' keys."""
-    reference, clock, rng = (
-        reference.last(MOST_RANKED),
-        reference.clock,
-        np.random.default_rng(seed),
-    )
+    reference, new = periods_under_one_map(reference.take(slice(-MOST_RANKED, None)), new)
+    clock, rng = reference.clock, np.random.default_rng(seed)
     windows = Windows.of(reference.keys, new.keys, clock.cycles * dated)
     measures, scores = [], []
     with np.errstate(all="ignore"):  # what has too few rows becomes NaN, and is not scored
@@ -94,7 +92,8 @@ def rank_periods(
         ranks = Ranks.of(measures, own, baseline, question.noise, question.alpha)
         findings, trace = alarms.findings(i, ranks)
         evidence = evidence_of(reference, whole, period := new.take(slice(i, i + 1)), "")
-        close = judge_closeness(evidence, {}, question, rng)
+        has_sums = evidence.values.parts[1].n_rows > 0
+        close = judge_closeness(evidence, {}, question, rng) if has_sums else None
         results[key] = replace(
             result(key, float(ranks.pvalues.min()), ranks.signal_pvalue),
             findings=findings,
@@ -160,6 +159,9 @@ def _notes(reference: PeriodSketch, new: PeriodSketch, dated: bool) -> Iterator[
     if n := len(np.intersect1d(reference.keys, new.keys)):
         text = f"{n:,} {clock.word}(s) are in the reference too, and were set against the others."
         yield Note(text, "in_reference")
+    if n := int(reference.sums["withheld"].sum() + new.sums["withheld"].sum()):
+        text = f"{n:,} row(s) were saved under {MIN_ROWS} to a {clock.word}, and so only counted."
+        yield Note(text, "sketched")
     if not dated and clock.cycles:
         text = (
             f"The new rows have no {clock.time!r}, so daily or weekly patterns are not allowed for."

@@ -74,7 +74,7 @@ class Schemes:
 
     @property
     def of_distribution(self) -> list[Scheme]:
-        exact = self.permuted.buckets.exchangeable
+        exact = self.permuted.buckets.exchangeable or self.permuted.buckets.matched
         return [self.permuted] if exact else [self.permuted, self.flipped]
 
     def _tests(self, statistics: Iterable[Statistic], schemes: list[Scheme]) -> list[ComponentTest]:

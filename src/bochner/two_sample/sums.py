@@ -44,7 +44,7 @@ class Sums:
     shown
         The same for descriptions, with both samples weighted to one mix of strata.
     new_levels
-        For a sketch's categories, the commonest level that its map has never seen.
+        For a sketch's categories, a level outside its map that differs much, and its shares.
     nuisances
         What the adjustments have fitted.
     rows
@@ -63,7 +63,7 @@ class Sums:
     checks: list[Check]
     notes: list[Note]
     details: Mapping[str, About]
-    new_levels: dict[str, str] = field(default_factory=dict)
+    new_levels: dict[str, tuple[str, Floats]] = field(default_factory=dict)
     nuisances: tuple[Nuisance, ...] = ()
     rows: Problem | None = None
     differences: tuple[Problem, list[Summaries]] | None = None
@@ -169,7 +169,9 @@ class Sums:
         """Return a category's levels, and their shares in each sample. The last is "all others"."""
         known, counts = self.features.encoding.levels[name], level_counts(self.values, name)
         counts = np.column_stack([counts[:, : len(known)], counts[:, len(known) :].sum(axis=1)])
-        return [*known, "(other)"], ratio(counts, counts.sum(axis=1, keepdims=True))
+        used = np.append(counts[:, :-1].any(axis=0), True)
+        shares = ratio(counts[:, used], counts.sum(axis=1, keepdims=True))
+        return [*compress(known, used), "(other)"], shares
 
     @cached_property
     def piled_at_an_end(self) -> set[str]:
@@ -183,13 +185,8 @@ class Sums:
         return self._profiles[name]
 
     def _profile(self, name: str) -> Profile:
-        parts, encoding, n_rows = self.values.parts, self.features.encoding, self._n_filled(name)
-        if grids := self.features.grids:
-            return Profile.of(grids[name], [p.totals[f"values of {name}"] for p in parts], n_rows)
-        j = encoding.numeric.index(name)
-        means, variances = np.array([moments_of(part, j) for part in parts]).T
-        center, scale = encoding.center[j], encoding.scale[j]
-        return Profile.of_moments(center + scale * means, scale * variances**0.5, n_rows)
+        totals = [part.totals[f"values of {name}"] for part in self.values.parts]
+        return Profile.of(self.features.grids[name], totals, self._n_filled(name))
 
     def _n_filled(self, name: str) -> Floats:
         """Return each sample's effective number of rows that have a value in a column."""
