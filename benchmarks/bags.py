@@ -19,9 +19,10 @@ from benchmarks.common import best_times, generators, header, main, row, run_pyt
 from bochner import BagClassifier, BagNetRegressor, BagRegressor, PhaseFeatures, association_test
 from bochner.data.bags import bag_of_row
 from bochner.data.synthetic import gamma_bags
-from bochner.learn.evaluation import BagMeans, CrossValidation, baselines, folds, score_models
+from bochner.learn.evaluation import BagMeans, baselines, folds, score_models
 from bochner.learn.inputs import noisy_copies
 from bochner.report.bags import noise_curves
+from bochner.results.bags import CrossValidation
 
 
 class NoisyBoosting(RegressorMixin, BaseEstimator):

@@ -21,7 +21,7 @@ from bochner.learn.inputs import Inputs
 from bochner.learn.perceptron import Network
 from bochner.learn.training import BagSampler, Head, Trainer, hold_out, own_settings
 from bochner.nn import FourierPool, PhasePool
-from bochner.report.moduli import histograms
+from bochner.report.bags import histograms
 
 
 def plain_pool(x, frequencies, phase):

@@ -16,11 +16,11 @@ from bochner._errors import DataWarning, InputError, check_choice, check_count
 from bochner._progress import track
 from bochner._random import Seed
 from bochner.applications.described import Described
-from bochner.applications.posterior import Posterior
 from bochner.applications.region import Likelihood, Region
 from bochner.applications.simulation import Prior, Simulator
 from bochner.data.matching import usable_rows
 from bochner.data.table import as_table
+from bochner.results.posterior import Posterior
 
 MAX_CELLS = 200_000_000  # all simulations are held at once
 _ROUNDS = 5

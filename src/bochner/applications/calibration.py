@@ -13,8 +13,8 @@ from bochner._errors import DataWarning, InputError, check_count, check_level
 from bochner._progress import track
 from bochner._random import Seed
 from bochner.applications.abc import approximate_posterior
-from bochner.applications.posterior import parameter_names
 from bochner.applications.simulation import Prior
+from bochner.results.posterior import parameter_names
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -20,11 +20,10 @@ from bochner.comparison.from_rows import sum_rows
 from bochner.comparison.plot_data import plot_data_of
 from bochner.comparison.tolerance import judge_closeness
 from bochner.design.problem import Problem
-from bochner.findings.allowed import Allowed
-from bochner.findings.artefacts import notes_on_marks
 from bochner.findings.columns import mean_difference, unit
+from bochner.findings.folding import Allowed
 from bochner.findings.kind import Draft
-from bochner.findings.notes import notes_on
+from bochner.findings.notes import notes_on, notes_on_artefacts
 from bochner.findings.selection import find
 from bochner.findings.vectors import with_vectors
 from bochner.inference.wild_bootstrap import SignFlips
@@ -187,7 +186,7 @@ def _notes(
     notes = [*notes_on(tested.sums, alpha, verdict, findings, suspects)]
     notes += tested.instrument.notes if tested.instrument else []
     if verdict == "signal_differs":
-        notes += notes_on_marks(tested.sums, findings, suspects, [*tested.maps])
+        notes += notes_on_artefacts(tested.sums, findings, suspects, [*tested.maps])
     return tuple(notes)
 
 

@@ -18,7 +18,7 @@ from bochner.results.finding import Check
 
 Hashes = NDArray[np.uint64]
 
-_SURPRISE = np.log(1000)  # each check of rows fails by chance at most once in a thousand times
+_MINUS_LOG_LEVEL = np.log(1000)  # a check of rows fails by chance at most once in 1,000 times
 _KINDS = {"labels": "text", "times": "dates or times"}
 
 
@@ -120,7 +120,7 @@ def _has_repeats(own: Hashes) -> bool:
 def _beyond_chance(seen: NDArray[np.bool_], chances: NDArray[np.floating]) -> bool:
     """Apply Bernstein's inequality to a count of independent events."""
     excess, variance = seen.sum() - chances.sum(), chances @ (1 - chances)
-    return bool(excess > 0 and excess**2 > 2 * _SURPRISE * (variance + excess / 3))
+    return bool(excess > 0 and excess**2 > 2 * _MINUS_LOG_LEVEL * (variance + excess / 3))
 
 
 def _look_copied(counts: NDArray[np.integer], partial: Hashes) -> bool:

@@ -17,10 +17,12 @@ from bochner.embeddings.components import View
 from bochner.inference.estimate import ClusterVariance, Estimate
 from bochner.regression.least_squares import FoldFit, residual_maker
 
+# These were set by hand. The section `shares` of benchmarks/wide.py measures the bias and the
+# coverage that they give.
 _ROWS = 1_000  # of each sample
 _FOLDS = 5
 _RIDGE = 3.0
-_ROUNDS = 3
+_ROUNDS = 3  # of relabelling
 RARE = 0.05  # of a sample, the share that counts as unusual for it
 # How much of the other sample a region leaves out, for the size and its two limits. A region that
 # leaves out little has the least error, and one that leaves out much misses the fewest new rows.

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -24,33 +23,9 @@ from bochner.data.bags import Bags, bag_means
 from bochner.data.synthetic import add_noise, within_variance
 from bochner.learn.inputs import MIN_BAGS, Inputs, UnfamiliarBagWarning
 from bochner.learn.targets import class_targets
+from bochner.results.bags import CrossValidation
 
 Split = tuple[Indices, Indices]
-
-
-@dataclass(frozen=True, eq=False)
-class CrossValidation:
-    """`by_split[model][metric]` has a row for each split and a column for each of `noises`."""
-
-    noises: tuple[float, ...]
-    by_split: Mapping[str, Mapping[str, Floats]]
-
-    @property
-    def metrics(self) -> list[str]:
-        """The metrics' names, the main one first."""
-        return list(next(iter(self.by_split.values())))
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the mean scores without noise and, if noise was added, at each ratio."""
-        curves = {m: {k: self.mean(m, k).tolist() for k in self.metrics} for m in self.by_split}
-        clean = {m: {k: values[0] for k, values in curve.items()} for m, curve in curves.items()}
-        noisy = {"noise_curve": {"noise": list(self.noises), "scores": curves}}
-        return {"scores": clean, **(noisy if len(self.noises) > 1 else {})}
-
-    def mean(self, model: str, metric: str) -> Floats:
-        """Average over the splits. An RMSE is averaged as its square."""
-        power = 2 if metric.startswith("rmse") else 1
-        return np.mean(self.by_split[model][metric] ** power, axis=0) ** (1 / power)
 
 
 class BagMeans(TransformerMixin, BaseEstimator):

@@ -1,7 +1,6 @@
 """Has a Fourier network learned to ignore noise? The moduli of its embeddings tell."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,38 +11,7 @@ from bochner.data.bags import Bags, batches
 from bochner.data.synthetic import add_noise
 from bochner.embeddings.bags import BagSums
 from bochner.learn.networks import BagNetClassifier, BagNetRegressor
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Moduli:
-    """|φ(ω)| for each bag and frequency, from 0 to 1. Each array has shape (bags, frequencies).
-
-    Attributes
-    ----------
-    random, learned
-        At the frequencies that the network started from, and at those it ended with.
-    random_noisy, learned_noisy
-        The same, with noise of ratio up to `noise` on the bags.
-    """
-
-    random: Floats
-    learned: Floats
-    random_noisy: Floats
-    learned_noisy: Floats
-    noise: float
-
-    def __repr__(self) -> str:
-        arrays = (item for item in vars(self).items() if item[0] != "noise")
-        return f"Moduli(medians: {', '.join(f'{k}={np.median(v):.2f}' for k, v in arrays)})"
-
-    def plot(self) -> "Figure":
-        """Draw histograms of random against learned frequencies, on clean and on noisy bags."""
-        from bochner.report.moduli import histograms
-
-        return histograms({"": self})
+from bochner.results.bags import Moduli
 
 
 def embedding_moduli(

@@ -18,10 +18,9 @@ from bochner.findings.folding import fold
 from bochner.findings.kind import Change, Draft, FindingKind, Rejection, capitalised
 from bochner.findings.relations import change_in_relation, dependence
 from bochner.findings.selection import KINDS
-from bochner.monitoring.conformal import Ranks
 from bochner.monitoring.measures import Measure, Reading
 from bochner.monitoring.pooled import evidence_of, pooled
-from bochner.monitoring.scores import PeriodScores, Windows
+from bochner.monitoring.scores import PeriodScores, Ranks, Windows
 from bochner.results.finding import Finding
 from bochner.results.periods import ROWS, Trace
 from bochner.two_sample.sums import Sums

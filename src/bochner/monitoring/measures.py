@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import rel_entr
 
 from bochner._arrays import Floats
+from bochner._compute.moments import FAR
 from bochner.data.samples import hash_of
 from bochner.data.table import About
 from bochner.embeddings.components import View, views_of
@@ -51,10 +52,12 @@ from bochner.results.units import Units, number, percent, to_precision
 from bochner.two_sample.counts import LARGEST_TAIL
 from bochner.two_sample.statistics import ANY
 
+# These were set by hand, with the flights of benchmarks/monitoring.py as a guide. Baseline periods
+# are measured as new ones are, so they bear on the power and not on the level.
 _FEWEST = 10  # rows, for a mean's error to be near enough normal
 _FINEST = 0.01  # standard deviations: what is steadier than this is not trusted to stay so
 _FINEST_IN_PAIRS = 0.05  # whose many small cells come and go, as routes do in a timetable
-_FAR = 9
+_FAR = FAR[1]  # robust standard deviations: where the outliers of `compare` begin
 
 
 class Reading(NamedTuple):

@@ -13,10 +13,9 @@ from bochner.embeddings.periods import MAX_PERIODS, PeriodSketch
 from bochner.findings.columns import change_in_rows, row_count
 from bochner.findings.kind import Draft
 from bochner.monitoring.alarms import Alarms
-from bochner.monitoring.conformal import Ranks
 from bochner.monitoring.measures import Measuring
 from bochner.monitoring.pooled import evidence_of, largest_change, pooled
-from bochner.monitoring.scores import Windows
+from bochner.monitoring.scores import Ranks, Windows
 from bochner.results.comparison import verdict_of
 from bochner.results.finding import Finding
 from bochner.results.periods import PeriodComparison, PeriodComparisons
@@ -26,7 +25,7 @@ from bochner.results.sizes import EffectSize
 from bochner.two_sample.question import Question
 
 MOST_RANKED = 1_000  # of the reference's periods: the latest
-_FEWEST = 9
+_FEWEST = 9  # periods, which is 1/α − 1 at α = 0.1: fewer give too rough a variance
 
 
 def check_reference(reference: PeriodSketch, alpha: float) -> None:

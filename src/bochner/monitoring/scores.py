@@ -1,10 +1,12 @@
-"""How far each period lies from the others, in units of their variation.
+"""How far each period lies from the others, and the conformal p-values that follow.
 
 A number varies by sampling error, which shrinks with a period's rows, and by what periods have of
 their own, which does not. A score is its distance from the baseline's mean over the root of both.
-The baseline's periods are scored in the same way, each against the others.
+The baseline's periods are scored in the same way, each against the others. A new period's
+largest score is then ranked among theirs.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,8 +16,10 @@ from scipy.special import rel_entr
 
 from bochner._arrays import Floats
 from bochner.embeddings.clock import Keys
+from bochner.inference.null_distribution import NullDistribution
 from bochner.monitoring.measures import Measure
 
+# Set by hand. If periods are exchangeable, these bear on the power and not on the level.
 _REPEATS = 3  # of a cycle, for its pattern to be learned
 _FEWEST_PERIODS = 5  # that a number needs to be known in
 
@@ -130,3 +134,44 @@ def _rarity(share: Floats, baseline: Floats) -> Floats:
     angles = 2 * (np.arcsin(share**0.5) - np.arcsin(baseline**0.5))
     deviance = 2 * (rel_entr(share, baseline) + rel_entr(1 - share, 1 - baseline))
     return np.where(deviance > 1e-9, angles**2 / deviance, 1)
+
+
+class Ranks(NamedTuple):
+    """One period's `scores` and `pvalues` by measure, and which of those are `signal`.
+
+    A score above the `limit` is unusual. The p-values hold over all measures.
+    """
+
+    scores: Floats
+    pvalues: Floats
+    signal: NDArray[np.bool_]
+    limit: float
+    signal_pvalue: float
+
+    @classmethod
+    def of(
+        cls, measures: Sequence[Measure], new: Floats, baseline: Floats, noise: str, alpha: float
+    ) -> "Ranks":
+        """`new` has a score for each measure, and `baseline` a row of them for each period."""
+        null = NullDistribution.of(new, baseline)
+        limit, pvalues = null.critical_value(alpha), null.max_t_pvalues
+        weights = _signal_weights(measures, new > limit, baseline, noise)
+        of_signal = NullDistribution.of(new * weights, baseline * weights).max_t_pvalues
+        of_signal = np.maximum(of_signal, pvalues.min())  # closed testing
+        return cls(new, pvalues, of_signal <= alpha, limit, float(of_signal.min()))
+
+
+def _signal_weights(
+    measures: Sequence[Measure], unusual: NDArray[np.bool_], baseline: Floats, noise: str
+) -> Floats:
+    """Weigh the measures that noise spares, so that each family's largest is on one scale.
+
+    Those of columns that *other* measures show to be unusual are few, and so get a lower bar.
+    """
+    invariant = np.array([noise in each.invariant_to for each in measures])
+    flagged = {measures[i].columns for i in np.flatnonzero(~invariant & unusual).tolist()}
+    near = invariant & [each.columns in flagged for each in measures]
+    weights = np.zeros(len(measures))
+    for family in filter(np.any, (invariant, near)):
+        weights[family] = 1 / max(np.quantile(baseline[:, family].max(axis=1), 0.9), 1)
+    return weights

@@ -7,12 +7,10 @@ from matplotlib.figure import Figure
 
 from bochner._errors import InputError, check_choice
 from bochner.data.table import Table
-from bochner.report.breakdown import breakdown
-from bochner.report.map import vector_map
-from bochner.report.overlap import overlap
 from bochner.report.style import COLORS, GREY, figure, label
 from bochner.results.comparison import Comparison
 from bochner.results.plot_data import CategoryView, NumericView, PlotData
+from bochner.results.sizes import ColumnEffects
 
 _LEVELS = 8
 _GRID = 48
@@ -23,6 +21,15 @@ _NEEDS = {
     "overlap": "`given`",
     "map": "a vector as the first finding, and rows rather than sketches",
 }
+_EFFECTS = 10
+_PARTS = {"offset": "offsets", "gain": "gains", "noise": "extra noise", "rest": "something else"}
+_COLORS = dict(zip(_PARTS, [COLORS[2], "#8f6bb3", "#d9a520", "#b8b8b8"], strict=True))
+_AXES = {
+    "offset": "offset (column's units)",
+    "gain": "gain",
+    "noise": "extra noise in B (column's units)",
+}
+_COVARIATES = 12
 
 
 def plot_comparison(result: Comparison, kind: str | None) -> Figure:
@@ -102,9 +109,11 @@ def witness(plot_data: PlotData) -> Figure | None:
             ax.fill_between(ticks[0], part, color=color, alpha=0.5, label=f"more of {side}")
         ax.set_ylabel("witness")
     else:
-        reach = max(float(np.abs(values).max()), 1e-9)
-        filled = ax.contourf(*grid, values, np.linspace(-reach, reach, 14), cmap="RdBu", alpha=0.7)
-        bar = fig.colorbar(filled, ticks=[-reach, reach], shrink=0.7)
+        extent = max(float(np.abs(values).max()), 1e-9)
+        filled = ax.contourf(
+            *grid, values, np.linspace(-extent, extent, 14), cmap="RdBu", alpha=0.7
+        )
+        bar = fig.colorbar(filled, ticks=[-extent, extent], shrink=0.7)
         bar.set_ticklabels(["more of B", "more of A"])
         for side, color, rows in zip("AB", COLORS, samples, strict=False):
             dots = rows[:: 1 + len(rows) // _DOTS].T
@@ -112,9 +121,6 @@ def witness(plot_data: PlotData) -> Figure | None:
         ax.set(ylabel=label(names[1]), ylim=ticks[1][[0, -1]])
     _legend(fig, ax)
     return fig
-
-
-PLOTS = {"distributions": distributions, "witness": witness, "spectra": spectra, "map": vector_map}
 
 
 def _histograms(ax: Any, view: NumericView) -> None:
@@ -150,3 +156,92 @@ def _band(ax: Any, x: Any, y: Any, margin: Any, color: str, name: str | None) ->
 
 def _legend(fig: Figure, ax: Any) -> None:
     fig.legend(*ax.get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False)
+
+
+def breakdown(result: Comparison) -> Figure | None:
+    if not (shares := result.breakdown) or not (effects := result.breakdown_by_column):
+        return None
+    named = [name for finding in result.findings for name in finding.columns]
+    names = [name for name in dict.fromkeys([*named, *effects]) if name in effects][:_EFFECTS]
+    height = 0.7 + 0.27 * len(names)
+    fig, axes = figure(2, 3, size=(9.4, 1.3 + height))
+    grid = axes[0, 0].get_gridspec()
+    grid.set_height_ratios([0.45, height])
+    for ax in axes[0]:
+        ax.remove()
+    _parts(fig.add_subplot(grid[0, :]), shares)
+    for ax, part in zip(axes[1], _AXES, strict=True):
+        _estimates(ax, part, [effects[name] for name in names])
+    axes[1, 0].set_yticks(-np.arange(len(names)), [label(name, 20) for name in names])
+    return fig
+
+
+def _parts(ax: Any, shares: dict[str, float]) -> None:
+    starts = np.cumsum([0, *shares.values()])
+    for (part, share), start in zip(shares.items(), starts, strict=False):
+        ax.barh(0, share, left=start, color=_COLORS[part], label=f"{_PARTS[part]} {share:.0%}")
+    ax.set(xlim=(0, 1), ylim=(-0.4, 0.4))
+    ax.axis("off")
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
+
+
+def _estimates(ax: Any, part: str, effects: list[ColumnEffects]) -> None:
+    """A hollow dot has no interval, since gain and noise cannot be told apart."""
+    ax.axvline(part == "gain", color=GREY, linewidth=0.8)
+    for place, each in enumerate(effects):
+        color, interval = _COLORS[part], getattr(each, f"{part}_interval")
+        ax.plot(
+            getattr(each, part), -place, "o", color=color, fillstyle="full" if interval else "none"
+        )
+        if interval:
+            ax.plot(interval, [-place] * 2, color=color)
+    ax.set(xlabel=_AXES[part], yticks=[], ylim=(0.4 - len(effects), 0.6))
+    ax.spines["left"].set_visible(False)
+    ax.locator_params(axis="x", nbins=5)
+
+
+def overlap(result: Comparison) -> Figure | None:
+    if (adjustment := result.adjustment) is None:
+        return None
+    shown = adjustment.covariates[:_COVARIATES]
+    fig, ((left, right),) = figure(1, 2, size=(9.4, max(2.8, 1.2 + 0.25 * len(shown))))
+    edges = np.linspace(0, 1, adjustment._overlap.shape[1] + 1)
+    for side, counts, color in zip("AB", adjustment._overlap, COLORS, strict=False):
+        left.stairs(counts / counts.sum(), edges, fill=True, alpha=0.45, color=color, label=side)
+    left.set(
+        xlabel="chance of being in B, from the covariates", ylabel="share of rows", xlim=(0, 1)
+    )
+    places = -np.arange(len(shown))
+    right.plot([c.before for c in shown], places, "o", color=GREY, fillstyle="none", label="plain")
+    right.plot([c.after for c in shown], places, "o", color=COLORS[2], label="weighted")
+    right.set_yticks(places, [label(each.column, 20) for each in shown])
+    right.axvline(0, color=GREY, linewidth=0.8)
+    right.set(xlabel="difference between A and B (sd)", ylim=(0.4 - len(shown), 0.6))
+    right.locator_params(axis="x", nbins=5)
+    for ax in (left, right):
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+    return fig
+
+
+def vector_map(plot_data: PlotData) -> Figure | None:
+    """Lay the rows out by t-SNE, which knows no samples, and ring the examples."""
+    if plot_data.vector is None:
+        return None
+    from sklearn.manifold import TSNE
+
+    name, places, sample, examples = plot_data.vector
+    layout = TSNE(perplexity=min(30, len(places) // 4), max_iter=500, init="random", random_state=0)
+    xy = layout.fit_transform(places)
+    fig, ((ax,),) = figure(size=(6.4, 5.2))
+    order = np.random.default_rng(0).permutation(len(xy))  # so that neither sample hides the other
+    ax.scatter(*xy[order].T, s=11, c=np.array(COLORS)[sample[order]], alpha=0.7, linewidths=0)
+    for side, color in enumerate(COLORS[:2]):
+        ax.scatter([], [], s=20, color=color, label="AB"[side])
+        ax.scatter(*xy[sample == side][examples[side]].T, s=70, c="none", edgecolors=color)
+    ax.set(xticks=[], yticks=[], title=label(name))
+    ax.spines[:].set_visible(False)
+    fig.legend(loc="outside upper right", ncols=2, frameon=False)
+    return fig
+
+
+PLOTS = {"distributions": distributions, "witness": witness, "spectra": spectra, "map": vector_map}

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from bochner.data.columns import Column, Labels
 from bochner.data.table import Table, spread_rows
-from bochner.report.heatmap import heat_map
-from bochner.report.style import figure, label
+from bochner.report.style import figure, heat_map, label
 from bochner.results.hypothesis_test import PairwiseDependence
 from bochner.results.witness import DependenceWitness, Margin
 
@@ -20,10 +19,10 @@ _STEPS = 120
 
 
 def plot_pairs(result: PairwiseDependence, alpha: float) -> Figure:
-    marks = np.where(result.matrix("pvalue") <= alpha, "•", "")
+    symbols = np.where(result.matrix("pvalue") <= alpha, "•", "")
     title = f"Dependence between columns (•: adjusted p ≤ {alpha:g})"
     return heat_map(
-        result.columns, result.matrix("strength"), marks, quantity="strength", title=title
+        result.columns, result.matrix("strength"), symbols, quantity="strength", title=title
     )
 
 

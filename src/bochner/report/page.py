@@ -10,10 +10,8 @@ from matplotlib.figure import Figure
 
 from bochner import __version__
 from bochner._files import replacing
-from bochner.report.breakdown import breakdown
-from bochner.report.comparison import PLOTS
-from bochner.report.overlap import overlap
-from bochner.report.periods import behind
+from bochner.report.comparison import PLOTS, breakdown, overlap
+from bochner.report.series import behind
 from bochner.results.comparison import Comparison
 from bochner.results.comparisons import Comparisons
 from bochner.results.groups import GroupComparisons

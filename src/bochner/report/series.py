@@ -1,22 +1,30 @@
-"""Pictures of many comparisons: a heat map or bars for groups, or a timeline of batches."""
+"""Pictures of many comparisons: groups, a timeline of batches, or monitored periods."""
 
+from collections.abc import Sequence
 from itertools import combinations
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
+from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from bochner.report.heatmap import heat_map
-from bochner.report.style import COLORS, GREY, figure, label
+from bochner.report.style import COLORS, GREY, figure, heat_map, label
 from bochner.results.comparisons import Comparisons
 from bochner.results.groups import GroupComparisons
+from bochner.results.periods import ROWS, PeriodComparison, PeriodComparisons
 
-_STYLES = {  # mark on the heat map, and marker and colour on the timeline
-    "no_difference": ("", "o", GREY),
-    "noise_like": ("N", "s", COLORS[4]),
-    "signal_differs": ("S", "D", COLORS[1]),
+_VERDICTS = {  # the letter on a heat map, the marker and colour on a timeline, and a period's words
+    "no_difference": ("", "o", GREY, "usual"),
+    "noise_like": ("N", "s", COLORS[4], "unusual, could be noise"),
+    "signal_differs": ("S", "D", COLORS[1], "unusual in its signal"),
 }
 _SIZE = "size of the difference (sd)"
+_BAND = "#dbeafe"
+_SHADES = ListedColormap(["#f9fafb", "#dbeafe", "#f6b26b", "#d55e00", "#7f2f00"])
+_RATIOS = [0, 0.7, 1, 2, 5, 1e300]
+_COLUMNS = 25
 
 
 def plot_series(series: Comparisons) -> Figure:
@@ -36,25 +44,86 @@ def _shares_explained(groups: GroupComparisons) -> Figure:
 
 def _heat_map(series: Comparisons) -> Figure:
     n = len(series.names)
-    sizes, marks = np.full((n, n), np.nan), np.full((n, n), "")
+    sizes, symbols = np.full((n, n), np.nan), np.full((n, n), "")
     for (i, j), each in zip(combinations(range(n), 2), series.comparisons, strict=True):
         sizes[i, j] = sizes[j, i] = each.effect_size.size
-        marks[i, j] = marks[j, i] = _STYLES[each.verdict][0]
+        symbols[i, j] = symbols[j, i] = _VERDICTS[each.verdict][0]
     title = "S: the signal differs    N: noise could explain it"
-    return heat_map(series.names, sizes, marks, quantity=_SIZE, title=title)
+    return heat_map(series.names, sizes, symbols, quantity=_SIZE, title=title)
 
 
 def _timeline(series: Comparisons) -> Figure:
     fig, ((ax,),) = figure(size=(9, 3.6))
     effects = np.array([[c.effect_size.size, *c.effect_size.interval] for c in series.comparisons])
-    for verdict, (_, marker, color) in _STYLES.items():
+    for verdict, (_, marker, color, _) in _VERDICTS.items():
         at = np.flatnonzero(np.array(series.verdicts) == verdict)
         size, low, high = effects.reshape(-1, 3)[at].T
         ax.vlines(at, low, high, color=color, alpha=0.5)
         ax.plot(at, size, marker, color=color, label=verdict, clip_on=False)
-    ticks = range(0, len(series), 1 + len(series) // 25)
-    names = [label(PurePath(series[i].names[1]).name, 20) for i in ticks]
-    ax.set_xticks(ticks, names, rotation=45, ha="right", rotation_mode="anchor")
+    _name_periods(ax, [PurePath(each.names[1]).name for each in series], 25)
     ax.set(ylabel=_SIZE, ylim=(0, None))
     fig.legend(loc="outside upper center", ncols=3, frameon=False)
     return fig
+
+
+def overview(series: PeriodComparisons) -> Figure:
+    periods = series.comparisons
+    names = list(dict.fromkeys(name for each in periods for name in each.scores)) or [ROWS]
+    ratios = np.array([[c.scores.get(n, 0) / max(c.limit, 1e-9) for c in periods] for n in names])
+    empty = np.array([not each.n_rows[1] for each in periods])
+    shown = np.sort(np.argsort(-ratios.max(axis=1), kind="stable")[:_COLUMNS])
+    height = 0.5 + 0.2 * len(shown)
+    fig, ((top,), (bottom,)) = figure(2, 1, size=(9.4, 3.8 + height))
+    top.get_gridspec().set_height_ratios([2.4, height])
+    top.sharex(bottom)
+    top.tick_params(labelbottom=False)
+
+    places = np.arange(len(periods))
+    scores, limits = (np.array([getattr(c, name) for c in periods]) for name in ("score", "limit"))
+    ends = np.repeat(places, 2) + np.tile([-0.5, 0.5], len(places))
+    top.fill_between(ends, 1, np.repeat(limits, 2).clip(1), color=_BAND, lw=0, label="usual band")
+    for verdict, (_, marker, color, text) in _VERDICTS.items():
+        if (own := (np.array(series.verdicts) == verdict) & ~empty).any():
+            top.plot(
+                places[own], scores[own].clip(1), marker, color=color, markersize=4, label=text
+            )
+    if empty.any():
+        top.plot(
+            places[empty], np.ones(empty.sum()), "x", color="black", label="no rows", clip_on=False
+        )
+    top.set(yscale="log", ylabel="largest score", ylim=(1, 1.3 * max(*scores, *limits, 10)))
+    top.yaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
+    top.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=5, frameon=False)
+
+    norm = BoundaryNorm(_RATIOS, _SHADES.N)
+    cells = bottom.imshow(
+        ratios[shown], cmap=_SHADES, norm=norm, aspect="auto", interpolation="none"
+    )
+    bar = fig.colorbar(cells, ax=bottom, ticks=_RATIOS[1:-1], format="%g", aspect=10, pad=0.01)
+    bar.set_label("score / limit")
+    bottom.set_yticks(range(len(shown)), [label(names[i], 20) for i in shown])
+    _name_periods(bottom, [each.names[1] for each in periods], 12)
+    return fig
+
+
+def behind(each: PeriodComparison) -> Figure | None:
+    """Draw the number of a period's first finding, in the reference's periods and the new ones."""
+    if (trace := each._trace) is None:
+        return None
+    m, own, values = trace.n_reference, trace.n_reference + trace.place, trace.values
+    fig, ((ax,),) = figure(size=(8, 2.3))
+    ax.plot(values[:m], ".", color=COLORS[0], markersize=4, label="reference")
+    ax.axhspan(*np.nanquantile(values[:m], [0.05, 0.95]), color=_BAND, label="9 in 10 of those")
+    ax.plot(range(m, len(values)), values[m:], ".", color=GREY, markersize=4, label="new")
+    ax.plot(own, values[own], "D", color=COLORS[1], label=label(each.names[1], 24))
+    fig.suptitle(label(trace.title, 110), fontsize=10)
+    ax.set_ylabel(trace.quantity)
+    fig.legend(loc="outside right center", frameon=False)
+    _name_periods(ax, each._periods, 6)
+    return fig
+
+
+def _name_periods(ax: Any, names: Sequence[str], most: int) -> None:
+    ticks = range(0, len(names), 1 + (len(names) - 1) // most)
+    shown = [label(names[i][-20:]) for i in ticks]
+    ax.set_xticks(ticks, shown, rotation=30, ha="right", rotation_mode="anchor")

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 ROWS = "(rows)"  # stands for their number, among the columns
+# Conventions, which the manual states.
 _LASTING = 3  # alarms
 _PAUSE = 2  # quiet periods in a row that end a change
 _HEADLINES = {
@@ -69,7 +70,7 @@ class PeriodComparison(Comparison):
 
     def plot(self, kind: str | None = None) -> "Figure":
         """Draw the number behind the first finding, in this period and in all the others."""
-        from bochner.report.periods import behind
+        from bochner.report.series import behind
 
         if kind is not None:
             raise InputError(f"A period has one plot, so leave out the kind; got {kind!r}.")
@@ -183,7 +184,7 @@ class PeriodComparisons(Comparisons):
 
     def plot(self) -> "Figure":
         """Draw the scores in their usual band, above a map of the columns against the periods."""
-        from bochner.report.periods import overview
+        from bochner.report.series import overview
 
         return overview(self)
 
