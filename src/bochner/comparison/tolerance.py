@@ -40,7 +40,7 @@ def judge_closeness(
     evidence: Sums, maps: Mapping[str, ColumnMap], question: Question, rng: np.random.Generator
 ) -> Closeness:
     """All columns must be shown inside, each at alpha; or one outside, at its share of alpha."""
-    if not question.tolerance:
+    if not (question.tolerance and evidence.values.parts[1].n_rows):  # a period may be only a count
         return Closeness(None, (), "")
     measured = [*measure(evidence, maps, question, rng)]
     judged = [_judge(*each, question.alpha, len(measured)) for each in measured]

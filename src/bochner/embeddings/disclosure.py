@@ -92,7 +92,7 @@ def _rows_behind(summary: Summary, name: str, unit: float) -> Floats:
 
 def _common_pooling(values: Summary, unit: float) -> NDArray[np.intp]:
     """Pool alike for the features that most rows have, since contrasts set them side by side."""
-    rows = [values.counts[:, None]]
+    rows: list[Floats] = [values.counts[:, None]]
     for name in values.absent:
         own = _rows_behind(values, name, unit)
         rows.append(own[:, own.sum(axis=0) >= max(values.n_rows / 2, MIN_ROWS)])

@@ -14,10 +14,9 @@ from bochner.embeddings.periods import MAX_PERIODS, PeriodSketch, periods_under_
 from bochner.findings.columns import change_in_rows, row_count
 from bochner.findings.kind import Draft
 from bochner.monitoring.alarms import Alarms
-from bochner.monitoring.conformal import Ranks
 from bochner.monitoring.measures import Measuring
 from bochner.monitoring.pooled import evidence_of, largest_change, pooled
-from bochner.monitoring.scores import Windows
+from bochner.monitoring.scores import Ranks, Windows
 from bochner.results.comparison import verdict_of
 from bochner.results.finding import Finding
 from bochner.results.periods import PeriodComparison, PeriodComparisons
@@ -27,7 +26,7 @@ from bochner.results.sizes import EffectSize
 from bochner.two_sample.question import Question
 
 MOST_RANKED = 1_000  # of the reference's periods: the latest
-_FEWEST = 9
+_FEWEST = 9  # periods, which is 1/α − 1 at α = 0.1: fewer give too rough a variance
 
 
 def check_reference(reference: PeriodSketch, alpha: float) -> None:
@@ -92,8 +91,7 @@ def rank_periods(
         ranks = Ranks.of(measures, own, baseline, question.noise, question.alpha)
         findings, trace = alarms.findings(i, ranks)
         evidence = evidence_of(reference, whole, period := new.take(slice(i, i + 1)), "")
-        has_sums = evidence.values.parts[1].n_rows > 0
-        close = judge_closeness(evidence, {}, question, rng) if has_sums else None
+        close = judge_closeness(evidence, {}, question, rng)
         results[key] = replace(
             result(key, float(ranks.pvalues.min()), ranks.signal_pvalue),
             findings=findings,
