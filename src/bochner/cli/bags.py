@@ -18,7 +18,7 @@ from bochner.data.table import Names, Table, as_names, pick
 from bochner.learn.estimators import BagClassifier, BagRegressor
 from bochner.learn.networks import BagNetClassifier, BagNetRegressor
 
-Rows = list[list[Any]]
+Records = list[list[Any]]
 
 _MODELS: dict[str, tuple[type, type]] = {
     "ridge": (BagRegressor, BagClassifier),
@@ -171,7 +171,7 @@ def headline(about: dict[str, Any]) -> str:
     )
 
 
-def choice_table(chosen: list[dict[str, Any]]) -> tuple[list[str], Rows]:
+def choice_table(chosen: list[dict[str, Any]]) -> tuple[list[str], Records]:
     """Lay out what a model chose."""
     rows = [
         [
@@ -191,15 +191,15 @@ def choice_table(chosen: list[dict[str, Any]]) -> tuple[list[str], Rows]:
     return ["share", "features", "bags", "bandwidth", "outer kernel", "penalty"], rows
 
 
-def prediction_table(model: Any, bags: Bags, level: float) -> tuple[list[str], Rows]:
+def prediction_table(model: Any, bags: Bags, level: float) -> tuple[list[str], Records]:
     """Return a row for each bag: its name, size and prediction, and how sure that is."""
     if not 0 < level < 1:
         raise InputError(f"--level must be between 0 and 1, such as 0.9; got {level}.")
     found = {"bag": bags.ids, "rows": bags.sizes}
     if hasattr(model, "predict_proba"):
-        chances = model.predict_proba(bags)
-        found["prediction"] = model.classes_[chances.argmax(axis=1)]
-        found |= {f"p_{name}": p for name, p in zip(model.classes_, chances.T, strict=True)}
+        shares = model.predict_proba(bags)
+        found["prediction"] = model.classes_[shares.argmax(axis=1)]
+        found |= {f"p_{name}": p for name, p in zip(model.classes_, shares.T, strict=True)}
     else:
         estimates = {"prediction": model.predict(bags)}
         try:
@@ -213,7 +213,7 @@ def prediction_table(model: Any, bags: Bags, level: float) -> tuple[list[str], R
     return list(found), [*map(list, zip(*(v.tolist() for v in found.values()), strict=True))]
 
 
-def for_terminal(rows: Rows) -> Rows:
+def for_terminal(rows: Records) -> Records:
     """Round the predictions. A bag's name keeps every digit."""
     return [
         [name, *(float(f"{cell:.6g}") if isinstance(cell, float) else cell for cell in rest)]

@@ -35,7 +35,7 @@ Label = Annotated[list[str], Option(metavar="NAMES", help="The column(s) to pred
 LabelFile = Annotated[
     Path | None, Option(metavar="FILE", help="A second table that holds each bag's label.")
 ]
-Weights = Annotated[str | None, Option(metavar="COLUMN", help="The column of row weights.")]
+RowWeights = Annotated[str | None, Option(metavar="COLUMN", help="The column of row weights.")]
 Task = Annotated[
     Literal["auto", "regression", "classification"],
     Option(help="By default, labels that are text or take two values are classes."),
@@ -67,7 +67,7 @@ def fit(
     labels: LabelFile = None,
     columns: options.Columns = None,
     exclude: options.Exclude = None,
-    weights: Weights = None,
+    weights: RowWeights = None,
     covariates: Covariates = None,
     task: Task = "auto",
     kind: Model = "ridge",
@@ -170,7 +170,7 @@ def evaluate(
     labels: LabelFile = None,
     columns: options.Columns = None,
     exclude: options.Exclude = None,
-    weights: Weights = None,
+    weights: RowWeights = None,
     covariates: Covariates = None,
     task: Task = "auto",
     kind: Model = "ridge",

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._arrays import Floats
-from bochner._compute.dealing import deal_rows
+from bochner._compute.assignment import assign_rows
 from bochner._compute.engine import Engine
 from bochner._compute.fourier import fourier_rows
 from bochner._compute.pairs import pair_sums
@@ -48,7 +48,7 @@ class BucketedRows:
         offsets = np.append(0, np.cumsum(np.bincount(buckets, minlength=n_buckets)))
         x, places, ends = np.empty((len(table), encoding.width)), 0 * buckets, offsets.copy()
         for rows, columns in encoding.by_columns(table):
-            deal_rows(x, places[rows], columns, buckets[rows], ends)
+            assign_rows(x, places[rows], columns, buckets[rows], ends)
         incomplete, owners = np.zeros(len(x), bool), np.array(encoding.owners)
         for name in filter(table.n_missing.get, encoding.names):
             gaps = places[is_missing(table[name])]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._arrays import Codes
-from bochner._compute.dealing import shuffle
+from bochner._compute.assignment import shuffle
 from bochner._random import random_signs
 
 FEWEST = 32  # buckets that a sample gets, if it has as many units

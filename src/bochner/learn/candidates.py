@@ -36,7 +36,7 @@ class Frequencies:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Specification:
     """One model. `outer` is a Gaussian bandwidth in median distances between bags, None if linear.
 
     With `means`, the mean that centring took from a bag comes back as features of its own. The
@@ -58,7 +58,7 @@ def propose(
     kernel: RadialKernel,
     n_frequencies: int,
     rng: np.random.Generator,
-) -> list[Candidate]:
+) -> list[Specification]:
     """List the candidates that the options allow. Those that share frequencies stand together."""
     # Centred phases hold only skewness and beyond, which noise soon drowns.
     both = (False,) if features == "phase" else (False, True)
@@ -76,11 +76,11 @@ def propose(
                 kinds += [(False, centred and center == "auto", 2.0 if centred else 3.0)]
             if features == "phase" or (features == "auto" and is_wide and centred == centres[0]):
                 kinds += [(True, False, None), (True, False, 1.0)]
-            found += [Candidate(drawn, *kind) for kind in kinds]
+            found += [Specification(drawn, *kind) for kind in kinds]
     if features == "auto" and False in centres and kernel.bandwidth is None:
         nothing = Frequencies(np.zeros((1, len(bags.columns))), 0.0, center=False)
-        found.append(Candidate(nothing, False, True, None))
-        found.append(Candidate(_nearness(bags, n_frequencies, rng), False, False, None))
+        found.append(Specification(nothing, False, True, None))
+        found.append(Specification(_nearness(bags, n_frequencies, rng), False, False, None))
     return [c for c in found if outer == "auto" or (c.outer is None) == (outer == "linear")]
 
 

@@ -15,7 +15,7 @@ from bochner._progress import track
 from bochner.data.bags import Bags, bag_of_row, batches, is_covariate
 from bochner.embeddings.bags import BagEmbedding, BagSums
 from bochner.embeddings.nearness import Nearness
-from bochner.learn.candidates import Candidate, Frequencies
+from bochner.learn.candidates import Frequencies, Specification
 from bochner.learn.perceptron import robust_sd
 from bochner.learn.ridge import Ridge, fit_ridges
 from bochner.regression.least_squares import convex_weights
@@ -104,7 +104,7 @@ class Stacking:
     progress: bool
 
     def run(
-        self, candidates: list[Candidate], rng: np.random.Generator, *, prefer_wide: bool
+        self, candidates: list[Specification], rng: np.random.Generator, *, prefer_wide: bool
     ) -> tuple[tuple[Member, ...], Floats]:
         """Return the members, and predictions made without each bag: (copies, bags, outputs).
 
@@ -137,7 +137,7 @@ class Stacking:
         )
 
     def _fit(
-        self, candidates: list[Candidate], n_landmarks: int, title: str
+        self, candidates: list[Specification], n_landmarks: int, title: str
     ) -> tuple[list[Member], Floats]:
         # Small jobs run side by side. A large one takes all threads, so that memory stays bounded
         # and an interrupt does not have to wait for it.
@@ -146,7 +146,7 @@ class Stacking:
         outside, inside = (self.n_jobs, 1) if is_small else (1, self.n_jobs)
         fit = partial(fit_ridges, n_landmarks=n_landmarks, n_jobs=inside)
 
-        def fit_group(group: list[Candidate]) -> list[tuple[Member, Floats]]:
+        def fit_group(group: list[Specification]) -> list[tuple[Member, Floats]]:
             drawn, fitted = group[0].frequencies, []
             width = drawn.bandwidth if isinstance(drawn, Frequencies) else float(drawn.unit.min())
             marginal = isinstance(drawn, Frequencies) and drawn.marginal
@@ -164,7 +164,7 @@ class Stacking:
         return list(members), np.array(held_out)
 
     def _embedded(
-        self, group: list[Candidate], n_jobs: int | None
+        self, group: list[Specification], n_jobs: int | None
     ) -> Iterator[tuple[BagEmbedding | Nearness, Floats, list[float | None]]]:
         """Yield each embedding of a group of candidates, its features and its outer kernels."""
         drawn = group[0].frequencies
@@ -197,7 +197,7 @@ class Stacking:
         own = np.einsum("hn,hmk->mnk", ~halves, shares) / (len(halves) / 2)
         return shares.mean(axis=0), np.einsum("mnk,mcnk->cnk", own, held_out)
 
-    def _wide_enough(self, candidates: list[Candidate], held_out: Floats) -> Indices:
+    def _wide_enough(self, candidates: list[Specification], held_out: Floats) -> Indices:
         """Find the candidates of the widest bandwidth that is not clearly worse than the best.
 
         Noise shrinks |φ| at high frequencies until phases there are chance. Clean bags cannot

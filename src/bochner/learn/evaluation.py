@@ -25,7 +25,7 @@ from bochner.learn.inputs import MIN_BAGS, Inputs, UnfamiliarBagWarning
 from bochner.learn.targets import class_targets
 from bochner.results.bags import CrossValidation
 
-Split = tuple[Indices, Indices]
+TrainAndTest = tuple[Indices, Indices]
 
 
 class BagMeans(TransformerMixin, BaseEstimator):
@@ -56,8 +56,8 @@ def baselines(*, classify: bool) -> dict[str, Any]:
     }
 
 
-def folds(bags: Bags, n_folds: int, *, classify: bool, seed: int) -> list[Split]:
-    """Deal the bags into folds at random, keeping the classes' shares."""
+def folds(bags: Bags, n_folds: int, *, classify: bool, seed: int) -> list[TrainAndTest]:
+    """Assign the bags to folds at random, keeping the classes' shares."""
     check_count("folds", n_folds, least=2)
     labels = np.asarray(bags.labels)
     if len(labels) < n_folds or len(labels) * (n_folds - 1) // n_folds < MIN_BAGS:
@@ -77,7 +77,7 @@ def folds(bags: Bags, n_folds: int, *, classify: bool, seed: int) -> list[Split]
 def score_models(
     models: Mapping[str, Any],
     bags: Bags,
-    splits: Sequence[Split],
+    splits: Sequence[TrainAndTest],
     *,
     noises: Sequence[float] = (0.0,),
     rng: Seed = None,

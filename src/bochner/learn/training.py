@@ -85,11 +85,11 @@ class BagSampler:
         picked = self.rng.choice(self.among, self.n_bags, replace=False)
         counts, cuts = self.counts[picked], self.bags.offsets
         starts, stops = np.repeat(cuts[picked], counts), np.repeat(cuts[picked + 1], counts)
-        chance = self.rng.random(len(starts))
+        uniform = self.rng.random(len(starts))
         if self.ladder is None:
-            rows = starts + (chance * (stops - starts)).astype(np.intp)
+            rows = starts + (uniform * (stops - starts)).astype(np.intp)
         else:
-            rows = self.ladder.searchsorted(np.repeat(picked, counts) + chance)
+            rows = self.ladder.searchsorted(np.repeat(picked, counts) + uniform)
             rows = rows.clip(starts, stops - 1)  # the ladder's sums are rounded
         values, offsets = self.bags.values.take(rows, axis=0), np.append(0, counts.cumsum())
         if self.variance is not None:

@@ -49,10 +49,10 @@ class Covariates:
         return np.flatnonzero(numeric | (self.rows.mean(axis=0) >= _COMMON))
 
 
-def compress_tails(rows: Floats, reach: float) -> Floats:
-    """Centre the rows, after drawing in values beyond ±reach by a logarithm. It is monotone."""
+def compress_tails(rows: Floats, limit: float) -> Floats:
+    """Centre the rows, after drawing in values beyond ±limit by a logarithm. It is monotone."""
     size = np.abs(rows)
-    compressed = np.sign(rows) * (np.minimum(size, reach) + np.log1p(np.maximum(size - reach, 0)))
+    compressed = np.sign(rows) * (np.minimum(size, limit) + np.log1p(np.maximum(size - limit, 0)))
     return compressed - compressed.mean(axis=0)
 
 

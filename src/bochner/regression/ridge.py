@@ -178,11 +178,11 @@ def _likeliest_variances(likelihood: _Likelihood, least: Floats, n_rows: float) 
     most = 1e5 / np.sqrt(n_rows)  # beyond it, float32 rounding outweighs the penalty
     variances = 3 * least
     for _ in range(_UPDATES):
-        fits, spent, errors = likelihood(variances)
+        fits, traces, errors = likelihood(variances)
         if not (varies := errors > 0).any():
             break
         gains = n_rows * np.mean(fits[:, varies] / errors[varies], axis=1)
-        variances = np.clip(variances * gains / np.maximum(spent, 1e-12), least, most)
+        variances = np.clip(variances * gains / np.maximum(traces, 1e-12), least, most)
     return variances
 
 
@@ -202,8 +202,8 @@ def _from_features(moments: Floats, sums: Floats, totals: Floats, member: Floats
         root = _inverse_root(moments * scale * scale.T)
         whitened = root @ (scale * sums)
         fits = member.T @ (root.T @ whitened / scale) ** 2
-        spent = member.T @ ((1 - np.sum(root**2, axis=0)) / scale[:, 0] ** 2)
-        return fits, spent, totals - np.sum(whitened**2, axis=0)
+        traces = member.T @ ((1 - np.sum(root**2, axis=0)) / scale[:, 0] ** 2)
+        return fits, traces, totals - np.sum(whitened**2, axis=0)
 
     return likelihood
 

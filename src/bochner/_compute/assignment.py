@@ -1,4 +1,4 @@
-"""Dealing rows into buckets, and buckets into resamples."""
+"""Assigning rows to buckets, and buckets to resamples."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from bochner._compute.jit import compiled
 
 
 @compiled
-def deal_rows(out: Any, places: Any, columns: Any, buckets: Any, ends: Any) -> None:
+def assign_rows(out: Any, places: Any, columns: Any, buckets: Any, ends: Any) -> None:
     """Append each row of `columns` (d, n) to its bucket in `out`, and note its place.
 
     `ends` says where each bucket's next row goes. Every bucket is written in order, which the
