@@ -136,8 +136,11 @@ class Aligner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # t
                 stacklevel=2,
             )
         parts = (_matrix(reference, self.columns_), _matrix(source, self.columns_))
-        found = map(_bounds, parts[0].T, parts[1].T, self._mapped(parts[1]).T)
+        found = map(_bounds, parts[0].T, parts[1].T, (mapped := self._mapped(parts[1])).T)
         self.bounds_, self.limits_ = np.transpose([*found], (1, 2, 0))
+        if self.clip and (mix := self.mixing_) and samples.design.partner is None:
+            z, limits = ((each - mix["center"]) / mix["scale"] for each in (mapped, self.limits_))
+            mix["shift"], mix["stretch"] = mixing.before_clipping(z, *limits)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -234,7 +237,10 @@ class Aligner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # t
         if not (mix := self.mixing_):
             return rows
         z = mixing.filled((rows - mix["center"]) / mix["scale"], mix["covariance"])
-        return np.where(np.isnan(rows), np.nan, mix["center"] + mix["scale"] * (z @ mix["matrix"]))
+        z = z @ mix["matrix"]
+        if self.clip and "shift" in mix:
+            z = mix["shift"] + mix["stretch"] * z
+        return np.where(np.isnan(rows), np.nan, mix["center"] + mix["scale"] * z)
 
     def _fit_mixing(self, samples: Problem) -> None:
         if len(self.columns_) > MAX_MIXED:

@@ -7,6 +7,7 @@ from sklearn.linear_model import RidgeCV
 from bochner._arrays import Floats
 
 _PENALTIES = np.geomspace(1e-6, 1e3, 37)  # for each row
+_ITERATIONS = 30
 
 
 def correlations(z: Floats) -> Floats:
@@ -28,6 +29,23 @@ def by_regression(source: Floats, reference: Floats) -> Floats:
     """
     ridge = RidgeCV(len(source) * _PENALTIES).fit(source, reference - source)
     return np.eye(source.shape[1]) + np.atleast_2d(ridge.coef_).T
+
+
+def before_clipping(z: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    """Return each column's shift and stretch after which clipping leaves it its mean and sd.
+
+    Clipping alone would move the mean inwards and narrow the spread. As in a Tobit model, these are
+    moments of censored values, and a fixed-point iteration matches them.
+    """
+    shift, stretch = np.zeros(z.shape[1]), np.ones(z.shape[1])
+    for j in np.flatnonzero(((z < low) | (z > high)).any(axis=0)):
+        values = z[~np.isnan(z[:, j]), j]
+        mean, sd = values.mean(), values.std()
+        for _ in range(_ITERATIONS):
+            clipped = (shift[j] + stretch[j] * values).clip(low[j], high[j])
+            ratio = sd / clipped.std()
+            shift[j], stretch[j] = mean + ratio * (shift[j] - clipped.mean()), ratio * stretch[j]
+    return shift, stretch
 
 
 def filled(z: Floats, covariance: Floats) -> Floats:
