@@ -1,6 +1,6 @@
 """Checks that a test holds its level, and that would fail if it had twice the level.
 
-Both are binomial tests. They refuse a simulation too small to tell the two apart, so pool the runs
+All are binomial tests. They refuse a simulation too small to tell the two apart, so pool the runs
 of similar cases into one call.
 """
 
@@ -26,6 +26,15 @@ def assert_level(pvalues, alpha=0.05):
     assert ((pvalues > 0) & (pvalues <= 1)).all(), "these are not p-values"
     assert pvalues.min() <= 0.25, "a test that never rejects holds any level"
     _assert_counts({t: pvalues <= t for t in (alpha, 2 * alpha, 0.25)})
+
+
+def assert_levels(by_case, alpha=0.05):
+    """Check the p-values of several cases pooled, and each case alone for a gross fault."""
+    for case, pvalues in by_case.items():
+        for rate in (alpha, 0.25):
+            most = binom.isf(FALSE_FAILURE / len(by_case), len(pvalues), rate)
+            assert np.count_nonzero(pvalues <= rate) <= most, f"too many under {rate} in {case}"
+    assert_level(np.concatenate([*by_case.values()]), alpha)
 
 
 def _assert_counts(alarms_by_rate):

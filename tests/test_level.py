@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.level import assert_level, assert_rate
+from tests.level import assert_level, assert_levels, assert_rate
 
 
 def share_failed(check, runs):
@@ -28,3 +28,10 @@ def test_too_few_runs_and_a_test_that_never_rejects_fail():
         assert_rate(np.zeros(100, bool))
     with pytest.raises(AssertionError, match="never rejects"):
         assert_level(np.ones(1000))
+
+
+def test_one_bad_case_does_not_hide_among_good_ones():
+    even = np.arange(1, 41) / 40
+    assert_levels(dict.fromkeys(range(30), even))
+    with pytest.raises(AssertionError, match="in bad"):
+        assert_levels(dict.fromkeys(range(30), even) | {"bad": even / 5})

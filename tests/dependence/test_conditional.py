@@ -1,5 +1,7 @@
 """The conditional test."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression
@@ -9,14 +11,17 @@ import bochner as bo
 from benchmarks import conditional
 from bochner.dependence.diagnostics import still_falling
 from bochner.inference.null_distribution import NullDistribution
+from tests.level import assert_levels
 
 METHODS = pytest.mark.parametrize("method", ["exact", "features"])
+DESIGNS = [{"groups": np.arange(300) // 12}, {"block_length": 12}]
 
 
-def pvalues(draw, repeats, **options):
-    options |= {"n_resamples": 99, "n_jobs": 1, "rng": 0}
-    data = (draw(np.random.default_rng([3, i])) for i in range(repeats))
-    return np.array([bo.conditional_independence_test(*d, **options).pvalue for d in data])
+def pvalues(draw, repeats, seed=0, **options):
+    """Cases that are pooled each need a `seed` of their own."""
+    test = partial(bo.conditional_independence_test, n_resamples=99, n_jobs=1, **options)
+    generators = (np.random.default_rng([3, i, seed]) for i in range(repeats))
+    return np.array([test(*draw(rng), rng=rng).pvalue for rng in generators])
 
 
 def confounded(rng, n=150, d=1, link=0.0):
@@ -26,9 +31,8 @@ def confounded(rng, n=150, d=1, link=0.0):
 
 
 @pytest.mark.parametrize(("method", "d"), [("exact", 3), ("features", 1)])
-def test_level_and_power_under_nonlinear_confounding(method, d):
+def test_power_under_nonlinear_confounding(method, d):
     assert bo.hsic_test(*confounded(np.random.default_rng(0), d=d)[:2], rng=0).pvalue == 0.001
-    assert np.mean(pvalues(lambda rng: confounded(rng, d=d), 20, method=method) <= 0.05) <= 0.15
     assert np.all(pvalues(lambda rng: confounded(rng, d=d, link=1), 3, method=method) <= 0.05)
 
 
@@ -46,9 +50,27 @@ def categories(rng):
     return np.where(z % 3 + e > 1, "yes", "no"), z % 3 + f, np.array(list("abcdefgh"))[z]
 
 
-@pytest.mark.parametrize("draw", [shared_scale, rare_events, categories])
-def test_the_level_holds_on_awkward_data(draw):
-    assert np.mean(pvalues(draw, 40) <= 0.05) <= 0.125
+def clustered(rng, link=0.0):
+    z, (e, f) = rng.normal(size=300), np.repeat(rng.normal(size=(2, 25)), 12, axis=1)
+    return *(np.sin(z) + np.array([e, f + link * e]) + rng.normal(size=(2, 300)) / 2), z
+
+
+@pytest.mark.filterwarnings("ignore::bochner.DataWarning")
+def test_the_level_holds():
+    cases = {
+        "confounded, exact": (partial(confounded, d=3), 20, {"method": "exact"}),
+        "confounded, features": (confounded, 20, {"method": "features"}),
+        "a shared scale": (shared_scale, 40, {}),
+        "rare events": (rare_events, 40, {}),
+        "rare events that coincide once": (conditional.rare_events, 30, {}),
+        "categories": (categories, 40, {}),
+        "groups": (clustered, 20, DESIGNS[0]),
+        "blocks": (clustered, 20, DESIGNS[1]),
+    }
+    found = {}
+    for seed, (name, (draw, repeats, options)) in enumerate(cases.items()):
+        found[name] = pvalues(draw, repeats, seed, **options)
+    assert_levels(found)
 
 
 @METHODS
@@ -119,20 +141,11 @@ def test_dependence_beside_a_jump_is_found_and_sized():
     assert conditional.conditional_test(z + e, z + f, z, rng).details["size"] < 0.12
 
 
-def test_rare_events_that_coincide_once_are_no_evidence():
-    assert np.sum(pvalues(conditional.rare_events, 30) <= 0.05) <= 3
-
-
 @pytest.mark.filterwarnings("ignore::bochner.DataWarning")
-@pytest.mark.parametrize("design", [{"groups": np.arange(300) // 12}, {"block_length": 12}])
-def test_groups_and_blocks_hold_the_level(design):
-    def draw(rng, link=0.0):
-        z, (e, f) = rng.normal(size=300), np.repeat(rng.normal(size=(2, 25)), 12, axis=1)
-        return *(np.sin(z) + np.array([e, f + link * e]) + rng.normal(size=(2, 300)) / 2), z
-
-    assert np.sum(pvalues(draw, 20) <= 0.05) >= 7
-    assert np.sum(pvalues(draw, 20, **design) <= 0.05) <= 4
-    assert np.median(pvalues(lambda rng: draw(rng, 3.0), 3, **design)) <= 0.05
+def test_groups_and_blocks_are_needed_and_keep_the_power():
+    assert np.sum(pvalues(clustered, 20) <= 0.05) >= 7
+    for design in DESIGNS:
+        assert np.median(pvalues(partial(clustered, link=3.0), 3, **design)) <= 0.05
 
 
 def test_the_users_regressor_is_the_one_that_is_used():

@@ -2,12 +2,12 @@
 
 import json
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
 
 import bochner as bo
 from bochner._compute.engine import Engine
@@ -18,6 +18,7 @@ from bochner.design.design import Design
 from bochner.design.weighting import Flips, Weighting
 from bochner.inference.cyclic_shifts import Shifts, orders_in_strata
 from bochner.kernels import Gaussian, Laplace
+from tests.level import assert_level, assert_levels
 
 QUICK = {"n_resamples": 39, "n_jobs": 1}
 METHODS = pytest.mark.parametrize("method", ["exact", "features"])
@@ -58,17 +59,17 @@ def pvalue(result):
     return result.pairs[0].pvalue if hasattr(result, "pairs") else result.pvalue
 
 
-def rejections(test, draw, repeats, *, plain=False):
-    found = 0
+def pvalues(test, draw, repeats, seed=0, *, plain=False):
+    """Cases that are pooled each need a `seed` of their own."""
+    found = []
     for i in range(repeats):
-        x, y, design = draw(rng := np.random.default_rng([12, i]))
-        found += pvalue(test(x, y, rng=rng, **QUICK, **({} if plain else design))) <= 0.05
-    return found
+        x, y, design = draw(rng := np.random.default_rng([12, i, seed]))
+        found.append(pvalue(test(x, y, rng=rng, **QUICK, **({} if plain else design))))
+    return np.array(found)
 
 
-def at_most(repeats):
-    """The count of false alarms that a level of 0.05 exceeds once in 10,000 runs."""
-    return stats.binom.isf(1e-4, repeats, 0.05)
+def rejections(test, draw, repeats, *, plain=False):
+    return np.sum(pvalues(test, draw, repeats, plain=plain) <= 0.05)
 
 
 def sites(rng, link=0.0, n=100):
@@ -164,10 +165,25 @@ def test_a_whole_weight_counts_as_that_many_rows():
     assert result.details["effective_rows"] == [round(w.sum() ** 2 / (w @ w), 1)]
 
 
+def small_strata(rng):
+    """The bias of weighted centring must not add up over them."""
+    x, y = rng.normal(size=(2, 8_000))
+    chance = np.where(x * y > 0, 1, 0.1)
+    rows = np.flatnonzero(rng.random(8_000) < chance)[:2_000]
+    return x[rows], y[rows], {"weights": 1 / chance[rows], "strata": np.arange(2_000) % 250}
+
+
+@MAIN_TESTS
+def test_the_level_holds(test):
+    cases = {"sites": pvalues(test, sites, 60), "survey": pvalues(test, survey, 60, seed=1)}
+    if test is pairwise:
+        cases["small strata"] = pvalues(test, small_strata, 20, seed=2)
+    assert_levels(cases)
+
+
 @MAIN_TESTS
 @pytest.mark.parametrize("draw", [sites, survey])
-def test_level_and_power(test, draw):
-    assert rejections(test, draw, 60) <= at_most(60)
+def test_a_design_keeps_the_power_and_is_needed(test, draw):
     assert rejections(test, lambda rng: draw(rng, link=2.0), 5) >= 4
     assert rejections(test, draw, 10, plain=True) >= 5
 
@@ -185,7 +201,7 @@ def test_what_the_strata_explain_is_no_interaction():
     def test(x, y, **options):
         return bo.interaction_test(x, y, x + np.abs(third(x)), **options)
 
-    assert rejections(test, lambda rng: sites(rng, n=60), 40) <= at_most(40)
+    assert_level(pvalues(test, partial(sites, n=60), 52))
     assert rejections(test, lambda rng: sites(rng, n=60), 10, plain=True) >= 8
 
 
@@ -197,29 +213,20 @@ def test_rare_events_that_never_coincide_are_no_evidence(test):
     assert pvalue(test(x[rows], y[rows], weights=weights, n_resamples=199, rng=rng)) > 0.1
 
 
-def test_the_bias_of_weighted_centring_does_not_add_up_over_small_strata():
-    def draw(rng):
-        x, y = rng.normal(size=(2, 8_000))
-        chance = np.where(x * y > 0, 1, 0.1)
-        rows = np.flatnonzero(rng.random(8_000) < chance)[:2_000]
-        return x[rows], y[rows], {"weights": 1 / chance[rows], "strata": np.arange(2_000) % 250}
-
-    assert rejections(pairwise, draw, 20) <= at_most(20)
-
-
 @pytest.mark.parametrize("test", [bo.hsic_test, pairwise])
-@pytest.mark.parametrize("layout", ["across", "within", "weighted"])
-def test_groups_combine_with_strata_and_weights(test, layout):
-    def draw(rng, link=0.0, groups=True):
+def test_groups_combine_with_strata_and_weights(test):
+    def draw(layout, rng, link=0.0, groups=True):
         donor = rng.permutation(np.repeat(np.arange(24), rng.integers(3, 7, 24)))
         x, y = rng.normal(size=(2, 24))[:, donor] + 0.3 * rng.normal(size=(2, len(donor)))
         site = rng.integers(2, size=len(donor)) if layout == "across" else donor % 2
         design = {"weights": 1 + site} if layout == "weighted" else {"strata": site}
         return x, y + link * x, design | {"groups": donor if groups else None}
 
-    assert rejections(test, draw, 40) <= at_most(40)
-    assert rejections(test, lambda rng: draw(rng, groups=False), 10) >= 5
-    assert rejections(test, lambda rng: draw(rng, link=4.0), 5) >= 4
+    draws = {layout: partial(draw, layout) for layout in ("across", "within", "weighted")}
+    assert_levels({name: pvalues(test, draws[name], 36, i) for i, name in enumerate(draws)})
+    for each in draws.values():
+        assert rejections(test, partial(each, groups=False), 10) >= 5
+        assert rejections(test, partial(each, link=4.0), 5) >= 4
 
 
 def test_rows_are_permuted_wherever_that_is_exact():

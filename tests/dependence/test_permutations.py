@@ -1,6 +1,7 @@
 """The permutation tests: HSIC, joint independence, interaction and every pair."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,13 +17,19 @@ from bochner.dependence.grams import CenteredGrams
 from bochner.dependence.variables import Variable
 from bochner.inference.cyclic_shifts import Shifts
 from bochner.kernels import Brownian, Gaussian, Laplace
+from tests.level import assert_level, assert_levels
 
 METHODS = pytest.mark.parametrize("method", ["exact", "features"])
 QUICK = {"n_resamples": 39, "n_jobs": 1}
 
 
+def pvalues(test, repeats, seed=0):
+    """Cases that are pooled each need a `seed` of their own."""
+    return np.array([test(np.random.default_rng([7, i, seed])).pvalue for i in range(repeats)])
+
+
 def rejections(test, repeats):
-    return np.mean([test(np.random.default_rng([7, i])).pvalue <= 0.05 for i in range(repeats)])
+    return np.mean(pvalues(test, repeats) <= 0.05)
 
 
 def pairings(shifts):
@@ -67,17 +74,20 @@ def test_the_null_distribution_is_that_of_plain_permutations():
 
 
 @METHODS
-@pytest.mark.parametrize("margin", ["normal", "cauchy", "coin", "rare", "levels"])
-def test_the_level_holds(method, margin):
-    draw = {
+def test_the_level_holds(method):
+    margins = {
         "normal": lambda rng: rng.normal(size=(40, 2)),
         "cauchy": lambda rng: rng.standard_cauchy(40),
         "coin": lambda rng: rng.integers(2, size=40),
         "rare": lambda rng: rng.permutation(100) < 10,
         "levels": lambda rng: rng.choice(list("abc"), 40),
-    }[margin]
-    options = {"method": method, **QUICK}
-    assert rejections(lambda r: bo.hsic_test(draw(r), draw(r), rng=r, **options), 100) <= 0.11
+    }
+
+    def test(name, rng):
+        draw = margins[name]
+        return bo.hsic_test(draw(rng), draw(rng), method=method, rng=rng, **QUICK)
+
+    assert_levels({name: pvalues(partial(test, name), 80, i) for i, name in enumerate(margins)})
 
 
 @METHODS
@@ -154,7 +164,7 @@ def test_blocks_hold_the_level_for_time_series(method):
         return bo.hsic_test(x, y, kernel=Gaussian(), method=method, rng=rng, **QUICK, **options)
 
     assert rejections(test, 15) > 0.4  # rows are the wrong thing to permute
-    assert rejections(lambda rng: test(rng, block_length=40), 40) <= 0.15
+    assert_level(pvalues(partial(test, block_length=40), 80))
     x = signal.lfilter([1], [1, -0.7], np.random.default_rng(0).normal(size=400))
     assert bo.hsic_test(x, x**2, block_length="auto", method=method, rng=0, **QUICK).pvalue < 0.05
 
@@ -168,7 +178,7 @@ def test_groups_hold_the_level_for_cells_in_donors(method):
         return bo.hsic_test(x, y + link * x, groups=groups, method=method, rng=rng, **QUICK)
 
     assert rejections(lambda rng: test(rng, grouped=False), 10) > 0.6
-    assert rejections(test, 60) <= 0.12
+    assert_level(pvalues(test, 80))
     assert rejections(lambda rng: test(rng, link=4.0), 10) > 0.8
 
 
@@ -185,13 +195,12 @@ def test_three_variables_that_are_independent_only_in_pairs(method, kernel):
     assert bo.hsic_test(x, y, w, **options).pvalue > 0.05
 
 
-@pytest.mark.parametrize("free", range(3))
-def test_a_related_pair_is_no_interaction_whichever_variable_is_free(free):
-    def test(rng):
+def test_a_related_pair_is_no_interaction_whichever_variable_is_free():
+    def test(free, rng):
         a, b = rng.normal(size=(2, 40))
         return bo.interaction_test(*np.roll([b, a, a], free, axis=0), rng=rng, **QUICK)
 
-    assert rejections(test, 60) <= 0.12
+    assert_levels({free: pvalues(partial(test, free), 60, free) for free in range(3)})
 
 
 def test_the_interaction_statistic_is_lancasters():
@@ -223,7 +232,7 @@ def test_every_pair_holds_its_level_beside_related_columns_and_shared_gaps():
         pairs = bo.pairwise_dependence(table, nan_policy="omit", rng=rng, **QUICK).pairs
         return next(pair for pair in pairs if pair.columns != ("a", "a2"))
 
-    assert rejections(test, 100) <= 0.11
+    assert_level(pvalues(test, 100))
 
 
 def test_strength_is_the_distance_correlation_of_ranks():

@@ -14,6 +14,7 @@ from bochner.embeddings.components import principal_components
 from bochner.two_sample.learned import directions, triples
 from bochner.two_sample.neighbours import SIZES, STEPS, walks
 from bochner.two_sample.search import selection_set
+from tests.level import assert_levels
 
 QUICKLY = {"n_resamples": 99, "n_jobs": 1}
 
@@ -23,8 +24,8 @@ def rng():
     return np.random.default_rng(0)
 
 
-def pvalues(test, draw, repeats, **options):
-    rngs = map(np.random.default_rng, range(repeats))
+def pvalues(test, draw, repeats, seed=0, **options):
+    rngs = (np.random.default_rng([i, seed]) for i in range(repeats))
     return np.array([test(*draw(r), rng=r, **options, **QUICKLY).pvalue for r in rngs])
 
 
@@ -83,18 +84,18 @@ def test_the_rules_columns_are_named(rng):
     assert first.size == pytest.approx((2 / np.pi) ** 1.5, abs=0.15)
 
 
-@pytest.mark.parametrize(
-    ("test", "noise", "search"),
-    [(bo.mmd_test, 0, "auto"), (bo.phase_test, 0.7, "auto"), (bo.phase_test, 0.7, "more")],
-)
-def test_the_search_holds_the_level(test, noise, search):
-    def draw(rng):
+def test_the_search_holds_the_level():
+    def draw(rng, noise=0.7):
         x, y = rng.exponential(size=(2, 150, 3)) @ np.random.default_rng(0).normal(size=(3, 34))
         return x, y + noise * rng.laplace(size=y.shape)
 
-    found = pvalues(test, draw, 50, search=search)
-    assert np.sum(found <= 0.05) <= 7
-    assert np.sum(found <= 0.6) >= 15
+    cases = {
+        "mmd": pvalues(bo.mmd_test, lambda rng: draw(rng, noise=0), 50),
+        "phase": pvalues(bo.phase_test, draw, 50, seed=1),
+        "phase, more": pvalues(bo.phase_test, draw, 50, seed=2, search="more"),
+    }
+    assert_levels(cases)
+    assert all(np.sum(each <= 0.6) >= 15 for each in cases.values())
 
 
 def test_neighbourhoods_see_fine_structure():

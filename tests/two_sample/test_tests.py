@@ -14,6 +14,7 @@ from scipy.signal import lfilter
 import bochner as bo
 from bochner.kernels import Brownian, Gaussian, Kernel, Laplace
 from bochner.two_sample import differences
+from tests.level import assert_levels
 
 TESTS = {
     "mmd": bo.mmd_test,
@@ -24,7 +25,7 @@ TESTS = {
     "sme": partial(bo.asymmetry_test, method="sme"),
     "compare": bo.compare,
 }
-BLIND_TO_NOISE = ["phase", "sign flips", "sme"]
+INVARIANT_TO_NOISE = ["phase", "sign flips", "sme"]
 
 
 @pytest.fixture(params=TESTS)
@@ -38,11 +39,14 @@ def pair():
     return rng.exponential(size=(60, 2)), 0.1 + rng.exponential(size=(90, 2))
 
 
+def pvalues(test, draw, repeats, seed=0):
+    """Cases that are pooled each need a `seed` of their own."""
+    generators = (np.random.default_rng([i, seed]) for i in range(repeats))
+    return np.array([test(*draw(r), n_resamples=99, n_jobs=1, rng=r).pvalue for r in generators])
+
+
 def rejections(test, draw, repeats):
-    generators = map(np.random.default_rng, range(repeats))
-    return np.mean(
-        [test(*draw(r), n_resamples=99, n_jobs=1, rng=r).pvalue <= 0.05 for r in generators]
-    )
+    return np.mean(pvalues(test, draw, repeats) <= 0.05)
 
 
 def test_far_apart_samples_get_the_smallest_pvalue(test):
@@ -151,26 +155,44 @@ def test_a_row_number_is_left_out_with_a_warning(pair):
         assert bo.mmd_test(x, y, rng=0).pvalue == 1
 
 
+DONOR = np.repeat(np.arange(10), np.arange(10, 30, 2))
+
+
+def uneven(rng):
+    return rng.lognormal(size=(150, 2)), rng.lognormal(size=(25, 2))
+
+
+def donors(rng):
+    return rng.exponential(size=(2, len(DONOR), 2)) + rng.normal(size=(2, 10, 2))[:, DONOR]
+
+
+def noisy(rng):
+    x, y = rng.exponential(size=(2, 200, 2))
+    return x, y + rng.uniform(-2, 2, y.shape)
+
+
 @pytest.mark.parametrize("name", TESTS)
-def test_level_with_uneven_sizes(name):
-    def draw(rng):
-        return rng.lognormal(size=(150, 2)), rng.lognormal(size=(25, 2))
+def test_the_level_holds(name):
+    cases = {
+        "uneven sizes": pvalues(TESTS[name], uneven, 150),
+        "groups": pvalues(partial(TESTS[name], groups=(DONOR, DONOR)), donors, 100, seed=1),
+    }
+    if name in INVARIANT_TO_NOISE:
+        cases["noise"] = pvalues(TESTS[name], noisy, 120, seed=2)
+    assert_levels(cases)
+    assert rejections(TESTS[name], donors, 20) >= 0.3  # rows are the wrong thing to resample
 
-    assert rejections(TESTS[name], draw, 150) <= 0.1
+
+def test_the_mmd_sees_noise():
+    assert rejections(bo.mmd_test, noisy, 10) == 1
 
 
-@pytest.mark.parametrize("name", BLIND_TO_NOISE)
-def test_noise_is_ignored_and_skew_is_found(name):
-    def noisy(rng):
-        x, y = rng.exponential(size=(2, 200, 2))
-        return x, y + rng.uniform(-2, 2, y.shape)
-
+@pytest.mark.parametrize("name", INVARIANT_TO_NOISE)
+def test_skew_is_found_under_noise(name):
     def mirrored(rng):
         x, y = rng.exponential(size=(2, 400))
         return x, 2 - y + 0.3 * rng.normal(size=y.shape)
 
-    assert rejections(TESTS[name], noisy, 120) <= 0.1
-    assert rejections(bo.mmd_test, noisy, 10) == 1
     assert rejections(TESTS[name], mirrored, 20) >= 0.75
 
 
@@ -228,23 +250,12 @@ def test_small_samples_fall_back_to_the_exact_test(pair):
     assert bo.phase_test(*pair).method == "all_pairs"
 
 
-@pytest.mark.parametrize("name", TESTS)
-def test_groups_hold_the_level(name):
-    donor = np.repeat(np.arange(10), np.arange(10, 30, 2))
-
-    def draw(rng):
-        return rng.exponential(size=(2, len(donor), 2)) + rng.normal(size=(2, 10, 2))[:, donor]
-
-    assert rejections(partial(TESTS[name], groups=(donor, donor)), draw, 100) <= 0.11
-    assert rejections(TESTS[name], draw, 20) >= 0.3
-
-
-@pytest.mark.parametrize("length", [100, "auto"])
-def test_blocks_hold_the_level(length):
+def test_blocks_hold_the_level():
     def draw(rng):
         return np.split(lfilter([1], [1, -0.9], rng.normal(size=4200)), [100, 2150])[1:]
 
-    assert rejections(partial(bo.phase_test, block_length=length), draw, 120) <= 0.11
+    tests = {n: partial(bo.phase_test, block_length=n) for n in (100, "auto")}
+    assert_levels({n: pvalues(tests[n], draw, 120, seed) for seed, n in enumerate(tests)})
     assert rejections(bo.phase_test, draw, 20) >= 0.4
 
 
