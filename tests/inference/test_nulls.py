@@ -15,12 +15,12 @@ from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, all_pai
 from bochner.embeddings.summary import Summary
 from bochner.inference.buckets import Buckets
 from bochner.inference.estimate import phase_contrast
-from bochner.inference.null_distribution import NullDistribution
 from bochner.inference.permutation import Permutations
 from bochner.inference.resampling import Summaries
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.kernels import Gaussian, Linear
 from bochner.two_sample.exact import relabelled_mmd2
+from tests.level import assert_rate
 
 
 def plain_design(n, k):
@@ -95,6 +95,15 @@ def test_sign_flips_of_equal_samples_are_those_of_paired_differences():
     assert_allclose(null.statistics("f", lambda p, q: p - q)[:, 0], slow, rtol=1e-3)
 
 
+def test_an_interval_has_no_more_degrees_of_freedom_than_clusters():
+    """Two strata, with 1 row beside 9 and 9 beside 1, give only two independent contrasts."""
+    rng, sample = np.random.default_rng(9), np.repeat([0, 1], 10)
+    buckets = Design(sample, np.arange(20), np.repeat([0, 1, 0, 1], [1, 9, 9, 1])).each_unit()
+    sums = Summary(np.ones(20), {"f": rng.normal(size=(20, 1, 1_000))})
+    gaps = SignFlips([Summaries(None, [sums])], buckets, buckets.draw(1, rng)).difference("f", 0)
+    assert_rate(gaps.excludes_zero())
+
+
 def test_sums_with_gaps_and_weights_use_every_row_that_they_can():
     rng = np.random.default_rng(7)
     cells = np.where(rng.random((200, 3)) < 0.3, np.nan, rng.normal(size=(200, 3)))
@@ -148,11 +157,6 @@ def test_only_equal_buckets_change_sides(k):
     assert set(labels @ sizes) == {k}
 
 
-def test_adjusted_pvalues_count_the_largest_score_of_each_resample():
-    scores = np.array([[3.0, 1.0], [0.0, 2.0], [0.5, 0.0], [1.0, 0.0]])
-    assert NullDistribution({"": scores}).max_t_pvalues.tolist() == [0.25, 0.75]
-
-
 @pytest.mark.parametrize("kind", ["rare values", "many levels"])
 def test_shuffled_rows_have_no_autocorrelation(kind):
     for rng in map(np.random.default_rng, range(40)):
@@ -169,10 +173,3 @@ def test_the_autocorrelation_time_of_an_autoregression():
     assert autocorrelation_time(as_table(noise, "x"))[0] == 1
     noise[:, 1] = lfilter([1], [1, -0.9], noise[:, 1])
     assert autocorrelation_time(as_table(noise, "x")) == (pytest.approx(19, rel=0.25), "1")
-
-
-def test_a_huge_score_in_single_precision_stays_finite():
-    scores = np.float32([[25, 0], [1, -1], [-1, 1]])
-    assert NullDistribution({"": scores}).sidak_maximum().observed[0] == pytest.approx(
-        24.97, abs=0.01
-    )

@@ -99,12 +99,18 @@ class NullDistribution:
         return self.map(lambda values: np.concatenate([least, values[1:]]))
 
     def soft_maximum(self, inverse_temperature: float = 2.0) -> "NullDistribution":
-        """Combine z-scores as log(mean exp(βz)) / β, so one strong or several fair ones count.
+        """Combine z-scores as log(mean exp(λz)) / λ, so one strong or several fair ones count.
 
-        This is the fusing of Biggs, Schrab and Gretton, "MMD-FUSE", NeurIPS 2023. The default β is
+        This is the fusing of Biggs, Schrab and Gretton, "MMD-FUSE", NeurIPS 2023. The default λ is
         a convention.
         """
-        return self.map(partial(_soft_maximum, beta=inverse_temperature)).with_ties(absolute=1e-9)
+
+        def soft(z: Floats) -> Floats:
+            top = z.max(axis=-1, initial=-Z_LIMIT)
+            total = np.exp(inverse_temperature * (z - top[..., None])).sum(axis=-1).clip(1)
+            return top + np.log(total / max(z.shape[-1], 1)) / inverse_temperature
+
+        return self.map(soft).with_ties(absolute=1e-9)
 
     def sidak_maximum(self) -> "NullDistribution":
         """Reduce c z-scores to one, Φ⁻¹(Φ(max z)ᶜ), which is standard normal if they are."""
@@ -201,12 +207,6 @@ def _z_scores(values: Floats, log_p: bool) -> Floats:
     roots -= mean
     roots *= np.divide(1, spread, out=np.zeros_like(spread), where=varies)
     return roots
-
-
-def _soft_maximum(scores: Floats, beta: float) -> Floats:
-    top = scores.max(axis=-1, initial=-Z_LIMIT)
-    total = np.exp(beta * (scores - top[..., None])).sum(axis=-1).clip(1)
-    return top + np.log(total / max(scores.shape[-1], 1)) / beta
 
 
 def _sidak_maximum(scores: Floats) -> Floats:

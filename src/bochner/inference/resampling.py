@@ -174,10 +174,8 @@ class Scheme(ABC):
         least 1/1000, is a convention; benchmarks/nulls.py measures the level that it gives.
         """
         influence = influence * (np.abs(influence).sum(axis=0) > _ROUNDING)
-        independent, missed = (
-            self._independent(influence).transpose(1, 0, 2),
-            self._missed(influence),
-        )
+        independent = self._independent(influence).transpose(1, 0, 2)
+        missed = self._missed(influence)
         covariances = independent.mT @ independent + missed @ missed.mT
         variances, directions = np.linalg.eigh(covariances)
         few = np.minimum(np.bincount(self.buckets.sample).min(), np.reshape(rows, (-1, 1)))
@@ -204,12 +202,7 @@ class Scheme(ABC):
         return self.results[key]
 
     def statistics(
-        self,
-        name: str,
-        contrast: Contrast,
-        n_blocks: int | None = None,
-        *,
-        mixed: bool = False,
+        self, name: str, contrast: Contrast, n_blocks: int | None = None, *, mixed: bool = False
     ) -> Floats:
         """Return a whitened contrast for each draw and each block of a feature."""
         parts = [np.empty((self.n_draws, 0), np.float32)]

@@ -12,7 +12,7 @@ from bochner.inference.buckets import Buckets, Resamples
 from bochner.inference.estimate import ClusterVariance, Estimate
 from bochner.inference.resampling import Scheme, Signs, Summaries, scale_in_place
 
-_MISSED_ROWS = 4.5  # c = z²/2, as in the score interval of a share, at the z = 3 of a fused test
+_MISSED_ROWS = 4.5  # c = z²/2, as in the score interval of a share, at a combined test's z = 3
 
 
 class SignFlips(Scheme):
@@ -28,14 +28,14 @@ class SignFlips(Scheme):
         super().__init__(sources, buckets, draw)
         self.others = 1 - self.shares[buckets.sample, buckets.stratum]
         self.scale = narrow(self.others / self.precision.mean())
-        self._in_sets = buckets.bootstrap_cluster.max() < len(buckets.sample) / 2
+        self._in_clusters = buckets.bootstrap_cluster.max() < len(buckets.sample) / 2
         if buckets.n_samples > 2:
             factors = draw.signs * narrow(ratio(np.ones(1), self.scale))
             self.multipliers = self._against_rest(buckets.sample.astype(np.int16), factors)
             return
-        self._sides, sets = narrow(1.0 - 2 * buckets.sample), buckets.bootstrap_cluster
-        self._sets = csr_array((self._sides, (sets, np.arange(len(sets)))))
-        self.multipliers = Signs(draw.signs.take(np.unique(sets, return_index=True)[1], 1) > 0)
+        self._sides, codes = narrow(1.0 - 2 * buckets.sample), buckets.bootstrap_cluster
+        self._by_cluster = csr_array((self._sides, (codes, np.arange(len(codes)))))
+        self.multipliers = Signs(draw.signs.take(np.unique(codes, return_index=True)[1], 1) > 0)
 
     def coefficients(self) -> Floats:
         return self.draw.signs * (self._sides * self.scale)
@@ -58,7 +58,7 @@ class SignFlips(Scheme):
             mix = (weight * self.others[first])[:, None, None] * (pooled[1] > 0)
             owner = self.buckets.sample[first]
             p, q = (ratio(add_by(mix * each, owner), add_by(mix, owner))[owner] for each in (p, q))
-        elif not self._in_sets:  # residuals about a cell's own mean are too small
+        elif not self._in_clusters:  # residuals about a cell's own mean are too small
             count = np.bincount(cell)
             gain *= np.sqrt((count - self.others[first]) / np.maximum(count - 1, 1))[:, None, None]
         sums -= scale_in_place(p[cell], present)
@@ -72,7 +72,7 @@ class SignFlips(Scheme):
     def _independent(self, influence: Floats) -> Floats:
         if self.buckets.n_samples > 2:
             return influence
-        sums = self._sets @ influence.reshape(len(influence), -1)
+        sums = self._by_cluster @ influence.reshape(len(influence), -1)
         return sums.reshape(len(sums), *influence.shape[1:])
 
     def _missed(self, influence: Floats) -> Floats:
@@ -103,7 +103,8 @@ class SignFlips(Scheme):
         value, n = shares.sum(axis=0), int(codes.max()) + 1
         # Buckets that are flipped together share one estimated mean.
         factor = np.sqrt(n / max(n - 1, 1)) if n < len(sample) else 1.0
-        clusters = ClusterVariance(codes, factor, np.bincount(sample).min() - 1)
+        freedom = max(min(n, np.bincount(sample).min()) - 1, 1)
+        clusters = ClusterVariance(codes, factor, freedom)
         influence = shares - np.outer(self.weight * self.others * self.scale, value)
         return Estimate(value, influence, clusters)
 
