@@ -41,6 +41,7 @@ CHANGES = {  # the column, what happens to it, the kind, and words with {A} and 
     "counts times 60": ("count", lambda c: 60 * c, "unit", "as in another unit"),
     "shifted": ("size", lambda c: c + 1.5, "shift", "higher in {B}"),
     "shifted far": ("amount", lambda c: c + 1e6, "shift", "higher in {B}"),
+    "counts shifted a little": ("count", lambda c: c + 1.5, "shift", "higher in {B}"),
     "noisy": ("error", noisy, "spread", "{B} has extra spread of sd 1."),
     "rounded": ("size", lambda c: c.round(1), "rounding", "{B} is rounded to 0.1 in 'size'"),
     "a default": ("size", every(5, 2.25), "pile_up", "piles up at one value: it is "),
@@ -114,6 +115,18 @@ def test_a_column_that_is_0_all_day_is_said_to_be_0(sources, name):
     text = " ".join(each.description for each in (first, *first.echoes))
     assert "The mean is 0;" in text
     assert not any(words in text for words in ("multiple of", "between", "e-"))
+
+
+def test_a_unit_is_named_where_values_crowd_together():
+    """Distances between a few cities: an error of 1% in the factor puts them all out of line."""
+
+    def kind(rng):
+        x, y = rng.choice(rng.gamma(2, 500, 12).round(), (2, 2000)) + rng.integers(
+            5, size=(2, 2000)
+        )
+        return bo.compare(x, 1.609 * y, n_resamples=99, rng=rng).findings[0].kind
+
+    assert sum(kind(np.random.default_rng(seed)) == "unit" for seed in range(8)) >= 6
 
 
 def test_a_unit_for_only_some_rows_is_no_change_of_unit(sources):

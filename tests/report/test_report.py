@@ -108,8 +108,6 @@ def test_the_plot_of_a_vector_is_its_map():
     y[:50] += 3
     result = bo.compare({"embedding": list(x)}, {"embedding": list(y)}, rng=0)
     assert [ax.get_title() for ax in result.plot().axes] == ["embedding"]
-    with pytest.raises(bo.InputError, match=r'draw plot\("map"\)'):
-        result.plot("distributions")
 
 
 @pytest.mark.parametrize("kind", ["spectra", "distributions", "witness"])

@@ -107,7 +107,8 @@ def unit(found: Rejection) -> Change | None:
     times, i = max(factor, 1 / factor), int(factor > 1)
     if evidence.has_covariates and times < 1.5:
         return None  # the adjusted shift says more, since it has an interval
-    about = f"values of {name!r} are about {number(times, 3 if times < 10 else 2)} times as large"
+    digits = 3 if times < 10 and not found.variation else 2
+    about = f"values of {name!r} are about {number(times, digits)} times as large"
     return Change(
         factor,
         lambda sides: f"{about} in {sides[i]} as in {sides[1 - i]}, as in another unit",
@@ -239,11 +240,22 @@ def pile_up(found: Rejection) -> Change | None:
     """The change in the share of one value."""
     (name,), evidence = found.columns, found.evidence
     profile, units = evidence.profile(name), evidence.units(name)
-    if profile.rounding() or not (pile := profile.pile_up()) or profile.shares[pile] >= _NEARLY_ALL:
+    if profile.rounding() or not (pile := profile.pile_up()):
+        return None
+    if profile.shares[pile] >= _NEARLY_ALL or found.cell not in (None, pile[1]):
+        return None
+    if _common_values_moved(profile.shares[pile[0]], profile.shares[1 - pile[0]], pile[1]):
         return None
     mean = profile.value_in(*pile)
     value = units.value(mean, 6) if profile.exact[pile] else f"about {units.value(mean)}"
     return change_in_pile(name, value, profile.shares[:, pile[1]])
+
+
+def _common_values_moved(own: Floats, other: Floats, cell: int) -> bool:
+    """After a shift or a gain, each sample has common values that the other lacks: several."""
+    gains, least = own - other, (own[cell] - other[cell]) / 2
+    gained, lost = (gains > least) & (own > 2 * other), (-gains > least) & (other > 2 * own)
+    return bool(gained.sum() > 1 and lost.sum() > 1)
 
 
 def change_in_pile(name: str, value: str, shares: Floats) -> Change:

@@ -27,10 +27,17 @@ Clause: TypeAlias = Callable[[Sequence[str]], str]
 class Rejection(NamedTuple):
     """One column or pair in which a statistic stands out.
 
-    `about` is the `Statistic.finding`, and `position` the place among the statistic's own columns.
-    The `null` gives the errors of means, if rows were resampled. A learned statistic has the
-    `frequencies` at which it rejects. If A is made of periods, `variation` is the Kolmogorov
-    distance that they show among themselves.
+    Attributes
+    ----------
+    about, position
+        The `Statistic.finding`, and the place among the statistic's own columns.
+    null
+        Gives the errors of means, if rows were resampled.
+    frequencies
+        Those at which a learned statistic rejects.
+    variation, cell
+        If A is made of periods: the Kolmogorov distance that they show among themselves, and the
+        cell of the column's grid whose share is unusual.
     """
 
     evidence: Sums
@@ -41,6 +48,7 @@ class Rejection(NamedTuple):
     within_pairs: bool = False
     frequencies: Floats = np.empty(0)
     variation: float = 0.0
+    cell: int | None = None
 
 
 class Change(NamedTuple):

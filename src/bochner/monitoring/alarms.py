@@ -123,17 +123,17 @@ class Alarms:
         context += f"; {when} it was {ends}"
         omnibus = bool(value >= shown.omnibus_from)
         yield _Traced(draft(measure.kind, change=change, context=context), trace, omnibus)
-        for kind, cause in self._causes(measure, period, base):
+        for kind, cause in self._causes(measure, period, which, base):
             yield _Traced(draft(kind, change=cause, context=context * shown.relative), trace)
 
     def _causes(
-        self, measure: Measure, period: int, base: NDArray[np.bool_]
+        self, measure: Measure, period: int, which: int, base: NDArray[np.bool_]
     ) -> Iterator[tuple[FindingKind, Change]]:
         """Examine a column as `compare` does, against the pooled rows of some `base` periods."""
         (about, *_) = measure.kind.diagnosed_after or [measure.kind.name]
         if kinds := [kind for kind in KINDS if about in kind.diagnosed_after]:
             evidence, variation = self._evidence(period, base), self._variation(*measure.columns)
-            rejection = Rejection(evidence, about, measure.columns, variation=variation)
+            rejection = Rejection(evidence, about, measure.columns, variation=variation, cell=which)
             yield from ((kind, change) for kind in kinds if (change := kind.measure(rejection)))
 
     def _evidence(self, period: int, base: NDArray[np.bool_]) -> Sums:

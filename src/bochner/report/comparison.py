@@ -41,8 +41,7 @@ def plot_comparison(result: Comparison, kind: str | None) -> Figure:
     if fig is None and kind in PLOTS and (by_parts := result._plot_data.by_parts):
         fig = PLOTS[kind](by_parts)
     if fig is None:
-        instead = ' For a vector, draw plot("map").' * bool(result._plot_data.vector)
-        raise InputError(f"The {kind} plot needs {_NEEDS.get(kind, _VALUES)}.{instead}")
+        raise InputError(f"The {kind} plot needs {_NEEDS.get(kind, _VALUES)}.")
     return fig
 
 
@@ -179,7 +178,7 @@ def breakdown(result: Comparison) -> Figure | None:
 def _parts(ax: Any, shares: dict[str, float]) -> None:
     starts = np.cumsum([0, *shares.values()])
     for (part, share), start in zip(shares.items(), starts, strict=False):
-        ax.barh(0, share, left=start, color=_COLORS[part], label=f"{_PARTS[part]} {share:.0%}")
+        ax.barh(0, share, left=start, color=_COLORS[part], label=f"{_PARTS[part]} {share:z.0%}")
     ax.set(xlim=(0, 1), ylim=(-0.4, 0.4))
     ax.axis("off")
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)

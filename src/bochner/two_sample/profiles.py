@@ -97,10 +97,13 @@ class Profile:
         # The 0.1% point of Kolmogorov's distance, and the error of spreading a cell's rows evenly.
         chance = max(1.95 * np.sqrt((1 / self.n_rows).sum()), variation) + 2 / len(a)
         blur = (self.shares * ~self.exact).max(axis=1).sum() / 6
-        # B may have been rounded again, and steps cannot be lined up with an estimated factor.
+        # B may have been rounded again, and A's own steps are scaled too.
         slack = max(np.median(np.diff(np.unique(each))) for each in (a * factor, b)) / 2
         scaled, shifted = (_distance(each, b, slack) for each in (a * factor, a + np.median(b - a)))
-        if scaled < chance + blur and shifted > scaled + chance / 2:
+        # Values that crowd together fall out of line by as little as two errors of the factor.
+        error = np.abs(a[4:-4]).std() / sizes[0] * np.sqrt((1 / self.n_rows).sum())
+        fits = _distance(a * factor, b, slack + 2 * error * np.abs(b)) < chance + blur
+        if fits and shifted > scaled + chance / 2:
             return factor
         return self._factor_of_means(chance) if (self.shares * ~self.exact).max() > 0.5 else None
 
@@ -173,7 +176,7 @@ def distinct_in_as_many(counts: Floats, n_rows: Floats) -> Floats:
     return (1 - lost[:, None] ** counts).sum(axis=1)
 
 
-def _distance(a: Floats, b: Floats, slack: float) -> float:
+def _distance(a: Floats, b: Floats, slack: float | Floats) -> float:
     """Return Kolmogorov's distance between sorted values, which may each be off by `slack`."""
     gaps = (
         np.arange(1, len(p) + 1) - np.searchsorted(q, p + slack, "right")
