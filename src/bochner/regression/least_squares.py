@@ -10,7 +10,6 @@ from typing import Self
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri
-from scipy.optimize import nnls
 
 from bochner._arrays import Floats, Mask
 
@@ -99,6 +98,8 @@ def spectrum(matrix: Floats, *, least: float = 0, share: float = 0) -> tuple[Flo
 
 def convex_weights(columns: Floats) -> Floats:
     """Return the weights, 0 or more and summing to 1, that make the columns' mixture shortest."""
+    from scipy.optimize import nnls  # slow to load, and most comparisons never need it
+
     # Any solution of this problem without the constraint on the sum is a multiple of the one with.
     system = np.vstack([columns, np.ones(columns.shape[1])])
     weights = nnls(system, np.append(np.zeros(len(columns)), 1), maxiter=100 * columns.shape[1])[0]

@@ -13,6 +13,7 @@ from scipy.special import chdtrc, ndtr, rel_entr
 from bochner._arrays import Floats
 from bochner._compute.moments import FAR
 from bochner.embeddings.summary import ratio
+from bochner.inference.parametric import multinomial_counts
 from bochner.inference.resampling import Contingency, Scheme, Summaries
 
 _FEWEST = 5  # far values in both samples together
@@ -41,7 +42,7 @@ def missingness(scheme: Scheme) -> Floats:
     for j in np.flatnonzero(totals.any(axis=(1, 2))):
         sizes = [part.n_rows for part in source.parts]
         x, y, n, k = (
-            _redrawn(scheme, totals[j], sizes)
+            multinomial_counts(scheme, totals[j], sizes)
             if source.counts_rows
             else scheme.contingency("missing", int(j))
         )
@@ -111,22 +112,14 @@ def _levels(scheme: Scheme) -> Floats:
     names = source.features.encoding.levels
     if source.counts_rows:
         totals = (level_counts(source, name) for name in names)
-        tables = (_redrawn(scheme, each[:, each.any(axis=0)], each.sum(axis=1)) for each in totals)
+        tables = (
+            multinomial_counts(scheme, each[:, each.any(axis=0)], each.sum(axis=1))
+            for each in totals
+        )
     else:
         tables = (scheme.contingency("levels", 0, _cells(source, name)) for name in names)
     pvalues = [(_chi_square(t), rarest_cell(t), _one_sided_level(t)) for t in tables]
     return np.reshape(pvalues, (len(names), 3, scheme.n_draws))
-
-
-def _redrawn(scheme: Scheme, totals: Floats, sizes: Any) -> Contingency:
-    """Draw both samples' counts of disjoint cells from their mixture, after the observed ones."""
-    rng, (n, k) = scheme.sources[0].totals_rng, np.rint(sizes).astype(np.int64)
-    assert rng is not None
-    common = np.append(totals.sum(axis=0) / max(n + k, 1) * (1 - 1e-9), 0)
-    x, y = (rng.multinomial(size, common, scheme.n_draws - 1)[:, :-1] for size in (n, k))
-    return Contingency(
-        np.vstack([totals[0], x]), np.vstack([totals[1], y]), max(n, 1e-9), max(k, 1e-9)
-    )
 
 
 def _tails(scheme: Scheme) -> Floats:
@@ -138,7 +131,7 @@ def _tails(scheme: Scheme) -> Floats:
         if not (tested := own[..., 1:].sum(axis=0) >= _FEWEST).any():
             continue
         if source.counts_rows:  # the counts are nested, so draw those between the limits
-            *rings, n, k = _redrawn(
+            *rings, n, k = multinomial_counts(
                 scheme, -np.diff(own, append=0).reshape(2, -1).round(), _filled(source, j)
             )
             x, y = (

@@ -24,6 +24,7 @@ from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets
+from bochner.inference.parametric import chi_squares
 from bochner.inference.resampling import Contingency, Scheme, Summaries
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.two_sample.counts import minus_two_log_p, rarest_cell
@@ -39,7 +40,7 @@ _COMMONEST = 32  # values of a column that are counted one by one, unless the ta
 def ranks(scheme: Scheme) -> Floats:
     """The squared distance of P(X < Y) from a half, in standard errors."""
     if (source := scheme.source("ranks")).totals_rng:
-        return _beside_chance(scheme, _sketched_ranks(source), log_p=False)
+        return chi_squares(scheme, _sketched_ranks(source), degrees_of_freedom=1)
     name = "placements" if isinstance(scheme, SignFlips) else "ranks"
     return scheme.statistics(name, lambda p, q: p - q)
 
@@ -47,7 +48,7 @@ def ranks(scheme: Scheme) -> Floats:
 def repeats(scheme: Scheme) -> Floats:
     """Whether one sample's rows crowd on fewer values, as after rounding."""
     if (source := scheme.source("repeats")).totals_rng:
-        return _beside_chance(scheme, _from_cells(source, _crowded_cell), log_p=True)
+        return chi_squares(scheme, _from_cells(source, _crowded_cell), degrees_of_freedom=2)
     squares = scheme.statistics("repeats", lambda p, q: p - q).astype(np.float64)
     return minus_two_log_p(scheme, erfc(np.sqrt(squares / 2)).T)
 
@@ -244,10 +245,3 @@ def _crowded_cell(cells: Floats, rounded: Floats) -> float:
         )
     ]
     return -2 * float(np.log(np.clip(2 * min(pvalues), 1e-300, 1)))
-
-
-def _beside_chance(scheme: Scheme, observed: Any, *, log_p: bool) -> Floats:
-    """Put chi-squares above draws from their distribution, where no bucket holds their terms."""
-    rng = scheme.sources[0].totals_rng
-    assert rng is not None
-    return np.vstack([observed, rng.chisquare(1 + log_p, (scheme.n_draws - 1, len(observed)))])
