@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import bochner as bo
 from benchmarks.common import as_saved, best_times, generators, header, main, row
@@ -96,6 +97,41 @@ def small(options):
             pvalues = same.pvalue, noisy.signal_pvalue, shifted.pvalue, shifted.signal_pvalue
             found.append(np.array([*pvalues, noisy.pvalue]) <= 0.05)
         row(n, k, blank, *np.mean(found, axis=0))
+
+
+def sites(rng, n, mix):
+    """Sites that differ by far more than their rows do, in their means, spreads and shares."""
+    site = rng.choice(len(mix), n, p=mix)
+    u, v = 20 * site + rng.gamma(4, 0.5, n), (1 + site / 2) * rng.normal(size=n)
+    kind = np.where(rng.random(n) < 0.2 + 0.25 * site, "p", "q")
+    return pd.DataFrame({"site": np.take([*"xyz"], site), "u": u, "v": v, "kind": kind})
+
+
+def dated(rng, first, n_days):
+    """Days of 60 rows from one distribution. One value in twenty of `v` is missing."""
+    day = np.repeat(np.arange(first, first + n_days), 60)
+    u, kind = rng.gamma(4, 0.5, len(day)), rng.choice(["p", "q"], len(day))
+    v = np.where(rng.random(len(day)) < 0.05, np.nan, u + rng.normal(size=len(day)))
+    return pd.DataFrame({"date": np.datetime64("2024-01-01") + day, "u": u, "v": v, "kind": kind})
+
+
+def designs(options):
+    """Saved sketches with strata or periods, beside the same rows. `u` gets noise, or a shift."""
+    cells = {
+        "strata": lambda r: (sites(r, 1000, (0.7, 0.2, 0.1)), sites(r, 1000, (0.2, 0.3, 0.5))),
+        "time": lambda r: (dated(r, 0, 30), dated(r, 30, 10)),
+    }
+    header("sketched with", "none", "noise: signal", "shift", "shift, from rows")
+    for option, draw in cells.items():
+        found, asked = [], {option: "site" if option == "strata" else "date"}
+        for rng in generators(options, option, 200):
+            x, y = draw(rng)
+            a = as_saved(bo.sketch(x, n_jobs=1, rng=rng, **asked))
+            changed = [y.assign(u=y.u + by) for by in (0, rng.normal(size=len(y)), 0.18)]
+            same, noisy, shifted = (bo.compare(a, each, rng=rng, **QUICKLY) for each in changed)
+            of_rows = bo.compare(x, changed[2], strata=asked.get("strata"), rng=rng, **QUICKLY)
+            found.append([same.pvalue, noisy.signal_pvalue, shifted.pvalue, of_rows.pvalue])
+        row(f"`{option}`", *np.mean(np.array(found) <= 0.05, axis=0))
 
 
 def monitoring(options):
@@ -189,4 +225,4 @@ def ctt_power(options):
 
 
 if __name__ == "__main__":
-    main(level, power, small, monitoring, size, workers, ctt_speed, ctt_power)
+    main(level, power, small, designs, monitoring, size, workers, ctt_speed, ctt_power)

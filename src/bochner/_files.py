@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 from bochner._errors import InputError
 
 SKETCH, MODEL, PAGE = "a sketch", "a model", "a web page"
-_SAVED = {b"Sketch": SKETCH, b"PeriodSketch": SKETCH, b"Aligner": "an aligner"}
+_SAVED = {b"Sketch": SKETCH, b"Aligner": "an aligner"}  # by how the name of the class ends
 _SIGNATURES = {
     rb"PAR1": "a Parquet table",
     rb"\x89PNG|%PDF|<\?xml|<svg": "a picture or a document",
@@ -101,7 +101,7 @@ def _kind_of(path: Path) -> str | None:
     if re.match(rb"(?s)PK\x03\x04.{26}(0|header)\.npy", start):
         try:
             with zipfile.ZipFile(path) as archive:
-                named = re.search(rb'"type": "(\w+)"', archive.read("header.npy"))
+                named = re.search(rb'"type": "\w*?(Sketch|Aligner|)"', archive.read("header.npy"))
             return _SAVED.get(named[1], MODEL) if named else None
         except zipfile.BadZipFile:
             return None

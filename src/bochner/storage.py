@@ -32,6 +32,7 @@ _TYPES = {
     "FeatureMap": "embeddings.feature_map",
     "Grid": "embeddings.grid",
     "Sketch": "embeddings.sketch",
+    "StratifiedSketch": "embeddings.strata",
     "Clock": "embeddings.clock",
     "PeriodSketch": "embeddings.periods",
     "CauseEffectClassifier": "applications.causal",
@@ -52,7 +53,7 @@ _TYPES = {
     "Ridge": "learn.ridge",
 }
 
-_SKETCHES = ("Sketch", "PeriodSketch")  # all that differs between the formats
+_SKETCHES = ("Sketch", "PeriodSketch", "StratifiedSketch")  # all that differs between formats
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -351,7 +351,7 @@ def test_sketches_with_and_without_periods_do_not_mix(reference):
     mistakes = {
         "has no periods": lambda: bo.monitor(plain, new, time="date"),
         "periods are fixed": lambda: bo.monitor(reference, new, every="week"),
-        "reference for `monitor`": lambda: bo.compare(reference, new),
+        "different feature maps": lambda: bo.compare(reference, plain),
         "differ in their periods": lambda: reference.merge(plain),
         "no column 'date'": lambda: bo.sketch(new.drop(columns="date"), like=reference),
     }

@@ -19,6 +19,7 @@ from bochner.data.encoding import Encoding
 from bochner.data.fitted import encode_points, layout_of
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_FREQUENCIES
 from bochner.embeddings.sketch import Sketch
+from bochner.embeddings.strata import StratifiedSketch
 
 MAX_CLUSTERS = 50
 _STARTS = 16  # of the search for each new component
@@ -80,6 +81,8 @@ def sketch_kmeans(sketch: Sketch, n_clusters: int, *, rng: Seed = None) -> Clust
             f"`sketch` must be made by bochner.sketch(data); got {type(sketch).__name__}."
         )
     check_count("n_clusters", n_clusters, most=MAX_CLUSTERS)
+    if isinstance(sketch, StratifiedSketch):
+        raise InputError("Clusters are found in a sketch without `strata`.")
     encoding, generator = sketch.features.encoding, np.random.default_rng(rng)
     if encoding.levels:
         raise InputError(

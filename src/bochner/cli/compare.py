@@ -114,7 +114,7 @@ def compare(
     from bochner.comparison.compare import compare as compare_two
     from bochner.comparison.groups import compare_groups
     from bochner.comparison.reading import with_covariates
-    from bochner.embeddings.sketching import with_weights
+    from bochner.embeddings.sketching import with_strata, with_weights
 
     failures = _failures(fail_on, tolerance)
     choice = options.chosen(columns, exclude)
@@ -147,6 +147,7 @@ def compare(
         _finish(replace(series[0], notes=(*series._notes, *series[0].notes)), json, html, failures)
     with cluster(scheduler):
         read = with_weights(with_covariates(settings["given"], **choice), weights)
+        read = with_strata(read, settings["strata"] or ())
         x, y = (Named(p, open_data(p, scheduler, reading, **read)) for p in (a, str(b)))
         result = compare_two(x, y, **settings)
     _finish(result, json, html, failures)

@@ -37,6 +37,7 @@ def sketch(
     columns: options.Columns = None,
     exclude: options.Exclude = None,
     weights: options.Weights = None,
+    strata: options.Strata = None,
     seed: options.Seed = 0,
     n_jobs: options.Jobs = None,
     scheduler: Scheduler = None,
@@ -46,14 +47,21 @@ def sketch(
     """Reduce data of any size to a small file that can be merged and compared."""
     import bochner as bo
     from bochner.data.files import expand
-    from bochner.embeddings.sketching import open_source, with_time, with_weights
+    from bochner.embeddings.sketching import (
+        open_source,
+        strata_of,
+        with_strata,
+        with_time,
+        with_weights,
+    )
 
     paths = expand(files)
     options.check_output(output, *paths, like, kind=SKETCH)
     choice = options.chosen(columns, exclude)
     template = None if like is None else _load_sketch(like)
     plan, clock = getattr(template, "plan", template), getattr(template, "clock", None)
-    read = with_weights(choice, weights or (plan.weight_column if plan else None))
+    by = strata_of(template, options.split_names(strata))
+    read = with_weights(with_strata(choice, by), weights or (plan.weight_column if plan else None))
     read = with_time(read, clock.time if clock else time)
     with cluster(scheduler):
         name = files[0] if len(files) == 1 else f"{len(paths)} files"
@@ -67,6 +75,7 @@ def sketch(
             time=time,
             every=every,
             weights=weights,
+            strata=by,
             progress=True,
             n_jobs=n_jobs,
             rng=seed,

@@ -9,7 +9,6 @@ from numpy.typing import DTypeLike
 
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
-from bochner._errors import InputError
 from bochner._random import Seed, seeded
 from bochner.comparison.pipeline import compare_rows, compare_sums
 from bochner.comparison.reading import Roles, Streams, needs_rows, open_samples
@@ -17,6 +16,7 @@ from bochner.data.cells import is_a
 from bochner.data.table import Names, as_names
 from bochner.data.vectors import Vectors
 from bochner.design.options import BlockLength, DesignOptions, PerRow
+from bochner.embeddings.period_embeddings import as_plain
 from bochner.embeddings.periods import PeriodSketch
 from bochner.embeddings.sketching import (
     name_of,
@@ -162,10 +162,7 @@ def _with_series_named(x: Any, y: Any, columns: Names) -> tuple[Any, Any, Names]
 
 
 def _by_name(x: Any, y: Any) -> dict[str, Any]:
-    if any(isinstance(e.data if isinstance(e, Named) else e, PeriodSketch) for e in (x, y)):
-        raise InputError(
-            "A sketch with periods is a reference for `monitor`. To compare, sketch without `time`."
-        )
     first, x = x if isinstance(x, Named) else (name_of(x, "x"), x)
     second, y = y if isinstance(y, Named) else (name_of(y, "y"), y)
+    x, y = (as_plain(each) if isinstance(each, PeriodSketch) else each for each in (x, y))
     return {first: x, second if second != first else f"{second} again": y}

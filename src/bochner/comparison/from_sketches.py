@@ -1,6 +1,7 @@
 """The `Sums` of two sketches."""
 
 from dataclasses import replace
+from functools import reduce
 from itertools import compress
 
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from bochner._arrays import Floats
 from bochner._errors import InputError, listing
 from bochner.design.notes import neighbours_resemble
+from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.levels import bins_of
 from bochner.embeddings.parts import MIN_ROWS
 from bochner.embeddings.sketch import Sketch, under_one_map
+from bochner.embeddings.strata import StratifiedSketch
 from bochner.embeddings.summary import Summary, ratio
 from bochner.findings.checks import check_sketched, respelt
 from bochner.inference.buckets import Buckets
@@ -26,10 +29,41 @@ _ALIKE = 1.25  # the ratio up to which buckets count as equally full
 def evidence_from_sketches(
     a: Sketch, b: Sketch, names: tuple[str, str], rng: np.random.Generator
 ) -> Sums:
+    """Sum up the strata that both have. Without strata, each sketch is one."""
     a, b = under_one_map(a, b)
-    for sketch, name in zip((a, b), names, strict=True):
+    own, other = ({k: s for k, s in each._by_stratum.items() if s.values.n_rows} for each in (a, b))
+    pairs = [under_one_map(own[key], other[key]) for key in sorted(own.keys() & other.keys())]
+    for side, (sketch, name) in enumerate(zip((a, b), names, strict=True)):
         check_rows(sketch, name)
-    if size := _bucket_size_to_match(a, b):
+        if (n_rows := sum(pair[side].values.n_rows for pair in pairs)) < MIN_ALL_PAIRS:
+            raise InputError(
+                f"Only {n_rows} row(s) of {name} are in strata that the other has too."
+            )
+    sums = Sums.of_strata([_of_stratum(*pair, names, len(pairs) == 1, rng) for pair in pairs])
+    if not isinstance(a, StratifiedSketch):
+        return sums
+    features = reduce(FeatureMap.shared_with, (pair[0].features for pair in pairs), a.features)
+    sources = [replace(each, features=features) for each in sums.sources]
+    alone = [
+        s.n_rows - sum(pair[side].values.n_rows for pair in pairs) for side, s in enumerate((a, b))
+    ]
+    text = (
+        f"{alone[0]:,} row(s) of A and {alone[1]:,} of B are in strata that the other sample has "
+        "no sums of, and were left out."
+    )
+    return replace(
+        sums,
+        sources=sources,
+        shown=sources,
+        n_dropped=(a.n_dropped + alone[0], b.n_dropped + alone[1]),
+        notes=[*[Note(text, "lone_strata")] * any(alone), *sums.notes],
+    )
+
+
+def _of_stratum(
+    a: Sketch, b: Sketch, names: tuple[str, str], may_match: bool, rng: np.random.Generator
+) -> Sums:
+    if size := may_match and _bucket_size_to_match(a, b):
         a, b = _with_buckets_of(size, a), _with_buckets_of(size, b)
     values = Summaries(a.features, [_in_rows(s.values, s) for s in (a, b)], totals_rng=rng)
     checks = list(check_sketched([a.left_out, b.left_out], names[0]))
@@ -104,7 +138,7 @@ def _notes(a: Sketch, b: Sketch, values: Summaries) -> list[Note]:
 
 
 def check_rows(sketch: Sketch, name: str) -> None:
-    if (n_rows := sketch.values.n_rows) < MIN_ALL_PAIRS:
+    if (n_rows := sum(each.values.n_rows for each in sketch._by_stratum.values())) < MIN_ALL_PAIRS:
         more = f", and {sketch.n_dropped} left out" if sketch.n_dropped else ""
         raise InputError(
             f"{name} has {n_rows} usable row(s){more}; at least {MIN_ALL_PAIRS} are needed to "
@@ -115,7 +149,8 @@ def check_rows(sketch: Sketch, name: str) -> None:
 def _levels_in(sketch: Sketch, other: Sketch, name: str) -> list[str]:
     """List a category's levels. One too rare to have kept its name may have it in the other."""
     known, theirs = sketch.features.encoding.levels[name], [*other.unseen[name]]
-    counts = sketch.values.totals[f"levels of {name}"][bins_of(theirs, known)]
+    counts = sketch.values.totals[f"levels of {name}"]
+    counts = counts[bins_of(theirs, known, len(counts))]
     rare = (counts > 0) & (counts < MIN_ROWS * sketch.max_weight)
     return [*known, *sketch.unseen[name], *compress(theirs, rare)]
 
@@ -126,7 +161,10 @@ def _new_levels(a: Sketch, b: Sketch, values: Summaries) -> dict[str, tuple[str,
     for name, known in a.features.encoding.levels.items():
         if levels := [*{**a.unseen[name], **b.unseen[name]}]:
             counts = level_counts(values, name)
-            shares = ratio(counts[:, bins_of(levels, known)], counts.sum(axis=1, keepdims=True))
+            shares = ratio(
+                counts[:, bins_of(levels, known, counts.shape[1])],
+                counts.sum(axis=1, keepdims=True),
+            )
             top = int(np.ptp(shares**0.5, axis=0).argmax())
             found[name] = levels[top], shares[:, top]
     return found

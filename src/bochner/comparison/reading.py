@@ -20,9 +20,16 @@ from bochner.design.options import DesignOptions, is_name, keys_in
 from bochner.design.problem import Problem
 from bochner.design.study import check_same_order
 from bochner.embeddings.batches import check_columns
-from bochner.embeddings.planning import plan_sketch
 from bochner.embeddings.sketch import Sketch
-from bochner.embeddings.sketching import Source, check_kinds, check_weighted, open_weighted
+from bochner.embeddings.sketching import (
+    Source,
+    check_kinds,
+    check_weighted,
+    open_weighted,
+    plan_for,
+    strata_of,
+    with_strata,
+)
 from bochner.results.plain import Note
 from bochner.two_sample.question import Question
 from bochner.two_sample.sums import Sums
@@ -161,7 +168,7 @@ def open_samples(
     may_stream = not need_rows and (weights is None or is_name(weights))
     data = {name: fetched_if_small(each, always=not may_stream) for name, each in data.items()}
     if any(map(_is_stream, data.values())):
-        if need_rows:
+        if need_rows := [name for name in need_rows if name != "strata"]:
             raise InputError(
                 f"Cannot use `{need_rows[0]}` here: it needs the rows, which sketches do not keep."
             )
@@ -202,13 +209,14 @@ class Streams(NamedTuple):
         sketches = [each for each in data.values() if isinstance(each, Sketch)]
         if like := next(iter(sketches), None):
             check_kinds(like, options)
+        choice = with_strata(roles.choice, strata_of(like, roles.design.strata))
         sides: dict[str, Sketch | Source] = {}
         column, weighted_by = None, [each.weight_column for each in sketches if each.weight_column]
         for (name, each), own in zip(
             data.items(), [weights] * 2 if by_name else weights, strict=True
         ):
             if not isinstance(each, Sketch):
-                sides[name], found = open_weighted(each, name, options, own, like, **roles.choice)
+                sides[name], found = open_weighted(each, name, options, own, like, **choice)
                 column = found if own is not None else column or found
             elif own is None or (by_name and (len(sketches) == 1 or pick(weighted_by, own))):
                 sides[name] = each
@@ -228,7 +236,9 @@ class Streams(NamedTuple):
             samples = {
                 name: side.sample for name, side in sides.items() if isinstance(side, Source)
             }
-            like = plan_sketch(samples, rng, weights=weights, **choice)
+            like = plan_for(
+                samples, strata_of(None, self.roles.design.strata), rng, weights, **choice
+            )
         question.check_size(len(like.columns))
         if question.noise == "independent" and lacks_pairs(like):
             raise InputError(

@@ -15,7 +15,7 @@ from bochner.data.matching import ONLY_IN, named_like
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.data.table import Names, Table, as_names, fold, pick
 from bochner.embeddings.feature_map import FeatureMap, summarize_gaps
-from bochner.embeddings.levels import count_levels, count_unseen, fold_unseen
+from bochner.embeddings.levels import UNSEEN_BINS, count_levels, count_unseen, fold_unseen
 from bochner.embeddings.parts import as_one, hash_rows
 from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.weights import Weights, split_weights, weight_bound
@@ -103,7 +103,10 @@ def sketch_matched(
     for name, known in like.features.encoding.levels.items():
         column = columns[name]
         assert isinstance(column, Labels)
-        counts[f"levels of {name}"] = count_levels(column, known, weights)
+        earlier = like.values.totals.get(
+            key := f"levels of {name}", range(len(known) + UNSEEN_BINS)
+        )
+        counts[key] = count_levels(column, known, weights, len(earlier))
         unseen[name] = count_unseen(column, known)
         columns[name] = fold_unseen(column, known)
     for name, grid in like.features.grids.items():

@@ -20,9 +20,11 @@ from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid, rounded_up
 from bochner.embeddings.levels import pseudonym
 from bochner.embeddings.parts import MIN_ROWS, shortened
+from bochner.embeddings.period_embeddings import ABSENT, PLAIN
 from bochner.embeddings.period_sums import product_slices
 from bochner.embeddings.periods import PeriodSketch, cell_units
 from bochner.embeddings.sketch import Sketch
+from bochner.embeddings.strata import StratifiedSketch
 from bochner.embeddings.summary import Summary, added_at
 
 NUDGE = 2.0**-13  # of a scale: a shift that takes a billion rows to show
@@ -31,12 +33,14 @@ _ENOUGH = MIN_ROWS - 1e-6  # rows, as a weight over the largest weight
 
 def protected(sketch: Sketch | PeriodSketch) -> Sketch | PeriodSketch:
     """Return the sketch as it may be saved. One that keeps the rule already is unchanged."""
+    if isinstance(sketch, StratifiedSketch):
+        sketch = replace(sketch, strata={key: _protect(own) for key, own in sketch.strata.items()})
     return _protect(sketch) if isinstance(sketch, Sketch) else _protect_periods(sketch)
 
 
 def _protect(sketch: Sketch) -> Sketch:
     if 0 < (n_rows := sketch.values.n_rows) < MIN_ROWS:
-        _warn_withheld(f"The sketch has {n_rows} row(s)")
+        _warn_withheld(f"The sketch, or one of its strata, has {n_rows} row(s)")
         kept = {"n_withheld": sketch.n_rows, "n_weightless": sketch.n_dropped}
         sketch = replace(sketch.empty(), parts=sketch.parts, **kept)  # type: ignore[arg-type]
     unit, values, gaps = sketch.max_weight or 1.0, sketch.values, sketch.gaps
@@ -205,6 +209,8 @@ def _protect_periods(sketch: PeriodSketch) -> PeriodSketch:
         cells, units = sums[f"values of {name}"], cell_units(grid, features.encoding.scale[j])
         sparse = rows_behind(cells[:, : grid.n_cells].sum(axis=1, dtype=float)) < _ENOUGH
         cells[sparse] = sums["moments"][sparse, j] = sums["axes"][sparse, j] = 0
+        if "histograms" in sums:
+            sums["histograms"][sparse, j] = 0
         cells[:] = _safe_cells(grid, cells * units, unit) / units
     slices = product_slices(features.encoding) if sums["products"].size else {}
     for (first, a), (second, b) in product(slices.items(), repeat=2):
@@ -215,8 +221,15 @@ def _protect_periods(sketch: PeriodSketch) -> PeriodSketch:
             sums["products"][:, b, a] = block.mT
         elif second not in features.grids:
             block[:] = _round_weights(block, unit)
-    for name in ("missing", *(f"levels of {name}" for name in features.encoding.levels)):
-        sums[name] = _round_weights(sums[name], unit)
+    for name in [name.removeprefix(ABSENT) for name in sums if name.startswith(ABSENT)]:
+        whole, absent = total[:, None, None], sums[ABSENT + name]
+        kept = rows_behind(whole - absent) >= _ENOUGH
+        sums[PLAIN + name] *= kept
+        absent[:] = np.where(kept, _round_weights(absent, unit), whole)
+        if name == "pairs":
+            sums["pair products"] *= kept[..., 0]
+    counted = ("missing", "levels of ", "stand-ins of ", "histograms", PLAIN + "tails")
+    sums |= {k: _round_weights(v, unit) for k, v in sums.items() if k.startswith(counted)}
 
     unseen = {}
     for name, by_key in sketch.unseen.items():

@@ -24,11 +24,11 @@ Unseen = Mapping[str, int]
 
 
 def count_levels(
-    column: Labels, known: Sequence[str], weights: NDArray[np.float64] | None
+    column: Labels, known: Sequence[str], weights: NDArray[np.float64] | None, n_counts: int
 ) -> NDArray[np.float64]:
-    """Count each known level, and then the others in `UNSEEN_BINS` bins."""
-    places = _places(column, known, bins_of(column.levels, known))
-    return np.bincount(places + 1, weights, 1 + len(known) + UNSEEN_BINS)[1:].astype(np.float64)
+    """Count each known level, and then the others in as many bins as are left."""
+    places = _places(column, known, bins_of(column.levels, known, n_counts))
+    return np.bincount(places + 1, weights, 1 + n_counts)[1:].astype(np.float64)
 
 
 def count_unseen(column: Labels, known: Sequence[str], most: int = NAMES_KEPT) -> Unseen:
@@ -53,9 +53,9 @@ def fold_unseen(column: Labels, known: Sequence[str]) -> Labels:
     return Labels(_places(column, known, stand_ins).astype(np.int32), tuple(known) or ("",))
 
 
-def bins_of(levels: Sequence[str], known: Sequence[str]) -> NDArray[np.int64]:
+def bins_of(levels: Sequence[str], known: Sequence[str], n_counts: int) -> NDArray[np.int64]:
     """Return where `count_levels` counts some unseen levels."""
-    return len(known) + _hashes(levels) % UNSEEN_BINS
+    return len(known) + _hashes(levels) % (n_counts - len(known))
 
 
 def pseudonym(level: str) -> str:

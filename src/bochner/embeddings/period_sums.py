@@ -4,7 +4,7 @@
 sum. "missing" has a count for each column, and "moments" and "axes" each numeric column's x, x² and
 characteristic function. "values of" a column has the sums of its `Grid`, and "levels of" one its
 counts. "products" is the Gram matrix of each numeric column's presence, cosine and sine, and then
-the indicators of `paired_levels`.
+the indicators of `paired_levels`. See also `period_embeddings`.
 """
 
 from dataclasses import replace
@@ -21,8 +21,8 @@ from bochner.data.samples import hash_of
 from bochner.data.table import Table, pick
 from bochner.embeddings.batches import match_batch
 from bochner.embeddings.clock import Clock
-from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.levels import Unseen
+from bochner.embeddings.period_embeddings import embed_periods, plan_embeddings
 from bochner.embeddings.periods import NAMES_KEPT, PeriodSketch, cell_units, check_periods
 from bochner.embeddings.planning import fingerprint, fit_grids
 from bochner.embeddings.sketch import Sketch
@@ -47,8 +47,8 @@ def plan_periods(plan: Sketch, clock: Clock, sample: Table) -> PeriodSketch:
         assert isinstance(column, Labels)
         counts = np.bincount(column.positions(known) + 1, minlength=len(known) + 1)[1:]
         commonest = np.argsort(-counts[: len(known)], kind="stable")[:_LEVELS]
-        levels[name] = tuple(known[i] for i in commonest if counts[i])
-    features = FeatureMap(replace(encoding, levels=levels), grids=grids)
+        levels[name] = tuple(known[i] for i in commonest if counts[i]) or known[:1]
+    features = replace(plan_embeddings(replace(encoding, levels=levels), table), grids=grids)
     nothing, map_id = Summary(np.zeros(0), {}), fingerprint(plan.columns, features, plan.aside)
     plan = replace(plan, features=features, values=nothing, gaps=nothing, map_id=map_id)
     blank = PeriodSketch(clock, plan, np.empty(0, np.int64), {}, {}, {})
@@ -111,6 +111,7 @@ def sum_periods(like: PeriodSketch, table: Table, source: str, first_row: int) -
         places = np.minimum(labels.positions(levels), n_paired - 1)
         features += [places == level for level in range(n_paired)]
     sums["products"] = _products(features * (len(encoding.names) <= MOST_PAIRED), weight, period)
+    sums |= embed_periods(plan.features, table, batch.weights, period, len(keys))
     odd = dict.fromkeys(keys.tolist() if batch.odd else (), batch.odd)
     parts = zip(keys.tolist(), np.bincount(period).tolist(), checksums.tolist(), strict=True)
     return PeriodSketch(

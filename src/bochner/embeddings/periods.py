@@ -14,7 +14,7 @@ from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.levels import Unseen, add_unseen
 from bochner.embeddings.parts import MIN_ROWS, Parts, as_one, each_once, holds, warn_repeated
-from bochner.embeddings.sketch import Sketch
+from bochner.embeddings.sketch import Sketch, by_key
 
 MAX_PERIODS = 10_000
 NAMES_KEPT = 8
@@ -81,7 +81,7 @@ class PeriodSketch:
                 warn_repeated(both - total.n_rows - other.n_rows, names[repeated].tolist())
             if self.clock.counts_rows:
                 other = other.starting_at(int(total.keys.max(initial=-1)) + 1)
-            total = replace(total + other, parts=_by_key(total.parts, other.parts, tuple.__add__))
+            total = replace(total + other, parts=by_key(total.parts, other.parts, tuple.__add__))
         return total
 
     def last(self, n_periods: int) -> "PeriodSketch":
@@ -148,13 +148,13 @@ class PeriodSketch:
             keys=keys,
             sums=sums,
             unseen={
-                name: _by_key(own, b.unseen[name], lambda *both: add_unseen(both, NAMES_KEPT))
+                name: by_key(own, b.unseen[name], lambda *both: add_unseen(both, NAMES_KEPT))
                 for name, own in a.unseen.items()
             },
-            odd=_by_key(a.odd, b.odd, lambda x, y: {**x, **y}),
+            odd=by_key(a.odd, b.odd, lambda x, y: {**x, **y}),
             n_dropped=a.n_dropped + b.n_dropped,
             span=times[:1] + times[-1:],
-            parts=_by_key(a.parts, b.parts, lambda x, y: as_one(x + y)),
+            parts=by_key(a.parts, b.parts, lambda x, y: as_one(x + y)),
             max_weight=max(a.max_weight, b.max_weight),
         )
 
@@ -169,8 +169,8 @@ class PeriodSketch:
         return replace(self, plan=replace(self.plan, features=features), sums=sums)
 
     def _rekeyed(self, new: Mapping[int, int]) -> "PeriodSketch":
-        def kept(by_key: Mapping[int, Any]) -> dict[int, Any]:
-            return {new[key]: each for key, each in by_key.items() if key in new}
+        def kept(entries: Mapping[int, Any]) -> dict[int, Any]:
+            return {new[key]: each for key, each in entries.items() if key in new}
 
         unseen = {name: kept(own) for name, own in self.unseen.items()}
         return replace(self, unseen=unseen, odd=kept(self.odd), parts=kept(self.parts))
@@ -239,7 +239,3 @@ def _without_repeats(
     repeated = np.array([not all(kept[key]) for key in b.keys.tolist()], bool)
     n_dropped = 0 if len(repeated) and repeated.all() else b.n_dropped
     return a.take(of_a), replace(b.take(of_b), n_dropped=n_dropped), repeated
-
-
-def _by_key(first: Mapping[int, Any], second: Mapping[int, Any], join: Any) -> dict[int, Any]:
-    return {**first, **{k: join(first[k], v) if k in first else v for k, v in second.items()}}

@@ -78,15 +78,8 @@ def plan_sketch(
     }
     dense = replace(dense, columns={**dense.columns, **folded})
     encoding = _without_exact_values(Encoding.fit([dense], keep_constant=True, pooled=False), dense)
-    rows = fill_from_column(encoding.transform(dense.take(spread_rows(len(dense), 500))))
-    kernels = [Gaussian(bandwidth) for bandwidth in octave_ladder(rows, most=_BANDWIDTHS)]
-    banks = {
-        "mmd": kernel_bank(kernels, _FREQUENCIES, encoding.width, rng),
-        "phase": phase_bank(encoding, rng),
-    }
     grids = fit_grids(encoding, dense, _QUANTILES, wide=True)
-    features = FeatureMap(encoding, banks, columns=True, pairs=_pairs(encoding), grids=grids)
-    features = features.for_gaps_in([dense], rng)
+    features = replace(draw_features(encoding, dense, rng), grids=grids)
     first = next(iter(originals.values()))
     nothing = Summary(np.zeros(_count_buckets(features, dense)), {})
     aside = tuple(
@@ -109,6 +102,19 @@ def plan_sketch(
         aside=aside,
     )
     return sketch_matched(blank, kept.take(slice(0)), None, rng, Engine())
+
+
+def draw_features(encoding: Encoding, table: Table, rng: np.random.Generator) -> FeatureMap:
+    """Return features of each column, of pairs, and of whole rows at a ladder of bandwidths."""
+    rows = fill_from_column(encoding.transform(table.take(spread_rows(len(table), 500))))
+    kernels = [Gaussian(bandwidth) for bandwidth in octave_ladder(rows, most=_BANDWIDTHS)]
+    banks = {
+        "mmd": kernel_bank(kernels, _FREQUENCIES, encoding.width, rng),
+        "phase": phase_bank(encoding, rng),
+    }
+    return FeatureMap(encoding, banks, columns=True, pairs=_pairs(encoding)).for_gaps_in(
+        [table], rng
+    )
 
 
 def fingerprint(
@@ -157,12 +163,17 @@ def _microaggregated(column: Column) -> NDArray[np.float64]:
     return np.sort(np.where(counts[own] >= MIN_ROWS, values, others))
 
 
+def safe_center(column: Column, median: float) -> float:
+    """Return a value near the median that no few rows have."""
+    values = _microaggregated(column)
+    return float(values[np.abs(values - median).argmin()])
+
+
 def _without_exact_values(encoding: Encoding, table: Table) -> Encoding:
     """A median is one row's value, and so may the scale of a sparse column be."""
     centers, scales = [], []
     for name, center, scale in zip(encoding.numeric, encoding.center, encoding.scale, strict=True):
-        values, column = _microaggregated(table[name]), np.asarray(table[name])
-        centers.append(float(values[np.abs(values - center).argmin()]))
+        centers.append(safe_center(column := np.asarray(table[name]), center))
         few = np.count_nonzero(np.isfinite(column) & (column != center)) < 2 * MIN_ROWS
         coarse = few and not table.about(name).vector  # whose parts share a scale
         scales.append(float(2 ** np.round(np.log2(scale))) if coarse else scale)

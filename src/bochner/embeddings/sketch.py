@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from bochner._errors import InputError
 from bochner.data.table import About
@@ -63,6 +64,10 @@ class Sketch:
     @property
     def effective_rows(self) -> float:
         return self.values.effective_rows
+
+    @property
+    def _by_stratum(self) -> Mapping[str, "Sketch"]:
+        return {"": self}
 
     def merge(self, *others: "Sketch") -> "Sketch":
         """Return the sketch of all these data sets together.
@@ -141,3 +146,8 @@ def under_one_map(first: Sketch, other: object) -> tuple[Sketch, Sketch]:
         return first, other
     features = first.features.shared_with(other.features)
     return first._under(features), other._under(features)
+
+
+def by_key(first: Mapping[Any, Any], second: Mapping[Any, Any], join: Any) -> dict[Any, Any]:
+    """Return the entries of both, with those of one key joined."""
+    return {**first, **{k: join(first[k], v) if k in first else v for k, v in second.items()}}

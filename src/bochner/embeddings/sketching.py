@@ -24,6 +24,7 @@ from bochner.embeddings.period_sums import plan_periods, sum_periods
 from bochner.embeddings.periods import PeriodSketch
 from bochner.embeddings.planning import plan_sketch
 from bochner.embeddings.sketch import Sketch
+from bochner.embeddings.strata import StratifiedSketch, plan_strata, sketch_strata
 from bochner.embeddings.weights import attach_weights
 
 AnySketch = TypeVar("AnySketch", Sketch, PeriodSketch)
@@ -40,6 +41,7 @@ def sketch(
     categorical: Names = None,
     vectors: Vectors = None,
     weights: Any = None,
+    strata: Names = None,
     read_options: Mapping[str, Any] | None = None,
     progress: bool = False,
     n_jobs: int | None = None,
@@ -72,6 +74,9 @@ def sketch(
     weights
         Sampling weights: the name of a column or, for one table, an array. Sketches that are to be
         merged need them on one scale. One made `like` this uses the same column, if it has it.
+    strata
+        Columns such as a site, within whose combinations `compare` is to compare. There may be up
+        to 250. One made `like` this has the same.
     read_options
         For files, the options of `read_table`.
 
@@ -90,7 +95,12 @@ def sketch(
     plan = like.plan if isinstance(like, PeriodSketch) else like
     time = like.clock.time if isinstance(like, PeriodSketch) else time
     generator, asked = np.random.default_rng(rng), weights is not None
-    choice = with_time({"columns": columns, "exclude": exclude}, time)
+    strata = strata_of(like, strata)
+    if strata and (time is not None or every is not None):
+        raise InputError(
+            "A sketch has periods or `strata`, not both. `monitor` takes both on rows."
+        )
+    choice = with_time(with_strata({"columns": columns, "exclude": exclude}, strata), time)
     source, weights = open_weighted(data, "`data`", read_options, weights, plan, **choice)
     if plan is None:
         sample, cut = source.sample[0], time is not None or every is not None
@@ -98,7 +108,7 @@ def sketch(
         times = [clock.time] if clock and clock.time else []
         columns = [name for name in as_names(columns) if not pick(times, name)] or None
         samples, exclude = {source.name: source.sample}, [*as_names(exclude), *times]
-        plan = plan_sketch(samples, generator, columns=columns, exclude=exclude, weights=weights)
+        plan = plan_for(samples, strata, generator, weights, columns=columns, exclude=exclude)
         like = plan_periods(plan, clock, sample) if clock else plan
         warn_left_out(plan.left_out)
     seed, engine = int(generator.integers(2**63)), Engine(n_jobs=n_jobs)
@@ -113,6 +123,36 @@ def sketch(
     if asked:
         check_weighted([made], weights, source.name)
     return made
+
+
+def strata_of(like: Sketch | PeriodSketch | None, strata: Any) -> list[str]:
+    """Return the columns of strata: those of a sketch, which cannot change, or else those asked."""
+    names = [] if strata is None else strata if isinstance(strata, list | tuple) else [strata]
+    if not all(isinstance(each, str | int) for each in names) or len({*names}) < len(names):
+        raise InputError("For sketches and streams, `strata` must name columns.")
+    asked = as_names(names)
+    own = [*like.by] if isinstance(like, StratifiedSketch) else []
+    if like is not None and asked and {*map(fold, asked)} != {*map(fold, own)}:
+        raise InputError(
+            f"A sketch's `strata` are fixed, and this one has {listing(own) or 'none'}. To choose "
+            "others, make it again from its data, with `strata`."
+        )
+    return own or asked
+
+
+def plan_for(
+    samples: Mapping[str, tuple[Table, int]],
+    strata: Sequence[str],
+    rng: np.random.Generator,
+    weights: str | None,
+    columns: Names,
+    exclude: Names,
+) -> Sketch:
+    """Return an empty sketch for some samples, with their strata if there are any."""
+    columns = [name for name in as_names(columns) if not pick(strata, name)] or None
+    exclude = [*as_names(exclude), *strata]
+    plan = plan_sketch(samples, rng, columns=columns, exclude=exclude, weights=weights)
+    return plan_strata(plan, strata, {k: v[0] for k, v in samples.items()}) if strata else plan
 
 
 def check_like(
@@ -212,6 +252,7 @@ def open_weighted(
             "the sketch again from its data, with `weights`."
         )
     weights = (like.weight_column if like else None) if weights is None else str(weights)
+    choice = with_strata(choice, strata_of(like, None))
     return open_source(data, name, read_options, **with_weights(choice, weights)), weights
 
 
@@ -232,6 +273,17 @@ def with_weights(choice: Mapping[str, Names], weights: str | None) -> dict[str, 
     return {**choice, "columns": [*columns, weights]} if columns and weights else dict(choice)
 
 
+def with_strata(choice: Mapping[str, Any], strata: Sequence[str]) -> dict[str, Any]:
+    """Return a choice of columns that lets those of strata be read too."""
+    columns, exclude = (as_names(choice.get(name)) for name in ("columns", "exclude"))
+    exclude = [name for name in exclude if not pick(strata, name)]
+    return {
+        **choice,
+        "columns": [*columns, *strata] if columns else None,
+        "exclude": exclude or None,
+    }
+
+
 def with_time(choice: Mapping[str, Any], time: str | None) -> dict[str, Any]:
     """Return a choice of columns that lets the column of times be read too."""
     exclude = [name for name in as_names(choice.get("exclude")) if not pick([name], time)]
@@ -240,7 +292,8 @@ def with_time(choice: Mapping[str, Any], time: str | None) -> dict[str, Any]:
 
 def check_weighted(sketches: Sequence[Sketch], weights: str | None, source: str) -> None:
     """Refuse a column of weights that no sketch found in its data."""
-    if all(each.values.weights is None and each.n_rows for each in sketches):
+    parts = [part for each in sketches for part in each._by_stratum.values()]
+    if parts and all(each.values.weights is None and each.n_rows for each in parts):
         raise no_weights(weights, source)
 
 
@@ -275,9 +328,8 @@ def sketch_parts(
         index, start, name, batch = item
         if isinstance(like, PeriodSketch):
             return sum_periods(like, batch, name, start)
-        return sketch_batch(
-            like, batch, name, seed=[*seed, index], engine=replace(engine, n_jobs=1)
-        )
+        summing: Any = sketch_strata if isinstance(like, StratifiedSketch) else sketch_batch
+        return summing(like, batch, name, seed=[*seed, index], engine=replace(engine, n_jobs=1))
 
     sketches = ordered_map(work, numbered(), engine.n_jobs)
     shown = track(sketches, f"Sketching {label}", show=label is not None)

@@ -12,6 +12,7 @@ from bochner.data.files.formats import locate
 from bochner.data.frames import are_records
 from bochner.data.sources import is_path, is_table
 from bochner.embeddings.clock import UNDATED
+from bochner.embeddings.period_embeddings import without_embeddings
 from bochner.embeddings.periods import PeriodSketch
 from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.sketching import Source, name_of, open_weighted, with_time
@@ -43,6 +44,7 @@ def sketch_new(
     **reading: Any,
 ) -> New:
     """Cut batches by their times. One that has no column of times is one period."""
+    reference = without_embeddings(reference)
     total, untested, labels = reference.empty(), dict[str, str](), list[tuple[int, str, bool]]()
     kinds: dict[bool, str] = {}  # a batch with times, and one without
     for name, role, batch in _each(batches):
@@ -128,7 +130,7 @@ def _sketch(
     if isinstance(batch, Sketch | PeriodSketch):
         reference.check_like(batch)
         assert isinstance(batch, PeriodSketch)
-        return batch
+        return without_embeddings(batch)
     source, weights = open_weighted(
         batch, name, like=reference.plan, **with_time(reading, reference.clock.time)
     )
