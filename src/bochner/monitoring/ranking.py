@@ -9,6 +9,7 @@ import numpy as np
 from bochner._errors import InputError
 from bochner.comparison.tolerance import judge_closeness
 from bochner.embeddings.parts import MIN_ROWS
+from bochner.embeddings.period_embeddings import without_embeddings
 from bochner.embeddings.period_sums import MOST_PAIRED
 from bochner.embeddings.periods import MAX_PERIODS, PeriodSketch, periods_under_one_map
 from bochner.findings.columns import change_in_rows, row_count
@@ -51,7 +52,8 @@ def rank_periods(
     seed: int,
 ) -> PeriodComparisons:
     """`names` has those of the batches that were named or empty, by their periods' keys."""
-    reference, new = periods_under_one_map(reference.take(slice(-MOST_RANKED, None)), new)
+    reference = without_embeddings(reference).take(slice(-MOST_RANKED, None))
+    reference, new = periods_under_one_map(reference, new)
     clock, rng = reference.clock, np.random.default_rng(seed)
     windows = Windows.of(reference.keys, new.keys, clock.cycles * dated)
     measures, scores = [], []
