@@ -17,7 +17,7 @@ import bochner as bo
 from bochner.data.synthetic import add_noise, gamma_bags
 from bochner.kernels import Gaussian
 from bochner.learn.training import BagSampler, Minibatch, hold_out
-from bochner.nn import waves
+from bochner.nn import functional
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format1-network.npz"
 FORMAT_1_BAGS = [[[0.0], [1.0], [-1.0]], [[-3.0], [0.5], [3.0], [2.0]]]
@@ -120,7 +120,7 @@ def test_one_seed_gives_one_model_and_leaves_pytorch_as_it_was():
 def test_the_device_path_trains_the_same_network(features, monkeypatch):
     bags, options = gamma_bags(60, 50, 2, rng=0), {"features": features, "max_steps": 25}
     expected = regressor(**options).fit(bags).predict(bags)
-    monkeypatch.delattr(waves, "_FusedSums")
+    monkeypatch.delattr(functional, "_FusedSums")
     assert_allclose(regressor(device="cpu", **options).fit(bags).predict(bags), expected, rtol=1e-3)
 
 
