@@ -40,14 +40,14 @@ def plan_embeddings(encoding: Encoding, table: Table) -> FeatureMap:
 
 
 def embed_periods(
-    features: FeatureMap, table: Table, weights: Weights, period: NDArray[np.intp], n: int
+    features: FeatureMap, table: Table, weights: Weights, period: NDArray[np.intp], n_periods: int
 ) -> dict[str, NDArray[Any]]:
-    """Return the sums of each of n periods, whose rows come one period after another."""
+    """Return the sums of each period, whose rows come one period after another."""
     if not features.banks:
         return {}
     table, encoding = _folded(table, features.encoding), _embedded(features.encoding)
     banks = {name: bank[..., : encoding.width] for name, bank in features.banks.items()}
-    own = replace(features, encoding=encoding, banks=banks)
+    own, n = replace(features, encoding=encoding, banks=banks), max(n_periods, 1)
     summary, sums = own.summarize(table, period, n, Engine(n_jobs=1), weights), {}
     for name in summary.sums.keys() - {"levels", "moments"}:
         shape = summary.sums[name].shape
@@ -73,7 +73,7 @@ def embed_periods(
     sums["pair products"] = np.reshape(products, (len(features.pairs), n)).T
     for name, known in features.encoding.levels.items():
         sums[f"stand-ins of {name}"] = count(cast(Labels, table[name]).codes, len(known))
-    return {name: np.array(each) for name, each in sums.items()}
+    return {name: np.array(each[:n_periods]) for name, each in sums.items()}
 
 
 def without_embeddings(sketch: PeriodSketch) -> PeriodSketch:
