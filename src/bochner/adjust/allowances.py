@@ -78,6 +78,10 @@ class InstrumentEffect(Nuisance):
     n_columns: int
 
     @property
+    def fitted_columns(self) -> Collection[str]:
+        return self.maps.keys()
+
+    @property
     def gains(self) -> dict[str, Fit]:
         return {name: each.fit for name, each in self.maps.items() if each.fit and each.has_gain}
 

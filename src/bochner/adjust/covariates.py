@@ -5,7 +5,7 @@ covariates. A bias needs both to fail, in the same rows. Any statistic of weight
 be used, and the regression leaves it less noise to see through.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,6 +35,7 @@ _FEWEST_ROWS = 20
 _LEAST_SHARE = 0.1  # of the smaller sample's rows, that each must keep
 _UNITS_FOR_A_TERM = 5  # of the propensity model, in the smaller sample
 _MOST_TERMS = 150
+_CHANCE_FIT = 10.83  # of n·R²: the 0.999 quantile of χ² with one degree of freedom
 
 
 def adjust_for_covariates(
@@ -70,7 +71,11 @@ def adjust_for_covariates(
     _check_overlap(weights > 0, in_b, blame)
 
     balance = measure_balance(problem, weights, outside, (propensity, side), rng)
-    effect = CovariateEffect(regression, kept, outcomes.level_residuals(fitted, kept), balance)
+    levels, predicted = (
+        outcomes.level_residuals(fitted, kept),
+        outcomes.predicted(fitted, regression),
+    )
+    effect = CovariateEffect(regression, kept, levels, predicted, balance)
     weighted = replace(inside, design=replace(inside.design, weight=weights[supported])).take(kept)
     return replace(weighted, residuals=outcomes.residuals(fitted, kept), nuisances=(effect,))
 
@@ -80,12 +85,18 @@ class CovariateEffect(Nuisance):
     """The `regression` on the covariates, and which of its rows were `kept`.
 
     `levels` has, for each category, its common levels' indicators less their predictions.
+    `predicted` names the columns that depend on the covariates.
     """
 
     regression: Regression
     kept: Mask
     levels: Mapping[str, Floats]
+    predicted: Collection[str]
     balance: Balance
+
+    @property
+    def fitted_columns(self) -> Collection[str]:
+        return self.predicted
 
     def residualise(self, columns: Numbers) -> Numbers:
         padded = np.full((len(columns), len(self.kept)), np.nan)
@@ -132,6 +143,14 @@ class _Outcomes:
         for _ in range(2 * missing.any()):
             values = np.where(missing, values - regression.errors(values), values)
         return values
+
+    def predicted(self, fitted: Floats, regression: Regression) -> set[str]:
+        """Name the columns whose cross-fitted R² is more than chance gives."""
+        total, left = (
+            regression.weight @ regression.centered(each) ** 2
+            for each in (self.values, self.values - fitted)
+        )
+        return set(self.owners[regression.weight.sum() * (total - left) > _CHANCE_FIT * total])
 
     def residuals(self, fitted: Floats, rows: Mask) -> Numbers:
         explained = (1 - _LEFT_IN) * fitted[rows]

@@ -71,13 +71,13 @@ def compare_rows(
     """Adjust a problem, sum it and test it. With `allow`, do so once more for the signal."""
     problem, engine, own = adjust(problem, question, rng), question.engine, _own_generator(seed)
     if not question.allow:
-        return compare_sums(
-            sum_rows(problem, engine, rng, effort=question.effort), question, seed, rng
-        )
+        sums = sum_rows(problem, engine, rng, effort=_effort(problem, question))
+        return compare_sums(sums, question, seed, rng)
     problem = replace(problem, buckets=problem.deal(rng))
     mapped = adjust_for_instrument(problem, question.allow, engine, own)
-    tested = _test(sum_rows(problem, engine, rng), question, rng)
-    beyond = sum_rows(mapped, engine, own, only_signal=True)
+    effort = _effort(mapped, question)
+    tested = _test(sum_rows(problem, engine, rng, effort=effort), question, rng)
+    beyond = sum_rows(mapped, engine, own, effort=effort, only_signal=True)
     return conclude(_test_beyond(tested, beyond, question, own), question, seed, rng)
 
 
@@ -101,6 +101,11 @@ def _check_enough(problem: Problem) -> None:
         if n_rows < (least := 2 if problem.design.paired else MIN_ROWS):
             raise InputError(f"{source} has {n_rows} usable row(s); at least {least} are needed.")
     problem.check_units(2)
+
+
+def _effort(problem: Problem, question: Question) -> int:
+    """Search unless fits have left under three columns, in which pairs show all there is."""
+    return question.effort * (len(problem.searchable) >= min(3, len(problem.columns)))
 
 
 def _own_generator(seed: int) -> np.random.Generator:

@@ -1,6 +1,6 @@
 """Problem, their design, and their values before and after adjustment."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -34,6 +34,11 @@ class Nuisance:
 
     The later stages know an adjustment only through these methods. Each does nothing by default.
     """
+
+    @property
+    def fitted_columns(self) -> Collection[str]:
+        """The columns that carry the errors of this fit, which a search would find."""
+        return ()
 
     def residualise(self, columns: Numbers) -> Numbers:
         """Return columns less this effect. A later adjustment asks this for those it changes."""
@@ -128,6 +133,12 @@ class Problem(Study):
             nuisances=(),
             buckets=None,
         )
+
+    @property
+    def searchable(self) -> list[str]:
+        """The columns that carry no errors of a fit."""
+        fitted = {name for each in self.nuisances for name in each.fitted_columns}
+        return [name for name in self.columns if name not in fitted]
 
     def deal(self, rng: np.random.Generator) -> Buckets:
         return self.buckets or self.design.deal(rng, width=self.adjusted.encoding.width)

@@ -61,8 +61,8 @@ class Question:
 
     @property
     def effort(self) -> int:
-        """How widely to search. A search would find the errors of a fit, so then there is none."""
-        return 0 if self.allow or self.given else effort_of(self.search)
+        """How widely to search."""
+        return effort_of(self.search)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -112,6 +112,7 @@ class FeatureSearch:
 
     def _along_frequencies(self) -> Iterator[Summaries]:
         encoding, banks = self.samples.encoding, component_bank([*self._components.values()])
+        free = np.isin(encoding.owners, self.samples.searchable)
         # Two columns hide nothing from their pair, and a third of few rows teaches nothing.
         enough = min(np.bincount(self.buckets.sample)) >= _FEWEST_UNITS / 4
         enough &= min(self.samples.n_rows) >= _FEWEST_UNITS / self.effort
@@ -119,10 +120,15 @@ class FeatureSearch:
             single = self._views[-1].columns
             if self._views[-1].vector or len(single) > _TRIPLES_AMONG * self.effort:
                 single = single[:0]
-            training = self.split.a, self.split.b, encoding.owners, single
+            training = (
+                self.split.a * free,
+                self.split.b * free,
+                encoding.owners,
+                single[free[single]],
+            )
             if len(bank := learn_frequencies(*training, self.effort, self.rng)):
                 banks["learned"] = bank
-        if banks:
+        if banks := {name: bank * free for name, bank in banks.items()}:
             sums = self.samples.summarize(FeatureMap(encoding, banks), self.buckets, self.engine)
             yield self.split.held_out(sums, "learned") if "learned" in banks else sums
 
