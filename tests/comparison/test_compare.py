@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import bochner as bo
+from tests.level import assert_level
 
 
 def table(rng, n, **changed):
@@ -118,14 +119,14 @@ def test_a_flipped_correlation_is_named(rng, noise, verdict, n_extra):
 
 
 def test_independent_noise_weakens_a_correlation_without_changing_the_signal():
-    def verdict(rng):
+    def result(rng):
         x, y = rng.exponential(size=(2, 200, 3)) + rng.exponential(size=(2, 200, 1))
         y += rng.normal(size=y.shape)
-        return bo.compare(x, y, noise="independent", n_resamples=99, rng=rng).verdict
+        return bo.compare(x, y, noise="independent", n_resamples=99, rng=rng)
 
-    verdicts = [verdict(np.random.default_rng(seed)) for seed in range(80)]
-    assert verdicts.count("signal_differs") <= 11
-    assert verdicts.count("noise_like") >= 60
+    results = [result(np.random.default_rng(seed)) for seed in range(80)]
+    assert_level([each.signal_pvalue for each in results])
+    assert [each.verdict for each in results].count("noise_like") >= 60
 
 
 def test_a_category_that_changes_its_meaning_is_signal(rng):

@@ -1,5 +1,7 @@
 """Pairs, strata, weights and missing cells."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from scipy import stats
 
 import bochner as bo
 from benchmarks.problems import DESIGNS, biased, pairs, strata
+from tests.level import assert_level, assert_rate
 
 QUICKLY = {"n_resamples": 99, "n_jobs": 1}
 TESTS = [bo.compare, bo.mmd_test, bo.phase_test, bo.asymmetry_test]
@@ -17,10 +20,14 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("name", [name for name in DESIGNS if "alone" not in name])
-def test_level_and_power(name):
+NULLS = [name for name in DESIGNS if "alone" not in name]
+
+
+@cache
+def pvalues_under(name):
+    """Return those of one distribution, and those of one signal when B has noise."""
     pvalues = []
-    for rng in map(np.random.default_rng, range(100)):
+    for rng in map(np.random.default_rng, 60 * NULLS.index(name) + np.arange(60)):
         x, y, design = DESIGNS[name](rng)
         noisy = y + 0.7 * rng.normal(size=y.shape)
         pvalues.append(
@@ -29,8 +36,19 @@ def test_level_and_power(name):
                 bo.compare(x, noisy, rng=rng, **design, **QUICKLY).signal_pvalue,
             ]
         )
-    assert (np.sum(np.array(pvalues) <= 0.05, axis=0) <= 16).all()
-    assert (np.sum(np.array(pvalues) <= 0.5, axis=0) >= 10).all()
+    return np.transpose(pvalues)
+
+
+@pytest.mark.parametrize("null", [0, 1], ids=["one distribution", "one signal"])
+def test_false_alarms_over_all_designs(null):
+    assert_rate([pvalues_under(name)[null] <= 0.05 for name in NULLS])
+
+
+@pytest.mark.parametrize("name", NULLS)
+def test_level_and_power(name):
+    for pvalues in pvalues_under(name):
+        assert_level(pvalues)
+    x, y, design = DESIGNS[name](np.random.default_rng(99))
     found = bo.compare(x, y + np.eye(y.shape[1])[1] * 1.5, rng=0, **design).findings[0]
     assert (found.columns, found.kind) == (("1",), "shift")
     assert found.size == pytest.approx(1.5, abs=0.6)
@@ -39,8 +57,8 @@ def test_level_and_power(name):
 @pytest.mark.parametrize("test", TESTS[1:])
 @pytest.mark.parametrize("draw", [pairs, strata, biased])
 def test_the_plain_tests_take_designs(test, draw):
-    runs = [(draw(rng), rng) for rng in map(np.random.default_rng, range(40))]
-    assert sum(test(x, y, rng=r, **d, **QUICKLY).pvalue <= 0.05 for (x, y, d), r in runs) <= 7
+    runs = [(draw(rng), rng) for rng in map(np.random.default_rng, range(52))]
+    assert_level([test(x, y, rng=r, **d, **QUICKLY).pvalue for (x, y, d), r in runs])
     assert (
         sum(test(x, y + 1, rng=r, **d, **QUICKLY).pvalue <= 0.05 for (x, y, d), r in runs[:5]) >= 4
     )

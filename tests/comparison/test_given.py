@@ -1,6 +1,7 @@
 """Comparing like with like."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import bochner as bo
 from benchmarks import given
 from bochner.adjust.covariates import overlap_weights
 from bochner.design.design import Design
+from tests.level import assert_level
 
 QUICKLY = {"n_resamples": 99, "n_jobs": 1}
 
@@ -32,14 +34,44 @@ def people(rng, n=300, effect=0.0, older=8):
     return draw(0, 0), draw(older, effect)
 
 
+def results(draw, repeats, first_seed=0):
+    cases = (
+        (*draw(rng), rng) for rng in map(np.random.default_rng, first_seed + np.arange(repeats))
+    )
+    return [bo.compare(x, y, rng=rng, **design, **QUICKLY) for x, y, design, rng in cases]
+
+
 def verdicts(draw, repeats):
-    cases = ((*draw(rng), rng) for rng in map(np.random.default_rng, range(repeats)))
-    return [bo.compare(x, y, rng=rng, **design, **QUICKLY).verdict for x, y, design, rng in cases]
+    return [each.verdict for each in results(draw, repeats)]
+
+
+def with_months(rng):
+    return *(each.assign(months=each.age // 1 * 12) for each in people(rng)), {"given": "age"}
 
 
 def test_a_difference_in_the_mix_alone_is_none():
     assert verdicts(lambda rng: (*people(rng), {"exclude": "age"}), 3) == ["signal_differs"] * 3
-    assert verdicts(lambda rng: (*people(rng), {"given": "age"}), 25).count("no_difference") >= 21
+    nulls = [
+        (lambda rng: (*people(rng), {"given": "age"}), 25, 4),
+        (partial(given.donors, 40), 12, 3),
+        (partial(given.survey, 300), 12, 3),
+        (with_months, 8, 2),  # a column that the covariates fix
+    ]
+    pooled = []
+    for draw, repeats, most in nulls:
+        pooled += (pvalues := [each.pvalue for each in results(draw, repeats, len(pooled))])
+        assert np.count_nonzero(np.array(pvalues) <= 0.05) <= most
+    assert_level(pooled)
+
+
+def test_an_allowance_for_another_column_keeps_the_regression():
+    def draw(rng):
+        z, errors, other = rng.normal(size=(3, 2, 400))
+        z[1] += 0.5
+        x, y = ({"z": z[j], "y": 5 * z[j] + errors[j] + j / 2, "other": other[j]} for j in (0, 1))
+        return x, y, {"given": "z", "allow": {"other": "offset"}}
+
+    assert verdicts(draw, 4) == ["signal_differs"] * 4
 
 
 def test_noise_is_still_no_signal():
@@ -48,11 +80,6 @@ def test_noise_is_still_no_signal():
         return x, y.assign(pressure=y.pressure + rng.normal(0, 8, len(y))), {"given": "age"}
 
     assert verdicts(draw, 12).count("noise_like") >= 9
-
-
-@pytest.mark.parametrize(("draw", "n"), [(given.donors, 40), (given.survey, 300)])
-def test_it_combines_with_groups_and_weights(draw, n):
-    assert verdicts(lambda rng: draw(n, rng), 12).count("no_difference") >= 9
 
 
 @pytest.mark.parametrize("regressor", [None, LinearRegression()])
@@ -89,13 +116,6 @@ def test_an_outcome_of_two_values_is_compared_given_its_inputs(rng, words):
 
     (finding,) = bo.compare(draw(0, 0), draw(0.7, -1), given="z", rng=0).findings
     assert (finding.columns, finding.kind in ("shift", "category_shares")) == (("sold",), True)
-
-
-def test_a_column_that_the_covariates_fix_is_no_difference():
-    def draw(rng):
-        return *(each.assign(months=each.age // 1 * 12) for each in people(rng)), {"given": "age"}
-
-    assert verdicts(draw, 8).count("no_difference") >= 6
 
 
 def test_rows_without_a_counterpart_are_set_aside_and_counted(rng):

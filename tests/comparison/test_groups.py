@@ -8,6 +8,7 @@ from scipy.stats import f_oneway
 
 import bochner as bo
 from benchmarks.problems import many_groups
+from tests.level import assert_level
 
 QUICKLY = {"n_resamples": 99, "n_jobs": 1}
 
@@ -20,12 +21,12 @@ def rng():
 @pytest.mark.parametrize(("n_groups", "sizes"), [(3, (30, 100)), (35, (4, 20))])
 def test_one_test_over_all_groups_holds_both_levels(n_groups, sizes):
     pvalues = []
-    for rng in map(np.random.default_rng, range(40)):
+    for rng in map(np.random.default_rng, range(52)):
         tables = many_groups(rng, n_groups, sizes)
         a, b = (bo.compare_groups(each, "group", rng=rng, **QUICKLY) for each in tables)
         pvalues.append([a.pvalue, b.signal_pvalue])
-    assert (np.sum(np.array(pvalues) <= 0.05, axis=0) <= 7).all()
-    assert (np.min(pvalues, axis=0) < 0.4).all()
+    for each in np.transpose(pvalues):
+        assert_level(each)
 
 
 def test_many_small_differences_add_up(rng):

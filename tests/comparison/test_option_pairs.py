@@ -1,5 +1,6 @@
 """An option that is irrelevant to the data changes no clear verdict that another is needed for."""
 
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -30,14 +31,14 @@ def shifted(values, by):
     return values[0], values[1] + by
 
 
-def covariate(rng, effect):
-    z = rng.normal([[0], [0.5]], size=(2, N))
-    return {"z": z, "y": shifted(5 * z + rng.normal(size=(2, N)), effect)}
+def covariate(rng, effect, higher):
+    z = rng.normal([[0], [higher]], size=(2, N))
+    return {"z": z, "y": shifted(10 * z + rng.normal(size=(2, N)), effect)}
 
 
-def sites(rng, effect):
-    site = np.array([rng.choice(3, N, p=p) for p in ([0.5, 0.3, 0.2], [0.2, 0.3, 0.5])])
-    return {"site": site, "y": shifted(20 * site + rng.normal(size=(2, N)), effect)}
+def sites(rng, effect, mix):
+    site = np.array([rng.choice(3, N, p=p) for p in ([0.5, 0.3, 0.2], mix)])
+    return {"site": site, "y": shifted(100 * site + rng.normal(size=(2, N)), effect)}
 
 
 def survey(rng, effect):
@@ -69,10 +70,10 @@ def correlations(rng):
 
 SAME = "no_difference"
 NEEDED = {
-    "given": lambda rng: Case(covariate(rng, 0.8), {"given": "z"}),
-    "given, no change": lambda rng: Case(covariate(rng, 0), {"given": "z"}, SAME),
-    "strata": lambda rng: Case(sites(rng, 0.8), {"strata": "site"}),
-    "strata, no change": lambda rng: Case(sites(rng, 0), {"strata": "site"}, SAME),
+    "given": lambda rng: Case(covariate(rng, 0.8, -0.08), {"given": "z"}),
+    "given, no change": lambda rng: Case(covariate(rng, 0, 0.5), {"given": "z"}, SAME),
+    "strata": lambda rng: Case(sites(rng, 0.8, [0.5, 0.3, 0.2]), {"strata": "site"}),
+    "strata, no change": lambda rng: Case(sites(rng, 0, [0.2, 0.3, 0.5]), {"strata": "site"}, SAME),
     "weights": lambda rng: Case(survey(rng, 0.6), {"weights": "w"}),
     "weights, no change": lambda rng: Case(survey(rng, 0), {"weights": "w"}, SAME),
     "paired": lambda rng: Case(subjects(rng, rng.normal(0.6, size=N)), {"paired": True}),
@@ -111,28 +112,65 @@ def pairs_of_options():
     for needed, other in product(NEEDED, IRRELEVANT):
         first, second = NEEDED[needed](np.random.default_rng(0)).option, IRRELEVANT[other]
         shared = first.keys() & second.keys() - {"allow"}
-        if not shared and not any(each <= {*first, *second} for each in REFUSED):
+        refused = any(each <= {*first, *second} for each in REFUSED)
+        unequal_pairs = needed.startswith("weights") and other == "paired"
+        if not (shared or refused or unequal_pairs):
             yield needed, other
 
 
-def compare(needed, other, seed):
+def is_right(draw, seed, other, *, without=False):
     rng = np.random.default_rng(seed)
-    case = NEEDED[needed](rng)
+    case = draw(rng)
     columns = case.columns | {"u": 1 + rng.poisson(rng.gamma(2, 2, (2, N)))}
     x, y = (pd.DataFrame({name: c[j] for name, c in columns.items()}) for j in (0, 1))
-    options = case.option | other
-    if "allow" in options:
-        options["allow"] = case.option.get("allow", {}) | other.get("allow", {})
-    return case, bo.compare(x, y, rng=rng, **options, **STRICTLY)
-
-
-def is_right(case, result):
+    options = other if without else case.option | other
+    if "allow" in case.option and "allow" in other:
+        options["allow"] = case.option["allow"] | other["allow"]
+    result = bo.compare(x, y, rng=rng, **options, **STRICTLY)
     names_y = case.verdict == SAME or any("y" in each.columns for each in result.findings[:1])
     return result.verdict == case.verdict and names_y
 
 
-@pytest.mark.parametrize(("needed", "other"), pairs_of_options())
-def test_an_irrelevant_option_changes_no_clear_verdict(needed, other):
+def mostly(outcomes):
     """One run in a hundred may raise a false alarm, so two right ones make up for a wrong one."""
-    right = (is_right(*compare(needed, IRRELEVANT[other], seed)) for seed in range(3))
-    assert next(right) or all(right)
+    return next(outcomes) or all(outcomes)
+
+
+@pytest.mark.parametrize(("needed", "other"), [*pairs_of_options()])
+def test_an_irrelevant_option_changes_no_clear_verdict(needed, other):
+    assert mostly(is_right(NEEDED[needed], seed, IRRELEVANT[other]) for seed in range(3))
+
+
+@pytest.mark.parametrize("needed", NEEDED)
+def test_each_case_does_need_its_option(needed):
+    plain = {
+        "search": "off",
+        "columns": ["y", "p", "q"][: {"search": 3, "noise": 2}.get(needed, 1)],
+    }
+    assert mostly(not is_right(NEEDED[needed], seed, plain, without=True) for seed in range(3))
+
+
+def mirrored(rng, option):
+    """The errors of y change their skew, which shows only once z or the subject is taken out."""
+    z = rng.integers(3, size=(2, N)) if option != "paired" else both(rng.normal(size=N))
+    errors = (rng.gamma(0.5, size=(2, N)) - 0.5) * [[1], [-1]]
+    columns = {"z": z, "y": shifted(10 * np.array(z) + errors, 100)}
+    return Case(columns, {option: option == "paired" or "z"})
+
+
+@pytest.mark.parametrize("option", ["given", "strata", "paired"])
+def test_an_offset_in_the_column_itself_hides_no_change_of_shape(option):
+    draw = partial(mirrored, option=option)
+    assert mostly(is_right(draw, seed, {"allow": "offset"}) for seed in range(3))
+
+
+def test_a_pair_has_one_weight():
+    rng = np.random.default_rng(0)
+    x, y, w, other = rng.uniform(1, 3, (4, 40))
+    results = [
+        bo.compare(x, y, paired=True, weights=weights, rng=0)
+        for weights in [(w, w), (w, 4 * w), (None, w), (w, None)]
+    ]
+    assert len({(each.pvalue, each.signal_pvalue) for each in results}) == 1
+    with pytest.raises(bo.InputError, match="differ within pairs"):
+        bo.compare(x, y, paired=True, weights=(w, other))

@@ -8,6 +8,7 @@ import pytest
 
 import bochner as bo
 from benchmarks.instruments import EDGES
+from tests.level import assert_rate
 
 QUICKLY = {"n_resamples": 19, "n_jobs": 1, "rng": 0}
 BOTH = pytest.mark.parametrize(
@@ -20,14 +21,17 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("change", EDGES.values(), ids=EDGES)
-def test_at_the_edge_it_is_seldom_settled(rng, change):
+def test_at_the_edge_it_is_seldom_settled(rng):
     """Each column is one repeat. A column is outside only at its share of alpha."""
-    x, y = rng.normal(size=(2, 60, 1000))
-    y = np.array([change(each, rng) for each in y])
-    found = [each.within for each in bo.compare(x.T, y.T, tolerance=0.3, **QUICKLY).distances]
-    assert found.count(True) <= 9
-    assert found.count(False) <= 2
+    within = []
+    for change in EDGES.values():
+        x, y = rng.normal(size=(2, 90, 1000))
+        y = np.array([change(each, rng) for each in y])
+        found = [each.within for each in bo.compare(x.T, y.T, tolerance=0.3, **QUICKLY).distances]
+        assert found.count(True) <= 12
+        assert found.count(False) <= 2
+        within += [each is True for each in found]
+    assert_rate(within)
 
 
 @BOTH

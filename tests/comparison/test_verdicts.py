@@ -6,6 +6,7 @@ import pytest
 
 import bochner as bo
 from benchmarks.nulls import Cell
+from tests.level import assert_level
 
 BOTH = pytest.mark.parametrize(
     "reference", [lambda rows: rows, lambda rows: bo.sketch(rows, rng=0)], ids=["rows", "sketch"]
@@ -34,11 +35,10 @@ def test_noise_on_sparse_columns_is_not_signal(cell):
     pvalues = np.array(
         [
             bo.compare(*cell.draw(rng), n_resamples=99, n_jobs=1, rng=rng).signal_pvalue
-            for rng in map(np.random.default_rng, range(50))
+            for rng in map(np.random.default_rng, range(52))
         ]
     )
-    assert np.sum(pvalues <= 0.05) <= 8
-    assert np.sum(pvalues <= 0.8) >= 5
+    assert_level(pvalues)
 
 
 def test_a_small_sketch_that_drew_one_rare_row_of_six_is_not_signal():
@@ -49,7 +49,7 @@ def test_a_small_sketch_that_drew_one_rare_row_of_six_is_not_signal():
         options = {"n_jobs": 1, "rng": rng}
         return bo.compare(bo.sketch(x, **options), noisy, n_resamples=99, **options).signal_pvalue
 
-    assert sum(pvalue(np.random.default_rng(seed)) <= 0.05 for seed in range(40)) <= 9
+    assert_level([pvalue(np.random.default_rng(seed)) for seed in range(52)])
 
 
 def test_a_shift_is_not_blamed_on_the_columns_that_it_is_collinear_with():

@@ -9,6 +9,7 @@ import pytest
 import bochner as bo
 from benchmarks.instruments import AFFINE, CHANGES, MARKERS, OTHER_NOISES, instrument
 from bochner.instruments.coarsening import lattice_of
+from tests.level import assert_level
 
 QUICKLY = {"n_resamples": 99, "n_jobs": 1}
 
@@ -33,9 +34,8 @@ def test_offsets_gains_and_noise_are_no_signal_but_a_mirrored_column_is():
         x, y = rng.chisquare(4, (2, 400, 2))
         return x, instrument(y * [1, sign], rng)[0]
 
-    pvalues = signal_pvalues(draw, 50, allow=AFFINE)
-    assert np.sum(pvalues <= 0.05) <= 7
-    assert np.sum(pvalues <= 0.6) >= 10
+    pvalues = signal_pvalues(draw, 52, allow=AFFINE)
+    assert_level(pvalues)
     assert np.sum(signal_pvalues(lambda r: draw(r, -1), 6, allow=AFFINE) <= 0.05) >= 5
 
 
@@ -58,15 +58,24 @@ def test_only_what_is_allowed_is_hidden(allow, change, differs):
     assert (np.median(signal_pvalues(draw, 5, allow=allow)) <= 0.03) == differs
 
 
-@pytest.mark.parametrize("word", OTHER_NOISES)
-def test_other_noise_on_real_columns_is_suggested_and_allowed(people, word):
-    def draw(rng, change=lambda y, rng: y):
-        x, y = np.split(rng.choice(people.to_numpy(), 2000, replace=False), 2)
-        return OTHER_NOISES[word](x, change(y, rng), rng)
+def with_other_noise(people, word, rng, change=lambda y, rng: y):
+    x, y = np.split(rng.choice(people.to_numpy(), 2000, replace=False), 2)
+    return OTHER_NOISES[word](x, change(y, rng), rng)
 
+
+def test_other_noise_on_real_columns_is_no_signal_once_it_is_allowed(people):
+    pvalues = np.array(
+        [signal_pvalues(partial(with_other_noise, people, w), 18, allow=w) for w in OTHER_NOISES]
+    )
+    assert (np.sum(pvalues <= 0.05, axis=1) <= 4).all()
+    assert_level(pvalues)
+
+
+@pytest.mark.parametrize("word", OTHER_NOISES)
+def test_other_noise_on_real_columns_is_suggested_and_hides_no_change(people, word):
+    draw = partial(with_other_noise, people, word)
     plain = [bo.compare(*draw(r), rng=r, **QUICKLY) for r in map(np.random.default_rng, range(5))]
     assert sum(f'allow="{word}"' in " ".join(each.notes) for each in plain) >= 3
-    assert np.sum(signal_pvalues(draw, 16, allow=word) <= 0.05) <= 4
     for change, noise in CHANGES.values():
         found = signal_pvalues(partial(draw, change=change), 3, allow=word, noise=noise)
         assert np.median(found) <= 0.05
@@ -77,7 +86,7 @@ def test_a_gain_that_the_phases_cannot_tell_makes_no_signal():
         x, y = rng.normal(size=(2, 500, 3))
         return x, instrument(y, rng)[0]
 
-    assert np.sum(signal_pvalues(draw, 20, allow=["offset", "gain"]) <= 0.05) <= 3
+    assert_level(signal_pvalues(draw, 52, allow=["offset", "gain"]))
 
 
 def test_an_instrument_is_no_signal_within_strata_that_lie_far_apart():
@@ -87,7 +96,33 @@ def test_an_instrument_is_no_signal_within_strata_that_lie_far_apart():
         x, y = (rng.chisquare(4, (600, 3)) + 9 * own[:, None] for own in sites)
         return x, instrument(y, rng)[0]
 
-    assert np.sum(signal_pvalues(draw, 20, allow=AFFINE, strata=sites) <= 0.05) <= 2
+    assert_level(signal_pvalues(draw, 52, allow=AFFINE, strata=sites))
+
+
+INSTRUMENTS = [
+    (lambda x, y, rng: (x, y + 7 + rng.normal(size=len(y))), "offset"),
+    (lambda x, y, rng: (x, 1.5 * y + 7 + rng.normal(size=len(y))), AFFINE),
+    (lambda x, y, rng: (x, y * np.exp(0.08 * rng.normal(size=len(y)))), "proportional"),
+    (lambda x, y, rng: (rng.poisson(3 * x), rng.poisson(9 * y)), "counts"),
+]
+
+
+@pytest.mark.parametrize("option", ["given", "strata", "paired"])
+def test_an_instrument_is_no_signal_after_another_adjustment(option):
+    """`z` makes most of `y`: as a covariate in another mix, or as a subject that is in both."""
+
+    def pvalue(seed):
+        rng, (measure, words) = np.random.default_rng(seed), INSTRUMENTS[seed % len(INSTRUMENTS)]
+        z = rng.normal([[0], [0.5]], size=(2, 200))
+        z[1] = z[1] if option == "given" else z[0]
+        errors = rng.gamma(2, size=z.shape)
+        y, other = measure(*(30 + 5 * z + errors), rng), errors + rng.gamma(2, size=z.shape)
+        tables = ({"z": z[j], "y": y[j], "other": other[j]} for j in (0, 1))
+        return bo.compare(
+            *tables, allow={"y": words}, rng=rng, **{option: "z"}, **QUICKLY
+        ).signal_pvalue
+
+    assert_level([*map(pvalue, range(52))])
 
 
 def test_a_shared_detection_limit_is_named(people, rng):
@@ -161,7 +196,7 @@ def test_the_step_of_rounded_values_is_found(rng, step, dtype):
     assert lattice_of(rng.normal(size=300)) is None
 
 
-def test_the_level_holds_on_many_real_columns(data):
+def test_an_instrument_on_many_real_columns_is_no_signal(data):
     cells = pd.read_parquet(data / "two_sample" / "cytof_replicates.parquet")
     cells = np.log1p(cells.query("person == 1 and visit == 'baseline' and day == 1")[MARKERS])
 

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.stats import wasserstein_distance
+from scipy.stats import norm, wasserstein_distance
 
 import bochner as bo
 from bochner._compute.engine import Engine
 from bochner.instruments.distance import between_levels, between_numbers
 from bochner.instruments.sides import Side, Sides
+from tests.level import assert_level
 
 QUICKLY = {"n_resamples": 99, "n_jobs": 1, "rng": 0}
 
@@ -54,13 +55,15 @@ def test_noise_does_not_bias_the_gain_as_it_does_the_spreads(rng):
 
 
 def test_intervals_cover_the_truth_and_are_not_vacuous(rng):
-    x, signal = rng.chisquare(4, (2, 3000, 40))
+    x, signal = rng.chisquare(4, (2, 3000, 64))
     y = -2 + 0.8 * (signal + 1.5 * rng.normal(size=x.shape))
     found = [e for e in bo.compare(x, y, **QUICKLY).breakdown_by_column.values() if e.separable]
     ends = np.array([(e.offset_interval, e.gain_interval, e.noise_interval) for e in found])
     truth = np.array([-2, 0.8, 1.2])
-    assert len(found) >= 30
-    assert np.all(np.mean((ends[..., 0] <= truth) & (truth <= ends[..., 1]), axis=0) >= 0.75)
+    for j, symmetric in enumerate([np.positive, np.log, np.square]):  # on which scale each is
+        low, high = symmetric(ends[:, j]).T
+        errors = ((low + high) / 2 - symmetric(truth[j])) / (high - low) * 2 * norm.isf(0.025)
+        assert_level(2 * norm.sf(np.abs(errors)))
     assert np.median(np.ptp(ends[:, 1], axis=1)) < 0.25
 
 

@@ -162,7 +162,8 @@ class Study:
             )
             if not keep.any():
                 raise InputError(f"No rows are left to compare. {notes[-1]}")
-        return replace(self.take(keep), notes=tuple(notes))
+        kept = self.take(keep)
+        return replace(kept, design=_weighted_by_pair(kept.design), notes=tuple(notes))
 
     def result(
         self, null: NullDistribution, method: str, seed: int, /, **details: Any
@@ -194,6 +195,21 @@ def fit_encoding(tables: Sequence[Table], kernels: Sequence[Kernel] = ()) -> Enc
     if all(isinstance(k, RadialKernel | Brownian | Linear) for k in kernels):
         return encoding  # moving the rows changes neither the MMD nor the HSIC of these kernels
     return replace(encoding, center=(0.0,) * len(encoding.center))
+
+
+def _weighted_by_pair(design: Design) -> Design:
+    """Give paired rows one weight, since a pair is selected as one. A sample may have had none."""
+    if design.partner is None or design.weight is None:
+        return design
+    weights = np.empty((2, design.partner.max() + 1))
+    weights[design.sample, design.partner] = design.weight
+    given = weights[np.ptp(weights, axis=1) > 0]
+    if not np.allclose(given, given[0], rtol=1e-3, atol=0):  # as written with four digits
+        raise InputError(
+            "The `weights` differ within pairs, but a pair is selected as one. Give both of its "
+            "rows the same weight, or give weights for one sample only."
+        )
+    return replace(design, weight=given[0][design.partner])
 
 
 def check_same_order(data: Mapping[str, Any]) -> None:
