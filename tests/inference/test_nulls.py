@@ -151,7 +151,7 @@ def test_splits_are_uniform():
 
 @pytest.mark.parametrize("k", [3001, 40, 900_000])
 def test_only_equal_buckets_change_sides(k):
-    buckets = plain_design(5003, k).deal(np.random.default_rng(5))
+    buckets = plain_design(5003, k).assign(np.random.default_rng(5))
     sizes, labels = np.bincount(buckets.of_row), labels_drawn(buckets, 50, 5)
     assert len(set(sizes[(labels != labels[0]).any(axis=0)])) == 1
     assert set(labels @ sizes) == {k}

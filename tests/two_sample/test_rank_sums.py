@@ -20,7 +20,7 @@ def test_rank_sums_are_those_of_comparing_every_pair_of_rows(monkeypatch, at_onc
     site, weight = rng.integers(3, size=120), rng.uniform(0.5, 2, 120)
     options = DesignOptions(strata=(site[:50], site[50:]), weights=(weight[:50], weight[50:]))
     samples = Problem.of_samples({"a": x[:50], "b": x[50:]}, options)
-    buckets, weight = samples.design.deal(rng), samples.design.summing_weights()
+    buckets, weight = samples.design.assign(rng), samples.design.summing_weights()
     (found,) = ranks.rank_sums(samples, samples.encoding, buckets, Engine()).parts
 
     def in_buckets(values):

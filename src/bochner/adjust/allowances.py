@@ -22,7 +22,7 @@ from bochner.inference.estimate import Estimate
 from bochner.inference.resampling import Scheme, Summaries
 from bochner.instruments.correction import MappedRows, with_fit_errors
 from bochner.instruments.maps import ColumnMap, by_column, fit_maps
-from bochner.instruments.phases import Fit
+from bochner.instruments.phases import PhaseFit
 from bochner.instruments.sides import Pooled
 from bochner.results.plain import Note
 from bochner.two_sample.question import Allow
@@ -35,7 +35,7 @@ def adjust_for_instrument(
     problem: Problem, allow: Allow, engine: Engine, rng: np.random.Generator
 ) -> Problem:
     """Return the problem in which B has been mapped onto A, as far as `allow` lets it be."""
-    (a, b), design, buckets = problem.tables.values(), problem.design, problem.deal(rng)
+    (a, b), design, buckets = problem.tables.values(), problem.design, problem.assign(rng)
     words = {name: w for name, w in by_column(allow, a).items() if name in problem.encoding.numeric}
     pooled = Pooled.of(design, buckets, engine)
     maps, residuals = _with_earlier_effects(problem, fit_maps(a, b, words, pooled, rng), pooled)
@@ -82,7 +82,7 @@ class InstrumentEffect(Nuisance):
         return self.maps.keys()
 
     @property
-    def gains(self) -> dict[str, Fit]:
+    def gains(self) -> dict[str, PhaseFit]:
         return {name: each.fit for name, each in self.maps.items() if each.fit and each.has_gain}
 
     @property
@@ -131,9 +131,9 @@ class InstrumentEffect(Nuisance):
         spoilt = {
             "any fit": [name for name, each in self.maps.items() if each.fit],
             "a gain": [*self.gains],
-            "a loose gain": self.weakly_identified,
+            "an unsure gain": self.weakly_identified,
         }
-        residuals, kept = {name: fit.left for name, fit in self.gains.items()}, []
+        residuals, kept = {name: fit.residuals for name, fit in self.gains.items()}, []
         for each in statistics:
             if residuals and each in (LOW_PHASES, SHAPE):
                 kept.append(_by_misfit(each, residuals))
@@ -184,19 +184,19 @@ def _sparing(statistic: Statistic, names: Collection[str]) -> Statistic:
     return replace(statistic, compute=compute)
 
 
-def _by_misfit(statistic: Statistic, gaps: Mapping[str, Estimate]) -> Statistic:
-    """Judge the shapes of some columns by the very gaps that their fits made least.
+def _by_misfit(statistic: Statistic, residuals: Mapping[str, Estimate]) -> Statistic:
+    """Judge the shapes of some columns by the very moment residuals that their fits made least.
 
-    The least gap is no larger than that at the true gain, so the latter's null distribution is safe
-    (Anderson and Rubin, 1949). A J-test is not: it counts most the directions that the fit has
+    The least misfit is no larger than that at the true gain, so the latter's null distribution is
+    safe (Anderson and Rubin, 1949). A J-test is not: it counts most the directions that the fit has
     emptied of variance, where all that remains is the error of treating the fit as linear.
     """
 
     def compute(scheme: Scheme) -> Floats:
         values = scheme.once(statistic.compute).copy()
         for j, name in enumerate(scheme.source("axes").features.encoding.numeric):
-            if gap := gaps.get(name):
-                draws = scheme.draw.signs @ (gap.influence + gap.value / len(gap.influence))
+            if own := residuals.get(name):
+                draws = scheme.draw.signs @ (own.influence + own.value / len(own.influence))
                 values[:, j] = np.sum(draws**2, axis=1)
         return values
 

@@ -17,7 +17,7 @@ from bochner.regression.covariates import Covariates
 from bochner.results.adjustment import Covariate
 from bochner.results.units import Units, percent
 
-_BINS = 20
+_BINS = 20  # of the picture of the overlap
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +70,8 @@ def _means(column: Any, in_b: Mask, weight: Floats) -> Floats:
 
 def _difference(column: Column, in_b: Mask, weight: Floats, units: Units) -> tuple[float, str]:
     """Return the largest difference in a mean or a share, in standard deviations and in words."""
-    gaps = is_missing(column)
-    codes = column.codes + 1 if isinstance(column, Labels) else 1 - gaps
+    missing = is_missing(column)
+    codes = column.codes + 1 if isinstance(column, Labels) else 1 - missing
     words = ["missing", *map(repr, column.levels if isinstance(column, Labels) else ["there"])]
     counts = np.array([np.bincount(codes[s], weight[s], len(words)) for s in (~in_b, in_b)])
     shares = counts / counts.sum(axis=1, keepdims=True)

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, Mask
 from bochner._errors import InputError
-from bochner.adjust.balance import Balance, Mask, measure_balance, standardised_difference
+from bochner.adjust.balance import Balance, measure_balance, standardised_difference
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.table import Table, stack
 from bochner.design.design import Design
@@ -189,12 +189,12 @@ def _hinges(columns: Floats) -> Floats:
 
 def _outside_support(column: Column, in_b: Mask) -> Mask:
     """Mark the rows whose level the other sample lacks, or whose value is outside its range."""
-    gaps = is_missing(column)
-    codes = column.codes + 1 if isinstance(column, Labels) else gaps.astype(int)
+    missing = is_missing(column)
+    codes = column.codes + 1 if isinstance(column, Labels) else missing.astype(int)
     outside = ~(np.isin(codes, codes[in_b]) & np.isin(codes, codes[~in_b]))
     if not isinstance(column, Labels):
         for other in (in_b, ~in_b):
-            values = column[other & ~gaps]
+            values = column[other & ~missing]
             if len(values):
                 outside |= (column < values.min()) | (column > values.max())
     return outside

@@ -22,7 +22,7 @@ from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, phase_b
 from bochner.inference.estimate import Estimate
 from bochner.inference.resampling import Summaries
 from bochner.inference.wild_bootstrap import SignFlips
-from bochner.instruments.effects import Account, account_for, signed_root
+from bochner.instruments.effects import Attribution, attribute, signed_root
 from bochner.instruments.maps import is_measured
 from bochner.instruments.sides import Pooled
 from bochner.results.sizes import Breakdown, ColumnEffects
@@ -30,27 +30,27 @@ from bochner.two_sample.statistics import LOW, shift_between
 from bochner.two_sample.sums import Sums
 
 _BANKS = [0, 1]  # frequencies of typical length 0.5 and 1
-_MOST_COLUMNS = 128  # whose gains are fitted
+_MOST_COLUMNS = 128  # whose gains are fitted; this and the next are bounds on time
 _MOST_ROWS, _MOST_CELLS = 20_000, 500_000  # of each sample
-_DRAWS = 200
+_DRAWS = 200  # for a 95% quantile, whose level then errs by √(0.05 · 0.95 / 200) = 0.015
 
 
 def plan_breakdown(
-    evidence: Sums, null: SignFlips, units: Mapping[str, float], engine: Engine, seed: int
+    sums: Sums, null: SignFlips, units: Mapping[str, float], engine: Engine, seed: int
 ) -> Breakdown | Callable[[], Breakdown] | None:
     """Fitting gains takes about as long as a comparison, so it waits until it is asked for."""
-    numeric = evidence.features.encoding.numeric
-    if not (names := [name for name in numeric if evidence.units(name).about.unit != "level"]):
+    numeric = sums.features.encoding.numeric
+    if not (names := [name for name in numeric if sums.units(name).about.unit != "level"]):
         return None
-    if (rows := evidence.rows) is None or len(names) > _MOST_COLUMNS:
-        return _from_sums(evidence, null, names, units, np.random.default_rng(seed))
+    if (rows := sums.rows) is None or len(names) > _MOST_COLUMNS:
+        return _from_sums(sums, null, names, units, np.random.default_rng(seed))
     most = min(_MOST_ROWS, max(_MOST_CELLS // len(rows.columns), 500))
     return partial(_from_rows, rows.copy_of(most), replace(engine, device=None), seed)
 
 
 def _from_rows(rows: Problem, engine: Engine, seed: int) -> Breakdown:
     rng, encoding, (a, b) = np.random.default_rng(seed), rows.encoding, rows.tables.values()
-    pooled = Pooled.of(rows.design, rows.design.deal(rng, most=512), engine)
+    pooled = Pooled.of(rows.design, rows.design.assign(rng, most=512), engine)
     features = FeatureMap(encoding, {"phase": phase_bank(encoding, rng)[_BANKS]})
     features = features.for_gaps_in([a, b], rng)
 
@@ -61,7 +61,7 @@ def _from_rows(rows: Problem, engine: Engine, seed: int) -> Breakdown:
     with serial_blas():
         columns = {n: (np.asarray(a[n]), np.asarray(b[n])) for n in encoding.numeric}
         found = {
-            name: account_for(pooled.sides(x, y))
+            name: attribute(pooled.sides(x, y))
             for name, (x, y) in columns.items()
             if is_measured(a, name) and _can_be_mapped(x, y)
         }
@@ -71,9 +71,11 @@ def _from_rows(rows: Problem, engine: Engine, seed: int) -> Breakdown:
             for y in [columns[name][1].astype(np.float64)]
         }
         raw, gained = summed(b), summed(replace(b, columns={**b.columns, **mapped}))
-    shifted = _moved(raw, {name: each.shift for name, each in found.items()}, {})
-    stages = [_moved(raw, {}, {}), shifted, _moved(gained, {}, {})]
-    stages.append(_moved(gained, {}, {name: each.variance for name, each in found.items()}))
+    shifted = _difference_left(raw, {name: each.shift for name, each in found.items()}, {})
+    stages = [_difference_left(raw, {}, {}), shifted, _difference_left(gained, {}, {})]
+    stages.append(
+        _difference_left(gained, {}, {name: each.variance for name, each in found.items()})
+    )
     null = SignFlips([raw], pooled.buckets, replace(pooled.buckets, paired=False).draw(1, rng))
     return Breakdown(
         _shares(stages, null, rng),
@@ -89,7 +91,7 @@ def _can_be_mapped(x: Floats, y: Floats) -> bool:
 
 
 def _from_sums(
-    evidence: Sums,
+    sums: Sums,
     null: SignFlips,
     names: Sequence[str],
     units: Mapping[str, float],
@@ -97,34 +99,36 @@ def _from_sums(
 ) -> Breakdown:
     """Sums can be shifted and blurred, but not stretched. A gain shows only as a change of unit."""
     runs = [null.difference("axes", run)[:: len(AXIS_FREQUENCIES)] for run in null.chunks("axes")]
-    found = _of_sums(evidence, names, Estimate.joined(runs))
-    shifts = {name: account.shift for name, account in found.items()}
-    variances = {name: account.variance for name, account in found.items()}
+    found = _attribute_sums(sums, names, Estimate.joined(runs))
+    shifts = {name: each.shift for name, each in found.items()}
+    variances = {name: each.variance for name, each in found.items()}
     effects = {
-        name: ColumnEffects(0.0, units[name], 0.0, None) if name in units else account.effects
-        for name, account in found.items()
+        name: ColumnEffects(0.0, units[name], 0.0, None) if name in units else each.effects
+        for name, each in found.items()
     }
-    ambiguous = [n for n, account in found.items() if account.spread_differs and n not in units]
+    ambiguous = [n for n, each in found.items() if each.spread_differs and n not in units]
     offsets = {name: shift for name, shift in shifts.items() if name not in units}
     of_units = {name: variances[name] for name in units if name in variances}
     steps = [({}, {}), (offsets, {}), (shifts, of_units), (shifts, variances)]
-    stages = [_moved(evidence.values, *step) for step in steps]
+    stages = [_difference_left(sums.values, *step) for step in steps]
     return Breakdown(_shares(stages, null, rng), effects, tuple(ambiguous))
 
 
-def _of_sums(evidence: Sums, names: Sequence[str], gaps: Estimate) -> dict[str, Account]:
+def _attribute_sums(
+    sums: Sums, names: Sequence[str], differences: Estimate
+) -> dict[str, Attribution]:
     """Read each column's shift and extra variance off its characteristic functions.
 
-    `gaps` are their differences at the lowest frequency.
+    `differences` are their differences at the lowest frequency.
     """
     encoding, parts, omega = (
-        evidence.features.encoding,
-        evidence.values.parts,
+        sums.features.encoding,
+        sums.values.parts,
         AXIS_FREQUENCIES[LOW],
     )
     p, q = (part.mean("axes")[: len(encoding.numeric)] for part in parts)
     by_means = parts[1].mean("moments")[:, 0] - parts[0].mean("moments")[:, 0]
-    n_values = np.count_nonzero(evidence.values.total("histograms"), axis=1)
+    n_values = np.count_nonzero(sums.values.total("histograms"), axis=1)
     shares_only = (n_values <= 2) & (np.abs(by_means) < 3)  # two values, whose shares have changed
     used = np.isin(encoding.numeric, names) & (p[:, 0] != 0) & (q[:, 0] != 0) & ~shares_only
     p, q, each = p[used], q[used], np.arange(used.sum())
@@ -136,7 +140,7 @@ def _of_sums(evidence: Sums, names: Sequence[str], gaps: Estimate) -> dict[str, 
     shifts = radian * (starts[best, each] * omega[0] + np.angle(turned[best, each, 0]))
     damping = np.abs(p[:, 0] / q[:, 0])
     variances = 2 * np.log(damping) * radian**2
-    relative = gaps[np.flatnonzero(used)] / (p[:, 0] * (1 + 1 / damping) / 2)
+    relative = differences[np.flatnonzero(used)] / (p[:, 0] * (1 + 1 / damping) / 2)
     lows, highs = replace(relative * radian * damping.clip(1), value=shifts).interval()
     clear = replace(relative.real, value=np.log(damping)).excludes_zero()
     found, numbers = {}, np.c_[shifts, variances, lows, highs, clear].tolist()
@@ -144,11 +148,13 @@ def _of_sums(evidence: Sums, names: Sequence[str], gaps: Estimate) -> dict[str, 
         shift, variance, low, high, differs = own
         noise, interval = float(signed_root(variance)), (low, high)
         effects = ColumnEffects(shift, 1.0, noise, interval)
-        found[name] = Account(effects, shift, None, variance, bool(differs))
+        found[name] = Attribution(effects, shift, None, variance, bool(differs))
     return found
 
 
-def _moved(source: Summaries, shifts: Mapping[str, float], variances: Mapping[str, float]) -> Any:
+def _difference_left(
+    source: Summaries, shifts: Mapping[str, float], variances: Mapping[str, float]
+) -> Any:
     """Return φ_B − φ_A once B is moved back, and the cleaner sample is given the other's noise."""
     encoding, bank = source.features.encoding, source.features.banks["phase"][_BANKS]
     omega = bank[..., : len(encoding.numeric)] / encoding.scale
@@ -163,8 +169,8 @@ def _moved(source: Summaries, shifts: Mapping[str, float], variances: Mapping[st
 def _shares(stages: Sequence[Any], null: SignFlips, rng: np.random.Generator) -> dict[str, float]:
     """The stages are: as given, and without offsets, gains and noise in turn."""
 
-    def size(gaps: Any) -> Any:
-        return np.sum(np.abs(gaps) ** 2)
+    def size(differences: Any) -> Any:
+        return np.sum(np.abs(differences) ** 2)
 
     errors = np.hstack([null.difference("phase", bank).errors for bank in _BANKS])
     by_chance = np.sum(np.abs(random_signs(len(errors), _DRAWS, rng)[1:] @ errors) ** 2, axis=1)

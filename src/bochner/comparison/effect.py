@@ -9,16 +9,16 @@ from bochner.inference.wild_bootstrap import SignFlips
 from bochner.results.sizes import EffectSize
 from bochner.two_sample.sums import Sums
 
-_DRAWS = 400
+_DRAWS = 400  # for a 2.5% tail, whose level then errs by √(0.025 · 0.975 / 400) = 0.008
 
 
-def effect_size(evidence: Sums, null: SignFlips, rng: np.random.Generator) -> EffectSize:
+def effect_size(sums: Sums, null: SignFlips, rng: np.random.Generator) -> EffectSize:
     """Invert MMD² = 2c·(1 − exp(−δ² / (2h² + 4v))), which holds for normal samples δ apart.
 
     Here h is the bandwidth, v the columns' variance, and c = E k(X, X′) = (1 + 2v/h²)^(−d/2).
     """
-    m = evidence.features.banks["phase"].shape[1]
-    means = [_as_real(part.mean("phase", [0])[0]) / m**0.5 for part in evidence.values.parts]
+    m = sums.features.banks["phase"].shape[1]
+    means = [_as_real(part.mean("phase", [0])[0]) / m**0.5 for part in sums.values.parts]
     gap = null.difference("phase", 0).map(lambda each: _as_real(each).astype(np.float64) / m**0.5)
     change, errors = gap.value, gap.errors
     bias = np.sum(errors**2)
@@ -33,13 +33,13 @@ def effect_size(evidence: Sums, null: SignFlips, rng: np.random.Generator) -> Ef
     estimate = max(length**2 - bias, 0.0)
     mmd2 = np.array([estimate, min(low**2, estimate), max(high**2, bias, estimate)])
 
-    encoding = evidence.features.encoding
+    encoding = sums.features.encoding
     h2, d = phase_bandwidths(encoding)[0] ** 2, len(encoding.names)
     c = float(np.clip((means[0] @ means[0] + means[1] @ means[1] - bias) / 2, 1e-3, 1 - 1e-6))
     v = h2 / 2 * (c ** (-2 / d) - 1)
     overlap = np.maximum(1 - mmd2 / (2 * c), 1e-300)
     shifts = np.abs((2 * h2 + 4 * v) * np.log(overlap))
-    size, low, high = np.sqrt(shifts * _precision(evidence))
+    size, low, high = np.sqrt(shifts * _precision(sums))
 
     # However many rows there are, m random frequencies measure a shift only so well: to 1/√(2m) of
     # itself, or better while there are few enough columns for them to cover every direction.
@@ -56,18 +56,18 @@ def or_by_finding(size: EffectSize, strength: float, error: float) -> EffectSize
     return EffectSize.within_range(estimate.value, estimate.interval())
 
 
-def _precision(evidence: Sums) -> float:
+def _precision(sums: Sums) -> float:
     """Return 1 / variance within the samples, averaged over the columns as much as each differs.
 
     Columns were scaled by their pooled spread, which a large difference itself widens.
     """
-    encoding, summaries = evidence.features.encoding, evidence.values.parts
+    encoding, summaries = sums.features.encoding, sums.values.parts
     omega, d = AXIS_FREQUENCIES[1], len(encoding.numeric)
     phi = np.array([summary.mean("axes")[:d, 1] for summary in summaries])
     weights = list(np.abs(phi[0] - phi[1]) ** 2 / omega**2 * phi.all(axis=0))
     variances = list(-np.log(np.mean(np.abs(phi) ** 2, axis=0).clip(1e-9)) / omega**2)
     for name in encoding.levels:
-        _, shares = evidence.level_shares(name)
+        _, shares = sums.level_shares(name)
         weights.append(np.sum((shares[0] - shares[1]) ** 2))
         variances.append(np.sum(shares * (1 - shares)) / 2)
     if sum(weights) < 1e-12:

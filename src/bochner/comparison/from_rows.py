@@ -1,31 +1,37 @@
 """The `Sums` of a `Problem`."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner._compute.engine import Engine
 from bochner._compute.threads import run_together
-from bochner.comparison.screening import screen_pairs
 from bochner.data.table import Table
+from bochner.design.design import MIN_UNITS
 from bochner.design.notes import note_on_order
 from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import FeatureMap, all_pairs, phase_bank, summarize_gaps
 from bochner.embeddings.planning import EMPTY
+from bochner.embeddings.summary import Summary, ratio
 from bochner.findings.checks import check_rows
 from bochner.inference.buckets import Buckets
 from bochner.inference.resampling import Summaries
-from bochner.two_sample.differences import differences_in
+from bochner.results.plain import Note
+from bochner.two_sample.differences import MIN_ALL_PAIRS, differences_in
 from bochner.two_sample.exact import suits_exact, with_exact_mmd
 from bochner.two_sample.mmd import mmd_bank
 from bochner.two_sample.ranks import rank_sums
-from bochner.two_sample.search import FeatureSearch
+from bochner.two_sample.search import FeatureSearch, Split
 from bochner.two_sample.sums import RowSums
 
 _ALL_PAIRS_WIDTH = 24  # a bound on time: 276 pairs of encoded columns
+_SCREENED = 64  # pairs that are tested in a wider table; a bound on time too
+_STRIP = 256  # rows of the correlation matrix at a time, which bounds the memory
 _SHORT = 2**19  # cells; it changes only how the threads share the work
 
 
@@ -41,7 +47,7 @@ def sum_rows(
 
     A test of `only_signal` needs no MMD or checks.
     """
-    design, adjusted, buckets = problem.design, problem.adjusted, problem.deal(rng)
+    design, adjusted, buckets = problem.design, problem.adjusted, problem.assign(rng)
     encoding, kernels = adjusted.encoding, [] if only_signal else adjusted.fitted_kernels
     exact = suits_exact(problem) and not only_signal
     banks = {} if only_signal else {"mmd": mmd_bank(adjusted, kernels, exact, rng)}
@@ -51,12 +57,12 @@ def sum_rows(
     is_short = len(design.sample) * encoding.width <= _SHORT
     own = replace(engine, n_jobs=1) if is_short else engine
     search = FeatureSearch(adjusted, buckets, effort, own, rng)
-    screened = screen_pairs(features, search)
+    screened = _screen_pairs(features, search)
 
     def sum_features(balanced: bool) -> list[Summaries]:
         found = [adjusted.summarize(features, buckets, own, balanced=balanced)]
         found += [screened.sums(adjusted, buckets, own, balanced=balanced)] if screened else []
-        return found + gap_sums(problem, features, buckets, balanced=balanced)
+        return found + missing_sums(problem, features, buckets, balanced=balanced)
 
     steps: list[Callable[[], Any]] = [
         search.sums,
@@ -81,6 +87,10 @@ def sum_rows(
         notes=[*problem.notes, *on_order, *([screened.note] if screened else [])],
         details=problem.details,
         nuisances=problem.nuisances,
+        smallest_pvalue=design.smallest_pvalue,
+        has_few_rows=min(problem.n_rows) < MIN_ALL_PAIRS and not design.paired,
+        has_covariates=problem.covariates is not None,
+        beside=problem.beside,
         rows=problem,
         differences=_differences(problem, buckets, effort, engine, rng) if design.paired else None,
     )
@@ -105,7 +115,7 @@ def _unused(problem: Problem) -> dict[str, str]:
     }
 
 
-def gap_sums(
+def missing_sums(
     problem: Problem, features: FeatureMap, buckets: Buckets, *, balanced: bool = False
 ) -> list[Summaries]:
     """Count the missing cells, if there are any."""
@@ -126,3 +136,68 @@ def _differences(
     ranks = rank_sums(differences, differences.encoding, pairs, engine)
     found = FeatureSearch(differences, pairs, effort, engine, rng).sums(only_signal=True)
     return differences, differences.correct([values, ranks, *found])
+
+
+@dataclass(frozen=True, eq=False)
+class _Screened:
+    """Pairs of columns, and the `split` that chose them."""
+
+    features: FeatureMap
+    split: Split
+
+    @property
+    def note(self) -> Note:
+        text = f"A third of the rows chose {len(self.features.pairs)} pairs of columns to test."
+        return Note(text, "screened_pairs")
+
+    def sums(
+        self, problem: Problem, buckets: Buckets, engine: Engine, *, balanced: bool
+    ) -> Summaries:
+        whole = problem.summarize(self.features, buckets, engine, balanced=balanced)
+        tested = self.split.held_out(whole, "axes", "pairs")
+        return replace(tested, parts=[*map(_with_products, tested.parts, whole.parts)])
+
+
+def _screen_pairs(features: FeatureMap, search: FeatureSearch) -> _Screened | None:
+    """Unless the `features` have all pairs, pick those whose correlation differs most.
+
+    They are chosen on the selection set, and tested on the other rows.
+    """
+    encoding, n_units = features.encoding, min(search.samples.design.n_units)
+    if len(features.pairs) or len(encoding.names) < 2 or n_units < 2 * MIN_UNITS:
+        return None
+    if min(len((split := search.split).a), len(split.b)) < 2:
+        return None
+    owners = np.array(encoding.owners)
+    a, b = _unit_columns(split.a), _unit_columns(split.b)
+    pairs = _largest_changes(a, b, np.unique(owners, return_inverse=True)[1])
+    names = set(owners[pairs].ravel())
+    positions = np.cumsum(np.isin(owners, list(names))) - 1
+    features = FeatureMap(encoding.select(names), columns=True, pairs=positions[pairs])
+    return _Screened(features, split) if len(pairs) else None
+
+
+def _with_products(tested: Summary, whole: Summary) -> Summary:
+    """The products still come from all rows, and so shrink with the weight they are divided by."""
+    kept = ratio(*(each.present("pairs").sum(axis=(0, 2)) for each in (tested, whole)))
+    return replace(tested, totals={**whole.totals, "products": whole.totals["products"] * kept})
+
+
+def _unit_columns(x: Floats) -> Floats:
+    """Centre and scale columns so that their products are correlations."""
+    x = x - x.mean(axis=0)
+    return x / np.maximum(np.linalg.norm(x, axis=0), 1e-3)
+
+
+def _largest_changes(a: Floats, b: Floats, owners: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Find the largest differences in Fisher's z, a strip of the correlation matrix at a time."""
+    changes, pairs = [], []
+    for start in range(0, len(owners), _STRIP):
+        rows, columns = slice(start, start + _STRIP), slice(start, None)
+        z_a, z_b = (np.arctanh(0.99 * (each[:, rows].T @ each[:, columns])) for each in (a, b))
+        change = np.triu(np.abs(z_a - z_b) * (owners[rows, None] != owners[columns]))
+        best = np.argpartition(-change.ravel(), min(_SCREENED, change.size - 1))[:_SCREENED]
+        changes.append(change.ravel()[best])
+        pairs.append(start + np.column_stack(np.unravel_index(best, change.shape)))
+    sizes = np.concatenate(changes)
+    return np.vstack(pairs)[np.argsort(-sizes)[: min(_SCREENED, np.count_nonzero(sizes))]]

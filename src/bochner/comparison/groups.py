@@ -18,7 +18,7 @@ from bochner.comparison.compare import check_options
 from bochner.comparison.from_rows import sum_rows
 from bochner.comparison.multiplicity import resamples_needed, with_bonferroni
 from bochner.comparison.omnibus import Omnibus, explained, omnibus
-from bochner.comparison.pipeline import MIN_ROWS, Tested, compare_rows, conclude
+from bochner.comparison.pipeline import MIN_ROWS, compare_rows, conclude
 from bochner.comparison.reading import Roles
 from bochner.data.columns import as_written
 from bochner.data.table import Names, Table, spread_rows
@@ -206,7 +206,7 @@ class _Groups:
         pvalues = standings[index].pvalue, standings[index].signal_pvalue
         with serial_blas():
             sums = sum_rows(problem.within_strata(), question.engine, rng)
-            tested = Tested(sums, Hypotheses.of(sums, question, rng), pvalues)
+            tested = replace(Hypotheses.of(sums, question, rng), pvalues=pvalues)
             return self._with_left_out(conclude(tested, question, seed, rng))
 
     def _with_left_out(self, result: Comparison) -> Comparison:

@@ -9,10 +9,10 @@ from bochner._errors import InputError
 from bochner.inference.null_distribution import MAX_RESAMPLES
 from bochner.results.comparison import Comparison
 from bochner.results.finding import Finding
-from bochner.two_sample.question import check_alpha
+from bochner.two_sample.question import Question, check_alpha
 
 _RESOLUTION = 4  # resamples that may reach a comparison's threshold by chance
-_FIRST_LOOK = 999
+_FIRST_LOOK = Question().n_resamples
 
 
 def resamples_needed(alpha: float, n_planned: int) -> int:

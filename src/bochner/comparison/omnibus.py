@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bochner._arrays import Codes, Floats
-from bochner.comparison.from_rows import column_features, gap_sums
+from bochner.comparison.from_rows import column_features, missing_sums
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.design.design import Design
 from bochner.design.problem import Problem
@@ -22,6 +22,7 @@ from bochner.two_sample.ranks import rank_sums
 from bochner.two_sample.scoring import INVERSE_TEMPERATURE, Schemes, contribution, standardized
 from bochner.two_sample.statistics import TABLE, WHITENED_MMD, Statistic
 
+# Bounds on time. benchmarks/designs.py measures level and power under them.
 _BATCH = 200  # groups that are set against each other; more would add nothing to "the rest"
 _FREQUENCIES = 12  # of each bank, since every one is resampled for every group
 _PAIRS = 1_000  # times the groups of a batch
@@ -131,11 +132,11 @@ def _values(
     banks = {name: bank[:, :_FREQUENCIES] for name, bank in features.banks.items()}
     few = len(features.pairs) * min(len(model.n_rows), _BATCH) <= _PAIRS
     features = replace(features, banks=banks, pairs=features.pairs[: None if few else 0])
-    buckets = problem.design.deal(rng, width=model.encoding.width, most=512)
+    buckets = problem.design.assign(rng, width=model.encoding.width, most=512)
     sources = [
         problem.adjusted.summarize(features, buckets, question.engine),
         rank_sums(problem, model.encoding, buckets, question.engine),
-        *gap_sums(problem, features, buckets),
+        *missing_sums(problem, features, buckets),
     ]
     nulls = Schemes.of(sources, buckets, buckets.draw(question.n_resamples, rng))
     tests = nulls.one_signal(each for each in TABLE if each.role != "none")

@@ -5,8 +5,7 @@
 Rows enter at `compare_rows`, and sketches at `compare_sums`.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,47 +21,17 @@ from bochner.comparison.tolerance import judge_closeness
 from bochner.design.problem import Problem
 from bochner.findings.columns import mean_difference, unit
 from bochner.findings.folding import Allowed
-from bochner.findings.kind import Draft
 from bochner.findings.notes import notes_on, notes_on_artefacts
 from bochner.findings.selection import find
 from bochner.findings.vectors import with_vectors
 from bochner.inference.wild_bootstrap import SignFlips
-from bochner.instruments.maps import ColumnMap
 from bochner.results.adjustment import Adjustment, MeanGap
 from bochner.results.comparison import Comparison, verdict_of
-from bochner.results.finding import Finding
-from bochner.results.plain import Note
 from bochner.two_sample.hypotheses import Hypotheses
 from bochner.two_sample.question import Question
 from bochner.two_sample.sums import Sums
 
 MIN_ROWS = 8  # with fewer, the exact test of the signal could hardly ever reject
-
-
-@dataclass(frozen=True, eq=False)
-class Tested:
-    """The p-values of one distribution and of one signal, with the sums and nulls behind them.
-
-    With `allow`, the second comes from the test `beyond` what was allowed.
-    """
-
-    sums: Sums
-    hypotheses: Hypotheses
-    pvalues: tuple[float, float]
-    beyond: "Tested | None" = None
-
-    @property
-    def instrument(self) -> InstrumentEffect | None:
-        return self.beyond.sums.nuisance(InstrumentEffect) if self.beyond else None
-
-    @property
-    def maps(self) -> Mapping[str, ColumnMap]:
-        return self.instrument.maps if self.instrument else {}
-
-    @property
-    def bootstrap(self) -> SignFlips:
-        """The scheme that gives the standard errors of descriptions."""
-        return self.hypotheses.nulls.flipped
 
 
 def compare_rows(
@@ -73,16 +42,19 @@ def compare_rows(
     if not question.allow:
         sums = sum_rows(problem, engine, rng, effort=_effort(problem, question))
         return compare_sums(sums, question, seed, rng)
-    problem = replace(problem, buckets=problem.deal(rng))
+    problem = replace(problem, buckets=problem.assign(rng))
     mapped = adjust_for_instrument(problem, question.allow, engine, own)
     effort = _effort(mapped, question)
-    tested = _test(sum_rows(problem, engine, rng, effort=effort), question, rng)
-    beyond = sum_rows(mapped, engine, own, effort=effort, only_signal=True)
-    return conclude(_test_beyond(tested, beyond, question, own), question, seed, rng)
+    sums = sum_rows(problem, engine, rng, effort=effort)
+    tested = Hypotheses.of(sums, question, rng).tested(question, rng)
+    sums = sum_rows(mapped, engine, own, effort=effort, only_signal=True)
+    beyond = Hypotheses.of(sums, question, own).tested(question, own, tested.pvalues[0])
+    return conclude(tested, question, seed, rng, beyond)
 
 
 def compare_sums(sums: Sums, question: Question, seed: int, rng: np.random.Generator) -> Comparison:
-    return conclude(_test(sums, question, rng), question, seed, rng)
+    """Test both nulls on sums from any source."""
+    return conclude(Hypotheses.of(sums, question, rng).tested(question, rng), question, seed, rng)
 
 
 def adjust(problem: Problem, question: Question, rng: np.random.Generator) -> Problem:
@@ -113,25 +85,28 @@ def _own_generator(seed: int) -> np.random.Generator:
     return np.random.default_rng([seed, 1])
 
 
-def _test(sums: Sums, question: Question, rng: np.random.Generator) -> Tested:
-    hypotheses = Hypotheses.of(sums, question, rng)
-    return Tested(sums, hypotheses, hypotheses.pvalues(sums, question, rng))
+def conclude(
+    tested: Hypotheses,
+    question: Question,
+    seed: int,
+    rng: np.random.Generator,
+    beyond: Hypotheses | None = None,
+) -> Comparison:
+    """Find what differs, measure it, and put it in words.
 
-
-def _test_beyond(plain: Tested, sums: Sums, question: Question, rng: np.random.Generator) -> Tested:
-    """Test the signal anew, on `sums` without the effects that are allowed."""
-    hypotheses, pvalue = Hypotheses.of(sums, question, rng), plain.pvalues[0]
-    pvalues = pvalue, max(pvalue, hypotheses.signal_pvalue(sums, question, rng))
-    return replace(plain, beyond=Tested(sums, hypotheses, pvalues))
-
-
-def conclude(tested: Tested, question: Question, seed: int, rng: np.random.Generator) -> Comparison:
-    """Find what differs, measure it, and put it in words."""
-    sums, null, pvalues = tested.sums, tested.bootstrap, (tested.beyond or tested).pvalues
+    With `allow`, the signal is judged by the test `beyond` what was allowed.
+    """
+    sums, null, pvalues = tested.sums, tested.schemes.flipped, (beyond or tested).pvalues
     verdict = verdict_of(*pvalues, question.alpha)
-    found, suspects = find(sums, tested.hypotheses, tested.pvalues, question)
+    instrument = beyond.sums.nuisance(InstrumentEffect) if beyond else None
+    maps = instrument.maps if instrument else {}
+    found, suspects = find(tested, question)
     factors = {each.columns[0]: each.change.size for each in found if each.kind is unit}
-    found, suspects = _beyond_allowances(tested, found, suspects, question)
+    if beyond:
+        signal, likeliest = find(beyond, question) if verdict == "signal_differs" else ([], ())
+        allowed = Allowed(maps)
+        found = allowed.beside(allowed.of_signal(signal, sums, null), found)
+        suspects = likeliest or suspects
     found, novelties = with_vectors(sums, found, pvalues, question.alpha, _own_generator(seed))
     findings = tuple(each.finding() for each in found)
     folded = {name for each in findings for echo in each.echoes for name in echo.columns}
@@ -141,7 +116,11 @@ def conclude(tested: Tested, question: Question, seed: int, rng: np.random.Gener
     if verdict != "no_difference":
         strength = max((each.strength for each in findings), default=0.0)
         size = or_by_finding(size, strength, float(null.precision[0] ** -0.5))
-    closeness = judge_closeness(sums, tested.maps, question, rng)
+    closeness = judge_closeness(sums, maps, question, rng)
+    notes = [*notes_on(sums, question.alpha, verdict, findings, suspects)]
+    notes += instrument.notes if instrument else []
+    if verdict == "signal_differs":
+        notes += notes_on_artefacts(sums, findings, suspects, [*maps])
     a, b = sums.sources[0].parts
     return Comparison(
         verdict=verdict,
@@ -155,44 +134,16 @@ def conclude(tested: Tested, question: Question, seed: int, rng: np.random.Gener
         n_dropped=sums.n_dropped,
         columns=sums.features.encoding.names,
         left_out=sums.left_out,
-        notes=_notes(tested, question.alpha, verdict, findings, suspects),
+        notes=tuple(notes),
         settings=_settings(sums, question),
         seed=seed,
         within_tolerance=closeness.within,
         distances=closeness.distances,
-        adjustment=_adjustment(tested),
+        adjustment=_adjustment(sums, null),
         _closeness=closeness.description,
         _breakdown=plan_breakdown(sums, null, factors, question.engine, seed),
         _plot_data=plot_data_of(sums, findings, suspects, novelties),
     )
-
-
-def _beyond_allowances(
-    tested: Tested, findings: list[Draft], suspects: tuple[str, ...], question: Question
-) -> tuple[list[Draft], tuple[str, ...]]:
-    if (beyond := tested.beyond) is None:
-        return findings, suspects
-    allowed = Allowed(tested.maps)
-    if beyond.pvalues[1] > question.alpha:
-        return allowed.beside([], findings), suspects
-    found, likeliest = find(beyond.sums, beyond.hypotheses, beyond.pvalues, question)
-    return allowed.beside(
-        allowed.of_signal(found, tested.sums, tested.bootstrap), findings
-    ), likeliest or suspects
-
-
-def _notes(
-    tested: Tested,
-    alpha: float,
-    verdict: str,
-    findings: tuple[Finding, ...],
-    suspects: tuple[str, ...],
-) -> tuple[Note, ...]:
-    notes = [*notes_on(tested.sums, alpha, verdict, findings, suspects)]
-    notes += tested.instrument.notes if tested.instrument else []
-    if verdict == "signal_differs":
-        notes += notes_on_artefacts(tested.sums, findings, suspects, [*tested.maps])
-    return tuple(notes)
 
 
 def _settings(sums: Sums, question: Question) -> dict[str, Any]:
@@ -207,12 +158,12 @@ def _settings(sums: Sums, question: Question) -> dict[str, Any]:
     }
 
 
-def _adjustment(tested: Tested) -> Adjustment | None:
-    if (effect := tested.sums.nuisance(CovariateEffect)) is None:
+def _adjustment(sums: Sums, null: SignFlips) -> Adjustment | None:
+    if (effect := sums.nuisance(CovariateEffect)) is None:
         return None
     balance, means = effect.balance, {}
-    for name in tested.sums.features.encoding.numeric:
-        gap, _ = mean_difference(tested.sums, tested.bootstrap, name)
+    for name in sums.features.encoding.numeric:
+        gap, _ = mean_difference(sums, null, name)
         means[name] = MeanGap(balance.plain_gaps[name], gap.value, gap.interval())
     return Adjustment(
         balance.covariates, balance.explained, balance.n_set_aside, means, balance.overlap

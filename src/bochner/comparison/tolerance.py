@@ -16,7 +16,7 @@ from bochner.results.units import Units, number, percent
 from bochner.two_sample.question import Question
 from bochner.two_sample.sums import Sums
 
-_FOUR_IN_FIVE = 0.84  # standard errors: the rows that are asked for settle it that often
+_FOUR_IN_FIVE = 0.84  # Φ⁻¹(0.8), so that the rows that are asked for settle it that often
 _MOST_TIMES = 1000  # as many rows; beyond it, the distance is as good as equal to the tolerance
 
 
@@ -37,16 +37,16 @@ class _Judged(NamedTuple):
 
 
 def judge_closeness(
-    evidence: Sums, maps: Mapping[str, ColumnMap], question: Question, rng: np.random.Generator
+    sums: Sums, maps: Mapping[str, ColumnMap], question: Question, rng: np.random.Generator
 ) -> Closeness:
     """All columns must be shown inside, each at alpha; or one outside, at its share of alpha."""
-    if not (question.tolerance and evidence.values.parts[1].n_rows):  # a period may be only a count
+    if not (question.tolerance and sums.values.parts[1].n_rows):  # a period may be only a count
         return Closeness(None, (), "")
-    measured = [*measure(evidence, maps, question, rng)]
+    measured = [*measure(sums, maps, question, rng)]
     judged = [_judge(*each, question.alpha, len(measured)) for each in measured]
     judged.sort(key=lambda each: _gravity(each.distance), reverse=True)
     distances = tuple(each.distance for each in judged)
-    return Closeness(distances[0].within, distances, _describe(judged, evidence))
+    return Closeness(distances[0].within, distances, _describe(judged, sums))
 
 
 def _judge(name: str, column: Measured, tolerance: Estimate, alpha: float, n_tests: int) -> _Judged:
@@ -76,9 +76,9 @@ def _gravity(each: Distance) -> tuple[int, float]:
     return [True, None, False].index(each.within), relative
 
 
-def _describe(judged: Sequence[_Judged], evidence: Sums) -> str:
+def _describe(judged: Sequence[_Judged], sums: Sums) -> str:
     first, *others = (each.distance for each in judged)
-    amount = _in_words(first, evidence.units(first.column))
+    amount = _in_words(first, sums.units(first.column))
     subject = "the gaps in " * (first.kind == "missing") + repr(first.column)
     limits = f"{amount(*first.interval)}, against a tolerance of {amount(first.tolerance)}"
     if first.within is False:
@@ -90,23 +90,23 @@ def _describe(judged: Sequence[_Judged], evidence: Sums) -> str:
     else:
         text = (
             f"It is not settled whether they are within the tolerance. In {subject} the distance "
-            f"is {limits}. {_rows_needed(judged, evidence)}"
+            f"is {limits}. {_rows_needed(judged, sums)}"
         )
-    if len(evidence.features.encoding.names) == 1:
+    if len(sums.features.encoding.names) == 1:
         return text
     covered = len({each.distance.column for each in judged})
     return f"{text} This covers {covered:,} column(s), each alone, and not how they vary together."
 
 
-def _rows_needed(judged: Sequence[_Judged], evidence: Sums) -> str:
+def _rows_needed(judged: Sequence[_Judged], sums: Sums) -> str:
     """One column that is outside settles it; otherwise all must be shown inside."""
     unsettled = [each for each in judged if each.distance.within is None]
     outside = (each.times for each in unsettled if not each.seems_within)
     times = min(outside, default=max(each.times for each in unsettled))
     if times >= _MOST_TIMES:
         return "It lies too near the tolerance to be settled."
-    n, k = (number(ceil(times * part.n_rows), 2) for part in evidence.sources[0].parts)
-    if evidence.buckets.paired and n == k:
+    n, k = (number(ceil(times * part.n_rows), 2) for part in sums.sources[0].parts)
+    if sums.buckets.paired and n == k:
         return f"About {n} pairs would settle it."
     return f"About {n} and {k} rows would settle it."
 

@@ -12,7 +12,9 @@ from bochner._arrays import Codes
 from bochner.inference.buckets import FEWEST, Buckets
 
 MIN_UNITS = 4  # with 3 + 3 groups, no permutation test can give a p-value under 0.1
-_BUCKETS = 1024  # in all samples together; more would cost time and add no power
+# Conventions. benchmarks/designs.py measures level and power under them.
+_BUCKETS = 1024  # in all samples together
+_ALIKE = 1.25  # the ratio of mean sizes up to which two samples' groups count as exchangeable
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,31 +127,34 @@ class Design:
         strata = self.stratum
         return strata is None or np.array_equal(self._of_units(strata)[self.unit], strata)
 
-    def deal(
+    def assign(
         self, rng: np.random.Generator, *, width: int = 1, most: int = 2 * _BUCKETS
     ) -> Buckets:
-        """Deal units into buckets at random, so that resamples no longer multiply the rows.
+        """Assign units to buckets at random, so that resamples no longer multiply the rows.
 
         A wide table gets fewer buckets, since each holds sums for every column.
         """
         most = min(most, max(2**17 // width, 256))
         if self.paired:
-            n = min(self.n_units[0], most // 4)
-            of_row = (rng.permutation(self.n_units[0]) % n)[self._strata] + n * self.sample
-            sample, pairs = np.divmod(np.arange(2 * n), n)
-            return Buckets(sample, pairs, sample >= 0, True, of_row, paired=True)
+            return self._of_pairs(rng.permutation(self.n_units[0]) % (most // 4))
         if self.is_plain and len(self.n_units) == 2:
-            return self._deal_equally(most, rng)
-        return self._deal_in_proportion(most, rng)
+            return self._assign_equally(most, rng)
+        return self._assign_in_proportion(most, rng)
 
     def each_unit(self) -> Buckets:
         """Give each unit a bucket of its own."""
         if self.paired:
-            sample, pairs = np.divmod(np.arange(2 * (n := self.n_units[0])), n)
-            return Buckets(sample, pairs, sample >= 0, True, self._strata + n * self.sample, True)
-        return self._deal_in_proportion(4 * len(self.unit), np.random.default_rng(0))
+            return self._of_pairs(np.arange(self.n_units[0]))
+        return self._assign_in_proportion(4 * len(self.unit), np.random.default_rng(0))
 
-    def _deal_equally(self, most: int, rng: np.random.Generator) -> Buckets:
+    def _of_pairs(self, of_pair: Codes) -> Buckets:
+        """Return two buckets, one in each sample, for each set of pairs."""
+        sample, pairs = np.divmod(np.arange(2 * (n := of_pair.max() + 1)), n)
+        return Buckets(
+            sample, pairs, sample >= 0, True, of_pair[self._strata] + n * self.sample, True
+        )
+
+    def _assign_equally(self, most: int, rng: np.random.Generator) -> Buckets:
         """Buckets of equally many units can be permuted exactly. What is left over stays put."""
         counts, samples = self.n_units, self._of_units(self.sample)
         size = min(-(-sum(counts) // min(_BUCKETS, most)), max(1, min(counts) // FEWEST))
@@ -167,7 +172,7 @@ class Design:
             sample, 0 * sample, np.array(movable), self._units_are_alike, of_unit[self.unit]
         )
 
-    def _deal_in_proportion(self, most: int, rng: np.random.Generator) -> Buckets:
+    def _assign_in_proportion(self, most: int, rng: np.random.Generator) -> Buckets:
         """Each sample and stratum gets its share of buckets, whose sizes differ as in a sketch."""
         samples = self._of_units(self.sample)
         strata = self._of_units(self._strata) * self.is_nested
@@ -228,7 +233,7 @@ class Design:
     def _units_are_alike(self) -> bool:
         """Groups cannot change places if one sample's are larger, since their means vary less."""
         sizes = np.bincount(self.sample) / self.n_units
-        return bool(sizes.max() <= 1.25 * sizes.min())
+        return bool(sizes.max() <= _ALIKE * sizes.min())
 
     @property
     def _strata(self) -> Codes:

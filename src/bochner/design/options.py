@@ -25,8 +25,8 @@ BlockLength: TypeAlias = int | Literal["auto"] | None
 
 MAX_STRATA = 5_000
 _MOST_KEYS = 8
-_TIMES_IN_A_BLOCK = 8
-_ENOUGH_BLOCKS = 12
+_TIMES_IN_A_BLOCK = 8  # blocks of k autocorrelation times miss about 1/(2k) of an AR(1) variance
+_ENOUGH_BLOCKS = 12  # whose 2¹¹ patterns of signs allow p-values below 1 in 1,000
 
 
 @dataclass(frozen=True, eq=False)

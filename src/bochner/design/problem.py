@@ -140,8 +140,8 @@ class Problem(Study):
         fitted = {name for each in self.nuisances for name in each.fitted_columns}
         return [name for name in self.columns if name not in fitted]
 
-    def deal(self, rng: np.random.Generator) -> Buckets:
-        return self.buckets or self.design.deal(rng, width=self.adjusted.encoding.width)
+    def assign(self, rng: np.random.Generator) -> Buckets:
+        return self.buckets or self.design.assign(rng, width=self.adjusted.encoding.width)
 
     def column(self, name: str) -> Column:
         """Return a column with the rows of all samples."""

@@ -131,7 +131,7 @@ class Flips:
     @classmethod
     def draw(cls, weighting: Weighting, n_resamples: int, rng: np.random.Generator) -> "Flips":
         design = replace(weighting.design, unit=weighting.bootstrap_cluster, stratum=None)
-        buckets = design.deal(rng, most=_BUCKETS)
+        buckets = design.assign(rng, most=_BUCKETS)
         assert buckets.of_row is not None
         signs = random_signs(len(buckets.sample), n_resamples, rng)
         return cls(weighting, buckets.of_row, signs[1:])

@@ -19,10 +19,9 @@ KINDS = (*columns.KINDS, *relations.KINDS, *vectors.KINDS)
 _SUSPECTS = 3  # columns to name where none stands out
 
 
-def find(
-    evidence: Sums, hypotheses: Hypotheses, overall: tuple[float, float], question: Question
-) -> tuple[list[Draft], tuple[str, ...]]:
+def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple[str, ...]]:
     """Measure what is significant after a max-T adjustment, and name the likeliest columns."""
+    evidence, overall = hypotheses.sums, hypotheses.pvalues
     if overall[0] > question.alpha:
         return [], ()
     has_vectors = any(view.vector for view in evidence.views)
@@ -35,7 +34,7 @@ def find(
     pvalues = scores.max_t_pvalues
     # Resampling cannot rank beyond its smallest p-value, but chi-squares still can.
     excess = np.hstack([each.distribution().excess for each in tests])
-    strengths = np.sqrt(excess.clip(0) / hypotheses.nulls.flipped.precision[0])
+    strengths = np.sqrt(excess.clip(0) / hypotheses.schemes.flipped.precision[0])
 
     found: dict[tuple[tuple[str, ...], FindingKind], Draft] = {}
     for best in np.lexsort((-excess, pvalues))[: np.count_nonzero(pvalues <= question.alpha)]:
@@ -80,7 +79,7 @@ def _rejection(
         evidence,
         str(test.statistic.finding),
         _columns(evidence, test, index),
-        hypotheses.nulls.flipped,
+        hypotheses.schemes.flipped,
         index,
         null is hypotheses.swaps,
         null.source(needs).features.banks[needs][index] if needs == "learned" else np.empty(0),

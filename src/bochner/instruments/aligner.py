@@ -114,7 +114,9 @@ class Aligner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # t
         for note in samples.notes:
             warnings.warn(note, DataWarning, stacklevel=2)
 
-        pooled = Pooled.of(samples.design, samples.design.deal(np.random.default_rng(0)), Engine())
+        pooled = Pooled.of(
+            samples.design, samples.design.assign(np.random.default_rng(0)), Engine()
+        )
         fit = fit_affine if self.method == "affine" else by_spreads
         maps = [fit(pooled.sides(np.asarray(reference[n]), np.asarray(source[n]))) for n in names]
         self.columns_ = tuple(names)

@@ -11,7 +11,7 @@ from bochner.data.table import spread_rows
 from bochner.inference.estimate import Estimate
 from bochner.instruments.sides import Side, Sides
 
-_SLACK = 0.05  # of a step: thirds that were saved with two decimals still have one
+_OFF_LATTICE = 0.05  # of a step: thirds that were saved with two decimals still have one
 
 
 class Lattice(NamedTuple):
@@ -37,7 +37,7 @@ def lattice_of(column: Floats) -> Lattice | None:
     for parts in range(1, 11):
         counts = np.rint(gaps / least * parts)
         step = gaps.sum() / counts.sum()
-        if np.abs(gaps - counts * step).max() <= _SLACK * step:
+        if np.abs(gaps - counts * step).max() <= _OFF_LATTICE * step:
             return Lattice(float(values[np.abs(values).argmin()]), float(step))
     return None
 

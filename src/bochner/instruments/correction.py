@@ -1,8 +1,8 @@
 """Putting the error of a fitted map into the sums of features, so that resamples carry it.
 
-An error δ in B's map moves B's mean of each feature by Jδ, and δ is a sum of one term for each
-bucket. Adding those to the buckets leaves the totals as they are. A contrast then varies, under
-sign flips, as it would if the map were fitted anew each time.
+An error δ in B's map moves B's mean of each feature by Jδ, and δ is a sum of influence values, one
+for each bucket. Adding those to the buckets leaves the totals as they are. A contrast then varies,
+under sign flips, as it would if the map were fitted anew each time.
 """
 
 from collections.abc import Iterator, Mapping
@@ -29,7 +29,7 @@ class MappedRows(NamedTuple):
     places: Codes
 
 
-class _Motion(NamedTuple):
+class _Sensitivity(NamedTuple):
     """Some encoded rows of B, and how each bucket's errors move each of their columns."""
 
     x: Floats
@@ -43,11 +43,11 @@ def with_fit_errors(source: Summaries, b: MappedRows, maps: Mapping[str, ColumnM
     """Correct the Fourier sums of a source that was made from B's mapped rows."""
     if not source.has("axes"):
         return source
-    motion, (in_a, in_b) = _motion(source, b, maps), source.parts
+    sensitivity, (in_a, in_b) = _sensitivity(source, b, maps), source.parts
     sums = [dict(part.sums) for part in source.parts]
     for name, blocks, frequencies in _blocks(source.features, in_b.sums["axes"].shape[1]):
         p, q = in_a.mean(name), in_b.mean(name)
-        from_a, from_b = np.split(_changes(motion, blocks, frequencies, q), [len(in_a.counts)])
+        from_a, from_b = np.split(_changes(sensitivity, blocks, frequencies, q), [len(in_a.counts)])
         # A's buckets can move only A's mean, and 1 / (1 + ε) of it does what 1 + ε of B's does.
         from_a *= -p * q.conj() / (np.abs(q) ** 2 + 1 / in_b.effective_rows)
         for own, part, change in zip(sums, source.parts, (from_a, from_b), strict=True):
@@ -57,7 +57,7 @@ def with_fit_errors(source: Summaries, b: MappedRows, maps: Mapping[str, ColumnM
     )
 
 
-def _motion(source: Summaries, b: MappedRows, maps: Mapping[str, ColumnMap]) -> _Motion:
+def _sensitivity(source: Summaries, b: MappedRows, maps: Mapping[str, ColumnMap]) -> _Sensitivity:
     encoding, rows = source.features.encoding, spread_rows(len(b.table), _ROWS)
     x = encoding.transform(b.table.take(rows))
     slopes, n_buckets = np.zeros(x.shape), sum(len(part.counts) for part in source.parts)
@@ -74,7 +74,7 @@ def _motion(source: Summaries, b: MappedRows, maps: Mapping[str, ColumnMap]) -> 
             # A row that the error turns by over a radian answers it as noise, not in proportion.
             slopes[:, j] = np.where(np.abs(own) * np.linalg.norm(of_parameter[j]) < 1, own, 0)
     own_weights = np.ones(len(rows)) if b.weights is None else b.weights[rows]
-    return _Motion(x, own_weights, slopes, of_shift, of_parameter)
+    return _Sensitivity(x, own_weights, slopes, of_shift, of_parameter)
 
 
 def _blocks(features: FeatureMap, n_axes: int) -> Iterator[tuple[str, Any, Floats]]:
@@ -87,18 +87,18 @@ def _blocks(features: FeatureMap, n_axes: int) -> Iterator[tuple[str, Any, Float
         yield "phase", np.tile(np.arange(bank.shape[2]), (len(bank), 1)), bank
 
 
-def _changes(motion: _Motion, blocks: Any, frequencies: Floats, means: Any) -> Any:
+def _changes(sensitivity: _Sensitivity, blocks: Any, frequencies: Floats, means: Any) -> Any:
     """Return what each bucket's errors add to B's `means` of some features."""
-    found, size = [], len(motion.x) * max(frequencies.shape[1:])
+    found, size = [], len(sensitivity.x) * max(frequencies.shape[1:])
     for run in np.array_split(np.arange(len(blocks)), 1 + len(blocks) * size // _CELLS_AT_ONCE):
         used, omega = blocks[run], frequencies[run].mT
-        x = motion.x.T[used].mT
-        weights = motion.weights[:, None] * (np.isnan(x) @ (omega != 0) == 0)
+        x = sensitivity.x.T[used].mT
+        weights = sensitivity.weights[:, None] * (np.isnan(x) @ (omega != 0) == 0)
         weights = (weights / weights.sum(axis=1, keepdims=True).clip(1e-300)).astype(np.float32)
         angles = (np.nan_to_num(x) @ omega).clip(-1e9, 1e9).astype(np.float32)
-        slopes = motion.slopes.T[used].astype(np.float32)
+        slopes = sensitivity.slopes.T[used].astype(np.float32)
         moments = slopes @ (weights * np.cos(angles)) + 1j * slopes @ (weights * np.sin(angles))
-        by_parameter = motion.of_parameter[used].mT @ (omega * moments)
-        by_shift = motion.of_shift[used].mT @ (omega * means[run, None])
+        by_parameter = sensitivity.of_parameter[used].mT @ (omega * moments)
+        by_shift = sensitivity.of_shift[used].mT @ (omega * means[run, None])
         found.append(1j * (by_parameter - by_shift))
     return np.concatenate(found).transpose(1, 0, 2)

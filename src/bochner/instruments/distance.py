@@ -20,8 +20,9 @@ from bochner._arrays import Floats
 from bochner.inference.estimate import Estimate
 from bochner.instruments.sides import Sides
 
+# Conventions. benchmarks/instruments.py measures how often the bounds fail under them.
 _CELLS = 48
-_IN_DOUBT = 2.5  # standard errors
+_IN_DOUBT = 2.5  # standard errors, within which a cell's sign is unsure
 
 
 class BiasedDistance(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 
 from bochner._arrays import Floats
 from bochner.inference.estimate import Estimate
-from bochner.instruments.phases import Fit, fit_phases, gains
+from bochner.instruments.phases import PhaseFit, fit_phases, gains
 from bochner.instruments.sides import Sides
 from bochner.results.sizes import ColumnEffects, Interval
 
@@ -16,7 +16,7 @@ class Affine(NamedTuple):
 
     offset: Estimate
     log_gain: Estimate
-    phases: Fit | None
+    phases: PhaseFit | None
 
     @property
     def gain(self) -> float:
@@ -41,7 +41,7 @@ def by_spreads(sides: Sides) -> Affine:
     return Affine(sides.of_b(mean_b) - log_gain.exp() * sides.of_a(mean_a), log_gain, None)
 
 
-class Account(NamedTuple):
+class Attribution(NamedTuple):
     """A column's effects, and those of them that are clear enough to explain a difference with.
 
     B is moved back by `shift` alone, or by its `affine` map. It then has `variance` more than A.
@@ -54,7 +54,7 @@ class Account(NamedTuple):
     spread_differs: bool
 
 
-def account_for(sides: Sides) -> Account:
+def attribute(sides: Sides) -> Attribution:
     plain, affine = fit_phases(sides), fit_affine(sides)
     has_gain, shift = affine.log_gain.excludes_zero(), plain.shift.value
     only_gain = has_gain and plain.shift.excludes_zero() and not affine.offset.excludes_zero()
@@ -71,8 +71,8 @@ def account_for(sides: Sides) -> Account:
         sd = float(signed_root(plain.noise.value))
         effects = ColumnEffects(shift, 1.0, sd, plain.shift.interval())
     if only_gain or (fit and has_gain):
-        return Account(effects, shift * (not only_gain), affine, variance, True)
-    return Account(effects, shift, None, plain.noise.value, bool(plain.noise.excludes_zero()))
+        return Attribution(effects, shift * (not only_gain), affine, variance, True)
+    return Attribution(effects, shift, None, plain.noise.value, bool(plain.noise.excludes_zero()))
 
 
 def signed_root(variance: Floats) -> Floats:

@@ -13,15 +13,15 @@ from bochner.data.columns import Labels, is_whole
 from bochner.data.table import Table, find_all
 from bochner.instruments.coarsening import depth_ratio, lattice_of, round_alike, thinned
 from bochner.instruments.effects import by_spreads, fit_affine
-from bochner.instruments.phases import UNMOVED, Fit, fit_phases, gains, logarithms
+from bochner.instruments.phases import IDENTITY, PhaseFit, fit_phases, gains, logarithms
 from bochner.instruments.sides import Pooled, Sides
 from bochner.two_sample.question import Allow
 
-Pair: TypeAlias = tuple[Floats, Floats]
+BothSides: TypeAlias = tuple[Floats, Floats]
 
 FITTED = frozenset(("offset", "gain", "proportional"))
 _FEWEST_UNITS = 12  # for the covariance of five phases, and for p-values below 1 in 1,000
-_FEWEST_ROWS = 20
+_FEWEST_ROWS = 20  # below which the signal test does not use phases either: see MIN_ALL_PAIRS
 
 
 def by_column(allow: Allow, table: Table) -> dict[str, frozenset[str]]:
@@ -52,15 +52,15 @@ class ColumnMap:
     """
 
     words: frozenset[str]
-    coarse: Pair
-    tested: Pair
+    coarse: BothSides
+    tested: BothSides
     unmapped: Floats
-    fit: Fit | None = None
+    fit: PhaseFit | None = None
 
     @property
     def has_gain(self) -> bool:
         """Whether more than a shift was fitted: a gain, or an offset inside a logarithm."""
-        return bool(self.fit and self.fit.family.reach)
+        return bool(self.fit and self.fit.family.half_width)
 
     def refitted(self, x: Floats, y: Floats, pooled: Pooled) -> tuple["ColumnMap", float]:
         """Fit what is left of a shift on residuals of the `tested` values, which show it better.
@@ -73,7 +73,7 @@ class ColumnMap:
         fit = replace(fit, shift=fit.shift + self.fit.shift.value)
         return replace(self, tested=(self.tested[0], self.tested[1] - rest), fit=fit), rest
 
-    def left(self, pooled: Pooled, rng: np.random.Generator) -> tuple[Pair, float]:
+    def left(self, pooled: Pooled, rng: np.random.Generator) -> tuple[BothSides, float]:
         """Return what is left in A's units, and the standard error that the fit adds to it."""
         if (fit := self.fit) is None:
             return self.coarse, 0.0
@@ -131,11 +131,11 @@ def _rough_map(x: Floats, y: Floats, words: Collection[str], pooled: Pooled) -> 
 
 
 def _equally_deep(
-    pairs: Mapping[str, Pair],
+    pairs: Mapping[str, BothSides],
     allowed: Mapping[str, frozenset[str]],
     pooled: Pooled,
     rng: np.random.Generator,
-) -> dict[str, Pair]:
+) -> dict[str, BothSides]:
     """Thin the deeper sample's counts, and return both in A's units.
 
     All columns share one depth, unless they may have a gain. Counts that were divided by their
@@ -153,7 +153,9 @@ def _equally_deep(
     return alike
 
 
-def _as_counts(name: str, x: Floats, y: Floats, words: frozenset[str]) -> tuple[Pair, list[float]]:
+def _as_counts(
+    name: str, x: Floats, y: Floats, words: frozenset[str]
+) -> tuple[BothSides, list[float]]:
     """Return the counts behind a column's values, and what one count is worth in each sample."""
     if "offset" in words:
         y = y - min(np.nanmin(y), np.nanmin(y) % (lattice_of(y) or (0, 1))[1])
@@ -193,7 +195,7 @@ def _mapped(name: str, x: Floats, y: Floats, words: frozenset[str], pooled: Pool
         tested, unmapped = _logarithms(x), unmapped if "offset" in words else _logarithms(y)
     sides = _with_enough(name, pooled.sides(tested, unmapped), words)
     if "proportional" in words:  # noise that keeps the mean moves the mean logarithm
-        fit = fit_phases(sides, logarithms(sides, x) if "offset" in words else UNMOVED)
+        fit = fit_phases(sides, logarithms(sides, x) if "offset" in words else IDENTITY)
     elif "gain" in words:
         origin = sides.b.center_and_spread[0] if "offset" in words else 0.0
         fit = fit_phases(sides, gains(sides, origin), shifted="offset" in words)
@@ -217,7 +219,7 @@ def _with_enough(name: str, sides: Sides, words: frozenset[str]) -> Sides:
     return sides
 
 
-def _equally_noisy(column: ColumnMap, fit: Fit, rng: np.random.Generator) -> Pair:
+def _equally_noisy(column: ColumnMap, fit: PhaseFit, rng: np.random.Generator) -> BothSides:
     """Undo the logarithms, with as much proportional noise in one sample as in the other."""
     (x, y), variance = column.tested, fit.noise.value
     if not column.words & {"offset", "gain"}:  # noise explains a shift only up to half its variance

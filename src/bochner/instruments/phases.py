@@ -18,23 +18,24 @@ from bochner.instruments.sides import Sides
 from bochner.two_sample.statistics import LOW
 
 FREQUENCIES = AXIS_FREQUENCIES[LOW]
-_REACH = np.log(4)  # noise can make a sample this much wider before it drowns the signal
-_GRID = 0.3
-_SECANT = np.array([0, -0.05, 0.05])
+# The first three are conventions. benchmarks/instruments.py measures level and power under them.
+_HALF_WIDTH = np.log(4)  # noise can make a sample this much wider before it drowns the signal
+_GRID = 0.3  # the step of the first scan, in the logarithm of the gain
+_SECANT = np.array([0, -0.05, 0.05])  # steps in it for a derivative
 _RULED_OUT = 9.0  # a rise in the whitened gap of three standard errors
-_MISFIT = 16.3  # which chance leaves once in a thousand times
+_MISFIT = 16.3  # the 0.999 quantile of χ² with 5 phases − 2 parameters
 _CELLS_AT_ONCE = 2**22
 
 
 class Family(NamedTuple):
-    """Rising functions `move(values, parameter)`, with parameters within `reach` of `start`."""
+    """Rising functions `move(values, parameter)`, for parameters within `half_width` of `start`."""
 
     move: Callable[[Any, Any], Any]
     start: float = 0.0
-    reach: float = 0.0
+    half_width: float = 0.0
 
 
-UNMOVED = Family(lambda values, parameter: values + 0 * parameter)
+IDENTITY = Family(lambda values, parameter: values + 0 * parameter)
 
 
 def gains(sides: Sides, origin: float) -> Family:
@@ -46,7 +47,7 @@ def gains(sides: Sides, origin: float) -> Family:
     return Family(
         lambda values, parameter: (values - origin) * np.exp(-parameter),
         float(ratios.mean()),
-        float(_REACH + min(np.ptp(ratios) / 2, _REACH)),
+        float(_HALF_WIDTH + min(np.ptp(ratios) / 2, _HALF_WIDTH)),
     )
 
 
@@ -56,12 +57,12 @@ def logarithms(sides: Sides, of_a: Floats) -> Family:
     return Family(
         lambda values, parameter: np.log(values - lowest + np.exp(parameter)),
         float(np.log(np.nanmin(of_a) * ratio)),
-        3 * _REACH,
+        3 * _HALF_WIDTH,
     )
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class PhaseFit:
     """The map `family.move(values, parameter) − shift`.
 
     Attributes
@@ -70,11 +71,11 @@ class Fit:
         Whether the phases rule out both ends of the family. A symmetric signal fits any gain.
     noise
         The variance that B has more than A, once it is mapped.
-    left
-        The whitened gap that the map leaves at each frequency, with the terms that it would have
-        if the parameter were known.
+    residuals
+        The whitened gap that the map leaves at each frequency, with the influence values that it
+        would have if the parameter were known.
     shift_alone
-        The terms that the shift would have if the parameter were known.
+        The influence values that the shift would have if the parameter were known.
     scale
         The unit of the frequencies at which the gap was made least.
     """
@@ -84,14 +85,14 @@ class Fit:
     shift: Estimate
     noise: Estimate
     identified: bool
-    left: Estimate
+    residuals: Estimate
     shift_alone: Floats
     scale: float
 
     @property
     def is_good(self) -> bool:
         """Whether the phases both tell the map, and agree with it."""
-        return self.identified and bool(np.sum(self.left.value**2) < _MISFIT)
+        return self.identified and bool(np.sum(self.residuals.value**2) < _MISFIT)
 
     def __call__(self, values: Floats) -> Floats:
         return self.family.move(values, self.parameter.value) - self.shift.value
@@ -102,62 +103,64 @@ class Fit:
         return (high - low) / np.ptp(_SECANT)
 
 
-def fit_phases(sides: Sides, family: Family = UNMOVED, *, shifted: bool = True) -> Fit:
+def fit_phases(sides: Sides, family: Family = IDENTITY, *, shifted: bool = True) -> PhaseFit:
     """Scan the family for the least gap, and refine that by Gauss and Newton's method.
 
     A weak pull towards the start keeps the parameter finite where the phases do not care.
     """
-    pull, parameter, at_ends = 1 / (family.reach or 1) ** 2, family.start, 0.0
-    if family.reach:
-        grid = family.reach * np.linspace(-1, 1, 1 + 2 * round(family.reach / _GRID))
+    pull, parameter, at_ends = 1 / (family.half_width or 1) ** 2, family.start, 0.0
+    if family.half_width:
+        grid = family.half_width * np.linspace(-1, 1, 1 + 2 * round(family.half_width / _GRID))
         runs = np.array_split(grid, 1 + len(grid) * len(sides.b.values) // _CELLS_AT_ONCE)
-        scan = (_Gaps.at(sides, family, family.start + run) for run in runs if len(run))
-        sizes = np.concatenate([gaps.sizes(shifted) for gaps in scan])
+        scan = (_MomentResiduals.at(sides, family, family.start + run) for run in runs if len(run))
+        sizes = np.concatenate([moments.sizes(shifted) for moments in scan])
         parameter += grid[np.argmin(sizes + pull * grid**2)]
         at_ends = min(sizes[0], sizes[-1])
 
     visited = []
     for _ in range(8):
-        gaps = _Gaps.at(sides, family, parameter + _SECANT[: 3 if family.reach else 1], alike=True)
-        slope = (gaps.logs[-1] - gaps.logs[len(gaps.logs) // 2]) / np.ptp(_SECANT)
-        design = np.column_stack([FREQUENCIES / gaps.scales[0] * shifted, -slope.imag])
-        weighted = design.T @ gaps.weights[0]
+        moments = _MomentResiduals.at(
+            sides, family, parameter + _SECANT[: 3 if family.half_width else 1], alike=True
+        )
+        slope = (moments.logs[-1] - moments.logs[len(moments.logs) // 2]) / np.ptp(_SECANT)
+        design = np.column_stack([FREQUENCIES / moments.scales[0] * shifted, -slope.imag])
+        weighted = design.T @ moments.weights[0]
         inverse = np.linalg.inv(weighted @ design + np.diag([not shifted, pull]))
         away = parameter - family.start
-        cost = gaps.sizes(shifted)[0] + pull * away**2
-        visited.append((cost, parameter, gaps, slope, design, weighted, inverse))
-        step = (inverse @ (weighted @ gaps.logs[0].imag - [0, pull * away]))[1]
+        cost = moments.sizes(shifted)[0] + pull * away**2
+        visited.append((cost, parameter, moments, slope, design, weighted, inverse))
+        step = (inverse @ (weighted @ moments.logs[0].imag - [0, pull * away]))[1]
         if abs(step) < 0.05 * inverse[1, 1] ** 0.5:
             break
         parameter += np.clip(step, -_GRID / 2, _GRID / 2)
 
     # The steps hold the weights fixed, and so they can lead uphill.
-    _, parameter, gaps, slope, design, weighted, inverse = min(visited, key=lambda each: each[0])
+    _, parameter, moments, slope, design, weighted, inverse = min(visited, key=lambda each: each[0])
     to_shift = weighted[0] / (weighted[0] @ design[:, 0] + (not shifted))
-    shift = to_shift @ gaps.logs[0].imag
-    of_shift, of_parameter = inverse @ weighted @ gaps.influence[:, 0].imag.T
-    identified = bool(at_ends - gaps.sizes(shifted)[0] > _RULED_OUT)
-    terms, root = gaps.influence[:, 0].imag, np.linalg.cholesky(gaps.weights[0])
-    shift_alone = terms @ to_shift
+    shift = to_shift @ moments.logs[0].imag
+    of_shift, of_parameter = inverse @ weighted @ moments.influence[:, 0].imag.T
+    identified = bool(at_ends - moments.sizes(shifted)[0] > _RULED_OUT)
+    influence, root = moments.influence[:, 0].imag, np.linalg.cholesky(moments.weights[0])
+    shift_alone = influence @ to_shift
     along = design[:, 0]
-    left = gaps.logs[0].imag - shift * along, terms - np.outer(shift_alone, along)
+    rest = moments.logs[0].imag - shift * along, influence - np.outer(shift_alone, along)
     # Normal noise of variance v lowers log |φ| by vω²/2, whatever the signal.
-    to_variance = -2 * (gaps.scales[0] / FREQUENCIES[1]) ** 2
-    of_modulus = gaps.influence[:, 0, 1].real + slope[1].real * of_parameter
+    to_variance = -2 * (moments.scales[0] / FREQUENCIES[1]) ** 2
+    of_modulus = moments.influence[:, 0, 1].real + slope[1].real * of_parameter
     estimate = partial(Estimate, clusters=sides.clusters)
-    return Fit(
+    return PhaseFit(
         family,
         estimate(float(parameter), of_parameter),
         estimate(float(shift), of_shift),
-        estimate(float(to_variance * gaps.logs[0, 1].real), to_variance * of_modulus),
+        estimate(float(to_variance * moments.logs[0, 1].real), to_variance * of_modulus),
         identified,
-        estimate(left[0] @ root, left[1] @ root),
+        estimate(rest[0] @ root, rest[1] @ root),
         shift_alone,
-        float(gaps.scales[0]),
+        float(moments.scales[0]),
     )
 
 
-class _Gaps(NamedTuple):
+class _MomentResiduals(NamedTuple):
     """For some parameters, log φ_B − log φ_A at each frequency, and the weights of its phases."""
 
     logs: Any
@@ -168,7 +171,7 @@ class _Gaps(NamedTuple):
     @classmethod
     def at(
         cls, sides: Sides, family: Family, parameters: Floats, *, alike: bool = False
-    ) -> "_Gaps":
+    ) -> "_MomentResiduals":
         """Frequencies suit the wider sample, or a map could hide a gap by making φ vanish."""
         a, b, move = sides.a, sides.b, family.move
         (center, spread), (own_center, own_spread) = a.center_and_spread, b.center_and_spread
@@ -176,8 +179,10 @@ class _Gaps(NamedTuple):
         spreads = 100 * (move(own_center + own_spread / 100, parameters) - centers)
         scales = np.maximum(spread, spreads[:1] + 0 * spreads if alike else spreads)
         scales[scales == 0] = 1
-        p = a.waves((a.values[:, None] - center) / scales, FREQUENCIES)
-        q = b.waves((move(b.values[:, None], parameters) - centers) / scales, FREQUENCIES)
+        p = a.characteristic_function((a.values[:, None] - center) / scales, FREQUENCIES)
+        q = b.characteristic_function(
+            (move(b.values[:, None], parameters) - centers) / scales, FREQUENCIES
+        )
         gap = sides.difference((p + 1e-12).log(), (q + 1e-12).log())
         logs = gap.value
         # Noise may turn φ negative, so phases count only up to π.
@@ -191,7 +196,7 @@ class _Gaps(NamedTuple):
 
     def sizes(self, shifted: bool) -> Floats:
         """Return the whitened squared gap in phase, after the best shift if one is free."""
-        gaps, along = self.logs.imag, self.weights @ FREQUENCIES
-        shifts = shifted * np.sum(along * gaps, axis=1) / (along @ FREQUENCIES)
-        left = gaps - np.outer(shifts, FREQUENCIES)
-        return np.einsum("pi,pij,pj->p", left, self.weights, left)
+        residuals, along = self.logs.imag, self.weights @ FREQUENCIES
+        shifts = shifted * np.sum(along * residuals, axis=1) / (along @ FREQUENCIES)
+        rest = residuals - np.outer(shifts, FREQUENCIES)
+        return np.einsum("pi,pij,pj->p", rest, self.weights, rest)

@@ -54,7 +54,7 @@ class Side:
         runs = np.array_split(rows, 1 + len(rows) * width // _CELLS_AT_ONCE)
         return self._of_sums(sum(self.rows.add_up(features(self.values[r]), r) for r in runs))
 
-    def waves(self, columns: NDArray[Any], frequencies: NDArray[Any]) -> Estimate:
+    def characteristic_function(self, columns: NDArray[Any], frequencies: NDArray[Any]) -> Estimate:
         """Return the characteristic functions of some transforms of the values."""
         each = np.arange(columns.shape[1])[:, None]
         return self._of_sums(

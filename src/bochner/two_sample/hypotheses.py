@@ -6,7 +6,8 @@ testing). Each wrong verdict then has probability at most alpha, with no correct
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -24,69 +25,73 @@ from bochner.two_sample.scoring import (
     led_by_shifts,
 )
 from bochner.two_sample.statistics import LOCATION, RANKS, TABLE, Statistic
-from bochner.two_sample.sums import Sums
+from bochner.two_sample.sums import RowSums, Sums
 
 _NOT_SUBTRACTED = ("levels", "missing")
 
 
 @dataclass(frozen=True, eq=False)
 class Hypotheses:
-    """The component tests of each null. For paired rows, `swaps` resamples their differences."""
+    """The component tests of each null on some `sums` and, once they are `tested`, the `pvalues`.
 
-    nulls: Schemes
+    For paired rows, `swaps` resamples their differences.
+    """
+
+    sums: Sums
+    schemes: Schemes
     one_distribution: list[ComponentTest]
     one_signal: list[ComponentTest]
     table: Sequence[Statistic]
     swaps: Permutations | None = None
+    pvalues: tuple[float, float] = (1.0, 1.0)
 
     @classmethod
-    def of(cls, evidence: Sums, question: Question, rng: np.random.Generator) -> "Hypotheses":
-        draw, table = evidence.buckets.draw(question.n_resamples, rng), evidence.restrict(TABLE)
-        nulls = Schemes.of(evidence.sources, evidence.buckets, draw)
-        blind = [each for each in table if question.noise in each.invariant_to]
-        everything = nulls.one_distribution(table)
-        if evidence.differences is None:
-            return cls(nulls, everything, nulls.one_signal(blind), table)
+    def of(cls, sums: Sums, question: Question, rng: np.random.Generator) -> Self:
+        """Draw the resamples that all tests share."""
+        draw, table = sums.buckets.draw(question.n_resamples, rng), sums.restrict(TABLE)
+        schemes = Schemes.of(sums.sources, sums.buckets, draw)
+        invariant = [each for each in table if question.noise in each.invariant_to]
+        everything = schemes.one_distribution(table)
+        if sums.differences is None:
+            return cls(sums, schemes, everything, schemes.one_signal(invariant), table)
         # X − Y is symmetric if the signal is one, so swapping its sign is exact. Correlations are
         # beyond it: with noise in each column alone, they are judged as for separate samples.
-        swaps = Permutations(evidence.differences[1], evidence.buckets, draw)
-        exact = [each for each in blind if "symmetric" in each.invariant_to]
-        within = component_tests(
-            (each for each in exact if each.needs not in _NOT_SUBTRACTED), swaps
-        )
-        counted = nulls.one_distribution(each for each in exact if each.needs in _NOT_SUBTRACTED)
-        others = nulls.one_signal(each for each in blind if each not in exact)
-        return cls(nulls, everything + within, within + counted + others, table, swaps)
+        swaps = Permutations(sums.differences[1], sums.buckets, draw)
+        exact = [each for each in invariant if "symmetric" in each.invariant_to]
+        within = component_tests((s for s in exact if s.needs not in _NOT_SUBTRACTED), swaps)
+        counted = schemes.one_distribution(s for s in exact if s.needs in _NOT_SUBTRACTED)
+        others = schemes.one_signal(each for each in invariant if each not in exact)
+        return cls(sums, schemes, everything + within, within + counted + others, table, swaps)
 
     @property
     def candidates(self) -> list[ComponentTest]:
         """The tests that can be findings. Each must hold its level whatever the others show."""
         signal = {test.statistic for test in self.one_signal}
-        others = self.nulls.one_signal(each for each in self.table if each not in signal)
+        others = self.schemes.one_signal(each for each in self.table if each not in signal)
         return [test for test in (*self.one_signal, *others) if test.statistic.finding]
 
-    def pvalues(
-        self, evidence: Sums, question: Question, rng: np.random.Generator
-    ) -> tuple[float, float]:
-        used = (p for p in (*self.one_distribution, *self.one_signal) if p.statistic.role != "none")
-        compute_ahead(used, question.engine.n_jobs)
-        z_scores = component_z_scores(self.one_distribution)
-        first = max(evidence.smallest_pvalue, self._pvalue(evidence, z_scores, INVERSE_TEMPERATURE))
-        return first, max(first, self.signal_pvalue(evidence, question, rng))
+    def tested(
+        self, question: Question, rng: np.random.Generator, pvalue: float | None = None
+    ) -> Self:
+        """Test both nulls, or only the second if the `pvalue` of the first is known."""
+        tests = [*self.one_distribution * (pvalue is None), *self.one_signal]
+        compute_ahead((t for t in tests if t.statistic.role != "none"), question.engine.n_jobs)
+        if pvalue is None:
+            null = self._combined(component_z_scores(self.one_distribution), INVERSE_TEMPERATURE)
+            pvalue = max(self.sums.smallest_pvalue, null.pvalue)
+        of_signal = self._combined(self._signal_z_scores(question, rng)).pvalue
+        return replace(self, pvalues=(pvalue, max(pvalue, of_signal)))
 
-    def signal_pvalue(self, evidence: Sums, question: Question, rng: np.random.Generator) -> float:
-        rows, signal = evidence.rows, self.one_signal
-        if rows and evidence.has_few_rows:
-            counts = [each for each in signal if each.statistic.counted or each.statistic is RANKS]
-            scores = asymmetry_scores(rows, question.n_resamples, question.engine, rng)
-            z_scores = NullDistribution.joined([scores, component_z_scores(counts)])
-        else:
-            z_scores = component_z_scores(signal)
-        return self._pvalue(evidence, z_scores, 2.0)
+    def _signal_z_scores(self, question: Question, rng: np.random.Generator) -> NullDistribution:
+        if not (isinstance(self.sums, RowSums) and self.sums.has_few_rows):
+            return component_z_scores(self.one_signal)
+        counts = [t for t in self.one_signal if t.statistic.counted or t.statistic is RANKS]
+        scores = asymmetry_scores(self.sums.rows, question.n_resamples, question.engine, rng)
+        return NullDistribution.joined([scores, component_z_scores(counts)])
 
-    def _pvalue(
-        self, evidence: Sums, z_scores: NullDistribution, inverse_temperature: float
-    ) -> float:
+    def _combined(
+        self, z_scores: NullDistribution, *inverse_temperature: float
+    ) -> NullDistribution:
         if self.swaps is None:
-            return z_scores.soft_maximum(inverse_temperature).pvalue
-        return led_by_shifts(z_scores, self.swaps, *evidence.restrict([LOCATION])).pvalue
+            return z_scores.soft_maximum(*inverse_temperature)
+        return led_by_shifts(z_scores, self.swaps, *self.sums.restrict([LOCATION]))

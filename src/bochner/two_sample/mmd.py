@@ -148,7 +148,7 @@ def mmd_test(
         if exact and samples.kernels:
             buckets, banks = design.each_unit(), {}
         else:
-            buckets, banks = design.deal(rng), {"mmd": mmd_bank(samples, kernels, exact, rng)}
+            buckets, banks = design.assign(rng), {"mmd": mmd_bank(samples, kernels, exact, rng)}
         sums = samples.summarize(FeatureMap(samples.encoding, banks), buckets, engine)
         sums = with_exact_mmd(sums, samples, kernels, buckets, engine) if exact else sums
         found = (

@@ -76,7 +76,7 @@ def phase_test(
         if min(samples.n_rows) < MIN_ALL_PAIRS and not design.paired:
             scores = asymmetry_scores(samples, n_resamples, engine, rng)
             return samples.result(scores.soft_maximum(), "sign_flip", seed)
-        buckets = design.deal(rng, width=samples.encoding.width)
+        buckets = design.assign(rng, width=samples.encoding.width)
         seen, buckets = (
             differences_in(samples, buckets, rng) if design.paired else (samples, buckets)
         )

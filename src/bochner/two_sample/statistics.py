@@ -57,7 +57,7 @@ class Statistic:
         not outweigh it. The amounts come from simulation: changed shares in benchmarks/bugs.py,
         and Blob in wide.py.
     spoilt_by
-        What, under `allow`, keeps it off a column: "any fit", "a gain" or "a loose gain".
+        What, under `allow`, keeps it off a column: "any fit", "a gain" or "an unsure gain".
     """
 
     needs: str
@@ -287,7 +287,7 @@ def _varying_rows(scheme: Scheme) -> Floats:
     return rows * unusual[source.features.pairs].min(axis=1)
 
 
-_of_pairs = partial(Statistic, "pairs", finding="dependence", spoilt_by="a loose gain")
+_of_pairs = partial(Statistic, "pairs", finding="dependence", spoilt_by="an unsure gain")
 _of_counts = partial(Statistic, counted=True)
 
 ANY = ("symmetric", "independent")  # kinds of noise

@@ -23,7 +23,6 @@ from bochner.results.finding import Check
 from bochner.results.plain import Note
 from bochner.results.units import Units
 from bochner.two_sample.counts import level_counts
-from bochner.two_sample.differences import MIN_ALL_PAIRS
 from bochner.two_sample.profiles import Profile
 from bochner.two_sample.ranks import EDGES_OF_ROWS
 from bochner.two_sample.statistics import Statistic
@@ -47,6 +46,12 @@ class Sums:
         For a sketch's categories, a level outside its map that differs much, and its shares.
     nuisances
         What the adjustments have fitted.
+    smallest_pvalue, has_few_rows
+        What the design can give; and whether phases are too rough, so that rows are paired instead.
+    has_covariates
+        Whether the sums are of what covariates leave unexplained.
+    beside
+        Each sample's columns to show beside example rows.
     rows
         The rows, unless they were sketched.
     differences
@@ -65,6 +70,10 @@ class Sums:
     details: Mapping[str, About]
     new_levels: dict[str, tuple[str, Floats]] = field(default_factory=dict)
     nuisances: tuple[Nuisance, ...] = ()
+    smallest_pvalue: float = 0.0
+    has_few_rows: bool = False
+    has_covariates: bool = False
+    beside: tuple[Table, ...] = ()
     rows: Problem | None = None
     differences: tuple[Problem, list[Summaries]] | None = None
     _profiles: dict[str, Profile] = field(default_factory=dict, init=False)
@@ -114,25 +123,6 @@ class Sums:
         if not self.values.counts_rows:
             found["effective_rows"] = [round(p.effective_rows, 1) for p in self.values.parts]
         return found
-
-    @property
-    def smallest_pvalue(self) -> float:
-        return 0.0
-
-    @property
-    def has_few_rows(self) -> bool:
-        """Whether phases are too rough to be compared, so that rows are paired at random."""
-        return False
-
-    @property
-    def has_covariates(self) -> bool:
-        """Whether the sums are of what covariates leave unexplained."""
-        return False
-
-    @property
-    def beside(self) -> tuple[Table, ...]:
-        """Each sample's columns to show beside example rows."""
-        return ()
 
     def restrict(self, statistics: Sequence[Statistic]) -> Sequence[Statistic]:
         """Return the statistics in a form that holds its level on these sums."""
@@ -204,22 +194,6 @@ class RowSums(Sums):
     @property
     def settings(self) -> dict[str, Any]:
         return self.rows.design.settings
-
-    @property
-    def smallest_pvalue(self) -> float:
-        return self.rows.design.smallest_pvalue
-
-    @property
-    def has_few_rows(self) -> bool:
-        return min(self.rows.n_rows) < MIN_ALL_PAIRS and not self.rows.design.paired
-
-    @property
-    def has_covariates(self) -> bool:
-        return self.rows.covariates is not None
-
-    @property
-    def beside(self) -> tuple[Table, ...]:
-        return self.rows.beside
 
     @cached_property
     def piled_at_an_end(self) -> set[str]:
