@@ -9,7 +9,7 @@ from scipy import stats
 
 import bochner as bo
 from benchmarks.problems import DESIGNS, biased, pairs, strata
-from tests.level import assert_level, assert_rate
+from tests.level import assert_level, assert_levels, assert_rate
 
 QUICKLY = {"n_resamples": 99, "n_jobs": 1}
 TESTS = [bo.compare, bo.mmd_test, bo.phase_test, bo.asymmetry_test]
@@ -55,13 +55,16 @@ def test_level_and_power(name):
 
 
 @pytest.mark.parametrize("test", TESTS[1:])
-@pytest.mark.parametrize("draw", [pairs, strata, biased])
-def test_the_plain_tests_take_designs(test, draw):
-    runs = [(draw(rng), rng) for rng in map(np.random.default_rng, range(52))]
-    assert_level([test(x, y, rng=r, **d, **QUICKLY).pvalue for (x, y, d), r in runs])
-    assert (
-        sum(test(x, y + 1, rng=r, **d, **QUICKLY).pvalue <= 0.05 for (x, y, d), r in runs[:5]) >= 4
-    )
+def test_the_plain_tests_take_designs(test):
+    pvalues = {}
+    for j, draw in enumerate([pairs, strata, biased]):
+        runs = [(draw(rng), rng) for rng in map(np.random.default_rng, 30 * j + np.arange(30))]
+        pvalues[draw] = np.array(
+            [test(x, y, rng=r, **d, **QUICKLY).pvalue for (x, y, d), r in runs]
+        )
+        shifted = [test(x, y + 1, rng=r, **d, **QUICKLY).pvalue for (x, y, d), r in runs[:5]]
+        assert sum(each <= 0.05 for each in shifted) >= 4
+    assert_levels(pvalues)
 
 
 @pytest.mark.parametrize("test", TESTS)

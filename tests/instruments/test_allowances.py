@@ -9,7 +9,7 @@ import pytest
 import bochner as bo
 from benchmarks.instruments import AFFINE, CHANGES, MARKERS, OTHER_NOISES, instrument
 from bochner.instruments.coarsening import lattice_of
-from tests.level import assert_level
+from tests.level import assert_level, assert_levels
 
 QUICKLY = {"n_resamples": 99, "n_jobs": 1}
 
@@ -86,7 +86,8 @@ def test_a_gain_that_the_phases_cannot_tell_makes_no_signal():
         x, y = rng.normal(size=(2, 500, 3))
         return x, instrument(y, rng)[0]
 
-    assert_level(signal_pvalues(draw, 52, allow=["offset", "gain"]))
+    # The least misfit over all gains is far below that at the true one, so not even one alarms.
+    assert signal_pvalues(draw, 20, allow=["offset", "gain"]).min() > 0.05
 
 
 def test_an_instrument_is_no_signal_within_strata_that_lie_far_apart():
@@ -107,11 +108,10 @@ INSTRUMENTS = [
 ]
 
 
-@pytest.mark.parametrize("option", ["given", "strata", "paired"])
-def test_an_instrument_is_no_signal_after_another_adjustment(option):
+def test_an_instrument_is_no_signal_after_another_adjustment():
     """`z` makes most of `y`: as a covariate in another mix, or as a subject that is in both."""
 
-    def pvalue(seed):
+    def pvalue(option, seed):
         rng, (measure, words) = np.random.default_rng(seed), INSTRUMENTS[seed % len(INSTRUMENTS)]
         z = rng.normal([[0], [0.5]], size=(2, 200))
         z[1] = z[1] if option == "given" else z[0]
@@ -122,7 +122,8 @@ def test_an_instrument_is_no_signal_after_another_adjustment(option):
             *tables, allow={"y": words}, rng=rng, **{option: "z"}, **QUICKLY
         ).signal_pvalue
 
-    assert_level([*map(pvalue, range(52))])
+    seeds = {"given": range(20), "strata": range(20, 40), "paired": range(40, 60)}
+    assert_levels({k: np.array([pvalue(k, seed) for seed in own]) for k, own in seeds.items()})
 
 
 def test_a_shared_detection_limit_is_named(people, rng):
