@@ -229,7 +229,7 @@ def test_a_swap_at_one_airport_names_both_columns(flights):
     assert result.effect_size.size > 0.05
 
 
-def test_overwhelming_evidence_of_rounding_stays_finite(rng):
+def test_overwhelming_sum_period_rounding_stays_finite(rng):
     x, y = rng.normal(size=(2, 5000))
     result = bo.compare(x, y.round(), rng=0)
     assert result.pvalue == 0.001

@@ -16,7 +16,7 @@ from bochner.embeddings.summary import Summary
 from bochner.inference.buckets import Buckets
 from bochner.inference.estimate import phase_contrast
 from bochner.inference.permutation import Permutations
-from bochner.inference.resampling import Summaries
+from bochner.inference.resampling import FeatureSums
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.kernels import Gaussian, Linear
 from bochner.two_sample.exact import relabelled_mmd2
@@ -74,7 +74,7 @@ def test_the_observed_resample_is_the_all_pairs_mean_of_sines():
     rng = np.random.default_rng(3)
     x, y, omega = rng.exponential(size=30), rng.normal(size=45), np.array([0.5, 1.0, 2.0])
     a, b = (Summary(np.ones(len(s)), {"f": np.exp(1j * s[:, None, None] * omega)}) for s in (x, y))
-    sums, buckets = [Summaries(None, [a, b])], plain_design(30, 45).each_unit()
+    sums, buckets = [FeatureSums(None, [a, b])], plain_design(30, 45).each_unit()
     truth = np.sin(np.subtract.outer(x, y)[..., None] * omega).mean(axis=(0, 1))
     for kind in (buckets, Buckets.of_sketches(30, 45)):
         for each in (null(sums, kind, kind.draw(9, rng)) for null in (SignFlips, Permutations)):
@@ -85,7 +85,7 @@ def test_the_observed_resample_is_the_all_pairs_mean_of_sines():
 def test_sign_flips_of_equal_samples_are_those_of_paired_differences():
     rng = np.random.default_rng(3)
     x, y = rng.exponential(size=(2, 40, 1, 3))
-    sums = [Summaries(None, [Summary(np.ones(40), {"f": each}) for each in (x, 3 * y)])]
+    sums = [FeatureSums(None, [Summary(np.ones(40), {"f": each}) for each in (x, 3 * y)])]
     buckets = plain_design(40, 40).each_unit()
     null = SignFlips(sums, buckets, draw := buckets.draw(20, rng))
     z = (x - 3 * y)[:, 0]
@@ -100,7 +100,7 @@ def test_an_interval_has_no_more_degrees_of_freedom_than_clusters():
     rng, sample = np.random.default_rng(9), np.repeat([0, 1], 10)
     buckets = Design(sample, np.arange(20), np.repeat([0, 1, 0, 1], [1, 9, 9, 1])).each_unit()
     sums = Summary(np.ones(20), {"f": rng.normal(size=(20, 1, 1_000))})
-    gaps = SignFlips([Summaries(None, [sums])], buckets, buckets.draw(1, rng)).difference("f", 0)
+    gaps = SignFlips([FeatureSums(None, [sums])], buckets, buckets.draw(1, rng)).difference("f", 0)
     assert_rate(gaps.excludes_zero())
 
 
@@ -126,7 +126,7 @@ def test_each_group_against_the_rest_is_its_two_sample_contrast():
     rng = np.random.default_rng(8)
     sample, x = np.repeat(range(4), [5, 9, 7, 20]), rng.normal(size=(41, 1, 2))
     buckets = Design(sample, np.arange(41)).each_unit()
-    sums = [Summaries(None, [Summary(np.ones(41), {"f": x})])]
+    sums = [FeatureSums(None, [Summary(np.ones(41), {"f": x})])]
     draw = buckets.draw(3, rng)
     null = Permutations(sums, buckets, draw)
     p, q = null.means("f", [0])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bochner as bo
-from bochner.comparison.from_sketches import evidence_from_sketches
+from bochner.comparison.from_sketches import sum_sketches
 from bochner.comparison.pipeline import compare_sums
 from bochner.two_sample.question import Question
 from bochner.two_sample.sums import Sums
@@ -28,7 +28,7 @@ def compare_strata(like, seed, shift):
 
     def sums(j, n, k):
         a, b = (bo.sketch(t, like=like, rng=rng) for t in (site(rng, j, n), site(rng, j, k, shift)))
-        return evidence_from_sketches(a, b, ("x", "y"), rng)
+        return sum_sketches(a, b, ("x", "y"), rng)
 
     joined = Sums.of_strata([sums(j, *sizes) for j, sizes in enumerate(SIZES)])
     return compare_sums(joined, Question(n_resamples=99), seed, rng)

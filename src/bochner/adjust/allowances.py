@@ -19,7 +19,7 @@ from bochner.design.problem import Nuisance, Numbers, Problem
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.inference.buckets import Buckets
 from bochner.inference.estimate import Estimate
-from bochner.inference.resampling import Scheme, Summaries
+from bochner.inference.resampling import FeatureSums, Scheme
 from bochner.instruments.correction import MappedRows, with_fit_errors
 from bochner.instruments.maps import ColumnMap, by_column, fit_maps
 from bochner.instruments.phases import PhaseFit
@@ -108,7 +108,7 @@ class InstrumentEffect(Nuisance):
         alone = " So relations with other columns were not tested." * (self.n_columns > 1)
         return [Note(text + alone, "gain_or_noise")]
 
-    def correct(self, sums: Sequence[Summaries], problem: Problem) -> Sequence[Summaries]:
+    def correct(self, sums: Sequence[FeatureSums], problem: Problem) -> Sequence[FeatureSums]:
         if not any(each.fit for each in self.maps.values()):
             return sums
         weights = problem.design.summing_weights()
@@ -119,7 +119,7 @@ class InstrumentEffect(Nuisance):
         )
         return [with_fit_errors(each, b, self.maps) for each in sums]
 
-    def more_sums(self, problem: Problem, buckets: Buckets) -> list[Summaries]:
+    def more_sums(self, problem: Problem, buckets: Buckets) -> list[FeatureSums]:
         if not (names := [name for name in problem.encoding.numeric if name in self.averaged]):
             return []
         values = np.stack([np.c_[self.averaged[n], self.averaged[_LOG + n]] for n in names], 1)

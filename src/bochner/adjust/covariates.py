@@ -21,7 +21,7 @@ from bochner.design.design import Design
 from bochner.design.problem import Nuisance, Numbers, Problem
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.inference.buckets import Buckets
-from bochner.inference.resampling import Summaries
+from bochner.inference.resampling import FeatureSums
 from bochner.regression.covariates import Covariates, leading
 from bochner.regression.crossfit import Regression, regress
 
@@ -105,7 +105,7 @@ class CovariateEffect(Nuisance):
         fitted = self.regression.predict(outcomes.imputed(self.regression))
         return {**columns, **outcomes.residuals(fitted - fitted.mean(axis=0), self.kept)}
 
-    def more_sums(self, problem: Problem, buckets: Buckets) -> list[Summaries]:
+    def more_sums(self, problem: Problem, buckets: Buckets) -> list[FeatureSums]:
         """Counts alone gain nothing from a prediction, so the levels' residuals are summed too."""
         encoding = problem.adjusted.encoding
         own = {

@@ -20,7 +20,7 @@ from bochner.data.table import Table
 from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, phase_bank
 from bochner.inference.estimate import Estimate
-from bochner.inference.resampling import Summaries
+from bochner.inference.resampling import FeatureSums
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.instruments.effects import Attribution, attribute, signed_root
 from bochner.instruments.maps import is_measured
@@ -54,7 +54,7 @@ def _from_rows(rows: Problem, engine: Engine, seed: int) -> Breakdown:
     features = FeatureMap(encoding, {"phase": phase_bank(encoding, rng)[_BANKS]})
     features = features.for_gaps_in([a, b], rng)
 
-    def summed(second: Table) -> Summaries:
+    def summed(second: Table) -> FeatureSums:
         both = replace(rows, tables=dict(zip(rows.tables, (a, second), strict=True)))
         return both.summarize(features, pooled.buckets, engine, balanced=True)
 
@@ -153,7 +153,7 @@ def _attribute_sums(
 
 
 def _difference_left(
-    source: Summaries, shifts: Mapping[str, float], variances: Mapping[str, float]
+    source: FeatureSums, shifts: Mapping[str, float], variances: Mapping[str, float]
 ) -> Any:
     """Return φ_B − φ_A once B is moved back, and the cleaner sample is given the other's noise."""
     encoding, bank = source.features.encoding, source.features.banks["phase"][_BANKS]

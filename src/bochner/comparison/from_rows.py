@@ -20,7 +20,7 @@ from bochner.embeddings.planning import EMPTY
 from bochner.embeddings.summary import Summary, ratio
 from bochner.findings.checks import check_rows
 from bochner.inference.buckets import Buckets
-from bochner.inference.resampling import Summaries
+from bochner.inference.resampling import FeatureSums
 from bochner.results.plain import Note
 from bochner.two_sample.differences import MIN_ALL_PAIRS, differences_in
 from bochner.two_sample.exact import suits_exact, with_exact_mmd
@@ -59,7 +59,7 @@ def sum_rows(
     search = FeatureSearch(adjusted, buckets, effort, own, rng)
     screened = _screen_pairs(features, search)
 
-    def sum_features(balanced: bool) -> list[Summaries]:
+    def sum_features(balanced: bool) -> list[FeatureSums]:
         found = [adjusted.summarize(features, buckets, own, balanced=balanced)]
         found += [screened.sums(adjusted, buckets, own, balanced=balanced)] if screened else []
         return found + missing_sums(problem, features, buckets, balanced=balanced)
@@ -117,7 +117,7 @@ def _unused(problem: Problem) -> dict[str, str]:
 
 def missing_sums(
     problem: Problem, features: FeatureMap, buckets: Buckets, *, balanced: bool = False
-) -> list[Summaries]:
+) -> list[FeatureSums]:
     """Count the missing cells, if there are any."""
     shared = problem.shared_columns
     if not any(table.n_missing[name] for table in problem.whole.values() for name in shared):
@@ -125,12 +125,12 @@ def missing_sums(
     tables = [table.select(shared) for table in problem.whole.values()]
     kept = map(Table.take, tables, problem.by_table(problem.positions))
     parts = zip(kept, problem.bucketed(buckets, balanced=balanced), strict=True)
-    return [Summaries(features, [summarize_gaps(table, *places) for table, places in parts])]
+    return [FeatureSums(features, [summarize_gaps(table, *places) for table, places in parts])]
 
 
 def _differences(
     problem: Problem, buckets: Buckets, effort: int, engine: Engine, rng: np.random.Generator
-) -> tuple[Problem, list[Summaries]]:
+) -> tuple[Problem, list[FeatureSums]]:
     differences, pairs = differences_in(problem, buckets, rng)
     values = differences.summarize(column_features(differences, rng), pairs, engine)
     ranks = rank_sums(differences, differences.encoding, pairs, engine)
@@ -152,7 +152,7 @@ class _Screened:
 
     def sums(
         self, problem: Problem, buckets: Buckets, engine: Engine, *, balanced: bool
-    ) -> Summaries:
+    ) -> FeatureSums:
         whole = problem.summarize(self.features, buckets, engine, balanced=balanced)
         tested = self.split.held_out(whole, "axes", "pairs")
         return replace(tested, parts=[*map(_with_products, tested.parts, whole.parts)])
@@ -163,7 +163,7 @@ def _screen_pairs(features: FeatureMap, search: FeatureSearch) -> _Screened | No
 
     They are chosen on the selection set, and tested on the other rows.
     """
-    encoding, n_units = features.encoding, min(search.samples.design.n_units)
+    encoding, n_units = features.encoding, min(search.problem.design.n_units)
     if len(features.pairs) or len(encoding.names) < 2 or n_units < 2 * MIN_UNITS:
         return None
     if min(len((split := search.split).a), len(split.b)) < 2:

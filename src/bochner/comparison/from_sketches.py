@@ -17,7 +17,7 @@ from bochner.embeddings.strata import StratifiedSketch
 from bochner.embeddings.summary import Summary, ratio
 from bochner.findings.checks import check_sketched, respelt
 from bochner.inference.buckets import Buckets
-from bochner.inference.resampling import Summaries
+from bochner.inference.resampling import FeatureSums
 from bochner.results.plain import Note
 from bochner.two_sample.counts import level_counts
 from bochner.two_sample.differences import MIN_ALL_PAIRS
@@ -26,9 +26,7 @@ from bochner.two_sample.sums import Sums
 _ALIKE = 1.25  # the ratio up to which buckets count as equally full
 
 
-def evidence_from_sketches(
-    a: Sketch, b: Sketch, names: tuple[str, str], rng: np.random.Generator
-) -> Sums:
+def sum_sketches(a: Sketch, b: Sketch, names: tuple[str, str], rng: np.random.Generator) -> Sums:
     """Sum up the strata that both have. Without strata, each sketch is one."""
     a, b = under_one_map(a, b)
     own, other = ({k: s for k, s in each._by_stratum.items() if s.values.n_rows} for each in (a, b))
@@ -65,7 +63,7 @@ def _of_stratum(
 ) -> Sums:
     if size := may_match and _bucket_size_to_match(a, b):
         a, b = _with_buckets_of(size, a), _with_buckets_of(size, b)
-    values = Summaries(a.features, [_in_rows(s.values, s) for s in (a, b)], totals_rng=rng)
+    values = FeatureSums(a.features, [_in_rows(s.values, s) for s in (a, b)], totals_rng=rng)
     checks = list(check_sketched([a.left_out, b.left_out], names[0]))
     lost = {name for check in checks if check.kind == "lost_column" for name in check.columns}
     held = np.array([name not in lost for name in (*a.columns, *a.aside)])[:, None]
@@ -120,7 +118,7 @@ def _in_rows(summary: Summary, sketch: Sketch) -> Summary:
     return summary.only(sketch.values.counts > 0)
 
 
-def _notes(a: Sketch, b: Sketch, values: Summaries) -> list[Note]:
+def _notes(a: Sketch, b: Sketch, values: FeatureSums) -> list[Note]:
     notes = []
     if serial := sorted({*a.serial, *b.serial}):
         notes.append(neighbours_resemble(listing(serial), "compare the rows, not sketches"))
@@ -155,7 +153,7 @@ def _levels_in(sketch: Sketch, other: Sketch, name: str) -> list[str]:
     return [*known, *sketch.unseen[name], *compress(theirs, rare)]
 
 
-def _new_levels(a: Sketch, b: Sketch, values: Summaries) -> dict[str, tuple[str, Floats]]:
+def _new_levels(a: Sketch, b: Sketch, values: FeatureSums) -> dict[str, tuple[str, Floats]]:
     """Of each category's named levels outside the map, return the one that differs most."""
     found = {}
     for name, known in a.features.encoding.levels.items():

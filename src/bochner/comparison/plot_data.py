@@ -24,13 +24,13 @@ _ROWS = 2_000
 
 
 def plot_data_of(
-    evidence: Sums,
+    sums: Sums,
     findings: Sequence[Finding],
     suspects: Sequence[str],
     novelties: Mapping[str, Novelty],
 ) -> PlotData:
-    found = _of_columns(evidence, findings, suspects)
-    if (rows := evidence.rows) and findings and (name := findings[0].columns[0]) in novelties:
+    found = _of_columns(sums, findings, suspects)
+    if (rows := sums.rows) and findings and (name := findings[0].columns[0]) in novelties:
         novelty = novelties[name]
         sample = novelty.design.sample
         found = PlotData(
@@ -39,25 +39,25 @@ def plot_data_of(
             vector=VectorView(name, novelty.places, sample, novelty.examples(N_EXAMPLES)),
             by_parts=found,
         )
-    return replace(found, beside=tuple(map(Table.take, evidence.beside, found.positions)))
+    return replace(found, beside=tuple(map(Table.take, sums.beside, found.positions)))
 
 
-def _of_columns(evidence: Sums, findings: Sequence[Finding], suspects: Sequence[str]) -> PlotData:
-    encoding = evidence.features.encoding
+def _of_columns(sums: Sums, findings: Sequence[Finding], suspects: Sequence[str]) -> PlotData:
+    encoding = sums.features.encoding
     named = _named(findings) or list(suspects)
     named = [name for name in named if name in encoding.names]
     order = list(dict.fromkeys([*named, *encoding.names]))
-    filled = evidence.values.total("histograms").sum(axis=1) > 0
+    filled = sums.values.total("histograms").sum(axis=1) > 0
     blank = {name for name, some in zip(encoding.numeric, filled, strict=True) if not some}
     order = [name for name in order if name not in blank]
-    views = {name: _view(evidence, name) for name in order[:_COLUMNS]}
+    views = {name: _view(sums, name) for name in order[:_COLUMNS]}
     pairs = [f.columns for f in findings if len(f.columns) == 2]
     pairs = [pair for pair in pairs if set(pair) <= set(encoding.numeric)]
     numeric = tuple(name for name in order if name in encoding.numeric)[:2]
     leading = pairs[0] if pairs and pairs[0] == findings[0].columns else numeric
 
     columns = list(dict.fromkeys(named))[:_COLUMNS] or order[:100]
-    if (rows := evidence.rows) is None:
+    if (rows := sums.rows) is None:
         return PlotData(views, leading)
     # The witness needs complete rows, so it takes the columns that most rows have together.
     tables, usable = list(rows.tables.values()), [np.ones(n, bool) for n in rows.n_rows]
@@ -89,10 +89,10 @@ def _named(findings: Sequence[Finding]) -> list[str]:
     return [name for each in findings for name in each.columns]
 
 
-def _view(evidence: Sums, name: str) -> NumericView | CategoryView:
-    encoding, summaries = evidence.features.encoding, evidence.values.parts
+def _view(sums: Sums, name: str) -> NumericView | CategoryView:
+    encoding, summaries = sums.features.encoding, sums.values.parts
     if name in encoding.levels:
-        return CategoryView(*evidence.level_shares(name))
+        return CategoryView(*sums.level_shares(name))
     j = encoding.numeric.index(name)
     phi, errors = [], []
     for summary in summaries:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bochner._errors import InputError, listing
-from bochner.comparison.from_sketches import evidence_from_sketches, lacks_pairs
+from bochner.comparison.from_sketches import lacks_pairs, sum_sketches
 from bochner.data.columns import Labels
 from bochner.data.encoding import MAX_LEVELS
 from bochner.data.files import ReadOptions, expand, read
@@ -254,4 +254,4 @@ class Streams(NamedTuple):
         first, second = sides
         if self.roles.design.weights is not None:
             check_weighted([a, b], weights, f"{first} or {second}")
-        return evidence_from_sketches(a, b, (first, second), rng)
+        return sum_sketches(a, b, (first, second), rng)

@@ -19,7 +19,7 @@ from bochner.design.study import Study, fit_encoding
 from bochner.embeddings.feature_map import FeatureMap, fill_from_column
 from bochner.embeddings.summary import Summary
 from bochner.inference.buckets import Buckets
-from bochner.inference.resampling import Summaries
+from bochner.inference.resampling import FeatureSums
 from bochner.kernels import Gaussian, Kernel, octave_ladder
 
 if TYPE_CHECKING:
@@ -44,11 +44,11 @@ class Nuisance:
         """Return columns less this effect. A later adjustment asks this for those it changes."""
         return columns
 
-    def correct(self, sums: Sequence[Summaries], problem: "Problem") -> Sequence[Summaries]:
+    def correct(self, sums: Sequence[FeatureSums], problem: "Problem") -> Sequence[FeatureSums]:
         """Return the sums of a problem's features with the errors of this fit put into them."""
         return sums
 
-    def more_sums(self, problem: "Problem", buckets: Buckets) -> list[Summaries]:
+    def more_sums(self, problem: "Problem", buckets: Buckets) -> list[FeatureSums]:
         """Return the sums of any features that this fit adds."""
         return []
 
@@ -108,7 +108,7 @@ class Problem(Study):
             columns = nuisance.residualise(columns)
         return columns
 
-    def correct(self, sums: Sequence[Summaries]) -> list[Summaries]:
+    def correct(self, sums: Sequence[FeatureSums]) -> list[FeatureSums]:
         """Put the errors of all fits into sums of this problem's features."""
         for nuisance in self.nuisances:
             sums = nuisance.correct(sums, self)
@@ -191,15 +191,15 @@ class Problem(Study):
 
     def summarize(
         self, features: FeatureMap, buckets: Buckets, engine: Engine, *, balanced: bool = False
-    ) -> Summaries:
+    ) -> FeatureSums:
         """Sum the features. For descriptions, weights can be `balanced` over the strata."""
         parts = zip(self.tables.values(), self.bucketed(buckets, balanced=balanced), strict=True)
         sums = [features.summarize(table, codes, n, engine, w) for table, (codes, n, w) in parts]
-        return Summaries(features, sums)
+        return FeatureSums(features, sums)
 
     def summarize_values(
         self, name: str, values: NDArray[np.float64], features: FeatureMap, buckets: Buckets
-    ) -> Summaries:
+    ) -> FeatureSums:
         """Sum features that are given for each row, as (rows, blocks, m). NaN is no value."""
         assert buckets.of_row is not None
         of_row, given = buckets.of_row, self.design.summing_weights()
@@ -211,7 +211,7 @@ class Problem(Study):
         )
         totals = None if given is None else add_by(np.c_[given, given**2], of_row)
         counts = np.bincount(of_row).astype(float)
-        return Summaries(features, [Summary(counts, sums, {}, absent, totals)])
+        return FeatureSums(features, [Summary(counts, sums, {}, absent, totals)])
 
     def bucketed(
         self, buckets: Buckets, *, balanced: bool = False

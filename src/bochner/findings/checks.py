@@ -22,18 +22,18 @@ _MINUS_LOG_LEVEL = np.log(1000)  # a check of rows fails by chance at most once 
 _KINDS = {"labels": "text", "times": "dates or times"}
 
 
-def check_rows(samples: Problem, n_jobs: int | None = 1) -> Iterator[Check]:
-    a, b = samples.whole.values()
-    for name, reason in samples.left_out.items():
+def check_rows(problem: Problem, n_jobs: int | None = 1) -> Iterator[Check]:
+    a, b = problem.whole.values()
+    for name, reason in problem.left_out.items():
         if reason.startswith(ONLY_IN):
             yield _odd_column(name, lost=name in a.columns)
         elif name in a.columns and name in b.columns:
             yield from _retyped(name, a, b)
-    for name in samples.columns:
+    for name in problem.columns:
         if isinstance(x := a[name], Labels) and isinstance(y := b[name], Labels):
             yield from respelt(name, _used(x), _used(y))
-    if not samples.design.paired:  # a pair's rows may well be equal
-        yield from _copies(samples, n_jobs)
+    if not problem.design.paired:  # a pair's rows may well be equal
+        yield from _copies(problem, n_jobs)
 
 
 def check_sketched(left_out: Sequence[Mapping[str, str]], first: str) -> Iterator[Check]:
@@ -80,33 +80,33 @@ def _used(column: Labels) -> list[str]:
     return [column.levels[i] for i in np.flatnonzero(np.bincount(column.codes + 1)[1:])]
 
 
-def _copies(samples: Problem, n_jobs: int | None) -> Iterator[Check]:
+def _copies(problem: Problem, n_jobs: int | None) -> Iterator[Check]:
     """Set the places of equal rows against a random split of the pooled rows.
 
     Such a split puts all m copies of a row in one sample with chance p^m, however discrete the data
     is. So rows that a table repeats of itself fail nothing.
     """
-    hashes = _hash_rows(samples, samples.columns, n_jobs)
+    hashes = _hash_rows(problem, problem.columns, n_jobs)
     if not any([*ordered_map(lambda k: _has_repeats(hashes[hashes & 1 == k]), [0, 1], n_jobs)]):
         return
-    partial = hashes - _hash_rows(samples, [_richest(samples)], n_jobs)
+    partial = hashes - _hash_rows(problem, [_richest(problem)], n_jobs)
     _, first, kind, counts = np.unique(hashes, True, True, True)
-    in_b = np.bincount(kind, samples.design.sample).astype(int)
+    in_b = np.bincount(kind, problem.design.sample).astype(int)
     own, repeated = (counts - in_b, in_b), counts > 1
-    alone = [(n / len(hashes)) ** counts[repeated] for n in samples.n_rows]
+    alone = [(n / len(hashes)) ** counts[repeated] for n in problem.n_rows]
     if _beyond_chance((np.minimum(*own) > 0)[repeated], 1 - alone[0] - alone[1]):
         n = in_b[own[0] > 0].sum()
         text = (
-            f"{n:,} of B's {samples.n_rows[1]:,} rows are also in A, far more than chance gives. "
+            f"{n:,} of B's {problem.n_rows[1]:,} rows are also in A, far more than chance gives. "
             "Copies hide a difference. If the rows are the same subjects twice, use `paired`."
         )
         yield Check("shared_rows", (), text)
-    for i, side in enumerate("AB" if samples.design.resampled == "rows" else ""):
+    for i, side in enumerate("AB" if problem.design.resampled == "rows" else ""):
         kept_apart = _beyond_chance(own[1 - i][repeated] == 0, alone[i])
         if kept_apart and _look_copied(own[i], partial[first]):
-            n = samples.n_rows[i] - np.count_nonzero(own[i])
+            n = problem.n_rows[i] - np.count_nonzero(own[i])
             text = (
-                f"{n:,} of {side}'s {samples.n_rows[i]:,} rows repeat an earlier row, far more "
+                f"{n:,} of {side}'s {problem.n_rows[i]:,} rows repeat an earlier row, far more "
                 "than chance gives. Copies make the p-values too small."
             )
             yield Check("repeated_rows", (), text)
@@ -136,9 +136,9 @@ def _look_copied(counts: NDArray[np.integer], partial: Hashes) -> bool:
     return bool(f[m] > min(np.sqrt((m + 1) / m * fewer * more), near))
 
 
-def _hash_rows(samples: Problem, names: Sequence[str], n_jobs: int | None) -> Hashes:
+def _hash_rows(problem: Problem, names: Sequence[str], n_jobs: int | None) -> Hashes:
     """Return the sum of the hashes of each row's cells in some columns."""
-    tables = [table.select(names) for table in samples.tables.values()]
+    tables = [table.select(names) for table in problem.tables.values()]
     salts = np.array([[hash_of(name)] for name in names], np.uint64)
     pooled: Any = take_pooled(tables, np.arange(0))  # has the levels of both
 
@@ -161,7 +161,7 @@ def _hash_rows(samples: Problem, names: Sequence[str], n_jobs: int | None) -> Ha
     return np.concatenate([*ordered_map(work, parts, n_jobs)])
 
 
-def _richest(samples: Problem) -> str:
+def _richest(problem: Problem) -> str:
     """Name the column with the most values."""
-    some = take_pooled([*samples.tables.values()], spread_rows(len(samples.positions), 1000))
+    some = take_pooled([*problem.tables.values()], spread_rows(len(problem.positions), 1000))
     return max(some.names, key=lambda name: len(factorize(some[name])[1]))

@@ -41,10 +41,10 @@ _STEP_SD = 12**-0.5  # of the error of rounding, in steps
 
 def measure_shift(found: Rejection) -> Change:
     """B's mean less A's; or the shift of typical values, if the means are unclear or hold codes."""
-    (name,), evidence = found.columns, found.evidence
-    difference, sd = mean_difference(evidence, found.null, name)
-    profile, units = evidence.profile(name), evidence.units(name)
-    lead = "within pairs, " * bool(evidence.differences)
+    (name,), sums = found.columns, found.sums
+    difference, sd = mean_difference(sums, found.null, name)
+    profile, units = sums.profile(name), sums.units(name)
+    lead = "within pairs, " * bool(sums.differences)
     typical = profile.typical_shift()
     if typical and (not difference.excludes_zero() or profile.code is not None):
         subject = f"{lead}typical values of {name!r}, if not the mean, are"
@@ -70,16 +70,16 @@ def _moved(
     return Change(size, lambda sides: f"{by} in {sides[1]}{within}", _in_sds(size, sd), interval)
 
 
-def mean_difference(evidence: Sums, null: SignFlips | None, name: str) -> tuple[Estimate, float]:
+def mean_difference(sums: Sums, null: SignFlips | None, name: str) -> tuple[Estimate, float]:
     """Return B's mean less A's, and the column's sd. Its error needs a `null`."""
-    j, scale = _place(evidence, name)
-    means, variances = np.array([moments_of(part, j) for part in evidence.values.parts]).T
+    j, scale = _place(sums, name)
+    means, variances = np.array([moments_of(part, j) for part in sums.values.parts]).T
     value = float(means[1] - means[0])
     found = Estimate.with_error(value, 0.0)
     if null:
         found = replace(null.difference("moments", j)[0], value=value)
     if variances.max() > 1e24:  # absurd values, whose influence was clipped
-        error = max(found.standard_error, (variances @ (1 / evidence.profile(name).n_rows)) ** 0.5)
+        error = max(found.standard_error, (variances @ (1 / sums.profile(name).n_rows)) ** 0.5)
         found = Estimate.with_error(value, error, found.clusters.degrees_of_freedom)
     return scale * found, scale * float(variances.mean()) ** 0.5
 
@@ -97,15 +97,15 @@ def _all_about_values(cause: Draft, other: Draft) -> bool:
 )
 def unit(found: Rejection) -> Change | None:
     """The factor that maps A's values onto B's, where no shift does."""
-    (name,), evidence = found.columns, found.evidence
+    (name,), sums = found.columns, found.sums
     if found.about == "spread":  # a column about 0 keeps its mean in any unit
-        low, high = np.sort(_variances(evidence, name))
+        low, high = np.sort(_variances(sums, name))
         if high <= _OTHER_SCALE**2 * low:
             return None
-    if not (factor := evidence.profile(name).factor(found.variation)):
+    if not (factor := sums.profile(name).factor(found.variation)):
         return None
     times, i = max(factor, 1 / factor), int(factor > 1)
-    if evidence.has_covariates and times < 1.5:
+    if sums.has_covariates and times < 1.5:
         return None  # the adjusted shift says more, since it has an interval
     digits = 3 if times < 10 and not found.variation else 2
     about = f"values of {name!r} are about {number(times, digits)} times as large"
@@ -121,14 +121,14 @@ def shape(found: Rejection) -> Change:
     """The largest gap between the two distribution functions, once the shift is taken out."""
     if found.within_pairs:
         return asymmetry_within_pairs(found)
-    (name,), evidence = found.columns, found.evidence
-    j, scale = _place(evidence, name)
-    shifts = 0.0, shift_between(*evidence.phi(j))  # counts line up unshifted
-    counts = [np.cumsum(part.totals["histograms"][j]) for part in evidence.values.parts]
+    (name,), sums = found.columns, found.sums
+    j, scale = _place(sums, name)
+    shifts = 0.0, shift_between(*sums.phi(j))  # counts line up unshifted
+    counts = [np.cumsum(part.totals["histograms"][j]) for part in sums.values.parts]
     below_x, below_y = (each / each[-1] for each in counts)
     moved = (np.interp(EDGES[1:] + by, EDGES[1:], below_y, left=0) for by in shifts)
     size = min(float(np.abs(below_x - each).max()) for each in moved)
-    sd_x, sd_y = map(evidence.units(name).amount, scale * _variances(evidence, name) ** 0.5)
+    sd_x, sd_y = map(sums.units(name).amount, scale * _variances(sums, name) ** 0.5)
     how = (
         f"beyond any shift, the share of rows below a given value differs by up to "
         f"{100 * size:.1f} points in 100, and the sd is {sd_y} against {sd_x}"
@@ -162,14 +162,14 @@ def spread(found: Rejection) -> Change:
 
     Normal noise of sd σ multiplies |φ(ω)| by exp(−σ²ω²/2), whatever the signal.
     """
-    (name,), evidence = found.columns, found.evidence
-    j, scale = _place(evidence, name)
-    moduli = np.abs(evidence.phi(j)).clip(1e-9)
+    (name,), sums = found.columns, found.sums
+    j, scale = _place(sums, name)
+    moduli = np.abs(sums.phi(j)).clip(1e-9)
     variances = 2 * np.log(moduli[0] / moduli[1]) / AXIS_FREQUENCIES**2
     variance = variances[1 if moduli[:, 1].min() > _LEAST_MODULUS else 0]
     if moduli[:, 0].min() < _LEAST_MODULUS:
-        (variance,) = np.diff(_variances(evidence, name))
-    change = _extra_spread(name, evidence.units(name), scale * float(signed_root(variance)))
+        (variance,) = np.diff(_variances(sums, name))
+    change = _extra_spread(name, sums.units(name), scale * float(signed_root(variance)))
     losses = (moduli[0] - moduli[1]) * change.size
     if losses.min() >= -0.5 * losses.max():  # plain noise lowers all moduli together
         return change
@@ -197,10 +197,10 @@ def outliers(found: Rejection) -> Change:
     """The change in the share of values that lie far out on one side."""
     if found.within_pairs:
         return asymmetry_within_pairs(found)
-    (name,), evidence = found.columns, found.evidence
-    j, scale = _place(evidence, name)
-    limit, shares = telling_tail(evidence.values, j)
-    value = evidence.units(name).value(evidence.features.encoding.center[j] + limit * scale)
+    (name,), sums = found.columns, found.sums
+    j, scale = _place(sums, name)
+    limit, shares = telling_tail(sums.values, j)
+    value = sums.units(name).value(sums.features.encoding.center[j] + limit * scale)
     return change_in_tail(name, f"{'above' if limit > 0 else 'below'} {value}", shares)
 
 
@@ -211,11 +211,11 @@ def change_in_tail(name: str, where: str, shares: Floats) -> Change:
 @declare("rounding", diagnosed_after=("repeats",))
 def rounding(found: Rejection) -> Change | None:
     """The step to which B is rounded and A is not; negative for the reverse."""
-    (name,), evidence = found.columns, found.evidence
-    if not (rounded := (profile := evidence.profile(name)).rounding()):
+    (name,), sums = found.columns, found.sums
+    if not (rounded := (profile := sums.profile(name)).rounding()):
         return None
     i, step = rounded
-    to = f"rounded to {evidence.units(name).amount(step)} in {name!r}"
+    to = f"rounded to {sums.units(name).amount(step)} in {name!r}"
     return Change(
         step * (2 * i - 1),
         lambda sides: f"{sides[i]} is {to}, and {sides[1 - i]} is not",
@@ -238,8 +238,8 @@ def _moves_less(cause: Draft, other: Draft) -> bool:
 @declare("pile_up", diagnosed_after=("repeats",), explains=_moves_less)
 def pile_up(found: Rejection) -> Change | None:
     """The change in the share of one value."""
-    (name,), evidence = found.columns, found.evidence
-    profile, units = evidence.profile(name), evidence.units(name)
+    (name,), sums = found.columns, found.sums
+    profile, units = sums.profile(name), sums.units(name)
     if profile.rounding() or not (pile := profile.pile_up()):
         return None
     if profile.shares[pile] >= _NEARLY_ALL or found.cell not in (None, pile[1]):
@@ -290,21 +290,19 @@ def distinct_values(found: Rejection) -> Change | None:
 
 def _distinct_numbers(found: Rejection) -> tuple[Floats, str] | None:
     """Count only a collapse to a few values. Noise alone would make any number of them."""
-    (name,), evidence, repeats = found.columns, found.evidence, found.about == "repeats"
-    distinct = (profile := evidence.profile(name)).distinct()
+    (name,), sums, repeats = found.columns, found.sums, found.about == "repeats"
+    distinct = (profile := sums.profile(name)).distinct()
     if distinct.min() > (10 if repeats else 2.5):
         return None
     if repeats and (rounding.measure(found) or pile_up.measure(found)):
         return None
     i = int(distinct.argmin())
-    return distinct, evidence.units(name).value(
-        profile.value_in(i, int(profile.shares[i].argmax())), 6
-    )
+    return distinct, sums.units(name).value(profile.value_in(i, int(profile.shares[i].argmax())), 6)
 
 
 def _distinct_levels(found: Rejection) -> tuple[Floats, str] | None:
-    (name,), evidence = found.columns, found.evidence
-    if rows := evidence.rows:  # as they were before any were hashed
+    (name,), sums = found.columns, found.sums
+    if rows := sums.rows:  # as they were before any were hashed
         parts = [table[name] for table in rows.whole.values()]
         if not all(isinstance(part, Labels) for part in parts):
             return None
@@ -313,20 +311,20 @@ def _distinct_levels(found: Rejection) -> tuple[Floats, str] | None:
         levels, sides = pooled.levels, np.split(pooled.codes, [len(parts[0])])
         counts = np.array([np.bincount(c + 1, minlength=len(levels) + 1)[1:] for c in sides])
     else:
-        levels = evidence.features.encoding.levels[name]
-        counts = level_counts(evidence.values, name)
+        levels = sums.features.encoding.levels[name]
+        counts = level_counts(sums.values, name)
     distinct = distinct_in_as_many(counts * 1.0, counts.sum(axis=1))
     top = int(counts[distinct.argmin()].argmax())
-    example, _ = evidence.new_levels.get(name, (None, None))
+    example, _ = sums.new_levels.get(name, (None, None))
     return distinct, repr(levels[top]) if top < len(levels) else other_level(example).rstrip(",")
 
 
 @declare("category_shares", adjustable=False)
 def category_shares(found: Rejection) -> Change:
     """The change in share of the level that stands out most."""
-    (name,), evidence = found.columns, found.evidence
-    labels, shares = evidence.level_shares(name)
-    example, own = evidence.new_levels.get(name, (None, np.empty((2, 0))))
+    (name,), sums = found.columns, found.sums
+    labels, shares = sums.level_shares(name)
+    example, own = sums.new_levels.get(name, (None, np.empty((2, 0))))
     words, shares = (
         [*map(repr, labels[:-1]), other_level(example), repr(example)],
         np.c_[shares, own],
@@ -350,8 +348,8 @@ def other_level(example: str | None) -> str:
 @declare("missingness", explains=lambda *_: False, adjustable=False)
 def missingness(found: Rejection) -> Change:
     """The change in the share of cells that are missing."""
-    (name,), evidence = found.columns, found.evidence
-    j, parts = evidence.gap_columns.index(name), evidence.source("missing").parts
+    (name,), sums = found.columns, found.sums
+    j, parts = sums.gap_columns.index(name), sums.source("missing").parts
     return change_in_missing(name, np.array([part.mean("missing", [j])[0, 0] for part in parts]))
 
 
@@ -382,23 +380,23 @@ KINDS = (
 )
 
 
-def has_two_values(evidence: Sums, name: str) -> bool:
-    counts = evidence.values.total("histograms")[_place(evidence, name)[0]]
+def has_two_values(sums: Sums, name: str) -> bool:
+    counts = sums.values.total("histograms")[_place(sums, name)[0]]
     few = np.count_nonzero(counts) <= 2 and not counts[[0, -1]].any()
-    if not few and not evidence.has_covariates:  # with covariates, the histograms are of residuals
+    if not few and not sums.has_covariates:  # with covariates, the histograms are of residuals
         return False
-    return not evidence.profile(name).distinct().max() >= 2.5
+    return not sums.profile(name).distinct().max() >= 2.5
 
 
-def _place(evidence: Sums, name: str) -> tuple[int, float]:
-    encoding = evidence.features.encoding
+def _place(sums: Sums, name: str) -> tuple[int, float]:
+    encoding = sums.features.encoding
     return (j := encoding.numeric.index(name)), encoding.scale[j]
 
 
-def _variances(evidence: Sums, name: str) -> Floats:
+def _variances(sums: Sums, name: str) -> Floats:
     """Return each sample's variance of a column as it is encoded."""
-    j = _place(evidence, name)[0]
-    return np.array([moments_of(part, j)[1] for part in evidence.values.parts])
+    j = _place(sums, name)[0]
+    return np.array([moments_of(part, j)[1] for part in sums.values.parts])
 
 
 def _in_sds(size: float, sd: float) -> float:

@@ -40,7 +40,7 @@ class Rejection(NamedTuple):
         cell of the column's grid whose share is unusual.
     """
 
-    evidence: Sums
+    sums: Sums
     about: str
     columns: tuple[str, ...]
     null: SignFlips | None = None

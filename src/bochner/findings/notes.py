@@ -33,32 +33,32 @@ _ADVICE = {
 
 
 def notes_on(
-    evidence: Sums,
+    sums: Sums,
     alpha: float,
     verdict: str,
     findings: Sequence[Finding],
     suspects: Sequence[str],
 ) -> Iterator[Note]:
     """Yield the notes, the gravest first."""
-    rows = evidence.rows
-    if labels := _labels(evidence):
+    rows = sums.rows
+    if labels := _labels(sums):
         yield Note(
             f"A and B each have one value of {listing(labels)}, and not the same one, which alone "
             "decides the verdict. Exclude a column that only labels the data sets.",
             "labels",
         )
     if too_few := rows and note_on_resolution(rows.design, alpha):
-        yield Note(f"{too_few[0]} {_largest_differences(evidence)}", too_few[0].kind)
+        yield Note(f"{too_few[0]} {_largest_differences(sums)}", too_few[0].kind)
     if rows and not rows.design.paired and (key := _shared_key(rows)):
         yield Note(
             f"Rows of A and B share their values of {key!r}. If they are the same subjects twice, "
             f"use paired={key!r} (--paired), which is valid for such rows and far more powerful.",
             "shared_keys",
         )
-    yield from _on_codes(evidence)
-    yield from _on_missing(evidence, findings)
-    yield from evidence.notes
-    if evidence.has_few_rows:
+    yield from _on_codes(sums)
+    yield from _on_missing(sums, findings)
+    yield from sums.notes
+    if sums.has_few_rows:
         yield Note(
             f"A sample has fewer than {MIN_ALL_PAIRS} rows, so the signal was tested with ranks "
             "and the exact paired test, which can see only large changes.",
@@ -84,15 +84,15 @@ def notes_on(
         )
 
 
-def _largest_differences(evidence: Sums) -> str:
-    encoding, found = evidence.features.encoding, []
+def _largest_differences(sums: Sums) -> str:
+    encoding, found = sums.features.encoding, []
     for j, name in enumerate(encoding.numeric):
-        means, variances = np.array([moments_of(part, j) for part in evidence.values.parts]).T
-        x, y = map(evidence.units(name).value, encoding.center[j] + encoding.scale[j] * means)
+        means, variances = np.array([moments_of(part, j) for part in sums.values.parts]).T
+        x, y = map(sums.units(name).value, encoding.center[j] + encoding.scale[j] * means)
         size = np.ptp(means) / (variances.mean() ** 0.5 + 1e-9)
         found.append((size, f"the mean of {name!r} is {x} in A and {y} in B"))
     for name in encoding.levels:
-        levels, shares = evidence.level_shares(name)
+        levels, shares = sums.level_shares(name)
         top = int(np.ptp(shares, axis=0).argmax())
         x, y = map(percent, shares[:, top])
         found.append(
@@ -124,14 +124,14 @@ def _may_be_key(column: Labels | np.ndarray) -> bool:
     return whole and len(np.unique(start)) == len(start)
 
 
-def _on_codes(evidence: Sums) -> Iterator[Note]:
+def _on_codes(sums: Sums) -> Iterator[Note]:
     """Point out repeated values that lie far from all the others."""
     codes: dict[str, list[str]] = {}
-    for name in evidence.features.encoding.numeric:
-        if name in evidence.piled_at_an_end and (code := evidence.profile(name).code) is not None:
+    for name in sums.features.encoding.numeric:
+        if name in sums.piled_at_an_end and (code := sums.profile(name).code) is not None:
             codes.setdefault(number(code, 12), []).append(name)
     for text, names in [*codes.items()][:3]:
-        x, y = map(percent, evidence.profile(names[0]).share_of(float(text)))
+        x, y = map(percent, sums.profile(names[0]).share_of(float(text)))
         more = f" It is also in {listing(names[1:])}." if names[1:] else ""
         yield Note(
             f"{names[0]!r} is {text}, far from its other values, in {x} of A and {y} of B.{more} "
@@ -140,14 +140,12 @@ def _on_codes(evidence: Sums) -> Iterator[Note]:
         )
 
 
-def _on_missing(evidence: Sums, findings: Sequence[Finding]) -> Iterator[Note]:
+def _on_missing(sums: Sums, findings: Sequence[Finding]) -> Iterator[Note]:
     """Warn where a column's values differ and many of them are missing."""
-    if not any(source.has("missing") for source in evidence.shown):
+    if not any(source.has("missing") for source in sums.shown):
         return
-    shares = np.max([part.mean("missing")[:, 0] for part in evidence.source("missing").parts], 0)
-    sparse = {
-        name for name, s in zip(evidence.gap_columns, shares, strict=True) if s > _MANY_MISSING
-    }
+    shares = np.max([part.mean("missing")[:, 0] for part in sums.source("missing").parts], 0)
+    sparse = {name for name, s in zip(sums.gap_columns, shares, strict=True) if s > _MANY_MISSING}
     names = [n for f in findings if f.kind != "missingness" for n in f.columns if n in sparse]
     if names:
         yield Note(
@@ -157,9 +155,9 @@ def _on_missing(evidence: Sums, findings: Sequence[Finding]) -> Iterator[Note]:
         )
 
 
-def _labels(evidence: Sums) -> list[str]:
+def _labels(sums: Sums) -> list[str]:
     """Name the columns that are constant within each sample and differ between them."""
-    encoding, summaries = evidence.features.encoding, evidence.values.parts
+    encoding, summaries = sums.features.encoding, sums.values.parts
     found = []
     for j, name in enumerate(encoding.numeric):
         means, variances = np.array([moments_of(each, j) for each in summaries]).T
@@ -167,26 +165,26 @@ def _labels(evidence: Sums) -> list[str]:
         if filled and variances.sum() < 1e-12 * np.ptp(means) ** 2 and np.ptp(means) > 1e-6:
             found.append(name)
     for name in encoding.levels:
-        in_x, in_y = evidence.level_shares(name)[1]
+        in_x, in_y = sums.level_shares(name)[1]
         if min(in_x.max(), in_y.max()) > 1 - 1e-9 and in_x.argmax() != in_y.argmax():
             found.append(name)
     return found
 
 
 def notes_on_artefacts(
-    evidence: Sums, findings: Sequence[Finding], suspects: Sequence[str], allowed: Sequence[str]
+    sums: Sums, findings: Sequence[Finding], suspects: Sequence[str], allowed: Sequence[str]
 ) -> Iterator[Note]:
     """Look at the columns behind a change in the signal, except those with allowances."""
     named = dict.fromkeys([*(name for f in findings for name in f.columns), *suspects])
-    names = [name for name in named if name in evidence.features.encoding.numeric][:_COLUMNS]
-    piled = [name for name in names if name in evidence.piled_at_an_end]
-    yield from [note for name in piled for note in _on_limit(evidence, name)][:2]
-    if evidence.rows is None:
+    names = [name for name in named if name in sums.features.encoding.numeric][:_COLUMNS]
+    piled = [name for name in names if name in sums.piled_at_an_end]
+    yield from [note for name in piled for note in _on_limit(sums, name)][:2]
+    if sums.rows is None:
         return
     found: dict[str, list[str]] = {}
     for name in names:
-        x, y = (_some_values(table, name) for table in evidence.rows.tables.values())
-        plain = name not in allowed and evidence.units(name).about.unit != "level"
+        x, y = (_some_values(table, name) for table in sums.rows.tables.values())
+        plain = name not in allowed and sums.units(name).about.unit != "level"
         if plain and min(len(np.unique(x)), len(np.unique(y))) > 2 and (word := _artefact(x, y)):
             found.setdefault(word, []).append(name)
     for word, own in found.items():
@@ -236,9 +234,9 @@ def _are_counts(means: Floats, sds: Floats, error: float) -> bool:
     )
 
 
-def _on_limit(evidence: Sums, name: str) -> Iterator[Note]:
+def _on_limit(sums: Sums, name: str) -> Iterator[Note]:
     """Both samples pile up at one end. Noise pushes more rows there, which looks like signal."""
-    profile = evidence.profile(name)
+    profile = sums.profile(name)
     if profile.distinct().min() < 10 or profile.code is not None:
         return
     used = np.flatnonzero(profile.shares.sum(axis=0))
@@ -247,7 +245,7 @@ def _on_limit(evidence: Sums, name: str) -> Iterator[Note]:
         inside = inside * profile.exact[:, cells[1:6]]
         piled = (shares > np.maximum(3 * inside.max(axis=1), 0.02)) & (shares * profile.n_rows > 5)
         if profile.exact[:, cells[0]].all() and piled.all():
-            value = evidence.units(name).value(profile.means[0, cells[0]], 6)
+            value = sums.units(name).value(profile.means[0, cells[0]], 6)
             x, y = map(percent, shares)
             yield Note(
                 f"{name!r} piles up at its {word} value, {value}, in {x} of A and {y} of B. If "

@@ -47,16 +47,16 @@ class Novelty:
     scores: Floats
 
     @classmethod
-    def of(cls, samples: Problem, view: View, rng: np.random.Generator) -> "Novelty | None":
+    def of(cls, problem: Problem, view: View, rng: np.random.Generator) -> "Novelty | None":
         """Return None if too few rows have the whole vector."""
-        parts = [samples.encoding.numeric[j] for j in view.columns]
-        whole = np.concatenate([t.select(parts).complete() for t in samples.tables.values()])
-        sides = [np.flatnonzero(whole & (samples.design.sample == j)) for j in (0, 1)]
+        parts = [problem.encoding.numeric[j] for j in view.columns]
+        whole = np.concatenate([t.select(parts).complete() for t in problem.tables.values()])
+        sides = [np.flatnonzero(whole & (problem.design.sample == j)) for j in (0, 1)]
         if min(map(len, sides)) < 1 / RARE:
             return None
         rows = np.concatenate([each[spread_rows(len(each), _ROWS)] for each in sides])
-        rows = rows[samples.design.take(rows).matched(rows >= 0)]
-        design, encoded = samples.design.take(rows), samples.encoded(rows)
+        rows = rows[problem.design.take(rows).matched(rows >= 0)]
+        design, encoded = problem.design.take(rows), problem.encoded(rows)
         if len(design.n_units) < 2 or min(design.n_units) < _FOLDS:
             return None
         places = view.components(encoded, rng).places(encoded)

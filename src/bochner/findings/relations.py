@@ -33,7 +33,7 @@ def dependence(found: Rejection) -> Change:
     """B's correlation less A's. The words are for that, a level's mean, or the share of a cell."""
     if found.within_pairs:
         return _dependence_within_pairs(found)
-    evidence, columns, source = found.evidence, found.columns, found.evidence.source("pairs")
+    sums, columns, source = found.sums, found.columns, found.sums.source("pairs")
     encoding, (a, b) = source.features.encoding, source.features.pairs[found.position]
     first, second = columns
     levels = [""] * len(encoding.numeric) + [v for own in encoding.levels.values() for v in own]
@@ -47,10 +47,10 @@ def dependence(found: Rejection) -> Change:
     if second in encoding.numeric and moved:
         change = change_in_correlation(columns, r)
     elif first in encoding.numeric and second in encoding.levels and moved:
-        means, words = encoding.center[a] + encoding.scale[a] * given, evidence.units(first).value
+        means, words = encoding.center[a] + encoding.scale[a] * given, sums.units(first).value
         change = change_within_level(columns, repr(levels[b]), "the mean of", means, words)
-    elif evidence.rows:
-        change = _telling_cell(evidence, columns)
+    elif sums.rows:
+        change = _telling_cell(sums, columns)
     elif first in encoding.levels:
         cell = repr(levels[a]), repr(levels[b])
         change = change_in_cell(columns, cell, given.clip(0, 1).round(6))._replace(strength=0.0)
@@ -98,9 +98,9 @@ def _moments(summary: Summary, index: int, a: int, b: int) -> tuple[float, ...]:
     return mean_a, variance_a, mean_b, variance_b, float(product - mean_a * mean_b)
 
 
-def _telling_cell(evidence: Sums, columns: tuple[str, ...]) -> Change:
+def _telling_cell(sums: Sums, columns: tuple[str, ...]) -> Change:
     """Find where the share of one column's level or band changed most, given the other's."""
-    rows, words = evidence.rows, [evidence.units(name).value for name in columns]
+    rows, words = sums.rows, [sums.units(name).value for name in columns]
     assert rows is not None
     pooled = (concatenate([table[name] for table in rows.tables.values()]) for name in columns)
     (first, second), bands = zip(*map(_bands, pooled, words), strict=True)
@@ -131,8 +131,8 @@ def _bands(column: Column, word: Callable[[float], str]) -> tuple[Codes, list[st
 
 def asymmetry_within_pairs(found: Rejection) -> Change:
     """The share of pairs that rise by some amount, less the share that fall as far."""
-    (name,), evidence = found.columns, found.evidence
-    changes = np.asarray(_within_pairs(evidence, name))
+    (name,), sums = found.columns, found.sums
+    changes = np.asarray(_within_pairs(sums, name))
     changes = np.sort(changes[~is_missing(changes)])
     limits = np.abs(changes)
     up = len(changes) - np.searchsorted(changes, limits)
@@ -140,25 +140,25 @@ def asymmetry_within_pairs(found: Rejection) -> Change:
     top = int(np.argmax((up - down) ** 2 / (up + down) * (limits > 0)))
     rise, fall = up[top] / len(changes), down[top] / len(changes)
     text = (
-        f"within pairs, {name!r} rises by {evidence.units(name).amount(limits[top])} or more in "
+        f"within pairs, {name!r} rises by {sums.units(name).amount(limits[top])} or more in "
         f"{percent(rise)}, but falls as far in {percent(fall)}"
     )
     # It matters as much as the shift that it makes, beside the spread between the subjects.
-    spread = evidence.features.encoding.scale[evidence.features.encoding.numeric.index(name)]
+    spread = sums.features.encoding.scale[sums.features.encoding.numeric.index(name)]
     return Change(rise - fall, lambda _: text, float(limits[top] * abs(rise - fall) / spread))
 
 
 def _dependence_within_pairs(found: Rejection) -> Change:
     """The mean change in one column where the other is at some level, less that in all pairs."""
-    evidence, columns = found.evidence, found.columns
-    changes, other = (_within_pairs(evidence, name) for name in columns)
+    sums, columns = found.sums, found.columns
+    changes, other = (_within_pairs(sums, name) for name in columns)
     if isinstance(changes, Labels):
-        return _telling_cell(evidence, columns)
+        return _telling_cell(sums, columns)
     present = ~is_missing(changes) & ~is_missing(other)
-    amount, overall = evidence.units(columns[0]).amount, changes[present].mean()
-    codes, bands = _bands(other, evidence.units(columns[1]).amount)
-    counts, sums = (np.bincount(codes[present], w) for w in (None, changes[present]))
-    means = ratio(sums, counts)
+    amount, overall = sums.units(columns[0]).amount, changes[present].mean()
+    codes, bands = _bands(other, sums.units(columns[1]).amount)
+    counts, totals = (np.bincount(codes[present], w) for w in (None, changes[present]))
+    means = ratio(totals, counts)
     top = int(np.argmax(counts * (means - overall) ** 2))
     subject = "the change in " * (not isinstance(other, Labels)) + repr(columns[1])
     text = (
@@ -168,10 +168,10 @@ def _dependence_within_pairs(found: Rejection) -> Change:
     return Change(means[top] - overall, lambda _: text)
 
 
-def _within_pairs(evidence: Sums, name: str) -> Column:
+def _within_pairs(sums: Sums, name: str) -> Column:
     """Return B's value less A's in each pair, or the pair's level."""
-    assert evidence.differences is not None
-    half = [*evidence.differences[0].tables.values()][1][name]
+    assert sums.differences is not None
+    half = [*sums.differences[0].tables.values()][1][name]
     return half if isinstance(half, Labels) else 2 * half
 
 
@@ -182,8 +182,8 @@ def interaction(found: Rejection) -> Change | None:
     """The change in the mean product of three standard scores."""
     if found.within_pairs or np.linalg.matrix_rank(found.frequencies) == 1:
         return None
-    _, columns, samples = _learned_columns(found)
-    means = np.array([np.average(_standard(x, w)[0].prod(axis=1), weights=w) for x, w in samples])
+    _, columns, problem = _learned_columns(found)
+    means = np.array([np.average(_standard(x, w)[0].prod(axis=1), weights=w) for x, w in problem])
     subject = (
         f"{listing(columns)} are tied together in another way: the mean product of their "
         "standard scores"
@@ -196,11 +196,11 @@ def combination(found: Rejection) -> Change | None:
     """The shift of a weighted sum of columns, in its standard deviations."""
     if found.within_pairs or np.linalg.matrix_rank(found.frequencies) > 1:
         return None
-    (chosen, columns, samples), encoding = _learned_columns(found), found.evidence.features.encoding
+    (chosen, columns, problem), encoding = _learned_columns(found), found.sums.features.encoding
     along = found.frequencies[0, chosen]
     along = along / np.linalg.norm(along) * np.sign(along[0])
     moments = []
-    for x, w in samples:
+    for x, w in problem:
         scores, mean, sd = _standard(x @ along, w)
         moments.append((mean, sd, np.average(scores**3, weights=w)))
     labels = [*map(repr, encoding.numeric)]
@@ -239,18 +239,18 @@ def _learned_columns(
     found: Rejection,
 ) -> tuple[Codes, tuple[str, ...], list[tuple[Floats, Floats | None]]]:
     """Return the encoded columns involved, their names, and each sample's values and weights."""
-    evidence, frequencies = found.evidence, found.frequencies
-    assert evidence.rows is not None
-    owners, design = evidence.features.encoding.owners, evidence.rows.design
-    x = evidence.rows.encoded(rows := spread_rows(len(design.sample), _ROWS))
+    sums, frequencies = found.sums, found.frequencies
+    assert sums.rows is not None
+    owners, design = sums.features.encoding.owners, sums.rows.design
+    x = sums.rows.encoded(rows := spread_rows(len(design.sample), _ROWS))
     chosen = involved(frequencies, float(np.var(np.where(np.abs(x) < 1e99, x, 0) @ frequencies[0])))
     complete = (np.abs(x := x[:, chosen]) < 1e99).all(axis=1)
     x, rows, weights = x[complete].clip(-10, 10), rows[complete], design.balanced()
-    samples = [
+    problem = [
         (x[own], None if weights is None else weights[rows][own])
         for own in (design.sample[rows] == j for j in (0, 1))
     ]
-    return chosen, tuple(dict.fromkeys(owners[j] for j in chosen[:_TERMS])), samples
+    return chosen, tuple(dict.fromkeys(owners[j] for j in chosen[:_TERMS])), problem
 
 
 def _standard(x: Floats, weights: Floats | None) -> tuple[Floats, Floats, Floats]:

@@ -21,10 +21,10 @@ _SUSPECTS = 3  # columns to name where none stands out
 
 def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple[str, ...]]:
     """Measure what is significant after a max-T adjustment, and name the likeliest columns."""
-    evidence, overall = hypotheses.sums, hypotheses.pvalues
+    sums, overall = hypotheses.sums, hypotheses.pvalues
     if overall[0] > question.alpha:
         return [], ()
-    has_vectors = any(view.vector for view in evidence.views)
+    has_vectors = any(view.vector for view in sums.views)
     tests = [
         each for each in hypotheses.candidates if has_vectors or each.statistic.finding != "vector"
     ]
@@ -39,7 +39,7 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
     found: dict[tuple[tuple[str, ...], FindingKind], Draft] = {}
     for best in np.lexsort((-excess, pvalues))[: np.count_nonzero(pvalues <= question.alpha)]:
         test, index = places[best]
-        rejection = _rejection(evidence, hypotheses, test, index)
+        rejection = _rejection(sums, hypotheses, test, index)
         signal = question.noise in test.statistic.invariant_to
         if _is_about_two_values(rejection):  # all that can change is the share of each
             rejection, signal = rejection._replace(about="shift"), True
@@ -56,7 +56,7 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
         name
         for test, index in likeliest
         if not of_signal or question.noise in test.statistic.invariant_to
-        for name in _columns(evidence, test, index)
+        for name in _columns(sums, test, index)
     )
     in_order = sorted(found.values(), key=lambda each: (len(each.columns), each.place))
     return _ranked(fold(in_order)), tuple(suspects)[:_SUSPECTS]
@@ -71,14 +71,12 @@ def measured(rejection: Rejection, signal: bool, pvalue: float, strength: float)
             yield Draft(kind, names, change, signal, pvalue, change.strength or strength)
 
 
-def _rejection(
-    evidence: Sums, hypotheses: Hypotheses, test: ComponentTest, index: int
-) -> Rejection:
+def _rejection(sums: Sums, hypotheses: Hypotheses, test: ComponentTest, index: int) -> Rejection:
     needs, null = test.statistic.needs, test.schemes[0]
     return Rejection(
-        evidence,
+        sums,
         str(test.statistic.finding),
-        _columns(evidence, test, index),
+        _columns(sums, test, index),
         hypotheses.schemes.flipped,
         index,
         null is hypotheses.swaps,
@@ -88,10 +86,10 @@ def _rejection(
 
 def _is_about_two_values(found: Rejection) -> bool:
     of_form = found.about in ("shape", "spread") and not found.within_pairs
-    return of_form and any(columns.has_two_values(found.evidence, name) for name in found.columns)
+    return of_form and any(columns.has_two_values(found.sums, name) for name in found.columns)
 
 
-def _columns(evidence: Sums, test: ComponentTest, index: int) -> tuple[str, ...]:
+def _columns(sums: Sums, test: ComponentTest, index: int) -> tuple[str, ...]:
     needs = test.statistic.needs
     features = test.schemes[0].source(needs).features
     encoding = features.encoding
@@ -101,15 +99,15 @@ def _columns(evidence: Sums, test: ComponentTest, index: int) -> tuple[str, ...]
         involved = relations.involved(features.banks[needs][index])
         return tuple(encoding.owners[j] for j in involved[:_SUSPECTS])
     if test.statistic.finding == "vector":
-        vector = evidence.views[index // len(LEADING if needs == "components" else SIZES)].vector
+        vector = sums.views[index // len(LEADING if needs == "components" else SIZES)].vector
         return (vector.name,) if vector else ()
     if needs == "missing":
-        return (evidence.gap_columns[index],)
+        return (sums.gap_columns[index],)
     if needs in ("levels", "level residuals"):
         return ([*encoding.levels][index],)
     # A column may differ within pairs by less than its rounding, and so be constant in the rows.
     name = encoding.numeric[index]
-    return (name,) if name in evidence.features.encoding.numeric else ()
+    return (name,) if name in sums.features.encoding.numeric else ()
 
 
 def _ranked(leaders: Sequence[Draft]) -> list[Draft]:

@@ -23,8 +23,8 @@ def _its_parts(cause: Draft, other: Draft) -> bool:
 @declare("vector", caveat=NOISE_COULD, explains=_its_parts)
 def vector(found: Rejection) -> Change:
     """How far its centre has moved, as a share of A's root-mean-square radius."""
-    view = next(v for v in found.evidence.views if v.vector and v.vector.name in found.columns)
-    return _describe(found.evidence, view, None)[1]
+    view = next(v for v in found.sums.views if v.vector and v.vector.name in found.columns)
+    return _describe(found.sums, view, None)[1]
 
 
 new_kind = replace(vector, name="new_kind")
@@ -41,7 +41,7 @@ def change_in_vector(whole: VectorColumns, moved: float, widened: float, more: s
 
 
 def with_vectors(
-    evidence: Sums,
+    sums: Sums,
     leaders: Sequence[Draft],
     pvalues: tuple[float, float],
     alpha: float,
@@ -52,24 +52,24 @@ def with_vectors(
     Also return, by the vector's name, what tells its rows apart.
     """
     found, novelties = list(leaders), dict[str, Novelty]()
-    for view in evidence.views if pvalues[0] <= alpha else ():
+    for view in sums.views if pvalues[0] <= alpha else ():
         if (whole := view.vector) is None:
             continue
         members = [each for each in found if {*whole.parts, whole.name}.issuperset(each.columns)]
         tests = [(each.signal, each.pvalue) for each in members]
-        if whole.declared and len(view.columns) == evidence.features.encoding.width:
+        if whole.declared and len(view.columns) == sums.features.encoding.width:
             signal = pvalues[1] <= alpha  # the verdict itself is about this vector alone
             tests.append((signal, pvalues[signal]))
         if not tests:
             continue
         parts = [each for each in members if each.kind is not vector]
         named = {n for each in parts if each.kind.name != "combination" for n in each.columns}
-        if _are_the_difference(evidence, view, named, rng):
+        if _are_the_difference(sums, view, named, rng):
             found = [each for each in found if each.columns != (whole.name,)]
             continue
-        novelty = Novelty.of(evidence.rows, view, rng) if evidence.rows else None
+        novelty = Novelty.of(sums.rows, view, rng) if sums.rows else None
         novelties |= {whole.name: novelty} if novelty else {}
-        kind, change = _describe(evidence, view, novelty)
+        kind, change = _describe(sums, view, novelty)
         signal, pvalue = min(tests, key=lambda test: (not test[0], test[1]))
         strength = max((each.strength for each in members), default=0.0)
         cause = Draft(
@@ -81,9 +81,7 @@ def with_vectors(
     return found, novelties
 
 
-def _are_the_difference(
-    evidence: Sums, view: View, named: set[str], rng: np.random.Generator
-) -> bool:
+def _are_the_difference(sums: Sums, view: View, named: set[str], rng: np.random.Generator) -> bool:
     """Say whether some parts stand out, and the others show no rows of a new kind without them."""
     assert view.vector is not None
     apart = np.isin(view.vector.parts, list(named))
@@ -91,7 +89,7 @@ def _are_the_difference(
     if not 0 < apart.sum() <= most or any(view.units[apart] < _DEAD * np.median(view.units)):
         return False
     others = replace(view, columns=view.columns[~apart], units=view.units[~apart])
-    rest = evidence.rows and Novelty.of(evidence.rows, others, rng)
+    rest = sums.rows and Novelty.of(sums.rows, others, rng)
     return not (rest and any(share.interval[0] > 0 for share in rest.shares))
 
 
@@ -107,9 +105,9 @@ def _with_new_rows(shares: Sequence[Share]) -> list[int]:
     return [first, second] if other * (1 - min(high, 0.9)) > 2 * RARE * high else [first]
 
 
-def _describe(evidence: Sums, view: View, novelty: Novelty | None) -> tuple[FindingKind, Change]:
+def _describe(sums: Sums, view: View, novelty: Novelty | None) -> tuple[FindingKind, Change]:
     assert view.vector is not None
-    lead, (moved, widened) = _in(view.vector), _centre_and_radius(evidence, view)
+    lead, (moved, widened) = _in(view.vector), _centre_and_radius(sums, view)
     if not novelty:
         return vector, change_in_vector(view.vector, moved, widened)
     if not (having := _with_new_rows(shares := novelty.shares)):
@@ -130,9 +128,9 @@ def _describe(evidence: Sums, view: View, novelty: Novelty | None) -> tuple[Find
     return (lost_kind, new_kind)[having[0]], Change(size, clause, interval=interval)
 
 
-def _centre_and_radius(evidence: Sums, view: View) -> tuple[float, float]:
+def _centre_and_radius(sums: Sums, view: View) -> tuple[float, float]:
     """Return the centre's move beyond chance, and B's radius, in A's root-mean-square radius."""
-    parts = evidence.values.parts
+    parts = sums.values.parts
     moments = np.array([[moments_of(part, j) for j in view.columns] for part in parts])
     means, variances = moments[..., 0] * view.units, moments[..., 1] @ view.units**2
     chance = variances @ [1 / part.effective_rows for part in parts]

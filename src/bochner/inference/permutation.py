@@ -10,7 +10,7 @@ from bochner._arrays import Floats, narrow
 from bochner.embeddings.summary import ratio
 from bochner.inference.buckets import Buckets, Resamples
 from bochner.inference.estimate import Estimate
-from bochner.inference.resampling import Scheme, Signs, Summaries, centered, scale_in_place
+from bochner.inference.resampling import FeatureSums, Scheme, Signs, centered, scale_in_place
 
 
 class Permutations(Scheme):
@@ -23,7 +23,7 @@ class Permutations(Scheme):
 
     name = "permutations"
 
-    def __init__(self, sources: Sequence[Summaries], buckets: Buckets, draw: Resamples) -> None:
+    def __init__(self, sources: Sequence[FeatureSums], buckets: Buckets, draw: Resamples) -> None:
         super().__init__(sources, buckets, draw)
         spread = np.ones_like(self.weight) if buckets.exchangeable else self.squared_weight**0.5
         own = 1 - self.shares[buckets.sample, buckets.stratum]

@@ -31,7 +31,7 @@ _ROUNDING = 2e-6  # of a mean of float32 features: no direction is trusted more 
 
 
 @dataclass(frozen=True, eq=False)
-class Summaries:
+class FeatureSums:
     """Sums of some features: a part for each of two samples, or one for the buckets of many.
 
     If the rows are few, `exact_mmd` can use them in place of random features. Sketches have a
@@ -86,7 +86,7 @@ class Scheme(ABC):
     multipliers: Any
     scale: NDArray[np.float32]  # of each bucket's influence value
 
-    def __init__(self, sources: Sequence[Summaries], buckets: Buckets, draw: Resamples) -> None:
+    def __init__(self, sources: Sequence[FeatureSums], buckets: Buckets, draw: Resamples) -> None:
         self.sources, self.buckets, self.draw = sources, buckets, draw
         self.results: dict[Any, Any] = {}
         parts, sample, stratum = sources[0].parts, buckets.sample, buckets.stratum
@@ -118,7 +118,7 @@ class Scheme(ABC):
     def has(self, name: str) -> bool:
         return any(each.has(name) for each in self.sources)
 
-    def source(self, name: str) -> Summaries:
+    def source(self, name: str) -> FeatureSums:
         return next(each for each in self.sources if each.has(name))
 
     def once(self, compute: Callable[["Scheme"], Any]) -> Any:

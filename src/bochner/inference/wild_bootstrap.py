@@ -10,7 +10,7 @@ from bochner._arrays import Floats, add_by, narrow
 from bochner.embeddings.summary import ratio
 from bochner.inference.buckets import Buckets, Resamples
 from bochner.inference.estimate import ClusterVariance, Estimate
-from bochner.inference.resampling import Scheme, Signs, Summaries, scale_in_place
+from bochner.inference.resampling import FeatureSums, Scheme, Signs, scale_in_place
 
 _MISSED_ROWS = 4.5  # c = z²/2, as in the score interval of a share, at a combined test's z = 3
 
@@ -24,7 +24,7 @@ class SignFlips(Scheme):
 
     name = "sign flips"
 
-    def __init__(self, sources: Sequence[Summaries], buckets: Buckets, draw: Resamples) -> None:
+    def __init__(self, sources: Sequence[FeatureSums], buckets: Buckets, draw: Resamples) -> None:
         super().__init__(sources, buckets, draw)
         self.others = 1 - self.shares[buckets.sample, buckets.stratum]
         self.scale = narrow(self.others / self.precision.mean())

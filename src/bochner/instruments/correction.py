@@ -14,7 +14,7 @@ import numpy as np
 from bochner._arrays import Codes, Floats
 from bochner.data.table import Table, spread_rows
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_FREQUENCIES, FeatureMap
-from bochner.inference.resampling import Summaries
+from bochner.inference.resampling import FeatureSums
 from bochner.instruments.maps import ColumnMap
 
 _ROWS = 4_000  # for the derivatives J, whose own error only adds variance
@@ -39,7 +39,9 @@ class _Sensitivity(NamedTuple):
     of_parameter: Floats
 
 
-def with_fit_errors(source: Summaries, b: MappedRows, maps: Mapping[str, ColumnMap]) -> Summaries:
+def with_fit_errors(
+    source: FeatureSums, b: MappedRows, maps: Mapping[str, ColumnMap]
+) -> FeatureSums:
     """Correct the Fourier sums of a source that was made from B's mapped rows."""
     if not source.has("axes"):
         return source
@@ -57,7 +59,7 @@ def with_fit_errors(source: Summaries, b: MappedRows, maps: Mapping[str, ColumnM
     )
 
 
-def _sensitivity(source: Summaries, b: MappedRows, maps: Mapping[str, ColumnMap]) -> _Sensitivity:
+def _sensitivity(source: FeatureSums, b: MappedRows, maps: Mapping[str, ColumnMap]) -> _Sensitivity:
     encoding, rows = source.features.encoding, spread_rows(len(b.table), _ROWS)
     x = encoding.transform(b.table.take(rows))
     slopes, n_buckets = np.zeros(x.shape), sum(len(part.counts) for part in source.parts)

@@ -19,7 +19,7 @@ from bochner.findings.kind import Change, Draft, FindingKind, Rejection, capital
 from bochner.findings.relations import change_in_relation, dependence
 from bochner.findings.selection import KINDS
 from bochner.monitoring.measures import Measure, Reading
-from bochner.monitoring.pooled import evidence_of, pooled
+from bochner.monitoring.pooled import pooled, sum_period
 from bochner.monitoring.scores import PeriodScores, Ranks, Windows
 from bochner.results.finding import Finding
 from bochner.results.periods import ROWS, Trace
@@ -132,14 +132,14 @@ class Alarms:
         """Examine a column as `compare` does, against the pooled rows of some `base` periods."""
         (about, *_) = measure.kind.diagnosed_after or [measure.kind.name]
         if kinds := [kind for kind in KINDS if about in kind.diagnosed_after]:
-            evidence, variation = self._evidence(period, base), self._variation(*measure.columns)
-            rejection = Rejection(evidence, about, measure.columns, variation=variation, cell=which)
+            sums, variation = self._sums_of(period, base), self._variation(*measure.columns)
+            rejection = Rejection(sums, about, measure.columns, variation=variation, cell=which)
             yield from ((kind, change) for kind in kinds if (change := kind.measure(rejection)))
 
-    def _evidence(self, period: int, base: NDArray[np.bool_]) -> Sums:
+    def _sums_of(self, period: int, base: NDArray[np.bool_]) -> Sums:
         if (key := base.tobytes()) not in self._pooled:
             self._pooled[key] = pooled(self.reference.take(base))
-        return evidence_of(self.reference, self._pooled[key], self.new.take([period]), "")
+        return sum_period(self.reference, self._pooled[key], self.new.take([period]), "")
 
     def _variation(self, name: str) -> float:
         """Return the Kolmogorov distance from the baseline that 19 in 20 of its periods keep."""

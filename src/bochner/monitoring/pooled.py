@@ -9,7 +9,7 @@ from bochner.embeddings.summary import Summary
 from bochner.findings.checks import check_sketched, respelt
 from bochner.inference.buckets import Buckets
 from bochner.inference.estimate import Estimate
-from bochner.inference.resampling import Summaries
+from bochner.inference.resampling import FeatureSums
 from bochner.results.finding import Check
 from bochner.results.sizes import EffectSize
 from bochner.two_sample.sums import Sums, moments_of
@@ -35,9 +35,9 @@ def pooled(sketch: PeriodSketch) -> Summary:
     )
 
 
-def evidence_of(reference: PeriodSketch, whole: Summary, period: PeriodSketch, name: str) -> Sums:
+def sum_period(reference: PeriodSketch, whole: Summary, period: PeriodSketch, name: str) -> Sums:
     plan = reference.plan
-    sources = [Summaries(plan.features, [whole, pooled(period)])]
+    sources = [FeatureSums(plan.features, [whole, pooled(period)])]
     return Sums(
         names=("the reference", name),
         buckets=Buckets.of_sketches(1, 1),

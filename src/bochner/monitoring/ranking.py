@@ -16,7 +16,7 @@ from bochner.findings.columns import change_in_rows, row_count
 from bochner.findings.kind import Draft
 from bochner.monitoring.alarms import Alarms
 from bochner.monitoring.measures import Measuring
-from bochner.monitoring.pooled import evidence_of, largest_change, pooled
+from bochner.monitoring.pooled import largest_change, pooled, sum_period
 from bochner.monitoring.scores import Ranks, Windows
 from bochner.results.comparison import verdict_of
 from bochner.results.finding import Finding
@@ -92,8 +92,8 @@ def rank_periods(
         baseline = np.transpose([each.baseline[windows.window[i]] for each in scores])
         ranks = Ranks.of(measures, own, baseline, question.noise, question.alpha)
         findings, trace = alarms.findings(i, ranks)
-        evidence = evidence_of(reference, whole, period := new.take(slice(i, i + 1)), "")
-        close = judge_closeness(evidence, {}, question, rng)
+        sums = sum_period(reference, whole, period := new.take(slice(i, i + 1)), "")
+        close = judge_closeness(sums, {}, question, rng)
         results[key] = replace(
             result(key, float(ranks.pvalues.min()), ranks.signal_pvalue),
             findings=findings,
@@ -101,10 +101,10 @@ def rank_periods(
             limit=ranks.limit,
             scores=alarms.by_column(ranks),
             _trace=trace,
-            effect_size=largest_change(evidence),
+            effect_size=largest_change(sums),
             n_rows=(reference.n_rows, period.n_rows),
-            left_out=evidence.left_out,
-            checks=tuple(evidence.checks),
+            left_out=sums.left_out,
+            checks=tuple(sums.checks),
             within_tolerance=close.within,
             distances=close.distances,
             _closeness=close.description,

@@ -14,7 +14,7 @@ from bochner._arrays import Floats
 from bochner._compute.moments import FAR
 from bochner.embeddings.summary import ratio
 from bochner.inference.parametric import multinomial_counts
-from bochner.inference.resampling import Contingency, Scheme, Summaries
+from bochner.inference.resampling import Contingency, FeatureSums, Scheme
 
 _FEWEST = 5  # far values in both samples together
 LARGEST_TAIL = 0.2  # more are no outliers, and the other statistics see them well
@@ -59,7 +59,7 @@ def one_sided_outliers(scheme: Scheme) -> Floats:
     return scheme.once(_tails)[1]
 
 
-def level_counts(source: Summaries, name: str) -> Floats:
+def level_counts(source: FeatureSums, name: str) -> Floats:
     """Return each sample's counts of the known levels and, in sketches, of the unseen ones."""
     if source.has(f"levels of {name}"):
         return np.array([part.totals[f"levels of {name}"] for part in source.parts])
@@ -68,7 +68,7 @@ def level_counts(source: Summaries, name: str) -> Floats:
     )
 
 
-def telling_tail(source: Summaries, j: int) -> tuple[float, Floats]:
+def telling_tail(source: FeatureSums, j: int) -> tuple[float, Floats]:
     """Return the limit beyond which the samples differ most surely, and their shares beyond it."""
     far = np.array([part.totals["tails"][j, :, 1:].ravel() for part in source.parts])
     sizes = _filled(source, j).clip(1e-9)
@@ -97,12 +97,12 @@ def _one_sided_level(table: Contingency) -> Floats:
     return (chances * (chances <= least)).sum(axis=1) + (least[:, 0] == 1)
 
 
-def _cells(source: Summaries, name: str) -> np.ndarray:
+def _cells(source: FeatureSums, name: str) -> np.ndarray:
     encoding = source.features.encoding
     return np.array(encoding.owners[len(encoding.numeric) :]) == name
 
 
-def _filled(source: Summaries, j: int) -> Floats:
+def _filled(source: FeatureSums, j: int) -> Floats:
     return np.array([part.totals["histograms"][j].sum() for part in source.parts])
 
 

@@ -35,19 +35,19 @@ _RIDGE = 0.3
 
 
 def differences_in(
-    samples: Problem, buckets: Buckets, rng: np.random.Generator
+    problem: Problem, buckets: Buckets, rng: np.random.Generator
 ) -> tuple[Problem, Buckets]:
     """Return the differences within pairs, in the buckets that the pairs have."""
     assert buckets.of_row is not None
-    differences, rows = samples.differences(rng)
+    differences, rows = problem.differences(rng)
     return differences, replace(buckets, of_row=buckets.of_row[rows])
 
 
 def asymmetry_scores(
-    samples: Problem, n_resamples: int, engine: Engine, rng: np.random.Generator
+    problem: Problem, n_resamples: int, engine: Engine, rng: np.random.Generator
 ) -> NullDistribution:
     """Return the standardised MMD²(Z, −Z) of paired differences, for each flip and bandwidth."""
-    z, units, weights = _differences(samples, rng)
+    z, units, weights = _differences(problem, rng)
     unit = median_distance(np.vstack([z, -z]))  # unchanged by flips, as exactness requires
     kernels = [Gaussian(width) for width in (unit * _WIDTHS).tolist()]
     if len(z) <= _EXACT_PAIRS:
@@ -74,7 +74,7 @@ def asymmetry_scores(
 
 
 def smoothed_mean_embedding(
-    samples: Problem, n_resamples: int, rng: np.random.Generator
+    problem: Problem, n_resamples: int, rng: np.random.Generator
 ) -> tuple[NullDistribution, Floats, float]:
     """Return Hotelling's statistic at a few locations, those locations, and the bandwidth.
 
@@ -82,7 +82,7 @@ def smoothed_mean_embedding(
     is symmetric. Locations and bandwidth are chosen on a quarter of the pairs, and tested on the
     rest (Jitkrittum et al., NeurIPS 2016).
     """
-    z, units, weights = _differences(samples, rng)
+    z, units, weights = _differences(problem, rng)
     training = selection_set(units, 4, rng)
     locations, bandwidth = optimize(rng.permutation(z[training])[:_TRAINING_ROWS], rng)
 
@@ -141,9 +141,9 @@ def _regularized(moments: Floats) -> Floats:
     return moments + (_RIDGE * np.trace(moments) / len(moments) + 1e-12) * np.eye(len(moments))
 
 
-def _differences(samples: Problem, rng: np.random.Generator) -> tuple[Floats, Codes, Floats]:
+def _differences(problem: Problem, rng: np.random.Generator) -> tuple[Floats, Codes, Floats]:
     """Return x − y for paired rows, with 0 where either is missing; their units; their weights."""
-    halves, _ = samples.differences(rng)
+    halves, _ = problem.differences(rng)
     a, b = np.split(halves.pooled(), 2)
     design, n = halves.design, len(a)
     weights = np.ones(n) if design.weight is None else design.weight[:n] / design.weight.mean()

@@ -91,8 +91,8 @@ def mmd2(
     >>> mmd2([0, 2], [3, 5], Linear(), unbiased=False)
     9.0
     """
-    samples, kernel = _with_one_kernel(x, y, kernel, nan_policy, least=1 + unbiased)
-    a, b = np.split(samples.pooled(), samples.n_rows[:1])
+    problem, kernel = _with_one_kernel(x, y, kernel, nan_policy, least=1 + unbiased)
+    a, b = np.split(problem.pooled(), problem.n_rows[:1])
     within = 0.0
     for rows in (a, b):
         n, total = len(rows), gram_row_sums([kernel], rows, rows, n_jobs).sum()
@@ -147,13 +147,13 @@ def phase_discrepancy(
     """
     check_count("n_frequencies", n_frequencies)
     engine = Engine(dtype, n_jobs, device)
-    samples, fitted = _with_one_kernel(x, y, kernel, nan_policy)
+    problem, fitted = _with_one_kernel(x, y, kernel, nan_policy)
     if not isinstance(fitted, RadialKernel):
         raise InputError(f"{fitted} has no frequencies. Use a kernel such as Gaussian().")
-    frequencies = fitted.frequencies(n_frequencies, samples.encoding.width, rng=rng)
+    frequencies = fitted.frequencies(n_frequencies, problem.encoding.width, rng=rng)
     phase_x, phase_y = (
         np.exp(1j * np.angle(engine.fourier_sums(rows, frequencies)))
-        for rows in np.split(samples.pooled(), samples.n_rows[:1])
+        for rows in np.split(problem.pooled(), problem.n_rows[:1])
     )
     return float(np.mean(np.abs(phase_x - phase_y) ** 2))
 
@@ -170,10 +170,10 @@ def witness(x: Any, y: Any, kernel: Kernel | None = None, *, nan_policy: str = "
     >>> (f([0.0, 2.0]) > 0).tolist()
     [True, False]
     """
-    samples, fitted = _with_one_kernel(x, y, kernel, nan_policy)
-    rows, n = samples.pooled(), samples.n_rows[0]
+    problem, fitted = _with_one_kernel(x, y, kernel, nan_policy)
+    rows, n = problem.pooled(), problem.n_rows[0]
     return Witness(
-        fitted, samples.encoding, samples.tables["`x`"].take(slice(1)), rows[:n], rows[n:]
+        fitted, problem.encoding, problem.tables["`x`"].take(slice(1)), rows[:n], rows[n:]
     )
 
 
@@ -184,7 +184,7 @@ def _with_one_kernel(
     kernel = Gaussian() if kernel is None else kernel
     x, y = as_table(x, "x"), as_table(y, "y")
     columns = None if x.named or y.named else x.names
-    samples = complete_problem(
+    problem = complete_problem(
         x, y, kernel=[kernel], nan_policy=nan_policy, least=least, columns=columns
     )
-    return samples, samples.fitted_kernels[0]
+    return problem, problem.fitted_kernels[0]

@@ -16,7 +16,7 @@ from bochner.design.problem import Problem
 from bochner.inference.buckets import Buckets
 from bochner.inference.null_distribution import merge_ties
 from bochner.inference.permutation import Permutations
-from bochner.inference.resampling import Scheme, Summaries
+from bochner.inference.resampling import FeatureSums, Scheme
 from bochner.kernels import Gaussian, Kernel, grams
 
 _EXACT_ROWS = 4_000  # in both samples together; about where the exact test takes half a second
@@ -24,10 +24,10 @@ MAX_EXACT_CELLS = 2_000_000_000  # rows × resamples; each takes a byte or two
 _SMALL_BUCKET = 4  # rows; larger ones are groups, whose sizes vary too much to be padded
 
 
-def suits_exact(samples: Problem) -> bool:
+def suits_exact(problem: Problem) -> bool:
     """Say whether the rows are few and plain enough for the exact MMD to be the quicker."""
-    complete = not any(table.has_missing for table in samples.tables.values())
-    return sum(samples.n_rows) <= _EXACT_ROWS and samples.design.is_plain and complete
+    complete = not any(table.has_missing for table in problem.tables.values())
+    return sum(problem.n_rows) <= _EXACT_ROWS and problem.design.is_plain and complete
 
 
 def check_exact_size(n_rows: int, n_resamples: int) -> None:
@@ -39,18 +39,18 @@ def check_exact_size(n_rows: int, n_resamples: int) -> None:
 
 
 def with_exact_mmd(
-    sums: Summaries, samples: Problem, kernels: Sequence[Kernel], buckets: Buckets, engine: Engine
-) -> Summaries:
+    sums: FeatureSums, problem: Problem, kernels: Sequence[Kernel], buckets: Buckets, engine: Engine
+) -> FeatureSums:
     """Let the MMD of these sums come from the rows themselves."""
 
     def exact_mmd(scheme: Scheme) -> Floats:
         assert buckets.of_row is not None
-        rows = samples.pooled()
-        if isinstance(scheme, Permutations) and samples.design.is_plain and buckets.exchangeable:
+        rows = problem.pooled()
+        if isinstance(scheme, Permutations) and problem.design.is_plain and buckets.exchangeable:
             signs = 2 * scheme.in_first().view(np.int8) - 1
             mmd2, rounding = relabelled_mmd2(rows, kernels, signs, buckets.of_row, engine)
             return merge_ties(mmd2, absolute=rounding)
-        weights = samples.design.summing_weights()
+        weights = problem.design.summing_weights()
         factors = scheme.coefficients().take(buckets.of_row, axis=1)
         weights = np.ones(len(rows)) if weights is None else weights
         mmd2 = weighted_mmd2(rows, kernels, factors, weights, buckets.stratum[buckets.of_row])

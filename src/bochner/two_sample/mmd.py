@@ -131,48 +131,48 @@ def mmd_test(
     if kernel is not None and search == "more":
         raise InputError('A `kernel` says where to look, so it cannot go with search="more".')
     options = DesignOptions(groups, block_length, paired, strata, weights)
-    samples = complete_problem(x, y, options, kernel=kernel, nan_policy=nan_policy)
-    samples = samples.within_strata().adjusted
-    kernels = samples.fitted_kernels
+    problem = complete_problem(x, y, options, kernel=kernel, nan_policy=nan_policy)
+    problem = problem.within_strata().adjusted
+    kernels = problem.fitted_kernels
     spectral = all(has_spectrum(each) for each in kernels)
-    n_rows = sum(samples.n_rows)
+    n_rows = sum(problem.n_rows)
     if method == "auto":
-        method = "features" if spectral and not suits_exact(samples) else "exact"
+        method = "features" if spectral and not suits_exact(problem) else "exact"
     if method == "features" and not spectral:
         raise InputError(f'{kernel} has no random features. Use method="exact".')
 
-    exact, design = method == "exact", samples.design
+    exact, design = method == "exact", problem.design
     if exact:
         check_exact_size(n_rows, n_resamples)
     with serial_blas():
-        if exact and samples.kernels:
+        if exact and problem.kernels:
             buckets, banks = design.each_unit(), {}
         else:
-            buckets, banks = design.assign(rng), {"mmd": mmd_bank(samples, kernels, exact, rng)}
-        sums = samples.summarize(FeatureMap(samples.encoding, banks), buckets, engine)
-        sums = with_exact_mmd(sums, samples, kernels, buckets, engine) if exact else sums
+            buckets, banks = design.assign(rng), {"mmd": mmd_bank(problem, kernels, exact, rng)}
+        sums = problem.summarize(FeatureMap(problem.encoding, banks), buckets, engine)
+        sums = with_exact_mmd(sums, problem, kernels, buckets, engine) if exact else sums
         found = (
-            [] if samples.kernels else FeatureSearch(samples, buckets, effort, engine, rng).sums()
+            [] if problem.kernels else FeatureSearch(problem, buckets, effort, engine, rng).sums()
         )
         draw = buckets.draw(n_resamples, rng)
         schemes = Schemes.of([sums, *found], buckets, draw)
         tests = schemes.one_distribution([*MMD, *FOUND_PHASES])
         null = mmd2 = NullDistribution({s.name: s.once(mmd) for s in schemes.of_distribution})
-        if len(samples.kernels) > 1:
+        if len(problem.kernels) > 1:
             null = standardized(mmd2).soft_maximum(INVERSE_TEMPERATURE)
-        elif design.paired and not samples.kernels:
-            differences, pairs = differences_in(samples, buckets, rng)
+        elif design.paired and not problem.kernels:
+            differences, pairs = differences_in(problem, buckets, rng)
             swaps = Permutations([phase_sums(differences, pairs, engine, rng)], pairs, draw)
             null = led_by_shifts(component_z_scores(tests), swaps)
-        elif not samples.kernels:
+        elif not problem.kernels:
             null = component_z_scores(tests).soft_maximum(INVERSE_TEMPERATURE)
     details = {"kernels": [repr(each) for each in kernels], "mmd2": mmd2.observed.tolist()}
-    return samples.result(null, method, seed, **details)
+    return problem.result(null, method, seed, **details)
 
 
 def mmd_bank(
-    samples: Problem, kernels: Sequence[Any], exact: bool, rng: np.random.Generator
+    problem: Problem, kernels: Sequence[Any], exact: bool, rng: np.random.Generator
 ) -> NDArray[np.float64]:
     """Draw frequencies for each kernel: only those for whitening, if the MMD will be exact."""
     m = WHITENED if exact else max(64, PANEL * round(_FREQUENCIES / len(kernels) / PANEL))
-    return kernel_bank(kernels, m, samples.encoding.width, rng)
+    return kernel_bank(kernels, m, problem.encoding.width, rng)

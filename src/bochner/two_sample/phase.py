@@ -14,7 +14,7 @@ from bochner.design.problem import Problem, complete_problem
 from bochner.embeddings.feature_map import FeatureMap, phase_bank
 from bochner.inference.buckets import Buckets
 from bochner.inference.null_distribution import check_resamples
-from bochner.inference.resampling import Summaries
+from bochner.inference.resampling import FeatureSums
 from bochner.results.hypothesis_test import TestResult
 from bochner.two_sample.differences import (
     MIN_ALL_PAIRS,
@@ -70,15 +70,15 @@ def phase_test(
     engine, (seed, rng) = Engine(dtype, n_jobs, device), seeded(rng)
     effort = effort_of(search)
     options = DesignOptions(groups, block_length, paired, strata, weights)
-    samples = complete_problem(x, y, options, nan_policy=nan_policy)
-    design = samples.design
+    problem = complete_problem(x, y, options, nan_policy=nan_policy)
+    design = problem.design
     with serial_blas():
-        if min(samples.n_rows) < MIN_ALL_PAIRS and not design.paired:
-            scores = asymmetry_scores(samples, n_resamples, engine, rng)
-            return samples.result(scores.soft_maximum(), "sign_flip", seed)
-        buckets = design.assign(rng, width=samples.encoding.width)
+        if min(problem.n_rows) < MIN_ALL_PAIRS and not design.paired:
+            scores = asymmetry_scores(problem, n_resamples, engine, rng)
+            return problem.result(scores.soft_maximum(), "sign_flip", seed)
+        buckets = design.assign(rng, width=problem.encoding.width)
         seen, buckets = (
-            differences_in(samples, buckets, rng) if design.paired else (samples, buckets)
+            differences_in(problem, buckets, rng) if design.paired else (problem, buckets)
         )
         phases = phase_sums(adjusted := seen.within_strata().adjusted, buckets, engine, rng)
         sums = [phases, rank_sums(seen, phases.features.encoding, buckets, engine)]
@@ -87,9 +87,9 @@ def phase_test(
         asked = (*PHASES, *FOUND_PHASES)
         if design.paired:
             scores = component_z_scores(schemes.one_distribution(asked))
-            return samples.result(led_by_shifts(scores, schemes.permuted), "sign_flip", seed)
+            return problem.result(led_by_shifts(scores, schemes.permuted), "sign_flip", seed)
         null = component_z_scores(schemes.one_signal(asked)).soft_maximum()
-        return samples.result(null, "all_pairs", seed)
+        return problem.result(null, "all_pairs", seed)
 
 
 def asymmetry_test(
@@ -140,17 +140,17 @@ def asymmetry_test(
     check_resamples(n_resamples)
     engine, (seed, rng) = Engine(dtype, n_jobs, device), seeded(rng)
     options = DesignOptions(groups, block_length, paired, strata, weights)
-    samples = complete_problem(x, y, options, nan_policy=nan_policy)
+    problem = complete_problem(x, y, options, nan_policy=nan_policy)
     with serial_blas():
         if method == "sign_flip":
-            z_scores = asymmetry_scores(samples, n_resamples, engine, rng)
-            return samples.result(z_scores.soft_maximum(), method, seed)
-        null, locations, bandwidth = smoothed_mean_embedding(samples, n_resamples, rng)
-    return samples.result(null, method, seed, locations=locations.tolist(), bandwidth=bandwidth)
+            z_scores = asymmetry_scores(problem, n_resamples, engine, rng)
+            return problem.result(z_scores.soft_maximum(), method, seed)
+        null, locations, bandwidth = smoothed_mean_embedding(problem, n_resamples, rng)
+    return problem.result(null, method, seed, locations=locations.tolist(), bandwidth=bandwidth)
 
 
 def phase_sums(
-    samples: Problem, buckets: Buckets, engine: Engine, rng: np.random.Generator
-) -> Summaries:
-    features = FeatureMap(samples.encoding, {"phase": phase_bank(samples.encoding, rng)}, True)
-    return samples.summarize(features, buckets, engine)
+    problem: Problem, buckets: Buckets, engine: Engine, rng: np.random.Generator
+) -> FeatureSums:
+    features = FeatureMap(problem.encoding, {"phase": phase_bank(problem.encoding, rng)}, True)
+    return problem.summarize(features, buckets, engine)

@@ -25,7 +25,7 @@ from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets
 from bochner.inference.parametric import chi_squares
-from bochner.inference.resampling import Contingency, Scheme, Summaries
+from bochner.inference.resampling import Contingency, FeatureSums, Scheme
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.two_sample.counts import minus_two_log_p, rarest_cell
 
@@ -62,9 +62,11 @@ def common_values(scheme: Scheme) -> Floats:
     return minus_two_log_p(scheme, pvalues)
 
 
-def rank_sums(samples: Problem, encoding: Encoding, buckets: Buckets, engine: Engine) -> Summaries:
+def rank_sums(
+    problem: Problem, encoding: Encoding, buckets: Buckets, engine: Engine
+) -> FeatureSums:
     """Sum the features above. Each depends on the pooled rows, so a sketch cannot have them."""
-    design, of_row, n_buckets = samples.design, buckets.of_row, len(buckets.sample)
+    design, of_row, n_buckets = problem.design, buckets.of_row, len(buckets.sample)
     assert of_row is not None
     given = design.summing_weights()
     weights = np.empty(0) if given is None else given
@@ -98,7 +100,7 @@ def rank_sums(samples: Problem, encoding: Encoding, buckets: Buckets, engine: En
     held = count_threads(engine.n_jobs)
     held *= max(1, _CODES_HELD // (held * len(of_row)))
     for first in range(0, len(numeric), held):
-        codes = _codes(samples, numeric[first : first + held], engine)
+        codes = _codes(problem, numeric[first : first + held], engine)
         found += ordered_map(work, np.split(codes, range(step, len(codes), step)), engine.n_jobs)
         del codes
     *parts, gaps, common = np.split(np.concatenate(found, axis=1), [1, 2, 3, 4], axis=2)
@@ -109,12 +111,12 @@ def rank_sums(samples: Problem, encoding: Encoding, buckets: Buckets, engine: En
     if given is not None:
         totals = np.c_[*(np.bincount(of_row, given**power, n_buckets) for power in (1, 2))]
     summary = Summary(counts, named, {}, absent, totals)
-    return Summaries(FeatureMap(encoding), [summary])
+    return FeatureSums(FeatureMap(encoding), [summary])
 
 
-def _codes(samples: Problem, names: Sequence[str], engine: Engine) -> NDArray[np.int16]:
+def _codes(problem: Problem, names: Sequence[str], engine: Engine) -> NDArray[np.int16]:
     """Return the cell of every value in its column's pooled grid: (columns, rows)."""
-    tables = samples.tables.values()
+    tables = problem.tables.values()
     grids = [Grid.of_pooled(tables, name, EDGES_OF_ROWS) for name in names]
     codes = np.empty((len(names), sum(map(len, tables))), np.int16)
 
@@ -182,7 +184,7 @@ def _repeats(column: Codes, codes: Codes, n_rows: Codes, most: int) -> tuple[Flo
     return (np.log(counts) / np.log(top + 1)[owner])[value], places[value]
 
 
-def _counted(source: Summaries, name: str) -> Floats:
+def _counted(source: FeatureSums, name: str) -> Floats:
     """Return two sketches' totals as numbers of rows.
 
     Nothing bounds how weights go with values here, so weighted rows count for a quarter.
@@ -196,7 +198,7 @@ def _counted(source: Summaries, name: str) -> Floats:
     )
 
 
-def _from_cells(source: Summaries, test: Callable[[Floats, Floats], float]) -> list[float]:
+def _from_cells(source: FeatureSums, test: Callable[[Floats, Floats], float]) -> list[float]:
     """Apply a test to each column's counts in two sketches: those of cells, and those of steps."""
     found = []
     for name, grid in source.features.grids.items():
@@ -206,7 +208,7 @@ def _from_cells(source: Summaries, test: Callable[[Floats, Floats], float]) -> l
     return found
 
 
-def _sketched_ranks(source: Summaries) -> Floats:
+def _sketched_ranks(source: FeatureSums) -> Floats:
     """Both the cells and the even histograms bound the statistic from below, so take the better.
 
     The histograms are the finer where the map came from few rows.

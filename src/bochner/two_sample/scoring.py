@@ -18,7 +18,7 @@ from bochner._compute.threads import run_together
 from bochner.inference.buckets import Buckets, Resamples
 from bochner.inference.null_distribution import NullDistribution
 from bochner.inference.permutation import Permutations
-from bochner.inference.resampling import Scheme, Summaries
+from bochner.inference.resampling import FeatureSums, Scheme
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.two_sample.statistics import LOCATION, Statistic
 
@@ -62,7 +62,7 @@ class Schemes:
     flipped: SignFlips
 
     @classmethod
-    def of(cls, sources: Sequence[Summaries], buckets: Buckets, draw: Resamples) -> "Schemes":
+    def of(cls, sources: Sequence[FeatureSums], buckets: Buckets, draw: Resamples) -> "Schemes":
         return cls(Permutations(sources, buckets, draw), SignFlips(sources, buckets, draw))
 
     def one_distribution(self, statistics: Iterable[Statistic]) -> list[ComponentTest]:

@@ -18,7 +18,7 @@ from bochner.embeddings.components import Components, View, component_bank, view
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets
-from bochner.inference.resampling import Summaries
+from bochner.inference.resampling import FeatureSums
 from bochner.two_sample.learned import learn_frequencies
 from bochner.two_sample.neighbours import SIZES, nodes, walks
 
@@ -53,16 +53,16 @@ class Split:
     b: Floats
 
     @classmethod
-    def of(cls, samples: Problem, buckets: Buckets, most: int, rng: np.random.Generator) -> Self:
+    def of(cls, problem: Problem, buckets: Buckets, most: int, rng: np.random.Generator) -> Self:
         """Select a third of the buckets, and up to `most` rows of each sample from them."""
         selection, parts = selection_set(buckets.bootstrap_cluster, 3, rng), []
-        chosen = samples.by_table(selection[buckets.of_row])
-        for table, rows in zip(samples.tables.values(), map(np.flatnonzero, chosen), strict=True):
-            encoded = samples.encoding.transform(table.take(rows[spread_rows(len(rows), most)]))
+        chosen = problem.by_table(selection[buckets.of_row])
+        for table, rows in zip(problem.tables.values(), map(np.flatnonzero, chosen), strict=True):
+            encoded = problem.encoding.transform(table.take(rows[spread_rows(len(rows), most)]))
             parts.append(np.nan_to_num(encoded).clip(-4, 4).astype(np.float32))
         return cls(selection, *parts)
 
-    def held_out(self, sums: Summaries, *names: str) -> Summaries:
+    def held_out(self, sums: FeatureSums, *names: str) -> FeatureSums:
         """Let tests of some features pass over the selection set, as over missing cells."""
         selection = np.split(self.selection, [len(sums.parts[0].counts)])
         pairs = zip(sums.parts, selection, strict=True)
@@ -75,7 +75,7 @@ class Split:
 class FeatureSearch:
     """Looks for where two samples might differ. With an `effort` of 0, it finds no features."""
 
-    samples: Problem
+    problem: Problem
     buckets: Buckets
     effort: int
     engine: Engine
@@ -83,39 +83,39 @@ class FeatureSearch:
 
     @cached_property
     def split(self) -> Split:
-        return Split.of(self.samples, self.buckets, max(self.effort, 1) * _ROWS, self.rng)
+        return Split.of(self.problem, self.buckets, max(self.effort, 1) * _ROWS, self.rng)
 
-    def sums(self, *, only_signal: bool = False) -> list[Summaries]:
+    def sums(self, *, only_signal: bool = False) -> list[FeatureSums]:
         if not self.effort:
             return []
         return [*self._along_frequencies(), *([] if only_signal else self._in_neighbourhoods())]
 
     @cached_property
     def _views(self) -> list[View]:
-        return views_of(self.samples.encoding, self.samples.details)
+        return views_of(self.problem.encoding, self.problem.details)
 
     @cached_property
     def _chosen(self) -> NDArray[np.intp]:
         """Some of the pooled rows. A table and its copy give the same ones."""
-        (n, k), seed = self.samples.n_rows, self.rng.integers(2**63)
+        (n, k), seed = self.problem.n_rows, self.rng.integers(2**63)
         share = min(1, self.effort * _ROWS / (n + k))
         a, b = (np.random.default_rng(seed).choice(m, round(share * m), False) for m in (n, k))
         return np.append(a, n + b)
 
     @cached_property
     def _rows(self) -> Floats:
-        return self.samples.encoded(self._chosen)
+        return self.problem.encoded(self._chosen)
 
     @cached_property
     def _components(self) -> dict[View, Components]:
         return {each: each.components(self._rows, self.rng) for each in self._views if each.is_wide}
 
-    def _along_frequencies(self) -> Iterator[Summaries]:
-        encoding, banks = self.samples.encoding, component_bank([*self._components.values()])
-        free = np.isin(encoding.owners, self.samples.searchable)
+    def _along_frequencies(self) -> Iterator[FeatureSums]:
+        encoding, banks = self.problem.encoding, component_bank([*self._components.values()])
+        free = np.isin(encoding.owners, self.problem.searchable)
         # Two columns hide nothing from their pair, and a third of few rows teaches nothing.
         enough = min(np.bincount(self.buckets.sample)) >= _FEWEST_UNITS / 4
-        enough &= min(self.samples.n_rows) >= _FEWEST_UNITS / self.effort
+        enough &= min(self.problem.n_rows) >= _FEWEST_UNITS / self.effort
         if len(encoding.names) > 2 and enough:
             single = self._views[-1].columns
             if self._views[-1].vector or len(single) > _TRIPLES_AMONG * self.effort:
@@ -129,13 +129,13 @@ class FeatureSearch:
             if len(bank := learn_frequencies(*training, self.effort, self.rng)):
                 banks["learned"] = bank
         if banks := {name: bank * free for name, bank in banks.items()}:
-            sums = self.samples.summarize(FeatureMap(encoding, banks), self.buckets, self.engine)
+            sums = self.problem.summarize(FeatureMap(encoding, banks), self.buckets, self.engine)
             yield self.split.held_out(sums, "learned") if "learned" in banks else sums
 
-    def _in_neighbourhoods(self) -> Iterator[Summaries]:
+    def _in_neighbourhoods(self) -> Iterator[FeatureSums]:
         """A neighbourhood has few rows, so only exact permutations can judge it."""
         buckets, n_landmarks = self.buckets, self.effort * _LANDMARKS
-        if not buckets.exchangeable or len(self.samples.encoding.names) < 2:
+        if not buckets.exchangeable or len(self.problem.encoding.names) < 2:
             return
         assert buckets.of_row is not None
         n, n_landmarks = len(buckets.sample), min(n_landmarks, len(self._chosen))
@@ -158,7 +158,7 @@ class FeatureSearch:
             absent = counts[:, None, None] - present.reshape(n, -1, 1)
             named = {"neighbours": sums.reshape(n, -1, n_landmarks)}
             summary = Summary(counts, named, absent={"neighbours": absent})
-            yield Summaries(FeatureMap(self.samples.encoding), [summary])
+            yield FeatureSums(FeatureMap(self.problem.encoding), [summary])
 
 
 def _reversed(whole: Sequence[Summary], rest: Sequence[Summary], name: str) -> NDArray[np.bool_]:

@@ -18,7 +18,7 @@ from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.buckets import Buckets
-from bochner.inference.resampling import Summaries
+from bochner.inference.resampling import FeatureSums
 from bochner.results.finding import Check
 from bochner.results.plain import Note
 from bochner.results.units import Units
@@ -60,8 +60,8 @@ class Sums:
 
     names: tuple[str, ...]
     buckets: Buckets
-    sources: list[Summaries]
-    shown: list[Summaries]
+    sources: list[FeatureSums]
+    shown: list[FeatureSums]
     gap_columns: tuple[str, ...]
     left_out: dict[str, str]
     n_dropped: tuple[int, ...]
@@ -75,7 +75,7 @@ class Sums:
     has_covariates: bool = False
     beside: tuple[Table, ...] = ()
     rows: Problem | None = None
-    differences: tuple[Problem, list[Summaries]] | None = None
+    differences: tuple[Problem, list[FeatureSums]] | None = None
     _profiles: dict[str, Profile] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -106,7 +106,7 @@ class Sums:
             new_levels={name: new for each in strata for name, new in each.new_levels.items()},
         )
 
-    def _part(self, k: int, sample: int, like: Summaries) -> Summary:
+    def _part(self, k: int, sample: int, like: FeatureSums) -> Summary:
         """Return a sample's part of a source. Counts of missing cells are 0 if there are none."""
         if k < len(self.sources):
             return self.sources[k].parts[sample]
@@ -134,7 +134,7 @@ class Sums:
         return next((each for each in self.nuisances if isinstance(each, kind)), None)
 
     @property
-    def values(self) -> Summaries:
+    def values(self) -> FeatureSums:
         return self.shown[0]
 
     @property
@@ -145,7 +145,7 @@ class Sums:
     def views(self) -> list[View]:
         return views_of(self.features.encoding, self.details)
 
-    def source(self, name: str) -> Summaries:
+    def source(self, name: str) -> FeatureSums:
         return next(each for each in self.shown if each.has(name))
 
     def units(self, name: str) -> Units:
