@@ -79,7 +79,7 @@ def notes_on(
         subject = "change in the signal" if verdict == "signal_differs" else "difference"
         yield Note(
             f"No single column or pair stands out as the {subject}. The most evidence is in "
-            f"{listing(suspects or evidence.features.encoding.names)}.",
+            f"{listing(suspects or sums.features.encoding.names)}.",
             "no_finding",
         )
 
