@@ -213,3 +213,17 @@ def test_an_allowed_offset_is_never_itself_the_finding_of_signal():
     result = bo.compare({"v": x}, {"v": 9 - y}, allow="offset", n_resamples=199, rng=0)
     everything = [each for top in result.findings for each in (top, *top.echoes)]
     assert {each.kind for each in everything if each.signal} & {"shape", "shift"} == {"shape"}
+
+
+@pytest.mark.parametrize("design", ["paired", "strata"])
+@pytest.mark.parametrize("share", [0, 0.1], ids=["exact", "mostly exact"])
+@pytest.mark.parametrize(("gain", "words"), [(1, "offset"), (1.8, AFFINE)])
+def test_the_error_of_a_map_is_no_signal_where_little_else_varies(design, share, gain, words):
+    key = np.arange(200) % (200 if design == "paired" else 4)
+
+    def draw(rng):
+        steps = rng.choice([-1, 0, 1], (2, 200), p=[share / 2, 1 - share, share / 2])
+        x, y = 10 * rng.gamma(2, size=200)[key] + steps
+        return {"key": key, "v": x}, {"key": key, "v": 32 + gain * y}
+
+    assert np.median(signal_pvalues(draw, 5, allow=words, **{design: "key"})) > 0.05

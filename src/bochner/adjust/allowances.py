@@ -29,6 +29,10 @@ from bochner.two_sample.question import Allow
 from bochner.two_sample.statistics import ALL_PHASES, JOINT_PHASES, LOW_PHASES, SHAPE, Statistic
 
 _LOG = "(log) "
+# Of the spread that a shift's error implies, which is about 2 sd for two equal samples of rows. So
+# this binds only where most values are tied, and keeps the error under 4/√n of the scale.
+_LEAST_SCALE = 0.25
+_ROUNDING = 1e-4  # of a column's spread: 1,000 times the rounding of a fit in single precision
 
 
 def adjust_for_instrument(
@@ -43,15 +47,13 @@ def adjust_for_instrument(
     averaged = problem.residualise(dict(_averaged(maps)))
     effect = InstrumentEffect(maps, averaged, positions, min(problem.n_rows), len(problem.columns))
     if any(each.fit for each in maps.values()):
-        # The rows are tested as the fit saw them: weights balance the strata, and the frequencies
-        # are its own. At others, a gain that is off by chance would leave a gap.
+        # The rows are tested as the fit saw them: weights balance the strata.
         design = design if design.paired else replace(design, weight=pooled.weights)
         buckets = pooled.buckets
     return replace(
         problem.with_columns(dict(sorted(_tested(maps)))),
         design=design,
         buckets=buckets,
-        scales={name: fit.scale for name, fit in effect.gains.items()},
         residuals=residuals,
         nuisances=(*problem.nuisances, effect),
     )
@@ -107,6 +109,18 @@ class InstrumentEffect(Nuisance):
         )
         alone = " So relations with other columns were not tested." * (self.n_columns > 1)
         return [Note(text + alone, "gain_or_noise")]
+
+    def scale(self, name: str, own: float) -> float:
+        """Keep the fit's error small beside the scale, since it is allowed for to first order.
+
+        A gain is tested at the frequencies of its fit: at others, one that is off by chance would
+        leave a gap. Residuals and differences may have hardly any spread but for a shift's error.
+        """
+        if name not in self.maps or (fit := self.maps[name].fit) is None:
+            return own
+        of_one_bucket = fit.shift.standard_error * len(fit.shift.errors) ** 0.5
+        own = max(own, float(of_one_bucket) * _LEAST_SCALE)
+        return fit.scale if self.maps[name].has_gain or own < _ROUNDING * fit.scale else own
 
     def correct(self, sums: Sequence[FeatureSums], problem: Problem) -> Sequence[FeatureSums]:
         if not any(each.fit for each in self.maps.values()):

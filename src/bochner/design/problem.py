@@ -44,6 +44,10 @@ class Nuisance:
         """Return columns less this effect. A later adjustment asks this for those it changes."""
         return columns
 
+    def scale(self, name: str, own: float) -> float:
+        """Return the scale at which features may see a column whose spread is `own`."""
+        return own
+
     def correct(self, sums: Sequence[FeatureSums], problem: "Problem") -> Sequence[FeatureSums]:
         """Return the sums of a problem's features with the errors of this fit put into them."""
         return sums
@@ -63,8 +67,8 @@ class Problem(Study):
 
     Attributes
     ----------
-    kernels, scales
-        The user's kernels, and any scales that columns must have.
+    kernels
+        The user's, if any.
     covariates
         Those that `given` names, with the rows of all samples.
     beside
@@ -76,7 +80,6 @@ class Problem(Study):
     """
 
     kernels: tuple[Kernel, ...] = ()
-    scales: Mapping[str, float] = field(default_factory=dict)
     covariates: Table | None = None
     beside: tuple[Table, ...] = ()
     residuals: Numbers = field(default_factory=dict)
@@ -94,8 +97,8 @@ class Problem(Study):
 
     def with_columns(self, columns: Mapping[str, Column]) -> Self:
         """Replace or add columns, each given with the rows of all samples."""
-        n = self.n_rows[0]
-        parts = [slice(None)] if len(self.tables) == 1 else [slice(n), slice(n, None)]
+        cut = self.n_rows[0]
+        parts = [slice(None)] if len(self.tables) == 1 else [slice(cut), slice(cut, None)]
         tables = {
             source: replace(t, columns={**t.columns, **{n: c[rows] for n, c in columns.items()}})
             for (source, t), rows in zip(self.tables.items(), parts, strict=True)
@@ -150,7 +153,9 @@ class Problem(Study):
     @cached_property
     def encoding(self) -> Encoding:
         own = fit_encoding(list(self.tables.values()), self.kernels)
-        return replace(own, scale=tuple(map(self.scales.get, own.numeric, own.scale)))
+        for nuisance in self.nuisances:
+            own = replace(own, scale=tuple(map(nuisance.scale, own.numeric, own.scale)))
+        return own
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -241,7 +246,8 @@ class Problem(Study):
         """Return the samples (x − y)/2 and (y − x)/2 of paired rows, and which rows those are.
 
         If x and y are one signal plus symmetric noise, these two have one distribution. So any
-        statistic of them gives an exact test of the signal. Categories stay as they are.
+        statistic of them gives an exact test of the signal. Categories stay as they are. It is of
+        the raw values: a pair already allows for all that its rows share.
         """
         in_x, in_y, design = self.design.pair_rows(rng)
         rows, whole = np.append(in_x, in_y), stack(list(self.tables.values()))
@@ -251,10 +257,8 @@ class Problem(Study):
         }
         halves = map(Table(columns, len(rows)).take, np.split(np.arange(len(rows)), 2))
         tables = dict(zip(self.tables, halves, strict=True))
-        positions = self.positions[rows]
-        return replace(
-            self, tables=tables, design=design, positions=positions, scales={}, residuals={}
-        ), rows
+        pairs = replace(self, tables=tables, design=design, positions=self.positions[rows])
+        return replace(pairs, residuals={}), rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -70,7 +70,7 @@ class ColumnMap:
         assert self.fit is not None
         fit = fit_phases(pooled.sides(x, y))
         rest = fit.shift.value
-        fit = replace(fit, shift=fit.shift + self.fit.shift.value)
+        fit = replace(fit, shift=fit.shift + self.fit.shift.value, scale=self.fit.scale)
         return replace(self, tested=(self.tested[0], self.tested[1] - rest), fit=fit), rest
 
     def left(self, pooled: Pooled, rng: np.random.Generator) -> tuple[BothSides, float]:
