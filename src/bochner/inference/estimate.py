@@ -7,6 +7,7 @@ its formula, and its standard error, its interval and its null distribution foll
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -79,9 +80,9 @@ class Estimate:
         scaled = (self.influence.T * self.clusters.factor).T
         return scaled if self.clusters.codes is None else add_by(scaled, self.clusters.codes)
 
-    @property
+    @cached_property
     def standard_error(self) -> Any:
-        return np.linalg.norm(np.abs(self.errors).astype(np.float64), axis=0)
+        return np.linalg.norm(np.abs(self.errors).astype(float, copy=False), axis=0)
 
     def half_width(self, level: float = 0.95) -> Any:
         return self.clusters.quantile((1 + level) / 2) * self.standard_error

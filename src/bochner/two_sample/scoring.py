@@ -115,6 +115,7 @@ def compute_ahead(tests: Iterable[ComponentTest], n_jobs: int | None) -> None:
 
 def standardized(null: NullDistribution, *, log_p: bool = False) -> NullDistribution:
     """Return z-scores of statistics that were computed in single precision."""
+    null = null.map(np.asfortranarray)  # every step below runs down the columns
     return null.with_ties(relative=1e-4, absolute=1e-12).z_scores(log_p=log_p).least_observed()
 
 
