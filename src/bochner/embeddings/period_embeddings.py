@@ -60,7 +60,9 @@ def embed_periods(
 
     def count(codes: NDArray[Any], n_codes: int) -> Floats:
         cells = period * (1 + n_codes) + 1 + codes
-        return narrow(np.bincount(cells, weight, n * (1 + n_codes)).reshape(n, 1 + n_codes)[:, 1:])
+        return (
+            np.bincount(cells, weight, n * (1 + n_codes)).reshape(n, -1)[:, 1:].astype(np.float32)
+        )
 
     x = encoding.transform(table).T
     x[np.abs(x) > 1e99] = np.nan  # encoding clips infinite cells
@@ -70,7 +72,7 @@ def embed_periods(
     )
     x = np.nan_to_num(x).clip(-1e12, 1e12)
     products = [np.bincount(period, weight * x[a] * x[b], n) for a, b in features.pairs]
-    sums["pair products"] = np.reshape(products, (len(features.pairs), n)).T
+    sums["pair products"] = np.reshape(products, (len(features.pairs), n)).T.astype(float)
     for name, known in features.encoding.levels.items():
         sums[f"stand-ins of {name}"] = count(cast(Labels, table[name]).codes, len(known))
     return {name: np.array(each[:n_periods]) for name, each in sums.items()}
