@@ -22,9 +22,6 @@ from .dependence.measures import distance_correlation as distance_correlation
 from .dependence.measures import distance_covariance as distance_covariance
 from .dependence.measures import hsic as hsic
 from .dependence.pairwise import pairwise_dependence as pairwise_dependence
-from .embeddings.periods import PeriodSketch as PeriodSketch
-from .embeddings.sketch import Sketch as Sketch
-from .embeddings.sketching import sketch as sketch
 from .instruments.aligner import Aligner as Aligner
 from .learn.association import association_test as association_test
 from .learn.estimators import BagClassifier as BagClassifier
@@ -41,6 +38,9 @@ from .results.finding import Check as Check
 from .results.finding import Finding as Finding
 from .results.groups import GroupComparisons as GroupComparisons
 from .results.hypothesis_test import TestResult as TestResult
+from .sketches.periods import PeriodSketch as PeriodSketch
+from .sketches.sketch import Sketch as Sketch
+from .sketches.sketching import sketch as sketch
 from .storage import load as load
 from .storage import save as save
 from .two_sample.distances import characteristic_function as characteristic_function

@@ -31,10 +31,10 @@ _TYPES = {
     "Nearness": "embeddings.nearness",
     "FeatureMap": "embeddings.feature_map",
     "Grid": "embeddings.grid",
-    "Sketch": "embeddings.sketch",
-    "StratifiedSketch": "embeddings.strata",
-    "Clock": "embeddings.clock",
-    "PeriodSketch": "embeddings.periods",
+    "Sketch": "sketches.sketch",
+    "StratifiedSketch": "sketches.strata",
+    "Clock": "sketches.clock",
+    "PeriodSketch": "sketches.periods",
     "CauseEffectClassifier": "applications.causal",
     "Summary": "embeddings.summary",
     "Aligner": "instruments.aligner",
@@ -103,7 +103,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 def _disclosed(thing: object) -> object:
     if type(thing).__name__ not in _SKETCHES:
         return thing
-    from bochner.embeddings.disclosure import protected
+    from bochner.sketches.disclosure import protected
 
     return protected(thing)  # type: ignore[arg-type]
 
@@ -186,7 +186,7 @@ def _decode(data: Any, arrays: Arrays, version: int) -> Any:
                 raise _TooNew(f"holds a {name!r}, which this version does not know")
             kind = getattr(import_module(f"bochner.{_TYPES[name]}"), name)
             if version < FORMAT and name in _SKETCHES:
-                kind = import_module("bochner.migration").MIGRATIONS[name]
+                kind = import_module("bochner.sketches.migration").MIGRATIONS[name]
             thing = kind(**{key: decode(value) for key, value in given.items()})
             for key, value in data.get("fitted", {}).items():
                 if not key.endswith("_"):

@@ -16,7 +16,7 @@ from bochner.data.files import delimited, read_batches
 from bochner.data.matching import match_columns
 from bochner.data.sources import parts_of
 from bochner.data.table import as_table, stack
-from bochner.embeddings.sketching import open_source
+from bochner.sketches.sketching import open_source
 
 dd = pytest.importorskip("dask.dataframe")
 pytestmark = pytest.mark.filterwarnings("ignore::bochner._errors.DataWarning")

@@ -18,8 +18,8 @@ from bochner._random import Seed
 from bochner.data.encoding import Encoding
 from bochner.data.fitted import encode_points, layout_of
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_FREQUENCIES
-from bochner.embeddings.sketch import Sketch
-from bochner.embeddings.strata import StratifiedSketch
+from bochner.sketches.sketch import Sketch
+from bochner.sketches.strata import StratifiedSketch
 
 MAX_CLUSTERS = 50
 _STARTS = 16  # of the search for each new component

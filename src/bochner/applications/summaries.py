@@ -17,9 +17,9 @@ from bochner.data.encoding import Encoding
 from bochner.data.matching import match_columns, mostly_missing, usable_rows, warn_left_out
 from bochner.data.sources import SAMPLE_ROWS, is_dask, pool_samples
 from bochner.data.table import Names, Table, spread_rows
-from bochner.embeddings.sketching import Source, open_source
 from bochner.kernels import Gaussian, InverseMultiquadric, RadialKernel, gram_row_sums
 from bochner.regression.least_squares import convex_weights
+from bochner.sketches.sketching import Source, open_source
 
 MAX_PROTOTYPES = 2_000
 MAX_ROWS = 200_000

@@ -82,7 +82,7 @@ def _to_learn_from(path: str, reading: Any, paired: Any, choice: dict[str, Any])
     """Pairs need all rows. Otherwise a sample from all over the file will do."""
     from bochner.data.files import read
     from bochner.design.options import DesignOptions
-    from bochner.embeddings.sketching import open_source
+    from bochner.sketches.sketching import open_source
 
     def rows(columns: Any = None, exclude: Any = None) -> Any:
         if paired is not False:

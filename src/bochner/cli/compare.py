@@ -114,7 +114,7 @@ def compare(
     from bochner.comparison.compare import compare as compare_two
     from bochner.comparison.groups import compare_groups
     from bochner.comparison.reading import with_covariates
-    from bochner.embeddings.sketching import with_strata, with_weights
+    from bochner.sketches.sketching import with_strata, with_weights
 
     failures = _failures(fail_on, tolerance)
     choice = options.chosen(columns, exclude)
@@ -183,9 +183,9 @@ def monitor(
     by more than the reference's own periods do, and --alpha is the rate for each.
     """
     options.check_output(html, reference, *batches, kind=PAGE)
-    from bochner.embeddings.sketch import Sketch
-    from bochner.embeddings.sketching import sketch
     from bochner.monitoring import series
+    from bochner.sketches.sketch import Sketch
+    from bochner.sketches.sketching import sketch
 
     failures = _failures(fail_on, tolerance)
     shared: dict[str, Any] = {

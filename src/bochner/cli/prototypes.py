@@ -44,7 +44,7 @@ def prototypes(
     import bochner as bo
     from bochner.data.files import read_batches
     from bochner.data.sources import parts_of
-    from bochner.embeddings.sketching import Source
+    from bochner.sketches.sketching import Source
 
     options.check_output(output, file)
     choice = options.chosen(columns, exclude)

@@ -47,7 +47,7 @@ def sketch(
     """Reduce data of any size to a small file that can be merged and compared."""
     import bochner as bo
     from bochner.data.files import expand
-    from bochner.embeddings.sketching import (
+    from bochner.sketches.sketching import (
         open_source,
         strata_of,
         with_strata,
@@ -138,7 +138,7 @@ def is_saved(path: str) -> bool:
 
 
 def _on_workers(paths: Any, name: str, reading: Any, **choice: Any) -> Any:
-    from bochner.embeddings.distributed import DaskSource
+    from bochner.sketches.distributed import DaskSource
 
     return DaskSource.of_files(paths, name, reading, **choice)
 

@@ -16,13 +16,13 @@ from bochner.data.cells import is_a
 from bochner.data.table import Names, as_names
 from bochner.data.vectors import Vectors
 from bochner.design.options import BlockLength, DesignOptions, PerRow
-from bochner.embeddings.period_embeddings import as_plain
-from bochner.embeddings.periods import PeriodSketch
-from bochner.embeddings.sketching import (
+from bochner.results.comparison import Comparison
+from bochner.sketches.period_embeddings import as_plain
+from bochner.sketches.periods import PeriodSketch
+from bochner.sketches.sketching import (
     name_of,
     with_kinds,
 )
-from bochner.results.comparison import Comparison
 from bochner.two_sample.question import Allow, Question, Tolerance
 
 

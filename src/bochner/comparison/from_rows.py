@@ -16,12 +16,12 @@ from bochner.design.design import MIN_UNITS
 from bochner.design.notes import note_on_order
 from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import FeatureMap, all_pairs, phase_bank, summarize_gaps
-from bochner.embeddings.planning import EMPTY
 from bochner.embeddings.summary import Summary, ratio
 from bochner.findings.checks import check_rows
 from bochner.inference.buckets import Buckets
 from bochner.inference.resampling import FeatureSums
 from bochner.results.plain import Note
+from bochner.sketches.planning import EMPTY
 from bochner.two_sample.differences import MIN_ALL_PAIRS, differences_in
 from bochner.two_sample.exact import suits_exact, with_exact_mmd
 from bochner.two_sample.mmd import mmd_bank

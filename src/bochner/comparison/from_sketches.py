@@ -11,14 +11,14 @@ from bochner._errors import InputError, listing
 from bochner.design.notes import neighbours_resemble
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.levels import bins_of
-from bochner.embeddings.parts import MIN_ROWS
-from bochner.embeddings.sketch import Sketch, under_one_map
-from bochner.embeddings.strata import StratifiedSketch
 from bochner.embeddings.summary import Summary, ratio
 from bochner.findings.checks import check_sketched, respelt
 from bochner.inference.buckets import Buckets
 from bochner.inference.resampling import FeatureSums
 from bochner.results.plain import Note
+from bochner.sketches.parts import MIN_ROWS
+from bochner.sketches.sketch import Sketch, under_one_map
+from bochner.sketches.strata import StratifiedSketch
 from bochner.two_sample.counts import level_counts
 from bochner.two_sample.differences import MIN_ALL_PAIRS
 from bochner.two_sample.sums import Sums

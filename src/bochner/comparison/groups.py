@@ -27,11 +27,11 @@ from bochner.data.vectors import Vectors
 from bochner.design.notes import note_on_resolution
 from bochner.design.options import DesignOptions, PerRow, is_name, keys_in, per_row, positions_in
 from bochner.design.problem import Problem
-from bochner.embeddings.sketching import name_of, with_kinds
 from bochner.inference.buckets import split_by
 from bochner.results.comparison import Comparison, verdict_of
 from bochner.results.groups import GroupComparisons, OnDemand, Standing
 from bochner.results.plain import Note
+from bochner.sketches.sketching import name_of, with_kinds
 from bochner.two_sample.hypotheses import Hypotheses
 from bochner.two_sample.question import Question
 

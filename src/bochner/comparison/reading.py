@@ -19,9 +19,10 @@ from bochner.data.table import Names, Table, as_names, find_all, pick, stack
 from bochner.design.options import DesignOptions, is_name, keys_in
 from bochner.design.problem import Problem
 from bochner.design.study import check_same_order
-from bochner.embeddings.batches import check_columns
-from bochner.embeddings.sketch import Sketch
-from bochner.embeddings.sketching import (
+from bochner.results.plain import Note
+from bochner.sketches.batches import check_columns
+from bochner.sketches.sketch import Sketch
+from bochner.sketches.sketching import (
     Source,
     check_kinds,
     check_weighted,
@@ -30,7 +31,6 @@ from bochner.embeddings.sketching import (
     strata_of,
     with_strata,
 )
-from bochner.results.plain import Note
 from bochner.two_sample.question import Question
 from bochner.two_sample.sums import Sums
 

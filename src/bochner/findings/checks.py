@@ -13,8 +13,8 @@ from bochner.data.matching import ONLY_IN
 from bochner.data.samples import RETYPED, hash_of
 from bochner.data.table import Table, fold, spread_rows, take_pooled
 from bochner.design.problem import Problem
-from bochner.embeddings.batches import NOT_IN_SKETCH
 from bochner.results.finding import Check
+from bochner.sketches.batches import NOT_IN_SKETCH
 
 Hashes = NDArray[np.uint64]
 

@@ -10,8 +10,8 @@ from bochner._errors import InputError
 from bochner.data.bags import Bags
 from bochner.data.sources import is_dask
 from bochner.embeddings.bags import BagEmbedding, BagSums
-from bochner.embeddings.distributed import dask, partitions, tree_reduce
 from bochner.learn.inputs import Inputs
+from bochner.sketches.distributed import dask, partitions, tree_reduce
 
 Partial = list[tuple[NDArray[Any], BagSums]]  # bags' names and their sums, or nothing
 

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from bochner._arrays import Floats
 from bochner.data.vectors import FEW_PARTS
-from bochner.embeddings.periods import PeriodSketch
 from bochner.embeddings.summary import Summary
 from bochner.findings.columns import missingness, shape, some_change_in_shape
 from bochner.findings.folding import fold
@@ -23,6 +22,7 @@ from bochner.monitoring.pooled import pooled, sum_period
 from bochner.monitoring.scores import PeriodScores, Ranks, Windows
 from bochner.results.finding import Finding
 from bochner.results.periods import ROWS, Trace
+from bochner.sketches.periods import PeriodSketch
 from bochner.two_sample.sums import Sums
 
 # These choose what to say of a period that is already unusual, and move no p-value.

@@ -15,8 +15,6 @@ from bochner._compute.moments import FAR
 from bochner.data.samples import hash_of
 from bochner.data.table import About
 from bochner.embeddings.components import View, views_of
-from bochner.embeddings.period_sums import FREQUENCIES, SETS, product_slices
-from bochner.embeddings.periods import PeriodSketch
 from bochner.findings.columns import (
     category_shares,
     change_in_level,
@@ -49,6 +47,8 @@ from bochner.findings.relations import (
 )
 from bochner.findings.vectors import change_in_vector, vector
 from bochner.results.units import Units, number, percent, to_precision
+from bochner.sketches.period_sums import FREQUENCIES, SETS, product_slices
+from bochner.sketches.periods import PeriodSketch
 from bochner.two_sample.counts import LARGEST_TAIL
 from bochner.two_sample.statistics import ANY
 

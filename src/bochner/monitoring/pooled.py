@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bochner.embeddings.periods import PeriodSketch, cell_units
 from bochner.embeddings.summary import Summary
 from bochner.findings.checks import check_sketched, respelt
 from bochner.inference.buckets import Buckets
@@ -12,6 +11,7 @@ from bochner.inference.estimate import Estimate
 from bochner.inference.resampling import FeatureSums
 from bochner.results.finding import Check
 from bochner.results.sizes import EffectSize
+from bochner.sketches.periods import PeriodSketch, cell_units
 from bochner.two_sample.sums import Sums, moments_of
 
 

@@ -8,10 +8,6 @@ import numpy as np
 
 from bochner._errors import InputError
 from bochner.comparison.tolerance import judge_closeness
-from bochner.embeddings.parts import MIN_ROWS
-from bochner.embeddings.period_embeddings import without_embeddings
-from bochner.embeddings.period_sums import MOST_PAIRED
-from bochner.embeddings.periods import MAX_PERIODS, PeriodSketch, periods_under_one_map
 from bochner.findings.columns import change_in_rows, row_count
 from bochner.findings.kind import Draft
 from bochner.monitoring.alarms import Alarms
@@ -24,6 +20,10 @@ from bochner.results.periods import PeriodComparison, PeriodComparisons
 from bochner.results.plain import Note
 from bochner.results.plot_data import PlotData
 from bochner.results.sizes import EffectSize
+from bochner.sketches.parts import MIN_ROWS
+from bochner.sketches.period_embeddings import without_embeddings
+from bochner.sketches.period_sums import MOST_PAIRED
+from bochner.sketches.periods import MAX_PERIODS, PeriodSketch, periods_under_one_map
 from bochner.two_sample.question import Question
 
 MOST_RANKED = 1_000  # of the reference's periods: the latest

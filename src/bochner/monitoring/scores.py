@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from scipy.special import rel_entr
 
 from bochner._arrays import Floats
-from bochner.embeddings.clock import Keys
 from bochner.inference.null_distribution import NullDistribution
 from bochner.monitoring.measures import Measure
+from bochner.sketches.clock import Keys
 
 # Set by hand. If periods are exchangeable, these bear on the power and not on the level.
 _REPEATS = 3  # of a cycle, for its pattern to be learned

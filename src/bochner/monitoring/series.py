@@ -18,10 +18,15 @@ from bochner.comparison.reading import needs_rows
 from bochner.data.files.formats import PathLike, locate
 from bochner.data.table import Names, pick
 from bochner.data.vectors import Vectors
-from bochner.embeddings.clock import time_name
-from bochner.embeddings.periods import PeriodSketch, n_before_strays
-from bochner.embeddings.sketch import Sketch, under_one_map
-from bochner.embeddings.sketching import (
+from bochner.inference.null_distribution import MAX_RESAMPLES
+from bochner.monitoring.batches import named_batches, sketch_new
+from bochner.monitoring.ranking import check_reference, rank_periods
+from bochner.results.comparison import Comparison
+from bochner.results.comparisons import Comparisons
+from bochner.sketches.clock import time_name
+from bochner.sketches.periods import PeriodSketch, n_before_strays
+from bochner.sketches.sketch import Sketch, under_one_map
+from bochner.sketches.sketching import (
     Source,
     check_like,
     name_of,
@@ -29,11 +34,6 @@ from bochner.embeddings.sketching import (
     sketch,
     with_kinds,
 )
-from bochner.inference.null_distribution import MAX_RESAMPLES
-from bochner.monitoring.batches import named_batches, sketch_new
-from bochner.monitoring.ranking import check_reference, rank_periods
-from bochner.results.comparison import Comparison
-from bochner.results.comparisons import Comparisons
 from bochner.two_sample.question import Question, Tolerance
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._errors import DataWarning, InputError, check_count, listing
-from bochner.embeddings.clock import Clock, Keys
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.levels import Unseen, add_unseen
-from bochner.embeddings.parts import MIN_ROWS, Parts, as_one, each_once, holds, warn_repeated
-from bochner.embeddings.sketch import Sketch, by_key
+from bochner.sketches.clock import Clock, Keys
+from bochner.sketches.parts import MIN_ROWS, Parts, as_one, each_once, holds, warn_repeated
+from bochner.sketches.sketch import Sketch, by_key
 
 MAX_PERIODS = 10_000
 NAMES_KEPT = 8

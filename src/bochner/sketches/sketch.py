@@ -8,8 +8,8 @@ from bochner._errors import InputError
 from bochner.data.table import About
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.levels import Unseen, add_unseen
-from bochner.embeddings.parts import Parts, as_one, each_once, warn_repeated
 from bochner.embeddings.summary import Summary
+from bochner.sketches.parts import Parts, as_one, each_once, warn_repeated
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,14 +18,14 @@ from bochner.data.matching import warn_left_out
 from bochner.data.sources import Part, is_dask, is_path, joined_batches, parts_of, pool_samples
 from bochner.data.table import Names, Table, as_names, fold, pick
 from bochner.data.vectors import Vectors, by_name, matching, vectors_among
-from bochner.embeddings.batches import check_columns, sketch_batch
-from bochner.embeddings.clock import UNDATED, Clock, check_every, time_name
-from bochner.embeddings.period_sums import plan_periods, sum_periods
-from bochner.embeddings.periods import PeriodSketch
-from bochner.embeddings.planning import plan_sketch
-from bochner.embeddings.sketch import Sketch
-from bochner.embeddings.strata import StratifiedSketch, plan_strata, sketch_strata
 from bochner.embeddings.weights import attach_weights
+from bochner.sketches.batches import check_columns, sketch_batch
+from bochner.sketches.clock import UNDATED, Clock, check_every, time_name
+from bochner.sketches.period_sums import plan_periods, sum_periods
+from bochner.sketches.periods import PeriodSketch
+from bochner.sketches.planning import plan_sketch
+from bochner.sketches.sketch import Sketch
+from bochner.sketches.strata import StratifiedSketch, plan_strata, sketch_strata
 
 AnySketch = TypeVar("AnySketch", Sketch, PeriodSketch)
 
@@ -226,7 +226,7 @@ def open_source(
         return data
     reading = ReadOptions(**read_options or {})
     if is_dask(data):
-        from bochner.embeddings.distributed import DaskSource
+        from bochner.sketches.distributed import DaskSource
 
         return DaskSource.of_collection(data, name, reading, **choice)
     parts = parts_of(data, name.strip("`"), reading, **choice)

@@ -19,13 +19,13 @@ from bochner._errors import DataWarning
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid, rounded_up
 from bochner.embeddings.levels import pseudonym
-from bochner.embeddings.parts import MIN_ROWS, shortened
-from bochner.embeddings.period_embeddings import ABSENT, PLAIN
-from bochner.embeddings.period_sums import product_slices
-from bochner.embeddings.periods import PeriodSketch, cell_units
-from bochner.embeddings.sketch import Sketch
-from bochner.embeddings.strata import StratifiedSketch
 from bochner.embeddings.summary import Summary, added_at
+from bochner.sketches.parts import MIN_ROWS, shortened
+from bochner.sketches.period_embeddings import ABSENT, PLAIN
+from bochner.sketches.period_sums import product_slices
+from bochner.sketches.periods import PeriodSketch, cell_units
+from bochner.sketches.sketch import Sketch
+from bochner.sketches.strata import StratifiedSketch
 
 NUDGE = 2.0**-13  # of a scale: a shift that takes a billion rows to show
 _ENOUGH = MIN_ROWS - 1e-6  # rows, as a weight over the largest weight

@@ -16,9 +16,9 @@ from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.data.table import Names, Table, as_names, fold, pick
 from bochner.embeddings.feature_map import FeatureMap, summarize_gaps
 from bochner.embeddings.levels import UNSEEN_BINS, count_levels, count_unseen, fold_unseen
-from bochner.embeddings.parts import as_one, hash_rows
-from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.weights import Weights, split_weights, weight_bound
+from bochner.sketches.parts import as_one, hash_rows
+from bochner.sketches.sketch import Sketch
 
 NOT_IN_SKETCH = "not in the sketch"
 

@@ -16,8 +16,8 @@ from bochner._errors import require
 from bochner.data.files import ReadOptions
 from bochner.data.sources import TextSample, find_spellings, parts_of, pool_samples
 from bochner.data.table import Table, raw_table
-from bochner.embeddings.periods import PeriodSketch
-from bochner.embeddings.sketching import AnySketch, Source, sketch_parts
+from bochner.sketches.periods import PeriodSketch
+from bochner.sketches.sketching import AnySketch, Source, sketch_parts
 
 dask = require("dask", extra="dask")
 

@@ -12,11 +12,11 @@ from bochner.data.columns import as_written
 from bochner.data.encoding import center_and_scale
 from bochner.data.samples import hash_of
 from bochner.data.table import Table
-from bochner.embeddings.batches import match_batch, sketch_batch
 from bochner.embeddings.levels import pseudonym
-from bochner.embeddings.parts import MIN_ROWS, as_one
-from bochner.embeddings.planning import fingerprint, safe_center
-from bochner.embeddings.sketch import Sketch, by_key
+from bochner.sketches.batches import match_batch, sketch_batch
+from bochner.sketches.parts import MIN_ROWS, as_one
+from bochner.sketches.planning import fingerprint, safe_center
+from bochner.sketches.sketch import Sketch, by_key
 
 MAX_STRATA = 250  # a bound on size: some 60 MB for 20 columns
 _FEWEST_BUCKETS = 16  # in a stratum, so that one alone can give a p-value below 1 in 1,000

@@ -16,7 +16,6 @@ from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.encoding import Encoding
 from bochner.data.samples import HASHED, commonest_of_many, match_samples
 from bochner.data.table import About, Names, Table, spread_rows, stack
-from bochner.embeddings.batches import sketch_matched
 from bochner.embeddings.feature_map import (
     FeatureMap,
     all_pairs,
@@ -26,11 +25,12 @@ from bochner.embeddings.feature_map import (
 )
 from bochner.embeddings.grid import Grid, rounded_up
 from bochner.embeddings.levels import fold_unseen
-from bochner.embeddings.parts import MIN_ROWS
-from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.summary import Summary
 from bochner.embeddings.weights import split_weights
 from bochner.kernels import Gaussian, octave_ladder
+from bochner.sketches.batches import sketch_matched
+from bochner.sketches.parts import MIN_ROWS
+from bochner.sketches.sketch import Sketch
 
 EMPTY = "empty, so only its gaps are compared"
 MAX_PAIRS = 210  # all pairs of 21 columns

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from bochner._compute.moments import EDGES
-from bochner.embeddings.disclosure import NUDGE
 from bochner.embeddings.grid import Grid, rounded_up
-from bochner.embeddings.parts import MIN_ROWS, Parts
-from bochner.embeddings.periods import PeriodSketch
-from bochner.embeddings.planning import fingerprint
-from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.weights import weight_bound
+from bochner.sketches.disclosure import NUDGE
+from bochner.sketches.parts import MIN_ROWS, Parts
+from bochner.sketches.periods import PeriodSketch
+from bochner.sketches.planning import fingerprint
+from bochner.sketches.sketch import Sketch
 
 
 def migrate_sketch(**fields: Any) -> Sketch:

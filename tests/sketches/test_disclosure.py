@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose
 
 import bochner as bo
 from benchmarks.common import as_saved
-from bochner.embeddings.disclosure import pooling, protected
 from bochner.embeddings.grid import Grid
-from bochner.embeddings.period_sums import product_slices
-from bochner.embeddings.periods import cell_units
+from bochner.sketches.disclosure import pooling, protected
+from bochner.sketches.period_sums import product_slices
+from bochner.sketches.periods import cell_units
 
 pytestmark = pytest.mark.filterwarnings("ignore::bochner.DataWarning")
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -19,11 +19,11 @@ from bochner.data.encoding import Encoding
 from bochner.data.table import Table
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.levels import add_unseen, fold_unseen
-from bochner.embeddings.periods import PeriodSketch, cell_units
-from bochner.embeddings.planning import draw_features
-from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.summary import Summary
 from bochner.embeddings.weights import Weights
+from bochner.sketches.periods import PeriodSketch, cell_units
+from bochner.sketches.planning import draw_features
+from bochner.sketches.sketch import Sketch
 
 PLAIN, ABSENT = "plain ", "absent "
 _BUCKETS = 256  # within the range of a plain sketch's

@@ -19,15 +19,15 @@ from bochner.data.columns import Labels, is_missing
 from bochner.data.encoding import Encoding
 from bochner.data.samples import hash_of
 from bochner.data.table import Table, pick
-from bochner.embeddings.batches import match_batch
-from bochner.embeddings.clock import Clock
 from bochner.embeddings.levels import Unseen
-from bochner.embeddings.period_embeddings import embed_periods, plan_embeddings
-from bochner.embeddings.periods import NAMES_KEPT, PeriodSketch, cell_units, check_periods
-from bochner.embeddings.planning import fingerprint, fit_grids
-from bochner.embeddings.sketch import Sketch
 from bochner.embeddings.summary import Summary
 from bochner.embeddings.weights import weight_bound
+from bochner.sketches.batches import match_batch
+from bochner.sketches.clock import Clock
+from bochner.sketches.period_embeddings import embed_periods, plan_embeddings
+from bochner.sketches.periods import NAMES_KEPT, PeriodSketch, cell_units, check_periods
+from bochner.sketches.planning import fingerprint, fit_grids
+from bochner.sketches.sketch import Sketch
 
 FREQUENCIES = np.array([0.5, 1, 2, 4])  # each one's error needs the next. Pairs are at the first.
 SETS = 32  # among which a hash shares out the levels that have no count of their own

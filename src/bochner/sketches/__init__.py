@@ -1,0 +1,1 @@
+"""Data of any size as sums that merge: plain, by stratum or by period, and safe to save."""
