@@ -1,4 +1,4 @@
-"""Problem, their design, and their values before and after adjustment."""
+"""Samples, their design, and their values before and after adjustment."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,1 +1,1 @@
-"""What all tests share: their input, the design of a study, null distributions and results."""
+"""What all tests share: estimates, resampling and null distributions."""
