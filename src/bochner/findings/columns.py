@@ -177,10 +177,14 @@ def spread(found: Rejection) -> Change:
     return Change(change.size, lambda _: text)
 
 
-def change_in_sd(name: str, units: Units, sds: Floats) -> Change:
-    """Its strength is the shift with the same Kullback–Leibler divergence, to first order."""
+def change_in_sd(name: str, units: Units, sds: Floats, moduli: Floats) -> Change:
+    """Its strength is the shift with the same Kullback–Leibler divergence, to first order.
+
+    That is read from the `moduli` of φ at one frequency, which a few far values hardly move.
+    """
     change = _extra_spread(name, units, float(signed_root(sds[1] ** 2 - sds[0] ** 2)))
-    return change._replace(strength=_in_sds(float(2**0.5 * np.ptp(sds)), sds.mean()))
+    robust = np.sqrt(-np.log(moduli.clip(1e-9, 1)))  # in proportion to a normal column's sd
+    return change._replace(strength=_in_sds(float(2**0.5 * np.ptp(robust)), robust.mean()))
 
 
 def _extra_spread(name: str, units: Units, size: float) -> Change:

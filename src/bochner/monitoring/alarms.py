@@ -77,27 +77,28 @@ class Alarms:
         return {name: max(score, pairs.get(name, 0.0)) for name, score in own.items()}
 
     def _drafts(self, own: list[int], period: int, ranks: Ranks) -> Iterator[_Traced]:
-        """Yield what these measures of one column or pair show, by the best of each kind.
+        """Yield what these measures of one column or pair show, with the highest one's score.
 
-        All have the score and the p-value of the first, which is the highest.
+        A measure that users cannot read is told by another of its kind, if that one is telling.
         """
-        score, pvalue = float(ranks.scores[own[0]]), float(ranks.pvalues[own[0]])
-        telling = [i for i in own if ranks.scores[i] > ranks.limit or ranks.signal[i]]
-        for kind in dict.fromkeys(self.measures[i].kind for i in telling):
-            alike = [i for i in own if self.measures[i].kind is kind]
-            least = min(_TELLING, ranks.scores[alike[0]])
-            shown = (i for i in alike if self.measures[i].shown and ranks.scores[i] >= least)
-            measure, signal = self.measures[i := next(shown, alike[0])], ranks.signal[alike].any()
-            draft = partial(
-                Draft,
-                columns=measure.columns,
-                signal=bool(signal),
-                pvalue=pvalue,
-                strength=score,
-                parts=frozenset(measure.parts),
-                yields_above=_ECHO * score if measure.columns[1:] else inf,
-            )
-            yield from self._described(i, period, draft)
+        scores, measures, first = ranks.scores, self.measures, self.measures[own[0]]
+        draft = partial(
+            Draft,
+            columns=first.columns,
+            pvalue=float(ranks.pvalues[own[0]]),
+            strength=float(scores[own[0]]),
+            parts=frozenset(first.parts),
+            yields_above=_ECHO * scores[own[0]] if first.columns[1:] else inf,
+        )
+        flagged = [i for i in own if scores[i] > ranks.limit or ranks.signal[i]]
+        for kind in dict.fromkeys(measures[i].kind for i in flagged):
+            alike = [i for i in own if measures[i].kind is kind]
+            shown = [
+                i for i in alike if measures[i].shown and (i in flagged or scores[i] > _TELLING)
+            ]
+            signal = bool(ranks.signal[alike].any())
+            for i in shown or alike[:1]:
+                yield from self._described(i, period, partial(draft, signal=signal))
 
     def _described(self, i: int, period: int, draft: Callable[..., Draft]) -> Iterator[_Traced]:
         """Yield what a measure shows, and then any cause that the column's values show."""

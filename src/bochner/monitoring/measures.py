@@ -211,28 +211,25 @@ class Measuring:
         variance = (square - mean**2).clip(0)
         m = len(self.reference.keys)
         wider = np.fmax(variance, np.median(np.nan_to_num(variance[:m]))) / rows
-        sd = to_precision(scale * variance**0.5, scale, 7)  # the root of a difference of squares
-
-        def shifted(r: Reading) -> Change:
-            return change_in_mean(
-                name, units, r.values, np.hypot(scale, sd[m + r.period, 0]) / 2**0.5
-            )
-
-        shown = Shown(
-            "mean",
-            to_precision(center + scale * mean, max(abs(center), scale), 12),
-            units.value,
-            shifted,
-            relative=True,
-        )
-        yield Measure((name,), shift, ANY, mean, wider, shown)
-        shown = Shown("sd", sd, units.amount, lambda r: change_in_sd(name, units, r.values), True)
-        logs, error = np.log(variance + _FINEST**2) / 2, self._kurtosis(j, name) / (4 * rows)
-        yield Measure((name,), spread, (), logs, error, shown)
-
+        # In the column's units, without what rounding leaves of a 0. A root halves the digits.
+        means = to_precision(center + scale * mean, max(abs(center), scale), 12)
+        sds = to_precision(scale * variance**0.5, scale, 7)
         sums = self._sums("axes", j)
         phi, baseline = sums / weight, self._in_baseline(sums, weight)[:-1]
         phi, doubled = phi[:, :-1], phi[:, 1:]
+
+        def shifted(r: Reading) -> Change:
+            pooled_sd = np.hypot(scale, sds[m + r.period, 0]) / 2**0.5
+            return change_in_mean(name, units, r.values, pooled_sd)
+
+        def widened(r: Reading) -> Change:
+            return change_in_sd(name, units, r.values, np.abs([baseline[1], phi[m + r.period, 1]]))
+
+        shown = Shown("mean", means, units.value, shifted, relative=True)
+        yield Measure((name,), shift, ANY, mean, wider, shown)
+        shown = Shown("sd", sds, units.amount, widened, relative=True)
+        logs, error = np.log(variance + _FINEST**2) / 2, self._kurtosis(j, name) / (4 * rows)
+        yield Measure((name,), spread, (), logs, error, shown)
         bend = (doubled * np.exp(-2j * np.angle(phi))).real
         across, along = (1 - bend) / (2 * rows), ((1 + bend) / 2 - np.abs(phi) ** 2).clip(0) / rows
         yield Measure((name,), shape, ANY, *_phases(phi, baseline, across, rows))

@@ -96,26 +96,28 @@ class Profile:
         factor = float(sizes[1] / sizes[0])
         # The 0.1% point of Kolmogorov's distance, and the error of spreading a cell's rows evenly.
         chance = max(1.95 * np.sqrt((1 / self.n_rows).sum()), variation) + 2 / len(a)
-        blur = (self.shares * ~self.exact).max(axis=1).sum() / 6
+        unresolved = (self.shares * ~self.exact).max(axis=1)
+        if unresolved.max() > 0.5 and (of_means := self._factor_of_means(chance)):
+            return of_means
+        blur = unresolved.sum() / 6
         # B may have been rounded again, and A's own steps are scaled too.
         slack = max(np.median(np.diff(np.unique(each))) for each in (a * factor, b)) / 2
         scaled, shifted = (_distance(each, b, slack) for each in (a * factor, a + np.median(b - a)))
         # Values that crowd together fall out of line by as little as two errors of the factor.
         error = np.abs(a[4:-4]).std() / sizes[0] * np.sqrt((1 / self.n_rows).sum())
         fits = _distance(a * factor, b, slack + 2 * error * np.abs(b)) < chance + blur
-        if fits and shifted > scaled + chance / 2:
-            return factor
-        return self._factor_of_means(chance) if (self.shares * ~self.exact).max() > 0.5 else None
+        return factor if fits and shifted > scaled + chance / 2 else None
 
     def _factor_of_means(self, chance: float) -> float | None:
         """Most of a sample lies in one cell, which hides its shape. Its mean and sd remain.
 
-        The sds must differ by about the factor, on a scale of logarithms, and the cells must agree.
+        The means must be clear of 0, the sds must differ by about the same factor on a scale of
+        logarithms, and the cells must agree.
         """
         means = np.sum(self.shares * self.means, axis=1)
         squares = self.sds**2 + (self.means - means[:, None]) ** 2
         sds = np.sum(self.shares * squares, axis=1) ** 0.5
-        if not (means.prod() > 0 and sds.all()):
+        if not (means.prod() > 0 and (np.abs(means) > sds / 4).all() and sds.all()):
             return None
         factor = float(means[1] / means[0])
         scaled = np.searchsorted(self.quantiles[0] * factor, self.grid.edges) / len(_LEVELS)
