@@ -53,7 +53,7 @@ CHANGES = {  # the column, what happens to it, the kind, and words with {A} and 
     "blanks": ("price", every(10, np.nan), "missingness", "missing in 0% of {A} and 10% of {B}"),
     "a new level": ("shop", every(10, "app"), "category_shares", "'app'"),
     "a lost level": ("shop", lambda c: c.replace("web", "east"), "category_shares", "lost a level"),
-    "one level": ("shop", every(1, "app"), "distinct_values", "in {B}: only 'app', against 3"),
+    "one level": ("shop", every(1, "app"), "distinct_values", "'app', against 3 in as many"),
     "shuffled": ("price", lambda c: c.to_numpy()[::-1], "dependence", "correlation of"),
 }
 
@@ -61,7 +61,7 @@ CHANGES = {  # the column, what happens to it, the kind, and words with {A} and 
 @pytest.fixture(scope="module")
 def sources():
     """Ways to compare new rows with one reference, and what each calls the two samples."""
-    old = table(0, 1200)
+    old = table(0, DAYS * ROWS)[: 3 * ROWS]
     sketched, periods = bo.sketch(old, rng=0), bo.sketch(table(0, DAYS * ROWS), every=ROWS, rng=0)
     quickly = {"n_resamples": 199, "alpha": 0.01, "rng": 0}
 
@@ -77,8 +77,9 @@ def sources():
 
 
 def changed(name):
+    """Change some of the reference's own rows, so that nothing else differs by chance."""
     column, change, *_ = CHANGES[name]
-    new = table(1, ROWS)
+    new = table(0, DAYS * ROWS)[: 3 * ROWS : 3].reset_index(drop=True)
     return new.assign(**{column: change(new[column])})
 
 
@@ -115,6 +116,12 @@ def test_a_column_that_is_0_all_day_is_said_to_be_0(sources, name):
     text = " ".join(each.description for each in (first, *first.echoes))
     assert "The mean is 0;" in text
     assert not any(words in text for words in ("multiple of", "between", "e-"))
+
+
+@pytest.mark.parametrize("value", [0.3, 7.77, -5, 9999])
+def test_a_stuck_column_is_named_with_its_value(sources, value):
+    first = sources["periods"][0](table(1, ROWS).assign(size=float(value))).findings[0]
+    assert f"only {value}, against" in first.description
 
 
 def test_a_unit_is_named_where_values_crowd_together():

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from bochner._arrays import Floats
+from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import Summary
 from bochner.findings.checks import check_sketched, respelt
 from bochner.inference.buckets import Buckets
@@ -28,11 +30,29 @@ def pooled(sketch: PeriodSketch) -> Summary:
     for j, (name, grid) in enumerate(features.grids.items()):
         absent[0, j] = weights[0] - sums[f"values of {name}"][: grid.n_cells].sum()
         sums[f"values of {name}"] *= cell_units(grid, features.encoding.scale[j])
+        place = features.encoding.center[j], features.encoding.scale[j]
+        _refine_lone_cell(sums[f"values of {name}"], grid, sums["moments"][j], *place)
     own = {"moments": sums["moments"][None], "missing": sums["missing"][None, :, None]}
     plain = n_rows == weights[0] == weights[1]
     return Summary(
         np.array([n_rows]), own, sums, {"moments": absent}, None if plain else np.array([weights])
     )
+
+
+def _refine_lone_cell(
+    sums: Floats, grid: Grid, moments: Floats, center: float, scale: float
+) -> None:
+    """If one cell has all the rows, take its mean and variance from the column's `moments`.
+
+    Cells are kept in single precision, which cannot tell one value from several that are close.
+    """
+    weights, first, second = sums[: 3 * grid.n_cells].reshape(3, -1)
+    if np.count_nonzero(weights) == 1 and not weights[1::2].any():  # an edge is exact already
+        weight = weights[cell := weights.argmax()]
+        mean, square = moments / weight
+        variance = max(square * (1 - 1e-12) - mean**2, 0)
+        offset = center + scale * mean - grid.origins[cell]
+        first[cell], second[cell] = weight * offset, weight * (offset**2 + scale**2 * variance)
 
 
 def sum_period(reference: PeriodSketch, whole: Summary, period: PeriodSketch, name: str) -> Sums:
