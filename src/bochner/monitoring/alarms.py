@@ -47,10 +47,12 @@ class Alarms:
     measures: Sequence[Measure]
     scores: Sequence[PeriodScores]
     windows: Windows
-    _pooled: dict[bytes, Summary] = field(default_factory=dict)
+    _pooled: dict[bytes, Summary] = field(default_factory=dict)  # by the baseline's periods in it
+    _sums: dict[bytes, Sums] = field(default_factory=dict)  # the same, beside the period in hand
 
     def findings(self, period: int, ranks: Ranks) -> tuple[tuple[Finding, ...], Trace | None]:
         """Return the findings, the highest score first, and the number behind the first."""
+        self._sums.clear()
         by_columns: dict[tuple[tuple[str, ...], bool], list[int]] = {}
         for i in np.argsort(-ranks.scores).tolist():
             measure = self.measures[i]
@@ -58,7 +60,7 @@ class Alarms:
         unusual = (own for own in by_columns.values() if ranks.scores[own[0]] > ranks.limit)
         found = [each for own in unusual for each in _specific(self._drafts(own, period, ranks))]
         drafts = sorted((each.draft for each in found), key=lambda each: each.place)
-        drafts = [_without_stronger_parts(each, drafts) for each in drafts]
+        drafts = [_without_stronger_parts(d, drafts) if d.parts else d for d in drafts]
         leaders = sorted(fold(drafts), key=lambda d: -max(f.strength for f in (d, *d.echoes)))
         findings = tuple(each.finding(sides_of(self.reference)) for each in leaders)
         first = (each.trace for each in found if each.draft.change is leaders[0].change)
@@ -140,7 +142,10 @@ class Alarms:
     def _sums_of(self, period: int, base: NDArray[np.bool_]) -> Sums:
         if (key := base.tobytes()) not in self._pooled:
             self._pooled[key] = pooled(self.reference.take(base))
-        return sum_period(self.reference, self._pooled[key], self.new.take([period]), "")
+        if key not in self._sums:
+            new = self.new.take([period])
+            self._sums[key] = sum_period(self.reference, self._pooled[key], new, "")
+        return self._sums[key]
 
     def _variation(self, name: str) -> float:
         """Return the Kolmogorov distance from the baseline that 19 in 20 of its periods keep."""
