@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy import stats
+from scipy.special import expit
 
 import bochner as bo
 from benchmarks.common import DATA, as_saved, best_times, generators, header, main, row, run_python
@@ -171,6 +172,31 @@ def simulated(options):
             signal = [verdict == "signal_differs" for verdict in noisy.verdicts]
             found.append([*map(np.mean, (bo.monitor(reference, new).alarms, noisy.alarms, signal))])
         row(n_days, rho, *np.mean(found, axis=0))
+
+
+def patients(rng, first, n_days, n_rows=150, north=0.5, older=0):
+    """A site and an age bear on a pressure, its spread and the ward. Each day has its own offset."""
+    day = np.repeat(np.arange(n_days), n_rows)
+    site, age = rng.random(n := len(day)) < north, rng.normal(50 + older, 10, n)
+    pressure = 120 - 20 * site + 0.8 * (age - 50) + 0.5 * rng.normal(size=n_days)[day]
+    night = rng.random(n) < expit(3 * site - 1.5 + (age - 50) / 10)
+    return pd.DataFrame(
+        {
+            "date": np.datetime64("2024-01-01") + (first + day).astype("m8[D]"),
+            "site": np.where(site, "north", "south"),
+            "age": age,
+            "pressure": pressure + np.where(site, 3, 6) * rng.normal(size=n),
+            "dose": rng.exponential(size=n) * np.exp((age - 50) / 50),
+            "ward": np.where(night, "night", "day"),
+        }
+    )
+
+
+def drifting(days, rng, noise=0.5):
+    """Give `dose` another offset each day, of up to a hundred sd, and noise."""
+    codes, dates = pd.factorize(days.date)
+    offsets = rng.uniform(-100, 100, len(dates))[codes]
+    return days.assign(dose=days.dose + offsets + noise * rng.normal(size=len(days)))
 
 
 _STREAM = """

@@ -53,15 +53,6 @@ def test_blocks_of_paired_groups_are_refused_in_their_own_words():
         bo.compare_groups(labs(3), "lab", paired=True, block_length=4)
 
 
-@pytest.mark.parametrize("periods", [{}, {"every": 5}])
-@pytest.mark.parametrize(
-    "option", [{"paired": True}, {"strata": "code"}, {"show": "code"}, {"search": "more"}]
-)
-def test_monitor_gives_one_reason_for_what_needs_rows(option, periods):
-    with pytest.raises(bo.InputError, match=f"sketches, and `{next(iter(option))}` needs rows"):
-        bo.monitor(table(), [table(seed=1)], **option, **periods)
-
-
 def test_a_misspelt_option_names_the_function_that_was_called():
     with pytest.raises(TypeError, match=r"^monitor\(\) .* 'tolerence'"):
         bo.monitor(table(), [table()], every=5, tolerence=1)

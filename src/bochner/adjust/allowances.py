@@ -152,7 +152,7 @@ class InstrumentEffect(Nuisance):
             if residuals and each in (LOW_PHASES, SHAPE):
                 kept.append(_by_misfit(each, residuals))
             elif not (residuals and each in (ALL_PHASES, JOINT_PHASES)):  # J-tests: `_by_misfit`
-                kept.append(_sparing(each, n) if (n := spoilt.get(each.spoilt_by)) else each)
+                kept.append(sparing(each, n) if (n := spoilt.get(each.spoilt_by)) else each)
         return kept
 
 
@@ -188,7 +188,9 @@ def _averaged(maps: Mapping[str, ColumnMap]) -> Iterator[tuple[str, Floats]]:
             yield from [(name, relative - 1), (_LOG + name, np.log(relative))]
 
 
-def _sparing(statistic: Statistic, names: Collection[str]) -> Statistic:
+def sparing(statistic: Statistic, names: Collection[str]) -> Statistic:
+    """Return the statistic with 0 for these columns, and for their pairs."""
+
     def compute(scheme: Scheme) -> Floats:
         features, values = scheme.source(statistic.needs).features, scheme.once(statistic.compute)
         free = ~np.isin(features.encoding.owners, list(names))

@@ -29,7 +29,7 @@ from bochner.regression.crossfit import Regression, regress
 # A fit can be wrong by a few percent of the effect. This much of it is left in, as a floor to the
 # noise, or the errors in a column that the covariates fix exactly would pass for a difference.
 _LEFT_IN = 0.05
-_LEADING = 4  # principal components of the outcomes, which choose the terms of the regression
+LEADING = 4  # principal components of the outcomes, which choose the terms of the regression
 _RAREST = 0.05  # of a sample's usual share of the rows; below it, a region counts as empty of it
 _FEWEST_ROWS = 20
 _LEAST_SHARE = 0.1  # of the smaller sample's rows, that each must keep
@@ -49,9 +49,9 @@ def adjust_for_covariates(
     _check_overlap(supported, in_b, {name: rows.mean() for name, rows in outside.items()})
     inside, side = problem.take(supported), in_b[supported]
 
-    outcomes = _Outcomes.of(stack([*inside.tables.values()]))
+    outcomes = Outcomes.of(stack([*inside.tables.values()]))
     label, values = (side - side.mean()) / side.std(), outcomes.values
-    targets = np.c_[label, leading(values - values.mean(axis=0), _LEADING)]
+    targets = np.c_[label, leading(values - values.mean(axis=0), LEADING)]
     covariates = Covariates.of(z.take(supported))
     regression = regress(
         covariates, targets, inside.design, rng, regressor=regressor, n_jobs=n_jobs
@@ -101,7 +101,7 @@ class CovariateEffect(Nuisance):
     def residualise(self, columns: Numbers) -> Numbers:
         padded = np.full((len(columns), len(self.kept)), np.nan)
         padded[:, self.kept] = [*columns.values()]
-        outcomes = _Outcomes.of(Table(dict(zip(columns, padded, strict=True)), len(self.kept)))
+        outcomes = Outcomes.of(Table(dict(zip(columns, padded, strict=True)), len(self.kept)))
         fitted = self.regression.predict(outcomes.imputed(self.regression))
         return {**columns, **outcomes.residuals(fitted - fitted.mean(axis=0), self.kept)}
 
@@ -120,7 +120,7 @@ class CovariateEffect(Nuisance):
 
 
 @dataclass(frozen=True, eq=False)
-class _Outcomes:
+class Outcomes:
     """The `values` to predict: a table's standardised numbers, then its common indicators."""
 
     table: Table
@@ -129,7 +129,7 @@ class _Outcomes:
     scales: dict[str, float]
 
     @classmethod
-    def of(cls, table: Table) -> "_Outcomes":
+    def of(cls, table: Table) -> "Outcomes":
         encoded = Covariates.of(table)
         scales = dict(zip(encoded.owners, encoded.scales, strict=False))
         owners = np.array(encoded.owners)[encoded.common]
@@ -173,16 +173,16 @@ def _balanced_terms(
     They are the fitted label, and all that a feature's mean is likely to follow: the columns'
     fitted means and spreads, the covariates themselves, and hinges of those means.
     """
-    means = leading(fitted, 10 * _LEADING)
-    yield from (linear_score, means, _hinges(linear_score))
+    means = leading(fitted, 10 * LEADING)
+    yield from (linear_score, means, hinges(linear_score))
     if numbers.size:
         sizes = np.abs(numbers - fitted[:, : numbers.shape[1]])
-        yield regression.predict(leading(sizes - sizes.mean(axis=0), 2 * _LEADING))
+        yield regression.predict(leading(sizes - sizes.mean(axis=0), 2 * LEADING))
     yield regression.z.rows[:, regression.z.common]
-    yield _hinges(fitted if fitted.shape[1] <= 2 * _LEADING else means[:, : 2 * _LEADING])
+    yield hinges(fitted if fitted.shape[1] <= 2 * LEADING else means[:, : 2 * LEADING])
 
 
-def _hinges(columns: Floats) -> Floats:
+def hinges(columns: Floats) -> Floats:
     knots = np.quantile(columns, [0.5, 0.2, 0.8], axis=0)
     return np.hstack([np.abs(columns - each) for each in knots])
 

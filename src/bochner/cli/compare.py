@@ -36,6 +36,10 @@ FailOn = Annotated[
         "unless they are shown within the 'tolerance'. Several go with commas: signal,checks.",
     ),
 ]
+Given = Annotated[
+    list[str] | None,
+    Option(metavar="NAMES", help="Compare the other columns among rows alike in these."),
+]
 Allow = Annotated[
     list[str] | None,
     Option(
@@ -81,10 +85,7 @@ def compare(
     paired: options.Paired = None,
     strata: options.Strata = None,
     weights: options.Weights = None,
-    given: Annotated[
-        list[str] | None,
-        Option(metavar="NAMES", help="Compare the other columns among rows alike in these."),
-    ] = None,
+    given: Given = None,
     allow: Allow = None,
     tolerance: Tolerance = None,
     show: Annotated[
@@ -166,7 +167,10 @@ def monitor(
     columns: options.Columns = None,
     exclude: options.Exclude = None,
     noise: Noise = "symmetric",
+    strata: options.Strata = None,
     weights: options.Weights = None,
+    given: Given = None,
+    allow: Allow = None,
     tolerance: Tolerance = None,
     alpha: options.Alpha = 0.05,
     fail_on: FailOn = None,
@@ -183,9 +187,8 @@ def monitor(
     by more than the reference's own periods do, and --alpha is the rate for each.
     """
     options.check_output(html, reference, *batches, kind=PAGE)
+    from bochner.embeddings.periods import PeriodSketch
     from bochner.monitoring import series
-    from bochner.sketches.sketch import Sketch
-    from bochner.sketches.sketching import sketch
 
     failures = _failures(fail_on, tolerance)
     shared: dict[str, Any] = {
@@ -193,26 +196,22 @@ def monitor(
         "exclude": options.split_names(exclude),
         "read_options": asdict(reading),
     }
-    running: dict[str, Any] = {"weights": weights, "progress": True, "n_jobs": n_jobs, "rng": seed}
-    running |= {"time": time, "every": every}
-    if isinstance(normal := open_data(reference), str):
-        normal = sketch(normal, **shared, **running)
-    if isinstance(normal, Sketch):
-        found = (series.batches_in(each, normal, **shared) for each in batches)
-        new: Any = _LazyFiles({name: batch for each in found for name, batch in each.items()})
+    running: dict[str, Any] = {"weights": weights, "n_jobs": n_jobs, "rng": seed}
+    asked: dict[str, Any] = {
+        "noise": noise,
+        "strata": options.split_names(strata),
+        "given": options.split_names(given),
+        "allow": _by_column("--allow", allow, _words),
+        "tolerance": _by_column("--tolerance", tolerance, _amount),
+    }
+    if isinstance(normal := open_data(reference), PeriodSketch) or time or every:
+        new: Any = [*map(open_data, batches)]
     else:
-        new = [*map(open_data, batches)]
-    result = series.monitor(
-        normal,
-        new,
-        alpha=alpha,
-        horizon=horizon,
-        noise=noise,
-        tolerance=_by_column("--tolerance", tolerance, _amount),
-        on_error="skip",
-        **shared,
-        **running,
-    )
+        normal = series.open_reference(normal, asked, shared, running, progress=True)
+        found = (series.batches_in(each, normal, asked, shared, weights) for each in batches)
+        new = _LazyFiles({name: batch for each in found for name, batch in each.items()})
+    running |= {"time": time, "every": every, "progress": True, "on_error": "skip"}
+    result = series.monitor(normal, new, alpha=alpha, horizon=horizon, **asked, **shared, **running)
     _finish(result, json, html, failures)
 
 

@@ -7,7 +7,6 @@ gains and noise together. Each step's share is what it removes, if that is more 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from bochner._arrays import Floats
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._random import random_signs
+from bochner.adjust.offsets import accounts_in
 from bochner.data.table import Table
 from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, phase_bank
@@ -26,7 +26,6 @@ from bochner.instruments.effects import Attribution, attribute, signed_root
 from bochner.instruments.maps import is_measured
 from bochner.instruments.sides import Pooled
 from bochner.results.sizes import Breakdown, ColumnEffects
-from bochner.two_sample.statistics import LOW, shift_between
 from bochner.two_sample.sums import Sums
 
 _BANKS = [0, 1]  # frequencies of typical length 0.5 and 1
@@ -98,8 +97,7 @@ def _from_sums(
     rng: np.random.Generator,
 ) -> Breakdown:
     """Sums can be shifted and blurred, but not stretched. A gain shows only as a change of unit."""
-    runs = [null.difference("axes", run)[:: len(AXIS_FREQUENCIES)] for run in null.chunks("axes")]
-    found = _attribute_sums(sums, names, Estimate.joined(runs))
+    found = attribute_sums(sums, null, names)
     shifts = {name: each.shift for name, each in found.items()}
     variances = {name: each.variance for name, each in found.items()}
     effects = {
@@ -112,44 +110,6 @@ def _from_sums(
     steps = [({}, {}), (offsets, {}), (shifts, of_units), (shifts, variances)]
     stages = [_difference_left(sums.values, *step) for step in steps]
     return Breakdown(_shares(stages, null, rng), effects, tuple(ambiguous))
-
-
-def _attribute_sums(
-    sums: Sums, names: Sequence[str], differences: Estimate
-) -> dict[str, Attribution]:
-    """Read each column's shift and extra variance off its characteristic functions.
-
-    `differences` are their differences at the lowest frequency.
-    """
-    encoding, parts, omega = (
-        sums.features.encoding,
-        sums.values.parts,
-        AXIS_FREQUENCIES[LOW],
-    )
-    p, q = (part.mean("axes")[: len(encoding.numeric)] for part in parts)
-    by_means = parts[1].mean("moments")[:, 0] - parts[0].mean("moments")[:, 0]
-    n_values = np.count_nonzero(sums.values.total("histograms"), axis=1)
-    shares_only = (n_values <= 2) & (np.abs(by_means) < 3)  # two values, whose shares have changed
-    used = np.isin(encoding.numeric, names) & (p[:, 0] != 0) & (q[:, 0] != 0) & ~shares_only
-    p, q, each = p[used], q[used], np.arange(used.sum())
-    # Phases give the shift only up to whole turns, and means can be led astray by outliers.
-    starts = np.array([by_means[used], shift_between(p, q)])
-    turned = (q * p.conj())[:, LOW] * np.exp(-1j * starts[..., None] * omega)
-    best = turned.real.sum(axis=2).argmax(axis=0) * (np.abs(q[:, 0]) > 0.2)
-    radian = np.array(encoding.scale)[used] / omega[0]  # in the column's units
-    shifts = radian * (starts[best, each] * omega[0] + np.angle(turned[best, each, 0]))
-    damping = np.abs(p[:, 0] / q[:, 0])
-    variances = 2 * np.log(damping) * radian**2
-    relative = differences[np.flatnonzero(used)] / (p[:, 0] * (1 + 1 / damping) / 2)
-    lows, highs = replace(relative * radian * damping.clip(1), value=shifts).interval()
-    clear = replace(relative.real, value=np.log(damping)).excludes_zero()
-    found, numbers = {}, np.c_[shifts, variances, lows, highs, clear].tolist()
-    for name, own in zip(compress(encoding.numeric, used), numbers, strict=True):
-        shift, variance, low, high, differs = own
-        noise, interval = float(signed_root(variance)), (low, high)
-        effects = ColumnEffects(shift, 1.0, noise, interval)
-        found[name] = Attribution(effects, shift, None, variance, bool(differs))
-    return found
 
 
 def _difference_left(

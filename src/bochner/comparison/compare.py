@@ -11,7 +11,7 @@ from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._random import Seed, seeded
 from bochner.comparison.pipeline import compare_rows, compare_sums
-from bochner.comparison.reading import Roles, Streams, needs_rows, open_samples
+from bochner.comparison.reading import Roles, Streams, open_samples
 from bochner.data.cells import is_a
 from bochner.data.table import Names, as_names
 from bochner.data.vectors import Vectors
@@ -101,7 +101,8 @@ def compare(
     allow
         Effects of the instrument that are no signal: any of "offset", "gain", "proportional"
         (noise that grows with the value), "counts" (taken at different depths) and "rounding".
-        Give one word or a list for all numeric columns, or a dict of them by column.
+        Give one word or a list for all numeric columns, or a dict of them by column. Sketches
+        and streams take only "offset".
     tolerance
         How far apart the samples may be and count as close; see `Comparison.within_tolerance`.
         One number is in A's standard deviations, and for a category is a share of the rows. A dict
@@ -134,9 +135,7 @@ def compare(
     if "0" not in chain(*map(as_names, [columns, read_options["categorical"], *by_column])):
         x, y, columns = _with_series_named(x, y, columns)
     roles = Roles(design, columns, as_names(exclude), question.given, as_names(show), read_options)
-    data = open_samples(
-        _by_name(x, y), roles, needs_rows(vars(design) | vars(question) | vars(roles))
-    )
+    data = open_samples(_by_name(x, y), roles, vars(design) | vars(question) | vars(roles))
     with serial_blas():
         if isinstance(data, Streams):
             return compare_sums(data.sums(question, progress, generator), question, seed, generator)

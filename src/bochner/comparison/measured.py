@@ -11,7 +11,7 @@ from bochner._errors import InputError
 from bochner.data.columns import Labels, concatenate, is_missing
 from bochner.data.table import Table, find_all
 from bochner.inference.estimate import Estimate
-from bochner.instruments.maps import ColumnMap
+from bochner.instruments.maps import Allowance, ColumnMap, Maps
 from bochner.instruments.sides import Pooled, Side, Sides
 from bochner.two_sample.question import Question
 from bochner.two_sample.sums import Sums
@@ -27,11 +27,13 @@ class Measured(NamedTuple):
 
 
 def measure(
-    evidence: Sums, maps: Mapping[str, ColumnMap], question: Question, rng: np.random.Generator
+    evidence: Sums, maps: Maps, question: Question, rng: np.random.Generator
 ) -> Iterator[tuple[str, Measured, Estimate]]:
     """Yield each column's values, and its gaps if it has any, with their tolerances."""
     reader = (
-        _Rows(evidence, maps, question, rng) if evidence.rows else _Sketched(evidence, question)
+        _Rows(evidence, maps, question, rng)
+        if evidence.rows
+        else _Sketched(evidence, maps, question)
     )
     given: Any = question.tolerance
     in_units = isinstance(given, Mapping)
@@ -67,7 +69,7 @@ class _Rows:
     def __init__(
         self,
         evidence: Sums,
-        maps: Mapping[str, ColumnMap],
+        maps: Maps,
         question: Question,
         rng: np.random.Generator,
     ) -> None:
@@ -81,9 +83,9 @@ class _Rows:
         if isinstance(pooled := concatenate([x, y]), Labels):
             codes = np.where(pooled.codes < 0, np.nan, pooled.codes)
             return Measured("levels", self.pooled.sides(*np.split(codes, [len(x)])))
-        if name not in self.adjusted:
+        if not isinstance(own := self.adjusted.get(name), ColumnMap):
             return Measured("values", self.pooled.sides(*np.split(pooled, [len(x)])))
-        pair, error = self.adjusted[name].left(self.pooled, self.rng)
+        pair, error = own.left(self.pooled, self.rng)
         return Measured("values", self.pooled.sides(*pair), error)
 
     def reference(self, name: str) -> Side:
@@ -97,8 +99,8 @@ class _Rows:
 class _Sketched:
     """A sketch's cells stand in for its rows, as weighted points."""
 
-    def __init__(self, evidence: Sums, question: Question) -> None:
-        self.evidence, self.engine = evidence, question.engine
+    def __init__(self, evidence: Sums, maps: Maps, question: Question) -> None:
+        self.evidence, self.maps, self.engine = evidence, maps, question.engine
         self.names = evidence.features.encoding.names
         # Nothing bounds how weights go with values here, so weighted rows count for a quarter.
         self.n_rows = np.array(
@@ -113,8 +115,11 @@ class _Sketched:
         if np.isnan((profile := self.evidence.profile(name)).rounded).any():
             raise InputError("This sketch is too coarse for `tolerance`. Sketch the data again.")
         points = np.hstack([profile.means - profile.sds, profile.means + profile.sds])
+        own = self.maps.get(name, Allowance(frozenset()))
+        assert isinstance(own, Allowance)
+        points[1] -= own.shift
         sides = self._sides(points, np.tile(profile.shares / 2, 2), n_rows)
-        return Measured("values", sides, blur=float(np.sum(profile.shares * profile.sds)))
+        return Measured("values", sides, own.error, float(np.sum(profile.shares * profile.sds)))
 
     def reference(self, name: str) -> Side:
         return self.values(name).sides.a

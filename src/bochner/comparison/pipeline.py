@@ -13,6 +13,7 @@ import numpy as np
 from bochner._errors import InputError
 from bochner.adjust.allowances import InstrumentEffect, adjust_for_instrument
 from bochner.adjust.covariates import CovariateEffect, adjust_for_covariates
+from bochner.adjust.offsets import OffsetEffect, adjust_for_offsets
 from bochner.comparison.breakdown import plan_breakdown
 from bochner.comparison.effect import effect_size, or_by_finding
 from bochner.comparison.from_rows import sum_rows

@@ -40,11 +40,23 @@ _NEED_ROWS = ("groups", "block_length", "paired", "strata", "given", "allow", "s
 
 
 def needs_rows(options: Mapping[str, Any]) -> list[str]:
-    """Name the options of `compare` that were given, of those that a sketch cannot serve."""
+    """Name the options of `compare` that were given, of those that rows serve best or alone."""
     unset = {name for name, value in options.items() if value is None or value is False}
     unset |= {name for name in ("given", "allow", "show") if not as_names(options.get(name))}
     given = [name for name in _NEED_ROWS if name in options and name not in unset]
     return given + ["search"] * (options.get("search") == "more")
+
+
+def beyond_sketches(options: Mapping[str, Any]) -> str:
+    """Say why no sketch can serve these options of `compare`, if that is so."""
+    if words := Question(allow=options.get("allow")).allowances - {"offset"}:
+        return (
+            f"Cannot allow for {listing(sorted(words))} here: it needs the rows, which sketches do "
+            "not keep. Only an offset can be taken out of their sums."
+        )
+    names = [name for name in needs_rows(options) if name not in ("strata", "allow")]
+    why = "Cannot use `{}` here: it needs the rows, which sketches do not keep."
+    return why.format(names[0]) if names else ""
 
 
 def with_covariates(given: Names, columns: Names, exclude: Names) -> dict[str, Any]:
@@ -135,7 +147,7 @@ class Roles:
             name = " × ".join(keys_in(self.design.strata)) or "(strata)"
             labels = Labels(stratum.astype(np.int32), tuple(map(str, range(stratum.max() + 1))))
             z = replace(z, columns={**z.columns, name: labels})
-        _check_width(z)
+        check_width(z)
         return replace(problem, covariates=z, design=replace(problem.design, stratum=None))
 
     def _on_blocks(self, problem: Problem) -> Iterator[Note]:
@@ -147,7 +159,7 @@ class Roles:
             yield Note(text, "longer_blocks")
 
 
-def _check_width(z: Table) -> None:
+def check_width(z: Table) -> None:
     widths = {
         n: len(c.compact().levels) if isinstance(c, Labels) else 1 for n, c in z.columns.items()
     }
@@ -161,17 +173,15 @@ def _check_width(z: Table) -> None:
 
 
 def open_samples(
-    data: Mapping[str, Any], roles: Roles, need_rows: list[str]
+    data: Mapping[str, Any], roles: Roles, options: Mapping[str, Any]
 ) -> "dict[str, Any] | Streams":
     """Return the data to read whole, or its streams if it cannot or need not be held."""
     weights = roles.design.weights
-    may_stream = not need_rows and (weights is None or is_name(weights))
+    may_stream = not needs_rows(options) and (weights is None or is_name(weights))
     data = {name: fetched_if_small(each, always=not may_stream) for name, each in data.items()}
-    if any(map(_is_stream, data.values())):
-        if need_rows := [name for name in need_rows if name != "strata"]:
-            raise InputError(
-                f"Cannot use `{need_rows[0]}` here: it needs the rows, which sketches do not keep."
-            )
+    if any(map(is_stream, data.values())):
+        if why := beyond_sketches(options):
+            raise InputError(why)
         return Streams.open(data, roles)
     if may_stream and any(map(_is_big_on_disk, data.values())):
         streams = Streams.open(data, roles)
@@ -179,7 +189,7 @@ def open_samples(
     return data
 
 
-def _is_stream(data: Any) -> bool:
+def is_stream(data: Any) -> bool:
     several_files = is_path(data) and not isinstance(data, str | os.PathLike)
     return isinstance(data, Sketch | Source | Iterator) or is_dask(data) or several_files
 
@@ -233,9 +243,8 @@ class Streams(NamedTuple):
             like = replace(sketches[0], weight_column=weights)
             check_columns(like, **choice)
         else:
-            samples = {
-                name: side.sample for name, side in sides.items() if isinstance(side, Source)
-            }
+            planned = [*sides.items()][: 1 if question.allow else 2]  # offsets would widen scales
+            samples = {name: side.sample for name, side in planned if isinstance(side, Source)}
             like = plan_for(
                 samples, strata_of(None, self.roles.design.strata), rng, weights, **choice
             )

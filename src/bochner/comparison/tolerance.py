@@ -1,6 +1,6 @@
 """Whether two samples are shown to be close, which "no difference found" does not say."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from math import ceil
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from bochner._errors import listing
 from bochner.comparison.measured import Measured, measure
 from bochner.inference.estimate import Estimate
 from bochner.instruments.distance import between_levels, between_numbers
-from bochner.instruments.maps import ColumnMap
+from bochner.instruments.maps import Maps
 from bochner.results.sizes import Distance
 from bochner.results.units import Units, number, percent
 from bochner.two_sample.question import Question
@@ -37,7 +37,7 @@ class _Judged(NamedTuple):
 
 
 def judge_closeness(
-    sums: Sums, maps: Mapping[str, ColumnMap], question: Question, rng: np.random.Generator
+    sums: Sums, maps: Maps, question: Question, rng: np.random.Generator
 ) -> Closeness:
     """All columns must be shown inside, each at alpha; or one outside, at its share of alpha."""
     if not (question.tolerance and sums.values.parts[1].n_rows):  # a period may be only a count

@@ -1,12 +1,12 @@
 """Which findings are explained: by others, as each kind declares, or by what `allow` permits."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bochner.findings.columns import measure_shift, shift
 from bochner.findings.kind import Draft, Rejection
 from bochner.inference.wild_bootstrap import SignFlips
-from bochner.instruments.maps import ColumnMap
+from bochner.instruments.maps import Maps
 from bochner.two_sample.sums import Sums
 
 
@@ -54,9 +54,9 @@ def _most_specific(drafts: Sequence[Draft]) -> list[Draft]:
 class Allowed:
     """The `columns` that have allowances, which decide what their findings may claim."""
 
-    columns: Mapping[str, ColumnMap]
+    columns: Maps
 
-    def of_signal(self, found: Sequence[Draft], plain: Sums, null: SignFlips) -> list[Draft]:
+    def of_signal(self, found: Sequence[Draft], plain: Sums, null: SignFlips | None) -> list[Draft]:
         everything = (each for top in found for each in ([top] if top.signal else top.echoes))
         return [self._as_beyond(each, plain, null) for each in everything if each.signal]
 
@@ -76,14 +76,14 @@ class Allowed:
     def _touches(self, found: Draft) -> bool:
         return found.kind.adjustable and any(name in self.columns for name in found.columns)
 
-    def _as_beyond(self, found: Draft, plain: Sums, null: SignFlips) -> Draft:
+    def _as_beyond(self, found: Draft, plain: Sums, null: SignFlips | None) -> Draft:
         """Say on what scale it was found. A shift in logarithms is given as the plain one."""
         if not self._touches(found):
             return found
         logs = any(
             "proportional" in self.columns[n].words for n in found.columns if n in self.columns
         )
-        if logs and found.kind is shift:
+        if logs and found.kind is shift and null:
             change = measure_shift(Rejection(plain, "shift", found.columns, null))
             return replace(found, change=change, strength=change.strength, echoes=())
         return replace(found, lead=f"beyond what was allowed, {'and in logarithms, ' * logs}")

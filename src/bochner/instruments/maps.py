@@ -21,7 +21,7 @@ BothSides: TypeAlias = tuple[Floats, Floats]
 
 FITTED = frozenset(("offset", "gain", "proportional"))
 _FEWEST_UNITS = 12  # for the covariance of five phases, and for p-values below 1 in 1,000
-_FEWEST_ROWS = 20  # below which the signal test does not use phases either: see MIN_ALL_PAIRS
+FEWEST_ROWS = 20  # below which the signal test does not use phases either: see MIN_ALL_PAIRS
 
 
 def by_column(allow: Allow, table: Table) -> dict[str, frozenset[str]]:
@@ -43,6 +43,15 @@ def is_measured(table: Table, name: str) -> bool:
     return not isinstance(table[name], Labels) and table.about(name).unit != "level"
 
 
+@dataclass(frozen=True)
+class Allowance:
+    """A map without rows: the `shift` that B's cells still have, and its fit's `error`."""
+
+    words: frozenset[str]
+    shift: float = 0.0
+    error: float = 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class ColumnMap:
     """A column of both samples, once it is coarsened, and as the signal test sees it.
@@ -61,6 +70,14 @@ class ColumnMap:
     def has_gain(self) -> bool:
         """Whether more than a shift was fitted: a gain, or an offset inside a logarithm."""
         return bool(self.fit and self.fit.family.half_width)
+
+    @property
+    def unexplained_shift(self) -> float:
+        """Proportional noise alone explains a shift in logarithms only up to half its variance."""
+        if self.fit is None or self.words & {"offset", "gain"}:
+            return 0.0
+        shift = self.fit.shift.value
+        return float(shift - np.median([0, shift, -self.fit.noise.value / 2]))
 
     def refitted(self, x: Floats, y: Floats, pooled: Pooled) -> tuple["ColumnMap", float]:
         """Fit what is left of a shift on residuals of the `tested` values, which show it better.
@@ -87,6 +104,9 @@ class ColumnMap:
             y, parameter = affine.undo(self.unmapped), affine.log_gain
             slopes = y - np.nanmean(y)
         return (x, y), float(parameter.standard_error * np.nanmean(np.abs(slopes)))
+
+
+Maps: TypeAlias = Mapping[str, ColumnMap | Allowance]
 
 
 def fit_maps(
@@ -210,9 +230,9 @@ def _logarithms(column: Floats) -> Floats:
 
 def _with_enough(name: str, sides: Sides, words: frozenset[str]) -> Sides:
     n_rows = min(len(sides.a.values), len(sides.b.values))
-    if n_rows < _FEWEST_ROWS or sides.n_buckets < _FEWEST_UNITS:
+    if n_rows < FEWEST_ROWS or sides.n_buckets < _FEWEST_UNITS:
         raise InputError(
-            f"To allow for {listing(sorted(words & FITTED))}, each sample needs {_FEWEST_ROWS} "
+            f"To allow for {listing(sorted(words & FITTED))}, each sample needs {FEWEST_ROWS} "
             f"values of {name!r} from {_FEWEST_UNITS} independent rows, groups or blocks. One has "
             f"{n_rows:,} from {sides.n_buckets:,}."
         )
@@ -222,8 +242,7 @@ def _with_enough(name: str, sides: Sides, words: frozenset[str]) -> Sides:
 def _equally_noisy(column: ColumnMap, fit: PhaseFit, rng: np.random.Generator) -> BothSides:
     """Undo the logarithms, with as much proportional noise in one sample as in the other."""
     (x, y), variance = column.tested, fit.noise.value
-    if not column.words & {"offset", "gain"}:  # noise explains a shift only up to half its variance
-        y = y + fit.shift.value - np.median([0, fit.shift.value, -variance / 2])
+    y = y + column.unexplained_shift
     x, y = (
         np.exp(logs + rng.normal(size=len(logs)) * max(more, 0) ** 0.5)
         for logs, more in ((x, variance), (y, -variance))

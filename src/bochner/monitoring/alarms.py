@@ -17,10 +17,9 @@ from bochner.findings.folding import fold
 from bochner.findings.kind import Change, Draft, FindingKind, Rejection, capitalised
 from bochner.findings.relations import change_in_relation, dependence
 from bochner.findings.selection import KINDS
-from bochner.monitoring.measures import Measure, Reading
-from bochner.monitoring.pooled import pooled, sum_period
+from bochner.monitoring.measures import Measure, Measuring, Reading
+from bochner.monitoring.pooled import evidence_of, pooled
 from bochner.monitoring.scores import PeriodScores, Ranks, Windows
-from bochner.results.finding import Finding
 from bochner.results.periods import ROWS, Trace
 from bochner.sketches.periods import PeriodSketch
 from bochner.two_sample.sums import Sums
@@ -50,7 +49,27 @@ class Alarms:
     _pooled: dict[bytes, Summary] = field(default_factory=dict)  # by the baseline's periods in it
     _sums: dict[bytes, Sums] = field(default_factory=dict)  # the same, beside the period in hand
 
-    def findings(self, period: int, ranks: Ranks) -> tuple[tuple[Finding, ...], Trace | None]:
+    @classmethod
+    def of(
+        cls, reference: PeriodSketch, new: PeriodSketch, dated: bool, noise: str = ""
+    ) -> "Alarms":
+        """Measure and score the periods. Given a kind of `noise`, only in what it cannot move."""
+        windows = Windows.of(reference.keys, new.keys, reference.clock.cycles * dated)
+        measures, scores = [], []
+        with np.errstate(all="ignore"):  # what has too few rows becomes NaN, and is not scored
+            for each in Measuring(reference, new) if len(new.keys) else ():
+                if not noise or noise in each.invariant_to:
+                    scores.append(windows.score(each))
+                    empty = each.value[:0]
+                    measures.append(replace(each, value=empty, variance=empty, rows=None))
+        return cls(reference, new, measures, scores, windows)
+
+    def ranks(self, period: int, noise: str, alpha: float) -> Ranks:
+        own = np.array([each.new[period] for each in self.scores])
+        baseline = [each.baseline[self.windows.window[period]] for each in self.scores]
+        return Ranks.of(self.measures, own, np.transpose(baseline), noise, alpha)
+
+    def findings(self, period: int, ranks: Ranks) -> tuple[list[Draft], Trace | None]:
         """Return the findings, the highest score first, and the number behind the first."""
         self._sums.clear()
         by_columns: dict[tuple[tuple[str, ...], bool], list[int]] = {}
@@ -62,9 +81,8 @@ class Alarms:
         drafts = sorted((each.draft for each in found), key=lambda each: each.place)
         drafts = [_without_stronger_parts(d, drafts) if d.parts else d for d in drafts]
         leaders = sorted(fold(drafts), key=lambda d: -max(f.strength for f in (d, *d.echoes)))
-        findings = tuple(each.finding(sides_of(self.reference)) for each in leaders)
         first = (each.trace for each in found if each.draft.change is leaders[0].change)
-        return findings, next(first, None)
+        return leaders, next(first, None)
 
     def by_column(self, ranks: Ranks) -> dict[str, float]:
         """A pair's score counts for both its columns, unless it echoes one of them."""

@@ -10,12 +10,13 @@ from bochner._errors import DataWarning, InputError
 from bochner.data.columns import spell
 from bochner.data.files.formats import locate
 from bochner.data.frames import are_records
-from bochner.data.sources import is_path, is_table
-from bochner.sketches.clock import UNDATED
-from bochner.sketches.period_embeddings import without_embeddings
-from bochner.sketches.periods import PeriodSketch
-from bochner.sketches.sketch import Sketch
-from bochner.sketches.sketching import Source, name_of, open_weighted, with_time
+from bochner.data.sources import is_path, is_table, table_part
+from bochner.embeddings.clock import UNDATED
+from bochner.embeddings.period_embeddings import without_embeddings
+from bochner.embeddings.periods import PeriodSketch
+from bochner.embeddings.sketch import Sketch
+from bochner.embeddings.sketching import Source, name_of, open_weighted, with_time
+from bochner.monitoring.rows import NO_ROWS, HeldRows, rows_of
 
 
 class New(NamedTuple):
@@ -41,15 +42,18 @@ def sketch_new(
     skip: bool,
     engine: Engine,
     progress: bool,
+    held: HeldRows | None,
     **reading: Any,
 ) -> New:
-    """Cut batches by their times. One that has no column of times is one period."""
-    reference = without_embeddings(reference)
+    """Cut batches by their times. One that has no column of times is one period.
+
+    Their rows are `held` too, if they are to be adjusted.
+    """
     total, untested, labels = reference.empty(), dict[str, str](), list[tuple[int, str, bool]]()
     kinds: dict[bool, str] = {}  # a batch with times, and one without
     for name, role, batch in _each(batches):
         try:
-            own = _sketch(reference, batch, name, engine, progress, reading)
+            own = _sketch(reference, batch, name, engine, progress, held, reading)
         except InputError as error:
             if not skip:
                 raise
@@ -73,6 +77,8 @@ def sketch_new(
             own = own.starting_at(max(latest) + 1)
         if len(own.keys) == 1 and (role == "named" or not dated):
             labels.append((int(own.keys[0]), name, True))
+        if held:
+            held.place(own.keys)
         total += own
     if not len(total.keys) and not labels:
         raise InputError(" ".join(["There is no batch to test.", *untested.values()]))
@@ -125,9 +131,12 @@ def _sketch(
     name: str,
     engine: Engine,
     progress: bool,
+    held: HeldRows | None,
     reading: Mapping[str, Any],
 ) -> PeriodSketch:
     if isinstance(batch, Sketch | PeriodSketch):
+        if held:
+            raise InputError(f"{name} is a sketch. {NO_ROWS}")
         reference.check_like(batch)
         assert isinstance(batch, PeriodSketch)
         return without_embeddings(batch)
@@ -135,4 +144,10 @@ def _sketch(
         batch, name, like=reference.plan, **with_time(reading, reference.clock.time)
     )
     like = replace(reference, plan=replace(reference.plan, weight_column=weights))
-    return source.sketch(like, 0, engine, progress)
+    if not held:
+        return source.sketch(like, 0, engine, progress)
+    table = rows_of(source, name, read_options=None)
+    own = Source(name, [table_part(table, name)]).sketch(like, 0, engine, False)
+    if len(own.keys):
+        held.add(table, own, name)
+    return own

@@ -8,12 +8,15 @@ import numpy as np
 
 from bochner._errors import InputError
 from bochner.comparison.tolerance import judge_closeness
+from bochner.embeddings.parts import MIN_ROWS
+from bochner.embeddings.period_sums import MOST_PAIRED
+from bochner.embeddings.periods import MAX_PERIODS, PeriodSketch
 from bochner.findings.columns import change_in_rows, row_count
+from bochner.findings.folding import Allowed
 from bochner.findings.kind import Draft
-from bochner.monitoring.alarms import Alarms
-from bochner.monitoring.measures import Measuring
-from bochner.monitoring.pooled import largest_change, pooled, sum_period
-from bochner.monitoring.scores import Ranks, Windows
+from bochner.monitoring.alarms import Alarms, sides_of
+from bochner.monitoring.pooled import evidence_of, largest_change, pooled
+from bochner.monitoring.rows import Adjusted
 from bochner.results.comparison import verdict_of
 from bochner.results.finding import Finding
 from bochner.results.periods import PeriodComparison, PeriodComparisons
@@ -44,28 +47,23 @@ def check_reference(reference: PeriodSketch, alpha: float) -> None:
 
 
 def rank_periods(
-    reference: PeriodSketch,
-    new: PeriodSketch,
+    adjusted: Adjusted,
     names: Mapping[int, str],
     dated: bool,
     question: Question,
     seed: int,
 ) -> PeriodComparisons:
     """`names` has those of the batches that were named or empty, by their periods' keys."""
-    reference = without_embeddings(reference).take(slice(-MOST_RANKED, None))
-    reference, new = periods_under_one_map(reference, new)
-    clock, rng = reference.clock, np.random.default_rng(seed)
-    windows = Windows.of(reference.keys, new.keys, clock.cycles * dated)
-    measures, scores = [], []
-    with np.errstate(all="ignore"):  # what has too few rows becomes NaN, and is not scored
-        for each in Measuring(reference, new) if len(new.keys) else ():
-            scores.append(windows.score(each))
-            measures.append(replace(each, value=each.value[:0], variance=each.value[:0], rows=None))
-    alarms = Alarms(reference, new, measures, scores, windows)
+    reference, new = adjusted.tested
+    clock, rng, alpha = reference.clock, np.random.default_rng(seed), question.alpha
+    alarms = Alarms.of(reference, new, dated)
+    beyond = adjusted.beyond and Alarms.of(*adjusted.beyond, dated, question.noise)
+    left, new_left = adjusted.left or adjusted.tested
+    whole_left = pooled(left)
     whole, results = pooled(reference), {}
     settings = {"noise": question.noise, "alpha": float(question.alpha), "every": clock.every}
     settings |= {"reference_periods": len(reference.keys), "resampled": f"{clock.word}s"}
-    settings |= {"tolerance": question.tolerance} if question.tolerance else {}
+    settings |= question.settings
     periods = [*reference.periods, *(names.get(k) or clock.name(k) for k in new.keys.tolist())]
 
     def result(key: int, pvalue: float, signal_pvalue: float) -> PeriodComparison:
@@ -88,16 +86,29 @@ def rank_periods(
         )
 
     for i, key in enumerate(new.keys.tolist()):
-        own = np.array([each.new[i] for each in scores])
-        baseline = np.transpose([each.baseline[windows.window[i]] for each in scores])
-        ranks = Ranks.of(measures, own, baseline, question.noise, question.alpha)
-        findings, trace = alarms.findings(i, ranks)
-        sums = sum_period(reference, whole, period := new.take(slice(i, i + 1)), "")
-        close = judge_closeness(sums, {}, question, rng)
+        ranks, period = alarms.ranks(i, question.noise, alpha), new.take([i])
+        pvalue, signal_pvalue = float(ranks.pvalues.min()), ranks.signal_pvalue
+        evidence, (drafts, trace) = (
+            evidence_of(reference, whole, period, ""),
+            alarms.findings(i, ranks),
+        )
+        maps = adjusted.maps[i] if beyond else {}
+        if beyond:
+            mapped, allowed = beyond.ranks(i, question.noise, alpha), Allowed(maps)
+            signal_pvalue = max(pvalue, mapped.signal_pvalue)
+            signs, own = beyond.findings(i, mapped) if signal_pvalue <= alpha else ([], None)
+            drafts, trace = (
+                allowed.beside(allowed.of_signal(signs, evidence, None), drafts),
+                own or trace,
+            )
+        values = (
+            evidence_of(left, whole_left, new_left.take([i]), "") if adjusted.left else evidence
+        )
+        close = judge_closeness(values, maps, question, rng)
         results[key] = replace(
-            result(key, float(ranks.pvalues.min()), ranks.signal_pvalue),
-            findings=findings,
-            score=float(own.max()),
+            result(key, pvalue, signal_pvalue),
+            findings=tuple(each.finding(sides_of(reference)) for each in drafts),
+            score=float(ranks.scores.max()),
             limit=ranks.limit,
             scores=alarms.by_column(ranks),
             _trace=trace,
@@ -109,7 +120,7 @@ def rank_periods(
             distances=close.distances,
             _closeness=close.description,
         )
-    for key, found in _empty_periods(reference, new, names, windows.cycle, dated):
+    for key, found in _empty_periods(reference, new, names, alarms.windows.cycle, dated):
         if (unusual := found.pvalue <= question.alpha) or key in names:
             results[key] = replace(
                 result(key, found.pvalue, found.pvalue), findings=(found,) * unusual
@@ -125,7 +136,7 @@ def rank_periods(
         seed=seed,
         period=clock.word,
         n_reference=len(reference.keys),
-        _notes=tuple(_notes(reference, new, dated)),
+        _notes=(*adjusted.notes, *_notes(reference, new, dated)),
     )
 
 

@@ -8,33 +8,46 @@ from functools import partial
 from typing import Any
 
 from bochner._compute.engine import Engine
-from bochner._errors import DataWarning, InputError, check_choice, check_count
+from bochner._compute.threads import serial_blas
+from bochner._errors import DataWarning, InputError, check_choice, check_count, listing
 from bochner._progress import track
 from bochner._random import Seed, seeded
 from bochner.comparison.compare import Named, check_options, compare
-from bochner.comparison.from_sketches import check_rows
-from bochner.comparison.multiplicity import with_bonferroni
-from bochner.comparison.reading import needs_rows
+from bochner.comparison.multiplicity import resamples_needed, with_bonferroni
+from bochner.comparison.reading import beyond_sketches, is_stream, needs_rows, with_covariates
 from bochner.data.files.formats import PathLike, locate
-from bochner.data.table import Names, pick
+from bochner.data.sources import table_part
+from bochner.data.table import Names, Table, as_names, find_all, pick
 from bochner.data.vectors import Vectors
-from bochner.inference.null_distribution import MAX_RESAMPLES
-from bochner.monitoring.batches import named_batches, sketch_new
-from bochner.monitoring.ranking import check_reference, rank_periods
-from bochner.results.comparison import Comparison
-from bochner.results.comparisons import Comparisons
-from bochner.sketches.clock import time_name
-from bochner.sketches.periods import PeriodSketch, n_before_strays
-from bochner.sketches.sketch import Sketch, under_one_map
-from bochner.sketches.sketching import (
+from bochner.design.options import keys_in
+from bochner.embeddings.clock import time_name
+from bochner.embeddings.period_embeddings import without_embeddings
+from bochner.embeddings.periods import PeriodSketch, n_before_strays, periods_under_one_map
+from bochner.embeddings.sketch import Sketch
+from bochner.embeddings.sketching import (
     Source,
     check_like,
     name_of,
     open_weighted,
     sketch,
+    strata_of,
     with_kinds,
+    with_strata,
+    with_time,
+    with_weights,
 )
-from bochner.two_sample.question import Question, Tolerance
+from bochner.inference.null_distribution import MAX_RESAMPLES
+from bochner.instruments.maps import FITTED
+from bochner.monitoring.batches import named_batches, sketch_new
+from bochner.monitoring.ranking import MOST_RANKED, check_reference, rank_periods
+from bochner.monitoring.rows import NO_ROWS, Adjusted, HeldRows, rows_of
+from bochner.results.comparison import Comparison
+from bochner.results.comparisons import Comparisons
+from bochner.two_sample.question import Question
+
+Options = Mapping[str, Any]
+
+_OF_PERIODS = ("noise", "tolerance", "given", "regressor", "allow")
 
 
 def monitor(
@@ -85,8 +98,9 @@ def monitor(
     weights
         The column of sampling weights. By default, the one that the reference was sketched with.
 
-    The other options are those of `compare` that need no rows; with periods, only `noise` and
-    `tolerance`.
+    Without periods, the other options are those of `compare`. With them, they are `noise`,
+    `tolerance`, `strata`, `given`, `regressor` and `allow`. Options that need rows hold the
+    reference's in memory, and with periods the new ones too.
 
     Examples
     --------
@@ -96,49 +110,51 @@ def monitor(
     ['no_difference', 'no_difference', 'signal_differs']
     """
     check_options("monitor", options)
-    if names := needs_rows(options):
-        raise InputError(
-            f"`monitor` works on sketches, and `{names[0]}` needs rows. Use `compare`."
-        )
-    seed, generator = seeded(rng)
     check_choice("on_error", on_error, ("raise", "skip"))
-    read_options = with_kinds(read_options, categorical, vectors)
+    seed, generator = seeded(rng)
+    read_options, skip = with_kinds(read_options, categorical, vectors), on_error == "skip"
     shared: dict[str, Any] = {"read_options": read_options, "columns": columns, "exclude": exclude}
+    running: dict[str, Any] = {"weights": weights, "n_jobs": n_jobs, "rng": generator}
     if isinstance(reference, Sketch | PeriodSketch):
         check_like(reference, time_name(time, batches), every, columns, exclude, read_options)
-    else:
-        running: dict[str, Any] = {
-            "weights": weights,
-            "progress": progress,
-            "n_jobs": n_jobs,
-            "rng": generator,
-        }
-        reference = sketch(reference, time=time, every=every, **running, **shared)
     batches = named_batches(batches)
-    if isinstance(reference, PeriodSketch):
-        question = _about_periods(alpha, horizon, n_jobs, **options)
-        reference = reference.take(slice(n_before_strays(reference)))
+    if isinstance(reference, PeriodSketch) or time is not None or every is not None:
+        question, held = _about_periods(alpha, horizon, n_jobs, **options)
+        cut: dict[str, Any] = {"time": time_name(time, reference), "every": every}
+        reference = _reference_periods(reference, held, shared, cut | running, progress)
         check_reference(reference, alpha)
+        reading = _with_roles(shared, options, weights)
         new = sketch_new(
-            reference,
-            batches,
-            on_error == "skip",
-            question.engine,
-            progress,
-            weights=weights,
-            **shared,
+            reference, batches, skip, question.engine, progress, held, weights=weights, **reading
         )
-        ranked = rank_periods(reference, new.periods, new.names, new.dated, question, seed)
+        plain = periods_under_one_map(reference.take(slice(-MOST_RANKED, None)), new.periods)
+        with serial_blas():
+            adjusted = held.adjusted(plain, question, generator) if held else Adjusted(plain)
+        ranked = rank_periods(adjusted, new.names, new.dated, question, seed)
         return replace(ranked, untested=new.untested)
 
+    reference = open_reference(reference, options, shared, running, progress)
     if isinstance(batches, str | os.PathLike):
-        batches = batches_in(batches, reference, **shared)
+        batches = batches_in(batches, reference, options, shared, weights)
     if horizon is None and not isinstance(batches, Sized):
         raise InputError("Say how many batches the series will have, with `horizon`.")
     planned = len(batches) if horizon is None and isinstance(batches, Sized) else horizon
     check_count("horizon (the number of batches)", planned)
     assert planned is not None
 
+    def compared(name: str, batch: Any) -> Comparison:
+        own: dict[str, Any] = {"rng": generator}
+        if isinstance(reference, Table):
+            own |= shared | running
+            if not isinstance(batch, Sketch | PeriodSketch):
+                batch = rows_of(batch, name, **_with_roles(shared, options, weights))
+        elif not isinstance(batch, Sketch | PeriodSketch):
+            source, _ = open_weighted(batch, name, weights=weights, like=reference, **shared)
+            batch = sketch(source, like=reference, **running)
+        run = partial(compare, Named("the reference", reference), Named(name, batch), **own)
+        return with_bonferroni(run, alpha, planned, options)
+
+    resamples_needed(alpha, planned)
     items = batches.items() if isinstance(batches, Mapping) else enumerate(batches, 1)
     results: list[Comparison] = []
     untested: dict[str, str] = {}
@@ -147,50 +163,104 @@ def monitor(
             raise InputError(f"There are more batches than the `horizon` of {planned}.")
         name = str(key) if isinstance(batches, Mapping) else name_of(batch, f"batch {key}")
         try:
-            if not isinstance(batch, Sketch | PeriodSketch):
-                source, _ = open_weighted(batch, name, weights=weights, like=reference, **shared)
-                batch = sketch(
-                    source, like=reference, weights=weights, n_jobs=n_jobs, rng=generator
-                )
-            under_one_map(reference, batch)
-            check_rows(batch, name)
+            results.append(compared(name, batch))
         except InputError as error:
-            if on_error == "raise":
+            if not skip:
                 raise
             untested[name] = str(error)
             warnings.warn(f"Not tested: {name}. {error}", DataWarning, stacklevel=2)
-            continue
-        pair = Named("the reference", reference), Named(name, batch)
-        results.append(
-            with_bonferroni(partial(compare, *pair, rng=generator), alpha, planned, options)
-        )
     least = (
         min((getattr(c, p) for c in results), default=1.0) for p in ("pvalue", "signal_pvalue")
     )
     return Comparisons(tuple(results), alpha, planned, (), untested, next(least), next(least), seed)
 
 
-def _about_periods(
-    alpha: float,
-    horizon: int | None,
-    n_jobs: int | None,
-    noise: str = "symmetric",
-    tolerance: Tolerance = None,
-    **others: Any,
-) -> Question:
-    if horizon is not None:
-        raise InputError("With periods, `alpha` is the rate for each one, so leave out `horizon`.")
-    if unused := [name for name, value in others.items() if value is not None]:
-        raise InputError(f"Periods are ranked, not resampled, so `{unused[0]}` does not apply.")
-    return Question(noise, alpha, MAX_RESAMPLES, Engine(n_jobs=n_jobs), tolerance=tolerance)
+def open_reference(
+    data: Any, options: Options, shared: Options, running: Options, progress: bool
+) -> Sketch | Table:
+    """Return a reference without periods as rows, if the options gain by them, or as a sketch.
+
+    The options are checked here, so that their faults are not taken for those of a batch.
+    """
+    Question(**{name: options[name] for name in options.keys() & Question.__match_args__})
+    why = beyond_sketches(options)
+    if isinstance(data, Sketch):
+        if why:
+            raise InputError(why)
+        strata_of(data, options.get("strata"))
+        return data
+    if why or (needs_rows(options) and not is_stream(data)):
+        reading = _with_roles(shared, options, running["weights"])
+        return rows_of(data, name_of(data, "the reference"), **reading)
+    return sketch(data, strata=options.get("strata"), progress=progress, **shared, **running)
 
 
-def batches_in(path: PathLike, reference: Sketch, **reading: Any) -> dict[str, Any]:
+def batches_in(
+    path: PathLike, reference: Sketch | Table, options: Options, shared: Options, weights: Any
+) -> dict[str, Any]:
     """Take each file for a batch, unless they are partitioned by a column that is compared."""
     keys = {key for own in locate(path).values() for key in own}
-    if pick(reference.columns, keys):
+    if pick([*reference.columns], keys):
         return {str(path): path}
     if not keys:
         return {str(file): str(file) for file in locate(path)}
-    whole, _ = open_weighted(path, str(path), weights=None, like=reference, **reading)
+    like, reading = (
+        reference if isinstance(reference, Sketch) else None,
+        _with_roles(shared, options, weights),
+    )
+    whole, _ = open_weighted(path, str(path), weights=None, like=like, **reading)
     return {part.name: Source(part.name, [part]) for part in whole.parts}
+
+
+def _with_roles(shared: Options, options: Options, weights: Any) -> dict[str, Any]:
+    """Return a choice of columns that also reads those which the options name."""
+    keys = (name for each in ("groups", "paired", "strata") for name in keys_in(options.get(each)))
+    named = [*keys, *as_names(options.get("given")), *as_names(options.get("show"))]
+    with_covariates(options.get("given"), None, shared["exclude"])
+    return with_weights(with_strata(shared, named), weights)
+
+
+def _about_periods(
+    alpha: float, horizon: int | None, n_jobs: int | None, strata: Any = None, **options: Any
+) -> tuple[Question, HeldRows | None]:
+    """Return the question, and a place for the rows if it needs them."""
+    if horizon is not None:
+        raise InputError("With periods, `alpha` is the rate for each one, so leave out `horizon`.")
+    asked = {name: value for name, value in options.items() if value is not None}
+    if unused := [name for name in asked if name not in _OF_PERIODS]:
+        raise InputError(f"Periods are ranked, not resampled, so `{unused[0]}` does not apply.")
+    question = Question(
+        alpha=alpha, n_resamples=MAX_RESAMPLES, engine=Engine(n_jobs=n_jobs), **asked
+    )
+    if words := question.allowances - FITTED:
+        raise InputError(
+            f"With periods, `allow` cannot have {listing(sorted(words))}: the reference would be "
+            "coarsened for each new period in another way. Compare the batches without `time`."
+        )
+    if strata is not None and not keys_in(strata):
+        raise InputError("With periods, `strata` must name columns.")
+    held = HeldRows(as_names(question.given), keys_in(strata))
+    return question, held if held.given or held.strata or question.allow else None
+
+
+def _reference_periods(
+    data: Any, held: HeldRows | None, shared: Options, running: Options, progress: bool
+) -> PeriodSketch:
+    """Sketch a reference by periods, without its covariates. Stray dates are left out."""
+    if isinstance(data, PeriodSketch):
+        if held:
+            raise InputError(f"The reference is a sketch. {NO_ROWS}")
+        whole = data
+    elif not held:
+        whole = sketch(data, progress=progress, **shared, **running)
+    else:
+        name, covariates = name_of(data, "the reference"), [*held.given, *held.strata]
+        reading = _with_roles(shared, {"given": covariates}, running["weights"])
+        table = rows_of(data, name, **with_time(reading, running["time"]))
+        columns = [each for each in as_names(shared["columns"]) if not pick(covariates, each)]
+        exclude = [*as_names(shared["exclude"]), *find_all(table, covariates, name)]
+        source = Source(name, [table_part(table, name)])
+        whole = sketch(source, columns=columns or None, exclude=exclude, **running)
+        held.add(table, whole, name)
+        held.place(whole.keys)
+    return without_embeddings(whole).take(slice(n_before_strays(whole)))

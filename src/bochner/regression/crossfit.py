@@ -70,6 +70,10 @@ class Regression(ABC):
             best = np.where(self.weight @ errors**2 < self.weight @ best**2, errors, best)
         return targets - best
 
+    def fitted(self, targets: Floats) -> Floats:
+        """Return, up to a constant, the one fit to all rows, if this kind of regression has one."""
+        return self.predict(targets)
+
     @cached_property
     def steepness(self) -> Floats:
         return np.zeros(len(self.weight))
@@ -138,6 +142,9 @@ class RidgeRegression(Regression):
 
     def of_noise(self, noise: Floats) -> Floats:
         return self.errors(noise)
+
+    def fitted(self, targets: Floats) -> Floats:
+        return self.ridge.function(self.centered(targets))(self.coordinates.inputs)
 
     @cached_property
     def steepness(self) -> Floats:

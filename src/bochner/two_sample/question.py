@@ -65,6 +65,12 @@ class Question:
         return effort_of(self.search)
 
     @property
+    def allowances(self) -> set[str]:
+        """The words of `allow`, for any column."""
+        lists = self.allow.values() if isinstance(self.allow, Mapping) else [self.allow or ()]
+        return {word for words in lists for word in words}
+
+    @property
     def settings(self) -> dict[str, Any]:
         """What a result records of the options that may be left out."""
         asked = {"given": self.given, "allow": self.allow, "tolerance": self.tolerance}
