@@ -175,7 +175,7 @@ def simulated(options):
 
 
 def patients(rng, first, n_days, n_rows=150, north=0.5, older=0):
-    """A site and an age bear on a pressure, its spread and the ward. Each day has its own offset."""
+    """Site and age bear on pressure, its spread and the ward. Each day has its own offset."""
     day = np.repeat(np.arange(n_days), n_rows)
     site, age = rng.random(n := len(day)) < north, rng.normal(50 + older, 10, n)
     pressure = 120 - 20 * site + 0.8 * (age - 50) + 0.5 * rng.normal(size=n_days)[day]

@@ -1,7 +1,6 @@
 """`strata`, `given` and `allow` in `monitor`."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import bochner as bo
@@ -15,9 +14,9 @@ def first(result):
     return [(each.findings[0].columns, each.findings[0].kind) for each in result if each.findings]
 
 
-def monitored(change, n_new=60, n_old=OLD, mix=None, **options):
+def monitored(change, n_new=60, n_old=OLD, mix=None, n_rows=150, **options):
     rng = np.random.default_rng(0)
-    old, new = patients(rng, 0, n_old), patients(rng, n_old, n_new, **mix or {})
+    old, new = patients(rng, 0, n_old, n_rows), patients(rng, n_old, n_new, n_rows, **mix or {})
     return bo.monitor(old, change(new, rng), time="date", rng=0, **options)
 
 
@@ -36,7 +35,7 @@ def same(days, _):
 )
 def test_periods_of_another_mix_hold_the_level(mix, options):
     assert_level([each.pvalue for each in monitored(same, mix=mix, **options)])
-    hidden = [name for name in options.values()]
+    hidden = [*options.values()]
     assert np.mean(monitored(same, 20, 40, mix, exclude=hidden).alarms) > 0.6
 
 
@@ -55,11 +54,12 @@ def test_periods_show_a_change_that_the_mix_cancels():
 
 def test_weights_show_a_category_that_the_mix_cancels():
     def as_before(days, rng):
-        return days.assign(ward=np.where(rng.random(len(days)) < 0.5, "day", "night"))
+        return days.assign(ward=days.ward.mask(rng.random(len(days)) < 0.26, "day"))
 
-    options = {"n_new": 10, "n_old": 40, "mix": {"north": 0.8, "n_rows": 400}}
+    options = {"n_new": 10, "n_old": 40, "mix": {"north": 0.8}, "n_rows": 1000}
     found = monitored(as_before, **options, columns="ward", strata="site")
     assert first(found).count((("ward",), "category_shares")) >= 9
+    assert sum(monitored(as_before, **options, columns="ward").alarms) <= 3
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_periods_show_a_shape_under_offsets():
     def mirrored(days, rng):
         return drifting(days.assign(dose=-days.dose), rng, noise=0)
 
-    found = monitored(mirrored, 10, 40, {"n_rows": 400}, allow="offset")
+    found = monitored(mirrored, 10, 40, n_rows=400, allow="offset")
     assert found.verdicts.count("signal_differs") >= 9
     assert all(each.findings[0].columns == ("dose",) for each in found)
     assert found[0].findings[0].description.startswith("Beyond what was allowed, 'dose'")
@@ -90,7 +90,7 @@ def test_a_gain_is_signal_in_a_period_unless_it_is_allowed(allow, verdict):
     def stretched(days, _):
         return days.assign(dose=3 * days.dose)
 
-    found = monitored(stretched, 5, 25, {"n_rows": 400}, allow={"dose": allow}, columns="dose")
+    found = monitored(stretched, 5, 25, n_rows=400, allow={"dose": allow}, columns="dose")
     assert found.verdicts.count(verdict) >= 4
 
 
@@ -98,7 +98,7 @@ def test_a_tolerance_of_periods_is_about_what_the_adjustments_leave():
     def higher(days, _):
         return days.assign(dose=days.dose + 50)
 
-    options = {"n_new": 2, "n_old": 20, "mix": {"north": 0.75, "n_rows": 3000}, "strata": "site"}
+    options = {"n_new": 2, "n_old": 20, "mix": {"north": 0.75}, "n_rows": 2000, "strata": "site"}
     options["tolerance"] = {"dose": 0.5, "pressure": 4}
     assert monitored(higher, **options, allow={"dose": "offset"}).within_tolerance
     assert monitored(higher, **options).within_tolerance is False
@@ -175,9 +175,12 @@ def test_a_sketched_reference_takes_its_strata_and_offsets():
 @pytest.mark.parametrize("periods", [[], ["--time", "date"]])
 def test_the_command_takes_them_as_flags(cli, tmp_path, periods):
     rng, paths = np.random.default_rng(0), [tmp_path / "old.csv", tmp_path / "new.csv"]
-    old, new = patients(rng, 0, 20), patients(rng, 20, 1, north=0.8, older=5)
-    for path, rows in zip(paths, (old, new.assign(dose=new.dose + 50)), strict=True):
-        pd.DataFrame(rows).to_csv(path, index=False)
+    old = patients(rng, 0, 100, 30)
+    new = patients(rng, 100, 1, 30, north=0.7).assign(dose=lambda rows: rows.dose + 50)
+    old.to_csv(paths[0], index=False)
+    new.to_csv(paths[1], index=False)
     flags = ["--columns", "pressure,dose", *periods, "--strata", "site", "--given", "age"]
-    assert "signal_differs" in cli("monitor", *paths, *flags)[1]
-    assert "noise_like" in cli("monitor", *paths, *flags, "--allow", "dose=offset")[1]
+    flags += ["--alpha", "0.01", "--fail-on", "signal"]
+    assert cli("monitor", *paths, *flags)[0] == 1
+    code, printed, _ = cli("monitor", *paths, *flags, "--allow", "dose=offset")
+    assert (code, "noise_like" in printed) == (0, True)

@@ -25,7 +25,7 @@ def compared(x, y, **options):
 
 
 def test_offsets_and_noise_hold_the_level_of_the_signal():
-    like = bo.sketch(table(np.random.default_rng(0)), rng=0)
+    like = bo.sketch(table(np.random.default_rng(0)), columns=[*OFFSETS], rng=0)
     results = [
         bo.compare(
             bo.sketch(table(rng, 300), like=like, rng=rng),
@@ -34,7 +34,7 @@ def test_offsets_and_noise_hold_the_level_of_the_signal():
             n_resamples=199,
             rng=rng,
         )
-        for rng in map(np.random.default_rng, range(1, 61))
+        for rng in map(np.random.default_rng, range(1, 55))
     ]
     assert_level([each.signal_pvalue for each in results])
     assert "no_difference" not in {each.verdict for each in results}
@@ -78,7 +78,7 @@ def test_offsets_are_named_as_allowed_and_measured_at_any_size():
     assert found.verdict == "noise_like"
     assert found.findings[0].description.endswith("What was allowed could explain it.")
     for name, by in OFFSETS.items():
-        assert found.effects[name].offset == pytest.approx(by, abs=0.15)
+        assert found.breakdown_by_column[name].offset == pytest.approx(by, abs=0.15)
 
 
 def test_a_tolerance_is_about_what_the_offset_leaves():

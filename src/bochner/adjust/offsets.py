@@ -15,7 +15,7 @@ from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_FREQUENCIES
 from bochner.embeddings.summary import Summary
 from bochner.inference.estimate import Estimate
 from bochner.inference.wild_bootstrap import SignFlips
-from bochner.instruments.effects import Account, signed_root
+from bochner.instruments.effects import Attribution, signed_root
 from bochner.instruments.maps import Allowance, by_column
 from bochner.results.sizes import ColumnEffects
 from bochner.two_sample.question import Allow
@@ -29,7 +29,7 @@ def adjust_for_offsets(sums: Sums, null: SignFlips, allow: Allow) -> Sums:
     layout = replace(layout_of(encoding, encoding.names, named=True), details=sums.details)
     maps = {name: Allowance(words) for name, words in by_column(allow, layout).items()}
     shifts = np.zeros(encoding.width)
-    for name, each in accounts_in(sums, null, [*maps]).items():
+    for name, each in attribute_sums(sums, null, [*maps]).items():
         error = np.ptp(each.effects.offset_interval or 0) / (2 * 1.96)
         maps[name] = replace(maps[name], shift=each.shift, error=error)
         shifts[encoding.numeric.index(name)] = each.shift
@@ -86,7 +86,7 @@ def _shares_beside(counts: Floats, gap: Floats) -> Floats:
     return np.diff(np.maximum.accumulate(below.clip(0, 1)), prepend=0)
 
 
-def accounts_in(sums: Sums, null: SignFlips, names: Sequence[str]) -> dict[str, Account]:
+def attribute_sums(sums: Sums, null: SignFlips, names: Sequence[str]) -> dict[str, Attribution]:
     """Read each column's shift and extra variance off its characteristic functions."""
     encoding, parts, omega = sums.features.encoding, sums.values.parts, AXIS_FREQUENCIES[LOW]
     runs = [null.difference("axes", run)[:: len(AXIS_FREQUENCIES)] for run in null.chunks("axes")]
@@ -113,5 +113,5 @@ def accounts_in(sums: Sums, null: SignFlips, names: Sequence[str]) -> dict[str, 
         shift, variance, low, high, differs = own
         noise, interval = float(signed_root(variance)), (low, high)
         effects = ColumnEffects(shift, 1.0, noise, interval)
-        found[name] = Account(effects, shift, None, variance, bool(differs))
+        found[name] = Attribution(effects, shift, None, variance, bool(differs))
     return found

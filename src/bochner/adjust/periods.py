@@ -154,7 +154,7 @@ def map_periods(
     for own in rows.by_period:
         b, sample = table.take(own), np.repeat([0, 1], [len(target), len(own)])
         design = Design(sample, np.arange(len(sample)), weight=rows.weight[np.append(target, own)])
-        pooled = Pooled.of(design, design.deal(rng, most=_BUCKETS), question.engine)
+        pooled = Pooled.of(design, design.assign(rng, most=_BUCKETS), question.engine)
         enough = {n: words for n, words in allowed.items() if _can_be_mapped(n, words, a, b)}
         errors = {}
         for name, each in fit_maps(a, b, enough, pooled, rng).items():

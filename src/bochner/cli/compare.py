@@ -187,8 +187,8 @@ def monitor(
     by more than the reference's own periods do, and --alpha is the rate for each.
     """
     options.check_output(html, reference, *batches, kind=PAGE)
-    from bochner.embeddings.periods import PeriodSketch
     from bochner.monitoring import series
+    from bochner.sketches.periods import PeriodSketch
 
     failures = _failures(fail_on, tolerance)
     shared: dict[str, Any] = {

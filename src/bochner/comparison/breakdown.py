@@ -15,14 +15,13 @@ from bochner._arrays import Floats
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._random import random_signs
-from bochner.adjust.offsets import accounts_in
+from bochner.adjust.offsets import attribute_sums
 from bochner.data.table import Table
 from bochner.design.problem import Problem
-from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, phase_bank
-from bochner.inference.estimate import Estimate
+from bochner.embeddings.feature_map import FeatureMap, phase_bank
 from bochner.inference.resampling import FeatureSums
 from bochner.inference.wild_bootstrap import SignFlips
-from bochner.instruments.effects import Attribution, attribute, signed_root
+from bochner.instruments.effects import attribute
 from bochner.instruments.maps import is_measured
 from bochner.instruments.sides import Pooled
 from bochner.results.sizes import Breakdown, ColumnEffects

@@ -54,8 +54,16 @@ def compare_rows(
 
 
 def compare_sums(sums: Sums, question: Question, seed: int, rng: np.random.Generator) -> Comparison:
-    """Test both nulls on sums from any source."""
-    return conclude(Hypotheses.of(sums, question, rng).tested(question, rng), question, seed, rng)
+    """Test both nulls on sums from any source. Of the allowances, they can have only offsets."""
+    tested = Hypotheses.of(sums, question, rng).tested(question, rng)
+    if not question.allow:
+        return conclude(tested, question, seed, rng)
+    moved, own = (
+        adjust_for_offsets(sums, tested.schemes.flipped, question.allow),
+        _own_generator(seed),
+    )
+    beyond = Hypotheses.of(moved, question, own).tested(question, own, tested.pvalues[0])
+    return conclude(tested, question, seed, rng, beyond)
 
 
 def adjust(problem: Problem, question: Question, rng: np.random.Generator) -> Problem:
@@ -100,7 +108,8 @@ def conclude(
     sums, null, pvalues = tested.sums, tested.schemes.flipped, (beyond or tested).pvalues
     verdict = verdict_of(*pvalues, question.alpha)
     instrument = beyond.sums.nuisance(InstrumentEffect) if beyond else None
-    maps = instrument.maps if instrument else {}
+    effect = instrument or (beyond.sums.nuisance(OffsetEffect) if beyond else None)
+    maps = effect.maps if effect else {}
     found, suspects = find(tested, question)
     factors = {each.columns[0]: each.change.size for each in found if each.kind is unit}
     if beyond:

@@ -176,7 +176,7 @@ def split(data: Any, source: str) -> Frame:
 
 
 def _has_keys(row: Any) -> bool:
-    return hasattr(row, "keys") or hasattr(row, "_asdict")
+    return callable(getattr(row, "keys", None)) or hasattr(row, "_asdict")
 
 
 def _split_arrow(data: Any) -> Frame:

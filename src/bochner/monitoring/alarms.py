@@ -18,10 +18,11 @@ from bochner.findings.kind import Change, Draft, FindingKind, Rejection, capital
 from bochner.findings.relations import change_in_relation, dependence
 from bochner.findings.selection import KINDS
 from bochner.monitoring.measures import Measure, Measuring, Reading
-from bochner.monitoring.pooled import evidence_of, pooled
+from bochner.monitoring.pooled import pooled, sum_period
 from bochner.monitoring.scores import PeriodScores, Ranks, Windows
 from bochner.results.periods import ROWS, Trace
 from bochner.sketches.periods import PeriodSketch
+from bochner.two_sample.question import Question
 from bochner.two_sample.sums import Sums
 
 # These choose what to say of a period that is already unusual, and move no p-value.
@@ -51,23 +52,26 @@ class Alarms:
 
     @classmethod
     def of(
-        cls, reference: PeriodSketch, new: PeriodSketch, dated: bool, noise: str = ""
+        cls,
+        reference: PeriodSketch,
+        new: PeriodSketch,
+        dated: bool,
+        watched: Callable[[Measure], bool] | None = None,
     ) -> "Alarms":
-        """Measure and score the periods. Given a kind of `noise`, only in what it cannot move."""
+        """Score the periods in all measures, or in those that are `watched`."""
         windows = Windows.of(reference.keys, new.keys, reference.clock.cycles * dated)
         measures, scores = [], []
         with np.errstate(all="ignore"):  # what has too few rows becomes NaN, and is not scored
-            for each in Measuring(reference, new) if len(new.keys) else ():
-                if not noise or noise in each.invariant_to:
-                    scores.append(windows.score(each))
-                    empty = each.value[:0]
-                    measures.append(replace(each, value=empty, variance=empty, rows=None))
+            for each in filter(watched, Measuring(reference, new) if len(new.keys) else ()):
+                scores.append(windows.score(each))
+                empty = each.value[:0]
+                measures.append(replace(each, value=empty, variance=empty, rows=None))
         return cls(reference, new, measures, scores, windows)
 
-    def ranks(self, period: int, noise: str, alpha: float) -> Ranks:
+    def ranks(self, period: int, question: Question) -> Ranks:
         own = np.array([each.new[period] for each in self.scores])
         baseline = [each.baseline[self.windows.window[period]] for each in self.scores]
-        return Ranks.of(self.measures, own, np.transpose(baseline), noise, alpha)
+        return Ranks.of(self.measures, own, np.transpose(baseline), question.noise, question.alpha)
 
     def findings(self, period: int, ranks: Ranks) -> tuple[list[Draft], Trace | None]:
         """Return the findings, the highest score first, and the number behind the first."""

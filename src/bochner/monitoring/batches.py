@@ -11,12 +11,12 @@ from bochner.data.columns import spell
 from bochner.data.files.formats import locate
 from bochner.data.frames import are_records
 from bochner.data.sources import is_path, is_table, table_part
-from bochner.embeddings.clock import UNDATED
-from bochner.embeddings.period_embeddings import without_embeddings
-from bochner.embeddings.periods import PeriodSketch
-from bochner.embeddings.sketch import Sketch
-from bochner.embeddings.sketching import Source, name_of, open_weighted, with_time
 from bochner.monitoring.rows import NO_ROWS, HeldRows, rows_of
+from bochner.sketches.clock import UNDATED
+from bochner.sketches.period_embeddings import without_embeddings
+from bochner.sketches.periods import PeriodSketch
+from bochner.sketches.sketch import Sketch
+from bochner.sketches.sketching import Source, name_of, open_weighted, with_time
 
 
 class New(NamedTuple):

@@ -8,14 +8,12 @@ import numpy as np
 
 from bochner._errors import InputError
 from bochner.comparison.tolerance import judge_closeness
-from bochner.embeddings.parts import MIN_ROWS
-from bochner.embeddings.period_sums import MOST_PAIRED
-from bochner.embeddings.periods import MAX_PERIODS, PeriodSketch
-from bochner.findings.columns import change_in_rows, row_count
+from bochner.findings.columns import change_in_rows, row_count, shift
 from bochner.findings.folding import Allowed
 from bochner.findings.kind import Draft
 from bochner.monitoring.alarms import Alarms, sides_of
-from bochner.monitoring.pooled import evidence_of, largest_change, pooled
+from bochner.monitoring.measures import Measure
+from bochner.monitoring.pooled import largest_change, pooled, sum_period
 from bochner.monitoring.rows import Adjusted
 from bochner.results.comparison import verdict_of
 from bochner.results.finding import Finding
@@ -24,9 +22,8 @@ from bochner.results.plain import Note
 from bochner.results.plot_data import PlotData
 from bochner.results.sizes import EffectSize
 from bochner.sketches.parts import MIN_ROWS
-from bochner.sketches.period_embeddings import without_embeddings
 from bochner.sketches.period_sums import MOST_PAIRED
-from bochner.sketches.periods import MAX_PERIODS, PeriodSketch, periods_under_one_map
+from bochner.sketches.periods import MAX_PERIODS, PeriodSketch
 from bochner.two_sample.question import Question
 
 MOST_RANKED = 1_000  # of the reference's periods: the latest
@@ -55,12 +52,10 @@ def rank_periods(
 ) -> PeriodComparisons:
     """`names` has those of the batches that were named or empty, by their periods' keys."""
     reference, new = adjusted.tested
-    clock, rng, alpha = reference.clock, np.random.default_rng(seed), question.alpha
-    alarms = Alarms.of(reference, new, dated)
-    beyond = adjusted.beyond and Alarms.of(*adjusted.beyond, dated, question.noise)
+    clock, rng = reference.clock, np.random.default_rng(seed)
+    alarms, beyond = Alarms.of(reference, new, dated), _beyond(adjusted, dated, question.noise)
     left, new_left = adjusted.left or adjusted.tested
-    whole_left = pooled(left)
-    whole, results = pooled(reference), {}
+    whole, whole_left, results = pooled(reference), pooled(left), {}
     settings = {"noise": question.noise, "alpha": float(question.alpha), "every": clock.every}
     settings |= {"reference_periods": len(reference.keys), "resampled": f"{clock.word}s"}
     settings |= question.settings
@@ -86,25 +81,23 @@ def rank_periods(
         )
 
     for i, key in enumerate(new.keys.tolist()):
-        ranks, period = alarms.ranks(i, question.noise, alpha), new.take([i])
+        ranks, period = alarms.ranks(i, question), new.take([i])
         pvalue, signal_pvalue = float(ranks.pvalues.min()), ranks.signal_pvalue
-        evidence, (drafts, trace) = (
-            evidence_of(reference, whole, period, ""),
-            alarms.findings(i, ranks),
+        drafts, trace = alarms.findings(i, ranks)
+        sums, maps = (
+            sum_period(reference, whole, period, ""),
+            adjusted.maps[i] if beyond else {},
         )
-        maps = adjusted.maps[i] if beyond else {}
         if beyond:
-            mapped, allowed = beyond.ranks(i, question.noise, alpha), Allowed(maps)
+            mapped, allowed = beyond.ranks(i, question), Allowed(maps)
             signal_pvalue = max(pvalue, mapped.signal_pvalue)
-            signs, own = beyond.findings(i, mapped) if signal_pvalue <= alpha else ([], None)
-            drafts, trace = (
-                allowed.beside(allowed.of_signal(signs, evidence, None), drafts),
-                own or trace,
+            more, own = (
+                beyond.findings(i, mapped) if signal_pvalue <= question.alpha else ([], None)
             )
-        values = (
-            evidence_of(left, whole_left, new_left.take([i]), "") if adjusted.left else evidence
-        )
-        close = judge_closeness(values, maps, question, rng)
+            drafts = allowed.beside(allowed.of_signal(more, sums, None), drafts)
+            trace = own or trace
+        values = adjusted.left and sum_period(left, whole_left, new_left.take([i]), "")
+        close = judge_closeness(values or sums, maps, question, rng)
         results[key] = replace(
             result(key, pvalue, signal_pvalue),
             findings=tuple(each.finding(sides_of(reference)) for each in drafts),
@@ -138,6 +131,17 @@ def rank_periods(
         n_reference=len(reference.keys),
         _notes=(*adjusted.notes, *_notes(reference, new, dated)),
     )
+
+
+def _beyond(adjusted: Adjusted, dated: bool, noise: str) -> Alarms | None:
+    """Score the mapped periods in what noise spares, but for the means that offsets have set."""
+
+    def is_signal(measure: Measure) -> bool:
+        own = (adjusted.maps[0][n].words for n in measure.columns if n in adjusted.maps[0])
+        fitted = measure.kind is shift and any("offset" in words for words in own)
+        return noise in measure.invariant_to and not fitted
+
+    return adjusted.beyond and Alarms.of(*adjusted.beyond, dated, is_signal)
 
 
 def _empty_periods(

@@ -17,15 +17,15 @@ from bochner.data.matching import match_columns, stack_shared
 from bochner.data.sources import SAMPLE_ROWS, is_dask
 from bochner.data.table import Table, find_all, spread_rows, stack
 from bochner.design.options import per_row
-from bochner.embeddings.batches import match_batch
-from bochner.embeddings.clock import Clock
-from bochner.embeddings.period_embeddings import without_embeddings
-from bochner.embeddings.period_sums import plan_periods
-from bochner.embeddings.periods import PeriodSketch
-from bochner.embeddings.sketching import open_source
 from bochner.embeddings.weights import ATTACHED
 from bochner.instruments.maps import Maps, by_column
 from bochner.results.plain import Note
+from bochner.sketches.batches import match_batch
+from bochner.sketches.clock import Clock
+from bochner.sketches.period_embeddings import without_embeddings
+from bochner.sketches.period_sums import plan_periods
+from bochner.sketches.periods import PeriodSketch
+from bochner.sketches.sketching import open_source
 from bochner.two_sample.question import Question
 
 NO_ROWS = "Periods are adjusted row by row, and a sketch keeps no rows. Pass the data itself."
@@ -146,6 +146,10 @@ def _sketched(rows: PeriodRows, like: Pair, engine: Engine, *, same_gaps: bool =
     plan = replace(plan, features=features, weight_column=ATTACHED, named=True)
     blank = without_embeddings(plan_periods(plan, Clock(_PERIOD, "period", True), sample))
     whole = open_source(table, "", None).sketch(blank, 0, engine, False)
+    # Kish's effective size makes too much of one heavy row in a rare cell. Rows of weight Σw³/Σw²
+    # give such a count the same ratio of its third cumulant to its second, and more variance.
+    first, second, third = (np.bincount(rows.period, rows.weight**power) for power in (1, 2, 3))
+    whole.sums["rows"][:, 2] = first * third / second
     parts = whole.take(slice(rows.n_reference)), whole.take(slice(rows.n_reference, None))
     kept = ["missing"] * same_gaps
     reference, new = (

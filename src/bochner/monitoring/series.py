@@ -20,11 +20,18 @@ from bochner.data.sources import table_part
 from bochner.data.table import Names, Table, as_names, find_all, pick
 from bochner.data.vectors import Vectors
 from bochner.design.options import keys_in
-from bochner.embeddings.clock import time_name
-from bochner.embeddings.period_embeddings import without_embeddings
-from bochner.embeddings.periods import PeriodSketch, n_before_strays, periods_under_one_map
-from bochner.embeddings.sketch import Sketch
-from bochner.embeddings.sketching import (
+from bochner.inference.null_distribution import MAX_RESAMPLES
+from bochner.instruments.maps import FITTED
+from bochner.monitoring.batches import named_batches, sketch_new
+from bochner.monitoring.ranking import MOST_RANKED, check_reference, rank_periods
+from bochner.monitoring.rows import NO_ROWS, Adjusted, HeldRows, rows_of
+from bochner.results.comparison import Comparison
+from bochner.results.comparisons import Comparisons
+from bochner.sketches.clock import time_name
+from bochner.sketches.period_embeddings import without_embeddings
+from bochner.sketches.periods import PeriodSketch, n_before_strays, periods_under_one_map
+from bochner.sketches.sketch import Sketch
+from bochner.sketches.sketching import (
     Source,
     check_like,
     name_of,
@@ -36,13 +43,6 @@ from bochner.embeddings.sketching import (
     with_time,
     with_weights,
 )
-from bochner.inference.null_distribution import MAX_RESAMPLES
-from bochner.instruments.maps import FITTED
-from bochner.monitoring.batches import named_batches, sketch_new
-from bochner.monitoring.ranking import MOST_RANKED, check_reference, rank_periods
-from bochner.monitoring.rows import NO_ROWS, Adjusted, HeldRows, rows_of
-from bochner.results.comparison import Comparison
-from bochner.results.comparisons import Comparisons
 from bochner.two_sample.question import Question
 
 Options = Mapping[str, Any]
