@@ -94,3 +94,13 @@ def test_other_allowances_need_the_rows():
     x = table(np.random.default_rng(0))
     with pytest.raises(bo.InputError, match=r"'gain' here: it needs the rows.* Only an offset"):
         compared(x, x, allow={"a": ["offset", "gain"]})
+
+
+def test_a_sketch_with_periods_takes_offsets_too():
+    rng = np.random.default_rng(0)
+    usual, new = bo.sketch(table(rng, 3000), every=100, rng=0), table(rng, 3000)
+    verdicts = [
+        bo.compare(usual, moved(rows), allow="offset", alpha=0.01, rng=0).verdict
+        for rows in (new, new.assign(c=-new.c))
+    ]
+    assert verdicts == ["noise_like", "signal_differs"]
