@@ -227,3 +227,11 @@ def test_the_error_of_a_map_is_no_signal_where_little_else_varies(design, share,
         return {"key": key, "v": x}, {"key": key, "v": 32 + gain * y}
 
     assert np.median(signal_pvalues(draw, 5, allow=words, **{design: "key"})) > 0.05
+
+
+def test_pairs_that_mostly_differ_by_just_the_offset_hold_the_level():
+    def draw(rng):
+        x = np.rint(10 * rng.gamma(2, size=200))
+        return x, x + 3 + rng.choice([-1, 0, 1], 200, p=[0.05, 0.9, 0.05])
+
+    assert_level(signal_pvalues(draw, 52, allow="offset", paired=True))

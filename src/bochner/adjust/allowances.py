@@ -29,9 +29,9 @@ from bochner.two_sample.question import Allow
 from bochner.two_sample.statistics import ALL_PHASES, JOINT_PHASES, LOW_PHASES, SHAPE, Statistic
 
 _LOG = "(log) "
-# Of the spread that a shift's error implies, which is about 2 sd for two equal samples of rows. So
-# this binds only where most values are tied, and keeps the error under 4/√n of the scale.
-_LEAST_SCALE = 0.25
+# In standard errors of a shift. One of them then turns the highest frequencies, which are about 4
+# for each unit of scale, by a quarter of a radian.
+_LEAST_SCALE = 16
 _ROUNDING = 1e-4  # of a column's spread: 1,000 times the rounding of a fit in single precision
 
 
@@ -118,8 +118,7 @@ class InstrumentEffect(Nuisance):
         """
         if name not in self.maps or (fit := self.maps[name].fit) is None:
             return own
-        of_one_bucket = fit.shift.standard_error * len(fit.shift.errors) ** 0.5
-        own = max(own, float(of_one_bucket) * _LEAST_SCALE)
+        own = max(own, min(fit.scale, _LEAST_SCALE * float(fit.shift.standard_error)))
         return fit.scale if self.maps[name].has_gain or own < _ROUNDING * fit.scale else own
 
     def correct(self, sums: Sequence[FeatureSums], problem: Problem) -> Sequence[FeatureSums]:
