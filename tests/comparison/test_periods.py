@@ -15,7 +15,7 @@ from bochner.embeddings.grid import Grid
 from bochner.findings.columns import shift
 from bochner.monitoring.measures import Measure
 from bochner.monitoring.scores import Windows
-from tests.level import assert_level, assert_rate
+from tests.level import assert_level
 
 START = pd.Timestamp("2024-01-01")  # a Monday
 
@@ -51,10 +51,10 @@ def references():
     return [bo.sketch(days(0, 35, 60, seed), time="date", rng=seed) for seed in range(1, 81)]
 
 
-def next_day(references, change=lambda day, _: day, first=35, n_rows=60, **options):
+def next_day(references, change=lambda day, _: day, first=35):
     rng = np.random.default_rng(0)
-    new = (change(days(first, 1, n_rows, seed), rng) for seed in range(1, 1 + len(references)))
-    return [bo.monitor(*each, **options)[0] for each in zip(references, new, strict=True)]
+    new = (change(days(first, 1, 60, seed), rng) for seed in range(1, 1 + len(references)))
+    return [bo.monitor(*each)[0] for each in zip(references, new, strict=True)]
 
 
 @pytest.mark.parametrize("first", [35, 40], ids=["Monday", "Saturday"])
@@ -76,14 +76,10 @@ def test_the_rate_is_for_one_day_and_needs_periods(reference):
     assert all(bo.monitor(days(0, 60), days(60, 7).groupby("date"), rng=0).alarms[5:])
 
 
-def test_a_larger_period_holds_the_level_in_all_but_its_rows(references):
-    results = next_day(references, n_rows=2_000, alpha=0.25)
-    assert {c.findings[0].kind for c in results} == {"rows"}
-    assert_rate([len(c.findings) > 1 for c in results], 0.25)
-
-
-def test_a_tiny_period_is_unusual_first_in_its_rows(reference):
-    result = bo.monitor(reference, days(84, 20, 15))
+@pytest.mark.parametrize("n_rows", [15, 10_000])
+def test_a_period_of_another_size_is_unusual_first_in_that(reference, n_rows):
+    """It is not exchangeable with the others, so its further findings have no exact level."""
+    result = bo.monitor(reference, days(84, 20, n_rows))
     assert [c.findings[0].kind for c in result] == ["rows"] * 20
     assert sum(len(c.findings) > 1 for c in result) <= 5
 

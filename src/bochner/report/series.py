@@ -124,6 +124,6 @@ def behind(each: PeriodComparison) -> Figure | None:
 
 
 def _name_periods(ax: Any, names: Sequence[str], most: int) -> None:
-    ticks = range(0, len(names), 1 + (len(names) - 1) // most)
+    ticks = range(0, len(names), 1 + max(len(names) - 1, 0) // most)
     shown = [label(names[i][-20:]) for i in ticks]
     ax.set_xticks(ticks, shown, rotation=30, ha="right", rotation_mode="anchor")
