@@ -109,7 +109,7 @@ def test_sketch_merge_compare_and_monitor(cli, files, tmp_path):
 
     cli("sketch", files[1], "-o", b)
     assert "--like" in cli("merge", a, b, "-o", both)[2]
-    assert "counted once" in cli("merge", a, a, "-o", both)[2]
+    assert "counted once" in cli("merge", a, a, "-o", tmp_path / "once")[2]
     assert bo.load(both).n_rows == 600
 
 

@@ -147,7 +147,8 @@ def _microaggregated(column: Column) -> NDArray[np.float64]:
     """Return the sorted values, with each that few rows share replaced by one that no row has.
 
     That is the point halfway between its group of `MIN_ROWS` neighbours and the next. Edges at such
-    points follow the quantiles and the unit, and have enough rows between them.
+    points follow the quantiles and the unit, and have enough rows between them. The two extremes are
+    rounded outwards, by about half the span of their groups, so that a cell begins where data ends.
     """
     values = np.sort(np.asarray(column, np.float64)[~is_missing(column)]).clip(-1e100, 1e100)
     distinct, counts = np.unique(values, return_counts=True)
@@ -160,6 +161,9 @@ def _microaggregated(column: Column) -> NDArray[np.float64]:
         last = own[ends.clip(max=len(values) - MIN_ROWS) - 1]
         halfway = (distinct[last] + distinct[(last + 1).clip(max=len(distinct) - 1)]) / 2
         others = np.where(counts[last] >= MIN_ROWS, distinct[last], halfway)
+        for end, sign in ((0, -1), (-1, 1)):
+            if span := abs(values[end] - others[end]):
+                others[end] = sign * rounded_up(sign * values[end], span / 2)
     return np.sort(np.where(counts[own] >= MIN_ROWS, values, others))
 
 
