@@ -45,7 +45,7 @@ def sum_rows(
 ) -> RowSums:
     """Sum a problem's features, and search with some `effort` for more of them.
 
-    A test of `only_signal` needs no MMD or checks.
+    A test of `only_signal` needs no MMD, notes or checks.
     """
     design, adjusted, buckets = problem.design, problem.adjusted, problem.assign(rng)
     encoding, kernels = adjusted.encoding, [] if only_signal else adjusted.fitted_kernels
@@ -64,11 +64,12 @@ def sum_rows(
         found += [screened.sums(adjusted, buckets, own, balanced=balanced)] if screened else []
         return found + missing_sums(problem, features, buckets, balanced=balanced)
 
+    measured = [table.select(encoding.names) for table in problem.tables.values()]
     steps: list[Callable[[], Any]] = [
         search.sums,
         partial(rank_sums, problem, encoding, buckets, own),
         partial(sum_features, balanced=False),
-        partial(note_on_order, [t.select(encoding.names) for t in problem.tables.values()], design),
+        lambda: [] if only_signal else note_on_order(measured, design),
         lambda: [] if only_signal else list(check_rows(problem, own.n_jobs)),
     ]
     found, ranks, shown, on_order, checks = run_together(steps, engine.n_jobs if is_short else 1)
