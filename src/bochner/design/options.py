@@ -108,7 +108,11 @@ class DesignOptions:
     ) -> tuple[Design, Labels | None]:
         """Pair rows by position or by key; or pair whole groups, if their rows are not."""
         sample, sizes = design.sample, np.bincount(design.sample).tolist()
-        keys = None if self.paired is True else _labels("paired", self.paired, whole, gaps=True)
+        keys = (
+            None
+            if self.paired is True
+            else _labels("paired", self.paired, whole, allow_missing=True)
+        )
         partner = positions_in(sample) if keys is None else keys.codes.astype(np.intp)
         partner = np.where(partner < 0, len(sample) + np.arange(len(sample)), partner)
         repeats = np.unique(partner * len(sizes) + sample, return_inverse=True, return_counts=True)
@@ -193,13 +197,13 @@ def _combined(columns: Sequence[Column]) -> Column:
 
 
 def _labels(
-    option: str, value: PerRow, tables: Mapping[str, Table], *, gaps: bool = False
+    option: str, value: PerRow, tables: Mapping[str, Table], *, allow_missing: bool = False
 ) -> Labels | None:
     if value is None:
         return None
     parts = [*map(as_written, per_row(option, value, tables))]
     for part, source in zip(parts, tables, strict=True):
-        if (part.codes < 0).any() and not gaps:
+        if (part.codes < 0).any() and not allow_missing:
             raise InputError(
                 f"{np.sum(part.codes < 0):,} row(s) of {source} have no entry in `{option}`, such "
                 f"as row {part.codes.argmin()} (from 0). Fill it in, or leave those rows out."

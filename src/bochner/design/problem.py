@@ -209,10 +209,10 @@ class Problem(Study):
         assert buckets.of_row is not None
         of_row, given = buckets.of_row, self.design.summing_weights()
         weights = np.ones(len(values)) if given is None else given
-        gaps = np.isnan(values).any(axis=2, keepdims=True)
+        missing = np.isnan(values).any(axis=2, keepdims=True)
         sums, absent = (
             {name: add_by(weights[:, None, None] * each, of_row)}
-            for each in (np.where(gaps, 0, values), gaps)
+            for each in (np.where(missing, 0, values), missing)
         )
         totals = None if given is None else add_by(np.c_[given, given**2], of_row)
         counts = np.bincount(of_row).astype(float)

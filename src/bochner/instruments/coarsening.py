@@ -28,16 +28,21 @@ def lattice_of(column: Floats) -> Lattice | None:
     Lattice(origin=1.5, step=0.25)
     """
     values = np.unique(column[np.isfinite(column)])
-    gaps = np.diff(values.astype(np.float64))
-    gaps = gaps[gaps > 4 * np.spacing(np.abs(values[1:]))]
-    if not len(gaps):
+    spacings = np.diff(values.astype(np.float64))
+    spacings = spacings[spacings > 4 * np.spacing(np.abs(values[1:]))]
+    if not len(spacings):
         return None
-    least, gaps = gaps[gaps < 1.2 * gaps.min()].mean(), gaps[spread_rows(len(gaps), 1000)]
-    gaps = gaps[gaps < max(1000 * least, np.median(gaps) * 2)]  # a far code tells nothing
+    least, spacings = (
+        spacings[spacings < 1.2 * spacings.min()].mean(),
+        spacings[spread_rows(len(spacings), 1000)],
+    )
+    spacings = spacings[
+        spacings < max(1000 * least, np.median(spacings) * 2)
+    ]  # a far code tells nothing
     for parts in range(1, 11):
-        counts = np.rint(gaps / least * parts)
-        step = gaps.sum() / counts.sum()
-        if np.abs(gaps - counts * step).max() <= _OFF_LATTICE * step:
+        counts = np.rint(spacings / least * parts)
+        step = spacings.sum() / counts.sum()
+        if np.abs(spacings - counts * step).max() <= _OFF_LATTICE * step:
             return Lattice(float(values[np.abs(values).argmin()]), float(step))
     return None
 

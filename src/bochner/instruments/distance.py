@@ -65,8 +65,8 @@ def between_levels(sides: Sides) -> BiasedDistance:
 
 
 def _of_cells(sides: Sides, features: Callable[[Floats], Floats]) -> BiasedDistance:
-    gaps = sides.difference(sides.a.mean(features), sides.b.mean(features))
-    sizes, errors, sds = np.abs(gaps.value), gaps.errors, gaps.standard_error
+    differences = sides.difference(sides.a.mean(features), sides.b.mean(features))
+    sizes, errors, sds = np.abs(differences.value), differences.errors, differences.standard_error
     error, freedom = np.sqrt(np.abs(errors.T @ errors).sum()), sides.clusters.degrees_of_freedom
     bias = np.sqrt(2 / np.pi) * sds[sizes < _IN_DOUBT * sds].sum()
     return BiasedDistance(Estimate.with_error(float(sizes.sum()), error, freedom), float(bias))

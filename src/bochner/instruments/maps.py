@@ -164,13 +164,13 @@ def _equally_deep(
     found = {name: _as_counts(name, *pair, allowed[name]) for name, pair in pairs.items()}
     own = {name for name in found if allowed[name] & FITTED}
     raw = [name for name, (_, steps) in found.items() if steps[0] == steps[1] and name not in own]
-    shared, alike = depth_ratio([pooled.sides(*found[name][0]) for name in raw]), {}
+    shared, thin = depth_ratio([pooled.sides(*found[name][0]) for name in raw]), {}
     for name, ((x, y), steps) in found.items():
         ratio = shared if name in raw else steps[0] / steps[1]
         ratio = depth_ratio([pooled.sides(x, y)]) if name in own else ratio
         unit = steps[0] / min(ratio, 1)
-        alike[name] = unit * thinned(x, ratio, rng), unit * thinned(y, 1 / ratio, rng)
-    return alike
+        thin[name] = unit * thinned(x, ratio, rng), unit * thinned(y, 1 / ratio, rng)
+    return thin
 
 
 def _as_counts(

@@ -120,7 +120,7 @@ def fit_phases(sides: Sides, family: Family = IDENTITY, *, shifted: bool = True)
     visited = []
     for _ in range(8):
         moments = _MomentResiduals.at(
-            sides, family, parameter + _SECANT[: 3 if family.half_width else 1], alike=True
+            sides, family, parameter + _SECANT[: 3 if family.half_width else 1], one_scale=True
         )
         slope = (moments.logs[-1] - moments.logs[len(moments.logs) // 2]) / np.ptp(_SECANT)
         design = np.column_stack([FREQUENCIES / moments.scales[0] * shifted, -slope.imag])
@@ -170,14 +170,14 @@ class _MomentResiduals(NamedTuple):
 
     @classmethod
     def at(
-        cls, sides: Sides, family: Family, parameters: Floats, *, alike: bool = False
+        cls, sides: Sides, family: Family, parameters: Floats, *, one_scale: bool = False
     ) -> "_MomentResiduals":
         """Frequencies suit the wider sample, or a map could hide a gap by making φ vanish."""
         a, b, move = sides.a, sides.b, family.move
         (center, spread), (own_center, own_spread) = a.center_and_spread, b.center_and_spread
         centers = move(own_center, parameters)
         spreads = 100 * (move(own_center + own_spread / 100, parameters) - centers)
-        scales = np.maximum(spread, spreads[:1] + 0 * spreads if alike else spreads)
+        scales = np.maximum(spread, spreads[:1] + 0 * spreads if one_scale else spreads)
         scales[scales == 0] = 1
         p = a.characteristic_function((a.values[:, None] - center) / scales, FREQUENCIES)
         q = b.characteristic_function(

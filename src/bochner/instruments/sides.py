@@ -139,11 +139,11 @@ class Pooled:
     @classmethod
     def of(cls, design: Design, buckets: Buckets, engine: Engine) -> "Pooled":
         weights = design.balanced()
-        alike = buckets.exchangeable and (design.paired or design.stratum is None)
+        exchangeable = buckets.exchangeable and (design.paired or design.stratum is None)
         flat = replace(
             buckets,
             stratum=0 * buckets.stratum,
-            exchangeable=alike,
+            exchangeable=exchangeable,
             clusters=buckets.bootstrap_cluster,
         )
         return cls(flat, None if weights is None or np.ptp(weights) < 1e-12 else weights, engine)
