@@ -24,11 +24,11 @@ def sides(x, y, weights=(None, None)):
     return Sides(*(Side.of(v, np.arange(len(v)), len(v), w, Engine("float64")) for v, w in each))
 
 
-def test_a_sides_waves_and_moments_match_the_plain_formulas(rng):
+def test_a_sides_characteristic_function_and_moments_match_the_plain_formulas(rng):
     x, weights, omega = rng.gamma(2, size=50), rng.uniform(1, 3, 50), np.array([0.3, 1.1])
     side = sides(x, x, (weights, None)).a
     waves, share = np.exp(1j * np.outer(x, omega)), weights / weights.sum()
-    found = side.waves(x[:, None], omega)
+    found = side.characteristic_function(x[:, None], omega)
     assert_allclose(found.value[0], share @ waves, atol=1e-6)
     assert_allclose(found.influence[:, 0], share[:, None] * (waves - share @ waves), atol=1e-6)
     mean, log_sd = side.moments()
