@@ -254,6 +254,25 @@ def tolerance(options):
     rates("as A, 5 χ²(4) columns", 2000, lambda r: r.chisquare(4, (2, 2000, 5)), 0.2, 200)
 
 
+def sketched(options):
+    """`allow="offset"` from a sketch and from rows: 500 rows of three columns, 200 repeats."""
+    header("B, beside offsets and noise", "from", "signal p ≤ 0.05", "signal p ≤ 0.25")
+    changes = {"as A": lambda y, _: y, "one column less skewed": less_skewed}
+    for name, change in changes.items():
+        found = []
+        for rng in generators(options, ("sketched", name), 200):
+            x, y = rng.exponential(size=(2, 500, 3))
+            y = np.add(change(y, rng), [0.5, 30, -4000]) + rng.laplace(0, 0.35, y.shape)
+            run = partial(bo.compare, y=y, allow="offset", n_resamples=199, n_jobs=1, rng=rng)
+            found.append([run(a).signal_pvalue for a in (bo.sketch(x, n_jobs=1, rng=rng), x)])
+        for source, pvalues in zip(("a sketch", "rows"), np.transpose(found), strict=True):
+            row(name, source, np.mean(pvalues <= 0.05), np.mean(pvalues <= 0.25))
+
+
+def less_skewed(y, rng):
+    return np.c_[y[:, :2], rng.gamma(4, 0.5, len(y))]
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bo.DataWarning)
-    main(level, level_large, power, other_noise, estimates, cells, tablets, tolerance)
+    main(level, level_large, power, sketched, other_noise, estimates, cells, tablets, tolerance)

@@ -199,6 +199,44 @@ def drifting(days, rng, noise=0.5):
     return days.assign(dose=days.dose + offsets + noise * rng.normal(size=len(days)))
 
 
+def higher(days, rng):
+    return days.assign(pressure=days.pressure + 3)
+
+
+def mirrored(days, rng):
+    return days.assign(dose=-days.dose)
+
+
+ADJUSTMENTS = {  # the options, the new days' mix, and the change that is to be found
+    "`strata`": ({"strata": "site"}, {"north": 0.75}, higher),
+    "`given`": ({"given": "age"}, {"older": 6}, higher),
+    "both": ({"strata": "site", "given": "age"}, {"north": 0.7, "older": 5}, higher),
+    "`allow`": ({"allow": {"dose": "offset"}}, {}, mirrored),
+    "all three": (
+        {"strata": "site", "given": "age", "allow": {"dose": "offset"}},
+        {"north": 0.7, "older": 5},
+        mirrored,
+    ),
+}
+
+
+def adjusted(options):
+    """`strata`, `given` and `allow`: 10 new days against each of 20 references of 60."""
+    header("options", "false alarms", "without the options", "with the change")
+    for name, (asked, mix, change) in ADJUSTMENTS.items():
+        found, covariates = [], [asked[each] for each in ("strata", "given") if each in asked]
+        for rng in generators(options, name, 20):
+            old, new = patients(rng, 0, 60, 300), patients(rng, 60, 10, 300, **mix)
+            changed = change(new, rng)
+            if "allow" in asked:
+                new, changed = drifting(new, rng), drifting(changed, rng)
+            runs = (new, asked), (new, {"exclude": covariates}), (changed, asked)
+            results = (bo.monitor(old, rows, time="date", rng=rng, **own) for rows, own in runs)
+            pvalue = "signal_pvalue" if "allow" in asked else "pvalue"
+            found.append([np.mean([getattr(c, pvalue) <= 0.05 for c in r]) for r in results])
+        row(name, *np.mean(found, axis=0))
+
+
 _STREAM = """
 import numpy as np, bochner as bo
 def days(rng=np.random.default_rng(0)):
@@ -229,4 +267,4 @@ def cost(options):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bo.DataWarning)
-    main(random_days, in_order, evidently, simulated, cost)
+    main(random_days, in_order, evidently, simulated, adjusted, cost)

@@ -52,6 +52,15 @@ def test_periods_show_a_change_that_the_mix_cancels():
     assert (("pressure",), "shift") not in first(plain)
 
 
+def test_a_broken_period_hides_no_change_in_another():
+    def broken(days, _):
+        last = days.date == days.date.max()
+        return days.assign(pressure=np.where(last, days.pressure + 8, days.pressure * 1000))
+
+    found = monitored(broken, 4, 20, given=["age", "site"])[3].findings[0]
+    assert (found.columns, found.size) == (("pressure",), pytest.approx(8, abs=2))
+
+
 def test_weights_show_a_category_that_the_mix_cancels():
     def as_before(days, rng):
         return days.assign(ward=days.ward.mask(rng.random(len(days)) < 0.26, "day"))
@@ -140,7 +149,11 @@ def test_a_sketch_of_periods_has_no_rows_to_adjust(option):
 
 @pytest.mark.parametrize(
     ("option", "why"),
-    [({"allow": "rounding"}, "coarsened"), ({"groups": "site"}, "ranked, not resampled")],
+    [
+        ({"allow": "rounding"}, "coarsened"),
+        ({"groups": "site"}, "ranked, not resampled"),
+        ({"strata": "site", "given": "site"}, "leave it out of `given`"),
+    ],
 )
 def test_what_has_no_meaning_for_periods_is_refused(option, why):
     with pytest.raises(bo.InputError, match=why):

@@ -1,12 +1,12 @@
 """`given`, `strata` and `allow` for many periods at once.
 
-Every step treats the reference's periods and the new ones alike, or sets all against one fixed
-target. So periods that were exchangeable stay so, however well or badly a model fits.
+Every step treats the reference's periods and the new ones alike, or sets all against the whole
+reference. So a model that fits badly does so in both, and their ranks allow for it.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,10 +112,16 @@ def residualiser(
     """
 
     def outcomes_in(table: Table) -> Outcomes:
-        """A column of two values is a category, whose shares the weights adjust."""
-        numbers = {n: np.asarray(table[n]) for n in table.names if is_measured(table, n)}
-        varied = [n for n, c in numbers.items() if len(np.unique(c[np.isfinite(c)])) > 2]
-        return Outcomes.of(table.select(varied))
+        """The fit sees values within the reference's range, lest a broken period spoil others.
+
+        A column of two values is a category, whose shares the weights adjust.
+        """
+        clipped = {}
+        for name in filter(partial(is_measured, table), table.names):
+            column = np.asarray(table[name])
+            if len(usual := np.unique(column[rows.in_reference & np.isfinite(column)])) > 2:
+                clipped[name] = column.clip(usual[0], usual[-1])
+        return replace(Outcomes.of(Table(clipped, len(table))), table=table)
 
     if not (rows.has_covariates and (outcomes := outcomes_in(rows.table)).scales):
         return lambda _: {}

@@ -204,10 +204,8 @@ def batches_in(
         return {str(path): path}
     if not keys:
         return {str(file): str(file) for file in locate(path)}
-    like, reading = (
-        reference if isinstance(reference, Sketch) else None,
-        _with_roles(shared, options, weights),
-    )
+    like = reference if isinstance(reference, Sketch) else None
+    reading = _with_roles(shared, options, weights)
     whole, _ = open_weighted(path, str(path), weights=None, like=like, **reading)
     return {part.name: Source(part.name, [part]) for part in whole.parts}
 
@@ -239,6 +237,8 @@ def _about_periods(
         )
     if strata is not None and not keys_in(strata):
         raise InputError("With periods, `strata` must name columns.")
+    if both := pick(keys_in(strata), question.given):
+        raise InputError(f"{both[0]!r} is in `strata`, so leave it out of `given`.")
     held = HeldRows(as_names(question.given), keys_in(strata))
     return question, held if held.given or held.strata or question.allow else None
 
