@@ -254,11 +254,16 @@ def tolerance(options):
     rates("as A, 5 χ²(4) columns", 2000, lambda r: r.chisquare(4, (2, 2000, 5)), 0.2, 200)
 
 
+SHAPES = {
+    "as A": lambda y, _: y,
+    "one column is normal": lambda y, rng: np.c_[y[:, :2], rng.normal(size=len(y))],
+}
+
+
 def sketched(options):
     """`allow="offset"` from a sketch and from rows: 500 rows of three columns, 200 repeats."""
     header("B, beside offsets and noise", "from", "signal p ≤ 0.05", "signal p ≤ 0.25")
-    changes = {"as A": lambda y, _: y, "one column less skewed": less_skewed}
-    for name, change in changes.items():
+    for name, change in SHAPES.items():
         found = []
         for rng in generators(options, ("sketched", name), 200):
             x, y = rng.exponential(size=(2, 500, 3))
@@ -267,10 +272,6 @@ def sketched(options):
             found.append([run(a).signal_pvalue for a in (bo.sketch(x, n_jobs=1, rng=rng), x)])
         for source, pvalues in zip(("a sketch", "rows"), np.transpose(found), strict=True):
             row(name, source, np.mean(pvalues <= 0.05), np.mean(pvalues <= 0.25))
-
-
-def less_skewed(y, rng):
-    return np.c_[y[:, :2], rng.gamma(4, 0.5, len(y))]
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def test_offsets_and_noise_hold_the_level_of_the_signal():
             n_resamples=199,
             rng=rng,
         )
-        for rng in map(np.random.default_rng, range(1, 55))
+        for rng in np.random.default_rng(0).spawn(60)
     ]
     assert_level([each.signal_pvalue for each in results])
     assert "no_difference" not in {each.verdict for each in results}
