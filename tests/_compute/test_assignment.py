@@ -7,15 +7,17 @@ from bochner._compute.engine import Engine
 from bochner.data.encoding import Encoding
 from bochner.data.sources import pool_samples
 from bochner.data.table import as_table, slice_pooled, stack
-from bochner.embeddings.summing import BucketedRows
-from bochner.inference.buckets import Buckets
+from bochner.embeddings.summing import GroupedRows
+from bochner.inference.random_groups import RandomGroups
 
 
 def test_every_arrangement_within_the_strata_is_equally_likely():
     rng = np.random.default_rng(0)
     stratum, movable = np.array([0, 1, 0, 1, 0, 0, 1]), np.arange(7) != 5
-    buckets = Buckets(np.array([0, 0, 0, 1, 1, 1, 1]), stratum, movable, exchangeable=True)
-    places = buckets.draw(20_000, rng).places
+    random_groups = RandomGroups(
+        np.array([0, 0, 0, 1, 1, 1, 1]), stratum, movable, exchangeable=True
+    )
+    places = random_groups.draw(20_000, rng).places
     assert_array_equal(places[0], np.arange(7))
     assert (np.sort(places) == np.arange(7)).all()
     assert (stratum[places] == stratum).all()
@@ -26,19 +28,19 @@ def test_every_arrangement_within_the_strata_is_equally_likely():
 
 
 @pytest.mark.parametrize("n", [30, 40_000])
-def test_dealt_rows_are_the_encoded_rows_in_order_of_their_buckets(n):
+def test_dealt_rows_are_the_encoded_rows_in_order_of_their_random_groups(n):
     rng = np.random.default_rng(1)
     a, c = rng.normal(size=n), rng.choice(["p", "q", None], n)
     a[::7] = np.nan
     table = as_table({"a": a, "b": rng.normal(size=n).astype(np.float32), "c": c}, "x")
-    encoding, buckets, weights = Encoding.fit([table]), rng.integers(9, size=n), rng.random(n)
-    rows = BucketedRows.of(table, buckets, 11, weights, encoding, Engine())
-    expected, order = encoding.transform(table), np.argsort(buckets, kind="stable")
+    encoding, random_groups, weights = Encoding.fit([table]), rng.integers(9, size=n), rng.random(n)
+    rows = GroupedRows.of(table, random_groups, 11, weights, encoding, Engine())
+    expected, order = encoding.transform(table), np.argsort(random_groups, kind="stable")
     expected[np.equal(c, None), 2:] = np.nan
     assert_array_equal(rows.x, expected[order])
     assert_array_equal(rows.weights, weights[order])
     assert_array_equal(rows.incomplete, np.isnan(expected[order]).any(axis=1))
-    assert_array_equal(rows.offsets, np.searchsorted(buckets[order], np.arange(12)))
+    assert_array_equal(rows.offsets, np.searchsorted(random_groups[order], np.arange(12)))
     filled = np.nan_to_num(expected)
     assert_allclose(rows.products(), np.einsum("i,ia,ib->ab", weights, filled, filled))
 

@@ -142,7 +142,7 @@ def test_flipping_gives_what_weighing_one_resample_at_a_time_gives(method, monke
     sides, (ks, (g,)) = sides_and_grams(method, weighting, rng)
     drawn = Flips.draw(weighting, 20, rng)
     fast = sides[0].flipped_hsic(sides[1], drawn)
-    signs = drawn.signs[:, drawn.bucket]
+    signs = drawn.signs[:, drawn.group]
     factors = [weighting.weight, *(signs * weighting.when_flipped)]
     assert_allclose(fast[:, :, 0], [[m @ (k * g) @ m / n**2 for k in ks] for m in factors])
     assert all(np.ptp(signs[:, unit == u], axis=1).max() == 0 for u in range(7))

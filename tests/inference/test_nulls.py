@@ -1,4 +1,4 @@
-"""The bucketed, linearised machinery against formulas on single rows."""
+"""The grouped, linearised machinery against formulas on single rows."""
 
 import numpy as np
 import pytest
@@ -13,9 +13,9 @@ from bochner.data.table import as_table
 from bochner.design.design import Design
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, all_pairs
 from bochner.embeddings.summary import Summary
-from bochner.inference.buckets import Buckets
 from bochner.inference.estimate import phase_contrast
 from bochner.inference.permutation import Permutations
+from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.kernels import Gaussian, Linear
@@ -37,46 +37,46 @@ def test_column_sums_match_their_twin():
 
 
 @pytest.mark.parametrize("device", [None, "cpu"])
-def test_summaries_are_sums_over_buckets(device):
+def test_summaries_are_sums_over_random_groups(device):
     rng = np.random.default_rng(1)
     table = as_table(
         {"a": rng.normal(size=200), "b": rng.random(200), "c": rng.choice(["p", "q"], 200)}, "t"
     )
-    encoding, buckets = Encoding.fit([table]), rng.integers(5, size=200)
+    encoding, random_groups = Encoding.fit([table]), rng.integers(5, size=200)
     bank = rng.normal(size=(2, 7, 4))
     features = FeatureMap(encoding, {"bank": bank}, columns=True, pairs=all_pairs(encoding))
-    summary = features.summarize(table, buckets, 6, Engine("float64", device=device))
-    x = encoding.transform(table)[buckets == 3]
+    summary = features.summarize(table, random_groups, 6, Engine("float64", device=device))
+    x = encoding.transform(table)[random_groups == 3]
     assert_allclose(summary.sums["bank"][3], np.exp(1j * bank @ x.T).sum(axis=2))
     assert_allclose(
         summary.sums["axes"][3], np.exp(1j * x[..., None] * AXIS_FREQUENCIES).sum(axis=0)
     )
     assert_allclose(summary.sums["pairs"][3, 0, 1], np.exp(0.5j * (x[:, 0] - x[:, 1])).sum())
     assert_allclose(summary.sums["levels"][3, 0], x[:, 2:].sum(axis=0))
-    assert summary.counts.tolist() == np.bincount(buckets, minlength=6).tolist()
+    assert summary.counts.tolist() == np.bincount(random_groups, minlength=6).tolist()
 
 
 @pytest.mark.parametrize("device", [None, "cpu"])
 @pytest.mark.parametrize("kernels", [[Gaussian(0.5), Gaussian(2.0)], [Linear()]])
-@pytest.mark.parametrize("n_buckets", [2100, 800, 50])
-def test_relabelled_mmd_matches_recomputing_it(kernels, device, n_buckets):
+@pytest.mark.parametrize("n_random_groups", [2100, 800, 50])
+def test_relabelled_mmd_matches_recomputing_it(kernels, device, n_random_groups):
     rng = np.random.default_rng(2)
-    rows, signs = rng.normal(size=(2100, 2)), rng.choice(np.int8([-1, 1, 1]), (3, n_buckets))
-    of_row = rng.permutation(2100) % n_buckets
-    fast, slack = relabelled_mmd2(rows, kernels, signs, of_row, Engine(device=device))
+    rows, signs = rng.normal(size=(2100, 2)), rng.choice(np.int8([-1, 1, 1]), (3, n_random_groups))
+    of_row = rng.permutation(2100) % n_random_groups
+    fast, tie_tolerance = relabelled_mmd2(rows, kernels, signs, of_row, Engine(device=device))
     weights = [np.where(s > 0, 1 / np.sum(s > 0), -1 / np.sum(s < 0)) for s in signs[:, of_row]]
     slow = np.array([[w @ gram @ w for w in weights] for gram in (k(rows) for k in kernels)]).T
-    assert (np.abs(fast - slow) < slack).all()
-    assert (slack < 0.01 * slow.mean(axis=0)).all()
+    assert (np.abs(fast - slow) < tie_tolerance).all()
+    assert (tie_tolerance < 0.01 * slow.mean(axis=0)).all()
 
 
 def test_the_observed_resample_is_the_all_pairs_mean_of_sines():
     rng = np.random.default_rng(3)
     x, y, omega = rng.exponential(size=30), rng.normal(size=45), np.array([0.5, 1.0, 2.0])
     a, b = (Summary(np.ones(len(s)), {"f": np.exp(1j * s[:, None, None] * omega)}) for s in (x, y))
-    sums, buckets = [FeatureSums(None, [a, b])], plain_design(30, 45).each_unit()
+    sums, random_groups = [FeatureSums(None, [a, b])], plain_design(30, 45).each_unit()
     truth = np.sin(np.subtract.outer(x, y)[..., None] * omega).mean(axis=(0, 1))
-    for kind in (buckets, Buckets.of_sketches(30, 45)):
+    for kind in (random_groups, RandomGroups.of_sketches(30, 45)):
         for each in (null(sums, kind, kind.draw(9, rng)) for null in (SignFlips, Permutations)):
             found = each.draws(each.influence(phase_contrast(*each.means("f", [0]))))
             assert_allclose(found[0, 0], truth, atol=1e-6)
@@ -86,8 +86,8 @@ def test_sign_flips_of_equal_samples_are_those_of_paired_differences():
     rng = np.random.default_rng(3)
     x, y = rng.exponential(size=(2, 40, 1, 3))
     sums = [FeatureSums(None, [Summary(np.ones(40), {"f": each}) for each in (x, 3 * y)])]
-    buckets = plain_design(40, 40).each_unit()
-    null = SignFlips(sums, buckets, draw := buckets.draw(20, rng))
+    random_groups = plain_design(40, 40).each_unit()
+    null = SignFlips(sums, random_groups, draw := random_groups.draw(20, rng))
     z = (x - 3 * y)[:, 0]
     flipped, moments = draw.signs[:, :40] @ z, z.T @ z
     moments += 0.05 * np.linalg.eigvalsh(moments)[-1] * np.eye(3)
@@ -98,9 +98,11 @@ def test_sign_flips_of_equal_samples_are_those_of_paired_differences():
 def test_an_interval_has_no_more_degrees_of_freedom_than_clusters():
     """Two strata, with 1 row beside 9 and 9 beside 1, give only two independent contrasts."""
     rng, sample = np.random.default_rng(9), np.repeat([0, 1], 10)
-    buckets = Design(sample, np.arange(20), np.repeat([0, 1, 0, 1], [1, 9, 9, 1])).each_unit()
+    random_groups = Design(sample, np.arange(20), np.repeat([0, 1, 0, 1], [1, 9, 9, 1])).each_unit()
     sums = Summary(np.ones(20), {"f": rng.normal(size=(20, 1, 1_000))})
-    gaps = SignFlips([FeatureSums(None, [sums])], buckets, buckets.draw(1, rng)).difference("f", 0)
+    gaps = SignFlips(
+        [FeatureSums(None, [sums])], random_groups, random_groups.draw(1, rng)
+    ).difference("f", 0)
     assert_rate(gaps.excludes_zero())
 
 
@@ -125,10 +127,10 @@ def test_sums_with_gaps_and_weights_use_every_row_that_they_can():
 def test_each_group_against_the_rest_is_its_two_sample_contrast():
     rng = np.random.default_rng(8)
     sample, x = np.repeat(range(4), [5, 9, 7, 20]), rng.normal(size=(41, 1, 2))
-    buckets = Design(sample, np.arange(41)).each_unit()
+    random_groups = Design(sample, np.arange(41)).each_unit()
     sums = [FeatureSums(None, [Summary(np.ones(41), {"f": x})])]
-    draw = buckets.draw(3, rng)
-    null = Permutations(sums, buckets, draw)
+    draw = random_groups.draw(3, rng)
+    null = Permutations(sums, random_groups, draw)
     p, q = null.means("f", [0])
     slow = [
         x[labels == g].mean(axis=0) - x[labels != g].mean(axis=0)
@@ -138,8 +140,8 @@ def test_each_group_against_the_rest_is_its_two_sample_contrast():
     assert_allclose(null.draws(null.influence(p - q)), slow, atol=1e-5)
 
 
-def labels_drawn(buckets, n_resamples, seed):
-    return buckets.sample[buckets.draw(n_resamples, np.random.default_rng(seed)).places]
+def labels_drawn(random_groups, n_resamples, seed):
+    return random_groups.sample[random_groups.draw(n_resamples, np.random.default_rng(seed)).places]
 
 
 def test_splits_are_uniform():
@@ -150,9 +152,9 @@ def test_splits_are_uniform():
 
 
 @pytest.mark.parametrize("k", [3001, 40, 900_000])
-def test_only_equal_buckets_change_sides(k):
-    buckets = plain_design(5003, k).assign(np.random.default_rng(5))
-    sizes, labels = np.bincount(buckets.of_row), labels_drawn(buckets, 50, 5)
+def test_only_equal_random_groups_change_sides(k):
+    random_groups = plain_design(5003, k).assign(np.random.default_rng(5))
+    sizes, labels = np.bincount(random_groups.of_row), labels_drawn(random_groups, 50, 5)
     assert len(set(sizes[(labels != labels[0]).any(axis=0)])) == 1
     assert set(labels @ sizes) == {k}
 

@@ -178,8 +178,8 @@ def test_pooling_is_the_obvious_loop():
     rows = np.random.default_rng(0).poisson([0.01, 1, 4, 12], (50, 4))
     for counts, places in zip(rows.T, pooling(rows[..., None]).T, strict=True):
         runs, run = [], []
-        for bucket in range(50):
-            if counts[run := [*run, bucket]].sum() >= 10:
+        for group in range(50):
+            if counts[run := [*run, group]].sum() >= 10:
                 runs, run = [*runs, run], []
         ends = [each[-1] for each in runs for _ in each]
         assert places.tolist() == ends + (ends[-1:] or [-1]) * len(run)

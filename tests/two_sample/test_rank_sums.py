@@ -20,22 +20,22 @@ def test_rank_sums_are_those_of_comparing_every_pair_of_rows(monkeypatch, at_onc
     site, weight = rng.integers(3, size=120), rng.uniform(0.5, 2, 120)
     options = DesignOptions(strata=(site[:50], site[50:]), weights=(weight[:50], weight[50:]))
     samples = Problem.of_samples({"a": x[:50], "b": x[50:]}, options)
-    buckets, weight = samples.design.assign(rng), samples.design.summing_weights()
-    (found,) = ranks.rank_sums(samples, samples.encoding, buckets, Engine()).parts
+    random_groups, weight = samples.design.assign(rng), samples.design.summing_weights()
+    (found,) = ranks.rank_sums(samples, samples.encoding, random_groups, Engine()).parts
 
-    def in_buckets(values):
-        return np.bincount(buckets.of_row, weight * np.nan_to_num(values))
+    def in_groups(values):
+        return np.bincount(random_groups.of_row, weight * np.nan_to_num(values))
 
     for j, column in enumerate(x.T):
         others = (site[:, None] == site) * np.isfinite(column) * weight
         midranks = np.sum(others * np.nan_to_num(1 + np.sign(column[:, None] - column)) / 2, axis=1)
-        assert_allclose(found.sums["ranks"][:, j, 0], in_buckets(midranks / others.sum(axis=1)))
-        assert_allclose(found.absent["ranks"][:, j, 0], in_buckets(np.isnan(column)))
+        assert_allclose(found.sums["ranks"][:, j, 0], in_groups(midranks / others.sum(axis=1)))
+        assert_allclose(found.absent["ranks"][:, j, 0], in_groups(np.isnan(column)))
         equal = (column[:, None] == column).sum(axis=1).clip(1)
         logs = np.log(equal) / np.log(equal.max() + 1)
-        assert_allclose(found.sums["repeats"][:, j, 0], in_buckets(logs))
+        assert_allclose(found.sums["repeats"][:, j, 0], in_groups(logs))
         commonest = (column == column[equal.argmax()]) * (equal.max() >= 5)
-        assert_allclose(found.sums["common"][:, j, 0], in_buckets(commonest))
+        assert_allclose(found.sums["common"][:, j, 0], in_groups(commonest))
 
 
 def test_a_grid_counts_each_cell_as_a_mask_would(monkeypatch):

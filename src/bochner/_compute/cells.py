@@ -104,14 +104,16 @@ def add_moments(
 
 
 @compiled
-def add_kinds(sums: Any, buckets: Any, weights: Any, kinds: Any, features: Any, extra: Any) -> None:
-    """Add weighted features to `sums` (columns, buckets, m). A cell has those of its kind.
+def add_kinds(
+    sums: Any, random_groups: Any, weights: Any, kinds: Any, features: Any, extra: Any
+) -> None:
+    """Add weighted features to `sums` (columns, random groups, m). A cell has those of its kind.
 
     They are a row of `features`, and a 1 at the place that `extra` gives.
     """
     for j in range(len(kinds)):
-        for i in range(len(buckets)):
-            kind, own = np.uintp(kinds[j, i]), sums[j, np.uintp(buckets[i])]
+        for i in range(len(random_groups)):
+            kind, own = np.uintp(kinds[j, i]), sums[j, np.uintp(random_groups[i])]
             weight = weights[i] if len(weights) else 1.0
             for k in range(features.shape[1]):
                 own[k] += weight * features[kind, k]

@@ -17,8 +17,8 @@ from bochner._errors import listing
 from bochner.data.columns import Column, Labels
 from bochner.design.problem import Nuisance, Numbers, Problem
 from bochner.embeddings.feature_map import FeatureMap
-from bochner.inference.buckets import Buckets
 from bochner.inference.estimate import Estimate
+from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums, Scheme
 from bochner.instruments.correction import MappedRows, with_fit_errors
 from bochner.instruments.maps import ColumnMap, by_column, fit_maps
@@ -39,9 +39,9 @@ def adjust_for_instrument(
     problem: Problem, allow: Allow, engine: Engine, rng: np.random.Generator
 ) -> Problem:
     """Return the problem in which B has been mapped onto A, as far as `allow` lets it be."""
-    (a, b), design, buckets = problem.tables.values(), problem.design, problem.assign(rng)
+    (a, b), design, random_groups = problem.tables.values(), problem.design, problem.assign(rng)
     words = {name: w for name, w in by_column(allow, a).items() if name in problem.encoding.numeric}
-    pooled = Pooled.of(design, buckets, engine)
+    pooled = Pooled.of(design, random_groups, engine)
     maps, residuals = _with_earlier_effects(problem, fit_maps(a, b, words, pooled, rng), pooled)
     positions = problem.by_table(problem.positions)[1]
     averaged = problem.residualise(dict(_averaged(maps)))
@@ -49,11 +49,11 @@ def adjust_for_instrument(
     if any(each.fit for each in maps.values()):
         # The rows are tested as the fit saw them: weights balance the strata.
         design = design if design.paired else replace(design, weight=pooled.weights)
-        buckets = pooled.buckets
+        random_groups = pooled.random_groups
     return replace(
         problem.with_columns(dict(sorted(_tested(maps)))),
         design=design,
-        buckets=buckets,
+        random_groups=random_groups,
         residuals=residuals,
         nuisances=(*problem.nuisances, effect),
     )
@@ -132,12 +132,12 @@ class InstrumentEffect(Nuisance):
         )
         return [with_fit_errors(each, b, self.maps) for each in sums]
 
-    def more_sums(self, problem: Problem, buckets: Buckets) -> list[FeatureSums]:
+    def more_sums(self, problem: Problem, random_groups: RandomGroups) -> list[FeatureSums]:
         if not (names := [name for name in problem.encoding.numeric if name in self.averaged]):
             return []
         values = np.stack([np.c_[self.averaged[n], self.averaged[_LOG + n]] for n in names], 1)
         features = FeatureMap(problem.encoding.select(names))
-        return [problem.summarize_values("averages", values, features, buckets)]
+        return [problem.summarize_values("averages", values, features, random_groups)]
 
     def restrict(self, statistics: Sequence[Statistic]) -> Sequence[Statistic]:
         """Keep each statistic off the columns whose fit would spoil it."""

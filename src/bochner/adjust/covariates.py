@@ -20,7 +20,7 @@ from bochner.data.table import Table, stack
 from bochner.design.design import Design
 from bochner.design.problem import Nuisance, Numbers, Problem
 from bochner.embeddings.feature_map import FeatureMap
-from bochner.inference.buckets import Buckets
+from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.regression.covariates import Covariates, leading
 from bochner.regression.crossfit import Regression, regress
@@ -105,7 +105,7 @@ class CovariateEffect(Nuisance):
         fitted = self.regression.predict(outcomes.imputed(self.regression))
         return {**columns, **outcomes.residuals(fitted - fitted.mean(axis=0), self.kept)}
 
-    def more_sums(self, problem: Problem, buckets: Buckets) -> list[FeatureSums]:
+    def more_sums(self, problem: Problem, random_groups: RandomGroups) -> list[FeatureSums]:
         """Counts alone gain nothing from a prediction, so the levels' residuals are summed too."""
         encoding = problem.adjusted.encoding
         own = {
@@ -116,7 +116,9 @@ class CovariateEffect(Nuisance):
         values = np.zeros((len(problem.positions), len(encoding.levels), width))
         for j, each in own.items():
             values[:, j, : each.shape[1]] = each
-        return [problem.summarize_values("level residuals", values, FeatureMap(encoding), buckets)]
+        return [
+            problem.summarize_values("level residuals", values, FeatureMap(encoding), random_groups)
+        ]
 
 
 @dataclass(frozen=True, eq=False)

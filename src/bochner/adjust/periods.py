@@ -18,7 +18,7 @@ from bochner.adjust.covariates import LEADING, Outcomes, hinges
 from bochner.data.table import Table, spread_rows
 from bochner.design.design import Design
 from bochner.design.problem import Numbers
-from bochner.inference.buckets import split_by
+from bochner.inference.random_groups import split_by
 from bochner.instruments.maps import FEWEST_ROWS, Allowance, Maps, fit_maps, is_measured
 from bochner.instruments.sides import Pooled
 from bochner.regression.covariates import Covariates, leading, takes_many_values
@@ -26,7 +26,7 @@ from bochner.regression.crossfit import regress
 from bochner.two_sample.question import Question
 
 _TARGET_ROWS = 2_000  # of the reference, onto which every period is mapped; a bound on time
-_BUCKETS = 64  # for a map's errors: far more than the five phases that it is fitted to
+_RANDOM_GROUPS = 64  # for a map's errors: far more than the five phases that it is fitted to
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +160,7 @@ def map_periods(
     for own in rows.by_period:
         b, sample = table.take(own), np.repeat([0, 1], [len(target), len(own)])
         design = Design(sample, np.arange(len(sample)), weight=rows.weight[np.append(target, own)])
-        pooled = Pooled.of(design, design.assign(rng, most=_BUCKETS), question.engine)
+        pooled = Pooled.of(design, design.assign(rng, most=_RANDOM_GROUPS), question.engine)
         enough = {n: words for n, words in allowed.items() if _can_be_mapped(n, words, a, b)}
         errors = {}
         for name, each in fit_maps(a, b, enough, pooled, rng).items():

@@ -50,11 +50,11 @@ def _from_rows(rows: Problem, engine: Engine, seed: int) -> Breakdown:
     rng, encoding, (a, b) = np.random.default_rng(seed), rows.encoding, rows.tables.values()
     pooled = Pooled.of(rows.design, rows.design.assign(rng, most=512), engine)
     features = FeatureMap(encoding, {"phase": phase_bank(encoding, rng)[_BANKS]})
-    features = features.for_gaps_in([a, b], rng)
+    features = features.for_missing_in([a, b], rng)
 
     def summed(second: Table) -> FeatureSums:
         both = replace(rows, tables=dict(zip(rows.tables, (a, second), strict=True)))
-        return both.summarize(features, pooled.buckets, engine, balanced=True)
+        return both.summarize(features, pooled.random_groups, engine, balanced=True)
 
     with serial_blas():
         columns = {n: (np.asarray(a[n]), np.asarray(b[n])) for n in encoding.numeric}
@@ -74,7 +74,9 @@ def _from_rows(rows: Problem, engine: Engine, seed: int) -> Breakdown:
     stages.append(
         _difference_left(gained, {}, {name: each.variance for name, each in found.items()})
     )
-    null = SignFlips([raw], pooled.buckets, replace(pooled.buckets, paired=False).draw(1, rng))
+    null = SignFlips(
+        [raw], pooled.random_groups, replace(pooled.random_groups, paired=False).draw(1, rng)
+    )
     return Breakdown(
         _shares(stages, null, rng),
         {name: each.effects for name, each in found.items()},

@@ -15,10 +15,10 @@ from bochner.data.table import Table
 from bochner.design.design import MIN_UNITS
 from bochner.design.notes import note_on_order
 from bochner.design.problem import Problem
-from bochner.embeddings.feature_map import FeatureMap, all_pairs, phase_bank, summarize_gaps
+from bochner.embeddings.feature_map import FeatureMap, all_pairs, count_missing, phase_bank
 from bochner.embeddings.summary import Summary, ratio
 from bochner.findings.checks import check_rows
-from bochner.inference.buckets import Buckets
+from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.results.plain import Note
 from bochner.sketches.planning import EMPTY
@@ -47,7 +47,7 @@ def sum_rows(
 
     A test of `only_signal` needs no MMD, notes or checks.
     """
-    design, adjusted, buckets = problem.design, problem.adjusted, problem.assign(rng)
+    design, adjusted, random_groups = problem.design, problem.adjusted, problem.assign(rng)
     encoding, kernels = adjusted.encoding, [] if only_signal else adjusted.fitted_kernels
     exact = suits_exact(problem) and not only_signal
     banks = {} if only_signal else {"mmd": mmd_bank(adjusted, kernels, exact, rng)}
@@ -56,32 +56,36 @@ def sum_rows(
     # A long table keeps every thread busy in each step. A short one takes the steps side by side.
     is_short = len(design.sample) * encoding.width <= _SHORT
     own = replace(engine, n_jobs=1) if is_short else engine
-    search = FeatureSearch(adjusted, buckets, effort, own, rng)
+    search = FeatureSearch(adjusted, random_groups, effort, own, rng)
     screened = _screen_pairs(features, search)
 
     def sum_features(balanced: bool) -> list[FeatureSums]:
-        found = [adjusted.summarize(features, buckets, own, balanced=balanced)]
-        found += [screened.sums(adjusted, buckets, own, balanced=balanced)] if screened else []
-        return found + missing_sums(problem, features, buckets, balanced=balanced)
+        found = [adjusted.summarize(features, random_groups, own, balanced=balanced)]
+        found += (
+            [screened.sums(adjusted, random_groups, own, balanced=balanced)] if screened else []
+        )
+        return found + missing_sums(problem, features, random_groups, balanced=balanced)
 
     measured = [table.select(encoding.names) for table in problem.tables.values()]
     steps: list[Callable[[], Any]] = [
         search.sums,
-        partial(rank_sums, problem, encoding, buckets, own),
+        partial(rank_sums, problem, encoding, random_groups, own),
         partial(sum_features, balanced=False),
         lambda: [] if only_signal else note_on_order(measured, design),
         lambda: [] if only_signal else list(check_rows(problem, own.n_jobs)),
     ]
     found, ranks, shown, on_order, checks = run_together(steps, engine.n_jobs if is_short else 1)
-    values = with_exact_mmd(shown[0], adjusted, kernels, buckets, engine) if exact else shown[0]
-    more = [each for fit in problem.nuisances for each in fit.more_sums(problem, buckets)]
-    stratified = buckets.stratum.any() and not design.paired
+    values = (
+        with_exact_mmd(shown[0], adjusted, kernels, random_groups, engine) if exact else shown[0]
+    )
+    more = [each for fit in problem.nuisances for each in fit.more_sums(problem, random_groups)]
+    stratified = random_groups.stratum.any() and not design.paired
     return RowSums(
         names=tuple(problem.tables),
-        buckets=buckets,
+        random_groups=random_groups,
         sources=[*problem.correct([values, *shown[1:], ranks, *found]), *more],
         shown=sum_features(balanced=True) if stratified else shown,
-        gap_columns=problem.shared_columns,
+        missing_columns=problem.shared_columns,
         left_out={**problem.left_out, **_unused(problem)},
         n_dropped=problem.n_dropped,
         checks=checks,
@@ -93,7 +97,9 @@ def sum_rows(
         has_covariates=problem.covariates is not None,
         beside=problem.beside,
         rows=problem,
-        differences=_differences(problem, buckets, effort, engine, rng) if design.paired else None,
+        differences=_differences(problem, random_groups, effort, engine, rng)
+        if design.paired
+        else None,
     )
 
 
@@ -103,7 +109,7 @@ def column_features(problem: Problem, rng: np.random.Generator, **banks: np.ndar
     features = FeatureMap(encoding, {"phase": phase_bank(encoding, rng), **banks}, True, tails=True)
     if encoding.width <= _ALL_PAIRS_WIDTH:
         features = replace(features, pairs=all_pairs(encoding))
-    return features.for_gaps_in(list(problem.tables.values()), rng)
+    return features.for_missing_in(list(problem.tables.values()), rng)
 
 
 def _unused(problem: Problem) -> dict[str, str]:
@@ -117,7 +123,7 @@ def _unused(problem: Problem) -> dict[str, str]:
 
 
 def missing_sums(
-    problem: Problem, features: FeatureMap, buckets: Buckets, *, balanced: bool = False
+    problem: Problem, features: FeatureMap, random_groups: RandomGroups, *, balanced: bool = False
 ) -> list[FeatureSums]:
     """Count the missing cells, if there are any."""
     shared = problem.shared_columns
@@ -125,14 +131,18 @@ def missing_sums(
         return []
     tables = [table.select(shared) for table in problem.whole.values()]
     kept = map(Table.take, tables, problem.by_table(problem.positions))
-    parts = zip(kept, problem.bucketed(buckets, balanced=balanced), strict=True)
-    return [FeatureSums(features, [summarize_gaps(table, *places) for table, places in parts])]
+    parts = zip(kept, problem.grouped(random_groups, balanced=balanced), strict=True)
+    return [FeatureSums(features, [count_missing(table, *places) for table, places in parts])]
 
 
 def _differences(
-    problem: Problem, buckets: Buckets, effort: int, engine: Engine, rng: np.random.Generator
+    problem: Problem,
+    random_groups: RandomGroups,
+    effort: int,
+    engine: Engine,
+    rng: np.random.Generator,
 ) -> tuple[Problem, list[FeatureSums]]:
-    differences, pairs = differences_in(problem, buckets, rng)
+    differences, pairs = differences_in(problem, random_groups, rng)
     values = differences.summarize(column_features(differences, rng), pairs, engine)
     ranks = rank_sums(differences, differences.encoding, pairs, engine)
     found = FeatureSearch(differences, pairs, effort, engine, rng).sums(only_signal=True)
@@ -152,9 +162,9 @@ class _Screened:
         return Note(text, "screened_pairs")
 
     def sums(
-        self, problem: Problem, buckets: Buckets, engine: Engine, *, balanced: bool
+        self, problem: Problem, random_groups: RandomGroups, engine: Engine, *, balanced: bool
     ) -> FeatureSums:
-        whole = problem.summarize(self.features, buckets, engine, balanced=balanced)
+        whole = problem.summarize(self.features, random_groups, engine, balanced=balanced)
         tested = self.split.held_out(whole, "axes", "pairs")
         return replace(tested, parts=[*map(_with_products, tested.parts, whole.parts)])
 

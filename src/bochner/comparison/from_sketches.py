@@ -13,7 +13,7 @@ from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.levels import bins_of
 from bochner.embeddings.summary import Summary, ratio
 from bochner.findings.checks import check_sketched, respelt
-from bochner.inference.buckets import Buckets
+from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.results.plain import Note
 from bochner.sketches.parts import MIN_ROWS
@@ -23,7 +23,7 @@ from bochner.two_sample.counts import level_counts
 from bochner.two_sample.differences import MIN_ALL_PAIRS
 from bochner.two_sample.sums import Sums
 
-_ALIKE = 1.25  # the ratio up to which buckets count as equally full
+_ALIKE = 1.25  # the ratio up to which random groups count as equally full
 
 
 def sum_sketches(a: Sketch, b: Sketch, names: tuple[str, str], rng: np.random.Generator) -> Sums:
@@ -31,8 +31,9 @@ def sum_sketches(a: Sketch, b: Sketch, names: tuple[str, str], rng: np.random.Ge
     a, b = under_one_map(a, b)
     own, other = ({k: s for k, s in each._by_stratum.items() if s.values.n_rows} for each in (a, b))
     pairs = [under_one_map(own[key], other[key]) for key in sorted(own.keys() & other.keys())]
-    for side, (sketch, name) in enumerate(zip((a, b), names, strict=True)):
+    for sketch, name in zip((a, b), names, strict=True):
         check_rows(sketch, name)
+    for side, name in enumerate(names):
         if (n_rows := sum(pair[side].values.n_rows for pair in pairs)) < MIN_ALL_PAIRS:
             raise InputError(
                 f"Only {n_rows} row(s) of {name} are in strata that the other has too."
@@ -61,8 +62,8 @@ def sum_sketches(a: Sketch, b: Sketch, names: tuple[str, str], rng: np.random.Ge
 def _of_stratum(
     a: Sketch, b: Sketch, names: tuple[str, str], may_match: bool, rng: np.random.Generator
 ) -> Sums:
-    if size := may_match and _bucket_size_to_match(a, b):
-        a, b = _with_buckets_of(size, a), _with_buckets_of(size, b)
+    if size := may_match and _group_size_to_match(a, b):
+        a, b = _with_groups_of(size, a), _with_groups_of(size, b)
     values = FeatureSums(a.features, [_in_rows(s.values, s) for s in (a, b)], totals_rng=rng)
     checks = list(check_sketched([a.left_out, b.left_out], names[0]))
     lost = {name for check in checks if check.kind == "lost_column" for name in check.columns}
@@ -74,12 +75,12 @@ def _of_stratum(
         checks += respelt(name, _levels_in(a, b, name), _levels_in(b, a, name))
     return Sums(
         names=names,
-        buckets=Buckets.of_sketches(
+        random_groups=RandomGroups.of_sketches(
             *(len(part.counts) for part in values.parts), matched=bool(size)
         ),
         sources=sources,
         shown=sources,
-        gap_columns=(*a.columns, *a.aside),
+        missing_columns=(*a.columns, *a.aside),
         left_out={**a.left_out, **b.left_out},
         n_dropped=(a.n_dropped, b.n_dropped),
         checks=checks,
@@ -89,10 +90,10 @@ def _of_stratum(
     )
 
 
-def _bucket_size_to_match(*sketches: Sketch) -> float:
-    """Return the rows in a bucket of the smaller sketch, if saving has made those the fuller.
+def _group_size_to_match(*sketches: Sketch) -> float:
+    """Return the rows in a random group of the smaller sketch, if saving has made those the fuller.
 
-    A wild bootstrap of its few buckets would have little power. With the other's pooled to the same
+    A wild bootstrap of its few groups would have little power. With the other's pooled to the same
     size, permutations suffice. See the section `small` of benchmarks/sketches.py.
     """
     small, large = sorted((each.values for each in sketches), key=lambda each: each.n_rows)
@@ -102,7 +103,7 @@ def _bucket_size_to_match(*sketches: Sketch) -> float:
     return float(own.mean()) if pooled and unweighted and other.mean() < _ALIKE * own.mean() else 0
 
 
-def _with_buckets_of(size: float, sketch: Sketch) -> Sketch:
+def _with_groups_of(size: float, sketch: Sketch) -> Sketch:
     counts = sketch.values.counts
     if _ALIKE * counts.sum() > size * np.count_nonzero(counts):
         return sketch
@@ -112,7 +113,7 @@ def _with_buckets_of(size: float, sketch: Sketch) -> Sketch:
 
 
 def _in_rows(summary: Summary, sketch: Sketch) -> Summary:
-    """Keep the buckets that have values, and give the weights a mean of 1."""
+    """Keep the random groups that have values, and give the weights a mean of 1."""
     if summary.weights is not None:
         summary = summary.scaled(summary.n_rows / summary.weight.sum())
     return summary.only(sketch.values.counts > 0)

@@ -27,7 +27,7 @@ from bochner.data.vectors import Vectors
 from bochner.design.notes import note_on_resolution
 from bochner.design.options import DesignOptions, PerRow, is_name, keys_in, per_row, positions_in
 from bochner.design.problem import Problem
-from bochner.inference.buckets import split_by
+from bochner.inference.random_groups import split_by
 from bochner.results.comparison import Comparison, verdict_of
 from bochner.results.groups import GroupComparisons, OnDemand, Standing
 from bochner.results.plain import Note

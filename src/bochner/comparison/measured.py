@@ -46,7 +46,7 @@ def measure(
                 share = amount / (sd.value or 1)
             else:
                 tolerance = amount * sd
-        if values.sides.n_buckets:
+        if values.sides.n_random_groups:
             yield name, values, tolerance
         if gaps := reader.gaps(name):
             yield name, Measured("missing", gaps), Estimate.with_error(share, 0.0)
@@ -75,7 +75,7 @@ class _Rows:
     ) -> None:
         assert evidence.rows is not None
         self.tables, self.names = [*evidence.rows.tables.values()], evidence.rows.columns
-        self.pooled = Pooled.of(evidence.rows.design, evidence.buckets, question.engine)
+        self.pooled = Pooled.of(evidence.rows.design, evidence.random_groups, question.engine)
         self.adjusted, self.rng = maps, rng
 
     def values(self, name: str) -> Measured:
@@ -132,7 +132,7 @@ class _Sketched:
         evidence = self.evidence
         if not any(source.has("missing") for source in evidence.shown):
             return np.zeros(2)
-        j = evidence.gap_columns.index(name)
+        j = evidence.missing_columns.index(name)
         return np.array(
             [part.mean("missing", [j])[0, 0] for part in evidence.source("missing").parts]
         )

@@ -132,13 +132,13 @@ def _values(
     banks = {name: bank[:, :_FREQUENCIES] for name, bank in features.banks.items()}
     few = len(features.pairs) * min(len(model.n_rows), _BATCH) <= _PAIRS
     features = replace(features, banks=banks, pairs=features.pairs[: None if few else 0])
-    buckets = problem.design.assign(rng, width=model.encoding.width, most=512)
+    random_groups = problem.design.assign(rng, width=model.encoding.width, most=512)
     sources = [
-        problem.adjusted.summarize(features, buckets, question.engine),
-        rank_sums(problem, model.encoding, buckets, question.engine),
-        *missing_sums(problem, features, buckets),
+        problem.adjusted.summarize(features, random_groups, question.engine),
+        rank_sums(problem, model.encoding, random_groups, question.engine),
+        *missing_sums(problem, features, random_groups),
     ]
-    nulls = Schemes.of(sources, buckets, buckets.draw(question.n_resamples, rng))
+    nulls = Schemes.of(sources, random_groups, random_groups.draw(question.n_resamples, rng))
     tests = nulls.one_signal(each for each in TABLE if each.role != "none")
     return {test.statistic: test.distribution() for test in tests}
 

@@ -43,7 +43,7 @@ def compare_rows(
     if not question.allow:
         sums = sum_rows(problem, engine, rng, effort=_effort(problem, question))
         return compare_sums(sums, question, seed, rng)
-    problem = replace(problem, buckets=problem.assign(rng))
+    problem = replace(problem, random_groups=problem.assign(rng))
     mapped = adjust_for_instrument(problem, question.allow, engine, own)
     effort = _effort(mapped, question)
     sums = sum_rows(problem, engine, rng, effort=effort)

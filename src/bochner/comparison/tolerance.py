@@ -106,7 +106,7 @@ def _rows_needed(judged: Sequence[_Judged], sums: Sums) -> str:
     if times >= _MOST_TIMES:
         return "It lies too near the tolerance to be settled."
     n, k = (number(ceil(times * part.n_rows), 2) for part in sums.sources[0].parts)
-    if sums.buckets.paired and n == k:
+    if sums.random_groups.paired and n == k:
         return f"About {n} pairs would settle it."
     return f"About {n} and {k} rows would settle it."
 

@@ -279,8 +279,8 @@ def _statistics(
     terms = np.zeros((flips.signs.shape[1], len(i)))
     for rows in spans(len(a), 2_048):
         own = a[rows, i] * b[rows, j] * (weight[rows, None] * c[rows])[:, k]
-        buckets, places = np.unique(flips.bucket[rows], return_inverse=True)
-        terms[buckets] += add_by(own, places)
+        random_groups, places = np.unique(flips.group[rows], return_inverse=True)
+        terms[random_groups] += add_by(own, places)
     sums = terms.sum(axis=0)
     carried = weighting.when_permuted(np.sum(a**2, axis=1), np.sum(b**2, axis=1)) ** 2
     factors = (a, i, carried), (b, j, carried), (c, k, weight**2 / np.mean(weight**2))

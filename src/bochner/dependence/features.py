@@ -14,8 +14,8 @@ from bochner._compute.fourier import fourier_rows
 from bochner._compute.threads import ordered_map
 from bochner.dependence.variables import Variable, paired_rungs
 from bochner.design.weighting import Flips, Weighting
-from bochner.inference.buckets import split_by
 from bochner.inference.cyclic_shifts import Order, Shifts
+from bochner.inference.random_groups import split_by
 
 # Conventions that trade power for time, which grows with the product of two variables' features.
 # The level holds with any number.
@@ -110,11 +110,11 @@ class CenteredFeatures:
 
     def flipped_hsic(self, other: "CenteredFeatures", flips: Flips) -> Floats:
         factors = np.stack([flips.weighting.weight, flips.weighting.when_flipped])
-        members = split_by(np.arange(self.n_rows), flips.bucket)
+        members = split_by(np.arange(self.n_rows), flips.group)
         longest = max(map(len, members))
 
         def add_up(some: slice) -> Floats:
-            """Do a few buckets as one stack, filled to one length with rows of weight 0."""
+            """Do a few random groups as one stack, filled to one length with rows of weight 0."""
             rows = np.full((some.stop - some.start, longest), -1)
             for row, own in zip(rows, members[some], strict=True):
                 row[: len(own)] = own

@@ -142,7 +142,7 @@ class CenteredGrams:
             return np.moveaxis(np.array(each), -1, 0)
 
         def work(some: slice) -> Floats:
-            return forms(flips.signs[some][:, flips.bucket] * flips.weighting.when_flipped)
+            return forms(flips.signs[some][:, flips.group] * flips.weighting.when_flipped)
 
         draws = ordered_map(work, spans(len(flips.signs), _RESAMPLES_AT_ONCE), self.n_jobs)
         return np.concatenate([forms(flips.weighting.weight[None]), *draws]) / self.n_rows**2

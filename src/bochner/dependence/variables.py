@@ -18,7 +18,7 @@ from bochner.design.notes import note_on_order
 from bochner.design.options import DesignOptions
 from bochner.design.study import Study, fit_encoding
 from bochner.design.weighting import Weighting
-from bochner.inference.buckets import split_by
+from bochner.inference.random_groups import split_by
 from bochner.kernels import (
     Gaussian,
     Kernel,

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from scipy.special import gammaln
 
 from bochner._arrays import Codes
-from bochner.inference.buckets import FEWEST, Buckets
+from bochner.inference.random_groups import FEWEST, RandomGroups
 
 MIN_UNITS = 4  # with 3 + 3 groups, no permutation test can give a p-value under 0.1
 # Conventions. benchmarks/designs.py measures level and power under them.
-_BUCKETS = 1024  # in all samples together
+_RANDOM_GROUPS = 1024  # in all samples together
 _ALIKE = 1.25  # the ratio of mean sizes up to which two samples' groups count as exchangeable
 
 
@@ -116,7 +116,7 @@ class Design:
         return weight * mantel_haenszel(np.bincount(cell, weight).reshape(-1, 2)).ravel()[cell]
 
     def summing_weights(self) -> NDArray[np.float64] | None:
-        """Return the rows' weights in their buckets: balanced, if a bucket can mix strata."""
+        """Return the rows' weights in their random groups: balanced, if a group can mix strata."""
         plain_pairs = self.partner is not None and self.weight is None
         mixing = (self.paired and not plain_pairs) or not self.is_nested
         return self.balanced() if mixing else self.weight
@@ -128,11 +128,11 @@ class Design:
         return strata is None or np.array_equal(self._of_units(strata)[self.unit], strata)
 
     def assign(
-        self, rng: np.random.Generator, *, width: int = 1, most: int = 2 * _BUCKETS
-    ) -> Buckets:
-        """Assign units to buckets at random, so that resamples no longer multiply the rows.
+        self, rng: np.random.Generator, *, width: int = 1, most: int = 2 * _RANDOM_GROUPS
+    ) -> RandomGroups:
+        """Assign units to random groups at random, so that resamples no longer multiply the rows.
 
-        A wide table gets fewer buckets, since each holds sums for every column.
+        A wide table gets fewer groups, since each holds sums for every column.
         """
         most = min(most, max(2**17 // width, 256))
         if self.paired:
@@ -141,23 +141,23 @@ class Design:
             return self._assign_equally(most, rng)
         return self._assign_in_proportion(most, rng)
 
-    def each_unit(self) -> Buckets:
-        """Give each unit a bucket of its own."""
+    def each_unit(self) -> RandomGroups:
+        """Give each unit a random group of its own."""
         if self.paired:
             return self._of_pairs(np.arange(self.n_units[0]))
         return self._assign_in_proportion(4 * len(self.unit), np.random.default_rng(0))
 
-    def _of_pairs(self, of_pair: Codes) -> Buckets:
-        """Return two buckets, one in each sample, for each set of pairs."""
+    def _of_pairs(self, of_pair: Codes) -> RandomGroups:
+        """Return two random groups, one in each sample, for each set of pairs."""
         sample, pairs = np.divmod(np.arange(2 * (n := of_pair.max() + 1)), n)
-        return Buckets(
+        return RandomGroups(
             sample, pairs, sample >= 0, True, of_pair[self._strata] + n * self.sample, True
         )
 
-    def _assign_equally(self, most: int, rng: np.random.Generator) -> Buckets:
-        """Buckets of equally many units can be permuted exactly. What is left over stays put."""
+    def _assign_equally(self, most: int, rng: np.random.Generator) -> RandomGroups:
+        """Groups of equally many units can be permuted exactly. What is left over stays put."""
         counts, samples = self.n_units, self._of_units(self.sample)
-        size = min(-(-sum(counts) // min(_BUCKETS, most)), max(1, min(counts) // FEWEST))
+        size = min(-(-sum(counts) // min(_RANDOM_GROUPS, most)), max(1, min(counts) // FEWEST))
         of_unit, owners, movable = np.empty(len(samples), np.int32), list[int](), []
         for j, count in enumerate(counts):
             full = min(count // size, most)
@@ -168,12 +168,12 @@ class Design:
             owners += [j] * (full + spare)
             movable += [True] * full + [False] * spare
         sample = np.array(owners)
-        return Buckets(
+        return RandomGroups(
             sample, 0 * sample, np.array(movable), self._units_are_alike, of_unit[self.unit]
         )
 
-    def _assign_in_proportion(self, most: int, rng: np.random.Generator) -> Buckets:
-        """Each sample and stratum gets its share of buckets, whose sizes differ as in a sketch."""
+    def _assign_in_proportion(self, most: int, rng: np.random.Generator) -> RandomGroups:
+        """Each sample and stratum gets its share of groups, whose sizes differ as in a sketch."""
         samples = self._of_units(self.sample)
         strata = self._of_units(self._strata) * self.is_nested
         stride = int(strata.max()) + 1
@@ -186,7 +186,7 @@ class Design:
         sample, stratum = np.divmod(np.repeat(cells, sizes), stride)
         exchangeable = len(sample) == len(cell) and self.weight is None and self.is_nested
         exchangeable &= self._units_are_alike
-        return Buckets(sample, stratum, sample >= 0, exchangeable, of_unit[self.unit])
+        return RandomGroups(sample, stratum, sample >= 0, exchangeable, of_unit[self.unit])
 
     def pair_rows(self, rng: np.random.Generator) -> tuple[Codes, Codes, "Design"]:
         """Return rows of two samples that go together, and the design of those pairs.

@@ -14,7 +14,7 @@ from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.data.table import Names, Table, as_names, as_table, index_type, pick
 from bochner.design.design import MIN_UNITS, Design
 from bochner.embeddings.weights import check_weights
-from bochner.inference.buckets import split_by
+from bochner.inference.random_groups import split_by
 
 PerRow: TypeAlias = Any
 """The name of a column; or a value for each row, as one array for each table.

@@ -18,7 +18,7 @@ from bochner.design.options import DesignOptions
 from bochner.design.study import Study, fit_encoding
 from bochner.embeddings.feature_map import FeatureMap, fill_from_column
 from bochner.embeddings.summary import Summary
-from bochner.inference.buckets import Buckets
+from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.kernels import Gaussian, Kernel, octave_ladder
 
@@ -52,7 +52,7 @@ class Nuisance:
         """Return the sums of a problem's features with the errors of this fit put into them."""
         return sums
 
-    def more_sums(self, problem: "Problem", buckets: Buckets) -> list[FeatureSums]:
+    def more_sums(self, problem: "Problem", random_groups: RandomGroups) -> list[FeatureSums]:
         """Return the sums of any features that this fit adds."""
         return []
 
@@ -75,7 +75,7 @@ class Problem(Study):
         The columns to show beside example rows, with all rows that each table came with.
     residuals, nuisances
         The columns that adjustments have changed, and what those have fitted, in order.
-    buckets
+    random groups
         The resampling groups, once a fit has been made in them.
     """
 
@@ -84,7 +84,7 @@ class Problem(Study):
     beside: tuple[Table, ...] = ()
     residuals: Numbers = field(default_factory=dict)
     nuisances: tuple[Nuisance, ...] = ()
-    buckets: Buckets | None = None
+    random_groups: RandomGroups | None = None
 
     @property
     def adjusted(self) -> "Problem":
@@ -134,7 +134,7 @@ class Problem(Study):
             covariates=None if self.covariates is None else self.covariates.take(keep),
             residuals={name: column[keep] for name, column in self.residuals.items()},
             nuisances=(),
-            buckets=None,
+            random_groups=None,
         )
 
     @property
@@ -143,8 +143,8 @@ class Problem(Study):
         fitted = {name for each in self.nuisances for name in each.fitted_columns}
         return [name for name in self.columns if name not in fitted]
 
-    def assign(self, rng: np.random.Generator) -> Buckets:
-        return self.buckets or self.design.assign(rng, width=self.adjusted.encoding.width)
+    def assign(self, rng: np.random.Generator) -> RandomGroups:
+        return self.random_groups or self.design.assign(rng, width=self.adjusted.encoding.width)
 
     def column(self, name: str) -> Column:
         """Return a column with the rows of all samples."""
@@ -195,19 +195,30 @@ class Problem(Study):
         return [Gaussian(bandwidth) for bandwidth in octave_ladder(some)]
 
     def summarize(
-        self, features: FeatureMap, buckets: Buckets, engine: Engine, *, balanced: bool = False
+        self,
+        features: FeatureMap,
+        random_groups: RandomGroups,
+        engine: Engine,
+        *,
+        balanced: bool = False,
     ) -> FeatureSums:
         """Sum the features. For descriptions, weights can be `balanced` over the strata."""
-        parts = zip(self.tables.values(), self.bucketed(buckets, balanced=balanced), strict=True)
+        parts = zip(
+            self.tables.values(), self.grouped(random_groups, balanced=balanced), strict=True
+        )
         sums = [features.summarize(table, codes, n, engine, w) for table, (codes, n, w) in parts]
         return FeatureSums(features, sums)
 
     def summarize_values(
-        self, name: str, values: NDArray[np.float64], features: FeatureMap, buckets: Buckets
+        self,
+        name: str,
+        values: NDArray[np.float64],
+        features: FeatureMap,
+        random_groups: RandomGroups,
     ) -> FeatureSums:
         """Sum features that are given for each row, as (rows, blocks, m). NaN is no value."""
-        assert buckets.of_row is not None
-        of_row, given = buckets.of_row, self.design.summing_weights()
+        assert random_groups.of_row is not None
+        of_row, given = random_groups.of_row, self.design.summing_weights()
         weights = np.ones(len(values)) if given is None else given
         missing = np.isnan(values).any(axis=2, keepdims=True)
         sums, absent = (
@@ -218,14 +229,16 @@ class Problem(Study):
         counts = np.bincount(of_row).astype(float)
         return FeatureSums(features, [Summary(counts, sums, {}, absent, totals)])
 
-    def bucketed(
-        self, buckets: Buckets, *, balanced: bool = False
+    def grouped(
+        self, random_groups: RandomGroups, *, balanced: bool = False
     ) -> Iterator[tuple[Codes, int, Any]]:
-        """Yield each table's buckets, numbered from 0, how many it has, and its rows' weights."""
-        assert buckets.of_row is not None
+        """Yield each table's groups, numbered from 0, how many it has, and its rows' weights."""
+        assert random_groups.of_row is not None
         weights = self.design.balanced() if balanced else self.design.summing_weights()
-        counts = np.bincount(buckets.sample * (len(self.tables) > 1)).tolist()
-        for j, (codes, n) in enumerate(zip(self.by_table(buckets.of_row), counts, strict=True)):
+        counts = np.bincount(random_groups.sample * (len(self.tables) > 1)).tolist()
+        for j, (codes, n) in enumerate(
+            zip(self.by_table(random_groups.of_row), counts, strict=True)
+        ):
             yield codes - sum(counts[:j]), n, None if weights is None else self.by_table(weights)[j]
 
     def copy_of(self, most: int) -> "Problem":

@@ -9,9 +9,9 @@ import numpy as np
 from bochner._arrays import Codes, Floats
 from bochner._random import random_signs
 from bochner.design.design import Design, renumber
-from bochner.inference.buckets import FEWEST
+from bochner.inference.random_groups import FEWEST
 
-_BUCKETS = 256  # each holds a matrix of x's features by y's, so this bounds the memory
+_RANDOM_GROUPS = 256  # each holds a matrix of x's features by y's, so this bounds the memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,20 +118,20 @@ class Weighting:
 
 @dataclass(frozen=True, eq=False)
 class Flips:
-    """A wild bootstrap: each row's bucket, and each bucket's sign in each resample.
+    """A wild bootstrap: each row's random group, and each group's sign in each resample.
 
     The weighted cross-covariance of centred features is a sum with one term for each unit. If x and
     y are independent in the population, those terms have mean 0, however the rows were selected.
     """
 
     weighting: Weighting
-    bucket: Codes
+    group: Codes
     signs: Codes
 
     @classmethod
     def draw(cls, weighting: Weighting, n_resamples: int, rng: np.random.Generator) -> "Flips":
         design = replace(weighting.design, unit=weighting.bootstrap_cluster, stratum=None)
-        buckets = design.assign(rng, most=_BUCKETS)
-        assert buckets.of_row is not None
-        signs = random_signs(len(buckets.sample), n_resamples, rng)
-        return cls(weighting, buckets.of_row, signs[1:])
+        random_groups = design.assign(rng, most=_RANDOM_GROUPS)
+        assert random_groups.of_row is not None
+        signs = random_signs(len(random_groups.sample), n_resamples, rng)
+        return cls(weighting, random_groups.of_row, signs[1:])

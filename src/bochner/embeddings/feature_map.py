@@ -18,7 +18,7 @@ from bochner.data.table import Table
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.levels import named
 from bochner.embeddings.summary import Summary
-from bochner.embeddings.summing import BucketedRows
+from bochner.embeddings.summing import GroupedRows
 from bochner.kernels import Gaussian, RadialKernel
 
 # All frequencies below are in radians for each standardised unit.
@@ -48,7 +48,7 @@ class FeatureMap:
     pairs
         Pairs of encoded columns, by position, whose joint characteristic function is "pairs".
     tails
-        Whether far values are counted in each bucket, and not only in all.
+        Whether far values are counted in each random group, and not only in all.
     grids
         For a sketch, the cells in which each numeric column's "values of" it are counted.
     on_rows
@@ -66,12 +66,12 @@ class FeatureMap:
     def summarize(
         self,
         table: Table,
-        buckets: NDArray[np.integer],
-        n_buckets: int,
+        random_groups: NDArray[np.integer],
+        n_random_groups: int,
         engine: Engine,
         weights: NDArray[np.float64] | None = None,
     ) -> Summary:
-        """Sum each feature over the rows that have its columns. Row i goes to `buckets[i]`."""
+        """Sum each feature in the rows' `random_groups`, over those that have its columns."""
         n_chunks = max(1, round(len(table) / max(2048, _CHUNK_CELLS // self.encoding.width)))
         step = max(1, -(-len(table) // n_chunks))
         chunks = [slice(start, start + step) for start in range(0, max(len(table), 1), step)]
@@ -79,12 +79,12 @@ class FeatureMap:
 
         def work(rows: slice) -> Summary:
             own = None if weights is None else weights[rows]
-            dealt = table.take(rows), buckets[rows], n_buckets, own
-            return self._sum(BucketedRows.of(*dealt, self.encoding, inner))
+            assigned = table.take(rows), random_groups[rows], n_random_groups, own
+            return self._sum(GroupedRows.of(*assigned, self.encoding, inner))
 
         return reduce(Summary.absorb, ordered_map(work, chunks, engine.n_jobs))
 
-    def _sum(self, rows: BucketedRows) -> Summary:
+    def _sum(self, rows: GroupedRows) -> Summary:
         x, d, totals = rows.x, len(self.encoding.numeric), {}
         weights = np.ones(len(x)) if rows.weights is None else rows.weights
         found: dict[str, Any] = dict(rows.bank_sums(self.banks))
@@ -132,7 +132,7 @@ class FeatureMap:
         }
         return replace(self.naming(other.encoding.levels), grids=grids)
 
-    def for_gaps_in(self, tables: Sequence[Table], rng: np.random.Generator) -> "FeatureMap":
+    def for_missing_in(self, tables: Sequence[Table], rng: np.random.Generator) -> "FeatureMap":
         """Confine each frequency of the banks to columns that enough rows have together.
 
         Nothing can be put in a missing cell's place without changing the phases, so a frequency
@@ -193,17 +193,17 @@ def all_pairs(encoding: Encoding) -> NDArray[np.intp]:
     return np.argwhere(np.triu(owners[:, None] != owners))
 
 
-def summarize_gaps(
+def count_missing(
     table: Table,
-    buckets: NDArray[np.integer],
-    n_buckets: int,
+    random_groups: NDArray[np.integer],
+    n_random_groups: int,
     weights: NDArray[np.float64] | None = None,
 ) -> Summary:
-    """Count the "missing" cells of each column in each bucket."""
+    """Count the "missing" cells of each column in each random group."""
 
     def count(rows: Any, power: int = 1) -> NDArray[np.float64]:
         own = None if weights is None else weights[rows] ** power
-        return np.bincount(buckets[rows], own, n_buckets).astype(np.float64)
+        return np.bincount(random_groups[rows], own, n_random_groups).astype(np.float64)
 
     gaps = np.stack([count(np.flatnonzero(is_missing(c))) for c in table.columns.values()], axis=1)
     sums = None if weights is None else np.c_[count(slice(None)), count(slice(None), 2)]

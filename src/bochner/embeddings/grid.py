@@ -64,25 +64,25 @@ class Grid:
     def with_tails(self, center: float, scale: float) -> "Grid":
         """Add edges at ever greater distances from the bulk, which quantiles do not reach."""
         far = center + scale * np.append(-_FAR, _FAR)
-        far = far[np.abs(far[:, None] - self.edges).min(axis=1) > 4 * self.slack(far)]
+        far = far[np.abs(far[:, None] - self.edges).min(axis=1) > 4 * self.tie_tolerance(far)]
         return replace(self, edges=np.union1d(self.edges, far))
 
     def perturbed(self, which: NDArray[np.bool_]) -> "Grid":
         """Move some edges up, by a thirtieth of a cell or so, so that they show no row's value."""
         widths = np.diff(self.edges, prepend=-np.inf, append=np.inf)
         room = np.nan_to_num(np.minimum(widths[:-1], widths[1:]), posinf=self.spread)
-        moved = rounded_up(self.edges, np.maximum(room / 32, 4 * self.slack(self.edges)))
+        moved = rounded_up(self.edges, np.maximum(room / 32, 4 * self.tie_tolerance(self.edges)))
         moved = np.minimum(moved, self.edges + room / 2)
         return replace(self, edges=np.where(which, moved, self.edges))
 
-    def slack(self, values: Floats) -> Floats:
+    def tie_tolerance(self, values: Floats) -> Floats:
         """Return how far two values may differ and be one: as 0.1 does in single precision."""
         return tie_tolerance.py_func(values, self.size, self.spread)
 
     @cached_property
     def bounds(self) -> Floats:
         """Where each cell ends and the next begins."""
-        return (self.edges[:, None] + np.outer(self.slack(self.edges), [-1, 1])).ravel()
+        return (self.edges[:, None] + np.outer(self.tie_tolerance(self.edges), [-1, 1])).ravel()
 
     @property
     def n_cells(self) -> int:

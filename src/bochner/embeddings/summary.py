@@ -1,4 +1,4 @@
-"""Sums of features in buckets of rows: all that the linear-time tests need of a data set."""
+"""Sums of features in random groups of rows: all that the linear-time tests need of a data set."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,13 +15,13 @@ Arrays = Mapping[str, NDArray[Any]]
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """For each bucket, its rows, their weight, and its weighted sum of each feature.
+    """For each random group, its rows, their weight, and its weighted sum of each feature.
 
-    `sums[name]` has shape (buckets, blocks, features in a block). A block is what one statistic
-    looks at: a bandwidth, a column or a pair of columns. `totals` are sums over all buckets.
+    `sums[name]` has shape (groups, blocks, features in a block). A block is what one statistic
+    looks at: a bandwidth, a column or a pair of columns. `totals` are sums over all groups.
 
     A feature is summed over the rows that have its columns. `absent[name]` is the weight of the
-    other rows, if there are any. `weights` holds Σw and Σw² for each bucket, unless every w is 1.
+    other rows, if there are any. `weights` holds Σw and Σw² for each group, unless every w is 1.
     """
 
     counts: NDArray[np.float64]
@@ -87,7 +87,7 @@ class Summary:
         return Summary(np.zeros_like(self.counts), sums, totals)
 
     def only(self, used: NDArray[np.bool_]) -> "Summary":
-        """Return the summary in some buckets only. The others' rows are spread over those."""
+        """Return the summary in some random groups only. The others' rows are spread over those."""
         if used.all():
             return self
 
@@ -101,7 +101,7 @@ class Summary:
         return Summary(gather(self.counts), sums, self.totals, absent, weights)
 
     def pooled(self, places: NDArray[np.intp]) -> "Summary":
-        """Return the summary with each bucket added to the one at its place."""
+        """Return the summary with each random group added to the one at its place."""
 
         def move(array: NDArray[Any]) -> NDArray[Any]:
             return added_at(array, places.reshape(-1, *[1] * (array.ndim - 1)))
@@ -121,7 +121,7 @@ class Summary:
 
 
 def added_at(array: NDArray[Any], places: NDArray[np.intp]) -> NDArray[Any]:
-    """Add each entry to the bucket at its place. The place −1 drops it."""
+    """Add each entry to the random group at its place. The place −1 drops it."""
     moved = np.zeros((len(array) + 1, *array.shape[1:]), array.dtype)
     np.add.at(moved, (places, *np.indices(array.shape, sparse=True)[1:]), array)
     return moved[:-1]

@@ -1,4 +1,4 @@
-"""Sums of exp(i ω·x) in buckets, each over the rows that have every column that ω involves."""
+"""Sums of exp(i ω·x) in groups, each over the rows that have every column that ω involves."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -19,13 +19,13 @@ from bochner.data.table import Table
 
 Sums = tuple[NDArray[np.complex128], Floats | None]
 
-_WAVES_AT_ONCE = 2**20
+_FEATURES_AT_ONCE = 2**20
 _BLOCKS_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False)
-class BucketedRows:
-    """Encoded rows in order of their buckets, which start at `offsets`. A missing cell is NaN."""
+class GroupedRows:
+    """Encoded rows in order of their groups, which start at `offsets`. A missing cell is NaN."""
 
     x: Floats
     offsets: NDArray[np.intp]
@@ -37,24 +37,24 @@ class BucketedRows:
     def of(
         cls,
         table: Table,
-        buckets: NDArray[np.integer],
-        n_buckets: int,
+        random_groups: NDArray[np.integer],
+        n_random_groups: int,
         weights: Floats | None,
         encoding: Encoding,
         engine: Engine,
-    ) -> "BucketedRows":
-        """Encode a table whose row i goes to `buckets[i]`."""
-        buckets = buckets.astype(np.intp)
-        offsets = np.append(0, np.cumsum(np.bincount(buckets, minlength=n_buckets)))
-        x, places, ends = np.empty((len(table), encoding.width)), 0 * buckets, offsets.copy()
+    ) -> "GroupedRows":
+        """Encode a table whose row i goes to `random_groups[i]`."""
+        random_groups = random_groups.astype(np.intp)
+        offsets = np.append(0, np.cumsum(np.bincount(random_groups, minlength=n_random_groups)))
+        x, places, ends = np.empty((len(table), encoding.width)), 0 * random_groups, offsets.copy()
         for rows, columns in encoding.by_columns(table):
-            assign_rows(x, places[rows], columns, buckets[rows], ends)
+            assign_rows(x, places[rows], columns, random_groups[rows], ends)
         incomplete, owners = np.zeros(len(x), bool), np.array(encoding.owners)
         for name in filter(table.n_missing.get, encoding.names):
             gaps = places[is_missing(table[name])]
             incomplete[gaps], x[np.ix_(gaps, owners == name)] = True, np.nan
-        dealt = None if weights is None else np.bincount(places, weights).astype(np.float64)
-        return cls(x, offsets, dealt, incomplete, engine)
+        assigned = None if weights is None else np.bincount(places, weights).astype(np.float64)
+        return cls(x, offsets, assigned, incomplete, engine)
 
     @cached_property
     def _complete(self) -> tuple[Floats, dict[str, Any]]:
@@ -67,7 +67,7 @@ class BucketedRows:
         return self.x[rows], {"offsets": offsets, "weights": weights}
 
     def add_up(self, values: NDArray[Any], rows: NDArray[np.intp]) -> Floats:
-        """Return each bucket's weighted sum of `values`, which has an entry for each of `rows`."""
+        """Return each group's weighted sum of `values`, which has an entry for each of `rows`."""
         from scipy.sparse import csr_array
 
         weights = np.ones(len(rows)) if self.weights is None else self.weights[rows]
@@ -82,11 +82,11 @@ class BucketedRows:
             return sums, None
         m, rows, absent = len(frequencies), np.flatnonzero(self.incomplete), np.zeros(sums.shape)
         involved = (frequencies != 0).T.astype(np.float32)
-        for some in np.array_split(rows, 1 + len(rows) * m // _WAVES_AT_ONCE):
+        for some in np.array_split(rows, 1 + len(rows) * m // _FEATURES_AT_ONCE):
             x = self.x[some][:, columns]
             lacking = np.isnan(x).astype(np.float32) @ involved > 0
-            waves = fourier_rows(np.nan_to_num(x), frequencies, dtype=self.engine.dtype, n_jobs=1)
-            parts = self.add_up(waves * ~np.tile(lacking, 2), some)
+            fourier = fourier_rows(np.nan_to_num(x), frequencies, dtype=self.engine.dtype, n_jobs=1)
+            parts = self.add_up(fourier * ~np.tile(lacking, 2), some)
             sums += parts[:, :m] + 1j * parts[:, m:]
             absent += self.add_up(lacking, some)
         return sums, absent
@@ -110,7 +110,7 @@ class BucketedRows:
         if not len(rows := np.flatnonzero(self.incomplete)):
             return sums, None
         gaps, absent = np.isnan(self.x[rows]), np.zeros(sums.shape[:2])
-        step = 1 + _WAVES_AT_ONCE // len(pairs)
+        step = 1 + _FEATURES_AT_ONCE // len(pairs)
         for some in (slice(start, start + step) for start in range(0, len(rows), step)):
             absent += self.add_up(gaps[some, pairs[:, 0]] | gaps[some, pairs[:, 1]], rows[some])
         return sums, absent[..., None]

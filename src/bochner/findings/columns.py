@@ -353,7 +353,7 @@ def other_level(example: str | None) -> str:
 def missingness(found: Rejection) -> Change:
     """The change in the share of cells that are missing."""
     (name,), sums = found.columns, found.sums
-    j, parts = sums.gap_columns.index(name), sums.source("missing").parts
+    j, parts = sums.missing_columns.index(name), sums.source("missing").parts
     return change_in_missing(name, np.array([part.mean("missing", [j])[0, 0] for part in parts]))
 
 

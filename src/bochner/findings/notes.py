@@ -145,7 +145,9 @@ def _on_missing(sums: Sums, findings: Sequence[Finding]) -> Iterator[Note]:
     if not any(source.has("missing") for source in sums.shown):
         return
     shares = np.max([part.mean("missing")[:, 0] for part in sums.source("missing").parts], 0)
-    sparse = {name for name, s in zip(sums.gap_columns, shares, strict=True) if s > _MANY_MISSING}
+    sparse = {
+        name for name, s in zip(sums.missing_columns, shares, strict=True) if s > _MANY_MISSING
+    }
     names = [n for f in findings if f.kind != "missingness" for n in f.columns if n in sparse]
     if names:
         yield Note(
@@ -225,12 +227,12 @@ def _are_counts(means: Floats, sds: Floats, error: float) -> bool:
     """Counts at two depths differ in their mean, and agree in (variance − mean) / mean²."""
     excess = (sds**2 - means) / means**2
     deeper = abs(np.log(means[1] / means[0])) > 3 * error * (sds / means).max()
-    slack = 4 * error * 2**0.5 * ((sds / means) ** 2).max() * (1 + excess.max().clip(0))
+    margin = 4 * error * 2**0.5 * ((sds / means) ** 2).max() * (1 + excess.max().clip(0))
     return bool(
         deeper
-        and np.ptp(excess) < slack
-        and excess.min() > -slack
-        and np.ptp(1 / means) > slack / 2
+        and np.ptp(excess) < margin
+        and excess.min() > -margin
+        and np.ptp(1 / means) > margin / 2
     )
 
 

@@ -102,7 +102,7 @@ def _columns(sums: Sums, test: ComponentTest, index: int) -> tuple[str, ...]:
         vector = sums.views[index // len(LEADING if needs == "components" else SIZES)].vector
         return (vector.name,) if vector else ()
     if needs == "missing":
-        return (sums.gap_columns[index],)
+        return (sums.missing_columns[index],)
     if needs in ("levels", "level residuals"):
         return ([*encoding.levels][index],)
     # A column may differ within pairs by less than its rounding, and so be constant in the rows.

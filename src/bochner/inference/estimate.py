@@ -1,8 +1,8 @@
 """The delta method as arithmetic, and the confidence intervals that follow from it.
 
 To first order, the error of a smooth function of sample means is a sum of influence values, one for
-each bucket of rows. An `Estimate` carries those through its arithmetic. So a quantity is written as
-its formula, and its standard error, its interval and its null distribution follow.
+each random group of rows. An `Estimate` carries those through its arithmetic. So a quantity is
+written as its formula, and its standard error, its interval and its null distribution follow.
 """
 
 from collections.abc import Callable, Sequence
@@ -42,10 +42,10 @@ class ClusterVariance:
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """A `value`, and its `influence` values, which have one more axis in front: the buckets.
+    """A `value`, and its `influence` values, which have one more axis in front: the random groups.
 
-    In a test, the value may have that axis too: each bucket then holds the value for its own sample
-    and stratum. Estimates that are combined must come from the same buckets.
+    In a test, the value may have that axis too: each group then holds the value for its own sample
+    and stratum. Estimates that are combined must come from the same groups.
 
     >>> x = np.array([1.0, 2.0, 3.0, 6.0])
     >>> mean = Estimate(x.mean(), (x - x.mean()) / len(x))
@@ -97,7 +97,7 @@ class Estimate:
         return np.abs(self.value) > self.half_width(level)
 
     def map(self, linear: Callable[[NDArray[Any]], NDArray[Any]]) -> "Estimate":
-        """Apply a function that is linear over the reals, and leaves the buckets' axis alone."""
+        """Apply a function that is linear over the reals, and leaves the groups' axis alone."""
         return self._with(linear(self.value), linear(self.influence))
 
     def __add__(self, other: Any) -> "Estimate":

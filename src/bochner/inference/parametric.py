@@ -1,4 +1,4 @@
-"""Reference values drawn from a fitted model, where there are no rows or buckets to resample."""
+"""Reference values drawn from a fitted model, where there are no rows or groups to resample."""
 
 from typing import Any
 

@@ -1,8 +1,8 @@
-"""Resampling sums in buckets: what permutations and the wild bootstrap share.
+"""Resampling sums in random groups: what permutations and the wild bootstrap share.
 
 A statistic is a contrast between a sample and the rest of its stratum, added up over the strata.
-To first order that is Σ (1[bucket is in the sample] − the sample's share) × the bucket's influence
-value. `Permutations` moves those between buckets, which suits the null of one distribution.
+To first order that is Σ (1[group is in the sample] − the sample's share) × the group's influence
+value. `Permutations` moves those between groups, which suits the null of one distribution.
 `SignFlips` gives each a random sign, which lets the samples differ in other ways, as noise does.
 """
 
@@ -21,8 +21,8 @@ from bochner._compute.signs import encode, signed_sums
 from bochner._compute.threads import stop_if_abandoned
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary, ratio
-from bochner.inference.buckets import Buckets, Resamples
 from bochner.inference.estimate import Estimate
+from bochner.inference.random_groups import RandomGroups, Resamples
 
 Contrast = Callable[[Estimate, Estimate], Estimate]
 
@@ -32,10 +32,10 @@ _ROUNDING = 2e-6  # of a mean of float32 features: no direction is trusted more 
 
 @dataclass(frozen=True, eq=False)
 class FeatureSums:
-    """Sums of some features: a part for each of two samples, or one for the buckets of many.
+    """Sums of some features: a part for each of two samples, or one for the random groups of many.
 
     If the rows are few, `exact_mmd` can use them in place of random features. Sketches have a
-    `totals_rng` to resample their totals, which say more than their buckets of many rows. Blocks of
+    `totals_rng` to resample their totals, which say more than their groups of many rows. Blocks of
     features that some rows chose, and the others `refuted`, are no evidence.
     """
 
@@ -58,7 +58,7 @@ class FeatureSums:
         return np.sum([part.totals[name] for part in self.parts], axis=0)
 
     def read(self, name: str, blocks: Any) -> tuple[NDArray[Any], Floats]:
-        """Return every bucket's sums of some blocks of features, and the weight behind them."""
+        """Return every group's sums of some blocks of features, and the weight behind them."""
         present = [part.present(name, blocks) for part in self.parts]
         shape = np.broadcast_shapes(*(each.shape[1:] for each in present))
         return (
@@ -84,15 +84,17 @@ class Scheme(ABC):
 
     name: ClassVar[str]
     multipliers: Any
-    scale: NDArray[np.float32]  # of each bucket's influence value
+    scale: NDArray[np.float32]  # of each random group's influence value
 
-    def __init__(self, sources: Sequence[FeatureSums], buckets: Buckets, draw: Resamples) -> None:
-        self.sources, self.buckets, self.draw = sources, buckets, draw
+    def __init__(
+        self, sources: Sequence[FeatureSums], random_groups: RandomGroups, draw: Resamples
+    ) -> None:
+        self.sources, self.random_groups, self.draw = sources, random_groups, draw
         self.results: dict[Any, Any] = {}
-        parts, sample, stratum = sources[0].parts, buckets.sample, buckets.stratum
+        parts, sample, stratum = sources[0].parts, random_groups.sample, random_groups.stratum
         self.weight = np.concatenate([part.weight for part in parts])
         self.squared_weight = np.concatenate([part.squared_weight for part in parts])
-        cells = np.zeros((buckets.n_samples, stratum.max() + 1))
+        cells = np.zeros((random_groups.n_samples, stratum.max() + 1))
         np.add.at(cells, (sample, stratum), self.weight)
         self.shares = ratio(cells, cells.sum(axis=0))  # of each sample in each stratum
         self.precision = (cells * (1 - self.shares)).sum(axis=1)  # n·k / (n + k), over the strata
@@ -109,7 +111,7 @@ class Scheme(ABC):
 
     @abstractmethod
     def coefficients(self) -> Floats:
-        """Return the weight of each bucket's rows in each resample's contrast of two samples."""
+        """Return the weight of each group's rows in each resample's contrast of two samples."""
 
     def influence(self, contrast: Estimate) -> Floats:
         """Return the influence values, scaled so that their products add up to the covariance."""
@@ -134,7 +136,7 @@ class Scheme(ABC):
     def sizes(self) -> tuple[Floats, Floats]:
         """The effective rows of the sample and of the rest in each draw, as two columns."""
         sums, squares = (
-            np.bincount(self.buckets.sample, w) for w in (self.weight, self.squared_weight)
+            np.bincount(self.random_groups.sample, w) for w in (self.weight, self.squared_weight)
         )
         own, rest = sums**2 / squares, (sums.sum() - sums) ** 2 / (squares.sum() - squares)
         kept = self.precision / (sums * (1 - sums / sums.sum()))  # what unbalanced strata leave
@@ -169,16 +171,16 @@ class Scheme(ABC):
 
         Neighbouring frequencies are strongly correlated, and whitening lets the small directions
         in which shapes differ count as much as the large ones. The ridge λ hides those directions
-        that the smaller sample has too few buckets, or a block too few `rows`, to measure. `ridge`
-        sets it instead, as a share of Σ's largest eigenvalue. The default share, 2 / buckets and at
-        least 1/1000, is a convention; benchmarks/nulls.py measures the level that it gives.
+        that the smaller sample has too few random groups, or a block too few `rows`, to measure.
+        `ridge` sets it instead, as a share of Σ's largest eigenvalue. The default share, 2 / groups
+        and at least 1/1000, is a convention; benchmarks/nulls.py measures the level that it gives.
         """
         influence = influence * (np.abs(influence).sum(axis=0) > _ROUNDING)
         independent = self._independent(influence).transpose(1, 0, 2)
         missed = self._missed(influence)
         covariances = independent.mT @ independent + missed @ missed.mT
         variances, directions = np.linalg.eigh(covariances)
-        few = np.minimum(np.bincount(self.buckets.sample).min(), np.reshape(rows, (-1, 1)))
+        few = np.minimum(np.bincount(self.random_groups.sample).min(), np.reshape(rows, (-1, 1)))
         share = ridge or np.maximum(1e-3, 2 / few)
         scales = (np.abs(variances) + share * variances[:, -1:] + _ROUNDING**2) ** -0.5
         directions *= scales[:, None, :]
@@ -218,7 +220,10 @@ class Scheme(ABC):
         (n, k), share = self.sizes, ratio(sums.sum(axis=0), present.sum(axis=0))
         filled, weight = present.sum() / self.weight.sum(), self.weight[:, None, None]
         # Both the cells, and which rows have a value at all, are resampled.
-        parts = centered(sums, present, self.buckets), centered(present, weight, self.buckets)
+        parts = (
+            centered(sums, present, self.random_groups),
+            centered(present, weight, self.random_groups),
+        )
         excess = self.draws(np.dstack(parts) * self.scale[:, None, None])[:, 0] * (n * k / (n + k))
         own = (n * filled + excess[:, -1:]).clip(1e-9)
         rest = ((n + k) * filled - own).clip(1e-9)
@@ -226,12 +231,14 @@ class Scheme(ABC):
         return Contingency(x.round(2), ((own + rest) * share - x).clip(0).round(2), own, rest)
 
     def _against_rest(self, labels: Any, factors: Floats) -> "EachAgainstRest":
-        return EachAgainstRest(labels, factors, self.buckets.stratum, self.shares, self.precision)
+        return EachAgainstRest(
+            labels, factors, self.random_groups.stratum, self.shares, self.precision
+        )
 
 
-def centered(sums: NDArray[Any], present: Floats, buckets: Buckets) -> NDArray[Any]:
-    """Return what each bucket's sums are above the means of its stratum."""
-    stratum = buckets.stratum
+def centered(sums: NDArray[Any], present: Floats, random_groups: RandomGroups) -> NDArray[Any]:
+    """Return what each random group's sums are above the means of its stratum."""
+    stratum = random_groups.stratum
     means = ratio(add_by(sums, stratum), add_by(present, stratum)).astype(sums.dtype)
     expected = scale_in_place(means[stratum], present)
     return np.subtract(sums, expected, out=expected)
@@ -245,7 +252,7 @@ def scale_in_place(values: NDArray[Any], factors: Floats) -> NDArray[Any]:
 
 
 class Signs:
-    """The matrix of factor × (±1 + a bucket's offset), with a row for each resample."""
+    """The matrix of factor × (±1 + a random group's offset), with a row for each resample."""
 
     def __init__(self, plus: NDArray[np.bool_], factor: float = 1.0, offsets: Any = None) -> None:
         self.shape, self.factor, self.offsets = plus.shape, np.float32(factor), offsets
@@ -262,8 +269,8 @@ class Signs:
 class EachAgainstRest:
     """The matrix of factor × (1[label = sample] − the sample's share of the stratum) / precision.
 
-    It has a row for each resample and sample, and a column for each bucket. It is never stored, so
-    a product with it takes a time that does not grow with the number of samples.
+    It has a row for each resample and sample, and a column for each random group. It is never
+    stored, so a product with it takes a time that does not grow with the number of samples.
     """
 
     def __init__(
@@ -284,12 +291,12 @@ class EachAgainstRest:
 
 
 def _sums_by(codes: Any, factors: Floats, n_codes: int) -> Any:
-    """Return the matrix whose row (resample, code) holds the factors of that code's buckets."""
-    n_resamples, n_buckets = codes.shape
+    """Return the matrix whose row (resample, code) holds the factors of that code's groups."""
+    n_resamples, n_random_groups = codes.shape
     if n_codes == 1:
         return np.ascontiguousarray(factors)
     order = np.argsort(codes, axis=1, kind="stable")
     counts = np.tile(np.bincount(codes[0], minlength=n_codes), n_resamples)
     entries = np.take_along_axis(factors, order, 1).ravel(), order.ravel().astype(np.int32)
     offsets = np.append(0, np.cumsum(counts)).astype(np.int32)
-    return csr_array((*entries, offsets), shape=(n_resamples * n_codes, n_buckets))
+    return csr_array((*entries, offsets), shape=(n_resamples * n_codes, n_random_groups))

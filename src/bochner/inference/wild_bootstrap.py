@@ -1,4 +1,4 @@
-"""The wild bootstrap of buckets, for nulls under which the samples may still differ."""
+"""The wild bootstrap of random groups, for nulls under which the samples may still differ."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,15 +8,15 @@ from scipy.sparse import csr_array
 
 from bochner._arrays import Floats, add_by, narrow
 from bochner.embeddings.summary import ratio
-from bochner.inference.buckets import Buckets, Resamples
 from bochner.inference.estimate import ClusterVariance, Estimate
+from bochner.inference.random_groups import RandomGroups, Resamples
 from bochner.inference.resampling import FeatureSums, Scheme, Signs, scale_in_place
 
 _MISSED_ROWS = 4.5  # c = z²/2, as in the score interval of a share, at a combined test's z = 3
 
 
 class SignFlips(Scheme):
-    """Give each bucket's influence value a random sign: a wild bootstrap.
+    """Give each random group's influence value a random sign: a wild bootstrap.
 
     The null is imposed on those values, so that the observed contrast is itself one of the sign
     patterns, and whitening treats it like the rest.
@@ -24,16 +24,18 @@ class SignFlips(Scheme):
 
     name = "sign flips"
 
-    def __init__(self, sources: Sequence[FeatureSums], buckets: Buckets, draw: Resamples) -> None:
-        super().__init__(sources, buckets, draw)
-        self.others = 1 - self.shares[buckets.sample, buckets.stratum]
+    def __init__(
+        self, sources: Sequence[FeatureSums], random_groups: RandomGroups, draw: Resamples
+    ) -> None:
+        super().__init__(sources, random_groups, draw)
+        self.others = 1 - self.shares[random_groups.sample, random_groups.stratum]
         self.scale = narrow(self.others / self.precision.mean())
-        self._in_clusters = buckets.bootstrap_cluster.max() < len(buckets.sample) / 2
-        if buckets.n_samples > 2:
+        self._in_clusters = random_groups.bootstrap_cluster.max() < len(random_groups.sample) / 2
+        if random_groups.n_samples > 2:
             factors = draw.signs * narrow(ratio(np.ones(1), self.scale))
-            self.multipliers = self._against_rest(buckets.sample.astype(np.int16), factors)
+            self.multipliers = self._against_rest(random_groups.sample.astype(np.int16), factors)
             return
-        self._sides, codes = narrow(1.0 - 2 * buckets.sample), buckets.bootstrap_cluster
+        self._sides, codes = narrow(1.0 - 2 * random_groups.sample), random_groups.bootstrap_cluster
         self._by_cluster = csr_array((self._sides, (codes, np.arange(len(codes)))))
         self.multipliers = Signs(draw.signs.take(np.unique(codes, return_index=True)[1], 1) > 0)
 
@@ -44,8 +46,8 @@ class SignFlips(Scheme):
         self, name: str, blocks: Any, *, mixed: bool = False, beside: str = ""
     ) -> tuple[Estimate, Estimate]:
         sums, present = self.source(beside or name).read(name, blocks)
-        cell, stratum = self.buckets.cell, self.buckets.stratum
-        first = np.unique(cell, return_index=True)[1]  # a bucket of each cell
+        cell, stratum = self.random_groups.cell, self.random_groups.stratum
+        first = np.unique(cell, return_index=True)[1]  # a random group of each cell
         own = [add_by(each, cell) for each in (sums, present)]
         pooled = [add_by(each, stratum[first])[stratum[first]] for each in own]
         rest = [whole - part for whole, part in zip(pooled, own, strict=True)]
@@ -56,7 +58,7 @@ class SignFlips(Scheme):
         gain = both * ratio(weight[:, None, None], own[1])
         if mixed:
             mix = (weight * self.others[first])[:, None, None] * (pooled[1] > 0)
-            owner = self.buckets.sample[first]
+            owner = self.random_groups.sample[first]
             p, q = (ratio(add_by(mix * each, owner), add_by(mix, owner))[owner] for each in (p, q))
         elif not self._in_clusters:  # residuals about a cell's own mean are too small
             count = np.bincount(cell)
@@ -70,7 +72,7 @@ class SignFlips(Scheme):
         return (contrast.influence + imposed) * self.scale[:, None, None]
 
     def _independent(self, influence: Floats) -> Floats:
-        if self.buckets.n_samples > 2:
+        if self.random_groups.n_samples > 2:
             return influence
         sums = self._by_cluster @ influence.reshape(len(influence), -1)
         return sums.reshape(len(sums), *influence.shape[1:])
@@ -82,10 +84,11 @@ class SignFlips(Scheme):
         Part of D may be the larger's own noise, which no sample misses. Rows that can be missed
         have a share of about c/n at most, so by Cauchy and Schwarz their variance is at most
         √(κ·c/n), where κ is the fourth cumulant. Each direction gets the lesser of that and D.
-        Either sample can show κ: buckets of many rows blur the larger's, so the higher one counts.
+        Either sample can show κ: random groups of many rows blur the larger's, so the higher one
+        counts.
         """
         odds = narrow(ratio(1 - self.others, self.others))  # own rows for each of the other's
-        if self.buckets.n_samples > 2 or np.abs(odds - 1).max() < 0.05:
+        if self.random_groups.n_samples > 2 or np.abs(odds - 1).max() < 0.05:
             return super()._missed(influence)
         influence = influence.transpose(1, 0, 2)
         variances, directions = np.linalg.eigh((influence * (odds - 1)[:, None]).mT @ influence)
@@ -98,10 +101,10 @@ class SignFlips(Scheme):
     def difference(self, name: str, block: int | slice) -> Estimate:
         """Estimate the second sample's means less the first's, of one block after another."""
         p, q = self.means(name, block if isinstance(block, slice) else [block])
-        sample, codes = self.buckets.sample, self.buckets.bootstrap_cluster
+        sample, codes = self.random_groups.sample, self.random_groups.bootstrap_cluster
         shares = self.influence(q - p).reshape(len(sample), -1) * np.where(sample, -1, 1)[:, None]
         value, n = shares.sum(axis=0), int(codes.max()) + 1
-        # Buckets that are flipped together share one estimated mean.
+        # Random groups that are flipped together share one estimated mean.
         factor = np.sqrt(n / max(n - 1, 1)) if n < len(sample) else 1.0
         freedom = max(min(n, np.bincount(sample).min()) - 1, 1)
         clusters = ClusterVariance(codes, factor, freedom)

@@ -1,8 +1,8 @@
 """Putting the error of a fitted map into the sums of features, so that resamples carry it.
 
 An error δ in B's map moves B's mean of each feature by Jδ, and δ is a sum of influence values, one
-for each bucket. Adding those to the buckets leaves the totals as they are. A contrast then varies,
-under sign flips, as it would if the map were fitted anew each time.
+for each random group. Adding those to the groups leaves the totals as they are. A contrast then
+varies, under sign flips, as it would if the map were fitted anew each time.
 """
 
 from collections.abc import Iterator, Mapping
@@ -30,7 +30,7 @@ class MappedRows(NamedTuple):
 
 
 class _Sensitivity(NamedTuple):
-    """Some encoded rows of B, and how each bucket's errors move each of their columns."""
+    """Some encoded rows of B, and how each random group's errors move each of their columns."""
 
     x: Floats
     weights: Floats
@@ -50,7 +50,8 @@ def with_fit_errors(
     for name, blocks, frequencies in _blocks(source.features, in_b.sums["axes"].shape[1]):
         p, q = in_a.mean(name), in_b.mean(name)
         from_a, from_b = np.split(_changes(sensitivity, blocks, frequencies, q), [len(in_a.counts)])
-        # A's buckets can move only A's mean, and 1 / (1 + ε) of it does what 1 + ε of B's does.
+        # A's random groups can move only A's mean, and 1 / (1 + ε) of it does what 1 + ε of B's
+        # does.
         from_a *= -p * q.conj() / (np.abs(q) ** 2 + 1 / in_b.effective_rows)
         for own, part, change in zip(sums, source.parts, (from_a, from_b), strict=True):
             own[name] = own[name] + part.present(name).sum(axis=0) * change
@@ -62,8 +63,8 @@ def with_fit_errors(
 def _sensitivity(source: FeatureSums, b: MappedRows, maps: Mapping[str, ColumnMap]) -> _Sensitivity:
     encoding, rows = source.features.encoding, spread_rows(len(b.table), _ROWS)
     x = encoding.transform(b.table.take(rows))
-    slopes, n_buckets = np.zeros(x.shape), sum(len(part.counts) for part in source.parts)
-    of_shift, of_parameter = np.zeros((2, encoding.width, n_buckets), np.float32)
+    slopes, n_random_groups = np.zeros(x.shape), sum(len(part.counts) for part in source.parts)
+    of_shift, of_parameter = np.zeros((2, encoding.width, n_random_groups), np.float32)
     for j, (name, scale) in enumerate(zip(encoding.numeric, encoding.scale, strict=True)):
         if name in maps and (fit := maps[name].fit):
             if not fit.identified:
@@ -90,7 +91,7 @@ def _blocks(features: FeatureMap, n_axes: int) -> Iterator[tuple[str, Any, Float
 
 
 def _changes(sensitivity: _Sensitivity, blocks: Any, frequencies: Floats, means: Any) -> Any:
-    """Return what each bucket's errors add to B's `means` of some features."""
+    """Return what each random group's errors add to B's `means` of some features."""
     found, size = [], len(sensitivity.x) * max(frequencies.shape[1:])
     for run in np.array_split(np.arange(len(blocks)), 1 + len(blocks) * size // _CELLS_AT_ONCE):
         used, omega = blocks[run], frequencies[run].mT

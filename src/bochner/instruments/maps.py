@@ -230,11 +230,11 @@ def _logarithms(column: Floats) -> Floats:
 
 def _with_enough(name: str, sides: Sides, words: frozenset[str]) -> Sides:
     n_rows = min(len(sides.a.values), len(sides.b.values))
-    if n_rows < FEWEST_ROWS or sides.n_buckets < _FEWEST_UNITS:
+    if n_rows < FEWEST_ROWS or sides.n_random_groups < _FEWEST_UNITS:
         raise InputError(
             f"To allow for {listing(sorted(words & FITTED))}, each sample needs {FEWEST_ROWS} "
             f"values of {name!r} from {_FEWEST_UNITS} independent rows, groups or blocks. One has "
-            f"{n_rows:,} from {sides.n_buckets:,}."
+            f"{n_rows:,} from {sides.n_random_groups:,}."
         )
     return sides
 

@@ -190,7 +190,10 @@ class _MomentResiduals(NamedTuple):
         phases += np.outer((centers - center) / scales, FREQUENCIES)
         errors = gap.imag.errors.transpose(1, 0, 2)
         covariances = errors.mT @ errors
-        ridge = max(1e-3, 2 / sides.n_buckets) * np.diagonal(covariances, axis1=1, axis2=2) + 1e-11
+        ridge = (
+            max(1e-3, 2 / sides.n_random_groups) * np.diagonal(covariances, axis1=1, axis2=2)
+            + 1e-11
+        )
         weights = np.linalg.inv(covariances + ridge[..., None] * np.eye(len(FREQUENCIES)))
         return cls(logs.real + 1j * phases, gap.influence, weights, scales)
 

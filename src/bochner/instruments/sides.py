@@ -12,34 +12,39 @@ from bochner._arrays import Codes, Floats
 from bochner._compute.engine import Engine
 from bochner.data.encoding import center_and_scale
 from bochner.design.design import Design
-from bochner.embeddings.summing import BucketedRows
-from bochner.inference.buckets import Buckets
+from bochner.embeddings.summing import GroupedRows
 from bochner.inference.estimate import ClusterVariance, Estimate
+from bochner.inference.random_groups import RandomGroups
 
 _CELLS_AT_ONCE = 2**21
 
 
 @dataclass(frozen=True, eq=False)
 class Side:
-    """The values that one sample has, in order of their buckets."""
+    """The values that one sample has, in order of their random groups."""
 
     values: NDArray[np.float64]
-    rows: BucketedRows
+    rows: GroupedRows
 
     @classmethod
     def of(
-        cls, column: NDArray[Any], buckets: Codes, n_buckets: int, weights: Any, engine: Engine
+        cls,
+        column: NDArray[Any],
+        random_groups: Codes,
+        n_random_groups: int,
+        weights: Any,
+        engine: Engine,
     ) -> "Side":
         present = np.flatnonzero(np.isfinite(column))
-        order = present[np.argsort(buckets[present], kind="stable")]
-        offsets = np.searchsorted(buckets[order], np.arange(n_buckets + 1))
+        order = present[np.argsort(random_groups[present], kind="stable")]
+        offsets = np.searchsorted(random_groups[order], np.arange(n_random_groups + 1))
         values = column[order].astype(np.float64).clip(-1e100, 1e100)
         own, complete = None if weights is None else weights[order], np.zeros(len(order), bool)
-        return cls(values, BucketedRows(values[:, None], offsets, own, complete, engine))
+        return cls(values, GroupedRows(values[:, None], offsets, own, complete, engine))
 
     @cached_property
     def weight(self) -> Floats:
-        """Of each bucket."""
+        """Of each random group."""
         return self.rows.add_up(np.ones(len(self.values)), np.arange(len(self.values)))
 
     @cached_property
@@ -75,7 +80,7 @@ class Side:
 
 @dataclass(frozen=True, eq=False)
 class Sides:
-    """A column in A and in B. Estimates have A's buckets and then B's, which may be `paired`.
+    """A column in A and in B. Estimates have A's random groups and then B's, which may be `paired`.
 
     If the values are only points that stand for independent rows, `counts` says for how many.
     """
@@ -86,7 +91,7 @@ class Sides:
     counts: Floats | None = None
 
     @cached_property
-    def n_buckets(self) -> int:
+    def n_random_groups(self) -> int:
         """Those of the smaller sample that have a value."""
         return int(min(np.count_nonzero(side.weight) for side in (self.a, self.b)))
 
@@ -105,12 +110,12 @@ class Sides:
     def clusters(self) -> ClusterVariance:
         if self.counts is not None:
             return ClusterVariance(factor=self.counts**-0.5)
-        freedom = max(self.n_buckets - 1, 1)
+        freedom = max(self.n_random_groups - 1, 1)
         pairs = np.tile(np.arange(len(self.a.weight)), 2) if self.paired else None
-        return ClusterVariance(pairs, np.sqrt(self.n_buckets / freedom), freedom)
+        return ClusterVariance(pairs, np.sqrt(self.n_random_groups / freedom), freedom)
 
     def of_a(self, estimate: Estimate) -> Estimate:
-        """Give an estimate from A alone the buckets of both samples."""
+        """Give an estimate from A alone the random groups of both samples."""
         return self._padded(estimate, 0, len(self.b.weight))
 
     def of_b(self, estimate: Estimate) -> Estimate:
@@ -127,31 +132,31 @@ class Sides:
 
 @dataclass(frozen=True, eq=False)
 class Pooled:
-    """Buckets without strata, in which `weights` give both samples one mix of those.
+    """Random groups without strata, in which `weights` give both samples one mix of those.
 
-    Buckets that shared a sign, as those of a pair or a small stratum do, still share it.
+    Groups that shared a sign, as those of a pair or a small stratum do, still share it.
     """
 
-    buckets: Buckets
+    random_groups: RandomGroups
     weights: NDArray[np.float64] | None
     engine: Engine
 
     @classmethod
-    def of(cls, design: Design, buckets: Buckets, engine: Engine) -> "Pooled":
+    def of(cls, design: Design, random_groups: RandomGroups, engine: Engine) -> "Pooled":
         weights = design.balanced()
-        exchangeable = buckets.exchangeable and (design.paired or design.stratum is None)
+        exchangeable = random_groups.exchangeable and (design.paired or design.stratum is None)
         flat = replace(
-            buckets,
-            stratum=0 * buckets.stratum,
+            random_groups,
+            stratum=0 * random_groups.stratum,
             exchangeable=exchangeable,
-            clusters=buckets.bootstrap_cluster,
+            clusters=random_groups.bootstrap_cluster,
         )
         return cls(flat, None if weights is None or np.ptp(weights) < 1e-12 else weights, engine)
 
     def sides(self, x: NDArray[Any], y: NDArray[Any]) -> Sides:
-        assert self.buckets.of_row is not None
-        n, k = np.bincount(self.buckets.sample).tolist()
-        in_x, in_y = np.split(self.buckets.of_row, [len(x)])
+        assert self.random_groups.of_row is not None
+        n, k = np.bincount(self.random_groups.sample).tolist()
+        in_x, in_y = np.split(self.random_groups.of_row, [len(x)])
         of_x, of_y = (None, None) if self.weights is None else np.split(self.weights, [len(x)])
         a, b = Side.of(x, in_x, n, of_x, self.engine), Side.of(y, in_y - n, k, of_y, self.engine)
-        return Sides(a, b, self.buckets.paired)
+        return Sides(a, b, self.random_groups.paired)

@@ -8,8 +8,8 @@ from bochner._arrays import Floats
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import Summary
 from bochner.findings.checks import check_sketched, respelt
-from bochner.inference.buckets import Buckets
 from bochner.inference.estimate import Estimate
+from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.results.finding import Check
 from bochner.results.sizes import EffectSize
@@ -18,7 +18,7 @@ from bochner.two_sample.sums import Sums, moments_of
 
 
 def pooled(sketch: PeriodSketch) -> Summary:
-    """Return all periods as one bucket."""
+    """Return all periods as one random group."""
     sums = {
         k: v.sum(axis=0, dtype=np.float64)
         for k, v in sketch.sums.items()
@@ -60,10 +60,10 @@ def sum_period(reference: PeriodSketch, whole: Summary, period: PeriodSketch, na
     sources = [FeatureSums(plan.features, [whole, pooled(period)])]
     return Sums(
         names=("the reference", name),
-        buckets=Buckets.of_sketches(1, 1),
+        random_groups=RandomGroups.of_sketches(1, 1),
         sources=sources,
         shown=sources,
-        gap_columns=(*plan.columns, *plan.aside),
+        missing_columns=(*plan.columns, *plan.aside),
         left_out={**plan.left_out, **next(iter(period.odd.values()), {})},
         n_dropped=(reference.n_dropped, 0),
         checks=[*_checks(reference, period)],

@@ -11,7 +11,7 @@ from bochner._arrays import Codes, Floats
 from bochner._errors import InputError
 from bochner._random import random_signs
 from bochner.design.design import Design
-from bochner.inference.buckets import split_by
+from bochner.inference.random_groups import split_by
 from bochner.regression.basis import finest_if_rough, initial_terms, selected_terms
 from bochner.regression.coordinates import Coordinates
 from bochner.regression.covariates import Covariates

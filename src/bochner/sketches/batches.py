@@ -14,7 +14,7 @@ from bochner.data.fitted import layout_of, match_fitted
 from bochner.data.matching import ONLY_IN, named_like
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.data.table import Names, Table, as_names, fold, pick
-from bochner.embeddings.feature_map import FeatureMap, summarize_gaps
+from bochner.embeddings.feature_map import FeatureMap, count_missing
 from bochner.embeddings.levels import UNSEEN_BINS, count_levels, count_unseen, fold_unseen
 from bochner.embeddings.weights import Weights, split_weights, weight_bound
 from bochner.sketches.parts import as_one, hash_rows
@@ -66,9 +66,9 @@ def sketch_batch(
 ) -> Sketch:
     """Return the sketch of one batch under the feature map of `like`.
 
-    Buckets are drawn independently for each row, so the order of the rows does not matter. The
-    draw is seeded by the data too, so parts that are sketched with one seed still get
-    independent buckets. The last entry of `seed` is the batch's number.
+    Random groups are drawn independently for each row, so the order of the rows does not matter.
+    The draw is seeded by the data too, so parts that are sketched with one seed still get
+    independent groups. The last entry of `seed` is the batch's number.
     """
     table, weights, kept, odd = batch = match_batch(like, table, source)
     checksum = int(batch.hashes().sum())
@@ -90,14 +90,14 @@ def sketch_matched(
     like: Sketch, table: Table, weights: Weights, rng: np.random.Generator, engine: Engine
 ) -> Sketch:
     """Return the sketch of a table that has the columns of `like`, under the same names."""
-    n_buckets = len(like.values.counts)
-    buckets = rng.integers(n_buckets, size=len(table), dtype=np.uint16)
+    n_random_groups = len(like.values.counts)
+    random_groups = rng.integers(n_random_groups, size=len(table), dtype=np.uint16)
     blank = np.full(len(table), np.nan)
     counted = {name: table.columns.get(name, blank) for name in (*like.columns, *like.aside)}
-    gaps = summarize_gaps(Table(counted, len(table)), buckets, n_buckets, weights)
+    gaps = count_missing(Table(counted, len(table)), random_groups, n_random_groups, weights)
     table = table.select(like.features.encoding.names)
     if like.only_complete_rows and not (rows := table.complete()).all():
-        table, buckets = table.take(rows), buckets[rows]
+        table, random_groups = table.take(rows), random_groups[rows]
         weights = None if weights is None else weights[rows]
     columns, counts, unseen = dict(table.columns), dict[str, Any](), {}
     for name, known in like.features.encoding.levels.items():
@@ -114,7 +114,9 @@ def sketch_matched(
     # The loop's single precision needs weights near 1.
     unit = 1.0 if weights is None or not len(weights) else float(weights.max())
     own = None if weights is None else weights / unit
-    values = like.features.summarize(Table(columns, len(table)), buckets, n_buckets, engine, own)
+    values = like.features.summarize(
+        Table(columns, len(table)), random_groups, n_random_groups, engine, own
+    )
     values = values if weights is None else values.scaled(unit)
     values = replace(values, totals={**values.totals, **counts})
     return replace(like, values=values, gaps=gaps, unseen=unseen)

@@ -1,8 +1,8 @@
 """Statistical disclosure control: what a sketch gives up in order to be saved.
 
 The threshold rule is that no sum, text or exact number rests on fewer than `MIN_ROWS` rows. Small
-buckets are pooled, and small cells suppressed. Counts stay. For the terms, see Hundepool et al.,
-*Statistical Disclosure Control* (2012). The map is safe from the start: see `planning`.
+random groups are pooled, and small cells suppressed. Counts stay. For the terms, see Hundepool et
+al., *Statistical Disclosure Control* (2012). The map is safe from the start: see `planning`.
 """
 
 import warnings
@@ -68,27 +68,27 @@ def _protect(sketch: Sketch) -> Sketch:
 
 
 def pooling(rows: Floats) -> NDArray[np.intp]:
-    """Join runs of buckets until each has enough rows, and return where each bucket goes.
+    """Join runs of random groups until each has enough rows, and return where each group goes.
 
-    `rows` has shape (buckets, poolings, features): a run needs enough in every feature of its
+    `rows` has shape (groups, poolings, features): a run needs enough in every feature of its
     pooling. What is left over joins the last run, or goes to −1 if there is none. Only counts
-    decide, so the runs are as independent as the buckets were.
+    decide, so the runs are as independent as the groups were.
 
     >>> pooling(np.array([4, 7, 0, 10, 3]).reshape(5, 1, 1)).ravel().tolist()
     [1, 1, 3, 3, 3]
     """
     ends, held = np.zeros(rows.shape[:2], bool), np.zeros(rows.shape[1:])
-    for bucket, own in enumerate(rows):
+    for group, own in enumerate(rows):
         held += own
-        ends[bucket] = held.min(axis=1) >= _ENOUGH
-        held[ends[bucket]] = 0
-    buckets = np.arange(len(rows))[:, None]
-    following = np.minimum.accumulate(np.where(ends, buckets, len(rows))[::-1])[::-1]
-    return np.minimum(following, np.where(ends, buckets, -1).max(axis=0))
+        ends[group] = held.min(axis=1) >= _ENOUGH
+        held[ends[group]] = 0
+    random_groups = np.arange(len(rows))[:, None]
+    following = np.minimum.accumulate(np.where(ends, random_groups, len(rows))[::-1])[::-1]
+    return np.minimum(following, np.where(ends, random_groups, -1).max(axis=0))
 
 
 def _rows_behind(summary: Summary, name: str, unit: float) -> Floats:
-    """Return how many rows at least are behind each bucket's sums: (buckets, features)."""
+    """Return how many rows at least are behind each random group's sums: (groups, features)."""
     present = summary.present(name).reshape(len(summary.counts), -1)
     weight, counts = summary.weight[:, None], summary.counts[:, None]
     return np.where(present == weight, counts, present / unit)
@@ -104,7 +104,7 @@ def _common_pooling(values: Summary, unit: float) -> NDArray[np.intp]:
 
 
 def _pool_sparse(values: Summary, unit: float) -> Summary:
-    """Pool further, on its own, each feature that too few of a bucket's rows have."""
+    """Pool further, on its own, each feature that too few of a random group's rows have."""
     sums, absent, weight = dict(values.sums), {}, values.weight[:, None, None]
     for name, own in values.absent.items():
         places = pooling(_rows_behind(values, name, unit)[..., None]).reshape(own.shape)

@@ -76,7 +76,7 @@ def _with_grids(sketch: Sketch) -> Sketch:
         center, scale = encoding.center[j], encoding.scale[j]
         grid = Grid(center + scale * EDGES[1:-1], scale, scale)
         # A value on the edge of a bin was counted above it.
-        grids[name] = grid = replace(grid, edges=grid.edges - 4 * grid.slack(grid.edges))
+        grids[name] = grid = replace(grid, edges=grid.edges - 4 * grid.tie_tolerance(grid.edges))
         weights = np.kron(totals["histograms"][j], [1, 0])[:-1]
         unknown = np.full(len(grid.steps), np.nan)
         totals[f"values of {name}"] = np.r_[weights, grid.even_moments(weights), unknown]

@@ -1,4 +1,4 @@
-"""Each period as one bucket of a plain sketch, so that `compare` can take a sketch with periods.
+"""Each period as one group of a plain sketch, so that `compare` can take a sketch with periods.
 
 Its sums are kept under "plain NAME", and the weight of the rows that they pass over under "absent
 NAME". For time and size, the features of whole rows and of pairs are of the numeric columns alone.
@@ -26,7 +26,7 @@ from bochner.sketches.planning import draw_features
 from bochner.sketches.sketch import Sketch
 
 PLAIN, ABSENT = "plain ", "absent "
-_BUCKETS = 256  # within the range of a plain sketch's
+_RANDOM_GROUPS = 256  # within the range of a plain sketch's
 
 
 def plan_embeddings(encoding: Encoding, table: Table) -> FeatureMap:
@@ -87,7 +87,7 @@ def without_embeddings(sketch: PeriodSketch) -> PeriodSketch:
 
 
 def as_plain(sketch: PeriodSketch) -> Sketch:
-    """Return the sketch of all the rows, with whole periods as its buckets."""
+    """Return the sketch of all the rows, with whole periods as its random groups."""
     features, sums = sketch.plan.features, sketch.sums
     if not features.banks:
         raise InputError(
@@ -118,17 +118,17 @@ def as_plain(sketch: PeriodSketch) -> Sketch:
     if len(features.pairs):
         totals["products"] = sums["pair products"].sum(axis=0)
 
-    def bucketed(array: NDArray[Any]) -> NDArray[Any]:
-        return add_by(np.pad(array, [(0, _BUCKETS)] + [(0, 0)] * (array.ndim - 1)), places)
+    def grouped(array: NDArray[Any]) -> NDArray[Any]:
+        return add_by(np.pad(array, [(0, _RANDOM_GROUPS)] + [(0, 0)] * (array.ndim - 1)), places)
 
-    places = np.arange(len(rows) + _BUCKETS) % _BUCKETS
+    places = np.arange(len(rows) + _RANDOM_GROUPS) % _RANDOM_GROUPS
     weighted = not np.allclose(weights, rows)
-    counts, moments = bucketed(rows), bucketed(np.c_[*weights]) if weighted else None
-    own, absent = ({k: bucketed(v) for k, v in each.items()} for each in (own, absent))
+    counts, moments = grouped(rows), grouped(np.c_[*weights]) if weighted else None
+    own, absent = ({k: grouped(v) for k, v in each.items()} for each in (own, absent))
     return replace(
         sketch.plan,
         values=Summary(counts, own, totals, {k: v for k, v in absent.items() if v.any()}, moments),
-        gaps=Summary(counts, {"missing": bucketed(sums["missing"][..., None])}, weights=moments),
+        gaps=Summary(counts, {"missing": grouped(sums["missing"][..., None])}, weights=moments),
         left_out={
             **sketch.left_out,
             **{k: v for own in sketch.odd.values() for k, v in own.items()},

@@ -94,10 +94,13 @@ def sum_periods(like: PeriodSketch, table: Table, source: str, first_row: int) -
         x = x.clip(-_FARTHEST, _FARTHEST) * there
         sums["moments"][:, j] = of_each([x, x**2])
         angle = (FREQUENCIES[0] * x).astype(np.float32)
-        wave = (np.cos(angle) + 1j * np.sin(angle)) * there
-        features += [there, wave.real, wave.imag]
+        fourier = (np.cos(angle) + 1j * np.sin(angle)) * there
+        features += [there, fourier.real, fourier.imag]
         for k in range(len(FREQUENCIES)):
-            sums["axes"][:, j, k], wave = total(wave.real) + 1j * total(wave.imag), wave * wave
+            sums["axes"][:, j, k], fourier = (
+                total(fourier.real) + 1j * total(fourier.imag),
+                fourier * fourier,
+            )
         cells = grid.count_by(column, weight, period, len(keys)) / cell_units(
             grid, encoding.scale[j]
         )

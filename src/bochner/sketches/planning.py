@@ -81,7 +81,7 @@ def plan_sketch(
     grids = fit_grids(encoding, dense, _QUANTILES, wide=True)
     features = replace(draw_features(encoding, dense, rng), grids=grids)
     first = next(iter(originals.values()))
-    nothing = Summary(np.zeros(_count_buckets(features, dense)), {})
+    nothing = Summary(np.zeros(_count_groups(features, dense)), {})
     aside = tuple(
         name
         for name in (*matched.left_out, *counters)
@@ -112,7 +112,7 @@ def draw_features(encoding: Encoding, table: Table, rng: np.random.Generator) ->
         "mmd": kernel_bank(kernels, _FREQUENCIES, encoding.width, rng),
         "phase": phase_bank(encoding, rng),
     }
-    return FeatureMap(encoding, banks, columns=True, pairs=_pairs(encoding)).for_gaps_in(
+    return FeatureMap(encoding, banks, columns=True, pairs=_pairs(encoding)).for_missing_in(
         [table], rng
     )
 
@@ -147,8 +147,8 @@ def _microaggregated(column: Column) -> NDArray[np.float64]:
     """Return the sorted values, with each that few rows share replaced by one that no row has.
 
     That is the point halfway between its group of `MIN_ROWS` neighbours and the next. Edges at such
-    points follow the quantiles and the unit, and have enough rows between them. The two extremes are
-    rounded outwards, by about half the span of their groups, so that a cell begins where data ends.
+    points follow the quantiles and the unit, and have enough rows between them. The two extremes
+    are rounded outwards by about half their groups' span, so that a cell begins where data ends.
     """
     values = np.sort(np.asarray(column, np.float64)[~is_missing(column)]).clip(-1e100, 1e100)
     distinct, counts = np.unique(values, return_counts=True)
@@ -193,8 +193,8 @@ def _common_levels(column: Labels, commonest: list[str] | None) -> Labels:
     return fold_unseen(column, [*known, *map(HASHED.format, range(n_sets))])
 
 
-def _count_buckets(features: FeatureMap, table: Table) -> int:
-    """More buckets give more power, so take as many as fit in `_BYTES`."""
+def _count_groups(features: FeatureMap, table: Table) -> int:
+    """More random groups give more power, so take as many as fit in `_BYTES`."""
     one = features.summarize(table.take(slice(0)), np.empty(0, np.intp), 1, Engine())
     return int(np.clip(_BYTES // sum(sums.nbytes for sums in one.sums.values()), 160, 384))
 

@@ -14,7 +14,7 @@ from bochner.sketches.parts import Parts, as_one, each_once, warn_repeated
 
 @dataclass(frozen=True, eq=False)
 class Sketch:
-    """Sums of features over the rows of a data set, in random buckets. Make one with `sketch`.
+    """Sums of features over the rows of a data set, in random groups. Make one with `sketch`.
 
     `save` leaves out the sums, texts and numbers that rest on fewer than 10 rows. That is not
     differential privacy: the manual says what a file can still reveal.

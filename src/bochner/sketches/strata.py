@@ -19,7 +19,7 @@ from bochner.sketches.planning import fingerprint, safe_center
 from bochner.sketches.sketch import Sketch, by_key
 
 MAX_STRATA = 250  # a bound on size: some 60 MB for 20 columns
-_FEWEST_BUCKETS = 16  # in a stratum, so that one alone can give a p-value below 1 in 1,000
+_FEWEST_GROUPS = 16  # in a stratum, so that one alone can give a p-value below 1 in 1,000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,7 +65,7 @@ class StratifiedSketch(Sketch):
 
 
 def plan_strata(plan: Sketch, by: Sequence[str], samples: Mapping[str, Table]) -> StratifiedSketch:
-    """Share a sketch's buckets out among the strata of some samples, and fit their centres."""
+    """Share a sketch's groups out among the strata of some samples, and fit their centres."""
     encoding, parts = plan.features.encoding, dict[str, list[Table]]()
     for source, sample in samples.items():
         for key, rows in _split(sample, by, source):
@@ -85,7 +85,7 @@ def plan_strata(plan: Sketch, by: Sequence[str], samples: Mapping[str, Table]) -
             scales[j] *= min(2.0 ** round(np.log2(within / scales[j])), 1)
     features = replace(plan.features, encoding=replace(encoding, scale=tuple(scales)))
     used = np.arange(len(plan.values.counts)) < max(
-        len(plan.values.counts) // len(parts), _FEWEST_BUCKETS
+        len(plan.values.counts) // len(parts), _FEWEST_GROUPS
     )
     plan = replace(
         plan,

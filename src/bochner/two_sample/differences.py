@@ -16,8 +16,8 @@ from bochner._random import random_signs
 from bochner.design.design import renumber
 from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import kernel_bank
-from bochner.inference.buckets import Buckets
 from bochner.inference.null_distribution import NullDistribution
+from bochner.inference.random_groups import RandomGroups
 from bochner.kernels import Gaussian, grams, median_distance
 from bochner.two_sample.search import selection_set
 
@@ -26,7 +26,7 @@ MIN_ALL_PAIRS = 20  # rows in each sample; with fewer, a test of the signal pair
 _WIDTHS = np.array([0.125, 0.25, 0.5, 1.0, 2.0])  # times the median distance between differences
 _EXACT_PAIRS = 3_000
 _FREQUENCIES = 256
-_BUCKETS = 1024
+_RANDOM_GROUPS = 1024
 # Of the smoothed mean embedding:
 _LOCATIONS = 10
 _TRAINING_ROWS = 5_000
@@ -35,12 +35,12 @@ _RIDGE = 0.3
 
 
 def differences_in(
-    problem: Problem, buckets: Buckets, rng: np.random.Generator
-) -> tuple[Problem, Buckets]:
-    """Return the differences within pairs, in the buckets that the pairs have."""
-    assert buckets.of_row is not None
+    problem: Problem, random_groups: RandomGroups, rng: np.random.Generator
+) -> tuple[Problem, RandomGroups]:
+    """Return the differences within pairs, in the random groups that the pairs have."""
+    assert random_groups.of_row is not None
     differences, rows = problem.differences(rng)
-    return differences, replace(buckets, of_row=buckets.of_row[rows])
+    return differences, replace(random_groups, of_row=random_groups.of_row[rows])
 
 
 def asymmetry_scores(
@@ -61,10 +61,10 @@ def asymmetry_scores(
         signs = random_signs(int(units.max()) + 1, n_resamples, rng)
         forms, _ = engine.quadratic_forms(odd_tiles, signs.take(units, axis=1))
     else:
-        buckets = units % _BUCKETS
-        offsets = np.append(0, np.cumsum(np.bincount(buckets)))
+        random_groups = units % _RANDOM_GROUPS
+        offsets = np.append(0, np.cumsum(np.bincount(random_groups)))
         bank = kernel_bank(kernels, _FREQUENCIES, z.shape[1], rng)
-        z, weights = (each[np.argsort(buckets, kind="stable")] for each in (z, weights))
+        z, weights = (each[np.argsort(random_groups, kind="stable")] for each in (z, weights))
         flips = random_signs(len(offsets) - 1, n_resamples, rng).astype(np.float64)
         sines = (
             engine.fourier_sums(z, block, offsets=offsets, weights=weights).imag for block in bank
@@ -86,10 +86,10 @@ def smoothed_mean_embedding(
     training = selection_set(units, 4, rng)
     locations, bandwidth = optimize(rng.permutation(z[training])[:_TRAINING_ROWS], rng)
 
-    buckets = renumber(units[~training]) % 4096
+    random_groups = renumber(units[~training]) % 4096
     near, far = _kernel_values(z[~training], locations, bandwidth)
     sums: Any = np.column_stack(
-        [np.bincount(buckets, feature) for feature in (near - far).T * weights[~training]]
+        [np.bincount(random_groups, feature) for feature in (near - far).T * weights[~training]]
     )
     moments = sums.T @ sums  # uncentred, so that flipping signs leaves it unchanged
     whitened = sums @ np.linalg.cholesky(np.linalg.inv(_regularized(moments)))

@@ -13,15 +13,15 @@ from bochner._compute.gram import Tiles
 from bochner._errors import InputError
 from bochner.data.table import spread_rows
 from bochner.design.problem import Problem
-from bochner.inference.buckets import Buckets
 from bochner.inference.null_distribution import merge_ties
 from bochner.inference.permutation import Permutations
+from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums, Scheme
 from bochner.kernels import Gaussian, Kernel, grams
 
 _EXACT_ROWS = 4_000  # in both samples together; about where the exact test takes half a second
 MAX_EXACT_CELLS = 2_000_000_000  # rows × resamples; each takes a byte or two
-_SMALL_BUCKET = 4  # rows; larger ones are groups, whose sizes vary too much to be padded
+_SMALL_GROUP = 4  # rows; larger ones are groups, whose sizes vary too much to be padded
 
 
 def suits_exact(problem: Problem) -> bool:
@@ -39,21 +39,31 @@ def check_exact_size(n_rows: int, n_resamples: int) -> None:
 
 
 def with_exact_mmd(
-    sums: FeatureSums, problem: Problem, kernels: Sequence[Kernel], buckets: Buckets, engine: Engine
+    sums: FeatureSums,
+    problem: Problem,
+    kernels: Sequence[Kernel],
+    random_groups: RandomGroups,
+    engine: Engine,
 ) -> FeatureSums:
     """Let the MMD of these sums come from the rows themselves."""
 
     def exact_mmd(scheme: Scheme) -> Floats:
-        assert buckets.of_row is not None
+        assert random_groups.of_row is not None
         rows = problem.pooled()
-        if isinstance(scheme, Permutations) and problem.design.is_plain and buckets.exchangeable:
+        if (
+            isinstance(scheme, Permutations)
+            and problem.design.is_plain
+            and random_groups.exchangeable
+        ):
             signs = 2 * scheme.in_first().view(np.int8) - 1
-            mmd2, rounding = relabelled_mmd2(rows, kernels, signs, buckets.of_row, engine)
+            mmd2, rounding = relabelled_mmd2(rows, kernels, signs, random_groups.of_row, engine)
             return merge_ties(mmd2, absolute=rounding)
         weights = problem.design.summing_weights()
-        factors = scheme.coefficients().take(buckets.of_row, axis=1)
+        factors = scheme.coefficients().take(random_groups.of_row, axis=1)
         weights = np.ones(len(rows)) if weights is None else weights
-        mmd2 = weighted_mmd2(rows, kernels, factors, weights, buckets.stratum[buckets.of_row])
+        mmd2 = weighted_mmd2(
+            rows, kernels, factors, weights, random_groups.stratum[random_groups.of_row]
+        )
         return merge_ties(mmd2, relative=1e-4)
 
     return replace(sums, exact_mmd=exact_mmd)
@@ -64,16 +74,14 @@ def relabelled_mmd2(
 ) -> tuple[Floats, Floats]:
     """Return the biased MMD² between the + rows and the − rows, and its rounding error.
 
-    A row has the sign of its bucket, `of_row`. The shapes are (resamples, kernels) and (kernels,).
-    With s̄ the rows' mean sign, the weights 1/n and −1/k are proportional to s − s̄, so everything
-    follows from sᵀKs and K's row sums.
+    A row has the sign of its random group, `of_row`. The shapes are (resamples, kernels) and
+    (kernels,). With s̄ the rows' mean sign, the weights 1/n and −1/k are proportional to s − s̄, so
+    everything follows from sᵀKs and K's row sums.
     """
     total, sizes = len(rows), np.bincount(of_row)
     mean = np.einsum("rb,b->r", signs, sizes)[:, None] / total
-    if 1 < sizes.max() <= _SMALL_BUCKET and engine.device is None:
-        forms, row_sums = engine.quadratic_forms(
-            _bucket_tiles(rows, kernels, of_row, engine), signs
-        )
+    if 1 < sizes.max() <= _SMALL_GROUP and engine.device is None:
+        forms, row_sums = engine.quadratic_forms(_group_tiles(rows, kernels, of_row, engine), signs)
     else:
         signs, of_row = signs.take(of_row, axis=1), np.arange(total)
         widths = [
@@ -101,8 +109,8 @@ def relabelled_mmd2(
     return statistics, rounding
 
 
-def _bucket_tiles(rows: Floats, kernels: Sequence[Kernel], of_row: Codes, engine: Engine) -> Tiles:
-    """Return the Gram matrices of whole buckets. Those of two rows take a quarter of the time."""
+def _group_tiles(rows: Floats, kernels: Sequence[Kernel], of_row: Codes, engine: Engine) -> Tiles:
+    """Return the Gram matrices of whole groups. Those of two rows take a quarter of the time."""
     sizes = np.bincount(of_row)
     filled = np.arange(sizes.max())[:, None] < sizes
     members = np.zeros(filled.shape, np.intp)

@@ -48,15 +48,15 @@ class Hypotheses:
     @classmethod
     def of(cls, sums: Sums, question: Question, rng: np.random.Generator) -> Self:
         """Draw the resamples that all tests share."""
-        draw, table = sums.buckets.draw(question.n_resamples, rng), sums.restrict(TABLE)
-        schemes = Schemes.of(sums.sources, sums.buckets, draw)
+        draw, table = sums.random_groups.draw(question.n_resamples, rng), sums.restrict(TABLE)
+        schemes = Schemes.of(sums.sources, sums.random_groups, draw)
         invariant = [each for each in table if question.noise in each.invariant_to]
         everything = schemes.one_distribution(table)
         if sums.differences is None:
             return cls(sums, schemes, everything, schemes.one_signal(invariant), table)
         # X − Y is symmetric if the signal is one, so swapping its sign is exact. Correlations are
         # beyond it: with noise in each column alone, they are judged as for separate samples.
-        swaps = Permutations(sums.differences[1], sums.buckets, draw)
+        swaps = Permutations(sums.differences[1], sums.random_groups, draw)
         exact = [each for each in invariant if "symmetric" in each.invariant_to]
         within = component_tests((s for s in exact if s.needs not in _NOT_SUBTRACTED), swaps)
         counted = schemes.one_distribution(s for s in exact if s.needs in _NOT_SUBTRACTED)

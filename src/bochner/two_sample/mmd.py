@@ -146,22 +146,27 @@ def mmd_test(
         check_exact_size(n_rows, n_resamples)
     with serial_blas():
         if exact and problem.kernels:
-            buckets, banks = design.each_unit(), {}
+            random_groups, banks = design.each_unit(), {}
         else:
-            buckets, banks = design.assign(rng), {"mmd": mmd_bank(problem, kernels, exact, rng)}
-        sums = problem.summarize(FeatureMap(problem.encoding, banks), buckets, engine)
-        sums = with_exact_mmd(sums, problem, kernels, buckets, engine) if exact else sums
+            random_groups, banks = (
+                design.assign(rng),
+                {"mmd": mmd_bank(problem, kernels, exact, rng)},
+            )
+        sums = problem.summarize(FeatureMap(problem.encoding, banks), random_groups, engine)
+        sums = with_exact_mmd(sums, problem, kernels, random_groups, engine) if exact else sums
         found = (
-            [] if problem.kernels else FeatureSearch(problem, buckets, effort, engine, rng).sums()
+            []
+            if problem.kernels
+            else FeatureSearch(problem, random_groups, effort, engine, rng).sums()
         )
-        draw = buckets.draw(n_resamples, rng)
-        schemes = Schemes.of([sums, *found], buckets, draw)
+        draw = random_groups.draw(n_resamples, rng)
+        schemes = Schemes.of([sums, *found], random_groups, draw)
         tests = schemes.one_distribution([*MMD, *FOUND_PHASES])
         null = mmd2 = NullDistribution({s.name: s.once(mmd) for s in schemes.of_distribution})
         if len(problem.kernels) > 1:
             null = standardized(mmd2).soft_maximum(INVERSE_TEMPERATURE)
         elif design.paired and not problem.kernels:
-            differences, pairs = differences_in(problem, buckets, rng)
+            differences, pairs = differences_in(problem, random_groups, rng)
             swaps = Permutations([phase_sums(differences, pairs, engine, rng)], pairs, draw)
             null = led_by_shifts(component_z_scores(tests), swaps)
         elif not problem.kernels:

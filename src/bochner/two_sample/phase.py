@@ -12,8 +12,8 @@ from bochner._random import Seed, seeded
 from bochner.design.options import BlockLength, DesignOptions, PerRow
 from bochner.design.problem import Problem, complete_problem
 from bochner.embeddings.feature_map import FeatureMap, phase_bank
-from bochner.inference.buckets import Buckets
 from bochner.inference.null_distribution import check_resamples
+from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.results.hypothesis_test import TestResult
 from bochner.two_sample.differences import (
@@ -76,14 +76,16 @@ def phase_test(
         if min(problem.n_rows) < MIN_ALL_PAIRS and not design.paired:
             scores = asymmetry_scores(problem, n_resamples, engine, rng)
             return problem.result(scores.soft_maximum(), "sign_flip", seed)
-        buckets = design.assign(rng, width=problem.encoding.width)
-        seen, buckets = (
-            differences_in(problem, buckets, rng) if design.paired else (problem, buckets)
+        random_groups = design.assign(rng, width=problem.encoding.width)
+        seen, random_groups = (
+            differences_in(problem, random_groups, rng)
+            if design.paired
+            else (problem, random_groups)
         )
-        phases = phase_sums(adjusted := seen.within_strata().adjusted, buckets, engine, rng)
-        sums = [phases, rank_sums(seen, phases.features.encoding, buckets, engine)]
-        sums += FeatureSearch(adjusted, buckets, effort, engine, rng).sums(only_signal=True)
-        schemes = Schemes.of(sums, buckets, buckets.draw(n_resamples, rng))
+        phases = phase_sums(adjusted := seen.within_strata().adjusted, random_groups, engine, rng)
+        sums = [phases, rank_sums(seen, phases.features.encoding, random_groups, engine)]
+        sums += FeatureSearch(adjusted, random_groups, effort, engine, rng).sums(only_signal=True)
+        schemes = Schemes.of(sums, random_groups, random_groups.draw(n_resamples, rng))
         asked = (*PHASES, *FOUND_PHASES)
         if design.paired:
             scores = component_z_scores(schemes.one_distribution(asked))
@@ -150,7 +152,7 @@ def asymmetry_test(
 
 
 def phase_sums(
-    problem: Problem, buckets: Buckets, engine: Engine, rng: np.random.Generator
+    problem: Problem, random_groups: RandomGroups, engine: Engine, rng: np.random.Generator
 ) -> FeatureSums:
     features = FeatureMap(problem.encoding, {"phase": phase_bank(problem.encoding, rng)}, True)
-    return problem.summarize(features, buckets, engine)
+    return problem.summarize(features, random_groups, engine)

@@ -40,7 +40,7 @@ class Profile:
     @cached_property
     def exact(self) -> NDArray[np.bool_]:
         """Which cells hold just one value."""
-        return (self.sds <= self.grid.slack(self.means)) & (self.shares > 0)
+        return (self.sds <= self.grid.tie_tolerance(self.means)) & (self.shares > 0)
 
     @cached_property
     def quantiles(self) -> Floats:
@@ -101,11 +101,13 @@ class Profile:
             return of_means
         blur = unresolved.sum() / 6
         # B may have been rounded again, and A's own steps are scaled too.
-        slack = max(np.median(np.diff(np.unique(each))) for each in (a * factor, b)) / 2
-        scaled, shifted = (_distance(each, b, slack) for each in (a * factor, a + np.median(b - a)))
+        tie_tolerance = max(np.median(np.diff(np.unique(each))) for each in (a * factor, b)) / 2
+        scaled, shifted = (
+            _distance(each, b, tie_tolerance) for each in (a * factor, a + np.median(b - a))
+        )
         # Values that crowd together fall out of line by as little as two errors of the factor.
         error = np.abs(a[4:-4]).std() / sizes[0] * np.sqrt((1 / self.n_rows).sum())
-        fits = _distance(a * factor, b, slack + 2 * error * np.abs(b)) < chance + blur
+        fits = _distance(a * factor, b, tie_tolerance + 2 * error * np.abs(b)) < chance + blur
         return factor if fits and shifted > scaled + chance / 2 else None
 
     def _factor_of_means(self, chance: float) -> float | None:
@@ -166,7 +168,7 @@ class Profile:
         )
 
     def _holds(self, means: Floats, value: float) -> NDArray[np.bool_]:
-        return np.abs(means - value) <= self.grid.slack(np.asarray(value))
+        return np.abs(means - value) <= self.grid.tie_tolerance(np.asarray(value))
 
     def _pooled(self, values: Floats) -> tuple[Floats, Floats]:
         return (self.shares * values).sum(axis=0), self.shares.sum(axis=0)
@@ -178,10 +180,10 @@ def distinct_in_as_many(counts: Floats, n_rows: Floats) -> Floats:
     return (1 - lost[:, None] ** counts).sum(axis=1)
 
 
-def _distance(a: Floats, b: Floats, slack: float | Floats) -> float:
-    """Return Kolmogorov's distance between sorted values, which may each be off by `slack`."""
+def _distance(a: Floats, b: Floats, tie_tolerance: float | Floats) -> float:
+    """Return Kolmogorov's distance of sorted values, which may each be off by `tie_tolerance`."""
     gaps = (
-        np.arange(1, len(p) + 1) - np.searchsorted(q, p + slack, "right")
+        np.arange(1, len(p) + 1) - np.searchsorted(q, p + tie_tolerance, "right")
         for p, q in ((a, b), (b, a))
     )
     return max(float(each.max()) for each in gaps) / len(a)

@@ -23,8 +23,8 @@ from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import Summary, ratio
-from bochner.inference.buckets import Buckets
 from bochner.inference.parametric import chi_squares
+from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import Contingency, FeatureSums, Scheme
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.two_sample.counts import minus_two_log_p, rarest_cell
@@ -63,17 +63,21 @@ def common_values(scheme: Scheme) -> Floats:
 
 
 def rank_sums(
-    problem: Problem, encoding: Encoding, buckets: Buckets, engine: Engine
+    problem: Problem, encoding: Encoding, random_groups: RandomGroups, engine: Engine
 ) -> FeatureSums:
     """Sum the features above. Each depends on the pooled rows, so a sketch cannot have them."""
-    design, of_row, n_buckets = problem.design, buckets.of_row, len(buckets.sample)
+    design, of_row, n_random_groups = (
+        problem.design,
+        random_groups.of_row,
+        len(random_groups.sample),
+    )
     assert of_row is not None
     given = design.summing_weights()
     weights = np.empty(0) if given is None else given
     cell, stride = design.sample.astype(np.int32), _MISSING + 1
     if design.stratum is not None and not design.paired:
-        cell += buckets.n_samples * design.stratum
-    n_cells = (int(cell.max()) // buckets.n_samples + 1) * buckets.n_samples
+        cell += random_groups.n_samples * design.stratum
+    n_cells = (int(cell.max()) // random_groups.n_samples + 1) * random_groups.n_samples
     of_row = of_row.astype(np.int32, copy=False)
 
     def work(of_values: NDArray[np.int16]) -> Floats:
@@ -87,16 +91,18 @@ def rank_sums(
         weight: Any = counts if given is None else np.bincount(kind, np.tile(given, d))
         known, features = codes < _MISSING, np.zeros((len(kinds), 4))
         own, codes, common = own[known], codes[known], np.full(len(kinds), most)
-        features[known, :2] = np.c_[_ranks(codes, weight[known], own // buckets.n_samples, own)]
+        features[known, :2] = np.c_[
+            _ranks(codes, weight[known], own // random_groups.n_samples, own)
+        ]
         features[known, 2], common[known] = _repeats(own // n_cells, codes, counts[known], most)
         features[~known, 3] = 1
-        sums = np.zeros((d, n_buckets, 4 + most + 1))
+        sums = np.zeros((d, n_random_groups, 4 + most + 1))
         add_kinds(sums, of_row, weights, kind.reshape(d, -1), features, 4 + common)
         return sums[..., :-1].swapaxes(0, 1)
 
     numeric, step = encoding.numeric, int(np.clip(_CELLS_AT_ONCE // len(of_row), 1, 64))
     most = int(np.clip(64 * _COMMONEST // max(len(numeric), 1), 3, _COMMONEST))
-    found: list[Floats] = [np.zeros((n_buckets, 0, 4 + most))]
+    found: list[Floats] = [np.zeros((n_random_groups, 0, 4 + most))]
     held = count_threads(engine.n_jobs)
     held *= max(1, _CODES_HELD // (held * len(of_row)))
     for first in range(0, len(numeric), held):
@@ -105,11 +111,11 @@ def rank_sums(
         del codes
     *parts, gaps, common = np.split(np.concatenate(found, axis=1), [1, 2, 3, 4], axis=2)
     named = dict(zip(("ranks", "placements", "repeats"), parts, strict=True), common=common)
-    counts = np.bincount(of_row, minlength=n_buckets).astype(float)
+    counts = np.bincount(of_row, minlength=n_random_groups).astype(float)
     absent = {name: gaps for name in named if gaps.any()}
     totals = None
     if given is not None:
-        totals = np.c_[*(np.bincount(of_row, given**power, n_buckets) for power in (1, 2))]
+        totals = np.c_[*(np.bincount(of_row, given**power, n_random_groups) for power in (1, 2))]
     summary = Summary(counts, named, {}, absent, totals)
     return FeatureSums(FeatureMap(encoding), [summary])
 

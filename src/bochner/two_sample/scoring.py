@@ -1,9 +1,9 @@
 """From the table of statistics to one p-value.
 
-Permutations are exact for one distribution if the buckets are exchangeable. Where they are not, as
-with weights or sketches, permutations are too bold if the smaller sample varies more, and sign
-flips if it has missed the rare rows of the larger. So each statistic then counts for the lesser of
-its two z-scores, and the larger of the two p-values stands.
+Permutations are exact for one distribution if the random groups are exchangeable. Where they are
+not, as with weights or sketches, permutations are too bold if the smaller sample varies more, and
+sign flips if it has missed the rare rows of the larger. So each statistic then counts for the
+lesser of its two z-scores, and the larger of the two p-values stands.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,9 +15,9 @@ import numpy as np
 
 from bochner._arrays import Floats
 from bochner._compute.threads import run_together
-from bochner.inference.buckets import Buckets, Resamples
 from bochner.inference.null_distribution import NullDistribution
 from bochner.inference.permutation import Permutations
+from bochner.inference.random_groups import RandomGroups, Resamples
 from bochner.inference.resampling import FeatureSums, Scheme
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.two_sample.statistics import LOCATION, Statistic
@@ -42,7 +42,7 @@ class ComponentTest(NamedTuple):
         known, key = self.schemes[0].results, (self.statistic, len(self.schemes))
         if key not in known:
             # A count's own p-value knows nothing of pairs, so there only the swaps judge it.
-            log_p = self.statistic.counted and not self.schemes[0].buckets.paired
+            log_p = self.statistic.counted and not self.schemes[0].random_groups.paired
             known[key] = standardized(self.distribution(), log_p=log_p)
         return known[key]
 
@@ -50,7 +50,7 @@ class ComponentTest(NamedTuple):
         values, needs = scheme.once(self.statistic.compute), self.statistic.needs
         if (refuted := scheme.source(needs).refuted.get(needs)) is not None:
             values = np.vstack([values[0] * ~refuted, values[1:]])
-        n_samples = scheme.buckets.n_samples
+        n_samples = scheme.random_groups.n_samples
         return values if n_samples == 2 else values.reshape(len(values) // n_samples, n_samples, -1)
 
 
@@ -62,19 +62,23 @@ class Schemes:
     flipped: SignFlips
 
     @classmethod
-    def of(cls, sources: Sequence[FeatureSums], buckets: Buckets, draw: Resamples) -> "Schemes":
-        return cls(Permutations(sources, buckets, draw), SignFlips(sources, buckets, draw))
+    def of(
+        cls, sources: Sequence[FeatureSums], random_groups: RandomGroups, draw: Resamples
+    ) -> "Schemes":
+        return cls(
+            Permutations(sources, random_groups, draw), SignFlips(sources, random_groups, draw)
+        )
 
     def one_distribution(self, statistics: Iterable[Statistic]) -> list[ComponentTest]:
         return self._tests(statistics, self.of_distribution)
 
     def one_signal(self, statistics: Iterable[Statistic]) -> list[ComponentTest]:
-        many = self.flipped.buckets.n_samples > 2
+        many = self.flipped.random_groups.n_samples > 2
         return self._tests(statistics, [self.permuted, self.flipped] if many else [self.flipped])
 
     @property
     def of_distribution(self) -> list[Scheme]:
-        exact = self.permuted.buckets.exchangeable or self.permuted.buckets.matched
+        exact = self.permuted.random_groups.exchangeable or self.permuted.random_groups.matched
         return [self.permuted] if exact else [self.permuted, self.flipped]
 
     def _tests(self, statistics: Iterable[Statistic], schemes: list[Scheme]) -> list[ComponentTest]:

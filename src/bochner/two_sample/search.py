@@ -17,7 +17,7 @@ from bochner.design.problem import Problem
 from bochner.embeddings.components import Components, View, component_bank, views_of
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary, ratio
-from bochner.inference.buckets import Buckets
+from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.two_sample.learned import learn_frequencies
 from bochner.two_sample.neighbours import SIZES, nodes, walks
@@ -42,7 +42,7 @@ def selection_set(units: Codes, one_in: int, rng: np.random.Generator) -> NDArra
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Sample splitting: the buckets of the `selection` set, and each sample's encoded rows in it.
+    """Sample splitting: the groups of the `selection` set, and each sample's encoded rows in it.
 
     Rows that took no part in a choice can test it as if it had been fixed in advance, however hard
     the search was.
@@ -53,10 +53,12 @@ class Split:
     b: Floats
 
     @classmethod
-    def of(cls, problem: Problem, buckets: Buckets, most: int, rng: np.random.Generator) -> Self:
-        """Select a third of the buckets, and up to `most` rows of each sample from them."""
-        selection, parts = selection_set(buckets.bootstrap_cluster, 3, rng), []
-        chosen = problem.by_table(selection[buckets.of_row])
+    def of(
+        cls, problem: Problem, random_groups: RandomGroups, most: int, rng: np.random.Generator
+    ) -> Self:
+        """Select a third of the random groups, and up to `most` rows of each sample from them."""
+        selection, parts = selection_set(random_groups.bootstrap_cluster, 3, rng), []
+        chosen = problem.by_table(selection[random_groups.of_row])
         for table, rows in zip(problem.tables.values(), map(np.flatnonzero, chosen), strict=True):
             encoded = problem.encoding.transform(table.take(rows[spread_rows(len(rows), most)]))
             parts.append(np.nan_to_num(encoded).clip(-4, 4).astype(np.float32))
@@ -76,14 +78,14 @@ class FeatureSearch:
     """Looks for where two samples might differ. With an `effort` of 0, it finds no features."""
 
     problem: Problem
-    buckets: Buckets
+    random_groups: RandomGroups
     effort: int
     engine: Engine
     rng: np.random.Generator
 
     @cached_property
     def split(self) -> Split:
-        return Split.of(self.problem, self.buckets, max(self.effort, 1) * _ROWS, self.rng)
+        return Split.of(self.problem, self.random_groups, max(self.effort, 1) * _ROWS, self.rng)
 
     def sums(self, *, only_signal: bool = False) -> list[FeatureSums]:
         if not self.effort:
@@ -114,7 +116,7 @@ class FeatureSearch:
         encoding, banks = self.problem.encoding, component_bank([*self._components.values()])
         free = np.isin(encoding.owners, self.problem.searchable)
         # Two columns hide nothing from their pair, and a third of few rows teaches nothing.
-        enough = min(np.bincount(self.buckets.sample)) >= _FEWEST_UNITS / 4
+        enough = min(np.bincount(self.random_groups.sample)) >= _FEWEST_UNITS / 4
         enough &= min(self.problem.n_rows) >= _FEWEST_UNITS / self.effort
         if len(encoding.names) > 2 and enough:
             single = self._views[-1].columns
@@ -129,21 +131,23 @@ class FeatureSearch:
             if len(bank := learn_frequencies(*training, self.effort, self.rng)):
                 banks["learned"] = bank
         if banks := {name: bank * free for name, bank in banks.items()}:
-            sums = self.problem.summarize(FeatureMap(encoding, banks), self.buckets, self.engine)
+            sums = self.problem.summarize(
+                FeatureMap(encoding, banks), self.random_groups, self.engine
+            )
             yield self.split.held_out(sums, "learned") if "learned" in banks else sums
 
     def _in_neighbourhoods(self) -> Iterator[FeatureSums]:
         """A neighbourhood has few rows, so only exact permutations can judge it."""
-        buckets, n_landmarks = self.buckets, self.effort * _LANDMARKS
-        if not buckets.exchangeable or len(self.problem.encoding.names) < 2:
+        random_groups, n_landmarks = self.random_groups, self.effort * _LANDMARKS
+        if not random_groups.exchangeable or len(self.problem.encoding.names) < 2:
             return
-        assert buckets.of_row is not None
-        n, n_landmarks = len(buckets.sample), min(n_landmarks, len(self._chosen))
+        assert random_groups.of_row is not None
+        n, n_landmarks = len(random_groups.sample), min(n_landmarks, len(self._chosen))
         sums = np.zeros((n, len(self._views), len(SIZES), n_landmarks), np.float32)
         present = np.zeros((*sums.shape[:3], 1))
         for j, view in enumerate(self._views):
             complete = (np.abs(self._rows[:, view.columns]) < 1e99).all(axis=1)
-            rows, own = self._rows[complete], buckets.of_row[self._chosen[complete]]
+            rows, own = self._rows[complete], random_groups.of_row[self._chosen[complete]]
             first, node = nodes(rows[:, view.columns], self.rng)
             if (m := len(first)) < 4 * max(SIZES):
                 continue
@@ -154,7 +158,7 @@ class FeatureSearch:
                 sums[:, j, i, :m] = (members @ chances).toarray()
             present[:, j] = np.bincount(own, minlength=n)[:, None, None]
         if present.any():
-            counts = np.bincount(buckets.of_row, minlength=n).astype(float)
+            counts = np.bincount(random_groups.of_row, minlength=n).astype(float)
             absent = counts[:, None, None] - present.reshape(n, -1, 1)
             named = {"neighbours": sums.reshape(n, -1, n_landmarks)}
             summary = Summary(counts, named, absent={"neighbours": absent})

@@ -177,7 +177,7 @@ def shape(scheme: Scheme) -> Floats:
     """The difference in phase that is left when y is moved back by its shift."""
 
     def contrast(phi_x: Estimate, phi_y: Estimate) -> Estimate:
-        omega, cell = narrow(AXIS_FREQUENCIES[LOW]), scheme.buckets.cell[: len(phi_x.value)]
+        omega, cell = narrow(AXIS_FREQUENCIES[LOW]), scheme.random_groups.cell[: len(phi_x.value)]
         _, first, cell = np.unique(cell, return_index=True, return_inverse=True)
         shifts = shift_between(phi_x.value[first], phi_y.value[first])  # once for each cell
         undo = narrow(np.exp(-1j * shifts[..., None] * omega))[cell]
@@ -279,8 +279,8 @@ def _varying_rows(scheme: Scheme) -> Floats:
     unusual = np.append(
         1 - ratio(histograms.max(axis=1), histograms.sum(axis=1)), np.minimum(shares, 1 - shares)
     )
-    present = add_by(source.read("pairs", slice(None))[1][..., 0], scheme.buckets.sample)
-    weight = np.bincount(scheme.buckets.sample, scheme.weight)[:, None]
+    present = add_by(source.read("pairs", slice(None))[1][..., 0], scheme.random_groups.sample)
+    weight = np.bincount(scheme.random_groups.sample, scheme.weight)[:, None]
     shares = present / weight, (present.sum(axis=0) - present) / (weight.sum() - weight)
     tested = np.arange(scheme.n_draws) % (1 if len(weight) == 2 else len(weight))
     rows = np.minimum(*(n * share[tested] for n, share in zip(scheme.sizes, shares, strict=True)))

@@ -17,7 +17,7 @@ from bochner.embeddings.components import View, views_of
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import Summary, ratio
-from bochner.inference.buckets import Buckets
+from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.results.finding import Check
 from bochner.results.plain import Note
@@ -32,7 +32,7 @@ Fitted = TypeVar("Fitted", bound=Nuisance)
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sums:
-    """Sums of features in `buckets`, each of one sample and stratum, and what describes them.
+    """Sums of features in `random_groups`, each of one sample and stratum, and what describes them.
 
     This is all that sketches give. `RowSums` answers the same questions from the rows.
 
@@ -59,10 +59,10 @@ class Sums:
     """
 
     names: tuple[str, ...]
-    buckets: Buckets
+    random_groups: RandomGroups
     sources: list[FeatureSums]
     shown: list[FeatureSums]
-    gap_columns: tuple[str, ...]
+    missing_columns: tuple[str, ...]
     left_out: dict[str, str]
     n_dropped: tuple[int, ...]
     checks: list[Check]
@@ -82,7 +82,7 @@ class Sums:
     def of_strata(cls, strata: Sequence[Self]) -> Self:
         """Join the sums of each stratum's two sketches, which all share one feature map.
 
-        Totals are not keyed by bucket, and so both samples are weighted to one mix of strata.
+        Totals are not keyed by random group, and so both samples are weighted to one mix of strata.
         """
         if len(strata) == 1:
             return strata[0]
@@ -96,7 +96,7 @@ class Sums:
             sources.append(replace(source, parts=[*map(_stacked, parts, factors)]))
         return replace(
             fullest,
-            buckets=Buckets(sample, stratum, sample >= 0, exchangeable=False),
+            random_groups=RandomGroups(sample, stratum, sample >= 0, exchangeable=False),
             sources=sources,
             shown=sources,
             left_out={name: why for each in strata for name, why in each.left_out.items()},
@@ -118,7 +118,7 @@ class Sums:
     def settings(self) -> dict[str, Any]:
         """What a result records of how the data was resampled."""
         found: dict[str, Any] = {"resampled": "buckets of a sketch"}
-        if n_others := int(self.buckets.stratum.max()):
+        if n_others := int(self.random_groups.stratum.max()):
             found["n_strata"] = 1 + n_others
         if not self.values.counts_rows:
             found["effective_rows"] = [round(p.effective_rows, 1) for p in self.values.parts]
@@ -211,7 +211,7 @@ class RowSums(Sums):
 
 
 def _stacked(strata: Sequence[Summary], factors: Floats) -> Summary:
-    """Put the buckets of some summaries one after another, each with its weights times a factor."""
+    """Put the groups of some summaries one after another, each with its weights times a factor."""
     parts = [*map(Summary.scaled, strata, factors)]
     sums = {name: np.concatenate([p.sums[name] for p in parts]) for name in parts[0].sums}
     totals = {name: np.sum([p.totals[name] for p in parts], axis=0) for name in parts[0].totals}

@@ -1,4 +1,4 @@
-"""Buckets of rows, and the one draw of resamples that all statistics of a test share."""
+"""Random groups of rows, and the one draw of resamples that all statistics of a test share."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,15 +11,15 @@ from bochner._arrays import Codes
 from bochner._compute.assignment import shuffle
 from bochner._random import random_signs
 
-FEWEST = 32  # buckets that a sample gets, if it has as many units
+FEWEST = 32  # random groups that a sample gets, if it has as many units
 _ENOUGH_SIGNS = 12  # for p-values below 1 in 1,000
 _AT_ONCE = 2**16
 
 
 class Resamples(NamedTuple):
-    """In each resample, the bucket whose place each bucket takes, and the sign of its term.
+    """In each resample, the random group whose place each group takes, and the sign of its term.
 
-    Both have shape (1 + resamples, buckets), and row 0 is the observed data.
+    Both have shape (1 + resamples, groups), and row 0 is the observed data.
     """
 
     places: Codes
@@ -27,23 +27,23 @@ class Resamples(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Buckets:
+class RandomGroups:
     """Sets of units that are summed together, in order of their `sample`.
 
     Attributes
     ----------
     stratum
-        Buckets change places within their stratum. Pairs are strata of two.
+        Random groups change places within their stratum. Pairs are strata of two.
     movable
-        The others hold what was left over from dealing equal buckets, and keep their places.
+        The others hold what was left over from dealing equal groups, and keep their places.
     exchangeable
         Whether samples of one distribution make all arrangements equally likely.
     matched
-        Whether they nearly do: the buckets have unweighted rows, and about as many in each sample.
+        Whether they nearly do: the groups have unweighted rows, and about as many in each sample.
     of_row
-        Each row's bucket. Sketches have no rows.
+        Each row's group. Sketches have no rows.
     clusters
-        The sets of buckets that share a sign, if the strata no longer say.
+        The sets of groups that share a sign, if the strata no longer say.
     """
 
     sample: Codes
@@ -56,7 +56,7 @@ class Buckets:
     matched: bool = False
 
     @classmethod
-    def of_sketches(cls, n: int, k: int, *, matched: bool = False) -> "Buckets":
+    def of_sketches(cls, n: int, k: int, *, matched: bool = False) -> "RandomGroups":
         sample = np.repeat([0, 1], [n, k])
         return cls(sample, 0 * sample, sample >= 0, exchangeable=False, matched=matched)
 
@@ -66,18 +66,18 @@ class Buckets:
 
     @cached_property
     def cell(self) -> Codes:
-        """Numbers the sets of buckets that share a sample and a stratum."""
+        """Numbers the sets of random groups that share a sample and a stratum."""
         return np.unique(self.sample * len(self.sample) + self.stratum, return_inverse=True)[1]
 
     @cached_property
     def bootstrap_cluster(self) -> Codes:
-        """Numbers the sets of buckets that share a sign.
+        """Numbers the sets of random groups that share a sign.
 
-        Of two samples, each bucket of the smaller is flipped with its share of the larger's. Their
+        Of two samples, each group of the smaller is flipped with its share of the larger's. Their
         terms then add up to differences, which have mean zero under the null whichever sample
         varies more, so nothing needs to be estimated in order to impose it.
 
-        Without that, a bucket that is alone in its cell shows no spread. Its error and that of its
+        Without that, a group that is alone in its cell shows no spread. Its error and that of its
         few neighbours is known only from their contrast, so such a stratum is flipped whole.
         """
         if self.clusters is not None:
