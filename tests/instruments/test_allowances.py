@@ -97,7 +97,8 @@ def test_an_instrument_is_no_signal_within_strata_that_lie_far_apart():
         x, y = (rng.chisquare(4, (600, 3)) + 9 * own[:, None] for own in sites)
         return x, instrument(y, rng)[0]
 
-    assert_level(signal_pvalues(draw, 52, allow=AFFINE, strata=sites))
+    # The spread between the strata counts as error in a gain, so not even one alarms.
+    assert signal_pvalues(draw, 20, allow=AFFINE, strata=sites).min() > 0.05
 
 
 INSTRUMENTS = [
