@@ -174,9 +174,9 @@ def test_values_that_do_not_suit_are_named(rng, allow, message):
 def test_it_is_refused_where_there_are_no_rows_or_too_few(rng):
     x, y = rng.exponential(size=(2, 300, 2))
     with pytest.raises(bo.InputError, match="allow"):
-        bo.compare(bo.sketch(x), y, allow="offset")
+        bo.compare(bo.sketch(x), y, allow="gain")
     with pytest.raises(bo.InputError, match="allow"):
-        bo.monitor(x, [y], allow="offset")
+        bo.monitor(bo.sketch(x), [y], allow="gain")
     with pytest.raises(bo.InputError, match="needs 20 values"):
         bo.compare(x[:12], y, allow="gain")
 

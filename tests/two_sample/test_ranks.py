@@ -26,11 +26,11 @@ def test_counted_cells_give_the_statistic_of_brunner_and_munzel():
     x, y = rng.poisson(20, 3000) / 10, (rng.poisson(20, 500) + 2 * rng.integers(-5, 7, 500)) / 10
     grid = Grid.fit(np.append(x, y), 128)
     cells = np.array([grid.unpack(grid.count(each, None))[0] for each in (x, y)])
-    assert _rank_square(cells, None) == pytest.approx(brunnermunzel(x, y).statistic ** 2, rel=0.01)
+    assert _rank_square(cells) == pytest.approx(brunnermunzel(x, y).statistic ** 2, rel=0.01)
 
 
 def test_rows_in_one_cell_are_no_evidence():
-    assert _rank_square(np.array([[1000.0, 0, 0], [900, 0, 100]]), None) == 0
+    assert _rank_square(np.array([[1000.0, 0, 0], [900, 0, 100]])) == 0
 
 
 @pytest.mark.parametrize("weighted", [False, True])

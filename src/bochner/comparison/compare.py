@@ -114,6 +114,7 @@ def compare(
 
     Examples
     --------
+    >>> import numpy as np
     >>> rng = np.random.default_rng(0)
     >>> x, y = rng.exponential(size=(2, 500, 3))
     >>> compare(x, y, rng=0).verdict

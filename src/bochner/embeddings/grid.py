@@ -62,10 +62,13 @@ class Grid:
         return cls.fit(np.concatenate(parts), most)
 
     def with_tails(self, center: float, scale: float) -> "Grid":
-        """Add edges at ever greater distances from the bulk, which quantiles do not reach."""
-        far = center + scale * np.append(-_FAR, _FAR)
-        far = far[np.abs(far[:, None] - self.edges).min(axis=1) > 4 * self.tie_tolerance(far)]
-        return replace(self, edges=np.union1d(self.edges, far))
+        """Add edges at ever greater distances from the bulk, and at 0, where defaults pile up."""
+        far = np.append(center + scale * np.append(-_FAR, _FAR), 0)
+        edges = self.edges
+        for new in far[::-1]:
+            if np.abs(edges - new).min() > 4 * self.tie_tolerance(new):
+                edges = np.union1d(edges, new)
+        return replace(self, edges=edges)
 
     def perturbed(self, which: NDArray[np.bool_]) -> "Grid":
         """Move some edges up, by a thirtieth of a cell or so, so that they show no row's value."""
