@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -203,6 +204,17 @@ def test_level_and_power_of_a_small_saved_sketch(n, blank):
         pvalues.append(bo.compare(saved, draw(rng), n_resamples=99, rng=rng).pvalue)
     assert 0.25 < np.mean(np.array(pvalues) <= 0.5) < 0.7
     assert bo.compare(saved, draw(rng) + np.array([1, 0]), rng=0).verdict == "signal_differs"
+
+
+@pytest.mark.parametrize("later", [7.25, 8.0])
+def test_hiding_an_old_centre_shifts_no_constant_column(later):
+    def rows(value, seed):
+        return {"x": np.random.default_rng(seed).normal(size=3000), "fee": np.full(3000, value)}
+
+    made = bo.sketch(rows(later, 1), like=bo.sketch(rows(7.25, 0), rng=0), rng=0)
+    saved = as_saved(replace(made, features=replace(made.features, on_rows=True)))
+    assert saved.features.encoding.center[0] != made.features.encoding.center[0]
+    assert bo.compare(saved, rows(later, 1), rng=0).verdict == "no_difference"
 
 
 @pytest.mark.parametrize("name", ["1-sketch.npz.gz", "2-sketch.npz.gz", "2-periods.npz"])

@@ -22,7 +22,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def days(first, n_days=1, n_rows=40, seed=0):
-    rng = np.random.default_rng([seed, first])
+    rng = np.random.default_rng([seed, abs(first)])
     day = np.repeat(np.arange(first, first + n_days), n_rows)
     rows = {"x": rng.normal(size=len(day)), "shop": rng.choice(["east", "west"], len(day))}
     return pd.DataFrame(rows | {"date": pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D")})
@@ -164,6 +164,22 @@ def test_stray_dates_push_no_real_period_out(usual, strays):
     assert kept.periods[:90] == usual.periods[10:]
     assert kept.n_rows == 3600 + len(strays)
     assert bo.monitor(kept, days(100).assign(x=lambda d: d.x + 2)).alarms == [True]
+
+
+@pytest.mark.parametrize("day", [-20_000, -300])
+def test_a_stray_date_in_the_past_hides_no_empty_or_thin_day(usual, day):
+    reference = usual.merge(bo.sketch(days(day, n_rows=1), like=usual))
+    new = pd.concat([days(100), days(102, n_rows=25)])
+    result, clean = (bo.monitor(each, new, rng=0) for each in (reference, usual))
+    assert result.alarms[1:] == [True, True]
+    assert [each.pvalue for each in result] == [each.pvalue for each in clean]
+
+
+@pytest.mark.parametrize("day", [-20_000, 130, 30_000])
+def test_a_stray_date_among_new_rows_opens_no_gap(usual, day):
+    result = bo.monitor(usual, pd.concat([days(100), days(day, n_rows=1)]), rng=0)
+    assert sorted(each.n_rows[1] for each in result) == [1, 40]
+    assert bo.monitor(usual, pd.concat([days(100), days(102, n_rows=1)])).alarms[1:] == [True] * 2
 
 
 @pytest.mark.filterwarnings("error::bochner.DataWarning")

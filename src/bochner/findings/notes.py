@@ -245,7 +245,7 @@ def _on_limit(sums: Sums, name: str) -> Iterator[Note]:
     for word, cells in (("lowest", used), ("highest", used[::-1])):
         shares, inside = profile.shares[:, cells[0]], profile.shares[:, cells[1:6]]
         inside = inside * profile.exact[:, cells[1:6]]
-        piled = (shares > np.maximum(3 * inside.max(axis=1), 0.02)) & (shares * profile.n_rows > 5)
+        piled = (shares > (3 * inside).max(axis=1, initial=0.02)) & (shares * profile.n_rows > 5)
         if profile.exact[:, cells[0]].all() and piled.all():
             value = sums.units(name).value(profile.means[0, cells[0]], 6)
             x, y = map(percent, shares)

@@ -23,7 +23,7 @@ from bochner.results.plot_data import PlotData
 from bochner.results.sizes import EffectSize
 from bochner.sketches.parts import MIN_ROWS
 from bochner.sketches.period_sums import MOST_PAIRED
-from bochner.sketches.periods import MAX_PERIODS, PeriodSketch
+from bochner.sketches.periods import MAX_PERIODS, PeriodSketch, covered
 from bochner.two_sample.question import Question
 
 MOST_RANKED = 1_000  # of the reference's periods: the latest
@@ -151,12 +151,12 @@ def _empty_periods(
     keys, clock = reference.keys, reference.clock
     holes = np.array([*names], np.int64)
     if dated and len(new.keys):
-        if np.ptp(new.keys) >= MAX_PERIODS:
+        if len(expected := covered(new)) > MAX_PERIODS:
             raise InputError(
                 f"The new rows run from {new.periods[0]} to {new.periods[-1]}, over the limit of "
                 f"{MAX_PERIODS:,} {clock.word}s. Is one of those dates wrong?"
             )
-        holes = np.union1d(holes, np.setdiff1d(np.arange(new.keys[0], new.keys[-1]), keys))
+        holes = np.union1d(holes, np.setdiff1d(expected, keys))
     counts = reference.sums["rows"][:, 0]
     change = change_in_rows(np.array([counts.mean(), 0]))
     context = f"; reference {clock.word}s had {counts.min():,.0f} to {counts.max():,.0f}"

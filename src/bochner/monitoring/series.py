@@ -29,7 +29,7 @@ from bochner.results.comparison import Comparison
 from bochner.results.comparisons import Comparisons
 from bochner.sketches.clock import time_name
 from bochner.sketches.period_embeddings import without_embeddings
-from bochner.sketches.periods import PeriodSketch, n_before_strays, periods_under_one_map
+from bochner.sketches.periods import PeriodSketch, between_strays, periods_under_one_map
 from bochner.sketches.sketch import Sketch
 from bochner.sketches.sketching import (
     Source,
@@ -263,4 +263,4 @@ def _reference_periods(
         whole = sketch(source, columns=columns or None, exclude=exclude, **running)
         held.add(table, whole, name)
         held.place(whole.keys)
-    return without_embeddings(whole).take(slice(n_before_strays(whole)))
+    return without_embeddings(whole).take(between_strays(whole))

@@ -15,11 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._arrays import Floats
-from bochner._errors import DataWarning
+from bochner._errors import DataWarning, listing
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid, rounded_up
 from bochner.embeddings.levels import pseudonym
-from bochner.embeddings.summary import Summary, added_at
+from bochner.embeddings.summary import Summary, added_at, ratio
 from bochner.sketches.parts import MIN_ROWS, shortened
 from bochner.sketches.period_embeddings import ABSENT, PLAIN
 from bochner.sketches.period_sums import product_slices
@@ -56,7 +56,7 @@ def _protect(sketch: Sketch) -> Sketch:
         gaps = replace(gaps, sums={"missing": _round_weights(gaps.sums["missing"], unit)})
     return replace(
         sketch,
-        features=_safe_map(sketch.features, values.totals, unit),
+        features=_safe_map(sketch.features, values.totals, values.sums["moments"], unit),
         values=values,
         gaps=gaps,
         unseen={
@@ -172,7 +172,7 @@ def _round_weights(counts: Floats, unit: float) -> Floats:
     return np.where(np.abs(counts) < _ENOUGH * unit, coarse, counts)
 
 
-def _safe_map(features: FeatureMap, totals: Any, unit: float) -> FeatureMap:
+def _safe_map(features: FeatureMap, totals: Any, moments: Floats, unit: float) -> FeatureMap:
     levels = {
         name: tuple(
             level if weight >= _ENOUGH * unit else pseudonym(level)
@@ -182,10 +182,20 @@ def _safe_map(features: FeatureMap, totals: Any, unit: float) -> FeatureMap:
     }
     encoding = replace(features.encoding, levels=levels)
     if features.on_rows:  # downwards, so that a value at the centre stays in its histogram's bin
-        center, scale = np.array(encoding.center), np.array(encoding.scale)
-        center, scale = -rounded_up(-center, NUDGE * scale), rounded_up(scale, NUDGE * scale)
-        encoding = replace(encoding, center=tuple(center.tolist()), scale=tuple(scale.tolist()))
+        center, scale = own = np.array([encoding.center, encoding.scale])
+        moved = -rounded_up(-center, NUDGE * scale), rounded_up(scale, NUDGE * scale)
+        center, scale = np.where(_are_constant(features, totals, moments), own, moved).tolist()
+        encoding = replace(encoding, center=tuple(center), scale=tuple(scale))
     return replace(features, encoding=encoding, on_rows=False)
+
+
+def _are_constant(features: FeatureMap, totals: Any, moments: Floats) -> NDArray[np.bool_]:
+    """In such a column even a nudge would show as a shift, and all rows share its value."""
+    weight = np.array(
+        [totals[f"values of {name}"][: grid.n_cells].sum() for name, grid in features.grids.items()]
+    )
+    mean, square = ratio(moments.sum(axis=0).T, weight)
+    return (weight > 0) & (square - mean**2 < NUDGE)
 
 
 def _protect_periods(sketch: PeriodSketch) -> PeriodSketch:
@@ -194,7 +204,8 @@ def _protect_periods(sketch: PeriodSketch) -> PeriodSketch:
     n_summed = sums["rows"][:, 0] - sums["withheld"]
     if (small := (n_summed > 0) & (n_summed < MIN_ROWS)).any():
         _warn_withheld(
-            f"{small.sum():,} {sketch.clock.word}(s) have {n_summed[small].sum():,.0f} rows"
+            f"{listing(np.array(sketch.periods)[small].tolist(), 3)} had "
+            f"{n_summed[small].sum():,.0f} row(s) in all"
         )
         for each in sums.values():
             each[small] = 0
@@ -241,7 +252,8 @@ def _protect_periods(sketch: PeriodSketch) -> PeriodSketch:
             key: {level: n for level, n in own.items() if counts[level] >= MIN_ROWS}
             for key, own in by_key.items()
         }
-    features = _safe_map(features, {k: v.sum(axis=0) for k, v in sums.items()}, unit)
+    totals = {name: each.sum(axis=0) for name, each in sums.items()}
+    features = _safe_map(features, totals, sums["moments"], unit)
     return replace(
         sketch,
         plan=replace(sketch.plan, features=features),
@@ -260,5 +272,5 @@ def _narrowed(span: tuple[float, ...]) -> tuple[float, ...]:
 
 
 def _warn_withheld(subject: str) -> None:
-    text = f"{subject}. Of fewer than {MIN_ROWS} at a time, a saved sketch keeps only the count."
+    text = f"{subject}. Of under {MIN_ROWS} rows at a time, a saved sketch keeps only the count."
     warnings.warn(text, DataWarning, stacklevel=5)

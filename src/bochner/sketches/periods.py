@@ -90,7 +90,7 @@ class PeriodSketch:
         Stray dates after them are kept, with a warning, but take no real period's place.
         """
         check_count("n_periods", n_periods)
-        end = n_before_strays(self)
+        end = between_strays(self).stop
         if strays := self.periods[end:]:
             warnings.warn(
                 f"{listing(strays, 5)} came after a gap or with few rows, as mistyped dates do, "
@@ -188,22 +188,37 @@ def periods_under_one_map(a: PeriodSketch, b: PeriodSketch) -> tuple[PeriodSketc
     return a._under(features), b._under(features)
 
 
-def n_before_strays(sketch: PeriodSketch) -> int:
-    """Count the periods up to the last that is neither thin nor far from all others.
+def between_strays(sketch: PeriodSketch) -> slice:
+    """Return the periods up to the last that is neither thin nor far from all others.
 
-    The typical size and spacing are those of the period with the median row, which strays cannot
-    move however many they are.
+    They start with the first such, or a thin one just before it.
     """
     keys, rows = sketch.keys, sketch.sums["rows"][:, 0]
     if sketch.clock.counts_rows or len(keys) < 2:
-        return len(keys)
+        return slice(0, len(keys))
     gaps = np.diff(keys, prepend=-np.inf, append=np.inf)
     apart = np.minimum(gaps[:-1], gaps[1:])
-    size, spacing = (
-        np.quantile(each, 0.5, weights=rows, method="inverted_cdf") for each in (rows, apart)
-    )
-    thin = rows < max(_THIN * size, min(MIN_ROWS, size / 2))
-    return 1 + int(np.flatnonzero(~thin & (apart <= _APART * spacing)).max(initial=0))
+    far = _APART * _typical(apart, rows)
+    real = np.flatnonzero(~_are_thin(rows) & (apart <= far))
+    real = real if len(real) else np.zeros(1, int)
+    return slice(int(keys.searchsorted(keys[real[0]] - far)), 1 + int(real[-1]))
+
+
+def covered(sketch: PeriodSketch) -> range:
+    """Return the keys from the first period to the last, but for thin ones far beyond the rest."""
+    keys, full = sketch.keys, sketch.keys[~_are_thin(sketch.sums["rows"][:, 0])]
+    near = keys[(keys >= full[0] - _APART) & (keys <= full[-1] + _APART)]
+    return range(near[0], near[-1] + 1)
+
+
+def _are_thin(rows: NDArray[Any]) -> NDArray[np.bool_]:
+    size = _typical(rows, rows)
+    return rows < max(_THIN * size, min(MIN_ROWS, size / 2))
+
+
+def _typical(values: NDArray[Any], rows: NDArray[Any]) -> float:
+    """Take the period with the median row, which strays cannot move however many they are."""
+    return float(np.quantile(values, 0.5, weights=rows, method="inverted_cdf"))
 
 
 def cell_units(grid: Grid, scale: float) -> NDArray[np.float64]:
