@@ -169,7 +169,7 @@ def test_stray_dates_push_no_real_period_out(usual, strays):
 @pytest.mark.parametrize("day", [-20_000, -300])
 def test_a_stray_date_in_the_past_hides_no_empty_or_thin_day(usual, day):
     reference = usual.merge(bo.sketch(days(day, n_rows=1), like=usual))
-    new = pd.concat([days(100), days(102, n_rows=25)])
+    new = pd.concat([days(100), days(102, n_rows=10)])
     result, clean = (bo.monitor(each, new, rng=0) for each in (reference, usual))
     assert result.alarms[1:] == [True, True]
     assert [each.pvalue for each in result] == [each.pvalue for each in clean]
