@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 import bochner as bo
 from benchmarks.common import as_saved
 from bochner.embeddings.grid import Grid
-from bochner.sketches.disclosure import pooling, protected
+from bochner.sketches.disclosure import fewest_rows, pooling, protected
 from bochner.sketches.period_sums import product_slices
 from bochner.sketches.periods import cell_units
 
@@ -184,6 +184,33 @@ def test_pooling_is_the_obvious_loop():
                 runs, run = [*runs, run], []
         ends = [each[-1] for each in runs for _ in each]
         assert places.tolist() == ends + (ends[-1:] or [-1]) * len(run)
+
+
+@pytest.mark.parametrize("sd", [0, 0.3, 2])
+def test_even_the_heaviest_rows_are_no_fewer_than_their_bound(sd):
+    w = np.sort(np.random.default_rng(0).lognormal(0, sd, 200))[::-1]
+    bound = fewest_rows(w.cumsum(), 200, w.sum(), w @ w, 2 * w[0])
+    assert (bound <= np.arange(1, 201) + 1e-4).all()
+    assert bound[-2] > 0.9 * w.sum() ** 2 / (w @ w)
+
+
+@pytest.mark.parametrize("time", [None, "date"])
+def test_one_heavy_row_does_not_erase_a_column_with_missing_cells(time):
+    def rows(first, n_days, shift):
+        rng, day = np.random.default_rng(first), np.repeat(first + np.arange(n_days), 100)
+        x = np.where(rng.random(len(day)) < 0.1, np.nan, rng.normal(shift, 1, len(day)))
+        w = np.r_[40, rng.uniform(1, 2, len(day) - 1)]
+        return pd.DataFrame({"x": x, "y": rng.random(len(x)), "w": w, "date": day.astype("M8[D]")})
+
+    saved = as_saved(bo.sketch(rows(0, 30, 0), time=time, weights="w", rng=0))
+    moments = saved.sums["moments"] if time else saved.values.sums["moments"]
+    assert np.count_nonzero(moments[:, 0, 1]) >= (29 if time else 100)
+    assert bo.monitor(saved, [rows(30, 1, 3)], rng=0)[0].findings[0].columns == ("x",)
+
+
+def test_saving_says_when_most_periods_lose_a_column():
+    with pytest.warns(bo.DataWarning, match="'dose' has few values in most days"):
+        as_saved(sketch_of(patients(200), time="date"))
 
 
 def test_recounting_under_moved_edges_is_counting_anew():

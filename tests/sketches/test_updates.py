@@ -182,6 +182,19 @@ def test_a_stray_date_among_new_rows_opens_no_gap(usual, day):
     assert bo.monitor(usual, pd.concat([days(100), days(102, n_rows=1)])).alarms[1:] == [True] * 2
 
 
+def test_a_date_that_does_not_exist_is_named(usual):
+    rows = days(100).astype({"date": str})
+    rows.loc[7, "date"] = "2024-04-35"
+    with pytest.raises(bo.InputError, match=r"but has '2024-04-35'\. Mend"):
+        bo.sketch(rows, like=usual)
+
+
+def test_a_table_is_not_called_a_damaged_sketch(cli, tmp_path):
+    days(0).to_csv(table := tmp_path / "today.csv")
+    status, _, error = cli("merge", str(table), "-o", str(tmp_path / "all"))
+    assert (status, "`bochner sketch`" in " ".join(error.split())) == (2, True)
+
+
 @pytest.mark.filterwarnings("error::bochner.DataWarning")
 def test_weekends_and_a_pause_are_no_strays(usual):
     rows = pd.concat([days(0, 29), days(200, 2)])

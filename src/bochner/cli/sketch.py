@@ -146,6 +146,8 @@ def _on_workers(paths: Any, name: str, reading: Any, **choice: Any) -> Any:
 def _load_sketch(path: Path) -> Any:
     import bochner as bo
 
+    if path.is_file() and path.stat().st_size and not is_saved(str(path)):
+        raise InputError(f"{path} is not a sketch. Make one of a table with `bochner sketch`.")
     if not isinstance(loaded := bo.load(path), bo.Sketch | bo.PeriodSketch):
         raise InputError(f"{path} holds a {type(loaded).__name__}, not a sketch.")
     return loaded

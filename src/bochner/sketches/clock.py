@@ -147,6 +147,14 @@ class Clock:
 
     def _no_times(self, column: Column, source: str) -> InputError:
         kind, some = "whole numbers" if self.numbered else "dates", column[~is_missing(column)][:3]
+        if isinstance(column, Labels) and not self.numbered:
+            cells = np.array(column.levels)[np.unique(column.codes[column.codes >= 0])].tolist()
+            unread = np.isnat(to_times(cells, notation_of(str(self.time), cells)))
+            if 0 < unread.sum() < len(cells):
+                return InputError(
+                    f"Column {self.time!r} of {source} must hold dates, but has "
+                    f"{listing(np.array(cells)[unread].tolist(), 3)}. Mend or empty those cells."
+                )
         return InputError(
             f"Column {self.time!r} of {source} must hold {kind}, but has {listing(some.tolist())}. "
             "Convert it to dates or, if it numbers the periods, leave out `every`."

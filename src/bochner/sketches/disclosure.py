@@ -87,11 +87,26 @@ def pooling(rows: Floats) -> NDArray[np.intp]:
     return np.minimum(following, np.where(ends, random_groups, -1).max(axis=0))
 
 
+def fewest_rows(held: Floats, n: Floats, total: Floats, squares: Floats, unit: float) -> Floats:
+    """Return how many at least of n rows it takes to hold some of their `total` weight.
+
+    No weight exceeds `unit`, and by Cauchy and Schwarz k rows can hold W only if
+    W² / k + (total − W)² / (n − k) ≤ `squares`. That bound is far better where a few are heavy.
+
+    >>> fewest_rows(np.array([0, 60, 100, 120]), 100, 120, 160, 8).round().tolist()
+    [0.0, 34.0, 68.0, 100.0]
+    """
+    b = n * squares + held**2 - (total - held) ** 2
+    root = np.sqrt(np.maximum(b**2 - 4 * n * squares * held**2, 0))
+    bound = np.where(held >= total * (1 - 1e-6), n * (held > 0), ratio(2 * n * held**2, b + root))
+    return np.maximum(bound, held / unit)
+
+
 def _rows_behind(summary: Summary, name: str, unit: float) -> Floats:
     """Return how many rows at least are behind each random group's sums: (groups, features)."""
     present = summary.present(name).reshape(len(summary.counts), -1)
-    weight, counts = summary.weight[:, None], summary.counts[:, None]
-    return np.where(present == weight, counts, present / unit)
+    n, total, squares = summary.counts, summary.weight, summary.squared_weight
+    return fewest_rows(present.T, n, total, squares, unit).T
 
 
 def _common_pooling(values: Summary, unit: float) -> NDArray[np.intp]:
@@ -212,13 +227,15 @@ def _protect_periods(sketch: PeriodSketch) -> PeriodSketch:
         sums["rows"][small, 0] = sums["withheld"][small] = sketch.sums["rows"][small, 0]
 
     def rows_behind(weights: Floats) -> Floats:
-        whole, rows = (each.reshape(-1, *[1] * (weights.ndim - 1)) for each in (total, n_summed))
-        return np.where(weights >= whole * (1 - 1e-6), rows * (weights > 0), weights / unit)
+        return fewest_rows(weights.T.astype(float), n_summed, total, squares, unit).T
 
-    total = sums["rows"][:, 1]
+    _, total, squares = sums["rows"].T
     for j, (name, grid) in enumerate(features.grids.items()):
         cells, units = sums[f"values of {name}"], cell_units(grid, features.encoding.scale[j])
-        sparse = rows_behind(cells[:, : grid.n_cells].sum(axis=1, dtype=float)) < _ENOUGH
+        present = rows_behind(cells[:, : grid.n_cells].sum(axis=1, dtype=float))
+        sparse = present < _ENOUGH
+        if np.sum(sparse & (present > 0)) > np.sum(~sparse):
+            _warn_withheld(f"{name!r} has few values in most {sketch.clock.word}s")
         cells[sparse] = sums["moments"][sparse, j] = sums["axes"][sparse, j] = 0
         if "histograms" in sums:
             sums["histograms"][sparse, j] = 0

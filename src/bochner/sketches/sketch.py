@@ -136,7 +136,7 @@ class Sketch:
 def under_one_map(first: Sketch, other: object) -> tuple[Sketch, Sketch]:
     """Return two sketches with the same cells and names of levels, or refuse them."""
     if not isinstance(other, Sketch):
-        raise InputError(f"A plain sketch was expected; got {type(other).__name__}.")
+        raise InputError(f"A sketch without periods was expected; got {type(other).__name__}.")
     if other.map_id != first.map_id:
         raise InputError(
             f"The sketches have different feature maps, {first.map_id} and {other.map_id}. "
