@@ -208,6 +208,14 @@ def test_one_heavy_row_does_not_erase_a_column_with_missing_cells(time):
     assert bo.monitor(saved, [rows(30, 1, 3)], rng=0)[0].findings[0].columns == ("x",)
 
 
+def test_one_heavy_row_does_not_erase_the_means_within_levels():
+    rng = np.random.default_rng(0)
+    rows = {"x": rng.normal(size=400), "c": rng.choice(["p", "q"], 400), "w": np.r_[40, [1] * 399]}
+    made = bo.sketch(rows, weights="w", rng=0)
+    assert made.values.totals["products"].all()
+    assert_allclose(as_saved(made).values.totals["products"], made.values.totals["products"])
+
+
 def test_saving_says_when_most_periods_lose_a_column():
     with pytest.warns(bo.DataWarning, match="'dose' has few values in most days"):
         as_saved(sketch_of(patients(200), time="date"))

@@ -140,9 +140,8 @@ def _safe_totals(values: Summary, features: FeatureMap, unit: float) -> dict[str
 
     if "products" in totals:
         # A product with an indicator is a sum over one level's rows.
-        common = np.r_[
-            [True] * len(features.grids), values.sums["levels"].sum(axis=(0, 1)) >= _ENOUGH * unit
-        ]
+        rows = np.maximum((own := values.sums["levels"]) / unit, own > 0).sum(axis=(0, 1))
+        common = np.r_[[True] * len(features.grids), rows >= _ENOUGH]
         kept = has_rows("pairs") & common[features.pairs].all(axis=1)
         totals["products"] = values.totals["products"] * kept
     filled = has_rows("moments")
