@@ -182,6 +182,12 @@ def test_a_stray_date_among_new_rows_opens_no_gap(usual, day):
     assert bo.monitor(usual, pd.concat([days(100), days(102, n_rows=1)])).alarms[1:] == [True] * 2
 
 
+def test_one_table_or_sketch_is_one_batch(history):
+    today = days(30).assign(x=lambda d: d.x + 3)
+    for batch in (today, bo.sketch(today, like=history, rng=0)):
+        assert bo.monitor(history, batch, rng=0).verdicts == ["signal_differs"]
+
+
 def test_a_date_that_does_not_exist_is_named(usual):
     rows = days(100).astype({"date": str})
     rows.loc[7, "date"] = "2024-04-35"

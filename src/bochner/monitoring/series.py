@@ -136,6 +136,8 @@ def monitor(
     reference = open_reference(reference, options, shared, running, progress)
     if isinstance(batches, str | os.PathLike):
         batches = batches_in(batches, reference, options, shared, weights)
+    elif hasattr(batches, "columns"):  # one table or sketch, as with periods
+        batches = [batches]
     if horizon is None and not isinstance(batches, Sized):
         raise InputError("Say how many batches the series will have, with `horizon`.")
     planned = len(batches) if horizon is None and isinstance(batches, Sized) else horizon
