@@ -15,6 +15,7 @@ from bochner.design.problem import Problem
 from bochner.kernels import Gaussian
 from bochner.regression.covariates import Covariates
 from bochner.results.adjustment import Covariate
+from bochner.results.sizes import cohens_h
 from bochner.results.units import Units, percent
 
 _BINS = 20  # of the picture of the overlap
@@ -75,7 +76,7 @@ def _difference(column: Column, in_b: Mask, weight: Floats, units: Units) -> tup
     words = ["missing", *map(repr, column.levels if isinstance(column, Labels) else ["there"])]
     counts = np.array([np.bincount(codes[s], weight[s], len(words)) for s in (~in_b, in_b)])
     shares = counts / counts.sum(axis=1, keepdims=True)
-    angles = 2 * np.ptp(np.arcsin(shares.clip(0, 1) ** 0.5), axis=0)
+    angles = cohens_h(shares)
     top = int(angles.argmax()) if isinstance(column, Labels) else 0
     x, y = map(percent, shares[:, top])
     found = [(float(angles[top]), f"is {words[top]} in {x} of A and {y} of B")]

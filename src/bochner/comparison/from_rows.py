@@ -22,7 +22,7 @@ from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.results.plain import Note
 from bochner.sketches.planning import EMPTY
-from bochner.two_sample.differences import MIN_ALL_PAIRS, differences_in
+from bochner.two_sample.differences import differences_in
 from bochner.two_sample.exact import suits_exact, with_exact_mmd
 from bochner.two_sample.mmd import mmd_bank
 from bochner.two_sample.ranks import rank_sums
@@ -92,10 +92,6 @@ def sum_rows(
         notes=[*problem.notes, *on_order, *([screened.note] if screened else [])],
         details=problem.details,
         nuisances=problem.nuisances,
-        smallest_pvalue=design.smallest_pvalue,
-        has_few_rows=min(problem.n_rows) < MIN_ALL_PAIRS and not design.paired,
-        has_covariates=problem.covariates is not None,
-        beside=problem.beside,
         rows=problem,
         differences=_differences(problem, random_groups, effort, engine, rng)
         if design.paired

@@ -18,7 +18,7 @@ from bochner.inference.resampling import FeatureSums
 from bochner.results.plain import Note
 from bochner.sketches.parts import MIN_ROWS
 from bochner.sketches.sketch import Sketch, under_one_map
-from bochner.sketches.strata import StratifiedSketch
+from bochner.sketches.strata import StratifiedSketch, by_stratum
 from bochner.two_sample.counts import level_counts
 from bochner.two_sample.differences import MIN_ALL_PAIRS
 from bochner.two_sample.sums import Sums
@@ -29,10 +29,10 @@ _ALIKE = 1.25  # the ratio up to which random groups count as equally full
 def sum_sketches(a: Sketch, b: Sketch, names: tuple[str, str], rng: np.random.Generator) -> Sums:
     """Sum up the strata that both have. Without strata, each sketch is one."""
     a, b = under_one_map(a, b)
-    own, other = ({k: s for k, s in each._by_stratum.items() if s.values.n_rows} for each in (a, b))
+    own, other = ({k: s for k, s in by_stratum(each).items() if s.values.n_rows} for each in (a, b))
     pairs = [under_one_map(own[key], other[key]) for key in sorted(own.keys() & other.keys())]
     for sketch, name in zip((a, b), names, strict=True):
-        check_rows(sketch, name)
+        _check_enough(sketch, name)
     for side, name in enumerate(names):
         if (n_rows := sum(pair[side].values.n_rows for pair in pairs)) < MIN_ALL_PAIRS:
             raise InputError(
@@ -136,8 +136,8 @@ def _notes(a: Sketch, b: Sketch, values: FeatureSums) -> list[Note]:
     return [*notes, Note(f"Sketches cannot show {limits}.", "sketched")]
 
 
-def check_rows(sketch: Sketch, name: str) -> None:
-    if (n_rows := sum(each.values.n_rows for each in sketch._by_stratum.values())) < MIN_ALL_PAIRS:
+def _check_enough(sketch: Sketch, name: str) -> None:
+    if (n_rows := sum(each.values.n_rows for each in by_stratum(sketch).values())) < MIN_ALL_PAIRS:
         more = f", and {sketch.n_dropped} left out" if sketch.n_dropped else ""
         raise InputError(
             f"{name} has {n_rows} usable row(s){more}; at least {MIN_ALL_PAIRS} are needed to "

@@ -9,7 +9,7 @@ import numpy as np
 from bochner._arrays import Floats
 from bochner._errors import InputError
 from bochner.data.columns import Labels, concatenate, is_missing
-from bochner.data.table import Table, find_all
+from bochner.data.table import find_all
 from bochner.inference.estimate import Estimate
 from bochner.instruments.maps import Allowance, ColumnMap, Maps
 from bochner.instruments.sides import Pooled, Side, Sides
@@ -27,14 +27,10 @@ class Measured(NamedTuple):
 
 
 def measure(
-    evidence: Sums, maps: Maps, question: Question, rng: np.random.Generator
+    sums: Sums, maps: Maps, question: Question, rng: np.random.Generator
 ) -> Iterator[tuple[str, Measured, Estimate]]:
     """Yield each column's values, and its gaps if it has any, with their tolerances."""
-    reader = (
-        _Rows(evidence, maps, question, rng)
-        if evidence.rows
-        else _Sketched(evidence, maps, question)
-    )
+    reader = _Rows(sums, maps, question, rng) if sums.rows else _Sketched(sums, maps, question)
     given: Any = question.tolerance
     in_units = isinstance(given, Mapping)
     for name, amount in _amounts(given, reader.names).items():
@@ -55,9 +51,8 @@ def measure(
 def _amounts(tolerance: Any, names: tuple[str, ...]) -> dict[str, float]:
     if not isinstance(tolerance, Mapping):
         return dict.fromkeys(names, tolerance)
-    known = Table(dict.fromkeys(names, np.empty(0)), 0)
     return {
-        n: size for key, size in tolerance.items() for n in find_all(known, key, "What is compared")
+        n: size for key, size in tolerance.items() for n in find_all(names, key, "What is compared")
     }
 
 
@@ -67,23 +62,19 @@ def _sd_of_a(as_given: Side, sides: Sides) -> Estimate:
 
 class _Rows:
     def __init__(
-        self,
-        evidence: Sums,
-        maps: Maps,
-        question: Question,
-        rng: np.random.Generator,
+        self, sums: Sums, maps: Maps, question: Question, rng: np.random.Generator
     ) -> None:
-        assert evidence.rows is not None
-        self.tables, self.names = [*evidence.rows.tables.values()], evidence.rows.columns
-        self.pooled = Pooled.of(evidence.rows.design, evidence.random_groups, question.engine)
-        self.adjusted, self.rng = maps, rng
+        assert sums.rows is not None
+        self.tables, self.names = [*sums.rows.tables.values()], sums.rows.columns
+        self.pooled = Pooled.of(sums.rows.design, sums.random_groups, question.engine)
+        self.maps, self.rng = maps, rng
 
     def values(self, name: str) -> Measured:
         x, y = (table[name] for table in self.tables)
         if isinstance(pooled := concatenate([x, y]), Labels):
             codes = np.where(pooled.codes < 0, np.nan, pooled.codes)
             return Measured("levels", self.pooled.sides(*np.split(codes, [len(x)])))
-        if not isinstance(own := self.adjusted.get(name), ColumnMap):
+        if not isinstance(own := self.maps.get(name), ColumnMap):
             return Measured("values", self.pooled.sides(*np.split(pooled, [len(x)])))
         pair, error = own.left(self.pooled, self.rng)
         return Measured("values", self.pooled.sides(*pair), error)
@@ -99,20 +90,20 @@ class _Rows:
 class _Sketched:
     """A sketch's cells stand in for its rows, as weighted points."""
 
-    def __init__(self, evidence: Sums, maps: Maps, question: Question) -> None:
-        self.evidence, self.maps, self.engine = evidence, maps, question.engine
-        self.names = evidence.features.encoding.names
+    def __init__(self, sums: Sums, maps: Maps, question: Question) -> None:
+        self.sums, self.maps, self.engine = sums, maps, question.engine
+        self.names = sums.features.encoding.names
         # Nothing bounds how weights go with values here, so weighted rows count for a quarter.
         self.n_rows = np.array(
-            [p.effective_rows / (1 if p.weights is None else 4) for p in evidence.values.parts]
+            [p.effective_rows / (1 if p.weights is None else 4) for p in sums.values.parts]
         )
 
     def values(self, name: str) -> Measured:
-        n_rows = self.n_rows * (1 - self._missing(name))
-        if name in self.evidence.features.encoding.levels:
-            shares = self.evidence.level_shares(name)[1]
+        n_rows = self.n_rows * (1 - self.sums.missing_shares(name))
+        if name in self.sums.features.encoding.levels:
+            shares = self.sums.level_shares(name)[1]
             return Measured("levels", self._sides(np.indices(shares.shape)[1], shares, n_rows))
-        if np.isnan((profile := self.evidence.profile(name)).rounded).any():
+        if np.isnan((profile := self.sums.profile(name)).rounded).any():
             raise InputError("This sketch is too coarse for `tolerance`. Sketch the data again.")
         points = np.hstack([profile.means - profile.sds, profile.means + profile.sds])
         own = self.maps.get(name, Allowance(frozenset()))
@@ -125,17 +116,8 @@ class _Sketched:
         return self.values(name).sides.a
 
     def gaps(self, name: str) -> Sides | None:
-        shares = np.c_[1 - (missing := self._missing(name)), missing]
+        shares = np.c_[1 - (missing := self.sums.missing_shares(name)), missing]
         return self._sides(np.indices((2, 2))[1], shares, self.n_rows) if missing.any() else None
-
-    def _missing(self, name: str) -> Floats:
-        evidence = self.evidence
-        if not any(source.has("missing") for source in evidence.shown):
-            return np.zeros(2)
-        j = evidence.missing_columns.index(name)
-        return np.array(
-            [part.mean("missing", [j])[0, 0] for part in evidence.source("missing").parts]
-        )
 
     def _sides(self, points: Floats, shares: Floats, n_rows: Floats) -> Sides:
         a, b = (

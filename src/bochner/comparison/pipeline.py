@@ -21,7 +21,7 @@ from bochner.comparison.plot_data import plot_data_of
 from bochner.comparison.tolerance import judge_closeness
 from bochner.design.problem import Problem
 from bochner.findings.columns import mean_difference, unit
-from bochner.findings.folding import Allowed
+from bochner.findings.folding import with_allowances
 from bochner.findings.notes import notes_on, notes_on_artefacts
 from bochner.findings.selection import find
 from bochner.findings.vectors import with_vectors
@@ -58,10 +58,8 @@ def compare_sums(sums: Sums, question: Question, seed: int, rng: np.random.Gener
     tested = Hypotheses.of(sums, question, rng).tested(question, rng)
     if not question.allow:
         return conclude(tested, question, seed, rng)
-    moved, own = (
-        adjust_for_offsets(sums, tested.schemes.flipped, question.allow),
-        _own_generator(seed),
-    )
+    moved = adjust_for_offsets(sums, tested.schemes.flipped, question.allow)
+    own = _own_generator(seed)
     beyond = Hypotheses.of(moved, question, own).tested(question, own, tested.pvalues[0])
     return conclude(tested, question, seed, rng, beyond)
 
@@ -114,8 +112,7 @@ def conclude(
     factors = {each.columns[0]: each.change.size for each in found if each.kind is unit}
     if beyond:
         signal, likeliest = find(beyond, question) if verdict == "signal_differs" else ([], ())
-        allowed = Allowed(maps)
-        found = allowed.beside(allowed.of_signal(signal, sums, null), found)
+        found = with_allowances(maps, signal, found, sums, null)
         suspects = likeliest or suspects
     found, novelties = with_vectors(sums, found, pvalues, question.alpha, _own_generator(seed))
     findings = tuple(each.finding() for each in found)

@@ -39,7 +39,9 @@ def plot_data_of(
             vector=VectorView(name, novelty.places, sample, novelty.examples(N_EXAMPLES)),
             by_parts=found,
         )
-    return replace(found, beside=tuple(map(Table.take, sums.beside, found.positions)))
+    return replace(
+        found, beside=tuple(map(Table.take, rows.beside if rows else (), found.positions))
+    )
 
 
 def _of_columns(sums: Sums, findings: Sequence[Finding], suspects: Sequence[str]) -> PlotData:

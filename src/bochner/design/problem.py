@@ -75,7 +75,7 @@ class Problem(Study):
         The columns to show beside example rows, with all rows that each table came with.
     residuals, nuisances
         The columns that adjustments have changed, and what those have fitted, in order.
-    random groups
+    random_groups
         The resampling groups, once a fit has been made in them.
     """
 

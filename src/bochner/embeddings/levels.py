@@ -8,12 +8,15 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Codes, Floats
 from bochner.data.columns import Labels
 from bochner.data.samples import hash_of
+from bochner.embeddings.weights import Weights
 
 UNSEEN_BINS = 4096
 NAMES_KEPT = 50
@@ -24,20 +27,30 @@ Unseen = Mapping[str, int]
 
 
 def count_levels(
-    column: Labels, known: Sequence[str], weights: NDArray[np.float64] | None, n_counts: int
-) -> NDArray[np.float64]:
-    """Count each known level, and then the others in as many bins as are left."""
+    column: Labels, known: Sequence[str], n_counts: int, weights: Weights, group: Any, n: int
+) -> Floats:
+    """In each of n groups of rows, count each known level, then the others in the bins left."""
     places = _places(column, known, bins_of(column.levels, known, n_counts))
-    return np.bincount(places + 1, weights, 1 + n_counts)[1:].astype(np.float64)
+    return count_codes(places, n_counts, weights, group, n)
 
 
-def count_unseen(column: Labels, known: Sequence[str], most: int = NAMES_KEPT) -> Unseen:
-    """Return the commonest levels that are not `known`."""
-    codes, counts = np.unique(
-        column.codes[column.positions(known) == len(known)], False, False, True
-    )
-    order = np.argsort(-counts, kind="stable")[:most]
-    return {column.levels[codes[i]]: int(counts[i]) for i in order}
+def count_codes(codes: Codes, n_codes: int, weights: Weights, group: Any, n: int) -> Floats:
+    """Return the weight of each code but −1, as (groups, codes). One `group` may serve all rows."""
+    counts = np.bincount(group * (1 + n_codes) + 1 + codes, weights, n * (1 + n_codes))
+    return counts.reshape(n, 1 + n_codes)[:, 1:].astype(np.float64)
+
+
+def count_unseen(
+    column: Labels, known: Sequence[str], group: Any, most: int = NAMES_KEPT
+) -> dict[int, Unseen]:
+    """Return the commonest levels that are not `known`, for each group of rows that has any."""
+    rows, width = column.positions(known) == len(known), max(len(column.levels), 1)
+    cells, counts = np.unique((group * width + column.codes)[rows], return_counts=True)
+    order = np.lexsort((-counts, cells // width))
+    groups, codes = np.divmod(cells[order], width)
+    found, starts = np.unique(groups, return_index=True)
+    parts = zip(found.tolist(), np.split(np.c_[codes, counts[order]], starts)[1:], strict=True)
+    return {i: {column.levels[c]: n for c, n in own[:most].tolist()} for i, own in parts}
 
 
 def add_unseen(parts: Iterable[Unseen], most: int = NAMES_KEPT) -> Unseen:

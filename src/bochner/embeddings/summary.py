@@ -96,16 +96,13 @@ class Summary:
             np.add.at(kept, np.arange(len(others)) % len(kept), others)
             return kept
 
-        sums, absent = (_each(gather, each) for each in (self.sums, self.absent))
-        weights = None if self.weights is None else gather(self.weights)
-        return Summary(gather(self.counts), sums, self.totals, absent, weights)
+        return self._regrouped(gather)
 
     def pooled(self, places: NDArray[np.intp]) -> "Summary":
         """Return the summary with each random group added to the one at its place."""
+        return self._regrouped(lambda a: added_at(a, places.reshape(-1, *[1] * (a.ndim - 1))))
 
-        def move(array: NDArray[Any]) -> NDArray[Any]:
-            return added_at(array, places.reshape(-1, *[1] * (array.ndim - 1)))
-
+    def _regrouped(self, move: Callable[[NDArray[Any]], NDArray[Any]]) -> "Summary":
         sums, absent = (_each(move, each) for each in (self.sums, self.absent))
         weights = None if self.weights is None else move(self.weights)
         return Summary(move(self.counts), sums, self.totals, absent, weights)

@@ -17,7 +17,7 @@ from bochner.data.columns import is_missing
 from bochner.data.encoding import Encoding
 from bochner.data.table import Table
 
-Sums = tuple[NDArray[np.complex128], Floats | None]
+SumsAndAbsent = tuple[NDArray[np.complex128], Floats | None]
 
 _FEATURES_AT_ONCE = 2**20
 _BLOCKS_AT_ONCE = 256
@@ -74,7 +74,7 @@ class GroupedRows:
         members = weights, np.arange(len(rows)), np.searchsorted(rows, self.offsets)
         return csr_array(members, shape=(len(self.offsets) - 1, len(rows))) @ values
 
-    def sums(self, frequencies: Floats, columns: Any = slice(None)) -> Sums:
+    def sums(self, frequencies: Floats, columns: Any = slice(None)) -> SumsAndAbsent:
         """Return the sums, and the weight of the rows that each had to pass over, if any."""
         complete, options = self._complete
         sums = self.engine.fourier_sums(complete[:, columns], frequencies, doubling=True, **options)
@@ -91,7 +91,7 @@ class GroupedRows:
             absent += self.add_up(lacking, some)
         return sums, absent
 
-    def bank_sums(self, banks: Mapping[str, Floats]) -> Iterator[tuple[str, Sums]]:
+    def bank_sums(self, banks: Mapping[str, Floats]) -> Iterator[tuple[str, SumsAndAbsent]]:
         """Apply sets of frequencies, each of shape (blocks, m, width), in one pass."""
         if not banks:
             return
@@ -104,7 +104,7 @@ class GroupedRows:
             lacking = None if absent is None else absent[:, own].reshape(shape)[..., shown].copy()
             yield name, (sums[:, own].reshape(shape), lacking)
 
-    def pair_sums(self, pairs: NDArray[np.intp], omegas: Floats) -> Sums:
+    def pair_sums(self, pairs: NDArray[np.intp], omegas: Floats) -> SumsAndAbsent:
         """Apply each frequency to the sum and the difference of each pair of columns."""
         sums = pair_sums(self.x, pairs, omegas, self.offsets, self.weights, self.engine.dtype)
         if not len(rows := np.flatnonzero(self.incomplete)):
@@ -120,7 +120,7 @@ class GroupedRows:
         x = np.where(np.isnan(self.x), 0, self.x) if self.incomplete.any() else self.x
         return x.T @ (x if self.weights is None else x * self.weights[:, None])
 
-    def local_sums(self, blocks: NDArray[np.intp], pattern: Floats) -> Sums:
+    def local_sums(self, blocks: NDArray[np.intp], pattern: Floats) -> SumsAndAbsent:
         """Apply the frequencies `pattern` (m, r) to each set of r columns in `blocks`."""
         sums = np.empty((len(self.offsets) - 1, len(blocks), len(pattern)), np.complex128)
         absent = np.empty((*sums.shape[:2], 1)) if self.incomplete.any() else None

@@ -77,7 +77,7 @@ def _retyped(name: str, *tables: Table) -> Iterator[Check]:
 
 
 def _used(column: Labels) -> list[str]:
-    return [column.levels[i] for i in np.flatnonzero(np.bincount(column.codes + 1)[1:])]
+    return [column.levels[i] for i in np.flatnonzero(column.counts())]
 
 
 def _copies(problem: Problem, n_jobs: int | None) -> Iterator[Check]:

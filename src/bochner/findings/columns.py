@@ -15,7 +15,6 @@ from bochner.findings.kind import (
     FindingKind,
     Rejection,
     change_in_share,
-    cohens_h,
     declare,
     symptoms,
 )
@@ -23,12 +22,12 @@ from bochner.findings.relations import asymmetry_within_pairs
 from bochner.inference.estimate import Estimate
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.instruments.effects import signed_root
-from bochner.results.sizes import LARGEST, Interval
+from bochner.results.sizes import LARGEST, Interval, cohens_h
 from bochner.results.units import Units, number
 from bochner.two_sample.counts import level_counts, telling_tail
 from bochner.two_sample.profiles import distinct_in_as_many
 from bochner.two_sample.statistics import shift_between
-from bochner.two_sample.sums import Sums, moments_of
+from bochner.two_sample.sums import Sums
 
 # These choose among words for a change that a test has found. They are conventions, and move no
 # p-value.
@@ -73,7 +72,7 @@ def _moved(
 def mean_difference(sums: Sums, null: SignFlips | None, name: str) -> tuple[Estimate, float]:
     """Return B's mean less A's, and the column's sd. Its error needs a `null`."""
     j, scale = _place(sums, name)
-    means, variances = np.array([moments_of(part, j) for part in sums.values.parts]).T
+    means, variances = sums.values.moments(j)
     value = float(means[1] - means[0])
     found = Estimate.with_error(value, 0.0)
     if null:
@@ -312,8 +311,8 @@ def _distinct_levels(found: Rejection) -> tuple[Floats, str] | None:
             return None
         pooled = concatenate(parts)
         assert isinstance(pooled, Labels)
-        levels, sides = pooled.levels, np.split(pooled.codes, [len(parts[0])])
-        counts = np.array([np.bincount(c + 1, minlength=len(levels) + 1)[1:] for c in sides])
+        levels, n = pooled.levels, len(parts[0])
+        counts = np.array([pooled[:n].counts(), pooled[n:].counts()])
     else:
         levels = sums.features.encoding.levels[name]
         counts = level_counts(sums.values, name)
@@ -352,9 +351,8 @@ def other_level(example: str | None) -> str:
 @declare("missingness", explains=lambda *_: False, adjustable=False)
 def missingness(found: Rejection) -> Change:
     """The change in the share of cells that are missing."""
-    (name,), sums = found.columns, found.sums
-    j, parts = sums.missing_columns.index(name), sums.source("missing").parts
-    return change_in_missing(name, np.array([part.mean("missing", [j])[0, 0] for part in parts]))
+    (name,) = found.columns
+    return change_in_missing(name, found.sums.missing_shares(name))
 
 
 def change_in_missing(name: str, shares: Floats) -> Change:
@@ -399,8 +397,7 @@ def _place(sums: Sums, name: str) -> tuple[int, float]:
 
 def _variances(sums: Sums, name: str) -> Floats:
     """Return each sample's variance of a column as it is encoded."""
-    j = _place(sums, name)[0]
-    return np.array([moments_of(part, j)[1] for part in sums.values.parts])
+    return sums.values.moments(_place(sums, name)[0])[1]
 
 
 def _in_sds(size: float, sd: float) -> float:

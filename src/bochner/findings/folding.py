@@ -1,7 +1,7 @@
 """Which findings are explained: by others, as each kind declares, or by what `allow` permits."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from bochner.findings.columns import measure_shift, shift
 from bochner.findings.kind import Draft, Rejection
@@ -50,40 +50,37 @@ def _most_specific(drafts: Sequence[Draft]) -> list[Draft]:
     return [each for each in drafts if each in kept]
 
 
-@dataclass(frozen=True, eq=False)
-class Allowed:
-    """The `columns` that have allowances, which decide what their findings may claim."""
+def with_allowances(
+    maps: Maps, beyond: Sequence[Draft], plain: Sequence[Draft], sums: Sums, null: SignFlips | None
+) -> list[Draft]:
+    """Follow the signal `beyond` the maps with the `plain` findings that noise or those explain.
 
-    columns: Maps
+    The `sums` and their `null` are the plain ones.
+    """
+    everything = (each for top in beyond for each in ([top] if top.signal else top.echoes))
+    signal = [_as_beyond(each, maps, sums, null) for each in everything if each.signal]
+    known = {(each.columns, each.kind) for each in signal}
 
-    def of_signal(self, found: Sequence[Draft], plain: Sums, null: SignFlips | None) -> list[Draft]:
-        everything = (each for top in found for each in ([top] if top.signal else top.echoes))
-        return [self._as_beyond(each, plain, null) for each in everything if each.signal]
+    def demoted(findings: Sequence[Draft]) -> Iterator[Draft]:
+        for each in findings:
+            explained = _is_mapped(each, maps) or not each.signal
+            if explained and (each.columns, each.kind) not in known:
+                echoes = tuple(demoted(each.echoes))
+                yield replace(each, signal=False, allowed=each.signal, echoes=echoes)
 
-    def beside(self, beyond: Sequence[Draft], plain: Sequence[Draft]) -> list[Draft]:
-        """Follow the findings of signal with the differences that noise or allowances explain."""
-        known = {(each.columns, each.kind) for each in beyond}
+    return [*signal, *demoted(plain)]
 
-        def demoted(findings: Sequence[Draft]) -> Iterator[Draft]:
-            for each in findings:
-                explained = self._touches(each) or not each.signal
-                if explained and (each.columns, each.kind) not in known:
-                    echoes = tuple(demoted(each.echoes))
-                    yield replace(each, signal=False, allowed=each.signal, echoes=echoes)
 
-        return [*beyond, *demoted(plain)]
+def _is_mapped(found: Draft, maps: Maps) -> bool:
+    return found.kind.adjustable and any(name in maps for name in found.columns)
 
-    def _touches(self, found: Draft) -> bool:
-        return found.kind.adjustable and any(name in self.columns for name in found.columns)
 
-    def _as_beyond(self, found: Draft, plain: Sums, null: SignFlips | None) -> Draft:
-        """Say on what scale it was found. A shift in logarithms is given as the plain one."""
-        if not self._touches(found):
-            return found
-        logs = any(
-            "proportional" in self.columns[n].words for n in found.columns if n in self.columns
-        )
-        if logs and found.kind is shift and null:
-            change = measure_shift(Rejection(plain, "shift", found.columns, null))
-            return replace(found, change=change, strength=change.strength, echoes=())
-        return replace(found, lead=f"beyond what was allowed, {'and in logarithms, ' * logs}")
+def _as_beyond(found: Draft, maps: Maps, plain: Sums, null: SignFlips | None) -> Draft:
+    """Say on what scale it was found. A shift in logarithms is given as the plain one."""
+    if not _is_mapped(found, maps):
+        return found
+    logs = any("proportional" in maps[name].words for name in found.columns if name in maps)
+    if logs and found.kind is shift and null:
+        change = measure_shift(Rejection(plain, "shift", found.columns, null))
+        return replace(found, change=change, strength=change.strength, echoes=())
+    return replace(found, lead=f"beyond what was allowed, {'and in logarithms, ' * logs}")

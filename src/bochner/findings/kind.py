@@ -14,6 +14,7 @@ import numpy as np
 from bochner._arrays import Floats
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.results.finding import Finding
+from bochner.results.sizes import cohens_h
 from bochner.results.units import percent
 from bochner.two_sample.sums import Sums
 
@@ -183,8 +184,3 @@ def change_in_share(event: str, shares: Floats) -> Change:
         lambda sides: f"{event} in {x} of {sides[0]} and {y} of {sides[1]}",
         float(cohens_h(shares)),
     )
-
-
-def cohens_h(shares: Floats) -> Floats:
-    """Put a change in shares, along axis 0, on the scale of a shift in standard deviations."""
-    return 2 * np.ptp(np.arcsin(shares.clip(0, 1) ** 0.5), axis=0)

@@ -19,7 +19,7 @@ from bochner.results.finding import Finding
 from bochner.results.plain import Note
 from bochner.results.units import number, percent
 from bochner.two_sample.differences import MIN_ALL_PAIRS
-from bochner.two_sample.sums import Sums, moments_of
+from bochner.two_sample.sums import Sums
 
 _FEW_UNITS = 8
 _MANY_MISSING = 0.1
@@ -87,7 +87,7 @@ def notes_on(
 def _largest_differences(sums: Sums) -> str:
     encoding, found = sums.features.encoding, []
     for j, name in enumerate(encoding.numeric):
-        means, variances = np.array([moments_of(part, j) for part in sums.values.parts]).T
+        means, variances = sums.values.moments(j)
         x, y = map(sums.units(name).value, encoding.center[j] + encoding.scale[j] * means)
         size = np.ptp(means) / (variances.mean() ** 0.5 + 1e-9)
         found.append((size, f"the mean of {name!r} is {x} in A and {y} in B"))
@@ -142,16 +142,11 @@ def _on_codes(sums: Sums) -> Iterator[Note]:
 
 def _on_missing(sums: Sums, findings: Sequence[Finding]) -> Iterator[Note]:
     """Warn where a column's values differ and many of them are missing."""
-    if not any(source.has("missing") for source in sums.shown):
-        return
-    shares = np.max([part.mean("missing")[:, 0] for part in sums.source("missing").parts], 0)
-    sparse = {
-        name for name, s in zip(sums.missing_columns, shares, strict=True) if s > _MANY_MISSING
-    }
-    names = [n for f in findings if f.kind != "missingness" for n in f.columns if n in sparse]
-    if names:
+    named = (name for f in findings if f.kind != "missingness" for name in f.columns)
+    counted = (name for name in dict.fromkeys(named) if name in sums.missing_columns)
+    if names := [name for name in counted if sums.missing_shares(name).max() > _MANY_MISSING]:
         yield Note(
-            f"Many cells of {listing(dict.fromkeys(names))} are missing. If their values are why, "
+            f"Many cells of {listing(names)} are missing. If their values are why, "
             "that can itself make or hide a difference.",
             "missing_cells",
         )
@@ -162,7 +157,7 @@ def _labels(sums: Sums) -> list[str]:
     encoding, summaries = sums.features.encoding, sums.values.parts
     found = []
     for j, name in enumerate(encoding.numeric):
-        means, variances = np.array([moments_of(each, j) for each in summaries]).T
+        means, variances = sums.values.moments(j)
         filled = all(each.present("moments", [j]).any() for each in summaries)
         if filled and variances.sum() < 1e-12 * np.ptp(means) ** 2 and np.ptp(means) > 1e-6:
             found.append(name)

@@ -7,19 +7,19 @@ import numpy as np
 
 from bochner._arrays import Codes, Floats
 from bochner._errors import listing
-from bochner.data.columns import Column, Labels, concatenate, is_missing
+from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.table import spread_rows
-from bochner.embeddings.summary import Summary, ratio
+from bochner.embeddings.summary import ratio
 from bochner.findings.kind import (
     NOISE_COULD,
     Change,
     Rejection,
     change_in_share,
-    cohens_h,
     declare,
 )
+from bochner.results.sizes import cohens_h
 from bochner.results.units import percent
-from bochner.two_sample.sums import Sums, moments_of
+from bochner.two_sample.sums import Sums
 
 # These shape the words for a change that a test has found, and move no p-value.
 _BANDS = 4  # of a number's values: its quartiles
@@ -37,8 +37,10 @@ def dependence(found: Rejection) -> Change:
     encoding, (a, b) = source.features.encoding, source.features.pairs[found.position]
     first, second = columns
     levels = [""] * len(encoding.numeric) + [v for own in encoding.levels.values() for v in own]
-    moments = np.array([_moments(part, found.position, a, b) for part in source.parts]).T
-    mean_a, variance_a, mean_b, variance_b, covariance = moments
+    (mean_a, variance_a), (mean_b, variance_b) = source.moments(a), source.moments(b)
+    products = np.array([part.totals["products"][found.position] for part in source.parts])
+    weights = np.array([part.present("pairs", [found.position]).sum() for part in source.parts])
+    covariance = ratio(products, weights) - mean_a * mean_b
     r = ratio(covariance, np.sqrt(variance_a * variance_b)).clip(-1, 1)
     given = mean_a + ratio(covariance, mean_b)  # the mean of the first where the second is 1
     error = np.sqrt(sum(1 / part.effective_rows for part in source.parts))
@@ -92,18 +94,11 @@ def _change_in_value(subject: str, values: Floats, words: Callable[[float], str]
     )
 
 
-def _moments(summary: Summary, index: int, a: int, b: int) -> tuple[float, ...]:
-    (mean_a, variance_a), (mean_b, variance_b) = moments_of(summary, a), moments_of(summary, b)
-    product = ratio(summary.totals["products"][index], summary.present("pairs", [index]).sum())
-    return mean_a, variance_a, mean_b, variance_b, float(product - mean_a * mean_b)
-
-
 def _telling_cell(sums: Sums, columns: tuple[str, ...]) -> Change:
     """Find where the share of one column's level or band changed most, given the other's."""
     rows, words = sums.rows, [sums.units(name).value for name in columns]
     assert rows is not None
-    pooled = (concatenate([table[name] for table in rows.tables.values()]) for name in columns)
-    (first, second), bands = zip(*map(_bands, pooled, words), strict=True)
+    (first, second), bands = zip(*map(_bands, map(rows.column, columns), words), strict=True)
     present, weights = (first >= 0) & (second >= 0), rows.design.balanced()
     counts = np.zeros((2, *map(len, bands)))
     cells = rows.design.sample[present], first[present], second[present]
@@ -182,8 +177,8 @@ def interaction(found: Rejection) -> Change | None:
     """The change in the mean product of three standard scores."""
     if found.within_pairs or np.linalg.matrix_rank(found.frequencies) == 1:
         return None
-    _, columns, problem = _learned_columns(found)
-    means = np.array([np.average(_standard(x, w)[0].prod(axis=1), weights=w) for x, w in problem])
+    _, columns, samples = _learned_columns(found)
+    means = np.array([np.average(_standard(x, w)[0].prod(axis=1), weights=w) for x, w in samples])
     subject = (
         f"{listing(columns)} are tied together in another way: the mean product of their "
         "standard scores"
@@ -196,11 +191,11 @@ def combination(found: Rejection) -> Change | None:
     """The shift of a weighted sum of columns, in its standard deviations."""
     if found.within_pairs or np.linalg.matrix_rank(found.frequencies) > 1:
         return None
-    (chosen, columns, problem), encoding = _learned_columns(found), found.sums.features.encoding
+    (chosen, columns, samples), encoding = _learned_columns(found), found.sums.features.encoding
     along = found.frequencies[0, chosen]
     along = along / np.linalg.norm(along) * np.sign(along[0])
     moments = []
-    for x, w in problem:
+    for x, w in samples:
         scores, mean, sd = _standard(x @ along, w)
         moments.append((mean, sd, np.average(scores**3, weights=w)))
     labels = [*map(repr, encoding.numeric)]
@@ -246,11 +241,11 @@ def _learned_columns(
     chosen = involved(frequencies, float(np.var(np.where(np.abs(x) < 1e99, x, 0) @ frequencies[0])))
     complete = (np.abs(x := x[:, chosen]) < 1e99).all(axis=1)
     x, rows, weights = x[complete].clip(-10, 10), rows[complete], design.balanced()
-    problem = [
+    samples = [
         (x[own], None if weights is None else weights[rows][own])
         for own in (design.sample[rows] == j for j in (0, 1))
     ]
-    return chosen, tuple(dict.fromkeys(owners[j] for j in chosen[:_TERMS])), problem
+    return chosen, tuple(dict.fromkeys(owners[j] for j in chosen[:_TERMS])), samples
 
 
 def _standard(x: Floats, weights: Floats | None) -> tuple[Floats, Floats, Floats]:

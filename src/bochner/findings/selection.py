@@ -39,7 +39,7 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
     found: dict[tuple[tuple[str, ...], FindingKind], Draft] = {}
     for best in np.lexsort((-excess, pvalues))[: np.count_nonzero(pvalues <= question.alpha)]:
         test, index = places[best]
-        rejection = _rejection(sums, hypotheses, test, index)
+        rejection = _rejection(hypotheses, test, index)
         signal = question.noise in test.statistic.invariant_to
         if _is_about_two_values(rejection):  # all that can change is the share of each
             rejection, signal = rejection._replace(about="shift"), True
@@ -71,8 +71,8 @@ def measured(rejection: Rejection, signal: bool, pvalue: float, strength: float)
             yield Draft(kind, names, change, signal, pvalue, change.strength or strength)
 
 
-def _rejection(sums: Sums, hypotheses: Hypotheses, test: ComponentTest, index: int) -> Rejection:
-    needs, null = test.statistic.needs, test.schemes[0]
+def _rejection(hypotheses: Hypotheses, test: ComponentTest, index: int) -> Rejection:
+    sums, needs, null = hypotheses.sums, test.statistic.needs, test.schemes[0]
     return Rejection(
         sums,
         str(test.statistic.finding),

@@ -11,7 +11,7 @@ from bochner.findings.folding import fold
 from bochner.findings.kind import NOISE_COULD, Change, Draft, FindingKind, Rejection, declare
 from bochner.findings.novelty import RARE, Novelty, Share
 from bochner.results.units import number
-from bochner.two_sample.sums import Sums, moments_of
+from bochner.two_sample.sums import Sums
 
 _DEAD = 1e-5  # of a typical part's scale: what is left of zero after sums in float32
 
@@ -131,8 +131,8 @@ def _describe(sums: Sums, view: View, novelty: Novelty | None) -> tuple[FindingK
 def _centre_and_radius(sums: Sums, view: View) -> tuple[float, float]:
     """Return the centre's move beyond chance, and B's radius, in A's root-mean-square radius."""
     parts = sums.values.parts
-    moments = np.array([[moments_of(part, j) for j in view.columns] for part in parts])
-    means, variances = moments[..., 0] * view.units, moments[..., 1] @ view.units**2
+    means, variances = np.transpose([*map(sums.values.moments, view.columns)], (1, 2, 0))
+    means, variances = means * view.units, variances @ view.units**2
     chance = variances @ [1 / part.effective_rows for part in parts]
     radius = max(variances[0], 1e-300) ** 0.5
     moved = max(np.sum((means[1] - means[0]) ** 2) - chance, 0) ** 0.5 / radius

@@ -57,6 +57,14 @@ class FeatureSums:
     def total(self, name: str) -> Floats:
         return np.sum([part.totals[name] for part in self.parts], axis=0)
 
+    def moments(self, j: int) -> tuple[Floats, Floats]:
+        """Return each part's mean of an encoded column, and its variance."""
+        if j < (d := self.parts[0].sums["moments"].shape[1]):
+            means, squares = np.array([part.mean("moments", [j])[0] for part in self.parts]).T
+        else:
+            means = squares = np.array([part.mean("levels")[0, j - d] for part in self.parts])
+        return means, np.maximum(squares - means**2, 0.0)
+
     def read(self, name: str, blocks: Any) -> tuple[NDArray[Any], Floats]:
         """Return every group's sums of some blocks of features, and the weight behind them."""
         present = [part.present(name, blocks) for part in self.parts]

@@ -166,7 +166,7 @@ class Alarms:
             self._pooled[key] = pooled(self.reference.take(base))
         if key not in self._sums:
             new = self.new.take([period])
-            self._sums[key] = sum_period(self.reference, self._pooled[key], new, "")
+            self._sums[key] = sum_period(self.reference, self._pooled[key], new)
         return self._sums[key]
 
     def _variation(self, name: str) -> float:

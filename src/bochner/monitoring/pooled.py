@@ -12,9 +12,9 @@ from bochner.inference.estimate import Estimate
 from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.results.finding import Check
-from bochner.results.sizes import EffectSize
+from bochner.results.sizes import EffectSize, cohens_h
 from bochner.sketches.periods import PeriodSketch, cell_units
-from bochner.two_sample.sums import Sums, moments_of
+from bochner.two_sample.sums import Sums
 
 
 def pooled(sketch: PeriodSketch) -> Summary:
@@ -55,11 +55,11 @@ def _refine_lone_cell(
         first[cell], second[cell] = weight * offset, weight * (offset**2 + scale**2 * variance)
 
 
-def sum_period(reference: PeriodSketch, whole: Summary, period: PeriodSketch, name: str) -> Sums:
+def sum_period(reference: PeriodSketch, whole: Summary, period: PeriodSketch) -> Sums:
     plan = reference.plan
     sources = [FeatureSums(plan.features, [whole, pooled(period)])]
     return Sums(
-        names=("the reference", name),
+        names=("the reference", "the period"),
         random_groups=RandomGroups.of_sketches(1, 1),
         sources=sources,
         shown=sources,
@@ -86,17 +86,13 @@ def _checks(reference: PeriodSketch, period: PeriodSketch) -> Iterator[Check]:
             yield from respelt(name, old, [*old, *new])
 
 
-def largest_change(evidence: Sums) -> EffectSize:
+def largest_change(sums: Sums) -> EffectSize:
     """Return the largest change in a mean, or in a share by Cohen's h, in standard deviations."""
-    encoding, parts, sizes = evidence.features.encoding, evidence.values.parts, [0.0]
+    encoding, parts, sizes = sums.features.encoding, sums.values.parts, [0.0]
     for j in range(len(encoding.numeric)):
-        (x, variance), (y, _) = (moments_of(part, j) for part in parts)
-        sizes.append(
-            abs(y - x) / (variance**0.5 + 1e-9) * bool(parts[1].present("moments", [j]).any())
-        )
-    for name in encoding.levels:
-        sizes.append(
-            2 * np.ptp(np.arcsin(evidence.level_shares(name)[1].clip(0, 1) ** 0.5), axis=0).max()
-        )
+        if parts[1].present("moments", [j]).any():
+            means, variances = sums.values.moments(j)
+            sizes.append(np.ptp(means) / (variances[0] ** 0.5 + 1e-9))
+    sizes += [cohens_h(sums.level_shares(name)[1]).max() for name in encoding.levels]
     largest = Estimate.with_error(max(sizes), max(parts[1].effective_rows, 1) ** -0.5)
     return EffectSize.within_range(largest.value, largest.interval())

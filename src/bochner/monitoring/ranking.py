@@ -9,7 +9,7 @@ import numpy as np
 from bochner._errors import InputError
 from bochner.comparison.tolerance import judge_closeness
 from bochner.findings.columns import change_in_rows, row_count, shift
-from bochner.findings.folding import Allowed
+from bochner.findings.folding import with_allowances
 from bochner.findings.kind import Draft
 from bochner.monitoring.alarms import Alarms, sides_of
 from bochner.monitoring.measures import Measure
@@ -84,19 +84,17 @@ def rank_periods(
         ranks, period = alarms.ranks(i, question), new.take([i])
         pvalue, signal_pvalue = float(ranks.pvalues.min()), ranks.signal_pvalue
         drafts, trace = alarms.findings(i, ranks)
-        sums, maps = (
-            sum_period(reference, whole, period, ""),
-            adjusted.maps[i] if beyond else {},
-        )
+        sums = sum_period(reference, whole, period)
+        maps = adjusted.maps[i] if beyond else {}
         if beyond:
-            mapped, allowed = beyond.ranks(i, question), Allowed(maps)
+            mapped = beyond.ranks(i, question)
             signal_pvalue = max(pvalue, mapped.signal_pvalue)
             more, own = (
                 beyond.findings(i, mapped) if signal_pvalue <= question.alpha else ([], None)
             )
-            drafts = allowed.beside(allowed.of_signal(more, sums, None), drafts)
+            drafts = with_allowances(maps, more, drafts, sums, None)
             trace = own or trace
-        values = adjusted.left and sum_period(left, whole_left, new_left.take([i]), "")
+        values = adjusted.left and sum_period(left, whole_left, new_left.take([i]))
         close = judge_closeness(values or sums, maps, question, rng)
         results[key] = replace(
             result(key, pvalue, signal_pvalue),

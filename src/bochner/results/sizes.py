@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner._errors import listing
 
 LARGEST = 5.0  # beyond this, the samples hardly overlap and the size cannot be measured
@@ -113,3 +114,8 @@ class Breakdown:
         if self.ambiguous and self.shares["gain"] + self.shares["noise"] >= 0.01:
             text += f" Gain and noise cannot be told apart in {listing(self.ambiguous, 3)}."
         return text
+
+
+def cohens_h(shares: Floats) -> Floats:
+    """Put a change in shares, along axis 0, on the scale of a shift in standard deviations."""
+    return 2 * np.ptp(np.arcsin(shares.clip(0, 1) ** 0.5), axis=0)

@@ -103,11 +103,10 @@ def sketch_matched(
     for name, known in like.features.encoding.levels.items():
         column = columns[name]
         assert isinstance(column, Labels)
-        earlier = like.values.totals.get(
-            key := f"levels of {name}", range(len(known) + UNSEEN_BINS)
-        )
-        counts[key] = count_levels(column, known, weights, len(earlier))
-        unseen[name] = count_unseen(column, known)
+        key = f"levels of {name}"
+        n_counts = len(like.values.totals.get(key, range(len(known) + UNSEEN_BINS)))
+        (counts[key],) = count_levels(column, known, n_counts, weights, 0, 1)
+        unseen[name] = count_unseen(column, known, 0).get(0, {})
         columns[name] = fold_unseen(column, known)
     for name, grid in like.features.grids.items():
         counts[f"values of {name}"] = grid.count(np.asarray(columns[name]), weights)

@@ -18,7 +18,7 @@ from bochner.data.columns import Labels
 from bochner.data.encoding import Encoding
 from bochner.data.table import Table
 from bochner.embeddings.feature_map import FeatureMap
-from bochner.embeddings.levels import add_unseen, fold_unseen
+from bochner.embeddings.levels import add_unseen, count_codes, fold_unseen
 from bochner.embeddings.summary import Summary
 from bochner.embeddings.weights import Weights
 from bochner.sketches.periods import PeriodSketch, cell_units
@@ -59,10 +59,7 @@ def embed_periods(
     weight = np.ones(len(table)) if weights is None else weights
 
     def count(codes: NDArray[Any], n_codes: int) -> Floats:
-        cells = period * (1 + n_codes) + 1 + codes
-        return (
-            np.bincount(cells, weight, n * (1 + n_codes)).reshape(n, -1)[:, 1:].astype(np.float32)
-        )
+        return count_codes(codes, n_codes, weight, period, n).astype(np.float32)
 
     x = encoding.transform(table).T
     x[np.abs(x) > 1e99] = np.nan  # encoding clips infinite cells

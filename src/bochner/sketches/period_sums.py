@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 from bochner._arrays import Floats
 from bochner.data.columns import Labels, is_missing
 from bochner.data.encoding import Encoding
-from bochner.data.samples import hash_of
 from bochner.data.table import Table, pick
-from bochner.embeddings.levels import Unseen
+from bochner.embeddings.levels import count_levels, count_unseen
 from bochner.embeddings.summary import Summary
 from bochner.embeddings.weights import weight_bound
 from bochner.sketches.batches import match_batch
@@ -109,8 +108,10 @@ def sum_periods(like: PeriodSketch, table: Table, source: str, first_row: int) -
     for name, n_paired in paired_levels(encoding).items():
         labels, levels = table[name], encoding.levels[name]
         assert isinstance(labels, Labels)
-        sums[f"levels of {name}"] = _count_levels(labels, levels, weight, period, len(keys))
-        unseen[name] = _count_unseen(labels, levels, period, keys.tolist())
+        counts = count_levels(labels, levels, len(levels) + SETS, weight, period, len(keys))
+        sums[f"levels of {name}"] = counts.astype(np.float32)
+        named = count_unseen(labels, levels, period, NAMES_KEPT)
+        unseen[name] = {int(keys[i]): own for i, own in named.items()}
         places = np.minimum(labels.positions(levels), n_paired - 1)
         features += [places == level for level in range(n_paired)]
     sums["products"] = _products(features * (len(encoding.names) <= MOST_PAIRED), weight, period)
@@ -150,28 +151,3 @@ def _products(features: list[Floats], weight: Floats, period: NDArray[np.intp]) 
     starts = np.flatnonzero(np.diff(period, prepend=-1))
     parts = [part @ part.T for part in np.split(rows, starts, axis=1)[1:]]
     return np.array(parts, np.float32).reshape(len(starts), len(rows), len(rows))
-
-
-def _count_levels(
-    column: Labels, known: tuple[str, ...], weight: Floats, period: NDArray[np.intp], n: int
-) -> Floats:
-    """Count the known levels, and then the others in `SETS`."""
-    index, width = {level: i for i, level in enumerate(known)}, 1 + len(known) + SETS
-    places = [index[v] if v in index else len(known) + hash_of(v) % SETS for v in column.levels]
-    cells = period * width + 1 + np.array([*places, -1])[column.codes]
-    return np.bincount(cells, weight, n * width).reshape(n, width)[:, 1:].astype(np.float32)
-
-
-def _count_unseen(
-    column: Labels, known: tuple[str, ...], period: NDArray[np.intp], keys: list[int]
-) -> dict[int, Unseen]:
-    """Return each period's commonest levels that are not known."""
-    rows, width = column.positions(known) == len(known), max(len(column.levels), 1)
-    cells, counts = np.unique(period[rows] * width + column.codes[rows], return_counts=True)
-    order = np.lexsort((-counts, cells // width))
-    periods, codes = np.divmod(cells[order], width)
-    found, starts = np.unique(periods, return_index=True)
-    parts = zip(found, np.split(np.c_[codes, counts[order]], starts)[1:], strict=True)
-    return {
-        keys[i]: {column.levels[c]: n for c, n in own[:NAMES_KEPT].tolist()} for i, own in parts
-    }

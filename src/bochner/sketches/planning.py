@@ -186,7 +186,7 @@ def _without_exact_values(encoding: Encoding, table: Table) -> Encoding:
 
 def _common_levels(column: Labels, commonest: list[str] | None) -> Labels:
     """Keep the levels that enough rows share, and share the others out by a hash."""
-    counts = np.bincount(column.codes + 1, minlength=len(column.levels) + 1)[1:]
+    counts = column.counts()
     common = {level for level, n in zip(column.levels, counts, strict=True) if n >= MIN_ROWS}
     known = [level for level in commonest or column.levels if level in common]
     n_sets = min(int(np.count_nonzero(counts)) - len(known), _RARE_SETS)

@@ -65,10 +65,6 @@ class Sketch:
     def effective_rows(self) -> float:
         return self.values.effective_rows
 
-    @property
-    def _by_stratum(self) -> Mapping[str, "Sketch"]:
-        return {"": self}
-
     def merge(self, *others: "Sketch") -> "Sketch":
         """Return the sketch of all these data sets together.
 

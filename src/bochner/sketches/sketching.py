@@ -25,7 +25,7 @@ from bochner.sketches.period_sums import plan_periods, sum_periods
 from bochner.sketches.periods import PeriodSketch
 from bochner.sketches.planning import plan_sketch
 from bochner.sketches.sketch import Sketch
-from bochner.sketches.strata import StratifiedSketch, plan_strata, sketch_strata
+from bochner.sketches.strata import StratifiedSketch, by_stratum, plan_strata, sketch_strata
 
 AnySketch = TypeVar("AnySketch", Sketch, PeriodSketch)
 
@@ -292,7 +292,7 @@ def with_time(choice: Mapping[str, Any], time: str | None) -> dict[str, Any]:
 
 def check_weighted(sketches: Sequence[Sketch], weights: str | None, source: str) -> None:
     """Refuse a column of weights that no sketch found in its data."""
-    parts = [part for each in sketches for part in each._by_stratum.values()]
+    parts = [part for each in sketches for part in by_stratum(each).values()]
     if parts and all(each.values.weights is None and each.n_rows for each in parts):
         raise no_weights(weights, source)
 

@@ -50,10 +50,6 @@ class StratifiedSketch(Sketch):
         )
         return float(weight**2 / (squares or 1))
 
-    @property
-    def _by_stratum(self) -> Mapping[str, Sketch]:
-        return self.strata
-
     def __add__(self, other: Sketch) -> "StratifiedSketch":
         assert isinstance(other, StratifiedSketch)
         strata = by_key(self.strata, other.strata, operator.add)
@@ -62,6 +58,11 @@ class StratifiedSketch(Sketch):
 
     def empty(self) -> "StratifiedSketch":
         return replace(self, strata={}, parts=())
+
+
+def by_stratum(sketch: Sketch) -> Mapping[str, Sketch]:
+    """Return the sketches of the strata. A plain sketch is one."""
+    return sketch.strata if isinstance(sketch, StratifiedSketch) else {"": sketch}
 
 
 def plan_strata(plan: Sketch, by: Sequence[str], samples: Mapping[str, Table]) -> StratifiedSketch:

@@ -25,7 +25,7 @@ from bochner.two_sample.scoring import (
     led_by_shifts,
 )
 from bochner.two_sample.statistics import LOCATION, RANKS, TABLE, Statistic
-from bochner.two_sample.sums import RowSums, Sums
+from bochner.two_sample.sums import Sums
 
 _NOT_SUBTRACTED = ("levels", "missing")
 
@@ -78,12 +78,14 @@ class Hypotheses:
         compute_ahead((t for t in tests if t.statistic.role != "none"), question.engine.n_jobs)
         if pvalue is None:
             null = self._combined(component_z_scores(self.one_distribution), INVERSE_TEMPERATURE)
-            pvalue = max(self.sums.smallest_pvalue, null.pvalue)
+            pvalue = max(
+                rows.design.smallest_pvalue if (rows := self.sums.rows) else 0, null.pvalue
+            )
         of_signal = self._combined(self._signal_z_scores(question, rng)).pvalue
         return replace(self, pvalues=(pvalue, max(pvalue, of_signal)))
 
     def _signal_z_scores(self, question: Question, rng: np.random.Generator) -> NullDistribution:
-        if not (isinstance(self.sums, RowSums) and self.sums.has_few_rows):
+        if not (self.sums.rows and self.sums.has_few_rows):
             return component_z_scores(self.one_signal)
         counts = [t for t in self.one_signal if t.statistic.counted or t.statistic is RANKS]
         scores = asymmetry_scores(self.sums.rows, question.n_resamples, question.engine, rng)

@@ -23,6 +23,7 @@ from bochner.results.finding import Check
 from bochner.results.plain import Note
 from bochner.results.units import Units
 from bochner.two_sample.counts import level_counts
+from bochner.two_sample.differences import MIN_ALL_PAIRS
 from bochner.two_sample.profiles import Profile
 from bochner.two_sample.ranks import EDGES_OF_ROWS
 from bochner.two_sample.statistics import Statistic
@@ -46,12 +47,6 @@ class Sums:
         For a sketch's categories, a level outside its map that differs much, and its shares.
     nuisances
         What the adjustments have fitted.
-    smallest_pvalue, has_few_rows
-        What the design can give; and whether phases are too rough, so that rows are paired instead.
-    has_covariates
-        Whether the sums are of what covariates leave unexplained.
-    beside
-        Each sample's columns to show beside example rows.
     rows
         The rows, unless they were sketched.
     differences
@@ -70,10 +65,6 @@ class Sums:
     details: Mapping[str, About]
     new_levels: dict[str, tuple[str, Floats]] = field(default_factory=dict)
     nuisances: tuple[Nuisance, ...] = ()
-    smallest_pvalue: float = 0.0
-    has_few_rows: bool = False
-    has_covariates: bool = False
-    beside: tuple[Table, ...] = ()
     rows: Problem | None = None
     differences: tuple[Problem, list[FeatureSums]] | None = None
     _profiles: dict[str, Profile] = field(default_factory=dict, init=False)
@@ -124,6 +115,17 @@ class Sums:
             found["effective_rows"] = [round(p.effective_rows, 1) for p in self.values.parts]
         return found
 
+    @property
+    def has_few_rows(self) -> bool:
+        """Whether phases are too rough, so that rows are paired instead."""
+        rows = self.rows
+        return rows is not None and min(rows.n_rows) < MIN_ALL_PAIRS and not rows.design.paired
+
+    @property
+    def has_covariates(self) -> bool:
+        """Whether the sums are of what covariates leave unexplained."""
+        return self.rows is not None and self.rows.covariates is not None
+
     def restrict(self, statistics: Sequence[Statistic]) -> Sequence[Statistic]:
         """Return the statistics in a form that holds its level on these sums."""
         for each in self.nuisances:
@@ -154,6 +156,13 @@ class Sums:
     def phi(self, j: int) -> Any:
         """Return each sample's characteristic function of an encoded column."""
         return np.array([part.mean("axes", [j])[0] for part in self.values.parts])
+
+    def missing_shares(self, name: str) -> Floats:
+        """Return the share of a column's cells that each sample lacks."""
+        if not any(source.has("missing") for source in self.shown):
+            return np.zeros(2)
+        j = self.missing_columns.index(name)
+        return np.array([part.mean("missing", [j])[0, 0] for part in self.source("missing").parts])
 
     def level_shares(self, name: str) -> tuple[list[str], Floats]:
         """Return a category's levels, and their shares in each sample. The last is "all others"."""
@@ -234,12 +243,3 @@ def _repeats_an_end(table: Table) -> NDArray[np.bool_]:
         ends.append([np.fmax.reduce(part, axis=1), -np.fmin.reduce(part, axis=1)])
         counts.append([(part == each[:, None]).sum(axis=1) for each in ends[-1] * np.c_[[1, -1]]])
     return (np.sum(counts, axis=0, where=ends == np.fmax.reduce(ends)) > 1).any(axis=0)
-
-
-def moments_of(summary: Summary, j: int) -> tuple[float, float]:
-    """Return the mean and variance of an encoded column."""
-    if j < (d := summary.sums["moments"].shape[1]):
-        mean, square = summary.mean("moments", [j])[0]
-    else:
-        mean = square = summary.mean("levels")[0, j - d]
-    return float(mean), max(float(square - mean**2), 0.0)
