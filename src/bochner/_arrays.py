@@ -33,6 +33,11 @@ def narrow(array: NDArray[Any]) -> NDArray[Any]:
     return array.astype(np.complex64 if array.dtype.kind == "c" else np.float32, copy=False)
 
 
+def real_pairs(values: NDArray[Any]) -> Floats:
+    """Put the real parts and then the imaginary ones along the last axis."""
+    return np.concatenate([values.real, values.imag], axis=-1)
+
+
 def spans(n_rows: int, size: int = 256) -> list[slice]:
     """Cut the rows into runs of at most `size`."""
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]

@@ -71,10 +71,8 @@ def adjust_for_covariates(
     _check_overlap(weights > 0, in_b, blame)
 
     balance = measure_balance(problem, weights, outside, (propensity, side), rng)
-    levels, predicted = (
-        outcomes.level_residuals(fitted, kept),
-        outcomes.predicted(fitted, regression),
-    )
+    levels = outcomes.level_residuals(fitted, kept)
+    predicted = outcomes.predicted(fitted, regression)
     effect = CovariateEffect(regression, kept, levels, predicted, balance)
     weighted = replace(inside, design=replace(inside.design, weight=weights[supported])).take(kept)
     return replace(weighted, residuals=outcomes.residuals(fitted, kept), nuisances=(effect,))

@@ -57,7 +57,7 @@ class PeriodRows:
         return bool(self.covariates.names and self.z.owners)
 
     def with_columns(self, columns: Numbers) -> "PeriodRows":
-        return replace(self, table=replace(self.table, columns={**self.table.columns, **columns}))
+        return replace(self, table=self.table.with_columns(columns))
 
 
 class Imbalance(NamedTuple):
@@ -69,7 +69,7 @@ class Imbalance(NamedTuple):
 
 def balance(rows: PeriodRows) -> tuple[PeriodRows, list[Imbalance]]:
     """Weigh each period to the reference's mix of covariates. It keeps its total weight."""
-    if not (rows.has_covariates):
+    if not rows.has_covariates:
         return rows, []
     z, old, weight, left = rows.z, rows.in_reference, rows.weight.copy(), []
     numbers = z.rows[:, : z.n_numeric]

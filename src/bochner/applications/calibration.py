@@ -98,10 +98,8 @@ def check_posterior(
         data = observe(source.argument(truth), generator)
         with warnings.catch_warnings(action="ignore", category=DataWarning):
             found = approximate_posterior(prior, simulator, data, rng=generator, **options)
-        draws, share_of_ties = (
-            found.draws.reshape(len(found.draws), -1),
-            generator.random(len(truth)),
-        )
+        draws = found.draws.reshape(len(found.draws), -1)
+        share_of_ties = generator.random(len(truth))
         ranks.append(found.weights @ ((draws < truth) + share_of_ties * (draws == truth)))
         sds.append(np.atleast_1d(found.sd))
     prior_sds = source.draw(10_000, generator).std(axis=0).clip(1e-300)

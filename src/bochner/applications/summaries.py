@@ -1,7 +1,7 @@
 """A few rows that stand for many: prototypes, criticisms and quadrature weights."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -203,7 +203,7 @@ def _numbered(source: Source, most: int) -> Iterator[tuple[Table, int]]:
     for batch in (batch for part in source.parts for batch in part.batches()):
         rows = spread_rows(len(batch), most)
         sample = batch.take(rows).compact()
-        yield replace(sample, columns={**sample.columns, _POSITION: start + rows}), len(batch)
+        yield sample.with_columns({_POSITION: start + rows}), len(batch)
         start += len(batch)
     if not start:
         raise InputError(f"{source.name} has no rows.")

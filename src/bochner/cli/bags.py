@@ -111,7 +111,7 @@ def _with_file_names(labels: Table, by: str, rows: Table) -> Table:
     assert isinstance(files, Labels)
     full = {Path(file).stem: file for file in files.levels} | {file: file for file in files.levels}
     spelt = Labels.from_values(full.get(str(name)) for name in names.tolist())
-    return replace(labels, columns={**labels.columns, by: spelt})
+    return labels.with_columns({by: spelt})
 
 
 def _without_notes(table: Table, by: str, roles: list[str]) -> Table:

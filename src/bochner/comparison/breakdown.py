@@ -68,7 +68,7 @@ def _from_rows(rows: Problem, engine: Engine, seed: int) -> Breakdown:
             for name, each in found.items()
             for y in [columns[name][1].astype(np.float64)]
         }
-        raw, gained = summed(b), summed(replace(b, columns={**b.columns, **mapped}))
+        raw, gained = summed(b), summed(b.with_columns(mapped))
     shifted = _difference_left(raw, {name: each.shift for name, each in found.items()}, {})
     stages = [_difference_left(raw, {}, {}), shifted, _difference_left(gained, {}, {})]
     stages.append(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bochner._arrays import real_pairs
 from bochner._random import random_signs
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, phase_bandwidths
 from bochner.inference.estimate import Estimate
@@ -18,8 +19,8 @@ def effect_size(sums: Sums, null: SignFlips, rng: np.random.Generator) -> Effect
     Here h is the bandwidth, v the columns' variance, and c = E k(X, X′) = (1 + 2v/h²)^(−d/2).
     """
     m = sums.features.banks["phase"].shape[1]
-    means = [_as_real(part.mean("phase", [0])[0]) / m**0.5 for part in sums.values.parts]
-    gap = null.difference("phase", 0).map(lambda each: _as_real(each).astype(np.float64) / m**0.5)
+    means = [real_pairs(part.mean("phase", [0])[0]) / m**0.5 for part in sums.values.parts]
+    gap = null.difference("phase", 0).map(lambda each: real_pairs(each).astype(np.float64) / m**0.5)
     change, errors = gap.value, gap.errors
     bias = np.sum(errors**2)
 
@@ -73,7 +74,3 @@ def _precision(sums: Sums) -> float:
     if sum(weights) < 1e-12:
         return 1.0
     return float(np.average(1 / np.maximum(variances, 1e-4), weights=weights))
-
-
-def _as_real(values: np.ndarray) -> np.ndarray:
-    return np.concatenate([values.real, values.imag], axis=-1)

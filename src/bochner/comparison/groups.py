@@ -16,7 +16,7 @@ from bochner._errors import InputError, listing
 from bochner._random import Seed, seeded
 from bochner.comparison.compare import check_options
 from bochner.comparison.from_rows import sum_rows
-from bochner.comparison.multiplicity import resamples_needed, with_bonferroni
+from bochner.comparison.multiplicity import least_pvalues, resamples_needed, with_bonferroni
 from bochner.comparison.omnibus import Omnibus, explained, omnibus
 from bochner.comparison.pipeline import MIN_ROWS, compare_rows, conclude
 from bochner.comparison.reading import Roles
@@ -98,9 +98,9 @@ def compare_groups(
     else:
         resamples_needed(alpha, n_planned := comb(len(names), 2))
         comparisons = OnDemand(n_planned, found.pair, progress)
-    pvalues = tested.pvalues if tested else _least_pvalues(comparisons)
+    pvalues = tested.pvalues if tested else least_pvalues(comparisons)
     if question.allow:  # each two groups have a map of their own
-        pvalues = pvalues[0], max(pvalues[0], _least_pvalues(comparisons)[1])
+        pvalues = pvalues[0], max(pvalues[0], least_pvalues(comparisons)[1])
     shares = explained(problem)
     return GroupComparisons(
         comparisons,
@@ -126,10 +126,6 @@ def _standings(
         Standing(name, n, verdict_of(p, q, alpha), p, q, float(score), lead * (p <= alpha))
         for name, n, (p, q), score, lead in zip(*columns, strict=True)
     )
-
-
-def _least_pvalues(adjusted: Sequence[Comparison]) -> tuple[float, float]:
-    return min(each.pvalue for each in adjusted), min(each.signal_pvalue for each in adjusted)
 
 
 @dataclass(frozen=True, eq=False)

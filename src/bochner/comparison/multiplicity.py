@@ -1,6 +1,6 @@
 """One comparison among many that share a false-alarm rate."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import ceil
 from typing import Any
@@ -24,6 +24,12 @@ def resamples_needed(alpha: float, n_planned: int) -> int:
             f"the limit of {MAX_RESAMPLES:,}. Plan fewer, or raise alpha."
         )
     return needed
+
+
+def least_pvalues(adjusted: Sequence[Comparison]) -> tuple[float, float]:
+    """Return the p-values that any of the comparisons differs: at all, and in its signal."""
+    pvalue = min((each.pvalue for each in adjusted), default=1.0)
+    return pvalue, min((each.signal_pvalue for each in adjusted), default=1.0)
 
 
 def with_bonferroni(

@@ -145,8 +145,7 @@ class Roles:
         z = stack([*map(Table.take, matched.values(), problem.by_table(problem.positions))])
         if (stratum := problem.design.stratum) is not None:
             name = " × ".join(keys_in(self.design.strata)) or "(strata)"
-            labels = Labels(stratum.astype(np.int32), tuple(map(str, range(stratum.max() + 1))))
-            z = replace(z, columns={**z.columns, name: labels})
+            z = z.with_columns({name: Labels.numbered(stratum)})
         check_width(z)
         return replace(problem, covariates=z, design=replace(problem.design, stratum=None))
 

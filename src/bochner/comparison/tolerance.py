@@ -53,10 +53,8 @@ def _judge(name: str, column: Measured, tolerance: Estimate, alpha: float, n_tes
     sides, limit = column.sides, float(tolerance.value)
     found = (between_numbers if column.kind == "values" else between_levels)(sides)
     # Standard errors are added, which is safe however the two are correlated.
-    value, error = (
-        found.estimate.value,
-        float(found.estimate.standard_error + tolerance.standard_error),
-    )
+    value = found.estimate.value
+    error = float(found.estimate.standard_error + tolerance.standard_error)
     estimate = Estimate.with_error(value, error, sides.clusters.degrees_of_freedom)
     bias = found.bias + sides.clusters.quantile(1 - alpha / n_tests) * column.error
     low, high = found._replace(estimate=estimate, bias=bias).limits(alpha / n_tests, alpha)

@@ -32,6 +32,11 @@ class Labels:
         codes = [-1 if v is None else seen.setdefault(v, len(seen)) for v in values]
         return cls(np.array(codes, np.int32), tuple(seen))
 
+    @classmethod
+    def numbered(cls, codes: NDArray[np.integer]) -> "Labels":
+        """Return codes as a category whose levels are their numbers."""
+        return cls(codes.astype(np.int32), tuple(map(str, range(codes.max() + 1))))
+
     def __len__(self) -> int:
         return len(self.codes)
 

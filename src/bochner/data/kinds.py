@@ -54,10 +54,8 @@ def of_one_kind(
     if pooled and "times" not in others:
         written = concatenate([*map(as_category, parts.values())])
         with suppress(InputError):  # the message below says where each kind is
-            whole, ends = (
-                interpret(name, written),
-                accumulate(map(len, parts.values())),
-            )
+            whole = interpret(name, written)
+            ends = accumulate(map(len, parts.values()))
             return [whole[start:stop] for start, stop in pairwise([0, *ends])]
     examples = {kind_of(part): (source, part[~is_missing(part)]) for source, part in filled.items()}
     found = [f"{k} in {s}, such as {part[:1].tolist()[0]!r}" for k, (s, part) in examples.items()]

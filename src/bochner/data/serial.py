@@ -6,15 +6,16 @@ from bochner.data.columns import Labels, is_missing, quantiles
 from bochner.data.table import Table
 
 NOTICEABLE = 2.0  # an autocorrelation time that halves the effective sample size
+_ROWS = 20_000
 
 
-def autocorrelation_time(table: Table, *, most_rows: int = 20_000) -> tuple[float, str]:
+def autocorrelation_time(table: Table) -> tuple[float, str]:
     """Return the longest autocorrelation time among the columns, in rows, and that column.
 
     It is 1 + 2·Σ ρ(lag), summed until ρ is lost in its sampling error, so 1 for independent rows.
     """
     longest = 1.0, table.names[0]
-    for name, column in table.take(slice(most_rows)).columns.items():
+    for name, column in table.take(slice(_ROWS)).columns.items():
         present = column[~is_missing(column)]
         if isinstance(present, Labels):  # codes rise as levels first appear, so scramble them
             present = np.random.default_rng(0).permutation(len(present.levels))[present.codes]

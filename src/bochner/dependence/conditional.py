@@ -158,8 +158,7 @@ def _tables(study: Study) -> list[Table]:
     """Return x, y and z, with the strata as a category of z."""
     (x, y, z), stratum = study.tables.values(), study.design.stratum
     if stratum is not None:
-        labels = Labels(stratum.astype(np.int32), tuple(map(str, range(stratum.max() + 1))))
-        z = replace(z, columns={**z.columns, "(strata)": labels})
+        z = z.with_columns({"(strata)": Labels.numbered(stratum)})
     return [x, y, z]
 
 

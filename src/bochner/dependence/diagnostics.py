@@ -81,10 +81,8 @@ def still_falling(
     """
     if not isinstance(regression, RidgeRegression):
         return []
-    both, weight = (
-        np.c_[x, y],
-        regression.weight * regression.trimming_weight / (1 + regression.leverage) ** 2,
-    )
+    both = np.c_[x, y]
+    weight = regression.weight * regression.trimming_weight / (1 + regression.leverage) ** 2
     close, smooth = (
         np.hsplit(weight[:, None] ** 0.5 * errors, [x.shape[1]])
         for errors in (regression.errors(both), regression.errors(both, _SMOOTHER))

@@ -81,10 +81,8 @@ class DesignOptions:
         length = _block_length(self.block_length, measured, sample)
         resampled = "groups" if groups is not None else "blocks" if length else "rows"
         own = None if groups is None else groups.codes
-        design = Design(
-            sample, _units(sample, own, length), resampled=resampled, block_length=length
-        )
-        design = replace(design, weight=self._weights(whole))
+        unit, weight = _units(sample, own, length), self._weights(whole)
+        design = Design(sample, unit, weight=weight, resampled=resampled, block_length=length)
         if self.paired is not False:
             return self._pair(design, whole, groups)
         if strata is not None and len(strata.levels) > MAX_STRATA:
@@ -117,10 +115,9 @@ class DesignOptions:
         partner = np.where(partner < 0, len(sample) + np.arange(len(sample)), partner)
         repeats = np.unique(partner * len(sizes) + sample, return_inverse=True, return_counts=True)
         repeated = repeats[2][repeats[1]] > 1
-        if groups is not None and (
-            repeated.any() or not _nested(partner, groups.codes, keys, sizes)
-        ):
-            if keys is not None and not _nested(partner, groups.codes, keys, sizes):
+        nested = groups is not None and _nested(partner, groups.codes, keys, sizes)
+        if groups is not None and (repeated.any() or not nested):
+            if keys is not None and not nested:
                 raise InputError("The rows of a pair must be in one of the `groups`, or name it.")
             return replace(design, stratum=groups.codes, paired=True), groups
         if keys is not None and repeated.any():

@@ -100,7 +100,7 @@ class Problem(Study):
         cut = self.n_rows[0]
         parts = [slice(None)] if len(self.tables) == 1 else [slice(cut), slice(cut, None)]
         tables = {
-            source: replace(t, columns={**t.columns, **{n: c[rows] for n, c in columns.items()}})
+            source: t.with_columns({n: c[rows] for n, c in columns.items()})
             for (source, t), rows in zip(self.tables.items(), parts, strict=True)
         }
         return replace(self, tables=tables)

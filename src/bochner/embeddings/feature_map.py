@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import spans
 from bochner._compute.engine import Engine
 from bochner._compute.moments import FAR, column_sums
 from bochner._compute.octaves import OCTAVES
@@ -73,8 +74,7 @@ class FeatureMap:
     ) -> Summary:
         """Sum each feature in the rows' `random_groups`, over those that have its columns."""
         n_chunks = max(1, round(len(table) / max(2048, _CHUNK_CELLS // self.encoding.width)))
-        step = max(1, -(-len(table) // n_chunks))
-        chunks = [slice(start, start + step) for start in range(0, max(len(table), 1), step)]
+        chunks = spans(max(len(table), 1), max(1, -(-len(table) // n_chunks)))
         inner = replace(engine, n_jobs=1) if len(chunks) > 1 else engine
 
         def work(rows: slice) -> Summary:

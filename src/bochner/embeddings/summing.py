@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, spans
 from bochner._compute.assignment import assign_rows
 from bochner._compute.engine import Engine
 from bochner._compute.fourier import fourier_rows
@@ -110,8 +110,7 @@ class GroupedRows:
         if not len(rows := np.flatnonzero(self.incomplete)):
             return sums, None
         gaps, absent = np.isnan(self.x[rows]), np.zeros(sums.shape[:2])
-        step = 1 + _FEATURES_AT_ONCE // len(pairs)
-        for some in (slice(start, start + step) for start in range(0, len(rows), step)):
+        for some in spans(len(rows), 1 + _FEATURES_AT_ONCE // len(pairs)):
             absent += self.add_up(gaps[some, pairs[:, 0]] | gaps[some, pairs[:, 1]], rows[some])
         return sums, absent[..., None]
 
@@ -124,8 +123,7 @@ class GroupedRows:
         """Apply the frequencies `pattern` (m, r) to each set of r columns in `blocks`."""
         sums = np.empty((len(self.offsets) - 1, len(blocks), len(pattern)), np.complex128)
         absent = np.empty((*sums.shape[:2], 1)) if self.incomplete.any() else None
-        for start in range(0, len(blocks), _BLOCKS_AT_ONCE):
-            run = slice(start, start + _BLOCKS_AT_ONCE)
+        for run in spans(len(blocks), _BLOCKS_AT_ONCE):
             used, places = np.unique(blocks[run], return_inverse=True)
             frequencies = (pattern @ np.eye(len(used))[places]).reshape(-1, len(used))
             flat, lacking = self.sums(

@@ -1,6 +1,5 @@
 """Sampling weights: how many members of the population each row stands for."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -51,4 +50,4 @@ def attach_weights(data: Any, weights: Any, source: str, **choice: Any) -> tuple
     table, given = as_table(data, source, **choice), as_table(weights, "weights")
     if len(given) != len(table) or len(given.names) != 1:
         raise InputError(f"{source} has {len(table):,} rows, but `weights` has {len(given):,}.")
-    return replace(table, columns={**table.columns, ATTACHED: given[given.names[0]]}), ATTACHED
+    return table.with_columns({ATTACHED: given[given.names[0]]}), ATTACHED

@@ -98,7 +98,7 @@ def unit(found: Rejection) -> Change | None:
     """The factor that maps A's values onto B's, where no shift does."""
     (name,), sums = found.columns, found.sums
     if found.about == "spread":  # a column about 0 keeps its mean in any unit
-        low, high = np.sort(_variances(sums, name))
+        low, high = np.sort(sums.values.moments(_place(sums, name)[0])[1])
         if high <= _OTHER_SCALE**2 * low:
             return None
     if not (factor := sums.profile(name).factor(found.variation)):
@@ -127,7 +127,7 @@ def shape(found: Rejection) -> Change:
     below_x, below_y = (each / each[-1] for each in counts)
     moved = (np.interp(EDGES[1:] + by, EDGES[1:], below_y, left=0) for by in shifts)
     size = min(float(np.abs(below_x - each).max()) for each in moved)
-    sd_x, sd_y = map(sums.units(name).amount, scale * _variances(sums, name) ** 0.5)
+    sd_x, sd_y = map(sums.units(name).amount, scale * sums.values.moments(j)[1] ** 0.5)
     how = (
         f"beyond any shift, the share of rows below a given value differs by up to "
         f"{100 * size:.1f} points in 100, and the sd is {sd_y} against {sd_x}"
@@ -167,7 +167,7 @@ def spread(found: Rejection) -> Change:
     variances = 2 * np.log(moduli[0] / moduli[1]) / AXIS_FREQUENCIES**2
     variance = variances[1 if moduli[:, 1].min() > _LEAST_MODULUS else 0]
     if moduli[:, 0].min() < _LEAST_MODULUS:
-        (variance,) = np.diff(_variances(sums, name))
+        (variance,) = np.diff(sums.values.moments(j)[1])
     change = _extra_spread(name, sums.units(name), scale * float(signed_root(variance)))
     losses = (moduli[0] - moduli[1]) * change.size
     if losses.min() >= -0.5 * losses.max():  # plain noise lowers all moduli together
@@ -328,10 +328,8 @@ def category_shares(found: Rejection) -> Change:
     (name,), sums = found.columns, found.sums
     labels, shares = sums.level_shares(name)
     example, own = sums.new_levels.get(name, (None, np.empty((2, 0))))
-    words, shares = (
-        [*map(repr, labels[:-1]), other_level(example), repr(example)],
-        np.c_[shares, own],
-    )
+    words = [*map(repr, labels[:-1]), other_level(example), repr(example)]
+    shares = np.c_[shares, own]
     top = int(np.argmax(cohens_h(shares)))
     return change_in_level(name, words[top], shares[:, top])
 
@@ -393,11 +391,6 @@ def has_two_values(sums: Sums, name: str) -> bool:
 def _place(sums: Sums, name: str) -> tuple[int, float]:
     encoding = sums.features.encoding
     return (j := encoding.numeric.index(name)), encoding.scale[j]
-
-
-def _variances(sums: Sums, name: str) -> Floats:
-    """Return each sample's variance of a column as it is encoded."""
-    return sums.values.moments(_place(sums, name)[0])[1]
 
 
 def _in_sds(size: float, sd: float) -> float:

@@ -32,13 +32,10 @@ def lattice_of(column: Floats) -> Lattice | None:
     spacings = spacings[spacings > 4 * np.spacing(np.abs(values[1:]))]
     if not len(spacings):
         return None
-    least, spacings = (
-        spacings[spacings < 1.2 * spacings.min()].mean(),
-        spacings[spread_rows(len(spacings), 1000)],
-    )
-    spacings = spacings[
-        spacings < max(1000 * least, np.median(spacings) * 2)
-    ]  # a far code tells nothing
+    least = spacings[spacings < 1.2 * spacings.min()].mean()
+    spacings = spacings[spread_rows(len(spacings), 1000)]
+    far = max(1000 * least, np.median(spacings) * 2)  # a far code tells nothing
+    spacings = spacings[spacings < far]
     for parts in range(1, 11):
         counts = np.rint(spacings / least * parts)
         step = spacings.sum() / counts.sum()

@@ -181,10 +181,8 @@ class Measuring:
         """A reference period's centre is set against that of the others, as a new one's is."""
         assert view.vector is not None
         whole, parts, m = view.vector, view.vector.parts, len(self.reference.keys)
-        weight, moments = (
-            np.hstack([*map(self._present, parts)]),
-            self._sums("moments", view.columns),
-        )
+        weight = np.hstack([*map(self._present, parts)])
+        moments = self._sums("moments", view.columns)
         sums, squares = moments[..., 0] * view.units, moments[..., 1] * view.units**2
         own, rows = np.arange(len(weight))[:, None] < m, self._enough(weight)
         others = (sums[:m].sum(axis=0) - own * sums) / (weight[:m].sum(axis=0) - own * weight)
@@ -382,10 +380,8 @@ class Measuring:
 
         scale = self.encoding.scale[j]
         values = to_precision(self.encoding.center[j] + scale * typical, scale, 5)
-        shown, finest = (
-            Shown("typical value", values, words, change),
-            FREQUENCIES[0] * _FINEST_IN_PAIRS,
-        )
+        shown = Shown("typical value", values, words, change)
+        finest = FREQUENCIES[0] * _FINEST_IN_PAIRS
         return Measure(pair, dependence, ANY, turns, variance, shown, finest=finest)
 
     def _two_categories(self, pair: tuple[str, str], block: Floats) -> Measure:

@@ -83,7 +83,7 @@ class HeldRows:
     def place(self, keys: Any) -> None:
         """Give the periods of the rows that were added last their final keys."""
         last = self.values[-1]
-        self.values[-1] = replace(last, columns={**last.columns, _PERIOD: keys[last[_PERIOD]]})
+        self.values[-1] = last.with_columns({_PERIOD: keys[last[_PERIOD]]})
 
     def _covariates(self, table: Table, source: str) -> Table:
         z = Table({}, len(table))

@@ -13,7 +13,7 @@ from bochner._errors import DataWarning, InputError, check_choice, check_count, 
 from bochner._progress import track
 from bochner._random import Seed, seeded
 from bochner.comparison.compare import Named, check_options, compare
-from bochner.comparison.multiplicity import resamples_needed, with_bonferroni
+from bochner.comparison.multiplicity import least_pvalues, resamples_needed, with_bonferroni
 from bochner.comparison.reading import beyond_sketches, is_stream, needs_rows, with_covariates
 from bochner.data.files.formats import PathLike, locate
 from bochner.data.sources import table_part
@@ -171,10 +171,7 @@ def monitor(
                 raise
             untested[name] = str(error)
             warnings.warn(f"Not tested: {name}. {error}", DataWarning, stacklevel=2)
-    least = (
-        min((getattr(c, p) for c in results), default=1.0) for p in ("pvalue", "signal_pvalue")
-    )
-    return Comparisons(tuple(results), alpha, planned, (), untested, next(least), next(least), seed)
+    return Comparisons(tuple(results), alpha, planned, (), untested, *least_pvalues(results), seed)
 
 
 def open_reference(

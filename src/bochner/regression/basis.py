@@ -135,10 +135,8 @@ def _best_curves(curves: Sequence[Curves], test: _ScoreTest, bar: float) -> list
 
 
 def _border(x: Coordinates, targets: Floats, boxes: Steps) -> Border:
-    axes, some = (
-        x.unstretched(x.by_relevance[:_MOST_SLANTED]),
-        spread_rows(len(targets), _TREE_ROWS),
-    )
+    axes = x.unstretched(x.by_relevance[:_MOST_SLANTED])
+    some = spread_rows(len(targets), _TREE_ROWS)
     lifted, known = Border.lift(x.inputs[some] @ axes), boxes.features(x.inputs[some])
     return Border(axes, *learn_plane(lifted, targets[some], known))
 

@@ -61,10 +61,8 @@ class AdditiveRidge:
         self.inputs, self.terms, self.folds, self.n_jobs = inputs, terms, folds, n_jobs
         self.root, self.exact = np.sqrt(folds.weight)[:, None], exact
         self._kept: dict[int, Floats] = {}
-        self._features, self._held_out = (
-            ModelMatrix(terms, inputs),
-            dict[tuple[float, int], HeldOut](),
-        )
+        self._features = ModelMatrix(terms, inputs)
+        self._held_out = dict[tuple[float, int], HeldOut]()
         self.rotation: Floats | None = None
         learn = self._learn_from_rows if exact else self._learn_from_features
         learn(self.root * targets, np.array([term.least for term in terms]))

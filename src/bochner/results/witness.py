@@ -87,10 +87,8 @@ class DependenceWitness:
         together: Any = 0.0
         near_s, near_t = np.zeros((len(s), 1)), np.zeros((len(t), 1))
         for rows in spans(n, 1_024):
-            a, b = (
-                self.x.kernel.gram(s, self.x.rows[rows]),
-                self.y.kernel.gram(t, self.y.rows[rows]),
-            )
+            a = self.x.kernel.gram(s, self.x.rows[rows])
+            b = self.y.kernel.gram(t, self.y.rows[rows])
             together += np.einsum(pairing, a, b, optimize=True)
             near_s += a.sum(axis=1, keepdims=True)
             near_t += b.sum(axis=1, keepdims=True)

@@ -58,7 +58,7 @@ def match_batch(like: Sketch, table: Table, source: str) -> Batch:
     positions = () if like.named else like.original_columns
     table = match_fitted(table, layout, source, "the sketch", positions=positions)
     unknown = dict.fromkeys(extra if like.named else (), NOT_IN_SKETCH)
-    return Batch(replace(table, columns={**table.columns, **aside}), weights, kept, unknown | lost)
+    return Batch(table.with_columns(aside), weights, kept, unknown | lost)
 
 
 def sketch_batch(

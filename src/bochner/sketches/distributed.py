@@ -97,6 +97,5 @@ def _sample(name: str, parts: list[Any]) -> tuple[Table, int]:
 
 
 def _sketch(parts: list[Any], like: AnySketch, seed: list[int], first_row: int) -> AnySketch:
-    return sketch_parts(
-        parts, like, seed, Engine(n_jobs=1), None, first_row
-    )  # Dask has the threads
+    engine = Engine(n_jobs=1)  # Dask has the threads
+    return sketch_parts(parts, like, seed, engine, None, first_row)

@@ -142,4 +142,4 @@ def _embedded(encoding: Encoding) -> Encoding:
 
 def _folded(table: Table, encoding: Encoding) -> Table:
     folded = {n: fold_unseen(cast(Labels, table[n]), known) for n, known in encoding.levels.items()}
-    return replace(table, columns={**table.columns, **folded})
+    return table.with_columns(folded)

@@ -96,10 +96,8 @@ def sum_periods(like: PeriodSketch, table: Table, source: str, first_row: int) -
         fourier = (np.cos(angle) + 1j * np.sin(angle)) * there
         features += [there, fourier.real, fourier.imag]
         for k in range(len(FREQUENCIES)):
-            sums["axes"][:, j, k], fourier = (
-                total(fourier.real) + 1j * total(fourier.imag),
-                fourier * fourier,
-            )
+            sums["axes"][:, j, k] = total(fourier.real) + 1j * total(fourier.imag)
+            fourier = fourier * fourier
         cells = grid.count_by(column, weight, period, len(keys)) / cell_units(
             grid, encoding.scale[j]
         )

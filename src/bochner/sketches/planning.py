@@ -76,7 +76,7 @@ def plan_sketch(
     folded = {
         n: _common_levels(c, many.get(n)) for n, c in dense.columns.items() if isinstance(c, Labels)
     }
-    dense = replace(dense, columns={**dense.columns, **folded})
+    dense = dense.with_columns(folded)
     encoding = _without_exact_values(Encoding.fit([dense], keep_constant=True, pooled=False), dense)
     grids = fit_grids(encoding, dense, _QUANTILES, wide=True)
     features = replace(draw_features(encoding, dense, rng), grids=grids)

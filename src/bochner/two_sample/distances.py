@@ -45,10 +45,8 @@ def characteristic_function(
     """
     engine = Engine(dtype, n_jobs, device)
     plain = type(x) is np.ndarray and x.dtype.kind == "f" and x.ndim == 2
-    rows, omega = (
-        np.asarray(x) if plain else as_matrix(x, "x"),
-        as_matrix(frequencies, "frequencies"),
-    )
+    rows = np.asarray(x) if plain else as_matrix(x, "x")
+    omega = as_matrix(frequencies, "frequencies")
     if not rows.size:
         raise InputError(f"`x` has shape {rows.shape}; at least 1 row and 1 column are needed.")
     if rows.shape[1] != omega.shape[1]:

@@ -148,10 +148,8 @@ def mmd_test(
         if exact and problem.kernels:
             random_groups, banks = design.each_unit(), {}
         else:
-            random_groups, banks = (
-                design.assign(rng),
-                {"mmd": mmd_bank(problem, kernels, exact, rng)},
-            )
+            random_groups = design.assign(rng)
+            banks = {"mmd": mmd_bank(problem, kernels, exact, rng)}
         sums = problem.summarize(FeatureMap(problem.encoding, banks), random_groups, engine)
         sums = with_exact_mmd(sums, problem, kernels, random_groups, engine) if exact else sums
         found = (

@@ -45,10 +45,8 @@ def walks(places: Floats, n_landmarks: int) -> list[csr_array]:
 def _nearest(x: Floats, k: int) -> Codes:
     """Return each row's k nearest, in order. They lie in the k sets whose nearest are nearest."""
     n_sets, found = max(k, -(-len(x) // _SET)), []
-    padded, half_norms = (
-        np.zeros((_SET * n_sets, x.shape[1]), x.dtype),
-        np.full(_SET * n_sets, np.inf, x.dtype),
-    )
+    padded = np.zeros((_SET * n_sets, x.shape[1]), x.dtype)
+    half_norms = np.full(_SET * n_sets, np.inf, x.dtype)
     padded[: len(x)], half_norms[: len(x)] = x, np.vecdot(x, x) / 2
     for start in range(0, len(x), _STRIP):
         distances = -x[start : start + _STRIP] @ padded.T

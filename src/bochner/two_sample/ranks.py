@@ -66,11 +66,9 @@ def rank_sums(
     problem: Problem, encoding: Encoding, random_groups: RandomGroups, engine: Engine
 ) -> FeatureSums:
     """Sum the features above. Each depends on the pooled rows, so a sketch cannot have them."""
-    design, of_row, n_random_groups = (
-        problem.design,
-        random_groups.of_row,
-        len(random_groups.sample),
-    )
+    design = problem.design
+    of_row = random_groups.of_row
+    n_random_groups = len(random_groups.sample)
     assert of_row is not None
     given = design.summing_weights()
     weights = np.empty(0) if given is None else given

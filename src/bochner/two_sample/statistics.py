@@ -9,12 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import imul
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bochner._arrays import Floats, add_by, narrow, spans
+from bochner._arrays import Floats, add_by, narrow, real_pairs, spans
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_SIGNS, PAIR_STEPS
 from bochner.embeddings.summary import ratio
 from bochner.inference.estimate import Estimate, amplitude_contrast, phase_contrast
@@ -116,8 +114,8 @@ def _plain_and_whitened(scheme: Scheme) -> list[Floats]:
     for blocks in scheme.chunks("mmd"):
         phi_x, phi_y = scheme.means("mmd", blocks)
         influence = scheme.influence(phi_x - phi_y)
-        whitened = scheme.whitened(_real_pairs(influence[..., :m]), ridge=1e-5)
-        all_of_them = _real_pairs(influence[..., : 0 if scheme.sources[0].exact_mmd else None])
+        whitened = scheme.whitened(real_pairs(influence[..., :m]), ridge=1e-5)
+        all_of_them = real_pairs(influence[..., : 0 if scheme.sources[0].exact_mmd else None])
         parts.append((scheme.squared_lengths(all_of_them) / influence.shape[2], whitened))
     return [*map(np.hstack, zip(*parts, strict=True))]
 
@@ -133,10 +131,6 @@ def neighbourhoods(scheme: Scheme) -> Floats:
         powers = reduce(imul, [squares] * (power - 1), squares.copy())
         found.append(powers.mean(axis=1) ** (1 / power))
     return np.column_stack(found)
-
-
-def _real_pairs(values: NDArray[Any]) -> Floats:
-    return np.concatenate([values.real, values.imag], axis=-1)
 
 
 # Single columns: a statistic for each of them.

@@ -201,4 +201,4 @@ def _with_integers(table: Table) -> Table:
         if not isinstance(column, Labels) and column.dtype == np.float64
         if is_whole(column) and -EXACT < column.min(initial=0) <= column.max(initial=0) < EXACT
     }
-    return replace(table, columns={**table.columns, **whole})
+    return table.with_columns(whole)
