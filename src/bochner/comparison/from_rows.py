@@ -27,7 +27,7 @@ from bochner.two_sample.exact import suits_exact, with_exact_mmd
 from bochner.two_sample.mmd import mmd_bank
 from bochner.two_sample.ranks import rank_sums
 from bochner.two_sample.search import FeatureSearch, Split
-from bochner.two_sample.sums import RowSums
+from bochner.two_sample.sums import Sums
 
 _ALL_PAIRS_WIDTH = 24  # a bound on time: 276 pairs of encoded columns
 _SCREENED = 64  # pairs that are tested in a wider table; a bound on time too
@@ -42,7 +42,7 @@ def sum_rows(
     *,
     effort: int = 0,
     only_signal: bool = False,
-) -> RowSums:
+) -> Sums:
     """Sum a problem's features, and search with some `effort` for more of them.
 
     A test of `only_signal` needs no MMD, notes or checks.
@@ -80,7 +80,7 @@ def sum_rows(
     )
     more = [each for fit in problem.nuisances for each in fit.more_sums(problem, random_groups)]
     stratified = random_groups.stratum.any() and not design.paired
-    return RowSums(
+    return Sums(
         names=tuple(problem.tables),
         random_groups=random_groups,
         sources=[*problem.correct([values, *shown[1:], ranks, *found]), *more],

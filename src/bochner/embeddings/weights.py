@@ -33,9 +33,8 @@ def split_weights(table: Table, name: str | None, source: str) -> tuple[Table, W
     """Take the column of weights out of a table, if it has it."""
     if not (found := pick(table.names, name)):
         return table, None
-    return table.select(n for n in table.names if n != found[0]), check_weights(
-        table[found[0]], source
-    )
+    weights = check_weights(table[found[0]], source)
+    return table.select(n for n in table.names if n != found[0]), weights
 
 
 def weight_bound(weights: Weights) -> float:

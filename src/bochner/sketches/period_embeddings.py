@@ -64,9 +64,8 @@ def embed_periods(
     x = encoding.transform(table).T
     x[np.abs(x) > 1e99] = np.nan  # encoding clips infinite cells
     bins = np.where(np.isnan(x), -1, EDGES[1:-1].searchsorted(x, "right"))[: len(encoding.numeric)]
-    sums["histograms"] = np.reshape([count(each, BINS) for each in bins], (-1, n, BINS)).swapaxes(
-        0, 1
-    )
+    histograms = np.reshape([count(each, BINS) for each in bins], (-1, n, BINS))
+    sums["histograms"] = histograms.swapaxes(0, 1)
     x = np.nan_to_num(x).clip(-1e12, 1e12)
     products = [np.bincount(period, weight * x[a] * x[b], n) for a, b in features.pairs]
     sums["pair products"] = np.reshape(products, (len(features.pairs), n)).T.astype(float)

@@ -87,9 +87,8 @@ def sum_periods(like: PeriodSketch, table: Table, source: str, first_row: int) -
     features: list[Floats] = []
     for j, name in enumerate(encoding.numeric):
         column, grid = np.asarray(table[name]), plan.features.grids[name]
-        x = (
-            np.where(there := np.isfinite(column), column, 0) - encoding.center[j]
-        ) / encoding.scale[j]
+        there, scale = np.isfinite(column), encoding.scale[j]
+        x = (np.where(there, column, 0) - encoding.center[j]) / scale
         x = x.clip(-_FARTHEST, _FARTHEST) * there
         sums["moments"][:, j] = of_each([x, x**2])
         angle = (FREQUENCIES[0] * x).astype(np.float32)
@@ -98,9 +97,7 @@ def sum_periods(like: PeriodSketch, table: Table, source: str, first_row: int) -
         for k in range(len(FREQUENCIES)):
             sums["axes"][:, j, k] = total(fourier.real) + 1j * total(fourier.imag)
             fourier = fourier * fourier
-        cells = grid.count_by(column, weight, period, len(keys)) / cell_units(
-            grid, encoding.scale[j]
-        )
+        cells = grid.count_by(column, weight, period, len(keys)) / cell_units(grid, scale)
         sums[f"values of {name}"] = cells.clip(-1e30, 1e30).astype(np.float32)
     unseen = {}
     for name, n_paired in paired_levels(encoding).items():

@@ -122,10 +122,8 @@ class PeriodSketch:
         return replace(self, keys=keys)._rekeyed(new)
 
     def check_like(self, other: object) -> None:
-        if not isinstance(other, PeriodSketch) or (other.clock, other.plan.map_id) != (
-            self.clock,
-            self.plan.map_id,
-        ):
+        own = self.clock, self.plan.map_id
+        if not isinstance(other, PeriodSketch) or (other.clock, other.plan.map_id) != own:
             raise InputError(
                 "The sketches differ in their periods or their feature maps. Make the second again "
                 "from its data, with `like=` (or --like) set to the first."

@@ -112,9 +112,8 @@ def draw_features(encoding: Encoding, table: Table, rng: np.random.Generator) ->
         "mmd": kernel_bank(kernels, _FREQUENCIES, encoding.width, rng),
         "phase": phase_bank(encoding, rng),
     }
-    return FeatureMap(encoding, banks, columns=True, pairs=_pairs(encoding)).for_missing_in(
-        [table], rng
-    )
+    features = FeatureMap(encoding, banks, columns=True, pairs=_pairs(encoding))
+    return features.for_missing_in([table], rng)
 
 
 def fingerprint(

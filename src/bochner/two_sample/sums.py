@@ -35,7 +35,7 @@ Fitted = TypeVar("Fitted", bound=Nuisance)
 class Sums:
     """Sums of features in `random_groups`, each of one sample and stratum, and what describes them.
 
-    This is all that sketches give. `RowSums` answers the same questions from the rows.
+    This is all that sketches give. Where there are `rows`, some questions are answered from those.
 
     Attributes
     ----------
@@ -108,6 +108,8 @@ class Sums:
     @property
     def settings(self) -> dict[str, Any]:
         """What a result records of how the data was resampled."""
+        if self.rows:
+            return self.rows.design.settings
         found: dict[str, Any] = {"resampled": "buckets of a sketch"}
         if n_others := int(self.random_groups.stratum.max()):
             found["n_strata"] = 1 + n_others
@@ -175,48 +177,33 @@ class Sums:
     @cached_property
     def piled_at_an_end(self) -> set[str]:
         """The numeric columns whose least or greatest value may repeat, and so need a `profile`."""
-        return set(self.features.encoding.numeric)
+        names = self.features.encoding.numeric
+        if not (self.rows and names):
+            return set(names)
+        found = (_repeats_an_end(table.select(names)) for table in self.rows.tables.values())
+        return set(compress(names, np.any([*found], axis=0)))
 
     def profile(self, name: str) -> Profile:
         """Return a numeric column's values in both samples, in the user's units."""
         if name not in self._profiles:
-            self._profiles[name] = self._profile(name)
+            self._profiles[name] = Profile.of(*self._cells(name), self._n_filled(name))
         return self._profiles[name]
 
-    def _profile(self, name: str) -> Profile:
-        totals = [part.totals[f"values of {name}"] for part in self.values.parts]
-        return Profile.of(self.features.grids[name], totals, self._n_filled(name))
+    def _cells(self, name: str) -> tuple[Grid, list[Floats]]:
+        """Return a grid for a column, and each sample's sums in it."""
+        if self.rows is None:
+            totals = [part.totals[f"values of {name}"] for part in self.values.parts]
+            return self.features.grids[name], totals
+        tables, weights = self.rows.tables.values(), self.rows.design.balanced()
+        grid = Grid.of_pooled(tables, name, EDGES_OF_ROWS)
+        own = [None, None] if weights is None else self.rows.by_table(weights)
+        return grid, [*map(grid.count, (np.asarray(table[name]) for table in tables), own)]
 
     def _n_filled(self, name: str) -> Floats:
         """Return each sample's effective number of rows that have a value in a column."""
         parts, j = self.values.parts, self.features.encoding.numeric.index(name)
         filled = [part.present("moments", [j]).sum() / part.weight.sum() for part in parts]
         return np.array([part.effective_rows for part in parts]) * filled
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class RowSums(Sums):
-    """The sums of a `Problem`, which is kept as `rows`."""
-
-    rows: Problem
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.rows.design.settings
-
-    @cached_property
-    def piled_at_an_end(self) -> set[str]:
-        if not (names := self.features.encoding.numeric):
-            return set()
-        found = (_repeats_an_end(table.select(names)) for table in self.rows.tables.values())
-        return set(compress(names, np.any([*found], axis=0)))
-
-    def _profile(self, name: str) -> Profile:
-        tables, weights = self.rows.tables.values(), self.rows.design.balanced()
-        grid = Grid.of_pooled(tables, name, EDGES_OF_ROWS)
-        own = [None, None] if weights is None else self.rows.by_table(weights)
-        counts = map(grid.count, (np.asarray(table[name]) for table in tables), own)
-        return Profile.of(grid, [*counts], self._n_filled(name))
 
 
 def _stacked(strata: Sequence[Summary], factors: Floats) -> Summary:
