@@ -15,7 +15,7 @@ from scipy.special import softmax
 
 from bochner._arrays import Codes, Floats
 from bochner.adjust.covariates import LEADING, Outcomes, hinges
-from bochner.data.table import Table, spread_rows
+from bochner.data.table import Table, spread_rows, with_columns
 from bochner.design.design import Design
 from bochner.design.problem import Numbers
 from bochner.inference.random_groups import split_by
@@ -57,7 +57,7 @@ class PeriodRows:
         return bool(self.covariates.names and self.z.owners)
 
     def with_columns(self, columns: Numbers) -> "PeriodRows":
-        return replace(self, table=self.table.with_columns(columns))
+        return replace(self, table=with_columns(self.table, columns))
 
 
 class Imbalance(NamedTuple):

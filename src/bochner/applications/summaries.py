@@ -16,7 +16,7 @@ from bochner.data.columns import Labels
 from bochner.data.encoding import Encoding
 from bochner.data.matching import match_columns, mostly_missing, usable_rows, warn_left_out
 from bochner.data.sources import SAMPLE_ROWS, is_dask, pool_samples
-from bochner.data.table import Names, Table, spread_rows
+from bochner.data.table import Names, Table, spread_rows, with_columns
 from bochner.kernels import Gaussian, InverseMultiquadric, RadialKernel, gram_row_sums
 from bochner.regression.least_squares import convex_weights
 from bochner.sketches.sketching import Source, open_source
@@ -203,7 +203,7 @@ def _numbered(source: Source, most: int) -> Iterator[tuple[Table, int]]:
     for batch in (batch for part in source.parts for batch in part.batches()):
         rows = spread_rows(len(batch), most)
         sample = batch.take(rows).compact()
-        yield sample.with_columns({_POSITION: start + rows}), len(batch)
+        yield with_columns(sample, {_POSITION: start + rows}), len(batch)
         start += len(batch)
     if not start:
         raise InputError(f"{source.name} has no rows.")

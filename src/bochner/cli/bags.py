@@ -14,7 +14,7 @@ from bochner.data.bags import Bags, Layout, replaced
 from bochner.data.columns import Labels, factorize, is_missing
 from bochner.data.files import ReadOptions, read, read_folder
 from bochner.data.matching import warn_left_out
-from bochner.data.table import Names, Table, as_names, pick
+from bochner.data.table import Names, Table, as_names, pick, with_columns
 from bochner.learn.estimators import BagClassifier, BagRegressor
 from bochner.learn.networks import BagNetClassifier, BagNetRegressor
 
@@ -111,7 +111,7 @@ def _with_file_names(labels: Table, by: str, rows: Table) -> Table:
     assert isinstance(files, Labels)
     full = {Path(file).stem: file for file in files.levels} | {file: file for file in files.levels}
     spelt = Labels.from_values(full.get(str(name)) for name in names.tolist())
-    return labels.with_columns({by: spelt})
+    return with_columns(labels, {by: spelt})
 
 
 def _without_notes(table: Table, by: str, roles: list[str]) -> Table:

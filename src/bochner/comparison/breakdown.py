@@ -16,7 +16,7 @@ from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._random import random_signs
 from bochner.adjust.offsets import attribute_sums
-from bochner.data.table import Table
+from bochner.data.table import Table, with_columns
 from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import FeatureMap, phase_bank
 from bochner.inference.resampling import FeatureSums
@@ -68,7 +68,7 @@ def _from_rows(rows: Problem, engine: Engine, seed: int) -> Breakdown:
             for name, each in found.items()
             for y in [columns[name][1].astype(np.float64)]
         }
-        raw, gained = summed(b), summed(b.with_columns(mapped))
+        raw, gained = summed(b), summed(with_columns(b, mapped))
     shifted = _difference_left(raw, {name: each.shift for name, each in found.items()}, {})
     stages = [_difference_left(raw, {}, {}), shifted, _difference_left(gained, {}, {})]
     stages.append(

@@ -15,7 +15,7 @@ from bochner.data.files import ReadOptions, expand, read
 from bochner.data.frames import fetched_if_small
 from bochner.data.samples import match_samples
 from bochner.data.sources import is_dask, is_path
-from bochner.data.table import Names, Table, as_names, find_all, pick, stack
+from bochner.data.table import Names, Table, as_names, find_all, pick, stack, with_columns
 from bochner.design.options import DesignOptions, is_name, keys_in
 from bochner.design.problem import Problem
 from bochner.design.study import check_same_order
@@ -145,7 +145,7 @@ class Roles:
         z = stack([*map(Table.take, matched.values(), problem.by_table(problem.positions))])
         if (stratum := problem.design.stratum) is not None:
             name = " × ".join(keys_in(self.design.strata)) or "(strata)"
-            z = z.with_columns({name: Labels.numbered(stratum)})
+            z = with_columns(z, {name: Labels.numbered(stratum)})
         check_width(z)
         return replace(problem, covariates=z, design=replace(problem.design, stratum=None))
 

@@ -85,10 +85,6 @@ class Table:
     def select(self, names: Iterable[str]) -> "Table":
         return self._part({name: self.columns[name] for name in names}, self.n_rows)
 
-    def with_columns(self, columns: Mapping[str, Column]) -> "Table":
-        """Replace some columns, or add them at the end."""
-        return replace(self, columns={**self.columns, **columns})
-
     def take(self, rows: slice | NDArray[Any]) -> "Table":
         """Return the rows picked by a slice, positions or a mask."""
         if not isinstance(rows, slice) and rows.dtype == bool:
@@ -183,6 +179,11 @@ def slice_pooled(tables: Sequence[Table], start: int, stop: int) -> Table:
     return stack([table.take(slice(*own)) for table, own in zip(tables, ends, strict=True)])
 
 
+def with_columns(table: Table, columns: Mapping[str, Column]) -> Table:
+    """Replace some columns of a table, or add them at its end."""
+    return replace(table, columns={**table.columns, **columns})
+
+
 def renamed(table: Table, names: Sequence[str]) -> Table:
     old = dict(zip(names, table.names, strict=True))
     details = {new: table.details[name] for new, name in old.items() if name in table.details}
@@ -248,7 +249,7 @@ def raw_table(
         table = replace(table, columns={**table.columns, **kept}, n_rows=frame.n_rows, named=named)
     found = [table.find(name, f"`{source}`") for name in as_names(categorical)]
     labels = {n: tidy(c) if isinstance(c := table[n], Text) else as_category(c) for n in found}
-    return table.with_columns(labels) if found else table
+    return with_columns(table, labels) if found else table
 
 
 def text_of(table: Table) -> dict[str, Text]:

@@ -12,7 +12,7 @@ from bochner._errors import InputError
 from bochner._random import Seed, seeded
 from bochner.data.columns import Labels
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
-from bochner.data.table import Table, as_table, spread_rows
+from bochner.data.table import Table, as_table, spread_rows, with_columns
 from bochner.dependence.diagnostics import diagnose
 from bochner.dependence.variables import Variable, choose_method, line_up, warn
 from bochner.design.design import Design
@@ -158,7 +158,7 @@ def _tables(study: Study) -> list[Table]:
     """Return x, y and z, with the strata as a category of z."""
     (x, y, z), stratum = study.tables.values(), study.design.stratum
     if stratum is not None:
-        z = z.with_columns({"(strata)": Labels.numbered(stratum)})
+        z = with_columns(z, {"(strata)": Labels.numbered(stratum)})
     return [x, y, z]
 
 

@@ -13,7 +13,7 @@ from bochner._compute.engine import Engine
 from bochner._errors import InputError
 from bochner.data.columns import Column, Labels, concatenate, is_missing
 from bochner.data.encoding import Encoding
-from bochner.data.table import About, Names, Table, spread_rows, stack
+from bochner.data.table import About, Names, Table, spread_rows, stack, with_columns
 from bochner.design.options import DesignOptions
 from bochner.design.study import Study, fit_encoding
 from bochner.embeddings.feature_map import FeatureMap, fill_from_column
@@ -100,7 +100,7 @@ class Problem(Study):
         cut = self.n_rows[0]
         parts = [slice(None)] if len(self.tables) == 1 else [slice(cut), slice(cut, None)]
         tables = {
-            source: t.with_columns({n: c[rows] for n, c in columns.items()})
+            source: with_columns(t, {n: c[rows] for n, c in columns.items()})
             for (source, t), rows in zip(self.tables.items(), parts, strict=True)
         }
         return replace(self, tables=tables)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from bochner._errors import InputError
 from bochner.data.columns import Column, Labels, kind_of
-from bochner.data.table import Table, as_table, pick
+from bochner.data.table import Table, as_table, pick, with_columns
 
 Weights = NDArray[np.float64] | None
 
@@ -49,4 +49,4 @@ def attach_weights(data: Any, weights: Any, source: str, **choice: Any) -> tuple
     table, given = as_table(data, source, **choice), as_table(weights, "weights")
     if len(given) != len(table) or len(given.names) != 1:
         raise InputError(f"{source} has {len(table):,} rows, but `weights` has {len(given):,}.")
-    return table.with_columns({ATTACHED: given[given.names[0]]}), ATTACHED
+    return with_columns(table, {ATTACHED: given[given.names[0]]}), ATTACHED

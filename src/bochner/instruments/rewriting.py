@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -16,7 +17,7 @@ from bochner.data.table import Table, vector_of
 def with_columns(data: Any, table: Table, new: Mapping[str, NDArray[np.float64]]) -> Any:
     """`table` is `data` as it was read. Cells that are NaN in `new` were missing, and stay so."""
     if isinstance(data, Table):
-        return data.with_columns(new)
+        return replace(data, columns={**data.columns, **new})
     if is_a(data, "pandas", "DataFrame") or isinstance(data, Mapping):
         keys = {str(key): key for key in data}
         result = dict(data) if isinstance(data, Mapping) else data.copy()

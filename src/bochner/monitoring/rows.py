@@ -15,7 +15,7 @@ from bochner.data.encoding import Encoding
 from bochner.data.fitted import layout_of, match_fitted
 from bochner.data.matching import match_columns, stack_shared
 from bochner.data.sources import SAMPLE_ROWS, is_dask
-from bochner.data.table import Table, find_all, spread_rows, stack
+from bochner.data.table import Table, find_all, spread_rows, stack, with_columns
 from bochner.design.options import per_row
 from bochner.embeddings.weights import ATTACHED
 from bochner.instruments.maps import Maps, by_column
@@ -83,7 +83,7 @@ class HeldRows:
     def place(self, keys: Any) -> None:
         """Give the periods of the rows that were added last their final keys."""
         last = self.values[-1]
-        self.values[-1] = last.with_columns({_PERIOD: keys[last[_PERIOD]]})
+        self.values[-1] = with_columns(last, {_PERIOD: keys[last[_PERIOD]]})
 
     def _covariates(self, table: Table, source: str) -> Table:
         z = Table({}, len(table))

@@ -13,7 +13,7 @@ from bochner.data.columns import Column, Labels
 from bochner.data.fitted import layout_of, match_fitted
 from bochner.data.matching import ONLY_IN, named_like
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
-from bochner.data.table import Names, Table, as_names, fold, pick
+from bochner.data.table import Names, Table, as_names, fold, pick, with_columns
 from bochner.embeddings.feature_map import FeatureMap, count_missing
 from bochner.embeddings.levels import UNSEEN_BINS, count_levels, count_unseen, fold_unseen
 from bochner.embeddings.weights import Weights, split_weights, weight_bound
@@ -58,7 +58,7 @@ def match_batch(like: Sketch, table: Table, source: str) -> Batch:
     positions = () if like.named else like.original_columns
     table = match_fitted(table, layout, source, "the sketch", positions=positions)
     unknown = dict.fromkeys(extra if like.named else (), NOT_IN_SKETCH)
-    return Batch(table.with_columns(aside), weights, kept, unknown | lost)
+    return Batch(with_columns(table, aside), weights, kept, unknown | lost)
 
 
 def sketch_batch(

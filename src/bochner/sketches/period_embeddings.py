@@ -16,7 +16,7 @@ from bochner._compute.moments import BINS, EDGES, FAR
 from bochner._errors import InputError
 from bochner.data.columns import Labels
 from bochner.data.encoding import Encoding
-from bochner.data.table import Table
+from bochner.data.table import Table, with_columns
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.levels import add_unseen, count_codes, fold_unseen
 from bochner.embeddings.summary import Summary
@@ -141,4 +141,4 @@ def _embedded(encoding: Encoding) -> Encoding:
 
 def _folded(table: Table, encoding: Encoding) -> Table:
     folded = {n: fold_unseen(cast(Labels, table[n]), known) for n, known in encoding.levels.items()}
-    return table.with_columns(folded)
+    return with_columns(table, folded)

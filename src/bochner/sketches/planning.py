@@ -15,7 +15,7 @@ from bochner._errors import InputError, warn
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.encoding import Encoding
 from bochner.data.samples import HASHED, commonest_of_many, match_samples
-from bochner.data.table import About, Names, Table, spread_rows, stack
+from bochner.data.table import About, Names, Table, spread_rows, stack, with_columns
 from bochner.embeddings.feature_map import (
     FeatureMap,
     all_pairs,
@@ -76,7 +76,7 @@ def plan_sketch(
     folded = {
         n: _common_levels(c, many.get(n)) for n, c in dense.columns.items() if isinstance(c, Labels)
     }
-    dense = dense.with_columns(folded)
+    dense = with_columns(dense, folded)
     encoding = _without_exact_values(Encoding.fit([dense], keep_constant=True, pooled=False), dense)
     grids = fit_grids(encoding, dense, _QUANTILES, wide=True)
     features = replace(draw_features(encoding, dense, rng), grids=grids)

@@ -24,7 +24,7 @@ from bochner.data.files.blocks import Choice, RawBlock, ReadOptions
 from bochner.data.files.formats import reader_for
 from bochner.data.frames import BATCH_ROWS
 from bochner.data.kinds import as_kind_of
-from bochner.data.table import About, Table, about_text, as_category, build, find_all
+from bochner.data.table import About, Table, about_text, as_category, build, find_all, with_columns
 from bochner.data.text import Spelling, check_still_labels, convention_of, convert, recognise, tidy
 
 
@@ -201,4 +201,4 @@ def _with_integers(table: Table) -> Table:
         if not isinstance(column, Labels) and column.dtype == np.float64
         if is_whole(column) and -EXACT < column.min(initial=0) <= column.max(initial=0) < EXACT
     }
-    return table.with_columns(whole)
+    return with_columns(table, whole)
