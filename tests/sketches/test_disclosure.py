@@ -77,7 +77,7 @@ def test_a_file_has_no_rare_text_or_exact_value(n, options, tmp_path):
     bo.save(sketch_of(rows, **options), path := tmp_path / "saved")
     content = path.read_bytes()
     assert (b"example.org" in content, b"kuru" in content, b'"flu"' in content) == (0, 0, 1)
-    numbers = rows[["salary", "balance", "dose", "w"]].to_numpy().ravel()
+    numbers = rows[["salary", "balance", "dose", "refund", "w"]].to_numpy().ravel()
     assert not found_in(path, numbers)
     assert bo.load(path).n_rows == n
 
@@ -96,6 +96,7 @@ def test_every_sum_rests_on_ten_rows_and_the_totals_stay(n):
         rows = np.broadcast_to(saved.values.present(name), sums.shape)
         assert (rows[sums != 0] >= 10).all()
         kept = rows.any(axis=0)
+        kept[3:4] &= name not in ("moments", "axes")  # those of the one refund are rounded
         assert_allclose(sums.sum(0)[kept], made.values.sums[name].sum(0)[kept], atol=1e-6)
     assert saved.values.present("moments").any(axis=0).all()
     for name, grid in saved.features.grids.items():

@@ -14,7 +14,6 @@ from bochner.data.table import Table, spread_rows
 
 _SAMPLE = 20_000
 _AT_ONCE = 2**16  # values, so that temporaries stay in the cache
-_FAR = 3.0 ** np.arange(1, 6)  # in scales
 _OCTAVES = 2.0 ** np.arange(-31, 33)
 _STEPS = np.outer(10.0 ** np.arange(-4, 2), [1, 2, 2.5, 5]).ravel()
 _FARTHEST = 1e100  # so that squares stay finite
@@ -61,11 +60,10 @@ class Grid:
             rows = rows[own:] - len(table)
         return cls.fit(np.concatenate(parts), most)
 
-    def with_tails(self, center: float, scale: float) -> "Grid":
-        """Add edges at ever greater distances from the bulk, and at 0, where defaults pile up."""
-        far = np.append(center + scale * np.append(-_FAR, _FAR), 0)
+    def with_edges(self, more: Floats) -> "Grid":
+        """Add those of some edges that are not there yet."""
         edges = self.edges
-        for new in far[::-1]:
+        for new in more:
             if np.abs(edges - new).min() > 4 * self.tie_tolerance(new):
                 edges = np.union1d(edges, new)
         return replace(self, edges=edges)

@@ -47,10 +47,13 @@ def _protect(sketch: Sketch) -> Sketch:
     if values.n_rows:
         places = _common_pooling(values, unit)
         values, gaps = _pool_sparse(values.pooled(places), unit), gaps.pooled(places)
-        levels = {"levels": _round_weights(values.sums["levels"], unit)}
+        rounded = {"levels": _round_weights(values.sums["levels"], unit)}
+        few = _few_vary(sketch.features, values.totals, values.counts)
+        rounded["moments"] = _round_deviations(values.sums["moments"], 0, few)
+        rounded["axes"] = _round_deviations(values.sums["axes"], values.present("axes"), few)
         values = replace(
             values,
-            sums={**values.sums, **levels},
+            sums={**values.sums, **rounded},
             totals=_safe_totals(values, sketch.features, unit),
         )
         gaps = replace(gaps, sums={"missing": _round_weights(gaps.sums["missing"], unit)})
@@ -181,9 +184,33 @@ def suppressed(rows: Floats) -> NDArray[np.bool_]:
 
 def _round_weights(counts: Floats, unit: float) -> Floats:
     """A weighted count of few rows keeps 8 bits. Those leave a plain count as it is."""
-    fraction, exponent = np.frexp(counts)
-    coarse = np.ldexp(np.round(fraction * 256) / 256, exponent)
-    return np.where(np.abs(counts) < _ENOUGH * unit, coarse, counts)
+    return np.where(np.abs(counts) < _ENOUGH * unit, _to_8_bits(counts), counts)
+
+
+def _to_8_bits(values: Floats) -> Floats:
+    fraction, exponent = np.frexp(values)
+    return np.ldexp(np.round(fraction * 256) / 256, exponent)
+
+
+def _few_vary(features: FeatureMap, totals: Any, n_rows: Floats) -> NDArray[np.bool_]:
+    """Say where a column is mostly its centre, and one row alone may differ: (groups, columns).
+
+    With three times `MIN_ROWS` such rows expected, fewer than `MIN_ROWS` is a chance of 1e-5.
+    """
+    varying = np.zeros(len(features.grids))
+    for j, (name, grid) in enumerate(features.grids.items()):
+        cells = totals[f"values of {name}"][: grid.n_cells]
+        (own,) = grid.cells(np.array(features.encoding.center[j : j + 1]))
+        varying[j] = 1 - ratio(cells[own], cells.sum())
+    return (varying > 0) & (varying < 0.5) & (np.outer(n_rows, varying) < 3 * MIN_ROWS)
+
+
+def _round_deviations(sums: NDArray[Any], at_center: Any, few: NDArray[np.bool_]) -> NDArray[Any]:
+    """Keep 8 bits of how far those sums are from what they would be if all rows were the centre."""
+    gaps = sums - at_center
+    coarse = _to_8_bits(gaps.real) + (1j * _to_8_bits(gaps.imag) if np.iscomplexobj(gaps) else 0)
+    few = np.pad(few, ((0, 0), (0, sums.shape[1] - few.shape[1])))  # indicators come last
+    return np.where(few[..., None], at_center + coarse, sums).astype(sums.dtype)
 
 
 def _safe_map(features: FeatureMap, totals: Any, moments: Floats, unit: float) -> FeatureMap:
@@ -270,6 +297,8 @@ def _protect_periods(sketch: PeriodSketch) -> PeriodSketch:
         }
     totals = {name: each.sum(axis=0) for name, each in sums.items()}
     features = _safe_map(features, totals, sums["moments"], unit)
+    few = _few_vary(features, totals, n_summed)
+    sums["moments"] = _round_deviations(sums["moments"], 0, few)
     return replace(
         sketch,
         plan=replace(sketch.plan, features=features),

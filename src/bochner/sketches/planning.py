@@ -38,6 +38,7 @@ _BYTES = 4_400_000
 _BANDWIDTHS = 8
 _FREQUENCIES = 64
 _QUANTILES = 128
+_FAR = 3.0 ** np.arange(1, 6)  # in scales
 _RARE_SETS = 8  # indicators that let rare levels take part in the features of whole rows
 
 
@@ -134,12 +135,13 @@ def fingerprint(
 def fit_grids(
     encoding: Encoding, table: Table, most: int, *, wide: bool = False
 ) -> dict[str, Grid]:
-    return {
-        name: Grid.fit(_microaggregated(table[name]), most, wide=wide).with_tails(center, scale)
-        for name, center, scale in zip(
-            encoding.numeric, encoding.center, encoding.scale, strict=True
-        )
-    }
+    """Take quantiles, ever greater distances from the bulk, and 0 if it bounds the values."""
+    grids = {}
+    for name, center, scale in zip(encoding.numeric, encoding.center, encoding.scale, strict=True):
+        zero = [] if (np.asarray(table[name]) < 0).any() else [0]
+        far = np.r_[zero, center - scale * _FAR, center + scale * _FAR]
+        grids[name] = Grid.fit(_microaggregated(table[name]), most, wide=wide).with_edges(far)
+    return grids
 
 
 def _microaggregated(column: Column) -> NDArray[np.float64]:
