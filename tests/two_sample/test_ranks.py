@@ -59,3 +59,9 @@ def test_single_precision_falls_in_the_same_cells():
     x = np.arange(1, 50) / 10
     grid = Grid.fit(x, 128)
     assert (grid.cells(x.astype(np.float32)) == grid.cells(x + 0.1 + 0.2 - 0.3)).all()
+
+
+def test_noise_around_a_value_at_the_end_of_a_cell_is_measured_with_its_whole_variance():
+    """All of A is at a cell's lower end, so B's rows in that cell are above it: a sign test."""
+    cells = np.array([[0.0, 0, 10_000], [110, 0, 90]])
+    assert _rank_square(cells) == pytest.approx(0.05**2 / (0.55 * 0.45 / 200))

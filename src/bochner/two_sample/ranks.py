@@ -227,12 +227,15 @@ def _rank_square(cells: Floats) -> float:
     sizes = cells.sum(axis=1)
     shares = cells / sizes[:, None]
     places = np.cumsum(shares, axis=1) - shares / 2
-    excess = abs(shares[1] @ places[0] - 0.5) - shares[0, ::2] @ shares[1, ::2] / 2
+    sign, between = np.sign(shares[1] @ places[0] - 0.5), np.arange(cells.shape[1]) % 2 == 0
+    # Each row's place in the other sample, under the order that gives the least evidence.
+    least = places + np.outer([-sign, sign], between) * shares / 2
+    excess = sign * (shares[1] @ least[0] - 0.5)
 
     def variance(values: Floats, weights: Floats) -> float:
         return float(weights @ (values - weights @ values) ** 2)
 
-    apart = sum(variance(places[1 - i], shares[i]) / sizes[i] for i in (0, 1))
+    apart = sum(variance(least[1 - i], shares[i]) / sizes[i] for i in (0, 1))
     mix = sizes / sizes.sum()
     pooled = variance(mix @ places, mix @ shares) * (1 / sizes).sum()
     return max(float(excess), 0.0) ** 2 / max(apart, pooled, 1e-300)
