@@ -32,7 +32,7 @@ from bochner.data.bags import Bags
 from bochner.data.table import as_matrix, spread_rows
 from bochner.kernels import Gaussian
 
-MIN_ROWS = 20
+_MIN_ROWS = 20
 MIN_PAIRS = 20
 MAX_PAIRS = 200_000
 _FOLDS = 3
@@ -146,9 +146,9 @@ def _as_pairs(data: Any) -> list[Floats]:
         as_matrix(data[i], f"X[{i}]").astype(np.float64) for i in range(len(data))
     ]
     for i, pair in enumerate(pairs):
-        if pair.shape[1] != 2 or len(pair) < MIN_ROWS:
+        if pair.shape[1] != 2 or len(pair) < _MIN_ROWS:
             raise InputError(
-                f"`X[{i}]` has shape {pair.shape}; a pair needs 2 columns and {MIN_ROWS} rows."
+                f"`X[{i}]` has shape {pair.shape}; a pair needs 2 columns and {_MIN_ROWS} rows."
             )
         if not np.ptp(pair, axis=0).all():
             raise InputError(f"`X[{i}]` has a constant column, which shows no cause or effect.")

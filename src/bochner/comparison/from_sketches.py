@@ -16,7 +16,7 @@ from bochner.findings.checks import check_sketched, respelt
 from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.results.plain import Note
-from bochner.sketches.parts import MIN_ROWS
+from bochner.sketches.parts import THRESHOLD
 from bochner.sketches.sketch import Sketch, under_one_map
 from bochner.sketches.strata import StratifiedSketch, by_stratum
 from bochner.two_sample.counts import level_counts
@@ -98,7 +98,7 @@ def _group_size_to_match(*sketches: Sketch) -> float:
     """
     small, large = sorted((each.values for each in sketches), key=lambda each: each.n_rows)
     own, other = (each.counts[each.counts > 0] for each in (small, large))
-    pooled = own.min() >= MIN_ROWS and len(own) < len(small.counts) / 2
+    pooled = own.min() >= THRESHOLD and len(own) < len(small.counts) / 2
     unweighted = small.weights is None and large.weights is None
     return float(own.mean()) if pooled and unweighted and other.mean() < _ALIKE * own.mean() else 0
 
@@ -150,7 +150,7 @@ def _levels_in(sketch: Sketch, other: Sketch, name: str) -> list[str]:
     known, theirs = sketch.features.encoding.levels[name], [*other.unseen[name]]
     counts = sketch.values.totals[f"levels of {name}"]
     counts = counts[bins_of(theirs, known, len(counts))]
-    rare = (counts > 0) & (counts < MIN_ROWS * sketch.max_weight)
+    rare = (counts > 0) & (counts < THRESHOLD * sketch.max_weight)
     return [*known, *sketch.unseen[name], *compress(theirs, rare)]
 
 

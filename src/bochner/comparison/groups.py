@@ -18,7 +18,7 @@ from bochner.comparison.compare import check_options
 from bochner.comparison.from_rows import sum_rows
 from bochner.comparison.multiplicity import least_pvalues, resamples_needed, with_bonferroni
 from bochner.comparison.omnibus import Omnibus, explained, omnibus
-from bochner.comparison.pipeline import MIN_ROWS, compare_rows, conclude
+from bochner.comparison.pipeline import MIN_SAMPLE_ROWS, compare_rows, conclude
 from bochner.comparison.reading import Roles
 from bochner.data.columns import as_written
 from bochner.data.table import Names, Table, spread_rows
@@ -165,9 +165,11 @@ class _Groups:
     def are_pairwise(self) -> bool:
         """Whether every two are compared. If not, options that take two at a time are refused."""
         n_groups, question = len(self.names), self.question
-        if n_groups == 2 or (n_groups <= MAX_PAIRWISE and min(map(len, self.rows)) >= MIN_ROWS):
+        if n_groups == 2 or (
+            n_groups <= MAX_PAIRWISE and min(map(len, self.rows)) >= MIN_SAMPLE_ROWS
+        ):
             return True
-        limit = f"up to {MAX_PAIRWISE} groups of at least {MIN_ROWS} rows."
+        limit = f"up to {MAX_PAIRWISE} groups of at least {MIN_SAMPLE_ROWS} rows."
         if question.given or question.allow or question.tolerance:
             raise InputError(
                 "`given`, `allow` and `tolerance` are about two groups at a time, so they take "

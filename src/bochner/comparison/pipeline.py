@@ -32,7 +32,7 @@ from bochner.two_sample.hypotheses import Hypotheses
 from bochner.two_sample.question import Question
 from bochner.two_sample.sums import Sums
 
-MIN_ROWS = 8  # with fewer, the exact test of the signal could hardly ever reject
+MIN_SAMPLE_ROWS = 8  # with fewer, the exact test of the signal could hardly ever reject
 
 
 def compare_rows(
@@ -77,7 +77,7 @@ def adjust(problem: Problem, question: Question, rng: np.random.Generator) -> Pr
 
 def _check_enough(problem: Problem) -> None:
     for source, n_rows in zip(problem.tables, problem.n_rows, strict=True):
-        if n_rows < (least := 2 if problem.design.paired else MIN_ROWS):
+        if n_rows < (least := 2 if problem.design.paired else MIN_SAMPLE_ROWS):
             raise InputError(f"{source} has {n_rows} usable row(s); at least {least} are needed.")
     problem.check_units(2)
 

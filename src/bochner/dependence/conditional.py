@@ -36,7 +36,7 @@ from bochner.results.plain import Note
 
 # These sizes, and the numbers of components below, are conventions that trade power for time.
 # benchmarks/conditional.py measures the level and the power that they give.
-MIN_ROWS = 20
+_MIN_ROWS = 20
 _EXACT_ROWS = 600
 _MAX_EXACT_ROWS = 2_000
 _MAX_WIDTH = 1_200
@@ -120,7 +120,7 @@ def conditional_independence_test(
     check_regressor(regressor)
     n_jobs, (seed, rng) = count_threads(n_jobs), seeded(rng)
     options = DesignOptions(groups, block_length, strata=strata, weights=weights)
-    study = line_up({"x": x, "y": y, "z": z}, options, nan_policy=nan_policy, least=MIN_ROWS)
+    study = line_up({"x": x, "y": y, "z": z}, options, nan_policy=nan_policy, least=_MIN_ROWS)
     *tested, given = _tables(study)
     x, y = (compress_tails(fit_encoding([t]).transform(t), 8) for t in tested)
     z, weighting = Covariates.of(given), Weighting(replace(study.design, stratum=None))

@@ -10,7 +10,7 @@ from bochner.instruments.maps import Maps
 from bochner.two_sample.sums import Sums
 
 
-def fold(drafts: Sequence[Draft]) -> list[Draft]:
+def fold_echoes(drafts: Sequence[Draft]) -> list[Draft]:
     """Return those that nothing accounts for, in their order, with the rest as their `echoes`.
 
     An echo goes under the strongest of its causes. A cause is a finding in one column, or a vector.

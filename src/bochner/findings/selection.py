@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bochner.findings import columns, relations, vectors
-from bochner.findings.folding import fold
+from bochner.findings.folding import fold_echoes
 from bochner.findings.kind import Draft, FindingKind, Rejection
 from bochner.inference.null_distribution import NullDistribution
 from bochner.two_sample.hypotheses import Hypotheses
@@ -59,7 +59,7 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
         for name in _columns(sums, test, index)
     )
     in_order = sorted(found.values(), key=lambda each: (len(each.columns), each.place))
-    return _ranked(fold(in_order)), tuple(suspects)[:_SUSPECTS]
+    return _ranked(fold_echoes(in_order)), tuple(suspects)[:_SUSPECTS]
 
 
 def measured(rejection: Rejection, signal: bool, pvalue: float, strength: float) -> Iterator[Draft]:

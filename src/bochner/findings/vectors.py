@@ -7,7 +7,7 @@ import numpy as np
 
 from bochner.data.vectors import FEW_PARTS, VectorColumns
 from bochner.embeddings.components import View
-from bochner.findings.folding import fold
+from bochner.findings.folding import fold_echoes
 from bochner.findings.kind import NOISE_COULD, Change, Draft, FindingKind, Rejection, declare
 from bochner.findings.novelty import RARE, Novelty, Share
 from bochner.results.units import number
@@ -77,7 +77,7 @@ def with_vectors(
         )
         first = min(map(found.index, members), default=0)
         found = [each for each in found if each not in members]
-        found[first:first] = fold([cause, *parts])
+        found[first:first] = fold_echoes([cause, *parts])
     return found, novelties
 
 

@@ -13,7 +13,7 @@ from bochner._arrays import Floats
 from bochner.data.vectors import FEW_PARTS
 from bochner.embeddings.summary import Summary
 from bochner.findings.columns import missingness, shape, some_change_in_shape
-from bochner.findings.folding import fold
+from bochner.findings.folding import fold_echoes
 from bochner.findings.kind import Change, Draft, FindingKind, Rejection, capitalised
 from bochner.findings.relations import change_in_relation, dependence
 from bochner.findings.selection import KINDS
@@ -84,7 +84,9 @@ class Alarms:
         found = [each for own in unusual for each in _specific(self._drafts(own, period, ranks))]
         drafts = sorted((each.draft for each in found), key=lambda each: each.place)
         drafts = [_without_stronger_parts(d, drafts) if d.parts else d for d in drafts]
-        leaders = sorted(fold(drafts), key=lambda d: -max(f.strength for f in (d, *d.echoes)))
+        leaders = sorted(
+            fold_echoes(drafts), key=lambda d: -max(f.strength for f in (d, *d.echoes))
+        )
         first = (each.trace for each in found if each.draft.change is leaders[0].change)
         return leaders, next(first, None)
 

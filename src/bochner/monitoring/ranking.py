@@ -21,7 +21,7 @@ from bochner.results.periods import PeriodComparison, PeriodComparisons
 from bochner.results.plain import Note
 from bochner.results.plot_data import PlotData
 from bochner.results.sizes import EffectSize
-from bochner.sketches.parts import MIN_ROWS
+from bochner.sketches.parts import THRESHOLD
 from bochner.sketches.period_sums import MOST_PAIRED
 from bochner.sketches.periods import MAX_PERIODS, PeriodSketch, covered
 from bochner.two_sample.question import Question
@@ -173,7 +173,7 @@ def _notes(reference: PeriodSketch, new: PeriodSketch, dated: bool) -> Iterator[
         text = f"{n:,} {clock.word}(s) are in the reference too, and were set against the others."
         yield Note(text, "in_reference")
     if n := int(reference.sums["withheld"].sum() + new.sums["withheld"].sum()):
-        text = f"{n:,} row(s) were saved under {MIN_ROWS} to a {clock.word}, and so only counted."
+        text = f"{n:,} row(s) were saved under {THRESHOLD} to a {clock.word}, and so only counted."
         yield Note(text, "sketched")
     if not dated and clock.cycles:
         text = (

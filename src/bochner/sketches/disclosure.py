@@ -1,6 +1,6 @@
 """Statistical disclosure control: what a sketch gives up in order to be saved.
 
-The threshold rule is that no sum, text or exact number rests on fewer than `MIN_ROWS` rows. Small
+The threshold rule is that no sum, text or exact number rests on fewer than `THRESHOLD` rows. Small
 random groups are pooled, and small cells suppressed. Counts stay. For the terms, see Hundepool et
 al., *Statistical Disclosure Control* (2012). The map is safe from the start: see `planning`.
 """
@@ -20,7 +20,7 @@ from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid, rounded_up
 from bochner.embeddings.levels import pseudonym
 from bochner.embeddings.summary import Summary, added_at, ratio
-from bochner.sketches.parts import MIN_ROWS, shortened
+from bochner.sketches.parts import THRESHOLD, shortened
 from bochner.sketches.period_embeddings import ABSENT, PLAIN
 from bochner.sketches.period_sums import product_slices
 from bochner.sketches.periods import PeriodSketch, cell_units
@@ -28,7 +28,7 @@ from bochner.sketches.sketch import Sketch
 from bochner.sketches.strata import StratifiedSketch
 
 NUDGE = 2.0**-13  # of a scale: a shift that takes a billion rows to show
-_ENOUGH = MIN_ROWS - 1e-6  # rows, as a weight over the largest weight
+_ENOUGH = THRESHOLD - 1e-6  # rows, as a weight over the largest weight
 
 
 def protected(sketch: Sketch | PeriodSketch) -> Sketch | PeriodSketch:
@@ -39,7 +39,7 @@ def protected(sketch: Sketch | PeriodSketch) -> Sketch | PeriodSketch:
 
 
 def _protect(sketch: Sketch) -> Sketch:
-    if 0 < (n_rows := sketch.values.n_rows) < MIN_ROWS:
+    if 0 < (n_rows := sketch.values.n_rows) < THRESHOLD:
         _warn_withheld(f"The sketch, or one of its strata, has {n_rows} row(s)")
         kept = {"n_withheld": sketch.n_rows, "n_weightless": sketch.n_dropped}
         sketch = replace(sketch.empty(), parts=sketch.parts, **kept)  # type: ignore[arg-type]
@@ -63,7 +63,7 @@ def _protect(sketch: Sketch) -> Sketch:
         values=values,
         gaps=gaps,
         unseen={
-            name: {level: n for level, n in own.items() if n >= MIN_ROWS}
+            name: {level: n for level, n in own.items() if n >= THRESHOLD}
             for name, own in sketch.unseen.items()
         },
         parts=shortened(sketch.parts),
@@ -117,7 +117,7 @@ def _common_pooling(values: Summary, unit: float) -> NDArray[np.intp]:
     rows: list[Floats] = [values.counts[:, None]]
     for name in values.absent:
         own = _rows_behind(values, name, unit)
-        rows.append(own[:, own.sum(axis=0) >= max(values.n_rows / 2, MIN_ROWS)])
+        rows.append(own[:, own.sum(axis=0) >= max(values.n_rows / 2, THRESHOLD)])
     return pooling(np.hstack(rows)[:, None])[:, 0]
 
 
@@ -195,14 +195,14 @@ def _to_8_bits(values: Floats) -> Floats:
 def _few_vary(features: FeatureMap, totals: Any, n_rows: Floats) -> NDArray[np.bool_]:
     """Say where a column is mostly its centre, and one row alone may differ: (groups, columns).
 
-    With three times `MIN_ROWS` such rows expected, fewer than `MIN_ROWS` is a chance of 1e-5.
+    With three times `THRESHOLD` such rows expected, fewer than `THRESHOLD` is a chance of 1e-5.
     """
     varying = np.zeros(len(features.grids))
     for j, (name, grid) in enumerate(features.grids.items()):
         cells = totals[f"values of {name}"][: grid.n_cells]
         (own,) = grid.cells(np.array(features.encoding.center[j : j + 1]))
         varying[j] = 1 - ratio(cells[own], cells.sum())
-    return (varying > 0) & (varying < 0.5) & (np.outer(n_rows, varying) < 3 * MIN_ROWS)
+    return (varying > 0) & (varying < 0.5) & (np.outer(n_rows, varying) < 3 * THRESHOLD)
 
 
 def _round_deviations(sums: NDArray[Any], at_center: Any, few: NDArray[np.bool_]) -> NDArray[Any]:
@@ -243,7 +243,7 @@ def _protect_periods(sketch: PeriodSketch) -> PeriodSketch:
     features, unit = sketch.plan.features, sketch.max_weight or 1.0
     sums = {name: each.copy() for name, each in sketch.sums.items()}
     n_summed = sums["rows"][:, 0] - sums["withheld"]
-    if (small := (n_summed > 0) & (n_summed < MIN_ROWS)).any():
+    if (small := (n_summed > 0) & (n_summed < THRESHOLD)).any():
         _warn_withheld(
             f"{listing(np.array(sketch.periods)[small].tolist(), 3)} had "
             f"{n_summed[small].sum():,.0f} row(s) in all"
@@ -292,7 +292,7 @@ def _protect_periods(sketch: PeriodSketch) -> PeriodSketch:
         for own in by_key.values():
             counts.update(own)
         unseen[name] = {
-            key: {level: n for level, n in own.items() if counts[level] >= MIN_ROWS}
+            key: {level: n for level, n in own.items() if counts[level] >= THRESHOLD}
             for key, own in by_key.items()
         }
     totals = {name: each.sum(axis=0) for name, each in sums.items()}
@@ -317,5 +317,5 @@ def _narrowed(span: tuple[float, ...]) -> tuple[float, ...]:
 
 
 def _warn_withheld(subject: str) -> None:
-    text = f"{subject}. Of under {MIN_ROWS} rows at a time, a saved sketch keeps only the count."
+    text = f"{subject}. Of under {THRESHOLD} rows at a time, a saved sketch keeps only the count."
     warnings.warn(text, DataWarning, stacklevel=5)

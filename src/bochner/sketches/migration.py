@@ -10,7 +10,7 @@ from bochner._compute.moments import EDGES
 from bochner.embeddings.grid import Grid, rounded_up
 from bochner.embeddings.weights import weight_bound
 from bochner.sketches.disclosure import NUDGE
-from bochner.sketches.parts import MIN_ROWS, Parts
+from bochner.sketches.parts import THRESHOLD, Parts
 from bochner.sketches.periods import PeriodSketch
 from bochner.sketches.planning import fingerprint
 from bochner.sketches.sketch import Sketch
@@ -32,7 +32,7 @@ def migrate_sketch(**fields: Any) -> Sketch:
     )
     if complete:
         sketch = _with_grids(sketch)
-    return sketch._under(_without_exact_values(sketch, sketch.values.totals, sketch.max_weight))
+    return sketch._with_map(_without_exact_values(sketch, sketch.values.totals, sketch.max_weight))
 
 
 def migrate_periods(**fields: Any) -> PeriodSketch:
@@ -52,7 +52,7 @@ def migrate_periods(**fields: Any) -> PeriodSketch:
         max_weight=_max_weight(*rows.T),
     )
     totals = {name: each.sum(axis=0) for name, each in sketch.sums.items()}
-    return sketch._under(_without_exact_values(sketch.plan, totals, sketch.max_weight))
+    return sketch._with_map(_without_exact_values(sketch.plan, totals, sketch.max_weight))
 
 
 MIGRATIONS = {"Sketch": migrate_sketch, "PeriodSketch": migrate_periods}
@@ -92,7 +92,7 @@ def _without_exact_values(plan: Sketch, totals: Any, max_weight: float) -> Any:
             grid = replace(grid, edges=-rounded_up(-grid.edges, NUDGE * scale))
         else:
             grid = grid.perturbed(
-                grid.at_edges(totals[f"values of {name}"]) < MIN_ROWS * max_weight
+                grid.at_edges(totals[f"values of {name}"]) < THRESHOLD * max_weight
             )
         size, spread = (float(rounded_up(v, NUDGE * v)) for v in (grid.size, grid.spread))
         grids[name] = replace(grid, size=size, spread=spread)

@@ -18,7 +18,7 @@ from bochner.data.samples import hash_of
 Parts = tuple[tuple[int, int], ...]
 """Each part's rows and checksum."""
 
-MIN_ROWS = 10
+THRESHOLD = 10
 """The threshold of disclosure control, as statistical offices set it: see `disclosure`."""
 
 _MIXERS = np.array([0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)  # those of SplitMix64
@@ -50,7 +50,7 @@ def as_one(parts: Parts) -> Parts:
 
 def shortened(parts: Parts) -> Parts:
     """A few rows could be found from their whole checksum by trial, so 16 bits of it must do."""
-    return tuple((n, checksum % 2 ** (64 if n >= MIN_ROWS else 16)) for n, checksum in parts)
+    return tuple((n, checksum % 2 ** (64 if n >= THRESHOLD else 16)) for n, checksum in parts)
 
 
 def holds(held: Parts, parts: Parts) -> bool:

@@ -24,7 +24,7 @@ from bochner.embeddings.weights import weight_bound
 from bochner.sketches.batches import match_batch
 from bochner.sketches.clock import Clock
 from bochner.sketches.period_embeddings import embed_periods, plan_embeddings
-from bochner.sketches.periods import NAMES_KEPT, PeriodSketch, cell_units, check_periods
+from bochner.sketches.periods import NAMES_IN_A_PERIOD, PeriodSketch, cell_units, check_periods
 from bochner.sketches.planning import fingerprint, fit_grids
 from bochner.sketches.sketch import Sketch
 
@@ -105,7 +105,7 @@ def sum_periods(like: PeriodSketch, table: Table, source: str, first_row: int) -
         assert isinstance(labels, Labels)
         counts = count_levels(labels, levels, len(levels) + SETS, weight, period, len(keys))
         sums[f"levels of {name}"] = counts.astype(np.float32)
-        named = count_unseen(labels, levels, period, NAMES_KEPT)
+        named = count_unseen(labels, levels, period, NAMES_IN_A_PERIOD)
         unseen[name] = {int(keys[i]): own for i, own in named.items()}
         places = np.minimum(labels.positions(levels), n_paired - 1)
         features += [places == level for level in range(n_paired)]

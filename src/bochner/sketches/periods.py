@@ -13,11 +13,11 @@ from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.levels import Unseen, add_unseen
 from bochner.sketches.clock import Clock, Keys
-from bochner.sketches.parts import MIN_ROWS, Parts, as_one, each_once, holds, warn_repeated
+from bochner.sketches.parts import THRESHOLD, Parts, as_one, each_once, holds, warn_repeated
 from bochner.sketches.sketch import Sketch, by_key
 
 MAX_PERIODS = 10_000
-NAMES_KEPT = 8
+NAMES_IN_A_PERIOD = 8
 # A stray period is thinner than any weekend, or further from all others than a week of days.
 _THIN, _APART = 0.1, 7
 
@@ -103,8 +103,8 @@ class PeriodSketch:
             before, after = (
                 grid.at_edges(each.sums[f"values of {name}"]).sum(axis=0) for each in (self, kept)
             )
-            grids[name] = grid.perturbed((after < before) & (after < MIN_ROWS * self.max_weight))
-        return kept._under(replace(self.plan.features, grids=grids))
+            grids[name] = grid.perturbed((after < before) & (after < THRESHOLD * self.max_weight))
+        return kept._with_map(replace(self.plan.features, grids=grids))
 
     def take(self, periods: Any) -> "PeriodSketch":
         """Return the sketch of the periods that a slice, positions or a mask picks."""
@@ -146,7 +146,7 @@ class PeriodSketch:
             keys=keys,
             sums=sums,
             unseen={
-                name: by_key(own, b.unseen[name], lambda *both: add_unseen(both, NAMES_KEPT))
+                name: by_key(own, b.unseen[name], lambda *both: add_unseen(both, NAMES_IN_A_PERIOD))
                 for name, own in a.unseen.items()
             },
             odd=by_key(a.odd, b.odd, lambda x, y: {**x, **y}),
@@ -156,7 +156,7 @@ class PeriodSketch:
             max_weight=max(a.max_weight, b.max_weight),
         )
 
-    def _under(self, features: FeatureMap) -> "PeriodSketch":
+    def _with_map(self, features: FeatureMap) -> "PeriodSketch":
         """Return the sketch under another copy of its map: see `FeatureMap.shared_with`."""
         sums, grids = dict(self.sums), self.plan.features.grids
         for (name, grid), scale in zip(grids.items(), features.encoding.scale, strict=True):
@@ -183,7 +183,7 @@ def periods_under_one_map(a: PeriodSketch, b: PeriodSketch) -> tuple[PeriodSketc
     if a.plan.features is b.plan.features:
         return a, b
     features = a.plan.features.shared_with(b.plan.features)
-    return a._under(features), b._under(features)
+    return a._with_map(features), b._with_map(features)
 
 
 def between_strays(sketch: PeriodSketch) -> slice:
@@ -211,7 +211,7 @@ def covered(sketch: PeriodSketch) -> range:
 
 def _are_thin(rows: NDArray[Any]) -> NDArray[np.bool_]:
     size = _typical(rows, rows)
-    return rows < max(_THIN * size, min(MIN_ROWS, size / 2))
+    return rows < max(_THIN * size, min(THRESHOLD, size / 2))
 
 
 def _typical(values: NDArray[Any], rows: NDArray[Any]) -> float:

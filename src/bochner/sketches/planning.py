@@ -29,7 +29,7 @@ from bochner.embeddings.summary import Summary
 from bochner.embeddings.weights import split_weights
 from bochner.kernels import Gaussian, octave_ladder
 from bochner.sketches.batches import sketch_matched
-from bochner.sketches.parts import MIN_ROWS
+from bochner.sketches.parts import THRESHOLD
 from bochner.sketches.sketch import Sketch
 
 EMPTY = "empty, so only its gaps are compared"
@@ -147,25 +147,25 @@ def fit_grids(
 def _microaggregated(column: Column) -> NDArray[np.float64]:
     """Return the sorted values, with each that few rows share replaced by one that no row has.
 
-    That is the point halfway between its group of `MIN_ROWS` neighbours and the next. Edges at such
-    points follow the quantiles and the unit, and have enough rows between them. The two extremes
+    That is the point halfway between its group of `THRESHOLD` neighbours and the next. Edges at
+    such points follow the quantiles and the unit, and have enough rows between them. The extremes
     are rounded outwards by about half their groups' span, so that a cell begins where data ends.
     """
     values = np.sort(np.asarray(column, np.float64)[~is_missing(column)]).clip(-1e100, 1e100)
     distinct, counts = np.unique(values, return_counts=True)
     own = np.repeat(np.arange(len(distinct)), counts)
-    if len(values) < 2 * MIN_ROWS:  # too few for two groups, so only their magnitude is used
+    if len(values) < 2 * THRESHOLD:  # too few for two groups, so only their magnitude is used
         middle = np.median(values) if len(values) else 0.0
         others = rounded_up(middle, np.ptp(np.append(values, middle)) / 4 or abs(middle) or 1.0)
     else:
-        ends = (np.arange(len(values)) // MIN_ROWS + 1) * MIN_ROWS
-        last = own[ends.clip(max=len(values) - MIN_ROWS) - 1]
+        ends = (np.arange(len(values)) // THRESHOLD + 1) * THRESHOLD
+        last = own[ends.clip(max=len(values) - THRESHOLD) - 1]
         halfway = (distinct[last] + distinct[(last + 1).clip(max=len(distinct) - 1)]) / 2
-        others = np.where(counts[last] >= MIN_ROWS, distinct[last], halfway)
+        others = np.where(counts[last] >= THRESHOLD, distinct[last], halfway)
         for end, sign in ((0, -1), (-1, 1)):
             if span := abs(values[end] - others[end]):
                 others[end] = sign * rounded_up(sign * values[end], span / 2)
-    return np.sort(np.where(counts[own] >= MIN_ROWS, values, others))
+    return np.sort(np.where(counts[own] >= THRESHOLD, values, others))
 
 
 def safe_center(column: Column, median: float) -> float:
@@ -179,7 +179,7 @@ def _without_exact_values(encoding: Encoding, table: Table) -> Encoding:
     centers, scales = [], []
     for name, center, scale in zip(encoding.numeric, encoding.center, encoding.scale, strict=True):
         centers.append(safe_center(column := np.asarray(table[name]), center))
-        few = np.count_nonzero(np.isfinite(column) & (column != center)) < 2 * MIN_ROWS
+        few = np.count_nonzero(np.isfinite(column) & (column != center)) < 2 * THRESHOLD
         coarse = few and not table.about(name).vector  # whose parts share a scale
         scales.append(float(2 ** np.round(np.log2(scale))) if coarse else scale)
     return replace(encoding, center=tuple(centers), scale=tuple(scales))
@@ -188,7 +188,7 @@ def _without_exact_values(encoding: Encoding, table: Table) -> Encoding:
 def _common_levels(column: Labels, commonest: list[str] | None) -> Labels:
     """Keep the levels that enough rows share, and share the others out by a hash."""
     counts = column.counts()
-    common = {level for level, n in zip(column.levels, counts, strict=True) if n >= MIN_ROWS}
+    common = {level for level, n in zip(column.levels, counts, strict=True) if n >= THRESHOLD}
     known = [level for level in commonest or column.levels if level in common]
     n_sets = min(int(np.count_nonzero(counts)) - len(known), _RARE_SETS)
     return fold_unseen(column, [*known, *map(HASHED.format, range(n_sets))])

@@ -117,7 +117,7 @@ class Sketch:
             max_weight=0.0,
         )
 
-    def _under(self, features: FeatureMap) -> "Sketch":
+    def _with_map(self, features: FeatureMap) -> "Sketch":
         """Return the sketch under another copy of its map: see `FeatureMap.shared_with`."""
         totals = dict(self.values.totals)
         for name, grid in self.features.grids.items():
@@ -141,7 +141,7 @@ def under_one_map(first: Sketch, other: object) -> tuple[Sketch, Sketch]:
     if other.features is first.features:
         return first, other
     features = first.features.shared_with(other.features)
-    return first._under(features), other._under(features)
+    return first._with_map(features), other._with_map(features)
 
 
 def by_key(first: Mapping[Any, Any], second: Mapping[Any, Any], join: Any) -> dict[Any, Any]:

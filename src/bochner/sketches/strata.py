@@ -14,11 +14,11 @@ from bochner.data.samples import hash_of
 from bochner.data.table import Table
 from bochner.embeddings.levels import pseudonym
 from bochner.sketches.batches import match_batch, sketch_batch
-from bochner.sketches.parts import MIN_ROWS, as_one
+from bochner.sketches.parts import THRESHOLD, as_one
 from bochner.sketches.planning import fingerprint, safe_center
 from bochner.sketches.sketch import Sketch, by_key
 
-MAX_STRATA = 250  # a bound on size: some 60 MB for 20 columns
+_MAX_STRATA = 250  # a bound on size: some 60 MB for 20 columns
 _FEWEST_GROUPS = 16  # in a stratum, so that one alone can give a p-value below 1 in 1,000
 
 
@@ -77,7 +77,7 @@ def plan_strata(plan: Sketch, by: Sequence[str], samples: Mapping[str, Table]) -
         residuals = []
         for key, tables in parts.items():
             column = np.concatenate([np.asarray(table[name], float) for table in tables])
-            if np.isfinite(column).sum() >= 2 * MIN_ROWS:
+            if np.isfinite(column).sum() >= 2 * THRESHOLD:
                 centers[key][j] = safe_center(column, center_and_scale(column)[0])
                 residuals.append(column - centers[key][j])
         # Whole halvings, so that the scale of a sparse column shows no value.
@@ -134,8 +134,8 @@ def _split(table: Table, by: Sequence[str], source: str) -> Iterator[tuple[str, 
 
 
 def _check_count(n_strata: int, by: Sequence[str]) -> None:
-    if n_strata > MAX_STRATA:
+    if n_strata > _MAX_STRATA:
         raise InputError(
-            f"{listing(by)} give over {MAX_STRATA} strata, which is the limit for a sketch or a "
+            f"{listing(by)} give over {_MAX_STRATA} strata, which is the limit for a sketch or a "
             "stream. Merge small ones, or compare the rows in memory."
         )
