@@ -140,3 +140,11 @@ def test_periods_of_format_2_say_why_they_cannot_be_compared():
     old = bo.load(Path(__file__).parents[1] / "fixtures" / "format2-periods.npz")
     with pytest.raises(bo.InputError, match="sketch its data again"):
         bo.compare(old, pd.DataFrame({"size": range(50)}))
+
+
+def test_a_shift_of_whole_numbers_in_coarse_cells_is_no_pile_up(data):
+    rows = pd.read_parquet(data / "designs" / "flights_2013.parquet")[["date", "air_time"]]
+    rows = rows[pd.to_datetime(rows.date).dt.month == 4]
+    half = np.random.default_rng(1).random(len(rows)) < 0.5
+    later = rows[~half].assign(air_time=lambda y: y.air_time + 8)
+    assert bo.compare(bo.sketch(rows[half], time="date"), later, rng=0).findings[0].kind == "shift"

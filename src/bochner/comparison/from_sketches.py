@@ -39,6 +39,9 @@ def sum_sketches(a: Sketch, b: Sketch, names: tuple[str, str], rng: np.random.Ge
                 f"Only {n_rows} row(s) of {name} are in strata that the other has too."
             )
     sums = Sums.of_strata([_of_stratum(*pair, names, len(pairs) == 1, rng) for pair in pairs])
+    if serial := sorted({name for pair in pairs for each in pair for name in each.serial}):
+        note = neighbours_resemble(listing(serial), "compare the rows, not sketches")
+        sums = replace(sums, notes=[note, *sums.notes])
     if not isinstance(a, StratifiedSketch):
         return sums
     features = reduce(FeatureMap.shared_with, (pair[0].features for pair in pairs), a.features)
@@ -120,9 +123,6 @@ def _in_rows(summary: Summary, sketch: Sketch) -> Summary:
 
 
 def _notes(a: Sketch, b: Sketch, values: FeatureSums) -> list[Note]:
-    notes = []
-    if serial := sorted({*a.serial, *b.serial}):
-        notes.append(neighbours_resemble(listing(serial), "compare the rows, not sketches"))
     encoding, last = a.features.encoding, a.features.pairs.max(initial=0)
     unseen = {
         "pairs of columns, which are too many here": lacks_pairs(a),
@@ -133,7 +133,7 @@ def _notes(a: Sketch, b: Sketch, values: FeatureSums) -> list[Note]:
         ),
     }
     limits = "; nor ".join(["repeated or shared rows", *(k for k, v in unseen.items() if v)])
-    return [*notes, Note(f"Sketches cannot show {limits}.", "sketched")]
+    return [Note(f"Sketches cannot show {limits}.", "sketched")]
 
 
 def _check_enough(sketch: Sketch, name: str) -> None:

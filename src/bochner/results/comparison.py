@@ -166,7 +166,7 @@ class Comparison:
             and self.verdict == "signal_differs"
             and not {"allow", "given"} & {*self.settings}
         ):
-            rows = "" if self._plot_data.tables else " on rows"
+            rows = "" if self._plot_data.tables or words == ["offset"] else " on rows"
             advice = (
                 f" If that is the instrument, test beyond it with allow={json.dumps(words)} "
                 f"(--allow {','.join(words)}){rows}."

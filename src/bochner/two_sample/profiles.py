@@ -146,8 +146,12 @@ class Profile:
         for i in (0, 1):
             used = np.flatnonzero(self.shares[i])
             own, other = self.shares[i, used], self.shares[1 - i, used]
-            beside = np.pad([own, own - other], ((0, 0), (1, 1)))
-            level, gained = np.maximum(beside[:, :-2], beside[:, 2:])
+            beside = np.pad([own, own - other], ((0, 0), (2, 2)))
+            # A cell of several values is set against as wide a neighbour, not against one value.
+            exact = np.pad(self.exact[i, used], 1)
+            left = beside[:, 1:-3] + beside[:, :-4] * (exact[:-2] & ~exact[1:-1])
+            right = beside[:, 3:-1] + beside[:, 4:] * (exact[2:] & ~exact[1:-1])
+            level, gained = np.maximum(left, right)
             rivals = np.maximum(np.where(other > 0, level, gained), other)
             narrow = self.sds[i, used] <= 0.01 * self.grid.spread
             many = own * self.n_rows[i] > 4.5
