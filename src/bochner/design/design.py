@@ -32,6 +32,10 @@ class Design:
         If single rows are paired, a number that each shares with one row of the other sample.
     weight
         Sampling weights, or None if all are equal.
+    noun
+        What the units are called, such as "donors", if the data says so.
+    evidence
+        What showed the units, such as "by 'donor'", if no option stated them.
     """
 
     sample: Codes
@@ -42,6 +46,8 @@ class Design:
     partner: Codes | None = None
     resampled: str = "rows"
     block_length: int | None = None
+    noun: str = ""
+    evidence: str = ""
 
     @cached_property
     def n_units(self) -> list[int]:
@@ -50,7 +56,23 @@ class Design:
     @property
     def units(self) -> str:
         """What the units are called."""
+        return self.noun or self._kind
+
+    @property
+    def _kind(self) -> str:
         return "pairs" if self.paired and self.resampled == "rows" else self.resampled
+
+    @property
+    def description(self) -> str:
+        """What was resampled, as in "8 and 9 donors, by 'donor'". It is empty for plain rows."""
+        if self.units == "rows":
+            return ""
+        counts = self.n_units[:1] if self.paired else self.n_units
+        amount = " and ".join(f"{n:,}" for n in (counts if len(counts) < 3 else [sum(counts)]))
+        length = f" of {self.block_length:,} rows" if self.block_length else ""
+        paired = "paired" * (self.paired and self.units != "pairs")
+        how = f"{paired} {self.evidence}".strip()
+        return f"{amount} {self.units}{length}{', ' * bool(how)}{how}"
 
     @property
     def is_plain(self) -> bool:
@@ -59,7 +81,9 @@ class Design:
     @property
     def settings(self) -> dict[str, Any]:
         """What a result records of its design."""
-        found: dict[str, Any] = {"resampled": self.units}
+        found: dict[str, Any] = {"resampled": self._kind}
+        if self.description:
+            found |= {"unit": self.units, "n_units": self.n_units, "design": self.description}
         if self.block_length:
             found["block_length"] = self.block_length
         if self.stratum is not None:
