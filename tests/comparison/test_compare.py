@@ -296,7 +296,7 @@ def test_public_data(data, rng):
 def test_a_column_that_labels_the_data_sets_is_pointed_out(rng, before, after):
     a, b = table(rng, 200, month=before), table(rng, 200, month=after)
     for reference in (a, bo.sketch(a, rng=0)):
-        assert "one value of 'month'" in bo.compare(reference, b, rng=0).notes[0]
+        assert "month" in bo.compare(reference, b, rng=0).left_out
     assert not bo.compare(a, a.assign(u=a.u + 1e4), rng=0).notes
 
 

@@ -129,10 +129,9 @@ def test_too_few_donors_still_get_a_description(rng):
     donor = np.repeat(list("abc"), 40)
     x, y = ({"donor": donor, "v": shift + 0.1 * rng.normal(size=120)} for shift in (1, 4))
     result = bo.compare(x, y, groups="donor", paired=True, rng=0)
-    assert (result.verdict, result.notes[0].kind) == ("no_difference", "too_few_units")
+    assert (result.verdict, result.checks[0].kind) == ("no_difference", "too_few_units")
     assert 0.25 <= result.pvalue < 0.32
-    assert "possible is 0.25" in result.notes[0]
-    assert "the mean of 'v' is" in result.notes[0]
+    assert "possible is 0.25" in result.checks[0].description
     assert result.headline.startswith("There are too few")
 
 

@@ -216,7 +216,7 @@ def test_planted_bugs_lead_the_findings(flights, reference, change, column, word
     assert result.verdict == "signal_differs" or "rounded" in words
     assert all(len(finding.columns) == 1 for finding in result.findings)
     assert result.effect_size.size > 0
-    assert not result.checks
+    assert [check.kind for check in result.checks] == ["stuck"] * ("fewer" in words)
     assert "serial" not in {note.kind for note in result.notes}
 
 

@@ -1,8 +1,10 @@
 """The `Sums` of two sketches."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import reduce
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +13,9 @@ from bochner._errors import InputError, listing
 from bochner.design.notes import neighbours_resemble
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.levels import bins_of
-from bochner.embeddings.summary import Summary, ratio
+from bochner.embeddings.summary import Arrays, Summary, ratio
 from bochner.findings.checks import check_sketched, respelt
+from bochner.findings.constants import LABEL, check_modes, modes_of_sketches
 from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.results.plain import Note
@@ -26,8 +29,13 @@ from bochner.two_sample.sums import Sums
 _ALIKE = 1.25  # the ratio up to which random groups count as equally full
 
 
-def sum_sketches(a: Sketch, b: Sketch, names: tuple[str, str], rng: np.random.Generator) -> Sums:
-    """Sum up the strata that both have. Without strata, each sketch is one."""
+def sum_sketches(
+    a: Sketch, b: Sketch, names: tuple[str, str], rng: np.random.Generator, *, keep: bool = False
+) -> Sums:
+    """Sum up the strata that both have. Without strata, each sketch is one.
+
+    Constants that have changed are left out, unless we must `keep` every column.
+    """
     a, b = under_one_map(a, b)
     own, other = ({k: s for k, s in by_stratum(each).items() if s.values.n_rows} for each in (a, b))
     pairs = [under_one_map(own[key], other[key]) for key in sorted(own.keys() & other.keys())]
@@ -38,13 +46,22 @@ def sum_sketches(a: Sketch, b: Sketch, names: tuple[str, str], rng: np.random.Ge
             raise InputError(
                 f"Only {n_rows} row(s) of {name} are in strata that the other has too."
             )
-    sums = Sums.of_strata([_of_stratum(*pair, names, len(pairs) == 1, rng) for pair in pairs])
+    strata = [_of_stratum(*pair, names, len(pairs) == 1, rng) for pair in pairs]
+    sums, columns = Sums.of_strata(strata), a.features.encoding.names
+    checks = [*check_modes(modes_of_sketches(sums), columns, a.details)]
+    labels = {check.columns[0]: LABEL for check in checks if check.kind == "constant"}
+    if keep or not 0 < len(labels) < len(columns):
+        labels = {}
+    else:
+        sums = Sums.of_strata([_without_constants(each, labels) for each in strata])
+    sums = replace(sums, checks=[*sums.checks, *checks], left_out=sums.left_out | labels)
     if serial := sorted({name for pair in pairs for each in pair for name in each.serial}):
         note = neighbours_resemble(listing(serial), "compare the rows, not sketches")
         sums = replace(sums, notes=[note, *sums.notes])
     if not isinstance(a, StratifiedSketch):
         return sums
     features = reduce(FeatureMap.shared_with, (pair[0].features for pair in pairs), a.features)
+    features = features.without(labels)
     sources = [replace(each, features=features) for each in sums.sources]
     alone = [
         s.n_rows - sum(pair[side].values.n_rows for pair in pairs) for side, s in enumerate((a, b))
@@ -93,6 +110,31 @@ def _of_stratum(
     )
 
 
+def _without_constants(sums: Sums, names: Collection[str]) -> Sums:
+    """Take out columns that have one value in each sample. Those only turn a whole row's phases."""
+    features, d = sums.features, len(sums.features.encoding.numeric)
+    kept = ~np.isin(features.encoding.owners, [*names])
+    pairs = kept[features.pairs].all(axis=1)
+    blocks: dict[str, Any] = dict.fromkeys(("moments", "histograms", "tails"), kept[:d])
+    blocks |= {"axes": kept, "pairs": pairs, "products": pairs}
+
+    def select(arrays: Arrays, axis: int) -> dict[str, Any]:
+        found = dict(arrays)
+        for name in blocks.keys() & arrays.keys():
+            found[name] = found[name].compress(blocks[name][: found[name].shape[axis]], axis)
+        return found | {name: found[name][..., kept[d:]] for name in {"levels"} & found.keys()}
+
+    def reduced(part: Summary) -> Summary:
+        row = np.append(part.mean("moments")[:, 0], part.mean("levels")[0]) * ~kept
+        turned = {n: part.sums[n] * np.exp(-1j * bank @ row) for n, bank in features.banks.items()}
+        sums, totals = select({**part.sums, **turned}, 1), select(part.totals, 0)
+        return replace(part, sums=sums, totals=totals, absent=select(part.absent, 1))
+
+    values, *gaps = (replace(each, features=features.without(names)) for each in sums.sources)
+    sources = [replace(values, parts=[*map(reduced, values.parts)]), *gaps]
+    return replace(sums, sources=sources, shown=sources)
+
+
 def _group_size_to_match(*sketches: Sketch) -> float:
     """Return the rows in a random group of the smaller sketch, if saving has made those the fuller.
 
@@ -125,6 +167,7 @@ def _in_rows(summary: Summary, sketch: Sketch) -> Summary:
 def _notes(a: Sketch, b: Sketch, values: FeatureSums) -> list[Note]:
     encoding, last = a.features.encoding, a.features.pairs.max(initial=0)
     unseen = {
+        "keys that repeat": bool(a.aside),
         "pairs of columns, which are too many here": lacks_pairs(a),
         "pairs with categories": bool(encoding.levels) and 0 < last < len(encoding.numeric),
         "far outliers, given weights": not values.counts_rows,

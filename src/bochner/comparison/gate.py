@@ -7,6 +7,7 @@ from bochner._errors import InputError, check_choice
 from bochner.comparison.compare import compare
 from bochner.results.comparison import Comparison
 from bochner.results.comparisons import Comparisons
+from bochner.results.finding import too_few_units
 from bochner.results.groups import GroupComparisons
 
 _FAILING = {"signal": {"signal_differs"}, "any": {"signal_differs", "noise_like"}}
@@ -23,7 +24,8 @@ def assert_same(
     fail_on
         One or more of "signal" (the signal differs), "any" (so does noise, or rounding),
         "checks" (an exact check failed) and "tolerance" (they are not shown to be within it). The
-        default is "checks" with "signal" or, if a `tolerance` is given, with that.
+        default is "checks" with "signal" or, if a `tolerance` is given, with that. Too few units
+        to show any difference fail "signal" and "any" as well.
 
     The other options are those of `compare`, whose result is returned. The seed is 0 unless `rng`
     is given, so the same data always passes or always fails. Fresh samples of one source still fail
@@ -60,6 +62,8 @@ def fails(result: Comparison | Comparisons, words: list[str]) -> bool:
     verdicts = (
         [result.verdict] if isinstance(result, Comparison | GroupComparisons) else result.verdicts
     )
+    if "no_difference" in verdicts and too_few_units(result.checks):
+        verdicts = [*verdicts, "signal_differs"]  # which nothing has ruled out
     return (
         any(_FAILING.get(word, set()).intersection(verdicts) for word in words)
         or ("checks" in words and bool(result.checks))

@@ -24,9 +24,10 @@ from bochner.data.columns import as_written
 from bochner.data.table import Names, Table, spread_rows
 from bochner.data.text import MISSING_WORDS
 from bochner.data.vectors import Vectors
-from bochner.design.notes import note_on_resolution
+from bochner.design.notes import check_resolution
 from bochner.design.options import DesignOptions, PerRow, is_name, keys_in, per_row, positions_in
 from bochner.design.problem import Problem
+from bochner.findings.constants import without_labels
 from bochner.inference.random_groups import split_by
 from bochner.results.comparison import Comparison, verdict_of
 from bochner.results.groups import GroupComparisons, OnDemand, Standing
@@ -87,11 +88,12 @@ def compare_groups(
     found = _Groups.read(table, roles, question, generator)
     names, problem, notes = found.names, found.problem, found.notes
 
-    pairwise, tested = found.are_pairwise, None
+    pairwise, tested, checks = found.are_pairwise, None, [*problem.checks]
     if len(names) > 2 and not question.given:
         with serial_blas():
             tested = omnibus(problem, question, generator)
-        notes += [*problem.notes, *note_on_resolution(problem.design, alpha)]
+        notes += problem.notes
+        checks[:0] = check_resolution(problem.design, alpha)
     standings = () if pairwise or tested is None else _standings(names, problem, tested, alpha)
     if standings:
         comparisons = OnDemand(len(names), partial(found.against_rest, standings), progress)
@@ -115,6 +117,7 @@ def compare_groups(
         standings=standings,
         left_out=problem.left_out,
         _notes=tuple(notes),
+        _checks=tuple(checks),
     )
 
 
@@ -154,6 +157,7 @@ class _Groups:
         problem = Problem.of_samples(
             {source: whole}, pooled, columns=roles.columns, exclude=exclude, sample=codes
         )
+        problem = problem if roles.choice["columns"] else without_labels(problem)
         question.check_size(len(problem.columns))
         _check_comparable(problem, names)
         rows = split_by(np.arange(len(codes)), codes)

@@ -19,6 +19,7 @@ from bochner.comparison.effect import effect_size, or_by_finding
 from bochner.comparison.from_rows import sum_rows
 from bochner.comparison.plot_data import plot_data_of
 from bochner.comparison.tolerance import judge_closeness
+from bochner.design.notes import check_resolution
 from bochner.design.problem import Problem
 from bochner.findings.columns import mean_difference, unit
 from bochner.findings.folding import with_allowances
@@ -128,13 +129,14 @@ def conclude(
     notes += instrument.notes if instrument else []
     if verdict == "signal_differs":
         notes += notes_on_artefacts(sums, findings, suspects, [*maps])
+    too_few = check_resolution(sums.rows.design, question.alpha) if sums.rows else []
     a, b = sums.sources[0].parts
     return Comparison(
         verdict=verdict,
         pvalue=pvalues[0],
         signal_pvalue=pvalues[1],
         findings=findings,
-        checks=tuple(sums.checks),
+        checks=(*too_few, *sums.checks),
         effect_size=size,
         names=sums.names,
         n_rows=(a.n_rows, b.n_rows),

@@ -19,6 +19,8 @@ from bochner.data.table import Names, Table, as_names, find_all, pick, stack, wi
 from bochner.design.options import DesignOptions, is_name, keys_in
 from bochner.design.problem import Problem
 from bochner.design.study import check_same_order
+from bochner.findings.checks import check_keys
+from bochner.findings.constants import without_labels
 from bochner.results.plain import Note
 from bochner.sketches.batches import check_columns
 from bochner.sketches.sketch import Sketch
@@ -115,6 +117,7 @@ class Roles:
         problem = Problem.of_samples(
             tables, self.design, columns=columns, exclude=self.not_compared, lenient=True
         )
+        problem = problem if as_names(self.columns) else without_labels(problem)
         notes = (*problem.notes, *self._on_blocks(problem))
         problem = replace(problem, beside=beside if as_names(self.show) else (), notes=notes)
         return self._with_covariates(problem, tables) if self.given else problem
@@ -262,4 +265,6 @@ class Streams(NamedTuple):
         first, second = sides
         if self.roles.design.weights is not None:
             check_weighted([a, b], weights, f"{first} or {second}")
-        return sum_sketches(a, b, (first, second), rng)
+        sums = sum_sketches(a, b, (first, second), rng, keep=bool(choice["columns"]))
+        read = [side.sample[0] for side in sides.values() if isinstance(side, Source)]
+        return replace(sums, checks=[*sums.checks, *check_keys(*read)]) if read[1:] else sums

@@ -18,7 +18,7 @@ NEARLY_UNIQUE = "text with a level for nearly every row"
 MANY_LEVELS = f"text with over {MAX_LEVELS:,} levels"
 
 _MIN_ROWS = 10  # with fewer, a measurement looks like an identifier too easily
-_INDEX = re.compile(r"unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1|level_0|#|")
+INDEX_NAME = re.compile(r"unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1|level_0|#|")
 _ID_WORDS = frozenset({"id", "uid", "uuid", "guid", "idx", "key", "serial", "barcode", "rowid"})
 _COUNTER = re.compile(
     r"(row|line|record|obs|observation|sample|subject|patient|participant|case|event|item|order|"
@@ -64,7 +64,7 @@ def why_not_a_measurement(name: str, column: Column) -> str | None:
         return "a timestamp"
     if not is_whole(present):
         return None
-    if _INDEX.fullmatch(name.strip().lower()):
+    if INDEX_NAME.fullmatch(name.strip().lower()):
         return "a row number"
     if words and words[-1] in _ID_WORDS - {"key", "idx"}:
         return "an identifier"  # also when it repeats: its size means nothing

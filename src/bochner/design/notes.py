@@ -7,6 +7,7 @@ from bochner.data.columns import Labels
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.data.table import Table
 from bochner.design.design import Design
+from bochner.results.finding import Check
 from bochner.results.plain import Note
 
 
@@ -38,14 +39,13 @@ def note_on_unmatched(counts: Mapping[str, int], names: Labels | None, paired: b
     return Note(text, "lone_strata")
 
 
-def note_on_resolution(design: Design, alpha: float) -> list[Note]:
+def check_resolution(design: Design, alpha: float) -> list[Check]:
     """Say so if there are too few units for any p-value to reach alpha."""
-    few = len(design.n_units) > 1 and (design.units != "rows" or not design.is_plain)
-    if not few or (smallest := design.smallest_pvalue) <= alpha:
+    if len(design.n_units) < 2 or (smallest := design.smallest_pvalue) <= alpha:
         return []
     counts = design.n_units[: 1 if design.paired else 2]
     text = (
         f"With {' and '.join(map(str, counts))} {design.units}, the smallest p-value that is "
         f"possible is {smallest:.3g}, so no difference can reach {alpha:g}, however large it is."
     )
-    return [Note(text, "too_few_units")]
+    return [Check("too_few_units", (), text)]

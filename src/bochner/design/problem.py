@@ -21,6 +21,7 @@ from bochner.embeddings.summary import Summary
 from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.kernels import Gaussian, Kernel, octave_ladder
+from bochner.results.finding import Check
 
 if TYPE_CHECKING:
     from bochner.two_sample.statistics import Statistic
@@ -75,6 +76,8 @@ class Problem(Study):
         The columns to show beside example rows, with all rows that each table came with.
     residuals, nuisances
         The columns that adjustments have changed, and what those have fitted, in order.
+    checks
+        The faults for which columns were left out.
     random_groups
         The resampling groups, once a fit has been made in them.
     """
@@ -85,6 +88,7 @@ class Problem(Study):
     residuals: Numbers = field(default_factory=dict)
     nuisances: tuple[Nuisance, ...] = ()
     random_groups: RandomGroups | None = None
+    checks: tuple[Check, ...] = ()
 
     @property
     def adjusted(self) -> "Problem":

@@ -17,7 +17,7 @@ from bochner.data.matching import describe_left_out, match_columns, usable_rows
 from bochner.data.samples import match_samples, with_hashed_levels
 from bochner.data.table import Names, Table, as_names, as_table, index_type, pick
 from bochner.design.design import MIN_UNITS, Design
-from bochner.design.notes import note_on_resolution, note_on_unmatched
+from bochner.design.notes import check_resolution, note_on_unmatched
 from bochner.design.options import DesignOptions
 from bochner.inference.null_distribution import NullDistribution
 from bochner.kernels import Brownian, Kernel, Linear, RadialKernel
@@ -129,7 +129,9 @@ class Study:
             raise InputError(f"{n_rows} row(s) are complete in every table; {least} are needed.")
         if kept.design.resampled != "rows":
             kept.check_units(MIN_UNITS)
-        notes = (*kept.notes, *note_on_resolution(kept.design, 0.05))
+        plain = kept.design.units == "rows" and kept.design.is_plain  # whose number the user sees
+        too_few = [] if plain else check_resolution(kept.design, 0.05)
+        notes = (*kept.notes, *(Note(each.description, each.kind) for each in too_few))
         for message in filter(None, (describe_left_out(self.left_out), *notes)):
             warnings.warn(message, DataWarning, stacklevel=4)
         return replace(kept, notes=notes)

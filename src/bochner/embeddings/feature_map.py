@@ -1,6 +1,6 @@
 """The features that the two-sample tests look at, and their sums over a table."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
@@ -112,6 +112,17 @@ class FeatureMap:
             None
             if rows.weights is None
             else rows.add_up(np.c_[weights**0, weights], np.arange(len(x))),
+        )
+
+    def without(self, names: Collection[str]) -> "FeatureMap":
+        """Return the map of the other columns."""
+        kept = ~np.isin(self.encoding.owners, [*names])
+        return replace(
+            self,
+            encoding=self.encoding.select({*self.encoding.names}.difference(names)),
+            banks={name: bank[..., kept] for name, bank in self.banks.items()},
+            pairs=(np.cumsum(kept) - 1)[self.pairs[kept[self.pairs].all(axis=1)]],
+            grids={name: grid for name, grid in self.grids.items() if name not in names},
         )
 
     def naming(self, names: Mapping[str, Iterable[str]]) -> "FeatureMap":

@@ -1,24 +1,27 @@
-"""Faults that need no p-value: columns lost or retyped, copied rows, and respelt levels."""
+"""Faults that need no p-value: columns lost or retyped, copied rows or keys, respelt levels."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bochner._compute.threads import ordered_map
 from bochner._errors import listing
-from bochner.data.columns import Labels, factorize, is_missing, kind_of
+from bochner.data.columns import Column, Labels, factorize, is_missing, kind_of, spell
 from bochner.data.matching import ONLY_IN
-from bochner.data.samples import RETYPED, hash_of
+from bochner.data.roles import INDEX_NAME, NEARLY_UNIQUE, why_not_a_measurement
+from bochner.data.samples import RETYPED
 from bochner.data.table import Table, fold, spread_rows, take_pooled
 from bochner.design.problem import Problem
+from bochner.findings.constants import CHECK_LEVEL, check_modes, modes_of_rows
 from bochner.results.finding import Check
 from bochner.sketches.batches import NOT_IN_SKETCH
+from bochner.sketches.parts import hash_rows
 
 Hashes = NDArray[np.uint64]
 
-_MINUS_LOG_LEVEL = np.log(1000)  # a check of rows fails by chance at most once in 1,000 times
+_KEYS = ("a row number", "an identifier", NEARLY_UNIQUE)
 _KINDS = {"labels": "text", "times": "dates or times"}
 
 
@@ -29,6 +32,9 @@ def check_rows(problem: Problem, n_jobs: int | None = 1) -> Iterator[Check]:
             yield _odd_column(name, lost=name in a.columns)
         elif name in a.columns and name in b.columns:
             yield from _retyped(name, a, b)
+    yield from problem.checks
+    yield from check_modes(modes_of_rows(problem), problem.columns, problem.details)
+    yield from check_keys(a, b)
     for name in problem.columns:
         if isinstance(x := a[name], Labels) and isinstance(y := b[name], Labels):
             yield from respelt(name, _used(x), _used(y))
@@ -48,6 +54,41 @@ def check_sketched(left_out: Sequence[Mapping[str, str]], first: str) -> Iterato
             yield _odd_column(name, lost=reason == ONLY_IN + first)
         elif reason == RETYPED:
             yield Check("type", (name,), f"{name!r} holds another kind of value in B than in A.")
+
+
+def check_keys(a: Table, b: Table) -> Iterator[Check]:
+    """Find the identifiers that are unique in A, and repeat in B."""
+    for name in filter(b.columns.__contains__, a.names):
+        if INDEX_NAME.fullmatch(name.lower()) or why_not_a_measurement(name, a[name]) not in _KEYS:
+            continue
+        x, y = (table[name][~is_missing(table[name])] for table in (a, b))
+        if not (n := len(y) - _n_distinct(y)) or _n_distinct(x) < len(x):
+            continue
+        # Were keys drawn at random, some of A's pairs of rows would agree too: at B's rate, and at
+        # least once in the range of their values.
+        pairs = np.array([len(x) * (len(x) - 1), len(y) * (len(y) - 1)]) / 2
+        if min((pairs[1] / pairs.sum()) ** n, np.exp(-pairs[0] / _span(x))) < CHECK_LEVEL:
+            codes, values = factorize(y)
+            text = (
+                f"{name!r} is unique in {len(x):,} rows of A, but {n:,} of {len(y):,} rows of B "
+                f"repeat an earlier value, such as {spell(values[np.bincount(codes).argmax()])!r}."
+            )
+            yield Check("repeated_keys", (name,), text)
+
+
+def _n_distinct(keys: Column) -> int:
+    return (
+        int(np.count_nonzero(keys.counts())) if isinstance(keys, Labels) else len(np.unique(keys))
+    )
+
+
+def _span(keys: Column) -> float:
+    """Return the range of serial numbers, bare or as in "K017". Other text has no bound."""
+    if not isinstance(keys, Labels):
+        return float(keys.max()) - float(keys.min()) + 1
+    if len({re.sub(r"\d+", "0", level, count=1) for level in _used(keys)}) > 1:
+        return np.inf
+    return float(np.ptp([float(re.findall(r"\d+", level)[0]) for level in _used(keys)])) + 1
 
 
 def respelt(name: str, in_a: Sequence[str], in_b: Sequence[str]) -> Iterator[Check]:
@@ -86,10 +127,11 @@ def _copies(problem: Problem, n_jobs: int | None) -> Iterator[Check]:
     Such a split puts all m copies of a row in one sample with chance p^m, however discrete the data
     is. So rows that a table repeats of itself fail nothing.
     """
-    hashes = _hash_rows(problem, problem.columns, n_jobs)
+    hashes = _hash_pooled(problem, problem.columns, n_jobs)
     if not any([*ordered_map(lambda k: _has_repeats(hashes[hashes & 1 == k]), [0, 1], n_jobs)]):
         return
-    partial = hashes - _hash_rows(problem, [_richest(problem)], n_jobs)
+    richest = _richest(problem)
+    partial = _hash_pooled(problem, [name for name in problem.columns if name != richest], n_jobs)
     _, first, kind, counts = np.unique(hashes, True, True, True)
     in_b = np.bincount(kind, problem.design.sample).astype(int)
     own, repeated = (counts - in_b, in_b), counts > 1
@@ -120,7 +162,7 @@ def _has_repeats(own: Hashes) -> bool:
 def _beyond_chance(seen: NDArray[np.bool_], chances: NDArray[np.floating]) -> bool:
     """Apply Bernstein's inequality to a count of independent events."""
     excess, variance = seen.sum() - chances.sum(), chances @ (1 - chances)
-    return bool(excess > 0 and excess**2 > 2 * _MINUS_LOG_LEVEL * (variance + excess / 3))
+    return bool(excess > 0 and excess**2 > -2 * np.log(CHECK_LEVEL) * (variance + excess / 3))
 
 
 def _look_copied(counts: NDArray[np.integer], partial: Hashes) -> bool:
@@ -136,29 +178,11 @@ def _look_copied(counts: NDArray[np.integer], partial: Hashes) -> bool:
     return bool(f[m] > min(np.sqrt((m + 1) / m * fewer * more), near))
 
 
-def _hash_rows(problem: Problem, names: Sequence[str], n_jobs: int | None) -> Hashes:
-    """Return the sum of the hashes of each row's cells in some columns."""
+def _hash_pooled(problem: Problem, names: Sequence[str], n_jobs: int | None) -> Hashes:
     tables = [table.select(names) for table in problem.tables.values()]
-    salts = np.array([[hash_of(name)] for name in names], np.uint64)
-    pooled: Any = take_pooled(tables, np.arange(0))  # has the levels of both
-
-    def work(part: Table) -> Hashes:
-        columns = (
-            c.positions(pooled[name].levels) if isinstance(c, Labels) else c
-            for name, c in part.columns.items()
-        )
-        cells = np.array([*columns], np.float64)
-        cells += 0.0  # −0 is 0
-        np.putmask(cells, ~np.isfinite(cells), np.nan)
-        bits = cells.view(np.uint64)
-        bits += salts
-        for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # those of SplitMix64
-            bits ^= bits >> np.uint64(31)
-            bits *= np.uint64(factor)
-        return bits.sum(axis=0)
-
     parts = [table.take(rows) for table in tables for rows in table.runs()]
-    return np.concatenate([*ordered_map(work, parts, n_jobs)])
+    hashed = ordered_map(lambda part: hash_rows(part.columns.values(), len(part)), parts, n_jobs)
+    return np.concatenate([*hashed])
 
 
 def _richest(problem: Problem) -> str:

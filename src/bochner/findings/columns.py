@@ -280,7 +280,7 @@ def distinct_values(found: Rejection) -> Change | None:
     fewer, more, i = distinct.min(), distinct.max(), int(distinct.argmin())
     if not 0 < _FAR_FEWER * fewer <= more:
         return None
-    count = f"only {commonest}" if fewer < 1.5 else f"{fewer:,.0f}"
+    count = f"1 (only {commonest} occurs)" if fewer < 1.5 else f"{fewer:,.0f}"
     return Change(
         distinct[1] - distinct[0],
         lambda sides: (

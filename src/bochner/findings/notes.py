@@ -12,7 +12,6 @@ from bochner._arrays import Floats
 from bochner._errors import listing
 from bochner.data.columns import Labels, concatenate, factorize
 from bochner.data.table import Table, spread_rows
-from bochner.design.notes import note_on_resolution
 from bochner.design.problem import Problem
 from bochner.instruments.coarsening import lattice_of
 from bochner.results.finding import Finding
@@ -41,14 +40,6 @@ def notes_on(
 ) -> Iterator[Note]:
     """Yield the notes, the gravest first."""
     rows = sums.rows
-    if labels := _labels(sums):
-        yield Note(
-            f"A and B each have one value of {listing(labels)}, and not the same one, which alone "
-            "decides the verdict. Exclude a column that only labels the data sets.",
-            "labels",
-        )
-    if too_few := rows and note_on_resolution(rows.design, alpha):
-        yield Note(f"{too_few[0]} {_largest_differences(sums)}", too_few[0].kind)
     if rows and not rows.design.paired and (key := _shared_key(rows)):
         yield Note(
             f"Rows of A and B share their values of {key!r}. If they are the same subjects twice, "
@@ -64,7 +55,7 @@ def notes_on(
             "and the exact paired test, which can see only large changes.",
             "few_rows",
         )
-    if rows and rows.design.units != "rows" and not too_few:
+    if rows and rows.design.units != "rows" and rows.design.smallest_pvalue <= alpha:
         units = rows.design.n_units[: 1 if rows.design.paired else 2]
         if min(units) < _FEW_UNITS:
             yield Note(
@@ -82,23 +73,6 @@ def notes_on(
             f"{listing(suspects or sums.features.encoding.names)}.",
             "no_finding",
         )
-
-
-def _largest_differences(sums: Sums) -> str:
-    encoding, found = sums.features.encoding, []
-    for j, name in enumerate(encoding.numeric):
-        means, variances = sums.values.moments(j)
-        x, y = map(sums.units(name).value, encoding.center[j] + encoding.scale[j] * means)
-        size = np.ptp(means) / (variances.mean() ** 0.5 + 1e-9)
-        found.append((size, f"the mean of {name!r} is {x} in A and {y} in B"))
-    for name in encoding.levels:
-        levels, shares = sums.level_shares(name)
-        top = int(np.ptp(shares, axis=0).argmax())
-        x, y = map(percent, shares[:, top])
-        found.append(
-            (2 * np.ptp(shares[:, top]), f"{name!r} is {levels[top]!r} in {x} of A and {y} of B")
-        )
-    return f"Untested, these differ most: {'; '.join(text for _, text in sorted(found)[:-4:-1])}."
 
 
 def _shared_key(rows: Problem) -> str | None:
@@ -150,22 +124,6 @@ def _on_missing(sums: Sums, findings: Sequence[Finding]) -> Iterator[Note]:
             "that can itself make or hide a difference.",
             "missing_cells",
         )
-
-
-def _labels(sums: Sums) -> list[str]:
-    """Name the columns that are constant within each sample and differ between them."""
-    encoding, summaries = sums.features.encoding, sums.values.parts
-    found = []
-    for j, name in enumerate(encoding.numeric):
-        means, variances = sums.values.moments(j)
-        filled = all(each.present("moments", [j]).any() for each in summaries)
-        if filled and variances.sum() < 1e-12 * np.ptp(means) ** 2 and np.ptp(means) > 1e-6:
-            found.append(name)
-    for name in encoding.levels:
-        in_x, in_y = sums.level_shares(name)[1]
-        if min(in_x.max(), in_y.max()) > 1 - 1e-9 and in_x.argmax() != in_y.argmax():
-            found.append(name)
-    return found
 
 
 def notes_on_artefacts(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from bochner._errors import listing
 from bochner.data.matching import describe_left_out
 from bochner.results.adjustment import Adjustment
-from bochner.results.finding import Check, Finding
+from bochner.results.finding import Check, Finding, too_few_units
 from bochner.results.plain import Note, plain
 from bochner.results.plot_data import PlotData
 from bochner.results.sizes import (
@@ -180,8 +180,8 @@ class Comparison:
         if self.adjustment:
             names = listing([each.column for each in self.adjustment.covariates], 5)
             lead = f"Among rows that are alike in {names}, {lead[0].lower()}{lead[1:]}"
-        if any(note.kind == "too_few_units" for note in self.notes):
-            lead = f"There are too few {self.settings['resampled']} to show any difference"
+        if too_few_units(self.checks):
+            lead = f"There are too few {self.settings['resampled']} to tell whether A and B differ"
         elif self.checks and self.verdict == "no_difference":
             return f"{len(self.checks):,} check(s) failed, though no test found a difference."
         return f"{lead}, and {len(self.checks):,} check(s) failed." if self.checks else f"{lead}."

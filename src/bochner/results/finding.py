@@ -1,5 +1,6 @@
 """One way in which two data sets differ: a finding of the tests, or an exact check."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 
@@ -62,6 +63,9 @@ class Check:
         "lost_column" or "gained_column": B lacks one of A's, or has one more. "type": a column
         holds another kind of value. "repeated_rows": a sample has copies of its own rows.
         "shared_rows": B has copies of A's. "spelling": levels differ only in case or spaces.
+        "stuck": a column varies in one sample and not in the other. "constant": it has one value
+        in A and another in B. "repeated_keys": an identifier is unique in A alone.
+        "too_few_units": no difference could reach `alpha`.
     columns
         The columns at fault. It is empty for faults of whole rows.
     description
@@ -71,3 +75,8 @@ class Check:
     kind: str
     columns: tuple[str, ...]
     description: str
+
+
+def too_few_units(checks: Iterable[Check]) -> bool:
+    """Say whether a test could not have found anything, so that "no_difference" tells nothing."""
+    return any(each.kind == "too_few_units" for each in checks)

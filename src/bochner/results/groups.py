@@ -10,6 +10,7 @@ from bochner._text import format_table
 from bochner.data.matching import describe_left_out
 from bochner.results.comparison import Comparison, verdict_of
 from bochner.results.comparisons import Comparisons
+from bochner.results.finding import Check, too_few_units
 from bochner.results.plain import Note, plain
 
 _HEADLINES = {
@@ -81,6 +82,7 @@ class GroupComparisons(Comparisons):
     standings: tuple[Standing, ...] = field(default=(), repr=False)
     left_out: Mapping[str, str] = field(default_factory=dict, repr=False)
     _notes: tuple[Note, ...] = field(default=(), repr=False)
+    _checks: tuple[Check, ...] = field(default=(), repr=False)
 
     @property
     def verdict(self) -> str:
@@ -91,11 +93,13 @@ class GroupComparisons(Comparisons):
         return [each.verdict for each in self.standings] or super().verdicts
 
     @property
-    def checks(self) -> list[Any]:
-        return [] if self.standings else super().checks
+    def checks(self) -> list[Check]:
+        return [*self._checks, *([] if self.standings else super().checks)]
 
     @property
     def headline(self) -> str:
+        if self.verdict == "no_difference" and too_few_units(self.checks):
+            return f"There are too few units to tell whether the {len(self.names):,} groups differ."
         alike = ", like with like" * self._given
         return (
             f"{_HEADLINES[self.verdict].format(len(self.names))}{alike} (p = {self.pvalue:.3g} for "
@@ -119,7 +123,8 @@ class GroupComparisons(Comparisons):
     @property
     def notes(self) -> list[str]:
         own = [describe_left_out(self.left_out)] if self.standings else super().notes
-        return [note for note in dict.fromkeys([*own, *self._notes]) if note]
+        failed = [f"Failed check: {each.description}" for each in self._checks]
+        return [note for note in dict.fromkeys([*failed, *own, *self._notes]) if note]
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         """Return a header and a row of text for each comparison, the clearest difference first."""

@@ -43,6 +43,12 @@ class Profile:
         return (self.sds <= self.grid.tie_tolerance(self.means)) & (self.shares > 0)
 
     @cached_property
+    def single(self) -> NDArray[np.bool_]:
+        """Those of which that is sure. Far from an edge, an sd is lost in the rounding of sums."""
+        near = np.abs(self.means - self.grid.origins) < 1e4 * self.grid.spread
+        return self.exact & near & ~np.isnan(self.rounded).any()
+
+    @cached_property
     def quantiles(self) -> Floats:
         """Each sample's values at evenly spaced ranks, without its `code`."""
         found = []
@@ -164,12 +170,9 @@ class Profile:
         """Return how many different values each sample would have with equally many rows."""
         if np.isnan(self.rounded).any():  # then so is where values lie within their cells
             return np.full(2, np.nan)
-        # Very far from an edge, a cell's sd is lost in the rounding of its sums.
-        single = self.exact & (np.abs(self.means - self.grid.origins) < 1e4 * self.grid.spread)
-        between = (self.shares * ~single).sum(axis=1) * self.n_rows.min()
-        return (
-            distinct_in_as_many(self.shares * self.n_rows[:, None] * single, self.n_rows) + between
-        )
+        between = (self.shares * ~self.single).sum(axis=1) * self.n_rows.min()
+        counts = self.shares * self.n_rows[:, None] * self.single
+        return distinct_in_as_many(counts, self.n_rows) + between
 
     def _holds(self, means: Floats, value: float) -> NDArray[np.bool_]:
         return np.abs(means - value) <= self.grid.tie_tolerance(np.asarray(value))
