@@ -34,6 +34,8 @@ from .learn.networks import BagNetRegressor as BagNetRegressor
 from .monitoring.series import monitor as monitor
 from .results.comparison import Comparison as Comparison
 from .results.comparisons import Comparisons as Comparisons
+from .results.estimates import ColumnEstimate as ColumnEstimate
+from .results.estimates import Estimates as Estimates
 from .results.finding import Check as Check
 from .results.finding import Finding as Finding
 from .results.groups import GroupComparisons as GroupComparisons

@@ -13,7 +13,7 @@ from typer import Argument, Option
 from bochner._errors import InputError, listing
 from bochner._files import replacing
 from bochner.cli import options
-from bochner.cli.compare import BarePaired
+from bochner.cli.compare import BareOptions
 from bochner.cli.output import say, write_csv
 from bochner.cli.reading import reads_tables, refuse_vectors
 from bochner.cli.sketch import is_saved
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 
-@commands.command(cls=BarePaired)
+@commands.command(cls=BareOptions)
 @reads_tables
 def align(
     source: Annotated[str, Argument(help="Rows from the instrument or batch to correct.")],

@@ -1,10 +1,12 @@
 """The commands `compare` and `monitor`."""
 
+import re
 from collections import UserDict
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, NoReturn, Self
 
 import typer
 from typer import Argument, Option
@@ -13,7 +15,7 @@ from typer.core import TyperCommand
 from bochner._errors import InputError, listing
 from bochner._files import PAGE
 from bochner.cli import options
-from bochner.cli.output import print_json, say
+from bochner.cli.output import print_json, say, write_csv
 from bochner.cli.reading import reads_tables
 from bochner.cli.sketch import Scheduler, cluster, open_data
 
@@ -56,20 +58,27 @@ Tolerance = Annotated[
         "names, within so much in each column's units.",
     ),
 ]
+Csv = Annotated[
+    str | None,
+    Option(metavar="[FILE]", help="Write the estimates as CSV; with no file, print them alone."),
+]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Write a self-contained report.")]
 
 
-class BarePaired(TyperCommand):
-    """Let --paired stand without a value, which Typer has no option for."""
+class BareOptions(TyperCommand):
+    """Let --paired and --csv stand without a value, which Typer has no option for."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        following = [*args[1:], "-"][: len(args)]
-        bare = [after.startswith("-") or Path(after).is_file() for after in following]
-        pairs = zip(args, bare, strict=True)
-        return super().parse_args(ctx, [arg + "=" * (arg == "--paired" and b) for arg, b in pairs])
+        def is_bare(arg: str, after: str) -> bool:
+            if after.startswith("-"):
+                return arg == "--paired" or (arg == "--csv" and after != "-")
+            return arg == "--paired" and Path(after).is_file()
+
+        pairs = pairwise([*args, "--"])
+        return super().parse_args(ctx, [arg + "=" * is_bare(arg, after) for arg, after in pairs])
 
 
-@commands.command(cls=BarePaired, short_help="Say whether two data sets differ, and where.")
+@commands.command(cls=BareOptions, short_help="Say whether two data sets differ, and where.")
 @reads_tables
 def compare(
     a: Annotated[str, Argument(help="A file, a folder, a quoted pattern or a sketch.")],
@@ -99,6 +108,7 @@ def compare(
     alpha: options.Alpha = 0.05,
     fail_on: FailOn = None,
     json: options.Json = False,
+    csv: Csv = None,
     html: Html = None,
     n_resamples: options.Resamples = 999,
     seed: options.Seed = 0,
@@ -110,7 +120,7 @@ def compare(
     """Say whether two data sets differ, where, and whether noise could explain it."""
     if (b is None) == (by is None):
         raise InputError("Give two data sets, or one with --by COLUMN.")
-    options.check_output(html, a, b, kind=PAGE)
+    output = _Output.checked(json, csv, html, a, b)
     from bochner.comparison.compare import Named
     from bochner.comparison.compare import compare as compare_two
     from bochner.comparison.groups import compare_groups
@@ -144,17 +154,17 @@ def compare(
             raise InputError("--by reads its one table here, so it cannot use --scheduler.")
         series = compare_groups(a, by, **settings)
         if len(series.names) > 2:
-            _finish(series, json, html, failures)
-        _finish(replace(series[0], notes=(*series._notes, *series[0].notes)), json, html, failures)
+            _finish(series, output, failures)
+        _finish(replace(series[0], notes=(*series._notes, *series[0].notes)), output, failures)
     with cluster(scheduler):
         read = with_weights(with_covariates(settings["given"], **choice), weights)
         read = with_strata(read, settings["strata"] or ())
         x, y = (Named(p, open_data(p, scheduler, reading, **read)) for p in (a, str(b)))
         result = compare_two(x, y, **settings)
-    _finish(result, json, html, failures)
+    _finish(result, output, failures)
 
 
-@commands.command()
+@commands.command(cls=BareOptions)
 @reads_tables
 def monitor(
     reference: Annotated[str, Argument(help="A sketch of normal data, or the data itself.")],
@@ -175,6 +185,7 @@ def monitor(
     alpha: options.Alpha = 0.05,
     fail_on: FailOn = None,
     json: options.Json = False,
+    csv: Csv = None,
     html: Html = None,
     seed: options.Seed = 0,
     n_jobs: options.Jobs = None,
@@ -186,7 +197,7 @@ def monitor(
     With --time or --every, or a sketch that was made with them, a period is unusual if it differs
     by more than the reference's own periods do, and --alpha is the rate for each.
     """
-    options.check_output(html, reference, *batches, kind=PAGE)
+    output = _Output.checked(json, csv, html, reference, *batches)
     from bochner.monitoring import series
     from bochner.sketches.periods import PeriodSketch
 
@@ -212,7 +223,7 @@ def monitor(
         new = _LazyFiles({name: batch for each in found for name, batch in each.items()})
     running |= {"time": time, "every": every, "progress": True, "on_error": "skip"}
     result = series.monitor(normal, new, alpha=alpha, horizon=horizon, **asked, **shared, **running)
-    _finish(result, json, html, failures)
+    _finish(result, output, failures)
 
 
 class _LazyFiles(UserDict[str, Any]):
@@ -255,16 +266,51 @@ def _failures(fail_on: list[str] | None, tolerance: list[str] | None) -> list[st
     return check_fail_on(options.split_names(fail_on) or (), bool(tolerance))
 
 
-def _finish(
-    result: "Comparison | Comparisons", json: bool, html: Path | None, failures: list[str]
-) -> NoReturn:
+class _Output(NamedTuple):
+    """What to print and write. A `csv` of "" is printed in place of the summary."""
+
+    json: bool
+    csv: str | None
+    html: Path | None
+
+    @classmethod
+    def checked(cls, json: bool, csv: str | None, html: Path | None, *inputs: str | None) -> Self:
+        options.check_output(html, *inputs, kind=PAGE)
+        if (csv := "" if csv == "-" else csv) == "" and json:
+            raise InputError("--json and --csv would both print. Give --csv the name of a file.")
+        if csv:
+            options.check_output(path := Path(csv), *inputs)
+            if html and path.resolve() == html.resolve():
+                raise InputError("--csv and --html must name different files.")
+            _check_holds_estimates(path)
+        return cls(json, csv, html)
+
+
+def _check_holds_estimates(path: Path) -> None:
+    """Any table may follow a --csv that was meant to stand alone, and must not be written over."""
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as stream:
+            if not re.search(rb"segment\W+column\W", stream.read(64)):
+                raise InputError(
+                    f"{str(path)!r} is no table of estimates, and --csv would replace it. Choose "
+                    "another name, or put --csv last to print them."
+                )
+
+
+def _finish(result: "Comparison | Comparisons", output: _Output, failures: list[str]) -> NoReturn:
     from bochner.comparison.gate import fails
     from bochner.results.comparison import Comparison
 
+    json, csv, html = output
     if json:
         print_json(result.to_dict())
-    else:
+    elif csv != "":
         say(result)
+    if csv is not None:
+        columns = result.estimates.columns()
+        write_csv(Path(csv) if csv else None, [*columns], zip(*columns.values(), strict=True))
+    if csv:
+        say(f"Wrote {csv}.", err=True)
     if html is not None:
         result.to_html(html)
         say(f"Wrote {html}.", err=True)

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from bochner._arrays import Floats
 from bochner._errors import InputError, listing
 from bochner.design.notes import neighbours_resemble
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.levels import bins_of
-from bochner.embeddings.summary import Arrays, Summary, ratio
+from bochner.embeddings.summary import Arrays, Summary
 from bochner.findings.checks import check_sketched, respelt
 from bochner.findings.constants import LABEL, check_modes, modes_of_sketches
 from bochner.inference.random_groups import RandomGroups
@@ -22,7 +21,6 @@ from bochner.results.plain import Note
 from bochner.sketches.parts import THRESHOLD
 from bochner.sketches.sketch import Sketch, under_one_map
 from bochner.sketches.strata import StratifiedSketch, by_stratum
-from bochner.two_sample.counts import level_counts
 from bochner.two_sample.differences import MIN_ALL_PAIRS
 from bochner.two_sample.sums import Sums
 
@@ -74,6 +72,7 @@ def sum_sketches(
         sums,
         sources=sources,
         shown=sources,
+        centers=np.array([pair[0].features.encoding.center for pair in pairs]),
         n_dropped=(a.n_dropped + alone[0], b.n_dropped + alone[1]),
         notes=[*[Note(text, "lone_strata")] * any(alone), *sums.notes],
     )
@@ -106,7 +105,7 @@ def _of_stratum(
         checks=checks,
         notes=_notes(a, b, values),
         details=a.details,
-        new_levels=_new_levels(a, b, values),
+        new_levels={name: {*own, *b.unseen[name]} for name, own in a.unseen.items()},
     )
 
 
@@ -195,21 +194,6 @@ def _levels_in(sketch: Sketch, other: Sketch, name: str) -> list[str]:
     counts = counts[bins_of(theirs, known, len(counts))]
     rare = (counts > 0) & (counts < THRESHOLD * sketch.max_weight)
     return [*known, *sketch.unseen[name], *compress(theirs, rare)]
-
-
-def _new_levels(a: Sketch, b: Sketch, values: FeatureSums) -> dict[str, tuple[str, Floats]]:
-    """Of each category's named levels outside the map, return the one that differs most."""
-    found = {}
-    for name, known in a.features.encoding.levels.items():
-        if levels := [*{**a.unseen[name], **b.unseen[name]}]:
-            counts = level_counts(values, name)
-            shares = ratio(
-                counts[:, bins_of(levels, known, counts.shape[1])],
-                counts.sum(axis=1, keepdims=True),
-            )
-            top = int(np.ptp(shares**0.5, axis=0).argmax())
-            found[name] = levels[top], shares[:, top]
-    return found
 
 
 def lacks_pairs(sketch: Sketch) -> bool:

@@ -30,7 +30,7 @@ from bochner.design.problem import Problem
 from bochner.findings.constants import without_labels
 from bochner.inference.random_groups import split_by
 from bochner.results.comparison import Comparison, verdict_of
-from bochner.results.groups import GroupComparisons, OnDemand, Standing
+from bochner.results.groups import REST, GroupComparisons, OnDemand, Standing
 from bochner.results.plain import Note
 from bochner.sketches.sketching import name_of, with_kinds
 from bochner.two_sample.hypotheses import Hypotheses
@@ -38,7 +38,6 @@ from bochner.two_sample.question import Question
 
 MAX_GROUPS = 5_000
 MAX_PAIRWISE = 30
-_REST = 5_000  # rows of the other groups that a group is described against
 
 
 def compare_groups(
@@ -200,7 +199,7 @@ class _Groups:
     def against_rest(self, standings: Sequence[Standing], index: int) -> Comparison:
         """Describe a group beside some of the other rows, under the p-values that it has."""
         others = np.delete(np.arange(len(self.whole)), self.rows[index])
-        sides = others[spread_rows(len(others), _REST)], self.rows[index]
+        sides = others[spread_rows(len(others), REST)], self.rows[index]
         names = "the rest" + " of the table" * (self.names[index] == "the rest"), self.names[index]
         tables = dict(zip(names, map(self.whole.take, sides), strict=True))
         problem = replace(self.roles, design=_unpaired(self.roles.design)).problem(tables)

@@ -4,15 +4,16 @@ Every statistic of two samples is taken for each group against the others. Their
 differences, and the strongest group sees a single odd one.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from bochner._arrays import Codes, Floats
 from bochner.comparison.from_rows import column_features, missing_sums
 from bochner.data.columns import Column, Labels, is_missing
-from bochner.design.design import Design
 from bochner.design.problem import Problem
 from bochner.embeddings.summary import ratio
 from bochner.inference.null_distribution import Z_LIMIT, NullDistribution
@@ -97,28 +98,63 @@ def explained(problem: Problem) -> dict[str, float]:
     """
     design, (table,) = problem.design, problem.tables.values()
     stratum = 0 * design.sample if design.stratum is None else design.stratum
-    cell = np.unique(stratum * len(problem.n_rows) + design.sample, return_inverse=True)[1]
-    shares = {}
-    for name in problem.encoding.names:
-        within, total = (_variance(table[name], by, design) for by in (cell, stratum))
-        shares[name] = float(np.clip(1 - within / total, 0, 1)) if total > 0 else 0.0
+    sets = {"group": design.sample, "stratum": stratum}
+    sets["cell"] = np.unique(stratum * np.int64(len(problem.n_rows)) + design.sample, False, True)[
+        1
+    ]
+    sets["unit"] = np.unique(sets["cell"] * len(table) + design.unit, return_inverse=True)[1]
+    members = {name: _indicators(codes).T for name, codes in sets.items()}
+    weight = np.ones(len(table)) if design.weight is None else design.weight
+    shares = {
+        name: _epsilon_squared(table[name], weight, sets, members)
+        for name in problem.encoding.names
+    }
     return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
 
-def _variance(column: Column, by: Codes, design: Design) -> float:
-    """Return the pooled, unbiased variance of a column within sets of rows."""
-    rows = ~is_missing(column)
-    by, weight = by[rows], np.ones(rows.sum()) if design.weight is None else design.weight[rows]
-    totals = np.bincount(by, weight)
+def _indicators(codes: Codes) -> Any:
+    return csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)))
+
+
+def _epsilon_squared(
+    column: Column, weight: Floats, sets: Mapping[str, Codes], members: Mapping[str, Any]
+) -> float:
+    """An analysis of variance whose error lies between the units of a group in a stratum.
+
+    Where most of those cells hold one unit, as with paired subjects, the error is the interaction
+    of groups and strata: the analysis of repeated measures.
+    """
+    weight = weight * (present := ~is_missing(column))
+    totals, stratum = {name: each @ weight for name, each in members.items()}, sets["stratum"]
     if isinstance(column, Labels):
-        n_levels = len(column.levels)
-        cells, place = np.unique(by.astype(np.intp) * n_levels + column.codes[rows], False, True)
-        squares = totals.sum() - np.sum(np.bincount(place, weight) ** 2 / totals[cells // n_levels])
+        values, whole = _indicators(column.codes.clip(0)) * weight[:, None], weight.sum()
     else:
-        x = column[rows].astype(np.float64).clip(-1e100, 1e100)
-        squares = weight @ (x - ratio(np.bincount(by, weight * x), totals)[by]) ** 2
-    freedom = totals.sum() - ratio(np.bincount(by, weight**2), totals).sum()
-    return float(squares / freedom) if freedom > 1e-9 else 0.0
+        x = np.where(present, column, 0).astype(np.float64).clip(-1e100, 1e100)
+        x -= ratio(members["stratum"] @ (weight * x), totals["stratum"])[stratum]
+        values, whole = (weight * x)[:, None], weight @ x**2
+    sums = {name: each @ values for name, each in members.items()}
+    squares = {name: ratio((sums[name] ** 2).sum(axis=1), totals[name]).sum() for name in sets}
+    of_unit = weight * totals["unit"][sets["unit"]]
+    freedom = {
+        name: weight.sum() - ratio(members[name] @ of_unit, totals[name]).sum() for name in sets
+    }
+    between = squares["unit"] - squares["stratum"]
+    error, left = squares["unit"] - squares["cell"], freedom["cell"]
+    if left < freedom["stratum"] / 3:
+        share = ratio(weight, totals["stratum"][stratum])  # of each row in its stratum
+        excess = (
+            sums["group"]
+            - members["group"] @ (_indicators(stratum) * share[:, None]) @ sums["stratum"]
+        )
+        precision = members["group"] @ (weight - share * totals["cell"][sets["cell"]])
+        k = int(np.sum(used := precision > 1e-9 * totals["group"]))
+        error = between - ratio((excess**2).sum(axis=1), precision * used).sum() * (
+            1 - 1 / max(k, 1)
+        )
+        left = freedom["stratum"] - (k - 1) * ratio(of_unit.sum(), weight.sum())
+    if min(total := whole - squares["stratum"], left - 1e-9 * weight.sum()) <= 0:
+        return 0.0
+    return float(np.clip((between - error * freedom["stratum"] / left) / total, 0, 1))
 
 
 def _values(

@@ -5,6 +5,7 @@
 Rows enter at `compare_rows`, and sketches at `compare_sums`.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,16 +22,17 @@ from bochner.comparison.plot_data import plot_data_of
 from bochner.comparison.tolerance import judge_closeness
 from bochner.design.notes import check_resolution
 from bochner.design.problem import Problem
-from bochner.findings.columns import mean_difference, unit
+from bochner.findings.columns import unit
 from bochner.findings.folding import with_allowances
 from bochner.findings.notes import notes_on, notes_on_artefacts
 from bochner.findings.selection import find
 from bochner.findings.vectors import with_vectors
-from bochner.inference.wild_bootstrap import SignFlips
 from bochner.results.adjustment import Adjustment, MeanGap
 from bochner.results.comparison import Comparison, verdict_of
+from bochner.results.methods import Procedure
 from bochner.two_sample.hypotheses import Hypotheses
 from bochner.two_sample.question import Question
+from bochner.two_sample.scoring import ComponentTest
 from bochner.two_sample.sums import Sums
 
 MIN_SAMPLE_ROWS = 8  # with fewer, the exact test of the signal could hardly ever reject
@@ -70,7 +72,7 @@ def adjust(problem: Problem, question: Question, rng: np.random.Generator) -> Pr
     _check_enough(problem)
     question.check_size(len(problem.columns))
     if problem.covariates is None:
-        return problem.within_strata()
+        return problem.whole_pairs().within_strata()
     problem = adjust_for_covariates(problem, question.regressor, question.engine.n_jobs, rng)
     _check_enough(problem)
     return problem
@@ -148,7 +150,9 @@ def conclude(
         seed=seed,
         within_tolerance=closeness.within,
         distances=closeness.distances,
-        adjustment=_adjustment(sums, null),
+        adjustment=_adjustment(sums),
+        estimates=sums.estimates,
+        _procedure=_procedure([*tested.one_distribution, *(beyond or tested).one_signal]),
         _closeness=closeness.description,
         _breakdown=plan_breakdown(sums, null, factors, question.engine, seed),
         _plot_data=plot_data_of(sums, findings, suspects, novelties),
@@ -167,13 +171,21 @@ def _settings(sums: Sums, question: Question) -> dict[str, Any]:
     }
 
 
-def _adjustment(sums: Sums, null: SignFlips) -> Adjustment | None:
+def _procedure(tests: Sequence[ComponentTest]) -> Procedure:
+    used = [each for each in tests if each.statistic.role != "none"]
+    used = [each for each in used if each.z_scores().observed.size]
+    schemes = {scheme.name for each in used for scheme in each.schemes}
+    return Procedure(frozenset(each.statistic.needs for each in used), tuple(sorted(schemes)))
+
+
+def _adjustment(sums: Sums) -> Adjustment | None:
     if (effect := sums.nuisance(CovariateEffect)) is None:
         return None
     balance, means = effect.balance, {}
     for name in sums.features.encoding.numeric:
-        gap, _ = mean_difference(sums, null, name)
-        means[name] = MeanGap(balance.plain_gaps[name], gap.value, gap.interval())
+        gap = sums.estimates_by_column[name][None]
+        if gap.difference is not None and gap.interval:
+            means[name] = MeanGap(balance.plain_gaps[name], gap.difference, gap.interval)
     return Adjustment(
         balance.covariates, balance.explained, balance.n_set_aside, means, balance.overlap
     )

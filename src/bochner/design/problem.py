@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bochner._arrays import Codes, add_by
 from bochner._compute.engine import Engine
 from bochner._errors import InputError
-from bochner.data.columns import Column, Labels, concatenate, is_missing
+from bochner.data.columns import Column, Labels, concatenate, is_missing, with_missing
 from bochner.data.encoding import Encoding
 from bochner.data.table import About, Names, Table, spread_rows, stack, with_columns
 from bochner.design.options import DesignOptions
@@ -120,6 +120,21 @@ class Problem(Study):
         for nuisance in self.nuisances:
             sums = nuisance.correct(sums, self)
         return [*sums]
+
+    def whole_pairs(self) -> Self:
+        """Blank the partner of each blank cell. Missing cells are counted in the tables `whole`."""
+        if self.design.partner is None:
+            return self
+        columns: dict[str, Column] = {}
+        for name in self.columns:
+            if any(table.n_missing[name] for table in self.tables.values()):
+                lone = ~self.design.matched(~is_missing(column := self.column(name)))
+                columns[name] = (
+                    column.at(np.where(lone, -1, np.arange(len(lone))))
+                    if isinstance(column, Labels)
+                    else with_missing(column, lone)
+                )
+        return self.with_columns(columns) if columns else self
 
     def within_strata(self) -> Self:
         """Move every stratum to one median, so that scales are those within the strata."""

@@ -1,7 +1,5 @@
 """The kinds of finding in one column. To add one, declare it here and list it in `KINDS`."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from bochner._arrays import Floats
@@ -19,12 +17,11 @@ from bochner.findings.kind import (
     symptoms,
 )
 from bochner.findings.relations import asymmetry_within_pairs
-from bochner.inference.estimate import Estimate
-from bochner.inference.wild_bootstrap import SignFlips
 from bochner.instruments.effects import signed_root
 from bochner.results.sizes import LARGEST, Interval, cohens_h
 from bochner.results.units import Units, number
 from bochner.two_sample.counts import level_counts, telling_tail
+from bochner.two_sample.estimates import OTHER
 from bochner.two_sample.profiles import distinct_in_as_many
 from bochner.two_sample.statistics import shift_between
 from bochner.two_sample.sums import Sums
@@ -41,16 +38,18 @@ _STEP_SD = 12**-0.5  # of the error of rounding, in steps
 def measure_shift(found: Rejection) -> Change:
     """B's mean less A's; or the shift of typical values, if the means are unclear or hold codes."""
     (name,), sums = found.columns, found.sums
-    difference, sd = mean_difference(sums, found.null, name)
-    profile, units = sums.profile(name), sums.units(name)
+    (j, scale), profile, units = _place(sums, name), sums.profile(name), sums.units(name)
+    means, variances = sums.values.moments(j)
+    size, interval = scale * float(means[1] - means[0]), None
+    if found.null and (row := sums.estimates_by_column[name][None]).difference is not None:
+        size, interval = row.difference, row.interval
     lead = "within pairs, " * bool(sums.differences)
-    typical = profile.typical_shift()
-    if typical and (not difference.excludes_zero() or profile.code is not None):
+    unclear = interval[0] <= 0 <= interval[1] if interval else not size
+    if (unclear or profile.code is not None) and (typical := profile.typical_shift()):
         subject = f"{lead}typical values of {name!r}, if not the mean, are"
         return _moved(subject, units, typical, profile.quantiles[:, 10:-10].std(axis=1).mean())
-    return _moved(
-        f"{lead}the mean of {name!r} is", units, difference.value, sd, difference.interval()
-    )
+    sd = scale * float(variances.mean()) ** 0.5
+    return _moved(f"{lead}the mean of {name!r} is", units, size, sd, interval)
 
 
 shift = FindingKind("shift", measure_shift, explains=symptoms(if_stronger=["pile_up"]))
@@ -67,20 +66,6 @@ def _moved(
     ends = sorted(-end if size < 0 else end for end in interval or ())
     within = f" (95% interval {units.amount(*ends)})" if ends else ""
     return Change(size, lambda sides: f"{by} in {sides[1]}{within}", _in_sds(size, sd), interval)
-
-
-def mean_difference(sums: Sums, null: SignFlips | None, name: str) -> tuple[Estimate, float]:
-    """Return B's mean less A's, and the column's sd. Its error needs a `null`."""
-    j, scale = _place(sums, name)
-    means, variances = sums.values.moments(j)
-    value = float(means[1] - means[0])
-    found = Estimate.with_error(value, 0.0)
-    if null:
-        found = replace(null.difference("moments", j)[0], value=value)
-    if variances.max() > 1e24:  # absurd values, whose influence was clipped
-        error = max(found.standard_error, (variances @ (1 / sums.profile(name).n_rows)) ** 0.5)
-        found = Estimate.with_error(value, error, found.clusters.degrees_of_freedom)
-    return scale * found, scale * float(variances.mean()) ** 0.5
 
 
 def _all_about_values(cause: Draft, other: Draft) -> bool:
@@ -318,7 +303,7 @@ def _distinct_levels(found: Rejection) -> tuple[Floats, str] | None:
         counts = level_counts(sums.values, name)
     distinct = distinct_in_as_many(counts * 1.0, counts.sum(axis=1))
     top = int(counts[distinct.argmin()].argmax())
-    example, _ = sums.new_levels.get(name, (None, None))
+    example = next(iter(sums.new_shares(name)), None)
     return distinct, repr(levels[top]) if top < len(levels) else other_level(example).rstrip(",")
 
 
@@ -326,11 +311,15 @@ def _distinct_levels(found: Rejection) -> tuple[Floats, str] | None:
 def category_shares(found: Rejection) -> Change:
     """The change in share of the level that stands out most."""
     (name,), sums = found.columns, found.sums
-    labels, shares = sums.level_shares(name)
-    example, own = sums.new_levels.get(name, (None, np.empty((2, 0))))
-    words = [*map(repr, labels[:-1]), other_level(example), repr(example)]
-    shares = np.c_[shares, own]
-    top = int(np.argmax(cohens_h(shares)))
+    known, example = {*sums.features.encoding.levels[name]}, next(iter(sums.new_shares(name)), None)
+    rows = sums.estimates_by_column[name]
+    shares = np.array([(row.a or 0.0, row.b or 0.0) for row in rows.values()]).T
+    words = [other_level(None) if level == OTHER else repr(level) for level in rows]
+    if any(
+        new := [level not in known for level in rows]
+    ):  # a sketch's new levels may stand out together
+        words, shares = [other_level(example), *words], np.c_[shares[:, new].sum(axis=1), shares]
+    top = int(np.argmax(cohens_h(shares).round(9)))
     return change_in_level(name, words[top], shares[:, top])
 
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, add_by
+from bochner.data.table import About
 from bochner.data.vectors import FEW_PARTS
 from bochner.embeddings.summary import Summary
 from bochner.findings.columns import missingness, shape, some_change_in_shape
@@ -17,11 +18,14 @@ from bochner.findings.folding import fold_echoes
 from bochner.findings.kind import Change, Draft, FindingKind, Rejection, capitalised
 from bochner.findings.relations import change_in_relation, dependence
 from bochner.findings.selection import KINDS
-from bochner.monitoring.measures import Measure, Measuring, Reading
+from bochner.inference.two_means import Means
+from bochner.monitoring.measures import Measure, Measuring, Reading, Shown
 from bochner.monitoring.pooled import pooled, sum_period
 from bochner.monitoring.scores import PeriodScores, Ranks, Windows
+from bochner.results.estimates import Estimates
 from bochner.results.periods import ROWS, Trace
 from bochner.sketches.periods import PeriodSketch
+from bochner.two_sample.estimates import OTHER, Entry, tabulate
 from bochner.two_sample.question import Question
 from bochner.two_sample.sums import Sums
 
@@ -90,6 +94,48 @@ class Alarms:
         first = (each.trace for each in found if each.draft.change is leaders[0].change)
         return leaders, next(first, None)
 
+    def estimates(self, period: int) -> Estimates:
+        """Set each mean and share beside those of the baseline's periods: a prediction interval."""
+        features, entries = self.reference.plan.features, list[Entry]()
+        for measure in self.measures:
+            if measure.shown is None or measure.shown.variances is None:
+                continue
+            with np.errstate(all="ignore"):
+                means, n_periods = self._beside_baseline(measure.shown, period)
+            (name,), rows = measure.columns, [*map(Means._make, np.array(means).T)]
+            if (known := features.encoding.levels.get(name)) is None:
+                about = self.reference.plan.details.get(name, About())
+                zero = features.grids[name].cells(np.zeros(1))[0]
+                from_zero = not self.reference.sums[f"values of {name}"][:, :zero].any()
+                entries.append(Entry(name, None, rows[0], (n_periods, 1), from_zero, about=about))
+                continue
+            levels = sorted(zip(known, rows, strict=False))
+            levels += [(OTHER, rows[-1])] * bool(rows[-1].a or rows[-1].b)
+            entries += [Entry(name, level, own, (n_periods, 1)) for level, own in levels]
+        return tabulate(entries)
+
+    def _beside_baseline(self, shown: Shown, period: int) -> tuple[Means, int]:
+        """A period may vary as the baseline's do, and more if it has fewer rows."""
+        assert shown.variances is not None
+        m = len(self.reference.keys)
+        values, known = shown.values[:m], np.isfinite(shown.values[:m, 0])
+        base = self._base(shown, known, period)
+        slots = self.reference.keys[known] % (1 if base is known else self.windows.cycle)
+        _, slot, counts = np.unique(slots, return_inverse=True, return_counts=True)
+        errors = values[known] - (add_by(values[known], slot) / counts[:, None])[slot]
+        freedom = np.full(values.shape[1], len(slot) - len(counts))
+        between, own = np.sum(errors**2, axis=0) / freedom, shown.variances[m + period]
+        usual = np.nan_to_num(shown.variances[:m]).sum(axis=0) / len(slot)
+        of_a = between / base.sum()
+        variance = of_a + own + (between - usual).clip(0)
+        a, b = values[base].sum(axis=0) / base.sum(), shown.values[m + period]
+        return Means(a, b, variance, of_a, -of_a, freedom), int(base.sum())
+
+    def _base(self, shown: Shown, known: NDArray[np.bool_], period: int) -> NDArray[np.bool_]:
+        """Choose the baseline's periods that a number is set beside."""
+        alike = known & self._in_season(period)
+        return alike if shown.relative and alike.any() else known
+
     def by_column(self, ranks: Ranks) -> dict[str, float]:
         """A pair's score counts for both its columns, unless it echoes one of them."""
         own: dict[str, float] = {}
@@ -137,8 +183,7 @@ class Alarms:
         which = int(self.scores[i].which[period])
         numbers = shown.values[:, which].copy()
         value, known = numbers[m + period], np.isfinite(numbers[:m])
-        alike = known & self._in_season(period)
-        base = alike if shown.relative and alike.any() else known
+        alike, base = known & self._in_season(period), self._base(shown, known, period)
         change = shown.change(Reading(which, period, np.array([numbers[:m][base].mean(), value])))
         trace = Trace(
             capitalised(change.clause(sides_of(self.reference))), shown.quantity, numbers, m, period

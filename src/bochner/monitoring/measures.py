@@ -72,7 +72,8 @@ class Shown(NamedTuple):
     """A measure's numbers as users see them: their `values` in `words`, and a reading's `change`.
 
     A `relative` one is told as a difference from like periods. From the value `omnibus_from` on,
-    any change in the column could have made the number unusual.
+    any change in the column could have made the number unusual. Means and shares of levels have
+    their sampling `variances`.
     """
 
     quantity: str
@@ -81,6 +82,7 @@ class Shown(NamedTuple):
     change: Callable[[Reading], Change]
     relative: bool = False
     omnibus_from: float = inf
+    variances: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,6 +170,8 @@ class Measuring:
         shares = (counts / totals).clip(0, 1).round(7)
         rows = np.broadcast_to(totals * self.effective, shares.shape)
         shown = Shown("share", shares, percent, change, omnibus_from=omnibus_from)
+        if kind is category_shares:  # one more row leaves a share of 0 some doubt
+            shown = shown._replace(variances=(shares * (1 - shares) + 1 / rows) / rows)
         angles = 2 * np.arcsin(shares**0.5)
         return Measure(columns, kind, invariant_to, angles, 1 / rows, shown, rows)
 
@@ -223,7 +227,7 @@ class Measuring:
         def widened(r: Reading) -> Change:
             return change_in_sd(name, units, r.values, np.abs([baseline[1], phi[m + r.period, 1]]))
 
-        shown = Shown("mean", means, units.value, shifted, relative=True)
+        shown = Shown("mean", means, units.value, shifted, True, variances=scale**2 * wider)
         yield Measure((name,), shift, ANY, mean, wider, shown)
         shown = Shown("sd", sds, units.amount, widened, relative=True)
         logs, error = np.log(variance + _FINEST**2) / 2, self._kurtosis(j, name) / (4 * rows)

@@ -1,6 +1,7 @@
 """A period beside all the reference's rows: its exact checks, its distances and its plain size."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -69,12 +70,7 @@ def sum_period(reference: PeriodSketch, whole: Summary, period: PeriodSketch) ->
         checks=[*_checks(reference, period)],
         notes=[],
         details=plan.details,
-        new_levels={
-            k: (next(iter(own)), np.zeros(2))
-            for k, v in period.unseen.items()
-            for own in v.values()
-            if own
-        },
+        new_levels={k: {*chain(*own.values())} for k, own in period.unseen.items()},
     )
 
 

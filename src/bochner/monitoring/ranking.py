@@ -99,6 +99,7 @@ def rank_periods(
         results[key] = replace(
             result(key, pvalue, signal_pvalue),
             findings=tuple(each.finding(sides_of(reference)) for each in drafts),
+            estimates=alarms.estimates(i),
             score=float(ranks.scores.max()),
             limit=ranks.limit,
             scores=alarms.by_column(ranks),

@@ -11,7 +11,17 @@ from typing import TYPE_CHECKING, Any
 from bochner._errors import listing
 from bochner.data.matching import describe_left_out
 from bochner.results.adjustment import Adjustment
+from bochner.results.estimates import Estimates
 from bochner.results.finding import Check, Finding, too_few_units
+from bochner.results.methods import (
+    NOISES,
+    Procedure,
+    counted,
+    on_design,
+    on_estimates,
+    on_tests,
+    paragraph,
+)
 from bochner.results.plain import Note, plain
 from bochner.results.plot_data import PlotData
 from bochner.results.sizes import (
@@ -57,7 +67,6 @@ _IN_SHORT = {
     "noise_like": "This does not prove noise: a symmetric change in the signal looks the same.",
     "signal_differs": "An instrument's offset or gain, or skewed noise, counts as signal too.",
 }
-_NOISES = {"symmetric": "symmetric noise", "independent": "symmetric noise in each column alone"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +84,9 @@ class Comparison:
     findings
         The columns and pairs that differ. Those that matter most come first, and causes before
         their symptoms.
+    estimates
+        Each column's mean and each level's share in A and B, and their difference with its interval
+        and p-value, whatever the verdict. They have `to_pandas()` and `to_polars()`.
     checks
         Exact faults, such as a lost column or copied rows. It is empty if there are none.
     effect_size
@@ -115,6 +127,8 @@ class Comparison:
     within_tolerance: bool | None = field(default=None, repr=False)
     distances: tuple[Distance, ...] = field(default=(), repr=False)
     adjustment: Adjustment | None = field(default=None, repr=False)
+    estimates: Estimates = field(default=Estimates(), repr=False)
+    _procedure: Procedure = field(default=Procedure(), repr=False)
     _closeness: str = field(default="", repr=False)
     _breakdown: Breakdown | Callable[[], Breakdown] | None = field(default=None, repr=False)
 
@@ -228,7 +242,7 @@ class Comparison:
     @property
     def explanation(self) -> str:
         """What the verdict does and does not mean."""
-        noise = _NOISES[self.settings["noise"]] + " and what was allowed" * (
+        noise = NOISES[self.settings["noise"]] + " and what was allowed" * (
             "allow" in self.settings
         )
         meaning = _MEANINGS[self.verdict].format(noise=noise)
@@ -245,11 +259,26 @@ class Comparison:
             f"(95% interval {low:.2f} to {spell_size(high)})."
         )
 
+    @property
+    def methods(self) -> str:
+        """A paragraph for a paper: the design, adjustments, statistics, resamples and seed."""
+        a, b = (f"{'AB'[i]}, {self.names[i]} ({self.describe_rows(i)})" for i in (0, 1))
+        lead = f"We compared {a}, with {b}, in {counted(len(self.columns), 'column')}."
+        return paragraph(lead, *self._how(), seed=self.seed)
+
+    def _how(self) -> list[str]:
+        return [
+            *on_design(self.settings),
+            *on_tests(self.settings, self._procedure),
+            *on_estimates(self.settings, self.estimates),
+        ]
+
     def to_dict(self) -> dict[str, Any]:
         """Return the result in types that JSON can hold."""
         return plain(self) | {
             "headline": self.headline,
             "explanation": self.explanation,
+            "methods": self.methods,
             "overrepresented": self.overrepresented,
             "examples": self.examples,
             "breakdown": self.breakdown,
@@ -290,6 +319,8 @@ class Comparison:
             lines += _listed(
                 [(f"{f.kind:<15} p = {f.pvalue:<6.3g}", _with_echoes(f)) for f in self.findings]
             )
+        if self.verdict == "no_difference":
+            lines += self.estimates._in_summary()
         shown = self._plot_data.beside and self.examples
         lines += _example_lines(shown) if shown else []
         lines += ["", *(f"{'AB'[i]}: {self.names[i]} ({self.describe_rows(i)})" for i in (0, 1))]

@@ -1,7 +1,8 @@
 """Several comparisons that share one false-alarm rate, as a table."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib import import_module
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,9 @@ from bochner._errors import listing
 from bochner._text import format_table
 from bochner.data.matching import describe_left_out
 from bochner.results.comparison import Comparison
+from bochner.results.estimates import Estimates
 from bochner.results.finding import Check
+from bochner.results.methods import paragraph
 from bochner.results.plain import Note, plain
 from bochner.results.sizes import WITHIN, spell_size
 
@@ -63,6 +66,25 @@ class Comparisons:
     def checks(self) -> list[Check]:
         """The failed checks of all comparisons."""
         return [check for each in self.comparisons for check in each.checks]
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        """Those of all comparisons, with "name_a" and "name_b", and with q-values over all."""
+        return Estimates.joined((each.names, each.estimates) for each in self)
+
+    @property
+    def methods(self) -> str:
+        """A paragraph for a paper: the design, adjustments, statistics, resamples and seed."""
+        lead = f"We compared each of {len(self):,} batch(es), B, with a reference, A."
+        return paragraph(lead, *self._how(self.comparisons), seed=self.seed)
+
+    @staticmethod
+    def _how(comparisons: Sequence[Comparison]) -> list[str]:
+        """Describe the comparison that needed most resamples, and of those the largest."""
+        if not comparisons:
+            return []
+        most = max(comparisons, key=lambda each: (each.settings.get("n_resamples", 0), each.n_rows))
+        return replace(most, settings={**most.settings, "n_comparisons": len(comparisons)})._how()
 
     @property
     def verdicts(self) -> list[str]:
@@ -131,6 +153,7 @@ class Comparisons:
     def to_dict(self) -> dict[str, Any]:
         return plain(self) | {
             "notes": self.notes,
+            "methods": self.methods,
             "alarms": self.alarms,
             "comparisons": [c.to_dict() for c in self.comparisons],
         }

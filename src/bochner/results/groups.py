@@ -11,6 +11,7 @@ from bochner.data.matching import describe_left_out
 from bochner.results.comparison import Comparison, verdict_of
 from bochner.results.comparisons import Comparisons
 from bochner.results.finding import Check, too_few_units
+from bochner.results.methods import paragraph
 from bochner.results.plain import Note, plain
 
 _HEADLINES = {
@@ -18,6 +19,7 @@ _HEADLINES = {
     "noise_like": "The {:,} groups differ, in a way that noise could explain",
     "signal_differs": "The signal differs among the {:,} groups",
 }
+REST = 5_000  # rows of the other groups that a group is described against
 _PRINTED = 20  # of the groups that are set against the rest
 
 
@@ -117,6 +119,22 @@ class GroupComparisons(Comparisons):
         return f"{lead} explain {self.explained:.1%} of the variation{most}."
 
     @property
+    def methods(self) -> str:
+        joint = (
+            " One test over all groups took every statistic of each group against the others, and "
+            "combined their sum and their maximum."
+        ) * (len(self.names) > 2 and not self._given)
+        lead = f"We compared {len(self.names):,} groups.{joint} "
+        if not self.standings:
+            lead += "Every two groups were compared as A and B."
+            return paragraph(lead, *self._how(self.comparisons), seed=self.seed)
+        lead += (
+            "The p-values of single groups were adjusted by the max-T method. Each group, B, was "
+            f"described against up to {REST:,} rows of the others, A."
+        )
+        return paragraph(lead, *self._how(self.comparisons[:1]), seed=self.seed)
+
+    @property
     def _given(self) -> bool:
         return not self.standings and any("given" in each.settings for each in self.comparisons)
 
@@ -151,6 +169,7 @@ class GroupComparisons(Comparisons):
         return plain(self) | {
             "verdict": self.verdict,
             "notes": self.notes,
+            "methods": self.methods,
             "comparisons": described,
         }
 

@@ -13,6 +13,7 @@ from bochner._errors import InputError
 from bochner._text import format_table
 from bochner.results.comparison import Comparison
 from bochner.results.comparisons import Comparisons
+from bochner.results.methods import on_design, on_periods
 from bochner.results.plain import Note, plain
 
 if TYPE_CHECKING:
@@ -80,6 +81,9 @@ class PeriodComparison(Comparison):
                 "every period's scores."
             )
         return fig
+
+    def _how(self) -> list[str]:
+        return [*on_design(self.settings), *on_periods(self.settings)]
 
     def _closing(self) -> list[str]:
         return [self.explanation]

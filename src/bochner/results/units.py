@@ -63,7 +63,14 @@ class Units:
             word, factor = (word, _SECONDS_IN[word]) if largest else ("seconds", 1)
         return f"{' to '.join(number(size / factor, digits) for size in sizes)} {word}".strip()
 
-    def value(self, value: float, digits: int = 4) -> str:
+    def value(self, value: float, digits: int = 4, scale: float = 0.0) -> str:
+        """Write a value. One that is far larger than the `scale` of what matters gets more digits.
+
+        >>> Units(About()).value(100_002.54), Units(About()).value(100_002.54, 3, scale=2)
+        ('100,000', '100002.5')
+        """
+        if 0 < abs(scale) < abs(value) < np.inf:
+            digits = min(digits + int(np.ptp(np.log10(np.abs([value, scale])) // 1)), 15)
         unit, order = self.about.unit, self.about.order
         if unit == "time" and abs(value) < 1e12:
             moment = np.datetime64(round(value), "s")

@@ -16,14 +16,17 @@ from bochner.design.problem import Nuisance, Problem
 from bochner.embeddings.components import View, views_of
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid
+from bochner.embeddings.levels import bins_of
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
+from bochner.results.estimates import ColumnEstimate, Estimates
 from bochner.results.finding import Check
 from bochner.results.plain import Note
 from bochner.results.units import Units
 from bochner.two_sample.counts import level_counts
 from bochner.two_sample.differences import MIN_ALL_PAIRS
+from bochner.two_sample.estimates import OTHER, estimate_columns
 from bochner.two_sample.profiles import Profile
 from bochner.two_sample.ranks import EDGES_OF_ROWS
 from bochner.two_sample.statistics import Statistic
@@ -44,7 +47,9 @@ class Sums:
     shown
         The same for descriptions, with both samples weighted to one mix of strata.
     new_levels
-        For a sketch's categories, a level outside its map that differs much, and its shares.
+        For a sketch's categories, the levels outside its map whose names it has kept.
+    centers
+        For sketches in strata, each stratum's own centres of the numeric columns.
     nuisances
         What the adjustments have fitted.
     rows
@@ -63,7 +68,8 @@ class Sums:
     checks: list[Check]
     notes: list[Note]
     details: Mapping[str, About]
-    new_levels: dict[str, tuple[str, Floats]] = field(default_factory=dict)
+    new_levels: dict[str, set[str]] = field(default_factory=dict)
+    centers: Floats | None = None
     nuisances: tuple[Nuisance, ...] = ()
     rows: Problem | None = None
     differences: tuple[Problem, list[FeatureSums]] | None = None
@@ -94,7 +100,10 @@ class Sums:
             n_dropped=tuple(np.sum([each.n_dropped for each in strata], axis=0).tolist()),
             checks=[*dict.fromkeys(check for each in strata for check in each.checks)],
             notes=[*dict.fromkeys(note for each in strata for note in each.notes)],
-            new_levels={name: new for each in strata for name, new in each.new_levels.items()},
+            new_levels={
+                name: {level for each in strata for level in each.new_levels[name]}
+                for name in fullest.new_levels
+            },
         )
 
     def _part(self, k: int, sample: int, like: FeatureSums) -> Summary:
@@ -172,7 +181,27 @@ class Sums:
         counts = np.column_stack([counts[:, : len(known)], counts[:, len(known) :].sum(axis=1)])
         used = np.append(counts[:, :-1].any(axis=0), True)
         shares = ratio(counts[:, used], counts.sum(axis=1, keepdims=True))
-        return [*compress(known, used), "(other)"], shares
+        return [*compress(known, used), OTHER], shares
+
+    def new_shares(self, name: str) -> dict[str, Floats]:
+        """Return the shares of a category's `new_levels`, the one that differs most first."""
+        known, counts = self.features.encoding.levels[name], level_counts(self.values, name)
+        levels = sorted(self.new_levels.get(name, set()).difference(known))
+        own = counts[:, bins_of(levels, known, counts.shape[1])]
+        shares = zip(levels, ratio(own, counts.sum(axis=1, keepdims=True)).T, strict=True)
+        return dict(sorted(shares, key=lambda each: -np.ptp(each[1] ** 0.5)))
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        return estimate_columns(self)
+
+    @cached_property
+    def estimates_by_column(self) -> dict[str, dict[str | None, ColumnEstimate]]:
+        """Each column's estimates by level, and that of its mean under None."""
+        found: dict[str, dict[str | None, ColumnEstimate]] = {}
+        for each in self.estimates:
+            found.setdefault(each._of[0], {})[each._of[1]] = each
+        return found
 
     @cached_property
     def piled_at_an_end(self) -> set[str]:

@@ -1,0 +1,154 @@
+"""How a result was reached, as a paragraph for a paper."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from bochner import __version__
+from bochner.results.estimates import Estimates
+
+_BUCKETS = "buckets of a sketch"
+_NAMED = 12  # columns, in a list
+
+_STATISTICS = {  # by the sums that they need
+    "mmd": "the maximum mean discrepancy (MMD) with Gaussian kernels",
+    "phase": "phases of the joint characteristic function",
+    "axes": "each column's characteristic function",
+    "moments": "means",
+    "ranks": "ranks",
+    "pairs": "the dependence in pairs of columns",
+    "levels": "counts of levels",
+    "missing": "counts of missing cells",
+    "tails": "counts of outlying values",
+    "repeats": "counts of repeated values",
+    "components": "principal components",
+    "neighbours": "counts in neighbourhoods",
+    "learned": "features learned on separate rows",
+}
+_SCHEMES = {"permutations": "permutation", "sign flips": "a wild bootstrap"}
+NOISES = {"symmetric": "symmetric noise", "independent": "symmetric noise in each column alone"}
+_ALLOWED = {
+    "offset": "an offset",
+    "gain": "a gain",
+    "proportional": "proportional noise",
+    "counts": "the depth of counts",
+    "rounding": "rounding",
+}
+
+
+class Procedure(NamedTuple):
+    """The sums that a test's statistics needed, and the schemes that resampled them."""
+
+    sums: frozenset[str] = frozenset()
+    schemes: tuple[str, ...] = ()
+
+
+def paragraph(*sentences: str, seed: int | None) -> str:
+    """Join sentences, and end with what it takes to repeat the result."""
+    seeded = f", with seed {seed}" * (seed is not None)
+    return " ".join([*filter(None, sentences), f"We used Bochner {__version__}{seeded}."])
+
+
+def on_design(settings: Mapping[str, Any]) -> Iterator[str]:
+    """Say what the units were, and what was adjusted for."""
+    units = settings["resampled"]
+    if units == _BUCKETS:
+        yield "Rows were taken as independent, and were summed in random buckets (a sketch)."
+    elif units == "rows":
+        yield "Rows were taken as independent."
+    else:
+        length = f" of about {n:,} consecutive rows" if (n := settings.get("block_length")) else ""
+        paired = ", paired across the samples" * ("n_pairs" in settings and units != "pairs")
+        yield f"The independent units were {units}{length}{paired}."
+    if "n_strata" in settings:
+        yield "The samples were compared within strata."
+    if given := settings.get("given"):
+        yield (
+            f"We adjusted for {series(given)} by regression"
+            f"{' and by overlap weights' * ('effective_rows' in settings)}."
+        )
+    elif "effective_rows" in settings and not (units == _BUCKETS and "n_strata" in settings):
+        yield "Rows counted by their sampling weights."
+    if allow := settings.get("allow"):
+        by_column = allow.items() if isinstance(allow, Mapping) else [("numeric columns", allow)]
+        allowed = (f"{series([_ALLOWED[w] for w in words])} in {name}" for name, words in by_column)
+        yield f"The test of the signal allowed for {series([*allowed])}; the estimates do not."
+
+
+def on_tests(settings: Mapping[str, Any], procedure: Procedure) -> Iterator[str]:
+    statistics = [words for name, words in _STATISTICS.items() if name in procedure.sums]
+    yield f"The null hypothesis of one distribution was tested by combining {series(statistics)}."
+    yield (
+        f"That of one signal up to additive {NOISES[settings['noise']]} was tested with "
+        "statistics that such noise leaves unchanged, and could be rejected only with the first."
+    )
+    schemes = series([_SCHEMES.get(name, name) for name in procedure.schemes])
+    count = f"{settings['n_resamples']:,} resamples"
+    count = f"all {count} that are possible" if settings.get("enumerated") else count
+    up_to = "up to " * (settings.get("n_comparisons", 1) > 1)
+    yield f"Null distributions came from {up_to}{count}, by {schemes}."
+    shared = f", with Bonferroni's adjustment for {settings.get('adjusted_for', 0):,} comparisons"
+    yield (
+        f"The level was {settings['alpha']:g}{shared * ('adjusted_for' in settings)}, and findings "
+        "were adjusted over all columns and statistics by the max-T method."
+    )
+    if tolerance := settings.get("tolerance"):
+        amount = (
+            series([f"{size:g} in {name}" for name, size in tolerance.items()])
+            if isinstance(tolerance, Mapping)
+            else f"{tolerance:g} (in A's standard deviations, or as a share of the rows)"
+        )
+        yield f"Equivalence was judged by confidence limits of distances, against {amount}."
+
+
+def on_periods(settings: Mapping[str, Any]) -> Iterator[str]:
+    units = settings["resampled"]
+    yield (
+        "Each column's mean, spread, characteristic function and counts were scored by their "
+        f"distance from the reference, in units of the variation between its {units}."
+    )
+    yield (
+        f"The largest score was ranked among those of the {settings['reference_periods']:,} "
+        f"reference {units} (a conformal p-value), at a level of {settings['alpha']:g} for each."
+    )
+    yield (
+        f"Differences of means and shares have 95% t prediction intervals from the reference "
+        f"{units}, and Benjamini and Hochberg's q-values."
+    )
+
+
+def on_estimates(settings: Mapping[str, Any], estimates: Estimates) -> Iterator[str]:
+    means, shares = (any(each._is_share == kind for each in estimates) for kind in (False, True))
+    units, weighted = settings["resampled"], "effective_rows" in settings
+    plain = not weighted and not settings.keys() & {"n_strata", "given"}
+    independent = plain and units in ("rows", _BUCKETS)
+    if means and (independent or (plain and units == "pairs")):
+        yield f"Differences of means have {'Welch' if independent else 'paired'} 95% t intervals."
+    elif means:
+        yield (
+            f"Differences of means have 95% t intervals from a jackknife over {units}, with "
+            "Satterthwaite's degrees of freedom."
+        )
+    if shares:
+        yield (
+            "Differences of shares have 95% intervals that hold all values which the score test or "
+            f"the likelihood ratio accepts{', at the effective sample size' * (not independent)}."
+        )
+    if "n_strata" in settings:
+        yield "Strata have Mantel–Haenszel weights."
+    yield "The q-values of these differences are Benjamini and Hochberg's."
+
+
+def counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
+
+
+def series(items: Sequence[Any]) -> str:
+    """List things as prose does.
+
+    >>> series(["age"]), series(["age", "sex", "site"])
+    ('age', 'age, sex and site')
+    """
+    words = [*map(str, items)]
+    if len(words) > _NAMED + 1:
+        words[_NAMED:] = [f"{len(words) - _NAMED:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

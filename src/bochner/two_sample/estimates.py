@@ -1,0 +1,216 @@
+"""Each column's mean, and each level's share, in both samples: from rows or from sketches."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from bochner._arrays import Floats, Mask
+from bochner.data.columns import Labels, is_missing
+from bochner.data.table import About
+from bochner.design.problem import Problem
+from bochner.embeddings.summary import ratio
+from bochner.inference.two_means import Jackknife, Limits, Means, Shares
+from bochner.results.estimates import ColumnEstimate, Estimates, benjamini_hochberg
+
+if TYPE_CHECKING:
+    from bochner.two_sample.sums import Sums
+
+OTHER = "(other)"
+
+
+class Entry(NamedTuple):
+    """A column or one of its levels. Its `means` are in a `unit` that keeps their squares finite.
+
+    A relative change has a meaning only for values that count `from_zero`.
+    """
+
+    name: str
+    level: str | None
+    means: Means | Shares
+    n_units: Any
+    from_zero: bool = True
+    unit: float = 1.0
+    about: About = About()
+
+
+def estimate_columns(sums: "Sums") -> Estimates:
+    """Estimate the columns that are compared, in the table's order."""
+    reader = _Rows(sums, sums.rows) if sums.rows else _Sketched(sums)
+    levels, compared = sums.features.encoding.levels, {*sums.features.encoding.names}
+    entries: list[Entry] = []
+    with np.errstate(all="ignore"):  # what has too few values becomes NaN
+        for name in filter(compared.__contains__, reader.names):
+            about = sums.units(name).about
+            if name not in levels:
+                entries.append(reader.mean(name)._replace(about=about))
+            if name in levels or about.unit == "level":
+                entries += reader.levels(name, about.order)
+    return tabulate(entries)
+
+
+def tabulate(entries: Sequence[Entry]) -> Estimates:
+    """Give the entries their intervals and p-values."""
+    found = np.empty((2 + len(Limits._fields), len(entries)))
+    with np.errstate(all="ignore"):
+        for kind in (Means, Shares):
+            if own := [i for i, each in enumerate(entries) if isinstance(each.means, kind)]:
+                together = kind(*np.array([entries[i].means for i in own], float).T)
+                found[:, own] = together.a, together.b, *together.limits()
+        a, b, low, high, pvalues, least, most = found
+        from_zero = [e.from_zero and e.about.unit not in ("time", "level") for e in entries]
+        relative = np.where((a > 0) * from_zero, [(b - a) / a, least.clip(-1), most], np.nan)
+        amounts = np.array([a, b, b - a, low, high]) * [each.unit for each in entries]
+    numbers = np.vstack([amounts, pvalues, benjamini_hochberg(pvalues), relative]).T
+    return Estimates(
+        map(_row, entries, np.where(np.isfinite(numbers), numbers, np.array(None)).tolist())
+    )
+
+
+def _row(entry: Entry, numbers: Any) -> ColumnEstimate:
+    name, level = entry.name, entry.level
+    is_share = isinstance(entry.means, Shares) or level is not None
+    numbers += [*(round(float(n)) for n in entry.n_units), (name, level), is_share, entry.about]
+    return ColumnEstimate("", name if level is None else f"{name}={level}", *numbers)
+
+
+class _Rows:
+    """Every unit counts on its own, so nothing depends on the seed or on the order of the rows."""
+
+    def __init__(self, sums: "Sums", rows: Problem) -> None:
+        self.rows, self.design, self.names = rows, rows.design, rows.columns
+        self.residualised = sums.has_covariates
+        self.single_rows = sum(self.design.n_units) == len(self.design.sample)
+        self.independent = self.single_rows and self.design.is_plain
+
+    def mean(self, name: str) -> Entry:
+        """A column of 0 and 1 is a share."""
+        values = np.asarray(self.rows.column(name), np.float64)
+        present = ~is_missing(values)
+        values = values if present.all() else np.where(present, values, 0)
+        low, high = values.min(), values.max()
+        if self.residualised:
+            values = np.where(present, np.asarray(self.rows.adjusted.column(name), float), 0)
+        elif low == 0 and high == 1 and not (values % 1).any():
+            return next(self._shares(name, np.where(present, 1 - values, -1), [None]))
+        unit = 2.0 ** (np.frexp(max(-low, high))[1] - 1)
+        if not self.independent:
+            jackknife = self._jackknife(present)
+            means, n_units = jackknife.means(values / unit), jackknife.n_units
+        else:
+            parts = map(np.compress, *map(self.rows.by_table, (present, values / unit)))
+            n_units, *moments = np.transpose([*map(_size_mean_and_variance, parts)])
+            means = Means.welch(moments[0], moments[1], n_units)
+        return Entry(name, None, means, n_units, low >= 0, unit)
+
+    def levels(self, name: str, order: Sequence[str]) -> Iterator[Entry]:
+        if isinstance(column := self.rows.column(name), Labels):
+            order = sorted(column.compact().levels)
+            return self._shares(name, column.positions(order), order)
+        return self._shares(name, np.where(is_missing(column), -1, column), order)
+
+    def _shares(self, name: str, codes: Any, levels: Sequence[str | None]) -> Iterator[Entry]:
+        codes = codes.astype(np.intp)
+        if self.independent:
+            parts = self.rows.by_table(codes)
+            counts = np.array([np.bincount(p + 1, minlength=len(levels) + 2)[1:] for p in parts])
+            n_rows = counts.sum(axis=1)
+            for level, (a, b) in zip(levels, counts.T / n_rows, strict=False):
+                yield Entry(name, level, Shares(a, b, n_rows[0], n_rows[1]), n_rows)
+            return
+        jackknife = self._jackknife(codes >= 0)
+        for i, level in enumerate(levels):
+            shares = jackknife.shares(1.0 * (codes == i))
+            if self.single_rows and self.design.weight is None:  # the counts give the variance
+                shares = shares._replace(degrees_of_freedom=np.inf)
+            yield Entry(name, level, shares, jackknife.n_units)
+
+    def _jackknife(self, present: Mask) -> Jackknife:
+        return self._of_all_rows if present.all() else self._of_rows(present)
+
+    @cached_property
+    def _of_all_rows(self) -> Jackknife:
+        return self._of_rows(np.ones(len(self.design.sample), bool))
+
+    def _of_rows(self, present: Mask) -> Jackknife:
+        design = self.design
+        weight = present * (1.0 if design.weight is None else design.weight)
+        stratum = 0 * design.sample if design.stratum is None else design.stratum
+        return Jackknife(design.sample, weight, stratum, stratum if design.paired else design.unit)
+
+
+def _size_mean_and_variance(values: Floats) -> tuple[float, float, float]:
+    mean = values.sum() / len(values)
+    return len(values), mean, np.sum((values - mean) ** 2) / len(values)
+
+
+class _Sketched:
+    """Totals are all that plain rows need. With weights or strata, the buckets give variances."""
+
+    def __init__(self, sums: "Sums") -> None:
+        self.sums, self.names, self.parts = sums, sums.missing_columns, sums.values.parts
+        self.encoding = sums.features.encoding
+        self.centers = np.array([self.encoding.center]) if sums.centers is None else sums.centers
+        self.places = {name: j for j, name in reversed([*enumerate(self.encoding.owners)])}
+        self.independent = all(part.weights is None for part in self.parts)
+        self.sizes = np.array([(part.n_rows, part.effective_rows) for part in self.parts]).T
+
+    def mean(self, name: str) -> Entry:
+        j, profile = self.places[name], self.sums.profile(name)
+        scale = self.encoding.scale[j]
+        offsets = self.centers[self.sums.random_groups.stratum, j] / scale
+        sums, present = (each[:, 0, 0] for each in self.sums.values.read("moments", [j]))
+        values, (n_rows, effective) = ratio(sums, present) + offsets, self._filled(present)
+        binary = np.allclose(profile.share_of(0) + (ones := profile.share_of(1)), 1, 0, 1e-12)
+        if binary:
+            jackknife = None if self.independent else self._jackknife(present)
+            shares = self._shares(ones, jackknife, scale * values, effective)
+            return Entry(name, None, shares, n_rows)
+        if self.independent:
+            means, variances = self.sums.values.moments(j)
+            found = Means.welch(np.where(n_rows > 0, means + offsets[0], np.nan), variances, n_rows)
+        else:
+            found = self._jackknife(present).means(values)
+        from_zero = (profile.means[profile.shares > 0] >= 0).all()
+        return Entry(name, None, found, n_rows, bool(from_zero), scale)
+
+    def levels(self, name: str, order: Sequence[str]) -> Iterator[Entry]:
+        """Buckets count only the map's own levels, so others have the design effect of weights."""
+        j, known = self.places[name], self.encoding.levels.get(name, ())
+        if known:
+            own = j - len(self.encoding.numeric) + np.arange(len(known))
+            counts = np.vstack([part.sums["levels"][:, 0, own] for part in self.parts])
+            present = counts.sum(axis=1)
+            jackknife = None if self.independent else self._jackknife(present)
+            in_buckets = dict(zip(known, ratio(counts.T, present), strict=True))
+            levels, shares = self.sums.level_shares(name)
+            by_level = dict(zip(levels[:-1], shares.T, strict=False)) | self.sums.new_shares(name)
+            by_level = dict(sorted(by_level.items()))
+            if ((rest := shares.sum(axis=1) - sum(by_level.values())) > 1e-12).any():
+                by_level[OTHER] = rest.clip(0)
+        else:
+            present = self.sums.values.read("moments", [j])[1][:, 0, 0]
+            jackknife, in_buckets = None, {}
+            by_level = {v: self.sums.profile(name).share_of(i) for i, v in enumerate(order)}
+        n_rows, effective = self._filled(present)
+        for level, both in by_level.items():
+            shares_of = self._shares(both, jackknife, in_buckets.get(level), effective)
+            yield Entry(name, level, shares_of, n_rows)
+
+    def _shares(
+        self, shares: Floats, jackknife: Jackknife | None, in_buckets: Floats | None, n: Floats
+    ) -> Shares:
+        a, b = np.where(n > 0, shares.clip(0, 1), np.nan)
+        if jackknife is None or in_buckets is None:
+            return Shares(a, b, n[0], n[1])
+        return jackknife.shares(in_buckets, n)._replace(a=a, b=b)
+
+    def _filled(self, present: Floats) -> Floats:
+        """Return the rows that have a value, and their effective number."""
+        weights = np.bincount(self.sums.random_groups.sample, present)
+        return self.sizes * weights / [part.weight.sum() for part in self.parts]
+
+    def _jackknife(self, present: Floats) -> Jackknife:
+        groups = self.sums.random_groups
+        return Jackknife(groups.sample, present, groups.stratum, np.arange(len(present)))
