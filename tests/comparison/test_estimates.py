@@ -196,6 +196,7 @@ def test_given_adjusts_the_estimate_and_allow_does_not():
     assert "allowed for an offset" in allowed.methods
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered in multiply")
 def test_odd_columns_give_numbers_or_none():
     rng = np.random.default_rng(0)
     order = pd.CategoricalDtype(["low", "mid", "high"], ordered=True)

@@ -61,6 +61,7 @@ def sum_sketches(
     features = reduce(FeatureMap.shared_with, (pair[0].features for pair in pairs), a.features)
     features = features.without(labels)
     sources = [replace(each, features=features) for each in sums.sources]
+    centers = np.array([pair[0].features.encoding.center for pair in pairs])
     alone = [
         s.n_rows - sum(pair[side].values.n_rows for pair in pairs) for side, s in enumerate((a, b))
     ]
@@ -72,7 +73,7 @@ def sum_sketches(
         sums,
         sources=sources,
         shown=sources,
-        centers=np.array([pair[0].features.encoding.center for pair in pairs]),
+        centers=dict(zip(features.encoding.numeric, centers.T, strict=True)),
         n_dropped=(a.n_dropped + alone[0], b.n_dropped + alone[1]),
         notes=[*[Note(text, "lone_strata")] * any(alone), *sums.notes],
     )

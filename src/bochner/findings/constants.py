@@ -121,8 +121,7 @@ def modes_of_sketches(sums: Sums) -> Iterator[Mode]:
         counts = level_counts(sums.values, name)
         shares = ratio(counts, counts.sum(axis=1, keepdims=True))
         levels = {i: repr(level) for i, level in enumerate(known)}
-        if name in sums.new_levels:
-            new, _ = sums.new_levels[name]
+        for new in sums.new_shares(name):
             levels[int(bins_of([new], known, counts.shape[1])[0])] = repr(new)
         for side, cell in np.argwhere(shares > 0.5).tolist():
             yield mode(name, side, levels.get(cell, "one level"), shares[:, cell])

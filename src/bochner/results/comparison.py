@@ -262,8 +262,8 @@ class Comparison:
     @property
     def methods(self) -> str:
         """A paragraph for a paper: the design, adjustments, statistics, resamples and seed."""
-        a, b = (f"{'AB'[i]}, {self.names[i]} ({self.describe_rows(i)})" for i in (0, 1))
-        lead = f"We compared {a}, with {b}, in {counted(len(self.columns), 'column')}."
+        a, b = (f"{'AB'[i]} ({self.describe_rows(i)})" for i in (0, 1))
+        lead = f"We compared sample {a} with sample {b}, in {counted(len(self.columns), 'column')}."
         return paragraph(lead, *self._how(), seed=self.seed)
 
     def _how(self) -> list[str]:

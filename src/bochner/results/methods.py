@@ -56,9 +56,10 @@ def on_design(settings: Mapping[str, Any]) -> Iterator[str]:
     elif units == "rows":
         yield "Rows were taken as independent."
     else:
-        length = f" of about {n:,} consecutive rows" if (n := settings.get("block_length")) else ""
+        many = settings.get("n_comparisons", 1) > 1  # whose counts differ
+        counts = f" ({settings['design']})" if "design" in settings and not many else ""
         paired = ", paired across the samples" * ("n_pairs" in settings and units != "pairs")
-        yield f"The independent units were {units}{length}{paired}."
+        yield f"The independent units were {settings.get('unit', units)}{counts or paired}."
     if "n_strata" in settings:
         yield "The samples were compared within strata."
     if given := settings.get("given"):
@@ -125,7 +126,8 @@ def on_estimates(settings: Mapping[str, Any], estimates: Estimates) -> Iterator[
         yield f"Differences of means have {'Welch' if independent else 'paired'} 95% t intervals."
     elif means:
         yield (
-            f"Differences of means have 95% t intervals from a jackknife over {units}, with "
+            f"Differences of means have 95% t intervals from a jackknife over "
+            f"{settings.get('unit', units)}, with "
             "Satterthwaite's degrees of freedom."
         )
     if shares:

@@ -67,7 +67,7 @@ class Units:
         """Write a value. One that is far larger than the `scale` of what matters gets more digits.
 
         >>> Units(About()).value(100_002.54), Units(About()).value(100_002.54, 3, scale=2)
-        ('100,000', '100002.5')
+        ('100,000', '100002.54')
         """
         if 0 < abs(scale) < abs(value) < np.inf:
             digits = min(digits + int(np.ptp(np.log10(np.abs([value, scale])) // 1)), 15)

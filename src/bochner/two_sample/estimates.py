@@ -151,7 +151,6 @@ class _Sketched:
     def __init__(self, sums: "Sums") -> None:
         self.sums, self.names, self.parts = sums, sums.missing_columns, sums.values.parts
         self.encoding = sums.features.encoding
-        self.centers = np.array([self.encoding.center]) if sums.centers is None else sums.centers
         self.places = {name: j for j, name in reversed([*enumerate(self.encoding.owners)])}
         self.independent = all(part.weights is None for part in self.parts)
         self.sizes = np.array([(part.n_rows, part.effective_rows) for part in self.parts]).T
@@ -159,7 +158,8 @@ class _Sketched:
     def mean(self, name: str) -> Entry:
         j, profile = self.places[name], self.sums.profile(name)
         scale = self.encoding.scale[j]
-        offsets = self.centers[self.sums.random_groups.stratum, j] / scale
+        centers = self.sums.centers.get(name, np.array([self.encoding.center[j]]))
+        offsets = centers[self.sums.random_groups.stratum] / scale
         sums, present = (each[:, 0, 0] for each in self.sums.values.read("moments", [j]))
         values, (n_rows, effective) = ratio(sums, present) + offsets, self._filled(present)
         binary = np.allclose(profile.share_of(0) + (ones := profile.share_of(1)), 1, 0, 1e-12)

@@ -49,7 +49,7 @@ class Sums:
     new_levels
         For a sketch's categories, the levels outside its map whose names it has kept.
     centers
-        For sketches in strata, each stratum's own centres of the numeric columns.
+        For sketches in strata, each numeric column's centre in every stratum.
     nuisances
         What the adjustments have fitted.
     rows
@@ -69,7 +69,7 @@ class Sums:
     notes: list[Note]
     details: Mapping[str, About]
     new_levels: dict[str, set[str]] = field(default_factory=dict)
-    centers: Floats | None = None
+    centers: Mapping[str, Floats] = field(default_factory=dict)
     nuisances: tuple[Nuisance, ...] = ()
     rows: Problem | None = None
     differences: tuple[Problem, list[FeatureSums]] | None = None
