@@ -35,7 +35,7 @@ def test_the_page_keeps_text_as_text_and_refers_to_nothing_outside(page):
     assert "&lt;script&gt;" in page
     assert not re.search("<script|<img src=x|<b>odd", page)
     assert {link[:5] for link in re.findall('(?:src|href)="([^"]*)', page)} == {"data:"}
-    assert page.count("data:image/png") == 4
+    assert page.count("data:image/png") == 3
 
 
 def test_a_browser_shows_the_page_and_runs_nothing(page, tmp_path):
@@ -57,7 +57,7 @@ def test_a_browser_shows_the_page_and_runs_nothing(page, tmp_path):
     dom = run.stdout.decode()
     assert "<h1>The signal differs, and 1 check(s) failed.</h1>" in dom
     assert "<title>x against y</title>" in dom
-    assert (dom.count("<img "), dom.count("<script")) == (4, 0)
+    assert (dom.count("<img "), dom.count("<script")) == (3, 0)
 
 
 def test_notebooks_get_the_page_in_a_frame(result, page):

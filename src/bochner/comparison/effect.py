@@ -1,76 +1,125 @@
-"""How large the whole difference is, on a scale that needs no knowledge of kernels."""
+"""How large the whole difference is, on a scale that needs no knowledge of kernels.
+
+It is an MMD with an additive kernel, which has a term for each column, its missing cells, and
+each pair. A term is scaled so that a shift of δ standard deviations gives δ², as Cohen's d does,
+and the size is the root of their sum. No frequency is random, and no column dilutes another.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
+from scipy.special import gammainc
 
-from bochner._arrays import real_pairs
-from bochner._random import random_signs
-from bochner.embeddings.feature_map import AXIS_FREQUENCIES, phase_bandwidths
+from bochner._arrays import Floats, add_by, narrow, real_pairs
+from bochner._compute.moments import EDGES
+from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_FREQUENCIES
+from bochner.embeddings.summary import ratio
 from bochner.inference.estimate import Estimate
 from bochner.inference.wild_bootstrap import SignFlips
-from bochner.results.sizes import EffectSize
+from bochner.results.sizes import LARGEST, EffectSize
+from bochner.two_sample.statistics import pair_ratios
 from bochner.two_sample.sums import Sums
 
-_DRAWS = 400  # for a 2.5% tail, whose level then errs by √(0.025 · 0.975 / 400) = 0.008
+# The spectrum of a Gaussian kernel of bandwidth 1 by the trapezoid rule, whose node at 0 has φ = 1.
+_SPECTRUM = np.gradient(np.r_[0, AXIS_FREQUENCIES])[1:] * np.exp(-(AXIS_FREQUENCIES**2) / 2)
+_AT_ZERO = AXIS_FREQUENCIES[0] / 2
+_SPECTRUM, _AT_ZERO = (each / (_SPECTRUM.sum() + _AT_ZERO) for each in (_SPECTRUM, _AT_ZERO))
+_RESOLVED = np.pi / np.diff(AXIS_FREQUENCIES)[2]  # a longer shift could pass for a short one
+_CLUSTERS = 128  # that the variance of a sum of squares is read from; a bound on time
 
 
-def effect_size(sums: Sums, null: SignFlips, rng: np.random.Generator) -> EffectSize:
-    """Invert MMD² = 2c·(1 − exp(−δ² / (2h² + 4v))), which holds for normal samples δ apart.
+def effect_size(sums: Sums, null: SignFlips) -> EffectSize:
+    """Estimate the length of all the gaps, and find the true lengths that could have given it.
 
-    Here h is the bandwidth, v the columns' variance, and c = E k(X, X′) = (1 + 2v/h²)^(−d/2).
+    Their sum of squares has the mean λ + tr C and the variance 4λσ² + 2 tr C², where λ is the true
+    one, C the errors' covariance, and σ² that along the gaps. It is taken to be gamma (Patnaik).
     """
-    m = sums.features.banks["phase"].shape[1]
-    means = [real_pairs(part.mean("phase", [0])[0]) / m**0.5 for part in sums.values.parts]
-    gap = null.difference("phase", 0).map(lambda each: real_pairs(each).astype(np.float64) / m**0.5)
-    change, errors = gap.value, gap.errors
-    bias = np.sum(errors**2)
+    if _are_far_apart(sums):
+        return EffectSize(LARGEST, (LARGEST, LARGEST))
+    total = bias = along = gram = np.float64(0)
+    for gap in (*_of_numbers(sums, null), *_of_shares(sums, null), *_of_pairs(null)):
+        errors = narrow(gap.errors)
+        pooled = add_by(errors, np.arange(len(errors)) % _CLUSTERS)
+        total, bias = total + gap.value @ gap.value, bias + np.sum(errors**2, dtype=float)
+        along, gram = along + errors @ narrow(gap.value), gram + pooled @ pooled.T
+    if not bias > 0:
+        return EffectSize.within_range(total**0.5, (total**0.5, total**0.5))
+    products = np.asarray(gram)[np.triu_indices(len(pooled), 1)]
+    tr_squared = max(len(pooled) ** 2 * products.var(), bias**2 / max(null.weight.sum(), 1) ** 2)
+    # This is never negative, and errs less than the unbiased estimate cut off at 0 (Kubokawa,
+    # Robert and Saleh, 1993).
+    estimate = max(total - bias, 2 * total / (bias**2 / tr_squared + 2))
 
-    # |change|² is distributed as |true change + error|². Find the true lengths that could give it.
-    draws = random_signs(len(errors), _DRAWS, rng)[1:] @ errors.astype(np.float32)
-    length = np.linalg.norm(change)
-    along, squares = draws @ change / max(length, 1e-300), np.sum(draws**2, axis=1)
-    lengths = np.linspace(max(0.0, length - 4 * bias**0.5), length + 4 * bias**0.5, 200)
-    beyond = (lengths[:, None] * (lengths[:, None] + 2 * along) + squares >= length**2).mean(axis=1)
-    low, high = np.append(lengths, lengths[-1])[np.searchsorted(np.sort(beyond), [0.025, 0.975])]
-    estimate = max(length**2 - bias, 0.0)
-    mmd2 = np.array([estimate, min(low**2, estimate), max(high**2, bias, estimate)])
-
-    encoding = sums.features.encoding
-    h2, d = phase_bandwidths(encoding)[0] ** 2, len(encoding.names)
-    c = float(np.clip((means[0] @ means[0] + means[1] @ means[1] - bias) / 2, 1e-3, 1 - 1e-6))
-    v = h2 / 2 * (c ** (-2 / d) - 1)
-    overlap = np.maximum(1 - mmd2 / (2 * c), 1e-300)
-    shifts = np.abs((2 * h2 + 4 * v) * np.log(overlap))
-    size, low, high = np.sqrt(shifts * _precision(sums))
-
-    # However many rows there are, m random frequencies measure a shift only so well: to 1/√(2m) of
-    # itself, or better while there are few enough columns for them to cover every direction.
-    blur = Estimate.with_error(size, size / (2 * m) ** 0.5 * (1.0 if d > m else 0.4)).half_width()
-    interval = size - np.hypot(size - low, blur), size + np.hypot(high - size, blur)
-    return EffectSize.within_range(size, interval)
+    squares = np.linspace(0, min(total**0.5 + 12 * bias**0.5, 2 * LARGEST), 4000) ** 2
+    variances = 4 * squares * np.sum(along**2) / (total or 1) + 2 * tr_squared
+    variances += squares**2 / (2 * null.precision[0])  # from the estimated sds (Hedges)
+    variances *= (gap.clusters.quantile(0.975) / 1.96) ** 2
+    rate = (squares + bias) / variances
+    above = 1 - gammainc((squares + bias) * rate, max(total, bias) * rate)
+    low, high = np.interp([0.025, 0.975], np.maximum.accumulate(above), squares)
+    size, low, high = np.sqrt([estimate, min(low, estimate), max(high, estimate)])
+    return EffectSize.within_range(size, (low, high))
 
 
-def or_by_finding(size: EffectSize, strength: float, error: float) -> EffectSize:
-    """Size a difference that the kernel cannot tell from zero by its strongest finding."""
-    if size.interval[0] > 0 or size.size > strength:
-        return size
-    estimate = Estimate.with_error(strength or error, error)
-    return EffectSize.within_range(estimate.value, estimate.interval())
+def _of_numbers(sums: Sums, null: SignFlips) -> Iterator[Estimate]:
+    """Invert MMD² = 2c·(1 − exp(−κΔ² / 2c)), which holds for normal samples Δ apart.
 
-
-def _precision(sums: Sums) -> float:
-    """Return 1 / variance within the samples, averaged over the columns as much as each differs.
-
-    Columns were scaled by their pooled spread, which a large difference itself widens.
+    Here c = E k(X, X′) = (1 + 2v)^(−1/2) gives the variance v within the samples, and κ is the
+    second moment of the spectrum times |φ|². That v passes over long tails, which a shift is to be
+    measured against. So the variance at the lowest frequency serves as far as the moduli agree.
     """
-    encoding, summaries = sums.features.encoding, sums.values.parts
-    omega, d = AXIS_FREQUENCIES[1], len(encoding.numeric)
-    phi = np.array([summary.mean("axes")[:d, 1] for summary in summaries])
-    weights = list(np.abs(phi[0] - phi[1]) ** 2 / omega**2 * phi.all(axis=0))
-    variances = list(-np.log(np.mean(np.abs(phi) ** 2, axis=0).clip(1e-9)) / omega**2)
-    for name in encoding.levels:
-        _, shares = sums.level_shares(name)
-        weights.append(np.sum((shares[0] - shares[1]) ** 2))
-        variances.append(np.sum(shares * (1 - shares)) / 2)
-    if sum(weights) < 1e-12:
-        return 1.0
-    return float(np.average(1 / np.maximum(variances, 1e-4), weights=weights))
+    omega = AXIS_FREQUENCIES
+    for run in null.chunks("axes", len(sums.features.encoding.numeric)):
+        gap = null.difference("axes", run)
+        gap = gap.map(lambda each: each.reshape(*each.shape[:-1], -1, len(omega)))
+        moduli = np.abs([part.mean("axes", run) for part in sums.values.parts])
+        power, mmd2 = np.mean(moduli**2, axis=0), np.abs(gap.value) ** 2 @ _SPECTRUM
+        c, kappa = _AT_ZERO + power @ _SPECTRUM, power @ (_SPECTRUM * omega**2)
+        shifted = (1 - ratio((moduli[1] - moduli[0]) ** 2 @ _SPECTRUM, mmd2)).clip(0, 1)
+        whole = -np.log(power[:, 0].clip(1e-9)) / omega[0] ** 2
+        variance = np.maximum((c**-2 - 1) / 2, 1e-4) ** (1 - shifted) * whole.clip(1e-4) ** shifted
+        apart = (mmd2 / (2 * c)).clip(1e-9, 1 - 1e-9)
+        secant = np.sqrt(-np.log1p(-apart) / apart)
+        gap *= np.sqrt(ratio(_SPECTRUM, (kappa * variance)[:, None]))
+        yield _stretched(gap.map(real_pairs), secant, 1 / (secant * (1 - apart.clip(max=0.9))))
+
+
+def _of_shares(sums: Sums, null: SignFlips) -> Iterator[Estimate]:
+    """Pearson's φ² = Σ Δp² / p is d² / (1 + d²/4), for Cohen's d of a column with two levels."""
+    owners = np.array(sums.features.encoding.owners[len(sums.features.encoding.numeric) :])
+    for name in ("levels", "missing"):
+        if not null.has(name) or (name == "levels" and not len(owners)):
+            continue
+        gap = null.difference(name, slice(None))
+        shares = np.mean([p.mean(name).ravel() for p in sums.source(name).parts], axis=0)
+        column = np.unique(owners, return_inverse=True)[1]
+        if name == "missing":
+            column, shares = np.arange(len(shares)), shares * (1 - shares)
+        gap *= np.sqrt(ratio(np.ones(1), shares.clip(0)))
+        secant = (1 - np.bincount(column, gap.value**2) / 4).clip(1e-9)[column] ** -0.5
+        yield _stretched(gap.map(lambda each: each[..., None]), secant, secant.clip(max=3) ** 3)
+
+
+def _of_pairs(null: SignFlips) -> Iterator[Estimate]:
+    """A change in the correlation of normal columns counts Δρ² / 3, as in that kernel."""
+    squares = PAIR_FREQUENCIES[:, 0] ** 2
+    slope = np.linalg.norm(squares * np.exp(-2 * squares))
+    for run in null.chunks("pairs") if null.has("pairs") else ():
+        p, q = pair_ratios(null, run)
+        yield null.estimate(q - p).map(lambda each: real_pairs(narrow(each))) / float(
+            3**0.5 * slope
+        )
+
+
+def _stretched(gap: Estimate, secant: Floats, tangent: Floats) -> Estimate:
+    """Lengthen each row of gaps, and its errors by the derivative of that; and put them in line."""
+    found = replace(gap * tangent[:, None], value=gap.value * secant[:, None])
+    return found.map(lambda each: each.reshape(*each.shape[:-2], -1))
+
+
+def _are_far_apart(sums: Sums) -> bool:
+    """Say whether some column's medians are too far apart for its frequencies to tell how far."""
+    below = np.array([part.totals["histograms"].cumsum(axis=1) for part in sums.values.parts])
+    a, b = EDGES[np.argmax(2 * below >= below[..., -1:], axis=2)]
+    return bool(np.any((np.abs(b - a) > _RESOLVED) & below[..., -1].all(axis=0)))

@@ -16,7 +16,7 @@ from bochner.adjust.allowances import InstrumentEffect, adjust_for_instrument
 from bochner.adjust.covariates import CovariateEffect, adjust_for_covariates
 from bochner.adjust.offsets import OffsetEffect, adjust_for_offsets
 from bochner.comparison.breakdown import plan_breakdown
-from bochner.comparison.effect import effect_size, or_by_finding
+from bochner.comparison.effect import effect_size
 from bochner.comparison.from_rows import sum_rows
 from bochner.comparison.plot_data import plot_data_of
 from bochner.comparison.tolerance import judge_closeness
@@ -122,10 +122,6 @@ def conclude(
     folded = {name for each in findings for echo in each.echoes for name in echo.columns}
     suspects = tuple(name for name in suspects if not (novelties and name in folded))
 
-    size = effect_size(sums, null, rng)
-    if verdict != "no_difference":
-        strength = max((each.strength for each in findings), default=0.0)
-        size = or_by_finding(size, strength, float(null.precision[0] ** -0.5))
     closeness = judge_closeness(sums, maps, question, rng)
     notes = [*notes_on(sums, question.alpha, verdict, findings, suspects)]
     notes += instrument.notes if instrument else []
@@ -139,7 +135,7 @@ def conclude(
         signal_pvalue=pvalues[1],
         findings=findings,
         checks=(*too_few, *sums.checks),
-        effect_size=size,
+        effect_size=effect_size(sums, null),
         names=sums.names,
         n_rows=(a.n_rows, b.n_rows),
         n_dropped=sums.n_dropped,

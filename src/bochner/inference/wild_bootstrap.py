@@ -101,8 +101,14 @@ class SignFlips(Scheme):
     def difference(self, name: str, block: int | slice) -> Estimate:
         """Estimate the second sample's means less the first's, of one block after another."""
         p, q = self.means(name, block if isinstance(block, slice) else [block])
+        return self.estimate(q - p)
+
+    def estimate(self, contrast: Estimate) -> Estimate:
+        """Estimate a contrast of the rest with a sample, which changes its sign with the sample."""
         sample, codes = self.random_groups.sample, self.random_groups.bootstrap_cluster
-        shares = self.influence(q - p).reshape(len(sample), -1) * np.where(sample, -1, 1)[:, None]
+        shares = (
+            self.influence(contrast).reshape(len(sample), -1) * np.where(sample, -1, 1)[:, None]
+        )
         value, n = shares.sum(axis=0), int(codes.max()) + 1
         # Random groups that are flipped together share one estimated mean.
         factor = np.sqrt(n / max(n - 1, 1)) if n < len(sample) else 1.0

@@ -32,8 +32,8 @@ _TEMPLATES.globals.update(version=__version__, within=WITHIN)
 def comparison_page(result: Comparison) -> str:
     plot_data = result._plot_data
     figures = {kind: plot(plot_data) for kind, plot in PLOTS.items()}
-    plain = result.verdict == "no_difference" or result.is_of_kinds
-    figures |= {"breakdown": None if plain else breakdown(result), "overlap": overlap(result)}
+    figures["breakdown"] = breakdown(result) if result._shows_breakdown else None
+    figures["overlap"] = overlap(result)
     figures["period"] = behind(result) if isinstance(result, PeriodComparison) else None
     examples = []
     for j, (side, rows) in enumerate(result.examples.items()):

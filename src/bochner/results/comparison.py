@@ -65,8 +65,8 @@ _MEANINGS = {
 _IN_SHORT = {
     "no_difference": "This does not show that they are the same: a small difference can hide.",
     "noise_like": "This does not prove noise: a symmetric change in the signal looks the same.",
-    "signal_differs": "An instrument's offset or gain, or skewed noise, counts as signal too.",
 }
+_OF_INSTRUMENTS = ("shift", "unit", "spread", "shape", "vector")  # kinds of finding
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,11 +156,25 @@ class Comparison:
 
     @property
     def accounts(self) -> list[str]:
-        """The covariates, the tolerance and the breakdown in words, if there is anything to say."""
-        found = [" ".join(self.adjustment.describe())] if self.adjustment else []
-        found += filter(None, [self._closeness])
-        if self.verdict == "no_difference" or self.is_of_kinds or not (parts := self._parts):
-            return found
+        """The tolerance, the covariates and the breakdown in words, if there is anything to say."""
+        covariates = " ".join(self.adjustment.describe()) if self.adjustment else ""
+        return [*filter(None, [self._closeness, covariates, self._instrument()])]
+
+    @property
+    def _shows_breakdown(self) -> bool:
+        """Whether to speak of an instrument: if `allow` asks about one, or one fits the data."""
+        if self.verdict == "no_difference" or self.is_of_kinds:
+            return False
+        if "allow" in self.settings:
+            return self._parts is not None
+        plausible = not self.adjustment and all(
+            f.kind in _OF_INSTRUMENTS for f in self.findings[:1]
+        )
+        return plausible and self._parts is not None and self._parts.fits
+
+    def _instrument(self) -> str:
+        if not self._shows_breakdown or not (parts := self._parts):
+            return ""
         shifted = (f.columns[0] for f in self.findings if f.kind in ("shift", "unit"))
         gains = {n: e.gain for n in shifted if (e := parts.columns.get(n)) and _has_gain(e)}
         words = [word for word in ("offset", "gain") if parts.shares[word] >= 0.01]
@@ -175,17 +189,13 @@ class Comparison:
             )
         explained = parts.shares["offset"] + parts.shares["gain"] >= 0.5
         advice = ""
-        if (
-            explained
-            and self.verdict == "signal_differs"
-            and not {"allow", "given"} & {*self.settings}
-        ):
+        if explained and self.verdict == "signal_differs" and "allow" not in self.settings:
             rows = "" if self._plot_data.tables or words == ["offset"] else " on rows"
             advice = (
                 f" If that is the instrument, test beyond it with allow={json.dumps(words)} "
                 f"(--allow {','.join(words)}){rows}."
             )
-        return [*found, parts.describe() + example + advice]
+        return parts.describe() + example + advice
 
     @property
     def headline(self) -> str:
@@ -251,9 +261,14 @@ class Comparison:
     def _overall(self) -> str:
         size, (low, high) = self.effect_size.size, self.effect_size.interval
         if self.verdict == "no_difference":
-            return "" if self._closeness else "To show that they are close, give a tolerance."
+            moot = self._closeness or self.checks
+            return "" if moot else "To show that they are close, give a tolerance."
         if low >= LARGEST:
             return "Overall, A and B hardly overlap."
+        if low == 0 and high < LARGEST:
+            return (
+                f"Overall, they are no further apart than normal samples shifted by {high:.2f} sd."
+            )
         return (
             f"Overall, they are as far apart as normal samples shifted by {spell_size(size)} sd "
             f"(95% interval {low:.2f} to {spell_size(high)})."
@@ -307,7 +322,9 @@ class Comparison:
 
     def __str__(self) -> str:
         lines = [f"{self.verdict}: {self.headline}"]
-        lines += [fill(text, 100) for text in self.accounts]
+        lines += [fill(self._closeness, 100)] * bool(
+            self._closeness
+        )  # the answer that was asked for
         if self.checks:
             lines += [
                 "",
@@ -321,6 +338,7 @@ class Comparison:
             )
         if self.verdict == "no_difference":
             lines += self.estimates._in_summary()
+        lines += [f"\n{fill(text, 100)}" for text in self.accounts if text != self._closeness]
         shown = self._plot_data.beside and self.examples
         lines += _example_lines(shown) if shown else []
         lines += ["", *(f"{'AB'[i]}: {self.names[i]} ({self.describe_rows(i)})" for i in (0, 1))]
@@ -337,9 +355,10 @@ class Comparison:
         return "\n".join(lines + [f"\n{fill(remark, 100)}" for remark in remarks if remark])
 
     def _closing(self) -> list[str]:
-        answered = {"no_difference": "tolerance", "signal_differs": "allow"}.get(self.verdict)
-        caveat = _IN_SHORT[self.verdict] * (answered not in self.settings)
-        return [*filter(None, [caveat, self._overall()])]
+        answered = self.verdict == "no_difference" and (
+            self._closeness or too_few_units(self.checks)
+        )
+        return [*filter(None, ["" if answered else _IN_SHORT.get(self.verdict), self._overall()])]
 
 
 def _has_gain(effects: ColumnEffects) -> bool:

@@ -1,5 +1,6 @@
 """How large a difference is: as a whole, against a tolerance, and by its causes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,8 +21,8 @@ Interval = tuple[float, float]
 class EffectSize:
     """The shift, in standard deviations, that would give two normal samples the same MMD.
 
-    It counts every kind of difference, noise included, as a wide Gaussian kernel sees it. One that
-    is too fine for that kernel gets the `strength` of its strongest finding. It stops at 5. The
+    Its square adds up over columns, their missing cells and pairs, and counts noise too. A change
+    much finer than a standard deviation, such as rounding, hardly counts. It stops at 5. The
     `interval` is an approximate 95% one.
     """
 
@@ -97,23 +98,38 @@ class ColumnEffects:
 
 @dataclass(frozen=True)
 class Breakdown:
-    """The `shares`, each column's effects, and those whose change in spread is `ambiguous`."""
+    """The `shares`, and whether that account `fits` the data; and each column's effects.
+
+    In the `ambiguous` columns, a change in spread may be a gain or noise.
+    """
 
     shares: dict[str, float]
+    fits: bool
     columns: dict[str, ColumnEffects]
     ambiguous: tuple[str, ...]
 
     def describe(self) -> str:
         if self.shares["rest"] == 1:
             return "Offsets, gains and extra noise account for no clear part of the difference."
-        offset, gain, noise, rest = (f"{share:z.0%}" for share in self.shares.values())
+        offset, gain, noise, rest = whole_percentages([*self.shares.values()])
         text = (
-            f"Offsets account for {offset} of the difference, gains for {gain} and extra noise for "
-            f"{noise}; {rest} is something else."
+            f"Offsets account for {offset}% of the difference, gains for {gain}% and extra noise "
+            f"for {noise}%{f'; {rest}% is something else' * bool(rest)}."
         )
-        if self.ambiguous and self.shares["gain"] + self.shares["noise"] >= 0.01:
+        if self.ambiguous and gain + noise:
             text += f" Gain and noise cannot be told apart in {listing(self.ambiguous, 3)}."
         return text
+
+
+def whole_percentages(shares: Sequence[float]) -> list[int]:
+    """Round shares so that they still add up to 100, by the largest remainders.
+
+    >>> whole_percentages([0.2955, 0.6893, 0.0152, 0.0])
+    [30, 69, 1, 0]
+    """
+    whole, remainders = np.divmod(100 * np.array(shares), 1)
+    whole[np.argsort(-remainders)[: round(100 - whole.sum())]] += 1
+    return whole.astype(int).tolist()
 
 
 def cohens_h(shares: Floats) -> Floats:

@@ -244,17 +244,22 @@ def _moduli_and_phases(scheme: Scheme) -> Floats:
     each_has = np.median(rows, axis=0).clip(_MIN_VARYING_ROWS) / len(PAIR_STEPS)
     measuring = np.where(of_level, each_has, np.inf)
     for run in scheme.chunks("pairs"):
-        joint_x, joint_y = scheme.means("pairs", run, mixed=True)
-        used, places = np.unique(source.features.pairs[run], return_inverse=True)
-        apart_x, apart_y = (
-            _product(m, places) for m in scheme.means("axes", used, mixed=True, beside="pairs")
-        )
-        p, q = joint_x * apart_y, joint_y * apart_x
+        p, q = pair_ratios(scheme, run)
         contrasts = amplitude_contrast(p, q), phase_contrast(p, q)
         parts.append(
             [scheme.whitened(scheme.influence(each), rows=measuring[run]) for each in contrasts]
         )
     return np.concatenate(parts, axis=2) * (rows >= _MIN_VARYING_ROWS)
+
+
+def pair_ratios(scheme: Scheme, run: slice) -> tuple[Estimate, Estimate]:
+    """Return the cross-multiplied ratios of some pairs, in a sample and in the rest."""
+    joint_x, joint_y = scheme.means("pairs", run, mixed=True)
+    used, places = np.unique(scheme.source("pairs").features.pairs[run], return_inverse=True)
+    apart_x, apart_y = (
+        _product(m, places) for m in scheme.means("axes", used, mixed=True, beside="pairs")
+    )
+    return joint_x * apart_y, joint_y * apart_x
 
 
 def _product(margins: Estimate, pairs: np.ndarray) -> Estimate:
