@@ -15,6 +15,7 @@ from bochner.embeddings.levels import bins_of
 from bochner.embeddings.summary import Arrays, Summary
 from bochner.findings.checks import check_sketched, respelt
 from bochner.findings.constants import LABEL, check_modes, modes_of_sketches
+from bochner.inference.heavy_rows import UnitWeights
 from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.results.plain import Note
@@ -93,11 +94,13 @@ def _of_stratum(
     sources = [values, gaps] if any(each.sums["missing"].any() for each in counts) else [values]
     for name in a.features.encoding.levels:
         checks += respelt(name, _levels_in(a, b, name), _levels_in(b, a, name))
+    groups = RandomGroups.of_sketches(*(len(p.counts) for p in values.parts), matched=bool(size))
+    weights = [
+        UnitWeights.of_sketch(s.values.only(s.values.counts > 0), s.max_weight) for s in (a, b)
+    ]
     return Sums(
         names=names,
-        random_groups=RandomGroups.of_sketches(
-            *(len(part.counts) for part in values.parts), matched=bool(size)
-        ),
+        random_groups=replace(groups, unit_weights=UnitWeights.joined(weights)),
         sources=sources,
         shown=sources,
         missing_columns=(*a.columns, *a.aside),

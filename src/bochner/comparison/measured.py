@@ -93,10 +93,8 @@ class _Sketched:
     def __init__(self, sums: Sums, maps: Maps, question: Question) -> None:
         self.sums, self.maps, self.engine = sums, maps, question.engine
         self.names = sums.features.encoding.names
-        # Nothing bounds how weights go with values here, so weighted rows count for a quarter.
-        self.n_rows = np.array(
-            [p.effective_rows / (1 if p.weights is None else 4) for p in sums.values.parts]
-        )
+        totals = [part.weight.sum() for part in sums.values.parts]
+        self.n_rows = totals / sums.values.max_weights(sums.random_groups)
 
     def values(self, name: str) -> Measured:
         n_rows = self.n_rows * (1 - self.sums.missing_shares(name))

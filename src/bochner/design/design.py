@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import gammaln
 
 from bochner._arrays import Codes
+from bochner.inference.heavy_rows import UnitWeights
 from bochner.inference.random_groups import FEWEST, RandomGroups
 
 MIN_UNITS = 4  # with 3 + 3 groups, no permutation test can give a p-value under 0.1
@@ -210,7 +211,11 @@ class Design:
         sample, stratum = np.divmod(np.repeat(cells, sizes), stride)
         exchangeable = len(sample) == len(cell) and self.weight is None and self.is_nested
         exchangeable &= self._units_are_alike
-        return RandomGroups(sample, stratum, sample >= 0, exchangeable, of_unit[self.unit])
+        groups = RandomGroups(sample, stratum, sample >= 0, exchangeable, of_unit[self.unit])
+        if self.weight is None:
+            return groups
+        weights = UnitWeights.of_rows(self.weight, self.unit, of_unit, cell)
+        return replace(groups, unit_weights=weights)
 
     def pair_rows(self, rng: np.random.Generator) -> tuple[Codes, Codes, "Design"]:
         """Return rows of two samples that go together, and the design of those pairs.

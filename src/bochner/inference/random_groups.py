@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from bochner._arrays import Codes
 from bochner._compute.assignment import shuffle
 from bochner._random import random_signs
+from bochner.inference.heavy_rows import UnitWeights
 
 FEWEST = 32  # random groups that a sample gets, if it has as many units
 _ENOUGH_SIGNS = 12  # for p-values below 1 in 1,000
@@ -44,6 +45,8 @@ class RandomGroups:
         Each row's group. Sketches have no rows.
     clusters
         The sets of groups that share a sign, if the strata no longer say.
+    unit_weights
+        How unequal the weights of their units are, if they may be.
     """
 
     sample: Codes
@@ -54,6 +57,7 @@ class RandomGroups:
     paired: bool = False
     clusters: Codes | None = None
     matched: bool = False
+    unit_weights: UnitWeights | None = None
 
     @classmethod
     def of_sketches(cls, n: int, k: int, *, matched: bool = False) -> "RandomGroups":

@@ -22,11 +22,13 @@ from bochner._compute.threads import stop_if_abandoned
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.estimate import Estimate
+from bochner.inference.heavy_rows import HeavyRows
 from bochner.inference.random_groups import RandomGroups, Resamples
 
 Contrast = Callable[[Estimate, Estimate], Estimate]
 
 _CHUNK = 2**17  # values in a temporary, so that it stays in the cache
+FEATURES_OF_HEAVY_ROWS = 64  # that stand for all of a kernel's; the time goes as the cube
 _ROUNDING = 2e-6  # of a mean of float32 features: no direction is trusted more finely
 
 
@@ -53,6 +55,15 @@ class FeatureSums:
     def counts_rows(self) -> bool:
         """Whether the totals are counts of independent rows, which can be drawn anew."""
         return self.totals_rng is not None and all(part.weights is None for part in self.parts)
+
+    def max_weights(self, random_groups: RandomGroups) -> Floats:
+        """Return a weight for each of two sketches that none of its rows exceeds.
+
+        Its totals, divided by that, vary no more than counts of rows do, whatever the weights.
+        """
+        assert random_groups.unit_weights is not None
+        shares = np.split(random_groups.unit_weights.heaviest, [len(self.parts[0].counts)])
+        return np.array([(p.weight * s).max() for p, s in zip(self.parts, shares, strict=True)])
 
     def total(self, name: str) -> Floats:
         return np.sum([part.totals[name] for part in self.parts], axis=0)
@@ -93,6 +104,7 @@ class Scheme(ABC):
     name: ClassVar[str]
     multipliers: Any
     scale: NDArray[np.float32]  # of each random group's influence value
+    heavy_rows: HeavyRows | None = None  # those that a sample lacks, and the resamples allow for
 
     def __init__(
         self, sources: Sequence[FeatureSums], random_groups: RandomGroups, draw: Resamples
@@ -161,7 +173,11 @@ class Scheme(ABC):
 
     def draws(self, influence: Floats) -> NDArray[np.float32]:
         """Return the contrast in each draw: (draws, blocks, m)."""
-        return self._resampled(self._independent(narrow(influence)))
+        influence = narrow(influence)
+        draws = self._resampled(self._independent(influence))
+        if self.heavy_rows and draws.size:
+            self._add_errors(draws, self.heavy_rows.roots(influence))
+        return draws
 
     def _resampled(self, influence: Floats) -> NDArray[np.float32]:
         stop_if_abandoned()
@@ -169,8 +185,15 @@ class Scheme(ABC):
         return flat.reshape(len(flat), *influence.shape[1:])
 
     def squared_lengths(self, influence: Floats) -> NDArray[np.float32]:
-        draws = self.draws(influence)
-        return np.einsum("rbm,rbm->rb", draws, draws)
+        """Return the squared length of each draw of random features, which are all alike."""
+        draws = self._resampled(self._independent(influence := narrow(influence)))
+        lengths = np.einsum("rbm,rbm->rb", draws, draws)
+        if self.heavy_rows and (m := influence.shape[2]):
+            some = np.s_[..., :: -(-m // FEATURES_OF_HEAVY_ROWS)]
+            errors = np.zeros_like(draws[some])
+            self._add_errors(errors, self.heavy_rows.roots(influence[some]))
+            lengths += np.vecdot(errors, errors + 2 * draws[some]) * (m / errors.shape[2])
+        return lengths
 
     def whitened(
         self, influence: Floats, ridge: float | None = None, rows: Any = np.inf
@@ -187,6 +210,9 @@ class Scheme(ABC):
         independent = self._independent(influence).transpose(1, 0, 2)
         missed = self._missed(influence)
         covariances = independent.mT @ independent + missed @ missed.mT
+        if self.heavy_rows:
+            heavy = self.heavy_rows.roots(influence)
+            covariances += (heavy @ heavy).sum(axis=0)
         variances, directions = np.linalg.eigh(covariances)
         few = np.minimum(np.bincount(self.random_groups.sample).min(), np.reshape(rows, (-1, 1)))
         share = ridge or np.maximum(1e-3, 2 / few)
@@ -195,6 +221,8 @@ class Scheme(ABC):
         draws = self._resampled((independent @ directions).transpose(1, 0, 2))
         if m := missed.shape[2]:
             draws[1:] += (self._normals(m) @ (missed.mT @ directions)).transpose(1, 0, 2)
+        if self.heavy_rows:
+            self._add_errors(draws, heavy @ directions)
         return np.einsum("rbm,rbm->rb", draws, draws)
 
     def _independent(self, influence: Floats) -> Floats:
@@ -205,10 +233,21 @@ class Scheme(ABC):
         """Return a square root of any covariance that the resamples lack: (blocks, m, rank)."""
         return np.zeros((*influence.shape[1:], 0), np.float32)
 
+    def _add_errors(self, draws: NDArray[np.float32], roots: Floats) -> None:
+        """Give each sample's resampled sums a normal error, which the others' contrasts share."""
+        k, n_blocks, m, _ = roots.shape
+        normals = self._normals(k * m).reshape(-1, k, m).swapaxes(0, 1)
+        errors = normals @ roots.swapaxes(1, 2).reshape(k, m, -1)
+        shares = np.bincount(self.random_groups.sample, self.weight) / self.weight.sum()
+        mixing = (np.eye(k) - shares[:, None]) / (1 - shares)
+        mixing = narrow(mixing * (self.precision.mean() / self.precision)[:, None])
+        mixing = mixing[: 1 if k == 2 else k]
+        draws[len(mixing) :] += (mixing @ errors.swapaxes(0, 1)).reshape(-1, n_blocks, m)
+
     def _normals(self, m: int) -> Floats:
         if (key := ("normals", m)) not in self.results:
             rng = np.random.default_rng(self.draw.signs[1:9].view(np.uint8).ravel()[:256])
-            self.results[key] = rng.standard_normal((self.n_draws - 1, m), np.float32)
+            self.results[key] = rng.standard_normal((len(self.draw.signs) - 1, m), np.float32)
         return self.results[key]
 
     def statistics(

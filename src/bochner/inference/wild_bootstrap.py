@@ -1,14 +1,16 @@
 """The wild bootstrap of random groups, for nulls under which the samples may still differ."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from bochner._arrays import Floats, add_by, narrow
+from bochner._arrays import Floats, add_by, narrow, real_pairs
 from bochner.embeddings.summary import ratio
 from bochner.inference.estimate import ClusterVariance, Estimate
+from bochner.inference.heavy_rows import HeavyRows
 from bochner.inference.random_groups import RandomGroups, Resamples
 from bochner.inference.resampling import FeatureSums, Scheme, Signs, scale_in_place
 
@@ -30,6 +32,9 @@ class SignFlips(Scheme):
         super().__init__(sources, random_groups, draw)
         self.others = 1 - self.shares[random_groups.sample, random_groups.stratum]
         self.scale = narrow(self.others / self.precision.mean())
+        if (units := random_groups.unit_weights) is not None:
+            groups = random_groups.sample, random_groups.stratum
+            self.heavy_rows = HeavyRows(units, self.weight, *groups, self.shares)
         self._in_clusters = random_groups.bootstrap_cluster.max() < len(random_groups.sample) / 2
         if random_groups.n_samples > 2:
             factors = draw.signs * narrow(ratio(np.ones(1), self.scale))
@@ -115,7 +120,16 @@ class SignFlips(Scheme):
         freedom = max(min(n, np.bincount(sample).min()) - 1, 1)
         clusters = ClusterVariance(codes, factor, freedom)
         influence = shares - np.outer(self.weight * self.others * self.scale, value)
-        return Estimate(value, influence, clusters)
+        return self._widened(Estimate(value, influence, clusters))
+
+    def _widened(self, estimate: Estimate) -> Estimate:
+        """Enlarge each value's influence values by the variance of the heavy rows it may lack."""
+        if not self.heavy_rows:
+            return estimate
+        roots = self.heavy_rows.roots(narrow(real_pairs(estimate.influence))[..., None])
+        missed = (roots**2).reshape(-1, len(estimate.value)).sum(axis=0)
+        factors = np.sqrt(1 + ratio(missed, estimate.standard_error**2))
+        return replace(estimate, influence=estimate.influence * factors)
 
 
 def _fourth_cumulant(influence: Floats) -> Floats:

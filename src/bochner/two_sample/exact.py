@@ -16,7 +16,7 @@ from bochner.design.problem import Problem
 from bochner.inference.null_distribution import merge_ties
 from bochner.inference.permutation import Permutations
 from bochner.inference.random_groups import RandomGroups
-from bochner.inference.resampling import FeatureSums, Scheme
+from bochner.inference.resampling import FEATURES_OF_HEAVY_ROWS, FeatureSums, Scheme, centered
 from bochner.kernels import Gaussian, Kernel, grams
 
 _EXACT_ROWS = 4_000  # in both samples together; about where the exact test takes half a second
@@ -64,9 +64,24 @@ def with_exact_mmd(
         mmd2 = weighted_mmd2(
             rows, kernels, factors, weights, random_groups.stratum[random_groups.of_row]
         )
-        return merge_ties(mmd2, relative=1e-4)
+        if scheme.heavy_rows:
+            mmd2 += np.column_stack([_of_heavy_rows(scheme, rows, weights, k) for k in kernels])
+        return merge_ties(mmd2.clip(0), relative=1e-4)
 
     return replace(sums, exact_mmd=exact_mmd)
+
+
+def _of_heavy_rows(scheme: Scheme, rows: Floats, weights: Floats, kernel: Kernel) -> Floats:
+    """Return what missed rows add to each resample's MMD², in the kernel's Nyström features."""
+    groups, landmarks = scheme.random_groups, rows[spread_rows(len(rows), FEATURES_OF_HEAVY_ROWS)]
+    assert groups.of_row is not None
+    values, vectors = np.linalg.eigh(kernel.gram(landmarks, landmarks))
+    kept = values > 1e-9 * values[-1]
+    root = vectors[:, kept] / values[kept] ** 0.5 @ vectors[:, kept].T
+    sums = add_by(weights[:, None] * kernel.gram(rows, landmarks), groups.of_row) @ root
+    influence = centered(sums, scheme.weight[:, None], groups) * scheme.scale[:, None]
+    without = np.sum((scheme.coefficients() / scheme.scale @ influence) ** 2, axis=1)
+    return scheme.squared_lengths(influence[:, None])[:, 0] - without
 
 
 def relabelled_mmd2(

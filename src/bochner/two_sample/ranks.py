@@ -39,16 +39,16 @@ _COMMONEST = 32  # values of a column that are counted one by one, unless the ta
 
 def ranks(scheme: Scheme) -> Floats:
     """The squared distance of P(X < Y) from a half, in standard errors."""
-    if (source := scheme.source("ranks")).totals_rng:
-        return chi_squares(scheme, _sketched_ranks(source), degrees_of_freedom=1)
+    if scheme.source("ranks").totals_rng:
+        return chi_squares(scheme, _sketched_ranks(scheme), degrees_of_freedom=1)
     name = "placements" if isinstance(scheme, SignFlips) else "ranks"
     return scheme.statistics(name, lambda p, q: p - q)
 
 
 def repeats(scheme: Scheme) -> Floats:
     """Whether one sample's rows crowd on fewer values, as after rounding."""
-    if (source := scheme.source("repeats")).totals_rng:
-        return chi_squares(scheme, _from_cells(source, _crowded_cell), degrees_of_freedom=2)
+    if scheme.source("repeats").totals_rng:
+        return chi_squares(scheme, _from_cells(scheme, _crowded_cell), degrees_of_freedom=2)
     squares = scheme.statistics("repeats", lambda p, q: p - q).astype(np.float64)
     return minus_two_log_p(scheme, erfc(np.sqrt(squares / 2)).T)
 
@@ -188,38 +188,31 @@ def _repeats(column: Codes, codes: Codes, n_rows: Codes, most: int) -> tuple[Flo
     return (np.log(counts) / np.log(top + 1)[owner])[value], places[value]
 
 
-def _counted(source: FeatureSums, name: str) -> Floats:
-    """Return two sketches' totals as numbers of rows.
-
-    Nothing bounds how weights go with values here, so weighted rows count for a quarter.
-    """
-    return np.array(
-        [
-            part.totals[name]
-            * (1.0 if part.weights is None else part.effective_rows / part.weight.sum() / 4)
-            for part in source.parts
-        ]
-    )
+def _counted(scheme: Scheme, name: str) -> Floats:
+    """Return two sketches' totals as the fewest rows that could hold them."""
+    source = scheme.source("ranks")
+    pairs = zip(source.parts, source.max_weights(scheme.random_groups), strict=True)
+    return np.array([part.totals[name] / weight for part, weight in pairs])
 
 
-def _from_cells(source: FeatureSums, test: Callable[[Floats, Floats], float]) -> list[float]:
+def _from_cells(scheme: Scheme, test: Callable[[Floats, Floats], float]) -> list[float]:
     """Apply a test to each column's counts in two sketches: those of cells, and those of steps."""
     found = []
-    for name, grid in source.features.grids.items():
-        sums = _counted(source, f"values of {name}")
+    for name, grid in scheme.source("ranks").features.grids.items():
+        sums = _counted(scheme, f"values of {name}")
         cells, rounded = sums[:, : grid.n_cells], sums[:, 3 * grid.n_cells :]
         found.append(test(cells, rounded) if cells.any(axis=1).all() else 0.0)
     return found
 
 
-def _sketched_ranks(source: FeatureSums) -> Floats:
+def _sketched_ranks(scheme: Scheme) -> Floats:
     """Both the cells and the even histograms bound the statistic from below, so take the better.
 
     The histograms are the finer where the map came from few rows.
     """
-    bins = np.kron(_counted(source, "histograms"), [1, 0]).swapaxes(0, 1)
+    bins = np.kron(_counted(scheme, "histograms"), [1, 0]).swapaxes(0, 1)
     of_bins = [_rank_square(each) if each.any(axis=1).all() else 0.0 for each in bins]
-    return np.maximum(of_bins, _from_cells(source, lambda cells, _: _rank_square(cells)))
+    return np.maximum(of_bins, _from_cells(scheme, lambda cells, _: _rank_square(cells)))
 
 
 def _rank_square(cells: Floats) -> float:

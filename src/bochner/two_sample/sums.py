@@ -18,6 +18,7 @@ from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.levels import bins_of
 from bochner.embeddings.summary import Summary, ratio
+from bochner.inference.heavy_rows import UnitWeights
 from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.results.estimates import ColumnEstimate, Estimates
@@ -91,9 +92,13 @@ class Sums:
             parts = [[each._part(k, j, source) for each in strata] for j in (0, 1)]
             factors = mantel_haenszel(weights).T
             sources.append(replace(source, parts=[*map(_stacked, parts, factors)]))
+        groups = [each.random_groups for each in strata]
+        order = np.concatenate([each.sample for each in groups]).argsort(kind="stable")
+        joined = UnitWeights.joined([each.unit_weights for each in groups if each.unit_weights])
+        units = UnitWeights(*(each[order] for each in joined))
         return replace(
             fullest,
-            random_groups=RandomGroups(sample, stratum, sample >= 0, exchangeable=False),
+            random_groups=RandomGroups(sample, stratum, sample >= 0, False, unit_weights=units),
             sources=sources,
             shown=sources,
             left_out={name: why for each in strata for name, why in each.left_out.items()},

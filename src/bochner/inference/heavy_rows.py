@@ -1,0 +1,116 @@
+"""The variance of heavy rows that a weighted sample may have missed.
+
+Where rows are seldom taken they weigh much, so a few of them carry most of a mean's variance. A
+sample that has too few of them is both far off and, by its own rows, precise. Under the null, the
+other sample shows what it lacks. If C and C′ are the population's second moments as the sample and
+the rest estimate them, and w(x) is the weight of a row at x, the variance of the sample's sum is
+short by ∫ w f fᵀ d(P′ − P). Nothing says what w is where the sample has no rows, so we take the
+largest weight, as Fay and Feuer's interval of a weighted rate does. That gives w · (C′ − C), in the
+directions in which this is positive.
+
+The samples may also differ in C, by noise or by a real change. So no direction gets more than a
+few missed rows could explain, which is a vanishing part of the variance as the rows grow.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bochner._arrays import Codes, Floats, narrow
+from bochner.embeddings.summary import Summary, ratio
+
+_MISSED_ROWS = 2.0  # z²/2, which the score interval of a count adds at z = 2
+
+
+class UnitWeights(NamedTuple):
+    """How each random group's weight is spread over its units, whatever the weights' scale.
+
+    It has a `number` of units, which are worth `effective` ones of equal weight (Kish). None has
+    more than the share `heaviest` of the group's weight.
+    """
+
+    number: Floats
+    effective: Floats
+    heaviest: Floats
+
+    @classmethod
+    def of_rows(cls, weight: Floats, unit: Codes, group: Codes, cell: Codes) -> Self:
+        """Take each row's weight and unit, and each unit's random group and cell.
+
+        A unit is heavy by the mean weight of its rows, and not by their number.
+        """
+        totals, rows = np.bincount(unit, weight), np.bincount(unit)
+        usual_rows = (np.bincount(cell, rows) / np.bincount(cell))[cell]
+        sums, heaviest = np.bincount(group, totals), np.zeros(group.max() + 1)
+        np.maximum.at(heaviest, group, totals / rows * usual_rows)
+        effective = sums**2 / np.bincount(group, totals**2)
+        return cls(np.bincount(group).astype(float), effective, heaviest / sums)
+
+    @classmethod
+    def of_sketch(cls, sums: Summary, max_weight: float) -> Self:
+        """No row is more than √(n − 1) sds above the mean of its group (Samuelson's inequality)."""
+        n, effective = sums.counts, sums.weight**2 / sums.squared_weight
+        heaviest = (1 + np.sqrt((n - 1) * (n / effective - 1).clip(0))) / n
+        return cls(n, effective, np.minimum(heaviest, max_weight / sums.weight))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class HeavyRows:
+    """What the samples with unequal weights may have missed.
+
+    The arguments have a value for each random group, but `shares` for each sample and stratum.
+    """
+
+    def __init__(
+        self, units: UnitWeights, weight: Floats, sample: Codes, stratum: Codes, shares: Floats
+    ) -> None:
+        self.units, self.weight, self.sample = units, weight, sample
+        self.shares = shares[:, stratum]
+        cell = np.unique(sample * len(sample) + stratum, return_inverse=True)[1]
+        usual = (np.bincount(cell, weight) / np.bincount(cell, units.number))[cell]
+        above = units.heaviest * weight - usual
+        above *= above > 1e-6 * usual
+        # The sample's largest weight falls short of the design's by about the gap to its next.
+        tops = {j: np.sort(above[sample == j])[-2:] for j in np.unique(sample[above > 0])}
+        self.excess = {j: 2 * top[-1] - top[0] for j, top in tops.items()}
+
+    def __bool__(self) -> bool:
+        return bool(self.excess)
+
+    def roots(self, influence: Floats) -> Floats:
+        """Return a square root of each sample's missed covariance: (samples, blocks, m, m)."""
+        _, n_blocks, m = influence.shape
+        roots = np.zeros((len(self.shares), n_blocks, m, m), np.float32)
+        others = 1 - self.shares[self.sample, np.arange(len(self.sample))]
+        unit_weight = self.weight / self.units.effective
+        # The products of these add up to the second moments, times the weight.
+        moments = (influence / narrow(others * unit_weight**0.5)[:, None, None]).transpose(1, 0, 2)
+        for j, excess in self.excess.items():
+            own, share = self.sample == j, self.shares[j]
+            # The null pools both sides' estimates of the second moments, by their precision.
+            top = excess + self.weight[own].sum() / self.units.number[own].sum()
+            rest = unit_weight[~own] @ self.weight[~own] / self.weight[~own].sum() ** 2
+            pooling = top / (top + rest * self.weight[own].sum())
+            signs = np.where(own, -1, ratio(share, 1 - share))
+            factors = narrow(pooling * excess * (1 - share) ** 2 * signs)
+            shortfall, directions = np.linalg.eigh((moments * factors[:, None]).mT @ moments)
+            distance = self._squared_distance(moments[:, ~own] @ directions, ~own)
+            most = _MISSED_ROWS * (excess * others[own].max()) ** 2 * distance
+            scales = narrow(shortfall.clip(0, most) ** 0.5)[:, None, :]
+            roots[j] = (directions * scales) @ directions.mT  # whatever the eigenvectors' signs
+        return roots
+
+    def _squared_distance(self, moments: Floats, groups: np.ndarray) -> Floats:
+        """Return E f⁴ / E f², which is how far out the units lie that make up a variance.
+
+        A sum of n units has the fourth moment n·E f⁴ + 3n(n − 1)(E f²)².
+        """
+        weight, n = self.weight[groups], self.units.effective[groups]
+        squares = moments.astype(np.float64) ** 2
+        total = squares.sum(axis=1)
+        variance, blur = total / weight.sum(), 3 * (np.average(n, weights=weight) - 1)
+        return np.maximum(ratio((n / weight) @ squares**2, total) - blur * variance, variance)
