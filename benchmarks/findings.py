@@ -1,12 +1,14 @@
 """Whether findings name the right columns, and whether dependent rows keep the level."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
+import pandas as pd
 
 import bochner as bo
 from benchmarks import problems
-from benchmarks.common import generators, header, main, row
+from benchmarks.common import DATA, generators, header, main, row
 from benchmarks.two_sample import QUICKLY
 
 
@@ -57,6 +59,82 @@ def one_of_fifty(options):
         ("noise only: any finding of signal", noisy, 300),
     ]:
         row(name, np.mean([run(rng) for rng in generators(options, name, repeats)]))
+
+
+def collinear_table(rng, n):
+    """Two categories, five measurements, and three more that nearly follow from those."""
+    a, b, c, d, e = rng.normal(size=(5, n))
+    errors = 0.1 * rng.normal(size=(3, n))
+    table = {"a": a, "b": b, "c": c, "d": d, "e": np.exp(0.4 * e), "copy": a + errors[0]}
+    table |= {"total": a + b + c + errors[1], "gap": c - d + errors[2]}
+    return pd.DataFrame(
+        table | {"site": rng.choice([*"nsew"], n), "sex": rng.choice(["f", "m"], n)}
+    )
+
+
+def blame_cases():
+    """Each draws two tables, and names the columns that changed in each of its changes."""
+
+    def halves(table, rng, n):
+        rows = table.sample(2 * n, random_state=rng).reset_index(drop=True)
+        return rows[:n], rows[n:].reset_index(drop=True)
+
+    def shifted(draw, size, names=None):
+        def case(rng):
+            a, b = draw(rng)
+            name = str(rng.choice(names or a.select_dtypes("float").columns))
+            return a, b.assign(**{name: b[name] + size * a[name].std()}), [{name}]
+
+        return case
+
+    def made(rng):
+        return collinear_table(rng, 300), collinear_table(rng, 300)
+
+    def real(path, n, drop):
+        return lambda rng: halves(pd.read_parquet(DATA / path).drop(columns=drop), rng, n)
+
+    def widened(rng):
+        a, b = made(rng)
+        return a, b.assign(total=b.total + 1.5 * rng.normal(size=300)), [{"total"}]
+
+    def broken_sum(rng, shift=0.0):
+        a, b = made(rng)
+        b = b.assign(total=b.total + 0.25 * rng.normal(size=300), e=b.e + shift * a.e.std())
+        return a, b, [{"total"}] + [{"e"}] * bool(shift)
+
+    def rule(rng):
+        x, y = rng.normal(size=(2, 600, 8))
+        y[:, 2] = np.abs(y[:, 2]) * np.sign(y[:, 0] * y[:, 1])
+        return x, y, [{"0", "1", "2"}]
+
+    magic = real("two_sample/magic.parquet", 1000, "label")
+    flights = real("designs/flights_2013.parquet", 300, ["date", "tailnum", "dest"])
+    return {
+        "MAGIC, `fAsym` + 1 sd": shifted(magic, 1, ["fAsym"]),
+        "MAGIC, any column + 0.4 sd": shifted(magic, 0.4),
+        "flights, any column + 0.4 sd": shifted(flights, 0.4),
+        "collinear, any column + 0.4 sd": shifted(made, 0.4),
+        "collinear, any column + 0.15 sd": shifted(made, 0.15),
+        "collinear, much noise in one": widened,
+        "collinear, a sum holds less well": broken_sum,
+        "the same, and another column + 1 sd": partial(broken_sum, shift=1.0),
+        "a rule among three columns": rule,
+    }
+
+
+def blame(options):
+    """Whether the findings name what changed, and nothing else; 40 repeats."""
+    header("change", "a cause is first", "all are named", "untouched ones are blamed", "one each")
+    for name, case in blame_cases().items():
+        outcomes = []
+        for rng in generators(options, name, 40):
+            x, y, causes = case(rng)
+            found = [{*f.columns} for f in bo.compare(x, y, rng=rng, **QUICKLY).findings]
+            hits = np.array([[cause <= f for cause in causes] for f in found] or np.zeros((0, 1)))
+            named = bool(found) and hits.any(axis=0).all()
+            blamed = any(f.isdisjoint(set().union(*causes)) for f in found)
+            outcomes.append([hits[:1].any(), named, blamed, named and len(found) == len(causes)])
+        row(name, *np.mean(outcomes, axis=0))
 
 
 def dependent_rows(options):
@@ -113,4 +191,4 @@ def effect_size(options):
 
 
 if __name__ == "__main__":
-    main(flipped_correlation, one_of_fifty, dependent_rows, effect_size)
+    main(flipped_correlation, one_of_fifty, blame, dependent_rows, effect_size)

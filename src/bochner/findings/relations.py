@@ -216,36 +216,23 @@ def combination(found: Rejection) -> Change | None:
 KINDS = (dependence, interaction, combination)
 
 
-def involved(frequencies: Floats, variance: float = np.inf) -> Codes:
-    """Return the encoded columns that hold nine tenths of some frequencies, largest first.
-
-    Where large terms cancel, the `variance` along the frequency is small, and small terms matter.
-    Those left out then hold at most a tenth of that.
-    """
-    squares = np.sum(frequencies**2, axis=0)
-    if np.linalg.matrix_rank(frequencies) > 1:
-        return np.flatnonzero(squares)
-    order = np.argsort(-squares)
-    needed = squares.sum() - 0.1 * min(squares.sum(), variance)
-    return order[: 1 + np.searchsorted(squares[order].cumsum(), needed)]
-
-
 def _learned_columns(
     found: Rejection,
 ) -> tuple[Codes, tuple[str, ...], list[tuple[Floats, Floats | None]]]:
     """Return the encoded columns involved, their names, and each sample's values and weights."""
     sums, frequencies = found.sums, found.frequencies
     assert sums.rows is not None
-    owners, design = sums.features.encoding.owners, sums.rows.design
+    design = sums.rows.design
     x = sums.rows.encoded(rows := spread_rows(len(design.sample), _ROWS))
-    chosen = involved(frequencies, float(np.var(np.where(np.abs(x) < 1e99, x, 0) @ frequencies[0])))
+    sizes = np.linalg.norm(frequencies, axis=0) * np.nanstd(x.clip(-10, 10), axis=0)
+    chosen = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     complete = (np.abs(x := x[:, chosen]) < 1e99).all(axis=1)
     x, rows, weights = x[complete].clip(-10, 10), rows[complete], design.balanced()
     samples = [
         (x[own], None if weights is None else weights[rows][own])
         for own in (design.sample[rows] == j for j in (0, 1))
     ]
-    return chosen, tuple(dict.fromkeys(owners[j] for j in chosen[:_TERMS])), samples
+    return chosen, found.columns[:_TERMS], samples
 
 
 def _standard(x: Floats, weights: Floats | None) -> tuple[Floats, Floats, Floats]:

@@ -1,12 +1,15 @@
 """Which columns and pairs stand out among all of them, and in what order to tell of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from bochner.data.vectors import WIDE
 from bochner.findings import columns, relations, vectors
+from bochner.findings.attribution import narrowed
 from bochner.findings.folding import fold_echoes
 from bochner.findings.kind import Draft, FindingKind, Rejection
+from bochner.inference.estimate import Estimate
 from bochner.inference.null_distribution import NullDistribution
 from bochner.two_sample.hypotheses import Hypotheses
 from bochner.two_sample.neighbours import SIZES
@@ -17,6 +20,7 @@ from bochner.two_sample.sums import Sums
 
 KINDS = (*columns.KINDS, *relations.KINDS, *vectors.KINDS)
 _SUSPECTS = 3  # columns to name where none stands out
+_SURE = 0.997  # three standard errors
 
 
 def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple[str, ...]]:
@@ -37,10 +41,13 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
     strengths = np.sqrt(excess.clip(0) / hypotheses.schemes.flipped.precision[0])
 
     found: dict[tuple[tuple[str, ...], FindingKind], Draft] = {}
-    for best in np.lexsort((-excess, pvalues))[: np.count_nonzero(pvalues <= question.alpha)]:
+    rejected = np.lexsort((-excess, pvalues))[: np.count_nonzero(pvalues <= question.alpha)]
+    # Learned directions go last, since they count only for what the columns and pairs leave open.
+    for best in sorted(rejected, key=lambda k: places[k][0].statistic.needs == "learned"):
         test, index = places[best]
-        rejection = _rejection(hypotheses, test, index)
         signal = question.noise in test.statistic.invariant_to
+        if not (rejection := _rejection(hypotheses, test, index, signal, found.values())):
+            continue
         if _is_about_two_values(rejection):  # all that can change is the share of each
             rejection, signal = rejection._replace(about="shift"), True
         pvalue = max(float(pvalues[best]), overall[signal])
@@ -52,12 +59,13 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
 
     of_signal = overall[1] <= question.alpha
     likeliest = (places[best] for best in np.argsort(-scores.observed)[: 10 * _SUSPECTS])
-    suspects = dict.fromkeys(
-        name
-        for test, index in likeliest
-        if not of_signal or question.noise in test.statistic.invariant_to
-        for name in _columns(sums, test, index)
-    )
+    suspects: dict[str, None] = {}
+    for test, index in likeliest:
+        signal = question.noise in test.statistic.invariant_to
+        told = found and test.statistic.needs == "learned"
+        if signal >= of_signal and len(suspects) < _SUSPECTS and not told:
+            rejection = _rejection(hypotheses, test, index, signal, ())
+            suspects |= dict.fromkeys(rejection.columns if rejection else ())
     in_order = sorted(found.values(), key=lambda each: (len(each.columns), each.place))
     return _ranked(fold_echoes(in_order)), tuple(suspects)[:_SUSPECTS]
 
@@ -71,9 +79,11 @@ def measured(rejection: Rejection, signal: bool, pvalue: float, strength: float)
             yield Draft(kind, names, change, signal, pvalue, change.strength or strength)
 
 
-def _rejection(hypotheses: Hypotheses, test: ComponentTest, index: int) -> Rejection:
+def _rejection(
+    hypotheses: Hypotheses, test: ComponentTest, index: int, signal: bool, earlier: Iterable[Draft]
+) -> Rejection | None:
     sums, needs, null = hypotheses.sums, test.statistic.needs, test.schemes[0]
-    return Rejection(
+    found = Rejection(
         sums,
         str(test.statistic.finding),
         _columns(sums, test, index),
@@ -82,6 +92,25 @@ def _rejection(hypotheses: Hypotheses, test: ComponentTest, index: int) -> Rejec
         null is hypotheses.swaps,
         null.source(needs).features.banks[needs][index] if needs == "learned" else np.empty(0),
     )
+    if found.within_pairs or needs != "learned" or np.linalg.matrix_rank(found.frequencies) > 1:
+        return found
+    of_values = (each for each in earlier if each.kind is not columns.missingness)
+    known = {name for each in of_values if each.signal >= signal for name in each.columns}
+    held_out = null.source(needs).read(needs, [index])[1].any(axis=(1, 2))
+    narrow = narrowed(found, signal, held_out, known)
+    return _as_shift(narrow) if narrow and signal and not known else narrow
+
+
+def _as_shift(found: Rejection) -> Rejection:
+    """A sum's mean moves only with a column's. Among so few, that one may now stand out."""
+    numeric = found.sums.features.encoding.numeric
+    if not (places := [numeric.index(n) for n in found.columns if n in numeric]) or places[WIDE:]:
+        return found
+    assert found.null is not None
+    gaps = Estimate.joined([found.null.difference("moments", j)[:1] for j in places])
+    if np.count_nonzero(clear := gaps.excludes_zero(_SURE)) != 1:
+        return found
+    return found._replace(about="shift", columns=(numeric[places[clear.argmax()]],))
 
 
 def _is_about_two_values(found: Rejection) -> bool:
@@ -96,8 +125,9 @@ def _columns(sums: Sums, test: ComponentTest, index: int) -> tuple[str, ...]:
     if needs == "pairs":
         return tuple(encoding.owners[j] for j in features.pairs[index])
     if needs == "learned":
-        involved = relations.involved(features.banks[needs][index])
-        return tuple(encoding.owners[j] for j in involved[:_SUSPECTS])
+        sizes = np.linalg.norm(features.banks[needs][index], axis=0)
+        largest = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+        return tuple(dict.fromkeys(encoding.owners[j] for j in largest[:_SUSPECTS]))
     if test.statistic.finding == "vector":
         vector = sums.views[index // len(LEADING if needs == "components" else SIZES)].vector
         return (vector.name,) if vector else ()

@@ -17,7 +17,7 @@ from bochner.embeddings.components import principal_components
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 
 # Conventions, whose power benchmarks/wide.py measures. Held-out rows keep the level with any.
-_ALONG = AXIS_FREQUENCIES[1:5]
+ALONG = AXIS_FREQUENCIES[1:5]
 _CORNERS = AXIS_FREQUENCIES[2] * np.array([[1, 1, 1], [1, 1, -1], [1, -1, 1], [1, -1, -1]])
 _COMPONENTS = 32
 _STARTS, _STEPS = 16, 8
@@ -37,13 +37,13 @@ def learn_frequencies(
     """
     pooled = np.vstack([a, b])
     axes = principal_components(pooled, min(effort * _COMPONENTS, len(pooled) // 8), rng).axes
-    found = [np.outer(_ALONG, axes @ w) for w in directions(a @ axes, b @ axes, effort, rng)]
+    found = [np.outer(ALONG, axes @ w) for w in directions(a @ axes, b @ axes, effort, rng)]
     sds = pooled.std(axis=0).clip(0.35)  # so that a rare level's indicator does not turn past π
     x, y = ((each[:, single] - each[:, single].mean(axis=0)) / sds[single] for each in (a, b))
     for triple in single[triples(x, y, np.array(owners)[single], 2 * effort)]:
         found.append(np.zeros((len(_CORNERS), len(sds))))
         found[-1][:, triple] = _CORNERS / sds[triple]
-    return np.reshape(found, (-1, len(_ALONG), len(sds)))
+    return np.reshape(found, (-1, len(ALONG), len(sds)))
 
 
 def directions(a: Floats, b: Floats, effort: int, rng: np.random.Generator) -> Iterator[Floats]:
