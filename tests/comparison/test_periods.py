@@ -425,3 +425,15 @@ def test_order_is_checked_past_a_gap_and_between_big_parts():
     for data in ([late, early], gap):
         with pytest.raises(bo.InputError, match="sort it by 'date'"):
             bo.sketch(data, time="date", every=400)
+
+
+def test_a_stuck_column_fails_a_check_but_the_weekday_does_not():
+    old, new = (
+        rows.assign(weekday=rows.date.dt.day_name(), version=1.5)
+        for rows in (days(0, 28, 100), days(28, 3, 100))
+    )
+    new.loc[100:199, "size"], new.loc[200:, "version"] = 2.25, 1.75
+    found = [
+        [(c.kind, *c.columns) for c in day.checks] for day in bo.monitor(old, new, time="date")
+    ]
+    assert found == [[], [("stuck", "size")], [("constant", "version")]]

@@ -20,7 +20,6 @@ from bochner.embeddings.summary import Summary, ratio
 from bochner.findings.checks import check_rows
 from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
-from bochner.results.plain import Note
 from bochner.sketches.planning import EMPTY
 from bochner.two_sample.differences import differences_in
 from bochner.two_sample.exact import suits_exact, with_exact_mmd
@@ -89,7 +88,7 @@ def sum_rows(
         left_out={**problem.left_out, **_unused(problem)},
         n_dropped=problem.n_dropped,
         checks=checks,
-        notes=[*problem.notes, *on_order, *([screened.note] if screened else [])],
+        notes=[*problem.notes, *on_order],
         details=problem.details,
         nuisances=problem.nuisances,
         rows=problem,
@@ -151,11 +150,6 @@ class _Screened:
 
     features: FeatureMap
     split: Split
-
-    @property
-    def note(self) -> Note:
-        text = f"A third of the rows chose {len(self.features.pairs)} pairs of columns to test."
-        return Note(text, "screened_pairs")
 
     def sums(
         self, problem: Problem, random_groups: RandomGroups, engine: Engine, *, balanced: bool

@@ -47,7 +47,7 @@ def sum_sketches(
             )
     strata = [_of_stratum(*pair, names, len(pairs) == 1, rng) for pair in pairs]
     sums, columns = Sums.of_strata(strata), a.features.encoding.names
-    checks = [*check_modes(modes_of_sketches(sums), columns, a.details)]
+    checks = [*check_modes(modes_of_sketches(sums, columns), columns, a.details)]
     labels = {check.columns[0]: LABEL for check in checks if check.kind == "constant"}
     if keep or not 0 < len(labels) < len(columns):
         labels = {}

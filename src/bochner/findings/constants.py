@@ -1,6 +1,6 @@
 """Columns that hold one value in a sample: stuck ones, and constants that have changed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -104,7 +104,7 @@ def modes_of_rows(problem: Problem) -> Iterator[Mode]:
             )
 
 
-def modes_of_sketches(sums: Sums) -> Iterator[Mode]:
+def modes_of_sketches(sums: Sums, names: Collection[str]) -> Iterator[Mode]:
     """Yield the same from counts of levels and of cells, where those tell the exact value."""
     encoding, n_rows = sums.features.encoding, [p.effective_rows for p in sums.values.parts]
 
@@ -112,13 +112,13 @@ def modes_of_sketches(sums: Sums) -> Iterator[Mode]:
         filled = n_rows * (1 - sums.missing_shares(name))
         return Mode(name, side, value, shares, np.c_[shares, 1 - shares] * filled[:, None])
 
-    for name in encoding.numeric:
+    for name in filter({*names}.__contains__, encoding.numeric):
         profile = sums.profile(name)
         for side, cell in np.argwhere(profile.single & (profile.shares > 0.5)).tolist():
             value = _spell(sums.details, name, profile.value_in(side, cell))
             yield mode(name, side, value, profile.share_of(profile.means[side, cell]))
-    for name, known in encoding.levels.items():
-        counts = level_counts(sums.values, name)
+    for name in filter({*names}.__contains__, encoding.levels):
+        known, counts = encoding.levels[name], level_counts(sums.values, name)
         shares = ratio(counts, counts.sum(axis=1, keepdims=True))
         levels = {i: repr(level) for i, level in enumerate(known)}
         for new in sums.new_shares(name):

@@ -96,7 +96,7 @@ def _rejection(
         return found
     of_values = (each for each in earlier if each.kind is not columns.missingness)
     known = {name for each in of_values if each.signal >= signal for name in each.columns}
-    held_out = null.source(needs).read(needs, [index])[1].any(axis=(1, 2))
+    held_out = null.source(needs).read(needs, [index])[1].sum(axis=(1, 2)) > 0
     narrow = narrowed(found, signal, held_out, known)
     return _as_shift(narrow) if narrow and signal and not known else narrow
 

@@ -5,10 +5,11 @@ from itertools import chain
 
 import numpy as np
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, Mask
 from bochner.embeddings.grid import Grid
 from bochner.embeddings.summary import Summary
 from bochner.findings.checks import check_sketched, respelt
+from bochner.findings.constants import check_modes, modes_of_sketches
 from bochner.inference.estimate import Estimate
 from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
@@ -80,6 +81,23 @@ def _checks(reference: PeriodSketch, period: PeriodSketch) -> Iterator[Check]:
         if new := [level for own in period.unseen[name].values() for level in own]:
             old = [*known, *(level for own in reference.unseen[name].values() for level in own)]
             yield from respelt(name, old, [*old, *new])
+
+
+def check_stuck(reference: PeriodSketch, period: PeriodSketch, sums: Sums) -> Iterator[Check]:
+    """A column that earlier periods held at one value, such as the weekday, is not stuck."""
+    features, names = reference.plan.features, []
+    for name in features.encoding.names:
+        key = f"{'values' if name in features.grids else 'levels'} of {name}"
+        cells = slice(features.grids[name].n_cells if name in features.grids else None)
+        if _lie_in_one_cell(period.sums[key][:, cells]).any():
+            usual = reference.sums[key][:, cells]
+            constant = np.count_nonzero(usual.any(axis=0)) == 1
+            names += [name] * bool(constant or not _lie_in_one_cell(usual).any())
+    return check_modes(modes_of_sketches(sums, names), features.encoding.names, sums.details)
+
+
+def _lie_in_one_cell(counts: Floats) -> Mask:
+    return counts.max(axis=1) > 0.9 * counts.sum(axis=1)
 
 
 def largest_change(sums: Sums) -> EffectSize:

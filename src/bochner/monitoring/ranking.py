@@ -13,7 +13,7 @@ from bochner.findings.folding import with_allowances
 from bochner.findings.kind import Draft
 from bochner.monitoring.alarms import Alarms, sides_of
 from bochner.monitoring.measures import Measure
-from bochner.monitoring.pooled import largest_change, pooled, sum_period
+from bochner.monitoring.pooled import check_stuck, largest_change, pooled, sum_period
 from bochner.monitoring.rows import Adjusted
 from bochner.results.comparison import verdict_of
 from bochner.results.finding import Finding
@@ -107,7 +107,7 @@ def rank_periods(
             effect_size=largest_change(sums),
             n_rows=(reference.n_rows, period.n_rows),
             left_out=sums.left_out,
-            checks=tuple(sums.checks),
+            checks=(*sums.checks, *check_stuck(reference, period, sums)),
             within_tolerance=close.within,
             distances=close.distances,
             _closeness=close.description,
