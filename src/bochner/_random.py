@@ -15,6 +15,14 @@ def seeded(rng: Seed) -> tuple[int, np.random.Generator]:
     return seed, np.random.default_rng(seed)
 
 
+def fixed_generator(*key: int) -> np.random.Generator:
+    """Return the source of a test's frequencies, random groups and folds.
+
+    Those define its statistic, which must not follow the seed. Only the resamples do.
+    """
+    return np.random.default_rng(np.random.SeedSequence(key, spawn_key=(1,)))
+
+
 def generator(random_state: Any) -> np.random.Generator:
     """Accept scikit-learn's `RandomState` too."""
     if isinstance(random_state, np.random.RandomState):
@@ -27,3 +35,12 @@ def random_signs(n: int, n_resamples: int, rng: np.random.Generator) -> NDArray[
     signs = 2 * rng.integers(2, size=(1 + n_resamples, n), dtype=np.int8) - 1
     signs[0] = 1
     return signs
+
+
+def sign_patterns(n: int, n_resamples: int, rng: np.random.Generator) -> NDArray[np.int8]:
+    """As `random_signs`, but if there is room for all 2ⁿ patterns, go through those in turn."""
+    if 2**n > 1 + n_resamples:
+        return random_signs(n, n_resamples, rng)
+    patterns = np.append(0, 1 + fixed_generator().permutation(2**n - 1))
+    bits = np.resize(patterns, 1 + n_resamples)[:, None] >> np.arange(n) & 1
+    return (1 - 2 * bits).astype(np.int8)

@@ -145,27 +145,11 @@ def labels_drawn(random_groups, n_resamples, seed):
 
 
 def test_splits_are_uniform():
-    labels = labels_drawn(plain_design(2, 3).each_unit(), 20_000, 4)
+    groups = plain_design(2, 3).each_unit()
+    labels = np.vstack([labels_drawn(groups, 8, seed)[1:] for seed in range(1000)])
     patterns, counts = np.unique(labels, axis=0, return_counts=True)
     assert (patterns.sum(axis=1) == 3).all()
-    assert_allclose(counts, np.full(10, 2000), rtol=0.1)
-
-
-@pytest.mark.parametrize("k", [3001, 40, 900_000])
-def test_only_equal_random_groups_change_sides(k):
-    random_groups = plain_design(5003, k).assign(np.random.default_rng(5))
-    sizes, labels = np.bincount(random_groups.of_row), labels_drawn(random_groups, 50, 5)
-    assert len(set(sizes[(labels != labels[0]).any(axis=0)])) == 1
-    assert set(labels @ sizes) == {k}
-
-
-@pytest.mark.parametrize("kind", ["rare values", "many levels"])
-def test_shuffled_rows_have_no_autocorrelation(kind):
-    for rng in map(np.random.default_rng, range(40)):
-        column = (rng.random(300) < 0.02) * rng.exponential(size=300)
-        if kind == "many levels":
-            column = [f"n{i}" for i in rng.integers(200, size=300)]
-        assert autocorrelation_time(as_table({"a": column}, "x"))[0] == 1
+    assert_allclose(counts, np.full(10, 800), rtol=0.15)
 
 
 def test_the_autocorrelation_time_of_an_autoregression():

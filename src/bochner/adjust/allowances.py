@@ -124,11 +124,11 @@ class InstrumentEffect(Nuisance):
     def correct(self, sums: Sequence[FeatureSums], problem: Problem) -> Sequence[FeatureSums]:
         if not any(each.fit for each in self.maps.values()):
             return sums
-        weights = problem.design.summing_weights()
+        weights, order = problem.design.summing_weights(), self.positions.argsort()
         b = MappedRows(
             [*problem.adjusted.tables.values()][1],
             None if weights is None else problem.by_table(weights)[1],
-            np.searchsorted(self.positions, problem.by_table(problem.positions)[1]),
+            order[np.searchsorted(self.positions[order], problem.by_table(problem.positions)[1])],
         )
         return [with_fit_errors(each, b, self.maps) for each in sums]
 
@@ -148,6 +148,8 @@ class InstrumentEffect(Nuisance):
         }
         residuals, kept = {name: fit.residuals for name, fit in self.gains.items()}, []
         for each in statistics:
+            if each.shift_in == "all" and spoilt["any fit"]:
+                continue
             if residuals and each in (LOW_PHASES, SHAPE):
                 kept.append(_by_misfit(each, residuals))
             elif not (residuals and each in (ALL_PHASES, JOINT_PHASES)):  # J-tests: `_by_misfit`

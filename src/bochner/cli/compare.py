@@ -110,7 +110,7 @@ def compare(
     json: options.Json = False,
     csv: Csv = None,
     html: Html = None,
-    n_resamples: options.Resamples = 999,
+    n_resamples: options.Resamples = None,
     seed: options.Seed = 0,
     n_jobs: options.Jobs = None,
     scheduler: Scheduler = None,

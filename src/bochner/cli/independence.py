@@ -63,7 +63,7 @@ def independence(
     named = {role: names for role, names in roles.items() if names is not None}
     _check_options(named, bool(columns or exclude), plot)
     check_picture(plot, table)
-    if not 1 / (1 + max(n_resamples, 1)) <= alpha < 1:
+    if not 1 / (1 + max(n_resamples or 999, 1)) <= alpha < 1:
         raise InputError(
             f"--alpha must be between 0 and 1, and at least 1 / (1 + --n-resamples); got {alpha}."
         )

@@ -11,7 +11,9 @@ from bochner._files import check_kind
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
 Seed = Annotated[int, Option(min=0, help="Seed of the random draws.")]
 Jobs = Annotated[int | None, Option(help="Threads to use. By default, one for each core.")]
-Resamples = Annotated[int, Option(help="Resamples behind each p-value.")]
+Resamples = Annotated[
+    int | None, Option(help="Resamples behind each p-value: 999, and more if it is borderline.")
+]
 Alpha = Annotated[float, Option(help="The false-alarm rate that you accept.")]
 Columns = Annotated[
     list[str] | None, Option(metavar="NAMES", help="Use only these columns, such as a,b,c.")

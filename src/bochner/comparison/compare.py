@@ -55,7 +55,7 @@ def compare(
     allow: Allow = None,
     tolerance: Tolerance = None,
     search: str = "auto",
-    n_resamples: int = 999,
+    n_resamples: int | None = None,
     read_options: Mapping[str, Any] | None = None,
     progress: bool = False,
     dtype: DTypeLike = "float32",

@@ -13,7 +13,7 @@ from bochner._arrays import Codes
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, listing
-from bochner._random import Seed, seeded
+from bochner._random import Seed, fixed_generator, seeded
 from bochner.comparison.compare import check_options
 from bochner.comparison.from_rows import sum_rows
 from bochner.comparison.multiplicity import least_pvalues, resamples_needed, with_bonferroni
@@ -206,9 +206,9 @@ class _Groups:
         (seed, rng), question = seeded(self.seeds[index]), self.question
         pvalues = standings[index].pvalue, standings[index].signal_pvalue
         with serial_blas():
-            sums = sum_rows(problem.within_strata(), question.engine, rng)
+            sums = sum_rows(problem.within_strata(), question.engine, fixed_generator())
             tested = replace(Hypotheses.of(sums, question, rng), pvalues=pvalues)
-            return self._with_left_out(conclude(tested, question, seed, rng))
+            return self._with_left_out(conclude(tested, question, seed))
 
     def _with_left_out(self, result: Comparison) -> Comparison:
         return replace(result, left_out={**self.problem.left_out, **result.left_out})

@@ -2,22 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from math import ceil
 from typing import Any
 
 from bochner._errors import InputError
-from bochner.inference.null_distribution import MAX_RESAMPLES
+from bochner.inference.monte_carlo import MAX_RESAMPLES, resamples_to_reach
 from bochner.results.comparison import Comparison
 from bochner.results.finding import Finding
-from bochner.two_sample.question import Question, check_alpha
-
-_RESOLUTION = 4  # resamples that may reach a comparison's threshold by chance
-_FIRST_LOOK = Question().n_resamples
+from bochner.two_sample.question import check_alpha
 
 
 def resamples_needed(alpha: float, n_planned: int) -> int:
     check_alpha(alpha)
-    needed = ceil(_RESOLUTION / (alpha / n_planned)) - 1
+    needed = resamples_to_reach(alpha / n_planned)
     if needed > MAX_RESAMPLES:
         raise InputError(
             f"{n_planned:,} comparisons at alpha = {alpha:g} need {needed:,} resamples each, above "
@@ -40,11 +36,13 @@ def with_bonferroni(
     So small a level needs many resamples, but only when a first look finds a small p-value.
     """
     needed = resamples_needed(alpha, n_planned)
-    level, asked = alpha / n_planned, options.get("n_resamples", _FIRST_LOOK)
-    floor = 5 / (1 + asked)
-    result = run(**options, alpha=level if needed <= asked else min(0.5, max(level, floor)))
-    if needed > asked and result.verdict != "no_difference":
-        result = run(**{**options, "n_resamples": needed}, alpha=level)
+    level, asked = alpha / n_planned, options.get("n_resamples")
+    if asked is None or needed <= asked:
+        result = run(**options, alpha=level)
+    else:
+        result = run(**options, alpha=min(0.5, max(level, 5 / (1 + asked))))
+        if result.verdict != "no_difference":
+            result = run(**{**options, "n_resamples": needed}, alpha=level)
 
     def scaled(pvalue: float) -> float:
         return min(1.0, round(pvalue * n_planned, 12))

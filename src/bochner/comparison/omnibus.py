@@ -12,11 +12,15 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bochner._arrays import Codes, Floats
+from bochner._random import fixed_generator
 from bochner.comparison.from_rows import column_features, missing_sums
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.design.problem import Problem
 from bochner.embeddings.summary import ratio
+from bochner.inference.monte_carlo import SCORES_AFFORDABLE, until_decided
 from bochner.inference.null_distribution import Z_LIMIT, NullDistribution
+from bochner.inference.random_groups import RandomGroups
+from bochner.inference.resampling import FeatureSums
 from bochner.two_sample.mmd import mmd_bank
 from bochner.two_sample.question import Question
 from bochner.two_sample.ranks import rank_sums
@@ -47,9 +51,22 @@ class Omnibus:
 
 def omnibus(problem: Problem, question: Question, rng: np.random.Generator) -> Omnibus:
     """Test three groups or more."""
-    n_groups, problem = len(problem.n_rows), problem.within_strata()
+    problem = problem.in_canonical_order().within_strata()
+    return until_decided(
+        lambda n: _tested(problem, question, n, rng),
+        question.n_resamples,
+        question.alpha,
+        affordable=SCORES_AFFORDABLE / problem.adjusted.encoding.width / len(problem.n_rows),
+        pvalues=lambda each: each.pvalues,
+    )
+
+
+def _tested(
+    problem: Problem, question: Question, n_resamples: int, rng: np.random.Generator
+) -> Omnibus:
+    n_groups, fixed = len(problem.n_rows), fixed_generator()
     size = int(np.clip(5_000 // problem.adjusted.encoding.width, 8, _BATCH))
-    batch_of = rng.permutation(n_groups) % -(-n_groups // size)
+    batch_of = fixed.permutation(n_groups) % -(-n_groups // size)
     sums: ByStatistic = {}
     own: list[list[NullDistribution]] = [[], []]  # of each batch, for each hypothesis
     leads, tested = np.full(n_groups, "", object), list[int]()
@@ -59,7 +76,10 @@ def omnibus(problem: Problem, question: Question, rng: np.random.Generator) -> O
         if len(members) < 3:
             continue
         part = replace(part, design=replace(part.design, sample=group))
-        found = _values(part, problem.adjusted, question, rng)
+        sources, random_groups = _sums(part, problem.adjusted, question, fixed)
+        nulls = Schemes.of(sources, random_groups, random_groups.draw(n_resamples, rng))
+        tests = nulls.one_signal(each for each in TABLE if each.role != "none")
+        found = {test.statistic: test.distribution() for test in tests}
         # Whitening lets one odd row give its group a huge score. Some group holds that row in every
         # resample, which would set the bar for all. So it counts only in the sum over the groups.
         scored = {
@@ -157,10 +177,10 @@ def _epsilon_squared(
     return float(np.clip((between - error * freedom["stratum"] / left) / total, 0, 1))
 
 
-def _values(
+def _sums(
     problem: Problem, model: Problem, question: Question, rng: np.random.Generator
-) -> ByStatistic:
-    """Return every statistic of one batch under both nulls: (resamples, groups, columns).
+) -> tuple[list[FeatureSums], RandomGroups]:
+    """Sum the features of one batch.
 
     All batches take their columns and bandwidths from one `model`, so that they can be added up.
     """
@@ -174,9 +194,7 @@ def _values(
         rank_sums(problem, model.encoding, random_groups, question.engine),
         *missing_sums(problem, features, random_groups),
     ]
-    nulls = Schemes.of(sources, random_groups, random_groups.draw(question.n_resamples, rng))
-    tests = nulls.one_signal(each for each in TABLE if each.role != "none")
-    return {test.statistic: test.distribution() for test in tests}
+    return sources, random_groups
 
 
 def _by_hypothesis(scored: ByStatistic, noise: str) -> Iterator[NullDistribution]:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from bochner._errors import InputError
+from bochner._random import fixed_generator
 from bochner.adjust.allowances import InstrumentEffect, adjust_for_instrument
 from bochner.adjust.covariates import CovariateEffect, adjust_for_covariates
 from bochner.adjust.offsets import OffsetEffect, adjust_for_offsets
@@ -42,29 +43,28 @@ def compare_rows(
     problem: Problem, question: Question, seed: int, rng: np.random.Generator
 ) -> Comparison:
     """Adjust a problem, sum it and test it. With `allow`, do so once more for the signal."""
-    problem, engine, own = adjust(problem, question, rng), question.engine, _own_generator(seed)
+    engine, fixed = question.engine, fixed_generator()
+    problem = adjust(problem.in_canonical_order(), question, fixed)
     if not question.allow:
-        sums = sum_rows(problem, engine, rng, effort=_effort(problem, question))
+        sums = sum_rows(problem, engine, fixed, effort=_effort(problem, question))
         return compare_sums(sums, question, seed, rng)
-    problem = replace(problem, random_groups=problem.assign(rng))
+    problem, own = replace(problem, random_groups=problem.assign(fixed)), fixed_generator(1)
     mapped = adjust_for_instrument(problem, question.allow, engine, own)
     effort = _effort(mapped, question)
-    sums = sum_rows(problem, engine, rng, effort=effort)
-    tested = Hypotheses.of(sums, question, rng).tested(question, rng)
+    tested = Hypotheses.tested(sum_rows(problem, engine, fixed, effort=effort), question, rng)
     sums = sum_rows(mapped, engine, own, effort=effort, only_signal=True)
-    beyond = Hypotheses.of(sums, question, own).tested(question, own, tested.pvalues[0])
-    return conclude(tested, question, seed, rng, beyond)
+    beyond = Hypotheses.tested(sums, question, rng, tested.pvalues[0])
+    return conclude(tested, question, seed, beyond)
 
 
 def compare_sums(sums: Sums, question: Question, seed: int, rng: np.random.Generator) -> Comparison:
     """Test both nulls on sums from any source. Of the allowances, they can have only offsets."""
-    tested = Hypotheses.of(sums, question, rng).tested(question, rng)
+    tested = Hypotheses.tested(sums, question, rng)
     if not question.allow:
-        return conclude(tested, question, seed, rng)
+        return conclude(tested, question, seed)
     moved = adjust_for_offsets(sums, tested.schemes.flipped, question.allow)
-    own = _own_generator(seed)
-    beyond = Hypotheses.of(moved, question, own).tested(question, own, tested.pvalues[0])
-    return conclude(tested, question, seed, rng, beyond)
+    beyond = Hypotheses.tested(moved, question, rng, tested.pvalues[0])
+    return conclude(tested, question, seed, beyond)
 
 
 def adjust(problem: Problem, question: Question, rng: np.random.Generator) -> Problem:
@@ -90,16 +90,10 @@ def _effort(problem: Problem, question: Question) -> int:
     return question.effort * (len(problem.searchable) >= min(3, len(problem.columns)))
 
 
-def _own_generator(seed: int) -> np.random.Generator:
-    """Return a second stream, so that optional steps leave the first test's draws as they are."""
-    return np.random.default_rng([seed, 1])
-
-
 def conclude(
     tested: Hypotheses,
     question: Question,
     seed: int,
-    rng: np.random.Generator,
     beyond: Hypotheses | None = None,
 ) -> Comparison:
     """Find what differs, measure it, and put it in words.
@@ -117,12 +111,12 @@ def conclude(
         signal, likeliest = find(beyond, question) if verdict == "signal_differs" else ([], ())
         found = with_allowances(maps, signal, found, sums, null)
         suspects = likeliest or suspects
-    found, novelties = with_vectors(sums, found, pvalues, question.alpha, _own_generator(seed))
+    found, novelties = with_vectors(sums, found, pvalues, question.alpha, fixed_generator())
     findings = tuple(each.finding() for each in found)
     folded = {name for each in findings for echo in each.echoes for name in echo.columns}
     suspects = tuple(name for name in suspects if not (novelties and name in folded))
 
-    closeness = judge_closeness(sums, maps, question, rng)
+    closeness = judge_closeness(sums, maps, question, fixed_generator())
     notes = [*notes_on(sums, question.alpha, verdict, findings, suspects)]
     notes += instrument.notes if instrument else []
     if verdict == "signal_differs":
@@ -142,7 +136,7 @@ def conclude(
         columns=sums.features.encoding.names,
         left_out=sums.left_out,
         notes=tuple(notes),
-        settings=_settings(sums, question),
+        settings=_settings(tested, question),
         seed=seed,
         within_tolerance=closeness.within,
         distances=closeness.distances,
@@ -155,11 +149,12 @@ def conclude(
     )
 
 
-def _settings(sums: Sums, question: Question) -> dict[str, Any]:
+def _settings(tested: Hypotheses, question: Question) -> dict[str, Any]:
+    sums = tested.sums
     return {
         "noise": question.noise,
         "alpha": float(question.alpha),
-        "n_resamples": int(question.n_resamples),
+        **tested.schemes.flipped.draw.settings,
         **sums.settings,
         "difference_test": "exact" if sums.sources[0].exact_mmd else "features",
         "signal_test": "sign_flip" if sums.differences or sums.has_few_rows else "all_pairs",

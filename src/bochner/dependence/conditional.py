@@ -21,7 +21,8 @@ from bochner.design.options import BlockLength, DesignOptions, PerRow
 from bochner.design.study import Study, fit_encoding
 from bochner.design.weighting import Flips, Weighting
 from bochner.embeddings.summary import ratio
-from bochner.inference.null_distribution import NullDistribution, check_resamples
+from bochner.inference.monte_carlo import check_resamples
+from bochner.inference.null_distribution import NullDistribution
 from bochner.inference.parametric import normal_draws
 from bochner.kernels import Gaussian, grams, median_distance
 from bochner.regression.covariates import (

@@ -24,7 +24,8 @@ from bochner.design.design import MIN_UNITS, Design
 from bochner.design.options import BlockLength, DesignOptions, PerRow
 from bochner.design.study import Study
 from bochner.design.weighting import Weighting
-from bochner.inference.null_distribution import NullDistribution, check_resamples
+from bochner.inference.monte_carlo import check_resamples
+from bochner.inference.null_distribution import NullDistribution
 from bochner.results.hypothesis_test import Pair, PairwiseDependence
 
 MAX_COLUMNS = 300

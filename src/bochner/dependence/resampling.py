@@ -22,7 +22,8 @@ from bochner.design.design import Design
 from bochner.design.study import Study
 from bochner.design.weighting import Flips, Weighting
 from bochner.inference.cyclic_shifts import Order
-from bochner.inference.null_distribution import NullDistribution, check_resamples
+from bochner.inference.monte_carlo import check_resamples
+from bochner.inference.null_distribution import NullDistribution
 from bochner.results.plain import Note
 
 Centered = TypeVar("Centered", CenteredGrams, CenteredFeatures)

@@ -156,6 +156,14 @@ class Problem(Study):
             random_groups=None,
         )
 
+    def _values(self) -> Iterator[Column]:
+        yield from super()._values()
+        yield from () if self.covariates is None else self.covariates.columns.values()
+
+    def _reordered(self, order: Codes) -> Self:
+        covariates = None if self.covariates is None else self.covariates.take(order)
+        return replace(super()._reordered(order), covariates=covariates)
+
     @property
     def searchable(self) -> list[str]:
         """The columns that carry no errors of a fit."""
@@ -332,7 +340,7 @@ def complete_problem(
         raise InputError(
             f"`kernel` must be one of bochner.kernels, such as Gaussian(); got {kernel!r}."
         )
-    return replace(problem, kernels=tuple(kernels))
+    return replace(problem, kernels=tuple(kernels)).in_canonical_order()
 
 
 def _halves(x: NDArray[Any], y: NDArray[Any]) -> NDArray[np.float64]:

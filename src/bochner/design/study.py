@@ -1,9 +1,10 @@
 """The one validation step of every test: from the user's arguments to tables and their design."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +12,15 @@ from numpy.typing import NDArray
 
 from bochner._arrays import Codes
 from bochner._errors import DataWarning, InputError
-from bochner.data.columns import Labels, kind_of
+from bochner.data.columns import Column, Labels, kind_of
 from bochner.data.encoding import Encoding
 from bochner.data.matching import describe_left_out, match_columns, usable_rows
 from bochner.data.samples import match_samples, with_hashed_levels
-from bochner.data.table import Names, Table, as_names, as_table, index_type, pick
+from bochner.data.table import Names, Table, as_names, as_table, index_type, pick, stack
 from bochner.design.design import MIN_UNITS, Design
 from bochner.design.notes import check_resolution, note_on_unmatched
 from bochner.design.options import DesignOptions
+from bochner.design.ordering import MAX_ORDERED_ROWS, by_appearance, canonical_order
 from bochner.inference.null_distribution import NullDistribution
 from bochner.kernels import Brownian, Kernel, Linear, RadialKernel
 from bochner.results.hypothesis_test import TestResult
@@ -117,6 +119,31 @@ class Study:
             positions=self.positions[keep],
             n_dropped=tuple((lost + self.n_dropped).tolist()),
         )
+
+    def in_canonical_order(self) -> Self:
+        """Forget the order in which the rows came, unless they are resampled in blocks of it."""
+        design = self.design
+        if design.block_length or not min(self.n_rows) or sum(self.n_rows) > MAX_ORDERED_ROWS:
+            return self
+        sets = {name: vars(design)[name] for name in ("stratum", "partner", "unit")}
+        sets = {name: codes for name, codes in sets.items() if codes is not None}
+        weights = [] if design.weight is None else [design.weight]
+        order = canonical_order(design.sample, chain(self._values(), weights), sets.values())
+        numbers: Any = {name: by_appearance(codes[order]) for name, codes in sets.items()}
+        weight = None if design.weight is None else design.weight[order]
+        design = replace(design, sample=design.sample[order], weight=weight, **numbers)
+        return replace(self._reordered(order), design=design)
+
+    def _values(self) -> Iterator[Column]:
+        """Yield each column with all rows of the design."""
+        tables = [*self.tables.values()]
+        for table in tables if len(self.whole) == 1 else [stack(tables)]:
+            yield from table.columns.values()
+
+    def _reordered(self, order: Codes) -> Self:
+        parts = zip(self.tables.items(), self.by_table(order), strict=True)
+        tables = {source: table.take(rows - rows.min()) for (source, table), rows in parts}
+        return replace(self, tables=tables, positions=self.positions[order])
 
     def complete(self, *, nan_policy: str, least: int) -> Self:
         """Keep the rows without a missing cell, check that enough are left, and give warnings."""

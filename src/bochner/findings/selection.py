@@ -10,11 +10,10 @@ from bochner.findings.attribution import narrowed
 from bochner.findings.folding import fold_echoes
 from bochner.findings.kind import Draft, FindingKind, Rejection
 from bochner.inference.estimate import Estimate
-from bochner.inference.null_distribution import NullDistribution
 from bochner.two_sample.hypotheses import Hypotheses
 from bochner.two_sample.neighbours import SIZES
 from bochner.two_sample.question import Question
-from bochner.two_sample.scoring import ComponentTest, compute_ahead
+from bochner.two_sample.scoring import ComponentTest, compute_ahead, weighted_by_prior
 from bochner.two_sample.statistics import LEADING
 from bochner.two_sample.sums import Sums
 
@@ -32,9 +31,10 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
     tests = [
         each for each in hypotheses.candidates if has_vectors or each.statistic.finding != "vector"
     ]
+    tests.sort(key=lambda each: not each.statistic.shift_in)
     compute_ahead(tests, question.engine.n_jobs)
     places = [(each, i) for each in tests for i in range(len(each.z_scores().observed))]
-    scores = NullDistribution.joined(each.z_scores() for each in tests)
+    scores = weighted_by_prior(tests, sums.n_units)
     pvalues = scores.max_t_pvalues
     # Resampling cannot rank beyond its smallest p-value, but chi-squares still can.
     excess = np.hstack([each.distribution().excess for each in tests])

@@ -15,17 +15,11 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_ndtr, ndtri_exp
 
 from bochner._arrays import Floats
-from bochner._errors import check_count
 
-MAX_RESAMPLES = 100_000
 Z_LIMIT = 30.0  # of a z-score, whose normal tail underflows soon beyond it
 # −2 log p of a uniform p is chi-square with two degrees of freedom. Its k-th moment is 2ᵏ·Γ(1 + k),
 # which gives the mean and the sd of its cube root.
 _CUBE_ROOT_MEAN, _CUBE_ROOT_SD = 1.125, 0.409
-
-
-def check_resamples(n_resamples: int) -> None:
-    check_count("n_resamples", n_resamples, most=MAX_RESAMPLES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +105,13 @@ class NullDistribution:
             return top + np.log(total / max(z.shape[-1], 1)) / inverse_temperature
 
         return self.map(soft).with_ties(absolute=1e-9)
+
+    def minus_log_p(self) -> "NullDistribution":
+        """Put scores on the scale of −log p of their largest, also beyond what resamples can rank.
+
+        The upper fifth of that largest is taken for an exponential tail (peaks over a threshold).
+        """
+        return self.map(_minus_log_p)
 
     def sidak_maximum(self) -> "NullDistribution":
         """Reduce c z-scores to one, Φ⁻¹(Φ(max z)ᶜ), which is standard normal if they are."""
@@ -207,6 +208,15 @@ def _z_scores(values: Floats, log_p: bool) -> Floats:
     roots -= mean
     roots *= np.divide(1, spread, out=np.zeros_like(spread), where=varies)
     return roots
+
+
+def _minus_log_p(scores: Floats) -> Floats:
+    top = scores if scores.ndim == 1 else scores.max(axis=-1, initial=-Z_LIMIT)
+    threshold = np.quantile(top, 0.8, method="lower")
+    peaks = top[top > threshold] - threshold
+    at, above = -np.log(np.array([np.sum(top >= threshold), max(len(peaks), 1)]) / len(top))
+    excess = (scores - threshold) / (peaks.mean() if len(peaks) else 1)
+    return excess + np.where(excess > 0, *np.array([above, at], excess.dtype))
 
 
 def _sidak_maximum(scores: Floats) -> Floats:

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import gammaln
 
 from bochner._arrays import Codes
 from bochner._compute.assignment import shuffle
-from bochner._random import random_signs
+from bochner._random import sign_patterns
 from bochner.inference.heavy_rows import UnitWeights
 
 FEWEST = 32  # random groups that a sample gets, if it has as many units
@@ -20,11 +22,19 @@ _AT_ONCE = 2**16
 class Resamples(NamedTuple):
     """In each resample, the random group whose place each group takes, and the sign of its term.
 
-    Both have shape (1 + resamples, groups), and row 0 is the observed data.
+    Both have shape (1 + resamples, groups), and row 0 is the observed data. If they are
+    `enumerated`, every way of dealing the groups out to the samples occurs equally often.
     """
 
     places: Codes
     signs: NDArray[np.int8]
+    enumerated: bool = False
+
+    @property
+    def settings(self) -> dict[str, int]:
+        """What a result records of them."""
+        found = {"n_resamples": len(self.signs) - 1}
+        return found | {"enumerated": True} if self.enumerated else found
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,19 +107,50 @@ class RandomGroups:
         return np.unique(np.where(whole, self.stratum, len(own) + own), return_inverse=True)[1]
 
     def draw(self, n_resamples: int, rng: np.random.Generator) -> Resamples:
-        n = len(self.sample)
-        signs = random_signs(int(self.bootstrap_cluster.max()) + 1, n_resamples, rng)
-        signs = signs.take(self.bootstrap_cluster, axis=1)
-        own = np.arange(n, dtype=np.int32)
+        """Draw resamples. Where there are no more than that to be had, list them all instead."""
+        own = np.arange(n := len(self.sample), dtype=np.int32)
+        n_signs, members = int(self.bootstrap_cluster.max()) + 1, own[self.movable]
+        n_ways = n_relabellings(self.sample[members], self.stratum[members])
+        if enumerated := n_ways <= 1 + n_resamples:  # repeated, to make room for the signs
+            repeats = -(-min(2**n_signs, 1 + n_resamples) // int(n_ways))
+            n_resamples = repeats * int(n_ways) - 1
+        signs = sign_patterns(n_signs, n_resamples, rng).take(self.bootstrap_cluster, axis=1)
         if self.paired:  # a flip of a pair's contrast is a swap of its two sides
-            return Resamples(np.where(signs > 0, own, np.roll(own, n // 2)), signs)
-        members = np.flatnonzero(self.movable)
+            return Resamples(np.where(signs > 0, own, np.roll(own, n // 2)), signs, enumerated)
+        if enumerated:
+            return Resamples(np.tile(self._all_places(members), (repeats, 1)), signs, True)
         members = members[np.argsort(self.stratum[members], kind="stable")]
         firsts = np.searchsorted(self.stratum[members], self.stratum[members])
         places, step = np.tile(own, (1 + n_resamples, 1)), 1 + _AT_ONCE // n
         for some in (places[start : start + step] for start in range(1, len(places), step)):
             shuffle(some, members, firsts, rng.random((len(some), len(members))))
         return Resamples(places, signs)
+
+    def _all_places(self, members: Codes) -> Codes:
+        """Return a permutation for each relabelling of some groups, the identity first."""
+        places = np.arange(len(self.sample), dtype=np.int32)[None]
+        for own in split_by(members, self.stratum[members]):
+            for start in np.unique(self.sample[own], return_index=True)[1][::-1]:
+                rest, size = own[start:], np.sum(self.sample[own] == self.sample[own[start]])
+                ways = [
+                    np.argsort([*chosen, *(i for i in range(len(rest)) if i not in chosen)])
+                    for chosen in combinations(range(len(rest)), size)
+                ]
+                moved = places[:, rest][:, ways].reshape(-1, len(rest))
+                places = places.repeat(len(ways), axis=0)
+                places[:, rest] = moved
+        return places
+
+
+def n_relabellings(sample: Codes, stratum: Codes) -> float:
+    """Count the ways of dealing units out to their samples, within strata.
+
+    >>> n_relabellings(np.repeat([0, 1], 4), np.zeros(8, int))
+    70.0
+    """
+    cells = np.unique(stratum.astype(np.int64) * len(sample) + sample, return_counts=True)[1]
+    log_count = gammaln(np.bincount(stratum) + 1).sum() - gammaln(cells + 1).sum()
+    return float(np.rint(np.exp(min(log_count, 700))))
 
 
 def split_by(items: Codes, codes: Codes) -> list[Codes]:

@@ -260,6 +260,10 @@ class Scheme(ABC):
             parts.append(self.whitened(influence))
         return np.hstack(parts)
 
+    def t_squares(self, name: str, contrast: Contrast, n_blocks: int | None = None) -> Floats:
+        """Return the `statistics` of a contrast that has one value for each block."""
+        return self.statistics(name, contrast, n_blocks)
+
     def contingency(self, name: str, block: int, cells: Any = slice(None)) -> Contingency:
         """Return each draw's counts of some cells of a block, in effective rows."""
         sums, present = self.source(name).read(name, [block])

@@ -12,7 +12,7 @@ from bochner.embeddings.summary import ratio
 from bochner.inference.estimate import ClusterVariance, Estimate
 from bochner.inference.heavy_rows import HeavyRows
 from bochner.inference.random_groups import RandomGroups, Resamples
-from bochner.inference.resampling import FeatureSums, Scheme, Signs, scale_in_place
+from bochner.inference.resampling import Contrast, FeatureSums, Scheme, Signs, scale_in_place
 
 _MISSED_ROWS = 4.5  # c = z²/2, as in the score interval of a share, at a combined test's z = 3
 
@@ -35,7 +35,7 @@ class SignFlips(Scheme):
         if (units := random_groups.unit_weights) is not None:
             groups = random_groups.sample, random_groups.stratum
             self.heavy_rows = HeavyRows(units, self.weight, *groups, self.shares)
-        self._in_clusters = random_groups.bootstrap_cluster.max() < len(random_groups.sample) / 2
+        self.in_clusters = random_groups.bootstrap_cluster.max() < len(random_groups.sample) / 2
         if random_groups.n_samples > 2:
             factors = draw.signs * narrow(ratio(np.ones(1), self.scale))
             self.multipliers = self._against_rest(random_groups.sample.astype(np.int16), factors)
@@ -65,7 +65,7 @@ class SignFlips(Scheme):
             mix = (weight * self.others[first])[:, None, None] * (pooled[1] > 0)
             owner = self.random_groups.sample[first]
             p, q = (ratio(add_by(mix * each, owner), add_by(mix, owner))[owner] for each in (p, q))
-        elif not self._in_clusters:  # residuals about a cell's own mean are too small
+        elif not self.in_clusters:  # residuals about a cell's own mean are too small
             count = np.bincount(cell)
             gain *= np.sqrt((count - self.others[first]) / np.maximum(count - 1, 1))[:, None, None]
         sums -= scale_in_place(p[cell], present)
@@ -75,6 +75,25 @@ class SignFlips(Scheme):
     def influence(self, contrast: Estimate) -> Floats:
         imposed = narrow(self.weight * self.others)[:, None, None] * narrow(contrast.value)
         return (contrast.influence + imposed) * self.scale[:, None, None]
+
+    def t_squares(self, name: str, contrast: Contrast, n_blocks: int | None = None) -> Floats:
+        """Groups that are flipped one by one act as if the samples varied alike.
+
+        So among few, the observed square counts for no more than Welch's test says it should.
+        """
+        squares, groups = super().t_squares(name, contrast, n_blocks), self.random_groups
+        if self.in_clusters or groups.cell.max() > 1 or not (groups.exchangeable and squares.size):
+            return squares
+        gap = contrast(*self.means(name, slice(n_blocks), mixed=True))
+        errors = gap.influence[..., 0] * self.scale[:, None]
+        counts = add_by(1.0 * (errors != 0), groups.sample).clip(2)
+        variances = add_by(errors.astype(float) ** 2, groups.sample) * counts / (counts - 1)
+        freedom = ratio(variances.sum(axis=0) ** 2, (variances**2 / (counts - 1)).sum(axis=0))
+        welch = ratio((self._sides @ self.influence(gap)[..., 0]) ** 2, variances.sum(axis=0))
+        # The same square on the scale of the resamples, which is bounded by the number of signs.
+        equivalent = squares[1:].mean(axis=0) * ratio((freedom + 1) * welch, freedom + welch)
+        squares[0] = np.where(freedom > 0, np.minimum(squares[0], equivalent), squares[0])
+        return squares
 
     def _independent(self, influence: Floats) -> Floats:
         if self.random_groups.n_samples > 2:

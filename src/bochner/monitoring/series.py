@@ -20,7 +20,7 @@ from bochner.data.sources import table_part
 from bochner.data.table import Names, Table, as_names, find_all, pick
 from bochner.data.vectors import Vectors
 from bochner.design.options import keys_in
-from bochner.inference.null_distribution import MAX_RESAMPLES
+from bochner.inference.monte_carlo import MAX_RESAMPLES
 from bochner.instruments.maps import FITTED
 from bochner.monitoring.batches import named_batches, sketch_new
 from bochner.monitoring.ranking import MOST_RANKED, check_reference, rank_periods

@@ -12,7 +12,7 @@ import numpy as np
 from bochner._arrays import Codes, Floats
 from bochner._compute.engine import Engine
 from bochner._compute.gram import squared_distances
-from bochner._random import random_signs
+from bochner._random import fixed_generator, sign_patterns
 from bochner.design.design import renumber
 from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import kernel_bank
@@ -47,7 +47,7 @@ def asymmetry_scores(
     problem: Problem, n_resamples: int, engine: Engine, rng: np.random.Generator
 ) -> NullDistribution:
     """Return the standardised MMD²(Z, −Z) of paired differences, for each flip and bandwidth."""
-    z, units, weights = _differences(problem, rng)
+    z, units, weights = _differences(problem, fixed := fixed_generator())
     unit = median_distance(np.vstack([z, -z]))  # unchanged by flips, as exactness requires
     kernels = [Gaussian(width) for width in (unit * _WIDTHS).tolist()]
     if len(z) <= _EXACT_PAIRS:
@@ -58,14 +58,14 @@ def asymmetry_scores(
                 np.outer(weights[i], weights[j]) * each for each in map(np.subtract, even, mirrored)
             )
 
-        signs = random_signs(int(units.max()) + 1, n_resamples, rng)
+        signs = sign_patterns(int(units.max()) + 1, n_resamples, rng)
         forms, _ = engine.quadratic_forms(odd_tiles, signs.take(units, axis=1))
     else:
         random_groups = units % _RANDOM_GROUPS
         offsets = np.append(0, np.cumsum(np.bincount(random_groups)))
-        bank = kernel_bank(kernels, _FREQUENCIES, z.shape[1], rng)
+        bank = kernel_bank(kernels, _FREQUENCIES, z.shape[1], fixed)
         z, weights = (each[np.argsort(random_groups, kind="stable")] for each in (z, weights))
-        flips = random_signs(len(offsets) - 1, n_resamples, rng).astype(np.float64)
+        flips = sign_patterns(len(offsets) - 1, n_resamples, rng).astype(np.float64)
         sines = (
             engine.fourier_sums(z, block, offsets=offsets, weights=weights).imag for block in bank
         )
@@ -82,9 +82,9 @@ def smoothed_mean_embedding(
     is symmetric. Locations and bandwidth are chosen on a quarter of the pairs, and tested on the
     rest (Jitkrittum et al., NeurIPS 2016).
     """
-    z, units, weights = _differences(problem, rng)
-    training = selection_set(units, 4, rng)
-    locations, bandwidth = optimize(rng.permutation(z[training])[:_TRAINING_ROWS], rng)
+    z, units, weights = _differences(problem, fixed := fixed_generator())
+    training = selection_set(units, 4, fixed)
+    locations, bandwidth = optimize(fixed.permutation(z[training])[:_TRAINING_ROWS], fixed)
 
     random_groups = renumber(units[~training]) % 4096
     near, far = _kernel_values(z[~training], locations, bandwidth)
@@ -93,7 +93,7 @@ def smoothed_mean_embedding(
     )
     moments = sums.T @ sums  # uncentred, so that flipping signs leaves it unchanged
     whitened = sums @ np.linalg.cholesky(np.linalg.inv(_regularized(moments)))
-    draws = random_signs(len(sums), n_resamples, rng) @ whitened
+    draws = sign_patterns(len(sums), n_resamples, rng) @ whitened
     null = NullDistribution({"sign flips": (draws**2).sum(axis=1)})
     return null.with_ties(absolute=1e-9), locations, bandwidth
 

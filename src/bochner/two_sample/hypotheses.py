@@ -11,6 +11,7 @@ from typing import Self
 
 import numpy as np
 
+from bochner.inference.monte_carlo import SCORES_AFFORDABLE, STAGES, until_decided
 from bochner.inference.null_distribution import NullDistribution
 from bochner.inference.permutation import Permutations
 from bochner.two_sample.differences import asymmetry_scores
@@ -24,7 +25,7 @@ from bochner.two_sample.scoring import (
     compute_ahead,
     led_by_shifts,
 )
-from bochner.two_sample.statistics import LOCATION, RANKS, TABLE, Statistic
+from bochner.two_sample.statistics import RANKS, TABLE, Statistic
 from bochner.two_sample.sums import Sums
 
 _NOT_SUBTRACTED = ("levels", "missing")
@@ -42,18 +43,22 @@ class Hypotheses:
     one_distribution: list[ComponentTest]
     one_signal: list[ComponentTest]
     table: Sequence[Statistic]
+    rng: np.random.Generator
     swaps: Permutations | None = None
     pvalues: tuple[float, float] = (1.0, 1.0)
 
     @classmethod
     def of(cls, sums: Sums, question: Question, rng: np.random.Generator) -> Self:
         """Draw the resamples that all tests share."""
-        draw, table = sums.random_groups.draw(question.n_resamples, rng), sums.restrict(TABLE)
+        draw = sums.random_groups.draw(question.n_resamples or STAGES[0], rng)
+        table = sums.restrict(TABLE)
         schemes = Schemes.of(sums.sources, sums.random_groups, draw)
         invariant = [each for each in table if question.noise in each.invariant_to]
+        if not schemes.flipped.in_clusters:  # Hotelling's test would then take noise for a shift
+            invariant = [each for each in invariant if each.shift_in != "all"]
         everything = schemes.one_distribution(table)
         if sums.differences is None:
-            return cls(sums, schemes, everything, schemes.one_signal(invariant), table)
+            return cls(sums, schemes, everything, schemes.one_signal(invariant), table, rng)
         # X − Y is symmetric if the signal is one, so swapping its sign is exact. Correlations are
         # beyond it: with noise in each column alone, they are judged as for separate samples.
         swaps = Permutations(sums.differences[1], sums.random_groups, draw)
@@ -61,7 +66,8 @@ class Hypotheses:
         within = component_tests((s for s in exact if s.needs not in _NOT_SUBTRACTED), swaps)
         counted = schemes.one_distribution(s for s in exact if s.needs in _NOT_SUBTRACTED)
         others = schemes.one_signal(each for each in invariant if each not in exact)
-        return cls(sums, schemes, everything + within, within + counted + others, table, swaps)
+        of_signal = within + counted + others
+        return cls(sums, schemes, everything + within, of_signal, table, rng, swaps)
 
     @property
     def candidates(self) -> list[ComponentTest]:
@@ -70,30 +76,38 @@ class Hypotheses:
         others = self.schemes.one_signal(each for each in self.table if each not in signal)
         return [test for test in (*self.one_signal, *others) if test.statistic.finding]
 
+    @classmethod
     def tested(
-        self, question: Question, rng: np.random.Generator, pvalue: float | None = None
+        cls, sums: Sums, question: Question, rng: np.random.Generator, pvalue: float | None = None
     ) -> Self:
         """Test both nulls, or only the second if the `pvalue` of the first is known."""
+        return until_decided(
+            lambda n: cls.of(sums, replace(question, n_resamples=n), rng)._tested(question, pvalue),
+            question.n_resamples,
+            question.alpha,
+            affordable=SCORES_AFFORDABLE / sums.features.encoding.width,
+            pvalues=lambda each: each.pvalues[pvalue is not None :],
+        )
+
+    def _tested(self, question: Question, pvalue: float | None) -> Self:
         tests = [*self.one_distribution * (pvalue is None), *self.one_signal]
         compute_ahead((t for t in tests if t.statistic.role != "none"), question.engine.n_jobs)
         if pvalue is None:
-            null = self._combined(component_z_scores(self.one_distribution), INVERSE_TEMPERATURE)
+            scores = component_z_scores(self.one_distribution).soft_maximum(INVERSE_TEMPERATURE)
             pvalue = max(
-                rows.design.smallest_pvalue if (rows := self.sums.rows) else 0, null.pvalue
+                rows.design.smallest_pvalue if (rows := self.sums.rows) else 0,
+                self._pvalue(self.one_distribution, scores),
             )
-        of_signal = self._combined(self._signal_z_scores(question, rng)).pvalue
+        of_signal = self._pvalue(self.one_signal, self._signal_z_scores(question).soft_maximum())
         return replace(self, pvalues=(pvalue, max(pvalue, of_signal)))
 
-    def _signal_z_scores(self, question: Question, rng: np.random.Generator) -> NullDistribution:
+    def _signal_z_scores(self, question: Question) -> NullDistribution:
         if not (self.sums.rows and self.sums.has_few_rows):
             return component_z_scores(self.one_signal)
         counts = [t for t in self.one_signal if t.statistic.counted or t.statistic is RANKS]
-        scores = asymmetry_scores(self.sums.rows, question.n_resamples, question.engine, rng)
+        n_resamples = self.schemes.flipped.n_draws - 1
+        scores = asymmetry_scores(self.sums.rows, n_resamples, question.engine, self.rng)
         return NullDistribution.joined([scores, component_z_scores(counts)])
 
-    def _combined(
-        self, z_scores: NullDistribution, *inverse_temperature: float
-    ) -> NullDistribution:
-        if self.swaps is None:
-            return z_scores.soft_maximum(*inverse_temperature)
-        return led_by_shifts(z_scores, self.swaps, *self.sums.restrict([LOCATION]))
+    def _pvalue(self, tests: list[ComponentTest], scores: NullDistribution) -> float:
+        return led_by_shifts(tests, self.sums.n_units, scores).pvalue

@@ -10,11 +10,12 @@ from bochner._compute.angles import PANEL
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, check_choice
-from bochner._random import Seed, seeded
+from bochner._random import Seed, fixed_generator, seeded
 from bochner.design.options import BlockLength, DesignOptions, PerRow
 from bochner.design.problem import Problem, complete_problem
 from bochner.embeddings.feature_map import FeatureMap, kernel_bank
-from bochner.inference.null_distribution import NullDistribution, check_resamples
+from bochner.inference.monte_carlo import STAGES, check_resamples, until_decided
+from bochner.inference.null_distribution import NullDistribution
 from bochner.inference.permutation import Permutations
 from bochner.kernels import Kernel, has_spectrum
 from bochner.results.hypothesis_test import TestResult
@@ -28,14 +29,16 @@ from bochner.two_sample.phase import phase_sums
 from bochner.two_sample.scoring import (
     INVERSE_TEMPERATURE,
     Schemes,
+    component_tests,
     component_z_scores,
     led_by_shifts,
     standardized,
 )
 from bochner.two_sample.search import FeatureSearch, effort_of
-from bochner.two_sample.statistics import FOUND_PHASES, MMD, WHITENED, mmd
+from bochner.two_sample.statistics import FOUND_PHASES, MMD, PHASES, WHITENED, mmd
 
 _FREQUENCIES = 1024  # shared among the kernels; a convention that trades power for time
+_PRODUCTS = 5e11  # that further resamples of the exact test may take: several seconds
 
 
 def mmd_test(
@@ -50,7 +53,7 @@ def mmd_test(
     strata: PerRow = None,
     weights: PerRow = None,
     search: str = "auto",
-    n_resamples: int = 999,
+    n_resamples: int | None = None,
     nan_policy: str = "raise",
     dtype: DTypeLike = "float32",
     device: Any = None,
@@ -95,7 +98,9 @@ def mmd_test(
         neighbourhoods of the pooled rows, and at frequencies that a third of the rows choose for
         the rest. "more" searches about four times as widely, and "off" not at all.
     n_resamples
-        The smallest p-value is 1 / (1 + n_resamples).
+        By default 999, and up to 29,999 while the p-value is borderline at 0.05, or at `alpha` if
+        there is one. The smallest p-value is 1 / (1 + n_resamples). Where there are no more
+        relabellings than that, all are gone through, and the p-value is exact.
     nan_policy
         "raise", or "omit" to leave out and count the rows with a missing or infinite cell.
     dtype
@@ -105,7 +110,8 @@ def mmd_test(
     n_jobs
         Threads; by default one for each core. It never changes the result.
     rng
-        A seed or a NumPy generator.
+        A seed or a NumPy generator. It draws the resamples alone: the statistic depends neither on
+        it nor, up to 100,000 rows, on their order.
 
     Returns
     -------
@@ -143,32 +149,39 @@ def mmd_test(
 
     exact, design = method == "exact", problem.design
     if exact:
-        check_exact_size(n_rows, n_resamples)
+        check_exact_size(n_rows, n_resamples or STAGES[0])
     with serial_blas():
+        fixed = fixed_generator()
         if exact and problem.kernels:
             random_groups, banks = design.each_unit(), {}
         else:
-            random_groups = design.assign(rng)
-            banks = {"mmd": mmd_bank(problem, kernels, exact, rng)}
+            random_groups = design.assign(fixed)
+            banks = {"mmd": mmd_bank(problem, kernels, exact, fixed)}
         sums = problem.summarize(FeatureMap(problem.encoding, banks), random_groups, engine)
         sums = with_exact_mmd(sums, problem, kernels, random_groups, engine) if exact else sums
-        found = (
-            []
-            if problem.kernels
-            else FeatureSearch(problem, random_groups, effort, engine, rng).sums()
+        found = FeatureSearch(problem, random_groups, effort * (kernel is None), engine, fixed)
+        sources, within = [sums, *found.sums()], []
+        if design.paired and not problem.kernels:
+            differences, pairs = differences_in(problem, random_groups, fixed)
+            within = [phase_sums(differences, pairs, engine, fixed)]
+
+        def test(n: int) -> tuple[NullDistribution, NullDistribution]:
+            schemes = Schemes.of(sources, random_groups, draw := random_groups.draw(n, rng))
+            mmd2 = NullDistribution({s.name: s.once(mmd) for s in schemes.of_distribution})
+            if len(problem.kernels) == 1:
+                return mmd2, mmd2
+            tests = [] if problem.kernels else schemes.one_distribution([*MMD, *FOUND_PHASES])
+            null = component_z_scores(tests) if tests else standardized(mmd2)
+            null = null.soft_maximum(INVERSE_TEMPERATURE)
+            if within:  # a shift within pairs is what pairing is there to see
+                shifts = component_tests(PHASES, Permutations(within, random_groups, draw))
+                null = led_by_shifts(shifts, design.n_units[0], null)
+            return null, mmd2
+
+        affordable = _PRODUCTS / (n_rows**2 * len(kernels) if exact else 1)
+        null, mmd2 = until_decided(
+            test, n_resamples, affordable=affordable, pvalues=lambda each: [each[0].pvalue]
         )
-        draw = random_groups.draw(n_resamples, rng)
-        schemes = Schemes.of([sums, *found], random_groups, draw)
-        tests = schemes.one_distribution([*MMD, *FOUND_PHASES])
-        null = mmd2 = NullDistribution({s.name: s.once(mmd) for s in schemes.of_distribution})
-        if len(problem.kernels) > 1:
-            null = standardized(mmd2).soft_maximum(INVERSE_TEMPERATURE)
-        elif design.paired and not problem.kernels:
-            differences, pairs = differences_in(problem, random_groups, rng)
-            swaps = Permutations([phase_sums(differences, pairs, engine, rng)], pairs, draw)
-            null = led_by_shifts(component_z_scores(tests), swaps)
-        elif not problem.kernels:
-            null = component_z_scores(tests).soft_maximum(INVERSE_TEMPERATURE)
     details = {"kernels": [repr(each) for each in kernels], "mmd2": mmd2.observed.tolist()}
     return problem.result(null, method, seed, **details)
 

@@ -8,11 +8,12 @@ from numpy.typing import DTypeLike
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import check_choice
-from bochner._random import Seed, seeded
+from bochner._random import Seed, fixed_generator, seeded
 from bochner.design.options import BlockLength, DesignOptions, PerRow
 from bochner.design.problem import Problem, complete_problem
 from bochner.embeddings.feature_map import FeatureMap, phase_bank
-from bochner.inference.null_distribution import check_resamples
+from bochner.inference.monte_carlo import SCORES_AFFORDABLE, check_resamples, until_decided
+from bochner.inference.null_distribution import NullDistribution
 from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.results.hypothesis_test import TestResult
@@ -38,7 +39,7 @@ def phase_test(
     strata: PerRow = None,
     weights: PerRow = None,
     search: str = "auto",
-    n_resamples: int = 999,
+    n_resamples: int | None = None,
     nan_policy: str = "raise",
     dtype: DTypeLike = "float32",
     device: Any = None,
@@ -74,24 +75,24 @@ def phase_test(
     design = problem.design
     with serial_blas():
         if min(problem.n_rows) < MIN_ALL_PAIRS and not design.paired:
-            scores = asymmetry_scores(problem, n_resamples, engine, rng)
-            return problem.result(scores.soft_maximum(), "sign_flip", seed)
-        random_groups = design.assign(rng, width=problem.encoding.width)
-        seen, random_groups = (
-            differences_in(problem, random_groups, rng)
-            if design.paired
-            else (problem, random_groups)
-        )
-        phases = phase_sums(adjusted := seen.within_strata().adjusted, random_groups, engine, rng)
-        sums = [phases, rank_sums(seen, phases.features.encoding, random_groups, engine)]
-        sums += FeatureSearch(adjusted, random_groups, effort, engine, rng).sums(only_signal=True)
-        schemes = Schemes.of(sums, random_groups, random_groups.draw(n_resamples, rng))
-        asked = (*PHASES, *FOUND_PHASES)
+            return problem.result(_asymmetry(problem, n_resamples, engine, rng), "sign_flip", seed)
+        fixed = fixed_generator()
+        seen, random_groups = problem, design.assign(fixed, width=problem.encoding.width)
         if design.paired:
-            scores = component_z_scores(schemes.one_distribution(asked))
-            return problem.result(led_by_shifts(scores, schemes.permuted), "sign_flip", seed)
-        null = component_z_scores(schemes.one_signal(asked)).soft_maximum()
-        return problem.result(null, "all_pairs", seed)
+            seen, random_groups = differences_in(problem, random_groups, fixed)
+        phases = phase_sums(adjusted := seen.within_strata().adjusted, random_groups, engine, fixed)
+        sums = [phases, rank_sums(seen, phases.features.encoding, random_groups, engine)]
+        sums += FeatureSearch(adjusted, random_groups, effort, engine, fixed).sums(only_signal=True)
+
+        def test(n: int) -> NullDistribution:
+            schemes = Schemes.of(sums, random_groups, random_groups.draw(n, rng))
+            under = schemes.one_distribution if design.paired else schemes.one_signal
+            null = component_z_scores(tests := under((*PHASES, *FOUND_PHASES))).soft_maximum()
+            return led_by_shifts(tests, design.n_units[0], null) if design.paired else null
+
+        affordable = SCORES_AFFORDABLE / problem.encoding.width
+        null = until_decided(test, n_resamples, affordable=affordable)
+    return problem.result(null, "sign_flip" if design.paired else "all_pairs", seed)
 
 
 def asymmetry_test(
@@ -104,7 +105,7 @@ def asymmetry_test(
     paired: PerRow = False,
     strata: PerRow = None,
     weights: PerRow = None,
-    n_resamples: int = 999,
+    n_resamples: int | None = None,
     nan_policy: str = "raise",
     dtype: DTypeLike = "float32",
     device: Any = None,
@@ -145,10 +146,21 @@ def asymmetry_test(
     problem = complete_problem(x, y, options, nan_policy=nan_policy)
     with serial_blas():
         if method == "sign_flip":
-            z_scores = asymmetry_scores(problem, n_resamples, engine, rng)
-            return problem.result(z_scores.soft_maximum(), method, seed)
-        null, locations, bandwidth = smoothed_mean_embedding(problem, n_resamples, rng)
+            return problem.result(_asymmetry(problem, n_resamples, engine, rng), method, seed)
+        null, locations, bandwidth = until_decided(
+            lambda n: smoothed_mean_embedding(problem, n, rng),
+            n_resamples,
+            pvalues=lambda each: [each[0].pvalue],
+        )
     return problem.result(null, method, seed, locations=locations.tolist(), bandwidth=bandwidth)
+
+
+def _asymmetry(
+    problem: Problem, n_resamples: int | None, engine: Engine, rng: np.random.Generator
+) -> NullDistribution:
+    return until_decided(
+        lambda n: asymmetry_scores(problem, n, engine, rng).soft_maximum(), n_resamples
+    )
 
 
 def phase_sums(

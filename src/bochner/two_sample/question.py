@@ -11,7 +11,7 @@ import numpy as np
 from bochner._compute.engine import Engine
 from bochner._errors import InputError, check_choice
 from bochner.data.table import Names, as_names
-from bochner.inference.null_distribution import check_resamples
+from bochner.inference.monte_carlo import MAX_RESAMPLES, STAGES, check_resamples, resamples_to_reach
 from bochner.regression.crossfit import check_regressor
 from bochner.two_sample.search import effort_of
 
@@ -30,7 +30,7 @@ class Question:
 
     noise: str = "symmetric"
     alpha: float = 0.05
-    n_resamples: int = 999
+    n_resamples: int | None = None
     engine: Engine = field(default_factory=Engine)
     allow: Allow = None
     tolerance: Tolerance = None
@@ -53,9 +53,9 @@ class Question:
         check_choice("noise", self.noise, ("symmetric", "independent"))
         check_resamples(self.n_resamples)
         check_alpha(self.alpha)
-        if 1 / (1 + self.n_resamples) > self.alpha:
+        if 1 / (1 + (most := self.n_resamples or MAX_RESAMPLES)) > self.alpha:
             raise InputError(
-                f"With {self.n_resamples} resamples no p-value can reach alpha = {self.alpha:g}. "
+                f"With {most} resamples no p-value can reach alpha = {self.alpha:g}. "
                 f"Use at least {np.ceil(1 / self.alpha) - 1:.0f}."
             )
 
@@ -78,10 +78,11 @@ class Question:
         return {name: value for name, value in asked.items() if value}
 
     def check_size(self, n_columns: int) -> None:
-        if 3 * n_columns * self.n_resamples > _MAX_SCORES:
+        needed = self.n_resamples or max(STAGES[0], resamples_to_reach(self.alpha))
+        if 3 * n_columns * needed > _MAX_SCORES:
             raise InputError(
                 f"With {n_columns:,} columns, the limit is {_MAX_SCORES // (3 * n_columns):,} "
-                f"resamples; {self.n_resamples:,} are needed here."
+                f"resamples; {needed:,} are needed here."
             )
 
 

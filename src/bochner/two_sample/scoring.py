@@ -9,6 +9,7 @@ lesser of its two z-scores, and the larger of the two p-values stands.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +21,20 @@ from bochner.inference.permutation import Permutations
 from bochner.inference.random_groups import RandomGroups, Resamples
 from bochner.inference.resampling import FeatureSums, Scheme
 from bochner.inference.wild_bootstrap import SignFlips
-from bochner.two_sample.statistics import LOCATION, Statistic
+from bochner.two_sample.statistics import Statistic
 
 # Most differences show in only one or two statistics, so the best should lead their soft maximum.
-# This amount and the next are conventions. They affect power and not the level.
+# This amount is a convention. It affects power and not the level.
 INVERSE_TEMPERATURE = 4.0
-_ODDS_OF_A_SHIFT = 3.0  # within pairs, against all other differences together
+# By the units in a sample: the prior of a shift in one column, of one in all, and of anything else.
+# Few rows can show little but a shift. So up to 100, other differences get the most that lets us
+# keep up with the textbook's tests in benchmarks/small_studies.py.
+_PRIORS = {
+    10: (0.5, 0.37, 0.13),
+    30: (0.27, 0.6, 0.13),
+    100: (0.27, 0.6, 0.13),
+    200: (0.15, 0.35, 0.5),
+}
 
 
 class ComponentTest(NamedTuple):
@@ -135,11 +144,30 @@ def component_z_scores(tests: Iterable[ComponentTest]) -> NullDistribution:
     return NullDistribution.joined(contribution(each.statistic, each.z_scores()) for each in used)
 
 
+def prior_probabilities(n_units: float) -> Floats:
+    """Return those of a shift in one column, of a shift in all, and of any other difference."""
+    return np.array([np.interp(n_units, [*_PRIORS], p) for p in np.transpose([*_PRIORS.values()])])
+
+
 def led_by_shifts(
-    z_scores: NullDistribution, differences: Scheme, location: Statistic = LOCATION
+    tests: Sequence[ComponentTest], n_units: float, others: NullDistribution
 ) -> NullDistribution:
-    """Combine z-scores, with most weight on a shift within pairs: what pairing is there to see."""
-    shift = component_z_scores(component_tests([location], differences))
-    shift += np.log(_ODDS_OF_A_SHIFT) / INVERSE_TEMPERATURE
-    rest = z_scores.soft_maximum(INVERSE_TEMPERATURE)
-    return NullDistribution.joined([rest, shift]).soft_maximum(INVERSE_TEMPERATURE)
+    """Combine the tests of shifts with one score for all `others`, by a harmonic mean p-value.
+
+    Each of the three then has about its prior probability as its share of alpha (Wilson, PNAS 116,
+    2019). Without that, a shift would have no more than any one of some twenty statistics.
+    """
+    shifts = ([t.z_scores() for t in tests if t.statistic.shift_in == k] for k in ("one", "all"))
+    scores = [NullDistribution.joined(own).soft_maximum() if own else None for own in shifts]
+    weighted = zip([*scores, others], np.log(prior_probabilities(n_units)).tolist(), strict=True)
+    parts = (each.minus_log_p() + log_prior for each, log_prior in weighted if each)
+    return NullDistribution.joined(parts).soft_maximum(1.0)
+
+
+def weighted_by_prior(tests: Sequence[ComponentTest], n_units: float) -> NullDistribution:
+    """Return all z-scores as −log (p / prior), for a max-T rule that shares out alpha as above."""
+    others, parts = prior_probabilities(n_units)[-1], []
+    for is_shift, own in groupby(tests, lambda each: bool(each.statistic.shift_in)):
+        scores = NullDistribution.joined(each.z_scores() for each in own).minus_log_p()
+        parts.append(scores + float(np.log(1 - others if is_shift else others)))
+    return NullDistribution.joined(parts)

@@ -17,7 +17,7 @@ from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_SIGNS, PAIR_ST
 from bochner.embeddings.summary import ratio
 from bochner.inference.estimate import Estimate, amplitude_contrast, phase_contrast
 from bochner.inference.null_distribution import merge_ties
-from bochner.inference.resampling import Scheme
+from bochner.inference.resampling import Contrast, Scheme
 from bochner.two_sample import counts, ranks
 from bochner.two_sample.neighbours import SIZES
 
@@ -56,6 +56,8 @@ class Statistic:
         and Blob in wide.py.
     spoilt_by
         What, under `allow`, keeps it off a column: "any fit", "a gain" or "an unsure gain".
+    shift_in
+        Whether it is a textbook test of a shift in "one" column or in "all", which lead the others.
     """
 
     needs: str
@@ -66,6 +68,7 @@ class Statistic:
     counted: bool = False
     log_prior_weight: float = 0.0
     spoilt_by: str = ""
+    shift_in: str = ""
 
 
 # Whole rows: a statistic for each bandwidth, or each block of frequencies.
@@ -138,7 +141,7 @@ def neighbourhoods(scheme: Scheme) -> Floats:
 
 def location(scheme: Scheme) -> Floats:
     """The phase at the lowest frequency alone, which is best at a shift."""
-    return scheme.statistics("axes", lambda p, q: phase_contrast(p[:1], q[:1]), _width(scheme))
+    return scheme.t_squares("axes", lambda p, q: phase_contrast(p[:1], q[:1]), _width(scheme))
 
 
 def low_phases(scheme: Scheme) -> Floats:
@@ -146,16 +149,40 @@ def low_phases(scheme: Scheme) -> Floats:
     return scheme.statistics("axes", lambda p, q: phase_contrast(p[LOW], q[LOW]), _width(scheme))
 
 
+def all_locations(scheme: Scheme) -> Floats:
+    """Hotelling's statistic of the lowest phases, with a ridge if the columns are many."""
+    n_groups = 2 * np.bincount(scheme.random_groups.sample).min()
+    ridge = max(1e-3, (min(_width(scheme), _TOGETHER) / n_groups) ** 2)
+    return _of_all_columns(scheme, lambda p, q: phase_contrast(p[:1], q[:1]), ridge)
+
+
 def all_phases(scheme: Scheme) -> Floats:
-    """The two statistics above, each of all columns at once."""
+    return _of_all_columns(scheme, lambda p, q: phase_contrast(p[LOW], q[LOW]))
+
+
+def all_scales(scheme: Scheme) -> Floats:
+    return _of_all_columns(scheme, _scale_contrast, mixed=True)
+
+
+def _of_all_columns(
+    scheme: Scheme, contrast: Contrast, ridge: float | None = None, *, mixed: bool = False
+) -> Floats:
+    """Whiten a contrast of each column across the columns, and sum its squares."""
     d = _width(scheme)
-    total = np.zeros((scheme.n_draws, 2 if d else 0))
+    total = np.zeros((scheme.n_draws, min(d, 1)))
     for run in spans(d, _TOGETHER):
-        phi_x, phi_y = scheme.means("axes", run)
-        influence = scheme.influence(phase_contrast(phi_x[LOW], phi_y[LOW]))
-        for i, part in enumerate((influence[..., :1], influence)):
-            total[:, i] += scheme.whitened(part.reshape(len(part), 1, -1))[:, 0]
+        influence = scheme.influence(contrast(*scheme.means("axes", run, mixed=mixed)))
+        total += scheme.whitened(influence.reshape(len(influence), 1, -1), ridge)
     return total
+
+
+def scale(scheme: Scheme) -> Floats:
+    """The amplitude at one low frequency alone, which is best at a change of variance."""
+    return scheme.statistics("axes", _scale_contrast, _width(scheme), mixed=True)
+
+
+def _scale_contrast(p: Estimate, q: Estimate) -> Estimate:
+    return amplitude_contrast(p[1:2], q[1:2])
 
 
 def amplitude(scheme: Scheme) -> Floats:
@@ -290,6 +317,7 @@ _of_pairs = partial(Statistic, "pairs", finding="dependence", spoilt_by="an unsu
 _of_counts = partial(Statistic, counted=True)
 
 ANY = ("symmetric", "independent")  # kinds of noise
+_of_levels = partial(_of_counts, "levels", invariant_to=ANY, finding="category_shares")
 WHITENED_MMD = Statistic("mmd", whitened_mmd, role="all")
 FOUND_PHASES = (
     Statistic("components", components, ANY, "vector"),
@@ -301,13 +329,14 @@ MMD = (
     Statistic("neighbours", neighbourhoods, (), "vector", role="all", log_prior_weight=0.4),
     Statistic("learned", learned_amplitudes, (), "combination"),
 )
-LOCATION = Statistic("axes", location, ANY, "shift", spoilt_by="any fit")
-RANKS = Statistic("ranks", ranks.ranks, ANY, "shift", spoilt_by="any fit")
+LOCATION = Statistic("axes", location, ANY, "shift", spoilt_by="any fit", shift_in="one")
+RANKS = Statistic("ranks", ranks.ranks, ANY, "shift", spoilt_by="any fit", shift_in="one")
+ALL_LOCATIONS = Statistic("axes", all_locations, ANY, role="all", shift_in="all")
 LOW_PHASES = Statistic("axes", low_phases, ANY)
 SHAPE = Statistic("axes", shape, ANY, "shape", role="none")
 ALL_PHASES = Statistic("axes", all_phases, ANY, role="all")
 JOINT_PHASES = Statistic("phase", phases, ANY, role="all")
-PHASES = JOINT_PHASES, ALL_PHASES, LOCATION, RANKS, LOW_PHASES
+PHASES = JOINT_PHASES, ALL_PHASES, ALL_LOCATIONS, LOCATION, RANKS, LOW_PHASES
 TABLE = (
     *MMD,
     *PHASES,
@@ -316,13 +345,15 @@ TABLE = (
     Statistic("averages", both_averages, ANY, "shift"),
     SHAPE,
     Statistic("axes", amplitude, (), "spread"),
+    Statistic("axes", scale, (), "spread"),
+    Statistic("axes", all_scales, role="all"),
     _of_pairs(pair_phases, ANY),
     _of_pairs(partial(pair_moduli, numeric=False), ANY),
     _of_pairs(partial(pair_moduli, numeric=True), ("independent",)),
-    _of_counts("levels", counts.level_shares, ANY, "category_shares", log_prior_weight=0.7),
-    _of_counts("levels", counts.single_levels, ANY, "category_shares"),
-    _of_counts("levels", counts.new_levels, ANY, "category_shares"),
-    Statistic("level residuals", unexplained_shares, ANY, "category_shares"),
+    _of_levels(counts.level_shares, log_prior_weight=0.7, shift_in="one"),
+    _of_levels(counts.single_levels),
+    _of_levels(counts.new_levels),
+    Statistic("level residuals", unexplained_shares, ANY, "category_shares", shift_in="one"),
     _of_counts("repeats", ranks.repeats, (), "repeats"),
     _of_counts("common", ranks.common_values, (), "repeats"),
     _of_counts("missing", counts.missingness, ANY, "missingness"),

@@ -132,6 +132,11 @@ class Sums:
         return found
 
     @property
+    def n_units(self) -> int:
+        """How many independent units the smaller sample has."""
+        return min(self.rows.design.n_units if self.rows else (p.n_rows for p in self.values.parts))
+
+    @property
     def has_few_rows(self) -> bool:
         """Whether phases are too rough, so that rows are paired instead."""
         rows = self.rows
