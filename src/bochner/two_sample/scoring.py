@@ -31,8 +31,8 @@ INVERSE_TEMPERATURE = 4.0
 # keep up with the textbook's tests in benchmarks/small_studies.py.
 _PRIORS = {
     10: (0.5, 0.37, 0.13),
-    30: (0.27, 0.6, 0.13),
-    100: (0.27, 0.6, 0.13),
+    30: (0.36, 0.53, 0.11),
+    100: (0.27, 0.62, 0.11),
     200: (0.15, 0.35, 0.5),
 }
 
