@@ -14,7 +14,7 @@ from bochner.data.columns import Labels
 from bochner.data.serial import NOTICEABLE, autocorrelation_time
 from bochner.data.table import Table, as_table, spread_rows, with_columns
 from bochner.dependence.diagnostics import diagnose
-from bochner.dependence.variables import Variable, choose_method, line_up, warn
+from bochner.dependence.variables import Variable, choose_method, leading_eigenpairs, line_up, warn
 from bochner.design.design import Design
 from bochner.design.notes import neighbours_resemble
 from bochner.design.options import BlockLength, DesignOptions, PerRow
@@ -221,9 +221,8 @@ def _kernel_components(rows: Floats, most: int) -> Floats:
     """Return the leading terms of a Gaussian kernel's expansion, by Nyström's method, centred."""
     landmarks = rows[spread_rows(len(rows), _LANDMARKS)]
     kernel = Gaussian(median_distance(landmarks))
-    values, vectors = np.linalg.eigh(kernel.gram(landmarks, landmarks))
-    top = np.flatnonzero(values > 1e-4 * values[-1])[::-1][:most]
-    loadings = vectors[:, top] / np.sqrt(values[top])
+    values, vectors = leading_eigenpairs(kernel.gram(landmarks, landmarks), most)
+    loadings = vectors / np.sqrt(values)
     blocks = (
         next(grams([kernel], landmarks, rows[s], np.float32)) for s in spans(len(rows), 1_024)
     )
@@ -276,11 +275,13 @@ def _statistics(
     i, j, k = np.concatenate(blocks).T
     member = np.repeat(np.eye(len(blocks)), list(map(len, blocks)), axis=0)
     weight, flips = weighting.weight, Flips.draw(weighting, n_resamples, rng)
-    terms = np.zeros((flips.signs.shape[1], len(i)))
+    terms, seen = np.zeros((flips.signs.shape[1], len(i))), np.zeros((len(i), len(i)))
     for rows in spans(len(a), 2_048):
         own = a[rows, i] * b[rows, j] * (weight[rows, None] * c[rows])[:, k]
         random_groups, places = np.unique(flips.group[rows], return_inverse=True)
         terms[random_groups] += add_by(own, places)
+        if weighting.is_selective:
+            seen += own.T / weight[rows] @ own
     sums = terms.sum(axis=0)
     carried = weighting.when_permuted(np.sum(a**2, axis=1), np.sum(b**2, axis=1)) ** 2
     factors = (a, i, carried), (b, j, carried), (c, k, weight**2 / np.mean(weight**2))
@@ -292,7 +293,11 @@ def _statistics(
     # Flips allow for groups and for noise whose size depends on z, but fail when rare events never
     # coincide. The covariance of shuffled residuals does the opposite. So both must reject.
     normal = normal_draws(shuffled / len(a) ** 2, n_resamples, rng)
-    null = NullDistribution({"sign flips": flips.signs @ terms, "normal": normal})
+    flipped = flips.signs @ terms
+    if weighting.is_selective:
+        expected = np.prod([(f.T * weight @ f)[np.ix_(at, at)] for f, at, _ in factors], axis=0)
+        flipped += weighting.missed_errors(expected / len(a) ** 2, seen, n_resamples, rng)
+    null = NullDistribution({"sign flips": flipped, "normal": normal})
     linear, curved = (
         np.prod([np.linalg.norm(f.T * weight @ f) for f in block])
         for block in (residuals.linear, residuals.curved)

@@ -12,7 +12,7 @@ from bochner._arrays import Codes, Floats, Rows, spans
 from bochner._compute.engine import Engine
 from bochner._compute.fourier import fourier_rows
 from bochner._compute.threads import ordered_map
-from bochner.dependence.variables import Variable, paired_rungs
+from bochner.dependence.variables import Variable, leading_eigenpairs, paired_rungs
 from bochner.design.weighting import Flips, Weighting
 from bochner.inference.cyclic_shifts import Order, Shifts
 from bochner.inference.random_groups import split_by
@@ -76,6 +76,14 @@ class CenteredFeatures:
 
     def squared_lengths(self) -> Floats:
         return np.concatenate([self.values(rows) ** 2 @ self.weights[:, -1] for rows in self._runs])
+
+    def components(self, weight: Floats, most: int) -> tuple[Floats, Floats]:
+        parts = ((self.values(rows), weight[rows]) for rows in self._runs)
+        moments, total = sum(x.T * w.astype(x.dtype) @ x for x, w in parts), self.weights.sum(1)
+        _, vectors = leading_eigenpairs(moments * np.outer(total, total) ** 0.5, most)
+        loadings = vectors * total[:, None] ** 0.5
+        scores = np.vstack([self.values(rows) @ loadings for rows in self._runs])
+        return scores, vectors.T * (self.weights.T / total)[:, None] @ vectors
 
     def permuted_hsic(
         self,

@@ -12,7 +12,7 @@ from scipy import fft
 from bochner._arrays import Codes, Floats, Rows, spans
 from bochner._compute.engine import Engine
 from bochner._compute.threads import ordered_map
-from bochner.dependence.variables import Variable, paired_rungs
+from bochner.dependence.variables import Variable, leading_eigenpairs, paired_rungs
 from bochner.design.weighting import Flips, Weighting
 from bochner.inference.cyclic_shifts import Order, Shifts, orders_in_strata
 from bochner.kernels import gram_row_sums, grams
@@ -79,6 +79,14 @@ class CenteredGrams:
         return np.concatenate(
             [self.tiles(rows, rows)[-1].diagonal() for rows in spans(self.n_rows)]
         )
+
+    def components(self, weight: Floats, most: int) -> tuple[Floats, Floats]:
+        """Return the rows' leading principal components Z, and each kernel's A in K ≈ Z·A·Zᵀ."""
+        roots = weight[:, None] ** 0.5
+        weighted = np.array(self._whole) * (roots * roots.T)
+        values, vectors = leading_eigenpairs(weighted.sum(axis=0), most)
+        scaled = vectors / values**0.5
+        return scaled * values / roots, scaled.T @ weighted @ scaled
 
     def permuted_hsic(
         self,

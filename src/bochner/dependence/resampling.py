@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, add_by
 from bochner._compute.engine import Engine
 from bochner.data.samples import with_hashed_levels
 from bochner.dependence.features import CenteredFeatures
@@ -34,6 +34,8 @@ _EXACT_ROWS = 3_000
 _EXACT_ROWS_IN_UNITS = 500  # few units make few shifts, so the exact method has to start over often
 # With strata or weights it stores the Gram matrices, and each resample takes O(n²) time.
 _STORED_ROWS, _MAX_STORED_ROWS = 250, 2_000
+# Of each variable, along which missed rows are looked for. More would add noise, and cost power.
+_COMPONENTS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +78,24 @@ class HsicResampler:
         return null.with_ties(relative=200 * float(np.finfo(self.engine.dtype).eps))
 
     def flipped(self, a: Centered, b: Centered) -> Floats:
-        return a.flipped_hsic(b, Flips.draw(self.weighting, self.n_resamples, self.rng))
+        flips = Flips.draw(self.weighting, self.n_resamples, self.rng)
+        hsic = a.flipped_hsic(b, flips)
+        if self.weighting.is_selective:
+            hsic[1:] += self._of_heavy_rows(a, b, flips)
+        return hsic.clip(0)
+
+    def _of_heavy_rows(self, a: Centered, b: Centered, flips: Flips) -> Floats:
+        """Return what missed rows add to each resample's HSIC, along the leading components."""
+        weight, n = self.weighting.weight, a.n_rows
+        (x, of_x), (y, of_y) = (each.components(weight, _COMPONENTS) for each in (a, b))
+        terms = (x[:, :, None] * y[:, None]).reshape(n, -1)
+        expected, seen = np.kron(x.T * weight @ x, y.T * weight @ y) / n, terms.T * weight @ terms
+        errors = self.weighting.missed_errors(expected, seen, self.n_resamples, self.rng)
+        sums = flips.signs @ add_by(terms * self.weighting.when_flipped[:, None], flips.group)
+        shape = len(errors), x.shape[1], y.shape[1]
+        left = of_x[:, None] @ errors.reshape(shape)
+        right = (errors + 2 * sums).reshape(shape) @ of_y[:, None]
+        return np.einsum("krij,lrij->rkl", left, right) / n**2
 
     def permuted(self, a: Centered, b: Centered) -> Floats:
         units = np.arange(a.n_rows)[:, None] if self.units is None else self.units

@@ -100,6 +100,13 @@ class Variable:
         return [k.bandwidth for k in self.kernels if isinstance(k, RadialKernel)]
 
 
+def leading_eigenpairs(matrix: Floats, most: int) -> tuple[Floats, Floats]:
+    """Return the largest eigenvalues that are more than rounding, and their vectors."""
+    values, vectors = np.linalg.eigh(matrix)
+    top = np.flatnonzero(values > 1e-4 * values[-1])[::-1][:most]
+    return values[top], vectors[:, top]
+
+
 def paired_rungs(a: Sequence[T], b: Sequence[T]) -> list[tuple[T, T]]:
     """Pair two ladders from narrow to wide, repeating rungs of the shorter."""
     count = max(len(a), len(b))

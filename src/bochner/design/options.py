@@ -56,7 +56,7 @@ class DesignOptions:
     @property
     def names(self) -> list[str]:
         """All columns that describe the design, and so are no measurements."""
-        return self.keys + [str(self.weights)] * is_name(self.weights)
+        return self.keys + ([str(self.weights)] if is_name(self.weights) else [])
 
     def reading(self, columns: Names, exclude: Names, *more_keys: str) -> dict[str, Any]:
         """Return the options with which to read a table, so that it has those columns too."""

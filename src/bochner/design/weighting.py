@@ -9,6 +9,8 @@ import numpy as np
 from bochner._arrays import Codes, Floats
 from bochner._random import random_signs
 from bochner.design.design import Design, renumber
+from bochner.inference.heavy_rows import upper_end
+from bochner.inference.parametric import normal_draws
 from bochner.inference.random_groups import FEWEST
 
 _RANDOM_GROUPS = 256  # each holds a matrix of x's features by y's, so this bounds the memory
@@ -110,6 +112,19 @@ class Weighting:
         """Return the mean of a × b, on average over the permutations within strata."""
         sums = np.bincount(self.stratum, a) * np.bincount(self.stratum, b)
         return float(np.sum(sums / np.bincount(self.stratum)) / len(a))
+
+    def missed_errors(
+        self, expected: Floats, seen: Floats, n_resamples: int, rng: np.random.Generator
+    ) -> Floats:
+        """Draw what heavy rows that the sample lacks would add to a sum of terms.
+
+        The terms' weighted products add up to `seen`, where independence makes them `expected`.
+        The null takes the mean of the two, and what the rows fall short of that is put down to rows
+        of the largest weight, as in `inference.heavy_rows`.
+        """
+        usual = np.bincount(self.stratum, self.weight) / np.bincount(self.stratum)
+        excess = upper_end(self.weight - usual[self.stratum])
+        return normal_draws(excess * (expected - seen) / 2, n_resamples, rng)
 
     @cached_property
     def unweighted(self) -> "Weighting":

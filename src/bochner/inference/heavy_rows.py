@@ -23,6 +23,16 @@ from bochner.embeddings.summary import Summary, ratio
 _MISSED_ROWS = 2.0  # z²/2, which the score interval of a count adds at z = 2
 
 
+def upper_end(values: Floats) -> float:
+    """Estimate the largest possible value: that seen, plus its gap to the next (the jackknife).
+
+    >>> upper_end(np.array([1.0, 4.0, 6.0])), upper_end(np.array([1.0, 6.0, 6.0]))
+    (8.0, 6.0)
+    """
+    top = np.sort(values)[-2:]
+    return float(2 * top[-1] - top[0])
+
+
 class UnitWeights(NamedTuple):
     """How each random group's weight is spread over its units, whatever the weights' scale.
 
@@ -74,9 +84,7 @@ class HeavyRows:
         usual = (np.bincount(cell, weight) / np.bincount(cell, units.number))[cell]
         above = units.heaviest * weight - usual
         above *= above > 1e-6 * usual
-        # The sample's largest weight falls short of the design's by about the gap to its next.
-        tops = {j: np.sort(above[sample == j])[-2:] for j in np.unique(sample[above > 0])}
-        self.excess = {j: 2 * top[-1] - top[0] for j, top in tops.items()}
+        self.excess = {j: upper_end(above[sample == j]) for j in np.unique(sample[above > 0])}
 
     def __bool__(self) -> bool:
         return bool(self.excess)
