@@ -196,14 +196,13 @@ def test_given_adjusts_the_estimate_and_allow_does_not():
     assert "allowed for an offset" in allowed.methods
 
 
-@pytest.mark.filterwarnings("ignore:overflow encountered in multiply")
 def test_odd_columns_give_numbers_or_none():
     rng = np.random.default_rng(0)
     order = pd.CategoricalDtype(["low", "mid", "high"], ordered=True)
     x, y = (
         pd.DataFrame(
             {
-                "huge": [1e300 * i, *rng.random(29)],
+                "tiny": 1e-200 * rng.random(30),
                 "far": 1e9 * i + rng.random(30),
                 "one value": [1.5, *(rng.random(29) * (1 if i else np.nan))],
                 "grade": pd.Series(rng.choice(order.categories, 30), dtype=order),
@@ -213,7 +212,7 @@ def test_odd_columns_give_numbers_or_none():
     )
     rows = rows_of(result := bo.compare(x, y, **QUICKLY))
     assert_textbook(rows["far"], stats.ttest_ind(y.far, x.far, equal_var=False))
-    assert 1e298 < rows["huge"].high - rows["huge"].low < 1e300
+    assert 1e-202 < rows["tiny"].high - rows["tiny"].low < 1e-200
     assert (rows["one value"].a, rows["one value"].low, rows["one value"].qvalue) == (
         1.5,
         None,

@@ -4,7 +4,7 @@ import numpy as np
 
 from bochner._arrays import Floats
 from bochner._compute.moments import EDGES
-from bochner.data.columns import Labels, concatenate
+from bochner.data.columns import Labels, concatenate, is_missing
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.findings.kind import (
     NOISE_COULD,
@@ -16,10 +16,10 @@ from bochner.findings.kind import (
     declare,
     symptoms,
 )
-from bochner.findings.relations import asymmetry_within_pairs
+from bochner.findings.relations import asymmetry_within_pairs, changes_within_pairs
 from bochner.instruments.effects import signed_root
 from bochner.results.sizes import LARGEST, Interval, cohens_h
-from bochner.results.units import Units, number
+from bochner.results.units import Units, digits_of, number
 from bochner.two_sample.counts import level_counts, telling_tail
 from bochner.two_sample.estimates import OTHER
 from bochner.two_sample.profiles import distinct_in_as_many
@@ -30,6 +30,7 @@ from bochner.two_sample.sums import Sums
 # p-value.
 _LEAST_MODULUS = 0.3  # of φ, below which its logarithm is mostly sampling error
 _OTHER_SCALE = 5  # times the sd: from here on a wider spread may be another unit
+_WIDER = 1.1  # times the sd: from here on a change in spread is one of width
 _FAR_FEWER = 3  # times as many distinct values
 _NEARLY_ALL = 0.95  # of the rows: at one value, that is a collapse and no pile-up
 _STEP_SD = 12**-0.5  # of the error of rounding, in steps
@@ -45,11 +46,20 @@ def measure_shift(found: Rejection) -> Change:
         size, interval = row.difference, row.interval
     lead = "within pairs, " * bool(sums.differences)
     unclear = interval[0] <= 0 <= interval[1] if interval else not size
-    if (unclear or profile.code is not None) and (typical := profile.typical_shift()):
+    if (unclear or profile.code is not None) and (typical := _typical_shift(sums, name)):
         subject = f"{lead}typical values of {name!r}, if not the mean, are"
         return _moved(subject, units, typical, profile.quantiles[:, 10:-10].std(axis=1).mean())
     sd = scale * float(variances.mean()) ** 0.5
     return _moved(f"{lead}the mean of {name!r} is", units, size, sd, interval)
+
+
+def _typical_shift(sums: Sums, name: str) -> float:
+    """Return the mean of the middle half: of the changes within pairs, or of those in quantiles."""
+    if not (sums.differences and sums.rows and sums.rows.design.partner is not None):
+        return sums.profile(name).typical_shift()
+    changes, weights = changes_within_pairs(sums, name)
+    below = np.append(0, weights.cumsum()) / weights.sum()
+    return float(2 * np.diff(below.clip(0.25, 0.75)) @ changes)
 
 
 shift = FindingKind("shift", measure_shift, explains=symptoms(if_stronger=["pile_up"]))
@@ -103,21 +113,22 @@ def unit(found: Rejection) -> Change | None:
 @declare("shape", explains=symptoms("spread", if_stronger=["pile_up"]))
 def shape(found: Rejection) -> Change:
     """The largest gap between the two distribution functions, once the shift is taken out."""
-    if found.within_pairs:
+    if found.of_differences:
         return asymmetry_within_pairs(found)
     (name,), sums = found.columns, found.sums
-    j, scale = _place(sums, name)
+    j, _ = _place(sums, name)
     shifts = 0.0, shift_between(*sums.phi(j))  # counts line up unshifted
     counts = [np.cumsum(part.totals["histograms"][j]) for part in sums.values.parts]
     below_x, below_y = (each / each[-1] for each in counts)
     moved = (np.interp(EDGES[1:] + by, EDGES[1:], below_y, left=0) for by in shifts)
     size = min(float(np.abs(below_x - each).max()) for each in moved)
-    sd_x, sd_y = map(sums.units(name).amount, scale * sums.values.moments(j)[1] ** 0.5)
+    sd_x, sd_y = map(sums.units(name).amount, _sds(sums, name))
+    among = sums.among
     how = (
         f"beyond any shift, the share of rows below a given value differs by up to "
         f"{100 * size:.1f} points in 100, and the sd is {sd_y} against {sd_x}"
     )
-    return Change(size, lambda sides: f"{name!r} has another shape in {sides[1]}: {how}")
+    return Change(size, lambda sides: f"{among}{name!r} has another shape in {sides[1]}: {how}")
 
 
 def change_in_shape(name: str, where: str, shares: Floats) -> Change:
@@ -157,8 +168,22 @@ def spread(found: Rejection) -> Change:
     losses = (moduli[0] - moduli[1]) * change.size
     if losses.min() >= -0.5 * losses.max():  # plain noise lowers all moduli together
         return change
-    text = f"{name!r} differs symmetrically, in its tails or its peaks more than in its width"
-    return Change(change.size, lambda _: text)
+    sds, among = _sds(sums, name), sums.among
+    (x, y), size = map(sums.units(name).amount, sds), float(signed_root(np.diff(sds**2)[0]))
+    if sds.max() > _WIDER * sds.min():
+        moves = f"the sd of {name!r} {'rises' if size > 0 else 'falls'} from {x} to {y}"
+        return Change(size, lambda sides: f"{among}from {sides[0]} to {sides[1]} {moves}")
+    text = (
+        f"{among}{name!r} differs symmetrically, in its tails or its peaks more than in its width"
+    )
+    return Change(size, lambda sides: f"{text}: the sd is {x} in {sides[0]} and {y} in {sides[1]}")
+
+
+def _sds(sums: Sums, name: str) -> Floats:
+    if not sums.rows:
+        j, scale = _place(sums, name)
+        return scale * sums.values.moments(j)[1] ** 0.5
+    return sums.covariances({name: np.asarray(sums.rows.column(name))})[:, 0, 0] ** 0.5
 
 
 def change_in_sd(name: str, units: Units, sds: Floats, moduli: Floats) -> Change:
@@ -183,13 +208,22 @@ def _extra_spread(name: str, units: Units, size: float) -> Change:
 )
 def outliers(found: Rejection) -> Change:
     """The change in the share of values that lie far out on one side."""
-    if found.within_pairs:
+    if found.of_differences:
         return asymmetry_within_pairs(found)
     (name,), sums = found.columns, found.sums
     j, scale = _place(sums, name)
     limit, shares = telling_tail(sums.values, j)
-    value = sums.units(name).value(sums.features.encoding.center[j] + limit * scale)
-    return change_in_tail(name, f"{'above' if limit > 0 else 'below'} {value}", shares)
+    edge, side = sums.features.encoding.center[j] + limit * scale, "above" if limit > 0 else "below"
+    if sums.rows:
+        samples = sums.samples(sums.residuals(name))
+        shares = np.array([w @ ((x[0] - edge) * limit > 0) / w.sum() for x, w in samples])
+    if not sums.among:
+        return change_in_tail(
+            name, f"{side} {sums.units(name).value(edge, 4, limit * scale)}", shares
+        )
+    usual = "what the covariates predict" if sums.has_covariates else "its stratum's median"
+    by = sums.units(name).amount(abs(limit) * scale)
+    return change_in_tail(name, f"more than {by} {side} {usual}", shares)
 
 
 def change_in_tail(name: str, where: str, shares: Floats) -> Change:
@@ -234,9 +268,22 @@ def pile_up(found: Rejection) -> Change | None:
         return None
     if _common_values_moved(profile.shares[pile[0]], profile.shares[1 - pile[0]], pile[1]):
         return None
-    mean = profile.value_in(*pile)
-    value = units.value(mean, 6) if profile.exact[pile] else f"about {units.value(mean)}"
-    return change_in_pile(name, value, profile.shares[:, pile[1]])
+    value, shares = profile.value_in(*pile), profile.shares[:, pile[1]]
+    if not profile.exact[pile]:
+        return change_in_pile(name, f"about {units.value(value, 3, profile.grid.spread)}", shares)
+    if sums.rows:  # far from 0, a cell also takes values that are merely close
+        samples = sums.samples(np.asarray(sums.rows.column(name)))
+        own = samples[pile[0]][0][0]
+        value = float(np.median(own[np.abs(own - value) <= 2 * profile.grid.tie_tolerance(own)]))
+        shares = np.array([w @ np.isclose(x[0], value, 1e-14, 0) / w.sum() for x, w in samples])
+    return change_in_pile(name, _exactly(sums, name, value), shares)
+
+
+def _exactly(sums: Sums, name: str, value: float) -> str:
+    """Write a value so that it can be searched for, without the noise of single precision."""
+    return sums.units(name).value(
+        value, max(6, digits_of(value, sums.profile(name).grid.spread, 3))
+    )
 
 
 def _common_values_moved(own: Floats, other: Floats, cell: int) -> bool:
@@ -284,14 +331,20 @@ def _distinct_numbers(found: Rejection) -> tuple[Floats, str] | None:
         return None
     if repeats and (rounding.measure(found) or pile_up.measure(found)):
         return None
+    if sums.rows:  # the cells take the values between their edges to be all different
+        columns = (np.asarray(table[name]) for table in sums.rows.tables.values())
+        counts = [np.unique(each[~is_missing(each)], return_counts=True)[1] for each in columns]
+        n_rows = np.array([each.sum() for each in counts])
+        distinct = np.array([distinct_in_as_many(1.0 * c, n_rows)[j] for j, c in enumerate(counts)])
     i = int(distinct.argmin())
-    return distinct, sums.units(name).value(profile.value_in(i, int(profile.shares[i].argmax())), 6)
+    return distinct, _exactly(sums, name, profile.value_in(i, int(profile.shares[i].argmax())))
 
 
 def _distinct_levels(found: Rejection) -> tuple[Floats, str] | None:
     (name,), sums = found.columns, found.sums
     if rows := sums.rows:  # as they were before any were hashed
-        parts = [table[name] for table in rows.whole.values()]
+        kept = zip(rows.whole.values(), rows.by_table(rows.positions), strict=True)
+        parts = [table[name][positions] for table, positions in kept]
         if not all(isinstance(part, Labels) for part in parts):
             return None
         pooled = concatenate(parts)

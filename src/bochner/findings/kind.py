@@ -51,6 +51,12 @@ class Rejection(NamedTuple):
     variation: float = 0.0
     cell: int | None = None
 
+    @property
+    def of_differences(self) -> bool:
+        """Whether each row has a difference to describe. Those of paired groups have no partner."""
+        rows = self.sums.rows
+        return self.within_pairs and rows is not None and rows.design.partner is not None
+
 
 class Change(NamedTuple):
     """A finding's numbers, as `Finding` defines them, and the `clause` that will say them.

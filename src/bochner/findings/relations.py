@@ -1,7 +1,9 @@
 """The kinds of finding among several columns, and in the differences within paired rows."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from bochner.findings.kind import (
     declare,
 )
 from bochner.results.sizes import cohens_h
-from bochner.results.units import percent
+from bochner.results.units import digits_of, percent
 from bochner.two_sample.sums import Sums
 
 # These shape the words for a change that a test has found, and move no p-value.
@@ -26,39 +28,63 @@ _BANDS = 4  # of a number's values: its quartiles
 _LEAST_MOVE = 0.03  # of a correlation, for two decimals to show it
 _TERMS = 5  # of a combination, that are written out
 _ROWS = 20_000
+_LIMITS = 2_000  # amounts by which pairs may be said to rise
 
 
 @declare("dependence", caveat='Shared noise could explain it, unless noise is "independent".')
 def dependence(found: Rejection) -> Change:
     """B's correlation less A's. The words are for that, a level's mean, or the share of a cell."""
     if found.within_pairs:
-        return _dependence_within_pairs(found)
+        return (_dependence_within_pairs if found.of_differences else _telling_cell)(found)
     sums, columns, source = found.sums, found.columns, found.sums.source("pairs")
     encoding, (a, b) = source.features.encoding, source.features.pairs[found.position]
     first, second = columns
     levels = [""] * len(encoding.numeric) + [v for own in encoding.levels.values() for v in own]
-    (mean_a, variance_a), (mean_b, variance_b) = source.moments(a), source.moments(b)
-    products = np.array([part.totals["products"][found.position] for part in source.parts])
-    weights = np.array([part.present("pairs", [found.position]).sum() for part in source.parts])
-    covariance = ratio(products, weights) - mean_a * mean_b
-    r = ratio(covariance, np.sqrt(variance_a * variance_b)).clip(-1, 1)
-    given = mean_a + ratio(covariance, mean_b)  # the mean of the first where the second is 1
+    r, given = _of_rows(found, (levels[a], levels[b])) if sums.rows else _of_sketches(found)
     error = np.sqrt(sum(1 / part.effective_rows for part in source.parts))
     moved = abs(r[1] - r[0]) > max(_LEAST_MOVE, 3 * error * (1 - (r**2).min()))
 
     if second in encoding.numeric and moved:
-        change = change_in_correlation(columns, r)
+        plain, among = change_in_correlation(columns, r), sums.among
+        change = plain._replace(clause=lambda sides: among + plain.clause(sides))
     elif first in encoding.numeric and second in encoding.levels and moved:
-        means, words = encoding.center[a] + encoding.scale[a] * given, sums.units(first).value
-        change = change_within_level(columns, repr(levels[b]), "the mean of", means, words)
+        words = partial(sums.units(first).value, scale=10 * encoding.scale[a])
+        change = change_within_level(columns, repr(levels[b]), "the mean of", given, words)
     elif sums.rows:
-        change = _telling_cell(sums, columns)
+        change = _telling_cell(found)
     elif first in encoding.levels:
         cell = repr(levels[a]), repr(levels[b])
         change = change_in_cell(columns, cell, given.clip(0, 1).round(6))._replace(strength=0.0)
     else:
         change = change_in_relation(columns, ". Compare rows to see where")
     return change._replace(size=r[1] - r[0])
+
+
+def _of_rows(found: Rejection, levels: tuple[str, str]) -> tuple[Floats, Floats]:
+    """Return each sample's correlation, and its mean of the first column where the second is 1."""
+    sums, columns = found.sums, dict[str, Any]()
+    assert sums.rows is not None
+    for name, level in zip(found.columns, levels, strict=True):
+        columns[name] = column = sums.rows.column(name)
+        if isinstance(column, Labels):
+            columns[name] = np.where(column.codes < 0, np.nan, column.positions([level]) == 0)
+    c = sums.covariances(columns)
+    given = [ratio(w @ (x * y), w @ y) for (x, y), w in sums.samples(*columns.values())]
+    return ratio(c[:, 0, 1], c[:, 0, 0] ** 0.5 * c[:, 1, 1] ** 0.5).clip(-1, 1), np.array(given)
+
+
+def _of_sketches(found: Rejection) -> tuple[Floats, Floats]:
+    """The same from sums. Only the products are of the rows that have both columns."""
+    source = found.sums.source("pairs")
+    encoding, (a, b) = source.features.encoding, source.features.pairs[found.position]
+    (mean_a, variance_a), (mean_b, variance_b) = source.moments(a), source.moments(b)
+    products = np.array([part.totals["products"][found.position] for part in source.parts])
+    weights = np.array([part.present("pairs", [found.position]).sum() for part in source.parts])
+    covariance = ratio(products, weights) - mean_a * mean_b
+    given = mean_a + ratio(covariance, mean_b)
+    if a < len(encoding.numeric):
+        given = encoding.center[a] + encoding.scale[a] * given
+    return ratio(covariance, np.sqrt(variance_a * variance_b)).clip(-1, 1), given
 
 
 def change_in_correlation(columns: tuple[str, ...], r: Floats, robust: bool = False) -> Change:
@@ -94,12 +120,13 @@ def _change_in_value(subject: str, values: Floats, words: Callable[[float], str]
     )
 
 
-def _telling_cell(sums: Sums, columns: tuple[str, ...]) -> Change:
+def _telling_cell(found: Rejection) -> Change:
     """Find where the share of one column's level or band changed most, given the other's."""
+    sums, columns = found.sums, found.columns
     rows, words = sums.rows, [sums.units(name).value for name in columns]
     assert rows is not None
     (first, second), bands = zip(*map(_bands, map(rows.column, columns), words), strict=True)
-    present, weights = (first >= 0) & (second >= 0), rows.design.balanced()
+    weights = sums.weights(present := (first >= 0) & (second >= 0))
     counts = np.zeros((2, *map(len, bands)))
     cells = rows.design.sample[present], first[present], second[present]
     np.add.at(counts, cells, 1 if weights is None else weights[present])
@@ -113,27 +140,32 @@ def _telling_cell(sums: Sums, columns: tuple[str, ...]) -> Change:
     return change._replace(size=strength, strength=strength)
 
 
-def _bands(column: Column, word: Callable[[float], str]) -> tuple[Codes, list[str]]:
+def _bands(column: Column, word: Callable[..., str]) -> tuple[Codes, list[str]]:
     """Return each row's level, or its band of values, and what to call those."""
     if isinstance(column, Labels):
         return column.codes, [*map(repr, column.levels)]
     missing = is_missing(column)
     cuts = np.unique(np.quantile(column[~missing], np.arange(1, _BANDS) / _BANDS, method="lower"))
-    ends = [*map(word, cuts)]
+    digits = digits_of(np.abs(cuts).max(), np.ptp(cuts) * 10, 4)
+    cuts = np.unique([float(f"{cut:.{digits}g}") for cut in cuts])  # as they are written
+    ends = [word(cut, digits=digits) for cut in cuts]
     names = [f"up to {ends[0]}", *(f"over {a} and up to {b}" for a, b in pairwise(ends))]
-    return np.where(missing, -1, np.searchsorted(cuts, column)), [*names, f"over {ends[-1]}"]
+    return np.where(
+        missing, -1, np.searchsorted(cuts.astype(np.result_type(column, np.float32)), column)
+    ), [*names, f"over {ends[-1]}"]
 
 
 def asymmetry_within_pairs(found: Rejection) -> Change:
     """The share of pairs that rise by some amount, less the share that fall as far."""
     (name,), sums = found.columns, found.sums
-    changes = np.asarray(_within_pairs(sums, name))
-    changes = np.sort(changes[~is_missing(changes)])
-    limits = np.abs(changes)
-    up = len(changes) - np.searchsorted(changes, limits)
-    down = np.searchsorted(changes, -limits, "right")
-    top = int(np.argmax((up - down) ** 2 / (up + down) * (limits > 0)))
-    rise, fall = up[top] / len(changes), down[top] / len(changes)
+    changes, weights = changes_within_pairs(sums, name)
+    below = np.append(0, weights.cumsum()) / weights.sum()
+    some = np.unique(np.abs(changes[spread_rows(len(changes), _LIMITS)]))
+    limits = np.array([float(f"{each:.3g}") for each in some])  # as they are written
+    up = 1 - below[np.searchsorted(changes, limits * (1 - 1e-9))]
+    down = below[np.searchsorted(changes, -limits * (1 - 1e-9), "right")]
+    top = int(np.argmax(ratio((up - down) ** 2, up + down) * (limits > 0)))
+    rise, fall = np.round([up[top], down[top]], 12)
     text = (
         f"within pairs, {name!r} rises by {sums.units(name).amount(limits[top])} or more in "
         f"{percent(rise)}, but falls as far in {percent(fall)}"
@@ -148,11 +180,12 @@ def _dependence_within_pairs(found: Rejection) -> Change:
     sums, columns = found.sums, found.columns
     changes, other = (_within_pairs(sums, name) for name in columns)
     if isinstance(changes, Labels):
-        return _telling_cell(sums, columns)
+        return _telling_cell(found)
     present = ~is_missing(changes) & ~is_missing(other)
-    amount, overall = sums.units(columns[0]).amount, changes[present].mean()
+    changes, weights = changes[present], _weights_of_pairs(sums)[present]
+    amount, overall = sums.units(columns[0]).amount, np.average(changes, weights=weights)
     codes, bands = _bands(other, sums.units(columns[1]).amount)
-    counts, totals = (np.bincount(codes[present], w) for w in (None, changes[present]))
+    counts, totals = (np.bincount(codes[present], w) for w in (weights, weights * changes))
     means = ratio(totals, counts)
     top = int(np.argmax(counts * (means - overall) ** 2))
     subject = "the change in " * (not isinstance(other, Labels)) + repr(columns[1])
@@ -161,6 +194,20 @@ def _dependence_within_pairs(found: Rejection) -> Change:
         f"is {bands[top]}, against {amount(overall)} in all"
     )
     return Change(means[top] - overall, lambda _: text)
+
+
+def changes_within_pairs(sums: Sums, name: str) -> tuple[Floats, Floats]:
+    """Return B's number less A's in each whole pair, in rising order, and the pairs' weights."""
+    changes = np.asarray(_within_pairs(sums, name))
+    order = np.flatnonzero(~is_missing(changes))
+    order = order[np.argsort(changes[order])]
+    return changes[order], _weights_of_pairs(sums)[order]
+
+
+def _weights_of_pairs(sums: Sums) -> Floats:
+    assert sums.differences is not None
+    weight, n_pairs = sums.differences[0].design.weight, sums.differences[0].n_rows[0]
+    return np.ones(n_pairs) if weight is None else weight[:n_pairs]
 
 
 def _within_pairs(sums: Sums, name: str) -> Column:
@@ -180,8 +227,8 @@ def interaction(found: Rejection) -> Change | None:
     _, columns, samples = _learned_columns(found)
     means = np.array([np.average(_standard(x, w)[0].prod(axis=1), weights=w) for x, w in samples])
     subject = (
-        f"{listing(columns)} are tied together in another way: the mean product of their "
-        "standard scores"
+        f"{found.sums.among}{listing(columns)} are tied together in another way: the mean product "
+        "of their standard scores"
     )
     return _change_in_value(subject, means, "{:z.2f}".format)._replace(columns=columns)
 
@@ -202,12 +249,13 @@ def combination(found: Rejection) -> Change | None:
     labels += [f"[{n!r} is {v!r}]" for n, levels in encoding.levels.items() for v in levels]
     terms = " ".join(f"{along[i]:+.2f} {labels[j]}" for i, j in enumerate(chosen[:_TERMS]))
     more = f" and {len(chosen) - _TERMS:,} smaller terms" * (len(chosen) > _TERMS)
+    among = found.sums.among
     in_a, in_b = ("{:z.2f}, {:z.2f} and {:z.2f}".format(*each) for each in moments)
     return Change(
         float((moments[1][0] - moments[0][0]) / (moments[0][1] or 1)),
         lambda sides: (
-            f"a combination of standardised columns differs: {terms}{more}. Its mean, sd and "
-            f"skewness are {in_a} in {sides[0]}, and {in_b} in {sides[1]}"
+            f"{among}a combination of standardised columns differs: {terms}{more}. Its mean, sd "
+            f"and skewness are {in_a} in {sides[0]}, and {in_b} in {sides[1]}"
         ),
         columns=columns,
     )
@@ -223,7 +271,7 @@ def _learned_columns(
     sums, frequencies = found.sums, found.frequencies
     assert sums.rows is not None
     design = sums.rows.design
-    x = sums.rows.encoded(rows := spread_rows(len(design.sample), _ROWS))
+    x = sums.rows.adjusted.encoded(rows := spread_rows(len(design.sample), _ROWS))
     sizes = np.linalg.norm(frequencies, axis=0) * np.nanstd(x.clip(-10, 10), axis=0)
     chosen = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     complete = (np.abs(x := x[:, chosen]) < 1e99).all(axis=1)

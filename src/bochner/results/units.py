@@ -29,6 +29,13 @@ def number(value: float, digits: int = 3) -> str:
     return f"{rounded:{separator}.15g}" if 1e-4 <= abs(rounded) < 1e12 else f"{rounded:g}"
 
 
+def digits_of(value: float, scale: float, digits: int) -> int:
+    """Return the digits with which a value ends where some `digits` of a smaller `scale` would."""
+    if not 0 < abs(scale) < abs(value) < np.inf:
+        return digits
+    return min(digits + int(np.ptp(np.log10(np.abs([value, scale])) // 1)), 15)
+
+
 def to_precision(values: Any, scale: float, digits: int) -> Any:
     """Drop what rounding has left in values that are known to some digits of a `scale`.
 
@@ -69,8 +76,7 @@ class Units:
         >>> Units(About()).value(100_002.54), Units(About()).value(100_002.54, 3, scale=2)
         ('100,000', '100002.54')
         """
-        if 0 < abs(scale) < abs(value) < np.inf:
-            digits = min(digits + int(np.ptp(np.log10(np.abs([value, scale])) // 1)), 15)
+        digits = digits_of(value, scale, digits)
         unit, order = self.about.unit, self.about.order
         if unit == "time" and abs(value) < 1e12:
             moment = np.datetime64(round(value), "s")

@@ -9,7 +9,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, Mask, add_by
+from bochner.data.columns import is_missing
 from bochner.data.table import About, Table
 from bochner.design.design import mantel_haenszel
 from bochner.design.problem import Nuisance, Problem
@@ -174,6 +175,58 @@ class Sums:
     def units(self, name: str) -> Units:
         return Units(self.details.get(name, About()))
 
+    @property
+    def among(self) -> str:
+        """What a sentence starts with if its numbers are of residuals."""
+        if self.has_covariates:
+            return "among like rows, "
+        return "within strata, " * ("n_strata" in self.settings)
+
+    def weights(self, present: Mask) -> Floats | None:
+        """Return weights that give some rows one mix of strata in both samples, and others 0."""
+        assert self.rows is not None
+        if present.all():
+            return self.rows.design.balanced()
+        own: Any = present * (1.0 if (w := self.rows.design.weight) is None else w)
+        with np.errstate(invalid="ignore"):  # a stratum may have none
+            return np.nan_to_num(np.asarray(replace(self.rows.design, weight=own).balanced()))
+
+    def samples(self, *columns: Floats) -> list[tuple[Floats, Floats]]:
+        """Return each sample's rows that have a value in all of some columns, and their weights."""
+        assert self.rows is not None
+        values, sample = np.array(columns, np.float64), self.rows.design.sample
+        weights = self.weights(np.asarray(np.isfinite(values).all(axis=0)))
+        weights = np.ones(len(sample)) if weights is None else weights
+        sides = ((sample == j) & (weights > 0) for j in (0, 1))
+        return [(values[:, own].clip(-1e100, 1e100), weights[own]) for own in sides]
+
+    def covariances(self, columns: Mapping[str, Floats]) -> Floats:
+        """Return each sample's covariance matrix of some columns, `among` like rows.
+
+        It is partial on their strata's means, or on what the covariates predict of them.
+        """
+        assert self.rows is not None
+        design, values = self.rows.design, np.array([*columns.values()], np.float64)
+        if self.has_covariates:
+            fitted = [x - self.residuals(n) for n, x in columns.items() if n in self.rows.residuals]
+            values = np.vstack([values, *fitted])
+        elif design.stratum is not None and not design.paired:
+            weights = np.asarray(self.weights(np.asarray(np.isfinite(values).all(axis=0))))
+            sums = add_by((np.where(weights > 0, values, 0) * weights).T, design.stratum).T
+            values -= ratio(sums, np.bincount(design.stratum, weights))[:, design.stratum]
+        found, k = [], len(columns)
+        for x, weights in self.samples(*values):
+            shares = ratio(weights, weights.sum())
+            x = ((x - (x @ shares)[:, None]) * shares**0.5).T
+            residuals = x[:, :k] - x[:, k:] @ np.linalg.lstsq(x[:, k:], x[:, :k], 1e-9)[0]
+            found.append(residuals.T @ residuals)
+        return np.array(found)
+
+    def residuals(self, name: str) -> Floats:
+        """Return the values that a numeric column's features saw, for the rows of both samples."""
+        assert self.rows is not None
+        return np.asarray(self.rows.adjusted.column(name), np.float64)
+
     def phi(self, j: int) -> Any:
         """Return each sample's characteristic function of an encoded column."""
         return np.array([part.mean("axes", [j])[0] for part in self.values.parts])
@@ -233,7 +286,8 @@ class Sums:
         if self.rows is None:
             totals = [part.totals[f"values of {name}"] for part in self.values.parts]
             return self.features.grids[name], totals
-        tables, weights = self.rows.tables.values(), self.rows.design.balanced()
+        tables, design = self.rows.tables.values(), self.rows.design
+        weights = None if design.is_plain else self.weights(~is_missing(self.rows.column(name)))
         grid = Grid.of_pooled(tables, name, EDGES_OF_ROWS)
         own = [None, None] if weights is None else self.rows.by_table(weights)
         return grid, [*map(grid.count, (np.asarray(table[name]) for table in tables), own)]
