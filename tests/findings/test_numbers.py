@@ -66,8 +66,8 @@ def sample(rng, b, family):
             "bent": (b * (v**2 - 1) + (1 - b) * (normal() ** 2 - 1)) + normal() / 3,
         },
         "rules": {"u": u, "v": v, "t": np.abs(normal()) * np.sign(u * v if b else normal())},
-        "sums": {"u": u, "v": v, "t": u - v + (b + normal()) / 20},
-        "vectors": {f"e{j}": normal() + 0.2 * b for j in range(8)},
+        "sums": {"u": u, "v": v, "t": u - v + (2 * b + normal()) / 20},
+        "vectors": {f"e{j}": normal() * (1 + 0.2 * b) + 0.1 * b for j in range(16)},
         "kinds": {f"e{j}": normal() + 8 * b * (row % 6 == 0) for j in range(8)},
     }[family]
     frame = pd.DataFrame({**columns, "still": normal()})
@@ -209,7 +209,7 @@ def shape(o, name, points, sd_b, sd_a):
         for by in (0, y[200] - x[200], *shifts)
     ]
     least, most = min(gaps), gaps[0]
-    return [(points, (least + most) / 2, (most - least) / 2 + 2), *both((sd_a, sd_b), o.sds(name))]
+    return [(points, (least + most) / 2, (most - least) / 2 + 1), *both((sd_a, sd_b), o.sds(name))]
 
 
 def extra_spread(o, side, sd, name):
@@ -397,7 +397,8 @@ def last_place(text):
 
 
 CASES = [*product(DESIGNS, ["columns", "pairs"])]
-CASES += product(["weighted strata", "weighted pairs"], ["rules", "sums", "vectors", "kinds"])
+CASES += product(["plain", "weighted strata", "weighted pairs"], ["rules", "sums", "vectors"])
+CASES += product(["weighted strata", "pairs"], ["kinds"])
 
 
 @pytest.mark.parametrize(("design", "family"), CASES)
@@ -419,3 +420,22 @@ def test_each_printed_number_is_that_of_the_rows(design, family):
 def test_every_kind_of_finding_was_recomputed():
     seen = {each.kind for case in CASES for each in findings(*case)[1]}
     assert seen >= {kind.name for kind in KINDS}
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "words"),
+    [
+        ([1, 2, 3, 4, 5], [1, 5], "rises from 1.41 to 2."),
+        ([1, 5], [1, 2, 3, 4, 5], "falls from 2 to 1.41."),
+        (range(11), [0, 10], "rises from 3.16 to 5."),
+    ],
+)
+def test_a_change_of_width_is_told_as_one(x, y, words):
+    found = bo.compare(
+        *(np.random.default_rng(0).permutation(np.resize(v, 550)) for v in (x, y)),
+        n_resamples=99,
+        rng=0,
+    ).findings
+    (spread,) = (each for top in found for each in (top, *top.echoes) if each.kind == "spread")
+    assert words in spread.description
+    assert spread.size == pytest.approx(np.sign(extra := np.var(y) - np.var(x)) * abs(extra) ** 0.5)

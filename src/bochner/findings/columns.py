@@ -116,12 +116,16 @@ def shape(found: Rejection) -> Change:
     if found.of_differences:
         return asymmetry_within_pairs(found)
     (name,), sums = found.columns, found.sums
-    j, _ = _place(sums, name)
-    shifts = 0.0, shift_between(*sums.phi(j))  # counts line up unshifted
-    counts = [np.cumsum(part.totals["histograms"][j]) for part in sums.values.parts]
-    below_x, below_y = (each / each[-1] for each in counts)
-    moved = (np.interp(EDGES[1:] + by, EDGES[1:], below_y, left=0) for by in shifts)
-    size = min(float(np.abs(below_x - each).max()) for each in moved)
+    j, scale = _place(sums, name)
+    shifts = 0.0, float(shift_between(*sums.phi(j)))  # counts line up unshifted
+    if sums.rows:
+        (x, v), (y, w) = sums.samples(sums.residuals(name))
+        size = min(_kolmogorov(x[0], v, y[0] - scale * by, w) for by in shifts)
+    else:
+        counts = [np.cumsum(part.totals["histograms"][j]) for part in sums.values.parts]
+        below_x, below_y = (each / each[-1] for each in counts)
+        moved = (np.interp(EDGES[1:] + by, EDGES[1:], below_y, left=0) for by in shifts)
+        size = min(float(np.abs(below_x - each).max()) for each in moved)
     sd_x, sd_y = map(sums.units(name).amount, _sds(sums, name))
     among = sums.among
     how = (
@@ -129,6 +133,12 @@ def shape(found: Rejection) -> Change:
         f"{100 * size:.1f} points in 100, and the sd is {sd_y} against {sd_x}"
     )
     return Change(size, lambda sides: f"{among}{name!r} has another shape in {sides[1]}: {how}")
+
+
+def _kolmogorov(x: Floats, x_weights: Floats, y: Floats, y_weights: Floats) -> float:
+    steps = np.append(x_weights / x_weights.sum(), -y_weights / y_weights.sum())
+    places = np.unique(np.append(x, y), return_inverse=True)[1]
+    return float(np.abs(np.bincount(places, steps).cumsum()).max(initial=0))
 
 
 def change_in_shape(name: str, where: str, shares: Floats) -> Change:

@@ -108,6 +108,7 @@ class Profile:
         blur = unresolved.sum() / 6
         # B may have been rounded again, and A's own steps are scaled too.
         tie_tolerance = max(np.median(np.diff(np.unique(each))) for each in (a * factor, b)) / 2
+        tie_tolerance = min(tie_tolerance, widths[1] / 8)  # or a few values would fit any others
         scaled, shifted = (
             _distance(each, b, tie_tolerance) for each in (a * factor, a + np.median(b - a))
         )
