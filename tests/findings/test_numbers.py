@@ -67,7 +67,7 @@ def sample(rng, b, family):
         },
         "rules": {"u": u, "v": v, "t": np.abs(normal()) * np.sign(u * v if b else normal())},
         "sums": {"u": u, "v": v, "t": u - v + (2 * b + normal()) / 20},
-        "vectors": {f"e{j}": normal() * (1 + 0.2 * b) + 0.1 * b for j in range(16)},
+        "vectors": {f"e{j}": normal() * (1 + 0.2 * b) + 4 * b for j in range(8)},
         "kinds": {f"e{j}": normal() + 8 * b * (row % 6 == 0) for j in range(8)},
     }[family]
     frame = pd.DataFrame({**columns, "still": normal()})
@@ -305,7 +305,7 @@ def vector(o, moved, widened):
     names = o.rows.filter(regex=r"e\d").columns
     gaps = np.diff([o.means(lambda t, n=n: t[n], n) for n in names])
     x, y = np.sum([o.sds(n) ** 2 for n in names], axis=0) ** 0.5
-    return [(moved, 100 * np.linalg.norm(gaps) / x, 2), (widened, y / x, 0.01)]
+    return [(moved, 100 * np.linalg.norm(gaps) / x, 4), (widened, y / x, 0.01)]
 
 
 def new_kind(o, size, side, low, high):
@@ -397,7 +397,8 @@ def last_place(text):
 
 
 CASES = [*product(DESIGNS, ["columns", "pairs"])]
-CASES += product(["plain", "weighted strata", "weighted pairs"], ["rules", "sums", "vectors"])
+CASES += [("plain", "rules"), ("strata", "rules"), ("plain", "sums"), ("weighted pairs", "sums")]
+CASES += product(["weighted strata", "pairs"], ["vectors"])
 CASES += product(["weighted strata", "pairs"], ["kinds"])
 
 

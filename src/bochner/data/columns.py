@@ -173,6 +173,8 @@ def as_written(column: Column) -> Labels:
     """Return a column of names, such as bag ids, as labels. Only an empty cell is missing."""
     if not isinstance(column, Labels):
         codes, values = factorize(column if column.dtype.kind != "M" else column.astype("M8[us]"))
+        if column.dtype == np.float32:  # whose 0.1 has many more digits as a double
+            values = [v if v.is_integer() else float(str(np.float32(v))) for v in values]
         return Labels(codes.astype(np.int32), tuple(map(spell, values)))
     return column.rename(unicodedata.normalize("NFC", w.strip()) or None for w in column.levels)
 

@@ -26,8 +26,10 @@ from bochner.data.columns import (
 )
 from bochner.data.dates import GUESSED, MONTH_FIRST, swap_day_and_month
 from bochner.data.encoding import MAX_LEVELS
-from bochner.data.table import About, Table, as_category, fold, shown_order
+from bochner.data.table import About, Table, as_category, fold, shown_order, spread_rows
 from bochner.data.text import MOST_NUMBERED_LEVELS, TRUTH, interpret, means_missing
+
+_SAMPLE = 1_000  # rows of each table that show its precision
 
 
 def of_one_kind(
@@ -176,11 +178,24 @@ def _repeat_like_codes(parts: Sequence[NDArray[Any]]) -> bool:
 
 def alike(columns: list[Column]) -> list[Column]:
     """Give columns of one kind one precision, and one spelling of each level."""
-    dtypes = {column.dtype for column in columns if not isinstance(column, Labels)}
-    if dtypes == {np.dtype("float32"), np.dtype("float64")}:  # or 0.1 would differ from 0.1
-        with np.errstate(over="ignore"):
+    floats = [c for c in columns if not isinstance(c, Labels) and c.dtype.kind == "f"]
+    with np.errstate(over="ignore", invalid="ignore"):
+        if len(floats) == len(columns) and _mix_precisions(floats):  # or 0.1 would differ from 0.1
             columns = [np.asarray(column, np.float32) for column in columns]
     return [spelt_like(columns[0], column) for column in columns]
+
+
+def _mix_precisions(columns: Sequence[NDArray[Any]]) -> bool:
+    """Say whether doubles stand beside singles, which may have been widened by a join or an export.
+
+    A widened value fills the 24 bits of a single, with more decimals than anyone would write.
+    """
+    if len({column.dtype for column in columns}) > 1:
+        return {column.itemsize for column in columns} == {4, 8}
+    some: Any = np.concatenate([column[spread_rows(len(column), _SAMPLE)] for column in columns])
+    singles = some.astype(np.float32)
+    full = some[(singles == some) & (singles.view(np.uint32) & 15 > 0)]
+    return bool((full * 64 % 1 > 0).any() and (np.abs(singles - some) > 0).any())
 
 
 def _check_scales(name: str, abouts: Sequence[About]) -> None:

@@ -16,6 +16,7 @@ _SAMPLE = 20_000
 _AT_ONCE = 2**16  # values, so that temporaries stay in the cache
 _OCTAVES = 2.0 ** np.arange(-31, 33)
 _STEPS = np.outer(10.0 ** np.arange(-4, 2), [1, 2, 2.5, 5]).ravel()
+_DIVIDES = (_STEPS / _STEPS[:, None]).round(6) % 1 == 0
 _FARTHEST = 1e100  # so that squares stay finite
 
 
@@ -119,6 +120,8 @@ class Grid:
             own = np.array(() if group is None else group[rows], np.intp)
             cells = find_cells(self.bounds, values, self.spread)
             add_moments(sums, rounded, cells, values, weight, own, grid)
+        # Single precision may be too coarse to show a step, but not a multiple of that step.
+        rounded = (rounded[:, None, :] * _DIVIDES).max(axis=2, initial=0)
         return np.hstack([*np.moveaxis(sums, 2, 0), rounded])
 
     def at_edges(self, sums: Floats) -> Floats:

@@ -126,7 +126,7 @@ def shape(found: Rejection) -> Change:
         below_x, below_y = (each / each[-1] for each in counts)
         moved = (np.interp(EDGES[1:] + by, EDGES[1:], below_y, left=0) for by in shifts)
         size = min(float(np.abs(below_x - each).max()) for each in moved)
-    sd_x, sd_y = map(sums.units(name).amount, _sds(sums, name))
+    sd_x, sd_y = map(sums.units(name).amount, sds_of(sums, name))
     among = sums.among
     how = (
         f"beyond any shift, the share of rows below a given value differs by up to "
@@ -178,7 +178,7 @@ def spread(found: Rejection) -> Change:
     losses = (moduli[0] - moduli[1]) * change.size
     if losses.min() >= -0.5 * losses.max():  # plain noise lowers all moduli together
         return change
-    sds, among = _sds(sums, name), sums.among
+    sds, among = sds_of(sums, name), sums.among
     (x, y), size = map(sums.units(name).amount, sds), float(signed_root(np.diff(sds**2)[0]))
     if sds.max() > _WIDER * sds.min():
         moves = f"the sd of {name!r} {'rises' if size > 0 else 'falls'} from {x} to {y}"
@@ -189,7 +189,7 @@ def spread(found: Rejection) -> Change:
     return Change(size, lambda sides: f"{text}: the sd is {x} in {sides[0]} and {y} in {sides[1]}")
 
 
-def _sds(sums: Sums, name: str) -> Floats:
+def sds_of(sums: Sums, name: str) -> Floats:
     if not sums.rows:
         j, scale = _place(sums, name)
         return scale * sums.values.moments(j)[1] ** 0.5

@@ -7,6 +7,7 @@ import numpy as np
 
 from bochner.data.vectors import FEW_PARTS, VectorColumns
 from bochner.embeddings.components import View
+from bochner.findings.columns import sds_of
 from bochner.findings.folding import fold_echoes
 from bochner.findings.kind import NOISE_COULD, Change, Draft, FindingKind, Rejection, declare
 from bochner.findings.novelty import RARE, Novelty, Share
@@ -132,6 +133,10 @@ def _centre_and_radius(sums: Sums, view: View) -> tuple[float, float]:
     """Return the centre's move beyond chance, and B's radius, in A's root-mean-square radius."""
     parts = sums.values.parts
     means, variances = np.transpose([*map(sums.values.moments, view.columns)], (1, 2, 0))
+    if sums.rows and sums.among:  # a difference between the samples widens their residuals
+        encoding = sums.features.encoding
+        sds = [sds_of(sums, encoding.numeric[j]) / encoding.scale[j] for j in view.columns]
+        variances = np.transpose(sds) ** 2
     means, variances = means * view.units, variances @ view.units**2
     chance = variances @ [1 / part.effective_rows for part in parts]
     radius = max(variances[0], 1e-300) ** 0.5
