@@ -202,7 +202,6 @@ def test_odd_columns_give_numbers_or_none():
     x, y = (
         pd.DataFrame(
             {
-                "tiny": 1e-200 * rng.random(30),
                 "far": 1e9 * i + rng.random(30),
                 "one value": [1.5, *(rng.random(29) * (1 if i else np.nan))],
                 "grade": pd.Series(rng.choice(order.categories, 30), dtype=order),
@@ -212,7 +211,8 @@ def test_odd_columns_give_numbers_or_none():
     )
     rows = rows_of(result := bo.compare(x, y, **QUICKLY))
     assert_textbook(rows["far"], stats.ttest_ind(y.far, x.far, equal_var=False))
-    assert 1e-202 < rows["tiny"].high - rows["tiny"].low < 1e-200
+    (tiny,) = bo.compare(1e-200 * x.far, 1e-200 * (y.far - 1e9), **QUICKLY).estimates
+    assert tiny.pvalue == pytest.approx(stats.ttest_ind(x.far, y.far - 1e9, equal_var=False).pvalue)
     assert (rows["one value"].a, rows["one value"].low, rows["one value"].qvalue) == (
         1.5,
         None,

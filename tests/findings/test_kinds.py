@@ -47,8 +47,8 @@ CHANGES = {  # the column, what happens to it, the kind, and words with {A} and 
     "a default": ("size", every(5, 2.25), "pile_up", "piles up at one value: it is "),
     "some zeros": ("count", every(6, 0), "pile_up", "piles up at one value: it is 0 in"),
     "a limit": ("size", lambda c: c.clip(1.5), "pile_up", "piles up at one value"),
-    "a count of 0": ("count", lambda c: 0 * c, "distinct_values", "in {B}: only 0, against"),
-    "an amount of 0": ("amount", lambda c: 0 * c, "distinct_values", "in {B}: only 0, against"),
+    "a count of 0": ("count", lambda c: 0 * c, "distinct_values", "in {B}: 1 (only 0 occurs)"),
+    "an amount of 0": ("amount", lambda c: 0 * c, "distinct_values", "in {B}: 1 (only 0 occurs)"),
     "a code": ("size", every(20, -999), "outliers", "far from its usual values, below"),
     "blanks": ("price", every(10, np.nan), "missingness", "missing in 0% of {A} and 10% of {B}"),
     "a new level": ("shop", every(10, "app"), "category_shares", "'app'"),
@@ -121,7 +121,7 @@ def test_a_column_that_is_0_all_day_is_said_to_be_0(sources, name):
 @pytest.mark.parametrize("value", [0.3, 7.77, -5, 9999])
 def test_a_stuck_column_is_named_with_its_value(sources, value):
     first = sources["periods"][0](table(1, ROWS).assign(size=float(value))).findings[0]
-    assert f"only {value}, against" in first.description
+    assert f"(only {value} occurs)" in first.description
 
 
 def test_a_unit_is_named_where_values_crowd_together():

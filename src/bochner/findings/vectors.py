@@ -131,12 +131,13 @@ def _describe(sums: Sums, view: View, novelty: Novelty | None) -> tuple[FindingK
 
 def _centre_and_radius(sums: Sums, view: View) -> tuple[float, float]:
     """Return the centre's move beyond chance, and B's radius, in A's root-mean-square radius."""
-    parts = sums.values.parts
+    parts, encoding = sums.values.parts, sums.features.encoding
     means, variances = np.transpose([*map(sums.values.moments, view.columns)], (1, 2, 0))
-    if sums.rows and sums.among:  # a difference between the samples widens their residuals
-        encoding = sums.features.encoding
-        sds = [sds_of(sums, encoding.numeric[j]) / encoding.scale[j] for j in view.columns]
-        variances = np.transpose(sds) ** 2
+    if sums.rows and sums.among:  # residuals are widened by a difference between the samples
+        names, scales = (np.take(each, view.columns) for each in (encoding.numeric, encoding.scale))
+        rows = [sums.estimates_by_column[name][None] for name in names]
+        means = np.array([(0, row.difference or 0) for row in rows]).T / scales
+        variances = (np.transpose([sds_of(sums, name) for name in names]) / scales) ** 2
     means, variances = means * view.units, variances @ view.units**2
     chance = variances @ [1 / part.effective_rows for part in parts]
     radius = max(variances[0], 1e-300) ** 0.5
