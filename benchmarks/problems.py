@@ -130,3 +130,76 @@ def many_groups(rng, n_groups, sizes):
     rows = skewed(rng, len(group), 2)
     noisy = rows + rng.uniform(0, 1.5, n_groups)[group, None] * rng.normal(size=rows.shape)
     return [{"group": group, "a": each[:, 0], "b": each[:, 1]} for each in (rows, noisy)]
+
+
+def subjects(rng, a=range(20), b=range(20), rows=25, *, same=False, name="patient_id", text=True):
+    """Shuffled rows of the subjects numbered `a` and `b`, who vary as much as their rows do.
+
+    Only with `same` does one number mean one subject. `rows` may be a range for each table.
+    """
+    effects, tables = rng.normal(size=(2, max(*a, *b) + 1, 2)), []
+    for side, (own, size) in enumerate(zip((a, b), np.broadcast_to(rows, (2, 2)), strict=True)):
+        who = rng.permutation(np.repeat(own, rng.integers(*size, len(own), endpoint=True)))
+        values = effects[side * (not same), who] + rng.gamma(4, 0.5, (len(who), 2))
+        if same and size.max() > 1:  # each subject has a change of their own, too
+            values += 0.5 * rng.normal(size=effects.shape[1:])[who]
+        labels = [f"s{i}" for i in who] if text else who
+        tables.append({name: labels, "u": values[:, 0], "v": values[:, 1]})
+    return tables
+
+
+def ar1(rng, rho, n=500, width=1):
+    return autoregressive(rng, n, width, rho)
+
+
+def shuffled_series(rng, rho, n=500):
+    order, time = rng.permutation(n), np.datetime64("2024-01-01T00") + np.arange(n)
+    return {"time": time[order], "u": ar1(rng, rho, n)[order, 0]}
+
+
+def copied(rng, times, n=150, digits=12):
+    """Rows that each occur one of some numbers of `times`."""
+    rows = rng.gamma(2, size=(n, 3)).round(digits)
+    return rng.permutation(np.repeat(rows, rng.choice(times, n), axis=0))
+
+
+def _twice(draw, *args, **options):
+    return lambda rng: [draw(rng, *args, **options) for _ in range(2)]
+
+
+DEPENDENT_ROWS = {
+    "20 patients a side, 25 rows each": subjects,
+    "5 patients a side": lambda rng: subjects(rng, range(5), range(5, 10), 60, text=False),
+    "8 and 25 patients, of 2 to 60 rows": lambda rng: subjects(rng, range(8), range(25), [2, 60]),
+    "12 patients of 50 rows, and 12 of 5": lambda rng: subjects(
+        rng, range(12), range(12), [[50, 50], [5, 5]]
+    ),
+    "300 patients a side, of 1 to 3 rows": lambda rng: subjects(
+        rng, range(300), range(300, 600), [1, 3]
+    ),
+    "the same 12 patients, of 10 to 40 rows": lambda rng: subjects(
+        rng, range(12), range(12), [10, 40], same=True
+    ),
+    "20 patients a side, 12 in both": lambda rng: subjects(
+        rng, range(20), range(8, 28), [5, 20], same=True
+    ),
+    "60 single rows a side, 40 in both": lambda rng: subjects(
+        rng, range(60), range(20, 80), 1, same=True
+    ),
+    "200 single rows, 40 of them again": lambda rng: subjects(
+        rng, range(200), range(40), 1, same=True
+    ),
+    "20 groups a side, in a column `g`": lambda rng: subjects(rng, name="g", text=False),
+    "AR(1), 0.3": _twice(ar1, 0.3),
+    "AR(1), 0.5": _twice(ar1, 0.5),
+    "AR(1), 0.9": _twice(ar1, 0.9),
+    "AR(1), 0.7, 5 columns": _twice(ar1, 0.7, width=5),
+    "AR(1), 0.9, 1,000 rows and 250": lambda rng: [ar1(rng, 0.9, n) for n in (1000, 250)],
+    "AR(1), 0.8, and independent rows": lambda rng: [ar1(rng, rho) for rho in (0.8, 0)],
+    "AR(1), 0.8, shuffled, with times": _twice(shuffled_series, 0.8),
+    "every row three times": _twice(copied, [3]),
+    "every row three times, whole numbers": _twice(copied, [3], digits=0),
+    "each row 1 to 4 times": _twice(copied, [1, 2, 3, 4]),
+    "B's rows three times": lambda rng: [copied(rng, [times]) for times in (1, 3)],
+}
+"""Two tables from one population, whose rows are not independent."""

@@ -222,9 +222,9 @@ def test_small_samples_say_which_test_ran(rng):
     assert "exact paired test" in result.notes[0]
 
 
-def test_a_time_series_gets_a_note(rng):
+def test_a_series_too_short_for_its_blocks_gets_a_note(rng):
     x, y = np.cumsum(rng.normal(size=(2, 500)), axis=1)
-    assert "block length" in bo.compare(x, y, rng=0).notes[0]
+    assert "may be slow drift" in bo.compare(x, y, rng=0).notes[0]
     with pytest.raises(ValueError, match="too few independent stretches"):
         bo.compare(x, y, block_length="auto")
 

@@ -121,8 +121,8 @@ def test_keys_match_rows_in_any_order_and_count_the_rest(rng):
     result = bo.compare(x[:-1], y[2:][::-1], paired="who", rng=0)
     assert (result.verdict, result.n_rows, result.n_dropped) == ("signal_differs", (27, 27), (2, 1))
     assert "'s0', 's1', 's29'" in result.notes[0]
-    assert "paired='who'" in bo.compare(x, y, rng=0).notes[0]
-    assert "paired=" not in str(bo.compare(x, y.assign(who="t" + y.who), rng=0))
+    assert bo.compare(x, y, rng=0).settings["design"] == "30 pairs, by 'who'"
+    assert bo.compare(x, y.assign(who="t" + y.who), rng=0).settings["resampled"] == "rows"
 
 
 def test_too_few_donors_still_get_a_description(rng):
@@ -178,8 +178,8 @@ def test_positions_must_agree_for_pairing(rng):
     x, y = subjects(rng)
     with pytest.raises(bo.InputError, match="30, 29 rows"):
         bo.compare(x, y[1:], paired=True)
-    with pytest.raises(bo.InputError, match="another order"):
-        bo.compare(x, y[::-1], paired=True)
+    with pytest.raises(bo.InputError, match="differ in 'who'"):
+        bo.compare(x, y[::-1].reset_index(drop=True), paired=True)
 
 
 def test_a_mostly_missing_column_is_used(rng):
@@ -207,7 +207,7 @@ def test_public_data(data, rng):
     books = pd.read_csv(data / "designs" / "textbooks.csv")
     x, y = (books[["isbn"]].assign(price=books[name]) for name in ("ucla_new", "amaz_new"))
     assert bo.compare(x, y, paired="isbn", rng=0).signal_pvalue <= 0.002
-    assert bo.compare(x, y, rng=0).notes[0].kind == "shared_keys"
+    assert bo.compare(x, y, rng=0).settings["n_pairs"] == 73
     people = pd.read_parquet(data / "designs" / "personality.parquet")
     for share in (0.1, 0.15, 0.2):
         x, y = (

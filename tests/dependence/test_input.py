@@ -43,7 +43,7 @@ def test_rows_that_do_not_line_up_are_refused(function, frame):
     with pytest.raises(bo.InputError, match="`x` has 200 and `y` has 199"):
         function(frame.a, frame.b[1:])
     with pytest.raises(bo.InputError, match="indexes of `x` and `y` disagree"):
-        function(frame[["a"]], frame.b.sort_values())
+        function(frame[["a"]], frame.b.set_axis(frame.index + 1))
 
 
 @EVERY_FUNCTION

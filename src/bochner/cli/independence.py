@@ -43,6 +43,7 @@ def independence(
         Option(metavar="FILE", help="Draw the heat map, or where x and y depend: PNG, SVG or PDF."),
     ] = None,
     groups: options.Groups = None,
+    independent: options.Independent = False,
     block_length: options.BlockLength = None,
     strata: options.Strata = None,
     weights: options.Weights = None,
@@ -74,7 +75,7 @@ def independence(
         )
 
     import bochner as bo
-    from bochner.data.files import read
+    from bochner.data.files import read_with_keys
     from bochner.data.table import find_all, pick
     from bochner.design.options import DesignOptions
 
@@ -85,29 +86,25 @@ def independence(
         "rng": seed,
         "block_length": options.parse_block_length(block_length or None),
     }
-    groups, strata = split_names(groups), split_names(strata)
-    design: dict[str, Any] = {"groups": groups, "strata": strata, "weights": weights}
-    design = {option: name for option, name in design.items() if name is not None}
-    layout = DesignOptions(groups, strata=strata, weights=weights)
+    settings["groups"], strata = options.split_groups(groups, independent), split_names(strata)
+    settings |= {"strata": strata, "weights": weights}
+    layout = DesignOptions(settings["groups"], strata=strata, weights=weights)
     if not named:
         refuse_vectors(reading, "pairs are of single columns; name a vector's in --x or --y")
         chosen = split_names(columns)
-        data = read(table, reading, **layout.reading(chosen, split_names(exclude)))
+        data = read_with_keys(table, reading, **layout.reading(chosen, split_names(exclude)))
         measured = [name for name in data.names if name not in pick(data.names, layout.names)]
-        pairs = bo.pairwise_dependence(
-            data, columns=chosen and measured, progress=True, **design, **settings
-        )
+        pairs = bo.pairwise_dependence(data, columns=chosen and measured, progress=True, **settings)
         if plot:
             _save(pairs.plot(alpha=alpha), plot)
         return print_json(pairs.to_dict()) if json else _print_pairs(pairs, alpha)
 
     wanted = list(dict.fromkeys(name for names in named.values() for name in names))
     keys = [name for name in layout.keys if not pick(wanted, name)]
-    data = read(table, reading, columns=[*wanted, *layout.names], text=keys)
+    data = read_with_keys(table, reading, columns=[*wanted, *layout.names], text=keys)
     variables = _variables(data, named)
-    settings |= {
-        key: data.select(find_all(data, names, "The table")) for key, names in design.items()
-    }
+    for key in filter(settings.get, ("groups", "strata", "weights")):
+        settings[key] = data.select(find_all(data, settings[key], "The table"))
     test = bo.conditional_independence_test if "given" in named else bo.hsic_test
     result = test(*variables.values(), **settings)
     if plot:
@@ -140,7 +137,8 @@ def _variables(data: "Table", named: dict[str, list[str]]) -> "dict[str, Table]"
         for other, variable in variables.items():
             if shared := [name for name in found if name in variable.names]:
                 raise InputError(f"{listing(shared)} cannot be in both --{other} and --{role}.")
-        variables[role] = Chosen(data.select(found).columns, len(data), details=data.details)
+        own = data.select(found).columns
+        variables[role] = Chosen(own, len(data), details=data.details, keys_aside=data.keys_aside)
     return variables
 
 
@@ -163,7 +161,7 @@ def _print_test(result: "TestResult", used: dict[str, list[str]], alpha: float) 
     (n_rows,), (n_dropped,) = result.n_rows, result.n_dropped
     gaps = f"; {n_dropped:,} more were left out" if n_dropped else ""
     say(f"{n_rows:,} rows{gaps}.")
-    _print_weights(result.details)
+    _print_design(result.details)
     count, size = result.details.get("units", (n_rows, 1))
     if count < n_rows:
         say(f"Permuted as {count:,} groups or blocks of {size:,} row(s) each.")
@@ -174,7 +172,9 @@ def _print_test(result: "TestResult", used: dict[str, list[str]], alpha: float) 
         say(f"This assumes that the effect of {given[0]} can be learned from that many rows.")
 
 
-def _print_weights(details: Mapping[str, Any]) -> None:
+def _print_design(details: Mapping[str, Any]) -> None:
+    if design := details.get("design"):
+        say(f"Resampled as {design}.")
     for size in details.get("effective_rows", ()):
         say(f"With their weights, the rows count as {size:,.0f} of equal weight.")
 
@@ -184,7 +184,7 @@ def _print_pairs(result: "PairwiseDependence", alpha: float) -> None:
     n_strata = result.details.get("n_strata")
     verdict = f"dependent within {n_strata:,} strata" if n_strata else "dependent"
     say(f"{len(found):,} of {len(result.pairs):,} pairs are {verdict} (adjusted p ≤ {alpha:g}).")
-    _print_weights(result.details)
+    _print_design(result.details)
     say("")
     say(result._table(most := min(max(len(found), 5), _MOST_LISTED)))
     if most < len(result.pairs):

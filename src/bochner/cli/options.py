@@ -26,6 +26,9 @@ Paired = Annotated[
 Groups = Annotated[
     list[str] | None, Option(metavar="NAMES", help="Resample whole donors or sites, named here.")
 ]
+Independent = Annotated[
+    bool, Option("--independent", help="Take the rows as independent, whatever the data suggests.")
+]
 BlockLength = Annotated[
     str | None, Option(metavar="N|auto", help="For time series: resample blocks of rows.")
 ]
@@ -59,6 +62,13 @@ def chosen(columns: list[str] | None, exclude: list[str] | None) -> dict[str, An
 
 def parse_block_length(value: str | None) -> int | str | None:
     return int(value) if value and value.isdecimal() else value
+
+
+def split_groups(values: list[str] | None, independent: bool) -> Any:
+    """Return the columns of --groups, or False for --independent."""
+    if independent and values:
+        raise InputError("Give --groups or --independent, not both.")
+    return False if independent else split_names(values)
 
 
 def split_paired(value: str | None) -> list[str] | bool:

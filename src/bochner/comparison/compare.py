@@ -70,7 +70,9 @@ def compare(
     it. A change that is itself symmetric cannot be told from noise.
 
     Columns are matched by name. Identifiers and times are left out, and the result says so. A
-    missing cell costs only the statistics that need it.
+    missing cell costs only the statistics that need it. Subjects, pairs, copies of rows and serial
+    dependence are found in the data and allowed for, unless `groups`, `block_length` or `paired`
+    states the unit; ``settings["design"]`` says what was resampled.
     Time and memory are linear in the rows.
 
     Parameters
@@ -129,7 +131,7 @@ def compare(
     question = Question(
         noise, alpha, n_resamples, engine, allow, tolerance, given, regressor, search
     )
-    design = DesignOptions(groups, block_length, paired, strata, weights)
+    design = DesignOptions(groups, block_length, paired, strata, weights).by_label([x, y])
     seed, generator = seeded(rng)
     read_options, columns = with_kinds(read_options, categorical, vectors), as_names(columns)
     by_column = [each for each in (allow, tolerance) if isinstance(each, Mapping)]

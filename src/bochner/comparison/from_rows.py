@@ -13,7 +13,7 @@ from bochner._compute.engine import Engine
 from bochner._compute.threads import run_together
 from bochner.data.table import Table
 from bochner.design.design import MIN_UNITS
-from bochner.design.notes import note_on_order
+from bochner.design.notes import note_on_blocks
 from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import FeatureMap, all_pairs, count_missing, phase_bank
 from bochner.embeddings.summary import Summary, ratio
@@ -65,15 +65,13 @@ def sum_rows(
         )
         return found + missing_sums(problem, features, random_groups, balanced=balanced)
 
-    measured = [table.select(encoding.names) for table in problem.tables.values()]
     steps: list[Callable[[], Any]] = [
         search.sums,
         partial(rank_sums, problem, encoding, random_groups, own),
         partial(sum_features, balanced=False),
-        lambda: [] if only_signal else note_on_order(measured, design),
-        lambda: [] if only_signal else list(check_rows(problem, own.n_jobs)),
+        lambda: [] if only_signal else list(check_rows(problem)),
     ]
-    found, ranks, shown, on_order, checks = run_together(steps, engine.n_jobs if is_short else 1)
+    found, ranks, shown, checks = run_together(steps, engine.n_jobs if is_short else 1)
     values = (
         with_exact_mmd(shown[0], adjusted, kernels, random_groups, engine) if exact else shown[0]
     )
@@ -88,7 +86,7 @@ def sum_rows(
         left_out={**problem.left_out, **_unused(problem)},
         n_dropped=problem.n_dropped,
         checks=checks,
-        notes=[*problem.notes, *on_order],
+        notes=[*problem.notes, *note_on_blocks(design)],
         details=problem.details,
         nuisances=problem.nuisances,
         rows=problem,

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from bochner._errors import InputError, listing
-from bochner.design.notes import neighbours_resemble
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.levels import bins_of
 from bochner.embeddings.summary import Arrays, Summary
@@ -55,8 +54,12 @@ def sum_sketches(
         sums = Sums.of_strata([_without_constants(each, labels) for each in strata])
     sums = replace(sums, checks=[*sums.checks, *checks], left_out=sums.left_out | labels)
     if serial := sorted({name for pair in pairs for each in pair for name in each.serial}):
-        note = neighbours_resemble(listing(serial), "compare the rows, not sketches")
-        sums = replace(sums, notes=[note, *sums.notes])
+        text = (
+            f"Rows share subjects or resemble their neighbours in {listing(serial)}, but a sketch "
+            "takes them as independent, so the p-values are too small. Compare the rows in memory, "
+            "or sketch them by period and use `monitor`."
+        )
+        sums = replace(sums, notes=[Note(text, "serial"), *sums.notes])
     if not isinstance(a, StratifiedSketch):
         return sums
     features = reduce(FeatureMap.shared_with, (pair[0].features for pair in pairs), a.features)

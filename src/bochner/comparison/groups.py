@@ -21,11 +21,12 @@ from bochner.comparison.omnibus import Omnibus, explained, omnibus
 from bochner.comparison.pipeline import MIN_SAMPLE_ROWS, compare_rows, conclude
 from bochner.comparison.reading import Roles
 from bochner.data.columns import as_written
-from bochner.data.table import Names, Table, spread_rows
+from bochner.data.table import Names, Table, as_names, spread_rows
 from bochner.data.text import MISSING_WORDS
 from bochner.data.vectors import Vectors
-from bochner.design.notes import check_resolution
-from bochner.design.options import DesignOptions, PerRow, is_name, keys_in, per_row, positions_in
+from bochner.design.design import positions_in
+from bochner.design.notes import check_resolution, note_on_blocks, note_on_unit
+from bochner.design.options import DesignOptions, PerRow, is_name, keys_in, per_row
 from bochner.design.problem import Problem
 from bochner.findings.constants import without_labels
 from bochner.inference.random_groups import split_by
@@ -92,6 +93,7 @@ def compare_groups(
         with serial_blas():
             tested = omnibus(problem, question, generator)
         notes += problem.notes
+        notes += [*note_on_unit(problem.design), *note_on_blocks(problem.design)]
         checks[:0] = check_resolution(problem.design, alpha)
     standings = () if pairwise or tested is None else _standings(names, problem, tested, alpha)
     if standings:
@@ -147,7 +149,9 @@ class _Groups:
     def read(cls, data: Any, roles: Roles, question: Question, rng: np.random.Generator) -> Self:
         whole = roles.table(data, source := name_of(data, "the table"))
         names, codes, notes = _name_groups(whole, str(roles.by), source)
-        whole, design = _with_design_columns(whole, _paired_by_key(roles.design, codes), source)
+        design = _paired_by_key(roles.design.by_label([data]), codes)
+        design = replace(design, given=as_names(question.given))
+        whole, design = _with_design_columns(whole, design, source)
         whole, codes = whole.take(codes >= 0), codes[codes >= 0]
         # Two groups are tested as a pair, so their subjects need not be within the limit on strata.
         pooled = _unpaired(design) if len(names) > 2 else replace(design, paired=False)
@@ -202,7 +206,8 @@ class _Groups:
         sides = others[spread_rows(len(others), REST)], self.rows[index]
         names = "the rest" + " of the table" * (self.names[index] == "the rest"), self.names[index]
         tables = dict(zip(names, map(self.whole.take, sides), strict=True))
-        problem = replace(self.roles, design=_unpaired(self.roles.design)).problem(tables)
+        design = replace(_unpaired(self.roles.design), pairs=False)
+        problem = replace(self.roles, design=design).problem(tables)
         (seed, rng), question = seeded(self.seeds[index]), self.question
         pvalues = standings[index].pvalue, standings[index].signal_pvalue
         with serial_blas():

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +12,14 @@ from bochner._errors import InputError, listing
 from bochner.comparison.from_sketches import lacks_pairs, sum_sketches
 from bochner.data.columns import Labels
 from bochner.data.encoding import MAX_LEVELS
-from bochner.data.files import ReadOptions, expand, read
+from bochner.data.files import ReadOptions, expand, read_with_keys
 from bochner.data.frames import fetched_if_small
+from bochner.data.roles import is_key
 from bochner.data.samples import match_samples
 from bochner.data.sources import is_dask, is_path
 from bochner.data.table import Names, Table, as_names, find_all, pick, stack, with_columns
 from bochner.design.options import DesignOptions, is_name, keys_in
 from bochner.design.problem import Problem
-from bochner.design.study import check_same_order
 from bochner.findings.checks import check_keys
 from bochner.findings.constants import without_labels
 from bochner.results.plain import Note
@@ -37,6 +38,7 @@ from bochner.two_sample.question import Question
 from bochner.two_sample.sums import Sums
 
 STREAM_CELLS = 10_000_000  # a file with more bytes than this, and more cells, is not loaded
+_HELD = 10  # times as many are loaded all the same if the rows are not independent
 _MOST_COVARIATES = 1_200  # counting each level; a bound on the regression's time and memory
 _NEED_ROWS = ("groups", "block_length", "paired", "strata", "given", "allow", "show")
 
@@ -104,18 +106,17 @@ class Roles:
         choice = self.design.reading(choice["columns"], choice["exclude"], *self._keys)
         options = ReadOptions(**self.read_options)
         if is_path(data):
-            return read(data, options, **choice)
-        return options.as_table(data, source.strip("`"), **choice)
+            return read_with_keys(data, options, **choice)
+        return options.as_table(data, source.strip("`"), is_key=is_key, **choice)
 
     def problem(self, data: Mapping[str, Any]) -> Problem:
         """Read two samples, by their names in messages, and line them up."""
         tables = {source: self.table(each, source) for source, each in data.items()}
-        if self.design.paired is True:
-            check_same_order(data)
+        design = replace(self.design, given=as_names(self.given))
         beside = tuple(t.select(find_all(t, self.show, source)) for source, t in tables.items())
         columns = self._outcomes(tables) if self.given else self.columns
         problem = Problem.of_samples(
-            tables, self.design, columns=columns, exclude=self.not_compared, lenient=True
+            tables, design, columns=columns, exclude=self.not_compared, lenient=True
         )
         problem = problem if as_names(self.columns) else without_labels(problem)
         notes = (*problem.notes, *self._on_blocks(problem))
@@ -153,7 +154,8 @@ class Roles:
         return replace(problem, covariates=z, design=replace(problem.design, stratum=None))
 
     def _on_blocks(self, problem: Problem) -> Iterator[Note]:
-        if (asked := self.design.block_length) not in ("auto", used := problem.design.block_length):
+        used = problem.design.block_length
+        if (asked := self.design.block_length) not in (None, "auto", used):
             text = (
                 f"Blocks of {asked} rows would resemble their neighbours, which gives false "
                 f"alarms, so blocks of {used} were used."
@@ -187,7 +189,9 @@ def open_samples(
         return Streams.open(data, roles)
     if may_stream and any(map(_is_big_on_disk, data.values())):
         streams = Streams.open(data, roles)
-        return streams if any(map(_is_big_in_memory, streams.sides.values())) else data
+        cells = max(map(_n_cells, streams.sides.values()))
+        if cells > _HELD * STREAM_CELLS or (cells > STREAM_CELLS and not streams.show_units()):
+            return streams
     return data
 
 
@@ -200,9 +204,9 @@ def _is_big_on_disk(data: Any) -> bool:
     return is_path(data) and sum(file.stat().st_size for file in expand(data)) > STREAM_CELLS
 
 
-def _is_big_in_memory(source: Any) -> bool:
+def _n_cells(source: Any) -> int:
     sample, n_rows = source.sample
-    return bool(n_rows * len(sample.names) > STREAM_CELLS)
+    return int(n_rows * len(sample.names))
 
 
 class Streams(NamedTuple):
@@ -238,6 +242,14 @@ class Streams(NamedTuple):
                 )
         return cls(sides, column, roles)
 
+    def show_units(self) -> bool:
+        """Say whether the first rows, or rows from all over, show a unit other than the row."""
+        sources = {name: side for name, side in self.sides.items() if isinstance(side, Source)}
+        first = {n: next(iter(s.parts[0].batches()), s.sample[0]) for n, s in sources.items()}
+        spread = {name: source.sample[0] for name, source in sources.items()}
+        glance = partial(Problem.of_samples, options=self.roles.design, lenient=True)
+        return any(glance(each).design.evidence for each in (first, spread))
+
     def sums(self, question: Question, progress: bool, rng: np.random.Generator) -> Sums:
         """Sketch whichever side is not a sketch yet, under one feature map."""
         sides, weights, choice = self.sides, self.weights, self.roles.choice
@@ -266,5 +278,7 @@ class Streams(NamedTuple):
         if self.roles.design.weights is not None:
             check_weighted([a, b], weights, f"{first} or {second}")
         sums = sum_sketches(a, b, (first, second), rng, keep=bool(choice["columns"]))
+        if not self.roles.design.detected:
+            sums = replace(sums, notes=[note for note in sums.notes if note.kind != "serial"])
         read = [side.sample[0] for side in sides.values() if isinstance(side, Source)]
         return replace(sums, checks=[*sums.checks, *check_keys(*read)]) if read[1:] else sums

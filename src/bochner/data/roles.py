@@ -6,7 +6,7 @@ only row counters and clocks are known by their values, and the rest need a tell
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,8 @@ from bochner.data.columns import Column, Labels, is_missing, is_whole, kind_of
 from bochner.data.encoding import MAX_LEVELS
 
 NEARLY_UNIQUE = "text with a level for nearly every row"
+ROW_NUMBER = "a row number"
+TIMES = "a date or time", "a timestamp"
 MANY_LEVELS = f"text with over {MAX_LEVELS:,} levels"
 
 _MIN_ROWS = 10  # with fewer, a measurement looks like an identifier too easily
@@ -24,6 +26,20 @@ _COUNTER = re.compile(
     r"(row|line|record|obs|observation|sample|subject|patient|participant|case|event|item|order|"
     r"invoice|ticket|account|customer|user|respondent|serial|seq|)(id|no|nr|num|number|index|name|)"
 )
+_ALSO_KINDS = "subject|animal|customer|client|member|player|sample|specimen"
+_SUBJECTS = (
+    "patient|donor|participant|user|person|individual|respondent|volunteer|mouse|rat|subj|pupil|"
+    f"student|employee|{_ALSO_KINDS}"
+)
+_SUBJECT = re.compile(
+    rf"(?P<bare>{_SUBJECTS})|"
+    rf"(.* |u)?(?P<keyed>{_SUBJECTS}) ?(u?id|uuid|guid|key|no|nr|num|number|code|name|identifier)"
+)
+_CATEGORY = re.compile(
+    "site|category|class|type|kind|group|label|status|region|country|state|treatment|arm|condition|"
+    "carrier|species|cluster|level|segment|gender|race|channel|variant|version"
+)
+_PLURALS = {"person": "people", "mouse": "mice", "subj": "subjects"}
 _AMOUNT_WORDS = frozenset({"count", "counts", "total", "amount", "score", "rank", "age", "size"})
 _DATE_WORDS = frozenset({"date", "datetime", "timestamp", "when"})
 _TIME_WORDS = _DATE_WORDS | {"time", "ts", "epoch", "unix", "utc", "created", "updated"}
@@ -50,32 +66,73 @@ def why_not_a_measurement(name: str, column: Column) -> str | None:
     True
     """
     if kind_of(column) == "times":
-        return "a date or time"
-    if not isinstance(column, Labels) and _plainly_measured(column[:_GLANCE]):
+        return TIMES[0]
+    words = _words(name)
+    clock = _CLOCK_NAME.fullmatch(" ".join(words))  # whose rows may be shuffled
+    if not (clock or isinstance(column, Labels)) and _plainly_measured(column[:_GLANCE]):
         return None
     missing = is_missing(column)
     present = column[~missing] if missing.any() else column
     if not len(present):
         return None
-    words = _words(name)
     if isinstance(present, Labels):
         return _about_labels(words, present)
     if _is_timestamp(words, present):
-        return "a timestamp"
+        return TIMES[1]
     if not is_whole(present):
         return None
     if INDEX_NAME.fullmatch(name.strip().lower()):
-        return "a row number"
+        return ROW_NUMBER
     if words and words[-1] in _ID_WORDS - {"key", "idx"}:
         return "an identifier"  # also when it repeats: its size means nothing
     counter = bool(words) and (_COUNTER.fullmatch("".join(words)) or words[-1] in _ID_WORDS)
     if (counter or _AMOUNT_WORDS.isdisjoint(words)) and _counts_rows(present, bool(counter)):
-        return "a row number"
+        return ROW_NUMBER
     if not counter or len(present) < _MIN_ROWS:
         return None
     if np.mean(np.diff(present) == 1) > 0.8:
-        return "a row number"  # that starts again in each of several files
+        return ROW_NUMBER  # that starts again in each of several files
     return "an identifier" if _n_distinct(present) == len(present) else None
+
+
+class Identifier(NamedTuple):
+    """The plural `noun` of what a column names, and whether that is surely a `subject`.
+
+    Others, such as `store_id`, may as well be the codes of a category.
+    """
+
+    noun: str
+    subject: bool
+
+
+def identifier(name: str, levels: Sequence[str] = ()) -> Identifier | None:
+    """Read a column's name. Its `levels` tell subjects 1, 2, 3 from the subjects of a timetable.
+
+    >>> identifier("PatientID"), identifier("pharmacy_id")
+    (Identifier(noun='patients', subject=True), Identifier(noun='pharmacies', subject=False))
+    >>> identifier("site_id"), identifier("patient_age"), identifier("subject", ["art", "law"])
+    (None, None, Identifier(noun='subjects', subject=False))
+    """
+    words = _words(name)
+    if match := _SUBJECT.fullmatch(" ".join(words)):
+        worded = any(len(level) > 2 and not re.search(r"\d", level) for level in levels)
+        kinds = worded and match["bare"] in _ALSO_KINDS.split("|")
+        return Identifier(_plural(match["bare"] or match["keyed"]), not kinds)
+    if words in (["id"], ["uid"], ["uuid"], ["guid"], ["pid"], ["ptid"]):
+        return Identifier("", True)
+    if len(words) > 1 and words[-1] in _ID_WORDS and not _CATEGORY.fullmatch(words[-2]):
+        return Identifier(_plural(words[-2]) * (len(words[-2]) > 2), False)
+    return None
+
+
+def _plural(word: str) -> str:
+    stem = re.sub(r"(?<=[^aeiou])y$", "ie", re.sub(r"(?<![su])s$", "", word))
+    return _PLURALS.get(word) or stem + ("es" if stem.endswith(("s", "x", "ch", "sh")) else "s")
+
+
+def is_key(name: str) -> bool:
+    """Say whether a column may tell which rows go together, and so is read even if not chosen."""
+    return identifier(name) is not None or names_a_time(name)
 
 
 def _plainly_measured(start: NDArray[Any]) -> bool:
@@ -147,7 +204,7 @@ def _tells_time(words: list[str]) -> bool:
 def _is_timestamp(words: list[str], values: NDArray[Any]) -> bool:
     low, high = float(values.min()), float(values.max())
     epoch = any(_EPOCH[0] * unit < low and high < _EPOCH[1] * unit for unit in _PER_SECOND)
-    if _CLOCK_NAME.fullmatch(" ".join(words)) and _is_clock(values):
+    if _CLOCK_NAME.fullmatch(" ".join(words)) and (_is_clock(values) or is_grid(np.sort(values))):
         return True
     if not _tells_time(words):
         # Unnamed, it must tick in order through a narrow range, and at a steady rate.
@@ -164,7 +221,16 @@ def as_clock(columns: Sequence[Column]) -> str | None:
             return None
         if np.count_nonzero(steps := np.diff(column)) < 100:
             return None
-    return "a row number" if is_whole(steps) and steps.all() else "a timestamp"
+    return ROW_NUMBER if is_whole(steps) and steps.all() else TIMES[1]
+
+
+def is_grid(column: Column) -> bool:
+    """Say whether numbers rise by equal steps."""
+    if isinstance(column, Labels) or len(column) < _MIN_ROWS:
+        return False
+    with np.errstate(invalid="ignore", over="ignore"):
+        steps = np.diff(column.astype(np.float64))
+        return bool(np.ptp(steps) < 0.05 * steps[0])
 
 
 def _is_clock(values: NDArray[Any]) -> bool:

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from numbers import Integral
@@ -56,7 +57,8 @@ class About:
 class Table:
     """Columns by name. Those of a plain array are not `named`: they are called "0", "1", ...
 
-    `unread` lists the columns of a file that the user's choice left out.
+    `unread` lists the columns of a file that the user's choice left out. `keys_aside` has those of
+    them, and of an index, that may tell which rows go together, if they were asked for.
     """
 
     columns: Mapping[str, Column]
@@ -64,6 +66,7 @@ class Table:
     named: bool = True
     unread: tuple[str, ...] = ()
     details: Mapping[str, About] = field(default_factory=dict, repr=False)
+    keys_aside: Mapping[str, Column] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return self.n_rows
@@ -90,11 +93,17 @@ class Table:
         if not isinstance(rows, slice) and rows.dtype == bool:
             rows = np.flatnonzero(rows)
         n_rows = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
-        return self._part({name: column[rows] for name, column in self.columns.items()}, n_rows)
+        columns, keys = (
+            {n: c[rows] for n, c in d.items()} for d in (self.columns, self.keys_aside)
+        )
+        return self._part(columns, n_rows, keys)
 
-    def _part(self, columns: dict[str, Column], n_rows: int) -> "Table":
+    def _part(
+        self, columns: dict[str, Column], n_rows: int, keys: dict[str, Column] | None = None
+    ) -> "Table":
         """Columns that are known to have no missing cell need not be searched for one again."""
-        part, known = replace(self, columns=columns, n_rows=n_rows), vars(self).get("n_missing")
+        part = replace(self, columns=columns, n_rows=n_rows, keys_aside=keys or {})
+        known = vars(self).get("n_missing")
         if known and not any(map(known.get, columns)):
             vars(part)["n_missing"] = dict.fromkeys(columns, 0)
         return part
@@ -144,7 +153,7 @@ def stack(tables: Sequence[Table]) -> Table:
         name: _joined([table.details[name] for table in tables if name in table.details])
         for name in dict.fromkeys(name for table in tables for name in table.details)
     }
-    return replace(tables[0], columns=columns, n_rows=sum(map(len, tables)), details=details)
+    return replace(tables[0]._part({}, sum(map(len, tables))), columns=columns, details=details)
 
 
 def _joined(parts: Sequence[About]) -> About:
@@ -221,6 +230,7 @@ def raw_table(
     text: Names = (),
     categorical: Names = (),
     time: str | None = None,
+    is_key: Callable[[str], bool] | None = None,
 ) -> Table:
     """Read an array, a list of rows, a dict of columns, a data frame, a query or a cursor.
 
@@ -229,6 +239,7 @@ def raw_table(
     they are left blank, for `match_columns` to drop. Words in `text` columns stay as written, and
     whole numbers there stay exact. `categorical` columns become labels, whatever they hold. A
     pandas index is read only if `columns`, `text` or `time` names it. Other words stay `Text`.
+    What is not read, but `is_key` accepts by its name, is kept aside.
     """
     if not isinstance(table := data, Table):
         frame = split(data, source)
@@ -247,9 +258,21 @@ def raw_table(
         table = build({name: cells if name in used else blank for name, cells in raw})
         kept = {n: as_written(c) for n, c in text_of(table).items() if n in verbatim}
         table = replace(table, columns={**table.columns, **kept}, n_rows=frame.n_rows, named=named)
+        others = ((n, cells) for n, cells in [*raw, *frame.index] if n not in used)
+        keys = _readable({name: cells for name, cells in others if is_key and is_key(name)})
+        table = replace(table, keys_aside=keys)
     found = [table.find(name, f"`{source}`") for name in as_names(categorical)]
     labels = {n: tidy(c) if isinstance(c := table[n], Text) else as_category(c) for n in found}
     return with_columns(table, labels) if found else table
+
+
+def _readable(raw: Mapping[str, Any]) -> dict[str, Column]:
+    """Read the columns that can be read. The user did not ask for them, so none is an error."""
+    columns: dict[str, Column] = {}
+    for name, cells in raw.items():
+        with suppress(InputError):
+            columns |= interpreted(build({name: cells}), {}).columns
+    return columns
 
 
 def text_of(table: Table) -> dict[str, Text]:

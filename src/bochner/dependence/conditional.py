@@ -1,5 +1,7 @@
 """Whether x and y are still related once z is known."""
 
+import math
+import warnings
 from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -8,15 +10,13 @@ import numpy as np
 
 from bochner._arrays import Floats, add_by, spans
 from bochner._compute.threads import count_threads, serial_blas
-from bochner._errors import InputError
+from bochner._errors import DataWarning, InputError
 from bochner._random import Seed, seeded
 from bochner.data.columns import Labels
-from bochner.data.serial import NOTICEABLE, autocorrelation_time
+from bochner.data.serial import persistence
 from bochner.data.table import Table, as_table, spread_rows, with_columns
 from bochner.dependence.diagnostics import diagnose
-from bochner.dependence.variables import Variable, choose_method, leading_eigenpairs, line_up, warn
-from bochner.design.design import Design
-from bochner.design.notes import neighbours_resemble
+from bochner.dependence.variables import Variable, choose_method, leading_eigenpairs, line_up
 from bochner.design.options import BlockLength, DesignOptions, PerRow
 from bochner.design.study import Study, fit_encoding
 from bochner.design.weighting import Flips, Weighting
@@ -33,7 +33,6 @@ from bochner.regression.covariates import (
 )
 from bochner.regression.crossfit import Regression, check_regressor, regress
 from bochner.results.hypothesis_test import TestResult
-from bochner.results.plain import Note
 
 # These sizes, and the numbers of components below, are conventions that trade power for time.
 # benchmarks/conditional.py measures the level and the power that they give.
@@ -120,8 +119,32 @@ def conditional_independence_test(
     check_resamples(n_resamples)
     check_regressor(regressor)
     n_jobs, (seed, rng) = count_threads(n_jobs), seeded(rng)
-    options = DesignOptions(groups, block_length, strata=strata, weights=weights)
-    study = line_up({"x": x, "y": y, "z": z}, options, nan_policy=nan_policy, least=_MIN_ROWS)
+    data = {"x": x, "y": y, "z": z}
+    options = DesignOptions(groups, block_length, strata=strata, weights=weights, blocks=False)
+    study = line_up(data, options, nan_policy=nan_policy, least=_MIN_ROWS)
+    result, length = _test(study, method, regressor, n_resamples, n_jobs, seed, rng)
+    if options.detected and length and study.design.resampled == "rows":
+        # Series are harmless if z accounts for them, so only the residuals can call for blocks.
+        options = replace(options, block_length=math.ceil(length))
+        study = line_up(data, options, nan_policy=nan_policy, least=_MIN_ROWS)
+        evidence = "as neighbours resemble each other in what z leaves of x and of y"
+        study = replace(study, design=replace(study.design, evidence=evidence))
+        result, _ = _test(study, method, regressor, n_resamples, n_jobs, seed, rng)
+    for note in result.details.get("notes", [])[len(study.notes) :]:
+        warnings.warn(note, DataWarning, stacklevel=2)
+    return result
+
+
+def _test(
+    study: Study,
+    method: str,
+    regressor: Any,
+    n_resamples: int,
+    n_jobs: int,
+    seed: int,
+    rng: np.random.Generator,
+) -> tuple[TestResult, float]:
+    """Return the result, and the correlation length that the residuals of x and of y both have."""
     *tested, given = _tables(study)
     x, y = (compress_tails(fit_encoding([t]).transform(t), 8) for t in tested)
     z, weighting = Covariates.of(given), Weighting(replace(study.design, stratum=None))
@@ -135,15 +158,10 @@ def conditional_independence_test(
         regions = _kernel_components(z.rows, 8)
         null, size = _statistics(residuals, regions, weighting, n_resamples, rng)
         found = diagnose(residuals.whole, targets, regression, null, rng)
-    study = warn(study, found + _note_on_series(residuals, study.design))
-    return study.result(
-        null,
-        method,
-        seed,
-        size=size,
-        degrees_of_freedom=regression.freedom,
-        suspect=bool(found),
-    )
+    details = {"size": size, "degrees_of_freedom": regression.freedom, "suspect": bool(found)}
+    result = replace(study, notes=(*study.notes, *found)).result(null, method, seed, **details)
+    series = (as_table(block[np.argsort(study.positions)], "x") for block in residuals.linear)
+    return result, min(persistence([each]).length for each in series)
 
 
 def _choose(method: str, z: Covariates, regressor: Any) -> str:
@@ -228,19 +246,6 @@ def _kernel_components(rows: Floats, most: int) -> Floats:
     )
     terms = np.vstack([block.T @ loadings for block in blocks])
     return terms - terms.mean(axis=0)
-
-
-def _note_on_series(residuals: Residuals, design: Design) -> list[Note]:
-    """Say so if what z leaves of x, and of y, is alike in neighbouring rows."""
-    if design.resampled != "rows":
-        return []
-    if (
-        min(autocorrelation_time(as_table(block, "x"))[0] for block in residuals.linear)
-        < NOTICEABLE
-    ):
-        return []
-    cure = "give a block length or the groups, or add earlier values to z"
-    return [neighbours_resemble("what z leaves of x and of y", cure)]
 
 
 def _check_widths(x: Floats, y: Floats, z: Floats) -> None:

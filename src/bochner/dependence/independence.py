@@ -12,8 +12,6 @@ from bochner.dependence.variables import (
     Variable,
     by_name,
     line_up,
-    note_on_series,
-    warn,
 )
 from bochner.design.options import BlockLength, DesignOptions, PerRow
 from bochner.inference.null_distribution import NullDistribution
@@ -98,7 +96,6 @@ def hsic_test(
     """
     options = DesignOptions(groups, block_length, strata=strata, weights=weights)
     study = line_up(by_name(x, y, *more), options, nan_policy=nan_policy, least=MIN_ROWS)
-    study = warn(study, note_on_series(study.tables, study.design))
     seed, rng = seeded(rng)
     study, variables, resampler = plan_resampling(
         study, kernel, method, n_resamples, Engine(dtype, n_jobs), rng
@@ -168,7 +165,6 @@ def interaction_test(
     """
     options = DesignOptions(groups, block_length, strata=strata, weights=weights)
     study = line_up({"x": x, "y": y, "z": z}, options, nan_policy=nan_policy, least=MIN_ROWS)
-    study = warn(study, note_on_series(study.tables, study.design))
     seed, rng = seeded(rng)
     study, variables, resampler = plan_resampling(
         study, kernel, method, n_resamples, Engine(dtype, n_jobs), rng

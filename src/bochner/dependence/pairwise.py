@@ -19,8 +19,9 @@ from bochner.data.matching import usable_rows, warn_left_out
 from bochner.data.table import Names
 from bochner.dependence.features import CenteredFeatures
 from bochner.dependence.resampling import HsicResampler, choose_units, either_scheme
-from bochner.dependence.variables import MIN_ROWS, aligned, note_on_series, warn, without_lone_rows
+from bochner.dependence.variables import MIN_ROWS, aligned, warn, without_lone_rows
 from bochner.design.design import MIN_UNITS, Design
+from bochner.design.notes import note_on_blocks
 from bochner.design.options import BlockLength, DesignOptions, PerRow
 from bochner.design.study import Study
 from bochner.design.weighting import Weighting
@@ -110,7 +111,7 @@ def pairwise_dependence(
     if not names:
         raise InputError(f"The table has {len(coded)} usable column(s); at least 2 are needed.")
     check_count("n_resamples", n_resamples, most=_MAX_DRAWS // len(names))
-    study = warn(study, note_on_series({name: table.select([name]) for name in coded}, design))
+    study = warn(study, note_on_blocks(design))
 
     def work(job: tuple[tuple[str, str], np.random.Generator]) -> _Outcome:
         (a, b), own_rng = job

@@ -10,14 +10,10 @@ from numpy.typing import NDArray
 
 from bochner._arrays import Floats
 from bochner._errors import DataWarning, InputError, check_choice
-from bochner.data.columns import Labels, is_missing
 from bochner.data.encoding import Encoding
-from bochner.data.table import Table
 from bochner.design.design import Design
-from bochner.design.notes import note_on_order
 from bochner.design.options import DesignOptions
 from bochner.design.study import Study, fit_encoding
-from bochner.design.weighting import Weighting
 from bochner.inference.random_groups import split_by
 from bochner.kernels import (
     Gaussian,
@@ -121,7 +117,7 @@ def line_up(
     data: Mapping[str, Any], options: DesignOptions | None = None, *, nan_policy: str, least: int
 ) -> Study:
     """Read variables whose rows belong together, and keep the rows that are complete in all."""
-    study = Study.of_variables(data, options or DesignOptions())
+    study = Study.of_variables(data, options or DesignOptions(groups=False))
     study = study.complete(nan_policy=nan_policy, least=least)
     return warn(*without_lone_rows(study, least), stacklevel=4)
 
@@ -192,43 +188,8 @@ def without_lone_rows(study: Study, least: int) -> tuple[Study, list[Note]]:
     return study.take(~alone), [Note(text, "lone_strata")]
 
 
-def note_on_series(variables: Mapping[str, Table], design: Design) -> list[Note]:
-    """Say so if neighbouring rows resemble each other in two variables.
-
-    One such variable is harmless, since the rows of the other can still be permuted. So is a
-    resemblance that the strata explain.
-    """
-    if design.resampled == "groups":
-        return []
-    tables = (_named(table, name) for name, table in variables.items())
-    if design.stratum is not None:
-        tables = (_less_strata(table, design) for table in tables)
-    notes = [note for table in tables for note in note_on_order([table], design)]
-    return notes[:1] if len(notes) > 1 else []
-
-
 def warn(study: Study, notes: list[Note], *, stacklevel: int = 3) -> Study:
     """Give notes as warnings, and keep them for the result."""
     for note in notes:
         warnings.warn(note, DataWarning, stacklevel=stacklevel)
     return replace(study, notes=(*study.notes, *notes))
-
-
-def _named(table: Table, variable: str) -> Table:
-    """Call the columns of an array after their variable."""
-    if table.named:
-        return table
-    names = [variable] if len(table.names) == 1 else [f"{variable}[:, {j}]" for j in table.names]
-    return replace(table, columns=dict(zip(names, table.columns.values(), strict=True)))
-
-
-def _less_strata(table: Table, design: Design) -> Table:
-    columns = {}
-    for name, column in table.columns.items():
-        present, centered = ~is_missing(column), np.full(len(table), np.nan)
-        values = (column.codes if isinstance(column, Labels) else column)[present].astype(float)
-        if len(values):
-            rest = Weighting(replace(design, weight=None).take(present)).center(values)
-            centered[present] = rest * (np.abs(rest) > 1e-12 * np.abs(values))  # not rounding
-        columns[name] = centered
-    return replace(table, columns=columns)

@@ -15,6 +15,7 @@ from bochner.inference.random_groups import FEWEST, RandomGroups
 MIN_UNITS = 4  # with 3 + 3 groups, no permutation test can give a p-value under 0.1
 # Conventions. benchmarks/designs.py measures level and power under them.
 _RANDOM_GROUPS = 1024  # in all samples together
+_NUMBERINGS = "unit", "stratum", "partner", "subject", "place"
 _ALIKE = 1.25  # the ratio of mean sizes up to which two samples' groups count as exchangeable
 
 
@@ -33,6 +34,12 @@ class Design:
         If single rows are paired, a number that each shares with one row of the other sample.
     weight
         Sampling weights, or None if all are equal.
+    subject
+        If only some subjects are in both samples, each row's. A stratum is then a set of them.
+    place
+        Each row's rank in the order along which blocks were found.
+    persistence
+        With blocks, the correlation length that they have to outlast.
     noun
         What the units are called, such as "donors", if the data says so.
     evidence
@@ -47,6 +54,9 @@ class Design:
     partner: Codes | None = None
     resampled: str = "rows"
     block_length: int | None = None
+    subject: Codes | None = None
+    place: Codes | None = None
+    persistence: float = 0.0
     noun: str = ""
     evidence: str = ""
 
@@ -68,12 +78,31 @@ class Design:
         """What was resampled, as in "8 and 9 donors, by 'donor'". It is empty for plain rows."""
         if self.units == "rows":
             return ""
-        counts = self.n_units[:1] if self.paired else self.n_units
+        counts = self.n_subjects[: 1 if self.paired and self.subject is None else None]
+        if self.block_length:  # a sample whose rows are independent has none
+            counts = [
+                n for n, m in zip(self.n_units, np.bincount(self.sample), strict=True) if n < m
+            ]
+            counts = counts[: 1 if self.paired else None] or self.n_units
         amount = " and ".join(f"{n:,}" for n in (counts if len(counts) < 3 else [sum(counts)]))
         length = f" of {self.block_length:,} rows" if self.block_length else ""
         paired = "paired" * (self.paired and self.units != "pairs")
+        paired = paired if self.subject is None or length else f"{self.n_pairs:,} of them paired"
         how = f"{paired} {self.evidence}".strip()
         return f"{amount} {self.units}{length}{', ' * bool(how)}{how}"
+
+    @cached_property
+    def n_subjects(self) -> list[int]:
+        """Each sample's units, as a reader would count them."""
+        if self.subject is None or self.block_length:
+            return self.n_units
+        return [len(np.unique(self.subject[self.sample == j])) for j in (0, 1)]
+
+    @property
+    def n_pairs(self) -> int:
+        if self.subject is None or self.block_length:
+            return self.n_units[0]
+        return sum(self.n_subjects) - len(np.unique(self.subject))
 
     @property
     def is_plain(self) -> bool:
@@ -84,11 +113,13 @@ class Design:
         """What a result records of its design."""
         found: dict[str, Any] = {"resampled": self._kind}
         if self.description:
-            found |= {"unit": self.units, "n_units": self.n_units, "design": self.description}
+            found |= {"unit": self.units, "n_units": self.n_subjects, "design": self.description}
         if self.block_length:
             found["block_length"] = self.block_length
-        if self.stratum is not None:
-            found["n_pairs" if self.paired else "n_strata"] = int(self.stratum.max()) + 1
+        if self.paired:
+            found["n_pairs"] = self.n_pairs
+        elif self.stratum is not None:
+            found["n_strata"] = int(self.stratum.max()) + 1
         if self.weight is not None:
             sums, squares = (np.bincount(self.sample, self.weight**power) for power in (1, 2))
             found["effective_rows"] = (sums**2 / squares).round(1).tolist()
@@ -114,13 +145,9 @@ class Design:
             weight = weight / top[sample]
             weight /= np.bincount(sample, weight)[sample] / np.bincount(sample)[sample]
             weight = weight if np.ptp(weight) > 1e-12 else None
-        stratum, partner = (
-            c if c is None else renumber(c[rows]) for c in (self.stratum, self.partner)
-        )
-        unit = renumber(self.unit[rows])
-        return replace(
-            self, sample=sample, unit=unit, stratum=stratum, partner=partner, weight=weight
-        )
+        codes = {name: vars(self)[name] for name in _NUMBERINGS}
+        codes = {name: c if c is None else renumber(c[rows]) for name, c in codes.items()}
+        return replace(self, sample=sample, weight=weight, **codes)
 
     def matched(self, keep: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Say which of the rows to `keep` have a partner, or another sample in their stratum."""
@@ -194,7 +221,7 @@ class Design:
             movable += [True] * full + [False] * spare
         sample = np.array(owners)
         return RandomGroups(
-            sample, 0 * sample, np.array(movable), self._units_are_alike, of_unit[self.unit]
+            sample, 0 * sample, np.array(movable), self.units_are_alike, of_unit[self.unit]
         )
 
     def _assign_in_proportion(self, most: int, rng: np.random.Generator) -> RandomGroups:
@@ -210,7 +237,7 @@ class Design:
         of_unit = (np.cumsum(sizes) - sizes)[cell] + _ranks(cell, rng) % sizes[cell]
         sample, stratum = np.divmod(np.repeat(cells, sizes), stride)
         exchangeable = len(sample) == len(cell) and self.weight is None and self.is_nested
-        exchangeable &= self._units_are_alike
+        exchangeable &= self.units_are_alike
         groups = RandomGroups(sample, stratum, sample >= 0, exchangeable, of_unit[self.unit])
         if self.weight is None:
             return groups
@@ -226,11 +253,11 @@ class Design:
         pair = self._strata
         if not self.paired:
             cell = 2 * self._of_units(self._strata) * self.is_nested + self._of_units(self.sample)
-            pair = _joint(cell // 2, _ranks(cell, rng))[self.unit]
+            pair = joint(cell // 2, _ranks(cell, rng))[self.unit]
         key = self.partner
         if key is None:
-            place = _joint(pair, self._strata)
-            key = _joint(place, _ranks(2 * place + self.sample, rng))
+            place = joint(pair, self._strata) if self.subject is None else self.subject
+            key = joint(place, _ranks(2 * place + self.sample, rng))
         sides = [np.flatnonzero(self.sample == j) for j in (0, 1)]
         _, in_x, in_y = np.intersect1d(key[sides[0]], key[sides[1]], True, return_indices=True)
         x, y, weight = sides[0][in_x], sides[1][in_y], self.weight
@@ -252,14 +279,15 @@ class Design:
         sizes = np.bincount(self.unit)
         if self.resampled != "groups":
             size = self.block_length or 1
-            return np.arange(len(self.unit) // size * size).reshape(-1, size)
+            rows = np.arange(len(self.unit)) if self.place is None else np.argsort(self.place)
+            return rows[: len(rows) // size * size].reshape(-1, size)
         largest = np.sort(sizes)[::-1][MIN_UNITS - 1 :]
         size = largest[np.argmax(largest * np.arange(MIN_UNITS, len(sizes) + 1))]
         rows = np.lexsort([rng.random(len(self.unit)), self.unit])
         return rows[(np.cumsum(sizes) - sizes)[sizes >= size, None] + np.arange(size)]
 
     @property
-    def _units_are_alike(self) -> bool:
+    def units_are_alike(self) -> bool:
         """Groups cannot change places if one sample's are larger, since their means vary less."""
         sizes = np.bincount(self.sample) / self.n_units
         return bool(sizes.max() <= _ALIKE * sizes.min())
@@ -290,15 +318,22 @@ def renumber(codes: Codes) -> Codes:
     return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
 
 
-def _joint(first: Codes, second: Codes) -> Codes:
+def joint(first: Codes, second: Codes) -> Codes:
     """Number the combinations of two codes."""
-    return np.unique(first * (int(second.max()) + 1) + second, return_inverse=True)[1]
+    return renumber(first.astype(np.intp) * (int(second.max()) + 1) + second)
+
+
+def positions_in(codes: Codes) -> NDArray[np.intp]:
+    """Number the items that share each code from 0, in their order."""
+    order, counts = np.argsort(codes, kind="stable"), np.bincount(codes)
+    positions = np.empty_like(order)
+    positions[order] = np.arange(len(codes)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return positions
 
 
 def _ranks(codes: Codes, rng: np.random.Generator) -> Codes:
     """Number the items that share each code from 0, in a random order."""
     order = rng.permutation(len(codes))
-    order = order[np.argsort(codes[order], kind="stable")]
     ranks = np.empty_like(order)
-    ranks[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
+    ranks[order] = positions_in(codes[order])
     return ranks

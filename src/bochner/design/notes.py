@@ -1,31 +1,29 @@
-"""Notes on a result, and the one that every test of rows in order may need."""
+"""Notes on a result about its design."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from bochner._errors import listing
 from bochner.data.columns import Labels
-from bochner.data.serial import NOTICEABLE, autocorrelation_time
-from bochner.data.table import Table
 from bochner.design.design import Design
 from bochner.results.finding import Check
 from bochner.results.plain import Note
 
-
-def neighbours_resemble(columns: str, cure: str = "give a block length or the groups") -> Note:
-    text = (
-        f"Neighbouring rows resemble each other in {columns}. If the table is only sorted, that is "
-        f"harmless. If it is a time series or comes in groups, the p-values are too small: {cure}."
-    )
-    return Note(text, "serial")
+INDEPENDENT = "If the rows are independent, say so with groups=False (--independent)."
 
 
-def note_on_order(tables: Sequence[Table], design: Design) -> list[Note]:
-    """Say so if the rows do not look independent, since the p-values rest on that."""
-    (length, name), block = max(map(autocorrelation_time, tables)), design.block_length
-    if design.resampled == "groups" or length < NOTICEABLE or (block or 0) >= 3 * length:
+def note_on_unit(design: Design) -> list[Note]:
+    return [Note(f"Resampled as {design.description}.", "design")] if design.evidence else []
+
+
+def note_on_blocks(design: Design) -> list[Note]:
+    """Say so if a series is too short for blocks that outlast its correlation."""
+    if not design.block_length or design.block_length >= 2 * design.persistence:
         return []
-    cure = f"blocks of {block} are too short for a correlation over about {length:.0f} rows"
-    return [neighbours_resemble(repr(name), cure) if block else neighbours_resemble(repr(name))]
+    text = (
+        f"Rows stay correlated over about {design.persistence:,.0f} of them, so blocks of "
+        f"{design.block_length:,} still resemble their neighbours. A difference may be slow drift."
+    )
+    return [Note(text, "serial")]
 
 
 def note_on_unmatched(counts: Mapping[str, int], names: Labels | None, paired: bool) -> Note:

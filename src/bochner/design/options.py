@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from bochner._arrays import Codes
 from bochner._errors import InputError, check_count, listing
 from bochner.data.columns import Column, Labels, as_written, concatenate
-from bochner.data.serial import NOTICEABLE, autocorrelation_time
+from bochner.data.indexes import by_label, index_of, same_labels
+from bochner.data.roles import identifier
+from bochner.data.serial import LENGTHS_IN_A_BLOCK, persistence
 from bochner.data.table import Names, Table, as_names, as_table, index_type, pick
-from bochner.design.design import MIN_UNITS, Design
+from bochner.design.design import MIN_UNITS, Design, positions_in
 from bochner.embeddings.weights import check_weights
 from bochner.inference.random_groups import split_by
 
@@ -25,23 +27,37 @@ BlockLength: TypeAlias = int | Literal["auto"] | None
 
 MAX_STRATA = 5_000
 _MOST_KEYS = 8
-_TIMES_IN_A_BLOCK = 8  # blocks of k autocorrelation times miss about 1/(2k) of an AR(1) variance
 _ENOUGH_BLOCKS = 12  # whose 2¹¹ patterns of signs allow p-values below 1 in 1,000
 
 
 @dataclass(frozen=True, eq=False)
 class DesignOptions:
+    """With `groups=False` the rows are independent. With no unit stated, it is `detected`.
+
+    Detection may find `pairs` and `blocks`, and passes over the columns that are `given`.
+    """
+
     groups: PerRow = None
     block_length: BlockLength = None
     paired: PerRow = False
     strata: PerRow = None
     weights: PerRow = None
+    detected: bool = True
+    pairs: bool = True
+    blocks: bool = True
+    given: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        if self.groups is True:
+            raise InputError("`groups` must name a column, or be False for independent rows.")
         if self.groups is not None and self.block_length is not None:
             raise InputError("Give `groups` or `block_length`, not both.")
         if self.paired is None or isinstance(self.paired, np.bool_):
             object.__setattr__(self, "paired", bool(self.paired))
+        if self.groups is not None or self.block_length is not None or self.paired is not False:
+            object.__setattr__(self, "detected", False)
+        if self.groups is False:
+            object.__setattr__(self, "groups", None)
         if self.paired is not False and self.strata is not None:
             raise InputError(
                 "Give `paired` or `strata`, not both: each pair is already a stratum of its own, "
@@ -67,6 +83,26 @@ class DesignOptions:
             "text": keys,
         }
 
+    def by_label(self, data: Sequence[Any]) -> "DesignOptions":
+        """Match pandas objects to the rows of each sample by their labels, and so too the pairs."""
+        found = {}
+        for option in ("groups", "paired", "strata", "weights"):
+            value = vars(self)[option]
+            if len(data) == 1:
+                found[option] = by_label(value, data[0], option)
+            elif isinstance(value, tuple | list) and len(value) == len(data):
+                found[option] = [by_label(*each, option) for each in zip(value, data, strict=True)]
+        x, y = index_of(data[0]), index_of(data[-1])
+        if self.paired is True and x is not None and y is not None and not x.equals(y):
+            if same_labels(x, y):
+                found["paired"] = np.arange(len(x)), x.get_indexer(y)
+            elif self.groups is None and set(x) == set(y):
+                raise InputError(
+                    "The two indexes repeat the same labels in another order, so rows cannot be "
+                    "matched by them. Align them, or name a key column in `paired`."
+                )
+        return replace(self, **found)
+
     def design(
         self, whole: Mapping[str, Table], measured: Sequence[Table], sample: Codes | None = None
     ) -> tuple[Design, Labels | None]:
@@ -78,11 +114,13 @@ class DesignOptions:
         if sample is None:
             sample = np.repeat(np.arange(len(sizes), dtype=index_type(2 * sum(sizes))), sizes)
         groups, strata = (_labels(name, vars(self)[name], whole) for name in ("groups", "strata"))
-        length = _block_length(self.block_length, measured, sample)
-        resampled = "groups" if groups is not None else "blocks" if length else "rows"
-        own = None if groups is None else groups.codes
-        unit, weight = _units(sample, own, length), self._weights(whole)
-        design = Design(sample, unit, weight=weight, resampled=resampled, block_length=length)
+        unit = _units(sample, None if groups is None else groups.codes, None)
+        design = Design(sample, unit, weight=self._weights(whole))
+        if groups is not None:
+            named = identifier(keys[0]) if len(keys := keys_in(self.groups)) == 1 else None
+            design = replace(design, resampled="groups", noun=named.noun if named else "")
+        elif self.block_length is not None:
+            design = _in_blocks(design, self.block_length, measured)
         if self.paired is not False:
             return self._pair(design, whole, groups)
         if strata is not None and len(strata.levels) > MAX_STRATA:
@@ -219,14 +257,6 @@ def _nested(partner: Codes, groups: Codes, keys: Labels | None, sizes: list[int]
     )
 
 
-def positions_in(sample: Codes) -> NDArray[np.intp]:
-    """Return each row's position in its sample."""
-    positions = np.empty(len(sample), np.intp)
-    for rows in split_by(np.arange(len(sample)), sample):
-        positions[rows] = np.arange(len(rows))
-    return positions
-
-
 def _units(sample: Codes, groups: Codes | None, block_length: int | None) -> Codes:
     """Number each sample's groups, or as many equal blocks as there is room for, or its rows."""
     if block_length:
@@ -237,20 +267,27 @@ def _units(sample: Codes, groups: Codes | None, block_length: int | None) -> Cod
     return np.unique(sample.astype(np.intp) * (groups.max() + 1) + groups, return_inverse=True)[1]
 
 
-def _block_length(asked: BlockLength, tables: Sequence[Table], sample: Codes) -> int | None:
-    if asked is None:
-        return None
-    if len(tables) == 1 and sample.any():
-        tables = [tables[0].take(rows) for rows in split_by(np.arange(len(sample)), sample)]
-    longest, name = max(map(autocorrelation_time, tables))
-    n_rows, enough = min(map(len, tables)), round(_TIMES_IN_A_BLOCK * longest)
+def _block_length(asked: BlockLength, length: float, name: str, n_rows: int) -> int:
+    """Lengthen blocks to suit the correlation `length` of the column `name`."""
+    enough = max(round(LENGTHS_IN_A_BLOCK * length), LENGTHS_IN_A_BLOCK)
     if asked == "auto":
-        if 3 * longest > n_rows // MIN_UNITS:
+        if 3 * length > n_rows // MIN_UNITS:
             raise InputError(
-                f"Column {name!r} stays correlated over about {longest:.0f} rows, which leaves "
+                f"Column {name!r} stays correlated over about {length:.0f} rows, which leaves "
                 "too few independent stretches to test. Is it a trend, or is the table sorted?"
             )
         return min(n_rows // MIN_UNITS, enough)
     check_count("block_length", asked)
+    assert asked is not None
     # Short blocks resemble their neighbours, which gives false alarms.
-    return asked if longest < NOTICEABLE else max(asked, min(n_rows // _ENOUGH_BLOCKS, enough))
+    return max(asked, min(n_rows // _ENOUGH_BLOCKS, enough)) if length else asked
+
+
+def _in_blocks(design: Design, asked: BlockLength, tables: Sequence[Table]) -> Design:
+    sample = design.sample
+    if len(tables) == 1 and sample.any():
+        tables = [tables[0].take(rows) for rows in split_by(np.arange(len(sample)), sample)]
+    found = persistence(tables)
+    length = _block_length(asked, found.length, found.column, min(map(len, tables)))
+    design = replace(design, unit=_units(sample, None, length), resampled="blocks")
+    return replace(design, block_length=length, persistence=found.length)

@@ -331,7 +331,9 @@ def complete_problem(
     columns: Names = None,
 ) -> Problem:
     """Return complete, matched samples, and warn of all that takes no part."""
-    problem = Problem.of_samples({"`x`": x, "`y`": y}, options or DesignOptions(), columns=columns)
+    problem = Problem.of_samples(
+        {"`x`": x, "`y`": y}, options or DesignOptions(groups=False), columns=columns
+    )
     problem = problem.complete(nan_policy=nan_policy, least=least)
     kernels: Any = (
         () if kernel is None else kernel if isinstance(kernel, list | tuple) else [kernel]

@@ -14,17 +14,32 @@ from bochner._arrays import Codes
 from bochner._errors import DataWarning, InputError
 from bochner.data.columns import Column, Labels, kind_of
 from bochner.data.encoding import Encoding
-from bochner.data.matching import describe_left_out, match_columns, usable_rows
+from bochner.data.indexes import in_one_order, index_of
+from bochner.data.matching import describe_left_out, match_columns, respell, usable_rows
+from bochner.data.roles import is_key
 from bochner.data.samples import match_samples, with_hashed_levels
-from bochner.data.table import Names, Table, as_names, as_table, index_type, pick, stack
+from bochner.data.table import (
+    Names,
+    Table,
+    as_names,
+    as_table,
+    index_type,
+    pick,
+    stack,
+    with_columns,
+)
 from bochner.design.design import MIN_UNITS, Design
-from bochner.design.notes import check_resolution, note_on_unmatched
+from bochner.design.detection import Detection
+from bochner.design.identifiers import check_pairs
+from bochner.design.notes import INDEPENDENT, check_resolution, note_on_blocks, note_on_unmatched
 from bochner.design.options import DesignOptions
 from bochner.design.ordering import MAX_ORDERED_ROWS, by_appearance, canonical_order
 from bochner.inference.null_distribution import NullDistribution
 from bochner.kernels import Brownian, Kernel, Linear, RadialKernel
 from bochner.results.hypothesis_test import TestResult
 from bochner.results.plain import Note
+
+_UNIT = "the resampling unit"
 
 
 class Chosen(Table):
@@ -60,28 +75,41 @@ class Study:
         lenient: bool = False,
     ) -> Self:
         """Line up the samples' columns and rows. Rows may still have missing cells."""
-        reading = options.reading(columns, exclude)
+        options = options.by_label([*data.values()])
+        reading = options.reading(columns, exclude) | {"is_key": is_key}
         whole = {
             source: as_table(each, source.strip("`"), **reading) for source, each in data.items()
         }
         unwanted, compared = [*as_names(exclude), *options.names], sample is not None
         matched = match_samples(whole, columns, unwanted, lenient=lenient, compared=compared)
-        if options.paired is True:
-            check_same_order(data)
-        design, names = options.design(whole, list(matched.tables.values()), sample)
+        tables, left_out, shared = matched.tables, matched.left_out, _shared_columns(whole)
+        design, names = options.design(whole, measured := [*tables.values()], sample)
+        check_pairs(design, shared, by_position=options.paired is True)
+        if options.detected and len(design.sample):
+            stated = pick([*shared], [*options.names, *options.given, *as_names(columns)])
+            own = {name: name for name in measured[0].names}
+            design, key = Detection(design, measured, shared, stated, own).find(options)
+            if key and key in own:
+                tables = {source: _without(table, key) for source, table in tables.items()}
+                left_out = left_out | {key: _UNIT}
         narrow = index_type(len(design.sample))
         positions = np.concatenate([np.arange(len(t), dtype=narrow) for t in whole.values()])
         n_dropped = (0,) * max(len(whole), design.sample.max(initial=0) + 1)
-        tables = with_hashed_levels(matched.tables)
+        tables = with_hashed_levels(tables)
         notes = tuple(Note(text, "reading") for text in matched.notes)
-        study = cls(tables, design, positions, matched.whole, matched.left_out, n_dropped, notes)
+        study = cls(tables, design, positions, matched.whole, left_out, n_dropped, notes)
         return study._comparable(names)
 
     @classmethod
     def of_variables(cls, data: Mapping[str, Any], options: DesignOptions) -> Self:
         """Line up variables that were measured on the same rows."""
-        tables = {name: as_table(each, name, text=options.keys) for name, each in data.items()}
-        _check_rows_agree(data, tables)
+        data = in_one_order(data)
+        labelled = [each for each in data.values() if index_of(each) is not None]
+        options = options.by_label(labelled[:1] or [None])
+        tables = {k: as_table(v, k, text=options.keys, is_key=is_key) for k, v in data.items()}
+        _check_rows_agree(tables)
+        aside = {k: c for table in tables.values() for k, c in table.keys_aside.items()}
+        stated = [n for t in tables.values() if isinstance(t, Chosen) for n in t.names]
         cells = {k: c for t in tables.values() if t.named for k, c in t.columns.items()}
         whole, left_out = Table(cells, len(tables["x"])), dict[str, str]()
         for name, table in tables.items():
@@ -91,7 +119,16 @@ class Study:
             matched = match_columns({name: table}, columns=meant, exclude=keys, ranks=True)
             tables[name] = matched.tables[name]
             left_out |= matched.left_out
-        design, _ = options.design({"the data": whole}, list(tables.values()))
+        measured, variables = _side_by_side(tables)
+        design, _ = options.design({"the data": whole}, [measured])
+        if options.detected and len(whole):
+            shared = {name: [column] for name, column in (cells | aside).items()}
+            stated += [t.names[0] for t in tables.values() if len(t.names) == 1]
+            stated += pick([*shared], options.names)
+            design, key = Detection(design, [measured], shared, stated, variables).find(options)
+            if key and key in variables:
+                tables = {name: _without(table, key) for name, table in tables.items()}
+                left_out[key] = _UNIT
         study = cls(tables, design, np.arange(len(whole)), {"the data": whole}, left_out, (0,))
         return study._comparable(None)
 
@@ -123,9 +160,14 @@ class Study:
     def in_canonical_order(self) -> Self:
         """Forget the order in which the rows came, unless they are resampled in blocks of it."""
         design = self.design
-        if design.block_length or not min(self.n_rows) or sum(self.n_rows) > MAX_ORDERED_ROWS:
+        if not min(self.n_rows) or sum(self.n_rows) > MAX_ORDERED_ROWS:
             return self
-        sets = {name: vars(design)[name] for name in ("stratum", "partner", "unit")}
+        if design.place is not None:
+            order = np.argsort(design.place)
+            return replace(self._reordered(order), design=design.take(order))
+        if design.block_length and not design.evidence:
+            return self
+        sets = {name: vars(design)[name] for name in ("stratum", "partner", "subject", "unit")}
         sets = {name: codes for name, codes in sets.items() if codes is not None}
         weights = [] if design.weight is None else [design.weight]
         order = canonical_order(design.sample, chain(self._values(), weights), sets.values())
@@ -155,10 +197,14 @@ class Study:
         if (n_rows := min(kept.n_rows)) < least:
             raise InputError(f"{n_rows} row(s) are complete in every table; {least} are needed.")
         if kept.design.resampled != "rows":
-            kept.check_units(MIN_UNITS)
+            kept.check_units(2 if kept.design.evidence and len(self.whole) > 1 else MIN_UNITS)
         plain = kept.design.units == "rows" and kept.design.is_plain  # whose number the user sees
         too_few = [] if plain else check_resolution(kept.design, 0.05)
-        notes = (*kept.notes, *(Note(each.description, each.kind) for each in too_few))
+        notes = (
+            *kept.notes,
+            *note_on_blocks(kept.design),
+            *(Note(each.description, each.kind) for each in too_few),
+        )
         for message in filter(None, (describe_left_out(self.left_out), *notes)):
             warnings.warn(message, DataWarning, stacklevel=4)
         return replace(kept, notes=notes)
@@ -168,9 +214,12 @@ class Study:
         for source, count in zip(self.whole, self.design.n_units, strict=False):
             if count < least:
                 floor = f" No p-value could be under {self.design.smallest_pvalue:.2g}."
+                found = f" They were found {self.design.evidence}. {INDEPENDENT}"
                 raise InputError(
                     f"{source} has {count} {units}; at least {least} are needed, since {units} are "
                     f"what is resampled.{floor * (len(self.whole) > 1)}"
+                    + found
+                    * bool(self.design.evidence)
                 )
 
     def _comparable(self, names: Labels | None) -> Self:
@@ -241,28 +290,30 @@ def _weighted_by_pair(design: Design) -> Design:
     return replace(design, weight=given[0][design.partner])
 
 
-def check_same_order(data: Mapping[str, Any]) -> None:
-    """Refuse to pair by position pandas objects that have the same labels in another order."""
-    x: Any
-    y: Any
-    x, y = (getattr(each, "index", None) for each in ([*data.values()] * 2)[:2])
-    if hasattr(x, "equals") and hasattr(y, "equals") and not x.equals(y) and set(x) == set(y):
-        raise InputError(
-            "The two indexes have the same labels in another order, so row i of one sample may not "
-            "belong with row i of the other. Align them, or name a key column in `paired`."
-        )
+def _without(table: Table, name: str) -> Table:
+    return table.select(each for each in table.names if each != name)
 
 
-def _check_rows_agree(data: Mapping[str, Any], tables: Mapping[str, Table]) -> None:
-    """Refuse variables whose lengths, or pandas labels, say that their rows are not the same."""
+def _side_by_side(variables: Mapping[str, Table]) -> tuple[Table, dict[str, str]]:
+    """Return the variables as one table, and the variable of each of its columns."""
+    columns, owners = dict[str, Column](), dict[str, str]()
+    for variable, table in variables.items():
+        for name, column in table.columns.items():
+            if not table.named or name in columns:
+                name = variable if len(table.names) == 1 else f"{variable}[:, {name}]"
+            columns[name], owners[name] = column, variable
+    return Table(columns, len(table)), owners
+
+
+def _shared_columns(tables: Mapping[str, Table]) -> dict[str, list[Column]]:
+    """Return each table's part of the columns that all have, and of the keys that are aside."""
+    whole = respell({s: with_columns(t, t.keys_aside) if t.named else t for s, t in tables.items()})
+    first, *others = whole.values()
+    names = (name for name in first.names if all(name in table.columns for table in others))
+    return {name: [table[name] for table in whole.values()] for name in names}
+
+
+def _check_rows_agree(tables: Mapping[str, Table]) -> None:
     if len(set(map(len, tables.values()))) > 1:
         counts = " and ".join(f"`{name}` has {len(table):,}" for name, table in tables.items())
         raise InputError(f"The numbers of rows differ: {counts}. Each row must be one observation.")
-    indexes = {k: v.index for k, v in data.items() if hasattr(getattr(v, "index", None), "equals")}
-    for name, index in indexes.items():
-        first = next(iter(indexes))
-        if not index.equals(indexes[first]):
-            raise InputError(
-                f"The indexes of `{first}` and `{name}` disagree, so their rows may not belong "
-                "together. Align them, or pass `.to_numpy()` to pair the rows by position."
-            )

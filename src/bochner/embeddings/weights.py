@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from bochner._errors import InputError
 from bochner.data.columns import Column, Labels, kind_of
+from bochner.data.indexes import by_label
 from bochner.data.table import Table, as_table, pick, with_columns
 
 Weights = NDArray[np.float64] | None
@@ -46,6 +47,7 @@ def weight_bound(weights: Weights) -> float:
 
 def attach_weights(data: Any, weights: Any, source: str, **choice: Any) -> tuple[Table, str]:
     """Return a table with an array of weights as one more column, and that column's name."""
+    weights = by_label(weights, data, "weights")
     table, given = as_table(data, source, **choice), as_table(weights, "weights")
     if len(given) != len(table) or len(given.names) != 1:
         raise InputError(f"{source} has {len(table):,} rows, but `weights` has {len(given):,}.")

@@ -6,26 +6,23 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._compute.threads import ordered_map
 from bochner._errors import listing
 from bochner.data.columns import Column, Labels, factorize, is_missing, kind_of, spell
 from bochner.data.matching import ONLY_IN
 from bochner.data.roles import INDEX_NAME, NEARLY_UNIQUE, why_not_a_measurement
 from bochner.data.samples import RETYPED
-from bochner.data.table import Table, fold, spread_rows, take_pooled
+from bochner.data.table import Table, fold
+from bochner.design.copies import EqualRows
 from bochner.design.problem import Problem
 from bochner.findings.constants import CHECK_LEVEL, check_modes, modes_of_rows
 from bochner.results.finding import Check
 from bochner.sketches.batches import NOT_IN_SKETCH
-from bochner.sketches.parts import hash_rows
-
-Hashes = NDArray[np.uint64]
 
 _KEYS = ("a row number", "an identifier", NEARLY_UNIQUE)
 _KINDS = {"labels": "text", "times": "dates or times"}
 
 
-def check_rows(problem: Problem, n_jobs: int | None = 1) -> Iterator[Check]:
+def check_rows(problem: Problem) -> Iterator[Check]:
     a, b = problem.whole.values()
     for name, reason in problem.left_out.items():
         if reason.startswith(ONLY_IN):
@@ -39,7 +36,7 @@ def check_rows(problem: Problem, n_jobs: int | None = 1) -> Iterator[Check]:
         if isinstance(x := a[name], Labels) and isinstance(y := b[name], Labels):
             yield from respelt(name, _used(x), _used(y))
     if not problem.design.paired:  # a pair's rows may well be equal
-        yield from _copies(problem, n_jobs)
+        yield from _copies(problem)
 
 
 def check_sketched(left_out: Sequence[Mapping[str, str]], first: str) -> Iterator[Check]:
@@ -121,21 +118,18 @@ def _used(column: Labels) -> list[str]:
     return [column.levels[i] for i in np.flatnonzero(column.counts())]
 
 
-def _copies(problem: Problem, n_jobs: int | None) -> Iterator[Check]:
+def _copies(problem: Problem) -> Iterator[Check]:
     """Set the places of equal rows against a random split of the pooled rows.
 
     Such a split puts all m copies of a row in one sample with chance p^m, however discrete the data
     is. So rows that a table repeats of itself fail nothing.
     """
-    hashes = _hash_pooled(problem, problem.columns, n_jobs)
-    if not any([*ordered_map(lambda k: _has_repeats(hashes[hashes & 1 == k]), [0, 1], n_jobs)]):
+    if (equal := EqualRows.of([*problem.tables.values()])) is None:
         return
-    richest = _richest(problem)
-    partial = _hash_pooled(problem, [name for name in problem.columns if name != richest], n_jobs)
-    _, first, kind, counts = np.unique(hashes, True, True, True)
-    in_b = np.bincount(kind, problem.design.sample).astype(int)
+    design, counts = problem.design, np.bincount(equal.kind)
+    in_b = np.bincount(equal.kind, design.sample).astype(int)
     own, repeated = (counts - in_b, in_b), counts > 1
-    alone = [(n / len(hashes)) ** counts[repeated] for n in problem.n_rows]
+    alone = [(n / len(equal.kind)) ** counts[repeated] for n in problem.n_rows]
     if _beyond_chance((np.minimum(*own) > 0)[repeated], 1 - alone[0] - alone[1]):
         n = in_b[own[0] > 0].sum()
         text = (
@@ -143,49 +137,20 @@ def _copies(problem: Problem, n_jobs: int | None) -> Iterator[Check]:
             "Copies hide a difference. If the rows are the same subjects twice, use `paired`."
         )
         yield Check("shared_rows", (), text)
-    for i, side in enumerate("AB" if problem.design.resampled == "rows" else ""):
+    for i, side in enumerate("AB" if design.resampled == "rows" or design.evidence else ""):
         kept_apart = _beyond_chance(own[1 - i][repeated] == 0, alone[i])
-        if kept_apart and _look_copied(own[i], partial[first]):
+        if kept_apart and equal.look_copied(np.flatnonzero(design.sample == i)):
             n = problem.n_rows[i] - np.count_nonzero(own[i])
             text = (
                 f"{n:,} of {side}'s {problem.n_rows[i]:,} rows repeat an earlier row, far more "
-                "than chance gives. Copies make the p-values too small."
+                "than chance gives."
+                + " Copies make the p-values too small."
+                * (not design.evidence)
             )
             yield Check("repeated_rows", (), text)
-
-
-def _has_repeats(own: Hashes) -> bool:
-    own.sort()
-    return bool(np.any(own[1:] == own[:-1]))
 
 
 def _beyond_chance(seen: NDArray[np.bool_], chances: NDArray[np.floating]) -> bool:
     """Apply Bernstein's inequality to a count of independent events."""
     excess, variance = seen.sum() - chances.sum(), chances @ (1 - chances)
     return bool(excess > 0 and excess**2 > -2 * np.log(CHECK_LEVEL) * (variance + excess / 3))
-
-
-def _look_copied(counts: NDArray[np.integer], partial: Hashes) -> bool:
-    """Say whether independent rows of any distribution would hardly repeat like this.
-
-    The numbers f(m) of rows that occur m times follow a mixture of Poisson laws, so m!·f(m) is
-    log-convex. And where whole rows agree by chance, more agree in all columns but one.
-    """
-    f = np.bincount(counts, minlength=counts.max() + 3).astype(np.float64)
-    m = 2 + int(np.argmax(f[2:-1]))
-    near = np.count_nonzero(counts) - len(np.unique(partial[counts > 0]))
-    fewer, more, near = (np.sqrt([f[m - 1], f[m + 1], near]) + 1.5) ** 2  # at the most
-    return bool(f[m] > min(np.sqrt((m + 1) / m * fewer * more), near))
-
-
-def _hash_pooled(problem: Problem, names: Sequence[str], n_jobs: int | None) -> Hashes:
-    tables = [table.select(names) for table in problem.tables.values()]
-    parts = [table.take(rows) for table in tables for rows in table.runs()]
-    hashed = ordered_map(lambda part: hash_rows(part.columns.values(), len(part)), parts, n_jobs)
-    return np.concatenate([*hashed])
-
-
-def _richest(problem: Problem) -> str:
-    """Name the column with the most values."""
-    some = take_pooled([*problem.tables.values()], spread_rows(len(problem.positions), 1000))
-    return max(some.names, key=lambda name: len(factorize(some[name])[1]))

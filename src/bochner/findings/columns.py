@@ -44,7 +44,8 @@ def measure_shift(found: Rejection) -> Change:
     size, interval = scale * float(means[1] - means[0]), None
     if found.null and (row := sums.estimates_by_column[name][None]).difference is not None:
         size, interval = row.difference, row.interval
-    lead = "within pairs, " * bool(sums.differences)
+    whole = found.within_pairs or (sums.rows is not None and sums.rows.design.subject is None)
+    lead = "within pairs, " * bool(sums.differences and whole)
     unclear = interval[0] <= 0 <= interval[1] if interval else not size
     if (unclear or profile.code is not None) and (typical := _typical_shift(sums, name)):
         subject = f"{lead}typical values of {name!r}, if not the mean, are"

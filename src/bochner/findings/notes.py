@@ -3,16 +3,13 @@
 A note moves no p-value. Its thresholds are conventions, or a few standard errors.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from bochner._arrays import Floats
 from bochner._errors import listing
-from bochner.data.columns import Labels, concatenate, factorize
 from bochner.data.table import Table, spread_rows
-from bochner.design.problem import Problem
 from bochner.instruments.coarsening import lattice_of
 from bochner.results.finding import Finding
 from bochner.results.plain import Note
@@ -22,7 +19,6 @@ from bochner.two_sample.sums import Sums
 
 _FEW_UNITS = 8
 _MANY_MISSING = 0.1
-_ROW_NUMBER = re.compile(r"unnamed.*|_.*|index|row|level_0|[\W\d]*", re.IGNORECASE)
 _COLUMNS, _ROWS = 6, 5_000  # that are examined for measurement artefacts
 _ADVICE = {
     "rounding": "One sample is rounded more coarsely in {}.",
@@ -40,12 +36,6 @@ def notes_on(
 ) -> Iterator[Note]:
     """Yield the notes, the gravest first."""
     rows = sums.rows
-    if rows and not rows.design.paired and (key := _shared_key(rows)):
-        yield Note(
-            f"Rows of A and B share their values of {key!r}. If they are the same subjects twice, "
-            f"use paired={key!r} (--paired), which is valid for such rows and far more powerful.",
-            "shared_keys",
-        )
     yield from _on_codes(sums)
     yield from _on_missing(sums, findings)
     yield from sums.notes
@@ -73,29 +63,6 @@ def notes_on(
             f"{listing(suspects or sums.features.encoding.names)}.",
             "no_finding",
         )
-
-
-def _shared_key(rows: Problem) -> str | None:
-    """Name a column that tells the rows of each table apart, with mostly the same keys in both."""
-    a, b = rows.whole.values()
-    for name in rows.shared_columns:
-        x, y = a[name], b[name]
-        texts = isinstance(x, Labels) + isinstance(y, Labels)
-        if _ROW_NUMBER.fullmatch(name) or texts == 1 or not _may_be_key(x):
-            continue
-        if not texts and np.asarray(x).dtype.kind != np.asarray(y).dtype.kind:
-            continue
-        first, second = np.split(factorize(concatenate([x, y]))[0], [len(x)])
-        unique = all(len(np.unique(each)) == len(each) for each in (first, second))
-        if unique and 2 * np.count_nonzero(second < len(first)) > min(len(x), len(y)) >= 5:
-            return name
-    return None
-
-
-def _may_be_key(column: Labels | np.ndarray) -> bool:
-    start = column.codes[:200] if isinstance(column, Labels) else column[:200]
-    whole = start.dtype.kind != "f" or bool(np.all(start == np.rint(start)))
-    return whole and len(np.unique(start)) == len(start)
 
 
 def _on_codes(sums: Sums) -> Iterator[Note]:

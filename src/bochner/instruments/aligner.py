@@ -102,7 +102,10 @@ class Aligner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # t
                 "Pipeline, where `y` holds labels, give Aligner(reference=...)."
             )
         goal = y if self.reference is None else self.reference
-        data, options = {"the reference": goal, "the source": X}, DesignOptions(paired=self.paired)
+        data, options = (
+            {"the reference": goal, "the source": X},
+            DesignOptions(False, paired=self.paired),
+        )
         samples = Problem.of_samples(data, options, columns=self.columns, exclude=self.exclude)
         reference, source = samples.tables.values()
         names = [name for name in samples.columns if _can_align(name, reference, source)]

@@ -205,7 +205,8 @@ class Comparison:
             names = listing([each.column for each in self.adjustment.covariates], 5)
             lead = f"Among rows that are alike in {names}, {lead[0].lower()}{lead[1:]}"
         if too_few_units(self.checks):
-            lead = f"There are too few {self.settings['resampled']} to tell whether A and B differ"
+            units = self.settings.get("unit", "rows")
+            lead = f"There are too few {units} to tell whether A and B differ"
         elif self.checks and self.verdict == "no_difference":
             return f"{len(self.checks):,} check(s) failed, though no test found a difference."
         return f"{lead}, and {len(self.checks):,} check(s) failed." if self.checks else f"{lead}."
@@ -217,9 +218,8 @@ class Comparison:
             parts.append(f"worth {effective[side]:,.0f} of equal weight")
         if count := self.settings.get("n_strata"):
             parts.append(f"in {count:,} strata")
-        if count := self.settings.get("n_pairs"):
-            units = self.settings["resampled"]
-            parts.append("paired" if units == "pairs" else f"in {count:,} paired {units}")
+        if "n_pairs" in self.settings:
+            parts.append("paired")
         if self.n_dropped[side]:
             parts.append(f"and {self.n_dropped[side]:,} left out")
         return ", ".join(parts)
@@ -342,6 +342,8 @@ class Comparison:
         shown = self._plot_data.beside and self.examples
         lines += _example_lines(shown) if shown else []
         lines += ["", *(f"{'AB'[i]}: {self.names[i]} ({self.describe_rows(i)})" for i in (0, 1))]
+        if design := self.settings.get("design"):
+            lines.append(f"Resampled as {design}.")
         lines += [
             f"p = {self.pvalue:.3g} for one distribution, and p = {self.signal_pvalue:.3g} for one "
             f"signal up to noise, in {len(self.columns):,} column(s).",

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from bochner._compute.engine import Engine
 from bochner._errors import InputError, listing
-from bochner.data.columns import Column, Labels
+from bochner.data.columns import Column, Labels, factorize
 from bochner.data.fitted import layout_of, match_fitted
 from bochner.data.matching import ONLY_IN, named_like
-from bochner.data.serial import NOTICEABLE, autocorrelation_time
+from bochner.data.roles import identifier
+from bochner.data.serial import MAX_ROWS, persistence, sorted_runs
 from bochner.data.table import Names, Table, as_names, fold, pick, with_columns
 from bochner.embeddings.feature_map import FeatureMap, count_missing
 from bochner.embeddings.levels import UNSEEN_BINS, count_levels, count_unseen, fold_unseen
@@ -75,15 +76,23 @@ def sketch_batch(
     rng = np.random.default_rng([*seed, checksum])
     like = replace(like, features=batch.features(like), n_withheld=0)
     first = seed[-1] == 0  # one batch is enough to tell
-    length, name = autocorrelation_time(table.select(like.columns)) if first else (1.0, "")
     return replace(
         sketch_matched(like, table, weights, rng, engine),
         n_weightless=int(np.sum(~kept)),
         left_out={**like.left_out, **odd},
-        serial=(name,) * (length >= NOTICEABLE),
+        serial=_signs_of_dependence(table, like.columns) if first else (),
         parts=as_one(((len(table), checksum),)),
         max_weight=weight_bound(weights),
     )
+
+
+def _signs_of_dependence(table: Table, measured: Sequence[str]) -> tuple[str, ...]:
+    """Name the columns in which subjects repeat, and one in which neighbours are alike."""
+    table = table.take(slice(MAX_ROWS))
+    subjects = (name for name in table.names if (named := identifier(name)) and named.subject)
+    found = [name for name in subjects if 2 < len(factorize(table[name])[1]) < 0.9 * len(table)]
+    runs = sorted_runs(values := table.select(measured), np.zeros(len(table), np.intp))
+    return tuple(found or filter(None, [persistence([values], [runs], detrend=True).column]))
 
 
 def sketch_matched(

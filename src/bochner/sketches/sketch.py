@@ -42,7 +42,7 @@ class Sketch:
     values: Summary = field(repr=False)
     gaps: Summary = field(repr=False)
     map_id: str
-    serial: tuple[str, ...] = ()  # columns in which neighbouring rows resembled each other
+    serial: tuple[str, ...] = ()  # columns that showed that the rows are not independent
     unseen: Mapping[str, Unseen] = field(default_factory=dict)
     only_complete_rows: bool = False  # listwise deletion, which all sketches of a map must share
     weight_column: str | None = None

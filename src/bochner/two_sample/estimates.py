@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bochner._arrays import Floats, Mask
+from bochner._arrays import Codes, Floats, Mask
 from bochner.data.columns import Labels, is_missing
 from bochner.data.table import About
 from bochner.design.problem import Problem
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from bochner.two_sample.sums import Sums
 
 OTHER = "(other)"
+_AGREE = 3  # standard errors, within which two estimates are of one thing
 
 
 class Entry(NamedTuple):
@@ -98,6 +99,13 @@ class _Rows:
         if not self.independent:
             jackknife = self._jackknife(present)
             means, n_units = jackknife.means(values / unit), jackknife.n_units
+            if self.design.subject is not None:
+                # Whole pairs are far more precise, and stand for all unless the rest say otherwise.
+                pairs = self._of_rows(present, self.design.subject)
+                within = pairs.means(values / unit)
+                gap = (within.b - within.a) - (means.b - means.a)
+                if within.variance < means.variance and gap**2 <= _AGREE**2 * means.variance:
+                    means, n_units = within, pairs.n_units
         else:
             parts = map(np.compress, *map(self.rows.by_table, (present, values / unit)))
             n_units, *moments = np.transpose([*map(_size_mean_and_variance, parts)])
@@ -133,11 +141,12 @@ class _Rows:
     def _of_all_rows(self) -> Jackknife:
         return self._of_rows(np.ones(len(self.design.sample), bool))
 
-    def _of_rows(self, present: Mask) -> Jackknife:
+    def _of_rows(self, present: Mask, subject: Codes | None = None) -> Jackknife:
         design = self.design
         weight = present * (1.0 if design.weight is None else design.weight)
         stratum = 0 * design.sample if design.stratum is None else design.stratum
-        return Jackknife(design.sample, weight, stratum, stratum if design.paired else design.unit)
+        cluster = stratum if design.paired else design.unit
+        return Jackknife(design.sample, weight, stratum if subject is None else subject, cluster)
 
 
 def _size_mean_and_variance(values: Floats) -> tuple[float, float, float]:

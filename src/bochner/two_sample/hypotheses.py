@@ -65,6 +65,9 @@ class Hypotheses:
         exact = [each for each in invariant if "symmetric" in each.invariant_to]
         within = component_tests((s for s in exact if s.needs not in _NOT_SUBTRACTED), swaps)
         counted = schemes.one_distribution(s for s in exact if s.needs in _NOT_SUBTRACTED)
+        # So are subjects who have no partner, whom the differences pass over.
+        partly = sums.rows is not None and sums.rows.design.subject is not None
+        exact = [each for each in exact if not partly or each.needs in _NOT_SUBTRACTED]
         others = schemes.one_signal(each for each in invariant if each not in exact)
         of_signal = within + counted + others
         return cls(sums, schemes, everything + within, of_signal, table, rng, swaps)

@@ -92,6 +92,8 @@ def rank_sums(
         features[known, :2] = np.c_[
             _ranks(codes, weight[known], own // random_groups.n_samples, own)
         ]
+        if design.resampled != "rows":  # a value that a unit repeats of itself is not common
+            counts = _n_units(kind, design.unit, len(kinds))
         features[known, 2], common[known] = _repeats(own // n_cells, codes, counts[known], most)
         features[~known, 3] = 1
         sums = np.zeros((d, n_random_groups, 4 + most + 1))
@@ -171,6 +173,13 @@ def _below(codes: Codes, weights: Floats, by: Codes) -> tuple[Floats, Floats]:
     key = _numbered(by * stride + codes, (by.max(initial=0) + 1) * stride)[1]
     tied, totals = (np.bincount(each, weights).astype(float) for each in (key, by))
     return (np.cumsum(tied) - tied / 2)[key] - (np.cumsum(totals) - totals)[by], totals[by]
+
+
+def _n_units(kind: Codes, unit: Codes, n_kinds: int) -> Codes:
+    """Count the units that have each kind. `kind` has the rows of one column after another."""
+    n = int(unit.max()) + 1
+    keys = np.sort(kind.reshape(-1, len(unit)).astype(np.intp) * n + unit).ravel()
+    return np.bincount(keys[np.diff(keys, prepend=-1) > 0] // n, minlength=n_kinds)
 
 
 def _repeats(column: Codes, codes: Codes, n_rows: Codes, most: int) -> tuple[Floats, Codes]:

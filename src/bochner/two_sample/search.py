@@ -139,7 +139,9 @@ class FeatureSearch:
     def _in_neighbourhoods(self) -> Iterator[FeatureSums]:
         """A neighbourhood has few rows, so only exact permutations can judge it."""
         random_groups, n_landmarks = self.random_groups, self.effort * _LANDMARKS
-        if not random_groups.exchangeable or len(self.problem.encoding.names) < 2:
+        design = self.problem.design  # the sides of a pair may have unequally many rows
+        exact = random_groups.exchangeable and design.units_are_alike and design.subject is None
+        if not exact or len(self.problem.encoding.names) < 2:
             return
         assert random_groups.of_row is not None
         n, n_landmarks = len(random_groups.sample), min(n_landmarks, len(self._chosen))

@@ -1,16 +1,19 @@
 """The one reader of files. Each format gives blocks of raw columns, which all are read alike."""
 
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bochner._errors import check_count
+from bochner._errors import DataWarning, InputError, check_count
 from bochner.data.files.blocks import Choice, ReadOptions
 from bochner.data.files.folders import conform, read_many
 from bochner.data.files.formats import Files, PathLike, expand, locate
 from bochner.data.files.tables import Conventions, read_file
 from bochner.data.frames import BATCH_ROWS
+from bochner.data.roles import is_key
 from bochner.data.table import Names, Table, spread_rows
 from bochner.data.vectors import declare
 
@@ -86,6 +89,16 @@ def read(path: PathLike, options: ReadOptions | None = None, **names: Any) -> Ta
         return declare(read_many(path, options, choice, by=None), options.vectors)
     (table,) = read_file(path, options, choice, None)
     return declare(table, options.vectors)
+
+
+def read_with_keys(path: PathLike, options: ReadOptions | None = None, **names: Any) -> Table:
+    """As `read`, and keep aside the columns that were passed over and may be keys."""
+    table, options = read(path, options, **names), options or ReadOptions()
+    if wanted := [*filter(is_key, table.unread)]:
+        with suppress(InputError), warnings.catch_warnings(action="ignore", category=DataWarning):
+            keys = read(path, replace(options, vectors=None), columns=wanted)
+            return replace(table, keys_aside=keys.columns) if len(keys) == len(table) else table
+    return table
 
 
 def read_folder(
