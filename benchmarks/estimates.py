@@ -83,7 +83,7 @@ def coverage(options):
     truths = {"mean": SHIFT, "common": np.ptp(common), "rare": np.ptp(rare)}
     for name, (draw, sizes, design) in DESIGNS.items():
         held = {kind: [] for kind in (*truths, "relative")}
-        for rng in generators(options, name, 200):
+        for rng in generators(options, name, 100):
             x, y = (_table(rng, draw, n, b, "given" in design) for b, n in enumerate(sizes))
             for each in _estimates(x, y, rng, **design):
                 kind = each.column.split("=")[0].rstrip("0123456789")

@@ -14,8 +14,9 @@ _ROUNDING = 1e-14  # of a mean, as between 0.3 and 0.1 + 0.2
 
 
 class Limits(NamedTuple):
-    """Ends of 95% intervals of b − a and of b/a − 1, and the two-sided p-value of b = a."""
+    """b − a, the ends of its 95% interval, its two-sided p-value, and the ends for b/a − 1."""
 
+    difference: Any
     low: Any
     high: Any
     pvalue: Any
@@ -50,7 +51,7 @@ class Means(NamedTuple):
         square = 1 - t**2 * variance_of_a / a / a
         middle = (gap - t**2 * covariance / a) / a / np.where(square > 0, square, np.nan)
         half = np.sqrt((middle**2 - ((gap / a) ** 2 - (t * error / a) ** 2) / square).clip(0))
-        return Limits(gap - t * error, gap + t * error, pvalue, middle - half, middle + half)
+        return Limits(gap, gap - t * error, gap + t * error, pvalue, middle - half, middle + half)
 
 
 class Shares(NamedTuple):
@@ -73,7 +74,7 @@ class Shares(NamedTuple):
         pvalue = 2 * stdtr(self.degrees_of_freedom, -np.sqrt(self._misfit(pooled, pooled)))
         high, relative_high = self._upper_limits()
         low, inverse = Shares(self.b, self.a, self.n_b, self.n_a, self[4])._upper_limits()
-        return Limits(-low, high, pvalue, 1 / inverse - 1, relative_high - 1)
+        return Limits(self.b - self.a, -low, high, pvalue, 1 / inverse - 1, relative_high - 1)
 
     def _misfit(self, a: Floats, b: Floats) -> Floats:
         pearson = deviance = 0

@@ -13,7 +13,6 @@ _STATISTICS = {  # by the sums that they need
     "mmd": "the maximum mean discrepancy (MMD) with Gaussian kernels",
     "phase": "phases of the joint characteristic function",
     "axes": "each column's characteristic function",
-    "moments": "means",
     "ranks": "ranks",
     "pairs": "the dependence in pairs of columns",
     "levels": "counts of levels",
@@ -77,16 +76,19 @@ def on_design(settings: Mapping[str, Any]) -> Iterator[str]:
 
 def on_tests(settings: Mapping[str, Any], procedure: Procedure) -> Iterator[str]:
     statistics = [words for name, words in _STATISTICS.items() if name in procedure.sums]
-    yield f"The null hypothesis of one distribution was tested by combining {series(statistics)}."
+    yield (
+        f"The null hypothesis of one distribution was tested by combining {series(statistics)}, "
+        "with extra prior weight for shifts."
+    )
     yield (
         f"That of one signal up to additive {NOISES[settings['noise']]} was tested with "
         "statistics that such noise leaves unchanged, and could be rejected only with the first."
     )
     schemes = series([_SCHEMES.get(name, name) for name in procedure.schemes])
     count = f"{settings['n_resamples']:,} resamples"
-    count = f"all {count} that are possible" if settings.get("enumerated") else count
+    every = ", which enumerate all relabellings of the units" * ("enumerated" in settings)
     up_to = "up to " * (settings.get("n_comparisons", 1) > 1)
-    yield f"Null distributions came from {up_to}{count}, by {schemes}."
+    yield f"Null distributions came from {up_to}{count} by {schemes}{every}."
     shared = f", with Bonferroni's adjustment for {settings.get('adjusted_for', 0):,} comparisons"
     yield (
         f"The level was {settings['alpha']:g}{shared * ('adjusted_for' in settings)}, and findings "

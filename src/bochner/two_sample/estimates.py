@@ -59,10 +59,10 @@ def tabulate(entries: Sequence[Entry]) -> Estimates:
             if own := [i for i, each in enumerate(entries) if isinstance(each.means, kind)]:
                 together = kind(*np.array([entries[i].means for i in own], float).T)
                 found[:, own] = together.a, together.b, *together.limits()
-        a, b, low, high, pvalues, least, most = found
+        a, b, gap, low, high, pvalues, least, most = found
         from_zero = [e.from_zero and e.about.unit not in ("time", "level") for e in entries]
-        relative = np.where((a > 0) * from_zero, [(b - a) / a, least.clip(-1), most], np.nan)
-        amounts = np.array([a, b, b - a, low, high]) * [each.unit for each in entries]
+        relative = np.where((a > 0) * from_zero, [gap / a, least.clip(-1), most], np.nan)
+        amounts = np.array([a, b, gap, low, high]) * [each.unit for each in entries]
     numbers = np.vstack([amounts, pvalues, benjamini_hochberg(pvalues), relative]).T
     return Estimates(
         map(_row, entries, np.where(np.isfinite(numbers), numbers, np.array(None)).tolist())

@@ -218,7 +218,9 @@ class Sums:
         for x, weights in self.samples(*values):
             shares = ratio(weights, weights.sum())
             x = ((x - (x @ shares)[:, None]) * shares**0.5).T
-            residuals = x[:, :k] - x[:, k:] @ np.linalg.lstsq(x[:, k:], x[:, :k], 1e-9)[0]
+            x, z = x[:, :k], x[:, k:]
+            z = z[:, np.abs(z).sum(axis=0) > 1e-6 * np.abs(x).sum(axis=0).min()]  # not rounding
+            residuals = x - z @ np.linalg.lstsq(z, x, 1e-9)[0]
             found.append(residuals.T @ residuals)
         return np.array(found)
 
