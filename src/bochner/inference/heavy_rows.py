@@ -20,6 +20,7 @@ import numpy as np
 from bochner._arrays import Codes, Floats, narrow
 from bochner.embeddings.summary import Summary, ratio
 
+FEATURES_OF_HEAVY_ROWS = 64  # that stand for all of a kernel's; the time goes as the cube
 _MISSED_ROWS = 2.0  # z²/2, which the score interval of a count adds at z = 2
 
 

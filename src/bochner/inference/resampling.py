@@ -22,13 +22,12 @@ from bochner._compute.threads import stop_if_abandoned
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.estimate import Estimate
-from bochner.inference.heavy_rows import HeavyRows
+from bochner.inference.heavy_rows import FEATURES_OF_HEAVY_ROWS, HeavyRows
 from bochner.inference.random_groups import RandomGroups, Resamples
 
 Contrast = Callable[[Estimate, Estimate], Estimate]
 
 _CHUNK = 2**17  # values in a temporary, so that it stays in the cache
-FEATURES_OF_HEAVY_ROWS = 64  # that stand for all of a kernel's; the time goes as the cube
 _ROUNDING = 2e-6  # of a mean of float32 features: no direction is trusted more finely
 
 

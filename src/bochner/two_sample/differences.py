@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from bochner._arrays import Codes, Floats
+from bochner._arrays import Codes, Floats, add_by
 from bochner._compute.engine import Engine
 from bochner._compute.gram import squared_distances
 from bochner._random import fixed_generator, sign_patterns
 from bochner.design.design import renumber
 from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import kernel_bank
+from bochner.inference.heavy_rows import FEATURES_OF_HEAVY_ROWS, upper_end
 from bochner.inference.null_distribution import NullDistribution
+from bochner.inference.parametric import normal_draws
 from bochner.inference.random_groups import RandomGroups
 from bochner.kernels import Gaussian, grams, median_distance
 from bochner.two_sample.search import selection_set
@@ -61,15 +63,21 @@ def asymmetry_scores(
         signs = sign_patterns(int(units.max()) + 1, n_resamples, rng)
         forms, _ = engine.quadratic_forms(odd_tiles, signs.take(units, axis=1))
     else:
-        random_groups = units % _RANDOM_GROUPS
-        offsets = np.append(0, np.cumsum(np.bincount(random_groups)))
+        order = np.argsort(units % _RANDOM_GROUPS, kind="stable")
+        z, weights, units = z[order], weights[order], units[order] % _RANDOM_GROUPS
+        offsets = np.append(0, np.cumsum(np.bincount(units)))
         bank = kernel_bank(kernels, _FREQUENCIES, z.shape[1], fixed)
-        z, weights = (each[np.argsort(random_groups, kind="stable")] for each in (z, weights))
-        flips = sign_patterns(len(offsets) - 1, n_resamples, rng).astype(np.float64)
+        signs = sign_patterns(len(offsets) - 1, n_resamples, rng).astype(np.float64)
         sines = (
             engine.fourier_sums(z, block, offsets=offsets, weights=weights).imag for block in bank
         )
-        forms = np.column_stack([((flips @ each) ** 2).mean(axis=1) for each in sines])
+        forms = np.column_stack([2 * ((signs @ each) ** 2).mean(axis=1) for each in sines])
+    if _may_lack_heavy_pairs(problem):
+        for j, block in enumerate(kernel_bank(kernels, FEATURES_OF_HEAVY_ROWS, z.shape[1], fixed)):
+            odd = np.sin(z @ block.T)
+            errors = _missed_errors(odd, weights, len(signs), rng)
+            sums = signs @ add_by(weights[:, None] * odd, units)
+            forms[:, j] += 2 * np.mean(errors * (errors + 2 * sums), axis=1)
     return NullDistribution({"sign flips": forms}).with_ties(absolute=1e-5 * len(z)).z_scores()
 
 
@@ -92,10 +100,30 @@ def smoothed_mean_embedding(
         [np.bincount(random_groups, feature) for feature in (near - far).T * weights[~training]]
     )
     moments = sums.T @ sums  # uncentred, so that flipping signs leaves it unchanged
-    whitened = sums @ np.linalg.cholesky(np.linalg.inv(_regularized(moments)))
-    draws = sign_patterns(len(sums), n_resamples, rng) @ whitened
+    draws = sign_patterns(len(sums), n_resamples, rng) @ sums
+    if _may_lack_heavy_pairs(problem):
+        draws += _missed_errors(near - far, weights[~training], len(draws), rng)
+    draws = draws @ np.linalg.cholesky(np.linalg.inv(_regularized(moments)))
     null = NullDistribution({"sign flips": (draws**2).sum(axis=1)})
     return null.with_ties(absolute=1e-9), locations, bandwidth
+
+
+def _may_lack_heavy_pairs(problem: Problem) -> bool:
+    """Rows that are paired at random are taken by their own values, and not by their difference."""
+    return problem.design.weight is not None and not problem.design.paired
+
+
+def _missed_errors(odd: Floats, weights: Floats, n_draws: int, rng: np.random.Generator) -> Floats:
+    """Draw what heavy pairs that were missed would add to sums of odd features; to the first, 0.
+
+    Under the null, a feature's positive and negative values have one second moment. What one side
+    lacks is put down to pairs of the largest weight, as in `inference.heavy_rows`.
+    """
+    directions = np.linalg.eigh(odd.T * weights @ odd)[1]
+    along, excess = odd @ directions, upper_end(weights) - weights.mean()
+    variances = excess * np.abs(weights @ (along * np.abs(along))) / 2
+    covariance = directions * variances @ directions.T
+    return np.pad(normal_draws(covariance, n_draws - 1, rng), ((1, 0), (0, 0)))
 
 
 def optimize(z: Floats, rng: np.random.Generator) -> tuple[Floats, float]:

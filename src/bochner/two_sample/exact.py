@@ -13,10 +13,11 @@ from bochner._compute.gram import Tiles
 from bochner._errors import InputError
 from bochner.data.table import spread_rows
 from bochner.design.problem import Problem
+from bochner.inference.heavy_rows import FEATURES_OF_HEAVY_ROWS
 from bochner.inference.null_distribution import merge_ties
 from bochner.inference.permutation import Permutations
 from bochner.inference.random_groups import RandomGroups
-from bochner.inference.resampling import FEATURES_OF_HEAVY_ROWS, FeatureSums, Scheme, centered
+from bochner.inference.resampling import FeatureSums, Scheme, centered
 from bochner.kernels import Gaussian, Kernel, grams
 
 _EXACT_ROWS = 4_000  # in both samples together; about where the exact test takes half a second
