@@ -71,16 +71,21 @@ class UnitWeights(NamedTuple):
 
 
 class HeavyRows:
-    """What the samples with unequal weights may have missed.
+    """What the samples may have missed, given each random group's weight, sample and stratum.
 
-    The arguments have a value for each random group, but `shares` for each sample and stratum.
+    It is false if no sample's weights differ within a stratum.
+
+    Attributes
+    ----------
+    excess
+        For each sample that has heavy rows, how far the heaviest may be above the mean weight.
     """
 
-    def __init__(
-        self, units: UnitWeights, weight: Floats, sample: Codes, stratum: Codes, shares: Floats
-    ) -> None:
+    def __init__(self, units: UnitWeights, weight: Floats, sample: Codes, stratum: Codes) -> None:
         self.units, self.weight, self.sample = units, weight, sample
-        self.shares = shares[:, stratum]
+        totals = np.zeros((sample.max() + 1, stratum.max() + 1))
+        np.add.at(totals, (sample, stratum), weight)
+        self.shares = ratio(totals, totals.sum(axis=0))[:, stratum]
         cell = np.unique(sample * len(sample) + stratum, return_inverse=True)[1]
         usual = (np.bincount(cell, weight) / np.bincount(cell, units.number))[cell]
         above = units.heaviest * weight - usual
@@ -112,6 +117,10 @@ class HeavyRows:
             scales = narrow(shortfall.clip(0, most) ** 0.5)[:, None, :]
             roots[j] = (directions * scales) @ directions.mT  # whatever the eigenvectors' signs
         return roots
+
+    def variances(self, influence: Floats) -> Floats:
+        """Return what both samples may have missed of each column's variance, on its own."""
+        return np.sum(self.roots(narrow(influence)[..., None]) ** 2, axis=(0, 2, 3), dtype=float)
 
     def _squared_distance(self, moments: Floats, groups: np.ndarray) -> Floats:
         """Return E f⁴ / E f², which is how far out the units lie that make up a variance.

@@ -55,6 +55,12 @@ class FeatureSums:
         """Whether the totals are counts of independent rows, which can be drawn anew."""
         return self.totals_rng is not None and all(part.weights is None for part in self.parts)
 
+    def heavy_rows(self, groups: RandomGroups) -> HeavyRows | None:
+        if groups.unit_weights is None:
+            return None
+        weight = np.concatenate([part.weight for part in self.parts])
+        return HeavyRows(groups.unit_weights, weight, groups.sample, groups.stratum)
+
     def max_weights(self, random_groups: RandomGroups) -> Floats:
         """Return a weight for each of two sketches that none of its rows exceeds.
 

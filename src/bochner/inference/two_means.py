@@ -115,7 +115,8 @@ class Jackknife:
     difference is the coefficient of the sample in a weighted regression that has an intercept for
     each stratum, so strata count as in Mantel and Haenszel's estimator. The jackknife is scaled to
     be unbiased for clusters of equal leverage. It then gives Welch's test for rows, that test of
-    the means for equal clusters, and the paired t-test for strata that are clusters.
+    the means for equal clusters, and the paired t-test for strata that are clusters. `missed` takes
+    the items' influence values to any variance that they fail to show.
 
     Attributes
     ----------
@@ -123,7 +124,15 @@ class Jackknife:
         For each sample, the clusters that bear on the difference.
     """
 
-    def __init__(self, sample: Codes, weight: Floats, stratum: Codes, cluster: Codes) -> None:
+    def __init__(
+        self,
+        sample: Codes,
+        weight: Floats,
+        stratum: Codes,
+        cluster: Codes,
+        missed: Callable[[Floats], float] = lambda influence: 0.0,
+    ) -> None:
+        self._missed = missed
         totals = np.bincount(stratum, weight)
         self._centred = (
             sample - (np.bincount(stratum, weight * sample) / totals.clip(1e-300))[stratum]
@@ -153,12 +162,14 @@ class Jackknife:
         a, b = self._of_means @ values
         fitted = np.bincount(self._stratum, self._in_stratum * values)[self._stratum]
         residuals = values - fitted - (b - a) * self._centred
-        errors = np.bincount(self._cluster, self._contrast * residuals)
+        errors = np.bincount(self._cluster, influence := self._contrast * residuals)
         of_a = np.bincount(self._cluster, self._of_means[0] * (values - a))
         terms = self._factors @ errors**2
         variance_of_a, covariance = (np.sum(self._factors @ (of_a * e)) for e in (of_a, errors))
         freedom = _satterthwaite(terms, self._freedom.clip(1))
-        return Means(a, b, terms.sum(), variance_of_a, covariance, freedom)
+        return Means(
+            a, b, terms.sum() + self._missed(influence), variance_of_a, covariance, freedom
+        )
 
     def shares(self, values: Floats, n_rows: Floats | None = None) -> Shares:
         """Divide the rows by the design effect. If items are buckets, give the effective `n_rows`.

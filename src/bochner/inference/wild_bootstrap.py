@@ -10,7 +10,6 @@ from scipy.sparse import csr_array
 from bochner._arrays import Floats, add_by, narrow, real_pairs
 from bochner.embeddings.summary import ratio
 from bochner.inference.estimate import ClusterVariance, Estimate
-from bochner.inference.heavy_rows import HeavyRows
 from bochner.inference.random_groups import RandomGroups, Resamples
 from bochner.inference.resampling import Contrast, FeatureSums, Scheme, Signs, scale_in_place
 
@@ -32,9 +31,7 @@ class SignFlips(Scheme):
         super().__init__(sources, random_groups, draw)
         self.others = 1 - self.shares[random_groups.sample, random_groups.stratum]
         self.scale = narrow(self.others / self.precision.mean())
-        if (units := random_groups.unit_weights) is not None:
-            groups = random_groups.sample, random_groups.stratum
-            self.heavy_rows = HeavyRows(units, self.weight, *groups, self.shares)
+        self.heavy_rows = sources[0].heavy_rows(random_groups)
         self.in_clusters = random_groups.bootstrap_cluster.max() < len(random_groups.sample) / 2
         if random_groups.n_samples > 2:
             factors = draw.signs * narrow(ratio(np.ones(1), self.scale))
@@ -145,9 +142,8 @@ class SignFlips(Scheme):
         """Enlarge each value's influence values by the variance of the heavy rows it may lack."""
         if not self.heavy_rows:
             return estimate
-        roots = self.heavy_rows.roots(narrow(real_pairs(estimate.influence))[..., None])
-        missed = (roots**2).reshape(-1, len(estimate.value)).sum(axis=0)
-        factors = np.sqrt(1 + ratio(missed, estimate.standard_error**2))
+        missed = self.heavy_rows.variances(real_pairs(estimate.influence)).reshape(2, -1)
+        factors = np.sqrt(1 + ratio(missed.sum(axis=0), estimate.standard_error**2))
         return replace(estimate, influence=estimate.influence * factors)
 
 

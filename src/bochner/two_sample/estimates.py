@@ -1,6 +1,6 @@
 """Each column's mean, and each level's share, in both samples: from rows or from sketches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -76,12 +76,26 @@ def _row(entry: Entry, numbers: Any) -> ColumnEstimate:
     return ColumnEstimate("", name if level is None else f"{name}={level}", *numbers)
 
 
+def _of_heavy_rows(sums: "Sums") -> Callable[[Floats], float]:
+    """Return the variance of missed heavy rows, by the influence values of rows or of buckets."""
+    heavy, of_row = sums.sources[0].heavy_rows(sums.random_groups), sums.random_groups.of_row
+
+    def missed(influence: Floats) -> float:
+        if not heavy or not np.isfinite(influence).all():
+            return 0.0
+        grouped = influence if of_row is None else np.bincount(of_row, influence)
+        scale = np.abs(grouped).max() or 1.0  # for single precision
+        return float(heavy.variances(grouped[:, None] / scale)[0] * scale**2)
+
+    return missed
+
+
 class _Rows:
     """Every unit counts on its own, so nothing depends on the seed or on the order of the rows."""
 
     def __init__(self, sums: "Sums", rows: Problem) -> None:
         self.rows, self.design, self.names = rows, rows.design, rows.columns
-        self.residualised = sums.has_covariates
+        self.residualised, self.missed = sums.has_covariates, _of_heavy_rows(sums)
         self.single_rows = sum(self.design.n_units) == len(self.design.sample)
         self.independent = self.single_rows and self.design.is_plain
 
@@ -146,7 +160,8 @@ class _Rows:
         weight = present * (1.0 if design.weight is None else design.weight)
         stratum = 0 * design.sample if design.stratum is None else design.stratum
         cluster = stratum if design.paired else design.unit
-        return Jackknife(design.sample, weight, stratum if subject is None else subject, cluster)
+        stratum = stratum if subject is None else subject
+        return Jackknife(design.sample, weight, stratum, cluster, self.missed)
 
 
 def _size_mean_and_variance(values: Floats) -> tuple[float, float, float]:
@@ -222,4 +237,5 @@ class _Sketched:
 
     def _jackknife(self, present: Floats) -> Jackknife:
         groups = self.sums.random_groups
-        return Jackknife(groups.sample, present, groups.stratum, np.arange(len(present)))
+        own = np.arange(len(present))
+        return Jackknife(groups.sample, present, groups.stratum, own, _of_heavy_rows(self.sums))
