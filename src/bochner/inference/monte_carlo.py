@@ -15,7 +15,7 @@ Outcome = TypeVar("Outcome")
 
 MAX_RESAMPLES = 100_000
 STAGES = 999, 4_999, 29_999  # the last gives a p-value of 0.05 a standard error of 0.0013
-SCORES_AFFORDABLE = 1_500_000  # resamples × columns; a bound on memory, of about 500 MB
+SCORES_AFFORDABLE = 1_000_000  # resamples × columns; a bound on memory, of about 700 MB
 _BORDERLINE = 0.5, 1.5  # p-values between these multiples of alpha get the last stage
 _RISK = 0.01  # of taking one that is just inside for one that is outside
 _RESOLUTION = 4  # resamples that may reach alpha by chance

@@ -22,19 +22,19 @@ _AT_ONCE = 2**16
 class Resamples(NamedTuple):
     """In each resample, the random group whose place each group takes, and the sign of its term.
 
-    Both have shape (1 + resamples, groups), and row 0 is the observed data. If they are
-    `enumerated`, every way of dealing the groups out to the samples occurs equally often.
+    Both have shape (1 + resamples, groups), and row 0 is the observed data. If the relabellings
+    were `enumerated`, that is their number, and each occurs equally often.
     """
 
     places: Codes
     signs: NDArray[np.int8]
-    enumerated: bool = False
+    enumerated: int = 0
 
     @property
     def settings(self) -> dict[str, int]:
         """What a result records of them."""
         found = {"n_resamples": len(self.signs) - 1}
-        return found | {"enumerated": True} if self.enumerated else found
+        return found | {"enumerated": self.enumerated} if self.enumerated else found
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,14 +111,14 @@ class RandomGroups:
         own = np.arange(n := len(self.sample), dtype=np.int32)
         n_signs, members = int(self.bootstrap_cluster.max()) + 1, own[self.movable]
         n_ways = n_relabellings(self.sample[members], self.stratum[members])
-        if enumerated := n_ways <= 1 + n_resamples:  # repeated, to make room for the signs
-            repeats = -(-min(2**n_signs, 1 + n_resamples) // int(n_ways))
-            n_resamples = repeats * int(n_ways) - 1
+        if enumerated := int(n_ways) if n_ways <= 1 + n_resamples else 0:
+            repeats = -(-min(2**n_signs, 1 + n_resamples) // enumerated)  # room for the signs
+            n_resamples = repeats * enumerated - 1
         signs = sign_patterns(n_signs, n_resamples, rng).take(self.bootstrap_cluster, axis=1)
         if self.paired:  # a flip of a pair's contrast is a swap of its two sides
             return Resamples(np.where(signs > 0, own, np.roll(own, n // 2)), signs, enumerated)
         if enumerated:
-            return Resamples(np.tile(self._all_places(members), (repeats, 1)), signs, True)
+            return Resamples(np.tile(self._all_places(members), (repeats, 1)), signs, enumerated)
         members = members[np.argsort(self.stratum[members], kind="stable")]
         firsts = np.searchsorted(self.stratum[members], self.stratum[members])
         places, step = np.tile(own, (1 + n_resamples, 1)), 1 + _AT_ONCE // n

@@ -86,7 +86,8 @@ def on_tests(settings: Mapping[str, Any], procedure: Procedure) -> Iterator[str]
     )
     schemes = series([_SCHEMES.get(name, name) for name in procedure.schemes])
     count = f"{settings['n_resamples']:,} resamples"
-    every = ", which enumerate all relabellings of the units" * ("enumerated" in settings)
+    ways = settings.get("enumerated", 0)
+    every = f", which enumerate all {ways:,} relabellings of the units" * (ways > 0)
     up_to = "up to " * (settings.get("n_comparisons", 1) > 1)
     yield f"Null distributions came from {up_to}{count} by {schemes}{every}."
     shared = f", with Bonferroni's adjustment for {settings.get('adjusted_for', 0):,} comparisons"

@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csc_array
 
 from bochner._arrays import Codes, Floats, add_by
 from bochner._compute.engine import Engine
@@ -57,14 +58,16 @@ def with_exact_mmd(
             and random_groups.exchangeable
         ):
             signs = 2 * scheme.in_first().view(np.int8) - 1
+            sizes = np.bincount(random_groups.of_row)
+            if sizes.max() > _SMALL_GROUP and engine.device is None:
+                factors = 2 * signs / (len(rows) - (signs @ sizes)[:, None] ** 2 / len(rows))
+                mmd2 = weighted_mmd2(rows, kernels, factors, np.ones(len(rows)), random_groups)
+                return merge_ties(mmd2.clip(0), relative=1e-9)
             mmd2, rounding = relabelled_mmd2(rows, kernels, signs, random_groups.of_row, engine)
             return merge_ties(mmd2, absolute=rounding)
         weights = problem.design.summing_weights()
-        factors = scheme.coefficients().take(random_groups.of_row, axis=1)
         weights = np.ones(len(rows)) if weights is None else weights
-        mmd2 = weighted_mmd2(
-            rows, kernels, factors, weights, random_groups.stratum[random_groups.of_row]
-        )
+        mmd2 = weighted_mmd2(rows, kernels, scheme.coefficients(), weights, random_groups)
         if scheme.heavy_rows:
             mmd2 += np.column_stack([_of_heavy_rows(scheme, rows, weights, k) for k in kernels])
         return merge_ties(mmd2.clip(0), relative=1e-4)
@@ -145,15 +148,20 @@ def _group_tiles(rows: Floats, kernels: Sequence[Kernel], of_row: Codes, engine:
 
 
 def weighted_mmd2(
-    rows: Floats, kernels: Sequence[Kernel], factors: Floats, weights: Floats, strata: Codes
+    rows: Floats, kernels: Sequence[Kernel], factors: Floats, weights: Floats, groups: RandomGroups
 ) -> Floats:
-    """Return |Σ factor × weight × (a row's embedding less its stratum's)|² for each kernel."""
-    order = np.argsort(strata, kind="stable")
-    rows, factors, weights, strata = rows[order], factors[:, order], weights[order], strata[order]
-    means = add_by(factors.T * weights[:, None], strata) / np.bincount(strata, weights)[:, None]
-    signed = (factors - means[strata].T) * weights
-    forms = np.zeros((len(signed), len(kernels)))
-    for some in np.array_split(np.arange(len(rows)), 1 + len(rows) ** 2 // 2**21):
+    """Return |Σ factor × weight × (a row's embedding less its stratum's)|² for each kernel.
+
+    The rows of a group share a factor, so the resamples meet only the groups' Gram matrix.
+    """
+    assert groups.of_row is not None
+    members = csc_array((weights, groups.of_row, np.arange(len(rows) + 1)))
+    totals, strata = members.sum(axis=1), groups.stratum
+    means = add_by(factors.T * totals[:, None], strata) / np.bincount(strata, totals)[:, None]
+    signed, forms = factors - means[strata].T, np.zeros((len(factors), len(kernels)))
+    for some in np.array_split(groups.of_row.argsort(), 1 + len(rows) ** 2 // 2**21):
+        own = np.unique(groups.of_row[some])
         for k, gram in enumerate(grams(kernels, rows, rows[some])):
-            forms[:, k] += np.vecdot(signed @ gram, signed[:, some])
-    return forms.clip(0)
+            of_groups = members @ (gram @ members[:, some][own].T)
+            forms[:, k] += np.vecdot(signed @ of_groups, signed[:, own])
+    return forms
