@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from level import assert_level
 from scipy import stats
 
 import bochner as bo
 from benchmarks.small_studies import bonferroni, hotelling, shifted
+from tests.level import assert_level
 
 QUICKLY = {"n_resamples": 199, "n_jobs": 1}
 
