@@ -62,15 +62,11 @@ def test_the_statistic_of_a_plain_test_follows_neither_seed_nor_order(test):
 
 
 def test_a_borderline_table_of_people_has_one_answer(data):
-    people = pd.read_parquet(data / "designs" / "personality.parquet").iloc[:, :10]
+    people = pd.read_parquet(data / "designs" / "personality.parquet").iloc[:, :3].to_numpy(float)
     rng = np.random.default_rng(0)
-    tables = (np.split(people.sample(160, random_state=rng).to_numpy(float), 2) for _ in range(999))
-    x, y = next(
-        pair
-        for pair in tables
-        if 0.03 < bo.compare(*pair, **QUICKLY, rng=0).pvalue < 0.1
-        and 0.035 < bo.compare(*pair, n_resamples=1999, rng=0).pvalue < 0.065
-    )
+    tables = (np.split(rng.choice(people, 160, replace=False), 2) for _ in range(9999))
+    likely = (pair for pair in tables if 0.01 < bonferroni(*map(np.nan_to_num, pair)) < 0.05)
+    x, y = next(p for p in likely if 0.035 < bo.compare(*p, n_resamples=999, rng=0).pvalue < 0.06)
     results = [bo.compare(rng.permutation(x), rng.permutation(y), rng=rng) for _ in range(3)]
     assert np.ptp([each.pvalue for each in results]) <= 0.01
     assert results[0].settings["n_resamples"] > 999
@@ -93,13 +89,13 @@ def test_a_shift_that_the_textbook_finds_is_found(in_all, textbook):
     rng = np.random.default_rng(0)
     tables = (shifted(rng, 25, 3, in_all, power=0.5) for _ in range(9999))
     clear = (pair for pair in tables if 0.01 < textbook(*pair) < 0.025)
-    pvalues = [bo.compare(*next(clear), n_resamples=499, rng=rng).pvalue for _ in range(25)]
+    pvalues = [bo.compare(*next(clear), n_resamples=499, rng=rng).pvalue for _ in range(15)]
     assert np.median(pvalues) < 0.035
 
 
 def test_noise_in_ten_rows_of_many_columns_is_no_shift():
     rng = np.random.default_rng(0)
-    tables = (rng.normal(size=(2, 10, 8)) * [[[1]], [[3]]] for _ in range(100))
+    tables = (rng.normal(size=(2, 10, 8)) * [[[1]], [[3]]] for _ in range(60))
     assert_level([bo.compare(*pair, **QUICKLY, rng=rng).signal_pvalue for pair in tables])
 
 

@@ -48,7 +48,7 @@ def independence(
     strata: options.Strata = None,
     weights: options.Weights = None,
     alpha: options.Alpha = 0.05,
-    n_resamples: options.Resamples = 999,
+    n_resamples: options.Resamples = None,
     seed: options.Seed = 0,
     n_jobs: options.Jobs = None,
     json: options.Json = False,
@@ -64,7 +64,7 @@ def independence(
     named = {role: names for role, names in roles.items() if names is not None}
     _check_options(named, bool(columns or exclude), plot)
     check_picture(plot, table)
-    if not 1 / (1 + max(n_resamples or 999, 1)) <= alpha < 1:
+    if not 1 / (1 + max(999 if n_resamples is None else n_resamples, 1)) <= alpha < 1:
         raise InputError(
             f"--alpha must be between 0 and 1, and at least 1 / (1 + --n-resamples); got {alpha}."
         )
@@ -80,7 +80,7 @@ def independence(
     from bochner.design.options import DesignOptions
 
     settings: dict[str, Any] = {
-        "n_resamples": n_resamples,
+        **({} if n_resamples is None else {"n_resamples": n_resamples}),
         "nan_policy": "omit",
         "n_jobs": n_jobs,
         "rng": seed,

@@ -11,7 +11,7 @@ import numpy as np
 from bochner._arrays import Floats, add_by, spans
 from bochner._compute.threads import count_threads, serial_blas
 from bochner._errors import DataWarning, InputError
-from bochner._random import Seed, seeded
+from bochner._random import Seed, fixed_generator, seeded
 from bochner.data.columns import Labels
 from bochner.data.serial import persistence
 from bochner.data.table import Table, as_table, spread_rows, with_columns
@@ -21,7 +21,7 @@ from bochner.design.options import BlockLength, DesignOptions, PerRow
 from bochner.design.study import Study, fit_encoding
 from bochner.design.weighting import Flips, Weighting
 from bochner.embeddings.summary import ratio
-from bochner.inference.monte_carlo import check_resamples
+from bochner.inference.monte_carlo import check_resamples, until_decided
 from bochner.inference.null_distribution import NullDistribution
 from bochner.inference.parametric import normal_draws
 from bochner.kernels import Gaussian, grams, median_distance
@@ -50,7 +50,7 @@ def conditional_independence_test(
     z: Any,
     *,
     method: str = "auto",
-    n_resamples: int = 999,
+    n_resamples: int | None = None,
     regressor: Any = None,
     groups: PerRow = None,
     block_length: BlockLength = None,
@@ -80,7 +80,7 @@ def conditional_independence_test(
         How z enters. "exact" uses its whole Gram matrix, in O(n³) time, for up to 2,000 rows.
         "features" uses random Fourier features, in O(n) time. "auto" is exact up to 600 rows.
     n_resamples
-        The number of draws from the statistic's null distribution.
+        The number of draws from the statistic's null distribution, as in `hsic_test`.
     regressor
         A scikit-learn regressor to use in place of ours. It is cross-fitted over five folds.
     groups, block_length
@@ -139,12 +139,13 @@ def _test(
     study: Study,
     method: str,
     regressor: Any,
-    n_resamples: int,
+    n_resamples: int | None,
     n_jobs: int,
     seed: int,
     rng: np.random.Generator,
 ) -> tuple[TestResult, float]:
     """Return the result, and the correlation length that the residuals of x and of y both have."""
+    study, fixed = study.in_canonical_order(), fixed_generator()
     *tested, given = _tables(study)
     x, y = (compress_tails(fit_encoding([t]).transform(t), 8) for t in tested)
     z, weighting = Covariates.of(given), Weighting(replace(study.design, stratum=None))
@@ -153,11 +154,15 @@ def _test(
     with serial_blas():
         targets = leading(x, 4), leading(y, 4)
         fit = {"regressor": regressor, "exact": method == "exact", "n_jobs": n_jobs}
-        regression = regress(z, np.hstack(targets), weighting.design, rng, **fit)
+        regression = regress(z, np.hstack(targets), weighting.design, fixed, **fit)
         residuals = _residuals(x, y, regression)
         regions = _kernel_components(z.rows, 8)
-        null, size = _statistics(residuals, regions, weighting, n_resamples, rng)
-        found = diagnose(residuals.whole, targets, regression, null, rng)
+        null, size = until_decided(
+            lambda n: _statistics(residuals, regions, weighting, n, rng),
+            n_resamples,
+            pvalues=lambda each: [each[0].pvalue],
+        )
+        found = diagnose(residuals.whole, targets, regression, null, fixed)
     details = {"size": size, "degrees_of_freedom": regression.freedom, "suspect": bool(found)}
     result = replace(study, notes=(*study.notes, *found)).result(null, method, seed, **details)
     series = (as_table(block[np.argsort(study.positions)], "x") for block in residuals.linear)

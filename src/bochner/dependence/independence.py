@@ -1,11 +1,12 @@
 """Tests of independence, of joint independence and of three-way interaction, all by HSIC."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from bochner._compute.engine import Engine
 from bochner._random import Seed, seeded
-from bochner.dependence.resampling import plan_resampling
+from bochner.dependence.resampling import HsicResampler, plan_resampling
 from bochner.dependence.variables import (
     MIN_ROWS,
     Kernels,
@@ -14,6 +15,7 @@ from bochner.dependence.variables import (
     line_up,
 )
 from bochner.design.options import BlockLength, DesignOptions, PerRow
+from bochner.design.study import Study
 from bochner.inference.null_distribution import NullDistribution
 from bochner.results.hypothesis_test import TestResult
 
@@ -24,7 +26,7 @@ def hsic_test(
     *more: Any,
     kernel: Kernels = None,
     method: str = "auto",
-    n_resamples: int = 999,
+    n_resamples: int | None = None,
     groups: PerRow = None,
     block_length: BlockLength = None,
     strata: PerRow = None,
@@ -55,7 +57,8 @@ def hsic_test(
         O(n) time, and may pass over a random 1 row in 200. "auto" is exact up to 3,000 rows.
         With strata or weights it is exact up to 250 rows, and "exact" takes up to 2,000.
     n_resamples
-        The number of permutations. The smallest p-value is 1 / (1 + n_resamples).
+        The number of permutations: by default 999, and more while the p-value is borderline, as in
+        `mmd_test`. The smallest p-value is 1 / (1 + n_resamples).
     groups
         Where rows come in related groups: a column of any variable, which is then no part of that
         variable, or a label for each row. Whole groups are permuted, once brought to one size by
@@ -100,13 +103,23 @@ def hsic_test(
     study, variables, resampler = plan_resampling(
         study, kernel, method, n_resamples, Engine(dtype, n_jobs), rng
     )
-    if not more:
-        null = resampler.test(*map(resampler.centered, variables))
-        widths = dict(zip(study.tables, (v.bandwidths for v in variables), strict=True))
-        return study.result(null, resampler.method, seed, **resampler.details, bandwidths=widths)
+    test = _test_jointly if more else _test_two
+    return resampler.until_decided(partial(test, study, variables, seed), n_resamples)
 
+
+def _test_two(
+    study: Study, variables: list[Variable], seed: int, resampler: HsicResampler
+) -> TestResult:
+    null = resampler.test(*map(resampler.centered, variables))
+    widths = dict(zip(study.tables, (v.bandwidths for v in variables), strict=True))
+    return study.result(null, resampler.method, seed, **resampler.details, bandwidths=widths)
+
+
+def _test_jointly(
+    study: Study, variables: list[Variable], seed: int, resampler: HsicResampler
+) -> TestResult:
     k, nulls = len(variables), {}
-    finer = replace(resampler, n_resamples=k * (n_resamples + 1) - 1)
+    finer = replace(resampler, n_resamples=k * (resampler.n_resamples + 1) - 1)
     for name, one in zip(study.tables, variables, strict=True):
         others = Variable.joined([v for v in variables if v is not one])
         nulls[name] = finer.test(finer.centered(one), finer.centered(others))
@@ -123,7 +136,7 @@ def interaction_test(
     *,
     kernel: Kernels = None,
     method: str = "auto",
-    n_resamples: int = 999,
+    n_resamples: int | None = None,
     groups: PerRow = None,
     block_length: BlockLength = None,
     strata: PerRow = None,
@@ -169,6 +182,12 @@ def interaction_test(
     study, variables, resampler = plan_resampling(
         study, kernel, method, n_resamples, Engine(dtype, n_jobs), rng
     )
+    return resampler.until_decided(partial(_test_three, study, variables, seed), n_resamples)
+
+
+def _test_three(
+    study: Study, variables: list[Variable], seed: int, resampler: HsicResampler
+) -> TestResult:
     centered = [resampler.centered(variable) for variable in variables]
     nulls = {
         name: resampler.test(resampler.product(centered[i - 1], centered[i - 2]), centered[i])

@@ -92,7 +92,7 @@ def pairwise_dependence(
     options = DesignOptions(groups, block_length, strata=strata, weights=weights)
     study = Study.of_samples({"table": table}, options, columns=columns, exclude=exclude)
     study = warn(replace(study, notes=()), [*study.notes])
-    study = warn(*without_lone_rows(study, MIN_ROWS))
+    study = warn(*without_lone_rows(study, MIN_ROWS)).in_canonical_order()
     table, design = study.tables["table"], study.design
     if nan_policy == "raise" or len(table) < MIN_ROWS:
         usable_rows(table, "The table", nan_policy=nan_policy, least=MIN_ROWS)
@@ -183,7 +183,7 @@ def _test_pair(
     design = design.take(rows) if len(rows) < len(x.codes) else design
     if sum(design.n_units) < MIN_UNITS or len(rows) < MIN_UNITS * (design.block_length or 1):
         return nothing
-    keep, units = choose_units(design, rng)
+    keep, units = choose_units(design)
     rows, weighting = rows[keep], Weighting(design if keep.all() else design.take(keep))
     a, b = (_normalized(each._replace(codes=each.codes[rows]), weighting) for each in (x, y))
     if a is None or b is None:

@@ -1,6 +1,7 @@
 """What the tests of independence share: a choice of method, and HSIC under the design's nulls."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from bochner._arrays import Floats, add_by
 from bochner._compute.engine import Engine
+from bochner._random import fixed_generator
 from bochner.data.samples import with_hashed_levels
 from bochner.dependence.features import CenteredFeatures
 from bochner.dependence.grams import CenteredGrams
@@ -22,7 +24,7 @@ from bochner.design.design import Design
 from bochner.design.study import Study
 from bochner.design.weighting import Flips, Weighting
 from bochner.inference.cyclic_shifts import Order
-from bochner.inference.monte_carlo import check_resamples
+from bochner.inference.monte_carlo import STAGES, Outcome, check_resamples, until_decided
 from bochner.inference.null_distribution import NullDistribution
 from bochner.results.plain import Note
 
@@ -34,6 +36,7 @@ _EXACT_ROWS = 3_000
 _EXACT_ROWS_IN_UNITS = 500  # few units make few shifts, so the exact method has to start over often
 # With strata or weights it stores the Gram matrices, and each resample takes O(n²) time.
 _STORED_ROWS, _MAX_STORED_ROWS = 250, 2_000
+_AFFORDABLE = 30_000_000  # rows × resamples, beyond the first stage; a bound on time
 # Of each variable, along which missed rows are looked for. More would add noise, and cost power.
 _COMPONENTS = 4
 
@@ -52,6 +55,17 @@ class HsicResampler:
     n_resamples: int
     engine: Engine
     rng: np.random.Generator
+    fixed: np.random.Generator = field(default_factory=fixed_generator)
+
+    def until_decided(
+        self, test: Callable[["HsicResampler"], Outcome], n_resamples: int | None
+    ) -> Outcome:
+        """Run a test with the resamples that were asked for, or that its p-value needs."""
+        return until_decided(
+            lambda n: test(replace(self, n_resamples=n, fixed=fixed_generator())),
+            n_resamples,
+            affordable=_AFFORDABLE / len(self.weighting.stratum),
+        )
 
     @property
     def details(self) -> dict[str, Any]:
@@ -61,10 +75,10 @@ class HsicResampler:
 
     def centered(self, variable: Variable) -> Any:
         """Return a variable in the form that the method needs."""
-        return self._within_strata(_METHODS[self.method].of(variable, self.engine, self.rng))
+        return self._within_strata(_METHODS[self.method].of(variable, self.engine, self.fixed))
 
     def product(self, a: Centered, b: Centered) -> Centered:
-        return self._within_strata(a.times(b, self.rng))
+        return self._within_strata(a.times(b, self.fixed))
 
     def test(self, a: Centered, b: Centered) -> NullDistribution:
         """Return one statistic: HSIC itself, or the soft maximum over several kernels."""
@@ -126,9 +140,7 @@ def either_scheme(permuted: Floats, flipped: Floats | None) -> NullDistribution:
     return NullDistribution(found).map(lambda values: values.reshape(len(values), -1))
 
 
-def choose_units(
-    design: Design, rng: np.random.Generator
-) -> tuple[NDArray[np.bool_], Order | None]:
+def choose_units(design: Design) -> tuple[NDArray[np.bool_], Order | None]:
     """Say which rows to keep, and return the units of those, if they can change places.
 
     Weights that differ within a stratum rule that out: rows that were selected by x and by y are
@@ -137,7 +149,7 @@ def choose_units(
     keep = np.ones(len(design.unit), bool)
     if Weighting(design).is_selective or not design.is_nested:
         return keep, None
-    units = design.equal_units(rng)
+    units = design.equal_units(fixed_generator())
     if design.stratum is not None and design.resampled != "rows":
         first = np.unique(design.unit, return_index=True)[1]
         alone = np.bincount(design.stratum[first]).min() < 2
@@ -151,13 +163,14 @@ def plan_resampling(
     study: Study,
     kernel: Kernels,
     method: str,
-    n_resamples: int,
+    n_resamples: int | None,
     engine: Engine,
     rng: np.random.Generator,
 ) -> tuple[Study, list[Variable], HsicResampler]:
     """Keep the rows that can take part, give each variable its kernels, and choose the method."""
     check_resamples(n_resamples)
-    keep, units = choose_units(study.design, rng)
+    study = study.in_canonical_order()
+    keep, units = choose_units(study.design)
     if not keep.all():
         text = (
             f"Only {study.design.resampled} of one size can change places, so {np.sum(~keep):,} "
@@ -172,4 +185,4 @@ def plan_resampling(
         most = MAX_EXACT_ROWS
     method = choose_method(method, variables, exact_rows=exact_rows, most=most)
     weighting = Weighting(study.design)
-    return study, variables, HsicResampler(method, weighting, units, n_resamples, engine, rng)
+    return study, variables, HsicResampler(method, weighting, units, STAGES[0], engine, rng)

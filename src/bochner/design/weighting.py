@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bochner._arrays import Codes, Floats
-from bochner._random import random_signs
+from bochner._random import fixed_generator, random_signs
 from bochner.design.design import Design, renumber
 from bochner.inference.heavy_rows import upper_end
 from bochner.inference.parametric import normal_draws
@@ -146,7 +146,7 @@ class Flips:
     @classmethod
     def draw(cls, weighting: Weighting, n_resamples: int, rng: np.random.Generator) -> "Flips":
         design = replace(weighting.design, unit=weighting.bootstrap_cluster, stratum=None)
-        random_groups = design.assign(rng, most=_RANDOM_GROUPS)
+        random_groups = design.assign(fixed_generator(), most=_RANDOM_GROUPS)
         assert random_groups.of_row is not None
         signs = random_signs(len(random_groups.sample), n_resamples, rng)
         return cls(weighting, random_groups.of_row, signs[1:])

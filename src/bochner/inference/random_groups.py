@@ -30,6 +30,10 @@ class Resamples(NamedTuple):
     signs: NDArray[np.int8]
     enumerated: int = 0
 
+    def generator(self) -> np.random.Generator:
+        """Return a source of whatever further chance these resamples need."""
+        return np.random.default_rng(self.signs[1:9].view(np.uint8).ravel()[:256])
+
     @property
     def settings(self) -> dict[str, int]:
         """What a result records of them."""

@@ -223,11 +223,15 @@ class Scheme(ABC):
         share = ridge or np.maximum(1e-3, 2 / few)
         scales = (np.abs(variances) + share * variances[:, -1:] + _ROUNDING**2) ** -0.5
         directions *= scales[:, None, :]
-        draws = self._resampled((independent @ directions).transpose(1, 0, 2))
+        draws = self._resampled((terms := independent @ directions).transpose(1, 0, 2))
         if m := missed.shape[2]:
             draws[1:] += (self._normals(m) @ (missed.mT @ directions)).transpose(1, 0, 2)
         if self.heavy_rows:
             self._add_errors(draws, heavy @ directions)
+        return self._squares(draws, terms)
+
+    def _squares(self, draws: Floats, terms: Floats) -> NDArray[np.float32]:
+        """Return the squared lengths of the draws of some whitened terms."""
         return np.einsum("rbm,rbm->rb", draws, draws)
 
     def _independent(self, influence: Floats) -> Floats:
@@ -251,7 +255,7 @@ class Scheme(ABC):
 
     def _normals(self, m: int) -> Floats:
         if (key := ("normals", m)) not in self.results:
-            rng = np.random.default_rng(self.draw.signs[1:9].view(np.uint8).ravel()[:256])
+            rng = self.draw.generator()
             self.results[key] = rng.standard_normal((len(self.draw.signs) - 1, m), np.float32)
         return self.results[key]
 
@@ -264,10 +268,6 @@ class Scheme(ABC):
             influence = self.influence(contrast(*self.means(name, run, mixed=mixed)))
             parts.append(self.whitened(influence))
         return np.hstack(parts)
-
-    def t_squares(self, name: str, contrast: Contrast, n_blocks: int | None = None) -> Floats:
-        """Return the `statistics` of a contrast that has one value for each block."""
-        return self.statistics(name, contrast, n_blocks)
 
     def contingency(self, name: str, block: int, cells: Any = slice(None)) -> Contingency:
         """Return each draw's counts of some cells of a block, in effective rows."""

@@ -11,7 +11,7 @@ from bochner._arrays import Floats, add_by, narrow, real_pairs
 from bochner.embeddings.summary import ratio
 from bochner.inference.estimate import ClusterVariance, Estimate
 from bochner.inference.random_groups import RandomGroups, Resamples
-from bochner.inference.resampling import Contrast, FeatureSums, Scheme, Signs, scale_in_place
+from bochner.inference.resampling import FeatureSums, Scheme, Signs, scale_in_place
 
 _MISSED_ROWS = 4.5  # c = z²/2, as in the score interval of a share, at a combined test's z = 3
 
@@ -72,25 +72,6 @@ class SignFlips(Scheme):
     def influence(self, contrast: Estimate) -> Floats:
         imposed = narrow(self.weight * self.others)[:, None, None] * narrow(contrast.value)
         return (contrast.influence + imposed) * self.scale[:, None, None]
-
-    def t_squares(self, name: str, contrast: Contrast, n_blocks: int | None = None) -> Floats:
-        """Groups that are flipped one by one act as if the samples varied alike.
-
-        So among few, the observed square counts for no more than Welch's test says it should.
-        """
-        squares, groups = super().t_squares(name, contrast, n_blocks), self.random_groups
-        if self.in_clusters or groups.cell.max() > 1 or not (groups.exchangeable and squares.size):
-            return squares
-        gap = contrast(*self.means(name, slice(n_blocks), mixed=True))
-        errors = gap.influence[..., 0] * self.scale[:, None]
-        counts = add_by(1.0 * (errors != 0), groups.sample).clip(2)
-        variances = add_by(errors.astype(float) ** 2, groups.sample) * counts / (counts - 1)
-        freedom = ratio(variances.sum(axis=0) ** 2, (variances**2 / (counts - 1)).sum(axis=0))
-        welch = ratio((self._sides @ self.influence(gap)[..., 0]) ** 2, variances.sum(axis=0))
-        # The same square on the scale of the resamples, which is bounded by the number of signs.
-        equivalent = squares[1:].mean(axis=0) * ratio((freedom + 1) * welch, freedom + welch)
-        squares[0] = np.where(freedom > 0, np.minimum(squares[0], equivalent), squares[0])
-        return squares
 
     def _independent(self, influence: Floats) -> Floats:
         if self.random_groups.n_samples > 2:

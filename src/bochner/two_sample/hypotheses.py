@@ -54,8 +54,6 @@ class Hypotheses:
         table = sums.restrict(TABLE)
         schemes = Schemes.of(sums.sources, sums.random_groups, draw)
         invariant = [each for each in table if question.noise in each.invariant_to]
-        if not schemes.flipped.in_clusters:  # Hotelling's test would then take noise for a shift
-            invariant = [each for each in invariant if each.shift_in != "all"]
         everything = schemes.one_distribution(table)
         if sums.differences is None:
             return cls(sums, schemes, everything, schemes.one_signal(invariant), table, rng)

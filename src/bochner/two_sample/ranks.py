@@ -42,7 +42,7 @@ def ranks(scheme: Scheme) -> Floats:
     if scheme.source("ranks").totals_rng:
         return chi_squares(scheme, _sketched_ranks(scheme), degrees_of_freedom=1)
     name = "placements" if isinstance(scheme, SignFlips) else "ranks"
-    return scheme.t_squares(name, lambda p, q: p - q)
+    return scheme.statistics(name, lambda p, q: p - q)
 
 
 def repeats(scheme: Scheme) -> Floats:

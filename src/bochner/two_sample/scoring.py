@@ -8,7 +8,7 @@ lesser of its two z-scores, and the larger of the two p-values stands.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from bochner.inference.null_distribution import NullDistribution
 from bochner.inference.permutation import Permutations
 from bochner.inference.random_groups import RandomGroups, Resamples
 from bochner.inference.resampling import FeatureSums, Scheme
+from bochner.inference.welch import WelchFlips
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.two_sample.statistics import Statistic
 
@@ -83,7 +84,25 @@ class Schemes:
 
     def one_signal(self, statistics: Iterable[Statistic]) -> list[ComponentTest]:
         many = self.flipped.random_groups.n_samples > 2
-        return self._tests(statistics, [self.permuted, self.flipped] if many else [self.flipped])
+        tests = self._tests(statistics, [self.permuted, self.flipped] if many else [self.flipped])
+        if many:
+            return tests
+        if self._welch:
+            shifts = (t for t in tests if t.statistic.shift_in and not t.statistic.counted)
+            own = {t.statistic: ComponentTest(t.statistic, [self._welch]) for t in shifts}
+            return [own.get(t.statistic, t) for t in tests]
+        # With single signs and no correction, Hotelling's test would take noise for a shift.
+        return [t for t in tests if self.flipped.in_clusters or t.statistic.shift_in != "all"]
+
+    @cached_property
+    def _welch(self) -> WelchFlips | None:
+        """The scheme for shifts between small samples of rows. Others lose little in pairs."""
+        flipped, groups = self.flipped, self.flipped.random_groups
+        plain = groups.cell.max() == 1 and groups.clusters is None and groups.of_row is not None
+        small = np.bincount(groups.sample).min() < max(_PRIORS) and groups.unit_weights is None
+        if plain and (small or not flipped.in_clusters):
+            return WelchFlips(flipped.sources, groups, flipped.draw)
+        return None
 
     @property
     def of_distribution(self) -> list[Scheme]:

@@ -141,7 +141,7 @@ def neighbourhoods(scheme: Scheme) -> Floats:
 
 def location(scheme: Scheme) -> Floats:
     """The phase at the lowest frequency alone, which is best at a shift."""
-    return scheme.t_squares("axes", lambda p, q: phase_contrast(p[:1], q[:1]), _width(scheme))
+    return scheme.statistics("axes", lambda p, q: phase_contrast(p[:1], q[:1]), _width(scheme))
 
 
 def low_phases(scheme: Scheme) -> Floats:
