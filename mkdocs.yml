@@ -23,7 +23,7 @@ plugins:
             filters: ["!^_"]
 nav:
   - Start: index.md
-  - Comparing: [compare.md, designs.md, given.md, vectors.md, agreement.md, cytometry.md, instruments.md, sketches.md, monitoring.md]
+  - Comparing: [compare.md, estimates.md, designs.md, given.md, vectors.md, agreement.md, cytometry.md, instruments.md, sketches.md, monitoring.md]
   - Learning: [bags.md, networks.md]
   - Dependence: [dependence.md]
   - Applications:

@@ -71,7 +71,7 @@ def test_pairs_with_blank_cells_are_estimated_and_tested_whole():
     x[x.argmin()] = y[y.argmax()] = np.nan
     whole = ~np.isnan(x - y)
     result = bo.compare({"p": x, "k": kind}, {"p": y, "k": kind}, paired=True, **QUICKLY)
-    row, finding = rows_of(result)["p"], result.findings[0]
+    row, (finding,) = rows_of(result)["p"], result.findings
     assert_textbook(row, stats.ttest_rel(y[whole], x[whole]))
     assert_allclose([row.a, row.b, row.n_a], [x[whole].mean(), y[whole].mean(), 38])
     assert (finding.size, finding.interval) == (row.difference, row.interval)

@@ -56,7 +56,7 @@ def measure_shift(found: Rejection) -> Change:
 
 def _typical_shift(sums: Sums, name: str) -> float:
     """Return the mean of the middle half: of the changes within pairs, or of those in quantiles."""
-    if not (sums.differences and sums.rows and sums.rows.design.partner is not None):
+    if not sums.pairs_rows:
         return sums.profile(name).typical_shift()
     changes, weights = changes_within_pairs(sums, name)
     below = np.append(0, weights.cumsum()) / weights.sum()
@@ -112,8 +112,10 @@ def unit(found: Rejection) -> Change | None:
 
 
 @declare("shape", explains=symptoms("spread", if_stronger=["pile_up"]))
-def shape(found: Rejection) -> Change:
+def shape(found: Rejection) -> Change | None:
     """The largest gap between the two distribution functions, once the shift is taken out."""
+    if found.within_pairs and _is_only_a_shift(found):
+        return None
     if found.of_differences:
         return asymmetry_within_pairs(found)
     (name,), sums = found.columns, found.sums
@@ -134,6 +136,21 @@ def shape(found: Rejection) -> Change:
         f"{100 * size:.1f} points in 100, and the sd is {sd_y} against {sd_x}"
     )
     return Change(size, lambda sides: f"{among}{name!r} has another shape in {sides[1]}: {how}")
+
+
+def _is_only_a_shift(found: Rejection) -> bool:
+    """Swaps within pairs test symmetry about 0, so under a shift they reject any shape.
+
+    Symmetry about another centre is left to the test of Miao, Gel and Gastwirth (2006).
+    """
+    (name,), sums = found.columns, found.sums
+    low, high = sums.estimates_by_column[name][None].interval or (0, 0)
+    if low <= 0 <= high:
+        return False
+    changes, _ = changes_within_pairs(sums, name)
+    gaps = changes - np.median(changes)
+    error = np.abs(gaps).mean() * np.sqrt(np.pi / 2 * (np.pi / 2 - 1) / len(gaps))
+    return bool(abs(gaps.mean()) <= 2.58 * error)
 
 
 def _kolmogorov(x: Floats, x_weights: Floats, y: Floats, y_weights: Floats) -> float:

@@ -53,9 +53,8 @@ class Rejection(NamedTuple):
 
     @property
     def of_differences(self) -> bool:
-        """Whether each row has a difference to describe. Those of paired groups have no partner."""
-        rows = self.sums.rows
-        return self.within_pairs and rows is not None and rows.design.partner is not None
+        """Whether it is about changes that pairs of rows have. Paired groups have none to quote."""
+        return self.within_pairs and self.sums.pairs_rows
 
 
 class Change(NamedTuple):

@@ -56,9 +56,9 @@ def on_design(settings: Mapping[str, Any]) -> Iterator[str]:
         yield "Rows were taken as independent."
     else:
         many = settings.get("n_comparisons", 1) > 1  # whose counts differ
-        counts = f" ({settings['design']})" if "design" in settings and not many else ""
         paired = ", paired across the samples" * ("n_pairs" in settings and units != "pairs")
-        yield f"The independent units were {settings.get('unit', units)}{counts or paired}."
+        which = settings.get("unit", units) + paired
+        yield f"The independent units were {which if many else settings.get('design', which)}."
     if "n_strata" in settings:
         yield "The samples were compared within strata."
     if given := settings.get("given"):

@@ -176,6 +176,13 @@ class Sums:
         return Units(self.details.get(name, About()))
 
     @property
+    def pairs_rows(self) -> bool:
+        """Whether single rows are paired, and not whole groups."""
+        if not (self.rows and (design := self.rows.design).paired):
+            return False
+        return design.partner is not None or sum(design.n_subjects) == len(design.sample)
+
+    @property
     def among(self) -> str:
         """What a sentence starts with if its numbers are of residuals."""
         if self.has_covariates:
