@@ -181,7 +181,7 @@ def dependent_rows(options):
 def effect_size(options):
     """The effect size when one of d normal columns is shifted."""
     header("d", "rows each", "true shift (sd)", "mean estimate", "95% intervals that cover it")
-    for d, n, shift in [(1, 5000, 0.1), (5, 200, 0.5), (10, 300, 2.0)]:
+    for d, n, shift in [(1, 5000, 0.1), (1, 30, 0.5), (5, 200, 0.0), (5, 200, 0.5), (10, 300, 2.0)]:
         effects = []
         for rng in generators(options, (d, n), 100):
             x, y = rng.normal(size=(2, n, d))
@@ -190,5 +190,26 @@ def effect_size(options):
         row(d, f"{n:,}", shift, np.mean([effect.size for effect in effects]), np.mean(covered))
 
 
+def one_scale(options):
+    """Effect sizes in 1,000 + 1,000 white wines, over 10 splits and two seeds for each."""
+    wine = pd.read_csv(DATA / "two_sample" / "winequality-white.csv", sep=";").drop_duplicates()
+    sds = wine.std().to_numpy()
+    changes = {
+        "none": lambda b, rng: b,
+        "jitter of 0.01 sd": lambda b, rng: b + 0.01 * sds * rng.normal(size=b.shape),
+        "noise of 0.5 sd": lambda b, rng: b + 0.5 * sds * rng.normal(size=b.shape),
+        "one column + 0.5 sd": lambda b, rng: b + 0.5 * sds * np.eye(len(sds))[8],
+        "each column shuffled": lambda b, rng: rng.permuted(b, axis=0),
+    }
+    header("change", "mean size", "least", "greatest", "largest move with the seed")
+    for name, change in changes.items():
+        sizes = []
+        for rng in generators(options, name, 10):
+            a, b = rng.permutation(wine.to_numpy())[:2000].reshape(2, 1000, -1)
+            b = change(b, rng)
+            sizes.append([bo.compare(a, b, rng=k, **QUICKLY).effect_size.size for k in (0, 1)])
+        row(name, np.mean(sizes), np.min(sizes), np.max(sizes), np.ptp(sizes, axis=1).max())
+
+
 if __name__ == "__main__":
-    main(flipped_correlation, one_of_fifty, blame, dependent_rows, effect_size)
+    main(flipped_correlation, one_of_fifty, blame, dependent_rows, effect_size, one_scale)

@@ -17,11 +17,12 @@ def rng():
     return np.random.default_rng(0)
 
 
-def test_the_patients_get_their_findings_first_and_no_instrument():
+@pytest.mark.parametrize("given", [["age", "bmi"], None])
+def test_the_patients_get_their_findings_first_and_no_instrument(given):
     rows = load_diabetes(scaled=False).data
     names = ["age", "sex", "bmi", "pressure", "cholesterol", "ldl", "hdl"]
     a, b = (dict(zip(names, rows[rows[:, 1] == sex].T, strict=False)) for sex in (1, 2))
-    text = str(bo.compare(a, b, given=["age", "bmi"], exclude="sex", **QUICKLY))
+    text = str(bo.compare(a, b, given=given, exclude="sex", **QUICKLY))
     assert text.splitlines()[2].startswith("Findings")
     assert not re.search("instrument|offset|gain", text, re.IGNORECASE)
 
@@ -86,4 +87,4 @@ def test_the_interval_covers_the_shift_and_no_seed_moves_the_size():
         effect = bo.compare(x, y := y + np.r_[1, 0, 0], rng=0, **options).effect_size
         covered.append(effect.interval[0] < 1 < effect.interval[1] < effect.interval[0] + 0.8)
     assert sum(covered) >= 34
-    assert bo.compare(x, y, rng=1, **options).effect_size.size == pytest.approx(effect.size, 0.05)
+    assert bo.compare(x, y, rng=1, **options).effect_size.size == pytest.approx(effect.size, 1e-3)

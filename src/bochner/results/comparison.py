@@ -170,22 +170,29 @@ class Comparison:
         plausible = not self.adjustment and all(
             f.kind in _OF_INSTRUMENTS for f in self.findings[:1]
         )
-        return plausible and self._parts is not None and self._parts.fits
+        if not (plausible and (parts := self._parts) and parts.fits):
+            return False
+        return self.verdict == "noise_like" or not parts.is_in_doubt  # then a gain is a guess
 
     def _instrument(self) -> str:
         if not self._shows_breakdown or not (parts := self._parts):
             return ""
         shifted = (f.columns[0] for f in self.findings if f.kind in ("shift", "unit"))
-        gains = {n: e.gain for n in shifted if (e := parts.columns.get(n)) and _has_gain(e)}
+        gains = {n: e for n in shifted if (e := parts.columns.get(n)) and _has_gain(e)}
         words = [word for word in ("offset", "gain") if parts.shares[word] >= 0.01]
         if gains and "gain" not in words:  # offsets go first, and can take all of a gain's share
             words.append("gain")
         example = ""
         if gains and parts.shares["gain"] >= 0.05:
-            name, gain = next(iter(gains.items()))
+            name, effects = next(iter(gains.items()))
+            ends = (
+                " ({:.3g} to {:.3g})".format(*effects.gain_interval)
+                if effects.gain_interval
+                else ""
+            )
             example = (
                 " A gain multiplies A's values, which shifts their mean too: "
-                f"in {name!r} it is about {gain:.3g}."
+                f"in {name!r} it is about {effects.gain:.3g}{ends}."
             )
         explained = parts.shares["offset"] + parts.shares["gain"] >= 0.5
         advice = ""

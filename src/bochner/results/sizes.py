@@ -108,6 +108,11 @@ class Breakdown:
     columns: dict[str, ColumnEffects]
     ambiguous: tuple[str, ...]
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether some share rests on a change in spread that could be a gain or noise."""
+        return bool(self.ambiguous) and self.shares["gain"] + self.shares["noise"] >= 0.01
+
     def describe(self) -> str:
         if self.shares["rest"] == 1:
             return "Offsets, gains and extra noise account for no clear part of the difference."
@@ -116,7 +121,7 @@ class Breakdown:
             f"Offsets account for {offset}% of the difference, gains for {gain}% and extra noise "
             f"for {noise}%{f'; {rest}% is something else' * bool(rest)}."
         )
-        if self.ambiguous and gain + noise:
+        if self.is_in_doubt:
             text += f" Gain and noise cannot be told apart in {listing(self.ambiguous, 3)}."
         return text
 
