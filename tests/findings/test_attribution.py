@@ -35,3 +35,10 @@ def test_a_shifted_column_is_named_alone(case, request):
 def test_a_sum_that_changed_is_named_by_its_own_terms(case):
     runs = combinations_in(case, 7)
     assert sum(combined == [{"total", "a", "b", "c"}] for *_, combined in runs) >= 3
+
+
+def test_whole_numbers_that_were_shifted_have_not_lost_their_rounding():
+    x, y = np.random.default_rng(0).poisson(9, (2, 600))
+    found = bo.compare(x, y + 1.3, n_resamples=99, n_jobs=1, rng=0).findings
+    assert found[0].kind == "shift"
+    assert "rounding" not in [each.kind for each in found]

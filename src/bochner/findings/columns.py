@@ -264,7 +264,10 @@ def rounding(found: Rejection) -> Change | None:
     (name,), sums = found.columns, found.sums
     if not (rounded := (profile := sums.profile(name)).rounding()):
         return None
-    i, step = rounded
+    (i, step), distinct = rounded, profile.distinct()
+    as_coarse = distinct[1 - i] < min(1.5 * distinct[i], profile.n_rows.min() / 2)
+    if as_coarse and abs(profile.typical_shift()) > step / 4:  # a shift has moved the lattice too
+        return None
     to = f"rounded to {sums.units(name).amount(step)} in {name!r}"
     return Change(
         step * (2 * i - 1),
