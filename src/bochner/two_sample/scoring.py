@@ -27,15 +27,10 @@ from bochner.two_sample.statistics import Statistic
 # Most differences show in only one or two statistics, so the best should lead their soft maximum.
 # This amount is a convention. It affects power and not the level.
 INVERSE_TEMPERATURE = 4.0
-# By the units in a sample: the prior of a shift in one column, of one in all, and of anything else.
-# Few rows can show little but a shift. So up to 100, other differences get the most that lets us
-# keep up with the textbook's tests in benchmarks/small_studies.py.
-_PRIORS = {
-    10: (0.5, 0.37, 0.13),
-    30: (0.36, 0.53, 0.11),
-    100: (0.27, 0.62, 0.11),
-    200: (0.15, 0.35, 0.5),
-}
+# Few rows can show little but a shift. So up to 100 units a sample, other differences have the most
+# prior probability that lets us keep up with the textbook's tests in benchmarks/small_studies.py.
+_SMALL, _LARGE = 100, 200
+_OTHERS = 0.11, 0.5
 
 
 class ComponentTest(NamedTuple):
@@ -99,7 +94,7 @@ class Schemes:
         """The scheme for shifts between small samples of rows. Others lose little in pairs."""
         flipped, groups = self.flipped, self.flipped.random_groups
         plain = groups.cell.max() == 1 and groups.clusters is None and groups.of_row is not None
-        small = np.bincount(groups.sample).min() < max(_PRIORS) and groups.unit_weights is None
+        small = np.bincount(groups.sample).min() < _LARGE and groups.unit_weights is None
         if plain and (small or not flipped.in_clusters):
             return WelchFlips(flipped.sources, groups, flipped.draw)
         return None
@@ -163,9 +158,9 @@ def component_z_scores(tests: Iterable[ComponentTest]) -> NullDistribution:
     return NullDistribution.joined(contribution(each.statistic, each.z_scores()) for each in used)
 
 
-def prior_probabilities(n_units: float) -> Floats:
-    """Return those of a shift in one column, of a shift in all, and of any other difference."""
-    return np.array([np.interp(n_units, [*_PRIORS], p) for p in np.transpose([*_PRIORS.values()])])
+def prior_of_others(n_units: float) -> float:
+    """Return the prior probability that a difference is no shift."""
+    return float(np.interp(n_units, (_SMALL, _LARGE), _OTHERS))
 
 
 def led_by_shifts(
@@ -176,16 +171,20 @@ def led_by_shifts(
     Each of the three then has about its prior probability as its share of alpha (Wilson, PNAS 116,
     2019). Without that, a shift would have no more than any one of some twenty statistics.
     """
-    shifts = ([t.z_scores() for t in tests if t.statistic.shift_in == k] for k in ("one", "all"))
+    shifts = [[t.z_scores() for t in tests if t.statistic.shift_in == k] for k in ("one", "all")]
     scores = [NullDistribution.joined(own).soft_maximum() if own else None for own in shifts]
-    weighted = zip([*scores, others], np.log(prior_probabilities(n_units)).tolist(), strict=True)
+    # Of d columns, the largest score is the better test for shifts in up to √d (Ingster, 1997).
+    n_columns = max([1, *(len(each.observed) for each in shifts[0])])
+    sparse, rest = np.clip(n_columns**-0.5, 0.3, 0.5), prior_of_others(n_units)
+    priors = (1 - rest) * sparse, (1 - rest) * (1 - sparse), rest
+    weighted = zip([*scores, others], np.log(priors).tolist(), strict=True)
     parts = (each.minus_log_p() + log_prior for each, log_prior in weighted if each)
     return NullDistribution.joined(parts).soft_maximum(1.0)
 
 
 def weighted_by_prior(tests: Sequence[ComponentTest], n_units: float) -> NullDistribution:
     """Return all z-scores as −log (p / prior), for a max-T rule that shares out alpha as above."""
-    others, parts = prior_probabilities(n_units)[-1], []
+    others, parts = prior_of_others(n_units), []
     for is_shift, own in groupby(tests, lambda each: bool(each.statistic.shift_in)):
         scores = NullDistribution.joined(each.z_scores() for each in own).minus_log_p()
         parts.append(scores + float(np.log(1 - others if is_shift else others)))

@@ -57,7 +57,7 @@ class Statistic:
     spoilt_by
         What, under `allow`, keeps it off a column: "any fit", "a gain" or "an unsure gain".
     shift_in
-        Whether it is a textbook test of a shift in "one" column or in "all", which lead the others.
+        Whether it is a textbook test of a shift, of a mean or a share, in "one" column or in "all".
     """
 
     needs: str
@@ -356,7 +356,7 @@ TABLE = (
     Statistic("level residuals", unexplained_shares, ANY, "category_shares", shift_in="one"),
     _of_counts("repeats", ranks.repeats, (), "repeats"),
     _of_counts("common", ranks.common_values, (), "repeats"),
-    _of_counts("missing", counts.missingness, ANY, "missingness"),
+    _of_counts("missing", counts.missingness, ANY, "missingness", shift_in="one"),
     _of_counts("tails", counts.one_sided_outliers, ANY, "outliers", spoilt_by="a gain"),
     _of_counts("tails", counts.outliers, (), "outliers"),
 )
