@@ -188,12 +188,12 @@ def _sketched(rng, n=1000, population="gamma"):
     return bo.compare(a, as_saved(bo.sketch(y, like=a, n_jobs=1, rng=rng)), rng=rng, **FEW).pvalue
 
 
-def _in_strata(rng, k, n=400):
+def in_strata(rng, k, n=400, test=bo.compare):
     x, y = surveys("gamma", n, None, STEP, rng)
     for table in (x, y):
         table["site"] = rng.integers(k, size=n)
         table["x0"] = table["x0"] + table["site"] % 4
-    return bo.compare(x, y, strata="site", weights="w", rng=rng, **FEW).pvalue
+    return test(x, y, strata="site", weights="w", rng=rng, **FEW).pvalue
 
 
 def _of_donors(rng):
@@ -227,8 +227,8 @@ ROUTES = {
     "findings beside a real one": _false_findings,
     "3 groups": _in_groups,
     "saved sketches": _sketched,
-    "4 strata": partial(_in_strata, k=4),
-    "50 strata": partial(_in_strata, k=50),
+    "4 strata": partial(in_strata, k=4),
+    "phase_test, 200 strata of 16 rows": partial(in_strata, k=200, n=1600, test=bo.phase_test),
     "60 donors": _of_donors,
     "given": _given,
 }
@@ -273,7 +273,7 @@ DEPENDENCE = {
 }
 
 
-def _dependent(test, follows, n, design, rng):
+def dependent(test, follows, n, design, rng):
     table = survey(partial(_two_columns, follows=FOLLOWED[follows]), n, design, rng)
     weights = table.pop("w")
     return DEPENDENCE[test](table, weights=weights, rng=rng, **FEW)
@@ -285,7 +285,7 @@ def dependence(options):
     for test in DEPENDENCE:
         for follows in FOLLOWED:
             cell = test, follows, 200, STEP
-            row(*cell[:3], named(STEP), *false_alarms(options, cell, partial(_dependent, *cell)))
+            row(*cell[:3], named(STEP), *false_alarms(options, cell, partial(dependent, *cell)))
 
 
 def _shifted(cell, shift, rng):

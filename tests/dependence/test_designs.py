@@ -148,6 +148,15 @@ def test_flipping_gives_what_weighing_one_resample_at_a_time_gives(method, monke
     assert all(np.ptp(signs[:, unit == u], axis=1).max() == 0 for u in range(7))
 
 
+@METHODS
+def test_all_principal_components_give_back_each_kernel(method):
+    rng, rows = np.random.default_rng(0), np.arange(8)
+    weighting = Weighting(Design(0 * rows, rows, None, rng.uniform(0.2, 2, 8)))
+    (side, _), (grams, _) = sides_and_grams(method, weighting, rng)
+    scores, forms = side.components(weighting.weight, 8)
+    assert_allclose(scores @ forms @ scores.T, grams, atol=1e-3)
+
+
 def test_flips_have_the_observed_mean_even_if_no_two_rows_are_alike():
     weight, rows = np.random.default_rng(0).uniform(1, 10, 12), np.arange(12)
     weighting = Weighting(Design(0 * rows, rows, rows % 2, weight))

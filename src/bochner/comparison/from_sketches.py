@@ -1,6 +1,6 @@
 """The `Sums` of two sketches."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import compress
@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from bochner._arrays import Floats
 from bochner._errors import InputError, listing
+from bochner.design.design import against_ratio_bias
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.levels import bins_of
 from bochner.embeddings.summary import Arrays, Summary
@@ -44,7 +46,10 @@ def sum_sketches(
             raise InputError(
                 f"Only {n_rows} row(s) of {name} are in strata that the other has too."
             )
-    strata = [_of_stratum(*pair, names, len(pairs) == 1, rng) for pair in pairs]
+    strata = [
+        _of_stratum(a, b, factor, names, len(pairs) == 1, rng)
+        for (a, b), factor in zip(pairs, _stratum_factors(pairs), strict=True)
+    ]
     sums, columns = Sums.of_strata(strata), a.features.encoding.names
     checks = [*check_modes(modes_of_sketches(sums, columns), columns, a.details)]
     labels = {check.columns[0]: LABEL for check in checks if check.kind == "constant"}
@@ -83,17 +88,34 @@ def sum_sketches(
     )
 
 
+def _stratum_factors(pairs: Sequence[tuple[Sketch, Sketch]]) -> Floats:
+    """Return the mean weight that each stratum gets. Its contrast divides by both samples' own."""
+    n_rows, effective, totals = np.transpose(
+        [[(s.values.n_rows, s.effective_rows, s.values.weight.sum()) for s in p] for p in pairs]
+    )
+    means = totals / n_rows * (n_rows.sum(axis=1) / totals.sum(axis=1))[:, None]
+    factors = against_ratio_bias(means.prod(axis=0), (1 / effective - 1 / n_rows).clip(0).sum(0))
+    return factors / factors.mean()
+
+
 def _of_stratum(
-    a: Sketch, b: Sketch, names: tuple[str, str], may_match: bool, rng: np.random.Generator
+    a: Sketch,
+    b: Sketch,
+    factor: float,
+    names: tuple[str, str],
+    may_match: bool,
+    rng: np.random.Generator,
 ) -> Sums:
     if size := may_match and _group_size_to_match(a, b):
         a, b = _with_groups_of(size, a), _with_groups_of(size, b)
-    values = FeatureSums(a.features, [_in_rows(s.values, s) for s in (a, b)], totals_rng=rng)
+    values = FeatureSums(
+        a.features, [_in_rows(s.values, s, factor) for s in (a, b)], totals_rng=rng
+    )
     checks = list(check_sketched([a.left_out, b.left_out], names[0]))
     lost = {name for check in checks if check.kind == "lost_column" for name in check.columns}
     held = np.array([name not in lost for name in (*a.columns, *a.aside)])[:, None]
     counts = [replace(s.gaps, sums={"missing": s.gaps.sums["missing"] * held}) for s in (a, b)]
-    gaps = replace(values, parts=[*map(_in_rows, counts, (a, b))])
+    gaps = replace(values, parts=[*map(_in_rows, counts, (a, b), (factor, factor))])
     sources = [values, gaps] if any(each.sums["missing"].any() for each in counts) else [values]
     for name in a.features.encoding.levels:
         checks += respelt(name, _levels_in(a, b, name), _levels_in(b, a, name))
@@ -163,10 +185,10 @@ def _with_groups_of(size: float, sketch: Sketch) -> Sketch:
     return replace(sketch, values=sketch.values.pooled(places), gaps=sketch.gaps.pooled(places))
 
 
-def _in_rows(summary: Summary, sketch: Sketch) -> Summary:
-    """Keep the random groups that have values, and give the weights a mean of 1."""
-    if summary.weights is not None:
-        summary = summary.scaled(summary.n_rows / summary.weight.sum())
+def _in_rows(summary: Summary, sketch: Sketch, mean: float) -> Summary:
+    """Keep the random groups that have values, and give any weights this `mean`."""
+    if summary.weights is not None or mean != 1:
+        summary = summary.scaled(mean * summary.n_rows / summary.weight.sum())
     return summary.only(sketch.values.counts > 0)
 
 

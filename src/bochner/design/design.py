@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln
 
-from bochner._arrays import Codes
+from bochner._arrays import Codes, Floats
 from bochner.inference.heavy_rows import UnitWeights
 from bochner.inference.random_groups import FEWEST, RandomGroups
 
@@ -16,6 +16,7 @@ MIN_UNITS = 4  # with 3 + 3 groups, no permutation test can give a p-value under
 # Conventions. benchmarks/designs.py measures level and power under them.
 _RANDOM_GROUPS = 1024  # in all samples together
 _NUMBERINGS = "unit", "stratum", "partner", "subject", "place"
+_BIAS = 0.25  # standard errors, which take a two-sided level from 0.05 to 0.057
 _ALIKE = 1.25  # the ratio of mean sizes up to which two samples' groups count as exchangeable
 
 
@@ -159,11 +160,24 @@ class Design:
         np.maximum.at(high, key[keep], self.sample[keep])
         return keep & (low < high)[key]
 
+    @cached_property
+    def contrast_weight(self) -> NDArray[np.float64] | None:
+        """The weights under which the strata's contrasts add up with next to no bias."""
+        if self.weight is None or self.stratum is None:
+            return self.weight
+        cell = renumber(self.stratum.astype(np.intp) * len(self.n_units) + self.sample)
+        usual = np.bincount(cell, self.weight) / np.bincount(cell)
+        totals = np.bincount(self.stratum, self.weight)
+        squares = np.bincount(self.stratum, (self.weight - usual[cell]) ** 2)
+        factors = against_ratio_bias(totals / np.bincount(self.stratum), squares / totals**2)
+        weight = self.weight * factors[self.stratum]
+        return weight / weight.mean()
+
     def balanced(self) -> NDArray[np.float64] | None:
         """Return weights that give two samples one mix of strata."""
         if self.stratum is None:
             return self.weight
-        weight = np.ones(len(self.sample)) if self.weight is None else self.weight
+        weight = np.ones(len(self.sample)) if (own := self.contrast_weight) is None else own
         cell = 2 * self.stratum + self.sample
         return weight * mantel_haenszel(np.bincount(cell, weight).reshape(-1, 2)).ravel()[cell]
 
@@ -171,7 +185,7 @@ class Design:
         """Return the rows' weights in their random groups: balanced, if a group can mix strata."""
         plain_pairs = self.partner is not None and self.weight is None
         mixing = (self.paired and not plain_pairs) or not self.is_nested
-        return self.balanced() if mixing else self.weight
+        return self.balanced() if mixing else self.contrast_weight
 
     @cached_property
     def is_nested(self) -> bool:
@@ -239,9 +253,9 @@ class Design:
         exchangeable = len(sample) == len(cell) and self.weight is None and self.is_nested
         exchangeable &= self.units_are_alike
         groups = RandomGroups(sample, stratum, sample >= 0, exchangeable, of_unit[self.unit])
-        if self.weight is None:
+        if self.contrast_weight is None:
             return groups
-        weights = UnitWeights.of_rows(self.weight, self.unit, of_unit, cell)
+        weights = UnitWeights.of_rows(self.contrast_weight, self.unit, of_unit, cell)
         return replace(groups, unit_weights=weights)
 
     def pair_rows(self, rng: np.random.Generator) -> tuple[Codes, Codes, "Design"]:
@@ -309,6 +323,21 @@ def mantel_haenszel(totals: NDArray[Any]) -> NDArray[np.float64]:
     [[1.5, 0.5]]
     """
     return 2 * totals[:, ::-1] / totals.sum(axis=1, keepdims=True)
+
+
+def against_ratio_bias(mean_weights: Floats, relative_variances: Floats) -> Floats:
+    """Return a factor for each stratum's weights, given their mean and its relative variance.
+
+    A stratum's contrast is Σ wᵢwⱼ(φᵢ − φⱼ) / Σw. If the weights follow the values, that ratio is
+    biased, and by Cauchy and Schwarz the sum over the strata by up to √Σ(relative variance)
+    standard errors. A factor of the mean weight would cancel the denominator, but let light strata
+    count for little. So we take the least power of it that keeps the bias small.
+
+    >>> means = np.array([1.0, 4.0])
+    >>> [against_ratio_bias(means, np.full(2, v)).tolist() for v in (0.01, 0.125)]
+    [[1.0, 1.0], [1.0, 2.0]]
+    """
+    return mean_weights ** (1 - _BIAS / max(np.sqrt(relative_variances.sum()), _BIAS))
 
 
 def renumber(codes: Codes) -> Codes:

@@ -157,7 +157,7 @@ class _Rows:
 
     def _of_rows(self, present: Mask, subject: Codes | None = None) -> Jackknife:
         design = self.design
-        weight = present * (1.0 if design.weight is None else design.weight)
+        weight = present * (1.0 if design.contrast_weight is None else design.contrast_weight)
         stratum = 0 * design.sample if design.stratum is None else design.stratum
         cluster = stratum if design.paired else design.unit
         stratum = stratum if subject is None else subject
