@@ -56,7 +56,7 @@ def sum_sketches(
     if keep or not 0 < len(labels) < len(columns):
         labels = {}
     else:
-        sums = Sums.of_strata([_without_constants(each, labels) for each in strata])
+        sums = Sums.of_strata(strata := [_without_constants(each, labels) for each in strata])
     sums = replace(sums, checks=[*sums.checks, *checks], left_out=sums.left_out | labels)
     if serial := sorted({name for pair in pairs for each in pair for name in each.serial}):
         text = (
@@ -70,7 +70,7 @@ def sum_sketches(
     features = reduce(FeatureMap.shared_with, (pair[0].features for pair in pairs), a.features)
     features = features.without(labels)
     sources = [replace(each, features=features) for each in sums.sources]
-    centers = np.array([pair[0].features.encoding.center for pair in pairs])
+    centers = np.array([each.features.encoding.center for each in strata])
     alone = [
         s.n_rows - sum(pair[side].values.n_rows for pair in pairs) for side, s in enumerate((a, b))
     ]
