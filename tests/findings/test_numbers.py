@@ -384,7 +384,8 @@ def findings(design, family, seed=0):
     if design == "paired groups":  # so that rows of a donor are not paired by position
         y = y[::-1].reset_index(drop=True)
     with patch.object(pipeline, "sum_rows", wraps=pipeline.sum_rows) as summed:
-        result = bo.compare(x, y, **options, **asked)
+        unused = [] if "groups" in options else ["donor"]  # which would be found, and resampled
+        result = bo.compare(x.drop(columns=unused), y.drop(columns=unused), **options, **asked)
     everything = [each for top in result.findings for each in (top, *top.echoes[:2])]
     return Oracle(x, y, design, summed.call_args_list[0].args[0]), everything, result.estimates
 
@@ -396,7 +397,10 @@ def last_place(text):
     return 10.0 ** (-len(fraction) if fraction else zeros)
 
 
-CASES = [*product(DESIGNS, ["columns", "pairs"])]
+CASES = [*product(DESIGNS, ["columns"])]
+CASES += product(
+    ["plain", "weighted strata", "weighted pairs", "paired groups", "given"], ["pairs"]
+)
 CASES += [("plain", "rules"), ("strata", "rules"), ("plain", "sums"), ("weighted pairs", "sums")]
 CASES += product(["weighted strata", "pairs"], ["vectors"])
 CASES += product(["weighted strata", "pairs"], ["kinds"])

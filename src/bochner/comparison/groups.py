@@ -119,6 +119,7 @@ def compare_groups(
         left_out=problem.left_out,
         _notes=tuple(notes),
         _checks=tuple(checks),
+        _n_resamples=tested.n_resamples if tested else 0,
     )
 
 

@@ -47,6 +47,7 @@ class Omnibus:
     of_groups: Floats
     scores: Floats
     leads: list[str]
+    n_resamples: int
 
 
 def omnibus(problem: Problem, question: Question, rng: np.random.Generator) -> Omnibus:
@@ -108,7 +109,9 @@ def _tested(
         overall.append(floor := max(floor, null.soft_maximum(INVERSE_TEMPERATURE).pvalue))
         of_groups.append(np.max([groups.max_t_pvalues, *of_groups], axis=0).clip(floor))
     scores = by_group[0].observed
-    return Omnibus((overall[0], overall[1]), np.array(of_groups).T, scores, leads.tolist())
+    return Omnibus(
+        (overall[0], overall[1]), np.array(of_groups).T, scores, leads.tolist(), n_resamples
+    )
 
 
 def explained(problem: Problem) -> dict[str, float]:

@@ -11,7 +11,7 @@ from bochner.data.matching import describe_left_out
 from bochner.results.comparison import Comparison, verdict_of
 from bochner.results.comparisons import Comparisons
 from bochner.results.finding import Check, too_few_units
-from bochner.results.methods import paragraph
+from bochner.results.methods import on_design, on_estimates, paragraph
 from bochner.results.plain import Note, plain
 
 _HEADLINES = {
@@ -84,6 +84,7 @@ class GroupComparisons(Comparisons):
     standings: tuple[Standing, ...] = field(default=(), repr=False)
     left_out: Mapping[str, str] = field(default_factory=dict, repr=False)
     _notes: tuple[Note, ...] = field(default=(), repr=False)
+    _n_resamples: int = field(default=0, repr=False)  # of the one test over all groups
     _checks: tuple[Check, ...] = field(default=(), repr=False)
 
     @property
@@ -120,19 +121,24 @@ class GroupComparisons(Comparisons):
 
     @property
     def methods(self) -> str:
-        joint = (
-            " One test over all groups took every statistic of each group against the others, and "
-            "combined their sum and their maximum."
-        ) * (len(self.names) > 2 and not self._given)
-        lead = f"We compared {len(self.names):,} groups.{joint} "
+        lead = [f"We compared {len(self.names):,} groups."]
+        if self._n_resamples:
+            lead.append(
+                "One test over all of them took each group against the others, in the maximum mean "
+                "discrepancy, characteristic functions, ranks and counts. It combined the sum and "
+                f"the maximum over the groups, with {self._n_resamples:,} resamples by permutation "
+                "and a wild bootstrap."
+            )
         if not self.standings:
-            lead += "Every two groups were compared as A and B."
-            return paragraph(lead, *self._how(self.comparisons), seed=self.seed)
-        lead += (
-            "The p-values of single groups were adjusted by the max-T method. Each group, B, was "
-            f"described against up to {REST:,} rows of the others, A."
+            how = "Every two groups were compared as A and B.", *self._how(self.comparisons)
+            return paragraph(*lead, *how, seed=self.seed)
+        settings = {**self[0].settings, "n_comparisons": len(self)}
+        each = (
+            f"The level was {self.alpha:g}, and single groups were adjusted by the max-T method. "
+            f"Each, as B, was described against up to {REST:,} rows of the others, as A."
         )
-        return paragraph(lead, *self._how(self.comparisons[:1]), seed=self.seed)
+        how = *on_design(settings), each, *on_estimates(settings, self[0].estimates)
+        return paragraph(*lead, *how, seed=self.seed)
 
     @property
     def _given(self) -> bool:
