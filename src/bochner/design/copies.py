@@ -37,7 +37,8 @@ class EqualRows:
         """Number the rows so that a row and its copies share a number, if there are any copies.
 
         Copies that fall into the samples as if at random leave the rows exchangeable. They are
-        left as they are, and so is a table beside itself.
+        left as they are, and so is a table beside itself. A few rows that each occur many times
+        are the values of a scale, or of a balanced design.
         """
         cell = joint(sample, self.kind)
         sizes, unit = np.bincount(cell), np.arange(len(cell))
@@ -47,7 +48,7 @@ class EqualRows:
             counts = counts[counts > 0]
             if 1 < (times := np.gcd.reduce(counts)) <= len(counts) >= _FEWEST_KINDS:
                 copy = positions_in(cell[rows]) // times  # equal rows may be several units
-            elif apart and self.look_copied(rows):
+            elif apart and np.median(counts) <= len(counts) and self.look_copied(rows):
                 piled = sizes[cell[rows]] > _PILE * np.median(counts[counts > 1].tolist() or 1)
                 copy = rows * piled
             else:
