@@ -1,7 +1,6 @@
 """Strata, sampling weights, groups and series in the dependence tests."""
 
 import json
-import warnings
 from functools import partial
 
 import numpy as np
@@ -346,19 +345,20 @@ def test_the_conditional_test_doubts_a_wide_z_under_weights():
 
 
 @EVERY_TEST
-def test_two_random_walks_get_a_warning(test):
+def test_two_random_walks_are_resampled_in_blocks(test):
     x, y = np.random.default_rng(0).normal(size=(2, 200)).cumsum(axis=1)
-    with pytest.warns(bo.DataWarning, match="Neighbouring rows resemble each other"):
-        assert "serial" in [note.kind for note in test(x, y, **QUICK).details["notes"]]
+    with pytest.warns(bo.DataWarning, match="slow drift"):
+        assert test(x, y, **QUICK).details["resampled"] == "blocks"
 
 
 @EVERY_TEST
-def test_an_order_that_is_harmless_gets_none(test):
+def test_an_order_that_is_harmless_needs_none(test):
     rng = np.random.default_rng(0)
     (x, y), site = rng.normal(size=(2, 200)), np.arange(200) // 50
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "Neighbouring rows")
-        test(*rng.permutation(np.c_[x, y].cumsum(axis=0)).T, **QUICK)
-        test(np.sort(x), y, **QUICK)
-        test(x.cumsum(), y, **QUICK)
-        test(x + 3 * site, y + 3 * site, strata=site, **QUICK)
+    found = [
+        test(*rng.permutation(np.c_[x, y].cumsum(axis=0)).T, **QUICK),
+        test(np.sort(x), y, **QUICK),
+        test(x.cumsum(), y, **QUICK),
+        test(x + 3 * site, y + 3 * site, strata=site, **QUICK),
+    ]
+    assert {each.details["resampled"] for each in found} == {"rows"}

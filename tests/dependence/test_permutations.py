@@ -157,13 +157,12 @@ def test_threads_change_nothing(n, method):
 
 
 @METHODS
-@pytest.mark.filterwarnings("ignore:Neighbouring rows")
 def test_blocks_hold_the_level_for_time_series(method):
     def test(rng, **options):
         x, y = signal.lfilter([1], [1, -0.9], rng.normal(size=(2, 400)))
         return bo.hsic_test(x, y, kernel=Gaussian(), method=method, rng=rng, **QUICK, **options)
 
-    assert rejections(test, 15) > 0.4  # rows are the wrong thing to permute
+    assert rejections(partial(test, groups=False), 15) > 0.4  # rows are the wrong thing to permute
     assert_level(pvalues(partial(test, block_length=40), 80))
     x = signal.lfilter([1], [1, -0.7], np.random.default_rng(0).normal(size=400))
     assert bo.hsic_test(x, x**2, block_length="auto", method=method, rng=0, **QUICK).pvalue < 0.05

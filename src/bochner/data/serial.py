@@ -6,7 +6,7 @@ time, but it also sees a weak correlation that lasts long.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -216,9 +216,7 @@ def _length(series: Sequence[Floats]) -> float:
     return float(4 * rho @ np.arange(1, len(rho) + 1) / (1 + 2 * rho.sum()))
 
 
-def _is_shared(
-    series: NDArray[np.float64], sample: Codes, found: NDArray[np.bool_]
-) -> NDArray[np.bool_]:
+def _is_shared(series: NDArray[Any], sample: Codes, found: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Say of each series whether neighbours from two samples are as alike as those from one.
 
     So they are when the rows of one period, or of one sorted table, are dealt to the samples.
