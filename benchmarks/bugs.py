@@ -122,13 +122,13 @@ def catalogue(options):
 
 def clean(options):
     """Random splits with no bug, 200 of each table."""
-    header("table", "any verdict", "a failed check", "a note about neighbours")
+    header("table", "any verdict", "a failed check", "a unit other than the row")
     for source, table in tables().items():
         runs = [
             bo.compare(*split(table, rng), rng=rng, n_resamples=199, n_jobs=1)
             for rng in generators(options, source, 200)
         ]
-        serial = [any(note.kind == "serial" for note in run.notes) for run in runs]
+        serial = ["unit" in run.settings for run in runs]
         alarms = [run.verdict != "no_difference" for run in runs]
         row(source, np.mean(alarms), np.mean([bool(run.checks) for run in runs]), np.mean(serial))
 

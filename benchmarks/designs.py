@@ -9,8 +9,57 @@ from scipy import stats
 
 import bochner as bo
 from benchmarks.common import DATA, generators, header, main, row
-from benchmarks.problems import DESIGNS, many_groups
+from benchmarks.problems import DEPENDENT_ROWS, DESIGNS, many_groups
 from benchmarks.two_sample import QUICKLY
+
+
+def found_units(options):
+    """False alarms with no option given, where the rows are not independent."""
+    header("rows", "any verdict", "repeats", "a unit was found", "`groups=False`")
+    for name, draw in DEPENDENT_ROWS.items():
+        for repeats in (400, 2000):
+            runs, plain = [], []
+            for repeat, rng in enumerate(generators(options, (name, repeats), repeats)):
+                result = bo.compare(*(tables := draw(rng)), rng=rng, **QUICKLY)
+                runs.append([result.pvalue <= 0.05, "unit" in result.settings])
+                if repeat < 20:
+                    plain.append(bo.compare(*tables, groups=False, rng=rng, **QUICKLY).pvalue)
+            alarms, found = np.mean(runs, axis=0)
+            if alarms <= 0.07:
+                break
+        row(name, alarms, len(runs), found, np.mean(np.array(plain) <= 0.05))
+
+
+def independent_rows(options):
+    """Power against a shift in 300 independent rows a side, with and without the detection."""
+    header("rows", "no option", "`groups=False`", "a unit was found")
+    for name, arrange in _ARRANGEMENTS.items():
+        runs = []
+        for repeat, rng in enumerate(generators(options, name, 200)):
+            x, y = (arrange(_independent(rng, shift)) for shift in (0, 0.4))
+            result = plain = bo.compare(x, y, rng=repeat, **QUICKLY)
+            if found := "unit" in result.settings:  # or else the two calls are one computation
+                plain = bo.compare(x, y, groups=False, rng=repeat, **QUICKLY)
+            runs.append([result.pvalue <= 0.05, plain.pvalue <= 0.05, found])
+        row(name, *np.mean(runs, axis=0))
+
+
+def _independent(rng, shift, n=300):
+    u, site = rng.gamma(2, size=n), rng.integers(4, size=n)
+    v = 0.7 * u + 0.5 * site + rng.normal(size=n) + shift
+    return pd.DataFrame({"u": u, "v": v, "site": np.array([*"dbca"])[site]})
+
+
+_ARRANGEMENTS = {
+    "shuffled": lambda t: t,
+    "shuffled, with a row number": lambda t: t.assign(id=t.index),
+    "sorted by the column that changed": lambda t: t.sort_values("v"),
+    "sorted by another, then numbered": lambda t: t.sort_values("u").assign(id=t.index),
+    "sorted by a category": lambda t: t.sort_values("site"),
+    "sorted by a category and a column": lambda t: t.sort_values(["site", "u"]),
+    "sorted by a column that was dropped": lambda t: t.sort_values("u").drop(columns="u"),
+    "sorted by a category that was dropped": lambda t: t.sort_values("site").drop(columns="site"),
+}
 
 
 def level(options):
@@ -114,4 +163,4 @@ def real_data(options):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bo.DataWarning)
-    main(level, groups, paired_power, real_data)
+    main(found_units, independent_rows, level, groups, paired_power, real_data)

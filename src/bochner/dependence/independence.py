@@ -63,6 +63,7 @@ def hsic_test(
         Where rows come in related groups: a column of any variable, which is then no part of that
         variable, or a label for each row. Whole groups are permuted, once brought to one size by
         thinning the large ones and leaving out the small. `n_rows` counts the rows that remain.
+        By default the unit is found in the data, as in `mmd_test`; False says that it is the row.
     block_length
         For time series: permute blocks of at least this many rows, or "auto", as in `mmd_test`.
     strata

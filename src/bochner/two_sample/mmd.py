@@ -79,7 +79,8 @@ def mmd_test(
         unless there are pairs, strata or weights.
     groups
         For rows that share a donor or a site: the column that names it, or a pair of arrays.
-        Whole groups are then resampled.
+        Whole groups are then resampled. Unless this, `block_length` or `paired` is given, subjects,
+        pairs, copies and series are found in the data. False says that the rows are independent.
     block_length
         For time series: resample stretches of at least this many rows, or "auto". They are
         lengthened if the autocorrelation calls for it.
