@@ -145,6 +145,7 @@ def test_an_irrelevant_option_changes_no_clear_verdict(needed, other):
 def test_each_case_does_need_its_option(needed):
     plain = {
         "search": "off",
+        "groups": False,
         "columns": ["y", "p", "q"][: {"search": 3, "noise": 2}.get(needed, 1)],
     }
     assert mostly(not is_right(NEEDED[needed], seed, plain, without=True) for seed in range(3))

@@ -143,7 +143,7 @@ def test_dependence_beside_a_jump_is_found_and_sized():
 
 @pytest.mark.filterwarnings("ignore::bochner.DataWarning")
 def test_groups_and_blocks_are_needed_and_keep_the_power():
-    assert np.sum(pvalues(clustered, 20) <= 0.05) >= 7
+    assert np.sum(pvalues(clustered, 20, groups=False) <= 0.05) >= 7
     for design in DESIGNS:
         assert np.median(pvalues(partial(clustered, link=3.0), 3, **design)) <= 0.05
 

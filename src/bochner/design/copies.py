@@ -64,8 +64,10 @@ class EqualRows:
         """
         counts = np.bincount(self.kind[rows])
         f = np.bincount(counts, minlength=counts.max(initial=1) + 3).astype(np.float64)
-        most, m = (np.sqrt(f) + 1.5) ** 2, np.arange(2, len(f) - 1)  # three standard errors up
-        if np.any(f[m] > np.sqrt((m + 1) / m * most[m - 1] * most[m + 1])):
+        # The root of a count has a standard error of 1/2.
+        least, most = (np.sqrt(f) - 1).clip(0) ** 2, (np.sqrt(f) + 1.5) ** 2
+        m = np.arange(2, len(f) - 1)
+        if np.any(least[m] > np.sqrt((m + 1) / m * most[m - 1] * most[m + 1])):
             return True
         near = np.count_nonzero(counts) - len(np.unique(self._partial[rows]))
         return bool(f[m].max() > (near**0.5 + 1.5) ** 2)

@@ -183,7 +183,8 @@ class Candidate:
         if len(np.unique(contents + subject.astype(np.uint64))) == subject.max() + 1:
             return False  # they are copies, and nothing was measured again
         between, within = _two_way(means, subject, len(self._counts))
-        if between.exceed(within).min() > (_NAMED if self.is_subject else _UNNAMED):
+        few = self.is_subject and subject.max() < _MANY  # among many, a faint likeness gains little
+        if between.exceed(within).min() > (_NAMED if few else _UNNAMED):
             return False
         # Two series resemble each other by chance, and then their differences are a series too.
         changes = means - _means(means, subject)[subject]
