@@ -174,10 +174,12 @@ def test_a_constant_that_changed_fails_a_check_and_the_verdict_is_about_the_rest
     assert moved.findings[0].columns == ("u",)
 
 
-def test_a_constant_leaves_a_stratified_sketch_too(tables):
-    reference = bo.sketch(tables[0].assign(month=5), strata="site", rng=0)
-    result = bo.compare(reference, tables[1].assign(month=6), **QUICKLY)
-    assert (result.columns, [c.kind for c in result.checks]) == (("u", "n"), ["constant"])
+@pytest.mark.parametrize("rest", [("u", "n"), ("u",), ("high",)])
+def test_a_constant_leaves_a_stratified_sketch_too(tables, rest):
+    a, b = (t.assign(high=np.where(t.n > 3, "yes", "no"))[["site", *rest]] for t in tables)
+    reference = bo.sketch(a.assign(month=5), strata="site", rng=0)
+    result = bo.compare(reference, b.assign(month=6), **QUICKLY)
+    assert (result.columns, [c.kind for c in result.checks]) == (rest, ["constant"])
 
 
 def test_taking_a_constant_out_of_a_sketch_equals_never_having_had_it(tables):

@@ -150,6 +150,8 @@ def _without_constants(sums: Sums, names: Collection[str]) -> Sums:
         found = dict(arrays)
         for name in blocks.keys() & arrays.keys():
             found[name] = found[name].compress(blocks[name][: found[name].shape[axis]], axis)
+        for name in () if pairs.any() else ("pairs", "products"):
+            found.pop(name, None)
         return found | {name: found[name][..., kept[d:]] for name in {"levels"} & found.keys()}
 
     def reduced(part: Summary) -> Summary:

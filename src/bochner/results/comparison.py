@@ -221,8 +221,9 @@ class Comparison:
     def describe_rows(self, side: int) -> str:
         """Say how many rows of A (0) or B (1) were used."""
         parts = [f"{self.n_rows[side]:,} rows"]
-        if effective := self.settings.get("effective_rows"):
-            parts.append(f"worth {effective[side]:,.0f} of equal weight")
+        effective = round(self.settings.get("effective_rows", self.n_rows)[side])
+        if effective != self.n_rows[side]:
+            parts.append(f"worth {effective:,} of equal weight")
         if count := self.settings.get("n_strata"):
             parts.append(f"in {count:,} strata")
         if "n_pairs" in self.settings:
@@ -272,12 +273,15 @@ class Comparison:
             return "" if moot else "To show that they are close, give a tolerance."
         if low >= LARGEST:
             return "Overall, A and B hardly overlap."
+        lead = "Overall"
+        if self.adjustment or "n_strata" in self.settings:  # changes that cancel are not in it
+            lead = "Averaged over like rows"
         if low == 0 and high < LARGEST:
             return (
-                f"Overall, they are no further apart than normal samples shifted by {high:.2f} sd."
+                f"{lead}, they are no further apart than normal samples shifted by {high:.2f} sd."
             )
         return (
-            f"Overall, they are as far apart as normal samples shifted by {spell_size(size)} sd "
+            f"{lead}, they are as far apart as normal samples shifted by {spell_size(size)} sd "
             f"(95% interval {low:.2f} to {spell_size(high)})."
         )
 
