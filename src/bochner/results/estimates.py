@@ -131,11 +131,11 @@ class Estimates(tuple[ColumnEstimate, ...]):
 
     def to_pandas(self) -> Any:
         """Return a pandas frame, with NaN for what cannot be estimated."""
-        return import_module("pandas").DataFrame(self.columns()).astype(_NUMBERS)
+        return import_module("pandas").DataFrame(self.columns()).astype(_TYPES)
 
     def to_polars(self) -> Any:
         """Return a Polars frame, with null for what cannot be estimated."""
-        return import_module("polars").DataFrame(self.columns(), schema_overrides=_NUMBERS)
+        return import_module("polars").DataFrame(self.columns(), schema_overrides=_TYPES)
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         """Return a header, and a row of text for each estimate."""
@@ -159,7 +159,8 @@ class Estimates(tuple[ColumnEstimate, ...]):
         return format_table(*Estimates(self[:_PRINTED]).table()) + more
 
 
-_NUMBERS = {each.name: float for each in fields(ColumnEstimate) if each.default is None}
+_TYPES: dict[str, type] = {"segment": str, "column": str, "n_a": int, "n_b": int}
+_TYPES |= {each.name: float for each in fields(ColumnEstimate) if each.default is None}
 
 
 def benjamini_hochberg(pvalues: Floats) -> Floats:
