@@ -3,6 +3,9 @@
 Numeric columns lose what the covariates predict of them, and rows are weighted to one mix of
 covariates. A bias needs both to fail, in the same rows. Any statistic of weighted samples can then
 be used, and the regression leaves it less noise to see through.
+
+Samples that have one mix but for chance, as in a randomised trial, keep all their rows and get no
+weights. Their residuals are those of an analysis of covariance.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -11,17 +14,20 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import chdtrc, logsumexp
 
-from bochner._arrays import Floats, Mask
+from bochner._arrays import Floats, Mask, add_by
 from bochner._errors import InputError
 from bochner.adjust.balance import Balance, measure_balance, standardised_difference
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.table import Table, stack
-from bochner.design.design import Design
+from bochner.design.design import Design, renumber
 from bochner.design.problem import Nuisance, Numbers, Problem
 from bochner.embeddings.feature_map import FeatureMap
+from bochner.embeddings.summary import ratio
 from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
+from bochner.regression.ancova import Ancova
 from bochner.regression.covariates import Covariates, leading
 from bochner.regression.crossfit import Regression, regress
 
@@ -29,9 +35,12 @@ from bochner.regression.crossfit import Regression, regress
 # A fit can be wrong by a few percent of the effect. This much of it is left in, as a floor to the
 # noise, or the errors in a column that the covariates fix exactly would pass for a difference.
 _LEFT_IN = 0.05
+_ROUNDING = 1e-6  # the same floor where rows are permuted, and so only rounding can mislead
 LEADING = 4  # principal components of the outcomes, which choose the terms of the regression
 _RAREST = 0.05  # of a sample's usual share of the rows; below it, a region counts as empty of it
-_FEWEST_ROWS = 20
+_SEPARATED = 1e-4  # the chance of rows without a counterpart, below which they are set aside
+_IMBALANCED = 0.01  # the p-value of the covariates' means, below which rows are weighted
+_FEWEST_ROWS = 20  # that each sample must keep, or half of the smaller one's if that is less
 _LEAST_SHARE = 0.1  # of the smaller sample's rows, that each must keep
 _UNITS_FOR_A_TERM = 5  # of the propensity model, in the smaller sample
 _MOST_TERMS = 150
@@ -44,7 +53,7 @@ def adjust_for_covariates(
     """Return the problem on the rows that overlap in its covariates: weighted, with residuals."""
     z, in_b = problem.covariates, problem.design.sample == 1
     assert z is not None
-    outside = {name: _outside_support(column, in_b) for name, column in z.columns.items()}
+    outside = {name: _outside_support(column, problem.design) for name, column in z.columns.items()}
     supported = ~np.any([*outside.values()], axis=0)
     _check_overlap(supported, in_b, {name: rows.mean() for name, rows in outside.items()})
     inside, side = problem.take(supported), in_b[supported]
@@ -52,56 +61,73 @@ def adjust_for_covariates(
     outcomes = Outcomes.of(stack([*inside.tables.values()]))
     label, values = (side - side.mean()) / side.std(), outcomes.values
     targets = np.c_[label, leading(values - values.mean(axis=0), LEADING)]
-    covariates = Covariates.of(z.take(supported))
-    regression = regress(
-        covariates, targets, inside.design, rng, regressor=regressor, n_jobs=n_jobs
-    )
+    covariates, design = Covariates.of(z.take(supported)), inside.design
+    regression = regress(covariates, targets, design, rng, regressor=regressor, n_jobs=n_jobs)
     values = outcomes.imputed(regression)
     linear_score, fitted = np.hsplit(regression.predict(np.c_[label, values]), [1])
     fitted -= fitted.mean(axis=0)
+    sizes = np.abs(values - fitted)[:, : len(outcomes.scales)]
+    sizes = leading(sizes - sizes.mean(axis=0), 2 * LEADING)
+    controls = _affordable(np.hstack([*_controls(values, sizes, regression)]), design)
 
-    numbers = values[:, : len(outcomes.scales)]
-    terms = np.hstack([*_balanced_terms(linear_score, fitted, numbers, regression)])
-    weight, propensity = overlap_weights(
-        terms, side, regression.weight * regression.trimming_weight, inside.design
-    )
-    weights, kept = np.zeros(len(in_b)), weight > 0
-    weights[supported] = weight
-    blame = {name: standardised_difference(column, in_b) for name, column in z.columns.items()}
-    _check_overlap(weights > 0, in_b, blame)
+    weights, predicted = np.zeros(len(in_b)), outcomes.predicted(fitted, regression)
+    if supported.all() and _differ_by_chance(np.c_[linear_score, fitted], label, regression):
+        regression, left_in = Ancova(regression, label), _ROUNDING
+        fitted = regression.predict(outcomes.imputed(regression))
+        propensity = (side - side.std() * regression.label_errors).clip(0.01, 0.99)
+        weights = regression.weight * np.abs(side - propensity)  # those that the lines imply
+    else:
+        terms, left_in = (
+            np.hstack([*_balanced_terms(linear_score, fitted, sizes, regression)]),
+            _LEFT_IN,
+        )
+        weights[supported], propensity = overlap_weights(
+            terms, side, regression.weight * regression.trimming_weight, design
+        )
+        blame = {name: standardised_difference(column, in_b) for name, column in z.columns.items()}
+        _check_overlap(weights > 0, in_b, blame)
+        inside = replace(inside, design=replace(design, weight=weights[supported]))
 
+    kept, explained = weights[supported] > 0, (1 - left_in) * (fitted - fitted.mean(axis=0))
     balance = measure_balance(problem, weights, outside, (propensity, side), rng)
-    levels = outcomes.level_residuals(fitted, kept)
-    predicted = outcomes.predicted(fitted, regression)
-    effect = CovariateEffect(regression, kept, levels, predicted, balance)
-    weighted = replace(inside, design=replace(inside.design, weight=weights[supported])).take(kept)
-    return replace(weighted, residuals=outcomes.residuals(fitted, kept), nuisances=(effect,))
+    levels = outcomes.level_residuals(explained, kept)
+    effect = CovariateEffect(regression, left_in, kept, levels, predicted, balance, controls[kept])
+    return replace(
+        inside.take(kept), residuals=outcomes.residuals(explained, kept), nuisances=(effect,)
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class CovariateEffect(Nuisance):
-    """The `regression` on the covariates, and which of its rows were `kept`.
+    """The `regression` on the covariates, the share of it that is `left_in`, and the rows `kept`.
 
     `levels` has, for each category, its common levels' indicators less their predictions.
-    `predicted` names the columns that depend on the covariates.
+    `predicted` names the columns that depend on the covariates, and `terms` are the controls.
     """
 
     regression: Regression
+    left_in: float
     kept: Mask
     levels: Mapping[str, Floats]
     predicted: Collection[str]
     balance: Balance
+    terms: Floats
 
     @property
     def fitted_columns(self) -> Collection[str]:
         return self.predicted
+
+    @property
+    def controls(self) -> Floats:
+        return self.terms
 
     def residualise(self, columns: Numbers) -> Numbers:
         padded = np.full((len(columns), len(self.kept)), np.nan)
         padded[:, self.kept] = [*columns.values()]
         outcomes = Outcomes.of(Table(dict(zip(columns, padded, strict=True)), len(self.kept)))
         fitted = self.regression.predict(outcomes.imputed(self.regression))
-        return {**columns, **outcomes.residuals(fitted - fitted.mean(axis=0), self.kept)}
+        explained = (1 - self.left_in) * (fitted - fitted.mean(axis=0))
+        return {**columns, **outcomes.residuals(explained, self.kept)}
 
     def more_sums(self, problem: Problem, random_groups: RandomGroups) -> list[FeatureSums]:
         """Counts alone gain nothing from a prediction, so the levels' residuals are summed too."""
@@ -152,21 +178,20 @@ class Outcomes:
         )
         return set(self.owners[regression.weight.sum() * (total - left) > _CHANCE_FIT * total])
 
-    def residuals(self, fitted: Floats, rows: Mask) -> Numbers:
-        explained = (1 - _LEFT_IN) * fitted[rows]
+    def residuals(self, explained: Floats, rows: Mask) -> Numbers:
         return {
-            name: self.table[name][rows] - scale * explained[:, j]
+            name: self.table[name][rows] - scale * explained[rows, j]
             for j, (name, scale) in enumerate(self.scales.items())
         }
 
-    def level_residuals(self, fitted: Floats, rows: Mask) -> dict[str, Floats]:
-        left = (self.values - (1 - _LEFT_IN) * fitted)[rows]
+    def level_residuals(self, explained: Floats, rows: Mask) -> dict[str, Floats]:
+        left = (self.values - explained)[rows]
         names = (name for name, column in self.table.columns.items() if isinstance(column, Labels))
         return {name: left[:, self.owners == name] for name in names}
 
 
 def _balanced_terms(
-    linear_score: Floats, fitted: Floats, numbers: Floats, regression: Regression
+    linear_score: Floats, fitted: Floats, sizes: Floats, regression: Regression
 ) -> Iterator[Floats]:
     """Yield the functions of the covariates that the weights should balance, the vital ones first.
 
@@ -175,11 +200,34 @@ def _balanced_terms(
     """
     means = leading(fitted, 10 * LEADING)
     yield from (linear_score, means, hinges(linear_score))
-    if numbers.size:
-        sizes = np.abs(numbers - fitted[:, : numbers.shape[1]])
-        yield regression.predict(leading(sizes - sizes.mean(axis=0), 2 * LEADING))
+    if sizes.size:
+        yield regression.predict(sizes)
     yield regression.z.rows[:, regression.z.common]
     yield hinges(fitted if fitted.shape[1] <= 2 * LEADING else means[:, : 2 * LEADING])
+
+
+def _controls(values: Floats, sizes: Floats, regression: Regression) -> Iterator[Floats]:
+    """Yield the same means and spreads from the fit to all rows, for use within cells of like ones.
+
+    There a held-out prediction varies mainly with the rows that it left out.
+    """
+    means = leading(values - values.mean(axis=0), 4 * LEADING)
+    yield (fitted := regression.fitted(np.c_[means, sizes]))
+    yield hinges(fitted[:, : min(means.shape[1], LEADING)])
+
+
+def _differ_by_chance(fitted: Floats, label: Floats, regression: Regression) -> bool:
+    """Whether no covariate, and no `fitted` label or column, has clearly another mean in B.
+
+    These are score tests with Bonferroni's correction. What they let pass is too little to bias a
+    statistic of the raw values, such as a count, by as much as it needs to stand out.
+    """
+    z, unit = regression.z.rows[:, regression.z.common], regression.design.unit
+    terms = regression.centered(np.c_[fitted[:, :1], leading(fitted[:, 1:], LEADING), z])
+    terms = terms[:, terms.std(axis=0) > 1e-6]
+    scores = add_by((regression.weight * regression.centered(label))[:, None] * terms, unit)
+    squares = ratio(scores.sum(axis=0) ** 2, np.sum(scores**2, axis=0))
+    return bool(len(squares) * chdtrc(1, squares.max(initial=0)) > _IMBALANCED or not terms.size)
 
 
 def hinges(columns: Floats) -> Floats:
@@ -187,17 +235,30 @@ def hinges(columns: Floats) -> Floats:
     return np.hstack([np.abs(columns - each) for each in knots])
 
 
-def _outside_support(column: Column, in_b: Mask) -> Mask:
-    """Mark the rows whose level the other sample lacks, or whose value is outside its range."""
-    missing = is_missing(column)
-    codes = column.codes + 1 if isinstance(column, Labels) else missing.astype(int)
-    outside = ~(np.isin(codes, codes[in_b]) & np.isin(codes, codes[~in_b]))
+def _outside_support(column: Column, design: Design) -> Mask:
+    """Mark the rows whose level the other sample lacks, or whose value is outside its range.
+
+    Some sample always holds the largest value, and may hold all of a rare level. So none are marked
+    unless random samples would hardly ever have that many such sets, of so many units.
+    """
+    missing, in_b = is_missing(column), design.sample == 1
+    region = column.codes + 3 if isinstance(column, Labels) else 2 * ~missing + 1
     if not isinstance(column, Labels):
-        for other in (in_b, ~in_b):
-            values = column[other & ~missing]
-            if len(values):
-                outside |= (column < values.min()) | (column > values.max())
-    return outside
+        for other in (column[in_b & ~missing], column[~in_b & ~missing]):
+            if len(other):
+                region[~missing & (column < other.min())] = 0
+                region[~missing & (column > other.max())] = 2
+    region = renumber(region)
+    first = np.unique(region * np.int64(len(region)) + design.unit, return_index=True)[1]
+    units = np.bincount(2 * region[first] + in_b[first], minlength=2 * region.max() + 2).reshape(
+        -1, 2
+    )
+    shares, sizes = np.divide(design.n_units, sum(design.n_units)), units.sum(axis=1, keepdims=True)
+    lone, log_chances = units.min(axis=1) == 0, logsumexp(sizes * np.log(shares), axis=1)
+    # The chance that k sets are all in one sample each, times the ways to choose k, at its least.
+    least = np.sort(log_chances[lone]).cumsum()
+    ways = np.log((len(units) - np.arange(len(least))) / np.arange(1, len(least) + 1)).cumsum()
+    return lone[region] & bool(np.min(least + ways, initial=0) < np.log(_SEPARATED))
 
 
 def overlap_weights(
@@ -209,8 +270,7 @@ def overlap_weights(
     chances, its score equations say that every term then has one weighted mean in both samples
     (Li, Morgan and Zaslavsky, 2018). Rows with hardly any counterparts get a weight of 0.
     """
-    terms = terms[:, terms.std(axis=0) > 1e-6]
-    terms = terms[:, : min(_MOST_TERMS, max(2, min(design.n_units) // _UNITS_FOR_A_TERM))]
+    terms = _affordable(terms, design)
     share, n_units = np.average(in_b, weights=weight), sum(design.n_units)
     score = first = _propensity(terms, in_b, weight * (n_units / weight.sum()))
     common = (score > _RAREST * share) & (1 - score > _RAREST * (1 - share))
@@ -219,13 +279,19 @@ def overlap_weights(
     return common * weight * np.abs(in_b - score), first
 
 
+def _affordable(terms: Floats, design: Design) -> Floats:
+    """Return as many of the first terms as the units can fit, standardised."""
+    terms = terms[:, terms.std(axis=0) > 1e-6]
+    terms = terms[:, : min(_MOST_TERMS, max(2, min(design.n_units) // _UNITS_FOR_A_TERM))]
+    return (terms - terms.mean(axis=0)) / terms.std(axis=0)
+
+
 def _propensity(terms: Floats, in_b: Mask, weight: Floats) -> Floats:
     """The ridge costs each term's balance about one unit, and keeps a few from being separated."""
     from sklearn.linear_model import LogisticRegression
 
     if not terms.size:
         return np.full(len(in_b), np.average(in_b, weights=weight))
-    terms = (terms - terms.mean(axis=0)) / terms.std(axis=0)
     model = LogisticRegression(solver="newton-cholesky").fit(terms, in_b, weight)
     return model.predict_proba(terms)[:, 1]
 
@@ -233,11 +299,7 @@ def _propensity(terms: Floats, in_b: Mask, weight: Floats) -> Floats:
 def _check_overlap(keep: Mask, in_b: Mask, blame: Mapping[str, float]) -> None:
     """Refuse if few rows are left, and name the covariate that is most to `blame`."""
     before, after = np.bincount(in_b, minlength=2), np.bincount(in_b[keep], minlength=2)
-    if before.min() < _FEWEST_ROWS:
-        raise InputError(
-            f"`given` needs {_FEWEST_ROWS} rows in each sample; one has {min(before)}."
-        )
-    if after.min() < max(_FEWEST_ROWS, _LEAST_SHARE * before.min()):
+    if after.min() < max(min(_FEWEST_ROWS, before.min() / 2), _LEAST_SHARE * before.min()):
         raise InputError(
             f"A and B hardly overlap in the covariates, above all in "
             f"{max(blame, key=blame.__getitem__)!r}: only {after[0]:,} of {before[0]:,} rows of A "

@@ -39,7 +39,8 @@ def adjust_for_offsets(sums: Sums, null: SignFlips, allow: Allow) -> Sums:
         gap, counts = b.mean("axes", j) - a.mean("axes", j), b.totals["histograms"]
         counts[j] = counts[j].sum() * _shares_beside(a.totals["histograms"][j], gap)
     sources = [replace(sums.values, parts=[a, b]), *sums.sources[1:]]
-    return replace(sums, sources=sources, shown=sources, nuisances=(OffsetEffect(maps),))
+    shown = sources[: len(sums.shown)]
+    return replace(sums, sources=sources, shown=shown, nuisances=(OffsetEffect(maps),))
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,7 @@ class OffsetEffect(Nuisance):
         """Judge those columns by what no offset moves, so that a fit's error does not matter."""
         kept = [replace(SHAPE, role="maximum")] * (SHAPE in statistics)
         for each in statistics:
-            if (each.counted and each.needs != "tails") or each.needs == "pairs":
+            if (each.counted and each.needs != "tails") or each.needs.endswith("pairs"):
                 kept.append(each)
             elif each is not SHAPE and each.role != "all":  # those are of whole rows
                 kept.append(sparing(each, self.maps))

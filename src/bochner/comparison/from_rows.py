@@ -23,6 +23,7 @@ from bochner.inference.resampling import FeatureSums
 from bochner.sketches.planning import EMPTY
 from bochner.two_sample.differences import differences_in
 from bochner.two_sample.exact import suits_exact, with_exact_mmd
+from bochner.two_sample.local import sum_in_cells
 from bochner.two_sample.mmd import mmd_bank
 from bochner.two_sample.ranks import rank_sums
 from bochner.two_sample.search import FeatureSearch, Split
@@ -76,6 +77,7 @@ def sum_rows(
         with_exact_mmd(shown[0], adjusted, kernels, random_groups, engine) if exact else shown[0]
     )
     more = [each for fit in problem.nuisances for each in fit.more_sums(problem, random_groups)]
+    more += local_sums(problem, features, random_groups, engine)
     stratified = random_groups.stratum.any() and not design.paired
     return Sums(
         names=tuple(problem.tables),
@@ -126,6 +128,14 @@ def missing_sums(
     kept = map(Table.take, tables, problem.by_table(problem.positions))
     parts = zip(kept, problem.grouped(random_groups, balanced=balanced), strict=True)
     return [FeatureSums(features, [count_missing(table, *places) for table, places in parts])]
+
+
+def local_sums(
+    problem: Problem, features: FeatureMap, random_groups: RandomGroups, engine: Engine
+) -> list[FeatureSums]:
+    """Sum values and missing cells within the cells of like rows, if there are any."""
+    missing = partial(missing_sums, problem)
+    return sum_in_cells(problem, features.encoding, random_groups, engine, missing)
 
 
 def _differences(

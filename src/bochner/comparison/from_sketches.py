@@ -11,6 +11,7 @@ import numpy as np
 from bochner._arrays import Floats
 from bochner._errors import InputError, listing
 from bochner.design.design import against_ratio_bias
+from bochner.design.partitions import Partition
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.levels import bins_of
 from bochner.embeddings.summary import Arrays, Summary
@@ -22,8 +23,9 @@ from bochner.inference.resampling import FeatureSums
 from bochner.results.plain import Note
 from bochner.sketches.parts import THRESHOLD
 from bochner.sketches.sketch import Sketch, under_one_map
-from bochner.sketches.strata import StratifiedSketch, by_stratum
+from bochner.sketches.strata import StratifiedSketch, by_stratum, levels_of
 from bochner.two_sample.differences import MIN_ALL_PAIRS
+from bochner.two_sample.local import CellSums, LocalSums
 from bochner.two_sample.sums import Sums
 
 _ALIKE = 1.25  # the ratio up to which random groups count as equally full
@@ -38,7 +40,8 @@ def sum_sketches(
     """
     a, b = under_one_map(a, b)
     own, other = ({k: s for k, s in by_stratum(each).items() if s.values.n_rows} for each in (a, b))
-    pairs = [under_one_map(own[key], other[key]) for key in sorted(own.keys() & other.keys())]
+    keys = sorted(own.keys() & other.keys())
+    pairs = [under_one_map(own[key], other[key]) for key in keys]
     for sketch, name in zip((a, b), names, strict=True):
         _check_enough(sketch, name)
     for side, name in enumerate(names):
@@ -65,12 +68,14 @@ def sum_sketches(
             "or sketch them by period and use `monitor`."
         )
         sums = replace(sums, notes=[Note(text, "serial"), *sums.notes])
-    if not isinstance(a, StratifiedSketch):
+    if not (isinstance(a, StratifiedSketch) and isinstance(b, StratifiedSketch)):
         return sums
     features = reduce(FeatureMap.shared_with, (pair[0].features for pair in pairs), a.features)
     features = features.without(labels)
     sources = [replace(each, features=features) for each in sums.sources]
     centers = np.array([each.features.encoding.center for each in strata])
+    partition, groups = Partition([*map(levels_of(a, b).__getitem__, keys)]), sums.random_groups
+    cells = CellSums.of(partition, sources, groups, np.arange(len(groups.sample)))
     alone = [
         s.n_rows - sum(pair[side].values.n_rows for pair in pairs) for side, s in enumerate((a, b))
     ]
@@ -80,7 +85,7 @@ def sum_sketches(
     )
     return replace(
         sums,
-        sources=sources,
+        sources=sources + [LocalSums(features, (), partitions=[cells])] * (len(keys) > 1),
         shown=sources,
         centers=dict(zip(features.encoding.numeric, centers.T, strict=True)),
         n_dropped=(a.n_dropped + alone[0], b.n_dropped + alone[1]),

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 from bochner._arrays import Codes, Floats
 from bochner._random import fixed_generator
-from bochner.comparison.from_rows import column_features, missing_sums
+from bochner.comparison.from_rows import column_features, local_sums, missing_sums
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.design.problem import Problem
 from bochner.embeddings.summary import ratio
@@ -196,6 +196,7 @@ def _sums(
         problem.adjusted.summarize(features, random_groups, question.engine),
         rank_sums(problem, model.encoding, random_groups, question.engine),
         *missing_sums(problem, features, random_groups),
+        *local_sums(problem, features, random_groups, question.engine),
     ]
     return sources, random_groups
 
@@ -210,6 +211,7 @@ def _by_hypothesis(scored: ByStatistic, noise: str) -> Iterator[NullDistribution
 def _leads(scored: ByStatistic, problem: Problem) -> Sequence[str]:
     encoding = problem.encoding
     names = {"missing": problem.shared_columns, "levels": tuple(encoding.levels)}
-    used = [s for s in scored if s.finding and s.needs != "pairs"]
+    used = [s for s in scored if s.finding and not s.needs.endswith("pairs")]
+    names |= {f"local {needs}": each for needs, each in names.items()}
     texts = [f"{s.finding}: {name}" for s in used for name in names.get(s.needs, encoding.numeric)]
     return [texts[i] for i in np.hstack([scored[s].observed for s in used]).argmax(axis=1)]

@@ -116,7 +116,7 @@ def conclude(
     folded = {name for each in findings for echo in each.echoes for name in echo.columns}
     suspects = tuple(name for name in suspects if not (novelties and name in folded))
 
-    closeness = judge_closeness(sums, maps, question, fixed_generator())
+    closeness = judge_closeness(sums, maps, question, fixed_generator(), findings)
     notes = [*notes_on(sums, question.alpha, verdict, findings, suspects)]
     notes += instrument.notes if instrument else []
     if verdict == "signal_differs":
@@ -166,7 +166,9 @@ def _procedure(tests: Sequence[ComponentTest]) -> Procedure:
     used = [each for each in tests if each.statistic.role != "none"]
     used = [each for each in used if each.z_scores().observed.size]
     schemes = {scheme.name for each in used for scheme in each.schemes}
-    return Procedure(frozenset(each.statistic.needs for each in used), tuple(sorted(schemes)))
+    return Procedure(
+        frozenset(each.statistic.needs.partition(" ")[0] for each in used), tuple(sorted(schemes))
+    )
 
 
 def _adjustment(sums: Sums) -> Adjustment | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from bochner._errors import InputError, listing
 from bochner.comparison.from_sketches import lacks_pairs, sum_sketches
-from bochner.data.columns import Labels
+from bochner.data.columns import Labels, as_written
 from bochner.data.encoding import MAX_LEVELS
 from bochner.data.files import ReadOptions, expand, read_with_keys
 from bochner.data.frames import fetched_if_small
@@ -18,7 +18,7 @@ from bochner.data.roles import is_key
 from bochner.data.samples import match_samples
 from bochner.data.sources import is_dask, is_path
 from bochner.data.table import Names, Table, as_names, find_all, pick, stack, with_columns
-from bochner.design.options import DesignOptions, is_name, keys_in
+from bochner.design.options import DesignOptions, is_name, keys_in, per_row
 from bochner.design.problem import Problem
 from bochner.findings.checks import check_keys
 from bochner.findings.constants import without_labels
@@ -121,7 +121,16 @@ class Roles:
         problem = problem if as_names(self.columns) else without_labels(problem)
         notes = (*problem.notes, *self._on_blocks(problem))
         problem = replace(problem, beside=beside if as_names(self.show) else (), notes=notes)
+        problem = replace(problem, strata=self._strata(tables))
         return self._with_covariates(problem, tables) if self.given else problem
+
+    def _strata(self, tables: Mapping[str, Table]) -> dict[str, Labels]:
+        """Return the first table's columns that name its strata."""
+        (source, first), strata = next(iter(tables.items())), self.design.strata
+        names = [first.find(key, source) for key in keys_in(strata)]
+        if names or strata is None:
+            return {name: as_written(first[name]) for name in names}
+        return {"(strata)": as_written(per_row("strata", strata, tables)[0])}
 
     def _outcomes(self, tables: Mapping[str, Table]) -> list[str] | None:
         """Check the covariates, and return the chosen columns that are none of them."""
@@ -148,8 +157,9 @@ class Roles:
         matched = match_samples(tables, self.given, (), lenient=False, compared=False).tables
         z = stack([*map(Table.take, matched.values(), problem.by_table(problem.positions))])
         if (stratum := problem.design.stratum) is not None:
-            name = " × ".join(keys_in(self.design.strata)) or "(strata)"
-            z = with_columns(z, {name: Labels.numbered(stratum)})
+            cells = problem.levels_of(stratum)
+            levels = Labels.from_values(", ".join(each.values()) for each in cells)
+            z = with_columns(z, {" × ".join(cells[0]): levels.at(stratum)})
         check_width(z)
         return replace(problem, covariates=z, design=replace(problem.design, stratum=None))
 

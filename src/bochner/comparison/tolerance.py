@@ -8,15 +8,18 @@ import numpy as np
 
 from bochner._errors import listing
 from bochner.comparison.measured import Measured, measure
+from bochner.findings.local import in_words
 from bochner.inference.estimate import Estimate
-from bochner.instruments.distance import between_levels, between_numbers
+from bochner.instruments.distance import BiasedDistance, between_levels, between_numbers
 from bochner.instruments.maps import Maps
+from bochner.results.finding import Finding
 from bochner.results.sizes import Distance
 from bochner.results.units import Units, number, percent
 from bochner.two_sample.question import Question
 from bochner.two_sample.sums import Sums
 
 _FOUR_IN_FIVE = 0.84  # Φ⁻¹(0.8), so that the rows that are asked for settle it that often
+_FEW_UNITS = 6  # in a sample's part of a cell, below which its variance is too unsure
 _MOST_TIMES = 1000  # as many rows; beyond it, the distance is as good as equal to the tolerance
 
 
@@ -37,26 +40,75 @@ class _Judged(NamedTuple):
 
 
 def judge_closeness(
-    sums: Sums, maps: Maps, question: Question, rng: np.random.Generator
+    sums: Sums,
+    maps: Maps,
+    question: Question,
+    rng: np.random.Generator,
+    findings: Sequence[Finding] = (),
 ) -> Closeness:
-    """All columns must be shown inside, each at alpha; or one outside, at its share of alpha."""
+    """All distances must be shown inside, each at alpha; or one outside, at its share of alpha."""
     if not (question.tolerance and sums.values.parts[1].n_rows):  # a period may be only a count
         return Closeness(None, (), "")
-    measured = [*measure(sums, maps, question, rng)]
-    judged = [_judge(*each, question.alpha, len(measured)) for each in measured]
-    judged.sort(key=lambda each: _gravity(each.distance), reverse=True)
+    found = [
+        [(name, each._replace(cells=()), _distance(each), tolerance) for each in ways]
+        for name, ways, tolerance in measure(sums, maps, question, findings, rng)
+    ]
+    n_tests = sum(map(len, found))
+    judged = [
+        max((_judge(*each, question.alpha, n_tests) for each in ways), key=_gravity)
+        for ways in found
+    ]
+    judged.sort(key=_gravity, reverse=True)
     distances = tuple(each.distance for each in judged)
     return Closeness(distances[0].within, distances, _describe(judged, sums))
 
 
-def _judge(name: str, column: Measured, tolerance: Estimate, alpha: float, n_tests: int) -> _Judged:
-    sides, limit = column.sides, float(tolerance.value)
-    found = (between_numbers if column.kind == "values" else between_levels)(sides)
+def _distance(column: Measured) -> BiasedDistance:
+    """Average the cells' distances. That is the distance if rows can move only within their cell.
+
+    Chance alone gives a cell a distance, and that does not average out. So each has its bias taken
+    at the most, which is a standard error, and at the whole distance if its units are few.
+    """
+    found = [*map(between_numbers if column.kind == "values" else between_levels, column.cells)]
+    if len(found) == 1:
+        return found[0]
+    values, errors, biases, one_row, freedom = np.transpose(
+        [
+            (d.value, d.standard_error, bias, row, d.clusters.degrees_of_freedom)
+            for d, bias, row in found
+        ]
+    )
+    biases = np.where(freedom + 1 < _FEW_UNITS, values, biases * np.sqrt(np.pi / 2))
+    errors = column.shares * errors
+    error, freedom = (
+        (np.linalg.norm(errors), freedom.sum())
+        if column.independent
+        else (errors.sum(), column.shares @ freedom)
+    )
+    estimate = Estimate.with_error(float(column.shares @ values), error, freedom)
+    return BiasedDistance(
+        estimate, float(column.shares @ biases), float(max(column.shares * one_row))
+    )
+
+
+def _judge(
+    name: str,
+    column: Measured,
+    found: BiasedDistance,
+    tolerance: Estimate,
+    alpha: float,
+    n_tests: int,
+) -> _Judged:
+    limit, clusters, n_tests = (
+        float(tolerance.value),
+        found.estimate.clusters,
+        n_tests * column.n_segments,
+    )
     # Standard errors are added, which is safe however the two are correlated.
     value = found.estimate.value
     error = float(found.estimate.standard_error + tolerance.standard_error)
-    estimate = Estimate.with_error(value, error, sides.clusters.degrees_of_freedom)
-    bias = found.bias + sides.clusters.quantile(1 - alpha / n_tests) * column.error
+    estimate = Estimate.with_error(value, error, clusters.degrees_of_freedom)
+    bias = found.bias + clusters.quantile(1 - alpha / n_tests) * column.error
     low, high = found._replace(estimate=estimate, bias=bias).limits(alpha / n_tests, alpha)
     low, high = max(low - column.blur, 0.0), high + column.blur
     within = True if high <= limit else False if low > limit else None
@@ -65,11 +117,14 @@ def _judge(name: str, column: Measured, tolerance: Estimate, alpha: float, n_tes
     margin = (high - likeliest if likeliest < limit else likeliest - low) + _FOUR_IN_FIVE * error
     times = np.clip(margin / (abs(limit - likeliest) or 1e-100), 1.1, _MOST_TIMES) ** 2
     interval = (low, high) if column.kind == "values" else (min(low, 1.0), min(high, 1.0))
-    distance = Distance(name, column.kind, value, interval, limit, within)
+    distance = Distance(
+        name, column.kind, value, interval, limit, within, dict(column.segment or {})
+    )
     return _Judged(distance, float(times), likeliest < limit)
 
 
-def _gravity(each: Distance) -> tuple[int, float]:
+def _gravity(judged: _Judged) -> tuple[int, float]:
+    each = judged.distance
     relative = each.interval[each.within is not False] / (each.tolerance or 1e-300)
     return [True, None, False].index(each.within), relative
 
@@ -78,13 +133,16 @@ def _describe(judged: Sequence[_Judged], sums: Sums) -> str:
     first, *others = (each.distance for each in judged)
     amount = _in_words(first, sums.units(first.column))
     subject = "the gaps in " * (first.kind == "missing") + repr(first.column)
+    subject += f", {in_words(first.segment, sums)}," if first.segment else ""
     limits = f"{amount(*first.interval)}, against a tolerance of {amount(first.tolerance)}"
     if first.within is False:
         outside = {d.column: d for d in others if d.within is False and d.column != first.column}
         also = f" Also outside: {listing(outside, 3)}." if outside else ""
         return f"They are not within the tolerance. In {subject} the distance is {limits}.{also}"
     if first.within:
-        text = f"They are within the tolerance. Nearest to it is {subject}, at {limits}."
+        text = (
+            f"They are within the tolerance. Nearest to it is {subject.rstrip(',')}, at {limits}."
+        )
     else:
         text = (
             f"It is not settled whether they are within the tolerance. In {subject} the distance "

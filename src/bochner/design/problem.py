@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Codes, add_by
+from bochner._arrays import Codes, Floats, add_by
 from bochner._compute.engine import Engine
 from bochner._errors import InputError
 from bochner.data.columns import Column, Labels, concatenate, is_missing, with_missing
 from bochner.data.encoding import Encoding
 from bochner.data.table import About, Names, Table, spread_rows, stack, with_columns
 from bochner.design.options import DesignOptions
+from bochner.design.partitions import Partition, partitions_by
 from bochner.design.study import Study, fit_encoding
 from bochner.embeddings.feature_map import FeatureMap, fill_from_column
 from bochner.embeddings.summary import Summary
@@ -40,6 +41,11 @@ class Nuisance:
     def fitted_columns(self) -> Collection[str]:
         """The columns that carry the errors of this fit, which a search would find."""
         return ()
+
+    @property
+    def controls(self) -> Floats | None:
+        """Standardised functions of the covariates that any feature's mean may follow."""
+        return None
 
     def residualise(self, columns: Numbers) -> Numbers:
         """Return columns less this effect. A later adjustment asks this for those it changes."""
@@ -72,6 +78,8 @@ class Problem(Study):
         The user's, if any.
     covariates
         Those that `given` names, with the rows of all samples.
+    strata
+        The columns that name the user's strata, with all rows that the first table came with.
     beside
         The columns to show beside example rows, with all rows that each table came with.
     residuals, nuisances
@@ -84,11 +92,26 @@ class Problem(Study):
 
     kernels: tuple[Kernel, ...] = ()
     covariates: Table | None = None
+    strata: Mapping[str, Labels] = field(default_factory=dict)
     beside: tuple[Table, ...] = ()
     residuals: Numbers = field(default_factory=dict)
     nuisances: tuple[Nuisance, ...] = ()
     random_groups: RandomGroups | None = None
     checks: tuple[Check, ...] = ()
+
+    def partitions(self) -> Iterator[tuple[Partition, Codes]]:
+        """Yield each way of dividing the rows into cells of like ones, with every row's cell."""
+        stratum = self.design.stratum
+        if self.covariates is not None:
+            yield from partitions_by(self.covariates)
+        elif stratum is not None and stratum.any() and not self.design.paired:
+            yield Partition(self.levels_of(stratum)), stratum
+
+    def levels_of(self, stratum: Codes) -> list[dict[str, Any]]:
+        """Return the levels that make each stratum, where they are known."""
+        first = self.positions[np.unique(stratum, return_index=True)[1]]
+        levels = {name: column[first].tolist() for name, column in self.strata.items()}
+        return [{name: own[i] for name, own in levels.items()} for i in range(len(first))]
 
     @property
     def adjusted(self) -> "Problem":

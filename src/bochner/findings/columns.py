@@ -49,9 +49,11 @@ def measure_shift(found: Rejection) -> Change:
     unclear = interval[0] <= 0 <= interval[1] if interval else not size
     if (unclear or profile.code is not None) and (typical := _typical_shift(sums, name)):
         subject = f"{lead}typical values of {name!r}, if not the mean, are"
-        return _moved(subject, units, typical, profile.quantiles[:, 10:-10].std(axis=1).mean())
+        return change_in_location(
+            subject, units, typical, profile.quantiles[:, 10:-10].std(axis=1).mean()
+        )
     sd = scale * float(variances.mean()) ** 0.5
-    return _moved(f"{lead}the mean of {name!r} is", units, size, sd, interval)
+    return change_in_location(f"{lead}the mean of {name!r} is", units, size, sd, interval)
 
 
 def _typical_shift(sums: Sums, name: str) -> float:
@@ -67,16 +69,16 @@ shift = FindingKind("shift", measure_shift, explains=symptoms(if_stronger=["pile
 
 
 def change_in_mean(name: str, units: Units, means: Floats, sd: float) -> Change:
-    return _moved(f"the mean of {name!r} is", units, means[1] - means[0], sd)
+    return change_in_location(f"the mean of {name!r} is", units, means[1] - means[0], sd)
 
 
-def _moved(
+def change_in_location(
     subject: str, units: Units, size: float, sd: float, interval: Interval | None = None
 ) -> Change:
     by = f"{subject} {units.amount(abs(size))} {'higher' if size > 0 else 'lower'}"
     ends = sorted(-end if size < 0 else end for end in interval or ())
     within = f" (95% interval {units.amount(*ends)})" if ends else ""
-    return Change(size, lambda sides: f"{by} in {sides[1]}{within}", _in_sds(size, sd), interval)
+    return Change(size, lambda sides: f"{by} in {sides[1]}{within}", in_sds(size, sd), interval)
 
 
 def _all_about_values(cause: Draft, other: Draft) -> bool:
@@ -221,7 +223,7 @@ def change_in_sd(name: str, units: Units, sds: Floats, moduli: Floats) -> Change
     """
     change = _extra_spread(name, units, float(signed_root(sds[1] ** 2 - sds[0] ** 2)))
     robust = np.sqrt(-np.log(moduli.clip(1e-9, 1)))  # in proportion to a normal column's sd
-    return change._replace(strength=_in_sds(float(2**0.5 * np.ptp(robust)), robust.mean()))
+    return change._replace(strength=in_sds(float(2**0.5 * np.ptp(robust)), robust.mean()))
 
 
 def _extra_spread(name: str, units: Units, size: float) -> Change:
@@ -272,7 +274,7 @@ def rounding(found: Rejection) -> Change | None:
     return Change(
         step * (2 * i - 1),
         lambda sides: f"{sides[i]} is {to}, and {sides[1 - i]} is not",
-        _in_sds(step * _STEP_SD, profile.quantiles[1 - i].std()),
+        in_sds(step * _STEP_SD, profile.quantiles[1 - i].std()),
     )
 
 
@@ -466,5 +468,5 @@ def _place(sums: Sums, name: str) -> tuple[int, float]:
     return (j := encoding.numeric.index(name)), encoding.scale[j]
 
 
-def _in_sds(size: float, sd: float) -> float:
+def in_sds(size: float, sd: float) -> float:
     return LARGEST if abs(size) >= LARGEST * sd else float(abs(size) / sd)

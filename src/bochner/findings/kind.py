@@ -13,7 +13,7 @@ import numpy as np
 
 from bochner._arrays import Floats
 from bochner.inference.wild_bootstrap import SignFlips
-from bochner.results.finding import Finding
+from bochner.results.finding import Finding, Segment
 from bochner.results.sizes import cohens_h
 from bochner.results.units import percent
 from bochner.two_sample.sums import Sums
@@ -68,6 +68,7 @@ class Change(NamedTuple):
     strength: float = 0.0
     interval: tuple[float, float] | None = None
     columns: tuple[str, ...] = ()
+    segment: Segment | None = None
 
 
 Measurer: TypeAlias = Callable[[Rejection], Change | None]
@@ -174,6 +175,7 @@ class Draft:
             self.pvalue,
             self.strength,
             tuple(each.finding(sides) for each in self.echoes),
+            dict(self.change.segment or {}),
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from bochner.data.vectors import WIDE
-from bochner.findings import columns, relations, vectors
+from bochner.findings import columns, local, relations, vectors
 from bochner.findings.attribution import narrowed
 from bochner.findings.folding import fold_echoes
 from bochner.findings.kind import Draft, FindingKind, Rejection
@@ -17,7 +17,7 @@ from bochner.two_sample.scoring import ComponentTest, compute_ahead, weighted_by
 from bochner.two_sample.statistics import LEADING
 from bochner.two_sample.sums import Sums
 
-KINDS = (*columns.KINDS, *relations.KINDS, *vectors.KINDS)
+KINDS = (*columns.KINDS, *local.KINDS, *relations.KINDS, *vectors.KINDS)
 _SUSPECTS = 3  # columns to name where none stands out
 _SURE = 0.997  # three standard errors
 
@@ -119,8 +119,8 @@ def _is_about_two_values(found: Rejection) -> bool:
 
 
 def _columns(sums: Sums, test: ComponentTest, index: int) -> tuple[str, ...]:
-    needs = test.statistic.needs
-    features = test.schemes[0].source(needs).features
+    features = test.schemes[0].source(test.statistic.needs).features
+    needs = test.statistic.needs.removeprefix("local ")
     encoding = features.encoding
     if needs == "pairs":
         return tuple(encoding.owners[j] for j in features.pairs[index])

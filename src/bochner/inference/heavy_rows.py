@@ -17,7 +17,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bochner._arrays import Codes, Floats, narrow
+from bochner._arrays import Codes, Floats, add_by, narrow
 from bochner.embeddings.summary import Summary, ratio
 
 FEATURES_OF_HEAVY_ROWS = 64  # that stand for all of a kernel's; the time goes as the cube
@@ -86,6 +86,9 @@ class HeavyRows:
         totals = np.zeros((sample.max() + 1, stratum.max() + 1))
         np.add.at(totals, (sample, stratum), weight)
         self.shares = ratio(totals, totals.sum(axis=0))[:, stratum]
+        self.others = 1 - self.shares[sample, np.arange(len(sample))]
+        # Influence values over these have products that add up to the weight × second moments.
+        self._divisors = narrow(self.others * (weight / units.effective) ** 0.5)
         cell = np.unique(sample * len(sample) + stratum, return_inverse=True)[1]
         usual = (np.bincount(cell, weight) / np.bincount(cell, units.number))[cell]
         above = units.heaviest * weight - usual
@@ -99,21 +102,12 @@ class HeavyRows:
         """Return a square root of each sample's missed covariance: (samples, blocks, m, m)."""
         _, n_blocks, m = influence.shape
         roots = np.zeros((len(self.shares), n_blocks, m, m), np.float32)
-        others = 1 - self.shares[self.sample, np.arange(len(self.sample))]
-        unit_weight = self.weight / self.units.effective
-        # The products of these add up to the second moments, times the weight.
-        moments = (influence / narrow(others * unit_weight**0.5)[:, None, None]).transpose(1, 0, 2)
+        moments = (influence / self._divisors[:, None, None]).transpose(1, 0, 2)
         for j, excess in self.excess.items():
-            own, share = self.sample == j, self.shares[j]
-            # The null pools both sides' estimates of the second moments, by their precision.
-            top = excess + self.weight[own].sum() / self.units.number[own].sum()
-            rest = unit_weight[~own] @ self.weight[~own] / self.weight[~own].sum() ** 2
-            pooling = top / (top + rest * self.weight[own].sum())
-            signs = np.where(own, -1, ratio(share, 1 - share))
-            factors = narrow(pooling * excess * (1 - share) ** 2 * signs)
+            own, factors = self.sample == j, self._factors(j)
             shortfall, directions = np.linalg.eigh((moments * factors[:, None]).mT @ moments)
             distance = self._squared_distance(moments[:, ~own] @ directions, ~own)
-            most = _MISSED_ROWS * (excess * others[own].max()) ** 2 * distance
+            most = _MISSED_ROWS * (excess * self.others[own].max()) ** 2 * distance
             scales = narrow(shortfall.clip(0, most) ** 0.5)[:, None, :]
             roots[j] = (directions * scales) @ directions.mT  # whatever the eigenvectors' signs
         return roots
@@ -121,6 +115,22 @@ class HeavyRows:
     def variances(self, influence: Floats) -> Floats:
         """Return what both samples may have missed of each column's variance, on its own."""
         return np.sum(self.roots(narrow(influence)[..., None]) ** 2, axis=(0, 2, 3), dtype=float)
+
+    def in_cells(self, influence: Floats, group: Codes, cell: Codes) -> Floats:
+        """Return the missed variances in each `cell`, of influence values of parts of groups."""
+        squares = (influence / self._divisors[group, None, None]) ** 2
+        factors = (self._factors(j)[group, None, None] for j in self.excess)
+        return np.sum([add_by(each * squares, cell).clip(0) for each in factors], axis=0)
+
+    def _factors(self, j: int) -> Floats:
+        """Return what turns the groups' second moments into the covariance that sample j missed."""
+        own, share, excess = self.sample == j, self.shares[j], self.excess[j]
+        # The null pools both sides' estimates of the second moments, by their precision.
+        top = excess + self.weight[own].sum() / self.units.number[own].sum()
+        rest = np.sum((self.weight**2 / self.units.effective)[~own]) / self.weight[~own].sum() ** 2
+        pooling = top / (top + rest * self.weight[own].sum())
+        signs = np.where(own, -1, ratio(share, 1 - share))
+        return narrow(pooling * excess * (1 - share) ** 2 * signs)
 
     def _squared_distance(self, moments: Floats, groups: np.ndarray) -> Floats:
         """Return E f⁴ / E f², which is how far out the units lie that make up a variance.

@@ -1,7 +1,11 @@
 """One way in which two data sets differ: a finding of the tests, or an exact check."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+Segment: TypeAlias = Mapping[str, Any]
+"""Conditions on columns: a level, None for a missing cell, or a range (above, at most)."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,9 @@ class Finding:
         How much it matters, as the shift in standard deviations that would be as plain to see.
     echoes
         Findings that this one accounts for, such as what a change of unit does to pairs.
+    segment
+        The rows that its size is of, such as {"site": "north"}, or {"age": (60, inf)} for those
+        above 60. A range includes its upper end, and None is a missing cell. It is {} for all rows.
     """
 
     columns: tuple[str, ...]
@@ -48,6 +55,7 @@ class Finding:
     pvalue: float = 1.0
     strength: float = 0.0
     echoes: tuple["Finding", ...] = field(default=(), repr=False)
+    segment: Segment = field(default_factory=dict, hash=False)
 
     def __str__(self) -> str:
         return self.description

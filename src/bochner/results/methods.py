@@ -22,6 +22,7 @@ _STATISTICS = {  # by the sums that they need
     "components": "principal components",
     "neighbours": "counts in neighbourhoods",
     "learned": "features learned on separate rows",
+    "local": "each column's squared differences within strata or ranges of covariates",
 }
 _SCHEMES = {"permutations": "permutation", "sign flips": "a wild bootstrap"}
 NOISES = {"symmetric": "symmetric noise", "independent": "symmetric noise in each column alone"}

@@ -1,12 +1,13 @@
 """How large a difference is: as a whole, against a tolerance, and by its causes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from bochner._arrays import Floats
 from bochner._errors import listing
+from bochner.results.finding import Segment
 
 LARGEST = 5.0  # beyond this, the samples hardly overlap and the size cannot be measured
 
@@ -53,6 +54,9 @@ class Distance:
         The estimate, which chance makes too high; its confidence limits; and what is tolerated.
     within
         True or False if the limits settle it, and otherwise None.
+    segment
+        The rows in which it is measured, as in a `Finding`. With `strata` or `given`, values move
+        only among like rows, and {} stands for the average over those.
     """
 
     column: str
@@ -61,6 +65,7 @@ class Distance:
     interval: tuple[float, float]
     tolerance: float
     within: bool | None
+    segment: Segment = field(default_factory=dict, hash=False)
 
     def __str__(self) -> str:
         low, high = self.interval

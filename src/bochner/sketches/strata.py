@@ -22,6 +22,12 @@ _MAX_STRATA = 250  # a bound on size: some 60 MB for 20 columns
 _FEWEST_GROUPS = 16  # in a stratum, so that one alone can give a p-value below 1 in 1,000
 
 
+class Stratum(str):
+    """The pseudonym of a stratum. Its `levels` are known until it is saved."""
+
+    levels: dict[str, str]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class StratifiedSketch(Sketch):
     """Sketches of the `strata` that the columns `by` give. Its own sums are of no rows.
@@ -63,6 +69,12 @@ class StratifiedSketch(Sketch):
 def by_stratum(sketch: Sketch) -> Mapping[str, Sketch]:
     """Return the sketches of the strata. A plain sketch is one."""
     return sketch.strata if isinstance(sketch, StratifiedSketch) else {"": sketch}
+
+
+def levels_of(*sketches: StratifiedSketch) -> dict[str, dict[str, str]]:
+    """Return each stratum's levels if any sketch knows them, or else its pseudonym as one."""
+    keys, by = [key for each in sketches for key in each.strata], " × ".join(sketches[0].by)
+    return {k: {by: k} for k in keys} | {k: k.levels for k in keys if isinstance(k, Stratum)}
 
 
 def plan_strata(plan: Sketch, by: Sequence[str], samples: Mapping[str, Table]) -> StratifiedSketch:
@@ -129,8 +141,10 @@ def _split(table: Table, by: Sequence[str], source: str) -> Iterator[tuple[str, 
     found, stratum = np.unique(codes, axis=1, return_inverse=True)
     _check_count(found.shape[1], by)
     for k, own in enumerate(found.T):
-        name = repr([each.levels[code] for each, code in zip(labels, own, strict=True)])
-        yield pseudonym(name), table.take(stratum.ravel() == k)
+        levels = [each.levels[code] for each, code in zip(labels, own, strict=True)]
+        key = Stratum(pseudonym(repr(levels)))
+        key.levels = dict(zip(by, levels, strict=True))
+        yield key, table.take(stratum.ravel() == k)
 
 
 def _check_count(n_strata: int, by: Sequence[str]) -> None:

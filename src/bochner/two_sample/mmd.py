@@ -25,6 +25,7 @@ from bochner.two_sample.exact import (
     suits_exact,
     with_exact_mmd,
 )
+from bochner.two_sample.local import sum_in_cells
 from bochner.two_sample.phase import phase_sums
 from bochner.two_sample.scoring import (
     INVERSE_TEMPERATURE,
@@ -35,7 +36,15 @@ from bochner.two_sample.scoring import (
     standardized,
 )
 from bochner.two_sample.search import FeatureSearch, effort_of
-from bochner.two_sample.statistics import FOUND_PHASES, MMD, PHASES, WHITENED, mmd
+from bochner.two_sample.statistics import (
+    FOUND_PHASES,
+    LOCAL_OTHERS,
+    LOCAL_PHASES,
+    MMD,
+    PHASES,
+    WHITENED,
+    mmd,
+)
 
 _FREQUENCIES = 1024  # shared among the kernels; a convention that trades power for time
 _PRODUCTS = 5e11  # that further resamples of the exact test may take: several seconds
@@ -162,6 +171,8 @@ def mmd_test(
         sums = with_exact_mmd(sums, problem, kernels, random_groups, engine) if exact else sums
         found = FeatureSearch(problem, random_groups, effort * (kernel is None), engine, fixed)
         sources, within = [sums, *found.sums()], []
+        if not problem.kernels:
+            sources += sum_in_cells(problem, problem.encoding, random_groups, engine)
         if design.paired and not problem.kernels:
             differences, pairs = differences_in(problem, random_groups, fixed)
             within = [phase_sums(differences, pairs, engine, fixed)]
@@ -171,7 +182,8 @@ def mmd_test(
             mmd2 = NullDistribution({s.name: s.once(mmd) for s in schemes.of_distribution})
             if len(problem.kernels) == 1:
                 return mmd2, mmd2
-            tests = [] if problem.kernels else schemes.one_distribution([*MMD, *FOUND_PHASES])
+            asked = [] if problem.kernels else [*MMD, *FOUND_PHASES, *LOCAL_PHASES, *LOCAL_OTHERS]
+            tests = schemes.one_distribution(asked)
             null = component_z_scores(tests) if tests else standardized(mmd2)
             null = null.soft_maximum(INVERSE_TEMPERATURE)
             if within:  # a shift within pairs is what pairing is there to see

@@ -23,10 +23,11 @@ from bochner.two_sample.differences import (
     differences_in,
     smoothed_mean_embedding,
 )
+from bochner.two_sample.local import sum_in_cells
 from bochner.two_sample.ranks import rank_sums
 from bochner.two_sample.scoring import Schemes, component_z_scores, led_by_shifts
 from bochner.two_sample.search import FeatureSearch, effort_of
-from bochner.two_sample.statistics import FOUND_PHASES, PHASES
+from bochner.two_sample.statistics import FOUND_PHASES, LOCAL_PHASES, PHASES
 
 
 def phase_test(
@@ -83,11 +84,13 @@ def phase_test(
         phases = phase_sums(adjusted := seen.within_strata().adjusted, random_groups, engine, fixed)
         sums = [phases, rank_sums(seen, phases.features.encoding, random_groups, engine)]
         sums += FeatureSearch(adjusted, random_groups, effort, engine, fixed).sums(only_signal=True)
+        sums += sum_in_cells(adjusted, adjusted.encoding, random_groups, engine)
 
         def test(n: int) -> NullDistribution:
             schemes = Schemes.of(sums, random_groups, random_groups.draw(n, rng))
             under = schemes.one_distribution if design.paired else schemes.one_signal
-            null = component_z_scores(tests := under((*PHASES, *FOUND_PHASES))).soft_maximum()
+            tests = under((*PHASES, *FOUND_PHASES, *LOCAL_PHASES))
+            null = component_z_scores(tests).soft_maximum()
             return led_by_shifts(tests, design.n_units[0], null) if design.paired else null
 
         affordable = SCORES_AFFORDABLE / problem.encoding.width

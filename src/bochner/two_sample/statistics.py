@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import imul
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from bochner.embeddings.summary import ratio
 from bochner.inference.estimate import Estimate, amplitude_contrast, phase_contrast
 from bochner.inference.null_distribution import merge_ties
 from bochner.inference.resampling import Contrast, Scheme
-from bochner.two_sample import counts, ranks
+from bochner.two_sample import counts, local, ranks
 from bochner.two_sample.neighbours import SIZES
 
 # These sizes are conventions. benchmarks/two_sample.py and wide.py measure their power.
@@ -313,6 +314,10 @@ def _varying_rows(scheme: Scheme) -> Floats:
     return rows * unusual[source.features.pairs].min(axis=1)
 
 
+def _of_cells(aspect: local.Aspect, *traits: Any, **more: Any) -> Statistic:
+    return Statistic(f"local {aspect.name}", partial(local.anywhere, aspect), *traits, **more)
+
+
 _of_pairs = partial(Statistic, "pairs", finding="dependence", spoilt_by="an unsure gain")
 _of_counts = partial(Statistic, counted=True)
 
@@ -337,6 +342,16 @@ SHAPE = Statistic("axes", shape, ANY, "shape", role="none")
 ALL_PHASES = Statistic("axes", all_phases, ANY, role="all")
 JOINT_PHASES = Statistic("phase", phases, ANY, role="all")
 PHASES = JOINT_PHASES, ALL_PHASES, ALL_LOCATIONS, LOCATION, RANKS, LOW_PHASES
+LOCAL_PHASES = (
+    _of_cells(local.LOCATION, ANY, "local shift", spoilt_by="a gain"),
+    _of_cells(local.SHAPE, ANY, "local shape", spoilt_by="a gain"),
+)
+LOCAL_OTHERS = (
+    _of_cells(local.SPREAD, (), "local spread"),
+    _of_cells(local.PAIRS, (), "local dependence"),
+    _of_cells(local.LEVELS, ANY, "local shares", counted=True),
+    _of_cells(local.MISSING, ANY, "local missingness", counted=True),
+)
 TABLE = (
     *MMD,
     *PHASES,
@@ -359,4 +374,6 @@ TABLE = (
     _of_counts("missing", counts.missingness, ANY, "missingness", shift_in="one"),
     _of_counts("tails", counts.one_sided_outliers, ANY, "outliers", spoilt_by="a gain"),
     _of_counts("tails", counts.outliers, (), "outliers"),
+    *LOCAL_PHASES,
+    *LOCAL_OTHERS,
 )

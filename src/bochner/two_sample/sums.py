@@ -56,6 +56,8 @@ class Sums:
         What the adjustments have fitted.
     rows
         The rows, unless they were sketched.
+    strata
+        For sketches with strata, the sums of each.
     differences
         For paired rows, the differences within pairs, and their sums.
     """
@@ -74,6 +76,7 @@ class Sums:
     centers: Mapping[str, Floats] = field(default_factory=dict)
     nuisances: tuple[Nuisance, ...] = ()
     rows: Problem | None = None
+    strata: Sequence["Sums"] = ()
     differences: tuple[Problem, list[FeatureSums]] | None = None
     _profiles: dict[str, Profile] = field(default_factory=dict, init=False)
 
@@ -102,6 +105,7 @@ class Sums:
             random_groups=RandomGroups(sample, stratum, sample >= 0, False, unit_weights=units),
             sources=sources,
             shown=sources,
+            strata=strata,
             left_out={name: why for each in strata for name, why in each.left_out.items()},
             n_dropped=tuple(np.sum([each.n_dropped for each in strata], axis=0).tolist()),
             checks=[*dict.fromkeys(check for each in strata for check in each.checks)],

@@ -1,0 +1,267 @@
+"""The kinds of finding in a part of the like rows: a stratum, or a range or level of a covariate.
+
+Each is told only if the change is not the same everywhere. One that is has a finding of all rows.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bochner._arrays import Floats, Mask, add_by
+from bochner.data.table import About
+from bochner.embeddings.feature_map import PAIR_FREQUENCIES
+from bochner.embeddings.summary import ratio
+from bochner.findings.columns import change_in_location, has_two_values, in_sds
+from bochner.findings.kind import NOISE_COULD, Change, FindingKind, Rejection, declare, symptoms
+from bochner.inference.two_means import Jackknife, Means
+from bochner.results.finding import Segment
+from bochner.results.sizes import cohens_h
+from bochner.results.units import Units, percent
+from bochner.two_sample import local
+from bochner.two_sample.local import Aspect, CellSums
+from bochner.two_sample.sums import Sums
+
+_CLEAR = 2.58  # Φ⁻¹(0.995). It chooses among words for a change that a test has found.
+_ROUNDING = 1e-12  # of a variance
+
+
+class Place(NamedTuple):
+    """One `segment` of a partition, and which of its `pieces` are `inside` that."""
+
+    found: Rejection
+    pieces: CellSums
+    segment: Segment
+    inside: Mask
+
+    def read(self, name: str, column: int | None = None) -> tuple[Any, Floats]:
+        """Return each piece's means of a column's features, and the weight behind them."""
+        sums, present = self.pieces.sums[name]
+        j = self.found.position if column is None else column
+        weight = np.broadcast_to(present, (*sums.shape[:2], 1))[:, j]
+        return ratio(sums[:, j], weight), weight[:, 0]
+
+    def means(self, values: Floats, weight: Floats) -> tuple[Means, Means]:
+        """Average the pieces' values in the segment, and in the rest, over one mix of cells."""
+        design = self.pieces.cell, self.pieces.group
+        with np.errstate(all="ignore"):  # too few rows give no variance
+            here, there = (
+                Jackknife(self.pieces.sample, weight * own, *design).means(values)
+                for own in (self.inside, ~self.inside)
+            )
+        return here, there
+
+    def squared_deviations(self, column: int | None = None) -> tuple[Floats, Floats]:
+        """Return each piece's mean square about the mean of its sample and cell, and its weight."""
+        (moments, weight), own = self.read("moments", column), self.pieces.own_cell
+        mean = ratio(add_by(weight * moments[:, 0], own), add_by(weight, own))[own]
+        return (moments[:, 1] - mean * (2 * moments[:, 0] - mean)).clip(0), weight
+
+    def told(self, change: Change, elsewhere: str = "") -> Change:
+        """Say where a change is, and what is true `elsewhere`."""
+        where = in_words(self.segment, self.found.sums)
+        rest = elsewhere and f"; on average over the other rows, {elsewhere}"
+        return change._replace(
+            clause=lambda sides: f"{where}, {change.clause(sides)}{rest}", segment=self.segment
+        )
+
+
+def in_words(segment: Segment, sums: Sums) -> str:
+    """Name the rows of a segment, as in "where 'site' is 'north' and 'age' is above 60"."""
+
+    def condition(name: str, held: Any) -> str:
+        if not isinstance(held, tuple):
+            return "missing" if held is None else repr(held)
+        units = Units(z.about(name) if sums.rows and (z := sums.rows.covariates) else About())
+        ends = zip(("above", "at most"), held, strict=True)
+        said = [f"{word} {units.value(end, 12)}" for word, end in ends if np.isfinite(end)]
+        return " and ".join(said) or "filled"
+
+    return "where " + " and ".join(f"{k!r} is {condition(k, v)}" for k, v in segment.items())
+
+
+def locate(found: Rejection, aspect: Aspect) -> Place | None:
+    """Return the segment that stands out most, from no change and from one common change."""
+    scheme, column, best = found.null, [found.position], list[tuple[float, Place]]()
+    assert scheme is not None
+    for each in local.cells_of(scheme.sources):
+        terms = each.terms(aspect, scheme, column)
+        draws, variances = each.contrasts(terms, scheme)
+        left = [each.squares(r, variances) for r in _residuals(each, terms, draws, variances)]
+        if min(local.z_scores(iter([own]), scheme)[0, 0] for own in left) > _CLEAR:
+            scores = (each.squares(draws[:, :1], variances) + left[0][:, :1])[:, 0, 0]
+            inside = each.partition.members(top := int(scores.argmax()))[each.cell]
+            best.append((scores[top], Place(found, each, each.partition.segment(top), inside)))
+    return max(best, key=lambda each: each[0])[1] if best else None
+
+
+def _residuals(
+    pieces: CellSums, terms: Floats, draws: Floats, variances: Floats
+) -> Iterator[Floats]:
+    """Yield the cells' contrasts less one common change, as in Cochran's Q, on two scales.
+
+    That change is of one size, or in proportion to the variance, as that of a share is under one
+    odds ratio (Breslow and Day, 1980).
+    """
+    weight, squared_weight = add_by(pieces.weights, pieces.cell).T
+    in_b = np.bincount(pieces.cell, pieces.weights[:, 0] * pieces.sample)
+    precision = (in_b * (1 - in_b / weight))[:, None, None, None]
+    of_a_row = (add_by(terms**2, pieces.cell) / squared_weight[:, None, None])[:, None]
+    for expected in (precision, precision * of_a_row):
+        trust = ratio(expected * np.ones_like(variances), variances)
+        yield draws - expected * ratio(np.sum(trust * draws, 0), np.sum(trust * expected, 0))
+
+
+def _differ(here: Means, there: Means) -> bool:
+    """Whether two differences are clearly not the same."""
+    gap, variance = (here.b - here.a) - (there.b - there.a), here.variance + there.variance
+    return bool(abs(gap) > _CLEAR * max(variance, _ROUNDING) ** 0.5)
+
+
+def _relative(means: Means) -> Means:
+    """Return B's mean as a multiple of A's, with its variance by the delta method."""
+    change = (means.b - means.a) / (a := max(means.a, _ROUNDING))
+    variance = means.variance - 2 * change * means.covariance + change**2 * means.variance_of_a
+    return means._replace(a=1.0, b=1 + change, variance=variance / a**2)
+
+
+def _interval(means: Means, scale: float = 1.0) -> tuple[float, float]:
+    with np.errstate(all="ignore"):  # the relative change, which is not used, may have no limits
+        low, high = means.limits()[:2]
+    return float(scale * low), float(scale * high)
+
+
+def _elsewhere(means: Means, amount: Callable[[float], str]) -> str:
+    low, high = _interval(means)
+    if not (low > 0 or high < 0):
+        return "no change is clear"
+    return f"it is {amount(abs(means.b - means.a))} {'higher' if low > 0 else 'lower'}"
+
+
+def _of_part(name: str, statistic: str, **traits: Any) -> Any:
+    """Declare the kind that has the `name` of a finding of all rows, and follows a `statistic`."""
+    return declare(name, diagnosed_after=(f"local {statistic}",), **traits)
+
+
+@_of_part("shift", "shift", explains=symptoms("spread", "shape", if_stronger=["shift"]))
+def shift(found: Rejection) -> Change | None:
+    """B's mean less A's."""
+    if not (place := locate(found, local.LOCATION)):
+        return None
+    moments, weight = place.read("moments")
+    here, there = place.means(moments[:, 0], weight)
+    if not _differ(here, there):
+        return None
+    (name,), scale = found.columns, found.sums.features.encoding.scale[found.position]
+    sd = scale * float(np.mean(place.means(*place.squared_deviations())[0][:2])) ** 0.5
+    size, units = scale * float(here.b - here.a), found.sums.units(name)
+    change = change_in_location(f"the mean of {name!r} is", units, size, sd, _interval(here, scale))
+    return place.told(change, _elsewhere(there, lambda gap: units.amount(scale * gap)))
+
+
+@_of_part("spread", "spread", caveat=NOISE_COULD, explains=lambda a, b: _is_weaker_spread(a, b))
+def spread(found: Rejection) -> Change | None:
+    """The sd of the noise that B would have to have more than A; negative if A has more."""
+    if has_two_values(found.sums, *found.columns) or not (place := locate(found, local.SPREAD)):
+        return None
+    here, there = place.means(*place.squared_deviations())
+    if not (_differ(here, there) and _differ(_relative(here), _relative(there))):
+        return None
+    (name,), scale = found.columns, found.sums.features.encoding.scale[found.position]
+    amount, (x, y) = found.sums.units(name).amount, scale * np.sqrt([here[:2], there[:2]])
+    subject = f"the sd of {name!r}" + " among like rows" * found.sums.has_covariates
+    size = scale * np.sign(here.b - here.a) * abs(here.b - here.a) ** 0.5
+    change = Change(
+        float(size),
+        lambda sides: f"{subject} is {amount(x[0])} in {sides[0]} and {amount(x[1])} in {sides[1]}",
+        in_sds(2**0.5 * np.ptp(x), x.mean()),
+    )
+    return place.told(change, f"it is {amount(y[0])} and {amount(y[1])}")
+
+
+def _is_weaker_spread(cause: Any, other: Any) -> bool:
+    return bool(other.kind.name == "spread" and cause.outweighs(other))
+
+
+@_of_part(
+    "category_shares",
+    "shares",
+    explains=symptoms(if_stronger=["category_shares"]),
+    adjustable=False,
+)
+def category_shares(found: Rejection) -> Change | None:
+    """The change in share of the level that stands out most."""
+    if not (place := locate(found, local.LEVELS)):
+        return None
+    (name,), (shares, weight) = found.columns, place.read("levels")
+    levels = found.sums.features.encoding.levels
+    places = local.commonest(found.sums.values)[found.position]
+    gaps = [place.means(each, weight)[0] for each in shares.T[places >= 0]]
+    sizes = [(cohens_h(np.clip(each[:2], 0, 1)).round(6), each.b > each.a) for each in gaps]
+    top = sizes.index(max(sizes))  # of two levels, the one that gains
+    level = [level for own in levels.values() for level in own][places[top]]
+    return _in_share(place, f"{name!r} is {level!r}", shares[:, top], weight)
+
+
+@_of_part(
+    "missingness",
+    "missingness",
+    explains=lambda cause, other: other.kind.name == "missingness" and cause.outweighs(other),
+    adjustable=False,
+)
+def missingness(found: Rejection) -> Change | None:
+    """The change in the share of cells that are missing."""
+    if not (place := locate(found, local.MISSING)):
+        return None
+    shares, weight = place.read("missing")
+    return _in_share(place, f"{found.columns[0]!r} is missing", shares[:, 0], weight)
+
+
+def _in_share(place: Place, event: str, shares: Floats, weight: Floats) -> Change | None:
+    here, there = place.means(shares, weight)
+    if not _differ(here, there):
+        return None
+    (x, y), (low, high) = np.clip([here[:2], there[:2]], 0, 1), np.clip(_interval(here), -1, 1)
+    change = Change(
+        float(x[1] - x[0]),
+        lambda sides: f"{event} in {percent(x[0])} of {sides[0]} and {percent(x[1])} of {sides[1]}",
+        float(cohens_h(x)),
+        (float(low), float(high)),
+    )
+    return place.told(change, f"it is so in {percent(y[0])} and {percent(y[1])}")
+
+
+@_of_part("shape", "shape", omnibus=True)
+def shape(found: Rejection) -> Change | None:
+    """Half the gap between the characteristic functions: a share of rows that must have moved."""
+    if has_two_values(found.sums, *found.columns) or not (place := locate(found, local.SHAPE)):
+        return None
+    phi, weight = place.read("axes")
+    parts = (place.means(each, weight)[0] for each in (phi[:, 1].real, phi[:, 1].imag))
+    size = float(np.hypot(*(each.b - each.a for each in parts))) / 2
+    name = found.columns[0]
+    return place.told(Change(size, lambda sides: f"{name!r} has another shape in {sides[1]}"))
+
+
+@_of_part("dependence", "dependence", caveat=NOISE_COULD, omnibus=True)
+def dependence(found: Rejection) -> Change | None:
+    """B's correlation less A's, as normal columns with these characteristic functions have it."""
+    pair, encoding = found.sums.features.pairs[found.position], found.sums.features.encoding
+    if not (place := locate(found, local.PAIRS)):
+        return None
+    phi, weight = place.read("pairs")
+    real, imag = (
+        np.array([place.means(each, weight)[0][:2] for each in part.T])
+        for part in (phi.real, phi.imag)
+    )
+    summed, subtracted = np.log(np.hypot(real, imag).clip(1e-9))
+    covariances = (subtracted - summed) / (2 * PAIR_FREQUENCIES[0, 0] ** 2)
+    first, second = found.columns
+    if pair.max() < len(encoding.numeric):
+        variances = [place.means(*place.squared_deviations(j))[0][:2] for j in pair]
+        covariances = ratio(covariances, np.prod(variances, axis=0) ** 0.5).clip(-1, 1)
+    text = f"{first!r} and {second!r} are related in another way"
+    return place.told(Change(float(np.diff(covariances)[0]), lambda sides: f"{text} in {sides[1]}"))
+
+
+KINDS: tuple[FindingKind, ...] = shift, spread, category_shares, missingness, shape, dependence
