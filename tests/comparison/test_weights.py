@@ -71,7 +71,7 @@ TESTS = {
 
 @pytest.mark.parametrize("test", TESTS.values(), ids=TESTS)
 def test_too_few_heavy_rows_are_no_strong_evidence_but_a_shift_is(test):
-    """One sample in 23 has a single heavy row or none, so that must not look like one in 100."""
+    """One sample in 23 has a single heavy row or none, so that is no great surprise."""
     pvalues, shifted = [], []
     for rng in map(np.random.default_rng, range(6)):
         x, y = with_heavy_rows(1, rng)
@@ -79,7 +79,7 @@ def test_too_few_heavy_rows_are_no_strong_evidence_but_a_shift_is(test):
     for rng in map(np.random.default_rng, range(2)):
         x, y = with_heavy_rows(5, rng)
         shifted.append(test(x, y | {"x0": y["x0"] + 3}, rng=rng, **QUICKLY).pvalue)
-    assert np.median(pvalues) > 0.02
+    assert np.median(pvalues) > 0.1
     assert max(shifted) <= 0.05
 
 
