@@ -131,6 +131,7 @@ def false_alarms(options, label, run):
 
 
 STEP, STEEP = ("upper fifth", 10), ("upper fifth", 30)
+OVERSAMPLED = "all but the top tenth", 30
 GRID = [
     ("gamma", 100, None, ("rising", 30)),
     ("gamma", 100, None, ("rising late", 30)),
@@ -138,7 +139,7 @@ GRID = [
     ("gamma", 100, ("rising", 30), ("falling", 30)),
     ("gamma", 100, STEP, STEP),
     ("gamma", 200, None, STEP),
-    ("gamma", 200, None, ("all but the top tenth", 30)),
+    ("gamma", 200, None, OVERSAMPLED),
     ("normal", 200, ("lower fifth", 10), STEP),
     ("4 gammas", 200, None, ("both tails", 30)),
     ("category", 300, None, STEP),
@@ -243,9 +244,8 @@ def routes(options):
 
 def _uncovered(cell, rng):
     x, y = surveys(*cell, rng)
-    result = bo.compare(x, y | {"x0": y["x0"] + 3}, weights="w", rng=rng, **FEW)
-    shifts = [each.interval for each in result.findings if each.kind == "shift"]
-    return float(not shifts or shifts[0][0] <= 3 <= shifts[0][1]), z_test(x, y)
+    (found,) = bo.compare(x, y | {"x0": y["x0"] + 3}, weights="w", rng=rng, **FEW).estimates
+    return float(found.low <= 3 <= found.high), z_test(x, y)
 
 
 def intervals(options):
@@ -261,7 +261,6 @@ def _two_columns(n, rng, follows):
 
 
 FOLLOWED = {
-    "x": lambda u, v: u,
     "the lesser of x and y": lambda u, v: 1 - (1 - np.minimum(u, v)) ** 2,
     "how close x is to y": lambda u, v: (1 - np.abs(u - v)) ** 2,
 }
@@ -303,6 +302,7 @@ def power(options):
         ("gamma", "lognormal", "lognormal", 0.4),
         ("normal", None, ("rising", 30), 0.45),
         ("gamma", None, STEP, 0.6),
+        ("gamma", OVERSAMPLED, OVERSAMPLED, 0.45),
     ]:
         cell = population, 200, a, b
         found = rates(options, (cell, shift), partial(_shifted, cell, shift), 200)

@@ -75,7 +75,19 @@ class Schemes:
         )
 
     def one_distribution(self, statistics: Iterable[Statistic]) -> list[ComponentTest]:
-        return self._tests(statistics, self.of_distribution)
+        """Shifts in weighted rows are left to the flips, which hold under the wider null too.
+
+        Permutations would let rows that were oversampled vary as if they had the usual weight.
+        """
+        tests, flipped = self._tests(statistics, self.of_distribution), self.flipped
+        if not (flipped.heavy_rows and flipped.in_clusters):
+            return tests
+        return [
+            ComponentTest(t.statistic, [flipped])
+            if t.statistic.shift_in and not t.statistic.counted
+            else t
+            for t in tests
+        ]
 
     def one_signal(self, statistics: Iterable[Statistic]) -> list[ComponentTest]:
         many = self.flipped.random_groups.n_samples > 2
