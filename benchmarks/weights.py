@@ -18,7 +18,6 @@ FEW = {"n_resamples": 199, "n_jobs": 1}
 # From 0 for the lightest rows to 1 for the heaviest, by the quantile u of the first column.
 SHAPES = {
     "upper fifth": lambda u: u > 0.8,
-    "upper half": lambda u: u > 0.5,
     "top 3%": lambda u: u > 0.97,
     "lower fifth": lambda u: u < 0.2,
     "central half": lambda u: np.abs(u - 0.5) < 0.25,
@@ -73,7 +72,7 @@ def flights(n, rng):
 
 POPULATIONS = {
     "gamma": gamma,
-    "4 gammas": partial(gamma, columns=4),
+    "3 gammas": partial(gamma, columns=3),
     "normal": normal,
     "3 normals": partial(normal, columns=3),
     "category": mixed,
@@ -133,7 +132,6 @@ def false_alarms(options, label, run):
 STEP, STEEP = ("upper fifth", 10), ("upper fifth", 30)
 OVERSAMPLED = "all but the top tenth", 30
 GRID = [
-    ("gamma", 100, None, ("rising", 30)),
     ("gamma", 100, None, ("rising late", 30)),
     ("gamma", 100, None, ("central half", 10)),
     ("gamma", 100, ("rising", 30), ("falling", 30)),
@@ -141,11 +139,10 @@ GRID = [
     ("gamma", 200, None, STEP),
     ("gamma", 200, None, OVERSAMPLED),
     ("normal", 200, ("lower fifth", 10), STEP),
-    ("4 gammas", 200, None, ("both tails", 30)),
-    ("category", 300, None, STEP),
-    ("flights", 300, None, STEP),
+    ("3 gammas", 100, None, ("both tails", 30)),
+    ("category", 200, None, STEP),
+    ("flights", 200, None, STEP),
     ("gamma", 1000, None, STEP),
-    ("gamma", 1000, None, ("lower fifth", 30)),
     ("gamma", 20_000, None, ("top 3%", 30)),
 ]
 
@@ -163,9 +160,9 @@ def grid(options):
         row(cell[0], f"{cell[1]:,}", *map(named, cell[2:]), *found)
 
 
-def _plain(test, rng, n=200, noise=0.0, **more):
-    x, y = surveys("gamma", n, None, STEP, rng)
-    y["x0"] = y["x0"] + noise * rng.normal(size=n)
+def _plain(test, rng, noise=0.0, **more):
+    x, y = surveys("gamma", 200, None, STEP, rng)
+    y["x0"] = y["x0"] + noise * rng.normal(size=200)
     return test(x, y, weights="w", rng=rng, **FEW, **more)
 
 
@@ -176,20 +173,20 @@ def _false_findings(rng):
     return 1 - any("x0" in each.columns for each in result.findings)
 
 
-def _in_groups(rng, k=3):
-    tables = [survey(gamma, 200, [STEP, None, ("falling", 30)][j % 3], rng) for j in range(k)]
+def _in_groups(rng):
+    tables = [survey(gamma, 200, design, rng) for design in (STEP, None, ("falling", 30))]
     table = {name: np.concatenate([each[name] for each in tables]) for name in tables[0]}
-    table["lab"] = np.repeat(np.arange(k), 200)
+    table["lab"] = np.repeat(np.arange(3), 200)
     return bo.compare_groups(table, "lab", weights="w", rng=rng, **FEW).pvalue
 
 
-def _sketched(rng, n=1000, population="gamma"):
-    x, y = surveys(population, n, None, STEEP, rng)
+def _sketched(rng):
+    x, y = surveys("gamma", 1000, None, STEEP, rng)
     a = bo.sketch(x, weights="w", n_jobs=1, rng=rng)
     return bo.compare(a, as_saved(bo.sketch(y, like=a, n_jobs=1, rng=rng)), rng=rng, **FEW).pvalue
 
 
-def in_strata(rng, k, n=400, test=bo.compare):
+def in_strata(rng, k, n, test=bo.compare):
     x, y = surveys("gamma", n, None, STEP, rng)
     for table in (x, y):
         table["site"] = rng.integers(k, size=n)
@@ -228,7 +225,7 @@ ROUTES = {
     "findings beside a real one": _false_findings,
     "3 groups": _in_groups,
     "saved sketches": _sketched,
-    "4 strata": partial(in_strata, k=4),
+    "4 strata": partial(in_strata, k=4, n=200),
     "phase_test, 200 strata of 16 rows": partial(in_strata, k=200, n=1600, test=bo.phase_test),
     "60 donors": _of_donors,
     "given": _given,
