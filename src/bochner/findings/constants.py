@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bochner._arrays import Codes, Floats
-from bochner.data.columns import Column, Labels, factorize
+from bochner._arrays import Codes, Floats, Mask
+from bochner.data.columns import Column, Labels, factorize, is_missing
 from bochner.data.table import About, spread_rows, take_pooled
 from bochner.data.vectors import vectors_among
 from bochner.design.problem import Problem
@@ -50,10 +50,9 @@ def without_labels(problem: Problem) -> Problem:
     some = spread_rows(len(sample), _GLANCE + 2 * len(problem.n_rows))
     checks = []
     for name, glance in take_pooled(tables, some).columns.items():
-        if _constants(glance, sample[some]) is None:
+        if len({*_constants(glance, sample[some])}) < 2:
             continue
-        column = problem.column(name)
-        filled = np.bincount(sample, factorize(column)[0] >= 0)
+        filled = np.bincount(sample, ~is_missing(column := problem.column(name)))
         enough = np.all(filled >= np.minimum(problem.n_rows, _FEWEST_VALUES))
         values = _constants(column, sample)
         if enough and values and not all(_equal(np.array(values), values[0])):
@@ -70,42 +69,43 @@ def without_labels(problem: Problem) -> Problem:
     )
 
 
-def _constants(column: Column, sample: Codes) -> list[Any] | None:
-    """Return the value of each sample that has any, unless one has several."""
+def _constants(column: Column, sample: Codes) -> list[Any]:
+    """Return the value of each sample that has any, or nothing if one has several."""
     codes, values = factorize(column)
     own, present = np.full(sample.max() + 1, -1), codes >= 0
     own[sample[present]] = codes[present]
-    return [values[i] for i in own if i >= 0] if (own[sample] == codes)[present].all() else None
+    return [values[i] for i in own if i >= 0] if (own[sample] == codes)[present].all() else []
 
 
 def modes_of_rows(problem: Problem) -> Iterator[Mode]:
-    """Yield the values that most of a sample has. A unit's rows that agree are one observation."""
+    """Yield the values that nearly all of one sample has, and not nearly all of the other."""
     tables, units = [*problem.tables.values()], problem.by_table(problem.design.unit)
     for side, table in enumerate(tables):
         for name, glance in table.take(spread_rows(len(table), _GLANCE)).columns.items():
             codes, values = factorize(glance)
-            counts = np.bincount(codes + 1, minlength=2)[1:]
-            if 2 * counts.max() <= counts.sum():
+            seen = np.bincount(codes + 1, minlength=2)[1:]
+            if 2 * seen.max() <= seen.sum():
                 continue
-            value, rows, distinct = values[counts.argmax()], [], []
-            for each, unit in zip(tables, units, strict=True):
-                held = _equal(each[name], value)
-                others = len(each) - each.n_missing[name] - np.count_nonzero(held)
-                rows.append([np.count_nonzero(held), others])
-                if problem.design.resampled != "rows":
-                    codes = factorize(each[name])[0]
-                    cells = (1 + codes) * (1 + int(unit.max())) + unit
-                    distinct.append(
-                        [len(np.unique(cells[k])) for k in (held, ~held & (codes >= 0))]
-                    )
-            shares = ratio(np.array(rows, float)[:, 0], np.sum(rows, axis=1))
-            yield Mode(
-                name, side, _spell(problem.details, name, value), shares, np.array(distinct or rows)
-            )
+            held = [_equal(each[name], value := values[seen.argmax()]) for each in tables]
+            filled = np.array([len(each) - each.n_missing[name] for each in tables])
+            shares = ratio(np.array([*map(np.count_nonzero, held)], float), filled)
+            if shares[side] < 1 - _RARER or shares[1 - side] > 1 - _VARYING:
+                continue
+            counts = np.c_[shares, 1 - shares] * filled[:, None]
+            if problem.design.resampled != "rows":
+                counts = np.array([*map(_by_unit, (each[name] for each in tables), held, units)])
+            yield Mode(name, side, _spell(problem.details, name, value), shares, counts)
+
+
+def _by_unit(column: Column, held: Mask, unit: Codes) -> list[int]:
+    """Count the rows that are `held` and the others, but those of a unit that agree only once."""
+    codes = factorize(column)[0]
+    cells = codes * (1 + int(unit.max())) + unit
+    return [len(np.unique(cells[rows])) for rows in (held, ~held & (codes >= 0))]
 
 
 def modes_of_sketches(sums: Sums, names: Collection[str]) -> Iterator[Mode]:
-    """Yield the same from counts of levels and of cells, where those tell the exact value."""
+    """Yield the values of most rows from counts of levels and of cells, where those tell the exact value."""
     encoding, n_rows = sums.features.encoding, [p.effective_rows for p in sums.values.parts]
 
     def mode(name: str, side: int, value: str, shares: Floats) -> Mode:
