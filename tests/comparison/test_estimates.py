@@ -190,7 +190,7 @@ def test_given_adjusts_the_estimate_and_allow_does_not():
     (row,) = result.estimates
     assert row.difference == pytest.approx(1.13, abs=0.1)
     assert result.adjustment.means["y"].interval == result.findings[0].interval == row.interval
-    assert "We adjusted for error" in result.methods
+    assert "We adjusted for error by regression and by overlap weights" in result.methods
     allowed = bo.compare(x, y, columns="y", allow="offset", **QUICKLY)
     assert allowed.estimates[0].difference == pytest.approx(y.y.mean() - x.y.mean())
     assert "allowed for an offset" in allowed.methods
@@ -248,6 +248,8 @@ def test_methods_say_what_was_done():
     weighted = bo.compare(x, y, weights="w", **QUICKLY).methods
     assert all(words in weighted for words in ("sampling weights", "jackknife", "levels", "shares"))
     assert "Welch" not in weighted
+    trial = bo.compare(x, y, weights="w", given="late", **QUICKLY).methods
+    assert ("sampling weights" in trial, "overlap" in trial) == (True, False)
 
 
 def test_groups_and_batches_have_the_estimates_of_all_their_comparisons():

@@ -4,6 +4,7 @@ The oracle reads the sentence, and knows nothing but pandas, NumPy and what the 
 """
 
 import re
+from copy import copy
 from functools import cache
 from itertools import product
 from unittest.mock import patch
@@ -38,7 +39,7 @@ NUMBER = r"[-+]?\d(?:[\d,]*\d)?(?:\.\d+)?(?:e[-+]\d+)?"
 def sample(rng, b, family):
     """Return columns that each change in one way in sample `b`, and the columns of the designs."""
     normal, row = lambda: rng.normal(size=N), np.arange(N)
-    site = rng.random(N) < 0.3 + 0.4 * b
+    site = 1 * (rng.random(N) < 0.3 + 0.4 * b)
     heavy = rng.random(N) < 0.3 + 0.3 * (row % 3 == 0)
     z = rng.random(N)
     u, v, kind = normal(), normal(), rng.choice(["p", "q", "r"], N)
@@ -64,6 +65,11 @@ def sample(rng, b, family):
             "by kind": 1e5 + normal() + 2 * b * ((kind == "p") * 1.0 - (kind == "q")),
             "v": v,
             "bent": (b * (v**2 - 1) + (1 - b) * (normal() ** 2 - 1)) + normal() / 3,
+        },
+        "parts": {
+            "swapped": 9 * site + normal() + b * (2 * site - 1),
+            "wider": normal() * np.where(site == b, 2.5, 1),
+            "kind": np.where(heavy & (site == b), "q", kind),
         },
         "rules": {"u": u, "v": v, "t": np.abs(normal()) * np.sign(u * v if b else normal())},
         "sums": {"u": u, "v": v, "t": u - v + (2 * b + normal()) / 20},
@@ -115,6 +121,11 @@ class Oracle:
             sums = (rows[name] * rows.weight).groupby(rows.site.to_numpy()).transform("sum")
             rows[name] -= sums / rows.groupby("site").weight.transform("sum")
         return rows
+
+    def only(self, rows):
+        part = copy(self)
+        part.rows = part.residuals = self.rows[rows]
+        return part
 
     def each(self, measure, *names, **options):
         rows = self.table(*names, **options)
@@ -313,7 +324,7 @@ def new_kind(o, size, side, low, high):
     names = o.rows.filter(regex=r"e\d").columns
     planted = 100 * o.means(lambda t: t.e0 > 4, *names)["AB".index(side)]
     middle, half = (read(low) + read(high)) / 2, (read(high) - read(low)) / 2
-    return [(size, planted, 8), (f"{middle:.1f}", planted, half + 1)] if planted > 1 else []
+    return [(size, planted, half), (f"{middle:.1f}", planted, half + 1)] if planted > 1 else []
 
 
 def both(printed, values, slack=0):
@@ -330,6 +341,8 @@ SENTENCES = {  # with # for a number, and @ for a column or a level
     r"typical values of @, if not the mean, are # (\w+) in B": typical_shift,
     r"values of @ are about # times as large in (.) as in ., as in another unit": unit,
     "@ has another shape in B: .* up to # points in 100, and the sd is # against #": shape,
+    "the sd of @ is # in A and # in B": lambda o, name, *sds: both(sds, o.sds(name)),
+    "@ has another shape in B|@ and @ are related in another way in B": lambda *_: [],
     "(.) has extra spread of sd # in @": extra_spread,
     r"from A to B the sd of @ \w+ from # to #": lambda o, name, *sds: both(sds, o.sds(name)),
     "@ differs symmetrically.*: the sd is # in A and # in B": lambda o, name, *sds: both(
@@ -361,12 +374,24 @@ SENTENCES = {  # with # for a number, and @ for a column or a level
     "in 'e.', the centre has moved by #% of A's radius, and B's radius is # times A's.*": vector,
     r"in 'e.', about #% of (.) \(95% interval #% to #%\) is of a kind that .*": new_kind,
 }
+PART = r"Where 'site' is '(.)', (.+?)(?:; on average over the other rows, (.+))?"
 
 
 def recomputed(oracle, description):
     """Return each printed number of a finding, its value from the rows, and how close they are."""
     clause = re.sub("(?i)^(within pairs|within strata|among like rows), ", "", description)
     clause = re.sub(r"\.( (Noise|Shared noise|Look at|What was allowed) .*)?$", "", clause)
+    if part := re.fullmatch(PART, clause):
+        here, there = (
+            oracle.only(oracle.rows.site == site) for site in (int(part[1]), 1 - int(part[1]))
+        )
+        numbers = iter(re.findall(NUMBER, part[3] or ""))
+        found = recomputed(here, part[2])
+        if part[3] and "is clear" not in part[3]:  # the same sentence, with the others' numbers
+            same = re.sub(r"(?<= )" + NUMBER, lambda _: next(numbers, "0"), part[2])
+            same = re.sub("higher|lower", part[3].split()[-1], same)
+            found += recomputed(there, same)[: 1 if "mean of" in same else 2]
+        return found
     for pattern, measure in SENTENCES.items():
         pattern = pattern.replace("#", f"({NUMBER})").replace("@", "'([^']+)'")
         if match := re.fullmatch(pattern, clause, re.IGNORECASE):
@@ -380,7 +405,7 @@ def findings(design, family, seed=0):
     x, y = (sample(rng, b, family) for b in (0, 1))
     asked = {"columns": [*x.columns[:-4]], "n_resamples": 99, "n_jobs": 1, "rng": 0}
     asked |= {"vectors": "e*"} if family in ("vectors", "kinds") else {}
-    asked |= {"search": "off"} if family in ("columns", "pairs") else {}
+    asked |= {"search": "off"} if family in ("columns", "pairs", "parts") else {}
     if design == "paired groups":  # so that rows of a donor are not paired by position
         y = y[::-1].reset_index(drop=True)
     with patch.object(pipeline, "sum_rows", wraps=pipeline.sum_rows) as summed:
@@ -404,6 +429,7 @@ CASES += product(
 CASES += [("plain", "rules"), ("strata", "rules"), ("plain", "sums"), ("weighted pairs", "sums")]
 CASES += product(["weighted strata", "pairs"], ["vectors"])
 CASES += product(["weighted strata", "pairs"], ["kinds"])
+CASES += product(["strata", "weighted strata"], ["parts"])
 
 
 @pytest.mark.parametrize(("design", "family"), CASES)
@@ -416,7 +442,7 @@ def test_each_printed_number_is_that_of_the_rows(design, family):
             if each.description.startswith("Among like rows"):  # the oracle fits a line of its own
                 slack += 0.02 + 0.02 * abs(value)
             wrong += [f"{value:.8g} for {text} in: {each}"] * (not abs(read(text) - value) <= slack)
-        if each.kind == "shift" and each.interval:
+        if each.kind == "shift" and each.interval and not each.segment:
             (row,) = (row for row in estimates if (row.column,) == each.columns)
             assert (each.size, each.interval) == (row.difference, row.interval)
     assert not wrong, "\n".join(wrong)

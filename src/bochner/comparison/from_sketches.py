@@ -139,6 +139,7 @@ def _of_stratum(
         checks=checks,
         notes=_notes(a, b, values),
         details=a.details,
+        weighted_sketch=any(each.values.weights is not None for each in (a, b)),
         new_levels={name: {*own, *b.unseen[name]} for name, own in a.unseen.items()},
     )
 

@@ -28,6 +28,7 @@ from bochner.findings.folding import with_allowances
 from bochner.findings.notes import notes_on, notes_on_artefacts
 from bochner.findings.selection import find
 from bochner.findings.vectors import with_vectors
+from bochner.regression.ancova import Ancova
 from bochner.results.adjustment import Adjustment, MeanGap
 from bochner.results.comparison import Comparison, verdict_of
 from bochner.results.methods import Procedure
@@ -142,7 +143,7 @@ def conclude(
         distances=closeness.distances,
         adjustment=_adjustment(sums),
         estimates=sums.estimates,
-        _procedure=_procedure([*tested.one_distribution, *(beyond or tested).one_signal]),
+        _procedure=_procedure(sums, [*tested.one_distribution, *(beyond or tested).one_signal]),
         _closeness=closeness.description,
         _breakdown=plan_breakdown(sums, null, factors, question.engine, seed),
         _plot_data=plot_data_of(sums, findings, suspects, novelties),
@@ -162,13 +163,16 @@ def _settings(tested: Hypotheses, question: Question) -> dict[str, Any]:
     }
 
 
-def _procedure(tests: Sequence[ComponentTest]) -> Procedure:
+def _procedure(sums: Sums, tests: Sequence[ComponentTest]) -> Procedure:
     used = [each for each in tests if each.statistic.role != "none"]
     used = [each for each in used if each.z_scores().observed.size]
     schemes = {scheme.name for each in used for scheme in each.schemes}
-    return Procedure(
-        frozenset(each.statistic.needs.partition(" ")[0] for each in used), tuple(sorted(schemes))
-    )
+    needs = frozenset(each.statistic.needs.partition(" ")[0] for each in used)
+    effect = sums.nuisance(CovariateEffect)
+    design = effect.regression.design if effect else sums.rows and sums.rows.design
+    weighted = design.weight is not None if design else sums.weighted_sketch
+    overlap = effect is not None and not isinstance(effect.regression, Ancova)
+    return Procedure(needs, tuple(sorted(schemes)), weighted, overlap)
 
 
 def _adjustment(sums: Sums) -> Adjustment | None:

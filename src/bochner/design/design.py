@@ -173,13 +173,18 @@ class Design:
         weight = self.weight * factors[self.stratum]
         return weight / weight.mean()
 
-    def balanced(self) -> NDArray[np.float64] | None:
-        """Return weights that give two samples one mix of strata."""
-        if self.stratum is None:
+    def balanced(self, rows: NDArray[np.bool_] | None = None) -> NDArray[np.float64] | None:
+        """Return weights that give two samples one mix of strata: in some `rows`, or in all."""
+        if self.stratum is None and rows is None:
             return self.weight
         weight = np.ones(len(self.sample)) if (own := self.contrast_weight) is None else own
+        weight = weight if rows is None else weight * rows
+        if self.stratum is None:
+            return weight
         cell = 2 * self.stratum + self.sample
-        return weight * mantel_haenszel(np.bincount(cell, weight).reshape(-1, 2)).ravel()[cell]
+        totals = np.bincount(cell, weight).reshape(-1, 2)
+        totals[~totals.any(axis=1)] = 1  # a stratum that has none of the rows
+        return weight * mantel_haenszel(totals).ravel()[cell]
 
     def summing_weights(self) -> NDArray[np.float64] | None:
         """Return the rows' weights in their random groups: balanced, if a group can mix strata."""

@@ -127,8 +127,8 @@ def _relative(means: Means) -> Means:
 
 def _interval(means: Means, scale: float = 1.0) -> tuple[float, float]:
     with np.errstate(all="ignore"):  # the relative change, which is not used, may have no limits
-        low, high = means.limits()[:2]
-    return float(scale * low), float(scale * high)
+        limits = means.limits()
+    return float(scale * limits.low), float(scale * limits.high)
 
 
 def _elsewhere(means: Means, amount: Callable[[float], str]) -> str:

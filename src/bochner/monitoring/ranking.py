@@ -17,6 +17,7 @@ from bochner.monitoring.pooled import check_stuck, largest_change, pooled, sum_p
 from bochner.monitoring.rows import Adjusted
 from bochner.results.comparison import verdict_of
 from bochner.results.finding import Finding
+from bochner.results.methods import Procedure
 from bochner.results.periods import PeriodComparison, PeriodComparisons
 from bochner.results.plain import Note
 from bochner.results.plot_data import PlotData
@@ -78,6 +79,7 @@ def rank_periods(
             seed=seed,
             _plot_data=PlotData(),
             _periods=periods,
+            _procedure=Procedure(sampling_weights=bool(reference.plan.weight_column)),
         )
 
     for i, key in enumerate(new.keys.tolist()):

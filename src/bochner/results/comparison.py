@@ -294,7 +294,7 @@ class Comparison:
 
     def _how(self) -> list[str]:
         return [
-            *on_design(self.settings),
+            *on_design(self.settings, self._procedure),
             *on_tests(self.settings, self._procedure),
             *on_estimates(self.settings, self.estimates),
         ]

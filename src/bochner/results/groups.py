@@ -137,7 +137,11 @@ class GroupComparisons(Comparisons):
             f"The level was {self.alpha:g}, and single groups were adjusted by the max-T method. "
             f"Each, as B, was described against up to {REST:,} rows of the others, as A."
         )
-        how = *on_design(settings), each, *on_estimates(settings, self[0].estimates)
+        how = (
+            *on_design(settings, self[0]._procedure),
+            each,
+            *on_estimates(settings, self[0].estimates),
+        )
         return paragraph(*lead, *how, seed=self.seed)
 
     @property

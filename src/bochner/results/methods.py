@@ -36,10 +36,12 @@ _ALLOWED = {
 
 
 class Procedure(NamedTuple):
-    """The sums that a test's statistics needed, and the schemes that resampled them."""
+    """The sums that the statistics needed, the schemes that resampled them, and the weights."""
 
     sums: frozenset[str] = frozenset()
     schemes: tuple[str, ...] = ()
+    sampling_weights: bool = False
+    overlap_weights: bool = False
 
 
 def paragraph(*sentences: str, seed: int | None) -> str:
@@ -48,7 +50,7 @@ def paragraph(*sentences: str, seed: int | None) -> str:
     return " ".join([*filter(None, sentences), f"We used Bochner {__version__}{seeded}."])
 
 
-def on_design(settings: Mapping[str, Any]) -> Iterator[str]:
+def on_design(settings: Mapping[str, Any], procedure: Procedure) -> Iterator[str]:
     """Say what the units were, and what was adjusted for."""
     units = settings["resampled"]
     if units == _BUCKETS:
@@ -62,13 +64,11 @@ def on_design(settings: Mapping[str, Any]) -> Iterator[str]:
         yield f"The independent units were {which if many else settings.get('design', which)}."
     if "n_strata" in settings:
         yield "The samples were compared within strata."
-    if given := settings.get("given"):
-        yield (
-            f"We adjusted for {series(given)} by regression"
-            f"{' and by overlap weights' * ('effective_rows' in settings)}."
-        )
-    elif "effective_rows" in settings and not (units == _BUCKETS and "n_strata" in settings):
+    if procedure.sampling_weights:
         yield "Rows counted by their sampling weights."
+    if given := settings.get("given"):
+        how = "regression" + " and by overlap weights" * procedure.overlap_weights
+        yield f"We adjusted for {series(given)} by {how}."
     if allow := settings.get("allow"):
         by_column = allow.items() if isinstance(allow, Mapping) else [("numeric columns", allow)]
         allowed = (f"{series([_ALLOWED[w] for w in words])} in {name}" for name, words in by_column)

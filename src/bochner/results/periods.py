@@ -83,7 +83,7 @@ class PeriodComparison(Comparison):
         return fig
 
     def _how(self) -> list[str]:
-        return [*on_design(self.settings), *on_periods(self.settings)]
+        return [*on_design(self.settings, self._procedure), *on_periods(self.settings)]
 
     def _closing(self) -> list[str]:
         return [self.explanation]

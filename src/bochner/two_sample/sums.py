@@ -52,6 +52,8 @@ class Sums:
         For a sketch's categories, the levels outside its map whose names it has kept.
     centers
         For sketches in strata, each numeric column's centre in every stratum.
+    weighted_sketch
+        Whether sketched rows had sampling weights, as distinct from those that balance strata.
     nuisances
         What the adjustments have fitted.
     rows
@@ -74,6 +76,7 @@ class Sums:
     details: Mapping[str, About]
     new_levels: dict[str, set[str]] = field(default_factory=dict)
     centers: Mapping[str, Floats] = field(default_factory=dict)
+    weighted_sketch: bool = False
     nuisances: tuple[Nuisance, ...] = ()
     rows: Problem | None = None
     strata: Sequence["Sums"] = ()
@@ -196,11 +199,7 @@ class Sums:
     def weights(self, present: Mask) -> Floats | None:
         """Return weights that give some rows one mix of strata in both samples, and others 0."""
         assert self.rows is not None
-        if present.all():
-            return self.rows.design.balanced()
-        own: Any = present * (1.0 if (w := self.rows.design.weight) is None else w)
-        with np.errstate(invalid="ignore"):  # a stratum may have none
-            return np.nan_to_num(np.asarray(replace(self.rows.design, weight=own).balanced()))
+        return self.rows.design.balanced(None if present.all() else present)
 
     def samples(self, *columns: Floats) -> list[tuple[Floats, Floats]]:
         """Return each sample's rows that have a value in all of some columns, and their weights."""
