@@ -8,6 +8,7 @@ from scipy import optimize, stats
 
 import bochner as bo
 from benchmarks.common import DATA, as_saved, generators, header, main, row
+from benchmarks.problems import chi_square
 
 QUICKLY = {"n_resamples": 399, "n_jobs": 1}
 SIZES = 10, 30, 100
@@ -114,10 +115,14 @@ def faint(options):
         x = rng.gamma(4, 0.5, (20_000, 3)) + rng.normal(size=(20_000, 3))
         return x, rng.gamma(4, 0.5, (200, 3)) + np.array([0.3, 0, 0])
 
+    def skewed(rng):
+        return chi_square(rng, 20_000, 4, 0.5), chi_square(rng, 200, 6.5, 0)
+
     cells = {
         "every mean up by 0.03 sd": (0, normal(lambda y: y + 0.03)),
         "every sd up by 2.5%": (0, normal(lambda y: y * 1.025)),
         "20,000 noisy rows against 200, one shifted by 0.3 sd: signal": (1, noisy),
+        "20,000 noisy χ²(4) against 200 χ²(6.5): signal": (1, skewed),
     }
     header("difference", "rows", "a saved sketch")
     for name, (which, draw) in cells.items():

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import bochner as bo
+from benchmarks.problems import chi_square
 from benchmarks.small_studies import bonferroni, hotelling, shifted
 from tests.level import assert_level
 
@@ -112,3 +113,12 @@ def test_birth_weights_like_those_of_smokers_are_found_and_sized():
     assert result.verdict == "signal_differs"
     assert result.findings[0].columns == ("bwt",)
     assert "284" in str(result)
+
+
+def test_a_noisy_sketch_hides_no_change_of_shape_in_few_rows():
+    rng = np.random.default_rng(0)
+    reference = bo.sketch(chi_square(rng, 20_000, 4, 0.5), rng=rng)
+    results = [
+        bo.compare(reference, chi_square(rng, 200, 7, 0), **QUICKLY, rng=0) for _ in range(6)
+    ]
+    assert np.median([each.signal_pvalue for each in results]) <= 0.02

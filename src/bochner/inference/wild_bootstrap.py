@@ -86,8 +86,8 @@ class SignFlips(Scheme):
         Part of D may be the larger's own noise, which no sample misses. Rows that can be missed
         have a share of about c/n at most, so by Cauchy and Schwarz their variance is at most
         √(κ·c/n), where κ is the fourth cumulant. Each direction gets the lesser of that and D.
-        Either sample can show κ: random groups of many rows blur the larger's, so the higher one
-        counts.
+        Groups of many rows blur the larger's κ, so it counts only beyond its standard error. Then
+        the smaller's own rare rows tell their size, and it gets c more (Agresti and Coull, 1998).
         """
         odds = narrow(ratio(1 - self.others, self.others))  # own rows for each of the other's
         if self.random_groups.n_samples > 2 or np.abs(odds - 1).max() < 0.05:
@@ -95,8 +95,12 @@ class SignFlips(Scheme):
         influence = influence.transpose(1, 0, 2)
         variances, directions = np.linalg.eigh((influence * (odds - 1)[:, None]).mT @ influence)
         along = (influence * odds.clip(1)[:, None] ** 0.75) @ directions  # so both give κ/n³
-        cumulants = np.maximum(*(_fourth_cumulant(along[:, own]) for own in (odds > 1, odds < 1)))
-        rare = np.sqrt(_MISSED_ROWS * cumulants.clip(0))
+        larger, smaller = (along[:, own].astype(np.float64) ** 2 for own in (odds > 1, odds < 1))
+        error = np.sqrt(24 / max(larger.shape[1], 1) ** 3) * larger.sum(axis=1) ** 2
+        rare = np.maximum(
+            np.sqrt(_MISSED_ROWS * (_fourth_cumulant(larger) - error).clip(0)),
+            _MISSED_ROWS * ratio(_fourth_cumulant(smaller), smaller.sum(axis=1)),
+        )
         roots = narrow(variances.clip(0, rare) ** 0.5)[:, None, :]
         return (directions * roots) @ directions.mT  # which no eigenvector's sign can change
 
@@ -128,7 +132,6 @@ class SignFlips(Scheme):
         return replace(estimate, influence=estimate.influence * factors)
 
 
-def _fourth_cumulant(influence: Floats) -> Floats:
-    """Estimate that of the sum of independent influence values, which lie along the second axis."""
-    squares = influence.astype(np.float64) ** 2
-    return (squares**2).sum(axis=1) - 3 * squares.sum(axis=1) ** 2 / max(influence.shape[1], 1)
+def _fourth_cumulant(squares: Floats) -> Floats:
+    """Estimate that of a sum, from the squares of its independent terms on the second axis."""
+    return (squares**2).sum(axis=1) - 3 * squares.sum(axis=1) ** 2 / max(squares.shape[1], 1)
