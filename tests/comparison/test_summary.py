@@ -88,3 +88,14 @@ def test_the_interval_covers_the_shift_and_no_seed_moves_the_size():
         covered.append(effect.interval[0] < 1 < effect.interval[1] < effect.interval[0] + 0.8)
     assert sum(covered) >= 34
     assert bo.compare(x, y, rng=1, **options).effect_size.size == pytest.approx(effect.size, 1e-3)
+
+
+@pytest.mark.parametrize("form", ["rows", "sketch", "pairs"])
+def test_a_shuffled_column_is_not_within_the_tolerance_but_a_looser_relation_is(rng, form):
+    u, v, w = rng.normal(size=(3, 4000))
+    a = {"u": u, "v": 50 * (u + 0.3 * v)}
+    reference = bo.sketch(a, rng=0) if form == "sketch" else a
+    options = QUICKLY | {"tolerance": 0.25, "paired": form == "pairs"}
+    with pytest.raises(AssertionError, match=r"relation\sof\s'[uv]'"):
+        bo.assert_same(reference, a | {"v": rng.permutation(a["v"])}, **options)
+    assert bo.compare(reference, a | {"v": a["v"] + 15 * w}, **options).within_tolerance

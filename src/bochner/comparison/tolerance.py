@@ -8,6 +8,7 @@ import numpy as np
 
 from bochner._errors import listing
 from bochner.comparison.measured import Measured, measure
+from bochner.embeddings.summary import ratio
 from bochner.findings.local import in_words
 from bochner.inference.estimate import Estimate
 from bochner.instruments.distance import BiasedDistance, between_levels, between_numbers
@@ -60,7 +61,43 @@ def judge_closeness(
     ]
     judged.sort(key=_gravity, reverse=True)
     distances = tuple(each.distance for each in judged)
+    if distances[0].within and (pair := _changed_relation(sums, findings, distances)):
+        text = (
+            f"It is not shown that they are within the tolerance. Each column alone is, but the "
+            f"relation of {pair[0]!r} and {pair[1]!r} has changed by more than it allows."
+        )
+        return Closeness(None, distances, text)
     return Closeness(distances[0].within, distances, _describe(judged, sums))
+
+
+def _changed_relation(
+    sums: Sums, findings: Sequence[Finding], distances: Sequence[Distance]
+) -> tuple[str, ...]:
+    """Name two columns whose correlation has changed by more than their tolerances allow.
+
+    Moves of t and u standard deviations change it by about t + u at most (Cauchy and Schwarz).
+    Changing the level of a share t of the rows takes away up to 2t.
+    """
+    numeric, room = sums.features.encoding.numeric, {}
+    for each in distances:
+        if each.kind == "levels":
+            room[each.column] = 2 * each.tolerance
+        elif each.kind == "values" and each.column in numeric:
+            j = numeric.index(each.column)
+            sd = sums.features.encoding.scale[j] * sums.values.moments(j)[1][0] ** 0.5
+            room[each.column] = each.tolerance / max(sd, 1e-300)
+    for found in (each for top in findings for each in (top, *top.echoes)):
+        if found.kind != "dependence" or not room.keys() >= {*found.columns}:
+            continue
+        size = found.size
+        if sums.rows and sums.differences:  # its size may be that of a change within pairs
+            if not {*found.columns}.issubset(numeric):
+                continue
+            c = sums.covariances({n: np.asarray(sums.rows.column(n)) for n in found.columns})
+            size = np.ptp(ratio(c[:, 0, 1], np.sqrt(c[:, 0, 0] * c[:, 1, 1])))
+        if abs(size) > sum(room[name] for name in found.columns):
+            return found.columns
+    return ()
 
 
 def _distance(column: Measured) -> BiasedDistance:

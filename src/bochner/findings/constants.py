@@ -105,7 +105,7 @@ def _by_unit(column: Column, held: Mask, unit: Codes) -> list[int]:
 
 
 def modes_of_sketches(sums: Sums, names: Collection[str]) -> Iterator[Mode]:
-    """Yield the values of most rows from counts of levels and of cells, where those tell the exact value."""
+    """Yield the values that most rows have, where counts of levels or of cells tell them."""
     encoding, n_rows = sums.features.encoding, [p.effective_rows for p in sums.values.parts]
 
     def mode(name: str, side: int, value: str, shares: Floats) -> Mode:

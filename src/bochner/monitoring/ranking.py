@@ -97,10 +97,11 @@ def rank_periods(
             drafts = with_allowances(maps, more, drafts, sums, None)
             trace = own or trace
         values = adjusted.left and sum_period(left, whole_left, new_left.take([i]))
-        close = judge_closeness(values or sums, maps, question, rng)
+        findings = tuple(each.finding(sides_of(reference)) for each in drafts)
+        close = judge_closeness(values or sums, maps, question, rng, findings)
         results[key] = replace(
             result(key, pvalue, signal_pvalue),
-            findings=tuple(each.finding(sides_of(reference)) for each in drafts),
+            findings=findings,
             estimates=alarms.estimates(i),
             score=float(ranks.scores.max()),
             limit=ranks.limit,
