@@ -163,7 +163,9 @@ class _Sketched:
         self.sums, self.maps, self.engine = sums, maps, question.engine
         self.names = sums.features.encoding.names
         totals = [part.weight.sum() for part in sums.values.parts]
-        self.n_rows = totals / sums.values.max_weights(sums.random_groups)
+        self.n_rows = np.array([part.effective_rows for part in sums.values.parts])
+        if sums.random_groups.unit_weights is not None:  # which periods lack
+            self.n_rows = totals / sums.values.max_weights(sums.random_groups)
         self.strata = [_Sketched(each, maps, question) for each in sums.strata]
 
     def values(self, name: str, segments: Sequence[Segment]) -> Iterator[Measured]:
