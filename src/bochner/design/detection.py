@@ -107,7 +107,8 @@ class Detection:
         """One dependent variable is harmless, since the rows of the others can be permuted."""
         if self.design.sample.any():
             return found.length
-        longest = {self.variables[n]: x for n, x in sorted(found.lengths.items(), key=_by_value)}
+        rising = sorted(found.lengths, key=found.lengths.__getitem__)
+        longest = {self.variables[name]: found.lengths[name] for name in rising}
         return sorted([0.0, 0.0, *longest.values()])[-2]
 
     def _persistence(self, design: Design, clock: str | None, timed: bool) -> Persistence:
@@ -171,7 +172,7 @@ class Detection:
 
     @cached_property
     def _clock(self) -> str | None:
-        """The first column of times, or else of row numbers."""
+        """The first column of times, or else of row numbers. A date of birth is a covariate."""
         names = (
             n for kinds in (TIMES, [ROW_NUMBER]) for n, r in self._reasons.items() if r in kinds
         )
@@ -200,24 +201,36 @@ def _paired(found: Candidate, design: Design) -> Design:
     whole = present.all(axis=0)
     alone = present & ~whole
     places = np.where(whole, whole.cumsum(), whole.sum() + (alone.cumsum(axis=1) * alone).sum(0))
-    stratum = ((places - 1) % (n := whole.sum() + alone.sum(axis=1).min()))[subject]
+    stratum = ((places - 1) % (whole.sum() + alone.sum(axis=1).min()))[subject]
     if alone.any():
         design = replace(design, subject=subject, resampled="groups", noun=design.noun or "units")
     elif not found.repeats and design.weight is None:
         design = replace(design, partner=subject)
-    if length := found.changes.length:
-        size = min(max(LENGTHS_IN_A_BLOCK * length, n / _MOST_BLOCKS), n / _FEWEST_BLOCKS_ALONE)
-        stratum = stratum * (n_blocks := int(n / max(size, 1))) // n
-        design = replace(
-            design,
-            subject=None if design.partner is not None else subject,
-            resampled="blocks",
-            block_length=len(sample) // (2 * n_blocks),
-            persistence=length,
-            noun="",
-            evidence=f"{design.evidence}, as neighbours change alike in {found.changes.column!r}",
-        )
-    return replace(design, unit=joint(sample, stratum), stratum=stratum, paired=True)
+    design = replace(design, unit=joint(sample, stratum), stratum=stratum, paired=True)
+    return _pairs_in_blocks(design, subject, found.changes) if found.changes.length else design
+
+
+def _pairs_in_blocks(design: Design, subject: Codes, changes: Persistence) -> Design:
+    """Join pairs with consecutive numbers, whose changes are alike."""
+    assert design.stratum is not None
+    n = design.n_units[0]
+    size = _block_size(changes.length, n, n / _FEWEST_BLOCKS_ALONE)
+    stratum = design.stratum * (n_blocks := round(n / size)) // n
+    return replace(
+        design,
+        unit=joint(design.sample, stratum),
+        stratum=stratum,
+        subject=None if design.partner is not None else subject,
+        resampled="blocks",
+        block_length=len(stratum) // (2 * n_blocks),
+        persistence=changes.length,
+        noun="",
+        evidence=f"{design.evidence}, as neighbours change alike in {changes.column!r}",
+    )
+
+
+def _block_size(length: float, n_units: float, most: float) -> float:
+    return max(min(max(LENGTHS_IN_A_BLOCK * length, n_units / _MOST_BLOCKS), most), 2)
 
 
 def _blocked(design: Design, order: Codes, length: float, shown: Codes) -> Design:
@@ -229,7 +242,7 @@ def _blocked(design: Design, order: Codes, length: float, shown: Codes) -> Desig
     else:  # sooner fewer blocks, than blocks that resemble each other
         most = np.clip(3 * length, n / _FEWEST_BLOCKS, max(n, counts.mean() / 2) / MIN_UNITS)
         most = min(most, n / 2)
-    size = max(min(max(LENGTHS_IN_A_BLOCK * length, n / _MOST_BLOCKS), most), 2)
+    size = _block_size(length, n, most)
     n_blocks = np.where(shown, np.maximum(np.rint(counts / size).astype(int), 2), counts)
     first = order[np.sort(np.unique(design.unit[order], return_index=True)[1])]
     place = np.empty(len(first), np.intp)
@@ -242,10 +255,6 @@ def _blocked(design: Design, order: Codes, length: float, shown: Codes) -> Desig
     return replace(
         design, unit=unit, resampled="blocks", block_length=rows, place=rank, persistence=length
     )
-
-
-def _by_value(item: tuple[str, float]) -> float:
-    return item[1]
 
 
 def _rises(column: Column) -> bool:

@@ -296,26 +296,18 @@ def candidates(
             yield found
 
 
-def check_pairs(
-    design: Design, columns: Mapping[str, Sequence[Column]], *, by_position: bool
-) -> None:
-    """Refuse paired rows that an identifier shows to be of different subjects.
-
-    Beside a key of the user's, one that repeats may be crossed with it, as raters are with items.
-    """
-    if design.partner is None:
-        return
-    for name, parts in columns.items():
-        text = by_position and all(isinstance(part, Labels) for part in parts)
-        if not (((named := identifier(name)) or text) and _may_identify(parts)):
+def check_positions(design: Design, columns: Mapping[str, Sequence[Column]]) -> None:
+    """Refuse to pair by position rows that an identifier shows to be of different subjects."""
+    for name, parts in columns.items() if design.partner is not None else ():
+        named, text = identifier(name), all(isinstance(part, Labels) for part in parts)
+        if not ((named or text) and _may_identify(parts)):
             continue
-        sides = np.full((len(design.n_units), design.partner.max() + 1), -1)
-        sides[design.sample, design.partner] = _in_serial_order(parts)
-        a, b = sides[:2, (sides[:2] >= 0).all(axis=0)]
+        a, b = np.split(_in_serial_order(parts), 2)
+        a, b = a[known := (a >= 0) & (b >= 0)], b[known]
         unique = len(np.unique(a)) == len(np.unique(b)) == len(a) >= _FEWEST_PAIRS
-        identifies = unique or (by_position and named and named.subject)
-        if identifies and (a != b).any() and np.isin(a, b).mean() > 0.5:
-            n = np.count_nonzero(a != b)
+        counters = not (named and named.noun) and all((np.diff(c) == 1).all() for c in (a, b))
+        identifies = (unique or (named and named.subject)) and not counters
+        if identifies and (n := np.count_nonzero(a != b)) and np.isin(a, b).mean() > 0.5:
             raise InputError(
                 f"In {n:,} of {len(a):,} pairs the two rows differ in {name!r}, though the samples "
                 f"share its values. Match the rows by it: paired={name!r} (--paired), with the "

@@ -30,7 +30,7 @@ from bochner.data.table import (
 )
 from bochner.design.design import MIN_UNITS, Design
 from bochner.design.detection import Detection
-from bochner.design.identifiers import check_pairs
+from bochner.design.identifiers import check_positions
 from bochner.design.notes import INDEPENDENT, check_resolution, note_on_blocks, note_on_unmatched
 from bochner.design.options import DesignOptions
 from bochner.design.ordering import MAX_ORDERED_ROWS, by_appearance, canonical_order
@@ -84,7 +84,8 @@ class Study:
         matched = match_samples(whole, columns, unwanted, lenient=lenient, compared=compared)
         tables, left_out, shared = matched.tables, matched.left_out, _shared_columns(whole)
         design, names = options.design(whole, measured := [*tables.values()], sample)
-        check_pairs(design, shared, by_position=options.paired is True)
+        if options.paired is True:
+            check_positions(design, shared)
         if options.detected and len(design.sample):
             stated = pick([*shared], [*options.names, *options.given, *as_names(columns)])
             own = {name: name for name in measured[0].names}
