@@ -182,6 +182,13 @@ def test_many_groups_have_units_too(rng):
     assert bo.compare_groups(visits, "visit", rng=0).verdict == "signal_differs"
 
 
+def test_blocks_that_were_found_refuse_no_option(rng):
+    x, y, z = (pd.DataFrame({"u": ar1(rng, 0.9)[:, 0], "lab": lab}) for lab in "xyz")
+    assert min(bo.compare(x.u, y.u, allow="gain", rng=0, **QUICKLY).settings["n_units"]) >= 12
+    rows = pd.concat([x, y, z.assign(u=z.u + 5)]).assign(shift=rng.choice([*"ab"], 1500))
+    assert bo.compare_groups(rows, "lab", strata="shift", rng=0).pvalue <= 0.05
+
+
 def test_dependence_of_two_series_holds_the_level():
     runs = map(np.random.default_rng, range(55))
     tests = (bo.hsic_test(*ar1(r, 0.8, 200, 2).T, rng=r, **QUICKLY) for r in runs)

@@ -11,7 +11,7 @@ from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._random import Seed, seeded
 from bochner.comparison.pipeline import compare_rows, compare_sums
-from bochner.comparison.reading import Roles, Streams, open_samples
+from bochner.comparison.reading import Roles, Streams, for_question, open_samples
 from bochner.data.cells import is_a
 from bochner.data.table import Names, as_names
 from bochner.data.vectors import Vectors
@@ -131,7 +131,8 @@ def compare(
     question = Question(
         noise, alpha, n_resamples, engine, allow, tolerance, given, regressor, search
     )
-    design = DesignOptions(groups, block_length, paired, strata, weights).by_label([x, y])
+    design = DesignOptions(groups, block_length, paired, strata, weights)
+    design = for_question(design.by_label([x, y]), question)
     seed, generator = seeded(rng)
     read_options, columns = with_kinds(read_options, categorical, vectors), as_names(columns)
     by_column = [each for each in (allow, tolerance) if isinstance(each, Mapping)]

@@ -19,9 +19,9 @@ from bochner.comparison.from_rows import sum_rows
 from bochner.comparison.multiplicity import least_pvalues, resamples_needed, with_bonferroni
 from bochner.comparison.omnibus import Omnibus, explained, omnibus
 from bochner.comparison.pipeline import MIN_SAMPLE_ROWS, compare_rows, conclude
-from bochner.comparison.reading import Roles
+from bochner.comparison.reading import Roles, for_question
 from bochner.data.columns import as_written
-from bochner.data.table import Names, Table, as_names, spread_rows
+from bochner.data.table import Names, Table, spread_rows
 from bochner.data.text import MISSING_WORDS
 from bochner.data.vectors import Vectors
 from bochner.design.design import positions_in
@@ -89,12 +89,13 @@ def compare_groups(
     names, problem, notes = found.names, found.problem, found.notes
 
     pairwise, tested, checks = found.are_pairwise, None, [*problem.checks]
-    if len(names) > 2 and not question.given:
+    if len(names) > 2 and not question.given and problem.design.is_nested:
         with serial_blas():
             tested = omnibus(problem, question, generator)
         notes += problem.notes
-        notes += [*note_on_unit(problem.design), *note_on_blocks(problem.design)]
         checks[:0] = check_resolution(problem.design, alpha)
+    if len(names) > 2:
+        notes += [*note_on_unit(problem.design), *note_on_blocks(problem.design)]
     standings = () if pairwise or tested is None else _standings(names, problem, tested, alpha)
     if standings:
         comparisons = OnDemand(len(names), partial(found.against_rest, standings), progress)
@@ -150,8 +151,7 @@ class _Groups:
     def read(cls, data: Any, roles: Roles, question: Question, rng: np.random.Generator) -> Self:
         whole = roles.table(data, source := name_of(data, "the table"))
         names, codes, notes = _name_groups(whole, str(roles.by), source)
-        design = _paired_by_key(roles.design.by_label([data]), codes)
-        design = replace(design, given=as_names(question.given))
+        design = _paired_by_key(for_question(roles.design.by_label([data]), question), codes)
         whole, design = _with_design_columns(whole, design, source)
         whole, codes = whole.take(codes >= 0), codes[codes >= 0]
         # Two groups are tested as a pair, so their subjects need not be within the limit on strata.
@@ -282,7 +282,8 @@ def _name_groups(table: Table, by: str, source: str) -> tuple[tuple[str, ...], C
 
 def _check_comparable(problem: Problem, names: tuple[str, ...]) -> None:
     design = problem.design
-    if len(names) > 2 and not design.is_nested:
+    pairwise = len(names) <= MAX_PAIRWISE and min(problem.n_rows) >= MIN_SAMPLE_ROWS
+    if len(names) > 2 and not (design.is_nested or (design.evidence and pairwise)):
         raise InputError(
             f"Among more than two groups, the {design.units} that are resampled must each lie in "
             "one stratum, or with `paired` in one subject. Compare two groups at a time."

@@ -22,6 +22,7 @@ from bochner.design.options import DesignOptions, is_name, keys_in, per_row
 from bochner.design.problem import Problem
 from bochner.findings.checks import check_keys
 from bochner.findings.constants import without_labels
+from bochner.instruments.maps import FEWEST_UNITS, FITTED
 from bochner.results.plain import Note
 from bochner.sketches.batches import check_columns
 from bochner.sketches.sketch import Sketch
@@ -71,6 +72,12 @@ def with_covariates(given: Names, columns: Names, exclude: Names) -> dict[str, A
     return {"columns": chosen, "exclude": exclude}
 
 
+def for_question(design: DesignOptions, question: Question) -> DesignOptions:
+    """Tell the detection of the unit about the covariates, and what an allowance needs."""
+    fewest = FEWEST_UNITS if question.allowances & FITTED else 1
+    return replace(design, given=as_names(question.given), fewest_blocks=fewest)
+
+
 @dataclass(frozen=True, eq=False)
 class Roles:
     """The options of `compare` that give each column its role. `by` is that of `compare_groups`."""
@@ -112,11 +119,10 @@ class Roles:
     def problem(self, data: Mapping[str, Any]) -> Problem:
         """Read two samples, by their names in messages, and line them up."""
         tables = {source: self.table(each, source) for source, each in data.items()}
-        design = replace(self.design, given=as_names(self.given))
         beside = tuple(t.select(find_all(t, self.show, source)) for source, t in tables.items())
         columns = self._outcomes(tables) if self.given else self.columns
         problem = Problem.of_samples(
-            tables, design, columns=columns, exclude=self.not_compared, lenient=True
+            tables, self.design, columns=columns, exclude=self.not_compared, lenient=True
         )
         problem = problem if as_names(self.columns) else without_labels(problem)
         notes = (*problem.notes, *self._on_blocks(problem))

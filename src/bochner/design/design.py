@@ -130,7 +130,7 @@ class Design:
     def smallest_pvalue(self) -> float:
         """The share of all arrangements of the units that is bound to be as extreme as the data."""
         table, k = np.array([self.n_units]), len(self.n_units)
-        if self.stratum is not None:
+        if self.stratum is not None and self.is_nested:
             cells = self._of_units(self.stratum.astype(np.intp) * k + self.sample)
             table = np.bincount(cells, minlength=(self.stratum.max() + 1) * k).reshape(-1, k)
         ways = gammaln(table.sum(axis=1) + 1).sum() - gammaln(table + 1).sum()

@@ -67,9 +67,9 @@ class Detection:
         pairs &= bool(self.design.sample.any())
         for each in groups or found:
             if pairs and each.names_pairs:
-                return _paired(each, _grouped(each, self.design)), each.name
+                return _paired(each, _grouped(each, self.design), options.fewest_blocks), each.name
         design = _grouped(groups[0], self.design) if groups else self._of_copies()
-        design = self._in_blocks(design) if options.blocks else design
+        design = self._in_blocks(design, options.fewest_blocks) if options.blocks else design
         return design, groups[0].name if groups else None
 
     @property
@@ -86,7 +86,7 @@ class Detection:
         found = replace(found, noun=_DISTINCT, evidence=evidence)
         return found if min(found.n_units) >= MIN_UNITS else self.design
 
-    def _in_blocks(self, design: Design) -> Design:
+    def _in_blocks(self, design: Design, fewest: int) -> Design:
         """Try the order of the rows, and that of the clock. The longer correlation counts."""
         if np.mean(design.n_units) < _SERIES or not self._series:
             return design
@@ -101,7 +101,7 @@ class Detection:
         evidence = f"in order of {clock!r}, {evidence}" if clock else evidence
         shown = np.resize(found.shown, len(design.n_units))
         evidence += f", with whole {design.units}" * (design.noun not in ("", _DISTINCT))
-        return replace(_blocked(design, order, length, shown), noun="", evidence=evidence)
+        return replace(_blocked(design, order, length, shown, fewest), noun="", evidence=evidence)
 
     def _length(self, found: Persistence) -> float:
         """One dependent variable is harmless, since the rows of the others can be permuted."""
@@ -187,7 +187,7 @@ def _grouped(found: Candidate, design: Design) -> Design:
     return replace(design, noun=found.noun, evidence=f"by {found.name!r}")
 
 
-def _paired(found: Candidate, design: Design) -> Design:
+def _paired(found: Candidate, design: Design, fewest_blocks: int) -> Design:
     """Swap the two sides of each subject. Among more samples, the subjects are strata.
 
     A subject that only one sample has goes with one that only the other has, and those that are
@@ -207,14 +207,16 @@ def _paired(found: Candidate, design: Design) -> Design:
     elif not found.repeats and design.weight is None:
         design = replace(design, partner=subject)
     design = replace(design, unit=joint(sample, stratum), stratum=stratum, paired=True)
-    return _pairs_in_blocks(design, subject, found.changes) if found.changes.length else design
+    if not found.changes.length:
+        return design
+    return _pairs_in_blocks(design, subject, found.changes, fewest_blocks)
 
 
-def _pairs_in_blocks(design: Design, subject: Codes, changes: Persistence) -> Design:
+def _pairs_in_blocks(design: Design, subject: Codes, changes: Persistence, fewest: int) -> Design:
     """Join pairs with consecutive numbers, whose changes are alike."""
     assert design.stratum is not None
     n = design.n_units[0]
-    size = _block_size(changes.length, n, n / _FEWEST_BLOCKS_ALONE)
+    size = _block_size(changes.length, n, n / max(fewest, _FEWEST_BLOCKS_ALONE))
     stratum = design.stratum * (n_blocks := round(n / size)) // n
     return replace(
         design,
@@ -233,7 +235,7 @@ def _block_size(length: float, n_units: float, most: float) -> float:
     return max(min(max(LENGTHS_IN_A_BLOCK * length, n_units / _MOST_BLOCKS), most), 2)
 
 
-def _blocked(design: Design, order: Codes, length: float, shown: Codes) -> Design:
+def _blocked(design: Design, order: Codes, length: float, shown: Codes, fewest: int) -> Design:
     """Join units in blocks along an `order` of the rows, in the samples that have `shown` cause."""
     counts = np.array(design.n_units)
     n = counts.min() if len(counts) < 3 else np.median(counts)
@@ -242,7 +244,7 @@ def _blocked(design: Design, order: Codes, length: float, shown: Codes) -> Desig
     else:  # sooner fewer blocks, than blocks that resemble each other
         most = np.clip(3 * length, n / _FEWEST_BLOCKS, max(n, counts.mean() / 2) / MIN_UNITS)
         most = min(most, n / 2)
-    size = _block_size(length, n, most)
+    size = _block_size(length, n, min(most, n / fewest))
     n_blocks = np.where(shown, np.maximum(np.rint(counts / size).astype(int), 2), counts)
     first = order[np.sort(np.unique(design.unit[order], return_index=True)[1])]
     place = np.empty(len(first), np.intp)

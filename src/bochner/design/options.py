@@ -34,7 +34,8 @@ _ENOUGH_BLOCKS = 12  # whose 2¹¹ patterns of signs allow p-values below 1 in 1
 class DesignOptions:
     """With `groups=False` the rows are independent. With no unit stated, it is `detected`.
 
-    Detection may find `pairs` and `blocks`, and passes over the columns that are `given`.
+    Detection may find `pairs` and `blocks`, and passes over the columns that are `given`. It
+    makes the `fewest_blocks` that a fit needs, though longer ones would be better.
     """
 
     groups: PerRow = None
@@ -46,6 +47,7 @@ class DesignOptions:
     pairs: bool = True
     blocks: bool = True
     given: Sequence[str] = ()
+    fewest_blocks: int = 1
 
     def __post_init__(self) -> None:
         if self.groups is True:

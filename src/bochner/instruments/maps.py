@@ -20,7 +20,7 @@ from bochner.two_sample.question import Allow
 BothSides: TypeAlias = tuple[Floats, Floats]
 
 FITTED = frozenset(("offset", "gain", "proportional"))
-_FEWEST_UNITS = 12  # for the covariance of five phases, and for p-values below 1 in 1,000
+FEWEST_UNITS = 12  # for the covariance of five phases, and for p-values below 1 in 1,000
 FEWEST_ROWS = 20  # below which the signal test does not use phases either: see MIN_ALL_PAIRS
 
 
@@ -230,10 +230,10 @@ def _logarithms(column: Floats) -> Floats:
 
 def _with_enough(name: str, sides: Sides, words: frozenset[str]) -> Sides:
     n_rows = min(len(sides.a.values), len(sides.b.values))
-    if n_rows < FEWEST_ROWS or sides.n_random_groups < _FEWEST_UNITS:
+    if n_rows < FEWEST_ROWS or sides.n_random_groups < FEWEST_UNITS:
         raise InputError(
             f"To allow for {listing(sorted(words & FITTED))}, each sample needs {FEWEST_ROWS} "
-            f"values of {name!r} from {_FEWEST_UNITS} independent rows, groups or blocks. One has "
+            f"values of {name!r} from {FEWEST_UNITS} independent rows, groups or blocks. One has "
             f"{n_rows:,} from {sides.n_random_groups:,}."
         )
     return sides
