@@ -82,7 +82,7 @@ NEEDED = {
     ),
     "groups": lambda rng: Case(donors(rng), {"groups": "donor"}, SAME),
     "blocks": lambda rng: Case(
-        {"y": autoregressive(rng, N, rho=0.7).T}, {"block_length": 25}, SAME
+        {"y": autoregressive(rng, N, rho=0.8).T}, {"block_length": 25}, SAME
     ),
     "allow": lambda rng: Case(
         {"y": shifted(rng.gamma(2, size=(2, N)), 3)}, {"allow": {"y": "offset"}}, "noise_like"

@@ -141,6 +141,15 @@ def test_sorted_rows_and_shared_row_numbers_are_still_rows(rng):
     assert found.count("") >= len(found) - 1
 
 
+def test_sorted_files_one_under_another_are_still_rows(rng):
+    def table():
+        u = np.concatenate([np.sort(rng.normal(mean, size=50)) for mean in (2, 0, 1)])
+        u[rng.integers(150, size=4)] = rng.normal(size=4)
+        return {"u": u, "v": u + rng.normal(size=150)}
+
+    assert [unit_of(table(), table()) for _ in range(10)].count("") >= 9
+
+
 def test_a_series_is_cut_into_blocks_along_its_clock(rng):
     x, y = (pd.DataFrame(shuffled_series(rng, 0.8)) for _ in "xy")
     shuffled = bo.compare(x, y, rng=0, **QUICKLY)

@@ -26,6 +26,7 @@ _FEWEST = 12  # batches in a series
 _NEIGHBOURS = 4  # so that two samples that take turns have some in their own
 _MIXED = 0.05  # the least share of neighbours that are from two samples, if those share a period
 _NEARLY_SORTED = 0.9  # a correlation with the position that two random walks seldom both have
+_ONE_WAY = 0.5  # rises less falls, as a share of both. A series has about as many of each
 _TREND_ROWS = 60  # in fewer, a trend can be fitted to any slow series
 
 
@@ -75,9 +76,8 @@ def persistence(
         _series(t.select(names).take(slice(MAX_ROWS)), own[:MAX_ROWS])
         for t, own in zip(tables, runs, strict=True)
     ]
-    if detrend and len(series) > 1:
-        unsorted = ~_is_nearly_sorted(series)
-        series = [each * unsorted for each in series]
+    if detrend:
+        series = [*map(_without_keys, series, _nearly_sorted_by(series))]
     # Most of the level goes to the plainest sign: that a row's values follow those before it.
     shares = np.full((len(_BATCHES), series[0].shape[1]), 0.1)
     shares[0, : len(names)] = 1
@@ -238,12 +238,28 @@ def _parts_of(j: int, width: int) -> slice:
     return slice(width // 2) if j == width - 1 else slice(j, j + 1)
 
 
-def _is_nearly_sorted(series: Sequence[Floats]) -> NDArray[np.bool_]:
-    """Say which columns rise, or fall, with the position in all of several tables."""
-    width = series[0].shape[1] // 2
-    slopes = [np.linspace(-1, 1, len(s)) @ s[:, :width] * 3**0.5 / max(len(s), 1) for s in series]
+def _nearly_sorted_by(series: Sequence[Floats]) -> list[NDArray[np.bool_]]:
+    """Say which columns each table is sorted by in a few runs, or but for some rows, or roughly.
+
+    Most steps of such a column go one way, or it follows the position in all of several tables.
+    """
+    values = [each[:, : each.shape[1] // 2] for each in series]
+    slopes = [np.linspace(-1, 1, len(v)) @ v * 3**0.5 / max(len(v), 1) for v in values]
     steep = np.maximum(np.min(slopes, axis=0), -np.max(slopes, axis=0)) > _NEARLY_SORTED
-    return np.r_[steep, steep, False]
+    signs = [np.sign(np.diff(each, axis=0)) for each in values]
+    counts = [(np.abs(each.sum(axis=0)), np.abs(each).sum(axis=0)) for each in signs]
+    one_way = [net > np.maximum(_ONE_WAY * n, 3 * n**0.5) for net, n in counts]
+    return [each | (steep & (len(series) > 1)) for each in one_way]
+
+
+def _without_keys(series: Floats, keys: NDArray[np.bool_]) -> Floats:
+    """Take out the columns by which rows are sorted, and what cubics in them explain."""
+    if not keys.any():
+        return series
+    own = series[:, np.flatnonzero(keys)[:3]]
+    basis = np.hstack([own**power for power in range(4)])
+    left = series - basis @ np.linalg.lstsq(basis, series)[0]
+    return left * (np.r_[~keys, ~keys, False] & (left.std(axis=0) > 1e-6))
 
 
 def _is_trend(series: Sequence[Floats], found: NDArray[np.bool_], top: int) -> bool:
