@@ -39,6 +39,7 @@ nav:
       - benchmarks/wide.md
       - benchmarks/nulls.md
       - benchmarks/designs.md
+      - benchmarks/weights.md
       - benchmarks/bugs.md
       - benchmarks/instruments.md
       - benchmarks/given.md

@@ -112,8 +112,8 @@ def test_dependence_that_only_the_selection_made_is_not_found():
     )
 
 
-@pytest.mark.parametrize("n_seen", [1, 40, 200])
-def test_a_lacking_level_gets_the_variance_of_as_many_heavy_rows_up_to_two(n_seen):
+@pytest.mark.parametrize("n_seen", [1, 40, 400])
+def test_a_lacking_level_gets_the_variance_of_as_many_heavy_rows_up_to_a_few(n_seen):
     """A has a level that B lacks. Both weigh 1,000 in all, and 100 of B's is in two rows."""
     weight = np.r_[np.ones(1900), 50, 50]
     sample, own = np.repeat([0, 1], [1000, 902]), np.arange(1902)
@@ -121,7 +121,7 @@ def test_a_lacking_level_gets_the_variance_of_as_many_heavy_rows_up_to_two(n_see
     heavy = HeavyRows(units, weight, sample, 0 * sample)
     (variance,) = heavy.variances((own < n_seen)[:, None] / 1000)
     excess = 50 - 1000 / 902
-    expected = min(excess * n_seen, 2 * excess**2)
+    expected = min(excess * n_seen, 4.5 * excess**2)
     assert heavy.excess == {1: pytest.approx(excess)}
     assert variance == pytest.approx(expected / 1000**2, rel=0.03)
 

@@ -166,12 +166,7 @@ class Design:
         if self.weight is None or self.stratum is None:
             return self.weight
         cell = renumber(self.stratum.astype(np.intp) * len(self.n_units) + self.sample)
-        usual = np.bincount(cell, self.weight) / np.bincount(cell)
-        totals = np.bincount(self.stratum, self.weight)
-        squares = np.bincount(self.stratum, (self.weight - usual[cell]) ** 2)
-        factors = against_ratio_bias(totals / np.bincount(self.stratum), squares / totals**2)
-        weight = self.weight * factors[self.stratum]
-        return weight / weight.mean()
+        return without_ratio_bias(self.weight, self.stratum, cell)
 
     def balanced(self, rows: NDArray[np.bool_] | None = None) -> NDArray[np.float64] | None:
         """Return weights that give two samples one mix of strata: in some `rows`, or in all."""
@@ -328,6 +323,14 @@ def mantel_haenszel(totals: NDArray[Any]) -> NDArray[np.float64]:
     [[1.5, 0.5]]
     """
     return 2 * totals[:, ::-1] / totals.sum(axis=1, keepdims=True)
+
+
+def without_ratio_bias(weight: Floats, stratum: Codes, cell: Codes) -> NDArray[np.float64]:
+    """Return weights of mean 1 with the factors below. Those of one `cell` are drawn alike."""
+    usual, totals = np.bincount(cell, weight) / np.bincount(cell), np.bincount(stratum, weight)
+    squares = np.bincount(stratum, (weight - usual[cell]) ** 2)
+    factors = against_ratio_bias(totals / np.bincount(stratum), squares / totals**2)[stratum]
+    return weight * factors / np.mean(weight * factors, dtype=np.float64)
 
 
 def against_ratio_bias(mean_weights: Floats, relative_variances: Floats) -> Floats:

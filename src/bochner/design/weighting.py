@@ -8,7 +8,7 @@ import numpy as np
 
 from bochner._arrays import Codes, Floats
 from bochner._random import fixed_generator, random_signs
-from bochner.design.design import Design, renumber
+from bochner.design.design import Design, renumber, without_ratio_bias
 from bochner.inference.heavy_rows import upper_end
 from bochner.inference.parametric import normal_draws
 from bochner.inference.random_groups import FEWEST
@@ -37,18 +37,16 @@ class Weighting:
 
     @cached_property
     def weight(self) -> Floats:
-        """Each row's weight in the pooled covariance: if selective, times its stratum's mean.
+        """Each row's weight in the pooled covariance.
 
-        A stratum's weighted covariance is Σ wᵢwⱼ(φᵢ − φⱼ)(ψᵢ − ψⱼ) / 2Σw. Its numerator has mean 0
-        under the null, but the ratio has a bias that would add up over small strata. The second
-        factor cancels the denominator.
+        A stratum's weighted covariance is Σ wᵢwⱼ(φᵢ − φⱼ)(ψᵢ − ψⱼ) / 2Σw, a ratio like the contrast
+        of two samples, and its bias is kept from adding up in the same way.
         """
         if (weight := self.design.weight) is None:
             return np.ones(len(self.stratum))
         if not self.is_selective:
             return weight
-        means = np.bincount(self.stratum, weight) / np.bincount(self.stratum)
-        return weight * means[self.stratum] / np.mean(weight * means[self.stratum])
+        return without_ratio_bias(weight, self.stratum, self.stratum)
 
     @cached_property
     def share(self) -> Floats:

@@ -21,17 +21,20 @@ from bochner._arrays import Codes, Floats, add_by, narrow
 from bochner.embeddings.summary import Summary, ratio
 
 FEATURES_OF_HEAVY_ROWS = 64  # that stand for all of a kernel's; the time goes as the cube
-_MISSED_ROWS = 2.0  # z²/2, which the score interval of a count adds at z = 2
+MISSED_ROWS = 4.5  # c = z²/2, as in the score interval of a share, at a combined test's z = 3
 
 
 def upper_end(values: Floats) -> float:
-    """Estimate the largest possible value: that seen, plus its gap to the next (the jackknife).
+    """Return an upper confidence limit, at the level 2/3, for the largest possible value.
+
+    For a density that is flat near its end, the largest seen falls short by more than k times its
+    gap to the next with chance 1 / (1 + k).
 
     >>> upper_end(np.array([1.0, 4.0, 6.0])), upper_end(np.array([1.0, 6.0, 6.0]))
-    (8.0, 6.0)
+    (10.0, 6.0)
     """
     top = np.sort(values)[-2:]
-    return float(2 * top[-1] - top[0])
+    return float(top[-1] + 2 * (top[-1] - top[0]))
 
 
 class UnitWeights(NamedTuple):
@@ -107,7 +110,7 @@ class HeavyRows:
             own, factors = self.sample == j, self._factors(j)
             shortfall, directions = np.linalg.eigh((moments * factors[:, None]).mT @ moments)
             distance = self._squared_distance(moments[:, ~own] @ directions, ~own)
-            most = _MISSED_ROWS * (excess * self.others[own].max()) ** 2 * distance
+            most = MISSED_ROWS * (excess * self.others[own].max()) ** 2 * distance
             scales = narrow(shortfall.clip(0, most) ** 0.5)[:, None, :]
             roots[j] = (directions * scales) @ directions.mT  # whatever the eigenvectors' signs
         return roots

@@ -10,10 +10,9 @@ from scipy.sparse import csr_array
 from bochner._arrays import Floats, add_by, narrow, real_pairs
 from bochner.embeddings.summary import ratio
 from bochner.inference.estimate import ClusterVariance, Estimate
+from bochner.inference.heavy_rows import MISSED_ROWS
 from bochner.inference.random_groups import RandomGroups, Resamples
 from bochner.inference.resampling import FeatureSums, Scheme, Signs, scale_in_place
-
-_MISSED_ROWS = 4.5  # c = z²/2, as in the score interval of a share, at a combined test's z = 3
 
 
 class SignFlips(Scheme):
@@ -98,8 +97,8 @@ class SignFlips(Scheme):
         larger, smaller = (along[:, own].astype(np.float64) ** 2 for own in (odds > 1, odds < 1))
         error = np.sqrt(24 / max(larger.shape[1], 1) ** 3) * larger.sum(axis=1) ** 2
         rare = np.maximum(
-            np.sqrt(_MISSED_ROWS * (_fourth_cumulant(larger) - error).clip(0)),
-            _MISSED_ROWS * ratio(_fourth_cumulant(smaller), smaller.sum(axis=1)),
+            np.sqrt(MISSED_ROWS * (_fourth_cumulant(larger) - error).clip(0)),
+            MISSED_ROWS * ratio(_fourth_cumulant(smaller), smaller.sum(axis=1)),
         )
         roots = narrow(variances.clip(0, rare) ** 0.5)[:, None, :]
         return (directions * roots) @ directions.mT  # which no eigenvector's sign can change

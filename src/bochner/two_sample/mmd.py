@@ -102,7 +102,7 @@ def mmd_test(
         compared within strata, so another mix of strata is no difference.
     weights
         Sampling weights: a column, or a pair of arrays. One sample may lack them. Their scale does
-        not matter, and the level is then approximate.
+        not matter, and they may depend on the values.
     search
         Without a `kernel`, the test also looks along principal components of wide data, in
         neighbourhoods of the pooled rows, and at frequencies that a third of the rows choose for
