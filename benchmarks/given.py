@@ -3,9 +3,11 @@
 import warnings
 from contextlib import suppress
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pandas as pd
+from scipy import special, stats
 from scipy.special import expit
 
 import bochner as bo
@@ -202,6 +204,187 @@ def designs(options):
         row(name, np.mean(alarms), 1 - len(alarms) / len(draws))
 
 
+def _sites(n_sites, n, value, shares=(0.5, 0.5)):
+    """Return a problem in which `value` draws a column from each row's site and its sign, ±1.
+
+    That sign goes by the site's parity, and is the other way round in B.
+    """
+
+    def draw(rng):
+        for side, share in zip((1, -1), shares, strict=True):
+            site = 2 * rng.integers(n_sites // 2, size=n) + (rng.random(n) < share)
+            y = value(site, side * (2.0 * (site % 2) - 1), rng)
+            yield pd.DataFrame({"site": np.char.add("s", site.astype(str)), "y": y})
+
+    return draw
+
+
+def _curves(n, value, older=0.0):
+    """The same with three covariates, from which and the sample's sign `value` draws a column."""
+
+    def draw(rng):
+        for side in (1, -1):
+            z = rng.normal(older * (side < 0), 1, (3, n))
+            yield pd.DataFrame({"y": value(z, side, rng), "z0": z[0], "z1": z[1], "z2": z[2]})
+
+    return draw
+
+
+def _bought(log_odds, rng):
+    return np.where(rng.random(len(log_odds)) < expit(log_odds), "yes", "no")
+
+
+def _surveyed(rng):
+    """B's survey took rows with high values a fifth as often."""
+    x, y = swapped(rng)
+    y = y[(y.y < 2.5) | (rng.random(len(y)) < 0.2)]
+    return x.assign(w=1.0), y.assign(w=np.where(y.y < 2.5, 1.0, 5.0))
+
+
+def _with_donors(rng):
+    for each in swapped(rng):
+        donor = rng.integers(10, size=len(each))
+        yield each.assign(donor=donor, y=each.y + rng.normal(size=10)[donor] / 2)
+
+
+swapped = _sites(2, 500, lambda site, sign, rng: rng.normal(1 + sign))
+reversed_relation = _curves(1500, lambda z, side, rng: _bought(2 * side * z[0], rng))
+BY_SITE, BY_Z = {"strata": "site"}, {"given": ["z0", "z1", "z2"]}
+CANCELLING = {
+    "two sites swap 0 and 2, `strata`": (swapped, BY_SITE),
+    "the same, `given`": (swapped, {"given": "site"}),
+    "the same, streamed": (lambda rng: [iter([each]) for each in swapped(rng)], BY_SITE),
+    "the same, weighted": (_surveyed, {**BY_SITE, "weights": "w"}),
+    "the same, 10 donors at both sites": (_with_donors, {**BY_SITE, "groups": "donor"}),
+    "200 sites of 5 + 5 rows, ±1 sd": (
+        _sites(200, 1000, lambda site, sign, rng: rng.normal(site + sign / 2)),
+        BY_SITE,
+    ),
+    "two sites swap sds of 1 and 2": (
+        _sites(2, 500, lambda site, sign, rng: rng.normal(0, 1.5 + sign / 2)),
+        BY_SITE,
+    ),
+    "ten sites swap shares of 27% and 73%": (
+        _sites(10, 500, lambda site, sign, rng: _bought(sign, rng)),
+        BY_SITE,
+    ),
+    "logit(2z) against logit(−2z)": (reversed_relation, {"given": "z0", "columns": "y"}),
+    "a slope of ±0.5, and B's covariates higher": (
+        _curves(500, lambda z, side, rng: rng.normal(side * (z[0] - 0.25) / 2 + z[1]), 0.5),
+        BY_Z,
+    ),
+    "±z0 · z1": (_curves(500, lambda z, side, rng: rng.normal(side * z[0] * z[1])), BY_Z),
+}
+
+
+def cancelling(options):
+    """Changes that cancel on average, with a tolerance of 0.2: 40 repeats."""
+    header("change", "found", "as signal", "with a segment", "within tolerance", "outside")
+    for name, (draw, design) in CANCELLING.items():
+        found = []
+        for rng in generators(options, name, 40):
+            run = bo.compare(*draw(rng), tolerance=0.2, rng=rng, **design, **QUICKLY)
+            verdicts = run.verdict != "no_difference", run.verdict == "signal_differs"
+            where = any(each.segment for each in run.findings)
+            found.append([*verdicts, where, *(run.within_tolerance is b for b in (True, False))])
+        row(name, *np.mean(found, axis=0))
+
+
+def everywhere(options):
+    """A shift that is the same among all like rows, or none: 200 repeats."""
+    header("design", "shift", "found", "with a segment")
+    cases = {
+        "4 strata of 100 + 100 rows": (
+            _sites(4, 400, lambda s, _, rng: rng.normal(s)),
+            BY_SITE,
+            0.18,
+        ),
+        "50 strata of 8 + 8": (_sites(50, 400, lambda s, _, rng: rng.normal(s)), BY_SITE, 0.19),
+        "300 + 300 rows, confounded": (
+            _curves(300, lambda z, _, rng: rng.normal(z[0]), 0.5),
+            {"given": "z0", "columns": "y"},
+            0.23,
+        ),
+    }
+    for name, (draw, design, shift) in cases.items():
+        found = []
+        for rng in generators(options, name, 200):
+            x, y = draw(rng)
+            run = bo.compare(x, y.assign(y=y.y + shift), rng=rng, **design, **QUICKLY)
+            found.append([run.pvalue <= 0.05, any(vars(f).get("segment") for f in run.findings)])
+        row(name, shift, *np.mean(found, axis=0))
+
+
+def trial(rng, n, d, p, shift, imbalance=0.0):
+    """Return outcomes of which p baselines explain half the variance, and those, for two arms."""
+    arm, z = np.repeat([0, 1], n), rng.normal(size=(np.sum(n * np.ones(2, int)), p))
+    z[:, 0] += imbalance * arm
+    slopes = rng.normal(size=(p, d))
+    y = z @ (slopes / np.linalg.norm(slopes, axis=0)) + rng.normal(size=(len(z), d))
+    return y + np.outer(arm, shift), z, arm
+
+
+def ancova(y, z, arm):
+    """Return the p-values of t-tests with Bonferroni's correction, and of MANCOVA."""
+    lines = np.c_[np.ones(len(z)), z]
+    left, label = (each - lines @ np.linalg.lstsq(lines, each)[0] for each in (y, arm))
+    d, freedom = y.shape[1], len(y) - lines.shape[1]
+    each = (label @ left) ** 2 / np.sum(left**2, axis=0) / (label @ label)
+    joint = label @ left @ np.linalg.lstsq(left, label)[0] / (label @ label)
+    bonferroni = min(1, d * stats.beta.sf(each.max(), 0.5, (freedom - 1) / 2))
+    return bonferroni, stats.beta.sf(joint, d / 2, (freedom - d) / 2)
+
+
+def compare_arms(y, z, arm, rng, **more):
+    table = pd.DataFrame(y).add_prefix("y").join(pd.DataFrame(z).add_prefix("z")).assign(**more)
+    given = [name for name in table if name[0] == "z"]
+    return bo.compare(
+        table[arm == 0], table[arm == 1], given=given, rng=rng, n_resamples=399, n_jobs=1
+    )
+
+
+def trials(options):
+    """Randomised trials, with a shift that the textbook's test finds about 60% of the time."""
+    header(
+        "shift in",
+        "rows each",
+        "outcomes",
+        "covariates",
+        "textbook",
+        "any verdict",
+        "signal",
+        "set aside",
+    )
+    cells = [(10, 1, 1), (10, 3, 3), (10, 10, 3), (30, 3, 2), (30, 10, 1), (100, 3, 3)]
+    for in_all, (n, d, p) in product([False, True], cells):
+        if in_all and d == 1:
+            continue
+        alpha, freedom = (
+            (0.05, (d, 2 * n - d - p - 1)) if in_all else (0.05 / d, (1, 2 * n - p - 2))
+        )
+        square = special.ncfdtrinc(*freedom, 0.4, stats.f.isf(alpha, *freedom))
+        size, found = np.sqrt(2 * square / n / (1 - p / (2 * n - 1))), []
+        for rng in generators(options, (in_all, n, d, p), 200):
+            way = rng.choice([-1, 1], d) / d**0.5 if in_all else np.eye(d)[0]
+            run = compare_arms(*(data := trial(rng, n, d, p, size * way)), rng)
+            pvalues = np.array([ancova(*data)[in_all], run.pvalue, run.signal_pvalue])
+            found.append([*(pvalues <= 0.05), any(run.adjustment.n_set_aside)])
+        row("all" if in_all else "one", n, d, p, *np.mean(found, axis=0))
+
+
+def small_nulls(options):
+    """False alarms with two numbers and a category that follows the first covariate: 400 repeats."""
+    header("rows each", "covariates", "its difference, in sds", "any verdict", "refused")
+    for n, p, imbalance in [(10, 3, 0.0), (10, 1, 1.2), (30, 2, 0.0), (30, 2, 0.7), (100, 1, 0.35)]:
+        alarms, draws = [], generators(options, (n, p, imbalance), 400)
+        for rng in draws:
+            y, z, arm = trial(rng, n, 2, p, [0, 0], imbalance)
+            with suppress(bo.InputError):
+                run = compare_arms(y, z, arm, rng, kind=_bought(2 * z[:, 0], rng))
+                alarms.append(run.pvalue <= 0.05)
+        row(n, p, imbalance, np.mean(alarms), 1 - len(alarms) / len(draws))
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bo.DataWarning)
-    main(level, power, designs)
+    main(level, power, designs, cancelling, everywhere, trials, small_nulls)

@@ -132,7 +132,8 @@ class Roles:
 
     def _strata(self, tables: Mapping[str, Table]) -> dict[str, Labels]:
         """Return the first table's columns that name its strata."""
-        (source, first), strata = next(iter(tables.items())), self.design.strata
+        source, first = next(iter(tables.items()))
+        strata = self.design.by_label([*tables.values()]).strata
         names = [first.find(key, source) for key in keys_in(strata)]
         if names or strata is None:
             return {name: as_written(first[name]) for name in names}
