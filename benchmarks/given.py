@@ -373,7 +373,7 @@ def trials(options):
 
 
 def small_nulls(options):
-    """False alarms with two numbers and a category that follows the first covariate: 400 repeats."""
+    """False alarms with two numbers, and a category that follows a covariate: 400 repeats."""
     header("rows each", "covariates", "its difference, in sds", "any verdict", "refused")
     for n, p, imbalance in [(10, 3, 0.0), (10, 1, 1.2), (30, 2, 0.0), (30, 2, 0.7), (100, 1, 0.35)]:
         alarms, draws = [], generators(options, (n, p, imbalance), 400)

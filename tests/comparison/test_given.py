@@ -152,6 +152,37 @@ def test_gaps_and_strata_are_covariates_too(rng):
     assert abs(result.adjustment.means["pressure"].adjusted) < 1.5
 
 
+@pytest.mark.parametrize("sizes", [(10, 10), (17, 26), (30, 30)])
+def test_a_trial_keeps_every_patient_and_gets_the_estimate_of_an_ancova(rng, sizes):
+    arm = np.repeat([0, 1], sizes)
+    z = np.vstack(
+        [np.linspace(-1, 1, n)[rng.permuted(np.indices((n, 2))[0], axis=0)] for n in sizes]
+    )
+    z += arm[:, None] / 10  # so each arm has the most extreme patient at one end
+    y = z @ [[2.0], [-1.0]] + 3 * arm[:, None] + rng.normal(size=(len(z), 1))
+    result = given.compare_arms(y, z, arm, rng)
+    assert (result.verdict, result.n_rows) == ("signal_differs", sizes)
+    coefficient = np.linalg.lstsq(np.c_[arm, np.ones(len(z)), z], y)[0][0, 0]
+    assert result.adjustment.means["y0"].adjusted == pytest.approx(coefficient, rel=1e-4)
+
+
+def test_a_trial_has_about_the_pvalue_of_an_ancova():
+    ratios = []
+    for rng in map(np.random.default_rng, range(15)):
+        data = given.trial(rng, 30, 1, 2, [0.45])
+        ratios.append(given.compare_arms(*data, rng).pvalue / given.ancova(*data)[0])
+    assert np.median(ratios) < 2  # without the baselines it is over 4
+
+
+def test_an_imbalance_that_may_be_chance_is_no_difference_in_a_small_study():
+    pvalues = []
+    for rng in map(np.random.default_rng, range(55)):
+        y, z, arm = given.trial(rng, 15, 1, 1, [0], imbalance=0.8)
+        kind = np.where(z[:, 0] + rng.normal(size=30) / 2 > 0, "high", "low")
+        pvalues.append(given.compare_arms(y + 3 * z, z, arm, rng, kind=kind).pvalue)
+    assert_level(pvalues)
+
+
 def test_overlap_weights_balance_every_term(rng):
     terms = rng.normal(size=(4000, 3))
     in_b = rng.random(4000) < expit(terms[:, 0] ** 2 / 2 - terms[:, 1])  # not the model's form

@@ -8,7 +8,7 @@ Samples that have one mix but for chance, as in a randomised trial, keep all the
 weights. Their residuals are those of an analysis of covariance.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -42,6 +42,7 @@ _SEPARATED = 1e-4  # the chance of rows without a counterpart, below which they 
 _IMBALANCED = 0.01  # the p-value of the covariates' means, below which rows are weighted
 _FEWEST_ROWS = 20  # that each sample must keep, or half of the smaller one's if that is less
 _LEAST_SHARE = 0.1  # of the smaller sample's rows, that each must keep
+_OF_RAW_VALUES = {"ranks", "placements", "levels", "missing"}
 _UNITS_FOR_A_TERM = 5  # of the propensity model, in the smaller sample
 _MOST_TERMS = 150
 _CHANCE_FIT = 10.83  # of n·R²: the 0.999 quantile of χ² with one degree of freedom
@@ -92,9 +93,9 @@ def adjust_for_covariates(
     balance = measure_balance(problem, weights, outside, (propensity, side), rng)
     levels = outcomes.level_residuals(explained, kept)
     effect = CovariateEffect(regression, left_in, kept, levels, predicted, balance, controls[kept])
-    return replace(
-        inside.take(kept), residuals=outcomes.residuals(explained, kept), nuisances=(effect,)
-    )
+    residuals = outcomes.residuals(explained, kept)
+    adjusted = replace(inside.take(kept), residuals=residuals, nuisances=(effect,))
+    return replace(adjusted, random_groups=adjusted.assign(rng))
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +129,14 @@ class CovariateEffect(Nuisance):
         fitted = self.regression.predict(outcomes.imputed(self.regression))
         explained = (1 - self.left_in) * (fitted - fitted.mean(axis=0))
         return {**columns, **outcomes.residuals(explained, self.kept)}
+
+    def correct(self, sums: Sequence[FeatureSums], problem: Problem) -> Sequence[FeatureSums]:
+        """Without weights, ranks and counts lose their lines too, as in Quade's rank ANCOVA."""
+        if not isinstance(self.regression, Ancova):
+            return sums
+        assert problem.random_groups is not None
+        basis = self.regression.basis_in(problem.random_groups)
+        return [_projected_off(each, basis) for each in sums]
 
     def more_sums(self, problem: Problem, random_groups: RandomGroups) -> list[FeatureSums]:
         """Counts alone gain nothing from a prediction, so the levels' residuals are summed too."""
@@ -188,6 +197,20 @@ class Outcomes:
         left = (self.values - explained)[rows]
         names = (name for name, column in self.table.columns.items() if isinstance(column, Labels))
         return {name: left[:, self.owners == name] for name in names}
+
+
+def _projected_off(source: FeatureSums, basis: Floats) -> FeatureSums:
+    """Take from the sums of raw values their projection on orthonormal columns that add up to 0."""
+    sums, cuts = {}, np.cumsum([len(part.counts) for part in source.parts])[:-1]
+    for name in _OF_RAW_VALUES & source.parts[0].sums.keys():
+        own, present = source.read(name, slice(None))
+        slopes = np.tensordot(basis.T, own - present * ratio(own.sum(0), present.sum(0)), 1)
+        sums[name] = np.split(own - np.tensordot(basis, slopes, 1) * (present > 0), cuts)
+    parts = [
+        replace(part, sums={**part.sums, **{name: each[j] for name, each in sums.items()}})
+        for j, part in enumerate(source.parts)
+    ]
+    return replace(source, parts=parts)
 
 
 def _balanced_terms(

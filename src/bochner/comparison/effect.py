@@ -5,7 +5,7 @@ each pair. A term is scaled so that a shift of δ standard deviations gives δ²
 and the size is the root of their sum. No frequency is random, and no column dilutes another.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from bochner._arrays import Floats, add_by, narrow, real_pairs
 from bochner._compute.moments import EDGES
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_FREQUENCIES
 from bochner.embeddings.summary import ratio
+from bochner.findings.kind import Draft
 from bochner.inference.estimate import Estimate
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.results.sizes import LARGEST, EffectSize
@@ -29,11 +30,12 @@ _RESOLVED = np.pi / np.diff(AXIS_FREQUENCIES)[2]  # a longer shift could pass fo
 _CLUSTERS = 128  # that the variance of a sum of squares is read from; a bound on time
 
 
-def effect_size(sums: Sums, null: SignFlips) -> EffectSize:
+def effect_size(sums: Sums, null: SignFlips, findings: Sequence[Draft]) -> EffectSize:
     """Estimate the length of all the gaps, and find the true lengths that could have given it.
 
     Their sum of squares has the mean λ + tr C and the variance 4λσ² + 2 tr C², where λ is the true
     one, C the errors' covariance, and σ² that along the gaps. It is taken to be gamma (Patnaik).
+    Where `findings` show that a gap varies among like rows, its variance over those is added.
     """
     if _are_far_apart(sums):
         return EffectSize(LARGEST, (LARGEST, LARGEST))
@@ -47,12 +49,18 @@ def effect_size(sums: Sums, null: SignFlips) -> EffectSize:
         return EffectSize.within_range(total**0.5, (total**0.5, total**0.5))
     products = np.asarray(gram)[np.triu_indices(len(pooled), 1)]
     tr_squared = max(len(pooled) ** 2 * products.var(), bias**2 / max(null.weight.sum(), 1) ** 2)
+    along = np.sum(along**2)
+    changes = (each.change for top in findings for each in (top, *top.echoes))
+    for variance, freedom in filter(None, (each.heterogeneity for each in changes)):
+        error = 1 / null.precision[0]
+        total, bias = total + variance, bias + freedom * error
+        along, tr_squared = along + variance * error, tr_squared + freedom * error**2
     # This is never negative, and errs less than the unbiased estimate cut off at 0 (Kubokawa,
     # Robert and Saleh, 1993).
     estimate = max(total - bias, 2 * total / (bias**2 / tr_squared + 2))
 
     squares = np.linspace(0, min(total**0.5 + 12 * bias**0.5, 2 * LARGEST), 4000) ** 2
-    variances = 4 * squares * np.sum(along**2) / (total or 1) + 2 * tr_squared
+    variances = 4 * squares * along / (total or 1) + 2 * tr_squared
     variances += squares**2 / (2 * null.precision[0])  # from the estimated sds (Hedges)
     variances *= (gap.clusters.quantile(0.975) / 1.96) ** 2
     rate = (squares + bias) / variances

@@ -130,7 +130,7 @@ def conclude(
         signal_pvalue=pvalues[1],
         findings=findings,
         checks=(*too_few, *sums.checks),
-        effect_size=effect_size(sums, null),
+        effect_size=effect_size(sums, null, found),
         names=sums.names,
         n_rows=(a.n_rows, b.n_rows),
         n_dropped=sums.n_dropped,

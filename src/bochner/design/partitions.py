@@ -14,9 +14,10 @@ from bochner.data.table import Table
 from bochner.results.finding import Segment
 from bochner.results.units import to_precision
 
-_ROWS_IN_A_BIN = 40  # of both samples. This and the next two are conventions, and bounds on time.
+_ROWS_IN_A_BIN = 40  # of both samples. These are conventions, and bounds on time.
 _MOST_BINS = 16
-_MOST_CROSSINGS = 24
+_MOST_CROSSINGS = 28  # the pairs of eight covariates
+_MOST_IN_TRIPLES = 4
 _MOST_CROSSED_CELLS = 64
 
 
@@ -76,7 +77,8 @@ def partitions_by(z: Table) -> Iterator[tuple[Partition, Codes]]:
     varying = [name for name, (partition, _) in alone.items() if len(partition.cells) > 1]
     yield from map(alone.__getitem__, varying)
     most = min(_MOST_CROSSED_CELLS, 2 * len(z) // _ROWS_IN_A_BIN)
-    for names in islice(chain(*(combinations(varying, k) for k in (2, 3))), _MOST_CROSSINGS):
+    triples = combinations(varying, 3) if len(varying) <= _MOST_IN_TRIPLES else ()
+    for names in islice(chain(combinations(varying, 2), triples), _MOST_CROSSINGS):
         if len((crossed := Partition.by(z.select(names), 2))[0].cells) <= most:
             yield crossed
 

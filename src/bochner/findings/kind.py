@@ -61,6 +61,8 @@ class Change(NamedTuple):
     """A finding's numbers, as `Finding` defines them, and the `clause` that will say them.
 
     With no `strength` of its own it gets the statistic's, and with no `columns` the rejection's.
+    One in a `segment` has a `heterogeneity`: its variance over the cells of like rows, in squared
+    standard deviations of the column, and the degrees of freedom of that.
     """
 
     size: float
@@ -69,6 +71,7 @@ class Change(NamedTuple):
     interval: tuple[float, float] | None = None
     columns: tuple[str, ...] = ()
     segment: Segment | None = None
+    heterogeneity: tuple[float, int] | None = None
 
 
 Measurer: TypeAlias = Callable[[Rejection], Change | None]

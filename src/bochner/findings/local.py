@@ -51,11 +51,25 @@ class Place(NamedTuple):
             )
         return here, there
 
+    def own_means(self, values: Floats, weight: Floats) -> Floats:
+        """Return for each piece the mean of its sample and cell."""
+        sums = (self.pieces.total(each, by_sample=True) for each in (weight * values, weight))
+        return ratio(*sums)[self.pieces.own_cell]
+
     def squared_deviations(self, column: int | None = None) -> tuple[Floats, Floats]:
-        """Return each piece's mean square about the mean of its sample and cell, and its weight."""
-        (moments, weight), own = self.read("moments", column), self.pieces.own_cell
-        mean = ratio(add_by(weight * moments[:, 0], own), add_by(weight, own))[own]
+        """Return each piece's mean square about that mean, and its weight."""
+        moments, weight = self.read("moments", column)
+        mean = self.own_means(moments[:, 0], weight)
         return (moments[:, 1] - mean * (2 * moments[:, 0] - mean)).clip(0), weight
+
+    def heterogeneity(self, values: Floats, weight: Floats, variance: Any) -> tuple[float, int]:
+        """Return how the cells' differences vary, over the `variance` of a row's value."""
+        pieces, sides = self.pieces, np.c_[1 - self.pieces.sample, self.pieces.sample]
+        totals = pieces.total(sides * weight[:, None])
+        gaps = np.diff(ratio(pieces.total(sides * (weight * values)[:, None]), totals))[:, 0]
+        precisions = ratio(totals.prod(axis=1), totals.sum(axis=1))
+        between = np.cov(gaps, aweights=precisions, ddof=0)
+        return float(between / max(variance, _ROUNDING)), int(np.count_nonzero(precisions)) - 1
 
     def told(self, change: Change, elsewhere: str = "") -> Change:
         """Say where a change is, and what is true `elsewhere`."""
@@ -153,9 +167,12 @@ def shift(found: Rejection) -> Change | None:
     if not _differ(here, there):
         return None
     (name,), scale = found.columns, found.sums.features.encoding.scale[found.position]
-    sd = scale * float(np.mean(place.means(*place.squared_deviations())[0][:2])) ** 0.5
+    squares = place.squared_deviations()[0]
+    sd = scale * float(np.mean(place.means(squares, weight)[0][:2])) ** 0.5
     size, units = scale * float(here.b - here.a), found.sums.units(name)
     change = change_in_location(f"the mean of {name!r} is", units, size, sd, _interval(here, scale))
+    within = np.average(squares, weights=weight)
+    change = change._replace(heterogeneity=place.heterogeneity(moments[:, 0], weight, within))
     return place.told(change, _elsewhere(there, lambda gap: units.amount(scale * gap)))
 
 
@@ -164,7 +181,7 @@ def spread(found: Rejection) -> Change | None:
     """The sd of the noise that B would have to have more than A; negative if A has more."""
     if has_two_values(found.sums, *found.columns) or not (place := locate(found, local.SPREAD)):
         return None
-    here, there = place.means(*place.squared_deviations())
+    here, there = place.means(*(squares := place.squared_deviations()))
     if not (_differ(here, there) and _differ(_relative(here), _relative(there))):
         return None
     (name,), scale = found.columns, found.sums.features.encoding.scale[found.position]
@@ -175,6 +192,7 @@ def spread(found: Rejection) -> Change | None:
         float(size),
         lambda sides: f"{subject} is {amount(x[0])} in {sides[0]} and {amount(x[1])} in {sides[1]}",
         in_sds(2**0.5 * np.ptp(x), x.mean()),
+        heterogeneity=place.heterogeneity(*squares, 2 * np.average(squares[0], 0, squares[1]) ** 2),
     )
     return place.told(change, f"it is {amount(y[0])} and {amount(y[1])}")
 
@@ -222,11 +240,13 @@ def _in_share(place: Place, event: str, shares: Floats, weight: Floats) -> Chang
     if not _differ(here, there):
         return None
     (x, y), (low, high) = np.clip([here[:2], there[:2]], 0, 1), np.clip(_interval(here), -1, 1)
+    own = place.own_means(shares, weight)
     change = Change(
         float(x[1] - x[0]),
         lambda sides: f"{event} in {percent(x[0])} of {sides[0]} and {percent(x[1])} of {sides[1]}",
         float(cohens_h(x)),
         (float(low), float(high)),
+        heterogeneity=place.heterogeneity(shares, weight, np.average(own * (1 - own), 0, weight)),
     )
     return place.told(change, f"it is so in {percent(y[0])} and {percent(y[1])}")
 

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.linalg import orth
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, add_by
+from bochner.inference.random_groups import RandomGroups
 from bochner.regression.covariates import leading
 from bochner.regression.crossfit import Regression
 
@@ -21,7 +22,8 @@ class Ancova(Regression):
         self.curves, self.root = curves, np.sqrt(self.weight)[:, None]
         lines = self.root * self.centered(self.z.rows[:, self.z.common])
         most = sum(self.design.n_units) // 2  # so that as many degrees of freedom are left
-        self.basis = orth(np.c_[self.root, leading(lines, most)], 1e-7)
+        self.lines = leading(lines, most)
+        self.basis = orth(np.c_[self.root, self.lines], 1e-7)
         self.leverage = np.sum(self.basis**2, axis=1)
         self.label_errors = self.of_noise(label[:, None])[:, 0]
         self.unexplained = np.average(self.label_errors**2, weights=self.weight) / np.average(
@@ -38,6 +40,11 @@ class Ancova(Regression):
 
     def of_noise(self, noise: Floats) -> Floats:
         return noise - self.basis @ (self.basis.T @ (self.root * noise)) / self.root
+
+    def basis_in(self, random_groups: RandomGroups) -> Floats:
+        """Return orthonormal columns that span the groups' sums of the centred covariates."""
+        assert random_groups.of_row is not None
+        return orth(add_by(self.root * self.lines, random_groups.of_row), 1e-7)
 
     def predict(self, targets: Floats) -> Floats:
         return targets - self.errors(targets)

@@ -13,11 +13,14 @@ from math import comb
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.special import log_ndtr
 
 from bochner._arrays import Codes, Floats, add_by, narrow, spans
 from bochner._compute.engine import Engine
 from bochner.data.encoding import Encoding
+from bochner.design.design import joint
 from bochner.design.partitions import Partition
 from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import FeatureMap, all_pairs
@@ -108,7 +111,20 @@ class CellSums:
     @cached_property
     def own_cell(self) -> Codes:
         """Numbers the sets of pieces that share a sample and a cell."""
-        return np.unique(self.sample * np.int64(len(self.cell)) + self.cell, False, True)[1]
+        return joint(self.sample, self.cell)
+
+    @cached_property
+    def _adders(self) -> list[csr_array]:
+        pieces = np.arange(len(self.cell))
+        return [
+            csr_array((np.ones(len(pieces), np.float32), (by, pieces)))
+            for by in (self.cell, self.own_cell)
+        ]
+
+    def total(self, values: NDArray[Any], *, by_sample: bool = False) -> NDArray[Any]:
+        """Add up the pieces of each cell, or of each `own_cell`."""
+        sums = self._adders[by_sample] @ values.reshape(len(values), -1)
+        return sums.reshape(len(sums), *values.shape[1:])
 
     @cached_property
     def members(self) -> list[Codes]:
@@ -121,12 +137,13 @@ class CellSums:
         weights to fail within a cell.
         """
         sums, present = self.sums[aspect.name]
-        present, sums = np.broadcast_to(present, (*sums.shape[:2], 1))[:, columns], sums[:, columns]
-        pooled = [add_by(each, self.cell)[self.cell] for each in (sums, present)]
-        p = q = ratio(*pooled)
+        present = narrow(np.broadcast_to(present, (*sums.shape[:2], 1))[:, columns])
+        sums = narrow(sums[:, columns])
+        pooled = [self.total(each)[self.cell] for each in (sums, present)]
+        p = q = narrow(ratio(*pooled))
         others: Any = 0.0
         if aspect.own_means and isinstance(scheme, SignFlips):
-            own = [add_by(each, self.own_cell)[self.own_cell] for each in (sums, present)]
+            own = [self.total(each, by_sample=True)[self.own_cell] for each in (sums, present)]
             others = ratio(pooled[1] - own[1], pooled[1])
             p = ratio(*own)
             q = np.where(others > 1e-9, ratio(pooled[0] - own[0], pooled[1] - own[1]), p)
@@ -141,7 +158,7 @@ class CellSums:
         """Return the contrasts as (cells, draws, ...), and their variances under permutations."""
         groups, members = scheme.random_groups, self.members
         unlike = 1 - np.sum(scheme.shares**2, axis=0)[groups.stratum[self.group]]
-        variances = add_by(terms**2 * narrow(unlike)[:, None, None], self.cell)
+        variances = self.total(terms**2 * narrow(unlike)[:, None, None])
         if groups.n_samples == 2:
             by_group, flat = scheme.once(_coefficients), terms.reshape(len(terms), -1)
             draws = np.stack([by_group[self.group[own]].T @ flat[own] for own in members])
@@ -157,24 +174,24 @@ class CellSums:
     def _widen(self, draws: Floats, terms: Floats, scheme: SignFlips) -> None:
         """Give sign flips the variance that a cell's terms lack, which would add up over cells.
 
-        Terms about an estimated mean are too small, unless they are flipped as differences. And
-        a small cell is likely to have missed its heavy rows.
+        Terms about an estimated mean are too small, and a small cell may have missed heavy rows.
         """
-        factor, weight = scheme.once(_coefficients)[self.group, 0], self.weights[:, 0]
-        cluster = scheme.random_groups.bootstrap_cluster[self.group] * np.int64(len(self.members))
-        keys, place = np.unique(cluster + self.cell, return_inverse=True)
-        leads, cell = np.bincount(place, factor * weight), keys % len(self.members)
-        whole = np.bincount(self.cell, factor**2 * weight) * np.bincount(self.cell, weight)
-        observed, flipped = (
-            whole - np.bincount(cell, leads) ** 2,
-            whole - np.bincount(cell, leads**2),
-        )
-        draws *= narrow(ratio(observed, flipped).clip(1, 2) ** 0.5)[:, None, None, None]
+        draws *= scheme.once(self._inflation)[:, None, None, None]
         if scheme.heavy_rows:
             influence = terms * scheme.scale[self.group, None, None]
             missed = scheme.heavy_rows.in_cells(influence, self.group, self.cell)
             rng = np.random.default_rng(scheme.draw.signs[1:9].view(np.uint8).ravel()[:256])
             draws += missed[:, None] ** 0.5 * rng.standard_normal(draws.shape, np.float32)
+
+    def _inflation(self, scheme: Scheme) -> Floats:
+        """Return each cell's sd over that of its flips, for rows of one variance. Pairs give 1."""
+        factor, weight = scheme.once(_coefficients)[self.group, 0], self.weights[:, 0]
+        cluster = joint(scheme.random_groups.bootstrap_cluster[self.group], self.cell)
+        leads = np.bincount(cluster, factor * weight)[cluster]
+        whole = self.total(factor**2 * weight) * self.total(weight)
+        observed = whole - self.total(factor * weight) ** 2
+        flipped = whole - self.total(factor * weight * leads)
+        return narrow(ratio(observed, flipped).clip(1, 2) ** 0.5)
 
     def squares(self, draws: Floats, variances: Floats) -> Floats:
         """Return the squared z-scores of the segments: (segments, draws, columns)."""
