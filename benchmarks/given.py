@@ -257,7 +257,7 @@ CANCELLING = {
     "the same, weighted": (_surveyed, {**BY_SITE, "weights": "w"}),
     "the same, 10 donors at both sites": (_with_donors, {**BY_SITE, "groups": "donor"}),
     "200 sites of 5 + 5 rows, ±1 sd": (
-        _sites(200, 1000, lambda site, sign, rng: rng.normal(site + sign / 2)),
+        _sites(200, 1000, lambda site, sign, rng: rng.normal(site % 3 + sign / 2)),
         BY_SITE,
     ),
     "two sites swap sds of 1 and 2": (
@@ -283,7 +283,7 @@ def cancelling(options):
     for name, (draw, design) in CANCELLING.items():
         found = []
         for rng in generators(options, name, 40):
-            run = bo.compare(*draw(rng), tolerance=0.2, rng=rng, **design, **QUICKLY)
+            run = bo.compare(*draw(rng), tolerance=0.2, rng=rng, n_jobs=1, **design)
             verdicts = run.verdict != "no_difference", run.verdict == "signal_differs"
             where = any(each.segment for each in run.findings)
             found.append([*verdicts, where, *(run.within_tolerance is b for b in (True, False))])

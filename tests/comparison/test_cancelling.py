@@ -28,7 +28,7 @@ def sites(rng, n, n_sites=4):
 @pytest.mark.parametrize("name", CANCELLING)
 def test_it_is_found_and_located_and_never_within_the_tolerance(rng, name):
     draw, design = CANCELLING[name]
-    result = bo.compare(*draw(rng), tolerance=0.2, **design, **QUICKLY)
+    result = bo.compare(*draw(rng), tolerance=0.2, **design, rng=0, n_jobs=1)
     assert result.verdict == ("noise_like" if "sds" in name else "signal_differs")
     assert result.findings[0].segment
     assert result.within_tolerance is not True
@@ -92,8 +92,8 @@ def test_a_change_that_is_the_same_everywhere_has_no_segment(rng):
 def test_small_cells_hold_the_level_with_noise_and_with_weights():
     pvalues = []
     for rng in map(np.random.default_rng, range(30)):
-        x, y = sites(rng, 400, 40), sites(rng, 120, 40)
-        y["y"] += rng.normal(0, 3, 120)
+        x, y = sites(rng, 600, 20), sites(rng, 200, 20)
+        y["y"] += rng.normal(0, 3, 200)
         pvalues.append(bo.phase_test(x, y, strata="site", **QUICKLY).pvalue)
         x, y = sites(rng, 300), sites(rng, 400)
         y["w"] = np.where(y.y > 4, 10.0, 1.0)

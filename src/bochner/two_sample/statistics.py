@@ -54,7 +54,7 @@ class Statistic:
     log_prior_weight
         Added to this statistic's z-scores before combining, so that the twenty kernel statistics do
         not outweigh it. The amounts come from simulation: changed shares in benchmarks/bugs.py,
-        and Blob in wide.py.
+        Blob in wide.py, and changes that cancel in given.py.
     spoilt_by
         What, under `allow`, keeps it off a column: "any fit", "a gain" or "an unsure gain".
     shift_in
@@ -343,13 +343,13 @@ ALL_PHASES = Statistic("axes", all_phases, ANY, role="all")
 JOINT_PHASES = Statistic("phase", phases, ANY, role="all")
 PHASES = JOINT_PHASES, ALL_PHASES, ALL_LOCATIONS, LOCATION, RANKS, LOW_PHASES
 LOCAL_PHASES = (
-    _of_cells(local.LOCATION, ANY, "local shift", spoilt_by="a gain"),
+    _of_cells(local.LOCATION, ANY, "local shift", spoilt_by="a gain", log_prior_weight=0.7),
     _of_cells(local.SHAPE, ANY, "local shape", spoilt_by="a gain"),
 )
 LOCAL_OTHERS = (
     _of_cells(local.SPREAD, (), "local spread"),
     _of_cells(local.PAIRS, (), "local dependence"),
-    _of_cells(local.LEVELS, ANY, "local shares", counted=True),
+    _of_cells(local.LEVELS, ANY, "local shares", counted=True, log_prior_weight=0.7),
     _of_cells(local.MISSING, ANY, "local missingness", counted=True),
 )
 TABLE = (
