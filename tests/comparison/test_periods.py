@@ -313,7 +313,10 @@ def test_a_daily_job_takes_two_commands(cli, tmp_path):
         in cli("sketch", old, "--time", "date", "--columns", "shop,size", "-o", saved)[1]
     )
     status, out, _ = cli("monitor", saved, today, "--fail-on", "signal", "--html", page)
-    assert (status, out.splitlines()[0]) == (1, "2024-02-10 is unusual in its signal.")
+    assert (status, out.splitlines()[0]) == (
+        1,
+        "2024-02-10 is unusual in its signal, and 1 check(s) failed.",
+    )
     assert ("<b>shut" in page.read_text("utf-8"), page.read_text("utf-8").count("<img")) == (
         False,
         2,

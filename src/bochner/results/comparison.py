@@ -58,8 +58,7 @@ _MEANINGS = {
     ),
     "signal_differs": (
         "Adding {noise} to one signal does not explain the difference. This does not say that it "
-        "matters or what caused it: skewed noise counts as signal too, and so does an instrument's "
-        "offset or gain unless it is allowed."
+        "matters, or what caused it."
     ),
 }
 _IN_SHORT = {
@@ -359,7 +358,7 @@ class Comparison:
             f"p = {self.pvalue:.3g} for one distribution, and p = {self.signal_pvalue:.3g} for one "
             f"signal up to noise, in {len(self.columns):,} column(s).",
         ]
-        lines += self._closing()
+        lines += [fill(text, 100) for text in self._closing()]
         remarks = [*self.notes, describe_left_out(self.left_out)]
         vague = self._plot_data.vector or any(note.kind == "no_finding" for note in self.notes)
         if vague and self.overrepresented and not shown:
