@@ -192,6 +192,8 @@ def mean_shift(o, name, by, way, low, high):
         1 if way == "higher" else -1
     )
     half = o.interval(name)
+    if "weights" in o.options:  # heavy rows that a sample may have missed add up to a tenth
+        half *= 1.05
     return [(by, gap, 0), (low, gap - half, 0.06 * half), (high, gap + half, 0.06 * half)]
 
 
@@ -433,7 +435,11 @@ CASES += product(["strata", "weighted strata"], ["parts"])
 
 
 @pytest.mark.parametrize(("design", "family"), CASES)
-def test_each_printed_number_is_that_of_the_rows(design, family, seed=0):
+def test_each_printed_number_is_that_of_the_rows(design, family):
+    check_numbers(design, family, 0)
+
+
+def check_numbers(design, family, seed):
     oracle, found, estimates = findings(design, family, seed)
     wrong = []
     for each in found:
@@ -453,7 +459,7 @@ def test_every_kind_of_finding_was_recomputed():
     # The search may tell a sum by its three columns instead.
     for seed in range(1, 7):
         if "combination" not in seen:
-            test_each_printed_number_is_that_of_the_rows("plain", "sums", seed)
+            check_numbers("plain", "sums", seed)
             seen |= {each.kind for each in findings("plain", "sums", seed)[1]}
     assert seen >= {kind.name for kind in KINDS}
 
