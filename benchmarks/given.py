@@ -317,7 +317,7 @@ def everywhere(options):
 
 def trial(rng, n, d, p, shift, imbalance=0.0):
     """Return outcomes of which p baselines explain half the variance, and those, for two arms."""
-    arm, z = np.repeat([0, 1], n), rng.normal(size=(np.sum(n * np.ones(2, int)), p))
+    arm, z = np.repeat([0, 1], n), rng.normal(size=(2 * n, p))
     z[:, 0] += imbalance * arm
     slopes = rng.normal(size=(p, d))
     y = z @ (slopes / np.linalg.norm(slopes, axis=0)) + rng.normal(size=(len(z), d))
@@ -355,16 +355,17 @@ def trials(options):
         "signal",
         "set aside",
     )
-    cells = [(10, 1, 1), (10, 3, 3), (10, 10, 3), (30, 3, 2), (30, 10, 1), (100, 3, 3)]
-    for in_all, (n, d, p) in product([False, True], cells):
-        if in_all and d == 1:
-            continue
+    in_one = [(10, 1, 1), (10, 10, 3), (30, 3, 2), (100, 10, 1)]
+    for in_all, (n, d, p) in [
+        *product([False], in_one),
+        *product([True], [(10, 3, 3), (30, 10, 2), (100, 3, 1)]),
+    ]:
         alpha, freedom = (
             (0.05, (d, 2 * n - d - p - 1)) if in_all else (0.05 / d, (1, 2 * n - p - 2))
         )
         square = special.ncfdtrinc(*freedom, 0.4, stats.f.isf(alpha, *freedom))
         size, found = np.sqrt(2 * square / n / (1 - p / (2 * n - 1))), []
-        for rng in generators(options, (in_all, n, d, p), 200):
+        for rng in generators(options, (in_all, n, d, p), 150):
             way = rng.choice([-1, 1], d) / d**0.5 if in_all else np.eye(d)[0]
             run = compare_arms(*(data := trial(rng, n, d, p, size * way)), rng)
             pvalues = np.array([ancova(*data)[in_all], run.pvalue, run.signal_pvalue])
@@ -373,10 +374,10 @@ def trials(options):
 
 
 def small_nulls(options):
-    """False alarms with two numbers, and a category that follows a covariate: 400 repeats."""
+    """False alarms with two numbers, and a category that follows a covariate: 300 repeats."""
     header("rows each", "covariates", "its difference, in sds", "any verdict", "refused")
-    for n, p, imbalance in [(10, 3, 0.0), (10, 1, 1.2), (30, 2, 0.0), (30, 2, 0.7), (100, 1, 0.35)]:
-        alarms, draws = [], generators(options, (n, p, imbalance), 400)
+    for n, p, imbalance in [(10, 2, 0.0), (10, 1, 1.2), (30, 1, 0.7)]:
+        alarms, draws = [], generators(options, (n, p, imbalance), 300)
         for rng in draws:
             y, z, arm = trial(rng, n, 2, p, [0, 0], imbalance)
             with suppress(bo.InputError):

@@ -138,6 +138,16 @@ def test_no_overlap_is_refused_also_when_each_covariate_alone_has_it(rng):
         bo.compare(x, y, given=["u", "gap"], rng=0)
 
 
+def test_a_covariate_that_separates_a_few_donors_is_refused(rng):
+    donor = np.repeat(np.arange(4), 30)
+    x, y = (
+        {"donor": donor + 4 * j, "batch": [b] * 120, "u": rng.normal(size=120)}
+        for j, b in enumerate("pq")
+    )
+    with pytest.raises(bo.InputError, match="above all in 'batch'"):
+        bo.compare(x, y, given="batch", groups="donor")
+
+
 def test_gaps_and_strata_are_covariates_too(rng):
     x, y = (
         each.assign(site=rng.choice(["p", "q"], 600, p=[p, 1 - p]))

@@ -39,6 +39,7 @@ _ROUNDING = 1e-6  # the same floor where rows are permuted, and so only rounding
 LEADING = 4  # principal components of the outcomes, which choose the terms of the regression
 _RAREST = 0.05  # of a sample's usual share of the rows; below it, a region counts as empty of it
 _SEPARATED = 1e-4  # the chance of rows without a counterpart, below which they are set aside
+_LEAST_OVERLAP = 0.2  # of the rows, or of the label's variance; with less, chance is no excuse
 _IMBALANCED = 0.01  # the p-value of the covariates' means, below which rows are weighted
 _FEWEST_ROWS = 20  # that each sample must keep, or half of the smaller one's if that is less
 _LEAST_SHARE = 0.1  # of the smaller sample's rows, that each must keep
@@ -72,16 +73,15 @@ def adjust_for_covariates(
     controls = _affordable(np.hstack([*_controls(values, sizes, regression)]), design)
 
     weights, predicted = np.zeros(len(in_b)), outcomes.predicted(fitted, regression)
-    if supported.all() and _differ_by_chance(np.c_[linear_score, fitted], label, regression):
-        regression, left_in = Ancova(regression, label), _ROUNDING
+    by_chance = supported.all() and _differ_by_chance(linear_score, fitted, label, regression)
+    if by_chance and (ancova := Ancova(regression, label)).unexplained > _LEAST_OVERLAP:
+        regression, left_in = ancova, _ROUNDING
         fitted = regression.predict(outcomes.imputed(regression))
         propensity = (side - side.std() * regression.label_errors).clip(0.01, 0.99)
         weights = regression.weight * np.abs(side - propensity)  # those that the lines imply
     else:
-        terms, left_in = (
-            np.hstack([*_balanced_terms(linear_score, fitted, sizes, regression)]),
-            _LEFT_IN,
-        )
+        left_in = _LEFT_IN
+        terms = np.hstack([*_balanced_terms(linear_score, fitted, sizes, regression)])
         weights[supported], propensity = overlap_weights(
             terms, side, regression.weight * regression.trimming_weight, design
         )
@@ -239,14 +239,16 @@ def _controls(values: Floats, sizes: Floats, regression: Regression) -> Iterator
     yield hinges(fitted[:, : min(means.shape[1], LEADING)])
 
 
-def _differ_by_chance(fitted: Floats, label: Floats, regression: Regression) -> bool:
-    """Whether no covariate, and no `fitted` label or column, has clearly another mean in B.
+def _differ_by_chance(
+    linear_score: Floats, fitted: Floats, label: Floats, regression: Regression
+) -> bool:
+    """Whether no covariate, and no fitted label or column, has clearly another mean in B.
 
     These are score tests with Bonferroni's correction. What they let pass is too little to bias a
     statistic of the raw values, such as a count, by as much as it needs to stand out.
     """
     z, unit = regression.z.rows[:, regression.z.common], regression.design.unit
-    terms = regression.centered(np.c_[fitted[:, :1], leading(fitted[:, 1:], LEADING), z])
+    terms = regression.centered(np.c_[linear_score, leading(fitted, LEADING), z])
     terms = terms[:, terms.std(axis=0) > 1e-6]
     scores = add_by((regression.weight * regression.centered(label))[:, None] * terms, unit)
     squares = ratio(scores.sum(axis=0) ** 2, np.sum(scores**2, axis=0))
@@ -262,7 +264,7 @@ def _outside_support(column: Column, design: Design) -> Mask:
     """Mark the rows whose level the other sample lacks, or whose value is outside its range.
 
     Some sample always holds the largest value, and may hold all of a rare level. So none are marked
-    unless random samples would hardly ever have that many such sets, of so many units.
+    unless they are nearly all, or random samples would hardly ever have so many such units.
     """
     missing, in_b = is_missing(column), design.sample == 1
     region = column.codes + 3 if isinstance(column, Labels) else 2 * ~missing + 1
@@ -281,7 +283,8 @@ def _outside_support(column: Column, design: Design) -> Mask:
     # The chance that k sets are all in one sample each, times the ways to choose k, at its least.
     least = np.sort(log_chances[lone]).cumsum()
     ways = np.log((len(units) - np.arange(len(least))) / np.arange(1, len(least) + 1)).cumsum()
-    return lone[region] & bool(np.min(least + ways, initial=0) < np.log(_SEPARATED))
+    beyond_chance = np.min(least + ways, initial=0) < np.log(_SEPARATED)
+    return lone[region] & (beyond_chance or 1 - lone[region].mean() < _LEAST_OVERLAP)
 
 
 def overlap_weights(
