@@ -120,6 +120,13 @@ def test_a_saved_sketch_gets_the_names_of_its_strata_from_the_rows(rng):
     assert bo.compare(saved, other, **QUICKLY).findings[0].segment["site"].startswith("(level ")
 
 
+def test_an_offset_does_not_excuse_it(rng):
+    x, y = swapped(rng)
+    result = bo.compare(x, y.assign(y=y.y + 3), strata="site", allow="offset", **QUICKLY)
+    assert result.verdict == "signal_differs"
+    assert abs(result.findings[0].size) == pytest.approx(2, abs=0.4)
+
+
 def test_a_segment_has_each_column_of_the_strata(rng):
     x, y = (
         each.assign(sex=rng.choice(["f", "m"], 800)) for each in (sites(rng, 800), sites(rng, 800))

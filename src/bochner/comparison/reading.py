@@ -285,6 +285,7 @@ class Streams(NamedTuple):
                 'noise="independent" tests pairs of columns, which a sketch keeps only for up to '
                 "21 numeric columns. Choose fewer columns, or compare fewer rows in memory."
             )
+        read = [side.sample[0] for side in sides.values() if isinstance(side, Source)]
         a, b = (
             side.sketch(like, int(rng.integers(2**63)), question.engine, progress)
             if isinstance(side, Source)
@@ -297,5 +298,4 @@ class Streams(NamedTuple):
         sums = sum_sketches(a, b, (first, second), rng, keep=bool(choice["columns"]))
         if not self.roles.design.detected:
             sums = replace(sums, notes=[note for note in sums.notes if note.kind != "serial"])
-        read = [side.sample[0] for side in sides.values() if isinstance(side, Source)]
         return replace(sums, checks=[*sums.checks, *check_keys(*read)]) if read[1:] else sums
