@@ -90,9 +90,13 @@ class HeavyRows:
         np.add.at(totals, (sample, stratum), weight)
         self.shares = ratio(totals, totals.sum(axis=0))[:, stratum]
         self.others = 1 - self.shares[sample, np.arange(len(sample))]
-        # Influence values over these have products that add up to the weight × second moments.
-        self._divisors = narrow(self.others * (weight / units.effective) ** 0.5)
         cell = np.unique(sample * len(sample) + stratum, return_inverse=True)[1]
+        # Influence values over these have products that add up to the weight × second moments.
+        # Light units lie to one side, and a sum of several would pass for a heavy one that is not
+        # there. So such a sum counts with at least its cell's ratio Σw² / Σw.
+        own = weight / units.effective
+        least = (np.bincount(cell, weight * own) / np.bincount(cell, weight))[cell]
+        self._divisors = narrow(self.others * np.maximum(own, least * (units.number > 1)) ** 0.5)
         usual = (np.bincount(cell, weight) / np.bincount(cell, units.number))[cell]
         above = units.heaviest * weight - usual
         above *= above > 1e-6 * usual
