@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import chdtrc, logsumexp
 
-from bochner._arrays import Floats, Mask, add_by
+from bochner._arrays import Floats, Mask, add_by, narrow
 from bochner._errors import InputError
 from bochner.adjust.balance import Balance, measure_balance, standardised_difference
 from bochner.data.columns import Column, Labels, is_missing
@@ -26,10 +26,11 @@ from bochner.design.problem import Nuisance, Numbers, Problem
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import ratio
 from bochner.inference.random_groups import RandomGroups
-from bochner.inference.resampling import FeatureSums
+from bochner.inference.resampling import FeatureSums, Scheme
 from bochner.regression.ancova import Ancova
 from bochner.regression.covariates import Covariates, leading
 from bochner.regression.crossfit import Regression, regress
+from bochner.two_sample.statistics import Statistic
 
 # These are conventions, and none is derived. benchmarks/given.py measures the level under them.
 # A fit can be wrong by a few percent of the effect. This much of it is left in, as a floor to the
@@ -38,7 +39,7 @@ _LEFT_IN = 0.05
 _ROUNDING = 1e-6  # the same floor where rows are permuted, and so only rounding can mislead
 LEADING = 4  # principal components of the outcomes, which choose the terms of the regression
 _RAREST = 0.05  # of a sample's usual share of the rows; below it, a region counts as empty of it
-_SEPARATED = 1e-4  # the chance of rows without a counterpart, below which they are set aside
+_SEPARATED = 1e-4  # the p-value of the covariates' difference, below which rows may be set aside
 _LEAST_OVERLAP = 0.2  # of the rows, or of the label's variance; with less, chance is no excuse
 _IMBALANCED = 0.01  # the p-value of the covariates' means, below which rows are weighted
 _FEWEST_ROWS = 20  # that each sample must keep, or half of the smaller one's if that is less
@@ -73,8 +74,8 @@ def adjust_for_covariates(
     controls = _affordable(np.hstack([*_controls(values, sizes, regression)]), design)
 
     weights, predicted = np.zeros(len(in_b)), outcomes.predicted(fitted, regression)
-    by_chance = supported.all() and _differ_by_chance(linear_score, fitted, label, regression)
-    if by_chance and (ancova := Ancova(regression, label)).unexplained > _LEAST_OVERLAP:
+    pvalue = _imbalance(linear_score, fitted, label, regression) if supported.all() else 0.0
+    if pvalue > _IMBALANCED and (ancova := Ancova(regression, label)).unexplained > _LEAST_OVERLAP:
         regression, left_in = ancova, _ROUNDING
         fitted = regression.predict(outcomes.imputed(regression))
         propensity = (side - side.std() * regression.label_errors).clip(0.01, 0.99)
@@ -83,7 +84,11 @@ def adjust_for_covariates(
         left_in = _LEFT_IN
         terms = np.hstack([*_balanced_terms(linear_score, fitted, sizes, regression)])
         weights[supported], propensity = overlap_weights(
-            terms, side, regression.weight * regression.trimming_weight, design
+            terms,
+            side,
+            regression.weight * regression.trimming_weight,
+            design,
+            trim=pvalue < _SEPARATED,
         )
         blame = {name: standardised_difference(column, in_b) for name, column in z.columns.items()}
         _check_overlap(weights > 0, in_b, blame)
@@ -137,6 +142,25 @@ class CovariateEffect(Nuisance):
         assert problem.random_groups is not None
         basis = self.regression.basis_in(problem.random_groups)
         return [_projected_off(each, basis) for each in sums]
+
+    def restrict(self, statistics: Sequence[Statistic]) -> Sequence[Statistic]:
+        """Test shifts by their partial correlation with each relabelling (Freedman and Lane)."""
+        if not isinstance(ancova := self.regression, Ancova):
+            return statistics
+
+        def unexplained(scheme: Scheme) -> Floats:
+            labels = scheme.coefficients()
+            along = labels @ narrow(ancova.basis_in(scheme.random_groups))
+            return (1 - np.vecdot(along, along) / np.vecdot(labels, labels)).clip(0.05)[:, None]
+
+        def partial(statistic: Statistic) -> Statistic:
+            return replace(
+                statistic, compute=lambda s: s.once(statistic.compute) / s.once(unexplained)
+            )
+
+        return [
+            partial(each) if each.shift_in and not each.counted else each for each in statistics
+        ]
 
     def more_sums(self, problem: Problem, random_groups: RandomGroups) -> list[FeatureSums]:
         """Counts alone gain nothing from a prediction, so the levels' residuals are summed too."""
@@ -239,20 +263,19 @@ def _controls(values: Floats, sizes: Floats, regression: Regression) -> Iterator
     yield hinges(fitted[:, : min(means.shape[1], LEADING)])
 
 
-def _differ_by_chance(
+def _imbalance(
     linear_score: Floats, fitted: Floats, label: Floats, regression: Regression
-) -> bool:
-    """Whether no covariate, and no fitted label or column, has clearly another mean in B.
+) -> float:
+    """Return the p-value that covariates, fitted label and fitted columns have one mean in both.
 
-    These are score tests with Bonferroni's correction. What they let pass is too little to bias a
-    statistic of the raw values, such as a count, by as much as it needs to stand out.
+    It is of score tests with Bonferroni's correction.
     """
     z, unit = regression.z.rows[:, regression.z.common], regression.design.unit
     terms = regression.centered(np.c_[linear_score, leading(fitted, LEADING), z])
     terms = terms[:, terms.std(axis=0) > 1e-6]
     scores = add_by((regression.weight * regression.centered(label))[:, None] * terms, unit)
     squares = ratio(scores.sum(axis=0) ** 2, np.sum(scores**2, axis=0))
-    return bool(len(squares) * chdtrc(1, squares.max(initial=0)) > _IMBALANCED or not terms.size)
+    return float(max(len(squares), 1) * chdtrc(1, squares.max(initial=0)))
 
 
 def hinges(columns: Floats) -> Floats:
@@ -288,18 +311,19 @@ def _outside_support(column: Column, design: Design) -> Mask:
 
 
 def overlap_weights(
-    terms: Floats, in_b: Mask, weight: Floats, design: Design
+    terms: Floats, in_b: Mask, weight: Floats, design: Design, *, trim: bool = True
 ) -> tuple[Floats, Floats]:
     """Return each row's overlap weight, and its propensity score. The first terms matter most.
 
     A row counts by its chance of being in the *other* sample. If a logistic regression gives those
     chances, its score equations say that every term then has one weighted mean in both samples
-    (Li, Morgan and Zaslavsky, 2018). Rows with hardly any counterparts get a weight of 0.
+    (Li, Morgan and Zaslavsky, 2018). If we `trim`, rows with hardly any counterparts weigh 0.
     """
     terms = _affordable(terms, design)
     share, n_units = np.average(in_b, weights=weight), sum(design.n_units)
     score = first = _propensity(terms, in_b, weight * (n_units / weight.sum()))
     common = (score > _RAREST * share) & (1 - score > _RAREST * (1 - share))
+    common |= not trim
     if not common.all() and np.unique(in_b[common]).size == 2:
         score = _propensity(terms, in_b, common * weight * (n_units / weight.sum()))
     return common * weight * np.abs(in_b - score), first

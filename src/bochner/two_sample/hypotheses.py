@@ -25,7 +25,7 @@ from bochner.two_sample.scoring import (
     compute_ahead,
     led_by_shifts,
 )
-from bochner.two_sample.statistics import RANKS, TABLE, Statistic
+from bochner.two_sample.statistics import TABLE, Statistic
 from bochner.two_sample.sums import Sums
 
 _NOT_SUBTRACTED = ("levels", "missing")
@@ -105,7 +105,7 @@ class Hypotheses:
     def _signal_z_scores(self, question: Question) -> NullDistribution:
         if not (self.sums.rows and self.sums.has_few_rows):
             return component_z_scores(self.one_signal)
-        counts = [t for t in self.one_signal if t.statistic.counted or t.statistic is RANKS]
+        counts = [t for t in self.one_signal if t.statistic.counted or t.statistic.needs == "ranks"]
         n_resamples = self.schemes.flipped.n_draws - 1
         scores = asymmetry_scores(self.sums.rows, n_resamples, question.engine, self.rng)
         return NullDistribution.joined([scores, component_z_scores(counts)])
