@@ -54,6 +54,16 @@ def test_a_changed_mix_of_strata_is_no_alarm_in_sketches():
     assert_level(pvalues)
 
 
+def test_centres_fitted_to_one_sample_leave_no_difference_in_many_small_strata():
+    rng, site = np.random.default_rng(0), np.arange(1200) % 60
+    pvalues = []
+    for _ in range(5):
+        x, y = ({"u": rng.normal(size=1200) + site % 4, "site": site} for _ in range(2))
+        sketch = bo.sketch(x, strata="site", rng=rng)
+        pvalues.append(bo.compare(sketch, y, n_resamples=99, rng=rng).pvalue)
+    assert np.median(pvalues) > 0.07
+
+
 def test_strata_that_one_sketch_lacks_are_left_out_and_rare_ones_keep_no_sums(tmp_path):
     rng = np.random.default_rng(1)
     x, y = sites(rng, 900, A_MIX), sites(rng, 900, B_MIX)

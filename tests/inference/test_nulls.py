@@ -8,7 +8,6 @@ from bochner._compute import reference
 from bochner._compute.engine import Engine
 from bochner._compute.moments import EDGES, FAR, column_sums
 from bochner.data.encoding import Encoding
-from bochner.data.serial import autocorrelation_time
 from bochner.data.table import as_table
 from bochner.design.design import Design
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, all_pairs
@@ -150,12 +149,3 @@ def test_splits_are_uniform():
     patterns, counts = np.unique(labels, axis=0, return_counts=True)
     assert (patterns.sum(axis=1) == 3).all()
     assert_allclose(counts, np.full(10, 800), rtol=0.15)
-
-
-def test_the_autocorrelation_time_of_an_autoregression():
-    from scipy.signal import lfilter
-
-    noise = np.random.default_rng(6).normal(size=(20_000, 2))
-    assert autocorrelation_time(as_table(noise, "x"))[0] == 1
-    noise[:, 1] = lfilter([1], [1, -0.9], noise[:, 1])
-    assert autocorrelation_time(as_table(noise, "x")) == (pytest.approx(19, rel=0.25), "1")

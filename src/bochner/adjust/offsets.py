@@ -11,7 +11,7 @@ from bochner._compute.moments import EDGES
 from bochner.adjust.allowances import sparing
 from bochner.data.fitted import layout_of
 from bochner.design.problem import Nuisance
-from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_FREQUENCIES
+from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.embeddings.summary import Summary
 from bochner.inference.estimate import Estimate
 from bochner.inference.wild_bootstrap import SignFlips
@@ -34,7 +34,7 @@ def adjust_for_offsets(sums: Sums, null: SignFlips, allow: Allow) -> Sums:
         maps[name] = replace(maps[name], shift=each.shift, error=error)
         shifts[encoding.numeric.index(name)] = each.shift
     shifts[: len(encoding.scale)] /= encoding.scale
-    b = _moved_back(b, shifts, sums.features.pairs)
+    b = _moved_back(sums.features.turned(b, shifts), shifts, sums.features.pairs)
     for j in np.flatnonzero(shifts).tolist():
         gap, counts = b.mean("axes", j) - a.mean("axes", j), b.totals["histograms"]
         counts[j] = counts[j].sum() * _shares_beside(a.totals["histograms"][j], gap)
@@ -61,15 +61,12 @@ class OffsetEffect(Nuisance):
 
 
 def _moved_back(b: Summary, shifts: Floats, pairs: Codes) -> Summary:
-    """Return the sums of columns and of pairs that the rows less some `shifts` would give."""
+    """Return the moments and products that the rows less some `shifts` would give."""
     sums, totals = dict(b.sums), {**b.totals, "histograms": b.totals["histograms"].copy()}
     (first, second), own = np.moveaxis(sums["moments"], 2, 0), shifts[: sums["moments"].shape[1]]
     moved = first - own * b.present("moments")[..., 0]
     sums["moments"] = np.dstack([moved, second - own * (first + moved)])
-    angles = np.outer(shifts[: sums["axes"].shape[1]], AXIS_FREQUENCIES)
-    sums["axes"] = sums["axes"] * np.exp(-1j * angles)
     if len(pairs):
-        sums["pairs"] = sums["pairs"] * np.exp(-1j * shifts[pairs] @ PAIR_FREQUENCIES.T)
         means = np.append(b.mean("moments")[:, 0], b.mean("levels")[0])
         change = (means - shifts)[pairs].prod(axis=1) - means[pairs].prod(axis=1)
         totals["products"] = totals["products"] + change * b.present("pairs").sum(axis=0)[:, 0]

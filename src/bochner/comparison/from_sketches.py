@@ -12,7 +12,7 @@ from bochner._arrays import Floats
 from bochner._errors import InputError, listing
 from bochner.design.design import against_ratio_bias
 from bochner.design.partitions import Partition
-from bochner.embeddings.feature_map import FeatureMap
+from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap
 from bochner.embeddings.levels import bins_of
 from bochner.embeddings.summary import Arrays, Summary
 from bochner.findings.checks import check_sketched, respelt
@@ -53,6 +53,7 @@ def sum_sketches(
         _of_stratum(a, b, factor, names, len(pairs) == 1, rng)
         for (a, b), factor in zip(pairs, _stratum_factors(pairs), strict=True)
     ]
+    strata = [*map(_about_pooled_center, strata)] if len(strata) > 1 else strata
     sums, columns = Sums.of_strata(strata), a.features.encoding.names
     checks = [*check_modes(modes_of_sketches(sums, columns), columns, a.details)]
     labels = {check.columns[0]: LABEL for check in checks if check.kind == "constant"}
@@ -144,6 +145,21 @@ def _of_stratum(
     )
 
 
+def _about_pooled_center(stratum: Sums) -> Sums:
+    """Turn a stratum's Fourier sums to the circular mean of both samples.
+
+    Its centre was fitted to one sample, which therefore lies closer to it. Over many small strata,
+    that would add up to a difference in spread.
+    """
+    values, *gaps = stratum.sources
+    d, shifts = len(stratum.features.encoding.numeric), np.zeros(stratum.features.encoding.width)
+    lowest = values.read("axes", slice(d))[0][..., 0]
+    shifts[:d] = np.angle(lowest.sum(axis=0)) / AXIS_FREQUENCIES[0]
+    parts = [values.features.turned(part, shifts) for part in values.parts]
+    sources = [replace(values, parts=parts), *gaps]
+    return replace(stratum, sources=sources, shown=sources)
+
+
 def _without_constants(sums: Sums, names: Collection[str]) -> Sums:
     """Take out columns that have one value in each sample. Those only turn a whole row's phases."""
     features, d = sums.features, len(sums.features.encoding.numeric)
@@ -162,8 +178,7 @@ def _without_constants(sums: Sums, names: Collection[str]) -> Sums:
 
     def reduced(part: Summary) -> Summary:
         row = np.append(part.mean("moments")[:, 0], part.mean("levels")[0]) * ~kept
-        turned = {n: part.sums[n] * np.exp(-1j * bank @ row) for n, bank in features.banks.items()}
-        sums, totals = select({**part.sums, **turned}, 1), select(part.totals, 0)
+        sums, totals = select(features.turned(part, row).sums, 1), select(part.totals, 0)
         return replace(part, sums=sums, totals=totals, absent=select(part.absent, 1))
 
     values, *gaps = (replace(each, features=features.without(names)) for each in sums.sources)

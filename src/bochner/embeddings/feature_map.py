@@ -125,6 +125,15 @@ class FeatureMap:
             grids={name: grid for name, grid in self.grids.items() if name not in names},
         )
 
+    def turned(self, summary: Summary, shifts: NDArray[np.float64]) -> Summary:
+        """Return a summary with the Fourier sums that its encoded rows less `shifts` would give."""
+        angles = {name: bank @ shifts for name, bank in self.banks.items()}
+        angles["axes"] = np.outer(shifts[: summary.sums["axes"].shape[1]], AXIS_FREQUENCIES)
+        if len(self.pairs):
+            angles["pairs"] = shifts[self.pairs] @ PAIR_FREQUENCIES.T
+        turned = {name: summary.sums[name] * np.exp(-1j * each) for name, each in angles.items()}
+        return replace(summary, sums={**summary.sums, **turned})
+
     def naming(self, names: Mapping[str, Iterable[str]]) -> "FeatureMap":
         """Return the map with those of its pseudonyms resolved that stand for these levels."""
         levels = {name: named(known, names[name]) for name, known in self.encoding.levels.items()}
