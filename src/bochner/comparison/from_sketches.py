@@ -74,7 +74,6 @@ def sum_sketches(
     features = reduce(FeatureMap.shared_with, (pair[0].features for pair in pairs), a.features)
     features = features.without(labels)
     sources = [replace(each, features=features) for each in sums.sources]
-    centers = np.array([each.features.encoding.center for each in strata])
     partition, groups = Partition([*map(levels_of(a, b).__getitem__, keys)]), sums.random_groups
     cells = CellSums.of(partition, sources, groups, np.arange(len(groups.sample)))
     alone = [
@@ -88,7 +87,6 @@ def sum_sketches(
         sums,
         sources=sources + [LocalSums(features, (), partitions=[cells])] * (len(keys) > 1),
         shown=sources,
-        centers=dict(zip(features.encoding.numeric, centers.T, strict=True)),
         n_dropped=(a.n_dropped + alone[0], b.n_dropped + alone[1]),
         notes=[*[Note(text, "lone_strata")] * any(alone), *sums.notes],
     )

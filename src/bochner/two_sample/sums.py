@@ -103,12 +103,14 @@ class Sums:
         order = np.concatenate([each.sample for each in groups]).argsort(kind="stable")
         joined = UnitWeights.joined([each.unit_weights for each in groups if each.unit_weights])
         units = UnitWeights(*(each[order] for each in joined))
+        centers = np.array([each.features.encoding.center for each in strata])
         return replace(
             fullest,
             random_groups=RandomGroups(sample, stratum, sample >= 0, False, unit_weights=units),
             sources=sources,
             shown=sources,
             strata=strata,
+            centers=dict(zip(fullest.features.encoding.numeric, centers.T, strict=True)),
             left_out={name: why for each in strata for name, why in each.left_out.items()},
             n_dropped=tuple(np.sum([each.n_dropped for each in strata], axis=0).tolist()),
             checks=[*dict.fromkeys(check for each in strata for check in each.checks)],
