@@ -36,6 +36,7 @@ nav:
   - Benchmarks:
       - benchmarks/index.md
       - benchmarks/two-sample.md
+      - benchmarks/small-studies.md
       - benchmarks/wide.md
       - benchmarks/nulls.md
       - benchmarks/designs.md
