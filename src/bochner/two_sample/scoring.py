@@ -185,10 +185,11 @@ def led_by_shifts(
     """
     shifts = [[t.z_scores() for t in tests if t.statistic.shift_in == k] for k in ("one", "all")]
     scores = [NullDistribution.joined(own).soft_maximum() if own else None for own in shifts]
-    # Of d columns, the largest score is the better test for shifts in up to √d (Ingster, 1997).
-    n_columns = max([1, *(len(each.observed) for each in shifts[0])])
-    sparse, rest = np.clip(n_columns**-0.5, 0.3, 0.5), prior_of_others(n_units)
-    priors = (1 - rest) * sparse, (1 - rest) * (1 - sparse), rest
+    # Of d columns, the largest score is the better test for shifts in up to √d (Ingster, 1997),
+    # and Hotelling's test weakens as d nears the number of units.
+    d, rest = max([1, *(len(each.observed) for each in shifts[0])]), prior_of_others(n_units)
+    dense = np.clip(1 - d**-0.5, 0.5, 0.7) * max(1 - d / (2 * n_units), 0.5)
+    priors = (1 - rest) * (1 - dense), (1 - rest) * dense, rest
     weighted = zip([*scores, others], np.log(priors).tolist(), strict=True)
     parts = (each.minus_log_p() + log_prior for each, log_prior in weighted if each)
     return NullDistribution.joined(parts).soft_maximum(1.0)
