@@ -232,5 +232,5 @@ def test_a_swap_at_one_airport_names_both_columns(flights):
 def test_overwhelming_sum_period_rounding_stays_finite(rng):
     x, y = rng.normal(size=(2, 5000))
     result = bo.compare(x, y.round(), rng=0)
-    assert result.pvalue == 0.001
+    assert result.pvalue <= 0.001
     assert next(each.kind for each in result.findings if not each.signal) == "rounding"

@@ -53,7 +53,12 @@ CHANGES = {  # the column, what happens to it, the kind, and words with {A} and 
     "blanks": ("price", every(10, np.nan), "missingness", "missing in 0% of {A} and 10% of {B}"),
     "a new level": ("shop", every(10, "app"), "category_shares", "'app'"),
     "a lost level": ("shop", lambda c: c.replace("web", "east"), "category_shares", "lost a level"),
-    "one level": ("shop", every(1, "app"), "distinct_values", "'app', against 3 in as many"),
+    "one level": (
+        "shop",
+        every(1, "app"),
+        "distinct_values",
+        "'app' occurs), against 3 in as many",
+    ),
     "shuffled": ("price", lambda c: c.to_numpy()[::-1], "dependence", "correlation of"),
 }
 

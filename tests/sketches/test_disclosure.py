@@ -168,7 +168,9 @@ def test_rare_levels_are_told_apart_and_named_from_the_rows():
     saved = as_saved(bo.sketch(rows(kuru=9, yaws=9, pian=9, noma=9), rng=0))
     assert bo.compare(saved, rows(kuru=9, yaws=9, pian=9, noma=9), rng=0).pvalue > 0.5
     result = bo.compare(saved, rows(kuru=45), rng=0)
-    assert "'kuru' in 0.869% of A" in result.findings[0].description
+    assert result.findings[0].columns == ("c",)
+    (kuru,) = (each for each in result.estimates if each.column == "c=kuru")
+    assert (kuru.a, kuru.b) == pytest.approx((9 / 1036, 45 / 1045))
 
 
 def test_a_level_too_rare_to_keep_its_name_is_not_taken_for_a_new_spelling():

@@ -185,7 +185,7 @@ def test_a_counter_is_left_out_and_a_series_is_noted():
     )
     result = bo.compare(iter([x]), iter([y]), n_resamples=99, rng=0)
     assert (result.columns, result.left_out) == (("v",), {"frame": "a row number"})
-    assert "resemble each other in 'v'" in result.notes[0]
+    assert "resemble their neighbours in 'v'" in result.notes[0]
 
 
 def test_a_sketch_without_pairs_refuses_to_judge_dependence():
@@ -257,7 +257,7 @@ def test_monitoring_adjusts_for_the_whole_series(reference):
     days["day 2"]["b"] += 60
     result = bo.monitor(reference, days, horizon=100, rng=0)
     assert result.verdicts == ["no_difference", "no_difference", "signal_differs"]
-    assert (result[2].names[1], result[2].pvalue) == ("day 2", 100 / 8000)
+    assert (result[2].names[1], result[2].pvalue) == ("day 2", pytest.approx(100 / 30_000))
     assert "100 comparison" in result.guarantee
     with pytest.raises(ValueError, match="horizon"):
         bo.monitor(reference, iter(days.values()))
@@ -271,7 +271,7 @@ def test_monitoring_can_pass_over_a_bad_batch_and_name_it(reference):
     with pytest.raises(ValueError, match="short has 5 usable"):
         bo.monitor(reference, days)
     with pytest.warns(bo.DataWarning, match="Not tested"):
-        result = bo.monitor(reference, days, on_error="skip", rng=0)
+        result = bo.monitor(reference, days, on_error="skip", alpha=0.002, rng=0)
     assert (result.verdicts, list(result.untested)) == (["no_difference"], ["short", "cut"])
     assert "Not tested: cut" in str(result)
     with pytest.raises(ValueError, match="columns are fixed"):

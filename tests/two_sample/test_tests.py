@@ -180,7 +180,8 @@ def test_the_level_holds(name):
     if name in INVARIANT_TO_NOISE:
         cases["noise"] = pvalues(TESTS[name], noisy, 120, seed=2)
     assert_levels(cases)
-    assert rejections(TESTS[name], donors, 20) >= 0.3  # rows are the wrong thing to resample
+    of_rows = partial(TESTS[name], groups=False)
+    assert rejections(of_rows, donors, 20) >= 0.3  # rows are the wrong thing to resample
 
 
 def test_the_mmd_sees_noise():
@@ -256,7 +257,7 @@ def test_blocks_hold_the_level():
 
     tests = {n: partial(bo.phase_test, block_length=n) for n in (100, "auto")}
     assert_levels({n: pvalues(tests[n], draw, 120, seed) for seed, n in enumerate(tests)})
-    assert rejections(bo.phase_test, draw, 20) >= 0.4
+    assert rejections(partial(bo.phase_test, groups=False), draw, 20) >= 0.4
 
 
 def test_groups_keep_power_and_need_enough_of_them():

@@ -48,7 +48,8 @@ def effect_size(sums: Sums, null: SignFlips, findings: Sequence[Draft]) -> Effec
     if not bias > 0:
         return EffectSize.within_range(total**0.5, (total**0.5, total**0.5))
     products = np.asarray(gram)[np.triu_indices(len(pooled), 1)]
-    tr_squared = max(len(pooled) ** 2 * products.var(), bias**2 / max(null.weight.sum(), 1) ** 2)
+    spread = products.var() if len(products) else 0.0
+    tr_squared = max(len(pooled) ** 2 * spread, bias**2 / max(null.weight.sum(), 1) ** 2)
     along = np.sum(along**2)
     changes = (each.change for top in findings for each in (top, *top.echoes))
     for variance, freedom in filter(None, (each.heterogeneity for each in changes)):

@@ -86,7 +86,7 @@ class Study:
         design, names = options.design(whole, measured := [*tables.values()], sample)
         if options.paired is True:
             check_positions(design, shared)
-        if options.detected and len(design.sample):
+        if options.detected and all(map(len, whole.values())):
             stated = pick([*shared], [*options.names, *options.given, *as_names(columns)])
             own = {name: name for name in measured[0].names}
             design, key = Detection(design, measured, shared, stated, own).find(options)

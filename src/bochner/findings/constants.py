@@ -72,7 +72,7 @@ def without_labels(problem: Problem) -> Problem:
 def _constants(column: Column, sample: Codes) -> list[Any]:
     """Return the value of each sample that has any, or nothing if one has several."""
     codes, values = factorize(column)
-    own, present = np.full(sample.max() + 1, -1), codes >= 0
+    own, present = np.full(sample.max(initial=0) + 1, -1), codes >= 0
     own[sample[present]] = codes[present]
     return [values[i] for i in own if i >= 0] if (own[sample] == codes)[present].all() else []
 

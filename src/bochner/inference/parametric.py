@@ -8,15 +8,18 @@ from bochner._arrays import Floats
 from bochner.inference.resampling import Contingency, Scheme
 
 
-def multinomial_counts(scheme: Scheme, totals: Floats, sizes: Any) -> Contingency:
-    """Draw both samples' counts of disjoint cells from their mixture, after the observed ones."""
-    rng, (n, k) = _generator(scheme), np.rint(sizes).astype(np.int64)
-    common = np.append(totals.sum(axis=0) / max(n + k, 1) * (1 - 1e-9), 0)
-    x, y = (
-        np.vstack([observed, rng.multinomial(size, common, scheme.n_draws - 1)[:, :-1]])
-        for observed, size in zip(totals, (n, k), strict=True)
-    )
-    return Contingency(x, y, max(n, 1e-9), max(k, 1e-9))
+def split_counts(scheme: Scheme, totals: Floats, sizes: Any) -> Contingency:
+    """Deal the rows of disjoint cells out to the two samples anew, after the observed counts.
+
+    Each cell keeps its total, as in an exact test. Drawn from the pooled shares, rare cells would
+    often be empty, and the data would stand out for having them.
+    """
+    totals = np.c_[totals, (sizes - totals.sum(axis=1)).clip(0)]  # the rows in no cell
+    pooled, share = np.rint(totals.sum(axis=0)).astype(np.int64), sizes[0] / max(sum(sizes), 1)
+    drawn = _generator(scheme).binomial(pooled, share, (scheme.n_draws - 1, len(pooled)))
+    x, y = np.vstack([totals[0], drawn]), np.vstack([totals[1], pooled - drawn])
+    n, k = (each.sum(axis=1, keepdims=True).clip(1e-9) for each in (x, y))
+    return Contingency(x[:, :-1], y[:, :-1], n, k)
 
 
 def chi_squares(scheme: Scheme, observed: Any, degrees_of_freedom: int) -> Floats:

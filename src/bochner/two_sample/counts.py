@@ -13,7 +13,7 @@ from scipy.special import chdtrc, ndtr, rel_entr
 from bochner._arrays import Floats
 from bochner._compute.moments import FAR
 from bochner.embeddings.summary import ratio
-from bochner.inference.parametric import multinomial_counts
+from bochner.inference.parametric import split_counts
 from bochner.inference.resampling import Contingency, FeatureSums, Scheme
 
 _FEWEST = 5  # far values in both samples together
@@ -42,7 +42,7 @@ def missingness(scheme: Scheme) -> Floats:
     for j in np.flatnonzero(totals.any(axis=(1, 2))):
         sizes = [part.n_rows for part in source.parts]
         x, y, n, k = (
-            multinomial_counts(scheme, totals[j], sizes)
+            split_counts(scheme, totals[j], sizes)
             if source.counts_rows
             else scheme.contingency("missing", int(j))
         )
@@ -113,8 +113,7 @@ def _levels(scheme: Scheme) -> Floats:
     if source.counts_rows:
         totals = (level_counts(source, name) for name in names)
         tables = (
-            multinomial_counts(scheme, each[:, each.any(axis=0)], each.sum(axis=1))
-            for each in totals
+            split_counts(scheme, each[:, each.any(axis=0)], each.sum(axis=1)) for each in totals
         )
     else:
         tables = (scheme.contingency("levels", 0, _cells(source, name)) for name in names)
@@ -131,7 +130,7 @@ def _tails(scheme: Scheme) -> Floats:
         if not (tested := own[..., 1:].sum(axis=0) >= _FEWEST).any():
             continue
         if source.counts_rows:  # the counts are nested, so draw those between the limits
-            *rings, n, k = multinomial_counts(
+            *rings, n, k = split_counts(
                 scheme, -np.diff(own, append=0).reshape(2, -1).round(), _filled(source, j)
             )
             x, y = (
@@ -139,9 +138,10 @@ def _tails(scheme: Scheme) -> Floats:
             )
         elif "tails" in source.parts[0].sums:
             *cells, n, k = scheme.contingency("tails", j)
-            (x, y), n, k = (each.reshape(-1, 2, len(FAR)) for each in cells), n[:, None], k[:, None]
+            x, y = (each.reshape(-1, 2, len(FAR)) for each in cells)
         else:
             continue
+        n, k = n[:, None], k[:, None]
         rare = tested & (np.maximum(x / n, y / k)[..., 1:] <= LARGEST_TAIL)
         plain = _either_way(Contingency(x[..., 1:], y[..., 1:], n, k))
         beyond = np.minimum(

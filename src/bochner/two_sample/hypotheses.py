@@ -48,9 +48,11 @@ class Hypotheses:
     pvalues: tuple[float, float] = (1.0, 1.0)
 
     @classmethod
-    def of(cls, sums: Sums, question: Question, rng: np.random.Generator) -> Self:
+    def of(
+        cls, sums: Sums, question: Question, rng: np.random.Generator, n_resamples: int = 0
+    ) -> Self:
         """Draw the resamples that all tests share."""
-        draw = sums.random_groups.draw(question.n_resamples or STAGES[0], rng)
+        draw = sums.random_groups.draw(n_resamples or question.n_resamples or STAGES[0], rng)
         table = sums.restrict(TABLE)
         schemes = Schemes.of(sums.sources, sums.random_groups, draw)
         invariant = [each for each in table if question.noise in each.invariant_to]
@@ -83,7 +85,7 @@ class Hypotheses:
     ) -> Self:
         """Test both nulls, or only the second if the `pvalue` of the first is known."""
         return until_decided(
-            lambda n: cls.of(sums, replace(question, n_resamples=n), rng)._tested(question, pvalue),
+            lambda n: cls.of(sums, question, rng, n)._tested(question, pvalue),
             question.n_resamples,
             question.alpha,
             affordable=SCORES_AFFORDABLE / sums.features.encoding.width,
@@ -99,7 +101,9 @@ class Hypotheses:
                 rows.design.smallest_pvalue if (rows := self.sums.rows) else 0,
                 self._pvalue(self.one_distribution, scores),
             )
-        of_signal = self._pvalue(self.one_signal, self._signal_z_scores(question).soft_maximum())
+        z = self._signal_z_scores(question)
+        scores = z.soft_maximum(INVERSE_TEMPERATURE) if self.swaps else z.soft_maximum()
+        of_signal = self._pvalue(self.one_signal, scores)
         return replace(self, pvalues=(pvalue, max(pvalue, of_signal)))
 
     def _signal_z_scores(self, question: Question) -> NullDistribution:
