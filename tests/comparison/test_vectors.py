@@ -37,7 +37,8 @@ def tickets(rng, n, n_new=0, d=40):
 
 
 def test_a_new_kind_is_sized_and_shown(rng):
-    result = bo.compare(tickets(rng, 400), tickets(rng, 400, 80), show="text", **QUICKLY)
+    x, y = tickets(rng, 400), tickets(rng, 400, 80)
+    result = bo.compare(x, y, show="text", groups=False, **QUICKLY)
     first = result.findings[0]
     assert (first.columns, first.kind, first.signal) == (("embedding",), "new_kind", True)
     assert first.size == pytest.approx(0.2, abs=0.08)

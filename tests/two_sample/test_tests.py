@@ -83,7 +83,8 @@ def test_offsets_do_not_matter(test, pair):
     pvalue = test(*pair).pvalue
     assert test(*(each + 1e9 for each in pair)).pvalue == pytest.approx(pvalue, abs=0.011)
     narrow = [(each + 1e5).astype(np.float32) for each in pair]
-    assert test(*narrow).pvalue == pytest.approx(pvalue, abs=0.1)
+    pvalue = test(*(each.astype(float) - 1e5 for each in narrow)).pvalue  # rounding makes ties
+    assert test(*narrow).pvalue == pytest.approx(pvalue, abs=0.011)
 
 
 def test_types_and_layouts_do_not_matter(test):

@@ -203,7 +203,7 @@ def _shown_by(series: Sequence[Floats]) -> tuple[bool, ...]:
     """A series is independent only if its lag 1 is near 0, and clearly under another's."""
     rho = np.array([each[1:] @ each[:-1] / (each @ each + 1e-12) for each in series])
     errors = np.array([max(len(each), 1) ** -0.5 for each in series])
-    return tuple(((rho > 2 * errors) | (rho + 3 * errors > rho.max())).tolist())
+    return tuple(((rho > 3 * errors) | (rho + 3 * errors > rho.max())).tolist())
 
 
 def _length(series: Sequence[Floats]) -> float:

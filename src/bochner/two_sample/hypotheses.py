@@ -68,6 +68,7 @@ class Hypotheses:
         # So are subjects who have no partner, whom the differences pass over.
         partly = sums.rows is not None and sums.rows.design.subject is not None
         exact = [each for each in exact if not partly or each.needs in _NOT_SUBTRACTED]
+        exact = [each for each in exact if each.needs != "learned"]  # which differences blur
         others = schemes.one_signal(each for each in invariant if each not in exact)
         of_signal = within + counted + others
         return cls(sums, schemes, everything + within, of_signal, table, rng, swaps)

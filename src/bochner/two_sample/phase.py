@@ -25,7 +25,12 @@ from bochner.two_sample.differences import (
 )
 from bochner.two_sample.local import sum_in_cells
 from bochner.two_sample.ranks import rank_sums
-from bochner.two_sample.scoring import Schemes, component_z_scores, led_by_shifts
+from bochner.two_sample.scoring import (
+    INVERSE_TEMPERATURE,
+    Schemes,
+    component_z_scores,
+    led_by_shifts,
+)
 from bochner.two_sample.search import FeatureSearch, effort_of
 from bochner.two_sample.statistics import FOUND_PHASES, LOCAL_PHASES, PHASES
 
@@ -90,8 +95,10 @@ def phase_test(
             schemes = Schemes.of(sums, random_groups, random_groups.draw(n, rng))
             under = schemes.one_distribution if design.paired else schemes.one_signal
             tests = under((*PHASES, *FOUND_PHASES, *LOCAL_PHASES))
-            null = component_z_scores(tests).soft_maximum()
-            return led_by_shifts(tests, design.n_units[0], null) if design.paired else null
+            z = component_z_scores(tests)
+            if not design.paired:
+                return z.soft_maximum()
+            return led_by_shifts(tests, design.n_units[0], z.soft_maximum(INVERSE_TEMPERATURE))
 
         affordable = SCORES_AFFORDABLE / problem.encoding.width
         null = until_decided(test, n_resamples, affordable=affordable)

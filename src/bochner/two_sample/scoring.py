@@ -30,7 +30,7 @@ INVERSE_TEMPERATURE = 4.0
 # Few rows can show little but a shift. So up to 100 units a sample, other differences have the most
 # prior probability that lets us keep up with the textbook's tests in benchmarks/small_studies.py.
 _SMALL, _LARGE = 100, 200
-_OTHERS = 0.11, 0.5
+_OTHERS = 0.11, 0.55
 
 
 class ComponentTest(NamedTuple):

@@ -54,7 +54,7 @@ class Statistic:
     log_prior_weight
         Added to this statistic's z-scores before combining, so that the twenty kernel statistics do
         not outweigh it. The amounts come from simulation: changed shares in benchmarks/bugs.py,
-        Blob in wide.py, and changes that cancel in given.py.
+        Blob in wide.py, changes that cancel in given.py, and faint ones in small_studies.py.
     spoilt_by
         What, under `allow`, keeps it off a column: "any fit", "a gain" or "an unsure gain".
     shift_in
@@ -361,7 +361,7 @@ TABLE = (
     SHAPE,
     Statistic("axes", amplitude, (), "spread"),
     Statistic("axes", scale, (), "spread"),
-    Statistic("axes", all_scales, role="all"),
+    Statistic("axes", all_scales, role="all", log_prior_weight=0.5),
     _of_pairs(pair_phases, ANY),
     _of_pairs(partial(pair_moduli, numeric=False), ANY),
     _of_pairs(partial(pair_moduli, numeric=True), ("independent",)),
