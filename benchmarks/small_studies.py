@@ -131,7 +131,7 @@ def faint(options):
             x, y = draw(rng)
             return [both(a, y, rng)[which] for a in (x, as_saved(bo.sketch(x, n_jobs=1, rng=rng)))]
 
-        row(name, *rates(options, name, 400, pvalues))
+        row(name, *rates(options, name, 100 if which else 400, pvalues))
 
 
 def one_answer(options):
@@ -148,7 +148,7 @@ def one_answer(options):
     for name, (table, n) in cells.items():
         for rng in generators(options, name, 3000):  # until a draw happens to be borderline
             x, y = (rows := table.sample(2 * n, random_state=rng))[:n], rows[n:]
-            if 0.035 < bo.compare(x, y, rng=rng, n_resamples=999).pvalue < 0.07:
+            if 0.035 < bo.compare(x, y, rng=rng, n_resamples=999, n_jobs=1).pvalue < 0.07:
                 break
         results = [
             bo.compare(*(each.sample(frac=1, random_state=rng) for each in (x, y)), rng=rng)

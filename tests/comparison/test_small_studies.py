@@ -115,10 +115,12 @@ def test_birth_weights_like_those_of_smokers_are_found_and_sized():
     assert "284" in str(result)
 
 
-def test_a_noisy_sketch_hides_no_change_of_shape_in_few_rows():
+@pytest.mark.parametrize("sketched", [True, False])
+def test_a_noisy_reference_hides_no_change_of_shape_in_few_rows(sketched):
     rng = np.random.default_rng(0)
-    reference = bo.sketch(chi_square(rng, 20_000, 4, 0.5), rng=rng)
+    reference = chi_square(rng, 20_000, 4, 0.5)
+    reference = bo.sketch(reference, rng=rng) if sketched else reference
     results = [
-        bo.compare(reference, chi_square(rng, 200, 7, 0), **QUICKLY, rng=0) for _ in range(6)
+        bo.compare(reference, chi_square(rng, 200, 8, 0), **QUICKLY, rng=0) for _ in range(6)
     ]
     assert np.median([each.signal_pvalue for each in results]) <= 0.02

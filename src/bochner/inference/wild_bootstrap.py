@@ -95,10 +95,12 @@ class SignFlips(Scheme):
         variances, directions = np.linalg.eigh((influence * (odds - 1)[:, None]).mT @ influence)
         along = (influence * odds.clip(1)[:, None] ** 0.75) @ directions  # so both give κ/n³
         larger, smaller = (along[:, own].astype(np.float64) ** 2 for own in (odds > 1, odds < 1))
-        error = np.sqrt(24 / max(larger.shape[1], 1) ** 3) * larger.sum(axis=1) ** 2
+        counts = np.concatenate([part.counts for part in self.sources[0].parts])
+        many, few = (_effective_number(counts[own]) for own in (odds > 1, odds < 1))
+        error = np.sqrt(24 / many**3) * larger.sum(axis=1) ** 2
         rare = np.maximum(
-            np.sqrt(MISSED_ROWS * (_fourth_cumulant(larger) - error).clip(0)),
-            MISSED_ROWS * ratio(_fourth_cumulant(smaller), smaller.sum(axis=1)),
+            np.sqrt(MISSED_ROWS * (_fourth_cumulant(larger, many) - error).clip(0)),
+            MISSED_ROWS * ratio(_fourth_cumulant(smaller, few), smaller.sum(axis=1)),
         )
         roots = narrow(variances.clip(0, rare) ** 0.5)[:, None, :]
         return (directions * roots) @ directions.mT  # which no eigenvector's sign can change
@@ -131,6 +133,11 @@ class SignFlips(Scheme):
         return replace(estimate, influence=estimate.influence * factors)
 
 
-def _fourth_cumulant(squares: Floats) -> Floats:
-    """Estimate that of a sum, from the squares of its independent terms on the second axis."""
-    return (squares**2).sum(axis=1) - 3 * squares.sum(axis=1) ** 2 / max(squares.shape[1], 1)
+def _effective_number(sizes: Floats) -> float:
+    """Kish's, of groups. Unequal ones would otherwise pass for heavy tails."""
+    return max(float(sizes.sum() ** 2 / max(sizes @ sizes, 1)), 1.0)
+
+
+def _fourth_cumulant(squares: Floats, n: float) -> Floats:
+    """Estimate that of a sum, from the squares of its n independent terms on the second axis."""
+    return (squares**2).sum(axis=1) - 3 * squares.sum(axis=1) ** 2 / n
