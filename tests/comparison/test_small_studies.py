@@ -124,3 +124,10 @@ def test_a_noisy_reference_hides_no_change_of_shape_in_few_rows(sketched):
         bo.compare(reference, chi_square(rng, 200, 8, 0), **QUICKLY, rng=0) for _ in range(6)
     ]
     assert np.median([each.signal_pvalue for each in results]) <= 0.02
+
+
+def test_a_small_trial_is_not_laid_on_an_instrument():
+    x, y = np.random.default_rng(0).normal(size=(2, 30))
+    result = bo.compare(x, y + 2, **QUICKLY, rng=0)
+    assert result.verdict == "signal_differs"
+    assert "instrument" not in str(result)

@@ -65,6 +65,7 @@ _IN_SHORT = {
     "no_difference": "This does not show that they are the same: a small difference can hide.",
     "noise_like": "This does not prove noise: a symmetric change in the signal looks the same.",
 }
+_ROWS_TO_FIT = 100  # a convention: in fewer, nearly any change would pass for an instrument's
 _OF_INSTRUMENTS = ("shift", "unit", "spread", "shape", "vector")  # kinds of finding
 
 
@@ -166,9 +167,8 @@ class Comparison:
             return False
         if "allow" in self.settings:
             return self._parts is not None
-        plausible = not self.adjustment and all(
-            f.kind in _OF_INSTRUMENTS for f in self.findings[:1]
-        )
+        plausible = not self.adjustment and min(self.n_rows) >= _ROWS_TO_FIT
+        plausible &= all(f.kind in _OF_INSTRUMENTS for f in self.findings[:1])
         if not (plausible and (parts := self._parts) and parts.fits):
             return False
         return self.verdict == "noise_like" or not parts.is_in_doubt  # then a gain is a guess
