@@ -26,7 +26,14 @@ from bochner.instruments.phases import PhaseFit
 from bochner.instruments.sides import Pooled
 from bochner.results.plain import Note
 from bochner.two_sample.question import Allow
-from bochner.two_sample.statistics import ALL_PHASES, JOINT_PHASES, LOW_PHASES, SHAPE, Statistic
+from bochner.two_sample.statistics import (
+    ALL_PHASES,
+    COMMON_SHIFT,
+    JOINT_PHASES,
+    LOW_PHASES,
+    SHAPE,
+    Statistic,
+)
 
 _LOG = "(log) "
 # In standard errors of a shift. One of them then turns the highest frequencies, which are about 4
@@ -148,7 +155,7 @@ class InstrumentEffect(Nuisance):
         }
         residuals, kept = {name: fit.residuals for name, fit in self.gains.items()}, []
         for each in statistics:
-            if each.shift_in == "all" and spoilt["any fit"]:
+            if (each.shift_in == "all" or each is COMMON_SHIFT) and spoilt["any fit"]:
                 continue
             if residuals and each in (LOW_PHASES, SHAPE):
                 kept.append(_by_misfit(each, residuals))

@@ -157,6 +157,14 @@ def all_locations(scheme: Scheme) -> Floats:
     return _of_all_columns(scheme, lambda p, q: phase_contrast(p[:1], q[:1]), ridge)
 
 
+def common_shift(scheme: Scheme) -> Floats:
+    """The sum of the lowest phases, which sees all columns move one way (O'Brien, 1984)."""
+    if (d := _width(scheme)) < 2:
+        return np.zeros((scheme.n_draws, 0))
+    p, q = scheme.means("axes", slice(d))
+    return scheme.whitened(scheme.influence(phase_contrast(p[:1], q[:1])).sum(1, keepdims=True))
+
+
 def all_phases(scheme: Scheme) -> Floats:
     return _of_all_columns(scheme, lambda p, q: phase_contrast(p[LOW], q[LOW]))
 
@@ -340,6 +348,7 @@ ALL_LOCATIONS = Statistic("axes", all_locations, ANY, role="all", shift_in="all"
 LOW_PHASES = Statistic("axes", low_phases, ANY)
 SHAPE = Statistic("axes", shape, ANY, "shape", role="none")
 ALL_PHASES = Statistic("axes", all_phases, ANY, role="all")
+COMMON_SHIFT = Statistic("axes", common_shift, ANY, role="all", log_prior_weight=0.4)
 JOINT_PHASES = Statistic("phase", phases, ANY, role="all")
 PHASES = JOINT_PHASES, ALL_PHASES, ALL_LOCATIONS, LOCATION, RANKS, LOW_PHASES
 LOCAL_PHASES = (
@@ -356,12 +365,13 @@ TABLE = (
     *MMD,
     *PHASES,
     *FOUND_PHASES,
+    COMMON_SHIFT,
     Statistic("moments", mean, ANY, "shift", role="none", spoilt_by="any fit"),
     Statistic("averages", both_averages, ANY, "shift"),
     SHAPE,
     Statistic("axes", amplitude, (), "spread"),
     Statistic("axes", scale, (), "spread"),
-    Statistic("axes", all_scales, role="all", log_prior_weight=0.5),
+    Statistic("axes", all_scales, role="all", log_prior_weight=0.4),
     _of_pairs(pair_phases, ANY),
     _of_pairs(partial(pair_moduli, numeric=False), ANY),
     _of_pairs(partial(pair_moduli, numeric=True), ("independent",)),
