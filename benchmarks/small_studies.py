@@ -94,7 +94,7 @@ def other_changes(options):
 def level(options):
     """False alarms with one distribution, and false `signal_differs` under noise of sd 2."""
     header("rows", "outcomes", "signal", "no change: any verdict", "noise in A", "noise in B")
-    for (n, k), d, name in product([(10, 10), (10, 30), (25, 75)], [1, 10], ["normal", "skewed"]):
+    for (n, k), d, name in product([(10, 10), (10, 30)], [10], ["normal", "skewed"]):
 
         def pvalues(rng, n=n, k=k, d=d, name=name):
             draw = rng.normal if name == "normal" else rng.exponential

@@ -55,7 +55,10 @@ class WelchFlips(SignFlips):
         welch = np.einsum("bi,bij,bj->b", draws[0], inverse, draws[0]).clip(0)
         spread = sum(_traces(p @ inverse) / (n - 1) for p, n in zip(parts, counts, strict=True))
         freedom = ratio(_traces(sum(parts) @ inverse), np.asarray(spread))
-        bounded = ratio((freedom + 1) * welch, freedom + welch)  # as a flipped square is
+        # A flipped square is bounded by its number of terms. That is ν + 1 if the samples vary
+        # alike. If one dominates, its few large terms thin the flips' tail, and ν is about right.
+        n_terms = (freedom * (1 + 2 / (sum(counts) - 2)) - 1).clip(0)
+        bounded = ratio(n_terms * welch, freedom + welch)
         squares[0] = np.where(freedom > 0, np.minimum(squares[0], bounded), squares[0])
         return squares
 
