@@ -17,6 +17,7 @@ from scipy.special import log_ndtr, ndtri_exp
 from bochner._arrays import Floats
 
 Z_LIMIT = 30.0  # of a z-score, whose normal tail underflows soon beyond it
+_ENOUGH_TO_POOL = 2_000  # resamples; fewer could not tell moments apart that differ by a tenth
 # −2 log p of a uniform p is chi-square with two degrees of freedom. Its k-th moment is 2ᵏ·Γ(1 + k),
 # which gives the mean and the sd of its cube root.
 _CUBE_ROOT_MEAN, _CUBE_ROOT_SD = 1.125, 0.409
@@ -200,6 +201,8 @@ def _z_scores(values: Floats, log_p: bool) -> Floats:
     with np.errstate(divide="ignore"):  # `np.cbrt` is slower, without AVX-512
         roots = np.exp(np.log(np.maximum(values, 0)) / 3)
     mean, spread = roots.mean(axis=0), roots.std(axis=0)
+    if roots.ndim > 1 and roots.size and len(roots) > _ENOUGH_TO_POOL:
+        mean, spread = _pooled(mean, spread, len(roots))
     if log_p:  # p-values of counts pile up at 1, so only the upper side tells of the tail
         mean = np.maximum(mean, _CUBE_ROOT_MEAN)
         upper = np.sqrt(2 * np.mean((roots - mean).clip(0) ** 2, axis=0))
@@ -208,6 +211,16 @@ def _z_scores(values: Floats, log_p: bool) -> Floats:
     roots -= mean
     roots *= np.divide(1, spread, out=np.zeros_like(spread), where=varies)
     return roots
+
+
+def _pooled(mean: Floats, spread: Floats, n: int) -> tuple[Floats, Floats]:
+    """Give the median moments to the statistics whose own differ from them only by chance.
+
+    The errors of their own would otherwise move a p-value by more than its binomial error.
+    """
+    usual = [np.median(each, axis=-1, keepdims=True) for each in (mean, spread)]
+    alike = np.hypot(mean - usual[0], 2**0.5 * (spread - usual[1])) < 4 * spread / n**0.5
+    return np.where(alike, usual[0], mean), np.where(alike, usual[1], spread)
 
 
 def _minus_log_p(scores: Floats) -> Floats:
