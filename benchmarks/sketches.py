@@ -10,7 +10,7 @@ import pandas as pd
 
 import bochner as bo
 from benchmarks.common import as_saved, best_times, generators, header, main, row
-from benchmarks.problems import SIGNALS, chi_square
+from benchmarks.problems import SIGNALS
 from benchmarks.two_sample import QUICKLY
 
 
@@ -45,28 +45,6 @@ def level(options):
             same, blurred = (bo.compare(a, each, rng=rng, **QUICKLY) for each in (b, noisy))
             alarms.append([same.pvalue <= 0.05, blurred.signal_pvalue <= 0.05])
         row(name, *np.mean(alarms, axis=0))
-
-
-def power(options):
-    """Power from sketches beside that from the same rows, 5,000 + 5,000 in five columns."""
-    cells = {
-        "every mean up by 0.03 sd": ("pvalue", lambda r, s: r.normal(size=(5000, 5)) + 0.03 * s),
-        "every sd up by 2.5%": ("pvalue", lambda r, s: r.normal(size=(5000, 5)) * (1 + 0.025 * s)),
-        "χ²(4) against a noisy χ²(4.5), signal": (
-            "signal_pvalue",
-            lambda r, s: chi_square(r, 5000, 4 + 0.5 * s, 0.25 * s),
-        ),
-    }
-    header("difference", "rows", "sketches")
-    for name, (field, draw) in cells.items():
-        rejections = []
-        for rng in generators(options, name, 200):
-            x, y = draw(rng, 0), draw(rng, 1)
-            results = [
-                bo.compare(a, y, rng=rng, **QUICKLY) for a in (x, as_saved(bo.sketch(x, rng=rng)))
-            ]
-            rejections.append([getattr(result, field) <= 0.05 for result in results])
-        row(name, *np.mean(rejections, axis=0))
 
 
 def small(options):
@@ -225,4 +203,4 @@ def ctt_power(options):
 
 
 if __name__ == "__main__":
-    main(level, power, small, designs, monitoring, size, workers, ctt_speed, ctt_power)
+    main(level, small, designs, monitoring, size, workers, ctt_speed, ctt_power)
