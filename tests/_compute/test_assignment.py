@@ -17,7 +17,9 @@ def test_every_arrangement_within_the_strata_is_equally_likely():
     random_groups = RandomGroups(
         np.array([0, 0, 0, 1, 1, 1, 1]), stratum, movable, exchangeable=True
     )
-    places = random_groups.draw(20_000, rng).places
+    # So few at a time that they are drawn, and not enumerated.
+    draws = [random_groups.draw(7, rng).places for _ in range(1000)]
+    places = np.vstack([draws[0][0], *(each[1:] for each in draws)])
     assert_array_equal(places[0], np.arange(7))
     assert (np.sort(places) == np.arange(7)).all()
     assert (stratum[places] == stratum).all()

@@ -250,7 +250,7 @@ def test_findings_never_contradict_the_verdict():
     ("options", "message"),
     [
         ({"alpha": 5}, "`alpha`"),
-        ({"alpha": 1e-4}, "no p-value can reach"),
+        ({"alpha": 1e-4, "n_resamples": 999}, "no p-value can reach"),
         ({"noise": "pink"}, "`noise`"),
         ({"columns": ["w"]}, "no column 'w'"),
         ({"groups": "site", "block_length": 5}, "not both"),

@@ -67,7 +67,8 @@ def effect_size(sums: Sums, null: SignFlips, findings: Sequence[Draft]) -> Effec
     rate = (squares + bias) / variances
     above = 1 - gammainc((squares + bias) * rate, max(total, bias) * rate)
     low, high = np.interp([0.025, 0.975], np.maximum.accumulate(above), squares)
-    size, low, high = np.sqrt([estimate, min(low, estimate), max(high, estimate)])
+    # Further digits are those of single precision, and follow the order of the sums.
+    size, low, high = np.sqrt([estimate, min(low, estimate), max(high, estimate)]).round(6)
     return EffectSize.within_range(size, (low, high))
 
 

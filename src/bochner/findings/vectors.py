@@ -77,6 +77,9 @@ def with_vectors(
             kind, (whole.name,), change, signal, pvalue, strength, parts=frozenset(whole.parts)
         )
         first = min(map(found.index, members), default=0)
+        # A combination that its parts lead tells the same again, whatever else strayed into it.
+        led = (each for each in found if each.columns[0] in whole.parts)
+        members += [each for each in led if each.kind.name == "combination"]
         found = [each for each in found if each not in members]
         found[first:first] = fold_echoes([cause, *parts])
     return found, novelties

@@ -86,7 +86,7 @@ class SignFlips(Scheme):
         have a share of about c/n at most, so by Cauchy and Schwarz their variance is at most
         √(κ·c/n), where κ is the fourth cumulant. Each direction gets the lesser of that and D.
         Groups of many rows blur the larger's κ, so it counts only beyond its standard error. Then
-        the smaller's own rare rows tell their size, and it gets c more (Agresti and Coull, 1998).
+        the smaller's own rare rows tell their size, and it gets 2c more: the score limit at 0.
         """
         odds = narrow(ratio(1 - self.others, self.others))  # own rows for each of the other's
         if self.random_groups.n_samples > 2 or np.abs(odds - 1).max() < 0.05:
@@ -100,7 +100,7 @@ class SignFlips(Scheme):
         error = np.sqrt(24 / many**3) * larger.sum(axis=1) ** 2
         rare = np.maximum(
             np.sqrt(MISSED_ROWS * (_fourth_cumulant(larger, many) - error).clip(0)),
-            MISSED_ROWS * ratio(_fourth_cumulant(smaller, few), smaller.sum(axis=1)),
+            2 * MISSED_ROWS * ratio(_fourth_cumulant(smaller, few), smaller.sum(axis=1)),
         )
         roots = narrow(variances.clip(0, rare) ** 0.5)[:, None, :]
         return (directions * roots) @ directions.mT  # which no eigenvector's sign can change
