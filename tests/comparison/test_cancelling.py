@@ -45,7 +45,8 @@ def test_swapped_sites_are_sized_from_their_own_rows(rng, option):
         b.mean() - a.mean(), rel=0.03 if option == "given" else 1e-6
     )
     assert np.ptp(finding.interval) == pytest.approx(2 * 1.96 * error, rel=0.05)
-    assert str(finding).startswith(f"Where 'site' is {finding.segment['site']!r}, the mean of 'y'")
+    site = finding.segment["site"]
+    assert str(finding).startswith(f"Where 'site' is {site!r} ({len(b)} rows in B), the mean")
     assert result.within_tolerance is False
     assert result.effect_size.size == pytest.approx(2, abs=0.25)
 

@@ -376,7 +376,10 @@ SENTENCES = {  # with # for a number, and @ for a column or a level
     "in 'e.', the centre has moved by #% of A's radius, and B's radius is # times A's.*": vector,
     r"in 'e.', about #% of (.) \(95% interval #% to #%\) is of a kind that .*": new_kind,
 }
-PART = r"Where 'site' is '(.)', (.+?)(?:; on average over the other rows, (.+))?"
+PART = (
+    r"Where 'site' is '(.)' \([\d,]+ rows in B\), (.+?)"
+PART += r"(?:; on average over the other rows, (.+))?"
+)
 
 
 def recomputed(oracle, description):

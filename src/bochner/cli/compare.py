@@ -102,6 +102,13 @@ def compare(
         list[str] | None,
         Option(metavar="NAMES", help="Show these columns, such as a text, beside example rows."),
     ] = None,
+    segments: Annotated[
+        list[str] | None,
+        Option(metavar="NAMES", help="Test and estimate within each level of these columns."),
+    ] = None,
+    no_segments: Annotated[
+        bool, Option("--no-segments", help="Do not search for changes in a part of the rows.")
+    ] = False,
     search: Annotated[
         Literal["off", "auto", "more"],
         Option(help="How widely to look for differences that no column or pair shows."),
@@ -142,6 +149,7 @@ def compare(
         given=options.split_names(given),
         allow=_by_column("--allow", allow, _words),
         tolerance=_by_column("--tolerance", tolerance, _amount),
+        segments=options.split_segments(segments, no_segments),
         search=search,
         show=options.split_names(show),
         n_resamples=n_resamples,

@@ -71,6 +71,13 @@ def split_groups(values: list[str] | None, independent: bool) -> Any:
     return False if independent else split_names(values)
 
 
+def split_segments(values: list[str] | None, no_segments: bool) -> list[str] | bool:
+    """Return the columns of --segments, or else whether to search."""
+    if no_segments and values:
+        raise InputError("Give --segments or --no-segments, not both.")
+    return split_names(values) or not no_segments
+
+
 def split_paired(value: str | None) -> list[str] | bool:
     """Return the keys of --paired, or whether it stood alone."""
     return value is not None and (split_names([value]) or True)

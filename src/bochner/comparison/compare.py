@@ -23,7 +23,7 @@ from bochner.sketches.sketching import (
     name_of,
     with_kinds,
 )
-from bochner.two_sample.question import Allow, Question, Tolerance
+from bochner.two_sample.question import Allow, Question, Segments, Tolerance
 
 
 class Named(NamedTuple):
@@ -54,6 +54,7 @@ def compare(
     regressor: Any = None,
     allow: Allow = None,
     tolerance: Tolerance = None,
+    segments: Segments = True,
     search: str = "auto",
     n_resamples: int | None = None,
     read_options: Mapping[str, Any] | None = None,
@@ -109,6 +110,10 @@ def compare(
         How far apart the samples may be and count as close; see `Comparison.within_tolerance`.
         One number is in A's standard deviations, and for a category is a share of the rows. A dict
         gives an amount for each column that it names, in its own units.
+    segments
+        Whether to search for changes in a part of the rows; see `Finding.segment`. Or a column,
+        such as a cell type, or several: then each of its levels is also tested in each other
+        column, and has its own rows in `Comparison.estimates`.
     read_options
         For files, the options of `read_table`.
 
@@ -129,7 +134,7 @@ def compare(
     """
     engine = Engine(dtype, n_jobs, device)
     question = Question(
-        noise, alpha, n_resamples, engine, allow, tolerance, given, regressor, search
+        noise, alpha, n_resamples, engine, allow, tolerance, given, regressor, search, segments
     )
     design = DesignOptions(groups, block_length, paired, strata, weights)
     design = for_question(design.by_label([x, y]), question)

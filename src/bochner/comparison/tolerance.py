@@ -9,11 +9,11 @@ import numpy as np
 from bochner._errors import listing
 from bochner.comparison.measured import Measured, measure
 from bochner.embeddings.summary import ratio
-from bochner.findings.local import in_words
 from bochner.inference.estimate import Estimate
 from bochner.instruments.distance import BiasedDistance, between_levels, between_numbers
 from bochner.instruments.maps import Maps
 from bochner.results.finding import Finding
+from bochner.results.segments import in_words
 from bochner.results.sizes import Distance
 from bochner.results.units import Units, number, percent
 from bochner.two_sample.question import Question
@@ -170,7 +170,7 @@ def _describe(judged: Sequence[_Judged], sums: Sums) -> str:
     first, *others = (each.distance for each in judged)
     amount = _in_words(first, sums.units(first.column))
     subject = "the gaps in " * (first.kind == "missing") + repr(first.column)
-    subject += f", {in_words(first.segment, sums)}," if first.segment else ""
+    subject += f", {in_words(first.segment, sums.details_of_segments)}," if first.segment else ""
     limits = f"{amount(*first.interval)}, against a tolerance of {amount(first.tolerance)}"
     if first.within is False:
         outside = {d.column: d for d in others if d.within is False and d.column != first.column}

@@ -4,23 +4,23 @@ Each is told only if the change is not the same everywhere. One that is has a fi
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bochner._arrays import Floats, Mask, add_by
-from bochner.data.table import About
 from bochner.embeddings.feature_map import PAIR_FREQUENCIES
 from bochner.embeddings.summary import ratio
 from bochner.findings.columns import change_in_location, has_two_values, in_sds
 from bochner.findings.kind import NOISE_COULD, Change, FindingKind, Rejection, declare, symptoms
 from bochner.inference.two_means import Jackknife, Means
 from bochner.results.finding import Segment
+from bochner.results.segments import in_words
 from bochner.results.sizes import cohens_h
-from bochner.results.units import Units, percent
+from bochner.results.units import percent
 from bochner.two_sample import local
 from bochner.two_sample.local import Aspect, CellSums
-from bochner.two_sample.sums import Sums
 
 _CLEAR = 2.58  # Φ⁻¹(0.995). It chooses among words for a change that a test has found.
 _ROUNDING = 1e-12  # of a variance
@@ -73,25 +73,13 @@ class Place(NamedTuple):
 
     def told(self, change: Change, elsewhere: str = "") -> Change:
         """Say where a change is, and what is true `elsewhere`."""
-        where = in_words(self.segment, self.found.sums)
+        where = partial(in_words, self.segment, self.found.sums.details_of_segments)
+        n_rows = int(self.pieces.n_rows @ (self.inside * self.pieces.sample))
         rest = elsewhere and f"; on average over the other rows, {elsewhere}"
         return change._replace(
-            clause=lambda sides: f"{where}, {change.clause(sides)}{rest}", segment=self.segment
+            clause=lambda sides: f"{where(n_rows, sides[1])}, {change.clause(sides)}{rest}",
+            segment=self.segment,
         )
-
-
-def in_words(segment: Segment, sums: Sums) -> str:
-    """Name the rows of a segment, as in "where 'site' is 'north' and 'age' is above 60"."""
-
-    def condition(name: str, held: Any) -> str:
-        if not isinstance(held, tuple):
-            return "missing" if held is None else repr(held)
-        units = Units(z.about(name) if sums.rows and (z := sums.rows.covariates) else About())
-        ends = zip(("above", "at most"), held, strict=True)
-        said = [f"{word} {units.value(end, 12)}" for word, end in ends if np.isfinite(end)]
-        return " and ".join(said) or "filled"
-
-    return "where " + " and ".join(f"{k!r} is {condition(k, v)}" for k, v in segment.items())
 
 
 def locate(found: Rejection, aspect: Aspect) -> Place | None:

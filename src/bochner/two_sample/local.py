@@ -79,6 +79,7 @@ class CellSums:
     sample: Codes
     sums: dict[str, tuple[Any, Floats]]
     weights: Floats
+    n_rows: Floats
     controls: Floats | None = None
 
     @classmethod
@@ -106,7 +107,8 @@ class CellSums:
             if each.has("missing"):
                 sums["missing"] = each.read("missing", slice(None))
         weights = np.vstack([np.c_[part.weight, part.squared_weight] for part in values.parts])
-        return cls(partition, group, pieces.stratum, pieces.sample, sums, weights)
+        n_rows = np.concatenate([part.counts for part in values.parts])
+        return cls(partition, group, pieces.stratum, pieces.sample, sums, weights, n_rows)
 
     @cached_property
     def own_cell(self) -> Codes:

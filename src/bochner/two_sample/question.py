@@ -1,6 +1,6 @@
 """What a user asks of a comparison, checked before any work is done."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from numbers import Real
@@ -19,6 +19,8 @@ Allow: TypeAlias = str | Iterable[str] | Mapping[Any, str | Iterable[str]] | Non
 """One word or several for every numeric column, or words by column."""
 Tolerance: TypeAlias = float | Mapping[Any, Any] | None
 """In A's standard deviations for every column, or an amount in its own units by column."""
+Segments: TypeAlias = bool | Names
+"""Whether to search for segments, or the columns whose levels are wanted as well."""
 
 ALLOWANCES = ("offset", "gain", "proportional", "counts", "rounding")
 _MAX_SCORES = 100_000_000  # a bound on memory: 400 MB in single precision
@@ -26,7 +28,10 @@ _MAX_SCORES = 100_000_000  # a bound on memory: 400 MB in single precision
 
 @dataclass(frozen=True)
 class Question:
-    """The options of `compare` that say what is tested, and how."""
+    """The options of `compare` that say what is tested, and how.
+
+    Columns that are passed as `segments` go to `segment_by`. That leaves a boolean: to search.
+    """
 
     noise: str = "symmetric"
     alpha: float = 0.05
@@ -37,8 +42,15 @@ class Question:
     given: Names = None
     regressor: Any = None
     search: str = "auto"
+    segments: Segments = True
+    segment_by: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        if not isinstance(self.segments, bool | np.bool_):
+            object.__setattr__(self, "segment_by", _check_segments(self.segments))
+        object.__setattr__(
+            self, "segments", self.segments is not False and self.segments is not np.False_
+        )
         object.__setattr__(self, "allow", _check_allow(self.allow))
         object.__setattr__(self, "tolerance", _check_tolerance(self.tolerance))
         object.__setattr__(self, "given", as_names(self.given))
@@ -75,7 +87,9 @@ class Question:
         """What a result records of the options that may be left out."""
         asked = {"given": self.given, "allow": self.allow, "tolerance": self.tolerance}
         asked["search"] = self.search if self.search != "auto" else None
-        return {name: value for name, value in asked.items() if value}
+        asked["segments"] = self.segment_by
+        off = {} if self.segments else {"segments": False}
+        return {name: value for name, value in asked.items() if value} | off
 
     def check_size(self, n_columns: int) -> None:
         needed = self.n_resamples or max(STAGES[0], resamples_to_reach(self.alpha))
@@ -100,6 +114,16 @@ def _check_allow(allow: Allow) -> tuple[str, ...] | dict[Any, tuple[str, ...]]:
     if isinstance(allow, Mapping):
         return {name: own for name, given in allow.items() if (own := words(given))}
     return () if allow is None else words(allow)
+
+
+def _check_segments(segments: Any) -> list[str]:
+    names = as_names(segments)
+    if len({*names}) < len(names):
+        raise InputError(
+            "`segments` must be True, False, or the names of columns, each once. To use a label "
+            "for each row, add the labels to both tables as a column."
+        )
+    return names
 
 
 def _check_tolerance(tolerance: Tolerance) -> Tolerance:

@@ -181,6 +181,12 @@ class Sums:
     def source(self, name: str) -> FeatureSums:
         return next(each for each in self.shown if each.has(name))
 
+    @property
+    def details_of_segments(self) -> Mapping[str, About]:
+        """The `details` of all columns that a segment may name, which include the covariates."""
+        z = self.rows.covariates if self.rows else None
+        return self.details if z is None else {**self.details, **z.details}
+
     def units(self, name: str) -> Units:
         return Units(self.details.get(name, About()))
 
