@@ -378,7 +378,7 @@ SENTENCES = {  # with # for a number, and @ for a column or a level
 }
 PART = (
     r"Where 'site' is '(.)' \([\d,]+ rows in B\), (.+?)"
-PART += r"(?:; on average over the other rows, (.+))?"
+    r"(?:; on average over the other rows, (.+))?"
 )
 
 
