@@ -330,7 +330,7 @@ def test_a_daily_job_takes_two_commands(cli, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"time": "date", "alpha": 0.01}, r"has 30 day\(s\), and alpha = 0.01 needs at least 99"),
+        ({"time": "date", "every": "month"}, r"has 1 month\(s\), and needs at least 5"),
         ({"time": "date", "every": "fortnight"}, "`every` must be one of"),
         ({"every": "day"}, "name their column of dates"),
         ({"time": "shop"}, "must hold"),

@@ -19,9 +19,10 @@ from bochner.findings.kind import Change, Draft, FindingKind, Rejection, capital
 from bochner.findings.relations import change_in_relation, dependence
 from bochner.findings.selection import KINDS
 from bochner.inference.two_means import Means
+from bochner.monitoring.limits import Ranks, calibration_of
 from bochner.monitoring.measures import Measure, Measuring, Reading, Shown
 from bochner.monitoring.pooled import pooled, sum_period
-from bochner.monitoring.scores import PeriodScores, Ranks, Windows
+from bochner.monitoring.scores import PeriodScores, Windows
 from bochner.results.estimates import Estimates
 from bochner.results.periods import ROWS, Trace
 from bochner.sketches.periods import PeriodSketch
@@ -75,7 +76,8 @@ class Alarms:
     def ranks(self, period: int, question: Question) -> Ranks:
         own = np.array([each.new[period] for each in self.scores])
         baseline = [each.baseline[self.windows.window[period]] for each in self.scores]
-        return Ranks.of(self.measures, own, np.transpose(baseline), question.noise, question.alpha)
+        calibration = calibration_of(self.reference, question.alpha)
+        return Ranks.of(self.measures, own, np.transpose(baseline), question.noise, calibration)
 
     def findings(self, period: int, ranks: Ranks) -> tuple[list[Draft], Trace | None]:
         """Return the findings, the highest score first, and the number behind the first."""

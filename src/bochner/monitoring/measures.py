@@ -91,7 +91,7 @@ class Measure:
 
     `value` is on a scale where its sampling `variance` hardly depends on it. A share also has the
     `rows` that it is out of. However steady the baseline is, periods are taken to differ by
-    `finest`. A vector's measure names its `parts`.
+    `finest`. A vector's measure names its `parts`. Each `family` has its share of alpha.
     """
 
     columns: tuple[str, ...]
@@ -103,6 +103,7 @@ class Measure:
     rows: Floats | None = None
     finest: float = _FINEST
     parts: tuple[str, ...] = ()
+    family: str = "columns"
 
 
 class Measuring:

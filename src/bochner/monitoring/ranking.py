@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from math import ceil
 
 import numpy as np
 
@@ -22,25 +21,26 @@ from bochner.results.periods import PeriodComparison, PeriodComparisons
 from bochner.results.plain import Note
 from bochner.results.plot_data import PlotData
 from bochner.results.sizes import EffectSize
+from bochner.sketches.clock import Keys
 from bochner.sketches.parts import THRESHOLD
 from bochner.sketches.period_sums import MOST_PAIRED
 from bochner.sketches.periods import MAX_PERIODS, PeriodSketch, covered
 from bochner.two_sample.question import Question
 
 MOST_RANKED = 1_000  # of the reference's periods: the latest
-_FEWEST = 9  # periods, which is 1/α − 1 at α = 0.1: fewer give too rough a variance
+_FEWEST = 5  # periods, so that each has others to be scored against
 
 
 def check_reference(reference: PeriodSketch, alpha: float) -> None:
-    needed, word = max(_FEWEST, ceil(1 / alpha - 1e-9) - 1), reference.clock.word
-    if needed > MOST_RANKED:
+    word = reference.clock.word
+    if alpha < 1 / MOST_RANKED:
         raise InputError(
             f"Up to {MOST_RANKED:,} {word}s are ranked, so `alpha` must be at least 0.001."
         )
-    if len(reference.keys) < needed:
+    if len(reference.keys) < _FEWEST:
         raise InputError(
-            f"The reference has {len(reference.keys):,} {word}(s), and alpha = {alpha:g} needs at "
-            f"least {needed:,}. Give it more, cut it finer with `every`, or raise `alpha`."
+            f"The reference has {len(reference.keys):,} {word}(s), and needs at least {_FEWEST}. "
+            "Give it more, or cut it finer with `every`."
         )
 
 
@@ -115,7 +115,9 @@ def rank_periods(
             distances=close.distances,
             _closeness=close.description,
         )
-    for key, found in _empty_periods(reference, new, names, alarms.windows.cycle, dated):
+    for key, found in _empty_periods(
+        reference, new, names, alarms.windows.cycle, dated, question.alpha
+    ):
         if (unusual := found.pvalue <= question.alpha) or key in names:
             results[key] = replace(
                 result(key, found.pvalue, found.pvalue), findings=(found,) * unusual
@@ -147,7 +149,12 @@ def _beyond(adjusted: Adjusted, dated: bool, noise: str) -> Alarms | None:
 
 
 def _empty_periods(
-    reference: PeriodSketch, new: PeriodSketch, names: Mapping[int, str], cycle: int, dated: bool
+    reference: PeriodSketch,
+    new: PeriodSketch,
+    names: Mapping[int, str],
+    cycle: int,
+    dated: bool,
+    alpha: float,
 ) -> Iterator[tuple[int, Finding]]:
     """Yield the periods without rows. Each is as unusual as such periods are in the reference."""
     keys, clock = reference.keys, reference.clock
@@ -162,11 +169,17 @@ def _empty_periods(
     counts = reference.sums["rows"][:, 0]
     change = change_in_rows(np.array([counts.mean(), 0]))
     context = f"; reference {clock.word}s had {counts.min():,.0f} to {counts.max():,.0f}"
+    cycles = [cycle] if cycle > 1 else [1, *clock.cycles[-1:] * dated]  # too short to tell which
     for key in np.setdiff1d(holes, new.keys).tolist():
-        possible = (keys[-1] - key) // cycle - (keys[0] - 1 - key) // cycle
-        share = 1 - np.sum(keys % cycle == key % cycle) / max(possible, 1)
-        pvalue = float(max(share, 1 / (1 + len(keys))))
+        share = max(_share_empty(keys, key, each) for each in cycles)
+        pvalue = max(share, min(1 / (1 + len(keys)), alpha))
         yield key, Draft(row_count, (), change, True, pvalue, 0.0, context=context).finding()
+
+
+def _share_empty(keys: Keys, key: int, cycle: int) -> float:
+    """Return the share of the periods at this place in a cycle that a reference has no rows for."""
+    possible = (keys[-1] - key) // cycle - (keys[0] - 1 - key) // cycle
+    return float(1 - np.sum(keys % cycle == key % cycle) / max(possible, 1))
 
 
 def _notes(reference: PeriodSketch, new: PeriodSketch, dated: bool) -> Iterator[Note]:

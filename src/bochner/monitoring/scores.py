@@ -1,13 +1,12 @@
-"""How far each period lies from the others, and the conformal p-values that follow.
+"""How far each period lies from the others.
 
 A number varies by sampling error, which shrinks with a period's rows, and by what periods have of
 their own, which does not. A score is its distance from the baseline's mean over the root of both.
-The baseline's periods are scored in the same way, each against the others. A new period's
-largest score is then ranked among theirs.
+The baseline's periods are scored in the same way, each against the others.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +14,14 @@ from numpy.typing import NDArray
 from scipy.special import rel_entr
 
 from bochner._arrays import Floats
-from bochner.inference.null_distribution import NullDistribution
 from bochner.monitoring.measures import Measure
 from bochner.sketches.clock import Keys
 
 # Set by hand. If periods are exchangeable, these bear on the power and not on the level.
 _REPEATS = 3  # of a cycle, for its pattern to be learned
-_FEWEST_PERIODS = 5  # that a number needs to be known in
+_FEWEST_PERIODS = 3  # that a number needs to be known in
+_BORROWED = 4  # degrees of freedom that a number's variance between periods takes from its measure
+_NOTABLE = 3.0  # a score that adds to the others of its table: the usual limit of a control chart
 
 
 class PeriodScores(NamedTuple):
@@ -65,6 +65,15 @@ class Windows:
         return cls(keys, new_keys, next(enough, 1), window.ravel(), starts, stops)
 
     def score(self, measure: Measure) -> PeriodScores:
+        """A change in a pair's relation spreads over its table, so there the cells add up."""
+        new, baseline = map(np.abs, self.z_scores(measure))
+        largest = _thresholded_norm if measure.columns[1:] else partial(np.max, axis=-1)
+        near = new >= 0.95 * new.max(axis=1, keepdims=True)  # the last is the coarsest rounding
+        which = (near * np.arange(new.shape[1])).max(axis=1)
+        return PeriodScores(largest(new), which, largest(baseline))
+
+    def z_scores(self, measure: Measure) -> tuple[Floats, Floats]:
+        """Return the new periods' as (periods, numbers), and the baseline's for each window."""
         m = len(self.keys)
         known = np.isfinite(measure.value) & np.isfinite(measure.variance)
         value, variance = np.where(known, measure.value, 0), np.where(known, measure.variance, 1)
@@ -84,23 +93,19 @@ class Windows:
         def against_others(own: slice, starts: NDArray[np.intp], stops: NDArray[np.intp]) -> Floats:
             count, total, *sums = totals[:, starts] + (totals[:, -1:] - totals[:, stops])
             mean, square, sampling = (each / total for each in sums[:3])
-            between = ((square - mean**2) * count / (count - 1) - sampling).clip(measure.finest**2)
-            between += sampling * np.sqrt(2 / count)  # as much may hide in the sampling error
+            between = _between((square - mean**2) * count / (count - 1), sampling, count, measure)
             error = variance[own]
             if measure.rows is not None:
                 error = error * _rarity(shares[own], (sums[4] + 0.5) / (sums[3] + 1))
-            z = np.abs(value[own] - mean) / np.sqrt(between + error + (between + sampling) / count)
-            return np.nan_to_num(z * known[own] * (count >= _FEWEST_PERIODS), posinf=0)
+            z = (value[own] - mean) / np.sqrt(between + error + (between + sampling) / count)
+            return np.nan_to_num(z * known[own] * (count >= _FEWEST_PERIODS), posinf=0, neginf=0)
 
         itself = (np.searchsorted(self.keys, self.new_keys, side) for side in ("left", "right"))
         new = against_others(slice(m, None), *itself)
         baseline = [
             against_others(slice(m), *ends) for ends in zip(self.starts, self.stops, strict=True)
         ]
-        near = new >= 0.95 * new.max(axis=1, keepdims=True)  # the last is the coarsest rounding
-        return PeriodScores(
-            new.max(axis=1), (near * np.arange(new.shape[1])).max(axis=1), np.max(baseline, axis=2)
-        )
+        return new, np.array(baseline)
 
     def _seasonal(self, value: Floats, weight: Floats) -> Floats:
         """Return what each period's place in the cycle adds, going by the other periods.
@@ -126,6 +131,26 @@ class Windows:
         )
 
 
+def _between(spread: Floats, sampling: Floats, count: Floats, measure: Measure) -> Floats:
+    """Return the variance between periods: what is left of the `spread` beyond `sampling` error.
+
+    Few periods may hide some. So it is raised by the standard error of the sampling variance, and
+    by the overdispersion of the measure's numbers at large. Both fade as periods come.
+    """
+    excess = (spread - sampling).clip(0)
+    varies = (spread > 1e-12) & (sampling > 0) & (count >= _FEWEST_PERIODS)
+    overdispersion = np.sum(excess / sampling, axis=1, keepdims=True, where=varies)
+    overdispersion /= varies.sum(axis=1, keepdims=True).clip(1)
+    hidden = np.sqrt(2 / count) + overdispersion * _BORROWED / (count - 1)
+    return excess.clip(measure.finest**2) + sampling * hidden
+
+
+def _thresholded_norm(scores: Floats) -> Floats:
+    """Return the largest score, raised by what the other notable ones have beyond chance."""
+    largest, beyond = scores.max(axis=-1), (scores**2 - _NOTABLE**2).clip(0)
+    return np.sqrt(largest**2 + beyond.sum(axis=-1) - beyond.max(axis=-1))
+
+
 def _rarity(share: Floats, baseline: Floats) -> Floats:
     """Return the factor on an angle's variance that makes its score the likelihood ratio's root.
 
@@ -134,44 +159,3 @@ def _rarity(share: Floats, baseline: Floats) -> Floats:
     angles = 2 * (np.arcsin(share**0.5) - np.arcsin(baseline**0.5))
     deviance = 2 * (rel_entr(share, baseline) + rel_entr(1 - share, 1 - baseline))
     return np.where(deviance > 1e-9, angles**2 / deviance, 1)
-
-
-class Ranks(NamedTuple):
-    """One period's `scores` and `pvalues` by measure, and which of those are `signal`.
-
-    A score above the `limit` is unusual. The p-values hold over all measures.
-    """
-
-    scores: Floats
-    pvalues: Floats
-    signal: NDArray[np.bool_]
-    limit: float
-    signal_pvalue: float
-
-    @classmethod
-    def of(
-        cls, measures: Sequence[Measure], new: Floats, baseline: Floats, noise: str, alpha: float
-    ) -> "Ranks":
-        """`new` has a score for each measure, and `baseline` a row of them for each period."""
-        null = NullDistribution.of(new, baseline)
-        limit, pvalues = null.critical_value(alpha), null.max_t_pvalues
-        weights = _signal_weights(measures, new > limit, baseline, noise)
-        of_signal = NullDistribution.of(new * weights, baseline * weights).max_t_pvalues
-        of_signal = np.maximum(of_signal, pvalues.min())  # closed testing
-        return cls(new, pvalues, of_signal <= alpha, limit, float(of_signal.min()))
-
-
-def _signal_weights(
-    measures: Sequence[Measure], unusual: NDArray[np.bool_], baseline: Floats, noise: str
-) -> Floats:
-    """Weigh the measures that noise spares, so that each family's largest is on one scale.
-
-    Those of columns that *other* measures show to be unusual are few, and so get a lower bar.
-    """
-    invariant = np.array([noise in each.invariant_to for each in measures])
-    flagged = {measures[i].columns for i in np.flatnonzero(~invariant & unusual).tolist()}
-    near = invariant & [each.columns in flagged for each in measures]
-    weights = np.zeros(len(measures))
-    for family in filter(np.any, (invariant, near)):
-        weights[family] = 1 / max(np.quantile(baseline[:, family].max(axis=1), 0.9), 1)
-    return weights
