@@ -180,6 +180,10 @@ def monitor(
     batches: Annotated[list[str], Argument(help="A file or a sketch for each batch, in order.")],
     time: options.Time = None,
     every: options.Every = None,
+    zone: options.Zone = None,
+    complete: Annotated[
+        bool, Option("--complete", help="The latest period is over: alarm if its rows stop early.")
+    ] = False,
     horizon: Annotated[
         int | None, Option(help="Batches in the whole series, if more will come later.")
     ] = None,
@@ -231,6 +235,7 @@ def monitor(
         found = (series.batches_in(each, normal, asked, shared, weights) for each in batches)
         new = _LazyFiles({name: batch for each in found for name, batch in each.items()})
     running |= {"time": time, "every": every, "progress": True, "on_error": "skip"}
+    running |= {"zone": zone, "complete": complete}
     result = series.monitor(normal, new, alpha=alpha, horizon=horizon, **asked, **shared, **running)
     _finish(result, output, failures)
 

@@ -43,6 +43,10 @@ Every = Annotated[
     str | None,
     Option(metavar="PERIOD", help="hour, day (the default), week, month, or a number of rows."),
 ]
+Zone = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Cut periods in this zone, such as Europe/Berlin, not the data's."),
+]
 
 
 def split_names(values: list[str] | None) -> list[str] | None:

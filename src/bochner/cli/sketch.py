@@ -34,6 +34,7 @@ def sketch(
     ] = None,
     time: options.Time = None,
     every: options.Every = None,
+    zone: options.Zone = None,
     columns: options.Columns = None,
     exclude: options.Exclude = None,
     weights: options.Weights = None,
@@ -74,6 +75,7 @@ def sketch(
             like=template,
             time=time,
             every=every,
+            zone=zone,
             weights=weights,
             strata=by,
             progress=True,
@@ -91,19 +93,25 @@ def merge(
     keep: Annotated[
         int | None, Option(metavar="N", min=1, help="Of sketches with periods, keep the latest N.")
     ] = None,
+    accept: Annotated[
+        bool, Option("--accept", help="Make what has changed since the first sketch the usual.")
+    ] = False,
 ) -> None:
     """Add sketches of separate rows into the sketch of them all. Each counts once."""
     options.check_output(output, kind=SKETCH)
     with locked(output):
         total = _load_sketch(sketches[0])
+        if (keep or accept) and not hasattr(total, "last"):
+            flag = "--keep" if keep else "--accept"
+            raise InputError(f"{flag} is for sketches that were made with --time or --every.")
+        usual, total = total, total.empty() if accept else total
         for path in sketches[1:]:
             more = _load_sketch(path)
             try:
                 total = total.merge(more)
             except InputError as error:
                 raise InputError(f"Cannot merge {path} with {sketches[0]}. {error}") from error
-        if keep and not hasattr(total, "last"):
-            raise InputError("--keep is for sketches that were made with --time or --every.")
+        total = usual.accept(total) if accept else total
         _save(total.last(keep) if keep else total, output)
 
 

@@ -150,6 +150,25 @@ def to_times(cells: Sequence[str], notation: str) -> NDArray[np.datetime64]:
     return np.array([_microseconds(cell, notation) for cell in cells], "datetime64[us]")
 
 
+def written_offsets(cells: Sequence[str]) -> NDArray[np.int64] | None:
+    """Return each cell's minutes east of UTC, if the cells give zones.
+
+    >>> written_offsets(["2024-01-31 14:30-05:00", "31.1.2024 14:30 CET"])
+    array([-300,   60])
+    """
+    some = filter(None, map(_CLOCK.search, cells[:: len(cells) // 200 + 1]))
+    if not any(clock["zone"] or clock["sign"] for clock in some):
+        return None
+    return np.array([_offset(clock) if clock else 0 for clock in map(_CLOCK.search, cells)])
+
+
+def _offset(clock: re.Match[str]) -> int:
+    *_, name, sign, hours, minutes = clock.groups("0")
+    if clock["sign"]:
+        return int(sign + hours) * 60 + int(sign + minutes)
+    return round(60 * _ZONES.get(name.lower(), 0))
+
+
 def _microseconds(cell: str, notation: str) -> int | None:
     if notation in _REWRITTEN:
         pattern, plainly = _REWRITTEN[notation]
@@ -158,11 +177,9 @@ def _microseconds(cell: str, notation: str) -> int | None:
         cell = f"{cell[: dotted.start()]} {':'.join(dotted.groups('00'))}{cell[dotted.end() :]}"
     seconds = 0.0
     if clock := _CLOCK.search(cell):
-        hour, minute, second, half, name, sign, zone_hours, zone_minutes = clock.groups("0")
+        hour, minute, second, half, *_ = clock.groups("0")
         hours = int(hour) if half == "0" else int(hour) % 12 + 12 * (half in "pP")
-        zone = int(sign + zone_hours) * 60 + int(sign + zone_minutes)
-        zone = zone if clock["sign"] else round(60 * _ZONES.get(name.lower(), 0))
-        seconds = 60 * (60 * hours + int(minute) - zone) + float(second.replace(",", "."))
+        seconds = 60 * (60 * hours + int(minute) - _offset(clock)) + float(second.replace(",", "."))
         cell = cell[: clock.start()] + cell[clock.end() :] or "1970-01-01"
     days = _days(cell, notation != MONTH_FIRST)
     return None if days is None else days * 86_400_000_000 + round(seconds * 1e6)

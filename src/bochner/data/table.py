@@ -26,9 +26,10 @@ from bochner.data.columns import (
     is_missing,
     joint_order,
 )
-from bochner.data.dates import GUESSED, ORDERS, doubt_about, order_read
+from bochner.data.dates import GUESSED, ORDERS, doubt_about, order_read, written_offsets
 from bochner.data.frames import split, two_dimensional
 from bochner.data.text import Spelling, check_still_labels, convert, is_digits, recognise, tidy
+from bochner.data.zones import OFFSETS, Spans, spans_of, zone_of
 
 Names: TypeAlias = str | int | Iterable[str | int] | None
 
@@ -47,6 +48,8 @@ class About:
     vector: str = ""  # that the user declared it a part of
     doubt: str = ""  # why its times may not be those meant, which matters only if they are used
     rescaled: bool = False  # a channel whose scale values are not the stored ones
+    zone: str = ""  # of times, which are held in UTC: its name, or `OFFSETS`
+    offsets: Spans = field(default=(), compare=False, repr=False)
 
     def check_times(self, name: str, source: str) -> None:
         if self.doubt:
@@ -158,10 +161,12 @@ def stack(tables: Sequence[Table]) -> Table:
 
 def _joined(parts: Sequence[About]) -> About:
     """Return what holds for a column, given what holds for each run of its rows."""
-    if len(set(parts)) == 1:
+    if len(set(parts)) == 1 and not parts[0].offsets:
         return parts[0]
     return replace(
         parts[0],
+        zone=min((part.zone for part in parts), key=lambda zone: (not zone, zone == OFFSETS)),
+        offsets=tuple({span for part in parts for span in part.offsets}),
         order=joint_order(part.order for part in parts),
         dates=shown_order(parts) or GUESSED * any(part.dates for part in parts),
         doubt=max(part.doubt for part in parts),
@@ -296,17 +301,21 @@ def interpreted(table: Table, spellings: Mapping[str, Spelling]) -> Table:
 def about_text(text: Labels, spelling: Spelling, column: Column, *, typed: bool) -> About | None:
     """Note what the text of a `column` said of it. In a `typed` source, text was chosen as such."""
     if spelling.kind == "times":
-        return about_times(text.levels, spelling.notation)
+        return about_times(text, spelling.notation, np.asarray(column))
     if isinstance(column, Labels) or not typed:
         return None
     exact = column.dtype.kind == "i" or not (abs(column) >= EXACT).any()
     return About(digits=exact and is_digits(text))
 
 
-def about_times(cells: Sequence[str], notation: str) -> About:
+def about_times(text: Labels, notation: str, times: NDArray[Any]) -> About:
     if notation == "mm:ss":
         return About(unit="duration")
-    return About(dates=order_read(cells, notation), doubt=doubt_about(cells, notation))
+    cells = text.levels
+    about = About(dates=order_read(cells, notation), doubt=doubt_about(cells, notation))
+    if (offsets := written_offsets(cells)) is None:
+        return about
+    return replace(about, zone=OFFSETS, offsets=spans_of(times, offsets[text.codes]))
 
 
 def build(raw: Mapping[str, Any]) -> Table:
@@ -325,6 +334,9 @@ def build(raw: Mapping[str, Any]) -> Table:
             continue
         elif not isinstance(column, Labels) and column.dtype.kind == "m":
             column, details[name] = column / np.timedelta64(1, "s"), About(unit="duration")
+        elif not isinstance(column, Labels) and column.dtype.kind == "M":
+            zone, offsets = zone_of(cells, column)
+            details |= {name: About(zone=zone, offsets=offsets)} if zone else {}
         columns[name] = column
     if len(lengths := sorted({*map(len, columns.values())})) > 1:
         raise InputError(f"Its columns differ in length: {listing(lengths)}.")

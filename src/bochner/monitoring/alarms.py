@@ -19,8 +19,9 @@ from bochner.findings.kind import Change, Draft, FindingKind, Rejection, capital
 from bochner.findings.relations import change_in_relation, dependence
 from bochner.findings.selection import KINDS
 from bochner.inference.two_means import Means
+from bochner.monitoring.baseline import comparable
 from bochner.monitoring.limits import Ranks, calibration_of
-from bochner.monitoring.measures import Measure, Measuring, Reading, Shown
+from bochner.monitoring.measures import Measure, Reading, Shown
 from bochner.monitoring.pooled import pooled, sum_period
 from bochner.monitoring.scores import PeriodScores, Windows
 from bochner.results.estimates import Estimates
@@ -67,7 +68,7 @@ class Alarms:
         windows = Windows.of(reference.keys, new.keys, reference.clock.cycles * dated)
         measures, scores = [], []
         with np.errstate(all="ignore"):  # what has too few rows becomes NaN, and is not scored
-            for each in filter(watched, Measuring(reference, new) if len(new.keys) else ()):
+            for each in filter(watched, comparable(reference, new) if len(new.keys) else ()):
                 scores.append(windows.score(each))
                 empty = each.value[:0]
                 measures.append(replace(each, value=empty, variance=empty, rows=None))

@@ -358,7 +358,8 @@ class Measuring:
         r = gap / (
             4 * np.sqrt(np.log(np.abs(a)).clip(None, -1e-4) * np.log(np.abs(b)).clip(None, -1e-4))
         )
-        r = r.clip(-1, 1)
+        clear = np.fmin(np.abs(a), np.abs(b)) ** 2 * rows > 9  # not so in a far smaller unit
+        r = np.where(clear, r.clip(-1, 1), np.nan)
         shown = Shown(
             "correlation",
             r,

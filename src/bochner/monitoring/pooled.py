@@ -13,6 +13,7 @@ from bochner.findings.constants import check_modes, modes_of_sketches
 from bochner.inference.estimate import Estimate
 from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
+from bochner.monitoring.coverage import partial_periods
 from bochner.results.finding import Check
 from bochner.results.sizes import EffectSize, cohens_h
 from bochner.sketches.periods import PeriodSketch, cell_units
@@ -76,7 +77,10 @@ def sum_period(reference: PeriodSketch, whole: Summary, period: PeriodSketch) ->
 
 
 def _checks(reference: PeriodSketch, period: PeriodSketch) -> Iterator[Check]:
-    yield from check_sketched([{}, next(iter(period.odd.values()), {})], "the reference")
+    usual = reference.odd.get(int(reference.keys[-1]), {}) if reference.accepted else {}
+    both = usual, next(iter(period.odd.values()), {})
+    differing = [{k: v for k, v in own.items() if both[0].get(k) != both[1].get(k)} for own in both]
+    yield from check_sketched(differing, "the reference")
     for name, known in reference.plan.features.encoding.levels.items():
         if new := [level for own in period.unseen[name].values() for level in own]:
             old = [*known, *(level for own in reference.unseen[name].values() for level in own)]
@@ -92,6 +96,8 @@ def check_stuck(reference: PeriodSketch, period: PeriodSketch, sums: Sums) -> It
         if _lie_in_one_cell(period.sums[key][:, cells]).any():
             usual = reference.sums[key][:, cells]
             constant = np.count_nonzero(usual.any(axis=0)) == 1
+            if partial_periods(period).any() and reference.profile:  # such as the hour, in one hour
+                usual = np.vstack([usual, period.sums["slots"] @ reference.profile[key][:, cells]])
             names += [name] * bool(constant or not _lie_in_one_cell(usual).any())
     return check_modes(modes_of_sketches(sums, names), features.encoding.names, sums.details)
 

@@ -11,6 +11,8 @@ from bochner.findings.columns import change_in_rows, row_count, shift
 from bochner.findings.folding import with_allowances
 from bochner.findings.kind import Draft
 from bochner.monitoring.alarms import Alarms, sides_of
+from bochner.monitoring.baseline import as_accepted
+from bochner.monitoring.coverage import coverage_notes, skipped
 from bochner.monitoring.measures import Measure
 from bochner.monitoring.pooled import check_stuck, largest_change, pooled, sum_period
 from bochner.monitoring.rows import Adjusted
@@ -56,7 +58,8 @@ def rank_periods(
     clock, rng = reference.clock, np.random.default_rng(seed)
     alarms, beyond = Alarms.of(reference, new, dated), _beyond(adjusted, dated, question.noise)
     left, new_left = adjusted.left or adjusted.tested
-    whole, whole_left, results = pooled(reference), pooled(left), {}
+    current = as_accepted(reference)
+    whole, whole_left, results = pooled(current), pooled(as_accepted(left)), {}
     settings = {"noise": question.noise, "alpha": float(question.alpha), "every": clock.every}
     settings |= {"reference_periods": len(reference.keys), "resampled": f"{clock.word}s"}
     settings |= question.settings
@@ -110,7 +113,7 @@ def rank_periods(
             effect_size=largest_change(sums),
             n_rows=(reference.n_rows, period.n_rows),
             left_out=sums.left_out,
-            checks=(*sums.checks, *check_stuck(reference, period, sums)),
+            checks=(*sums.checks, *check_stuck(current, period, sums)),
             within_tolerance=close.within,
             distances=close.distances,
             _closeness=close.description,
@@ -165,7 +168,7 @@ def _empty_periods(
                 f"The new rows run from {new.periods[0]} to {new.periods[-1]}, over the limit of "
                 f"{MAX_PERIODS:,} {clock.word}s. Is one of those dates wrong?"
             )
-        holes = np.union1d(holes, np.setdiff1d(expected, keys))
+        holes = np.union1d(holes, np.setdiff1d(expected, np.append(keys, skipped(new))))
     counts = reference.sums["rows"][:, 0]
     change = change_in_rows(np.array([counts.mean(), 0]))
     context = f"; reference {clock.word}s had {counts.min():,.0f} to {counts.max():,.0f}"
@@ -186,9 +189,7 @@ def _notes(reference: PeriodSketch, new: PeriodSketch, dated: bool) -> Iterator[
     clock = reference.clock
     if n := reference.n_dropped + new.n_dropped:
         yield Note(f"{n:,} row(s) had no time, or a weight of 0, and were left out.", "no_time")
-    if n := len(np.intersect1d(reference.keys, new.keys)):
-        text = f"{n:,} {clock.word}(s) are in the reference too, and were set against the others."
-        yield Note(text, "in_reference")
+    yield from coverage_notes(new)
     if n := int(reference.sums["withheld"].sum() + new.sums["withheld"].sum()):
         text = f"{n:,} row(s) were saved under {THRESHOLD} to a {clock.word}, and so only counted."
         yield Note(text, "sketched")

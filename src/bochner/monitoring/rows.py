@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bochner._arrays import Mask
 from bochner._compute.engine import Engine
 from bochner._errors import listing
 from bochner.adjust.periods import Imbalance, PeriodRows, balance, map_periods, residualiser
@@ -21,15 +22,16 @@ from bochner.embeddings.weights import ATTACHED
 from bochner.instruments.maps import Maps, by_column
 from bochner.results.plain import Note
 from bochner.sketches.batches import match_batch
-from bochner.sketches.clock import Clock
+from bochner.sketches.clock import Clock, Keys
 from bochner.sketches.period_embeddings import without_embeddings
 from bochner.sketches.period_sums import plan_periods
 from bochner.sketches.periods import PeriodSketch
+from bochner.sketches.profiles import sum_slots
 from bochner.sketches.sketching import open_source
 from bochner.two_sample.question import Question
 
 NO_ROWS = "Periods are adjusted row by row, and a sketch keeps no rows. Pass the data itself."
-_PERIOD = "(period)"
+_PERIOD, _SLOT = "(period)", "(slot)"
 _BALANCED = 0.1  # sd: the usual limit of a standardised difference (Austin, 2009)
 
 Pair = tuple[PeriodSketch, PeriodSketch]
@@ -47,6 +49,11 @@ class Adjusted(NamedTuple):
     left: Pair | None = None
     maps: Sequence[Maps] = ()
     notes: Sequence[Note] = ()
+
+    def against(self, baseline: Mask) -> "Adjusted":
+        """Keep some of the reference's periods."""
+        tested, beyond, left = (own and (own[0].take(baseline), own[1]) for own in self[:3])
+        return self._replace(tested=tested or self.tested, beyond=beyond, left=left)
 
 
 def rows_of(data: Any, name: str, **reading: Any) -> Table:
@@ -67,7 +74,7 @@ class HeldRows:
 
     def add(self, table: Table, like: PeriodSketch, source: str) -> None:
         """Keep the rows that a sketch `like` this has, with their places among its periods."""
-        keys, known = like.clock.keys(table, source, 0)
+        keys, known, ticks = like.clock.cut(table, source, 0)
         batch = match_batch(like.plan, table := table.take(known), source)
         z, n_rows = self._covariates(table.take(batch.kept), source), len(batch.table)
         own = batch.table.columns
@@ -77,6 +84,7 @@ class HeldRows:
         }
         weights = np.ones(n_rows) if batch.weights is None else batch.weights
         more = {_PERIOD: np.searchsorted(like.keys, keys[batch.kept]), ATTACHED: weights}
+        more[_SLOT] = np.zeros(n_rows) if ticks is None else like.clock.slot_of(ticks[batch.kept])
         self.values.append(replace(batch.table, columns={**own, **gaps, **more}, named=True))
         self.covariates.append(z)
 
@@ -104,17 +112,17 @@ class HeldRows:
 
     def adjusted(self, plain: Pair, question: Question, rng: np.random.Generator) -> Adjusted:
         """Adjust the rows of these periods, and sketch them anew."""
-        rows = self._rows(*plain)
+        rows, slots = self._rows(*plain)
         if rows.covariates.names:
             check_width(rows.covariates)
         residualise = residualiser(rows, question.regressor, question.engine.n_jobs, rng)
         rows, imbalances = balance(rows)
         residuals = rows.with_columns(residualise(rows.table))
-        tested = _sketched(residuals, plain, question.engine) if imbalances else plain
+        tested = _sketched(residuals, slots, plain, question.engine) if imbalances else plain
         found = Adjusted(tested, notes=[*_notes(rows, imbalances, plain[1])] if imbalances else ())
 
         def again(rows: PeriodRows) -> Pair:
-            return _sketched(rows, tested, question.engine, same_gaps=True)
+            return _sketched(rows, slots, tested, question.engine, same_gaps=True)
 
         if question.allow:
             allowed = by_column(question.allow, rows.table.select(plain[0].columns))
@@ -123,17 +131,20 @@ class HeldRows:
             found = found._replace(beyond=beyond, maps=maps[rows.n_reference :])
         return found._replace(left=again(rows)) if question.tolerance else found
 
-    def _rows(self, reference: PeriodSketch, new: PeriodSketch) -> PeriodRows:
+    def _rows(self, reference: PeriodSketch, new: PeriodSketch) -> tuple[PeriodRows, Keys]:
         table, m = stack(self.values), len(reference.keys)
         keys, old = np.asarray(table[_PERIOD]), np.arange(len(table)) < len(self.values[0])
         period = np.where(old, reference.keys.searchsorted(keys), m + new.keys.searchsorted(keys))
         used = ~old | np.isin(keys, reference.keys)
         table, z = table.take(used), stack(self.covariates).take(used)
         own = table.select([*reference.columns, *reference.plan.aside])
-        return PeriodRows(own, z, period[used], np.asarray(table[ATTACHED]), m)
+        rows = PeriodRows(own, z, period[used], np.asarray(table[ATTACHED]), m)
+        return rows, np.asarray(table[_SLOT], np.int64)
 
 
-def _sketched(rows: PeriodRows, like: Pair, engine: Engine, *, same_gaps: bool = False) -> Pair:
+def _sketched(
+    rows: PeriodRows, slots: Keys, like: Pair, engine: Engine, *, same_gaps: bool = False
+) -> Pair:
     """Return the sketches `like` with the sums of these rows, in scales and cells of their own.
 
     A value that could not be mapped is no missing cell, so mapped rows keep the `same_gaps`.
@@ -151,11 +162,15 @@ def _sketched(rows: PeriodRows, like: Pair, engine: Engine, *, same_gaps: bool =
     first, second, third = (np.bincount(rows.period, rows.weight**power) for power in (1, 2, 3))
     whole.sums["rows"][:, 2] = first * third / second
     parts = whole.take(slice(rows.n_reference)), whole.take(slice(rows.n_reference, None))
-    kept = ["missing"] * same_gaps
+    kept = ["missing"] * same_gaps + ["times", "coverage", "slots"] * ("slots" in like[0].sums)
     reference, new = (
-        replace(old, plan=own.plan, sums={k: (old if k in kept else own).sums[k] for k in own.sums})
+        replace(old, plan=own.plan, sums={**own.sums, **{k: old.sums[k] for k in kept}})
         for old, own in zip(like, parts, strict=True)
     )
+    if reference.profile:
+        profile = sum_slots(blank, table.take(old), slots[old], reference.clock.n_slots)
+        profile = {**profile, **{k: reference.profile[k] for k in ["missing"] * same_gaps}}
+        reference = replace(reference, profile=profile)
     return reference, new
 
 

@@ -85,7 +85,7 @@ class Windows:
         parts = [known[:m], weight, *(weight * each[:m] for each in (value, value**2, variance))]
         if measure.rows is not None and measure.shown is not None:
             rows, shares = (
-                np.where(known, each, 0) for each in (measure.rows, measure.shown.values)
+                np.nan_to_num(each) * known for each in (measure.rows, measure.shown.values)
             )
             parts += [rows[:m], (rows * shares)[:m]]
         totals = np.cumsum(np.pad(parts, ((0, 0), (1, 0), (0, 0))), axis=1)

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._errors import DataWarning, InputError, check_choice, check_count, listing
@@ -22,11 +24,15 @@ from bochner.data.vectors import Vectors
 from bochner.design.options import keys_in
 from bochner.inference.monte_carlo import MAX_RESAMPLES
 from bochner.instruments.maps import FITTED
-from bochner.monitoring.batches import named_batches, sketch_new
+from bochner.monitoring.baseline import folds
+from bochner.monitoring.batches import New, named_batches, sketch_new
+from bochner.monitoring.coverage import with_coverage
 from bochner.monitoring.ranking import MOST_RANKED, check_reference, rank_periods
 from bochner.monitoring.rows import NO_ROWS, Adjusted, HeldRows, rows_of
 from bochner.results.comparison import Comparison
 from bochner.results.comparisons import Comparisons
+from bochner.results.periods import PeriodComparison, PeriodComparisons
+from bochner.results.plain import Note
 from bochner.sketches.clock import time_name
 from bochner.sketches.period_embeddings import without_embeddings
 from bochner.sketches.periods import PeriodSketch, between_strays, periods_under_one_map
@@ -34,6 +40,7 @@ from bochner.sketches.sketch import Sketch
 from bochner.sketches.sketching import (
     Source,
     check_like,
+    check_zone,
     name_of,
     open_weighted,
     sketch,
@@ -56,6 +63,8 @@ def monitor(
     *,
     time: str | None = None,
     every: str | int | None = None,
+    zone: str | None = None,
+    complete: bool = False,
     alpha: float = 0.05,
     horizon: int | None = None,
     on_error: str = "raise",
@@ -86,6 +95,11 @@ def monitor(
     time, every
         The column of dates, and "hour", "day" (the default), "week", "month" or a number of rows.
         A reference that was sketched with them needs neither.
+    zone
+        The time zone whose clocks cut the periods, as in `sketch`.
+    complete
+        Whether the new periods are all over. By default the latest may still be filling up, and is
+        judged on what has come so far.
     alpha
         With periods, the rate of false alarms for each one. Without, the chance of any in the
         whole series.
@@ -116,11 +130,11 @@ def monitor(
     shared: dict[str, Any] = {"read_options": read_options, "columns": columns, "exclude": exclude}
     running: dict[str, Any] = {"weights": weights, "n_jobs": n_jobs, "rng": generator}
     if isinstance(reference, Sketch | PeriodSketch):
-        check_like(reference, time_name(time, batches), every, columns, exclude, read_options)
+        check_like(reference, time_name(time, batches), every, zone, columns, exclude, read_options)
     batches = named_batches(batches)
     if isinstance(reference, PeriodSketch) or time is not None or every is not None:
         question, held = _about_periods(alpha, horizon, n_jobs, **options)
-        cut: dict[str, Any] = {"time": time_name(time, reference), "every": every}
+        cut: dict[str, Any] = {"time": time_name(time, reference), "every": every, "zone": zone}
         reference = _reference_periods(reference, held, shared, cut | running, progress)
         check_reference(reference, alpha)
         reading = _with_roles(shared, options, weights)
@@ -128,11 +142,14 @@ def monitor(
             reference, batches, skip, question.engine, progress, held, weights=weights, **reading
         )
         plain = periods_under_one_map(reference.take(slice(-MOST_RANKED, None)), new.periods)
+        plain = with_coverage(*plain, complete)
         with serial_blas():
             adjusted = held.adjusted(plain, question, generator) if held else Adjusted(plain)
-        ranked = rank_periods(adjusted, new.names, new.dated, question, seed)
-        return replace(ranked, untested=new.untested)
+        return _rank_apart(adjusted, new, question, seed)
 
+    check_zone(zone, None)
+    if complete:
+        raise InputError("`complete` is about periods, so name the times in `time`.")
     reference = open_reference(reference, options, shared, running, progress)
     if isinstance(batches, str | os.PathLike):
         batches = batches_in(batches, reference, options, shared, weights)
@@ -172,6 +189,27 @@ def monitor(
             untested[name] = str(error)
             warnings.warn(f"Not tested: {name}. {error}", DataWarning, stacklevel=2)
     return Comparisons(tuple(results), alpha, planned, (), untested, *least_pvalues(results), seed)
+
+
+def _rank_apart(adjusted: Adjusted, new: New, question: Question, seed: int) -> PeriodComparisons:
+    """Rank each new period among the reference's others."""
+    reference, clock = adjusted.tested[0], new.periods.clock
+    names = np.array([new.names.get(key) or clock.name(key) for key in new.periods.keys.tolist()])
+    shared = np.intersect1d(reference.keys, new.periods.keys)
+    results: dict[str, PeriodComparison] = {}
+    for own, baseline in folds(*adjusted.tested):
+        ranked = rank_periods(adjusted.against(baseline), new.names, new.dated, question, seed)
+        results |= {c.names[1]: c for c in ranked.comparisons if c.names[1] in names[own]}
+    text = f"{len(shared):,} {clock.word}(s) are in the reference too, and were set against others."
+    found = tuple(results.get(each.names[1], each) for each in ranked.comparisons)
+    return replace(
+        ranked,
+        comparisons=found,
+        pvalue=found[-1].pvalue,
+        signal_pvalue=found[-1].signal_pvalue,
+        untested=new.untested,
+        _notes=(*ranked._notes, *[Note(text, "in_reference")] * bool(len(shared))),
+    )
 
 
 def open_reference(

@@ -23,7 +23,7 @@ from bochner.embeddings.summary import Summary, added_at, ratio
 from bochner.sketches.parts import THRESHOLD, shortened
 from bochner.sketches.period_embeddings import ABSENT, PLAIN
 from bochner.sketches.period_sums import product_slices
-from bochner.sketches.periods import PeriodSketch, cell_units
+from bochner.sketches.periods import Arrays, PeriodSketch, cell_units
 from bochner.sketches.sketch import Sketch
 from bochner.sketches.strata import StratifiedSketch
 
@@ -35,7 +35,17 @@ def protected(sketch: Sketch | PeriodSketch) -> Sketch | PeriodSketch:
     """Return the sketch as it may be saved. One that keeps the rule already is unchanged."""
     if isinstance(sketch, StratifiedSketch):
         sketch = replace(sketch, strata={key: _protect(own) for key, own in sketch.strata.items()})
-    return _protect(sketch) if isinstance(sketch, Sketch) else _protect_periods(sketch)
+    if isinstance(sketch, Sketch):
+        return _protect(sketch)
+    return replace(_protect_periods(sketch), profile=_protect_profile(sketch))
+
+
+def _protect_profile(sketch: PeriodSketch) -> Arrays:
+    if not sketch.profile:
+        return {}
+    slots = replace(sketch.empty(), keys=np.arange(sketch.clock.n_slots), sums=sketch.profile)
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # nights are often thin
+        return _protect_periods(replace(slots, max_weight=sketch.max_weight)).sums
 
 
 def _protect(sketch: Sketch) -> Sketch:

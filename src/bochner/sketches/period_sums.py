@@ -4,7 +4,8 @@
 sum. "missing" has a count for each column, and "moments" and "axes" each numeric column's x, x² and
 characteristic function. "values of" a column has the sums of its `Grid`, and "levels of" one its
 counts. "products" is the Gram matrix of each numeric column's presence, cosine and sine, and then
-the indicators of `paired_levels`. See also `period_embeddings`.
+the indicators of `paired_levels`. "times" counts the rows in each tick: see `Cut`. See also
+`period_embeddings`.
 """
 
 from dataclasses import replace
@@ -18,7 +19,7 @@ from bochner._arrays import Floats
 from bochner.data.columns import Labels, is_missing
 from bochner.data.encoding import Encoding
 from bochner.data.table import Table, pick
-from bochner.embeddings.levels import count_levels, count_unseen
+from bochner.embeddings.levels import count_codes, count_levels, count_unseen
 from bochner.embeddings.summary import Summary
 from bochner.embeddings.weights import weight_bound
 from bochner.sketches.batches import match_batch
@@ -57,9 +58,9 @@ def plan_periods(plan: Sketch, clock: Clock, sample: Table) -> PeriodSketch:
 def sum_periods(like: PeriodSketch, table: Table, source: str, first_row: int) -> PeriodSketch:
     """Sketch one batch, which starts at `first_row` of its data."""
     plan, n_rows = like.plan, len(table)
-    keys, known = like.clock.keys(table, source, first_row)
+    keys, known, ticks = like.clock.cut(table, source, first_row)
     span = like.clock.span(table, source)
-    table = table.take(np.flatnonzero(known)[np.argsort(keys, kind="stable")])
+    table = table.take(np.flatnonzero(known)[order := np.argsort(keys, kind="stable")])
     batch = match_batch(plan, table, source)
     keys, period = np.unique(np.sort(keys)[batch.kept], return_inverse=True)
     check_periods(len(keys), like.clock)
@@ -84,6 +85,9 @@ def sum_periods(like: PeriodSketch, table: Table, source: str, first_row: int) -
         "moments": np.zeros((len(keys), len(encoding.numeric), 2)),
         "axes": np.zeros((len(keys), len(encoding.numeric), len(FREQUENCIES)), np.complex64),
     }
+    if like.clock.divided:
+        own = np.full(len(table), -1) if ticks is None else ticks[order][batch.kept]
+        sums["times"] = count_codes(own, 2 * like.clock.n_ticks, None, period, len(keys))
     features: list[Floats] = []
     for j, name in enumerate(encoding.numeric):
         column, grid = np.asarray(table[name]), plan.features.grids[name]

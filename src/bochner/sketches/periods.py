@@ -21,6 +21,8 @@ NAMES_IN_A_PERIOD = 8
 # A stray period is thinner than any weekend, or further from all others than a week of days.
 _THIN, _APART = 0.1, 7
 
+Arrays = Mapping[str, NDArray[Any]]
+
 
 @dataclass(frozen=True, eq=False)
 class PeriodSketch:
@@ -49,6 +51,9 @@ class PeriodSketch:
     span: tuple[float, ...] = field(default=(), repr=False)  # see `Clock.span`
     parts: Mapping[int, Parts] = field(default_factory=dict, repr=False)
     max_weight: float = field(default=0.0, repr=False)
+    profile: Arrays = field(default_factory=dict, repr=False)  # as `sums`, by slot: see `profiles`
+    # The columns, or pairs of them, that changed in a period. () stands for the number of rows.
+    accepted: Mapping[int, tuple[tuple[str, ...], ...]] = field(default_factory=dict, repr=False)
 
     @property
     def periods(self) -> list[str]:
@@ -84,6 +89,17 @@ class PeriodSketch:
             total = replace(total + other, parts=by_key(total.parts, other.parts, tuple.__add__))
         return total
 
+    def accept(self, new: Any, *, alpha: float = 0.05) -> "PeriodSketch":
+        """Return the sketch with new periods merged in, and their change as the usual state.
+
+        In the columns that are unusual at `alpha`, the earlier state is an alarm from now on. What
+        is known of the other columns stays. `new` is anything that `sketch` takes, or a sketch made
+        `like` this one. Of several periods, a change counts if it lasts to the latest.
+        """
+        from bochner.monitoring.accepting import accept
+
+        return accept(self, new, alpha)
+
     def last(self, n_periods: int) -> "PeriodSketch":
         """Return the sketch of the latest periods alone, and forget what only the others held.
 
@@ -110,16 +126,21 @@ class PeriodSketch:
         """Return the sketch of the periods that a slice, positions or a mask picks."""
         keys = self.keys[periods]
         sums = {name: each[periods] for name, each in self.sums.items()}
-        return replace(self, keys=keys, sums=sums)._rekeyed({key: key for key in keys.tolist()})
+        # The profile cannot be taken apart, so it fades.
+        share = float(sums["rows"][:, 0].sum() / max(self.n_rows, 1)) if self.profile else 0
+        profile = {name: each * share for name, each in self.profile.items() if share}
+        kept = replace(self, keys=keys, sums=sums, profile=profile)
+        return kept._rekeyed({key: key for key in keys.tolist()})
 
     def empty(self) -> "PeriodSketch":
-        return replace(self.take(slice(0)), n_dropped=0, span=(), max_weight=0.0)
+        return replace(self.take(slice(0)), n_dropped=0, span=(), max_weight=0.0, accepted={})
 
     def starting_at(self, key: int) -> "PeriodSketch":
         """Renumber the periods."""
         keys = key + np.arange(len(self.keys))
         new = dict(zip(self.keys.tolist(), keys.tolist(), strict=True))
-        return replace(self, keys=keys)._rekeyed(new)
+        accepted = {new[key]: own for key, own in self.accepted.items() if key in new}
+        return replace(self, keys=keys, accepted=accepted)._rekeyed(new)
 
     def check_like(self, other: object) -> None:
         own = self.clock, self.plan.map_id
@@ -154,17 +175,20 @@ class PeriodSketch:
             span=times[:1] + times[-1:],
             parts=by_key(a.parts, b.parts, lambda x, y: as_one(x + y)),
             max_weight=max(a.max_weight, b.max_weight),
+            profile=by_key(a.profile, b.profile, np.add),
+            accepted=by_key(a.accepted, b.accepted, lambda x, y: tuple(sorted({*x, *y}))),
         )
 
     def _with_map(self, features: FeatureMap) -> "PeriodSketch":
         """Return the sketch under another copy of its map: see `FeatureMap.shared_with`."""
-        sums, grids = dict(self.sums), self.plan.features.grids
+        sums, profile, grids = dict(self.sums), dict(self.profile), self.plan.features.grids
         for (name, grid), scale in zip(grids.items(), features.encoding.scale, strict=True):
             if not np.array_equal(grid.edges, features.grids[name].edges):
                 key, units = f"values of {name}", cell_units(grid, scale)
-                moved = grid.recounted(sums[key] * units, features.grids[name])
-                sums[key] = (moved / units).astype(np.float32)
-        return replace(self, plan=replace(self.plan, features=features), sums=sums)
+                for own in filter(None, (sums, profile)):
+                    moved = grid.recounted(own[key] * units, features.grids[name])
+                    own[key] = (moved / units).astype(np.float32)
+        return replace(self, plan=replace(self.plan, features=features), sums=sums, profile=profile)
 
     def _rekeyed(self, new: Mapping[int, int]) -> "PeriodSketch":
         def kept(entries: Mapping[int, Any]) -> dict[int, Any]:

@@ -21,9 +21,10 @@ from bochner.data.vectors import Vectors, by_name, matching, vectors_among
 from bochner.embeddings.weights import attach_weights
 from bochner.sketches.batches import check_columns, sketch_batch
 from bochner.sketches.clock import UNDATED, Clock, check_every, time_name
-from bochner.sketches.period_sums import plan_periods, sum_periods
+from bochner.sketches.period_sums import plan_periods
 from bochner.sketches.periods import PeriodSketch
 from bochner.sketches.planning import plan_sketch
+from bochner.sketches.profiles import sum_with_profile
 from bochner.sketches.sketch import Sketch
 from bochner.sketches.strata import StratifiedSketch, by_stratum, plan_strata, sketch_strata
 
@@ -36,6 +37,7 @@ def sketch(
     like: Sketch | PeriodSketch | None = None,
     time: str | None = None,
     every: str | int | None = None,
+    zone: str | None = None,
     columns: Names = None,
     exclude: Names = None,
     categorical: Names = None,
@@ -65,6 +67,9 @@ def sketch(
         The column of dates, and "hour", "day" (the default), "week", "month" or a number of rows.
         With either, the result is a `PeriodSketch`, which is a reference for `monitor`. One made
         `like` it has the same periods.
+    zone
+        The time zone whose clocks cut the periods, such as "Europe/Berlin". By default, the zone or
+        the offsets that the times have. Times that have none are taken as local already.
     columns, exclude
         The columns to use, or to leave out.
     categorical
@@ -91,7 +96,7 @@ def sketch(
         raise InputError(f"`like` must be a sketch; got {type(like).__name__}.")
     time, read_options = time_name(time, data), with_kinds(read_options, categorical, vectors)
     if like is not None:
-        check_like(like, time, every, columns, exclude, read_options)
+        check_like(like, time, every, zone, columns, exclude, read_options)
     plan = like.plan if isinstance(like, PeriodSketch) else like
     time = like.clock.time if isinstance(like, PeriodSketch) else time
     generator, asked = np.random.default_rng(rng), weights is not None
@@ -100,11 +105,12 @@ def sketch(
         raise InputError(
             "A sketch has periods or `strata`, not both. `monitor` takes both on rows."
         )
+    check_zone(zone, time)
     choice = with_time(with_strata({"columns": columns, "exclude": exclude}, strata), time)
     source, weights = open_weighted(data, "`data`", read_options, weights, plan, **choice)
     if plan is None:
         sample, cut = source.sample[0], time is not None or every is not None
-        clock = Clock.of(time, every, sample, source.name) if cut else None
+        clock = Clock.of(time, every, zone, sample, source.name) if cut else None
         times = [clock.time] if clock and clock.time else []
         columns = [name for name in as_names(columns) if not pick(times, name)] or None
         samples, exclude = {source.name: source.sample}, [*as_names(exclude), *times]
@@ -159,6 +165,7 @@ def check_like(
     like: Sketch | PeriodSketch,
     time: Any,
     every: Any,
+    zone: Any,
     columns: Names,
     exclude: Names,
     read_options: Mapping[str, Any],
@@ -179,9 +186,19 @@ def check_like(
             f"A sketch's periods are fixed, and this one has time={clock.time!r} and "
             f"every={clock.every!r}. To choose others, make it again from its data."
         )
+    if zone is not None and str(zone) != clock.zone:
+        raise InputError(
+            f"A sketch's periods are fixed, and these were not cut in {zone}. To choose that, make "
+            "it again from its data, with `zone`."
+        )
     return check_columns(
         like.plan, [n for n in as_names(columns) if not pick([n], clock.time)], exclude
     )
+
+
+def check_zone(zone: Any, time: Any) -> None:
+    if zone is not None and time is None:
+        raise InputError("`zone` says where periods are cut, so name the times in `time`.")
 
 
 def check_kinds(like: Sketch, read_options: Mapping[str, Any] | None) -> None:
@@ -327,7 +344,7 @@ def sketch_parts(
     def work(item: tuple[int, int, str, Table]) -> AnySketch:
         index, start, name, batch = item
         if isinstance(like, PeriodSketch):
-            return sum_periods(like, batch, name, start)
+            return sum_with_profile(like, batch, name, start)
         summing: Any = sketch_strata if isinstance(like, StratifiedSketch) else sketch_batch
         return summing(like, batch, name, seed=[*seed, index], engine=replace(engine, n_jobs=1))
 
