@@ -4,14 +4,16 @@ from numpy.testing import assert_allclose
 from scipy.stats import brunnermunzel
 
 from bochner.embeddings.grid import Grid
-from bochner.two_sample.ranks import _rank_square, _ranks
+from bochner.two_sample.ranks import _rank_square, midranks_and_placements
 
 
 def test_ranks_match_a_comparison_of_all_pairs():
     rng = np.random.default_rng(0)
     codes, sample, stratum = (rng.integers(n, size=120) for n in (700, 2, 3))
     codes[:40], weights = codes[:40] % 3, rng.uniform(1, 4, 120)
-    midranks, stand_ins = _ranks(codes, weights, stratum, cell := 2 * stratum + sample)
+    midranks, stand_ins = midranks_and_placements(
+        codes, weights, stratum, cell := 2 * stratum + sample
+    )
     above = (1 + np.sign(codes[:, None] - codes)) / 2
     alike = (stratum[:, None] == stratum) * weights
     others = alike * (sample[:, None] != sample)

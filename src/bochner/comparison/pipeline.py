@@ -25,13 +25,17 @@ from bochner.design.notes import check_resolution
 from bochner.design.problem import Problem
 from bochner.findings.columns import unit
 from bochner.findings.folding import with_allowances
+from bochner.findings.kind import Draft
 from bochner.findings.notes import notes_on, notes_on_artefacts
+from bochner.findings.segments import drafts_of
 from bochner.findings.selection import find
 from bochner.findings.vectors import with_vectors
+from bochner.instruments.maps import by_column
 from bochner.regression.ancova import Ancova
 from bochner.results.adjustment import Adjustment, MeanGap
 from bochner.results.comparison import Comparison, verdict_of
 from bochner.results.methods import Procedure
+from bochner.segments.discovery import discover
 from bochner.two_sample.hypotheses import Hypotheses
 from bochner.two_sample.question import Question
 from bochner.two_sample.scoring import ComponentTest
@@ -46,15 +50,17 @@ def compare_rows(
     """Adjust a problem, sum it and test it. With `allow`, do so once more for the signal."""
     engine, fixed = question.engine, fixed_generator()
     problem = adjust(problem.in_canonical_order(), question, fixed)
+    segments = _search_segments(problem, question)
     if not question.allow:
         sums = sum_rows(problem, engine, fixed, effort=_effort(problem, question))
-        return compare_sums(sums, question, seed, rng)
+        return compare_sums(replace(sums, segments=segments), question, seed, rng)
     problem, own = replace(problem, random_groups=problem.assign(fixed)), fixed_generator(1)
     mapped = adjust_for_instrument(problem, question.allow, engine, own)
     effort = _effort(mapped, question)
-    tested = Hypotheses.tested(sum_rows(problem, engine, fixed, effort=effort), question, rng)
+    sums = sum_rows(problem, engine, fixed, effort=effort)
+    tested = Hypotheses.tested(replace(sums, segments=segments), question, rng)
     sums = sum_rows(mapped, engine, own, effort=effort, only_signal=True)
-    beyond = Hypotheses.tested(sums, question, rng, tested.pvalues[0])
+    beyond = Hypotheses.tested(replace(sums, segments=segments), question, rng, tested.pvalues[0])
     return conclude(tested, question, seed, beyond)
 
 
@@ -84,6 +90,16 @@ def _check_enough(problem: Problem) -> None:
         if n_rows < (least := 2 if problem.design.paired else MIN_SAMPLE_ROWS):
             raise InputError(f"{source} has {n_rows} usable row(s); at least {least} are needed.")
     problem.check_units(2)
+
+
+def _search_segments(problem: Problem, question: Question) -> list[Draft] | None:
+    if not question.segments:
+        return None
+    allowed = (
+        by_column(question.allow, next(iter(problem.tables.values()))) if question.allow else ()
+    )
+    found = discover(problem, {*allowed})
+    return None if found is None else drafts_of(problem, found)
 
 
 def _effort(problem: Problem, question: Question) -> int:

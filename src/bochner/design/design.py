@@ -63,7 +63,7 @@ class Design:
 
     @cached_property
     def n_units(self) -> list[int]:
-        return np.bincount(self._of_units(self.sample)).tolist()
+        return np.bincount(self.of_units(self.sample)).tolist()
 
     @property
     def units(self) -> str:
@@ -131,7 +131,7 @@ class Design:
         """The share of all arrangements of the units that is bound to be as extreme as the data."""
         table, k = np.array([self.n_units]), len(self.n_units)
         if self.stratum is not None and self.is_nested:
-            cells = self._of_units(self.stratum.astype(np.intp) * k + self.sample)
+            cells = self.of_units(self.stratum.astype(np.intp) * k + self.sample)
             table = np.bincount(cells, minlength=(self.stratum.max() + 1) * k).reshape(-1, k)
         ways = gammaln(table.sum(axis=1) + 1).sum() - gammaln(table + 1).sum()
         renamings = gammaln(np.unique(table, axis=1, return_counts=True)[1] + 1).sum()
@@ -191,7 +191,7 @@ class Design:
     def is_nested(self) -> bool:
         """Whether every unit lies in one stratum."""
         strata = self.stratum
-        return strata is None or np.array_equal(self._of_units(strata)[self.unit], strata)
+        return strata is None or np.array_equal(self.of_units(strata)[self.unit], strata)
 
     def assign(
         self, rng: np.random.Generator, *, width: int = 1, most: int = 2 * _RANDOM_GROUPS
@@ -222,7 +222,7 @@ class Design:
 
     def _assign_equally(self, most: int, rng: np.random.Generator) -> RandomGroups:
         """Groups of equally many units can be permuted exactly. What is left over stays put."""
-        counts, samples = self.n_units, self._of_units(self.sample)
+        counts, samples = self.n_units, self.of_units(self.sample)
         size = min(-(-sum(counts) // min(_RANDOM_GROUPS, most)), max(1, min(counts) // FEWEST))
         of_unit, owners, movable = np.empty(len(samples), np.int32), list[int](), []
         for j, count in enumerate(counts):
@@ -240,8 +240,8 @@ class Design:
 
     def _assign_in_proportion(self, most: int, rng: np.random.Generator) -> RandomGroups:
         """Each sample and stratum gets its share of groups, whose sizes differ as in a sketch."""
-        samples = self._of_units(self.sample)
-        strata = self._of_units(self._strata) * self.is_nested
+        samples = self.of_units(self.sample)
+        strata = self.of_units(self._strata) * self.is_nested
         stride = int(strata.max()) + 1
         cells, cell, counts = np.unique(
             samples.astype(np.intp) * stride + strata, False, True, True
@@ -266,7 +266,7 @@ class Design:
         """
         pair = self._strata
         if not self.paired:
-            cell = 2 * self._of_units(self._strata) * self.is_nested + self._of_units(self.sample)
+            cell = 2 * self.of_units(self._strata) * self.is_nested + self.of_units(self.sample)
             pair = joint(cell // 2, _ranks(cell, rng))[self.unit]
         key = self.partner
         if key is None:
@@ -310,7 +310,7 @@ class Design:
     def _strata(self) -> Codes:
         return np.zeros_like(self.sample) if self.stratum is None else self.stratum
 
-    def _of_units(self, values: Codes) -> Codes:
+    def of_units(self, values: Codes) -> Codes:
         found = np.zeros(self.unit.max(initial=-1) + 1, values.dtype)
         found[self.unit] = values
         return found

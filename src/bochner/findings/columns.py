@@ -101,15 +101,20 @@ def unit(found: Rejection) -> Change | None:
             return None
     if not (factor := sums.profile(name).factor(found.variation)):
         return None
-    times, i = max(factor, 1 / factor), int(factor > 1)
-    if sums.has_covariates and times < 1.5:
+    if sums.has_covariates and max(factor, 1 / factor) < 1.5:
         return None  # the adjusted shift says more, since it has an interval
-    digits = 3 if times < 10 and not found.variation else 2
+    change = change_in_unit(name, factor, rough=bool(found.variation))
+    return change._replace(
+        strength=0.0 if found.about == "spread" else measure_shift(found).strength
+    )
+
+
+def change_in_unit(name: str, factor: float, *, rough: bool = False) -> Change:
+    times, i = max(factor, 1 / factor), int(factor > 1)
+    digits = 3 if times < 10 and not rough else 2
     about = f"values of {name!r} are about {number(times, digits)} times as large"
     return Change(
-        factor,
-        lambda sides: f"{about} in {sides[i]} as in {sides[1 - i]}, as in another unit",
-        0.0 if found.about == "spread" else measure_shift(found).strength,
+        factor, lambda sides: f"{about} in {sides[i]} as in {sides[1 - i]}, as in another unit"
     )
 
 
@@ -125,7 +130,7 @@ def shape(found: Rejection) -> Change | None:
     shifts = 0.0, float(shift_between(*sums.phi(j)))  # counts line up unshifted
     if sums.rows:
         (x, v), (y, w) = sums.samples(sums.residuals(name))
-        size = min(_kolmogorov(x[0], v, y[0] - scale * by, w) for by in shifts)
+        size = min(kolmogorov(x[0], v, y[0] - scale * by, w) for by in shifts)
     else:
         counts = [np.cumsum(part.totals["histograms"][j]) for part in sums.values.parts]
         below_x, below_y = (each / each[-1] for each in counts)
@@ -155,7 +160,7 @@ def _is_only_a_shift(found: Rejection) -> bool:
     return bool(abs(gaps.mean()) <= 2.58 * error)
 
 
-def _kolmogorov(x: Floats, x_weights: Floats, y: Floats, y_weights: Floats) -> float:
+def kolmogorov(x: Floats, x_weights: Floats, y: Floats, y_weights: Floats) -> float:
     steps = np.append(x_weights / x_weights.sum(), -y_weights / y_weights.sum())
     places = np.unique(np.append(x, y), return_inverse=True)[1]
     return float(np.abs(np.bincount(places, steps).cumsum()).max(initial=0))

@@ -1,6 +1,7 @@
 """Which columns and pairs stand out among all of them, and in what order to tell of them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,9 @@ from bochner.findings import columns, local, relations, vectors
 from bochner.findings.attribution import narrowed
 from bochner.findings.folding import fold_echoes
 from bochner.findings.kind import Draft, FindingKind, Rejection
+from bochner.findings.segments import with_segments
 from bochner.inference.estimate import Estimate
+from bochner.inference.null_distribution import NullDistribution
 from bochner.two_sample.hypotheses import Hypotheses
 from bochner.two_sample.neighbours import SIZES
 from bochner.two_sample.question import Question
@@ -35,7 +38,15 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
     compute_ahead(tests, question.engine.n_jobs)
     places = [(each, i) for each in tests for i in range(len(each.z_scores().observed))]
     scores = weighted_by_prior(tests, sums.n_units)
-    pvalues = scores.max_t_pvalues
+    searched = hypotheses.searched([1.0, *(each.pvalue for each in sums.segments or ())])
+    pvalues, of_segments = np.split(
+        NullDistribution.joined([scores, *searched]).max_t_pvalues, [len(places)]
+    )
+    in_segments = [
+        replace(each, pvalue=pvalue)
+        for each, own in zip(sums.segments or (), of_segments[1:], strict=True)
+        if (pvalue := max(float(own), overall[each.signal])) <= question.alpha
+    ]
     # Resampling cannot rank beyond its smallest p-value, but chi-squares still can.
     excess = np.hstack([each.distribution().excess for each in tests])
     strengths = np.sqrt(excess.clip(0) / hypotheses.schemes.flipped.precision[0])
@@ -67,7 +78,7 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
             rejection = _rejection(hypotheses, test, index, signal, ())
             suspects |= dict.fromkeys(rejection.columns if rejection else ())
     in_order = sorted(found.values(), key=lambda each: (len(each.columns), each.place))
-    return _ranked(fold_echoes(in_order)), tuple(suspects)[:_SUSPECTS]
+    return _ranked(with_segments(fold_echoes(in_order), in_segments)), tuple(suspects)[:_SUSPECTS]
 
 
 def measured(rejection: Rejection, signal: bool, pvalue: float, strength: float) -> Iterator[Draft]:
@@ -150,4 +161,8 @@ def _ranked(leaders: Sequence[Draft]) -> list[Draft]:
         whole = [found for each in group for found in (each, *each.echoes)]
         return any(each.signal for each in whole), max(each.strength for each in whole)
 
+    for group in groups.values():
+        strongest = max(group, key=lambda each: weight([each]))
+        if not strongest.change.segment:  # what is left of a change in all rows follows it
+            group.sort(key=lambda each: bool(each.change.segment))
     return [each for group in sorted(groups.values(), key=weight, reverse=True) for each in group]

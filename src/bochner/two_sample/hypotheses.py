@@ -24,6 +24,7 @@ from bochner.two_sample.scoring import (
     component_z_scores,
     compute_ahead,
     led_by_shifts,
+    of_a_search,
 )
 from bochner.two_sample.statistics import TABLE, Statistic
 from bochner.two_sample.sums import Sums
@@ -116,4 +117,12 @@ class Hypotheses:
         return NullDistribution.joined([scores, component_z_scores(counts)])
 
     def _pvalue(self, tests: list[ComponentTest], scores: NullDistribution) -> float:
-        return led_by_shifts(tests, self.sums.n_units, scores).pvalue
+        found = (d for d in self.sums.segments or () if d.signal or tests is self.one_distribution)
+        searched = self.searched([min((each.pvalue for each in found), default=1.0)])
+        return led_by_shifts(tests, self.sums.n_units, scores, searched).pvalue
+
+    def searched(self, pvalues: Sequence[float]) -> list[NullDistribution]:
+        """Put some segments' p-values beside the resamples, if segments were searched."""
+        if self.sums.segments is None:
+            return []
+        return [of_a_search(pvalues, self.schemes.flipped.draw, self.sums.n_units)]

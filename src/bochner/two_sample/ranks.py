@@ -90,7 +90,7 @@ def rank_sums(
         known, features = codes < _MISSING, np.zeros((len(kinds), 4))
         own, codes, common = own[known], codes[known], np.full(len(kinds), most)
         features[known, :2] = np.c_[
-            _ranks(codes, weight[known], own // random_groups.n_samples, own)
+            midranks_and_placements(codes, weight[known], own // random_groups.n_samples, own)
         ]
         if design.resampled != "rows":  # a value that a unit repeats of itself is not common
             counts = _n_units(kind, design.unit, len(kinds))
@@ -154,7 +154,9 @@ def _numbered(keys: Codes, n_possible: int) -> tuple[Codes, Codes, Codes]:
     return used, keys, counts[used]
 
 
-def _ranks(codes: Codes, weights: Floats, stratum: Codes, cell: Codes) -> tuple[Floats, Floats]:
+def midranks_and_placements(
+    codes: Codes, weights: Floats, stratum: Codes, cell: Codes
+) -> tuple[Floats, Floats]:
     """Return each row's midrank in its stratum, and a stand-in for it under sign flips.
 
     The contrast of midranks estimates P(X > Y) − ½, but a row moves it by its place among the

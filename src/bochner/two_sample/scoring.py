@@ -31,6 +31,8 @@ INVERSE_TEMPERATURE = 4.0
 # prior probability that lets us keep up with the textbook's tests in benchmarks/small_studies.py.
 _SMALL, _LARGE = 100, 200
 _OTHERS = 0.11, 0.55
+# The prior of a searched segment, as a share of that. It costs other changes 0.02 of their power.
+_IN_A_SEGMENT = 0.18
 
 
 class ComponentTest(NamedTuple):
@@ -175,13 +177,28 @@ def prior_of_others(n_units: float) -> float:
     return float(np.interp(n_units, (_SMALL, _LARGE), _OTHERS))
 
 
+def of_a_search(pvalues: Sequence[float], draw: Resamples, n_units: float) -> NullDistribution:
+    """Return the −log (p / prior) of segments, which resamples were not searched for.
+
+    The least of their p-values is no smaller than a uniform one, so uniform ones stand in for it.
+    """
+    n = len(draw.signs) - 1
+    uniform = draw.generator().permutation((np.arange(n) + 0.5) / n)
+    null = NullDistribution.of(-np.log(pvalues), np.tile(-np.log(uniform)[:, None], len(pvalues)))
+    return null + float(np.log(_IN_A_SEGMENT * prior_of_others(n_units)))
+
+
 def led_by_shifts(
-    tests: Sequence[ComponentTest], n_units: float, others: NullDistribution
+    tests: Sequence[ComponentTest],
+    n_units: float,
+    others: NullDistribution,
+    searched: Iterable[NullDistribution] = (),
 ) -> NullDistribution:
     """Combine the tests of shifts with one score for all `others`, by a harmonic mean p-value.
 
     Each of the three then has about its prior probability as its share of alpha (Wilson, PNAS 116,
     2019). Without that, a shift would have no more than any one of some twenty statistics.
+    What was `searched` has its prior already.
     """
     shifts = [[t.z_scores() for t in tests if t.statistic.shift_in == k] for k in ("one", "all")]
     scores = [NullDistribution.joined(own).soft_maximum() if own else None for own in shifts]
@@ -192,7 +209,7 @@ def led_by_shifts(
     priors = (1 - rest) * (1 - dense), (1 - rest) * dense, rest
     weighted = zip([*scores, others], np.log(priors).tolist(), strict=True)
     parts = (each.minus_log_p() + log_prior for each, log_prior in weighted if each)
-    return NullDistribution.joined(parts).soft_maximum(1.0)
+    return NullDistribution.joined([*parts, *searched]).soft_maximum(1.0)
 
 
 def weighted_by_prior(tests: Sequence[ComponentTest], n_units: float) -> NullDistribution:

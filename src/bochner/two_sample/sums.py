@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,9 @@ from bochner.two_sample.estimates import OTHER, estimate_columns
 from bochner.two_sample.profiles import Profile
 from bochner.two_sample.ranks import EDGES_OF_ROWS
 from bochner.two_sample.statistics import Statistic
+
+if TYPE_CHECKING:
+    from bochner.findings.kind import Draft
 
 Fitted = TypeVar("Fitted", bound=Nuisance)
 
@@ -62,6 +65,8 @@ class Sums:
         For sketches with strata, the sums of each.
     differences
         For paired rows, the differences within pairs, and their sums.
+    segments
+        If segments were searched: the changes found, with p-values that allow for that search.
     """
 
     names: tuple[str, ...]
@@ -81,6 +86,7 @@ class Sums:
     rows: Problem | None = None
     strata: Sequence["Sums"] = ()
     differences: tuple[Problem, list[FeatureSums]] | None = None
+    segments: Sequence["Draft"] | None = None
     _profiles: dict[str, Profile] = field(default_factory=dict, init=False)
 
     @classmethod

@@ -1,0 +1,101 @@
+"""The shortest description of a conjunction's rows, with round numbers for its cuts."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from bochner._arrays import Floats, Mask
+from bochner._compute.scan import binned_sums
+from bochner.data.columns import Column, Labels, is_missing
+from bochner.embeddings.grid import Grid
+from bochner.results.finding import Segment
+from bochner.segments.conditions import Attribute, Condition
+from bochner.segments.scan import Candidate, Search
+
+_KEPT = 0.85  # of the χ², that must be left for a condition to be spared: a convention
+_CUTS = 96  # that each end of a range is chosen from
+_COST_OF_AN_END = 5.0  # in χ²; about the most that chance gains by cutting off some rows
+_AS_GOOD = 2.0  # in χ², where a strong change has about 1 for each row
+
+
+def shortest(search: Search, best: Candidate) -> Candidate:
+    """Leave out the conditions that take away few rows, or rows that changed too."""
+    own, conjunction = search.only(best.outcome), best.conjunction
+    for length in range(1, len(conjunction)):
+        shorter = max(own.measured(c, best.outcome) for c in combinations(conjunction, length))
+        if shorter.chi_square >= _KEPT * best.chi_square:
+            return shorter
+    return best
+
+
+def describe(search: Search, best: Candidate) -> tuple[Segment, Mask]:
+    """Return the segment and its rows. Each range's ends are set anew, between any two values."""
+    own, attributes = search.only(best.outcome), search.scan.attributes
+    masks = {c: attributes[c.attribute].holds(c) for c in best.conjunction}
+    segment = {}
+    for condition in best.conjunction:
+        attribute = attributes[condition.attribute]
+        held = attribute.column[[masks[condition].argmax()]]
+        if attribute.is_numeric and not is_missing(held)[0]:
+            others = np.all([search.among, *(m for c, m in masks.items() if c != condition)], 0)
+            ends = _ends(own, attribute, condition, others)
+            masks[condition] = rows_of(attribute.column, ends)
+            values = np.asarray(attribute.column)[masks[condition]]
+            segment[attribute.name] = ends if np.ptp(values) else values[0].item()
+        else:
+            segment[attribute.name] = held.tolist()[0] if isinstance(held, Labels) else None
+    return segment, np.all([search.among, *masks.values()], axis=0)
+
+
+def rows_of(column: Column, ends: tuple[float, float]) -> Mask:
+    values = np.asarray(column, np.float64)
+    return (ends[0] < values) & (values <= ends[1]) & np.isfinite(values)
+
+
+def _ends(search: Search, attribute: Attribute, condition: Condition, rows: Mask) -> Any:
+    """Score all ranges whose ends are near the condition's, and take the roundest of the best."""
+    scan, rows = search.scan, rows & ~is_missing(attribute.column)
+    values, codes = np.asarray(attribute.column)[rows], attribute.codes[rows].astype(int)
+    margin = 1 + (condition.stop - condition.first) // 2
+    near = np.minimum(np.abs(codes - condition.first), np.abs(codes - condition.stop)) <= margin
+    grid = Grid.fit(values[near], _CUTS)
+    bins = np.unique(grid.cells(values) // 2, return_inverse=True)[1]
+    lowest, highest = np.full((2, n := int(bins.max()) + 1), [[np.inf], [-np.inf]])
+    np.minimum.at(lowest, bins, values)
+    np.maximum.at(highest, bins, values)
+
+    weights = scan.weights[rows] if len(scan.weights) else scan.weights
+    places = np.arange(len(bins)), int(rows[: scan.n_first].sum()), weights
+    keys = bins.astype(np.uint16)[:, None], np.zeros(1, int), np.arange(n, dtype=np.int32)[None]
+    sums = binned_sums(scan.scores[rows], search.outcomes, *places, *keys)
+    below = np.cumsum([0 * sums[0], *sums], axis=0, dtype=np.float64)
+    first, stop = np.triu_indices(n + 1, 1)
+    squares = search.chi_squares(below[stop] - below[first])[:, -1]
+    squares -= _COST_OF_AN_END * ((first > 0) * 1 + (stop < n))
+    good, top = squares >= squares.max() - _AS_GOOD, squares.argmax()
+
+    def cut(own: Any, other: Any, unbounded: float) -> float:
+        if own[top] in (0, n):
+            return unbounded
+        alike = own[good & (other == other[top]) & (own % n > 0)]
+        return roundest(highest[alike.min() - 1], lowest[alike.max()])
+
+    return cut(first, stop, -np.inf), cut(stop, first, np.inf)
+
+
+def roundest(low: float, high: float) -> float:
+    """Return a number with the fewest digits, from `low` to below `high`.
+
+    >>> roundest(58.3, 61.9), roundest(0.231, 0.27), roundest(-3, 8), roundest(2, 3)
+    (60.0, 0.25, 0.0, 2.0)
+    """
+    for digits in range(-int(np.log10(max(abs(low), abs(high))) // 1) - 1, 330):
+        unit = 10.0**-digits
+        around: Floats = (low / 2 + high / 2) // unit + np.array([0, 1])
+        for each in sorted(around, key=lambda k: (k % 5 > 0, abs(k * unit - low / 2 - high / 2))):
+            if low <= (value := round(float(each * unit), digits)) < high:
+                return value + 0.0
+        if unit < np.spacing(abs(low)):
+            break
+    return float(low)

@@ -1,0 +1,265 @@
+"""A best-first search for the conjunctions in which an outcome's scores differ most.
+
+It takes rows for independent, and its χ² only guides it. What it finds is then tested under the
+design. One step serves throughout: a pass over a conjunction's rows scores every further condition.
+"""
+
+import heapq
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bochner._arrays import Codes, Floats, Mask
+from bochner._compute.scan import binned_sums
+from bochner._compute.threads import stop_if_abandoned
+from bochner.segments.conditions import (
+    FEWEST_ROWS,
+    FINEST,
+    MOST_CONDITIONS,
+    Attribute,
+    Conditions,
+    Conjunction,
+    cost_of,
+)
+from bochner.segments.outcomes import Outcome
+
+COUNT = 0  # the place of that outcome
+_COARSE = 4  # the resolution at which a second or third condition is first looked for
+_FEWEST_OF_A_SAMPLE = 3
+_KEPT = 6  # candidates from each pass
+_FOR_ALL_PAIRS = 0.6  # of the budget; the rest follows the best candidates
+
+
+class Candidate(NamedTuple):
+    """`score` is the `chi_square` less twice the cost of the conjunction and of the outcome."""
+
+    score: float
+    chi_square: float
+    outcome: int
+    conjunction: Conjunction
+
+
+def chi_squares(sums: Floats, totals: Floats) -> Floats:
+    """Compare two samples' mean scores in some sets of rows, given as by `binned_sums`.
+
+    Column 0 counts the rows, and is compared with the samples' `totals`. Each variance is the
+    greater of the pooled one and Welch's, since either alone makes too much of rare values.
+    """
+    (a, b), (sum_a, sum_b), (square_a, square_b) = (
+        each.swapaxes(0, 1) for each in (sums[:, :, 0, :1], sums[:, :, 0], sums[:, :, 1])
+    )
+    enough = (np.minimum(a, b) >= _FEWEST_OF_A_SAMPLE) & (a + b >= FEWEST_ROWS)
+    n, k = a.clip(1), b.clip(1)
+    mean_a, mean_b = sum_a / n, sum_b / k
+    gaps = (mean_b - mean_a) ** 2
+    within_a, within_b = square_a - sum_a * mean_a, square_b - sum_b * mean_b
+    pooled = (within_a + within_b) / (n * k) + gaps / (n + k)
+    found = enough * gaps / np.maximum(pooled, within_a / n**2 + within_b / k**2).clip(1e-6)
+    share, a, b = totals[1] / totals.sum(), a[:, 0], b[:, 0]
+    variance = np.maximum((a + b) * share * (1 - share), a * share**2 + b * (1 - share) ** 2)
+    variance *= (1 - (a + b) / totals.sum()).clip(0.05)
+    found[:, COUNT] = (b - share * (a + b)) ** 2 / variance.clip(1e-6)
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """The rows' `scores` for some `outcomes`, and their bins in some `attributes`.
+
+    Attributes
+    ----------
+    n_first
+        How many of the rows are of the first sample.
+    weights
+        Under which each sample counts for its effective number of rows. It is empty if all are 1.
+    """
+
+    attributes: Sequence[Attribute]
+    outcomes: Sequence[Outcome]
+    scores: NDArray[np.int8]
+    n_first: int
+    weights: NDArray[np.float32]
+
+    @cached_property
+    def codes(self) -> NDArray[np.uint16]:
+        return np.array([each.codes for each in self.attributes]).T.copy()
+
+    @cached_property
+    def fine(self) -> Conditions:
+        return Conditions.of(self.attributes, FINEST)
+
+    @cached_property
+    def coarse(self) -> Conditions:
+        return Conditions.of(self.attributes, _COARSE)
+
+    @cached_property
+    def costs(self) -> Floats:
+        return -np.log([each.prior for each in self.outcomes]).astype(np.float32)
+
+    @cached_property
+    def separate(self) -> Mask:
+        """Which attributes can make a segment for which outcomes: any but the column itself."""
+        return np.array([[a.name != o.column for o in self.outcomes] for a in self.attributes])
+
+    def inside(self, conjunction: Conjunction, among: Mask) -> Mask:
+        found = among.copy()
+        for each in conjunction:
+            found &= self.attributes[each.attribute].holds(each)
+        return found
+
+    def sums(self, rows: Codes, outcomes: Codes, attributes: Any, bins: Any) -> Floats:
+        """Sum some outcomes' scores by bin. The count must be the first."""
+        arrays = self.n_first, self.weights, self.codes, attributes, bins
+        return binned_sums(self.scores, outcomes, rows, *arrays)
+
+    def whole(self, rows: Mask, outcomes: Codes) -> Floats:
+        """The same over some rows as one set."""
+        return self.sums(np.flatnonzero(rows), outcomes, [0], 0 * self.coarse.bins)
+
+    def totals(self, rows: Mask) -> Floats:
+        weights = rows * self.weights if len(self.weights) else rows
+        return np.array([each.sum() for each in np.split(weights, [self.n_first])], np.float32)
+
+
+@dataclass(eq=False)
+class Search:
+    """The state of a search `among` some rows, for some outcomes and on some attributes.
+
+    Attributes
+    ----------
+    closed
+        The outcomes that are summed but not looked at.
+    offsets
+        What to take from the second sample's scores, for an outcome that differs in all rows.
+    work
+        What has been done so far, in about nanoseconds. It is counted and not timed, so that the
+        result is the same on every machine.
+    """
+
+    scan: Scan
+    among: Mask
+    outcomes: Codes
+    attributes: Collection[int]
+    closed: Collection[int] = ()
+    offsets: Floats | None = None
+    work: float = field(default=0.0, init=False)
+
+    @cached_property
+    def totals(self) -> Floats:
+        return self.scan.totals(self.among)
+
+    def chi_squares(self, sums: Floats) -> Floats:
+        if self.offsets is not None:
+            offsets, (first, second) = self.offsets[self.outcomes], sums[:, 1].swapaxes(0, 1)
+            second += offsets * (offsets * first[:, :1] - 2 * first)
+            first -= offsets * first[:, :1]
+        return chi_squares(sums, self.totals)
+
+    def measured(self, conjunction: Conjunction, outcome: int) -> Candidate:
+        sums = self.scan.whole(self.scan.inside(conjunction, self.among), self.outcomes)
+        square = float(self.chi_squares(sums)[0, self.outcomes == outcome][0])
+        cost = cost_of(conjunction) + self.scan.costs[outcome]
+        return Candidate(square - 2 * float(cost), square, outcome, conjunction)
+
+    def extended(
+        self, parent: Conjunction, table: Conditions, after: int = -1
+    ) -> tuple[Codes, Floats]:
+        """Return conditions on the attributes `after` one, and their χ² within the `parent`."""
+        stop_if_abandoned()
+        used = [each.attribute for each in parent]
+        free = np.array([j for j in self.attributes if j > after and j not in used], np.intp)
+        rows = np.flatnonzero(self.scan.inside(parent, self.among))
+        sums = self.scan.sums(rows, self.outcomes, free, table.bins)
+        counts = table.members @ sums[:, :, 0, 0].sum(axis=1)
+        own = np.flatnonzero(counts >= FEWEST_ROWS)
+        ranges = table.members[own] @ sums.reshape(len(sums), -1)
+        squares = self.chi_squares(ranges.reshape(len(own), *sums.shape[1:]))
+        allowed = self.scan.separate[:, self.outcomes]
+        allowed &= allowed[used].all(axis=0) & ~np.isin(self.outcomes, [*self.closed])
+        m = len(self.outcomes)
+        self.work += len(rows) * (m + len(free) * (2 + m / 5)) + len(self.among) / 2
+        self.work += 25 * squares.size + 2 * sums.size + 250_000
+        return own, np.where(allowed[table.attribute[own]], squares, -np.inf)
+
+    def children(self, parent: Conjunction, table: Conditions, after: int = -1) -> list[Candidate]:
+        return [*self._best(parent, table, *self.extended(parent, table, after))]
+
+    def _best(
+        self, parent: Conjunction, table: Conditions, own: Codes, squares: Floats
+    ) -> Iterator[Candidate]:
+        """Yield the best condition of the best few pairs of attribute and outcome."""
+        if not len(own):
+            return
+        scores = squares - 2 * table.cost[own, None].astype(np.float32)
+        starts = np.flatnonzero(np.diff(table.attribute[own], prepend=-1, append=-1))
+        tops = np.maximum.reduceat(scores, starts[:-1]) - 2 * self.scan.costs[self.outcomes]
+        for place in np.argsort(-tops, axis=None, kind="stable")[:_KEPT]:
+            j, k = divmod(int(place), tops.shape[1])
+            if np.isfinite(tops[j, k]):
+                i = starts[j] + scores[starts[j] : starts[j + 1], k].argmax()
+                conjunction = tuple(sorted((*parent, table.listed[own[i]])))
+                outcome, square = int(self.outcomes[k]), float(squares[i, k])
+                cost = cost_of(conjunction) + float(self.scan.costs[outcome])
+                yield Candidate(square - 2 * cost, square, outcome, conjunction)
+
+    def run(self, budget: float) -> list[Candidate]:
+        """Return the best candidate that was met for each outcome, the best first.
+
+        Every level and quartile gets a second condition, as far as the budget goes. Then the best
+        candidates get a third, and each of their conditions is chosen anew.
+        """
+        table, seen = self.scan.coarse, set[Conjunction]()
+        affordable = 100 * len(self.scan.fine.cost) * len(self.outcomes) < budget
+        first = self.scan.fine if affordable else table
+        own, squares = self.extended((), first)
+        found = [*self._best((), first, own, squares)]
+        promise = dict(zip(own.tolist(), squares.max(axis=1).tolist(), strict=True))
+        for i in sorted(_quarters(first, own), key=promise.__getitem__, reverse=True):
+            condition = first.listed[i]
+            if self.work < _FOR_ALL_PAIRS * budget and condition.attribute < max(self.attributes):
+                found += self.children((condition,), table, condition.attribute)
+        queue = [(-each.score, each) for each in found]
+        heapq.heapify(queue)
+        while queue and self.work < budget:
+            for parent in _neighbours(heapq.heappop(queue)[1].conjunction):
+                if parent and parent not in seen:
+                    seen.add(parent)
+                    found += (new := self.children(parent, table))
+                    for each in new:
+                        heapq.heappush(queue, (-each.score, each))
+        return sorted({each.outcome: each for each in sorted(found)}.values(), reverse=True)
+
+    def refined(self, best: Candidate) -> Candidate:
+        """Climb to a local maximum for one outcome, among the finest conditions."""
+        own = self.only(best.outcome)
+        seen = set[Conjunction]()
+        while parents := [each for each in _neighbours(best.conjunction) if each not in seen]:
+            seen.add(parent := parents[0])
+            shorter = [own.measured(parent, best.outcome)] if parent else []
+            best = max([best, *shorter, *own.children(parent, self.scan.fine)])
+        return best
+
+    def only(self, outcome: int) -> "Search":
+        outcomes, closed = np.union1d([COUNT], [outcome]), {COUNT} - {outcome}
+        return Search(self.scan, self.among, outcomes, self.attributes, closed, self.offsets)
+
+
+def _neighbours(conjunction: Conjunction) -> list[Conjunction]:
+    """Return it without each condition in turn, and itself if it has room for another."""
+    shorter = [*combinations(conjunction, len(conjunction) - 1)]
+    return shorter + [conjunction] * (len(conjunction) < MOST_CONDITIONS)
+
+
+def _quarters(table: Conditions, own: Codes) -> list[int]:
+    """Return those of some conditions that are a level, or a single quarter of a number."""
+    own = own[table.resolution[own] <= 2]
+    attribute, (first, stop) = table.attribute[own], table.ranges[own].T
+    wide = np.flatnonzero(table.resolution[own] > 0)
+    holds_another = (attribute[wide, None] == attribute[wide]) & (first[wide, None] <= first[wide])
+    holds_another &= stop[wide] <= stop[wide, None]
+    return np.delete(own, wide[holds_another.sum(axis=1) > 1]).tolist()
