@@ -65,10 +65,25 @@ Csv = Annotated[
 Html = Annotated[Path | None, Option(metavar="FILE", help="Write a self-contained report.")]
 
 
-class BareOptions(TyperCommand):
-    """Let --paired and --csv stand without a value, which Typer has no option for."""
+class Job(NamedTuple):
+    """What a command was asked for. Its `settings` are those of the function that it runs."""
+
+    run: Callable[[], "Comparison | Comparisons"]
+    settings: dict[str, Any]
+    output: "_Output"
+    failures: list[str]
+
+
+class Comparing(TyperCommand):
+    """A command that returns its `Job`, so that `check` can take the same options."""
+
+    def invoke(self, ctx: Any) -> NoReturn:
+        job = super().invoke(ctx)
+        _finish(job.run(), job.output, job.failures)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Let --paired and --csv stand without a value, which Typer has no option for."""
+
         def is_bare(arg: str, after: str) -> bool:
             if after.startswith("-"):
                 return arg == "--paired" or (arg == "--csv" and after != "-")
@@ -78,7 +93,7 @@ class BareOptions(TyperCommand):
         return super().parse_args(ctx, [arg + "=" * is_bare(arg, after) for arg, after in pairs])
 
 
-@commands.command(cls=BareOptions, short_help="Say whether two data sets differ, and where.")
+@commands.command(cls=Comparing, short_help="Say whether two data sets differ, and where.")
 @reads_tables
 def compare(
     a: Annotated[str, Argument(help="A file, a folder, a quoted pattern or a sketch.")],
@@ -124,7 +139,7 @@ def compare(
     scheduler: Scheduler = None,
     *,
     reading: Any,
-) -> None:
+) -> Job:
     """Say whether two data sets differ, where, and whether noise could explain it."""
     if (b is None) == (by is None):
         raise InputError("Give two data sets, or one with --by COLUMN.")
@@ -158,22 +173,25 @@ def compare(
         n_jobs=n_jobs,
         rng=seed,
     )
-    if by is not None:
-        if scheduler is not None:
-            raise InputError("--by reads its one table here, so it cannot use --scheduler.")
-        series = compare_groups(a, by, **settings)
-        if len(series.names) > 2:
-            _finish(series, output, failures)
-        _finish(replace(series[0], notes=(*series._notes, *series[0].notes)), output, failures)
-    with cluster(scheduler):
-        read = with_weights(with_covariates(settings["given"], **choice), weights)
-        read = with_strata(read, settings["strata"] or ())
-        x, y = (Named(p, open_data(p, scheduler, reading, **read)) for p in (a, str(b)))
-        result = compare_two(x, y, **settings)
-    _finish(result, output, failures)
+
+    def run() -> "Comparison | Comparisons":
+        if by is not None:
+            if scheduler is not None:
+                raise InputError("--by reads its one table here, so it cannot use --scheduler.")
+            series = compare_groups(a, by, **settings)
+            if len(series.names) > 2:
+                return series
+            return replace(series[0], notes=(*series._notes, *series[0].notes))
+        with cluster(scheduler):
+            read = with_weights(with_covariates(settings["given"], **choice), weights)
+            read = with_strata(read, settings["strata"] or ())
+            x, y = (Named(p, open_data(p, scheduler, reading, **read)) for p in (a, str(b)))
+            return compare_two(x, y, **settings)
+
+    return Job(run, settings, output, failures)
 
 
-@commands.command(cls=BareOptions)
+@commands.command(cls=Comparing)
 @reads_tables
 def monitor(
     reference: Annotated[str, Argument(help="A sketch of normal data, or the data itself.")],
@@ -204,7 +222,7 @@ def monitor(
     n_jobs: options.Jobs = None,
     *,
     reading: Any,
-) -> None:
+) -> Job:
     """Say which new batches differ from a reference.
 
     With --time or --every, or a sketch that was made with them, a period is unusual if it differs
@@ -228,16 +246,19 @@ def monitor(
         "allow": _by_column("--allow", allow, _words),
         "tolerance": _by_column("--tolerance", tolerance, _amount),
     }
-    if isinstance(normal := open_data(reference), PeriodSketch) or time or every:
-        new: Any = [*map(open_data, batches)]
-    else:
-        normal = series.open_reference(normal, asked, shared, running, progress=True)
-        found = (series.batches_in(each, normal, asked, shared, weights) for each in batches)
-        new = _LazyFiles({name: batch for each in found for name, batch in each.items()})
-    running |= {"time": time, "every": every, "progress": True, "on_error": "skip"}
-    running |= {"zone": zone, "complete": complete}
-    result = series.monitor(normal, new, alpha=alpha, horizon=horizon, **asked, **shared, **running)
-    _finish(result, output, failures)
+    periods = {"time": time, "every": every, "zone": zone, "complete": complete}
+    settings = {"alpha": alpha, "horizon": horizon, **periods, **asked, **shared, **running}
+
+    def run() -> "Comparisons":
+        if isinstance(normal := open_data(reference), PeriodSketch) or time or every:
+            new: Any = [*map(open_data, batches)]
+        else:
+            normal = series.open_reference(normal, asked, shared, running, progress=True)
+            found = (series.batches_in(each, normal, asked, shared, weights) for each in batches)
+            new = _LazyFiles({name: batch for each in found for name, batch in each.items()})
+        return series.monitor(normal, new, progress=True, on_error="skip", **settings)
+
+    return Job(run, settings, output, failures)
 
 
 class _LazyFiles(UserDict[str, Any]):
