@@ -74,16 +74,10 @@ class Job(NamedTuple):
     failures: list[str]
 
 
-class Comparing(TyperCommand):
-    """A command that returns its `Job`, so that `check` can take the same options."""
-
-    def invoke(self, ctx: Any) -> NoReturn:
-        job = super().invoke(ctx)
-        _finish(job.run(), job.output, job.failures)
+class BareOptions(TyperCommand):
+    """Let --paired and --csv stand without a value, which Typer has no option for."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Let --paired and --csv stand without a value, which Typer has no option for."""
-
         def is_bare(arg: str, after: str) -> bool:
             if after.startswith("-"):
                 return arg == "--paired" or (arg == "--csv" and after != "-")
@@ -91,6 +85,14 @@ class Comparing(TyperCommand):
 
         pairs = pairwise([*args, "--"])
         return super().parse_args(ctx, [arg + "=" * is_bare(arg, after) for arg, after in pairs])
+
+
+class Comparing(BareOptions):
+    """A command that returns its `Job`, so that `check` can take the same options."""
+
+    def invoke(self, ctx: Any) -> NoReturn:
+        job = super().invoke(ctx)
+        _finish(job.run(), job.output, job.failures)
 
 
 @commands.command(cls=Comparing, short_help="Say whether two data sets differ, and where.")
