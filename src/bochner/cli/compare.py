@@ -130,6 +130,13 @@ def compare(
         Literal["off", "auto", "more"],
         Option(help="How widely to look for differences that no column or pair shows."),
     ] = "auto",
+    sequential: Annotated[
+        bool,
+        Option(
+            "--sequential",
+            help="Rows are in order of arrival, and --alpha holds over all runs as the files grow.",
+        ),
+    ] = False,
     alpha: options.Alpha = 0.05,
     fail_on: FailOn = None,
     json: options.Json = False,
@@ -168,6 +175,7 @@ def compare(
         tolerance=_by_column("--tolerance", tolerance, _amount),
         segments=options.split_segments(segments, no_segments),
         search=search,
+        sequential=sequential,
         show=options.split_names(show),
         n_resamples=n_resamples,
         read_options=asdict(reading),

@@ -55,6 +55,7 @@ def compare(
     allow: Allow = None,
     tolerance: Tolerance = None,
     segments: Segments = True,
+    sequential: bool = False,
     search: str = "auto",
     n_resamples: int | None = None,
     read_options: Mapping[str, Any] | None = None,
@@ -114,6 +115,9 @@ def compare(
         Whether to search for changes in a part of the rows; see `Finding.segment`. Or a column,
         such as a cell type, or several: then each of its levels is also tested in each other
         column, and has its own rows in `Comparison.estimates`.
+    sequential
+        For an experiment that is looked at again and again. Rows are in order of arrival, and the
+        p-values and intervals hold over all calls as the tables grow, so you may stop at any one.
     read_options
         For files, the options of `read_table`.
 
@@ -134,7 +138,8 @@ def compare(
     """
     engine = Engine(dtype, n_jobs, device)
     question = Question(
-        noise, alpha, n_resamples, engine, allow, tolerance, given, regressor, search, segments
+        *(noise, alpha, n_resamples, engine, allow, tolerance, given, regressor, search, segments),
+        sequential=sequential,
     )
     design = DesignOptions(groups, block_length, paired, strata, weights)
     design = for_question(design.by_label([x, y]), question)

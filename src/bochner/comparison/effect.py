@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import gammainc
+from scipy.special import gammainc, ndtri
 
 from bochner._arrays import Floats, add_by, narrow, real_pairs
 from bochner._compute.moments import EDGES
@@ -30,7 +30,9 @@ _RESOLVED = np.pi / np.diff(AXIS_FREQUENCIES)[2]  # a longer shift could pass fo
 _CLUSTERS = 128  # that the variance of a sum of squares is read from; a bound on time
 
 
-def effect_size(sums: Sums, null: SignFlips, findings: Sequence[Draft]) -> EffectSize:
+def effect_size(
+    sums: Sums, null: SignFlips, findings: Sequence[Draft], tail: float = 0.025
+) -> EffectSize:
     """Estimate the length of all the gaps, and find the true lengths that could have given it.
 
     Their sum of squares has the mean λ + tr C and the variance 4λσ² + 2 tr C², where λ is the true
@@ -63,10 +65,10 @@ def effect_size(sums: Sums, null: SignFlips, findings: Sequence[Draft]) -> Effec
     squares = np.linspace(0, min(total**0.5 + 12 * bias**0.5, 2 * LARGEST), 4000) ** 2
     variances = 4 * squares * along / (total or 1) + 2 * tr_squared
     variances += squares**2 / (2 * null.precision[0])  # from the estimated sds (Hedges)
-    variances *= (gap.clusters.quantile(0.975) / 1.96) ** 2
+    variances *= (gap.clusters.quantile(tail) / ndtri(tail)) ** 2
     rate = (squares + bias) / variances
     above = 1 - gammainc((squares + bias) * rate, max(total, bias) * rate)
-    low, high = np.interp([0.025, 0.975], np.maximum.accumulate(above), squares)
+    low, high = np.interp([tail, 1 - tail], np.maximum.accumulate(above), squares)
     # Further digits are those of single precision, and follow the order of the sums.
     size, low, high = np.sqrt([estimate, min(low, estimate), max(high, estimate)]).round(6)
     return EffectSize.within_range(size, (low, high))

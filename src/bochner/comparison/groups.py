@@ -89,7 +89,7 @@ def compare_groups(
     names, problem, notes = found.names, found.problem, found.notes
 
     pairwise, tested, checks = found.are_pairwise, None, [*problem.checks]
-    if len(names) > 2 and not question.given and problem.design.is_nested:
+    if len(names) > 2 and not (question.given or question.sequential) and problem.design.is_nested:
         with serial_blas():
             tested = omnibus(problem, question, generator)
         notes += problem.notes
@@ -178,10 +178,10 @@ class _Groups:
         ):
             return True
         limit = f"up to {MAX_PAIRWISE} groups of at least {MIN_SAMPLE_ROWS} rows."
-        if question.given or question.allow or question.tolerance:
+        if question.given or question.allow or question.tolerance or question.sequential:
             raise InputError(
-                "`given`, `allow` and `tolerance` are about two groups at a time, so they take "
-                + limit
+                "`given`, `allow`, `tolerance` and `sequential` are about two groups at a time, so "
+                "they take " + limit
             )
         if question.effort > 1:
             raise InputError(f'search="more" looks at two groups at a time, so it takes {limit}')

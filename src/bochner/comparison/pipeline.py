@@ -20,6 +20,7 @@ from bochner.comparison.breakdown import plan_breakdown
 from bochner.comparison.effect import effect_size
 from bochner.comparison.from_rows import sum_rows
 from bochner.comparison.plot_data import plot_data_of
+from bochner.comparison.sequential import conclude_sequentially
 from bochner.comparison.tolerance import judge_closeness
 from bochner.design.notes import check_resolution
 from bochner.design.problem import Problem
@@ -49,6 +50,9 @@ def compare_rows(
 ) -> Comparison:
     """Adjust a problem, sum it and test it. With `allow`, do so once more for the signal."""
     engine, fixed = question.engine, fixed_generator()
+    if question.sequential:
+        sums = replace(sum_rows(adjust(problem, question, fixed), engine, fixed), sequential=True)
+        return conclude_sequentially(problem, sums, question, seed, _adjustment(sums))
     problem = adjust(problem.in_canonical_order(), question, fixed)
     segments = _search_segments(problem, question)
     if not question.allow:

@@ -41,7 +41,7 @@ from bochner.two_sample.sums import Sums
 STREAM_CELLS = 10_000_000  # a file with more bytes than this, and more cells, is not loaded
 _HELD = 10  # times as many are loaded all the same if the rows are not independent
 _MOST_COVARIATES = 1_200  # counting each level; a bound on the regression's time and memory
-_NEED_ROWS = ("groups", "block_length", "paired", "strata", "given", "allow", "show")
+_NEED_ROWS = ("groups", "block_length", "paired", "strata", "given", "allow", "show", "sequential")
 
 
 def needs_rows(options: Mapping[str, Any]) -> list[str]:

@@ -46,6 +46,7 @@ def judge_closeness(
     question: Question,
     rng: np.random.Generator,
     findings: Sequence[Finding] = (),
+    alpha: float | None = None,
 ) -> Closeness:
     """All distances must be shown inside, each at alpha; or one outside, at its share of alpha."""
     if not (question.tolerance and sums.values.parts[1].n_rows):  # a period may be only a count
@@ -56,7 +57,7 @@ def judge_closeness(
     ]
     n_tests = sum(map(len, found))
     judged = [
-        max((_judge(*each, question.alpha, n_tests) for each in ways), key=_gravity)
+        max((_judge(*each, alpha or question.alpha, n_tests) for each in ways), key=_gravity)
         for ways in found
     ]
     judged.sort(key=_gravity, reverse=True)

@@ -36,6 +36,8 @@ class Rejection(NamedTuple):
         Gives the errors of means, if rows were resampled.
     frequencies
         Those at which a learned statistic rejects.
+    levels
+        For a pair that has no `position`, the level of each column, or "" for a number.
     variation, cell
         If A is made of periods: the Kolmogorov distance that they show among themselves, and the
         cell of the column's grid whose share is unusual.
@@ -50,6 +52,7 @@ class Rejection(NamedTuple):
     frequencies: Floats = np.empty(0)
     variation: float = 0.0
     cell: int | None = None
+    levels: tuple[str, ...] = ()
 
     @property
     def of_differences(self) -> bool:

@@ -36,11 +36,12 @@ def dependence(found: Rejection) -> Change:
     """B's correlation less A's. The words are for that, a level's mean, or the share of a cell."""
     if found.within_pairs:
         return (_dependence_within_pairs if found.of_differences else _telling_cell)(found)
-    sums, columns, source = found.sums, found.columns, found.sums.source("pairs")
-    encoding, (a, b) = source.features.encoding, source.features.pairs[found.position]
-    first, second = columns
-    levels = [""] * len(encoding.numeric) + [v for own in encoding.levels.values() for v in own]
-    r, given = _of_rows(found, (levels[a], levels[b])) if sums.rows else _of_sketches(found)
+    sums, columns = found.sums, found.columns
+    source = sums.values if found.levels else sums.source("pairs")
+    encoding, (first, second) = source.features.encoding, columns
+    every = [""] * len(encoding.numeric) + [v for own in encoding.levels.values() for v in own]
+    levels = found.levels or tuple(every[j] for j in source.features.pairs[found.position])
+    r, given = _of_rows(found, levels) if sums.rows else _of_sketches(found)
     error = np.sqrt(sum(1 / part.effective_rows for part in source.parts))
     moved = abs(r[1] - r[0]) > max(_LEAST_MOVE, 3 * error * (1 - (r**2).min()))
 
@@ -48,19 +49,20 @@ def dependence(found: Rejection) -> Change:
         plain, among = change_in_correlation(columns, r), sums.among
         change = plain._replace(clause=lambda sides: among + plain.clause(sides))
     elif first in encoding.numeric and second in encoding.levels and moved:
-        words = partial(sums.units(first).value, scale=10 * encoding.scale[a])
-        change = change_within_level(columns, repr(levels[b]), "the mean of", given, words)
+        scale = encoding.scale[encoding.numeric.index(first)]
+        words = partial(sums.units(first).value, scale=10 * scale)
+        change = change_within_level(columns, repr(levels[1]), "the mean of", given, words)
     elif sums.rows:
         change = _telling_cell(found)
     elif first in encoding.levels:
-        cell = repr(levels[a]), repr(levels[b])
+        cell = repr(levels[0]), repr(levels[1])
         change = change_in_cell(columns, cell, given.clip(0, 1).round(6))._replace(strength=0.0)
     else:
         change = change_in_relation(columns, ". Compare rows to see where")
     return change._replace(size=r[1] - r[0])
 
 
-def _of_rows(found: Rejection, levels: tuple[str, str]) -> tuple[Floats, Floats]:
+def _of_rows(found: Rejection, levels: tuple[str, ...]) -> tuple[Floats, Floats]:
     """Return each sample's correlation, and its mean of the first column where the second is 1."""
     sums, columns = found.sums, dict[str, Any]()
     assert sums.rows is not None

@@ -78,7 +78,7 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
             rejection = _rejection(hypotheses, test, index, signal, ())
             suspects |= dict.fromkeys(rejection.columns if rejection else ())
     in_order = sorted(found.values(), key=lambda each: (len(each.columns), each.place))
-    return _ranked(with_segments(fold_echoes(in_order), in_segments)), tuple(suspects)[:_SUSPECTS]
+    return ranked(with_segments(fold_echoes(in_order), in_segments)), tuple(suspects)[:_SUSPECTS]
 
 
 def measured(rejection: Rejection, signal: bool, pvalue: float, strength: float) -> Iterator[Draft]:
@@ -151,7 +151,7 @@ def _columns(sums: Sums, test: ComponentTest, index: int) -> tuple[str, ...]:
     return (name,) if name in sums.features.encoding.numeric else ()
 
 
-def _ranked(leaders: Sequence[Draft]) -> list[Draft]:
+def ranked(leaders: Sequence[Draft]) -> list[Draft]:
     """Keep the findings of the same columns together. Put signal first, and what is strongest."""
     groups: dict[tuple[str, ...], list[Draft]] = {}
     for each in leaders:

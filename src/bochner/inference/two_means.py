@@ -41,10 +41,10 @@ class Means(NamedTuple):
         freedom = _satterthwaite(of_means, n_rows - 1)
         return cls(means[0], means[1], of_means.sum(), of_means[0], -of_means[0], freedom)
 
-    def limits(self) -> Limits:
+    def limits(self, tail: Any = 0.025) -> Limits:
         """Return Student's interval, and for the relative change Fieller's, if that is bounded."""
         a, b, variance, variance_of_a, covariance, freedom = self
-        gap, t = np.where(np.abs(b - a) <= _ROUNDING * np.abs(a), 0, b - a), stdtrit(freedom, 0.975)
+        gap, t = np.where(np.abs(b - a) <= _ROUNDING * np.abs(a), 0, b - a), -stdtrit(freedom, tail)
         error = np.sqrt(variance)
         pvalue = 2 * stdtr(freedom, -np.abs(gap) / np.maximum(error, 1e-300))
         # The relative changes r for which (gap − r·a)² is under t² times its variance.
@@ -63,7 +63,7 @@ class Shares(NamedTuple):
     n_b: Any
     degrees_of_freedom: Any = np.inf
 
-    def limits(self) -> Limits:
+    def limits(self, tail: Any = 0.025) -> Limits:
         """Return the differences and ratios that the counts do not reject. They may be 0.
 
         Pearson's χ² gives the score intervals of Mee (1984) and Koopman (1984), but makes far too
@@ -72,8 +72,8 @@ class Shares(NamedTuple):
         """
         pooled = (self.a * self.n_a + self.b * self.n_b) / (self.n_a + self.n_b)
         pvalue = 2 * stdtr(self.degrees_of_freedom, -np.sqrt(self._misfit(pooled, pooled)))
-        high, relative_high = self._upper_limits()
-        low, inverse = Shares(self.b, self.a, self.n_b, self.n_a, self[4])._upper_limits()
+        high, relative_high = self._upper_limits(tail)
+        low, inverse = Shares(self.b, self.a, self.n_b, self.n_a, self[4])._upper_limits(tail)
         return Limits(self.b - self.a, -low, high, pvalue, 1 / inverse - 1, relative_high - 1)
 
     def _misfit(self, a: Floats, b: Floats) -> Floats:
@@ -84,7 +84,7 @@ class Shares(NamedTuple):
             deviance += 2 * n * (rel_entr(seen, fitted) + rel_entr(1 - seen, 1 - fitted))
         return np.minimum(pearson, deviance).clip(0)
 
-    def _upper_limits(self) -> tuple[Floats, Floats]:
+    def _upper_limits(self, tail: Any) -> tuple[Floats, Floats]:
         """Return the greatest b − a and b/a. Each path holds the likeliest shares for its value."""
         a, b, n_a, n_b, freedom = self
 
@@ -99,7 +99,7 @@ class Shares(NamedTuple):
             return inverse * (fitted := 2 * count / (linear + root)), fitted
 
         def farthest(path: Callable[[Floats], tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
-            step, most = np.zeros(np.shape(a)), stdtrit(freedom, 0.975) ** 2
+            step, most = np.zeros(np.shape(a)), stdtrit(freedom, tail) ** 2
             for width in 0.5 ** np.arange(1, _HALVINGS):
                 step += width * (self._misfit(*path(step + width)) < most)
             return path(step)

@@ -65,6 +65,10 @@ _IN_SHORT = {
     "no_difference": "This does not show that they are the same: a small difference can hide.",
     "noise_like": "This does not prove noise: a symmetric change in the signal looks the same.",
 }
+_SEQUENTIAL = (
+    "These p-values and intervals hold however often the growing tables are compared, so you may "
+    "stop at any look. No segments were searched."
+)
 _ROWS_TO_FIT = 100  # a convention: in fewer, nearly any change would pass for an instrument's
 _OF_INSTRUMENTS = ("shift", "unit", "spread", "shape", "vector")  # kinds of finding
 
@@ -358,13 +362,17 @@ class Comparison:
             f"p = {self.pvalue:.3g} for one distribution, and p = {self.signal_pvalue:.3g} for one "
             f"signal up to noise, in {len(self.columns):,} column(s).",
         ]
-        lines += [fill(text, 100) for text in self._closing()]
+        lines += [fill(text, 100) for text in (self._looks, *self._closing()) if text]
         remarks = [*self.notes, describe_left_out(self.left_out)]
         vague = self._plot_data.vector or any(note.kind == "no_finding" for note in self.notes)
         if vague and self.overrepresented and not shown:
             a, b = (listing(rows) for rows in self.overrepresented.values())
             remarks.append(f"The most telling rows, from 0, are {a} of A and {b} of B.")
         return "\n".join(lines + [f"\n{fill(remark, 100)}" for remark in remarks if remark])
+
+    @property
+    def _looks(self) -> str:
+        return _SEQUENTIAL if "sequential" in self.settings else ""
 
     def _closing(self) -> list[str]:
         answered = self.verdict == "no_difference" and (

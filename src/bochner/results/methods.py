@@ -24,6 +24,13 @@ _STATISTICS = {  # by the sums that they need
     "learned": "features learned on separate rows",
     "local": "each column's squared differences within strata or ranges of covariates",
 }
+_SEQUENTIAL = {  # by the kind of finding
+    "shift": "means",
+    "spread": _STATISTICS["axes"],
+    "category_shares": _STATISTICS["levels"],
+    "missingness": _STATISTICS["missing"],
+    "dependence": "the covariances of pairs of columns",
+}
 _SCHEMES = {"permutations": "permutation", "sign flips": "a wild bootstrap"}
 NOISES = {"symmetric": "symmetric noise", "independent": "symmetric noise in each column alone"}
 _ALLOWED = {
@@ -76,25 +83,12 @@ def on_design(settings: Mapping[str, Any], procedure: Procedure) -> Iterator[str
 
 
 def on_tests(settings: Mapping[str, Any], procedure: Procedure) -> Iterator[str]:
-    statistics = [words for name, words in _STATISTICS.items() if name in procedure.sums]
-    yield (
-        f"The null hypothesis of one distribution was tested by combining {series(statistics)}, "
-        "with extra prior weight for shifts."
-    )
-    yield (
-        f"That of one signal up to additive {NOISES[settings['noise']]} was tested with "
-        "statistics that such noise leaves unchanged, and could be rejected only with the first."
-    )
-    schemes = series([_SCHEMES.get(name, name) for name in procedure.schemes])
-    count = f"{settings['n_resamples']:,} resamples"
-    ways = settings.get("enumerated", 0)
-    every = f", which enumerate all {ways:,} relabellings of the units" * (ways > 0)
-    up_to = "up to " * (settings.get("n_comparisons", 1) > 1)
-    yield f"Null distributions came from {up_to}{count} by {schemes}{every}."
+    yield from (_on_e_values if "sequential" in settings else _on_resampling)(settings, procedure)
     shared = f", with Bonferroni's adjustment for {settings.get('adjusted_for', 0):,} comparisons"
+    how = "their prior weights" if "sequential" in settings else "the max-T method"
     yield (
         f"The level was {settings['alpha']:g}{shared * ('adjusted_for' in settings)}, and findings "
-        "were adjusted over all columns and statistics by the max-T method."
+        f"were adjusted over all columns and statistics by {how}."
     )
     if tolerance := settings.get("tolerance"):
         amount = (
@@ -103,6 +97,41 @@ def on_tests(settings: Mapping[str, Any], procedure: Procedure) -> Iterator[str]
             else f"{tolerance:g} (in A's standard deviations, or as a share of the rows)"
         )
         yield f"Equivalence was judged by confidence limits of distances, against {amount}."
+
+
+def _on_e_values(settings: Mapping[str, Any], procedure: Procedure) -> Iterator[str]:
+    statistics = [words for name, words in _SEQUENTIAL.items() if name in procedure.sums]
+    yield (
+        "The test was sequential: its p-values and intervals hold at any number of looks, "
+        "whenever the experiment is stopped."
+    )
+    yield (
+        "The null hypothesis of one distribution was tested by a weighted mean of normal-mixture "
+        f"e-values, for {series(statistics)}. Segments were not searched."
+    )
+    yield _on_signal(settings)
+
+
+def _on_signal(settings: Mapping[str, Any]) -> str:
+    return (
+        f"That of one signal up to additive {NOISES[settings['noise']]} was tested with "
+        "statistics that such noise leaves unchanged, and could be rejected only with the first."
+    )
+
+
+def _on_resampling(settings: Mapping[str, Any], procedure: Procedure) -> Iterator[str]:
+    statistics = [words for name, words in _STATISTICS.items() if name in procedure.sums]
+    yield (
+        f"The null hypothesis of one distribution was tested by combining {series(statistics)}, "
+        "with extra prior weight for shifts."
+    )
+    yield _on_signal(settings)
+    schemes = series([_SCHEMES.get(name, name) for name in procedure.schemes])
+    count = f"{settings['n_resamples']:,} resamples"
+    ways = settings.get("enumerated", 0)
+    every = f", which enumerate all {ways:,} relabellings of the units" * (ways > 0)
+    up_to = "up to " * (settings.get("n_comparisons", 1) > 1)
+    yield f"Null distributions came from {up_to}{count} by {schemes}{every}."
 
 
 def on_periods(settings: Mapping[str, Any]) -> Iterator[str]:
@@ -139,6 +168,8 @@ def on_estimates(settings: Mapping[str, Any], estimates: Estimates) -> Iterator[
             "Differences of shares have 95% intervals that hold all values which the score test or "
             f"the likelihood ratio accepts{', at the effective sample size' * (not independent)}."
         )
+    if "sequential" in settings:
+        yield "All intervals were widened to confidence sequences, by the same normal mixture."
     if "n_strata" in settings:
         yield "Strata have Mantel–Haenszel weights."
     yield "The q-values of these differences are Benjamini and Hochberg's."

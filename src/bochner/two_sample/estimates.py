@@ -11,6 +11,7 @@ from bochner.data.columns import Labels, is_missing
 from bochner.data.table import About
 from bochner.design.problem import Problem
 from bochner.embeddings.summary import ratio
+from bochner.inference.e_values import anytime_limits
 from bochner.inference.two_means import Jackknife, Limits, Means, Shares
 from bochner.results.estimates import ColumnEstimate, Estimates, benjamini_hochberg
 
@@ -48,17 +49,19 @@ def estimate_columns(sums: "Sums") -> Estimates:
                 entries.append(reader.mean(name)._replace(about=about))
             if name in levels or about.unit == "level":
                 entries += reader.levels(name, about.order)
-    return tabulate(entries)
+    return tabulate(entries, sequential=sums.sequential)
 
 
-def tabulate(entries: Sequence[Entry]) -> Estimates:
-    """Give the entries their intervals and p-values."""
+def tabulate(entries: Sequence[Entry], *, sequential: bool = False) -> Estimates:
+    """Give the entries their intervals and p-values: for one look, or for any number of them."""
     found = np.empty((2 + len(Limits._fields), len(entries)))
     with np.errstate(all="ignore"):
         for kind in (Means, Shares):
             if own := [i for i, each in enumerate(entries) if isinstance(each.means, kind)]:
                 together = kind(*np.array([entries[i].means for i in own], float).T)
-                found[:, own] = together.a, together.b, *together.limits()
+                n_units = np.array([entries[i].n_units for i in own], float).T
+                limits = anytime_limits(together, *n_units) if sequential else together.limits()
+                found[:, own] = together.a, together.b, *limits
         a, b, gap, low, high, pvalues, least, most = found
         from_zero = [e.from_zero and e.about.unit not in ("time", "level") for e in entries]
         relative = np.where((a > 0) * from_zero, [gap / a, least.clip(-1), most], np.nan)

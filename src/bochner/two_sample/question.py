@@ -44,6 +44,7 @@ class Question:
     search: str = "auto"
     segments: Segments = True
     segment_by: Sequence[str] = ()
+    sequential: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.segments, bool | np.bool_):
@@ -65,11 +66,22 @@ class Question:
         check_choice("noise", self.noise, ("symmetric", "independent"))
         check_resamples(self.n_resamples)
         check_alpha(self.alpha)
-        if 1 / (1 + (most := self.n_resamples or MAX_RESAMPLES)) > self.alpha:
+        if self.sequential:
+            self._check_sequential()
+        elif 1 / (1 + (most := self.n_resamples or MAX_RESAMPLES)) > self.alpha:
             raise InputError(
                 f"With {most} resamples no p-value can reach alpha = {self.alpha:g}. "
                 f"Use at least {np.ceil(1 / self.alpha) - 1:.0f}."
             )
+
+    def _check_sequential(self) -> None:
+        fitted = {"`allow`": self.allow, "`regressor`": self.regressor is not None}
+        for option, is_asked in (fitted | {'search="more"': self.effort > 1}).items():
+            if is_asked:
+                raise InputError(
+                    f"{option} cannot go with `sequential`: it fits a model to all rows, so each "
+                    "look would be a new test, with a new chance of a false alarm."
+                )
 
     @property
     def effort(self) -> int:
@@ -87,13 +99,13 @@ class Question:
         """What a result records of the options that may be left out."""
         asked = {"given": self.given, "allow": self.allow, "tolerance": self.tolerance}
         asked["search"] = self.search if self.search != "auto" else None
-        asked["segments"] = self.segment_by
+        asked |= {"segments": self.segment_by, "sequential": bool(self.sequential)}
         off = {} if self.segments else {"segments": False}
         return {name: value for name, value in asked.items() if value} | off
 
     def check_size(self, n_columns: int) -> None:
         needed = self.n_resamples or max(STAGES[0], resamples_to_reach(self.alpha))
-        if 3 * n_columns * needed > _MAX_SCORES:
+        if 3 * n_columns * needed > _MAX_SCORES and not self.sequential:
             raise InputError(
                 f"With {n_columns:,} columns, the limit is {_MAX_SCORES // (3 * n_columns):,} "
                 f"resamples; {needed:,} are needed here."

@@ -67,6 +67,8 @@ class Sums:
         For paired rows, the differences within pairs, and their sums.
     segments
         If segments were searched: the changes found, with p-values that allow for that search.
+    sequential
+        Whether the estimates must hold over repeated looks.
     """
 
     names: tuple[str, ...]
@@ -87,6 +89,7 @@ class Sums:
     strata: Sequence["Sums"] = ()
     differences: tuple[Problem, list[FeatureSums]] | None = None
     segments: Sequence["Draft"] | None = None
+    sequential: bool = False
     _profiles: dict[str, Profile] = field(default_factory=dict, init=False)
 
     @classmethod
