@@ -68,7 +68,7 @@ class Contrast:
         usual one. The second is a third of that and two thirds of what it would be on average if
         rows went to the samples at random. Under it, skewed terms have normal tails (Delyon, 2009).
         """
-        present = ~np.isnan(features).any(axis=1)
+        present = np.asarray(~np.isnan(features).any(axis=1))
         features = np.where(present[:, None], features, 0)
         pooled = features @ self._weight * _reciprocal(present @ self._weight)[:, None]
         features -= pooled[..., None] * present[:, None]
