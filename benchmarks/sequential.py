@@ -53,7 +53,9 @@ def in_one_pass(x, y, sizes, noise="symmetric"):
         pooled = sums[..., :-1].sum(axis=0) / counts.sum(axis=0)
         means = np.where(counts > 0.5, sums[..., :-1] / counts, pooled)
         values, slopes = linearise(family.formula, means)
-        slopes = np.concatenate([slopes, -np.vecdot(slopes, pooled)[..., None]], axis=-1)
+        rest = values - np.vecdot(slopes, means - pooled).sum(axis=0)
+        constant = (1 - shares.T)[..., None] * rest - np.vecdot(slopes, pooled)
+        slopes = np.concatenate([slopes, constant[..., None]], axis=-1)
         slopes *= (counts > 0.5) / counts
         half = (slopes[..., None, :] @ grams.reshape(2, -1, m, k, m * k)).reshape(2, -1, m, m, k)
         own = np.vecdot(half, slopes[:, :, None]) / (1 - 1 / sizes.sum(axis=1))[:, None, None]
@@ -82,17 +84,18 @@ def look_by_look(x, y, sizes, given=None, **design):
 
 
 def running_moments(values, ends):
-    """Return the count, mean and variance of the values that are there, at each look."""
+    """Return the count, the mean, and the second and fourth central moments at each look."""
     present = ~np.isnan(values)
-    n, first, second = (np.cumsum(np.where(present, values**k, 0))[ends - 1] for k in (0, 1, 2))
-    return n, first / n, second / n - (first / n) ** 2
+    n, *sums = (np.cumsum(np.where(present, values**k, 0))[ends - 1] for k in range(5))
+    m1, m2, m3, m4 = sums / n.clip(1)
+    return n, m1, m2 - m1**2, m4 - 4 * m3 * m1 + 6 * m2 * m1**2 - 3 * m1**4
 
 
 def mixture_t_test(x, y, sizes):
     """The usual sequential test of means (mSPRT), with a prior sd of 0.1 sd and Bonferroni."""
     logs = []
     for name in (name for name, column in x.items() if column.dtype.kind in "fi"):
-        (n, a, v), (m, b, w) = map(running_moments, (x[name], y[name]), sizes.T)
+        (n, a, v, _), (m, b, w, _) = map(running_moments, (x[name], y[name]), sizes.T)
         variance, prior = v / n + w / m + 1e-300, 0.01 * (n * v + m * w) / (n + m)
         logs.append((b - a) ** 2 / variance * prior / (variance + prior))
         logs[-1] = (logs[-1] - np.log1p(prior / variance)) / 2
@@ -231,11 +234,16 @@ def designs(options):
 
 
 def running_limits(x, y, sizes):
-    """Return the confidence sequence of a column's change in mean, and Welch's 95% intervals."""
-    (n, a, v), (m, b, w) = map(running_moments, (x, y), sizes.T)
-    v, w = v / (n - 1) + 1e-100, w / (m - 1) + 1e-100
+    """Return the confidence sequence of a column's change in mean, and Welch's 95% intervals.
+
+    While the column is constant it has neither, as `compare` leaves it out.
+    """
+    (n, a, v, k), (m, b, w, q) = map(running_moments, (x, y), sizes.T)
+    by_kurtosis = 2 * (v / n + w / m) ** 2 / (k / n**3 + q / m**3)
+    v, w = np.where(v + w > 0, [v / (n - 1), w / (m - 1)], np.nan)
     freedom = (v + w) ** 2 / (v**2 / (n - 1) + w**2 / (m - 1))
-    means = Shares(a, b, n, m) if np.isin(x, (0, 1)).all() else Means(a, b, v + w, v, -v, freedom)
+    means = Means(a, b, v + w, v, -v, np.minimum(freedom, by_kurtosis))
+    means = Shares(a, b, n, m) if np.isin(x, (0, 1)).all() else means
     half = student.ppf(0.975, freedom) * np.sqrt(v + w)
     return anytime_limits(means, n, m)[1:3], (b - a - half, b - a + half)
 
@@ -315,7 +323,10 @@ def rows_for_power(options, label, draw, share, guess):
 def stops(options):
     """The median rows at the first alarm, as a multiple of those for power 0.8 with one look."""
     cases = {
-        (name, f"1 of {k}", 0.5): (partial(changed, change=change, n_columns=k), guess * (1 + k / 20))
+        (name, f"1 of {k}", 0.5): (
+            partial(changed, change=change, n_columns=k),
+            guess * (1 + k / 20),
+        )
         for name, (change, guess) in CHANGES.items()
         for k in (1, 20)
     }

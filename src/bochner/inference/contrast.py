@@ -28,7 +28,7 @@ class Contrast:
 
     A row counts by the residual of its sample on the strata and covariates, as in a regression
     that has those too (Frisch, Waugh and Lovell). For strata that is Mantel and Haenszel's weight.
-    Errors are taken about the pooled rows, so that a statistic of n clusters is at most √n standard
+    The terms of error add up to the statistic itself, so with n clusters it is at most √n standard
     errors, however heavy the tails. If `paired`, every cluster has rows of both samples.
     """
 
@@ -49,6 +49,7 @@ class Contrast:
         _, sizes, axes = np.linalg.svd(self._residuals(covariates) * weight**0.5, False)
         self._basis = axes[sizes > _ROUNDING * len(sample) ** 0.5] / weight**0.5
         self._clusters = _sums_by(cluster, np.ones(len(sample))) if _repeats(cluster) else None
+        self._other_share = np.reshape([sample.mean(), 1 - sample.mean()], (2, 1, 1))
         self._paired, self.n_clusters = paired, len(np.unique(cluster))
 
         gap = self._residuals(1.0 * sample[None])[0]
@@ -77,7 +78,10 @@ class Contrast:
         value, slopes = linearise(formula, means)
         scores = (slopes * scale)[:, :, None] @ features
         a, b = (each[:, 0] if self._paired else self._residuals(each[:, 0]) for each in scores)
-        terms = np.where(self._in_b, b, a) * self._factors[:, None]
+        # What the linear terms miss of the value is shared out as a difference of means would be.
+        rest = value - np.vecdot(slopes, means - pooled).sum(axis=0)
+        of_a, of_b = self._other_share * rest[:, None] * scale * present
+        terms = np.where(self._in_b, b + of_b, a + of_a) * self._factors[:, None]
         if self._clusters is None:
             return value, terms
         return value, np.array([each @ self._clusters for each in terms])

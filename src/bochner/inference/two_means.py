@@ -158,7 +158,8 @@ class Jackknife:
         kept = np.where(leverage < 1 - 1e-9, 1 - leverage, np.nan)
         self._factors, self._freedom = (mass > 0) * left[:, None] / kept**2, _kish(mass) * left
 
-    def means(self, values: Floats) -> Means:
+    def means(self, values: Floats, *, by_kurtosis: bool = False) -> Means:
+        """With degrees of freedom `by_kurtosis`, a variance that rests on few clusters has few."""
         a, b = self._of_means @ values
         fitted = np.bincount(self._stratum, self._in_stratum * values)[self._stratum]
         residuals = values - fitted - (b - a) * self._centred
@@ -167,6 +168,8 @@ class Jackknife:
         terms = self._factors @ errors**2
         variance_of_a, covariance = (np.sum(self._factors @ (of_a * e)) for e in (of_a, errors))
         freedom = _satterthwaite(terms, self._freedom.clip(1))
+        if by_kurtosis and errors.any():
+            freedom = min(freedom, 2 * _kish(errors[None] ** 2)[0])
         return Means(
             a, b, terms.sum() + self._missed(influence), variance_of_a, covariance, freedom
         )

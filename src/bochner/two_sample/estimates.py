@@ -101,6 +101,7 @@ class _Rows:
         self.residualised, self.missed = sums.has_covariates, _of_heavy_rows(sums)
         self.single_rows = sum(self.design.n_units) == len(self.design.sample)
         self.independent = self.single_rows and self.design.is_plain
+        self.sequential = sums.sequential
 
     def mean(self, name: str) -> Entry:
         """A column of 0 and 1 is a share."""
@@ -113,13 +114,14 @@ class _Rows:
         elif low == 0 and high == 1 and not (values % 1).any():
             return next(self._shares(name, np.where(present, 1 - values, -1), [None]))
         unit = 2.0 ** (np.frexp(max(-low, high))[1] - 1)
-        if not self.independent:
+        if self.sequential or not self.independent:
             jackknife = self._jackknife(present)
-            means, n_units = jackknife.means(values / unit), jackknife.n_units
+            means = jackknife.means(values / unit, by_kurtosis=self.sequential)
+            n_units = jackknife.n_units
             if self.design.subject is not None:
                 # Whole pairs are far more precise, and stand for all unless the rest say otherwise.
                 pairs = self._of_rows(present, self.design.subject)
-                within = pairs.means(values / unit)
+                within = pairs.means(values / unit, by_kurtosis=self.sequential)
                 gap = (within.b - within.a) - (means.b - means.a)
                 if within.variance < means.variance and gap**2 <= _AGREE**2 * means.variance:
                     means, n_units = within, pairs.n_units
