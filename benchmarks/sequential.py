@@ -124,6 +124,27 @@ def trend(rng, in_b):
     return {"x": rng.normal(days / 100 + np.sin(days / 7 * 2 * np.pi), 1 + days / 365)}
 
 
+@cache
+def flights():
+    table = bo.read_table(DATA / "designs" / "flights_2013.parquet")
+    names = "dep_delay", "arr_delay", "air_time", "distance", "origin"
+    return {n: np.asarray(table[n], str if n == "origin" else float) for n in names}
+
+
+def some_flights(rng, in_b, delay=0):
+    """Flights from all over the year, in their order."""
+    rows = np.sort(rng.choice(len(flights()["origin"]), len(in_b), replace=False))
+    columns = {name: column[rows] for name, column in flights().items()}
+    return columns | {"arr_delay": columns["arr_delay"] + delay * in_b}
+
+
+def delayed_flights(rng, in_b):
+    """They come in no order, so that the first rows are like all."""
+    order = rng.permutation(len(in_b))
+    columns = some_flights(rng, in_b[order], delay=3)
+    return {name: column[np.argsort(order)] for name, column in columns.items()}
+
+
 def noisy(rng, in_b, noise, side=True):
     return {"x": rng.exponential(size=len(in_b)) + (in_b == side) * noise(rng, len(in_b))}
 
@@ -138,6 +159,7 @@ ONE_DISTRIBUTION = {
     "2% convert, and their revenue": shop,
     "late levels and missing cells": late_levels,
     "a shared trend and week": trend,
+    "flights, in time order": some_flights,
 }
 ONE_SIGNAL = {
     "normal noise on B": partial(noisy, noise=gaussian),
@@ -156,7 +178,7 @@ def level(options):
     for name, draw in (ONE_DISTRIBUTION | ONE_SIGNAL).items():
         for share in (0.5, 0.1):
             alarms = []
-            for rng in generators(options, (name, share), 200):
+            for rng in generators(options, (name, share), 120):
                 run = experiment(rng, draw, daily(30), share)
                 pvalues = in_one_pass(*run)[name in ONE_SIGNAL], mixture_t_test(*run)
                 alarms.append(np.min(pvalues, axis=1) <= ALPHA)
@@ -165,15 +187,14 @@ def level(options):
 
 def repeated(options):
     """Whole calls on 14 days of 200 rows, with 3 normal columns and no difference."""
-    header("runs", "`compare`, repeated", "sequential", "the effect size's interval misses 0")
+    header("runs", "`compare`, repeated", "sequential")
     alarms = []
     for rng in generators(options, "repeated", 46):
         x, y, sizes = experiment(rng, ONE_DISTRIBUTION["3 normal columns"], daily(200, 14))
         tables = [(first(x, n), first(y, m)) for n, m in sizes]
         ours = [bo.compare(*each, sequential=True, n_jobs=1) for each in tables]
         plain = any(bo.compare(*each, **PLAIN).pvalue <= ALPHA for each in tables)
-        missed = any(each.effect_size.interval[0] > 0 for each in ours)
-        alarms.append([plain, any(each.pvalue <= ALPHA for each in ours), missed])
+        alarms.append([plain, any(each.pvalue <= ALPHA for each in ours)])
     row(len(alarms), *np.mean(alarms, axis=0))
 
 
@@ -228,7 +249,7 @@ def designs(options):
     header("case", "options", "runs", "sequential")
     looks = np.geomspace(100, 5000, 16).astype(int)
     for name, (make, design, of_signal) in DESIGNS.items():
-        runs = (make(rng, looks=looks) for rng in generators(options, name, 80))
+        runs = (make(rng, looks=looks) for rng in generators(options, name, 60))
         alarms = [look_by_look(*run, **design)[int(of_signal)].min() <= ALPHA for run in runs]
         row(name, ", ".join(f"`{each}`" for each in design), len(alarms), np.mean(alarms))
 
@@ -273,6 +294,20 @@ def intervals(options):
             row(name, share, len(missed), *np.mean(missed, axis=0))
 
 
+def amounts(options):
+    """Errors at any of 12 looks from 100 to 10,000 rows, under a shift of 0.3 sd."""
+    header("runs", "the effect size's interval misses", "a tolerance of 0.3 is settled either way")
+    draw, errors = partial(changed, change=shifted(0.3), n_columns=2), []
+    for rng in generators(options, "sizes", 60):
+        x, y, ends = experiment(rng, draw, np.geomspace(100, 10_000, 12).astype(int))
+        asked = PLAIN | {"sequential": True, "tolerance": {"x0": 0.3}}
+        calls = [bo.compare(first(x, n), first(y, m), **asked) for n, m in ends]
+        low, high = np.transpose([each.effect_size.interval for each in calls])
+        settled = any(each.within_tolerance is not None for each in calls)
+        errors.append([np.any((low > 0.3) | (high < 0.3)), settled])
+    row(len(errors), *np.mean(errors, axis=0))
+
+
 def changed(rng, in_b, change, n_columns, n_changed=1):
     columns = normal(rng, in_b, n_columns)
     for name in [*columns][:n_changed]:
@@ -297,23 +332,10 @@ CHANGES = {  # with a guess of the rows that `compare` needs
 }
 
 
-@cache
-def flights():
-    table = bo.read_table(DATA / "designs" / "flights_2013.parquet")
-    names = "dep_delay", "arr_delay", "air_time", "distance", "origin"
-    return {n: np.asarray(table[n], str if n == "origin" else float) for n in names}
-
-
-def delayed_flights(rng, in_b):
-    rows = rng.integers(len(flights()["origin"]), size=len(in_b))
-    columns = {name: column[rows] for name, column in flights().items()}
-    return columns | {"arr_delay": columns["arr_delay"] + 3 * in_b}
-
-
 def rows_for_power(options, label, draw, share, guess):
     """Find the rows at which `compare` has power 0.8, by Kaernbach's weighted staircase."""
     logs = [np.log(guess)]
-    for i, rng in enumerate(generators(options, ("compare", label), 110)):
+    for i, rng in enumerate(generators(options, ("compare", label), 80)):
         x, y, _ = experiment(rng, draw, [round(np.exp(logs[-1]))], share)
         missed = bo.compare(x, y, **PLAIN).pvalue > ALPHA
         logs.append(logs[-1] + (missed - 0.2) * max(2 / (4 + i), 0.1))
@@ -338,7 +360,7 @@ def stops(options):
     header("change", "columns", "B's share", "rows for `compare`", "sequential", "mixture t-test")
     for label, (draw, guess) in cases.items():
         needed, found = rows_for_power(options, label, draw, label[2], guess), []
-        for rng in generators(options, label, 50):
+        for rng in generators(options, label, 31):
             x, y, sizes = experiment(rng, draw, daily(round(needed / 8), 28), label[2])
             alarms = np.array([in_one_pass(x, y, sizes)[0], mixture_t_test(x, y, sizes)]) <= ALPHA
             found.append(np.where(alarms, sizes.sum(axis=1) / needed, np.inf).min(axis=1))
@@ -347,4 +369,4 @@ def stops(options):
 
 
 if __name__ == "__main__":
-    main(level, repeated, designs, intervals, stops)
+    main(level, repeated, designs, intervals, amounts, stops)

@@ -204,6 +204,22 @@ def test_users_who_return_are_found_by_their_name():
     assert compare(x, y, groups=False, exclude="user").pvalue < 0.05
 
 
+def test_levels_that_only_one_sample_has_seen_so_far_are_no_difference():
+    x, y = np.char.add("page ", np.random.default_rng(0).integers(600, size=(2, 500)).astype(str))
+    assert compare({"page": x}, {"page": y}, columns="page", groups=False).pvalue > 0.05
+
+
+def test_flights_that_are_split_at_random_need_no_blocks(data):
+    flights = bo.read_table(data / "designs" / "flights_2013.parquet").take(slice(14_000))
+    in_b = np.random.default_rng(0).random(len(flights)) < 0.5
+    x, y = ({n: flights[n][own] for n in ("date", "dep_delay", "origin")} for own in (~in_b, in_b))
+    result = compare(x, y)
+    assert (result.verdict, result.checks) == ("no_difference", ())
+    result = compare(x, y | {"dep_delay": y["dep_delay"] + 3})
+    assert kinds(result)[0] == (("dep_delay",), "shift")
+    assert "does no harm" in str(result)
+
+
 def test_too_few_groups_are_no_evidence_of_sameness():
     x = {"site": np.arange(400) % 5, "x": np.random.default_rng(0).normal(size=400)}
     result = compare(x, x | {"x": x["x"] + 9}, groups="site")

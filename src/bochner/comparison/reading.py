@@ -73,9 +73,17 @@ def with_covariates(given: Names, columns: Names, exclude: Names) -> dict[str, A
 
 
 def for_question(design: DesignOptions, question: Question) -> DesignOptions:
-    """Tell the detection of the unit about the covariates, and what an allowance needs."""
+    """Tell the detection of the unit about the covariates, and what an allowance needs.
+
+    The arms of a `sequential` experiment may share any course in time, so that makes no blocks.
+    """
     fewest = FEWEST_UNITS if question.allowances & FITTED else 1
-    return replace(design, given=as_names(question.given), fewest_blocks=fewest)
+    return replace(
+        design,
+        given=as_names(question.given),
+        fewest_blocks=fewest,
+        blocks=design.blocks and not question.sequential,
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from bochner._random import fixed_generator
 from bochner.comparison.effect import effect_size
 from bochner.comparison.plot_data import plot_data_of
 from bochner.comparison.tolerance import judge_closeness
+from bochner.data.serial import persistence
 from bochner.design.design import Design
 from bochner.design.problem import Problem
 from bochner.findings.columns import has_two_values
@@ -69,6 +70,7 @@ def conclude_sequentially(
     findings = tuple(each.finding() for each in found)
     tail = float(nominal_tail(alpha, precision))
     closeness = judge_closeness(sums, {}, question, fixed_generator(), findings, tail)
+    notes += _on_neighbours(problem) if pvalue <= alpha else []
     notes[:0] = notes_on(sums, alpha, verdict, findings, suspects)
     notes += notes_on_artefacts(sums, findings, suspects, []) if signal_pvalue <= alpha else []
     # A squared length forgets its past twice as fast as a mean, so it gets half of the tail.
@@ -149,6 +151,19 @@ def _on_pairs(problem: Problem, question: Question) -> Iterator[Note]:
         if question.noise == "independent":
             raise InputError(f'{limit}, and noise="independent" is about those. Choose fewer.')
         yield Note(f"{limit}, so here a change only in how they vary together is missed.", "pairs")
+
+
+def _on_neighbours(problem: Problem) -> Iterator[Note]:
+    design = problem.design
+    if design.resampled != "rows" or design.stratum is not None:
+        return
+    if (found := persistence([*problem.tables.values()])).length:
+        yield Note(
+            f"Neighbouring rows resemble each other in {found.column!r}. That does no harm if rows "
+            "went to A and B at random, in shares that never changed. If the shares changed, name "
+            "the day in `strata`. If each table is a series of its own, give a `block_length`.",
+            "serial",
+        )
 
 
 def _check_units(design: Design, n_clusters: int, alpha: float, precision: float) -> list[Check]:

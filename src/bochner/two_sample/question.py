@@ -66,6 +66,7 @@ class Question:
         check_choice("noise", self.noise, ("symmetric", "independent"))
         check_resamples(self.n_resamples)
         check_alpha(self.alpha)
+        check_choice("sequential", self.sequential, (False, True))
         if self.sequential:
             self._check_sequential()
         elif 1 / (1 + (most := self.n_resamples or MAX_RESAMPLES)) > self.alpha:

@@ -4,6 +4,7 @@ Every look must measure the same features with the same prior weights, or it wou
 of a false alarm. So both are settled by the first rows, and nothing is drawn at random.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import combinations, product
@@ -125,18 +126,19 @@ def families_of(problem: Problem, noise: str) -> Iterator[Family]:
     for omega in _FREQUENCIES[:-1]:
         waves = partial(_waves, [omega, 2 * omega])
         yield Family("shape", True, waves, _bispectra, of_numbers(_SHAPE / (n - 1)))
+    columns = [[(each, 1.0)] for each in numbers]  # as they enter pairs, each with a weight
     for name, own in labels.items():
-        tests = [Test((v,), _LEVELS * weight / len(parts)) for v, weight in _levels(name, own)]
+        indicator = partial(_indicator, name, concatenate(own))
+        tests = [Test((indicator(v),), _LEVELS * w / len(parts)) for v, w in _level_weights(own)]
         yield Family("category_shares", True, _itself, _difference, tests)
+        firsts = _in_order_of_arrival(own[0])[:_PAIRED_LEVELS]
+        columns.append([(indicator(level), 1 / _PAIRED_LEVELS) for level in firsts])
 
     shared = problem.shared_columns
     gaps = (name for name in shared if any(t.n_missing[name] for t in problem.whole.values()))
     tests = [Test((_missing(problem, name),), _MISSING / len(shared)) for name in gaps]
     yield Family("missingness", True, _itself, _difference, tests)
     if len(parts) <= MOST_PAIRED_COLUMNS:
-        firsts = ([v for v, _ in _levels(name, own[:1], own)] for name, own in labels.items())
-        columns = [*([(v, 1.0)] for v in numbers)]
-        columns += [[(v, 1 / _PAIRED_LEVELS) for v in own[:_PAIRED_LEVELS]] for own in firsts]
         pairs = [*combinations(columns, 2)]
         tests = [
             Test((x, y), _PAIRS * v * w / len(pairs))
@@ -176,11 +178,11 @@ def measure_rows(contrast: Contrast, n_rows: int, family: Family) -> tuple[Float
 def _covariates(problem: Problem) -> Iterator[Floats]:
     """Yield each level, and each number with its waves, which fit a smooth curve."""
     for name, column in problem.covariates.columns.items() if problem.covariates else ():
-        parts = [column[problem.design.sample == j] for j in (0, 1)]
         yield 1.0 * is_missing(column)
         if isinstance(column, Labels):
-            yield from (each.values() for each, _ in _levels(name, parts))
+            yield from (1.0 * (column.codes == code) for code in range(len(column.levels)))
         else:
+            parts = [column[problem.design.sample == j] for j in (0, 1)]
             yield (values := _number(name, parts).values())
             yield from _waves(_FREQUENCIES[:-1], values)
 
@@ -202,21 +204,27 @@ def _number(name: str, parts: Sequence[Column]) -> Variable:
     return Variable(name, "", lambda: values)
 
 
-def _levels(
-    name: str, ranked: Sequence[Any], parts: Sequence[Any] = ()
-) -> list[tuple[Variable, float]]:
-    """Weigh levels by the order in which they first came, so that a new one takes from no other."""
-    column, weights = concatenate(parts or ranked), dict[str, float]()
-    for part in ranked:
-        codes, first = np.unique(part.codes[part.codes >= 0], return_index=True)
-        for j, code in enumerate(codes[np.argsort(first)]):
-            level = part.levels[code]
-            weights[level] = weights.get(level, 0) + (4 / (j + 4) - 4 / (j + 5)) / len(ranked)
+def _in_order_of_arrival(part: Any) -> list[str]:
+    codes, first = np.unique(part.codes[part.codes >= 0], return_index=True)
+    return [part.levels[code] for code in codes[np.argsort(first)]]
 
-    def indicator(level: str) -> Floats:
-        return np.where(column.codes < 0, np.nan, column.codes == column.levels.index(level))
 
-    return [(Variable(name, k, partial(indicator, k)), w) for k, w in weights.items()]
+def _level_weights(parts: Sequence[Any]) -> list[tuple[str, float]]:
+    """Weigh levels by their order of arrival, so that a new one takes from no other.
+
+    The commonest are listed first, since which are tested jointly must not follow the samples.
+    """
+    weights, column = defaultdict[str, float](float), concatenate(parts)
+    for part in parts:
+        for j, level in enumerate(_in_order_of_arrival(part)):
+            weights[level] += (4 / (j + 4) - 4 / (j + 5)) / len(parts)
+    counts = dict(zip(column.levels, column.counts(), strict=True))
+    return sorted(weights.items(), key=lambda each: (-counts[each[0]], each[0]))
+
+
+def _indicator(name: str, column: Any, level: str) -> Variable:
+    code = column.levels.index(level)
+    return Variable(name, level, lambda: np.where(column.codes < 0, np.nan, column.codes == code))
 
 
 def _missing(problem: Problem, name: str) -> Variable:
