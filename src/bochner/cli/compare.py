@@ -34,8 +34,9 @@ FailOn = Annotated[
     list[str] | None,
     Option(
         metavar="WORDS",
-        help="Exit with 1 if the 'signal' differs, on 'any' difference, on failed 'checks', or "
-        "unless they are shown within the 'tolerance'. Several go with commas: signal,checks.",
+        help="Exit with 1 if the 'signal' differs, on 'any' difference, on failed 'checks', on a "
+        "'drift' over periods, or unless they are shown within the 'tolerance'. Several go with "
+        "commas: signal,checks.",
     ),
 ]
 Given = Annotated[

@@ -9,9 +9,10 @@ from bochner.results.comparison import Comparison
 from bochner.results.comparisons import Comparisons
 from bochner.results.finding import too_few_units
 from bochner.results.groups import GroupComparisons
+from bochner.results.periods import PeriodComparisons
 
 _FAILING = {"signal": {"signal_differs"}, "any": {"signal_differs", "noise_like"}}
-_WORDS = (*_FAILING, "checks", "tolerance")
+_WORDS = (*_FAILING, "checks", "tolerance", "drift")
 
 
 def assert_same(
@@ -59,6 +60,8 @@ def check_fail_on(fail_on: str | Iterable[str], has_tolerance: bool) -> list[str
 
 def fails(result: Comparison | Comparisons, words: list[str]) -> bool:
     """Say whether a result meets any of the conditions. Groups are judged by their one test."""
+    if "drift" in words and not isinstance(result, PeriodComparisons):
+        raise InputError("Only periods can 'drift': use `monitor` with `time`, or --time.")
     verdicts = (
         [result.verdict] if isinstance(result, Comparison | GroupComparisons) else result.verdicts
     )
@@ -66,6 +69,7 @@ def fails(result: Comparison | Comparisons, words: list[str]) -> bool:
         verdicts = [*verdicts, "signal_differs"]  # which nothing has ruled out
     return (
         any(_FAILING.get(word, set()).intersection(verdicts) for word in words)
+        or ("drift" in words and isinstance(result, PeriodComparisons) and bool(result.drifts))
         or ("checks" in words and bool(result.checks))
         or ("tolerance" in words and not result.within_tolerance)
     )

@@ -1,7 +1,7 @@
 """Finding what has changed in the periods that a user accepts, and since when."""
 
 from dataclasses import replace
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,9 @@ import numpy as np
 from bochner._errors import InputError
 from bochner.monitoring.alarms import Alarms
 from bochner.monitoring.coverage import with_coverage
+from bochner.monitoring.drift import find_drifts
 from bochner.monitoring.ranking import MOST_RANKED, check_reference
+from bochner.results.episodes import ROWS
 from bochner.sketches.period_embeddings import without_embeddings
 from bochner.sketches.periods import PeriodSketch, periods_under_one_map
 from bochner.sketches.sketch import Sketch
@@ -18,7 +20,10 @@ from bochner.two_sample.question import Question
 
 
 def accept(reference: PeriodSketch, data: Any, alpha: float) -> PeriodSketch:
-    """A change covers the latest periods in which its alarms most outnumber the quiet ones."""
+    """A change covers the latest periods in which its alarms most outnumber the quiet ones.
+
+    A drift that raises no alarm is accepted where it stands.
+    """
     new = data if isinstance(data, Sketch | PeriodSketch) else sketch(data, like=reference)
     merged = reference.merge(new)  # type: ignore[arg-type]
     assert isinstance(new, PeriodSketch)
@@ -39,5 +44,9 @@ def accept(reference: PeriodSketch, data: Any, alpha: float) -> PeriodSketch:
         lead = np.cumsum([1 if subject in each else -1 for each in reversed(unusual)])
         if lead.max() > 0:
             changes.setdefault(int(new.keys[-1 - lead.argmax()]), []).append(subject)
+    for drift in find_drifts(alarms.reference, alarms.new, alarms.followed, True, alpha):
+        subject = () if drift.column == ROWS else (drift.column,)
+        if drift.end == new.keys[-1] and subject not in chain(*changes.values()):
+            changes[drift.end].append(subject)
     accepted = {k: tuple(sorted({*own, *merged.accepted.get(k, ())})) for k, own in changes.items()}
     return replace(merged, accepted={**merged.accepted, **accepted})

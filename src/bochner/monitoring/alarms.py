@@ -20,12 +20,14 @@ from bochner.findings.relations import change_in_relation, dependence
 from bochner.findings.selection import KINDS
 from bochner.inference.two_means import Means
 from bochner.monitoring.baseline import comparable
+from bochner.monitoring.drift import is_followed
 from bochner.monitoring.limits import Ranks, calibration_of
-from bochner.monitoring.measures import Measure, Reading, Shown
+from bochner.monitoring.measures import SLICES, Measure, Reading, Shown
 from bochner.monitoring.pooled import pooled, sum_period
 from bochner.monitoring.scores import PeriodScores, Windows
+from bochner.results.episodes import ROWS
 from bochner.results.estimates import Estimates
-from bochner.results.periods import ROWS, Trace
+from bochner.results.periods import Trace
 from bochner.sketches.periods import PeriodSketch
 from bochner.two_sample.estimates import OTHER, Entry, tabulate
 from bochner.two_sample.question import Question
@@ -53,6 +55,7 @@ class Alarms:
     measures: Sequence[Measure]
     scores: Sequence[PeriodScores]
     windows: Windows
+    followed: Sequence[Measure]  # by the search for drift
     _pooled: dict[bytes, Summary] = field(default_factory=dict)  # by the baseline's periods in it
     _sums: dict[bytes, Sums] = field(default_factory=dict)  # the same, beside the period in hand
 
@@ -66,13 +69,16 @@ class Alarms:
     ) -> "Alarms":
         """Score the periods in all measures, or in those that are `watched`."""
         windows = Windows.of(reference.keys, new.keys, reference.clock.cycles * dated)
-        measures, scores = [], []
+        measures, scores, followed = [], [], []
         with np.errstate(all="ignore"):  # what has too few rows becomes NaN, and is not scored
             for each in filter(watched, comparable(reference, new) if len(new.keys) else ()):
+                followed += [each] * is_followed(each)
+                if each.family == SLICES:
+                    continue
                 scores.append(windows.score(each))
                 empty = each.value[:0]
                 measures.append(replace(each, value=empty, variance=empty, rows=None))
-        return cls(reference, new, measures, scores, windows)
+        return cls(reference, new, measures, scores, windows, followed)
 
     def ranks(self, period: int, question: Question) -> Ranks:
         own = np.array([each.new[period] for each in self.scores])
@@ -139,17 +145,25 @@ class Alarms:
         alike = known & self._in_season(period)
         return alike if shown.relative and alike.any() else known
 
-    def by_column(self, ranks: Ranks) -> dict[str, float]:
+    def by_column(self, period: int, ranks: Ranks) -> dict[str, float]:
         """A pair's score counts for both its columns, unless it echoes one of them."""
         own: dict[str, float] = {}
         pairs: dict[str, float] = {}
-        for measure, score in zip(self.measures, ranks.scores.tolist(), strict=True):
+        for i, (measure, score) in enumerate(
+            zip(self.measures, ranks.scores.tolist(), strict=True)
+        ):
             names = measure.columns or (ROWS,)
             if len(names) == 1:
                 own[names[0]] = max(own.get(names[0], 0.0), score)
-            elif all(own[name] <= _ECHO * score for name in names):  # pairs come last
+            elif all(
+                own[name] <= self._echo(i, period) * score for name in names
+            ):  # pairs come last
                 pairs |= {name: max(pairs.get(name, 0.0), score) for name in names}
         return {name: max(score, pairs.get(name, 0.0)) for name, score in own.items()}
+
+    def _echo(self, i: int, period: int) -> float:
+        """A change in one column moves all cells of a pair, so it is set against the largest."""
+        return _ECHO * (1.0 if (alone := self.scores[i].alone) is None else float(alone[period]))
 
     def _drafts(self, own: list[int], period: int, ranks: Ranks) -> Iterator[_Traced]:
         """Yield what these measures of one column or pair show, with the highest one's score.
@@ -163,7 +177,7 @@ class Alarms:
             pvalue=float(ranks.pvalues[own[0]]),
             strength=float(scores[own[0]]),
             parts=frozenset(first.parts),
-            yields_above=_ECHO * scores[own[0]] if first.columns[1:] else inf,
+            yields_above=self._echo(own[0], period) * scores[own[0]] if first.columns[1:] else inf,
         )
         flagged = [i for i in own if scores[i] > ranks.limit or ranks.signal[i]]
         for kind in dict.fromkeys(measures[i].kind for i in flagged):

@@ -58,6 +58,7 @@ _FEWEST = 10  # rows, for a mean's error to be near enough normal
 _FINEST = 0.01  # standard deviations: what is steadier than this is not trusted to stay so
 _FINEST_IN_PAIRS = 0.05  # whose many small cells come and go, as routes do in a timetable
 _FAR = FAR[1]  # robust standard deviations: where the outliers of `compare` begin
+SLICES, _N_SLICES = "slices", 8  # the family of measures that only the search for drift reads
 
 
 class Reading(NamedTuple):
@@ -230,6 +231,9 @@ class Measuring:
 
         shown = Shown("mean", means, units.value, shifted, True, variances=scale**2 * wider)
         yield Measure((name,), shift, ANY, mean, wider, shown)
+        if name not in self.whole_of:
+            slices, error = self._slices(j, name), np.tile(wider, _N_SLICES)
+            yield Measure((name,), shift, ANY, slices, error, shown, family=SLICES)
         shown = Shown("sd", sds, units.amount, widened, relative=True)
         logs, error = np.log(variance + _FINEST**2) / 2, self._kurtosis(j, name) / (4 * rows)
         yield Measure((name,), spread, (), logs, error, shown)
@@ -237,6 +241,19 @@ class Measuring:
         across, along = (1 - bend) / (2 * rows), ((1 + bend) / 2 - np.abs(phi) ** 2).clip(0) / rows
         yield Measure((name,), shape, ANY, *_phases(phi, baseline, across, rows))
         yield Measure((name,), spread, (), np.abs(phi), along + 1 / rows**2, finest=_FINEST / 4)
+
+    def _slices(self, j: int, name: str) -> Floats:
+        """Return the means, in sds, of a period's lowest eighth of values, the next, and so on.
+
+        A value counts as its cell's middle, since a saved sketch keeps no more of a small cell.
+        """
+        grid, scale = self.plan.features.grids[name], self.encoding.scale[j]
+        bounds = np.r_[grid.edges[0], np.repeat(grid.edges, 2), grid.edges[-1]]
+        inner = np.clip(self.encoding.center[j], bounds[:-1], bounds[1:])
+        middles = np.clip((bounds[:-1] + bounds[1:]) / 2, inner - scale, inner + scale) / scale
+        below = np.pad(self._sums(f"values of {name}", slice(grid.n_cells)), ((0, 0), (1, 0)))
+        below = below.cumsum(axis=1) * _N_SLICES / self._present(name)
+        return np.transpose([np.diff(below.clip(i, i + 1)) @ middles for i in range(_N_SLICES)])
 
     def _kurtosis(self, j: int, name: str) -> float:
         """Return the variance of a standardised square, in the reference's cells."""

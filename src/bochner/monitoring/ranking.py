@@ -13,10 +13,13 @@ from bochner.findings.kind import Draft
 from bochner.monitoring.alarms import Alarms, sides_of
 from bochner.monitoring.baseline import as_accepted
 from bochner.monitoring.coverage import coverage_notes, skipped
+from bochner.monitoring.drift import find_drifts
+from bochner.monitoring.limits import calibration_of, periods_in_unit
 from bochner.monitoring.measures import Measure
 from bochner.monitoring.pooled import check_stuck, largest_change, pooled, sum_period
 from bochner.monitoring.rows import Adjusted
 from bochner.results.comparison import verdict_of
+from bochner.results.episodes import Calendar
 from bochner.results.finding import Finding
 from bochner.results.methods import Procedure
 from bochner.results.periods import PeriodComparison, PeriodComparisons
@@ -62,7 +65,8 @@ def rank_periods(
     whole, whole_left, results = pooled(current), pooled(as_accepted(left)), {}
     settings = {"noise": question.noise, "alpha": float(question.alpha), "every": clock.every}
     settings |= {"reference_periods": len(reference.keys), "resampled": f"{clock.word}s"}
-    settings |= question.settings
+    calibration = calibration_of(reference, question.alpha)
+    settings |= {"calibration": "rank" if calibration.by_rank else "tail", **question.settings}
     periods = [*reference.periods, *(names.get(k) or clock.name(k) for k in new.keys.tolist())]
 
     def result(key: int, pvalue: float, signal_pvalue: float) -> PeriodComparison:
@@ -108,7 +112,7 @@ def rank_periods(
             estimates=alarms.estimates(i),
             score=float(ranks.scores.max()),
             limit=ranks.limit,
-            scores=alarms.by_column(ranks),
+            scores=alarms.by_column(i, ranks),
             _trace=trace,
             effect_size=largest_change(sums),
             n_rows=(reference.n_rows, period.n_rows),
@@ -136,6 +140,9 @@ def rank_periods(
         seed=seed,
         period=clock.word,
         n_reference=len(reference.keys),
+        n_independent=calibration.n_independent,
+        _calendar=Calendar(keys, periods_in_unit(reference), clock.name),
+        _drifts=tuple(find_drifts(reference, new, alarms.followed, dated, question.alpha)),
         _notes=(*adjusted.notes, *_notes(reference, new, dated)),
     )
 

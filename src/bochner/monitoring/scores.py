@@ -27,12 +27,14 @@ _NOTABLE = 3.0  # a score that adds to the others of its table: the usual limit 
 class PeriodScores(NamedTuple):
     """A measure's largest score in each new period, which number has it, and the baseline's own.
 
-    Those have a row for each kind of window.
+    Those have a row for each kind of window. Where numbers add up, `alone` is the part of a new
+    period's score that its largest makes by itself.
     """
 
     new: Floats
     which: NDArray[np.intp]
     baseline: Floats
+    alone: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,6 @@ class Windows:
 
     @classmethod
     def of(cls, keys: Keys, new_keys: Keys, cycles: tuple[int, ...]) -> "Windows":
-        enough = (n for n in cycles if len(keys) >= _REPEATS * len(np.unique(keys % n)))
         longest = max(1, int(np.median(np.diff(keys))) * len(keys) // 4)
         padded = np.r_[-np.inf, keys, np.inf]
         before = new_keys - padded[np.searchsorted(keys, new_keys)]
@@ -62,7 +63,7 @@ class Windows:
         (back, ahead), window = np.unique(gaps, axis=1, return_inverse=True)
         starts = np.searchsorted(keys, keys - back[:, None], "right")
         stops = np.searchsorted(keys, keys + ahead[:, None])
-        return cls(keys, new_keys, next(enough, 1), window.ravel(), starts, stops)
+        return cls(keys, new_keys, learned_cycle(keys, cycles), window.ravel(), starts, stops)
 
     def score(self, measure: Measure) -> PeriodScores:
         """A change in a pair's relation spreads over its table, so there the cells add up."""
@@ -70,7 +71,8 @@ class Windows:
         largest = _thresholded_norm if measure.columns[1:] else partial(np.max, axis=-1)
         near = new >= 0.95 * new.max(axis=1, keepdims=True)  # the last is the coarsest rounding
         which = (near * np.arange(new.shape[1])).max(axis=1)
-        return PeriodScores(largest(new), which, largest(baseline))
+        scores = largest(new)
+        return PeriodScores(scores, which, largest(baseline), new.max(axis=1) / scores.clip(1e-300))
 
     def z_scores(self, measure: Measure) -> tuple[Floats, Floats]:
         """Return the new periods' as (periods, numbers), and the baseline's for each window."""
@@ -129,6 +131,11 @@ class Windows:
             posinf=0,
             neginf=0,
         )
+
+
+def learned_cycle(keys: Keys, cycles: tuple[int, ...]) -> int:
+    """Return the longest cycle that these periods go through often enough, or else 1."""
+    return next((n for n in cycles if len(keys) >= _REPEATS * len(np.unique(keys % n))), 1)
 
 
 def _between(spread: Floats, sampling: Floats, count: Floats, measure: Measure) -> Floats:

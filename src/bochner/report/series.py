@@ -12,8 +12,9 @@ from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from bochner.report.style import COLORS, GREY, figure, heat_map, label
 from bochner.results.comparisons import Comparisons
+from bochner.results.episodes import ROWS, Episode
 from bochner.results.groups import GroupComparisons
-from bochner.results.periods import ROWS, PeriodComparison, PeriodComparisons
+from bochner.results.periods import PeriodComparison, PeriodComparisons
 
 _VERDICTS = {  # the letter on a heat map, the marker and colour on a timeline, and a period's words
     "no_difference": ("", "o", GREY, "usual"),
@@ -24,7 +25,7 @@ _SIZE = "size of the difference (sd)"
 _BAND = "#dbeafe"
 _SHADES = ListedColormap(["#f9fafb", "#dbeafe", "#f6b26b", "#d55e00", "#7f2f00"])
 _RATIOS = [0, 0.7, 1, 2, 5, 1e300]
-_COLUMNS = 25
+_COLUMNS, _EPISODES = 25, 10
 
 
 def plot_series(series: Comparisons) -> Figure:
@@ -73,10 +74,16 @@ def overview(series: PeriodComparisons) -> Figure:
     empty = np.array([not each.n_rows[1] for each in periods])
     shown = np.sort(np.argsort(-ratios.max(axis=1), kind="stable")[:_COLUMNS])
     height = 0.5 + 0.2 * len(shown)
-    fig, ((top,), (bottom,)) = figure(2, 1, size=(9.4, 3.8 + height))
-    top.get_gridspec().set_height_ratios([2.4, height])
-    top.sharex(bottom)
-    top.tick_params(labelbottom=False)
+    lasting = [each for each in series.episodes if each.lasting][-_EPISODES:]
+    heights = [2.4, *[0.2 + 0.35 * len(lasting)] * bool(lasting), height]
+    fig, axes = figure(len(heights), 1, size=(9.4, 1.4 + 0.4 * bool(lasting) + sum(heights)))
+    top, bottom = axes[0, 0], axes[-1, 0]
+    top.get_gridspec().set_height_ratios(heights)
+    for ax in axes[:-1, 0]:
+        ax.sharex(bottom)
+        ax.tick_params(labelbottom=False)
+    if lasting:
+        _draw_episodes(axes[1, 0], lasting, [each.names[1] for each in periods])
 
     places = np.arange(len(periods))
     scores, limits = (np.array([getattr(c, name) for c in periods]) for name in ("score", "limit"))
@@ -102,8 +109,39 @@ def overview(series: PeriodComparisons) -> Figure:
     bar = fig.colorbar(cells, ax=bottom, ticks=_RATIOS[1:-1], format="%g", aspect=10, pad=0.01)
     bar.set_label("score / limit")
     bottom.set_yticks(range(len(shown)), [label(names[i], 20) for i in shown])
+    bottom.set_xlim(-0.5, len(periods) - 0.5)
     _name_periods(bottom, [each.names[1] for each in periods], 12)
     return fig
+
+
+def _draw_episodes(ax: Any, episodes: Sequence[Episode], periods: list[str]) -> None:
+    """A drift is a wedge and an abrupt change a bar, cut off at the first new period."""
+
+    def place(name: str | None) -> int:
+        return periods.index(name) if name in periods else -1
+
+    for row, each in enumerate(episodes):
+        ends, half = [place(each.start) - 0.5, place(each.end) + 0.5], 0.35
+        widths = np.array([0 if each.gradual else half, half])
+        ax.fill_between(
+            ends,
+            row - widths,
+            row + widths,
+            color=_SHADES(2),
+            lw=0,
+            label="lasting change or drift",
+        )
+        if each.start_interval:
+            low, high = map(place, each.start_interval)
+            ax.plot([low, high], [row, row], "|-", color="black", lw=1, label="when it began (95%)")
+        ax.plot(place(each.found), row, "v", color=COLORS[0], markersize=5, label="known to last")
+    names = [f"{label(each.column, 20)}\nfrom {label(each.start[-20:])}" for each in episodes]
+    ax.set_yticks(range(len(episodes)), names, fontsize=8)
+    ax.set_ylim(len(episodes) - 0.4, -0.6)
+    keys = {text: handle for handle, text in zip(*ax.get_legend_handles_labels(), strict=True)}
+    ax.legend(
+        keys.values(), keys, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False
+    )
 
 
 def behind(each: PeriodComparison) -> Figure | None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from bochner._errors import listing
 from bochner._text import format_table
 from bochner.data.matching import describe_left_out
+from bochner.data.roles import TIMES
 from bochner.results.comparison import Comparison
 from bochner.results.estimates import Estimates
 from bochner.results.finding import Check
@@ -103,9 +104,18 @@ class Comparisons:
 
     @property
     def guarantee(self) -> str:
+        lead = f"The p-values are adjusted for {self.n_planned:,} comparison(s)"
+        promise = f"the chance of any false alarm among them is at most {self.alpha:g}"
+        if self.names:
+            return f"{lead}: {promise}."
+        times = (name for c in self for name, why in c.left_out.items() if why in TIMES)
+        cure = (
+            f"`time` ({name!r} may serve)" if (name := next(times, None)) else "`time` or `every`"
+        )
         return (
-            f"The p-values are adjusted for {self.n_planned:,} comparison(s): the chance of any "
-            f"false alarm among them is at most {self.alpha:g}."
+            f"{lead}: if every batch is a random sample of the reference's source, {promise}. Real "
+            f"days seldom are, so ordinary ones may all alarm. To allow for how they vary, give "
+            f"{cure}."
         )
 
     @property

@@ -140,9 +140,14 @@ def on_periods(settings: Mapping[str, Any]) -> Iterator[str]:
         "Each column's mean, spread, characteristic function and counts were scored by their "
         f"distance from the reference, in units of the variation between its {units}."
     )
+    among = f"those of the {settings['reference_periods']:,} reference {units}"
+    judged = f"ranked among {among} (a conformal p-value)"
+    if settings["calibration"] != "rank":
+        judged = f"referred to a Pareto tail, fitted with a prior to {among}"
+    yield f"The largest score was {judged}, at a level of {settings['alpha']:g} for each."
     yield (
-        f"The largest score was ranked among those of the {settings['reference_periods']:,} "
-        f"reference {units} (a conformal p-value), at a level of {settings['alpha']:g} for each."
+        "Drift was sought by a Shiryaev-Roberts statistic over steps and ramps in the normal "
+        "scores of each column's counts, mean, sd, offset and gain, and dated by its posterior."
     )
     yield (
         f"Differences of means and shares have 95% t prediction intervals from the reference "

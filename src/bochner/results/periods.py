@@ -1,28 +1,35 @@
 """The result of monitoring periods: each one's comparison, and the alarms that belong together."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import ceil
 from textwrap import fill
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import betaincinv
 
-from bochner._errors import InputError
+from bochner._errors import InputError, listing
 from bochner._text import format_table
 from bochner.results.comparison import Comparison
 from bochner.results.comparisons import Comparisons
+from bochner.results.episodes import (
+    LASTING,
+    Calendar,
+    Drift,
+    Episode,
+    drift_run_length,
+    episodes_of,
+)
+from bochner.results.finding import Finding
 from bochner.results.methods import on_design, on_periods
 from bochner.results.plain import Note, plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-ROWS = "(rows)"  # stands for their number, among the columns
-# Conventions, which the manual states.
-_LASTING = 3  # alarms
-_PAUSE = 2  # quiet periods in a row that end a change
 _HEADLINES = {
     "no_difference": "{} is within the usual variation",
     "noise_like": "{} is unusual, in a way that noise could explain",
@@ -89,31 +96,6 @@ class PeriodComparison(Comparison):
         return [self.explanation]
 
 
-@dataclass(frozen=True)
-class Episode:
-    """Alarms about one column, from the period `start` to the period `end`.
-
-    It is `lasting` if they are three or more, and `ongoing` if it may not be over yet.
-    """
-
-    column: str
-    start: str
-    end: str
-    n_alarms: int
-    lasting: bool
-    ongoing: bool
-
-    def __str__(self) -> str:
-        subject = "the number of rows" if self.column == ROWS else repr(self.column)
-        if self.lasting:
-            end = "is still there" if self.ongoing else f"was last seen on {self.end}"
-            start = f"A lasting change in {subject} began on {self.start}"
-            return f"{start}, and {end} ({self.n_alarms:,} alarms)."
-        when = self.start if self.n_alarms == 1 else f"{self.start} and {self.end}"
-        end = "It is too early to say whether it will last." if self.ongoing else "It did not last."
-        return f"On {when}, {subject} was unusual. {end}"
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PeriodComparisons(Comparisons):
     """Periods, each ranked among those of a reference. `alpha` is the rate for *one* period.
@@ -125,42 +107,74 @@ class PeriodComparisons(Comparisons):
     alarms
         For each period, whether it is unusual.
     episodes
-        The alarms, with those that belong together as one `Episode`.
+        The alarms that belong together, and the drifts, each as one `Episode`.
+    drifts
+        The episodes that evidence over periods has shown, and that are still going.
+    n_reference, n_independent
+        The reference's periods, and how many they count for: hours count by their days.
+    run_length, run_length_interval
+        The mean number of ordinary periods to a false alarm, over all references of this size, and
+        a 90% interval for what it is with this one.
+    drift_run_length
+        The least mean number of periods, or of days if they are hours, to a false drift.
     """
 
     comparisons: Sequence[PeriodComparison] = field(repr=False, kw_only=False)
     period: str
     n_reference: int
+    n_independent: int
+    _calendar: Calendar = field(repr=False)
+    _drifts: Sequence[Drift] = field(repr=False)
     _notes: tuple[Note, ...] = field(repr=False)
 
     @cached_property
     def episodes(self) -> list[Episode]:
-        odd = [{n for f in c.findings for n in f.columns or (ROWS,)} for c in self]
-        found, taken = [], dict[str, int]()
-        for start, each in enumerate(self):
-            leading = [n for f in each.findings[:1] for n in f.columns or (ROWS,)]
-            if leading and all(taken.get(name, -1) < start for name in leading):
-                name, run = max(
-                    ((n, [*_run(odd, n, start)]) for n in leading), key=lambda r: len(r[1])
-                )
-                taken[name], ongoing = run[-1], len(self) - run[-1] <= _PAUSE
-                first, last = (self[i].names[1] for i in (start, run[-1]))
-                found.append(Episode(name, first, last, len(run), len(run) >= _LASTING, ongoing))
-        return found
+        return episodes_of(self.comparisons, self._drifts, self._calendar)
+
+    @property
+    def drifts(self) -> list[Episode]:
+        return [each for each in self.episodes if each.ongoing and each._drift]
+
+    @property
+    def run_length(self) -> float:
+        return 1 / self.alpha
+
+    @property
+    def run_length_interval(self) -> tuple[float, float]:
+        # What lies beyond the k-th largest of n periods has the law Beta(k, n + 1 − k).
+        beyond, within = np.array([self.alpha, 1 - self.alpha]) * (self.n_independent + 1)
+        low, high = 1 / betaincinv(beyond, within, [0.95, 0.05]).clip(1e-6)
+        return float(low), float(high)
+
+    @property
+    def drift_run_length(self) -> float:
+        return drift_run_length(self.alpha)
 
     @property
     def headline(self) -> str:
         failed = f", and {len(self.checks):,} check(s) failed" * bool(self.checks)
-        if len(self) == 1:
-            return self[0].headline
-        return f"{sum(self.alarms):,} of {len(self):,} {self.period}s are unusual{failed}."
+        text = f"{sum(self.alarms):,} of {len(self):,} {self.period}s are unusual{failed}."
+        columns = [each.column for each in self.drifts if not each._finding]
+        drifting = f" Evidence over time shows a change in {listing(columns, 3)}." * bool(columns)
+        return (self[0].headline if len(self) == 1 else text) + drifting
 
     @property
     def guarantee(self) -> str:
+        word, unit = self.period, "day" if self._calendar.unit > 1 else self.period
+        needed, worst = ceil(self.run_length - 1e-9) - 1, self.run_length_interval[0]
+        rate = f"about 1 ordinary {word} in {self.run_length:,.0f} alarms"
+        how = f"Each {word} is ranked among the reference's {self.n_reference:,}."
+        if self.n_independent < needed:
+            rate = f"the aim is that {rate}"
+            how = (
+                f"The limits are still rough: they are fitted to {self.n_independent:,} {unit}(s), "
+                f"and ranking takes {needed:,}."
+            )
         return (
-            f"Each {self.period} is ranked among the reference's {self.n_reference:,}. The rate of "
-            f"{self.alpha:g} is for one {self.period}, not for the series: about 1 ordinary "
-            f"{self.period} in {1 / self.alpha:,.0f} alarms."
+            f"{how} The rate of {self.alpha:g} is for one {word}, not for the series: {rate}, and "
+            f"with this reference it may be 1 in {min(worst, self.run_length):,.0f}. Chance alone "
+            f"shows a drift once in {self.drift_run_length:,.0f} {unit}s or more, but a season or "
+            "a slow wander counts as one."
         )
 
     @property
@@ -174,17 +188,37 @@ class PeriodComparisons(Comparisons):
         brief = sum(not (each.lasting or each.ongoing) for each in self.episodes)
         return lines + [f"{brief:,} {'other ' * bool(lines)}change(s) did not last."] * bool(brief)
 
+    @property
+    def news(self) -> list[Finding | None]:
+        """For each period, the finding that opens an episode there, or else its first."""
+        opening = {e._span.start: e._finding for e in reversed(self.episodes) if e._finding}
+        return [opening.get(i, next(iter(each.findings), None)) for i, each in enumerate(self)]
+
     def table(self) -> tuple[list[str], list[list[str]]]:
         header, rows = super().table()
         size = header.index("size (sd)")
         header[0], header[1], header[size] = self.period, "rows", "score / limit"
-        for row, each in zip(rows, self.comparisons, strict=True):
+        for row, each, news in zip(rows, self.comparisons, self.news, strict=True):
             row[size] = f"{each.score:.1f} / {each.limit:.1f}" * bool(each.n_rows[1])
-            row[-1] = each.findings[0].description if each.findings else ""
+            row[-1] = news.description if news else ""
         return header, rows
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"episodes": plain(self.episodes)}
+        names = "episodes", "drifts", "run_length", "run_length_interval", "drift_run_length"
+        return super().to_dict() | {name: plain(getattr(self, name)) for name in names}
+
+    def _columns(self) -> dict[str, list[Any]]:
+        """A period that lies in several episodes is given the one that began last."""
+        latest = {i: each for each in self.episodes for i in each._span}
+        own = [latest.get(i) for i in range(len(self))]
+        ends = [(each and each.start_interval) or (None, None) for each in own]
+        return super()._columns() | {
+            "episode": [each and each.column for each in own],
+            "episode_start": [each and each.start for each in own],
+            "start_low": [low for low, _ in ends],
+            "start_high": [high for _, high in ends],
+            "gradual": [bool(each and each.gradual) for each in own],
+        }
 
     def plot(self) -> "Figure":
         """Draw the scores in their usual band, above a map of the columns against the periods."""
@@ -196,17 +230,17 @@ class PeriodComparisons(Comparisons):
         """Of many periods, those with something to tell: only the first few of a kind in a row."""
         tales = [
             (
-                [f.columns for f in c.findings[:1]],
+                news and [news.columns],
                 c.checks,
                 bool(c.distances) > bool(c.within_tolerance),
             )
-            for c in self
+            for c, news in zip(self, self.news, strict=True)
         ]
         return [
             i
             for i, tale in enumerate(tales)
             if len(self) <= 10
-            or (any(tale) and tales[max(i - _LASTING, 0) : i] != [tale] * _LASTING)
+            or (any(tale) and tales[max(i - 2 * LASTING, 0) : i].count(tale) < LASTING)
         ]
 
     def __str__(self) -> str:
@@ -219,17 +253,8 @@ class PeriodComparisons(Comparisons):
                 "\n".join(fill(f.description, 100) for f in self[0].findings[1:6]),
                 *self[0].accounts,
             ]
-        parts += ["\n".join(self.changes) * (len(self) > 1)]
+        changes = self.changes if len(self) > 1 else [str(each) for each in self.drifts]
+        parts.append("\n".join(fill(each, 100) for each in changes))
         return "\n\n".join(
             filter(None, [*parts, *(fill(text, 100) for text in (self.guarantee, *self.notes))])
         )
-
-
-def _run(odd: Sequence[set[str]], name: str, start: int) -> Iterator[int]:
-    """Yield the periods in which a column is unusual, until it pauses."""
-    last = start
-    for i in range(start, len(odd)):
-        if i - last > _PAUSE:
-            return
-        if name in odd[i]:
-            yield (last := i)
