@@ -26,6 +26,18 @@ def add_by(values: NDArray[Any], codes: NDArray[np.integer]) -> NDArray[Any]:
     return np.add.reduceat(values, starts)
 
 
+def medians_by(values: Floats, codes: Codes, n_codes: int) -> Floats:
+    """Return the median of the values that have each code, or 0 if none has.
+
+    >>> medians_by(np.array([1.0, 9, 4, 2]), np.array([0, 2, 2, 2]), 3).tolist()
+    [1.0, 0.0, 4.0]
+    """
+    counts = np.bincount(codes, minlength=n_codes)
+    ordered = np.append(values[np.lexsort((values, codes))], 0)
+    middles = np.cumsum(counts) - counts + np.array([counts - 1, counts]) // 2
+    return np.where(counts > 0, ordered[middles].mean(axis=0), 0)
+
+
 def narrow(array: NDArray[Any]) -> NDArray[Any]:
     """Return single precision, which is ample for influence values and halves the work on them."""
     if array.dtype == np.float64:  # absurd values, such as 1e300, must stay finite when squared

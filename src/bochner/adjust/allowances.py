@@ -91,6 +91,11 @@ class InstrumentEffect(Nuisance):
         return self.maps.keys()
 
     @property
+    def allowed(self) -> Mapping[str, Collection[str]]:
+        fitted = (item for item in self.maps.items() if item[1].fit)
+        return {name: ("offset", "gain")[: 1 + each.has_gain] for name, each in fitted}
+
+    @property
     def gains(self) -> dict[str, PhaseFit]:
         return {name: each.fit for name, each in self.maps.items() if each.fit and each.has_gain}
 

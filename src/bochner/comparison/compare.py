@@ -11,7 +11,7 @@ from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._random import Seed, seeded
 from bochner.comparison.pipeline import compare_rows, compare_sums
-from bochner.comparison.reading import Roles, Streams, for_question, open_samples
+from bochner.comparison.reading import Roles, Streams, for_question, open_samples, with_segments
 from bochner.data.cells import is_a
 from bochner.data.table import Names, as_names
 from bochner.data.vectors import Vectors
@@ -144,7 +144,8 @@ def compare(
     design = DesignOptions(groups, block_length, paired, strata, weights)
     design = for_question(design.by_label([x, y]), question)
     seed, generator = seeded(rng)
-    read_options, columns = with_kinds(read_options, categorical, vectors), as_names(columns)
+    categorical, columns = with_segments(question, design, categorical, columns, exclude)
+    read_options = with_kinds(read_options, categorical, vectors)
     by_column = [each for each in (allow, tolerance) if isinstance(each, Mapping)]
     if "0" not in chain(*map(as_names, [columns, read_options["categorical"], *by_column])):
         x, y, columns = _with_series_named(x, y, columns)

@@ -23,6 +23,7 @@ from bochner.inference.resampling import FeatureSums
 from bochner.sketches.planning import EMPTY
 from bochner.two_sample.differences import differences_in
 from bochner.two_sample.exact import suits_exact, with_exact_mmd
+from bochner.two_sample.levels import sum_in_levels
 from bochner.two_sample.local import sum_in_cells
 from bochner.two_sample.mmd import mmd_bank
 from bochner.two_sample.ranks import rank_sums
@@ -78,6 +79,7 @@ def sum_rows(
     )
     more = [each for fit in problem.nuisances for each in fit.more_sums(problem, random_groups)]
     more += local_sums(problem, features, random_groups, engine)
+    more += sum_in_levels(problem, shown[0], random_groups)
     stratified = random_groups.stratum.any() and not design.paired
     return Sums(
         names=tuple(problem.tables),

@@ -82,6 +82,7 @@ def adjust(problem: Problem, question: Question, rng: np.random.Generator) -> Pr
     """Make the adjustments that both nulls share: for covariates, or else for strata."""
     _check_enough(problem)
     question.check_size(len(problem.columns))
+    problem = problem.segmented_by(question.segment_by) if question.segments else problem
     if problem.covariates is None:
         return problem.whole_pairs().within_strata()
     problem = adjust_for_covariates(problem, question.regressor, question.engine.n_jobs, rng)

@@ -49,6 +49,9 @@ def needs_rows(options: Mapping[str, Any]) -> list[str]:
     unset = {name for name, value in options.items() if value is None or value is False}
     unset |= {name for name in ("given", "allow", "show") if not as_names(options.get(name))}
     given = [name for name in _NEED_ROWS if name in options and name not in unset]
+    given += ["segments"] * bool(
+        options.get("segment_by") or Question(segments=options.get("segments")).segment_by
+    )
     return given + ["search"] * (options.get("search") == "more")
 
 
@@ -72,6 +75,25 @@ def with_covariates(given: Names, columns: Names, exclude: Names) -> dict[str, A
     return {"columns": chosen, "exclude": exclude}
 
 
+def with_segments(
+    question: Question, design: DesignOptions, categorical: Names, columns: Names, exclude: Names
+) -> tuple[list[str], list[str]]:
+    """Return the `categorical` and the chosen `columns`, with those that `segments` names."""
+    if both := pick(question.segment_by, exclude):
+        raise InputError(f"{listing(both)} cannot be in both `segments` and `exclude`.")
+    if units := pick(question.segment_by, [*keys_in(design.groups), *keys_in(design.paired)]):
+        raise InputError(
+            f"{listing(units)} names the units that are resampled, so it cannot give `segments`: "
+            "a level of one unit has no variation to be judged against."
+        )
+    own = [name for name in question.segment_by if not pick(design.names, name)]
+    chosen = as_names(columns)
+    unlisted = [
+        name for name in own if chosen and not pick([*chosen, *as_names(question.given)], name)
+    ]
+    return [*as_names(categorical), *own], chosen + unlisted
+
+
 def for_question(design: DesignOptions, question: Question) -> DesignOptions:
     """Tell the detection of the unit about the covariates, and what an allowance needs.
 
@@ -80,7 +102,7 @@ def for_question(design: DesignOptions, question: Question) -> DesignOptions:
     fewest = FEWEST_UNITS if question.allowances & FITTED else 1
     return replace(
         design,
-        given=as_names(question.given),
+        given=[*as_names(question.given), *question.segment_by],
         fewest_blocks=fewest,
         blocks=design.blocks and not question.sequential,
     )

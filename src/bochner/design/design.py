@@ -181,6 +181,16 @@ class Design:
         totals[~totals.any(axis=1)] = 1  # a stratum that has none of the rows
         return weight * mantel_haenszel(totals).ravel()[cell]
 
+    def by_unit(self, cell: Codes) -> NDArray[np.float64]:
+        """Return weights under which a group counts once in each `cell`, however many rows it has.
+
+        Rows, and those of blocks, keep their own weights.
+        """
+        weight = np.ones(len(cell)) if self.contrast_weight is None else self.contrast_weight
+        if self.resampled != "groups":
+            return weight
+        return weight / np.bincount(piece := joint(self.unit, cell))[piece]
+
     def summing_weights(self) -> NDArray[np.float64] | None:
         """Return the rows' weights in their random groups: balanced, if a group can mix strata."""
         plain_pairs = self.partner is not None and self.weight is None

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Codes, Floats, add_by
+from bochner._arrays import Codes, Floats, Mask, add_by
 from bochner._compute.engine import Engine
 from bochner._errors import InputError
 from bochner.data.columns import Column, Labels, concatenate, is_missing, with_missing
 from bochner.data.encoding import Encoding
-from bochner.data.table import About, Names, Table, spread_rows, stack, with_columns
+from bochner.data.table import About, Names, Table, find_all, pick, spread_rows, stack, with_columns
 from bochner.design.options import DesignOptions
 from bochner.design.partitions import Partition, partitions_by
 from bochner.design.study import Study, fit_encoding
@@ -22,7 +22,7 @@ from bochner.embeddings.summary import Summary
 from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.kernels import Gaussian, Kernel, octave_ladder
-from bochner.results.finding import Check
+from bochner.results.finding import Check, Segment
 
 if TYPE_CHECKING:
     from bochner.two_sample.statistics import Statistic
@@ -41,6 +41,11 @@ class Nuisance:
     def fitted_columns(self) -> Collection[str]:
         """The columns that carry the errors of this fit, which a search would find."""
         return ()
+
+    @property
+    def allowed(self) -> Mapping[str, Collection[str]]:
+        """For each column that was mapped onto A's, whether by an "offset", a "gain" or both."""
+        return {}
 
     @property
     def controls(self) -> Floats | None:
@@ -88,6 +93,8 @@ class Problem(Study):
         The faults for which columns were left out.
     random_groups
         The resampling groups, once a fit has been made in them.
+    segment_by
+        The categories whose levels the user asks about, or None if no segments are to be tested.
     """
 
     kernels: tuple[Kernel, ...] = ()
@@ -98,6 +105,7 @@ class Problem(Study):
     nuisances: tuple[Nuisance, ...] = ()
     random_groups: RandomGroups | None = None
     checks: tuple[Check, ...] = ()
+    segment_by: Sequence[str] | None = None
 
     def partitions(self) -> Iterator[tuple[Partition, Codes]]:
         """Yield each way of dividing the rows into cells of like ones, with every row's cell."""
@@ -106,6 +114,35 @@ class Problem(Study):
             yield from partitions_by(self.covariates)
         elif stratum is not None and stratum.any() and not self.design.paired:
             yield Partition(self.levels_of(stratum)), stratum
+
+    def categories(self) -> Table:
+        """Return the categories among the columns, the covariates and the strata."""
+        first, stratum = next(iter(self.tables.values())), self.design.stratum
+        found = {n: self.column(n) for n, c in first.columns.items() if isinstance(c, Labels)}
+        if self.covariates is not None:
+            found |= {n: c for n, c in self.covariates.columns.items() if isinstance(c, Labels)}
+        elif stratum is not None and not self.design.paired:
+            cells = self.levels_of(stratum)
+            found |= {n: Labels.from_values(c[n] for c in cells).at(stratum) for n in cells[0]}
+        return Table(found, len(self.positions))
+
+    def segmented_by(self, names: Sequence[str]) -> Self:
+        """Ask for segments to be tested, among them the levels of some categories."""
+        z = self.categories() if names else Table({}, 0)
+        for name in names:
+            if not pick(z.names, name):
+                why = self.left_out.get(name, "no category of both tables")
+                raise InputError(f"{name!r} cannot give `segments`: it is {why}.")
+        return replace(self, segment_by=find_all(z, names))
+
+    def named_levels(self) -> Iterator[tuple[Segment, Mask]]:
+        """Yield each level that the user asks about, with its rows."""
+        for name in self.segment_by or ():
+            partition, level = Partition.by(self.categories().select([name]), 2)
+            for i in sorted(
+                range(len(partition.cells)), key=lambda i: str(partition.cells[i][name])
+            ):
+                yield partition.cells[i], level == i
 
     def levels_of(self, stratum: Codes) -> list[dict[str, Any]]:
         """Return the levels that make each stratum, where they are known."""

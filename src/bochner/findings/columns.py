@@ -411,7 +411,8 @@ def category_shares(found: Rejection) -> Change:
     ):  # a sketch's new levels may stand out together
         words, shares = [other_level(example), *words], np.c_[shares[:, new].sum(axis=1), shares]
     top = int(np.argmax(cohens_h(shares).round(9)))
-    return change_in_level(name, words[top], shares[:, top])
+    intervals = [None] * any(new) + [row.interval for row in rows.values()]
+    return change_in_level(name, words[top], shares[:, top])._replace(interval=intervals[top])
 
 
 def change_in_level(name: str, level: str, shares: Floats) -> Change:

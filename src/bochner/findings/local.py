@@ -13,10 +13,10 @@ from bochner._arrays import Floats, Mask, add_by
 from bochner.embeddings.feature_map import PAIR_FREQUENCIES
 from bochner.embeddings.summary import ratio
 from bochner.findings.columns import change_in_location, has_two_values, in_sds
-from bochner.findings.kind import NOISE_COULD, Change, FindingKind, Rejection, declare, symptoms
+from bochner.findings.kind import NOISE_COULD, Change, Draft, FindingKind, Rejection, Rule, symptoms
 from bochner.inference.two_means import Jackknife, Means
 from bochner.results.finding import Segment
-from bochner.results.segments import in_words
+from bochner.results.segments import as_label, in_words
 from bochner.results.sizes import cohens_h
 from bochner.results.units import percent
 from bochner.two_sample import local
@@ -27,12 +27,17 @@ _ROUNDING = 1e-12  # of a variance
 
 
 class Place(NamedTuple):
-    """One `segment` of a partition, and which of its `pieces` are `inside` that."""
+    """One `segment` of a partition, and which of its `pieces` are `inside` and `outside` that.
+
+    It may be known that it `stands_out`: that the change in it is not the one outside.
+    """
 
     found: Rejection
     pieces: CellSums
     segment: Segment
     inside: Mask
+    outside: Mask
+    stands_out: bool = False
 
     def read(self, name: str, column: int | None = None) -> tuple[Any, Floats]:
         """Return each piece's means of a column's features, and the weight behind them."""
@@ -43,13 +48,21 @@ class Place(NamedTuple):
 
     def means(self, values: Floats, weight: Floats) -> tuple[Means, Means]:
         """Average the pieces' values in the segment, and in the rest, over one mix of cells."""
-        design = self.pieces.cell, self.pieces.group
         with np.errstate(all="ignore"):  # too few rows give no variance
             here, there = (
-                Jackknife(self.pieces.sample, weight * own, *design).means(values)
-                for own in (self.inside, ~self.inside)
+                self.jackknife(weight * own).means(values) for own in (self.inside, self.outside)
             )
         return here, there
+
+    def jackknife(self, weight: Floats) -> Jackknife:
+        pieces, groups = self.pieces, self.found.sums.random_groups
+        cluster = groups.stratum[pieces.group] if groups.paired else pieces.group
+        return Jackknife(pieces.sample, weight * pieces.balance, pieces.cell, cluster)
+
+    def differ(self, here: Means, there: Means) -> bool:
+        """Whether two differences are clearly not the same."""
+        gap, variance = (here.b - here.a) - (there.b - there.a), here.variance + there.variance
+        return self.stands_out or bool(abs(gap) > _CLEAR * max(variance, _ROUNDING) ** 0.5)
 
     def own_means(self, values: Floats, weight: Floats) -> Floats:
         """Return for each piece the mean of its sample and cell."""
@@ -77,6 +90,8 @@ class Place(NamedTuple):
         n_rows = int(self.pieces.n_rows @ (self.inside * self.pieces.sample))
         rest = elsewhere and f"; on average over the other rows, {elsewhere}"
         return change._replace(
+            # The effect size has a term for a column's relation to one of the table's categories.
+            heterogeneity=None if self.stands_out else change.heterogeneity,
             clause=lambda sides: f"{where(n_rows, sides[1])}, {change.clause(sides)}{rest}",
             segment=self.segment,
         )
@@ -93,7 +108,9 @@ def locate(found: Rejection, aspect: Aspect) -> Place | None:
         if min(local.z_scores(iter([own]), scheme)[0, 0] for own in left) > _CLEAR:
             scores = (each.squares(draws[:, :1], variances) + left[0][:, :1])[:, 0, 0]
             inside = each.partition.members(top := int(scores.argmax()))[each.cell]
-            best.append((scores[top], Place(found, each, each.partition.segment(top), inside)))
+            best.append(
+                (scores[top], Place(found, each, each.partition.segment(top), inside, ~inside))
+            )
     return max(best, key=lambda each: each[0])[1] if best else None
 
 
@@ -112,12 +129,6 @@ def _residuals(
     for expected in (precision, precision * of_a_row):
         trust = ratio(expected * np.ones_like(variances), variances)
         yield draws - expected * ratio(np.sum(trust * draws, 0), np.sum(trust * expected, 0))
-
-
-def _differ(here: Means, there: Means) -> bool:
-    """Whether two differences are clearly not the same."""
-    gap, variance = (here.b - here.a) - (there.b - there.a), here.variance + there.variance
-    return bool(abs(gap) > _CLEAR * max(variance, _ROUNDING) ** 0.5)
 
 
 def _relative(means: Means) -> Means:
@@ -140,37 +151,78 @@ def _elsewhere(means: Means, amount: Callable[[float], str]) -> str:
     return f"it is {amount(abs(means.b - means.a))} {'higher' if low > 0 else 'lower'}"
 
 
-def _of_part(name: str, statistic: str, **traits: Any) -> Any:
+def _of_part(
+    name: str,
+    statistic: str,
+    aspect: Aspect,
+    measure: Callable[[Place], Change | None],
+    **traits: Any,
+) -> FindingKind:
     """Declare the kind that has the `name` of a finding of all rows, and follows a `statistic`."""
-    return declare(name, diagnosed_after=(f"local {statistic}",), **traits)
+
+    def located(found: Rejection) -> Change | None:
+        return measure(place) if (place := locate(found, aspect)) else None
+
+    return FindingKind(name, located, (f"local {statistic}",), **traits)
 
 
-@_of_part("shift", "shift", explains=symptoms("spread", "shape", if_stronger=["shift"]))
-def shift(found: Rejection) -> Change | None:
-    """B's mean less A's."""
-    if not (place := locate(found, local.LOCATION)):
-        return None
-    moments, weight = place.read("moments")
+def _nearby(rule: Rule) -> Rule:
+    """A change in one level explains nothing in another."""
+
+    def explains(cause: Draft, other: Draft) -> bool:
+        here, there = cause.change.segment or {}, other.change.segment or {}
+        shared = (n for n in here.keys() & there.keys() if not isinstance(here[n], tuple))
+        return all(here[name] == there[name] for name in shared) and rule(cause, other)
+
+    return explains
+
+
+def _weaker(kind: str) -> Rule:
+    return _nearby(lambda cause, other: other.kind.name == kind and cause.outweighs(other))
+
+
+def shift_in(place: Place) -> tuple[Change, Means, Means]:
+    """Return the shift inside, and the standardised means inside and outside."""
+    found, (moments, weight) = place.found, place.read("moments")
     here, there = place.means(moments[:, 0], weight)
-    if not _differ(here, there):
-        return None
     (name,), scale = found.columns, found.sums.features.encoding.scale[found.position]
     squares = place.squared_deviations()[0]
     sd = scale * float(np.mean(place.means(squares, weight)[0][:2])) ** 0.5
-    size, units = scale * float(here.b - here.a), found.sums.units(name)
-    change = change_in_location(f"the mean of {name!r} is", units, size, sd, _interval(here, scale))
+    size, interval = scale * float(here.b - here.a), _interval(here, scale)
+    row = found.sums.estimates_by_segment.get((as_label(place.segment), name))
+    if row and row.interval and row.difference:
+        size, interval = row.difference, row.interval
+    change = change_in_location(
+        f"the mean of {name!r} is", found.sums.units(name), size, sd, interval
+    )
     within = np.average(squares, weights=weight)
-    change = change._replace(heterogeneity=place.heterogeneity(moments[:, 0], weight, within))
-    return place.told(change, _elsewhere(there, lambda gap: units.amount(scale * gap)))
+    return (
+        change._replace(heterogeneity=place.heterogeneity(moments[:, 0], weight, within)),
+        here,
+        there,
+    )
 
 
-@_of_part("spread", "spread", caveat=NOISE_COULD, explains=lambda a, b: _is_weaker_spread(a, b))
-def spread(found: Rejection) -> Change | None:
+def measure_shift(place: Place, more: str = "") -> Change | None:
+    """B's mean less A's."""
+    change, here, there = shift_in(place)
+    if not place.differ(here, there):
+        return None
+    found = place.found
+    units, scale = (
+        found.sums.units(*found.columns),
+        found.sums.features.encoding.scale[found.position],
+    )
+    fuller = change._replace(clause=lambda sides: change.clause(sides) + more)
+    return place.told(fuller, _elsewhere(there, lambda gap: units.amount(scale * gap)))
+
+
+def measure_spread(place: Place) -> Change | None:
     """The sd of the noise that B would have to have more than A; negative if A has more."""
-    if has_two_values(found.sums, *found.columns) or not (place := locate(found, local.SPREAD)):
+    if has_two_values((found := place.found).sums, *found.columns):
         return None
     here, there = place.means(*(squares := place.squared_deviations()))
-    if not (_differ(here, there) and _differ(_relative(here), _relative(there))):
+    if not (place.differ(here, there) and place.differ(_relative(here), _relative(there))):
         return None
     (name,), scale = found.columns, found.sums.features.encoding.scale[found.position]
     amount, (x, y) = found.sums.units(name).amount, scale * np.sqrt([here[:2], there[:2]])
@@ -185,20 +237,9 @@ def spread(found: Rejection) -> Change | None:
     return place.told(change, f"it is {amount(y[0])} and {amount(y[1])}")
 
 
-def _is_weaker_spread(cause: Any, other: Any) -> bool:
-    return bool(other.kind.name == "spread" and cause.outweighs(other))
-
-
-@_of_part(
-    "category_shares",
-    "shares",
-    explains=symptoms(if_stronger=["category_shares"]),
-    adjustable=False,
-)
-def category_shares(found: Rejection) -> Change | None:
+def measure_shares(place: Place) -> Change | None:
     """The change in share of the level that stands out most."""
-    if not (place := locate(found, local.LEVELS)):
-        return None
+    found = place.found
     (name,), (shares, weight) = found.columns, place.read("levels")
     levels = found.sums.features.encoding.levels
     places = local.commonest(found.sums.values)[found.position]
@@ -209,23 +250,15 @@ def category_shares(found: Rejection) -> Change | None:
     return _in_share(place, f"{name!r} is {level!r}", shares[:, top], weight)
 
 
-@_of_part(
-    "missingness",
-    "missingness",
-    explains=lambda cause, other: other.kind.name == "missingness" and cause.outweighs(other),
-    adjustable=False,
-)
-def missingness(found: Rejection) -> Change | None:
+def measure_missingness(place: Place) -> Change | None:
     """The change in the share of cells that are missing."""
-    if not (place := locate(found, local.MISSING)):
-        return None
     shares, weight = place.read("missing")
-    return _in_share(place, f"{found.columns[0]!r} is missing", shares[:, 0], weight)
+    return _in_share(place, f"{place.found.columns[0]!r} is missing", shares[:, 0], weight)
 
 
 def _in_share(place: Place, event: str, shares: Floats, weight: Floats) -> Change | None:
     here, there = place.means(shares, weight)
-    if not _differ(here, there):
+    if not place.differ(here, there):
         return None
     (x, y), (low, high) = np.clip([here[:2], there[:2]], 0, 1), np.clip(_interval(here), -1, 1)
     own = place.own_means(shares, weight)
@@ -239,10 +272,9 @@ def _in_share(place: Place, event: str, shares: Floats, weight: Floats) -> Chang
     return place.told(change, f"it is so in {percent(y[0])} and {percent(y[1])}")
 
 
-@_of_part("shape", "shape", omnibus=True)
-def shape(found: Rejection) -> Change | None:
+def _measure_shape(place: Place) -> Change | None:
     """Half the gap between the characteristic functions: a share of rows that must have moved."""
-    if has_two_values(found.sums, *found.columns) or not (place := locate(found, local.SHAPE)):
+    if has_two_values((found := place.found).sums, *found.columns):
         return None
     phi, weight = place.read("axes")
     parts = (place.means(each, weight)[0] for each in (phi[:, 1].real, phi[:, 1].imag))
@@ -251,12 +283,10 @@ def shape(found: Rejection) -> Change | None:
     return place.told(Change(size, lambda sides: f"{name!r} has another shape in {sides[1]}"))
 
 
-@_of_part("dependence", "dependence", caveat=NOISE_COULD, omnibus=True)
-def dependence(found: Rejection) -> Change | None:
+def _measure_dependence(place: Place) -> Change | None:
     """B's correlation less A's, as normal columns with these characteristic functions have it."""
+    found = place.found
     pair, encoding = found.sums.features.pairs[found.position], found.sums.features.encoding
-    if not (place := locate(found, local.PAIRS)):
-        return None
     phi, weight = place.read("pairs")
     real, imag = (
         np.array([place.means(each, weight)[0][:2] for each in part.T])
@@ -272,4 +302,34 @@ def dependence(found: Rejection) -> Change | None:
     return place.told(Change(float(np.diff(covariances)[0]), lambda sides: f"{text} in {sides[1]}"))
 
 
+shift = _of_part(
+    "shift",
+    "shift",
+    local.LOCATION,
+    measure_shift,
+    explains=_nearby(symptoms("spread", "shape", if_stronger=["shift"])),
+)
+spread = _of_part(
+    "spread", "spread", local.SPREAD, measure_spread, caveat=NOISE_COULD, explains=_weaker("spread")
+)
+category_shares = _of_part(
+    "category_shares",
+    "shares",
+    local.LEVELS,
+    measure_shares,
+    explains=_nearby(symptoms(if_stronger=["category_shares"])),
+    adjustable=False,
+)
+missingness = _of_part(
+    "missingness",
+    "missingness",
+    local.MISSING,
+    measure_missingness,
+    explains=_weaker("missingness"),
+    adjustable=False,
+)
+shape = _of_part("shape", "shape", local.SHAPE, _measure_shape, omnibus=True)
+dependence = _of_part(
+    "dependence", "dependence", local.PAIRS, _measure_dependence, caveat=NOISE_COULD, omnibus=True
+)
 KINDS: tuple[FindingKind, ...] = shift, spread, category_shares, missingness, shape, dependence

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from bochner.data.vectors import WIDE
-from bochner.findings import columns, local, relations, vectors
+from bochner.findings import columns, levels, local, relations, vectors
 from bochner.findings.attribution import narrowed
 from bochner.findings.folding import fold_echoes
 from bochner.findings.kind import Draft, FindingKind, Rejection
+from bochner.findings.mix import under_mix
 from bochner.findings.segments import with_segments
 from bochner.inference.estimate import Estimate
 from bochner.inference.null_distribution import NullDistribution
@@ -34,7 +35,7 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
     tests = [
         each for each in hypotheses.candidates if has_vectors or each.statistic.finding != "vector"
     ]
-    tests.sort(key=lambda each: not each.statistic.shift_in)
+    tests.sort(key=lambda each: (not each.statistic.shift_in, each.statistic.role == "own"))
     compute_ahead(tests, question.engine.n_jobs)
     places = [(each, i) for each in tests for i in range(len(each.z_scores().observed))]
     scores = weighted_by_prior(tests, sums.n_units)
@@ -51,7 +52,7 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
     excess = np.hstack([each.distribution().excess for each in tests])
     strengths = np.sqrt(excess.clip(0) / hypotheses.schemes.flipped.precision[0])
 
-    found: dict[tuple[tuple[str, ...], FindingKind], Draft] = {}
+    found: dict[tuple[tuple[str, ...], FindingKind, str], Draft] = {}
     rejected = np.lexsort((-excess, pvalues))[: np.count_nonzero(pvalues <= question.alpha)]
     # Learned directions go last, since they count only for what the columns and pairs leave open.
     for best in sorted(rejected, key=lambda k: places[k][0].statistic.needs == "learned"):
@@ -63,8 +64,12 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
             rejection, signal = rejection._replace(about="shift"), True
         pvalue = max(float(pvalues[best]), overall[signal])
         if pvalue <= question.alpha and rejection.columns:
-            for each in measured(rejection, signal, pvalue, float(strengths[best])):
-                earlier = found.get(key := (each.columns, each.kind))
+            for each in (
+                levels.measured(rejection, test, signal, pvalue, question.alpha)
+                if rejection.about in levels.KINDS
+                else measured(rejection, signal, pvalue, float(strengths[best]))
+            ):
+                earlier = found.get(key := (each.columns, each.kind, str(each.change.segment)))
                 if earlier is None or signal > earlier.signal:
                     found[key] = each
 
@@ -78,7 +83,8 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
             rejection = _rejection(hypotheses, test, index, signal, ())
             suspects |= dict.fromkeys(rejection.columns if rejection else ())
     in_order = sorted(found.values(), key=lambda each: (len(each.columns), each.place))
-    return ranked(with_segments(fold_echoes(in_order), in_segments)), tuple(suspects)[:_SUSPECTS]
+    leaders = with_segments(fold_echoes(under_mix(sums, in_order)), in_segments)
+    return ranked(leaders), tuple(suspects)[:_SUSPECTS]
 
 
 def measured(rejection: Rejection, signal: bool, pvalue: float, strength: float) -> Iterator[Draft]:
@@ -131,7 +137,7 @@ def _is_about_two_values(found: Rejection) -> bool:
 
 def _columns(sums: Sums, test: ComponentTest, index: int) -> tuple[str, ...]:
     features = test.schemes[0].source(test.statistic.needs).features
-    needs = test.statistic.needs.removeprefix("local ")
+    needs = test.statistic.needs.removeprefix("local ").removeprefix("within ")
     encoding = features.encoding
     if needs == "pairs":
         return tuple(encoding.owners[j] for j in features.pairs[index])

@@ -161,9 +161,7 @@ class Jackknife:
     def means(self, values: Floats, *, by_kurtosis: bool = False) -> Means:
         """With degrees of freedom `by_kurtosis`, a variance that rests on few clusters has few."""
         a, b = self._of_means @ values
-        fitted = np.bincount(self._stratum, self._in_stratum * values)[self._stratum]
-        residuals = values - fitted - (b - a) * self._centred
-        errors = np.bincount(self._cluster, influence := self._contrast * residuals)
+        errors = np.bincount(self._cluster, influence := self._influence(values))
         of_a = np.bincount(self._cluster, self._of_means[0] * (values - a))
         terms = self._factors @ errors**2
         variance_of_a, covariance = (np.sum(self._factors @ (of_a * e)) for e in (of_a, errors))
@@ -173,6 +171,15 @@ class Jackknife:
         return Means(
             a, b, terms.sum() + self._missed(influence), variance_of_a, covariance, freedom
         )
+
+    def errors(self, values: Floats) -> Floats:
+        """Return each cluster's error in the difference. Their squares add up to its variance."""
+        return np.bincount(self._cluster, self._influence(values)) * self._factors.sum(0) ** 0.5
+
+    def _influence(self, values: Floats) -> Floats:
+        a, b = self._of_means @ values
+        fitted = np.bincount(self._stratum, self._in_stratum * values)[self._stratum]
+        return self._contrast * (values - fitted - (b - a) * self._centred)
 
     def shares(self, values: Floats, n_rows: Floats | None = None) -> Shares:
         """Divide the rows by the design effect. If items are buckets, give the effective `n_rows`.

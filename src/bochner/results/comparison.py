@@ -172,7 +172,9 @@ class Comparison:
         if "allow" in self.settings:
             return self._parts is not None
         plausible = not self.adjustment and min(self.n_rows) >= _ROWS_TO_FIT
-        plausible &= all(f.kind in _OF_INSTRUMENTS for f in self.findings[:1])
+        plausible &= all(f.kind in _OF_INSTRUMENTS and not f.segment for f in self.findings[:1])
+        # An offset would be credited with what a change of mix does to the means.
+        plausible &= not any(f.kind == "category_shares" and f.echoes for f in self.findings)
         if not (plausible and (parts := self._parts) and parts.fits):
             return False
         return self.verdict == "noise_like" or not parts.is_in_doubt  # then a gain is a guess
@@ -388,6 +390,7 @@ def _has_gain(effects: ColumnEffects) -> bool:
 
 def _with_echoes(finding: Finding) -> str:
     pairs = [f.columns for f in finding.echoes if finding.columns[0] in f.columns]
+    pairs *= finding.kind != "category_shares"  # whose sentence names what it accounts for
     others = [name for pair in pairs for name in pair if name not in finding.columns]
     also = f" It also shows in its pairs with {listing(dict.fromkeys(others), 4)}."
     return finding.description + (also if others else "")

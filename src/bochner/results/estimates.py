@@ -120,7 +120,7 @@ class Estimates(tuple[ColumnEstimate, ...]):
         """Return those with the least p-values. Of two levels, one says what the other would."""
         of_column: dict[tuple[str, ...], list[ColumnEstimate]] = {}
         for each in self:
-            of_column.setdefault((*_names(each), each._of[0]), []).append(each)
+            of_column.setdefault((*_names(each), each.segment, each._of[0]), []).append(each)
         rows = (each for own in of_column.values() for each in own[len(own) == 2 :])
         return Estimates(sorted(rows, key=lambda e: 2 if e.pvalue is None else e.pvalue)[:most])
 
@@ -141,13 +141,18 @@ class Estimates(tuple[ColumnEstimate, ...]):
         """Return a header, and a row of text for each estimate."""
         header = ["column", "A", "B", "B − A", "95% interval", "relative", "p", "q"]
         named = any(map(_names, self[:1]))
-        return ["comparison"] * named + header, [each._cells() for each in self]
+        header, rows = ["comparison"] * named + header, [each._cells() for each in self]
+        if any(each.segment for each in self):
+            header.insert(named, "segment")
+            for row, each in zip(rows, self, strict=True):
+                row.insert(named, each.segment or "(all)")
+        return header, rows
 
     def _in_summary(self) -> list[str]:
         if not self:
             return []
         header, rows = self.leading(_LEADING).table()
-        lines = format_table(header[:5], [row[:5] for row in rows]).splitlines()
+        lines = format_table(header[:-3], [row[:-3] for row in rows]).splitlines()
         return [
             "",
             "The leading estimates, each with its own interval:",

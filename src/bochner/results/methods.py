@@ -23,6 +23,7 @@ _STATISTICS = {  # by the sums that they need
     "neighbours": "counts in neighbourhoods",
     "learned": "features learned on separate rows",
     "local": "each column's squared differences within strata or ranges of covariates",
+    "within": "t statistics of the units' means within each level of a category",
 }
 _SEQUENTIAL = {  # by the kind of finding
     "shift": "means",

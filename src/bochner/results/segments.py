@@ -72,5 +72,5 @@ def _value(value: Any, about: About, spell: Any) -> str:
     if not isinstance(value, Real):
         return str(spell(str(value)))
     if about.unit == "level":
-        return str(spell(about.order[min(max(floor(value), 0), len(about.order) - 1)]))
+        return str(spell(about.order[min(max(floor(float(value)), 0), len(about.order) - 1)]))
     return Units(about).value(float(value), _DIGITS)

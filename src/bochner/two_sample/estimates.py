@@ -1,6 +1,6 @@
 """Each column's mean, and each level's share, in both samples: from rows or from sketches."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,11 +9,11 @@ import numpy as np
 from bochner._arrays import Codes, Floats, Mask
 from bochner.data.columns import Labels, is_missing
 from bochner.data.table import About
-from bochner.design.problem import Problem
 from bochner.embeddings.summary import ratio
 from bochner.inference.e_values import anytime_limits
 from bochner.inference.two_means import Jackknife, Limits, Means, Shares
 from bochner.results.estimates import ColumnEstimate, Estimates, benjamini_hochberg
+from bochner.results.segments import as_label
 
 if TYPE_CHECKING:
     from bochner.two_sample.sums import Sums
@@ -35,21 +35,29 @@ class Entry(NamedTuple):
     from_zero: bool = True
     unit: float = 1.0
     about: About = About()
+    segment: str = ""
 
 
 def estimate_columns(sums: "Sums") -> Estimates:
-    """Estimate the columns that are compared, in the table's order."""
-    reader = _Rows(sums, sums.rows) if sums.rows else _Sketched(sums)
-    levels, compared = sums.features.encoding.levels, {*sums.features.encoding.names}
-    entries: list[Entry] = []
+    """Estimate the columns that are compared: in all rows, then in each named level."""
     with np.errstate(all="ignore"):  # what has too few values becomes NaN
-        for name in filter(compared.__contains__, reader.names):
-            about = sums.units(name).about
-            if name not in levels:
-                entries.append(reader.mean(name)._replace(about=about))
-            if name in levels or about.unit == "level":
-                entries += reader.levels(name, about.order)
+        entries = [*_entries(sums, _Rows(sums) if sums.rows else _Sketched(sums))]
+        for segment, rows in sums.rows.named_levels() if sums.rows else ():
+            own = _entries(sums, _Rows(sums, rows), segment)
+            entries += (each._replace(segment=as_label(segment)) for each in own)
     return tabulate(entries, sequential=sums.sequential)
+
+
+def _entries(
+    sums: "Sums", reader: "_Rows | _Sketched", but: Collection[str] = ()
+) -> Iterator[Entry]:
+    levels, compared = sums.features.encoding.levels, {*sums.features.encoding.names} - {*but}
+    for name in filter(compared.__contains__, reader.names):
+        about = sums.units(name).about
+        if name not in levels:
+            yield reader.mean(name)._replace(about=about)
+        if name in levels or about.unit == "level":
+            yield from reader.levels(name, about.order)
 
 
 def tabulate(entries: Sequence[Entry], *, sequential: bool = False) -> Estimates:
@@ -76,17 +84,19 @@ def _row(entry: Entry, numbers: Any) -> ColumnEstimate:
     name, level = entry.name, entry.level
     is_share = isinstance(entry.means, Shares) or level is not None
     numbers += [*(round(float(n)) for n in entry.n_units), (name, level), is_share, entry.about]
-    return ColumnEstimate("", name if level is None else f"{name}={level}", *numbers)
+    return ColumnEstimate(entry.segment, name if level is None else f"{name}={level}", *numbers)
 
 
-def _of_heavy_rows(sums: "Sums") -> Callable[[Floats], float]:
+def _of_heavy_rows(sums: "Sums", rows: Any = slice(None)) -> Callable[[Floats], float]:
     """Return the variance of missed heavy rows, by the influence values of rows or of buckets."""
     heavy, of_row = sums.sources[0].heavy_rows(sums.random_groups), sums.random_groups.of_row
 
     def missed(influence: Floats) -> float:
         if not heavy or not np.isfinite(influence).all():
             return 0.0
-        grouped = influence if of_row is None else np.bincount(of_row, influence)
+        grouped = (
+            influence if of_row is None else np.bincount(of_row[rows], influence, len(heavy.weight))
+        )
         scale = np.abs(grouped).max() or 1.0  # for single precision
         return float(heavy.variances(grouped[:, None] / scale)[0] * scale**2)
 
@@ -94,11 +104,20 @@ def _of_heavy_rows(sums: "Sums") -> Callable[[Floats], float]:
 
 
 class _Rows:
-    """Every unit counts on its own, so nothing depends on the seed or on the order of the rows."""
+    """Every unit counts on its own, so nothing depends on the seed or on the order of the rows.
 
-    def __init__(self, sums: "Sums", rows: Problem) -> None:
+    Within the rows of a `level`, each group counts once, and all that a sample lacks is NaN.
+    """
+
+    def __init__(self, sums: "Sums", level: Mask | None = None) -> None:
+        assert sums.rows is not None
+        rows, weight = sums.rows, sums.rows.design.contrast_weight
+        if level is not None:
+            stratum = 0 * rows.design.sample if rows.design.stratum is None else rows.design.stratum
+            weight, rows = rows.design.by_unit(2 * stratum + level)[level], rows.take(level)
         self.rows, self.design, self.names = rows, rows.design, rows.columns
-        self.residualised, self.missed = sums.has_covariates, _of_heavy_rows(sums)
+        self.weight, self.residualised = 1.0 if weight is None else weight, sums.has_covariates
+        self.missed = _of_heavy_rows(sums, slice(None) if level is None else level)
         self.single_rows = sum(self.design.n_units) == len(self.design.sample)
         self.independent = self.single_rows and self.design.is_plain
         self.sequential = sums.sequential
@@ -162,11 +181,10 @@ class _Rows:
 
     def _of_rows(self, present: Mask, subject: Codes | None = None) -> Jackknife:
         design = self.design
-        weight = present * (1.0 if design.contrast_weight is None else design.contrast_weight)
         stratum = 0 * design.sample if design.stratum is None else design.stratum
         cluster = stratum if design.paired else design.unit
         stratum = stratum if subject is None else subject
-        return Jackknife(design.sample, weight, stratum, cluster, self.missed)
+        return Jackknife(design.sample, present * self.weight, stratum, cluster, self.missed)
 
 
 def _size_mean_and_variance(values: Floats) -> tuple[float, float, float]:

@@ -29,7 +29,7 @@ from bochner.two_sample.scoring import (
 from bochner.two_sample.statistics import TABLE, Statistic
 from bochner.two_sample.sums import Sums
 
-_NOT_SUBTRACTED = ("levels", "missing")
+_NOT_SUBTRACTED = ("levels", "missing", "within moments", "within levels", "within missing")
 
 
 @dataclass(frozen=True, eq=False)

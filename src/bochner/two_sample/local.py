@@ -111,6 +111,11 @@ class CellSums:
         return cls(partition, group, pieces.stratum, pieces.sample, sums, weights, n_rows)
 
     @cached_property
+    def balance(self) -> Any:
+        """A factor for each piece's weight, in an average over several cells."""
+        return 1.0
+
+    @cached_property
     def own_cell(self) -> Codes:
         """Numbers the sets of pieces that share a sample and a cell."""
         return joint(self.sample, self.cell)
@@ -206,9 +211,10 @@ class LocalSums(FeatureSums):
     """The sums in the cells of some `partitions`. Those of "axes" are called "local axes"."""
 
     partitions: Sequence[CellSums] = ()
+    prefix: str = "local"
 
     def has(self, name: str) -> bool:
-        return any(name == f"local {own}" for own in self.partitions[0].sums)
+        return any(name == f"{self.prefix} {own}" for own in self.partitions[0].sums)
 
 
 def commonest(values: FeatureSums) -> Codes:
@@ -242,14 +248,18 @@ def sum_in_cells(
             continue
         sources = [problem.adjusted.summarize(features, pieces, engine), *more(features, pieces)]
         sums = CellSums.of(partition, sources, pieces, group)
-        found.append(replace(sums, controls=_controls(problem, of_row, sums)))
+        controls = controls_in(problem, problem.design.summing_weights(), of_row, sums)
+        found.append(replace(sums, controls=controls))
     return [LocalSums(features, (), partitions=found)] if found else []
 
 
-def _controls(problem: Problem, of_row: Codes, pieces: CellSums) -> Floats | None:
+def controls_in(
+    problem: Problem, weights: Floats | None, of_row: Codes, pieces: CellSums
+) -> Floats | None:
+    """Return the `CellSums.controls` of some pieces, whose rows have these `weights`."""
     if not (parts := [each.controls for each in problem.nuisances if each.controls is not None]):
         return None
-    weights, weight = problem.design.summing_weights(), pieces.weights[:, :1]
+    weight = pieces.weights[:, :1]
     sums = add_by(np.hstack(parts) * (1.0 if weights is None else weights[:, None]), of_row)
     means = ratio(add_by(sums, pieces.cell), add_by(weight, pieces.cell))
     basis, lengths, _ = np.linalg.svd(sums - weight * means[pieces.cell], full_matrices=False)
@@ -260,8 +270,8 @@ def _coefficients(scheme: Scheme) -> Floats:
     return np.ascontiguousarray(narrow(scheme.coefficients()).T)
 
 
-def cells_of(sources: Sequence[FeatureSums]) -> Sequence[CellSums]:
-    return next(each.partitions for each in sources if isinstance(each, LocalSums))
+def cells_of(sources: Sequence[FeatureSums], prefix: str = "local") -> Sequence[CellSums]:
+    return next(s.partitions for s in sources if isinstance(s, LocalSums) and s.prefix == prefix)
 
 
 def anywhere(aspect: Aspect, scheme: Scheme) -> Floats:

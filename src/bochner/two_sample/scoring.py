@@ -53,6 +53,15 @@ class ComponentTest(NamedTuple):
             known[key] = standardized(self.distribution(), log_p=log_p)
         return known[key]
 
+    def over_prior(self) -> NullDistribution:
+        """Return −log (p / prior) of a statistic that is −2 log p, whose columns share the prior.
+
+        Resamples of few units are too few to put a strong result on any scale but its own.
+        """
+        null = self.distribution().with_ties(relative=1e-4).least_observed()
+        log_prior = self.statistic.log_prior_weight - np.log(len(null.observed))
+        return null.map(lambda values: values / 2 + log_prior)
+
     def _values(self, scheme: Scheme) -> Floats:
         values, needs = scheme.once(self.statistic.compute), self.statistic.needs
         if (refuted := scheme.source(needs).refuted.get(needs)) is not None:
@@ -168,7 +177,7 @@ def contribution(statistic: Statistic, z_scores: NullDistribution) -> NullDistri
 
 def component_z_scores(tests: Iterable[ComponentTest]) -> NullDistribution:
     """Return the contributions of some tests side by side, for a soft maximum to combine."""
-    used = (each for each in tests if each.statistic.role != "none")
+    used = (each for each in tests if each.statistic.role not in ("none", "own"))
     return NullDistribution.joined(contribution(each.statistic, each.z_scores()) for each in used)
 
 
@@ -209,13 +218,18 @@ def led_by_shifts(
     priors = (1 - rest) * (1 - dense), (1 - rest) * dense, rest
     weighted = zip([*scores, others], np.log(priors).tolist(), strict=True)
     parts = (each.minus_log_p() + log_prior for each, log_prior in weighted if each)
-    return NullDistribution.joined([*parts, *searched]).soft_maximum(1.0)
+    own = (each.over_prior() for each in tests if each.statistic.role == "own")
+    return NullDistribution.joined([*parts, *own, *searched]).soft_maximum(1.0)
 
 
 def weighted_by_prior(tests: Sequence[ComponentTest], n_units: float) -> NullDistribution:
     """Return all z-scores as −log (p / prior), for a max-T rule that shares out alpha as above."""
     others, parts = prior_of_others(n_units), []
-    for is_shift, own in groupby(tests, lambda each: bool(each.statistic.shift_in)):
+    roles = groupby(tests, lambda t: (bool(t.statistic.shift_in), t.statistic.role == "own"))
+    for (is_shift, has_prior), own in roles:
+        if has_prior:
+            parts += map(ComponentTest.over_prior, own)
+            continue
         scores = NullDistribution.joined(each.z_scores() for each in own).minus_log_p()
         parts.append(scores + float(np.log(1 - others if is_shift else others)))
     return NullDistribution.joined(parts)

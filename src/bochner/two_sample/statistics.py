@@ -19,7 +19,7 @@ from bochner.embeddings.summary import ratio
 from bochner.inference.estimate import Estimate, amplitude_contrast, phase_contrast
 from bochner.inference.null_distribution import merge_ties
 from bochner.inference.resampling import Contrast, Scheme
-from bochner.two_sample import counts, local, ranks
+from bochner.two_sample import counts, levels, local, ranks
 from bochner.two_sample.neighbours import SIZES
 
 # These sizes are conventions. benchmarks/two_sample.py and wide.py measure their power.
@@ -48,7 +48,8 @@ class Statistic:
     finding
         The kind of finding that sizes and describes one of its columns.
     role
-        Which columns go into a p-value: their Šidák-adjusted "maximum", "all", or "none".
+        Which columns go into a p-value: their Šidák-adjusted "maximum", "all", or "none". Or it
+        is −2 log p, and has its "own" share of alpha, whose logarithm is `log_prior_weight`.
     counted
         Whether it is −2 log p of counts. Those are permuted under either null.
     log_prior_weight
@@ -309,8 +310,8 @@ def _product(margins: Estimate, pairs: np.ndarray) -> Estimate:
 def _varying_rows(scheme: Scheme) -> Floats:
     """Return how many unusual rows the smaller sample would have in each pair's poorer column."""
     source = scheme.source("pairs")
-    histograms, (levels, filled) = source.total("histograms"), source.read("levels", [0])
-    shares = ratio(levels.sum(axis=0), filled.sum(axis=0))[0]
+    histograms, (totals, filled) = source.total("histograms"), source.read("levels", [0])
+    shares = ratio(totals.sum(axis=0), filled.sum(axis=0))[0]
     unusual = np.append(
         1 - ratio(histograms.max(axis=1), histograms.sum(axis=1)), np.minimum(shares, 1 - shares)
     )
@@ -324,6 +325,14 @@ def _varying_rows(scheme: Scheme) -> Floats:
 
 def _of_cells(aspect: local.Aspect, *traits: Any, **more: Any) -> Statistic:
     return Statistic(f"local {aspect.name}", partial(local.anywhere, aspect), *traits, **more)
+
+
+def _in_levels(
+    aspect: local.Aspect, noises: tuple[str, ...], about: str, prior: float
+) -> Statistic:
+    needs, finding = (f"{levels.WITHIN} {each}" for each in (aspect.name, about))
+    compute = partial(levels.in_any_level, aspect)
+    return Statistic(needs, compute, noises, finding, "own", log_prior_weight=np.log(prior))
 
 
 _of_pairs = partial(Statistic, "pairs", finding="dependence", spoilt_by="an unsure gain")
@@ -386,4 +395,8 @@ TABLE = (
     _of_counts("tails", counts.outliers, (), "outliers"),
     *LOCAL_PHASES,
     *LOCAL_OTHERS,
+    _in_levels(levels.MEAN, ANY, "shift", 0.06),
+    _in_levels(levels.VARIANCE, (), "spread", 0.01),
+    _in_levels(local.LEVELS, ANY, "shares", 0.01),
+    _in_levels(local.MISSING, ANY, "missingness", 0.01),
 )

@@ -292,8 +292,16 @@ class Sums:
         """Each column's estimates by level, and that of its mean under None."""
         found: dict[str, dict[str | None, ColumnEstimate]] = {}
         for each in self.estimates:
-            found.setdefault(each._of[0], {})[each._of[1]] = each
+            if not each.segment:
+                found.setdefault(each._of[0], {})[each._of[1]] = each
         return found
+
+    @cached_property
+    def estimates_by_segment(self) -> dict[tuple[str, str], ColumnEstimate]:
+        """The estimates within the levels that the user named, by their segment and column."""
+        if not (self.rows and self.rows.segment_by) or any(n.allowed for n in self.nuisances):
+            return {}  # beyond an instrument's map, values are not those that the user has
+        return {(each.segment, each.column): each for each in self.estimates if each.segment}
 
     @cached_property
     def piled_at_an_end(self) -> set[str]:

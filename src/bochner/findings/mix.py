@@ -1,0 +1,168 @@
+"""Which findings a change of mix accounts for.
+
+If one cell type becomes more common, every marker that tells the types apart moves too. So each
+difference is split into what is left within the levels of the category, and what their shares
+explain (Kitagawa, 1955).
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import stdtr
+
+from bochner._arrays import Codes, Floats
+from bochner._errors import listing
+from bochner.data.columns import Labels, is_missing
+from bochner.data.table import spread_rows
+from bochner.design.design import joint
+from bochner.embeddings.summary import ratio
+from bochner.findings.columns import category_shares, missingness, shift
+from bochner.findings.kind import Draft
+from bochner.inference.two_means import Jackknife, Means
+from bochner.results.units import number
+from bochner.two_sample.sums import Sums
+
+_RISK = 0.02  # that some finding which the mix alone has caused is still told on its own
+_NOT_OF_MIX = ("rounding", "distinct_values")
+_QUANTILES = 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99
+_MOST_CAUSES, _MOST_LEVELS, _MOST_PARTS, _MOST_ROWS = 3, 16, 32, 50_000  # bounds on time
+_MATERIAL = 0.2  # of a shift, that the mix must account for to be mentioned
+
+
+def under_mix(sums: Sums, drafts: Sequence[Draft]) -> list[Draft]:
+    """Make echoes of the findings that vanish within the levels of a category that has changed."""
+    left = [*drafts]
+    mixes = [each for each in drafts if each.kind is category_shares and sums.rows]
+    for cause in sorted(mixes, key=lambda each: -each.strength)[:_MOST_CAUSES]:
+        if cause not in left:
+            continue
+        within, echoes = _Within(sums, cause.columns[0]), []
+        others = [each for each in left if _could_follow(each, cause)]
+        for each in others:
+            if within.accounts_for(each, _RISK / len(others)):
+                echoes.append(left.pop(left.index(each)))
+            elif each.kind is shift and not each.context:
+                left[left.index(each)] = replace(each, context=within.context(each))
+        if echoes or within.name in (within.rows.segment_by or ()):
+            left[left.index(cause)] = _with_echoes(cause, echoes)
+    return left
+
+
+def _could_follow(other: Draft, cause: Draft) -> bool:
+    if other.kind is category_shares:
+        return cause.outweighs(other)
+    of_all_rows = not other.change.segment and other.columns != cause.columns
+    return of_all_rows and other.kind.name not in _NOT_OF_MIX and not other.echoes
+
+
+def _with_echoes(cause: Draft, echoes: Sequence[Draft]) -> Draft:
+    context = ""
+    if cause.change.interval:
+        low, high = (number(100 * each) for each in cause.change.interval)
+        context = f" (95% interval of the change {low} to {high} points)"
+    names = dict.fromkeys(n for each in echoes for n in each.columns if n not in cause.columns)
+    context += f". That alone accounts for changes in {listing(names, 4)}" if names else ""
+    return replace(cause, echoes=tuple(echoes), context=context)
+
+
+class _Within:
+    """Differences of means in all rows, and within the levels of the category `name`."""
+
+    def __init__(self, sums: Sums, name: str) -> None:
+        assert sums.rows is not None
+        self.sums, self.rows, self.name = sums, sums.rows, name
+        self.kept = spread_rows(len(self.rows.positions), _MOST_ROWS)
+        column = self.rows.column(name)
+        assert isinstance(column, Labels)
+        self.level = column.codes[self.kept] + 1
+
+    def accounts_for(self, found: Draft, risk: float) -> bool:
+        """The mix must explain most of the clearest difference, and leave none that is clear."""
+        if not (features := [*self._features(found)]):
+            return False
+        with np.errstate(all="ignore"):  # a feature that does not vary has no p-value
+            whole, within = (
+                Means(*np.array([*map(j.means, features)]).T) for j in self._jackknives
+            )
+            gaps = [each.b - each.a for each in (whole, within)]
+            top = np.argmax(np.nan_to_num(gaps[0] ** 2 / whole.variance))
+            left = np.abs(gaps[1]) * (np.abs(gaps[1]) > 1e-9) / within.variance**0.5
+        pvalues = 2 * stdtr(within.degrees_of_freedom, -left)
+        clear = (pvalues < risk / len(features)).any()
+        return bool(abs(gaps[1][top]) < abs(gaps[0][top]) * 2 / 3 and not clear)
+
+    def context(self, found: Draft) -> str:
+        """Say how much of a shift is left within the levels, if the mix accounts for some."""
+        values = self._centred(self.sums.residuals(found.columns[0])[self.kept])
+        with np.errstate(all="ignore"):
+            whole, within = (m.b - m.a for m in (j.means(values) for j in self._jackknives))
+        if not abs(whole - within) > _MATERIAL * abs(whole):
+            return ""
+        amount = self.sums.units(found.columns[0]).amount(abs(within))
+        how = "higher" if within > 0 else "lower"
+        return f"; within the levels of {self.name!r}, it is {amount} {how}"
+
+    @cached_property
+    def _jackknives(self) -> tuple[Jackknife, Jackknife]:
+        design = self.rows.design.take(self.kept)
+        weight = np.ones(len(self.kept)) if design.weight is None else design.weight
+        stratum: Codes = 0 * design.sample if design.stratum is None else design.stratum
+        cluster = stratum if design.paired else design.unit
+        cell = joint(self.level, stratum * (design.partner is None))  # a pair may span two levels
+        return Jackknife(design.sample, weight, stratum, cluster), Jackknife(
+            design.sample, weight, cell, cluster
+        )
+
+    def _features(self, found: Draft) -> Iterator[Floats]:
+        """Yield functions of a row whose means show the finding."""
+        parts = {v.vector.name: v.vector.parts for v in self.sums.views if v.vector}
+        names = [part for name in found.columns for part in parts.get(name, [name])]
+        if not {*names} <= {*self.rows.columns}:
+            return
+        names = [names[i] for i in spread_rows(len(names), _MOST_PARTS)]
+        columns = [self.rows.adjusted.column(name)[self.kept] for name in names]
+        if found.kind is missingness:
+            yield 1.0 * is_missing(columns[0])
+            return
+        numbers = [np.asarray(c, np.float64) for c in columns if not isinstance(c, Labels)]
+        labels = [each for each in columns if isinstance(each, Labels)]
+        masks = [np.array(c.codes == np.argsort(-c.counts())[:_MOST_LEVELS, None]) for c in labels]
+        if len(columns) == 1:
+            yield from (1.0 * each for own in masks for each in own)
+            yield from (each for values in numbers for each in self._of_one(values))
+            return
+        scores = [self._centred(_ranks(each)) for each in numbers]
+        if found.kind.name in ("dependence", "interaction"):
+            product = np.prod(scores, axis=0) if scores else np.ones(len(self.kept))
+            yield from (product * np.prod(each, axis=0) for each in itertools.product(*masks))
+        elif numbers:
+            x = np.array([*map(self._centred, numbers)])
+            x = ratio(x, x.std(axis=1, keepdims=True))
+            yield from (*x, *np.linalg.eigh(x @ x.T)[1].T @ x)
+
+    def _of_one(self, values: Floats) -> Iterator[Floats]:
+        """Yield a column, its distribution function at some quantiles, and its mode."""
+        present = np.isfinite(values)
+        distinct, counts = np.unique(values[present], return_counts=True)
+        cuts = np.unique(np.quantile(values[present], _QUANTILES))
+        yield ratio(centred := self._centred(values), centred.std(keepdims=True))
+        for each in (*(values <= cut for cut in cuts), values == distinct[counts.argmax()]):
+            yield self._centred(np.where(present, each, np.nan))
+
+    def _centred(self, values: Floats) -> Floats:
+        """A missing cell gets the mean of its level, and so makes no difference within it."""
+        present = np.isfinite(values)
+        values = np.where(present, values, 0).clip(-1e100, 1e100)
+        means = ratio(*(np.bincount(self.level, each) for each in (values, present)))
+        values = np.where(present, values, means[self.level])
+        return values - values.mean()
+
+
+def _ranks(values: Floats) -> Floats:
+    """Return mid-ranks, as shares of the rows."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks = (counts.cumsum() - counts / 2)[places] / len(values)
+    return np.where(np.isfinite(values), ranks, np.nan)
