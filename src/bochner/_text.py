@@ -17,6 +17,15 @@ def one_line(text: object) -> str:
     return printable(text).replace("\n", r"\n")
 
 
+def naturally(name: object) -> str:
+    """Return a key that sorts names with their numbers by size.
+
+    >>> sorted(["d10", "d9"], key=naturally)
+    ['d9', 'd10']
+    """
+    return re.sub(r"\d+", lambda digits: digits.group().zfill(20), str(name))
+
+
 def format_table(
     header: Sequence[str], rows: Iterable[Sequence[object]], most: int | None = None
 ) -> str:

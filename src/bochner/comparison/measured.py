@@ -17,6 +17,7 @@ from bochner.inference.random_groups import split_by
 from bochner.instruments.maps import Allowance, ColumnMap, Maps
 from bochner.instruments.sides import Pooled, Side, Sides
 from bochner.results.finding import Finding, Segment
+from bochner.two_sample.levels import partitions_of
 from bochner.two_sample.local import cells_of
 from bochner.two_sample.question import Question
 from bochner.two_sample.sums import Sums
@@ -107,6 +108,7 @@ class _Rows:
         self.rows, self.names, self.maps, self.rng = sums.rows, sums.rows.columns, maps, rng
         self.pooled = Pooled.of(sums.rows.design, sums.random_groups, question.engine)
         self.searched = self.averaged = [*sums.rows.partitions()]
+        self.searched = self.searched + [each[:2] for each in partitions_of(sums.rows)]
         if (z := sums.rows.covariates) is not None:  # small cells could never be shown to be close
             n_bins = max(2, round((min(sums.rows.n_rows) / _ROWS_PER_CUBE) ** (1 / 3)))
             self.averaged = [Partition.by(z.select([name]), n_bins) for name in z.names]

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from bochner._compute.moments import EDGES
+from bochner.comparison.unit_views import unit_views
 from bochner.data.columns import is_missing
 from bochner.data.table import Table, spread_rows
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
@@ -40,7 +42,10 @@ def plot_data_of(
             by_parts=found,
         )
     return replace(
-        found, beside=tuple(map(Table.take, rows.beside if rows else (), found.positions))
+        found,
+        beside=tuple(map(Table.take, rows.beside if rows else (), found.positions)),
+        units=tuple(islice(unit_views(sums, findings), _COLUMNS)),
+        sds=dict(zip(sums.features.encoding.numeric, sums.features.encoding.scale, strict=True)),
     )
 
 

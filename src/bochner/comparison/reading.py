@@ -157,8 +157,12 @@ class Roles:
         problem = problem if as_names(self.columns) else without_labels(problem)
         notes = (*problem.notes, *self._on_blocks(problem))
         problem = replace(problem, beside=beside if as_names(self.show) else (), notes=notes)
-        problem = replace(problem, strata=self._strata(tables))
+        problem = replace(problem, strata=self._strata(tables), groups=self._groups(tables))
         return self._with_covariates(problem, tables) if self.given else problem
+
+    def _groups(self, tables: Mapping[str, Table]) -> tuple[Labels, ...]:
+        keys = keys_in(self.design.groups)
+        return tuple(map(as_written, per_row("groups", keys, tables))) if keys else ()
 
     def _strata(self, tables: Mapping[str, Table]) -> dict[str, Labels]:
         """Return the first table's columns that name its strata."""

@@ -70,16 +70,16 @@ class Partition:
         return next(map(self.members, found), None)
 
 
-def partitions_by(z: Table) -> Iterator[tuple[Partition, Codes]]:
-    """Yield the cells of each covariate, and then those of two or three, with numbers halved."""
+def partitions_by(z: Table, most: int = 3) -> Iterator[tuple[Partition, Codes]]:
+    """Yield the cells of each covariate, and then those of up to `most`, with numbers halved."""
     n_bins = 2 ** int(np.log2(np.clip(len(z) // _ROWS_IN_A_BIN, 2, _MOST_BINS)))
     alone = {name: Partition.by(z.select([name]), n_bins) for name in z.names}
     varying = [name for name, (partition, _) in alone.items() if len(partition.cells) > 1]
     yield from map(alone.__getitem__, varying)
-    most = min(_MOST_CROSSED_CELLS, 2 * len(z) // _ROWS_IN_A_BIN)
-    triples = combinations(varying, 3) if len(varying) <= _MOST_IN_TRIPLES else ()
+    n_cells = min(_MOST_CROSSED_CELLS, 2 * len(z) // _ROWS_IN_A_BIN)
+    triples = combinations(varying, 3) if most > 2 and len(varying) <= _MOST_IN_TRIPLES else ()
     for names in islice(chain(combinations(varying, 2), triples), _MOST_CROSSINGS):
-        if len((crossed := Partition.by(z.select(names), 2))[0].cells) <= most:
+        if len((crossed := Partition.by(z.select(names), 2))[0].cells) <= n_cells:
             yield crossed
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from bochner._arrays import Codes, Floats, Mask, add_by
 from bochner._compute.engine import Engine
 from bochner._errors import InputError
+from bochner._text import naturally
 from bochner.data.columns import Column, Labels, concatenate, is_missing, with_missing
 from bochner.data.encoding import Encoding
 from bochner.data.table import About, Names, Table, find_all, pick, spread_rows, stack, with_columns
@@ -87,6 +88,8 @@ class Problem(Study):
         The columns that name the user's strata, with all rows that the first table came with.
     beside
         The columns to show beside example rows, with all rows that each table came with.
+    groups
+        The names of the user's groups, likewise.
     residuals, nuisances
         The columns that adjustments have changed, and what those have fitted, in order.
     checks
@@ -101,6 +104,7 @@ class Problem(Study):
     covariates: Table | None = None
     strata: Mapping[str, Labels] = field(default_factory=dict)
     beside: tuple[Table, ...] = ()
+    groups: tuple[Labels, ...] = ()
     residuals: Numbers = field(default_factory=dict)
     nuisances: tuple[Nuisance, ...] = ()
     random_groups: RandomGroups | None = None
@@ -127,22 +131,52 @@ class Problem(Study):
         return Table(found, len(self.positions))
 
     def segmented_by(self, names: Sequence[str]) -> Self:
-        """Ask for segments to be tested, among them the levels of some categories."""
-        z = self.categories() if names else Table({}, 0)
+        """Ask for segments to be tested, among them the levels of some categories.
+
+        Those forget their order, if they had one, so that a change of mix is one of shares.
+        """
+        ordered = [n for n in pick(self.columns, names) if self.details.get(n, About()).order]
+        ranks = {name: np.nan_to_num(np.asarray(self.column(name)), nan=-1) for name in ordered}
+        problem = (
+            self.with_columns(
+                {n: Labels(r.astype(np.int32), self.details[n].order) for n, r in ranks.items()}
+            )
+            if ordered
+            else self
+        )
+        known = problem.categories().names if names else ()
         for name in names:
-            if not pick(z.names, name):
-                why = self.left_out.get(name, "no category of both tables")
-                raise InputError(f"{name!r} cannot give `segments`: it is {why}.")
-        return replace(self, segment_by=find_all(z, names))
+            if not pick(known, name):
+                why = f": it is {self.left_out[name]}" if name in self.left_out else ""
+                raise InputError(
+                    f"{name!r} cannot give `segments`{why}. They must be the levels of a category "
+                    "that both tables have. Cut a column of numbers into ranges first."
+                )
+        return replace(problem, segment_by=find_all(known, names))
 
     def named_levels(self) -> Iterator[tuple[Segment, Mask]]:
         """Yield each level that the user asks about, with its rows."""
         for name in self.segment_by or ():
             partition, level = Partition.by(self.categories().select([name]), 2)
-            for i in sorted(
-                range(len(partition.cells)), key=lambda i: str(partition.cells[i][name])
-            ):
-                yield partition.cells[i], level == i
+            for i, cell in sorted(enumerate(partition.cells), key=lambda c: naturally(c[1][name])):
+                yield cell, level == i
+
+    def rows_in(self, segment: Segment) -> Mask:
+        """Say which rows meet all the conditions of a segment."""
+        known = {
+            **(self.covariates.columns if self.covariates else {}),
+            **self.categories().columns,
+        }
+        inside = np.ones(len(self.positions), bool)
+        for name, held in segment.items():
+            column = known[name] if name in known else self.column(name)
+            if held is None:
+                inside &= is_missing(column)
+            elif isinstance(column, Labels):
+                inside &= column.positions([held]) == 0
+            else:
+                inside &= (held[0] < column) & (column <= held[1]) & ~is_missing(column)
+        return inside
 
     def levels_of(self, stratum: Codes) -> list[dict[str, Any]]:
         """Return the levels that make each stratum, where they are known."""

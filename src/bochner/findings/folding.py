@@ -14,6 +14,7 @@ def fold_echoes(drafts: Sequence[Draft]) -> list[Draft]:
     """Return those that nothing accounts for, in their order, with the rest as their `echoes`.
 
     An echo goes under the strongest of its causes. A cause is a finding in one column, or a vector.
+    It may account for findings in that column, and for those whose segment the column defines.
     """
     drafts = _most_specific(drafts)
     by_column: dict[str, list[Draft]] = {}
@@ -22,7 +23,8 @@ def fold_echoes(drafts: Sequence[Draft]) -> list[Draft]:
             by_column.setdefault(name, []).append(each)
     echoes: dict[Draft | None, list[Draft]] = {}
     for each in drafts:
-        rivals = (other for name in each.columns for other in by_column.get(name, ()))
+        names = (*each.columns, *(each.change.segment or ()))
+        rivals = (other for name in names for other in by_column.get(name, ()))
         causes = (other for other in rivals if other is not each and _explains(other, each))
         echoes.setdefault(max(causes, key=lambda c: c.strength, default=None), []).append(each)
 

@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 
 from bochner._arrays import Floats, Mask, medians_by
 from bochner.embeddings.summary import ratio
-from bochner.findings import local
+from bochner.findings import columns, local
 from bochner.findings.kind import Change, Draft, FindingKind, Rejection
 from bochner.findings.local import Place
 from bochner.two_sample import levels
@@ -31,16 +31,27 @@ def measured(
     aspect, kind, measure = KINDS[found.about]
     scheme, column = test.schemes[0], slice(found.position, found.position + 1)
     largest, candidates = scheme.once(test.statistic.compute), []
-    for pieces in levels.levels_in(scheme):
-        squares, tested = pieces.scores(aspect, scheme, column)
-        scores = pieces.adjusted(squares[0, :, 0].max(axis=1), tested.sum()) * (1 + 1e-3)
+    for pieces in levels.levels_in(scheme, aspect):
+        contrasts = pieces.in_levels(aspect, scheme, column)
+        scores = pieces.adjusted(contrasts.squares()[:, :, 0], contrasts.n_tests)[:, 0] * (1 + 1e-3)
         pvalues = np.mean(largest.max(axis=1, keepdims=True) >= scores, axis=0).clip(pvalue)
         pvalues[scores >= largest[0, found.position]] = pvalue  # the one that was tested
-        if (pvalues <= alpha).any():
-            gaps = _Gaps(found, pieces, aspect, scheme, int(squares[0].max(axis=0).argmax()))
-            n_tests = tested.sum() / min(pieces.prior, 1)
+        if (pvalues <= alpha).any() and not pieces.partition.cells[0]:
+            mix = columns.category_shares.measure(found)
+            assert mix is not None
+            yield Draft(
+                columns.category_shares, found.columns, mix, signal, float(*pvalues), mix.strength
+            )
+        elif (pvalues <= alpha).any():
+            observed = np.tensordot(contrasts.multipliers[0], contrasts.terms, 1)
+            gaps = _Gaps(
+                found, pieces, aspect, scheme, int(np.abs(observed[scores.argmax(), 0]).argmax())
+            )
+            n_tests = contrasts.n_tests.item() / min(pieces.prior, 1)
             chosen = gaps.standing_out(np.flatnonzero(pvalues <= alpha), n_tests)
             candidates.append((bool(chosen), scores.max(), gaps, chosen, pvalues))
+    if not candidates:
+        return
     *_, gaps, chosen, pvalues = max(candidates, key=lambda each: each[:2])
     for level in chosen:
         if change := measure(gaps.place([level], ~np.isin(gaps.pieces.level, chosen))):

@@ -56,7 +56,7 @@ class Place(NamedTuple):
 
     def jackknife(self, weight: Floats) -> Jackknife:
         pieces, groups = self.pieces, self.found.sums.random_groups
-        cluster = groups.stratum[pieces.group] if groups.paired else pieces.group
+        cluster = groups.bootstrap_cluster[pieces.group] if groups.paired else pieces.group
         return Jackknife(pieces.sample, weight * pieces.balance, pieces.cell, cluster)
 
     def differ(self, here: Means, there: Means) -> bool:
@@ -219,7 +219,8 @@ def measure_shift(place: Place, more: str = "") -> Change | None:
 
 def measure_spread(place: Place) -> Change | None:
     """The sd of the noise that B would have to have more than A; negative if A has more."""
-    if has_two_values((found := place.found).sums, *found.columns):
+    found = place.found
+    if has_two_values(found.sums, *found.columns):
         return None
     here, there = place.means(*(squares := place.squared_deviations()))
     if not (place.differ(here, there) and place.differ(_relative(here), _relative(there))):
@@ -274,7 +275,8 @@ def _in_share(place: Place, event: str, shares: Floats, weight: Floats) -> Chang
 
 def _measure_shape(place: Place) -> Change | None:
     """Half the gap between the characteristic functions: a share of rows that must have moved."""
-    if has_two_values((found := place.found).sums, *found.columns):
+    found = place.found
+    if has_two_values(found.sums, *found.columns):
         return None
     phi, weight = place.read("axes")
     parts = (place.means(each, weight)[0] for each in (phi[:, 1].real, phi[:, 1].imag))

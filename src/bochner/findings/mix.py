@@ -21,21 +21,22 @@ from bochner.design.design import joint
 from bochner.embeddings.summary import ratio
 from bochner.findings.columns import category_shares, missingness, shift
 from bochner.findings.kind import Draft
-from bochner.inference.two_means import Jackknife, Means
+from bochner.inference.two_means import Jackknife
 from bochner.results.units import number
 from bochner.two_sample.sums import Sums
 
 _RISK = 0.02  # that some finding which the mix alone has caused is still told on its own
 _NOT_OF_MIX = ("rounding", "distinct_values")
 _QUANTILES = 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99
-_MOST_CAUSES, _MOST_LEVELS, _MOST_PARTS, _MOST_ROWS = 3, 16, 32, 50_000  # bounds on time
+_MOST_CAUSES, _MOST_LEVELS, _MOST_PARTS, _MOST_ROWS = 3, 16, 32, 100_000  # bounds on time
+_LEFT = 2 / 3  # of a difference, that may be left where the mix is said to account for it
 _MATERIAL = 0.2  # of a shift, that the mix must account for to be mentioned
 
 
 def under_mix(sums: Sums, drafts: Sequence[Draft]) -> list[Draft]:
     """Make echoes of the findings that vanish within the levels of a category that has changed."""
-    left = [*drafts]
-    mixes = [each for each in drafts if each.kind is category_shares and sums.rows]
+    left, asked = [*drafts], sums.rows is not None and sums.rows.segment_by is not None
+    mixes = [each for each in drafts if each.kind is category_shares and asked]
     for cause in sorted(mixes, key=lambda each: -each.strength)[:_MOST_CAUSES]:
         if cause not in left:
             continue
@@ -81,24 +82,28 @@ class _Within:
 
     def accounts_for(self, found: Draft, risk: float) -> bool:
         """The mix must explain most of the clearest difference, and leave none that is clear."""
-        if not (features := [*self._features(found)]):
-            return False
+        whole, within = self._jackknives
         with np.errstate(all="ignore"):  # a feature that does not vary has no p-value
-            whole, within = (
-                Means(*np.array([*map(j.means, features)]).T) for j in self._jackknives
-            )
-            gaps = [each.b - each.a for each in (whole, within)]
-            top = np.argmax(np.nan_to_num(gaps[0] ** 2 / whole.variance))
-            left = np.abs(gaps[1]) * (np.abs(gaps[1]) > 1e-9) / within.variance**0.5
-        pvalues = 2 * stdtr(within.degrees_of_freedom, -left)
-        clear = (pvalues < risk / len(features)).any()
-        return bool(abs(gaps[1][top]) < abs(gaps[0][top]) * 2 / 3 and not clear)
+            measures = [
+                (
+                    whole.difference(each),
+                    within.difference(each),
+                    np.linalg.norm(within.errors(each)),
+                    each.std(),
+                )
+                for each in self._features(found)
+            ]
+            if not measures:
+                return False
+            gaps, left, errors, sds = np.abs(measures).T
+            top = np.nan_to_num(gaps / sds).argmax()
+            pvalues = 2 * stdtr(self._freedom, -left * (left > 1e-9 * sds) / errors)
+        return bool(left[top] < _LEFT * gaps[top] and not (pvalues < risk / len(gaps)).any())
 
     def context(self, found: Draft) -> str:
         """Say how much of a shift is left within the levels, if the mix accounts for some."""
         values = self._centred(self.sums.residuals(found.columns[0])[self.kept])
-        with np.errstate(all="ignore"):
-            whole, within = (m.b - m.a for m in (j.means(values) for j in self._jackknives))
+        whole, within = (each.difference(values) for each in self._jackknives)
         if not abs(whole - within) > _MATERIAL * abs(whole):
             return ""
         amount = self.sums.units(found.columns[0]).amount(abs(within))
@@ -112,8 +117,17 @@ class _Within:
         stratum: Codes = 0 * design.sample if design.stratum is None else design.stratum
         cluster = stratum if design.paired else design.unit
         cell = joint(self.level, stratum * (design.partner is None))  # a pair may span two levels
-        return Jackknife(design.sample, weight, stratum, cluster), Jackknife(
-            design.sample, weight, cell, cluster
+        with np.errstate(all="ignore"):  # the samples may share no level
+            whole, within = (Jackknife(design.sample, weight, s, cluster) for s in (stratum, cell))
+        return whole, within
+
+    @cached_property
+    def _freedom(self) -> int:
+        n_units = self._jackknives[1].n_units
+        return (
+            int(n_units.min()) - 1
+            if self.rows.design.paired
+            else max(int(n_units.min()) * 2 - 2, 1)
         )
 
     def _features(self, found: Draft) -> Iterator[Floats]:
@@ -137,7 +151,9 @@ class _Within:
         scores = [self._centred(_ranks(each)) for each in numbers]
         if found.kind.name in ("dependence", "interaction"):
             product = np.prod(scores, axis=0) if scores else np.ones(len(self.kept))
+            sides = [[each <= cut for cut in (-0.25, 0, 0.25)] for each in scores]
             yield from (product * np.prod(each, axis=0) for each in itertools.product(*masks))
+            yield from (np.prod(each, 0, float) for each in itertools.product(*masks, *sides))
         elif numbers:
             x = np.array([*map(self._centred, numbers)])
             x = ratio(x, x.std(axis=1, keepdims=True))

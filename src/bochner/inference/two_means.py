@@ -172,14 +172,17 @@ class Jackknife:
             a, b, terms.sum() + self._missed(influence), variance_of_a, covariance, freedom
         )
 
+    def difference(self, values: Floats) -> float:
+        a, b = self._of_means @ values
+        return float(b - a)
+
     def errors(self, values: Floats) -> Floats:
         """Return each cluster's error in the difference. Their squares add up to its variance."""
         return np.bincount(self._cluster, self._influence(values)) * self._factors.sum(0) ** 0.5
 
     def _influence(self, values: Floats) -> Floats:
-        a, b = self._of_means @ values
         fitted = np.bincount(self._stratum, self._in_stratum * values)[self._stratum]
-        return self._contrast * (values - fitted - (b - a) * self._centred)
+        return self._contrast * (values - fitted - self.difference(values) * self._centred)
 
     def shares(self, values: Floats, n_rows: Floats | None = None) -> Shares:
         """Divide the rows by the design effect. If items are buckets, give the effective `n_rows`.

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from bochner._errors import InputError, check_choice
 from bochner.data.table import Table
+from bochner.report.segments import levels_by_columns, units
 from bochner.report.style import COLORS, GREY, figure, label
 from bochner.results.comparison import Comparison
 from bochner.results.plot_data import CategoryView, NumericView, PlotData
@@ -19,6 +20,8 @@ _VALUES = "a numeric column with values"
 _NEEDS = {
     "witness": f"{_VALUES}, and rows rather than sketches",
     "overlap": "`given`",
+    "segments": "a column in `segments`, and another to compare within its levels",
+    "units": "a finding in one column, and rows that are resampled in groups or blocks",
     "map": "a vector as the first finding, and rows rather than sketches",
 }
 _EFFECTS = 10
@@ -35,7 +38,7 @@ _COVARIATES = 12
 def plot_comparison(result: Comparison, kind: str | None) -> Figure:
     if kind is None:
         kind = "map" if result._plot_data.vector else "distributions"
-    of_result = {"breakdown": breakdown, "overlap": overlap}
+    of_result = {"breakdown": breakdown, "overlap": overlap, "segments": levels_by_columns}
     check_choice("kind", kind, (*PLOTS, *of_result))
     fig = of_result[kind](result) if kind in of_result else PLOTS[kind](result._plot_data)
     if fig is None and kind in PLOTS and (by_parts := result._plot_data.by_parts):
@@ -243,4 +246,10 @@ def vector_map(plot_data: PlotData) -> Figure | None:
     return fig
 
 
-PLOTS = {"distributions": distributions, "witness": witness, "spectra": spectra, "map": vector_map}
+PLOTS = {
+    "distributions": distributions,
+    "witness": witness,
+    "spectra": spectra,
+    "map": vector_map,
+    "units": units,
+}

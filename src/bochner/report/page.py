@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from bochner import __version__
 from bochner._files import replacing
 from bochner.report.comparison import PLOTS, breakdown, overlap
+from bochner.report.segments import levels_by_columns
 from bochner.report.series import behind
 from bochner.results.comparison import Comparison
 from bochner.results.comparisons import Comparisons
@@ -34,6 +35,7 @@ def comparison_page(result: Comparison) -> str:
     figures = {kind: plot(plot_data) for kind, plot in PLOTS.items()}
     figures["breakdown"] = breakdown(result) if result._shows_breakdown else None
     figures["overlap"] = overlap(result)
+    figures["segments"] = levels_by_columns(result)
     figures["period"] = behind(result) if isinstance(result, PeriodComparison) else None
     examples = []
     for j, (side, rows) in enumerate(result.examples.items()):

@@ -325,6 +325,8 @@ class Comparison:
     def plot(self, kind: str | None = None) -> "Figure":
         """Draw "distributions", "spectra", "witness", "breakdown", "overlap" or "map".
 
+        Or "segments", a heat map of the levels of `segments` by the columns; or "units", each
+        donor's value behind the leading findings.
         The default is the map if a vector leads the findings, and otherwise the distributions.
         """
         from bochner.report.comparison import plot_comparison

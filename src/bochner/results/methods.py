@@ -174,6 +174,9 @@ def on_estimates(settings: Mapping[str, Any], estimates: Estimates) -> Iterator[
             "Differences of shares have 95% intervals that hold all values which the score test or "
             f"the likelihood ratio accepts{', at the effective sample size' * (not independent)}."
         )
+    if named := settings.get("segments"):
+        once = f", where each of the {settings['unit']} counts once" if units == "groups" else ""
+        yield f"They were also estimated within each level of {series(named)}{once}."
     if "sequential" in settings:
         yield "All intervals were widened to confidence sequences, by the same normal mixture."
     if "n_strata" in settings:

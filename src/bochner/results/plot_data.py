@@ -40,13 +40,22 @@ class VectorView(NamedTuple):
     examples: tuple[NDArray[np.integer], ...]
 
 
+class UnitView(NamedTuple):
+    """A `quantity` in the rows of a `segment`. Its `values` are (samples, units), or NaN."""
+
+    segment: str
+    quantity: str
+    names: list[str]
+    values: NDArray[np.floating]
+
+
 @dataclass(frozen=True, eq=False)
 class PlotData:
     """Views of the leading columns and, unless the data was sketched, some of its rows.
 
     `witness` fits the witness function of two tables. If a `vector` leads the findings, it chooses
     the example rows, and `by_parts` draws its parts as columns for a user who asks for that.
-    `beside` has the columns to show with the example rows.
+    `beside` has the columns to show with the example rows. `sds` are the columns' scales.
     """
 
     views: Mapping[str, NumericView | CategoryView] = field(default_factory=dict)
@@ -57,6 +66,8 @@ class PlotData:
     vector: VectorView | None = None
     beside: tuple[Table, ...] = ()
     by_parts: "PlotData | None" = None
+    units: tuple[UnitView, ...] = ()
+    sds: Mapping[str, float] = field(default_factory=dict)
 
     @cached_property
     def overrepresented(self) -> tuple[NDArray[np.integer], ...]:

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import log_ndtr
 
 from bochner._arrays import Codes, Floats, Mask, add_by, narrow, spans
 from bochner.data.columns import Labels, is_missing
@@ -45,11 +44,33 @@ MEAN = Aspect("moments", lambda p, q: p[:1] - q[:1])
 VARIANCE = Aspect("moments", lambda p, q: _variance(p) - _variance(q))
 
 
-class Scores(NamedTuple):
-    """Squared z-scores as (draws, levels, columns, m), and which of them are tests at all."""
+class Contrasts(NamedTuple):
+    """Unit vectors of `terms` as (groups, levels, columns, m), and each draw's `multipliers`.
 
-    squares: Floats
-    tested: Mask
+    Their product, squared and times `factors`, is the share r² of the terms' sum of squares that a
+    draw's labels explain. Each level has `n` − 1 degrees of freedom.
+    """
+
+    terms: Floats
+    multipliers: Floats
+    factors: Floats
+    n: Floats
+
+    @property
+    def n_tests(self) -> Codes:
+        """For each column."""
+        return np.sum(self.terms[:, self.n > 1].any(axis=0), axis=(0, 2))
+
+    def squares(self) -> Floats:
+        """Return the largest squared z-score of the m features: (levels, columns, draws).
+
+        It is the likelihood ratio of a t-test, with Wallace's (1959) correction.
+        """
+        products = np.tensordot(self.terms.transpose(3, 1, 2, 0), self.multipliers, (3, 1))
+        explained = np.square(products, out=products).max(axis=0)
+        explained *= self.factors
+        left = 1 - _MOST_EXPLAINED * np.minimum(explained, 1, out=explained)
+        return np.log(left, out=left) * narrow((1.5 - self.n) * (self.n > 1))[:, None, None]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,63 +99,53 @@ class LevelSums(CellSums):
             self.level
         ]
 
-    def scores(self, aspect: Aspect, scheme: Scheme, columns: slice) -> Scores:
-        """Return the likelihood ratios of a t-test in each level, as Wallace (1959) corrects it.
-
-        Each is a function of r², the share of the units' sum of squares that their labels explain.
-        """
+    def in_levels(self, aspect: Aspect, scheme: Scheme, columns: slice) -> Contrasts:
         terms = self.terms(aspect, scheme, columns)
         if isinstance(scheme, Permutations) and not scheme.random_groups.paired:
-            explained, n, tested = self._permuted(terms, scheme)
-        else:
-            explained, n, tested = self._flipped(terms, scheme, columns if aspect is MEAN else None)
-        explained = np.minimum(explained, 1, out=explained)
-        squares = np.log(1 - _MOST_EXPLAINED * explained)
-        squares *= narrow(1.5 - n.clip(2))[:, None, None]
-        return Scores(squares, tested & (n > 1)[:, None, None])
+            return self._permuted(terms, scheme)
+        return self._flipped(terms, scheme, columns if aspect is MEAN else None)
 
     def adjusted(self, squares: Floats, n_tests: Any) -> Floats:
-        """Turn squared z-scores into −2 log p, with Bonferroni's correction by prior weights."""
-        log_p = np.log(2) + log_ndtr(-np.sqrt(np.abs(squares), dtype=np.float64))
-        return 2 * (np.log(self.prior / np.maximum(n_tests, 1)) - log_p).clip(0)
+        """Turn squared z-scores into −2 log p, with Bonferroni's correction by prior weights.
 
-    def _permuted(self, terms: Floats, scheme: Permutations) -> tuple[Floats, Floats, Mask]:
-        """Return r² for each relabelling, each level's degrees of freedom + 1, and the tests."""
-        groups = scheme.random_groups
-        terms, in_a = self._by(self.group, terms), narrow(1.0 * scheme.in_first())
-        present = self._by(self.group, np.ones(len(self.group), np.float32)) > 0
-        n, n_a = present.sum(axis=0), in_a @ present
-        total = np.sum(terms**2, axis=0)
-        explained = np.tensordot(in_a, terms * narrow(ratio(np.ones(1), total**0.5)), 1) ** 2
-        explained *= narrow(ratio(1.0 * n, n_a * (n - n_a)))[..., None, None]
-        strata = self._by(groups.stratum[self.group], np.ones(len(self.group))) > 0
-        return explained, 1.0 * n - strata.sum(axis=0), total > 0
+        The normal tail is taken as exp(−z²/2) / √(1 + πz²/2), which is up to a fifth too large.
+        """
+        penalty = narrow(2 * np.log(np.maximum(n_tests, 1) / np.array([self.prior])))
+        return (squares + np.log1p(np.pi / 2 * squares) - penalty[:, None]).clip(0)
 
-    def _flipped(
-        self, terms: Floats, scheme: Scheme, means_of: slice | None
-    ) -> tuple[Floats, Floats, Mask]:
-        """The same for a wild cluster bootstrap with the null imposed, which is exact for pairs.
+    def _permuted(self, terms: Floats, scheme: Permutations) -> Contrasts:
+        """For units of equal weight, this is Student's test under each relabelling."""
+        terms, in_a = self._by(self.group, terms), scheme.in_first().astype(np.float32)
+        present = self._by(self.group, np.ones(len(self.group))) > 0
+        strata = self._by(scheme.random_groups.stratum[self.group], np.ones(len(self.group))) > 0
+        n, n_a = present.sum(axis=0)[:, None], narrow(1.0 * present.T) @ in_a.T
+        factors = narrow(ratio(1.0 * n, n_a * (n - n_a)))[:, None]
+        terms = narrow(ratio(terms, np.linalg.norm(terms, axis=0)))
+        return Contrasts(terms, in_a, factors, 1.0 * n[:, 0] - strata.sum(axis=0))
+
+    def _flipped(self, terms: Floats, scheme: Scheme, means_of: slice | None) -> Contrasts:
+        """A wild cluster bootstrap with the null imposed. For pairs it is the paired t-test.
 
         A smaller sample may lack rare or heavy rows, and so show too little spread. The observed
         contrast therefore has at least the variance that one distribution would give it.
         """
         codes = scheme.random_groups.bootstrap_cluster
-        share = narrow(self._share_of_b)[:, None, None]
-        influence = terms * (narrow(1.0 * self.sample)[:, None, None] - share)
+        share, centred = self._share_of_b, self.sample - self._share_of_b
+        influence = terms * narrow(centred)[:, None, None]
         by_cluster = self._by(codes[self.group], influence)
         if means_of and self.mapped[means_of].any():
             by_cluster = self._beyond_maps(by_cluster, means_of)
-        n = np.sum(self._by(codes[self.group], np.abs(self.sample - self._share_of_b)) > 0, axis=0)
+        n = np.sum(self._by(codes[self.group], np.abs(centred)) > 0, axis=0).astype(float)
         total = np.sum(by_cluster**2, axis=0)
-        pooled = np.sum(self._by(self.group, terms * (share * (1 - share)) ** 0.5) ** 2, axis=0)
-        observed = np.maximum(total, pooled)
+        pooled = self._by(self.group, terms * narrow(share * (1 - share))[:, None, None] ** 0.5)
+        observed = np.maximum(total, np.sum(pooled**2, axis=0))
         if scheme.heavy_rows:
             observed += scheme.heavy_rows.in_cells(influence, self.group, self.level)
-        signs = scheme.draw.signs[:, np.unique(codes, return_index=True)[1]].astype(np.float32)
-        scale = narrow(ratio(np.ones(1), (n[:, None, None] * total) ** 0.5))
-        explained = np.tensordot(signs, by_cluster * scale, 1) ** 2
-        explained[0] *= ratio(total, observed)
-        return explained, 1.0 * n, total > 0
+        # One more term, which only the observed draw has, shrinks its sum accordingly.
+        shrinkage = by_cluster.sum(axis=0) * (ratio(total, observed) ** 0.5 - 1)
+        terms = narrow(ratio(np.vstack([by_cluster, shrinkage[None]]), total**0.5))
+        factors = narrow(ratio(np.ones(1), n))[:, None, None]
+        return Contrasts(terms, scheme.once(_signs), factors, n)
 
     @cached_property
     def _share_of_b(self) -> Floats:
@@ -145,11 +156,10 @@ class LevelSums(CellSums):
 
     def _by(self, codes: Codes, values: Floats) -> Floats:
         """Add up the pieces that share one of the `codes` and a level: (codes, levels, ...)."""
-        n, k = int(codes.max()) + 1, len(self.partition.cells)
-        places = codes * np.int64(k) + self.level, np.arange(len(codes))
-        adder = csr_array((np.ones(len(codes), values.dtype), places), (n * k, len(codes)))
-        sums: Floats = adder @ values.reshape(len(codes), -1)
-        return sums.reshape(n, k, *values.shape[1:])
+        shape, m = (int(codes.max()) + 1, len(self.partition.cells)), values[0].size
+        places = (codes * np.int64(shape[1]) + self.level)[:, None] * m + np.arange(m)
+        sums = np.bincount(places.ravel(), values.ravel(), shape[0] * shape[1] * m)
+        return sums.reshape(*shape, *values.shape[1:]).astype(np.float64)
 
     def _beyond_maps(self, by_cluster: Floats, columns: slice) -> Floats:
         """Regress the levels' contrasts on what an offset, or a gain too, would add to them.
@@ -168,41 +178,52 @@ class LevelSums(CellSums):
         return narrow(left * (np.abs(left) > 1e-4 * np.abs(by_cluster).max(axis=1, keepdims=True)))
 
 
+def _signs(scheme: Scheme) -> Floats:
+    """Return each draw's sign for each cluster, and last whether it is the observed draw."""
+    first = np.unique(scheme.random_groups.bootstrap_cluster, return_index=True)[1]
+    return np.c_[scheme.draw.signs[:, first], np.arange(scheme.n_draws) == 0].astype(np.float32)
+
+
 def in_any_level(aspect: Aspect, scheme: Scheme) -> Floats:
     """−2 log p of the level that differs most, for each column."""
 
     def largest(pieces: LevelSums, columns: slice) -> Floats:
-        squares, tested = pieces.scores(aspect, scheme, columns)
-        return pieces.adjusted(squares.max(axis=(1, 3)), tested.sum(axis=(0, 2)))
+        contrasts = pieces.in_levels(aspect, scheme, columns)
+        return pieces.adjusted(contrasts.squares().max(axis=0), contrasts.n_tests).T
 
-    partitions = levels_in(scheme)
+    partitions = levels_in(scheme, aspect)
     _, n_columns, m = partitions[0].sums[aspect.name][0].shape
     n_levels = max(len(each.partition.cells) for each in partitions)
     runs = spans(n_columns, max(1, _AT_ONCE // (scheme.n_draws * n_levels * m)))
     return np.hstack([np.max([largest(each, run) for each in partitions], axis=0) for run in runs])
 
 
-def levels_in(scheme: Scheme) -> Any:
-    return cells_of(scheme.sources, WITHIN)
+def levels_in(scheme: Scheme, aspect: Aspect) -> list[LevelSums]:
+    found = cells_of(scheme.sources, WITHIN)
+    return [each for each in found if isinstance(each, LevelSums) and aspect.name in each.sums]
 
 
 def partitions_of(problem: Problem) -> list[tuple[Partition, Codes, float]]:
     """Return the levels that the user named and, if units are few, all others and their pairs.
 
-    Each partition comes with every row's level, and with its prior weight.
+    Each partition comes with every row's level, and with its prior weight. The last has all
+    rows, in which few units need a t-test of the shares too.
     """
     named, design = problem.segment_by, problem.design
     searches = design.resampled != "rows" and min(design.n_units) < FEW_UNITS
     if named is None or not (named or searches):
         return []
     z, others, room = problem.categories(), [], _MOST_SEGMENTS
-    for partition, level in islice(partitions_by(z), _MOST_PARTITIONS * searches):
+    for partition, level in islice(partitions_by(z, most=2), _MOST_PARTITIONS * searches):
         is_named = [*partition.cells[0]] in ([name] for name in named)
         if not is_named and len(partition.cells) <= room:
             room -= len(partition.cells)
             others.append((partition, level))
     asked = [(*Partition.by(z.select([name]), 2), _NAMED / len(named)) for name in named]
-    return asked + [(*each, 1 / len(others)) for each in others]
+    whole = [(Partition([{}]), np.zeros(len(z), int), _NAMED if named else 1.0)]
+    return (
+        asked + [(*each, 1 / len(others)) for each in others] + whole * (searches and bool(z.names))
+    )
 
 
 def sum_in_levels(
@@ -212,16 +233,19 @@ def sum_in_levels(
     if not (partitions := partitions_of(problem)):
         return []
     pieces = [_Pieces.of(problem, random_groups, *each) for each in partitions]
-    sums: list[dict[str, Any]] = [{} for _ in pieces]
     for name, names, blocks in _features(problem, values):
-        if all({*names} <= each.sums.partition.cells[0].keys() for each in pieces):
-            continue
-        parts = [[each.add(*block) for each in pieces] for block in blocks]
-        for own, each, runs in zip(sums, pieces, zip(*parts, strict=True), strict=True):
+        # No column is tested within itself. All rows serve only shares, and pairs do not, for time.
+        useful = [
+            e
+            for e in pieces
+            if {*names} - {*e.names} and len(e.names) != (2 if name == "levels" else 0)
+        ]
+        parts = [[each.add(*block) for each in useful] for block in (blocks if useful else ())]
+        for each, runs in zip(useful, zip(*parts, strict=True), strict=True):
             totals, present = map(np.hstack, zip(*runs, strict=True))
-            totals[:, np.isin(names, [*each.sums.partition.cells[0]])] = 0  # not within itself
-            own[name] = totals, present
-    found = [replace(each.sums, sums=own) for each, own in zip(pieces, sums, strict=True)]
+            totals[:, np.isin(names, each.names)] = 0
+            each.sums.sums[name] = totals, present
+    found = [each.sums for each in pieces]
     return [LocalSums(values.features, (), partitions=found, prefix=WITHIN)]
 
 
@@ -242,9 +266,8 @@ class _Pieces(NamedTuple):
     ) -> "_Pieces":
         design, group = problem.design, groups.of_row
         assert group is not None
-        stratum = groups.stratum[group] if design.paired or design.is_nested else design.stratum
-        assert stratum is not None
-        cell = joint(level, stratum)
+        stratum = groups.bootstrap_cluster[group] if design.paired else design.stratum
+        cell = level if stratum is None else joint(level, stratum)
         weight, of_row = design.by_unit(cell), joint(group, cell)
         adder = csr_array((weight, (of_row, np.arange(len(of_row)))))
         first = adder.indices[adder.indptr[:-1]]
@@ -264,6 +287,10 @@ class _Pieces(NamedTuple):
             mapped=np.array([[word in own for word in ("offset", "gain")] for own in words]),
         )
         return cls(replace(sums, controls=controls_in(problem, weight, of_row, sums)), adder)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.sums.partition.cells[0]]
 
     def add(self, features: Floats, present: Mask | None) -> tuple[Floats, Floats]:
         sums = self.adder @ features.reshape(len(features), -1)

@@ -214,7 +214,7 @@ class LocalSums(FeatureSums):
     prefix: str = "local"
 
     def has(self, name: str) -> bool:
-        return any(name == f"{self.prefix} {own}" for own in self.partitions[0].sums)
+        return any(name == f"{self.prefix} {own}" for each in self.partitions for own in each.sums)
 
 
 def commonest(values: FeatureSums) -> Codes:

@@ -11,6 +11,7 @@ import numpy as np
 from bochner._compute.engine import Engine
 from bochner._errors import InputError, check_choice
 from bochner.data.table import Names, as_names
+from bochner.design.options import keys_in
 from bochner.inference.monte_carlo import MAX_RESAMPLES, STAGES, check_resamples, resamples_to_reach
 from bochner.regression.crossfit import check_regressor
 from bochner.two_sample.search import effort_of
@@ -130,10 +131,12 @@ def _check_allow(allow: Allow) -> tuple[str, ...] | dict[Any, tuple[str, ...]]:
 
 
 def _check_segments(segments: Any) -> list[str]:
-    names = as_names(segments)
-    if len({*names}) < len(names):
+    names = [] if segments is None else keys_in(segments)
+    if not names and not (
+        segments is None or (isinstance(segments, list | tuple) and not segments)
+    ):
         raise InputError(
-            "`segments` must be True, False, or the names of columns, each once. To use a label "
+            "`segments` must be True, False, or the names of up to 8 columns. To use a label "
             "for each row, add the labels to both tables as a column."
         )
     return names

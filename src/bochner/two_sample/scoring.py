@@ -224,7 +224,7 @@ def led_by_shifts(
 
 def weighted_by_prior(tests: Sequence[ComponentTest], n_units: float) -> NullDistribution:
     """Return all z-scores as −log (p / prior), for a max-T rule that shares out alpha as above."""
-    others, parts = prior_of_others(n_units), []
+    others, parts = prior_of_others(n_units), list[NullDistribution]()
     roles = groupby(tests, lambda t: (bool(t.statistic.shift_in), t.statistic.role == "own"))
     for (is_shift, has_prior), own in roles:
         if has_prior:

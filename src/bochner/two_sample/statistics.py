@@ -397,6 +397,6 @@ TABLE = (
     *LOCAL_OTHERS,
     _in_levels(levels.MEAN, ANY, "shift", 0.06),
     _in_levels(levels.VARIANCE, (), "spread", 0.01),
-    _in_levels(local.LEVELS, ANY, "shares", 0.01),
+    _in_levels(local.LEVELS, ANY, "shares", 0.02),
     _in_levels(local.MISSING, ANY, "missingness", 0.01),
 )
