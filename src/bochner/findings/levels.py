@@ -33,7 +33,8 @@ def measured(
     largest, candidates = scheme.once(test.statistic.compute), []
     for pieces in levels.levels_in(scheme, aspect):
         contrasts = pieces.in_levels(aspect, scheme, column)
-        scores = pieces.adjusted(contrasts.squares()[:, :, 0], contrasts.n_tests)[:, 0] * (1 + 1e-3)
+        observed = pieces.adjusted(contrasts.observed[:, 0], contrasts.n_tests)
+        scores = observed.max(axis=1) * (1 + 1e-3)  # despite rounding
         pvalues = np.mean(largest.max(axis=1, keepdims=True) >= scores, axis=0).clip(pvalue)
         pvalues[scores >= largest[0, found.position]] = pvalue  # the one that was tested
         if (pvalues <= alpha).any() and not pieces.partition.cells[0]:
@@ -43,10 +44,7 @@ def measured(
                 columns.category_shares, found.columns, mix, signal, float(*pvalues), mix.strength
             )
         elif (pvalues <= alpha).any():
-            observed = np.tensordot(contrasts.multipliers[0], contrasts.terms, 1)
-            gaps = _Gaps(
-                found, pieces, aspect, scheme, int(np.abs(observed[scores.argmax(), 0]).argmax())
-            )
+            gaps = _Gaps(found, pieces, aspect, scheme, int(observed.max(axis=0).argmax()))
             n_tests = contrasts.n_tests.item() / min(pieces.prior, 1)
             chosen = gaps.standing_out(np.flatnonzero(pvalues <= alpha), n_tests)
             candidates.append((bool(chosen), scores.max(), gaps, chosen, pvalues))
@@ -56,7 +54,9 @@ def measured(
     for level in chosen:
         if change := measure(gaps.place([level], ~np.isin(gaps.pieces.level, chosen))):
             yield Draft(kind, found.columns, change, signal, float(pvalues[level]), change.strength)
-    if not chosen and aspect is levels.MEAN:
+    # Were a numeric column to move, all that depend on it would differ within its values.
+    numeric = gaps.cells[0].keys() & {*found.sums.features.encoding.numeric}
+    if not chosen and aspect is levels.MEAN and not numeric:
         change = shift_within(gaps.place(range(len(pvalues)), gaps.pieces.level < 0))
         yield Draft(shift_in_all, found.columns, change, signal, pvalue, change.strength)
 

@@ -15,7 +15,7 @@ from scipy.special import stdtr
 
 from bochner._arrays import Codes, Floats
 from bochner._errors import listing
-from bochner.data.columns import Labels, is_missing
+from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.table import spread_rows
 from bochner.design.design import joint
 from bochner.embeddings.summary import ratio
@@ -42,11 +42,12 @@ def under_mix(sums: Sums, drafts: Sequence[Draft]) -> list[Draft]:
             continue
         within, echoes = _Within(sums, cause.columns[0]), []
         others = [each for each in left if _could_follow(each, cause)]
-        for each in others:
+        for each in sorted(others, key=lambda each: each.kind is not shift):
             if within.accounts_for(each, _RISK / len(others)):
                 echoes.append(left.pop(left.index(each)))
-            elif each.kind is shift and not each.context:
-                left[left.index(each)] = replace(each, context=within.context(each))
+            elif each.kind is shift:
+                context = within.take_out_shift(*each.columns)
+                left[left.index(each)] = replace(each, context=each.context or context)
         if echoes or within.name in (within.rows.segment_by or ()):
             left[left.index(cause)] = _with_echoes(cause, echoes)
     return left
@@ -78,6 +79,7 @@ class _Within:
         self.kept = spread_rows(len(self.rows.positions), _MOST_ROWS)
         column = self.rows.column(name)
         assert isinstance(column, Labels)
+        self.unshifted: dict[str, Column] = {}
         self.level = column.codes[self.kept] + 1
 
     def accounts_for(self, found: Draft, risk: float) -> bool:
@@ -95,18 +97,19 @@ class _Within:
             ]
             if not measures:
                 return False
-            gaps, left, errors, sds = np.abs(measures).T
+            gaps, left, errors, sds = np.abs(np.array(measures)).T
             top = np.nan_to_num(gaps / sds).argmax()
             pvalues = 2 * stdtr(self._freedom, -left * (left > 1e-9 * sds) / errors)
         return bool(left[top] < _LEFT * gaps[top] and not (pvalues < risk / len(gaps)).any())
 
-    def context(self, found: Draft) -> str:
-        """Say how much of a shift is left within the levels, if the mix accounts for some."""
-        values = self._centred(self.sums.residuals(found.columns[0])[self.kept])
-        whole, within = (each.difference(values) for each in self._jackknives)
+    def take_out_shift(self, name: str) -> str:
+        """Judge a column beyond its shift within the levels, and say that if it is not the whole."""
+        values = self.sums.residuals(name)[self.kept]
+        whole, within = (each.difference(self._centred(values)) for each in self._jackknives)
+        self.unshifted[name] = values - np.nan_to_num(within) * self.rows.design.sample[self.kept]
         if not abs(whole - within) > _MATERIAL * abs(whole):
             return ""
-        amount = self.sums.units(found.columns[0]).amount(abs(within))
+        amount = self.sums.units(name).amount(abs(within))
         how = "higher" if within > 0 else "lower"
         return f"; within the levels of {self.name!r}, it is {amount} {how}"
 
@@ -138,6 +141,7 @@ class _Within:
             return
         names = [names[i] for i in spread_rows(len(names), _MOST_PARTS)]
         columns = [self.rows.adjusted.column(name)[self.kept] for name in names]
+        columns = [*map(self.unshifted.get, names, columns)]
         if found.kind is missingness:
             yield 1.0 * is_missing(columns[0])
             return

@@ -174,7 +174,9 @@ class Comparison:
         plausible = not self.adjustment and min(self.n_rows) >= _ROWS_TO_FIT
         plausible &= all(f.kind in _OF_INSTRUMENTS and not f.segment for f in self.findings[:1])
         # An offset would be credited with what a change of mix does to the means.
-        plausible &= not any(f.kind == "category_shares" and f.echoes for f in self.findings)
+        plausible &= not any(
+            f.kind in ("category_shares", "share") and f.echoes for f in self.findings
+        )
         if not (plausible and (parts := self._parts) and parts.fits):
             return False
         return self.verdict == "noise_like" or not parts.is_in_doubt  # then a gain is a guess

@@ -6,7 +6,7 @@ units are resampled as for every other statistic, which pays for the search and 
 as four of them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -16,7 +16,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bochner._arrays import Codes, Floats, Mask, add_by, narrow, spans
-from bochner.data.columns import Labels, is_missing
+from bochner.data.columns import Column, Labels, is_missing
+from bochner.data.table import with_columns
 from bochner.design.design import joint
 from bochner.design.partitions import Partition, partitions_by
 from bochner.design.problem import Problem
@@ -29,7 +30,8 @@ from bochner.two_sample.local import Aspect, CellSums, LocalSums, cells_of, comm
 
 FEW_UNITS = 100  # in the smaller sample. With more, a bound over far more segments has power.
 WITHIN = "within"
-_MOST_PARTITIONS, _MOST_SEGMENTS = 24, 256  # that are searched unasked; bounds on time
+# Bounds on the time of what is searched unasked.
+_MOST_PARTITIONS, _MOST_LEVELS, _MOST_TESTS, _MOST_VALUES = 24, 256, 8_192, 16
 _NAMED = 8.0  # times the prior weight of the search, for the levels that the user asks about
 _AT_ONCE = 2**20  # numbers
 # Units that agree exactly, as counts may, would have an infinite t. This caps it near 10·√df.
@@ -45,32 +47,45 @@ VARIANCE = Aspect("moments", lambda p, q: _variance(p) - _variance(q))
 
 
 class Contrasts(NamedTuple):
-    """Unit vectors of `terms` as (groups, levels, columns, m), and each draw's `multipliers`.
+    """The `observed` squared z-scores as (levels, columns, m), and what gives those of resamples.
 
-    Their product, squared and times `factors`, is the share r² of the terms' sum of squares that a
-    draw's labels explain. Each level has `n` − 1 degrees of freedom.
+    `terms` has a unit vector for each, along a first axis. Its squared product with a draw's
+    `multipliers` is the argument of `squared_z`, with the draws along the last axis.
     """
 
+    observed: Floats
     terms: Floats
     multipliers: Floats
-    factors: Floats
-    n: Floats
+    squared_z: Callable[[Floats], Floats] = np.asarray
+
+    @classmethod
+    def exact(
+        cls, terms: Floats, multipliers: Floats, factors: Floats, freedom: Floats
+    ) -> "Contrasts":
+        """The data is the first draw. A level's `factors` turn each draw's square into r²."""
+        factors, freedom = narrow(factors)[:, None], freedom[:, None, None]
+        terms = _unit_vectors(terms * (freedom > 0))
+        observed = _squared_z(
+            np.tensordot(multipliers[0], terms, 1) ** 2 * factors[..., :1], freedom
+        )
+        return cls(observed, terms, multipliers, lambda each: _squared_z(each * factors, freedom))
 
     @property
     def n_tests(self) -> Codes:
         """For each column."""
-        return np.sum(self.terms[:, self.n > 1].any(axis=0), axis=(0, 2))
+        return np.sum(self.terms.any(axis=0), axis=(0, 2))
 
-    def squares(self) -> Floats:
-        """Return the largest squared z-score of the m features: (levels, columns, draws).
-
-        It is the likelihood ratio of a t-test, with Wallace's (1959) correction.
-        """
+    def largest(self) -> Floats:
+        """Return the largest squared z-score of all levels and features: (columns, draws)."""
         products = np.tensordot(self.terms.transpose(3, 1, 2, 0), self.multipliers, (3, 1))
-        explained = np.square(products, out=products).max(axis=0)
-        explained *= self.factors
-        left = 1 - _MOST_EXPLAINED * np.minimum(explained, 1, out=explained)
-        return np.log(left, out=left) * narrow((1.5 - self.n) * (self.n > 1))[:, None, None]
+        squares: Floats = self.squared_z(np.square(products, out=products).max(axis=0)).max(axis=0)
+        squares[:, 0] = self.observed.max(axis=(0, 2))
+        return squares
+
+
+def _squared_z(explained: Floats, freedom: Floats) -> Floats:
+    """The likelihood ratio of a t-test, from r² = t² / (t² + df), as Wallace (1959) corrects it."""
+    return np.log(1 - _MOST_EXPLAINED * np.minimum(explained, 1)) * narrow(0.5 - freedom.clip(0.5))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -100,10 +115,9 @@ class LevelSums(CellSums):
         ]
 
     def in_levels(self, aspect: Aspect, scheme: Scheme, columns: slice) -> Contrasts:
-        terms = self.terms(aspect, scheme, columns)
         if isinstance(scheme, Permutations) and not scheme.random_groups.paired:
-            return self._permuted(terms, scheme)
-        return self._flipped(terms, scheme, columns if aspect is MEAN else None)
+            return self._permuted(self.terms(aspect, scheme, columns), scheme)
+        return self._flipped(aspect, scheme, columns)
 
     def adjusted(self, squares: Floats, n_tests: Any) -> Floats:
         """Turn squared z-scores into −2 log p, with Bonferroni's correction by prior weights.
@@ -119,33 +133,45 @@ class LevelSums(CellSums):
         present = self._by(self.group, np.ones(len(self.group))) > 0
         strata = self._by(scheme.random_groups.stratum[self.group], np.ones(len(self.group))) > 0
         n, n_a = present.sum(axis=0)[:, None], narrow(1.0 * present.T) @ in_a.T
-        factors = narrow(ratio(1.0 * n, n_a * (n - n_a)))[:, None]
-        terms = narrow(ratio(terms, np.linalg.norm(terms, axis=0)))
-        return Contrasts(terms, in_a, factors, 1.0 * n[:, 0] - strata.sum(axis=0))
+        factors = ratio(1.0 * n, n_a * (n - n_a))
+        return Contrasts.exact(terms, in_a, factors, n[:, 0] - strata.sum(axis=0) - 1.0)
 
-    def _flipped(self, terms: Floats, scheme: Scheme, means_of: slice | None) -> Contrasts:
-        """A wild cluster bootstrap with the null imposed. For pairs it is the paired t-test.
+    def _flipped(self, aspect: Aspect, scheme: Scheme, columns: slice) -> Contrasts:
+        """For pairs, this is the paired t-test under each flip of their signs.
 
-        A smaller sample may lack rare or heavy rows, and so show too little spread. The observed
-        contrast therefore has at least the variance that one distribution would give it.
+        Flips of single units are too bold if a sample of few varies more. So there the score is
+        Welch's, and normal multipliers give the joint null of such scores. Student's test must
+        agree, for a sample may lack the rare rows that would show its spread.
         """
-        codes = scheme.random_groups.bootstrap_cluster
-        share, centred = self._share_of_b, self.sample - self._share_of_b
-        influence = terms * narrow(centred)[:, None, None]
-        by_cluster = self._by(codes[self.group], influence)
-        if means_of and self.mapped[means_of].any():
-            by_cluster = self._beyond_maps(by_cluster, means_of)
-        n = np.sum(self._by(codes[self.group], np.abs(centred)) > 0, axis=0).astype(float)
-        total = np.sum(by_cluster**2, axis=0)
-        pooled = self._by(self.group, terms * narrow(share * (1 - share))[:, None, None] ** 0.5)
-        observed = np.maximum(total, np.sum(pooled**2, axis=0))
+        groups, terms = scheme.random_groups, self.terms(aspect, scheme, columns)
+        share = self._share_of_b[:, None, None]
+        centred = self.sample[:, None, None] - share
+        sums, present = self.sums[aspect.name]
+        by_group = self._by(self.group, centred * terms)
+        precisions = self._by(self.group, centred**2 * present[:, columns])
+        if aspect is MEAN and self.mapped[columns].any():
+            means = (
+                add_by(sums[:, columns, :1], self.level),
+                add_by(present[:, columns], self.level),
+            )
+            by_group = _beyond(by_group, precisions.sum(0), ratio(*means), self.mapped[columns])
+        by_cluster = add_by(by_group, groups.bootstrap_cluster)
+        n = np.count_nonzero(precisions.any(axis=(2, 3)), axis=0).astype(float)
+        if groups.paired:
+            return Contrasts.exact(
+                by_cluster, scheme.once(_signs), ratio(np.array(2.0), n)[:, None], n / 2 - 1
+            )
+        square, (variance, freedom) = (
+            by_group.sum(axis=0) ** 2,
+            _welch(by_group, precisions, groups.sample),
+        )
         if scheme.heavy_rows:
-            observed += scheme.heavy_rows.in_cells(influence, self.group, self.level)
-        # One more term, which only the observed draw has, shrinks its sum accordingly.
-        shrinkage = by_cluster.sum(axis=0) * (ratio(total, observed) ** 0.5 - 1)
-        terms = narrow(ratio(np.vstack([by_cluster, shrinkage[None]]), total**0.5))
-        factors = narrow(ratio(np.ones(1), n))[:, None, None]
-        return Contrasts(terms, scheme.once(_signs), factors, n)
+            variance += scheme.heavy_rows.in_cells(centred * terms, self.group, self.level)
+        pooled = np.sum(self._by(self.group, terms * (share * (1 - share)) ** 0.5) ** 2, axis=0)
+        welch = _squared_z(ratio(square, square + freedom * variance), freedom)
+        student = _squared_z(ratio(square, n[:, None, None] * pooled), n[:, None, None] - 2)
+        terms = _unit_vectors(by_cluster * (freedom > 0))
+        return Contrasts(np.minimum(welch, student), terms, scheme.once(_normals))
 
     @cached_property
     def _share_of_b(self) -> Floats:
@@ -161,27 +187,49 @@ class LevelSums(CellSums):
         sums = np.bincount(places.ravel(), values.ravel(), shape[0] * shape[1] * m)
         return sums.reshape(*shape, *values.shape[1:]).astype(np.float64)
 
-    def _beyond_maps(self, by_cluster: Floats, columns: slice) -> Floats:
-        """Regress the levels' contrasts on what an offset, or a gain too, would add to them.
-
-        The error of the instrument's fitted map then cancels, whatever its size.
-        """
-        sums, present = (each[:, columns, :1] for each in self.sums["moments"])
-        precisions = present * (self._share_of_b * (1 - self._share_of_b))[:, None, None]
-        precision = add_by(precisions, self.level)
-        means = ratio(add_by(precisions * ratio(sums, present), self.level), precision)
-        means -= ratio(np.sum(precision * means, axis=0), precision.sum(axis=0))
-        left, (offset, gain) = by_cluster, self.mapped[columns].T[..., None]
-        for x in (offset * np.ones_like(means), gain * means):
-            slopes = ratio(np.sum(x * left, 1, keepdims=True), np.sum(precision * x**2, axis=0))
-            left = left - precision * x * slopes
-        return narrow(left * (np.abs(left) > 1e-4 * np.abs(by_cluster).max(axis=1, keepdims=True)))
-
 
 def _signs(scheme: Scheme) -> Floats:
-    """Return each draw's sign for each cluster, and last whether it is the observed draw."""
+    """Return each draw's sign for each bootstrap cluster."""
     first = np.unique(scheme.random_groups.bootstrap_cluster, return_index=True)[1]
-    return np.c_[scheme.draw.signs[:, first], np.arange(scheme.n_draws) == 0].astype(np.float32)
+    return scheme.draw.signs[:, first].astype(np.float32)
+
+
+def _normals(scheme: Scheme) -> Floats:
+    """They have the signs that all other statistics see."""
+    signs: Floats = scheme.once(_signs)
+    return signs * np.abs(scheme.draw.generator().standard_normal(signs.shape, np.float32))
+
+
+def _unit_vectors(terms: Floats) -> Floats:
+    return narrow(ratio(terms, np.linalg.norm(terms, axis=0)))
+
+
+def _welch(terms: Floats, precisions: Floats, sample: Codes) -> tuple[Floats, Floats]:
+    """Return the variance of a sum of groups' terms, and its degrees of freedom.
+
+    Satterthwaite's are too many just when a small sample's variance is low by chance. So they are
+    at most those that units of one variance would have (Bell and McCaffrey, 2002).
+    """
+    residuals = terms - precisions * ratio(terms.sum(axis=0), precisions.sum(axis=0))
+    totals = add_by(precisions, sample)
+    freedom = (ratio(totals**2, add_by(precisions**2, sample)) - 1).round(9).clip(0)
+    variances = ratio(add_by(residuals**2, sample) * (1 + freedom), freedom)
+    own, equal = (ratio(v.sum(0) ** 2, ratio(v**2, freedom).sum(0)) for v in (variances, totals))
+    least = freedom.min(axis=0)
+    return variances.sum(axis=0), np.minimum(np.maximum(own, least), equal) * (least > 0)
+
+
+def _beyond(terms: Floats, precision: Floats, means: Floats, mapped: Mask) -> Floats:
+    """Regress the levels' terms on what an offset, or a gain too, would add to them.
+
+    The error of the instrument's fitted map then cancels, whatever its size.
+    """
+    means = means - ratio(np.sum(precision * means, axis=0), precision.sum(axis=0))
+    left, (offset, gain) = terms, mapped.T[..., None]
+    for x in (offset * np.ones_like(means), gain * means):
+        slopes = ratio(np.sum(x * left, axis=1, keepdims=True), np.sum(precision * x**2, axis=0))
+        left = left - precision * x * slopes
+    return left * (np.abs(left) > 1e-4 * np.abs(terms).max(axis=1, keepdims=True))
 
 
 def in_any_level(aspect: Aspect, scheme: Scheme) -> Floats:
@@ -189,7 +237,7 @@ def in_any_level(aspect: Aspect, scheme: Scheme) -> Floats:
 
     def largest(pieces: LevelSums, columns: slice) -> Floats:
         contrasts = pieces.in_levels(aspect, scheme, columns)
-        return pieces.adjusted(contrasts.squares().max(axis=0), contrasts.n_tests).T
+        return pieces.adjusted(contrasts.largest(), contrasts.n_tests).T
 
     partitions = levels_in(scheme, aspect)
     _, n_columns, m = partitions[0].sums[aspect.name][0].shape
@@ -213,8 +261,10 @@ def partitions_of(problem: Problem) -> list[tuple[Partition, Codes, float]]:
     searches = design.resampled != "rows" and min(design.n_units) < FEW_UNITS
     if named is None or not (named or searches):
         return []
-    z, others, room = problem.categories(), [], _MOST_SEGMENTS
-    for partition, level in islice(partitions_by(z, most=2), _MOST_PARTITIONS * searches):
+    z, others = problem.categories(), []
+    room = np.clip(_MOST_TESTS // len(problem.columns), _MOST_VALUES, _MOST_LEVELS)
+    searched = partitions_by(with_columns(z, dict(_discrete(problem))), 2) if searches else ()
+    for partition, level in islice(searched, _MOST_PARTITIONS):
         is_named = [*partition.cells[0]] in ([name] for name in named)
         if not is_named and len(partition.cells) <= room:
             room -= len(partition.cells)
@@ -224,6 +274,20 @@ def partitions_of(problem: Problem) -> list[tuple[Partition, Codes, float]]:
     return (
         asked + [(*each, 1 / len(others)) for each in others] + whole * (searches and bool(z.names))
     )
+
+
+def _discrete(problem: Problem) -> Iterator[tuple[str, Column]]:
+    """Yield the numeric columns that have the same few values in both samples, such as flags.
+
+    Noise would have added values. In other columns it moves rows between ranges, and so the means.
+    """
+    numeric = problem.encoding.numeric
+    for name in numeric if len(numeric) <= _MOST_PARTITIONS else ():
+        parts = [np.asarray(table[name]) for table in problem.tables.values()]
+        if len(np.unique(parts[0][: 8 * _MOST_VALUES])) <= _MOST_VALUES:
+            x, y = (np.unique(each[~is_missing(each)]) for each in parts)
+            if len(x) <= _MOST_VALUES and np.array_equal(x, y):
+                yield name, problem.column(name)
 
 
 def sum_in_levels(
