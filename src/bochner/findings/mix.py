@@ -103,7 +103,7 @@ class _Within:
         return bool(left[top] < _LEFT * gaps[top] and not (pvalues < risk / len(gaps)).any())
 
     def take_out_shift(self, name: str) -> str:
-        """Judge a column beyond its shift within the levels, and say that if it is not the whole."""
+        """Judge a column beyond its shift within levels, and give that if it is not the whole."""
         values = self.sums.residuals(name)[self.kept]
         whole, within = (each.difference(self._centred(values)) for each in self._jackknives)
         self.unshifted[name] = values - np.nan_to_num(within) * self.rows.design.sample[self.kept]
