@@ -25,6 +25,7 @@ from bochner.findings.constants import without_labels
 from bochner.instruments.maps import FEWEST_UNITS, FITTED
 from bochner.results.plain import Note
 from bochner.sketches.batches import check_columns
+from bochner.sketches.segment_plan import check_named
 from bochner.sketches.sketch import Sketch
 from bochner.sketches.sketching import (
     Source,
@@ -304,15 +305,16 @@ class Streams(NamedTuple):
     def sums(self, question: Question, progress: bool, rng: np.random.Generator) -> Sums:
         """Sketch whichever side is not a sketch yet, under one feature map."""
         sides, weights, choice = self.sides, self.weights, self.roles.choice
+        named = question.segment_by if question.segments else None
         if sketches := [side for side in sides.values() if isinstance(side, Sketch)]:
             like = replace(sketches[0], weight_column=weights)
             check_columns(like, **choice)
+            check_named(like, named)
         else:
             planned = [*sides.items()][: 1 if question.allow else 2]  # offsets would widen scales
             samples = {name: side.sample for name, side in planned if isinstance(side, Source)}
-            like = plan_for(
-                samples, strata_of(None, self.roles.design.strata), rng, weights, **choice
-            )
+            strata = strata_of(None, self.roles.design.strata)
+            like = plan_for(samples, strata, rng, weights, segments=named, **choice)
         question.check_size(len(like.columns))
         if question.noise == "independent" and lacks_pairs(like):
             raise InputError(

@@ -199,7 +199,7 @@ def spread(found: Rejection) -> Change:
     variance = variances[1 if moduli[:, 1].min() > _LEAST_MODULUS else 0]
     if moduli[:, 0].min() < _LEAST_MODULUS:
         (variance,) = np.diff(sums.values.moments(j)[1])
-    change = _extra_spread(name, sums.units(name), scale * float(signed_root(variance)))
+    change = extra_spread(name, sums.units(name), scale * float(signed_root(variance)))
     losses = (moduli[0] - moduli[1]) * change.size
     if losses.min() >= -0.5 * losses.max():  # plain noise lowers all moduli together
         return change
@@ -226,12 +226,12 @@ def change_in_sd(name: str, units: Units, sds: Floats, moduli: Floats) -> Change
 
     That is read from the `moduli` of φ at one frequency, which a few far values hardly move.
     """
-    change = _extra_spread(name, units, float(signed_root(sds[1] ** 2 - sds[0] ** 2)))
+    change = extra_spread(name, units, float(signed_root(sds[1] ** 2 - sds[0] ** 2)))
     robust = np.sqrt(-np.log(moduli.clip(1e-9, 1)))  # in proportion to a normal column's sd
     return change._replace(strength=in_sds(float(2**0.5 * np.ptp(robust)), robust.mean()))
 
 
-def _extra_spread(name: str, units: Units, size: float) -> Change:
+def extra_spread(name: str, units: Units, size: float) -> Change:
     sd, i = units.amount(abs(size)), int(size > 0)
     return Change(size, lambda sides: f"{sides[i]} has extra spread of sd {sd} in {name!r}")
 

@@ -20,11 +20,13 @@ from bochner.findings.relations import change_in_relation, dependence
 from bochner.findings.selection import KINDS
 from bochner.inference.two_means import Means
 from bochner.monitoring.baseline import comparable
+from bochner.monitoring.contrasts import TELLING, CellMeasure
 from bochner.monitoring.drift import is_followed
 from bochner.monitoring.limits import Ranks, calibration_of
 from bochner.monitoring.measures import SLICES, Measure, Reading, Shown
 from bochner.monitoring.pooled import pooled, sum_period
 from bochner.monitoring.scores import PeriodScores, Windows
+from bochner.monitoring.segments import CellScores
 from bochner.results.episodes import ROWS
 from bochner.results.estimates import Estimates
 from bochner.results.periods import Trace
@@ -33,8 +35,7 @@ from bochner.two_sample.estimates import OTHER, Entry, tabulate
 from bochner.two_sample.question import Question
 from bochner.two_sample.sums import Sums
 
-# These choose what to say of a period that is already unusual, and move no p-value.
-_TELLING = 3.0  # a score that is worth a sentence: the usual limit of a control chart
+# This chooses what to say of a period that is already unusual, and moves no p-value.
 _ECHO = 0.5  # of a pair's score: one of its columns that scores more accounts for it
 
 
@@ -56,6 +57,7 @@ class Alarms:
     scores: Sequence[PeriodScores]
     windows: Windows
     followed: Sequence[Measure]  # by the search for drift
+    cells: CellScores
     _pooled: dict[bytes, Summary] = field(default_factory=dict)  # by the baseline's periods in it
     _sums: dict[bytes, Sums] = field(default_factory=dict)  # the same, beside the period in hand
 
@@ -69,16 +71,15 @@ class Alarms:
     ) -> "Alarms":
         """Score the periods in all measures, or in those that are `watched`."""
         windows = Windows.of(reference.keys, new.keys, reference.clock.cycles * dated)
-        measures, scores, followed = [], [], []
+        measures, scores, followed, cells = [], [], [], CellScores(reference, new, windows)
         with np.errstate(all="ignore"):  # what has too few rows becomes NaN, and is not scored
-            for each in filter(watched, comparable(reference, new) if len(new.keys) else ()):
-                followed += [each] * is_followed(each)
-                if each.family == SLICES:
-                    continue
-                scores.append(windows.score(each))
-                empty = each.value[:0]
-                measures.append(replace(each, value=empty, variance=empty, rows=None))
-        return cls(reference, new, measures, scores, windows, followed)
+            for measure in filter(watched, comparable(reference, new) if len(new.keys) else ()):
+                followed += [measure] * is_followed(measure)
+                for each, own in cells.scored(measure) if measure.family != SLICES else ():
+                    scores.append(own)
+                    empty = each.value[:0]
+                    measures.append(replace(each, value=empty, variance=empty, rows=None))
+        return cls(reference, new, measures, scores, windows, followed, cells)
 
     def ranks(self, period: int, question: Question) -> Ranks:
         own = np.array([each.new[period] for each in self.scores])
@@ -91,15 +92,21 @@ class Alarms:
         self._sums.clear()
         by_columns: dict[tuple[tuple[str, ...], bool], list[int]] = {}
         for i in np.argsort(-ranks.scores).tolist():
-            measure = self.measures[i]
-            by_columns.setdefault((measure.columns, measure.kind is missingness), []).append(i)
+            if not isinstance(measure := self.measures[i], CellMeasure):
+                by_columns.setdefault((measure.columns, measure.kind is missingness), []).append(i)
         unusual = (own for own in by_columns.values() if ranks.scores[own[0]] > ranks.limit)
         found = [each for own in unusual for each in _specific(self._drafts(own, period, ranks))]
         drafts = sorted((each.draft for each in found), key=lambda each: each.place)
         drafts = [_without_stronger_parts(d, drafts) if d.parts else d for d in drafts]
-        leaders = sorted(
-            fold_echoes(drafts), key=lambda d: -max(f.strength for f in (d, *d.echoes))
-        )
+
+        def quoted(shown: Shown, draft: Callable[..., Draft]) -> Draft:
+            change, context, trace = self._quoted(shown, 0, period)
+            found.append(_Traced(draft(change=change, context=context), trace))
+            return found[-1].draft
+
+        with np.errstate(all="ignore"):
+            drafts = self.cells.findings(period, self.measures, ranks, fold_echoes(drafts), quoted)
+        leaders = sorted(drafts, key=lambda d: -max(f.strength for f in (d, *d.echoes)))
         first = (each.trace for each in found if each.draft.change is leaders[0].change)
         return leaders, next(first, None)
 
@@ -145,20 +152,25 @@ class Alarms:
         alike = known & self._in_season(period)
         return alike if shown.relative and alike.any() else known
 
-    def by_column(self, period: int, ranks: Ranks) -> dict[str, float]:
-        """A pair's score counts for both its columns, unless it echoes one of them."""
+    def by_column(self, period: int, ranks: Ranks, found: Sequence[Draft]) -> dict[str, float]:
+        """A pair's score counts for both its columns, unless it echoes one of them.
+
+        That of a cell or a residual counts for the columns that it was `found` to be about.
+        """
         own: dict[str, float] = {}
         pairs: dict[str, float] = {}
-        for i, (measure, score) in enumerate(
-            zip(self.measures, ranks.scores.tolist(), strict=True)
-        ):
-            names = measure.columns or (ROWS,)
+        for i, measure in enumerate(self.measures):
+            if isinstance(measure, CellMeasure):
+                continue
+            names, score = measure.columns or (ROWS,), ranks.scores.item(i)
             if len(names) == 1:
                 own[names[0]] = max(own.get(names[0], 0.0), score)
             elif all(
                 own[name] <= self._echo(i, period) * score for name in names
             ):  # pairs come last
                 pairs |= {name: max(pairs.get(name, 0.0), score) for name in names}
+        for each in found:
+            pairs |= {name: max(pairs.get(name, 0.0), each.strength) for name in each.columns}
         return {name: max(score, pairs.get(name, 0.0)) for name, score in own.items()}
 
     def _echo(self, i: int, period: int) -> float:
@@ -183,7 +195,7 @@ class Alarms:
         for kind in dict.fromkeys(measures[i].kind for i in flagged):
             alike = [i for i in own if measures[i].kind is kind]
             shown = [
-                i for i in alike if measures[i].shown and (i in flagged or scores[i] > _TELLING)
+                i for i in alike if measures[i].shown and (i in flagged or scores[i] > TELLING)
             ]
             signal = bool(ranks.signal[alike].any())
             for i in shown or alike[:1]:
@@ -198,7 +210,16 @@ class Alarms:
             yield _Traced(draft(kind, change=vague(measure.columns)), None, omnibus=True)
             return
         which = int(self.scores[i].which[period])
-        numbers = shown.values[:, which].copy()
+        change, context, trace = self._quoted(shown, which, period)
+        omnibus = bool(trace.values[m + period] >= shown.omnibus_from)
+        yield _Traced(draft(measure.kind, change=change, context=context), trace, omnibus)
+        base = self._base(shown, np.isfinite(trace.values[:m]), period)
+        for kind, cause in self._causes(measure, period, which, base):
+            yield _Traced(draft(kind, change=cause, context=context * shown.relative), trace)
+
+    def _quoted(self, shown: Shown, which: int, period: int) -> tuple[Change, str, Trace]:
+        """Return the change in one number, what it usually is in words, and all its values."""
+        m, numbers = len(self.reference.keys), shown.values[:, which].copy()
         value, known = numbers[m + period], np.isfinite(numbers[:m])
         alike, base = known & self._in_season(period), self._base(shown, known, period)
         change = shown.change(Reading(which, period, np.array([numbers[:m][base].mean(), value])))
@@ -209,11 +230,7 @@ class Alarms:
         when, own = next((r for r in ranges if not r[1].min() <= value <= r[1].max()), ranges[-1])
         ends = " to ".join(dict.fromkeys(map(shown.words, (own.min(), own.max()))))
         context = f". The {shown.quantity} is {shown.words(value)}" * shown.relative
-        context += f"; {when} it was {ends}"
-        omnibus = bool(value >= shown.omnibus_from)
-        yield _Traced(draft(measure.kind, change=change, context=context), trace, omnibus)
-        for kind, cause in self._causes(measure, period, which, base):
-            yield _Traced(draft(kind, change=cause, context=context * shown.relative), trace)
+        return change, f"{context}; {when} it was {ends}", trace
 
     def _causes(
         self, measure: Measure, period: int, which: int, base: NDArray[np.bool_]

@@ -11,8 +11,9 @@ import numpy as np
 
 from bochner._arrays import Floats, Mask
 from bochner.findings.columns import row_count
+from bochner.monitoring.contrasts import all_measures
 from bochner.monitoring.coverage import partial_periods, thin_periods
-from bochner.monitoring.measures import Measure, Measuring
+from bochner.monitoring.measures import Measure
 from bochner.sketches.periods import PeriodSketch
 
 _PRIOR_PERIODS = 4  # of a new state, that a guess at its variation counts for
@@ -26,7 +27,7 @@ def comparable(reference: PeriodSketch, new: PeriodSketch) -> Iterator[Measure]:
     if partial.any():
         coverage, slots = (np.r_[reference.sums[k], new.sums[k]] for k in ("coverage", "slots"))
         more = _with_usual_parts(reference, new, slots[partial])
-    for measure in Measuring(reference, more):
+    for measure in all_measures(reference, more):
         if measure.kind is row_count:
             measure = _per_period(_first(measure, len(partial)), coverage, thin_periods(reference))
         elif partial.any():

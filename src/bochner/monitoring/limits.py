@@ -16,7 +16,13 @@ from bochner.monitoring.measures import Measure
 from bochner.sketches.periods import PeriodSketch
 
 # Each family's share of alpha. Those that are watched divide it in these proportions.
-SHARES = {"columns": 0.6, "joint": 0.15, "segments": 0.25}
+SHARES = {
+    "columns": 0.3,
+    "joint": 0.1,
+    "rows of segments": 0.2,
+    "gaps in segments": 0.2,
+    "values in segments": 0.2,
+}
 # A tail's index before any period is seen, and how many excesses that counts for. Days of flights
 # and of weather have about 0.4, and simulated days less. See benchmarks/monitoring.py.
 _PRIOR_INDEX, _PRIOR_EXCESSES = 0.4, 20
@@ -73,6 +79,7 @@ class Calibration(NamedTuple):
         """Return factors that bring each family's limit, at its share of alpha, to the first's.
 
         The largest of all is still ranked, so the shares bear on the power and not on the level.
+        None is above 1, so that a family which hardly ever moves makes nothing of a small score.
         """
         families, limits = [each.family for each in measures], {}
         for name in dict.fromkeys(families):
@@ -80,7 +87,7 @@ class Calibration(NamedTuple):
             limits[name] = ParetoTail.of(largest, self.n_independent).limit(
                 self.alpha * SHARES[name]
             )
-        return np.array([limits[families[0]] / limits[each] for each in families])
+        return np.array([limits[families[0]] / limits[each] for each in families]).clip(max=1)
 
 
 def calibration_of(reference: PeriodSketch, alpha: float) -> Calibration:

@@ -25,7 +25,7 @@ def pooled(sketch: PeriodSketch) -> Summary:
     sums = {
         k: v.sum(axis=0, dtype=np.float64)
         for k, v in sketch.sums.items()
-        if k not in ("axes", "products")
+        if k not in ("axes", "products", "segments")
     }
     features, (n_rows, *weights) = sketch.plan.features, sums["rows"]
     n_rows -= sums["withheld"]

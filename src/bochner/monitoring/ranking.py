@@ -112,7 +112,7 @@ def rank_periods(
             estimates=alarms.estimates(i),
             score=float(ranks.scores.max()),
             limit=ranks.limit,
-            scores=alarms.by_column(i, ranks),
+            scores=alarms.by_column(i, ranks, drafts),
             _trace=trace,
             effect_size=largest_change(sums),
             n_rows=(reference.n_rows, period.n_rows),

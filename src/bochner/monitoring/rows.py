@@ -155,7 +155,9 @@ def _sketched(
     own = Encoding.fit([sample.select(encoding.numeric)], keep_constant=True, pooled=False)
     features = replace(plan.features, encoding=replace(own, levels=encoding.levels))
     plan = replace(plan, features=features, weight_column=ATTACHED, named=True)
-    blank = without_embeddings(plan_periods(plan, Clock(_PERIOD, "period", True), sample))
+    clock = Clock(_PERIOD, "period", True)
+    named = plan.segment_map.named if plan.segment_map else None
+    blank = without_embeddings(plan_periods(plan, clock, sample, len(old), named))
     whole = open_source(table, "", None).sketch(blank, 0, engine, False)
     # Kish's effective size makes too much of one heavy row in a rare cell. Rows of weight Σw³/Σw²
     # give such a count the same ratio of its third cumulant to its second, and more variance.

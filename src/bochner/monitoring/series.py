@@ -35,7 +35,13 @@ from bochner.results.periods import PeriodComparison, PeriodComparisons
 from bochner.results.plain import Note
 from bochner.sketches.clock import time_name
 from bochner.sketches.period_embeddings import without_embeddings
-from bochner.sketches.periods import PeriodSketch, between_strays, periods_under_one_map
+from bochner.sketches.periods import (
+    PeriodSketch,
+    between_strays,
+    periods_under_one_map,
+    without_segments,
+)
+from bochner.sketches.segment_plan import check_named, named_in
 from bochner.sketches.sketch import Sketch
 from bochner.sketches.sketching import (
     Source,
@@ -54,7 +60,7 @@ from bochner.two_sample.question import Question
 
 Options = Mapping[str, Any]
 
-_OF_PERIODS = ("noise", "tolerance", "given", "regressor", "allow")
+_OF_PERIODS = ("noise", "tolerance", "given", "regressor", "allow", "segments")
 
 
 def monitor(
@@ -113,8 +119,8 @@ def monitor(
         The column of sampling weights. By default, the one that the reference was sketched with.
 
     Without periods, the other options are those of `compare`. With them, they are `noise`,
-    `tolerance`, `strata`, `given`, `regressor` and `allow`. Options that need rows hold the
-    reference's in memory, and with periods the new ones too.
+    `tolerance`, `strata`, `given`, `regressor`, `allow` and `segments`. Options that need rows hold
+    the reference's in memory, and with periods the new ones too.
 
     Examples
     --------
@@ -131,10 +137,12 @@ def monitor(
     running: dict[str, Any] = {"weights": weights, "n_jobs": n_jobs, "rng": generator}
     if isinstance(reference, Sketch | PeriodSketch):
         check_like(reference, time_name(time, batches), every, zone, columns, exclude, read_options)
+        check_named(reference, named_in(options.get("segments", True)))
     batches = named_batches(batches)
     if isinstance(reference, PeriodSketch) or time is not None or every is not None:
         question, held = _about_periods(alpha, horizon, n_jobs, **options)
         cut: dict[str, Any] = {"time": time_name(time, reference), "every": every, "zone": zone}
+        cut["segments"] = options.get("segments", True)
         reference = _reference_periods(reference, held, shared, cut | running, progress)
         check_reference(reference, alpha)
         reading = _with_roles(shared, options, weights)
@@ -142,6 +150,8 @@ def monitor(
             reference, batches, skip, question.engine, progress, held, weights=weights, **reading
         )
         plain = periods_under_one_map(reference.take(slice(-MOST_RANKED, None)), new.periods)
+        if not question.segments:
+            plain = without_segments(plain[0]), without_segments(plain[1])
         plain = with_coverage(*plain, complete)
         with serial_blas():
             adjusted = held.adjusted(plain, question, generator) if held else Adjusted(plain)
@@ -229,7 +239,8 @@ def open_reference(
     if why or (needs_rows(options) and not is_stream(data)):
         reading = _with_roles(shared, options, running["weights"])
         return rows_of(data, name_of(data, "the reference"), **reading)
-    return sketch(data, strata=options.get("strata"), progress=progress, **shared, **running)
+    keyed = {name: options[name] for name in options.keys() & {"strata", "segments"}}
+    return sketch(data, progress=progress, **keyed, **shared, **running)
 
 
 def batches_in(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._arrays import Floats
 from bochner._compute.engine import Engine
 from bochner._errors import InputError, listing
 from bochner.data.columns import Column, Labels, factorize
@@ -127,7 +128,16 @@ def sketch_matched(
     )
     values = values if weights is None else values.scaled(unit)
     values = replace(values, totals={**values.totals, **counts})
-    return replace(like, values=values, gaps=gaps, unseen=unseen)
+    cells = _sum_cells(like, table, weights)
+    return replace(like, values=values, gaps=gaps, unseen=unseen, cells=cells)
+
+
+def _sum_cells(like: Sketch, table: Table, weights: Weights) -> Floats:
+    if like.segment_map is None:
+        return like.empty().cells
+    layers, group = [None] if weights is None else [weights, weights**2], np.zeros(len(table), int)
+    encoding = like.features.encoding
+    return np.concatenate([like.segment_map.sum(table, encoding, w, group, 1) for w in layers])
 
 
 def check_columns(like: Sketch, columns: Names, exclude: Names) -> None:

@@ -24,10 +24,12 @@ from bochner.sketches.parts import THRESHOLD, shortened
 from bochner.sketches.period_embeddings import ABSENT, PLAIN
 from bochner.sketches.period_sums import product_slices
 from bochner.sketches.periods import Arrays, PeriodSketch, cell_units
+from bochner.sketches.segments import SegmentMap
 from bochner.sketches.sketch import Sketch
 from bochner.sketches.strata import StratifiedSketch
 
 NUDGE = 2.0**-13  # of a scale: a shift that takes a billion rows to show
+_GOLDEN = (5**0.5 - 1) / 2  # whose multiples, modulo 1, are spread most evenly
 _ENOUGH = THRESHOLD - 1e-6  # rows, as a weight over the largest weight
 
 
@@ -67,6 +69,9 @@ def _protect(sketch: Sketch) -> Sketch:
             totals=_safe_totals(values, sketch.features, unit),
         )
         gaps = replace(gaps, sums={"missing": _round_weights(gaps.sums["missing"], unit)})
+        if sketch.segment_map is not None:
+            units = unit ** np.arange(1.0, 1 + len(sketch.cells))[:, None, None]
+            sketch = replace(sketch, cells=_safe_segments(sketch.segment_map, sketch.cells, units))
     return replace(
         sketch,
         features=_safe_map(sketch.features, values.totals, values.sums["moments"], unit),
@@ -175,6 +180,29 @@ def _safe_cells(grid: Grid, sums: Floats, unit: float) -> Floats:
     moments = sums[..., grid.n_cells : 3 * grid.n_cells]
     moments = np.where(np.tile(hidden, 2), grid.even_moments(weights), moments)
     return np.concatenate([weights, moments, rounded], axis=-1)
+
+
+def _safe_segments(segments: SegmentMap, sums: Floats, unit: Any) -> Floats:
+    """Drop the sums of small cells, and round the others to whole rows' weights.
+
+    Cells overlap, so some differences between them are single rows, whatever is suppressed. Every
+    feature lies within ±1, so such a difference then has an error as large as the row's own value.
+    The counts dither the rounding, so that it has no bias to add up over merged files.
+    """
+    own = segments.read(sums := sums.copy())
+    own.present[:] *= own.present >= _ENOUGH * unit
+    kept = np.tile(own.present[..., segments.owners] > 0, segments.harmonics)
+    counts = (own.weight + 2**0.5 * own.weight[:, :1]).astype(float) / unit
+    moved = np.zeros(own.blur.shape, bool)
+    for i, each in enumerate((own.cos, own.sin)):
+        rows = each * kept / unit
+        rounded = np.floor(rows + _GOLDEN * (counts + i + 2 * np.arange(kept.shape[-1])) % 1)
+        moved |= np.any(rounded != rows, axis=-1, keepdims=True)
+        each[:] = rounded * unit
+    own.blur[:] += moved * unit**2 / 6
+    for each in (own.weight, own.missing):
+        each[:] = _round_weights(each, unit)
+    return sums
 
 
 def suppressed(rows: Floats) -> NDArray[np.bool_]:
@@ -292,7 +320,9 @@ def _protect_periods(sketch: PeriodSketch) -> PeriodSketch:
         absent[:] = np.where(kept, _round_weights(absent, unit), whole)
         if name == "pairs":
             sums["pair products"] *= kept[..., 0]
-    counted = ("missing", "levels of ", "stand-ins of ", "histograms", PLAIN + "tails")
+    if sketch.plan.segment_map is not None:
+        sums["segments"] = _safe_segments(sketch.plan.segment_map, sums["segments"], unit)
+    counted = ("missing", "disorder", "levels of ", "stand-ins of ", "histograms", PLAIN + "tails")
     sums |= {k: _round_weights(v, unit) for k, v in sums.items() if k.startswith(counted)}
 
     unseen = {}

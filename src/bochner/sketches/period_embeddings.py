@@ -132,6 +132,7 @@ def as_plain(sketch: PeriodSketch) -> Sketch:
         unseen={name: add_unseen(own.values()) for name, own in sketch.unseen.items()},
         n_weightless=sketch.n_dropped,
         max_weight=sketch.max_weight,
+        segment_map=None,  # whose sums take the rows as independent
     )
 
 

@@ -4,8 +4,8 @@
 sum. "missing" has a count for each column, and "moments" and "axes" each numeric column's x, x² and
 characteristic function. "values of" a column has the sums of its `Grid`, and "levels of" one its
 counts. "products" is the Gram matrix of each numeric column's presence, cosine and sine, and then
-the indicators of `paired_levels`. "times" counts the rows in each tick: see `Cut`. See also
-`period_embeddings`.
+the indicators of `paired_levels`. "times" counts the rows in each tick: see `Cut`. "segments" and
+"disorder" are those of the `SegmentMap`. See also `period_embeddings`.
 """
 
 from dataclasses import replace
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, narrow
 from bochner.data.columns import Labels, is_missing
 from bochner.data.encoding import Encoding
 from bochner.data.table import Table, pick
@@ -27,6 +27,7 @@ from bochner.sketches.clock import Clock
 from bochner.sketches.period_embeddings import embed_periods, plan_embeddings
 from bochner.sketches.periods import NAMES_IN_A_PERIOD, PeriodSketch, cell_units, check_periods
 from bochner.sketches.planning import fingerprint, fit_grids
+from bochner.sketches.segment_plan import Budget, Named, with_segments
 from bochner.sketches.sketch import Sketch
 
 FREQUENCIES = np.array([0.5, 1, 2, 4])  # each one's error needs the next. Pairs are at the first.
@@ -38,8 +39,10 @@ _PAIR_FEATURES = 100  # their products take 40 kB a period
 _FARTHEST = 1e12
 
 
-def plan_periods(plan: Sketch, clock: Clock, sample: Table) -> PeriodSketch:
-    """Return an empty sketch with the columns of `plan`, and cells and levels from `sample`."""
+def plan_periods(
+    plan: Sketch, clock: Clock, sample: Table, n_rows: int, segments: Named
+) -> PeriodSketch:
+    """Return an empty sketch with the columns of `plan`, and cells from a `sample` of `n_rows`."""
     encoding, table = plan.features.encoding, match_batch(plan, sample, "the sample").table
     grids, levels = fit_grids(encoding, table, _QUANTILES), {}
     for name, known in encoding.levels.items():
@@ -51,6 +54,9 @@ def plan_periods(plan: Sketch, clock: Clock, sample: Table) -> PeriodSketch:
     features = replace(plan_embeddings(replace(encoding, levels=levels), table), grids=grids)
     nothing, map_id = Summary(np.zeros(0), {}), fingerprint(plan.columns, features, plan.aside)
     plan = replace(plan, features=features, values=nothing, gaps=nothing, map_id=map_id)
+    n_periods = len(np.unique(clock.cut(sample, "the sample", 0)[0])) or 1
+    budget = Budget.of_period(clock.every if isinstance(clock.every, int) else n_rows / n_periods)
+    plan = with_segments(plan, table, segments, budget)
     blank = PeriodSketch(clock, plan, np.empty(0, np.int64), {}, {}, {})
     return sum_periods(blank, sample.take(slice(1)), "the sample", 0).empty()
 
@@ -115,6 +121,10 @@ def sum_periods(like: PeriodSketch, table: Table, source: str, first_row: int) -
         features += [places == level for level in range(n_paired)]
     sums["products"] = _products(features * (len(encoding.names) <= MOST_PAIRED), weight, period)
     sums |= embed_periods(plan.features, table, batch.weights, period, len(keys))
+    if (segments := plan.segment_map) is not None:
+        keyed = segments.sum(table, encoding, batch.weights, period, len(keys))
+        sums["segments"] = narrow(keyed)
+        sums["disorder"] = segments.count_disorder(table, weight, period, len(keys))
     odd = dict.fromkeys(keys.tolist() if batch.odd else (), batch.odd)
     parts = zip(keys.tolist(), np.bincount(period).tolist(), checksums.tolist(), strict=True)
     return PeriodSketch(

@@ -210,6 +210,18 @@ def periods_under_one_map(a: PeriodSketch, b: PeriodSketch) -> tuple[PeriodSketc
     return a._with_map(features), b._with_map(features)
 
 
+def without_segments(sketch: PeriodSketch) -> PeriodSketch:
+    """Keep only the cell of all rows."""
+    if (own := sketch.plan.segment_map) is None:
+        return sketch
+    plan = replace(sketch.plan, segment_map=replace(own, named=None, cells=own.cells[:1]))
+    sums, profile = (
+        {name: v[:, :1] if name == "segments" else v for name, v in each.items()}
+        for each in (sketch.sums, sketch.profile)
+    )
+    return replace(sketch, plan=plan, sums=sums, profile=profile)
+
+
 def between_strays(sketch: PeriodSketch) -> slice:
     """Return the periods up to the last that is neither thin nor far from all others.
 

@@ -34,7 +34,7 @@ from bochner.sketches.sketch import Sketch
 
 EMPTY = "empty, so only its gaps are compared"
 MAX_PAIRS = 210  # all pairs of 21 columns
-_BYTES = 4_400_000
+_BYTES = 4_200_000
 _BANDWIDTHS = 8
 _FREQUENCIES = 64
 _QUANTILES = 128

@@ -4,12 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
+from bochner._arrays import Floats
 from bochner._errors import InputError
 from bochner.data.table import About
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.levels import Unseen, add_unseen
 from bochner.embeddings.summary import Summary
 from bochner.sketches.parts import Parts, as_one, each_once, warn_repeated
+from bochner.sketches.segments import SegmentMap
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,9 @@ class Sketch:
     parts: Parts = field(default=(), repr=False)
     n_withheld: int = 0  # rows that were saved too few at a time to keep their sums
     max_weight: float = 0.0  # no row is heavier, so a weight says how few rows can be behind it
+    segment_map: SegmentMap | None = field(default=None, repr=False)
+    # (layers, cells, sums). With weights, a second layer has the sums under their squares.
+    cells: Floats = field(default_factory=lambda: np.zeros((1, 1, 1)), repr=False)
 
     @property
     def n_rows(self) -> int:
@@ -101,6 +108,7 @@ class Sketch:
             parts=as_one(a.parts + b.parts),
             n_withheld=a.n_withheld + b.n_withheld,
             max_weight=max(a.max_weight, b.max_weight),
+            cells=a.cells + b.cells,
         )
 
     def empty(self) -> "Sketch":
@@ -115,6 +123,7 @@ class Sketch:
             parts=(),
             n_withheld=0,
             max_weight=0.0,
+            cells=np.zeros((1, 1, 1)),
         )
 
     def _with_map(self, features: FeatureMap) -> "Sketch":

@@ -16,15 +16,16 @@ from bochner._progress import track
 from bochner.data.files import ReadOptions
 from bochner.data.matching import warn_left_out
 from bochner.data.sources import Part, is_dask, is_path, joined_batches, parts_of, pool_samples
-from bochner.data.table import Names, Table, as_names, fold, pick
+from bochner.data.table import Names, Table, as_names, fold, pick, stack
 from bochner.data.vectors import Vectors, by_name, matching, vectors_among
 from bochner.embeddings.weights import attach_weights
-from bochner.sketches.batches import check_columns, sketch_batch
+from bochner.sketches.batches import check_columns, match_batch, sketch_batch
 from bochner.sketches.clock import UNDATED, Clock, check_every, time_name
 from bochner.sketches.period_sums import plan_periods
 from bochner.sketches.periods import PeriodSketch
 from bochner.sketches.planning import plan_sketch
 from bochner.sketches.profiles import sum_with_profile
+from bochner.sketches.segment_plan import Budget, Named, check_named, named_in, with_segments
 from bochner.sketches.sketch import Sketch
 from bochner.sketches.strata import StratifiedSketch, by_stratum, plan_strata, sketch_strata
 
@@ -44,6 +45,7 @@ def sketch(
     vectors: Vectors = None,
     weights: Any = None,
     strata: Names = None,
+    segments: bool | Names = True,
     read_options: Mapping[str, Any] | None = None,
     progress: bool = False,
     n_jobs: int | None = None,
@@ -82,6 +84,10 @@ def sketch(
     strata
         Columns such as a site, within whose combinations `compare` is to compare. There may be up
         to 250. One made `like` this has the same.
+    segments
+        Whether to keep sums for levels, ranges and their crossings, so that a change in a part of
+        the rows can be found. Or some columns, whose levels then come first in the budget of size.
+        One made `like` this has the same.
     read_options
         For files, the options of `read_table`.
 
@@ -95,8 +101,12 @@ def sketch(
     if like is not None and not isinstance(like, Sketch | PeriodSketch):
         raise InputError(f"`like` must be a sketch; got {type(like).__name__}.")
     time, read_options = time_name(time, data), with_kinds(read_options, categorical, vectors)
+    named = named_in(segments)
     if like is not None:
         check_like(like, time, every, zone, columns, exclude, read_options)
+        check_named(like, named)
+    elif as_names(columns):
+        columns = [*dict.fromkeys([*as_names(columns), *(named or ())])]
     plan = like.plan if isinstance(like, PeriodSketch) else like
     time = like.clock.time if isinstance(like, PeriodSketch) else time
     generator, asked = np.random.default_rng(rng), weights is not None
@@ -114,8 +124,10 @@ def sketch(
         times = [clock.time] if clock and clock.time else []
         columns = [name for name in as_names(columns) if not pick(times, name)] or None
         samples, exclude = {source.name: source.sample}, [*as_names(exclude), *times]
-        plan = plan_for(samples, strata, generator, weights, columns=columns, exclude=exclude)
-        like = plan_periods(plan, clock, sample) if clock else plan
+        plan = plan_for(
+            samples, strata, generator, weights, columns, exclude, None if cut else named
+        )
+        like = plan_periods(plan, clock, *source.sample, named) if clock else plan
         warn_left_out(plan.left_out)
     seed, engine = int(generator.integers(2**63)), Engine(n_jobs=n_jobs)
     if isinstance(like, PeriodSketch):
@@ -153,12 +165,20 @@ def plan_for(
     weights: str | None,
     columns: Names,
     exclude: Names,
+    segments: Named,
 ) -> Sketch:
-    """Return an empty sketch for some samples, with their strata if there are any."""
+    """Return an empty sketch for some samples, with their strata and segments if there are any."""
     columns = [name for name in as_names(columns) if not pick(strata, name)] or None
     exclude = [*as_names(exclude), *strata]
     plan = plan_sketch(samples, rng, columns=columns, exclude=exclude, weights=weights)
-    return plan_strata(plan, strata, {k: v[0] for k, v in samples.items()}) if strata else plan
+    tables = {name: table for name, (table, _) in samples.items()}
+    plan = plan_strata(plan, strata, tables) if strata else plan
+    if segments is None:
+        return plan
+    matched = (match_batch(plan, table, name).table for name, table in tables.items())
+    sample = stack([each.select(plan.columns) for each in matched])
+    budget = Budget.of_sketch(len(plan.centers) if isinstance(plan, StratifiedSketch) else 1)
+    return with_segments(plan, sample, segments, budget)
 
 
 def check_like(

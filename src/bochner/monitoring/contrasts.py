@@ -1,0 +1,251 @@
+"""The measures of the joint distribution and of segments.
+
+A cell is set against the other rows of its own period, so what moves all rows alike cancels. That
+contrast is then scored among the baseline's periods, as any number is.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bochner._arrays import Floats, Mask
+from bochner.findings import local
+from bochner.findings.columns import shift
+from bochner.findings.kind import Change, FindingKind, change_in_share
+from bochner.findings.relations import dependence
+from bochner.monitoring.measures import Measure, Measuring, Reading, Shown
+from bochner.results.units import percent
+from bochner.sketches.parts import THRESHOLD
+from bochner.sketches.periods import PeriodSketch
+from bochner.sketches.segments import FREQUENCY, CellSums
+from bochner.two_sample.statistics import ANY
+
+TELLING = 3.0  # a score that is worth a sentence: the usual limit of a control chart
+# Set by hand, with the flights as a guide. They bear on the power and not on the level.
+_FINEST = 0.05 * FREQUENCY  # a twentieth of a scale: cells are not trusted to be steadier
+_SMALL = 0.05  # of the rows: a fault in a larger cell could itself pass for a common factor
+_FACTORS, _FOLDS, _LATEST = 4, 4, 120
+_FAMILIES = {
+    local.category_shares: "rows of segments",
+    local.missingness: "gaps in segments",
+    local.shift: "values in segments",
+    local.spread: "values in segments",
+}
+
+
+class Aspect(NamedTuple):
+    """What may change in a cell: its share, a column's gaps, or the shift or spread of a wave.
+
+    A wave is a numeric column's value or its residual, by its place in the `SegmentMap`.
+    """
+
+    kind: FindingKind
+    column: str = ""
+    wave: int = 0
+
+
+SHARE = Aspect(local.category_shares)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CellMeasure(Measure):
+    """One `aspect` of every cell or, in the family "joint", of all rows together.
+
+    Its `columns` are all that the cells and residuals depend on, with the aspect's own first.
+    """
+
+    aspect: Aspect
+
+
+def all_measures(reference: PeriodSketch, new: PeriodSketch) -> Iterator[Measure]:
+    """Yield those of columns and pairs, and then any that the sketches' cells give."""
+    yield from Measuring(reference, new)
+    if reference.plan.segment_map is not None:
+        yield from Contrasts(reference, new)
+
+
+class Contrasts:
+    """Measures the cells in the `m` periods of a reference, and then in those of new data.
+
+    The `usual` periods are the reference's since it last accepted a change.
+    """
+
+    def __init__(self, reference: PeriodSketch, new: PeriodSketch) -> None:
+        assert reference.plan.segment_map is not None
+        self.plan, self.map = reference.plan, reference.plan.segment_map
+        self.sums, self._disorder, self.rows = (
+            np.concatenate([reference.sums[name], new.sums[name]])
+            for name in ("segments", "disorder", "rows")
+        )
+        self.m, self._effective = len(reference.keys), self.rows[:, 1:2] / self.rows[:, 2:]
+        starts = reference.keys.searchsorted([k for k, own in reference.accepted.items() if own])
+        self.usual = slice(starts[starts < self.m].max(initial=0), self.m)
+        self._common: dict[Aspect, Floats] = {}
+
+    def __iter__(self) -> Iterator[Measure]:
+        own, whole, numeric = self.map, self.of_cells([0]), self.map.numbers.numeric
+        yield from self._orders()
+        for name in numeric:
+            for kind in (local.shift, local.spread):
+                for wave in own.waves_of(name)[1:]:
+                    yield self._measure(Aspect(kind, name, wave), joint=True)
+        if len(own.cells) == 1:
+            return
+        gappy = zip(own.columns, whole.missing.sum(axis=(0, 1)), strict=True)
+        aspects = [SHARE, *(Aspect(local.missingness, name) for name, some in gappy if some)]
+        aspects += [Aspect(local.shift, name, w) for name in numeric for w in own.waves_of(name)]
+        aspects += [Aspect(local.spread, name, own.waves_of(name)[-1]) for name in numeric]
+        yield from (self._measure(aspect, joint=False) for aspect in aspects)
+
+    def of_cells(self, cells: list[int] | Mask) -> CellSums:
+        """Return the sums of some cells together."""
+        return self.map.read(self.sums[:, cells].sum(axis=1, keepdims=True))
+
+    @cached_property
+    def shares(self) -> Floats:
+        """Each cell's usual share of the rows."""
+        weight = self.map.read(self.sums[self.usual]).weight.sum(axis=0)[:, 0]
+        return weight / weight[0]
+
+    def contrast(
+        self, aspect: Aspect, inside: CellSums, outside: CellSums | None
+    ) -> tuple[Floats, Floats]:
+        """Return how some rows differ from the others, if those are given, and its variance.
+
+        Shares are angles. A shift is a phase, from the usual one, and a spread a modulus.
+        """
+        sides = [inside] if outside is None else [inside, outside]
+        if aspect == SHARE:
+            total = sum(each.weight[..., 0] for each in sides)
+            return _angle(inside.weight[..., 0] / total), 1 / (total * self._effective)
+        if aspect.kind is local.missingness:
+            j = self.map.columns.index(aspect.column)
+            angles = [_angle(each.missing[..., j] / each.weight[..., 0]) for each in sides]
+            variance = sum(1 / self._enough(each.weight[..., 0]) for each in sides)
+            return angles[0] - sum(angles[1:]), np.asarray(variance)
+        (phi, across, along), *others = (self.phi(aspect.wave, each) for each in sides)
+        other, more_across, more_along = others[0] if others else (1, 0, 0)
+        quotient = phi / np.where(np.abs(other) > 0.1, other, np.nan)
+        if aspect.kind is local.spread:
+            size = np.abs(quotient)
+            return size, (along + size**2 * more_along) / np.abs(other) ** 2
+        return np.angle(quotient * np.nansum(quotient[self.usual], 0).conj()), across + more_across
+
+    def phi(self, wave: int, sums: CellSums) -> tuple[Floats, Floats, Floats]:
+        """Return φ, and the variances that its phase and its modulus have if rows are normal."""
+        rows = self._enough(weight := sums.present[..., self.map.owners[wave]])
+        phi = np.where(rows > 0, (sums.cos[..., wave] + 1j * sums.sin[..., wave]) / weight, np.nan)
+        power, blur = np.abs(phi) ** 2, sums.blur[..., 0].clip(0) / weight**2
+        usual = np.fmin(_mean(power[self.usual]), 1)
+        across = (1 - np.fmin(power, usual) ** 2) / (2 * rows) + blur
+        along = (1 - usual) ** 2 / (2 * rows) + 1 / rows**2 + blur  # and one row may be far out
+        return phi, across / np.where(power * rows > 9, power, np.nan), along
+
+    def common(self, aspect: Aspect) -> Floats:
+        """Return what the small cells' shifts have of common factors: (periods, cells)."""
+        if aspect not in self._common:
+            self._common[aspect] = own = np.zeros(self.sums.shape[:2], np.float32)
+            if aspect.kind is local.shift:
+                factors = _common_part(self._by_cell(aspect)[0], self.m)
+                own[:, 1:] = factors * (self.shares[1:] < _SMALL)
+        return self._common[aspect]
+
+    def deviation(
+        self, aspect: Aspect, inside: CellSums, outside: CellSums | None, common: Any = 0
+    ) -> tuple[Floats, Floats, Floats]:
+        """Return a contrast, its usual value and the sd about that. These only choose words."""
+        value, variance = self.contrast(aspect, inside, outside)
+        usual = _mean((value := value - common)[self.usual])
+        return value, usual, np.maximum(_mean((value[self.usual] - usual) ** 2), variance) ** 0.5
+
+    def noisy_cells(self) -> Mask:
+        """Say which cells have a range of a column whose spread is unusual: (periods, cells)."""
+        whole, found = self.of_cells([0]), np.zeros(self.sums.shape[:2], bool)
+        for j, name in enumerate(self.map.numbers.numeric):
+            value, usual, sd = self.deviation(Aspect(local.spread, name, j), whole, None)
+            found |= (np.abs(value - usual) > TELLING * sd) & self.map.keyed_by(name)
+        return found[:, 1:]
+
+    def _enough(self, weight: Floats) -> Floats:
+        rows = (weight * self._effective).astype(weight.dtype)
+        return np.where(rows > THRESHOLD - 1e-3, rows, np.nan)
+
+    @cached_property
+    def _sides(self) -> tuple[CellSums, CellSums]:
+        return self.map.read(self.sums[:, 1:]), self.map.read(self.sums[:, :1] - self.sums[:, 1:])
+
+    def _by_cell(self, aspect: Aspect) -> tuple[Floats, Floats]:
+        """A column's own ranges say nothing about it."""
+        value, variance = np.broadcast_arrays(*self.contrast(aspect, *self._sides))
+        return np.where(self.map.keyed_by(aspect.column)[1:], np.nan, value), variance
+
+    def _measure(self, aspect: Aspect, joint: bool) -> CellMeasure:
+        if joint:
+            value, variance = self.contrast(aspect, self.of_cells([0]), None)
+        else:
+            value, variance = self._by_cell(aspect)
+            value = value - self.common(aspect)[:, 1:]
+        is_shift = aspect.kind is local.shift
+        return CellMeasure(
+            tuple(sorted(self.map.columns, key=lambda name: name != aspect.column)),
+            shift if joint and is_shift else aspect.kind,
+            () if aspect.kind is local.spread else ANY,
+            value.astype(float),
+            variance.astype(float),
+            finest=_FINEST if is_shift else _FINEST / 4,
+            family="joint" if joint else _FAMILIES[aspect.kind],
+            aspect=aspect,
+        )
+
+    def _orders(self) -> Iterator[Measure]:
+        """Symmetric noise may break an order, but in no more than half of the rows."""
+        names = self.map.numbers.numeric
+        for i, (low, high) in enumerate(self.map.orders.tolist()):
+            broken, both = np.hsplit(self._disorder[:, i], 2)
+            shares, rows = broken / both, both * self._effective
+            change = partial(_change_in_order, names[low], names[high])
+            measure = partial(
+                Measure,
+                tuple(names[j] for j in sorted((low, high))),
+                dependence,
+                variance=1 / rows,
+                shown=Shown("share", shares, percent, change),
+                family="joint",
+            )
+            yield measure((), _angle(shares), rows=rows)
+            yield measure(ANY, _angle(shares.clip(0.5)))
+
+
+def _change_in_order(low: str, high: str, reading: Reading) -> Change:
+    return change_in_share(f"{low!r} is above {high!r}", reading.values)
+
+
+def _common_part(value: Floats, m: int) -> Floats:
+    """Return what each cell has of factors that many share, as westward flights share the wind.
+
+    The factors are the leading principal components of the baseline's periods. Those periods are
+    cross-fitted, or they would look steadier than new ones.
+    """
+    if not (n_factors := min(_FACTORS, m // 12, value.shape[1] // 30)):
+        return np.zeros(1)
+    gaps = value - _mean(value[:m])
+    sd = np.fmax(_mean(gaps[:m] ** 2) ** 0.5, _FINEST)
+    scores, common = np.nan_to_num(gaps / sd).clip(-TELLING, TELLING), np.empty_like(gaps)
+    for own in (*np.array_split(np.arange(m), _FOLDS), np.arange(m, len(value))):
+        others = scores[np.setdiff1d(np.arange(m), own)[-_LATEST:]]
+        factors = np.linalg.eigh(others @ others.T)[1][:, -n_factors:].T @ others
+        factors /= np.linalg.norm(factors, axis=1, keepdims=True).clip(1e-9)
+        common[own] = scores[own] @ factors.T @ factors * sd
+    return common
+
+
+def _mean(values: Floats) -> Floats:
+    known = np.isfinite(values)
+    return values.sum(axis=0, where=known) / known.sum(axis=0, dtype=values.dtype)
+
+
+def _angle(share: Floats) -> Floats:
+    return 2 * np.arcsin(share.clip(0, 1) ** 0.5)

@@ -1,0 +1,266 @@
+"""A few sums for each of some cells of rows, from which segments are found without the rows.
+
+A cell is up to three conditions, each a level or a range. Its sums are its weight, that of its
+missing cells, and the characteristic function φ of each numeric column and of its residual. Those
+are bounded, and a shift or noise that all rows share leaves the ratio of two cells' φ as it was.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, groupby
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from bochner._arrays import Codes, Floats, Indices, Mask, spans
+from bochner._compute.cells import find_cells
+from bochner._compute.keyed import add_keyed
+from bochner.data.columns import Labels, is_missing
+from bochner.data.encoding import Encoding
+from bochner.data.table import Table
+from bochner.embeddings.weights import Weights
+from bochner.results.finding import Segment
+from bochner.sketches.relations import Regression
+
+FREQUENCY = 0.5  # in radians for each scale, at which a phase is as precise as a normal mean
+FAR = 5.0  # scales: values are cut off here, so that no phase goes round the circle
+_FARTHEST = 1e6
+_AT_ONCE = 4096  # rows, whose features stay in the cache
+
+
+@dataclass(frozen=True, eq=False)
+class Key:
+    """A column as codes: some of its `levels`, by their places in the sketch's map, or ranges.
+
+    A range includes its upper edge, and what is within rounding error of it, up to `bounds`.
+    """
+
+    name: str
+    levels: tuple[int, ...] = ()
+    edges: tuple[float, ...] = ()
+    bounds: tuple[float, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.levels) or len(self.edges) + 1
+
+    def codes(self, table: Table, encoding: Encoding) -> Codes:
+        """Any other level, and a missing cell, gets the code after the last."""
+        if self.levels:
+            known = [encoding.levels[self.name][i] for i in self.levels]
+            codes = cast(Labels, table[self.name]).positions(known)
+        else:
+            scale = encoding.scale[encoding.numeric.index(self.name)]
+            codes = find_cells(np.array(self.bounds), np.asarray(table[self.name]), scale)
+        return np.where(codes < 0, np.int32(len(self)), codes)
+
+    def condition(self, first: int, last: int, encoding: Encoding) -> Any:
+        """Return what a run of codes stands for, as in `Finding.segment`."""
+        if self.levels:
+            return encoding.levels[self.name][self.levels[first]]
+        ends = -np.inf, *self.edges, np.inf
+        return ends[first], ends[last + 1]
+
+
+class CellSums(NamedTuple):
+    """The parts of the last axis of a sketch's sums for cells. They are views.
+
+    Attributes
+    ----------
+    weight, missing
+        The weight of the rows, and of those that lack each column.
+    present
+        For each numeric column, the weight behind its other sums. Saving may leave less.
+    cos, sin
+        The sums of φ: of the numeric columns and then of the residuals, for each harmonic.
+    blur
+        The variance that rounding, in saving, has added to each of those.
+    """
+
+    weight: Floats
+    blur: Floats
+    missing: Floats
+    present: Floats
+    cos: Floats
+    sin: Floats
+
+
+class Segments(NamedTuple):
+    """Each one's three `boxes` of a key, a first and a last code, and its `members`, the cells."""
+
+    boxes: Codes
+    members: Mask
+
+    @property
+    def n_conditions(self) -> Codes:
+        return np.sum(self.boxes[..., 0] >= 0, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class SegmentMap:
+    """What a sketch sums in which cells. The first cell has all rows.
+
+    Attributes
+    ----------
+    named
+        The columns that were asked for as `segments`, or None if segments were turned off.
+    columns, numbers
+        The columns whose missing cells are counted, and the scales of those that are numeric.
+    cells
+        For each, three pairs of a key's place and its code, padded with −1. Cells of the same keys
+        are together.
+    harmonics
+        1, or 2 if φ is also summed at twice the frequency, which gives its exact variance.
+    orders
+        Pairs of numeric columns, of which the first is hardly ever above the second.
+    """
+
+    named: tuple[str, ...] | None
+    columns: tuple[str, ...]
+    numbers: Encoding
+    regression: Regression
+    keys: tuple[Key, ...]
+    cells: Indices
+    harmonics: int
+    orders: Indices
+
+    @cached_property
+    def owners(self) -> Indices:
+        """For each wave, a value or a residual, the place of its column among the numeric ones."""
+        return np.append(np.arange(len(self.numbers.numeric)), self.regression.kept)
+
+    @cached_property
+    def scales(self) -> Floats:
+        """The scale of each value and residual, in its column's unit."""
+        own = np.append(np.ones(len(self.numbers.numeric)), self.regression.scales)
+        return own * np.array(self.numbers.scale)[self.owners]
+
+    @cached_property
+    def _ends(self) -> list[int]:
+        waves = self.harmonics * len(self.owners)
+        return [*accumulate([1, 1, len(self.columns), len(self.numbers.numeric), waves, waves])]
+
+    @property
+    def width(self) -> int:
+        return self._ends[-1]
+
+    def read(self, sums: Floats) -> CellSums:
+        return CellSums(*np.split(sums, self._ends[:-1], axis=-1))
+
+    @cached_property
+    def segments(self) -> Segments:
+        """Each cell but the first, and each box of cells that lie side by side in their ranges."""
+        boxes, members = [np.empty((0, 3, 3), int)], [np.empty((0, len(self.cells)), bool)]
+        for keys, cells, _ in self._partitions[1:]:
+            codes = self.cells[cells, : len(keys), 1]
+            widths = np.array([len(self.keys[k]) - 1 if self.keys[k].edges else 1 for k in keys])
+            steps = codes - codes[:, None]  # a box never holds all of a key's ranges
+            low, high = (codes[i] for i in np.nonzero(np.all((steps >= 0) & (steps < widths), 2)))
+            inside = np.all((low[:, None] <= codes) & (codes <= high[:, None]), axis=2)
+            full = inside.sum(axis=1) == np.prod(1 + high - low, axis=1)
+            box = np.stack(np.broadcast_arrays(keys, low, high), axis=2)[full]
+            boxes.append(np.pad(box, ((0, 0), (0, 3 - len(keys)), (0, 0)), constant_values=-1))
+            members.append(
+                np.pad(inside[full], ((0, 0), (cells[0], len(self.cells) - 1 - cells[-1])))
+            )
+        return Segments(np.concatenate(boxes), np.concatenate(members))
+
+    def keyed_by(self, name: str) -> Mask:
+        """Say which cells have a condition on a column."""
+        own = [i for i, key in enumerate(self.keys) if key.name == name]
+        return np.isin(self.cells[..., 0], own).sum(axis=1) > 0
+
+    def waves_of(self, name: str) -> list[int]:
+        """Return the places of a numeric column's value, and of its residual if it has one."""
+        return np.flatnonzero(self.owners == self.numbers.numeric.index(name)).tolist()
+
+    def predictors(self, name: str) -> list[str]:
+        """Name the columns that bear most on a column's residual, if it has one."""
+        j, *residual = self.waves_of(name)
+        return self.regression.predictors(j, self.numbers.numeric) if residual else []
+
+    def conditions(self, segment: int, encoding: Encoding) -> Segment:
+        return {
+            self.keys[k].name: self.keys[k].condition(first, last, encoding)
+            for k, first, last in self.segments.boxes[segment].tolist()
+            if k >= 0
+        }
+
+    def sum(
+        self, table: Table, encoding: Encoding, weights: Weights, group: Indices, n_groups: int
+    ) -> Floats:
+        """Return the sums of each group of rows, as (groups, cells, width)."""
+        codes = [key.codes(table, encoding) for key in self.keys]
+        levels = {key.name: own for key, own in zip(self.keys, codes, strict=True) if key.levels}
+        gappy = [j for j, name in enumerate(self.columns) if table.n_missing[name]]
+        gaps = [is_missing(table[self.columns[j]]) for j in gappy]
+        own = np.zeros((n_groups, len(self.cells), 1 + len(gappy) + self.width - self._ends[3]))
+        for rows in spans(len(table), _AT_ONCE):
+            waves = self._waves(table, rows, {name: each[rows] for name, each in levels.items()})
+            counted = [np.ones(len(group[rows]), bool), *(each[rows] for each in gaps)]
+            features = np.vstack([*counted, *waves], dtype=np.float32).T.copy()
+            cells = np.array([*self._cells_of([each[rows] for each in codes], len(features))])
+            weighted = features if weights is None else features * weights[rows, None]
+            add_keyed(own, group[rows], cells, weighted)
+        parts = self.read(sums := np.zeros((*own.shape[:2], self.width)))
+        parts.weight[:], parts.missing[..., gappy], sums[..., self._ends[3] :] = np.split(
+            own, [1, 1 + len(gappy)], axis=-1
+        )
+        numeric = [*map(self.columns.index, self.numbers.numeric)]
+        parts.present[:] = parts.weight - parts.missing[..., numeric]
+        return sums
+
+    def count_disorder(self, table: Table, weights: Floats, group: Indices, n: int) -> Floats:
+        """Return the weight of the rows that break each order, and of all that could."""
+        counts = np.zeros((n, len(self.orders), 2))
+        for i, pair in enumerate(self.orders):
+            low, high = (np.asarray(table[self.numbers.numeric[j]], float) for j in pair)
+            both = np.isfinite(low) & np.isfinite(high)
+            counts[:, i].T[:] = [
+                np.bincount(group, weights * c, n) for c in (both & (low > high), both)
+            ]
+        return counts
+
+    def _waves(self, table: Table, rows: slice, levels: Mapping[str, Codes]) -> list[Floats]:
+        """Return the cosines, and then the sines. They are 0 where their column is missing."""
+        x = standardised(self.numbers, table, rows)
+        x[missing := np.isnan(x)] = 0
+        residuals = self.regression.residuals(x, missing, levels)
+        angles, there = FREQUENCY * np.vstack([x.clip(-FAR, FAR), residuals]), ~missing[self.owners]
+        cos, sin = np.cos(angles) * there, np.sin(angles) * there
+        return [cos, sin] if self.harmonics == 1 else [cos, cos**2 - sin**2, sin, 2 * sin * cos]
+
+    def _cells_of(self, codes: list[Codes], n_rows: int) -> Iterator[Codes]:
+        """Yield each row's cell in each partition, or −1."""
+        for keys, _, lookup in self._partitions:
+            place = np.zeros(n_rows, np.int32)
+            for k in keys:
+                place = place * (len(self.keys[k]) + 1) + codes[k]
+            yield lookup.take(place)
+
+    @cached_property
+    def _partitions(self) -> list[tuple[list[int], list[int], Codes]]:
+        """The keys that are crossed, their cells, and that of each combination of their codes."""
+        found: list[tuple[list[int], list[int], Codes]] = []
+        for padded, own in groupby(range(len(self.cells)), lambda i: [*self.cells[i, :, 0]]):
+            keys, cells = [int(k) for k in padded if k >= 0], [*own]
+            lookup = np.full([1, *(len(self.keys[k]) + 1 for k in keys)], -1, np.int16)
+            lookup[np.zeros(len(cells), int), *self.cells[cells, : len(keys), 1].T] = cells
+            found.append((keys, cells, lookup.ravel()))
+        return found
+
+
+def standardised(numbers: Encoding, table: Table, rows: slice) -> Floats:
+    """Return (columns, rows) in single precision, with NaN where a cell is missing."""
+    x = np.empty((len(numbers.numeric), len(range(len(table))[rows])), np.float32)
+    for j, (name, center, scale) in enumerate(
+        zip(numbers.numeric, numbers.center, numbers.scale, strict=True)
+    ):
+        values = np.subtract(table[name][rows], center, dtype=np.float64)
+        x[j] = (
+            np.where(
+                np.isfinite(values), values.clip(-_FARTHEST * scale, _FARTHEST * scale), np.nan
+            )
+            / scale
+        )
+    return x
