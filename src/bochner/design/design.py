@@ -177,7 +177,7 @@ class Design:
         if self.stratum is None:
             return weight
         cell = 2 * self.stratum + self.sample
-        totals = np.bincount(cell, weight).reshape(-1, 2)
+        totals = np.bincount(cell, weight, 2 * self.stratum.max() + 2).reshape(-1, 2)
         totals[~totals.any(axis=1)] = 1  # a stratum that has none of the rows
         return weight * mantel_haenszel(totals).ravel()[cell]
 

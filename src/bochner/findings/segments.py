@@ -14,7 +14,7 @@ from bochner.findings import columns
 from bochner.findings.kind import NOISE_COULD, Change, Draft, FindingKind, change_in_share
 from bochner.results.segments import in_words
 from bochner.results.units import Units, percent
-from bochner.segments.discovery import Discovery
+from bochner.segments.verification import Discovery
 from bochner.two_sample.profiles import Profile
 from bochner.two_sample.ranks import EDGES_OF_ROWS
 

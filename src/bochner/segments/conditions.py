@@ -7,7 +7,7 @@ Bonferroni bound holds over all segments, so it pays for any search among them, 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from math import factorial, log
 from typing import Any, NamedTuple, Self
 
@@ -17,13 +17,16 @@ from scipy.sparse import csr_array
 
 from bochner._arrays import Codes, Floats, Mask
 from bochner.data.columns import Column, Labels
+from bochner.data.encoding import MAX_LEVELS
 from bochner.embeddings.grid import Grid
 
 MOST_CONDITIONS = 3
 FEWEST_ROWS = 12  # of both samples; no test on fewer could pay for the search
 FINEST = 7  # a number is cut into up to 2⁷ bins
+MISSING = 2**FINEST + 2  # the bin of its missing cells
 _LONGEST = 4  # bins in a range, beyond the eighths: a longer one is close to a coarser one
-_OF_A_CATEGORY = 2.0  # times the prior of a numeric column; a convention
+# Conventions: the prior of each number of conditions, and a category's over a numeric column's.
+_OF_A_LENGTH, _OF_A_CATEGORY = (0.1, 0.3, 0.3, 0.3), 2.0
 
 
 class Condition(NamedTuple):
@@ -39,13 +42,14 @@ Conjunction = tuple[Condition, ...]
 
 
 def cost_of(conjunction: Conjunction) -> float:
-    """Each length has the same prior, and conditions in another order give the same rows."""
-    return sum(c.cost for c in conjunction) + log(MOST_CONDITIONS / factorial(len(conjunction)))
+    """Conditions in any order give the same rows, so a conjunction has the priors of all orders."""
+    length = len(conjunction)
+    return sum(each.cost for each in conjunction) - log(_OF_A_LENGTH[length] * factorial(length))
 
 
 @dataclass(frozen=True, eq=False)
 class Attribute:
-    """A column in bins, of which the last holds its missing cells.
+    """A column in bins: its common levels, or its quantiles.
 
     Attributes
     ----------
@@ -65,23 +69,19 @@ class Attribute:
     prior: Floats
 
     @classmethod
-    def of(cls, name: str, column: Column, codes: NDArray[np.uint16] | None = None) -> Self:
-        """A numeric column's `codes` may be known from `quantile_bins`."""
+    def of(cls, name: str, column: Column) -> Self:
         if isinstance(column, Labels):
-            counts = column.counts()
-            common = np.argsort(-counts, kind="stable")[: min(np.sum(counts >= FEWEST_ROWS), 1000)]
-            places = np.append(np.full(len(counts), len(common)), len(common) + 1)
+            counts = np.append(column.counts(), np.count_nonzero(column.codes < 0))
+            common = np.argsort(-counts, kind="stable")[
+                : min(sum(counts >= FEWEST_ROWS), MAX_LEVELS)
+            ]
+            places = np.full(len(counts), len(common), np.uint16)
             places[common] = np.arange(len(common))
-            codes = places.astype(np.uint16)[column.codes]
-            found = [(i, i + 1, 0, 1.0) for i in range(len(common))]
-            missing = len(common) + 1
+            codes = places.take(column.codes)
+            table = np.reshape([(i, i + 1, 0, 1.0) for i in range(len(common))], (-1, 4))
         else:
-            codes = quantile_bins(column) if codes is None else codes
-            missing = 2**FINEST + 2
-            found = _dyadic_ranges(np.bincount(codes, minlength=missing)[:missing])
-        if np.count_nonzero(codes == missing) >= FEWEST_ROWS:
-            found.append((missing, missing + 1, 0, max([1.0, *(each[3] for each in found)])))
-        table = np.reshape(found, (-1, 4))
+            codes = quantile_bins(column)
+            table = _dyadic_ranges(np.bincount(codes, minlength=MISSING)[:MISSING])
         ranges, resolution = table[:, :2].astype(int), table[:, 2].astype(int)
         return cls(name, column, codes, ranges, resolution, table[:, 3] / table[:, 3].sum())
 
@@ -96,30 +96,35 @@ class Attribute:
 def quantile_bins(values: NDArray[Any]) -> NDArray[np.uint16]:
     """Return each value's bin among the finest quantiles. Values that tie share one."""
     cells = Grid.fit(values, 2**FINEST + 1).cells(values)
-    return np.append(np.arange(2**FINEST + 2).repeat(2), 2**FINEST + 2).astype(np.uint16)[cells]
+    return np.append(np.arange(MISSING).repeat(2), MISSING).astype(np.uint16).take(cells)
 
 
-def _dyadic_ranges(counts: Codes) -> list[tuple[int, int, int, float]]:
+def _dyadic_ranges(counts: Codes) -> Floats:
     """Return few ranges, of which one is close to any range (as in Walther, 2010), and weights.
 
     Each resolution has a weight for its one-sided ranges, and half as much for its others.
     """
-    stops = np.flatnonzero(counts) + 1
-    below, found = counts.cumsum()[stops - 1] / max(counts.sum(), 1), dict[Any, Any]()
+    stops, found = np.flatnonzero(counts) + 1, [np.empty((0, 4))]
+    below, seen = counts.cumsum()[stops - 1] / max(counts.sum(), 1), np.eye(MISSING + 1, dtype=bool)
     for r in range(1, FINEST + 1) if len(stops) > 1 else ():
-        nearest = np.abs(below - np.arange(1, 2**r)[:, None] / 2**r).argmin(axis=1)
-        cuts = [0, *(stops if len(stops) <= 2**r else np.union1d(stops[nearest], stops[-1:]))]
-        n = len(cuts) - 1
-        longest = n if r <= 3 else _LONGEST
-        pairs = [(i, j) for i in range(n) for j in range(i + 1, min(i + longest, n) + 1)]
-        if len(stops) <= 2**r <= 32:
-            pairs += [pair for i in range(1, n) for pair in ((0, i), (i, n))]
-        for n_ends in (1, 2):
-            own = {(cuts[i], cuts[j]) for i, j in pairs if (i > 0) + (j < n) == n_ends}
-            new = sorted(own.difference(found))
-            weight = 0.5 ** (max(r - 3, 0) / 2) / n_ends / max(len(new), 1)
-            found |= dict.fromkeys(new, (r, weight))
-    return [(*pair, *rest) for pair, rest in found.items()]
+        nearest = np.searchsorted((below[1:] + below[:-1]) / 2, np.arange(1, 2**r + 1) / 2**r)
+        cuts = np.append(0, stops if len(stops) <= 2**r else np.unique(stops[nearest]))
+        i, j, n_ends = _pairs(len(cuts) - 1, r <= 3, len(stops) <= 2**r <= 32)
+        first, stop, n_ends = np.array([cuts[i], cuts[j], n_ends])[:, ~seen[cuts[i], cuts[j]]]
+        weights = 0.5 ** (max(r - 3, 0) / 2) / n_ends / np.bincount(n_ends)[n_ends]
+        found.append(np.column_stack([first, stop, np.full(len(first), r), weights]))
+        seen[first, stop] = True
+    return np.vstack(found)
+
+
+@cache
+def _pairs(n: int, long: bool, one_sided: bool) -> Codes:
+    """Return the short ranges of n bins, any `long` or `one_sided` ones, and their inner ends."""
+    i, j = np.triu_indices(n + 1, 1)
+    n_ends = (i > 0) * 1 + (j < n)
+    return np.array([i, j, n_ends])[
+        :, (n_ends > 0) & (long | (j - i <= _LONGEST) | (one_sided & (n_ends == 1)))
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +160,6 @@ class Conditions:
         members = csr_array((np.ones(ends[-1], np.float32), columns, ends), (len(cost), n_bins))
         return cls(attribute, ranges, resolutions, cost, np.array(bins, np.int32), members)
 
-    @cached_property
-    def listed(self) -> list[Condition]:
-        columns = self.attribute, *self.ranges.T, self.cost
-        return [*map(Condition, *(each.tolist() for each in columns))]
+    def __getitem__(self, i: int) -> Condition:
+        first, stop = self.ranges[i].tolist()
+        return Condition(int(self.attribute[i]), first, stop, float(self.cost[i]))

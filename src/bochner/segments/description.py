@@ -7,7 +7,7 @@ import numpy as np
 
 from bochner._arrays import Floats, Mask
 from bochner._compute.scan import binned_sums
-from bochner.data.columns import Column, Labels, is_missing
+from bochner.data.columns import Column, is_missing
 from bochner.embeddings.grid import Grid
 from bochner.results.finding import Segment
 from bochner.segments.conditions import Attribute, Condition
@@ -21,9 +21,9 @@ _AS_GOOD = 2.0  # in χ², where a strong change has about 1 for each row
 
 def shortest(search: Search, best: Candidate) -> Candidate:
     """Leave out the conditions that take away few rows, or rows that changed too."""
-    own, conjunction = search.only(best.outcome), best.conjunction
+    conjunction = best.conjunction
     for length in range(1, len(conjunction)):
-        shorter = max(own.measured(c, best.outcome) for c in combinations(conjunction, length))
+        shorter = max(search.measured(c, best.outcome) for c in combinations(conjunction, length))
         if shorter.chi_square >= _KEPT * best.chi_square:
             return shorter
     return best
@@ -36,15 +36,14 @@ def describe(search: Search, best: Candidate) -> tuple[Segment, Mask]:
     segment = {}
     for condition in best.conjunction:
         attribute = attributes[condition.attribute]
-        held = attribute.column[[masks[condition].argmax()]]
-        if attribute.is_numeric and not is_missing(held)[0]:
+        if attribute.is_numeric:
             others = np.all([search.among, *(m for c, m in masks.items() if c != condition)], 0)
             ends = _ends(own, attribute, condition, others)
             masks[condition] = rows_of(attribute.column, ends)
             values = np.asarray(attribute.column)[masks[condition]]
             segment[attribute.name] = ends if np.ptp(values) else values[0].item()
         else:
-            segment[attribute.name] = held.tolist()[0] if isinstance(held, Labels) else None
+            segment[attribute.name] = attribute.column[[masks[condition].argmax()]].tolist()[0]
     return segment, np.all([search.among, *masks.values()], axis=0)
 
 
@@ -72,7 +71,9 @@ def _ends(search: Search, attribute: Attribute, condition: Condition, rows: Mask
     below = np.cumsum([0 * sums[0], *sums], axis=0, dtype=np.float64)
     first, stop = np.triu_indices(n + 1, 1)
     squares = search.chi_squares(below[stop] - below[first])[:, -1]
-    squares -= _COST_OF_AN_END * ((first > 0) * 1 + (stop < n))
+    squares -= max(_COST_OF_AN_END, (1 - _KEPT) / 2 * squares.max()) * (
+        (first > 0) * 1 + (stop < n)
+    )
     good, top = squares >= squares.max() - _AS_GOOD, squares.argmax()
 
     def cut(own: Any, other: Any, unbounded: float) -> float:

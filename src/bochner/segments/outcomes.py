@@ -7,16 +7,17 @@ symmetric.
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats, spans
+from bochner._arrays import Floats, Mask, spans
 from bochner.data.columns import Labels, is_missing
 from bochner.data.table import spread_rows
 from bochner.design.problem import Problem
-from bochner.segments.conditions import FINEST, Attribute, quantile_bins
+from bochner.segments.conditions import MISSING, Attribute, quantile_bins
 
 # Conventions: the prior weights of a column's aspects, and the prior of a segment's own size.
 _WEIGHTS = {"location": 0.55, "spread": 0.2, "shape": 0.1, "missing": 0.15, "level": 0.4}
@@ -45,6 +46,20 @@ class Outcome:
     prior: float
     predictors: tuple[str, ...] = ()
     level: str = ""
+    of_category: Labels | None = None
+
+    @cached_property
+    def present(self) -> Mask:
+        return ~is_missing(self.values if self.of_category is None else self.of_category)
+
+    @property
+    def is_event(self) -> bool:
+        return self.aspect in ("missing", "level")
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is of its own column alone."""
+        return not any(self.predictors)
 
 
 def score(aspect: str, ranks: Floats) -> Floats:
@@ -79,7 +94,9 @@ def outcomes_of(
         if isinstance(column, Labels) and name in known:
             found += _of_category(known[name])
         if any(table.n_missing[name] for table in problem.tables.values()):
-            found.append(_of_event(name, "missing", is_missing(column), _WEIGHTS["missing"]))
+            found.append(
+                _of_event(Outcome(name, "missing", is_missing(column), _WEIGHTS["missing"]))
+            )
     total = sum(each.prior for each, _ in found) / (1 - _OF_THE_COUNT)
     outcomes = [replace(each, prior=each.prior / total) for each, _ in found]
     scores = np.array([np.ones(n, np.int8), *(scores for _, scores in found)])
@@ -96,13 +113,13 @@ def _of_number(
     """Location is looked at in the values and the residuals; the rest in one, as it can be."""
 
     def scored(values: Floats, codes: Any, aspects: Mapping[str, float], *more: Any) -> Any:
-        counts = np.bincount(codes, minlength=2**FINEST + 3)[:-1]
+        counts = np.bincount(places := codes.astype(np.intp), minlength=MISSING)[:MISSING]
         ranks = (counts.cumsum() - counts / 2) / max(counts.sum(), 1)
         for aspect in [*aspects][: np.count_nonzero(counts) - 1]:
             table = score(aspect, ranks) - np.average(score(aspect, ranks), weights=counts)
             table = np.append(table * _LARGEST_SCORE / np.abs(table).max(), 0).round()
             outcome = Outcome(name, aspect, values, aspects[aspect], *more)
-            yield outcome, table.astype(np.int8)[codes]
+            yield outcome, table.astype(np.int8).take(places)
 
     every = {aspect: _WEIGHTS[aspect] for aspect in _FREQUENCIES}
     if residual is None:
@@ -115,16 +132,17 @@ def _of_number(
 
 
 def _of_category(category: Attribute) -> Iterator[Scored]:
-    levels = [first for first, _ in category.ranges.tolist()]
-    levels = levels[: 1 if len(levels) == 2 else _MOST_LEVELS]
-    for code in levels:
-        event = category.codes == code
-        if (level := category.column[[event.argmax()]].tolist()[0]) is not None:
-            yield _of_event(category.name, "level", event, _WEIGHTS["level"] / len(levels), level)
+    column, n_levels = category.column, len(category.ranges)
+    assert isinstance(column, Labels)
+    n_levels = 1 if n_levels == 2 else min(n_levels, _MOST_LEVELS)
+    for event in category.codes == np.arange(n_levels)[:, None]:
+        if (level := column[[event.argmax()]].tolist()[0]) is not None:
+            prior = _WEIGHTS["level"] / n_levels
+            yield _of_event(Outcome(category.name, "level", event, prior, (), level, column))
 
 
-def _of_event(name: str, aspect: str, event: Any, weight: float, level: str = "") -> Scored:
-    return Outcome(name, aspect, event, weight, level=level), event * np.int8(_LARGEST_SCORE)
+def _of_event(outcome: Outcome) -> Scored:
+    return outcome, outcome.values * np.int8(_LARGEST_SCORE)
 
 
 def _within_pairs(values: Floats, problem: Problem) -> Residual:

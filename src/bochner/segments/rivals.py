@@ -4,28 +4,22 @@ These tests only discard candidates, so none of them can raise the rate of false
 """
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
 from bochner._arrays import Floats, Mask
-from bochner.design.design import Design
 from bochner.inference.two_means import Means
 from bochner.segments.conditions import cost_of
 from bochner.segments.contrast import Contrast
 from bochner.segments.outcomes import Outcome
-from bochner.segments.scan import COUNT, Candidate, Scan, Search, chi_squares
+from bochner.segments.scan import COUNT, Candidate, Scan, Search
 
 _CLEAR = 8.0  # a χ² that chance exceeds one time in 200
+CLEARLY = 12.0  # the same for the largest of ten
 # Shares of a segment's χ² that the other rows may show, since its cuts are never quite right: as
 # one set, and in their best range. They are conventions; benchmarks/segments.py measures them.
 _IN_ALL, _IN_A_RANGE = 0.1, 0.25
-
-
-def overall(scan: Scan, rows: Mask) -> Floats:
-    """Return each outcome's χ² in some rows as one set."""
-    squares = chi_squares(scan.whole(rows, np.arange(len(scan.outcomes))), scan.totals(rows))[0]
-    squares[COUNT] = 0
-    return squares
 
 
 def by_column(scan: Scan, squares: Floats) -> dict[str, float]:
@@ -35,6 +29,48 @@ def by_column(scan: Scan, squares: Floats) -> dict[str, float]:
     return found
 
 
+def beyond_common_changes(search: Search) -> Search:
+    """Take out the changes that no condition accounts for better than none does.
+
+    Such a column makes no segments, since every related column would differ in its ranges.
+    """
+    scan, overall = search.scan, by_column(search.scan, search.overall)
+    if not (clear := {n for n in overall if overall[n] > 3 * _CLEAR + np.log(len(scan.outcomes))}):
+        return search
+    own, squares = search.extended((), scan.coarse)
+    squares -= 2 * scan.coarse.cost[own, None]
+    in_parts = by_column(scan, squares.max(axis=0, initial=0))
+    for j, each in enumerate(scan.attributes):
+        counts = squares[scan.coarse.attribute[own] == j, COUNT]
+        in_parts[each.name] = counts.max(initial=in_parts.get(each.name, 0))
+    changed = {name for name in clear if overall[name] > in_parts[name]}
+    a, b = scan.whole(search.among, search.outcomes)[0, :, 0]
+    offsets = (b / b[COUNT] - a / a[COUNT]) * [each.column in changed for each in scan.outcomes]
+    kept = [
+        j
+        for j, each in enumerate(scan.attributes)
+        if each.name not in changed or not each.is_numeric
+    ]
+    return replace(search, attributes=kept, offsets=offsets.astype(np.float32))
+
+
+def shows_as_well_in_all_rows(search: Search, best: Candidate) -> bool:
+    """Say whether one of its columns shows as much in all rows, which need no description."""
+    scan, overall = search.scan, by_column(search.scan, search.overall)
+    names = [
+        *filter(scan.can_be_noisy, (scan.attributes[c.attribute].name for c in best.conjunction))
+    ]
+    if search.offsets is None or not search.offsets[best.outcome]:
+        names.append(scan.outcomes[best.outcome].column)
+    gain = best.chi_square - 2 * (cost_of(best.conjunction) - cost_of(()))
+    return any(overall[name] > gain for name in names)
+
+
+def has_other_rows(search: Search, best: Candidate) -> bool:
+    """Say whether the samples have different shares of their rows in a candidate."""
+    return search.measured(best.conjunction, COUNT).chi_square > CLEARLY
+
+
 def has_changed(scan: Scan, squares: Floats, names: Collection[str], best: Candidate) -> bool:
     """Say whether some columns' χ² in the other rows is more than the candidate would leave."""
     own = [square for o, square in zip(scan.outcomes, squares, strict=True) if o.column in names]
@@ -42,54 +78,60 @@ def has_changed(scan: Scan, squares: Floats, names: Collection[str], best: Candi
     return bool(max(own, default=0) > max(limit, _IN_ALL * best.chi_square))
 
 
-def is_part_of_a_pattern(search: Search, design: Design, best: Candidate, rest: Mask) -> bool:
-    """Say whether the outcome also differs along the `rest` of the segment's columns.
+def is_part_of_a_pattern(search: Search, best: Candidate, rest: Mask) -> bool:
+    """Say whether the outcome also differs along the `rest` of the segment's ranges.
 
     Another slope, or noise in a column that makes a condition, shows at both ends of its range.
     """
-    scan, places = search.scan, [each.attribute for each in best.conjunction]
-    if best.outcome != COUNT and not (
-        places := [j for j in places if scan.attributes[j].is_numeric]
-    ):
+    scan, counted = search.scan, best.outcome == COUNT
+    places = [
+        c.attribute for c in best.conjunction if counted or scan.attributes[c.attribute].is_numeric
+    ]
+    if not places:
         return False
-    own, squares = Search(scan, rest, np.union1d([COUNT], [best.outcome]), places).extended(
-        (), scan.fine
-    )
+    others = Search(scan, rest, np.union1d([COUNT], [best.outcome]), places)
+    own, squares = others.extended((), scan.fine)
     costs = scan.fine.cost[own] - np.log(len(scan.attributes) / len(places))
     if np.max(squares.max(axis=1) - 2 * costs, initial=0) > _IN_A_RANGE * best.chi_square:
         return True
-    if best.outcome == COUNT or not (contrast := Contrast.within(design, rest)):
+    if counted or not (contrast := Contrast.within(scan.design, rest)):
         return False
     y = _centred(scan.scores[contrast.rows, best.outcome])
     products = (y * _centred(scan.attributes[j].codes[contrast.rows]) for j in places)
     limit = max(_CLEAR + 2 * np.log(len(places)), _IN_ALL * best.chi_square)
-    return any(_chi_square(contrast.means(each)) > limit for each in products)
+    return any(_z(contrast.means(each)) ** 2 > limit for each in products)
 
 
 def differs_from_the_rest(
-    outcome: Outcome, values: Floats, here: Contrast, there: Contrast, best: Candidate
+    scan: Scan, outcome: Outcome, here: Contrast, rest: Mask, best: Candidate
 ) -> bool:
     """Say whether no offset, factor or both, as the other rows have them, would give the change."""
+    there = Contrast.within(scan.design, rest & outcome.present)
+    if there is None or outcome.aspect == "shape":
+        return False
+    plain = next(each for each in scan.outcomes if each.column == outcome.column)
+    values = (plain if outcome.predictors else outcome).values
     x, y = (values[each.rows].astype(np.float64).clip(-1e50, 1e50) for each in (here, there))
     if outcome.aspect == "spread":
         x, y = here.squared_deviations(x), there.squared_deviations(y)
-    own, rest, variances = here.means(x), there.means(y), there.means(there.squared_deviations(y))
+    own, other, variances = here.means(x), there.means(y), there.means(there.squared_deviations(y))
     with np.errstate(all="ignore"):
-        gains = [1.0, np.sqrt(variances.b / variances.a), rest.b / rest.a if y.min() >= 0 else 1]
+        gains = 1.0, np.sqrt(variances.b / variances.a), other.b / other.a if y.min() >= 0 else 1
+        lever = np.fmax(1, abs(own.a - other.a) / variances.a**0.5)
 
     def beyond(gain: float) -> float:
-        gap = own.b - rest.b - gain * (own.a - rest.a)
-        lever = max(1.0, abs(own.a - rest.a) / max(variances.a, 1e-300) ** 0.5) if gain != 1 else 1
-        variance = max(gain, 1) ** 2 * (own.variance + lever**2 * rest.variance)
-        return _chi_square(Means(0, gap, variance, 0, 0, 0)) * np.sign(gap * (own.b - own.a))
+        variance = own.variance + other.variance * (1 if gain == 1 else lever**2)
+        expected = other.b + gain * (own.a - other.a)
+        means = own._replace(a=expected, variance=max(gain, 1) ** 2 * variance)
+        return _z(means) * float(np.sign(own.b - own.a))
 
     least = min(beyond(gain) for gain in gains if np.isfinite(gain))
-    return outcome.aspect != "shape" and least > _CLEAR + 2 * cost_of(best.conjunction)
+    return bool(least > np.sqrt(_CLEAR + 2 * cost_of(best.conjunction)))
 
 
 def _centred(values: np.ndarray) -> Floats:
     return values - values.mean()
 
 
-def _chi_square(means: Means) -> float:
-    return float(np.nan_to_num((means.b - means.a) ** 2 / np.maximum(means.variance, 1e-300)))
+def _z(means: Means) -> float:
+    return float(np.nan_to_num((means.b - means.a) / np.maximum(means.variance, 1e-300) ** 0.5))

@@ -6,7 +6,7 @@ design. One step serves throughout: a pass over a conjunction's rows scores ever
 
 import heapq
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from bochner._arrays import Codes, Floats, Mask
 from bochner._compute.scan import binned_sums
 from bochner._compute.threads import stop_if_abandoned
+from bochner.design.design import Design
 from bochner.segments.conditions import (
     FEWEST_ROWS,
     FINEST,
@@ -44,11 +45,14 @@ class Candidate(NamedTuple):
     conjunction: Conjunction
 
 
-def chi_squares(sums: Floats, totals: Floats) -> Floats:
+def chi_squares(sums: Floats, totals: Floats, usual: Any = np.inf) -> Floats:
     """Compare two samples' mean scores in some sets of rows, given as by `binned_sums`.
 
     Column 0 counts the rows, and is compared with the samples' `totals`. Each variance is the
     greater of the pooled one and Welch's, since either alone makes too much of rare values.
+
+    Events that only one sample has give the same χ² in any set that holds them all. So it counts
+    for more by as much as the change has raised the sd above the `usual` variance's.
     """
     (a, b), (sum_a, sum_b), (square_a, square_b) = (
         each.swapaxes(0, 1) for each in (sums[:, :, 0, :1], sums[:, :, 0], sums[:, :, 1])
@@ -56,11 +60,11 @@ def chi_squares(sums: Floats, totals: Floats) -> Floats:
     enough = (np.minimum(a, b) >= _FEWEST_OF_A_SAMPLE) & (a + b >= FEWEST_ROWS)
     n, k = a.clip(1), b.clip(1)
     mean_a, mean_b = sum_a / n, sum_b / k
-    gaps = (mean_b - mean_a) ** 2
-    within_a, within_b = square_a - sum_a * mean_a, square_b - sum_b * mean_b
-    pooled = (within_a + within_b) / (n * k) + gaps / (n + k)
-    found = enough * gaps / np.maximum(pooled, within_a / n**2 + within_b / k**2).clip(1e-6)
-    share, a, b = totals[1] / totals.sum(), a[:, 0], b[:, 0]
+    gaps, own_a, own_b = (mean_b - mean_a) ** 2, square_a / n - mean_a**2, square_b / k - mean_b**2
+    variance = np.maximum(own_a / k + own_b / n + gaps / (n + k), own_a / n + own_b / k) + 1e-6
+    unchanged = np.maximum(np.minimum(own_a, own_b), usual) * (1 / n + 1 / k)
+    found = enough * gaps / np.sqrt(variance * np.minimum(variance, unchanged))
+    share, a, b = float(totals[1] / totals.sum()), a[:, 0], b[:, 0]
     variance = np.maximum((a + b) * share * (1 - share), a * share**2 + b * (1 - share) ** 2)
     variance *= (1 - (a + b) / totals.sum()).clip(0.05)
     found[:, COUNT] = (b - share * (a + b)) ** 2 / variance.clip(1e-6)
@@ -73,8 +77,6 @@ class Scan:
 
     Attributes
     ----------
-    n_first
-        How many of the rows are of the first sample.
     weights
         Under which each sample counts for its effective number of rows. It is empty if all are 1.
     """
@@ -82,8 +84,23 @@ class Scan:
     attributes: Sequence[Attribute]
     outcomes: Sequence[Outcome]
     scores: NDArray[np.int8]
-    n_first: int
+    design: Design
     weights: NDArray[np.float32]
+
+    @cached_property
+    def n_first(self) -> int:
+        return int(np.count_nonzero(self.design.sample == 0))
+
+    @cached_property
+    def _of_all_rows(self) -> Floats:
+        every = np.arange(len(self.scores)), np.arange(len(self.outcomes))
+        return self.sums(*every, [0], 0 * self.coarse.bins)
+
+    @cached_property
+    def variances(self) -> Floats:
+        """Each outcome's, in all rows."""
+        first, second = self._of_all_rows[0].sum(axis=0)
+        return (second / first[COUNT] - (first / first[COUNT]) ** 2).clip(1e-6)
 
     @cached_property
     def codes(self) -> NDArray[np.uint16]:
@@ -106,6 +123,16 @@ class Scan:
         """Which attributes can make a segment for which outcomes: any but the column itself."""
         return np.array([[a.name != o.column for o in self.outcomes] for a in self.attributes])
 
+    def can_be_noisy(self, name: str) -> bool:
+        """Categories carry no noise, and covariates are taken to have none."""
+        return any(each.column == name and each.aspect == "location" for each in self.outcomes)
+
+    def overall(self, rows: Mask) -> Floats:
+        """Return each outcome's χ² in some rows as one set."""
+        squares = chi_squares(self.whole(rows, np.arange(len(self.outcomes))), self.totals(rows))[0]
+        squares[COUNT] = 0
+        return squares
+
     def inside(self, conjunction: Conjunction, among: Mask) -> Mask:
         found = among.copy()
         for each in conjunction:
@@ -119,11 +146,14 @@ class Scan:
 
     def whole(self, rows: Mask, outcomes: Codes) -> Floats:
         """The same over some rows as one set."""
+        if rows.all():
+            return self._of_all_rows[..., outcomes]
         return self.sums(np.flatnonzero(rows), outcomes, [0], 0 * self.coarse.bins)
 
     def totals(self, rows: Mask) -> Floats:
-        weights = rows * self.weights if len(self.weights) else rows
-        return np.array([each.sum() for each in np.split(weights, [self.n_first])], np.float32)
+        if len(self.weights):
+            return np.add.reduceat(rows * self.weights, [0, self.n_first], dtype=float)
+        return np.array([np.count_nonzero(each) for each in np.split(rows, [self.n_first])], float)
 
 
 @dataclass(eq=False)
@@ -153,18 +183,36 @@ class Search:
     def totals(self) -> Floats:
         return self.scan.totals(self.among)
 
+    @cached_property
+    def overall(self) -> Floats:
+        return self.scan.overall(self.among)
+
+    @cached_property
+    def _open(self) -> Mask:
+        return self.scan.separate[:, self.outcomes] & ~np.isin(self.outcomes, [*self.closed])
+
+    def rows_of(self, candidate: Candidate) -> Mask:
+        return self.scan.inside(candidate.conjunction, self.among)
+
     def chi_squares(self, sums: Floats) -> Floats:
         if self.offsets is not None:
             offsets, (first, second) = self.offsets[self.outcomes], sums[:, 1].swapaxes(0, 1)
             second += offsets * (offsets * first[:, :1] - 2 * first)
             first -= offsets * first[:, :1]
-        return chi_squares(sums, self.totals)
+        return chi_squares(sums, self.totals, self.scan.variances[self.outcomes])
 
     def measured(self, conjunction: Conjunction, outcome: int) -> Candidate:
-        sums = self.scan.whole(self.scan.inside(conjunction, self.among), self.outcomes)
-        square = float(self.chi_squares(sums)[0, self.outcomes == outcome][0])
+        own = self.only(outcome)
+        sums = self.scan.whole(self.scan.inside(conjunction, self.among), own.outcomes)
+        square = float(own.chi_squares(sums)[0, -1])
         cost = cost_of(conjunction) + self.scan.costs[outcome]
         return Candidate(square - 2 * float(cost), square, outcome, conjunction)
+
+    def plain(self, candidate: Candidate) -> float:
+        """Return its score by the plain χ², by which unlike outcomes can be compared."""
+        sums = self.scan.whole(self.rows_of(candidate), self.only(candidate.outcome).outcomes)
+        square = min(float(chi_squares(sums, self.totals)[0, -1]), candidate.chi_square)
+        return max(candidate.score - candidate.chi_square + square, 1e-3 * candidate.score)
 
     def extended(
         self, parent: Conjunction, table: Conditions, after: int = -1
@@ -175,15 +223,13 @@ class Search:
         free = np.array([j for j in self.attributes if j > after and j not in used], np.intp)
         rows = np.flatnonzero(self.scan.inside(parent, self.among))
         sums = self.scan.sums(rows, self.outcomes, free, table.bins)
-        counts = table.members @ sums[:, :, 0, 0].sum(axis=1)
-        own = np.flatnonzero(counts >= FEWEST_ROWS)
-        ranges = table.members[own] @ sums.reshape(len(sums), -1)
+        ranges = table.members @ sums.reshape(len(sums), -1)
+        ranges = ranges[own := np.flatnonzero(ranges[:, 0] >= _FEWEST_OF_A_SAMPLE)]
         squares = self.chi_squares(ranges.reshape(len(own), *sums.shape[1:]))
-        allowed = self.scan.separate[:, self.outcomes]
-        allowed &= allowed[used].all(axis=0) & ~np.isin(self.outcomes, [*self.closed])
+        allowed = self._open & self._open[used].all(axis=0)
         m = len(self.outcomes)
-        self.work += len(rows) * (m + len(free) * (2 + m / 5)) + len(self.among) / 2
-        self.work += 25 * squares.size + 2 * sums.size + 250_000
+        self.work += len(rows) * (m + len(free) * (2 + m / 4)) + len(self.among)
+        self.work += 25 * squares.size + 2 * len(table.cost) * m + 400_000
         return own, np.where(allowed[table.attribute[own]], squares, -np.inf)
 
     def children(self, parent: Conjunction, table: Conditions, after: int = -1) -> list[Candidate]:
@@ -202,7 +248,7 @@ class Search:
             j, k = divmod(int(place), tops.shape[1])
             if np.isfinite(tops[j, k]):
                 i = starts[j] + scores[starts[j] : starts[j + 1], k].argmax()
-                conjunction = tuple(sorted((*parent, table.listed[own[i]])))
+                conjunction = tuple(sorted((*parent, table[own[i]])))
                 outcome, square = int(self.outcomes[k]), float(squares[i, k])
                 cost = cost_of(conjunction) + float(self.scan.costs[outcome])
                 yield Candidate(square - 2 * cost, square, outcome, conjunction)
@@ -220,7 +266,7 @@ class Search:
         found = [*self._best((), first, own, squares)]
         promise = dict(zip(own.tolist(), squares.max(axis=1).tolist(), strict=True))
         for i in sorted(_quarters(first, own), key=promise.__getitem__, reverse=True):
-            condition = first.listed[i]
+            condition = first[i]
             if self.work < _FOR_ALL_PAIRS * budget and condition.attribute < max(self.attributes):
                 found += self.children((condition,), table, condition.attribute)
         queue = [(-each.score, each) for each in found]
@@ -244,9 +290,8 @@ class Search:
             best = max([best, *shorter, *own.children(parent, self.scan.fine)])
         return best
 
-    def only(self, outcome: int) -> "Search":
-        outcomes, closed = np.union1d([COUNT], [outcome]), {COUNT} - {outcome}
-        return Search(self.scan, self.among, outcomes, self.attributes, closed, self.offsets)
+    def only(self, *outcomes: int) -> "Search":
+        return replace(self, outcomes=np.union1d([COUNT], outcomes), closed={COUNT} - {*outcomes})
 
 
 def _neighbours(conjunction: Conjunction) -> list[Conjunction]:

@@ -1,0 +1,126 @@
+"""The test of a candidate under the design, and the changes that it comes to."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from itertools import compress
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from bochner._arrays import Floats, Mask
+from bochner.results.finding import Segment
+from bochner.segments import rivals
+from bochner.segments.conditions import cost_of
+from bochner.segments.contrast import Contrast
+from bochner.segments.description import describe, shortest
+from bochner.segments.outcomes import Outcome
+from bochner.segments.scan import COUNT, Candidate, Scan, Search
+
+_DRASTIC = 2.0  # times as common, from which on one level or range is a segment that came or went
+
+
+@dataclass(frozen=True, eq=False)
+class Discovery:
+    """A change of an `outcome` in a `segment`, which has the rows `inside`.
+
+    Attributes
+    ----------
+    contrast
+        Of the rows that the outcome is measured on.
+    pvalue, z
+        Adjusted for all segments and outcomes; and the z-score that it comes from.
+    signal
+        Whether noise is ruled out.
+    confined
+        The columns that it accounts for: those that it can move, and the other rows leave alone.
+    """
+
+    outcome: Outcome
+    segment: Segment
+    inside: Mask
+    contrast: Contrast
+    pvalue: float
+    z: float
+    signal: bool
+    confined: frozenset[str]
+
+
+def verify(search: Search, best: Candidate, allowed: Collection[str]) -> list[Discovery]:
+    """Return a candidate's changes if it stands: its own, and any others in the same rows.
+
+    The p-values are of the candidate as the search met it, and not of its description.
+    """
+    scan, conjunction = search.scan, best.conjunction
+    if rivals.shows_as_well_in_all_rows(search, best):
+        return []
+    tested = scan.inside(conjunction, search.among)
+    segment, inside = describe(search, best := shortest(search, best))
+    rest = search.among & ~inside
+    if not scan.totals(rest).all():
+        return []
+    elsewhere, ranges = scan.overall(rest), [name for name in segment if scan.can_be_noisy(name)]
+    if rivals.has_changed(scan, elsewhere, ranges, best):
+        return []
+    if ranges and best.outcome != COUNT and rivals.has_other_rows(search, best):
+        return []  # they are not like rows: a column that makes the segment has moved
+    found = []
+    for outcome in _standing_out(scan, best, inside):
+        pvalue, z = _test(search, outcome, tested, cost_of(conjunction))
+        if outcome.is_event:  # all of its rows may be in the segment, which then needs no test
+            pvalue = min(pvalue, _test(search, outcome, search.among, cost_of(()))[0])
+        if pvalue >= 1 or not (contrast := _contrast(search, outcome, inside)):
+            continue
+        best = best._replace(chi_square=max(best.chi_square, z**2))
+        signal = outcome.aspect not in ("spread", "shape")
+        if outcome.aspect == "count":
+            shares = scan.totals(inside) / search.totals
+            is_own = len(segment) > 1 or _DRASTIC * shares.min() < shares.max() < 0.5
+            outcome, signal = replace(outcome, values=inside), not ranges
+        elif outcome.column in allowed or rivals.has_changed(
+            scan, elsewhere, [outcome.column], best
+        ):
+            is_own = not ranges and rivals.differs_from_the_rest(
+                scan, outcome, contrast, rest, best
+            )
+        else:
+            is_own = True
+        if is_own:
+            confined = _confined(search, outcome, elsewhere)
+            found.append(Discovery(outcome, segment, inside, contrast, pvalue, z, signal, confined))
+    return [] if found and rivals.is_part_of_a_pattern(search, best, rest) else found
+
+
+def _standing_out(scan: Scan, best: Candidate, inside: Mask) -> list[Outcome]:
+    """Return the outcomes that are worth a test. Other columns' residuals would only echo it.
+
+    Scores of ranks among all rows can mistake one aspect for another, so its column's all are.
+    """
+    own, used = scan.outcomes[best.outcome], [each.attribute for each in best.conjunction]
+    clear = scan.overall(inside) > 2 * (cost_of(best.conjunction) + scan.costs)
+    clear &= scan.separate[used].all(axis=0) & [each.is_plain for each in scan.outcomes]
+    clear |= [
+        each.column == own.column and not (each.is_event or own.is_event) for each in scan.outcomes
+    ]
+    return [own, *(each for each in compress(scan.outcomes, clear) if each is not own)]
+
+
+def _contrast(search: Search, outcome: Outcome, inside: Mask) -> Contrast | None:
+    rows = search.among if outcome.aspect == "count" else inside & outcome.present
+    return Contrast.within(search.scan.design, rows)
+
+
+def _test(search: Search, outcome: Outcome, inside: Mask, cost: float) -> tuple[float, float]:
+    """Return the p-value over the segment's and the outcome's priors, and the z-score."""
+    if not (contrast := _contrast(search, outcome, inside)):
+        return 1.0, 0.0
+    values = inside if outcome.aspect == "count" else outcome.values
+    z = contrast.z_of(outcome.aspect, values[contrast.rows])
+    log_p = np.log(2 / outcome.prior) + log_ndtr(-abs(z)) + cost
+    return float(np.exp(np.clip(log_p, -690, 0))), z
+
+
+def _confined(search: Search, outcome: Outcome, elsewhere: Floats) -> frozenset[str]:
+    scan = search.scan
+    overall, left = (rivals.by_column(scan, each) for each in (search.overall, elsewhere))
+    names = left if outcome.aspect == "count" else [outcome.column]
+    return frozenset(name for name in names if left[name] < max(14, overall[name] / 10))
