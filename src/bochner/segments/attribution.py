@@ -13,12 +13,16 @@ from bochner.segments.contrast import Contrast
 from bochner.segments.rivals import CLEARLY, has_other_rows
 from bochner.segments.scan import COUNT, Candidate, Search
 
-_OF_LOST_ROWS = 0.7  # rows that vanish leave about half of their score in their columns' values
+# Shares of a candidate's score, which its cause must have. They are conventions. Rows that vanish
+# leave about half of their score in the values of their columns.
+_OF_A_SYMPTOM, _OF_LOST_ROWS = 0.3, 0.7
 
 
 def likeliest_cause(search: Search, best: Candidate) -> Candidate:
     """Return the candidate, or one that accounts for it."""
     outcome = search.scan.outcomes[best.outcome]
+    if len(best.conjunction) == 1 and best.outcome != COUNT:
+        best = _one_of_two_levels(search, best) or best
     for condition in best.conjunction:
         attribute = search.scan.attributes[condition.attribute]
         parent = tuple(each for each in best.conjunction if each != condition)
@@ -31,23 +35,40 @@ def likeliest_cause(search: Search, best: Candidate) -> Candidate:
     return best if outcome.is_plain else _of_likeliest_column(search, best)
 
 
+def _one_of_two_levels(search: Search, best: Candidate) -> Candidate | None:
+    """Two levels that have both changed lend their χ² to whatever most of their rows share."""
+    table = search.scan.coarse
+    own, squares = search.only(best.outcome).extended((), table)
+    scores, found = squares[:, -1] - 2 * table.cost[own], []
+    for j, attribute in enumerate(search.scan.attributes):
+        levels = np.flatnonzero(table.attribute[own] == j)
+        if len(levels) > 2 and not attribute.is_numeric:
+            two = levels[np.argsort(-scores[levels])[:2]]
+            found.append((scores[two].sum(), table[own[two[0]]]))
+    total, level = max(found, default=(0.0, None))
+    if (
+        level
+        and total > best.chi_square
+        and (one := search.measured((level,), best.outcome)).score > 0
+    ):
+        return one
+    return None
+
+
 def _has_moved(
     search: Search, column: Column, parent: Conjunction, best: Candidate, cause: Candidate
 ) -> bool:
     """Say whether it is a condition's own column that has changed, under the other conditions."""
-    others, ratio = (
-        search.scan.inside(parent, search.among),
-        search.plain(cause) / search.plain(best),
-    )
-    if best.outcome != COUNT:
-        return (
-            ratio > 1
-            or has_other_rows(search, best)
-            or _marginal_change(search, column, others) > 0
-        )
-    a, b = search.scan.totals(search.rows_of(best)) / search.totals
-    signs = b > a, ratio > _OF_LOST_ROWS, not _came_or_went(search, others, best)
-    return sum(signs) >= 2
+    others = search.scan.inside(parent, search.among)
+    ratio = search.plain(cause) / search.plain(best)
+    if best.outcome == COUNT:
+        a, b = search.scan.totals(search.rows_of(best)) / search.totals
+        return (b > a or ratio > _OF_LOST_ROWS) and _came_or_went(
+            search, others, best
+        ) < CLEARLY / 3
+    if not _OF_A_SYMPTOM < ratio <= 1:
+        return ratio > 1
+    return has_other_rows(search, best) or _marginal_change(search, column, others) > 0
 
 
 def _marginal_change(search: Search, column: Column, rows: Mask) -> float:
@@ -59,13 +80,13 @@ def _marginal_change(search: Search, column: Column, rows: Mask) -> float:
     return square * (square > CLEARLY)
 
 
-def _came_or_went(search: Search, parent: Mask, counted: Candidate) -> bool:
-    """Rows that only moved to other values leave the total of their `parent` as it was."""
+def _came_or_went(search: Search, parent: Mask, counted: Candidate) -> float:
+    """Return twice the log odds of that. Rows that only moved leave their `parent` as large."""
     whole, others = (
-        np.ptp(search.scan.totals(rows) / search.totals)
+        search.scan.totals(rows) / search.totals
         for rows in (parent, parent & ~search.rows_of(counted))
     )
-    return bool(others < whole)
+    return float((np.ptp(whole) ** 2 - np.ptp(others) ** 2) / np.sum(whole / search.totals))
 
 
 def _best_of(search: Search, name: str, parent: Conjunction) -> Candidate | None:
@@ -85,7 +106,7 @@ def _as_lost_rows(search: Search, best: Candidate) -> Candidate | None:
     own = search.only(COUNT)
     own.attributes = [names.index(search.scan.outcomes[best.outcome].column)]
     for counted in own.children(best.conjunction, search.scan.coarse):
-        if counted.score > 0 and _came_or_went(search, search.rows_of(best), counted):
+        if counted.score > 0 and _came_or_went(search, search.rows_of(best), counted) > 0:
             return search.refined(counted)
     return None
 

@@ -116,17 +116,26 @@ def differs_from_the_rest(
         x, y = here.squared_deviations(x), there.squared_deviations(y)
     own, other, variances = here.means(x), there.means(y), there.means(there.squared_deviations(y))
     with np.errstate(all="ignore"):
-        gains = 1.0, np.sqrt(variances.b / variances.a), other.b / other.a if y.min() >= 0 else 1
-        lever = np.fmax(1, abs(own.a - other.a) / variances.a**0.5)
+        # Each gain with the leverage of the other rows' error on what it predicts here.
+        gains = [
+            (1.0, 1.0),
+            (np.sqrt(variances.b / variances.a), 1 + (own.a - other.a) ** 2 / variances.a),
+            (other.b / other.a if y.min() >= 0 else np.nan, (own.a / other.a) ** 2),
+        ]
 
-    def beyond(gain: float) -> float:
-        variance = own.variance + other.variance * (1 if gain == 1 else lever**2)
-        expected = other.b + gain * (own.a - other.a)
-        means = own._replace(a=expected, variance=max(gain, 1) ** 2 * variance)
+    def beyond(gain: float, leverage: float) -> float:
+        variance = _variance_beyond(own, gain) + leverage * _variance_beyond(other, gain)
+        means = own._replace(a=other.b + gain * (own.a - other.a), variance=variance)
         return _z(means) * float(np.sign(own.b - own.a))
 
-    least = min(beyond(gain) for gain in gains if np.isfinite(gain))
+    least = min(beyond(*each) for each in gains if np.isfinite(each).all())
     return bool(least > np.sqrt(_CLEAR + 2 * cost_of(best.conjunction)))
+
+
+def _variance_beyond(means: Means, gain: float) -> float:
+    """Return the variance of b − gain × a."""
+    more = gain - 1
+    return float(means.variance - 2 * more * means.covariance + more**2 * means.variance_of_a)
 
 
 def _centred(values: np.ndarray) -> Floats:

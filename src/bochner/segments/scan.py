@@ -98,9 +98,11 @@ class Scan:
 
     @cached_property
     def variances(self) -> Floats:
-        """Each outcome's, in all rows."""
-        first, second = self._of_all_rows[0].sum(axis=0)
-        return (second / first[COUNT] - (first / first[COUNT]) ** 2).clip(1e-6)
+        """Those of blanks, levels and what hardly varies in one sample; infinite for the others."""
+        first, second = self._of_all_rows[0].swapaxes(0, 1)
+        own = second / first[:, :1] - (first / first[:, :1]) ** 2
+        of_events = (own.min(axis=0) < own.max(axis=0) / 20) | [o.is_event for o in self.outcomes]
+        return np.where(of_events, own.mean(axis=0).clip(1e-6), np.inf).astype(np.float32)
 
     @cached_property
     def codes(self) -> NDArray[np.uint16]:
