@@ -40,6 +40,7 @@ nav:
       - benchmarks/wide.md
       - benchmarks/nulls.md
       - benchmarks/designs.md
+      - benchmarks/cell-types.md
       - benchmarks/weights.md
       - benchmarks/bugs.md
       - benchmarks/instruments.md

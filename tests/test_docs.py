@@ -16,6 +16,7 @@ PAGES = {
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 }
 PUBLIC_DATA = (
+    "cells/bcr_xl.parquet",
     "two_sample/cytof_replicates.parquet",
     "two_sample/nir_tablets.parquet",
     "designs/flights_2013.parquet",
