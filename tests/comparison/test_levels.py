@@ -109,6 +109,15 @@ def test_a_flag_is_searched_as_a_category_is(rng):
     assert f"({b.type.sum()} rows in B)" in str(first)
 
 
+def test_the_other_rows_have_their_own_shift_told(rng):
+    a, b = study(rng, paired=True, change=lambda rng, x, kind: 1 + 3 * (kind == 0), **SMALL)
+    first = bo.compare(a, b, **DONORS, paired=True, **QUICKLY).findings[0]
+    x, y = (t[t.type != "U"].groupby(["type", "donor"]).m0.mean() for t in (a, b))
+    rows = pd.concat([a, b]).query("type != 'U'").groupby("type").size()
+    expected = np.average((y - x).groupby("type").mean(), weights=rows)
+    assert f"over the other rows, it is {expected:.3g} higher" in str(first)
+
+
 def test_a_shift_in_all_rows_is_no_segments(rng):
     a, b = study(rng, change=lambda *_: 2, **SMALL)
     first = bo.compare(a, b, **DONORS, segments="type", **QUICKLY).findings[0]
@@ -197,7 +206,7 @@ def test_the_statistic_is_a_function_of_students_t(rng, paired):
     a, b = study(rng, (6, 6 if paired else 9), paired=paired, **SMALL)
     scheme = scheme_of(rng, a, b, paired=paired).permuted
     pieces = levels.levels_in(scheme, levels.MEAN)[0]
-    squares = pieces.in_levels(levels.MEAN, scheme, slice(1)).observed[:, 0, 0]
+    squares = levels.contrasts_in(pieces, levels.MEAN, scheme, slice(1)).observed[:, 0, 0]
     for cell, square in zip(pieces.partition.cells, squares, strict=True):
         x, y = (t[t.type == cell["type"]].groupby("donor").m0.mean() for t in (a, b))
         test = (stats.ttest_rel if paired else stats.ttest_ind)(x, y)

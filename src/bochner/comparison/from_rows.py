@@ -23,7 +23,7 @@ from bochner.inference.resampling import FeatureSums
 from bochner.sketches.planning import EMPTY
 from bochner.two_sample.differences import differences_in
 from bochner.two_sample.exact import suits_exact, with_exact_mmd
-from bochner.two_sample.levels import sum_in_levels
+from bochner.two_sample.level_sums import sum_in_levels
 from bochner.two_sample.local import sum_in_cells
 from bochner.two_sample.mmd import mmd_bank
 from bochner.two_sample.ranks import rank_sums

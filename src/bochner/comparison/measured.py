@@ -17,7 +17,7 @@ from bochner.inference.random_groups import split_by
 from bochner.instruments.maps import Allowance, ColumnMap, Maps
 from bochner.instruments.sides import Pooled, Side, Sides
 from bochner.results.finding import Finding, Segment
-from bochner.two_sample.levels import partitions_of
+from bochner.two_sample.level_sums import partitions_of
 from bochner.two_sample.local import cells_of
 from bochner.two_sample.question import Question
 from bochner.two_sample.sums import Sums

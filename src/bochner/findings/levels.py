@@ -5,18 +5,20 @@ The thresholds choose among words for a change that a test has found. They move 
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
-from bochner._arrays import Floats, Mask, medians_by
+from bochner._arrays import Floats, medians_by
 from bochner.embeddings.summary import ratio
-from bochner.findings import columns, local
+from bochner.findings import local
+from bochner.findings.columns import category_shares
 from bochner.findings.kind import Change, Draft, FindingKind, Rejection
 from bochner.findings.local import Place
 from bochner.two_sample import levels
-from bochner.two_sample.levels import LevelSums
+from bochner.two_sample.level_sums import LevelSums
 from bochner.two_sample.local import LEVELS, MISSING, Aspect
 from bochner.two_sample.scoring import ComponentTest
 
@@ -27,66 +29,74 @@ _LESS = 0.5  # of a level's change, that the others may have at most
 def measured(
     found: Rejection, test: ComponentTest, signal: bool, pvalue: float, alpha: float
 ) -> Iterator[Draft]:
-    """Yield a column's change in each level that stands out, or else the shift that all share."""
+    """Yield a column's change in each level that stands out, or else the change of all rows."""
     aspect, kind, measure = KINDS[found.about]
-    scheme, column = test.schemes[0], slice(found.position, found.position + 1)
-    largest, candidates = scheme.once(test.statistic.compute), []
-    for pieces in levels.levels_in(scheme, aspect):
-        contrasts = pieces.in_levels(aspect, scheme, column)
-        observed = pieces.adjusted(contrasts.observed[:, 0], contrasts.n_tests)
-        scores = observed.max(axis=1) * (1 + 1e-3)  # despite rounding
-        pvalues = np.mean(largest.max(axis=1, keepdims=True) >= scores, axis=0).clip(pvalue)
-        pvalues[scores >= largest[0, found.position]] = pvalue  # the one that was tested
-        if (pvalues <= alpha).any() and not pieces.partition.cells[0]:
-            mix = columns.category_shares.measure(found)
-            assert mix is not None
-            yield Draft(
-                columns.category_shares, found.columns, mix, signal, float(*pvalues), mix.strength
-            )
-        elif (pvalues <= alpha).any():
-            gaps = _Gaps(found, pieces, aspect, scheme, int(observed.max(axis=0).argmax()))
-            n_tests = contrasts.n_tests.item() / min(pieces.prior, 1)
-            chosen = gaps.standing_out(np.flatnonzero(pvalues <= alpha), n_tests)
-            candidates.append((bool(chosen), scores.max(), gaps, chosen, pvalues))
-    if not candidates:
+
+    def drafted(kind: FindingKind, change: Change | None, pvalue: float) -> Iterator[Draft]:
+        if change:
+            yield Draft(kind, found.columns, change, signal, float(pvalue), change.strength)
+
+    partitions = []
+    for pieces in levels.levels_in(test.schemes[0], aspect):
+        if not len((gaps := _Gaps(found, test, pieces, pvalue, alpha)).significant):
+            continue
+        if gaps.cells[0]:
+            partitions.append(gaps)
+        else:
+            yield from drafted(category_shares, category_shares.measure(found), gaps.pvalues[0])
+    if not partitions:
         return
-    *_, gaps, chosen, pvalues = max(candidates, key=lambda each: each[:2])
-    for level in chosen:
-        if change := measure(gaps.place([level], ~np.isin(gaps.pieces.level, chosen))):
-            yield Draft(kind, found.columns, change, signal, float(pvalues[level]), change.strength)
+    gaps = max(partitions, key=lambda each: (bool(each.standing_out), each.scores.max()))
+    chosen = gaps.standing_out
     # Were a numeric column to move, all that depend on it would differ within its values.
     numeric = gaps.cells[0].keys() & {*found.sums.features.encoding.numeric}
     if not chosen and aspect is levels.MEAN and not numeric:
-        change = shift_within(gaps.place(range(len(pvalues)), gaps.pieces.level < 0))
-        yield Draft(shift_in_all, found.columns, change, signal, pvalue, change.strength)
+        shared = _shared_shift(gaps.place(range(len(gaps.cells)), ()))
+        yield from drafted(shift_in_all, shared, pvalue)
+        chosen = [] if shared else [int(gaps.scores.argmax())]
+    for level in chosen:
+        others = np.setdiff1d(range(len(gaps.cells)), chosen)
+        yield from drafted(kind, measure(gaps.place([level], others)), gaps.pvalues[level])
 
 
 class _Gaps:
-    """The difference between the samples in each level, of what an aspect measures."""
+    """The difference between the samples in each level of a partition, of what a test measures.
+
+    The `pvalues` are adjusted over all levels and columns, and none is below that of the column.
+    """
 
     def __init__(
-        self, found: Rejection, pieces: LevelSums, aspect: Aspect, scheme: Any, feature: int
+        self, found: Rejection, test: ComponentTest, pieces: LevelSums, pvalue: float, alpha: float
     ) -> None:
         self.found, self.pieces, self.cells = found, pieces, pieces.partition.cells
-        self.weight = self.place([], pieces.level < 0).read(aspect.name)[1]
-        terms = pieces.terms(aspect, scheme, [found.position])[:, 0, feature]
-        self.values = ratio(terms.astype(np.float64), self.weight)
+        self.aspect, self.scheme, j = KINDS[found.about][0], test.schemes[0], found.position
+        contrasts = levels.contrasts_in(pieces, self.aspect, self.scheme, slice(j, j + 1))
+        scores = levels.adjusted(contrasts.observed[:, 0], contrasts.n_tests / pieces.prior)
+        self.n_tests = contrasts.n_tests.item() / min(pieces.prior, 1)
+        self.feature = scores.max(axis=0).argmax()
+        self.scores = scores.max(axis=1) * (1 + 1e-3)  # so that rounding loses no tie
+        largest = self.scheme.once(test.statistic.compute)
+        self.pvalues = np.mean(largest.max(axis=1)[:, None] >= self.scores, axis=0).clip(pvalue)
+        self.pvalues[self.scores >= largest[0, j]] = pvalue
+        self.significant = np.flatnonzero(self.pvalues <= alpha)
 
-    def place(self, some: Any, outside: Mask) -> Place:
-        segment = self.cells[some[0]] if len(some) == 1 else dict.fromkeys(self.cells[0])
-        inside = np.isin(self.pieces.level, some)
-        return Place(self.found, self.pieces, segment, inside, outside, stands_out=True)
+    def place(self, inside: Any, outside: Any) -> Place:
+        """Set some levels beside some others."""
+        segment = self.cells[inside[0]] if len(inside) == 1 else dict.fromkeys(self.cells[0])
+        here, there = (np.isin(self.pieces.level, each) for each in (inside, outside))
+        return Place(self.found, self.pieces, segment, here, there, stands_out=True)
 
-    def standing_out(self, significant: Any, n_tests: float) -> list[int]:
-        """Return the most levels, up to half, of which even the least differs from the rest.
+    @cached_property
+    def standing_out(self) -> list[int]:
+        """The most levels, up to half, of which even the least differs from the rest.
 
         A level of two categories must differ from the rest of each, or a shorter name would do.
         """
-        sizes = {i: self._gap(self.pieces.level == i)[0] for i in significant.tolist()}
-        order = sorted((i for i in sizes if np.isfinite(sizes[i])), key=lambda i: -abs(sizes[i]))
+        sizes = {i: abs(self._gap([i])[0]) for i in self.significant.tolist()}
+        order = sorted((i for i in sizes if np.isfinite(sizes[i])), key=lambda i: -sizes[i])
         for n in range(min(len(order), (len(self.cells) + 1) // 2), 0, -1):
             rests = (np.setdiff1d(each, order[:n]) for each in self._parents(order[n - 1]))
-            if all(self._differs(order[n - 1], rest, n_tests) for rest in rests):
+            if all(self._differs(order[n - 1], rest) for rest in rests):
                 return order[:n]
         return []
 
@@ -96,28 +106,39 @@ class _Gaps:
             kept = {name: held for name, held in own.items() if name != dropped}
             yield [i for i, cell in enumerate(self.cells) if kept.items() <= cell.items()]
 
-    def _differs(self, level: int, rest: Any, n_tests: float) -> bool:
+    def _differs(self, level: int, rest: Any) -> bool:
         """The level was the largest of many, so it needs more, unless the rest show no change."""
-        here, errors, freedom = self._gap(self.pieces.level == level)
-        there, of_rest, _ = self._gap(np.isin(self.pieces.level, rest))
+        here, errors, freedom = self._gap([level])
+        there, of_rest, _ = self._gap(rest)
         unchanged = abs(there) < stdtrit(freedom, 0.9) * np.linalg.norm(of_rest)
-        t = stdtrit(freedom, 1 - _RISK / 2 / (1 if unchanged else n_tests))
+        t = stdtrit(freedom, 1 - _RISK / 2 / (1 if unchanged else self.n_tests))
         clear = abs(here - there) > t * np.linalg.norm(errors - of_rest)
         return bool(clear and there * here < _LESS * here**2)
 
-    def _gap(self, inside: Mask) -> tuple[float, Floats, float]:
-        """Return B less A in some pieces, each unit's error in it, and its degrees of freedom."""
+    def _gap(self, some: Any) -> tuple[float, Floats, float]:
+        """Return B less A in some levels, each unit's error in it, and its degrees of freedom."""
+        place, (values, weight) = self.place(some, ()), self._of_pieces
         with np.errstate(all="ignore"):  # too few units give no variance
-            jackknife = self.place([], inside).jackknife(self.weight * inside)
-            means = jackknife.means(self.values)
-            return means.b - means.a, jackknife.errors(self.values), means.degrees_of_freedom
+            means = (jackknife := place.jackknife(weight * place.inside)).means(values)
+            return means.b - means.a, jackknife.errors(values), means.degrees_of_freedom
+
+    @cached_property
+    def _of_pieces(self) -> tuple[Floats, Floats]:
+        """Each piece's value, about the mean of its cell, and its weight."""
+        weight = self.pieces.sums[self.aspect.name][1][:, self.found.position, 0]
+        terms = self.pieces.terms(self.aspect, self.scheme, [self.found.position])
+        return ratio(terms[:, 0, self.feature].astype(np.float64), weight), weight
 
 
-def shift_within(place: Place) -> Change:
-    """B's mean less A's, on average over the levels."""
-    change = local.shift_in(place)[0]
+def _shared_shift(place: Place) -> Change | None:
+    """B's mean less A's on average over the levels, if that is clear."""
+    change = local.shift_in(place)
+    if not (change.interval and np.prod(change.interval) > 0):
+        return None
     among = f"within the levels of {' and '.join(map(repr, place.segment))}"
-    return change._replace(clause=lambda sides: f"{among}, {change.clause(sides)}")
+    return change._replace(
+        clause=lambda sides: f"{among}, {change.clause(sides)}", heterogeneity=None
+    )
 
 
 shift_in_all = replace(local.shift, omnibus=True)

@@ -39,6 +39,10 @@ class Place(NamedTuple):
     outside: Mask
     stands_out: bool = False
 
+    @property
+    def scale(self) -> float:
+        return self.found.sums.features.encoding.scale[self.found.position]
+
     def read(self, name: str, column: int | None = None) -> tuple[Any, Floats]:
         """Return each piece's means of a column's features, and the weight behind them."""
         sums, present = self.pieces.sums[name]
@@ -58,11 +62,6 @@ class Place(NamedTuple):
         pieces, groups = self.pieces, self.found.sums.random_groups
         cluster = groups.bootstrap_cluster[pieces.group] if groups.paired else pieces.group
         return Jackknife(pieces.sample, weight * pieces.balance, pieces.cell, cluster)
-
-    def differ(self, here: Means, there: Means) -> bool:
-        """Whether two differences are clearly not the same."""
-        gap, variance = (here.b - here.a) - (there.b - there.a), here.variance + there.variance
-        return self.stands_out or bool(abs(gap) > _CLEAR * max(variance, _ROUNDING) ** 0.5)
 
     def own_means(self, values: Floats, weight: Floats) -> Floats:
         """Return for each piece the mean of its sample and cell."""
@@ -131,6 +130,12 @@ def _residuals(
         yield draws - expected * ratio(np.sum(trust * draws, 0), np.sum(trust * expected, 0))
 
 
+def _differ(here: Means, there: Means) -> bool:
+    """Whether two differences are clearly not the same."""
+    gap, variance = (here.b - here.a) - (there.b - there.a), here.variance + there.variance
+    return bool(abs(gap) > _CLEAR * max(variance, _ROUNDING) ** 0.5)
+
+
 def _relative(means: Means) -> Means:
     """Return B's mean as a multiple of A's, with its variance by the delta method."""
     change = (means.b - means.a) / (a := max(means.a, _ROUNDING))
@@ -181,40 +186,30 @@ def _weaker(kind: str) -> Rule:
     return _nearby(lambda cause, other: other.kind.name == kind and cause.outweighs(other))
 
 
-def shift_in(place: Place) -> tuple[Change, Means, Means]:
-    """Return the shift inside, and the standardised means inside and outside."""
-    found, (moments, weight) = place.found, place.read("moments")
-    here, there = place.means(moments[:, 0], weight)
-    (name,), scale = found.columns, found.sums.features.encoding.scale[found.position]
+def shift_in(place: Place) -> Change:
+    """B's mean less A's inside. A level that the user named quotes its estimate."""
+    sums, (name,), (moments, weight) = place.found.sums, place.found.columns, place.read("moments")
+    here, scale = place.means(moments[:, 0], weight)[0], place.scale
     squares = place.squared_deviations()[0]
     sd = scale * float(np.mean(place.means(squares, weight)[0][:2])) ** 0.5
     size, interval = scale * float(here.b - here.a), _interval(here, scale)
-    row = found.sums.estimates_by_segment.get((as_label(place.segment), name))
+    row = sums.estimates_by_segment.get((as_label(place.segment), name))
     if row and row.interval and row.difference:
         size, interval = row.difference, row.interval
-    change = change_in_location(
-        f"the mean of {name!r} is", found.sums.units(name), size, sd, interval
-    )
+    change = change_in_location(f"the mean of {name!r} is", sums.units(name), size, sd, interval)
     within = np.average(squares, weights=weight)
-    return (
-        change._replace(heterogeneity=place.heterogeneity(moments[:, 0], weight, within)),
-        here,
-        there,
-    )
+    return change._replace(heterogeneity=place.heterogeneity(moments[:, 0], weight, within))
 
 
 def measure_shift(place: Place, more: str = "") -> Change | None:
-    """B's mean less A's."""
-    change, here, there = shift_in(place)
-    if not place.differ(here, there):
+    """The same, with `more` words and the shift outside, unless that is alike."""
+    moments, weight = place.read("moments")
+    here, there = place.means(moments[:, 0], weight)
+    if not (place.stands_out or _differ(here, there)):
         return None
-    found = place.found
-    units, scale = (
-        found.sums.units(*found.columns),
-        found.sums.features.encoding.scale[found.position],
-    )
+    change, units = shift_in(place), place.found.sums.units(*place.found.columns)
     fuller = change._replace(clause=lambda sides: change.clause(sides) + more)
-    return place.told(fuller, _elsewhere(there, lambda gap: units.amount(scale * gap)))
+    return place.told(fuller, _elsewhere(there, lambda gap: units.amount(place.scale * gap)))
 
 
 def measure_spread(place: Place) -> Change | None:
@@ -223,9 +218,11 @@ def measure_spread(place: Place) -> Change | None:
     if has_two_values(found.sums, *found.columns):
         return None
     here, there = place.means(*(squares := place.squared_deviations()))
-    if not (place.differ(here, there) and place.differ(_relative(here), _relative(there))):
+    if not (
+        (place.stands_out or _differ(here, there)) and _differ(_relative(here), _relative(there))
+    ):
         return None
-    (name,), scale = found.columns, found.sums.features.encoding.scale[found.position]
+    (name,), scale = found.columns, place.scale
     amount, (x, y) = found.sums.units(name).amount, scale * np.sqrt([here[:2], there[:2]])
     subject = f"the sd of {name!r}" + " among like rows" * found.sums.has_covariates
     size = scale * np.sign(here.b - here.a) * abs(here.b - here.a) ** 0.5
@@ -243,7 +240,7 @@ def measure_shares(place: Place) -> Change | None:
     found = place.found
     (name,), (shares, weight) = found.columns, place.read("levels")
     levels = found.sums.features.encoding.levels
-    places = local.commonest(found.sums.values)[found.position]
+    places = local.commonest(found.sums.sources[0])[found.position]
     gaps = [place.means(each, weight)[0] for each in shares.T[places >= 0]]
     sizes = [(cohens_h(np.clip(each[:2], 0, 1)).round(6), each.b > each.a) for each in gaps]
     top = sizes.index(max(sizes))  # of two levels, the one that gains
@@ -259,7 +256,7 @@ def measure_missingness(place: Place) -> Change | None:
 
 def _in_share(place: Place, event: str, shares: Floats, weight: Floats) -> Change | None:
     here, there = place.means(shares, weight)
-    if not place.differ(here, there):
+    if not (place.stands_out or _differ(here, there)):
         return None
     (x, y), (low, high) = np.clip([here[:2], there[:2]], 0, 1), np.clip(_interval(here), -1, 1)
     own = place.own_means(shares, weight)

@@ -223,7 +223,7 @@ def commonest(values: FeatureSums) -> Codes:
     totals, ends = values.read("levels", [0])[0].sum(axis=(0, 1)), np.cumsum([*map(len, levels)])
     places = np.full((len(ends), min(_LEVELS, max(map(len, levels)))), -1)
     for row, own in zip(places, np.split(np.arange(ends[-1]), ends[:-1]), strict=True):
-        row[: len(own)] = own[np.argsort(-totals[own], kind="stable")[: len(row)]]
+        row[: len(own)] = own[np.argsort(-totals[own].round(2), kind="stable")[: len(row)]]
     return places
 
 

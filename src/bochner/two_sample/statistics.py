@@ -20,6 +20,7 @@ from bochner.inference.estimate import Estimate, amplitude_contrast, phase_contr
 from bochner.inference.null_distribution import merge_ties
 from bochner.inference.resampling import Contrast, Scheme
 from bochner.two_sample import counts, levels, local, ranks
+from bochner.two_sample.level_sums import WITHIN
 from bochner.two_sample.neighbours import SIZES
 
 # These sizes are conventions. benchmarks/two_sample.py and wide.py measure their power.
@@ -330,7 +331,7 @@ def _of_cells(aspect: local.Aspect, *traits: Any, **more: Any) -> Statistic:
 def _in_levels(
     aspect: local.Aspect, noises: tuple[str, ...], about: str, prior: float
 ) -> Statistic:
-    needs, finding = (f"{levels.WITHIN} {each}" for each in (aspect.name, about))
+    needs, finding = (f"{WITHIN} {each}" for each in (aspect.name, about))
     compute = partial(levels.in_any_level, aspect)
     return Statistic(needs, compute, noises, finding, "own", log_prior_weight=np.log(prior))
 
