@@ -118,6 +118,15 @@ def test_the_other_rows_have_their_own_shift_told(rng):
     assert f"over the other rows, it is {expected:.3g} higher" in str(first)
 
 
+@pytest.mark.parametrize("jitter", [0, 1e-3])
+def test_a_column_that_the_level_fixes_costs_no_power(rng, jitter):
+    a, b = one_type(rng)
+    for each in (a, b):
+        each["fixed"] = 100.1 ** (each.type == "Z") + each.type.map(ord) / 7
+        each["fixed"] += jitter * rng.normal(size=len(each))
+    assert bo.compare(a, b, **DONORS, **QUICKLY).findings[0].segment == {"type": "U"}
+
+
 def test_a_shift_in_all_rows_is_no_segments(rng):
     a, b = study(rng, change=lambda *_: 2, **SMALL)
     first = bo.compare(a, b, **DONORS, segments="type", **QUICKLY).findings[0]

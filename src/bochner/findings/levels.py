@@ -127,7 +127,7 @@ class _Gaps:
         """Each piece's value, about the mean of its cell, and its weight."""
         weight = self.pieces.sums[self.aspect.name][1][:, self.found.position, 0]
         terms = self.pieces.terms(self.aspect, self.scheme, [self.found.position])
-        return ratio(terms[:, 0, self.feature].astype(np.float64), weight), weight
+        return ratio(terms[:, 0, self.feature], weight), weight
 
 
 def _shared_shift(place: Place) -> Change | None:

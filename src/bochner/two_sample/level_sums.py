@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -15,15 +15,18 @@ from bochner.data.table import with_columns
 from bochner.design.design import joint
 from bochner.design.partitions import Partition, partitions_by
 from bochner.design.problem import Problem
+from bochner.embeddings.summary import ratio
+from bochner.inference.estimate import Estimate
 from bochner.inference.random_groups import RandomGroups
-from bochner.inference.resampling import FeatureSums
-from bochner.two_sample.local import CellSums, LocalSums, commonest, controls_in
+from bochner.inference.resampling import FeatureSums, Scheme
+from bochner.two_sample.local import Aspect, CellSums, LocalSums, commonest, controls_in
 
 FEW_UNITS = 100  # in the smaller sample. With more, a bound over far more segments has power.
 WITHIN = "within"
 # Bounds on the time of what is searched unasked.
 _MOST_PARTITIONS, _MOST_LEVELS, _MOST_TESTS, _MOST_VALUES = 24, 256, 8_192, 16
 _NAMED = 8.0  # times the prior weight of the search, for the levels that the user asks about
+_ROUNDING = 1e-11  # of a sum of up to a hundred thousand doubles
 _AT_ONCE = 2**20  # cells
 
 
@@ -58,6 +61,20 @@ class LevelSums(CellSums):
         weight = self.weights[:, 0]
         shares = np.bincount(self.cell, weight * self.sample) / np.bincount(self.cell, weight)
         return shares[self.cell]
+
+    def terms(self, aspect: Aspect, scheme: Scheme, columns: Any = slice(None)) -> Floats:
+        """Return each piece's influence value about the means of its cell, in double precision.
+
+        A t statistic has no scale, and would take rounding for a difference. So the terms of a
+        cell in which a column does not vary are all 0, and any others add up to 0.
+        """
+        sums, present = (each[:, columns] for each in self.sums[aspect.name])
+        mean = ratio(self.total(sums), self.total(present))[self.cell]
+        pooled = Estimate(mean, sums - present * mean)
+        terms = aspect.contrast(pooled, Estimate(mean, 0 * mean)).influence
+        sizes = self.total(np.abs(sums)).max(axis=2, keepdims=True)
+        varies = self.total(np.abs(terms)) > _ROUNDING * sizes
+        return self.controlled(terms) * varies[self.cell]
 
     def by_level(self, values: Floats, codes: Codes | None = None) -> Floats:
         """Add up the pieces of each random group, or of other `codes`: (codes, levels, ...)."""

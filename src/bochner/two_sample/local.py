@@ -156,7 +156,9 @@ class CellSums:
             q = np.where(others > 1e-9, ratio(pooled[0] - own[0], pooled[1] - own[1]), p)
         contrast = aspect.contrast(Estimate(p, sums - present * p), Estimate(q, 0 * q))
         terms = contrast.influence + present * others * contrast.value
-        terms = narrow(terms * (np.abs(terms) > _ROUNDING * present))
+        return self.controlled(narrow(terms * (np.abs(terms) > _ROUNDING * present)))
+
+    def controlled(self, terms: Floats) -> Floats:
         if self.controls is None:
             return terms
         return terms - np.tensordot(self.controls, np.tensordot(self.controls.T, terms, 1), 1)
