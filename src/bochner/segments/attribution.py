@@ -21,8 +21,6 @@ _OF_A_SYMPTOM, _OF_LOST_ROWS = 0.3, 0.7
 def likeliest_cause(search: Search, best: Candidate) -> Candidate:
     """Return the candidate, or one that accounts for it."""
     outcome = search.scan.outcomes[best.outcome]
-    if len(best.conjunction) == 1 and best.outcome != COUNT:
-        best = _one_of_two_levels(search, best) or best
     for condition in best.conjunction:
         attribute = search.scan.attributes[condition.attribute]
         parent = tuple(each for each in best.conjunction if each != condition)
@@ -33,26 +31,6 @@ def likeliest_cause(search: Search, best: Candidate) -> Candidate:
     if outcome.aspect == "level":
         return _as_lost_rows(search, best) or best
     return best if outcome.is_plain else _of_likeliest_column(search, best)
-
-
-def _one_of_two_levels(search: Search, best: Candidate) -> Candidate | None:
-    """Two levels that have both changed lend their χ² to whatever most of their rows share."""
-    table = search.scan.coarse
-    own, squares = search.only(best.outcome).extended((), table)
-    scores, found = squares[:, -1] - 2 * table.cost[own], []
-    for j, attribute in enumerate(search.scan.attributes):
-        levels = np.flatnonzero(table.attribute[own] == j)
-        if len(levels) > 2 and not attribute.is_numeric:
-            two = levels[np.argsort(-scores[levels])[:2]]
-            found.append((scores[two].sum(), table[own[two[0]]]))
-    total, level = max(found, default=(0.0, None))
-    if (
-        level
-        and total > best.chi_square
-        and (one := search.measured((level,), best.outcome)).score > 0
-    ):
-        return one
-    return None
 
 
 def _has_moved(
@@ -106,7 +84,7 @@ def _as_lost_rows(search: Search, best: Candidate) -> Candidate | None:
     own = search.only(COUNT)
     own.attributes = [names.index(search.scan.outcomes[best.outcome].column)]
     for counted in own.children(best.conjunction, search.scan.coarse):
-        if counted.score > 0 and _came_or_went(search, search.rows_of(best), counted) > 0:
+        if counted.score > 0 and _came_or_went(search, search.rows_of(best), counted) > -1:
             return search.refined(counted)
     return None
 

@@ -13,8 +13,9 @@ from bochner.results.finding import Segment
 from bochner.segments.conditions import Attribute, Condition
 from bochner.segments.scan import Candidate, Search
 
-_KEPT = 0.85  # of the χ², that must be left for a condition to be spared: a convention
-_CUTS = 96  # that each end of a range is chosen from
+_KEPT = 0.9  # of the χ², that must be left for a condition to be spared: a convention
+_ANY = -np.inf, np.inf
+_CUTS = 64  # that each end of a range is chosen from
 _COST_OF_AN_END = 5.0  # in χ²; about the most that chance gains by cutting off some rows
 _AS_GOOD = 2.0  # in χ², where a strong change has about 1 for each row
 
@@ -31,19 +32,19 @@ def shortest(search: Search, best: Candidate) -> Candidate:
 
 def describe(search: Search, best: Candidate) -> tuple[Segment, Mask]:
     """Return the segment and its rows. Each range's ends are set anew, between any two values."""
-    own, attributes = search.only(best.outcome), search.scan.attributes
-    masks = {c: attributes[c.attribute].holds(c) for c in best.conjunction}
-    segment = {}
-    for condition in best.conjunction:
-        attribute = attributes[condition.attribute]
-        if attribute.is_numeric:
-            others = np.all([search.among, *(m for c, m in masks.items() if c != condition)], 0)
-            ends = _ends(own, attribute, condition, others)
-            masks[condition] = rows_of(attribute.column, ends)
-            values = np.asarray(attribute.column)[masks[condition]]
-            segment[attribute.name] = ends if np.ptp(values) else values[0].item()
-        else:
-            segment[attribute.name] = attribute.column[[masks[condition].argmax()]].tolist()[0]
+    own = search.only(best.outcome)
+    attributes = {each: search.scan.attributes[each.attribute] for each in best.conjunction}
+    masks = {each: attribute.holds(each) for each, attribute in attributes.items()}
+    held = {each: attributes[each].column[[masks[each].argmax()]].tolist()[0] for each in masks}
+    numeric = [each for each in masks if attributes[each].is_numeric]
+    for condition in numeric + numeric[:-1]:  # the first are set again, beside better others
+        others = np.all([search.among, *(masks[c] for c in masks if c != condition)], axis=0)
+        column = np.asarray(attributes[condition].column)
+        ends = _ends(own, attributes[condition], condition, others)
+        masks[condition] = rows_of(column, ends) if ends != _ANY else np.ones_like(others)
+        values = column[masks[condition]]
+        held[condition] = values[0].item() if (values == values[0]).all() else ends
+    segment = {attributes[each].name: own for each, own in held.items() if own != _ANY}
     return segment, np.all([search.among, *masks.values()], axis=0)
 
 
@@ -58,6 +59,8 @@ def _ends(search: Search, attribute: Attribute, condition: Condition, rows: Mask
     values, codes = np.asarray(attribute.column)[rows], attribute.codes[rows].astype(int)
     margin = 1 + (condition.stop - condition.first) // 2
     near = np.minimum(np.abs(codes - condition.first), np.abs(codes - condition.stop)) <= margin
+    if not near.any():
+        return _ANY
     grid = Grid.fit(values[near], _CUTS)
     bins = np.unique(grid.cells(values) // 2, return_inverse=True)[1]
     lowest, highest = np.full((2, n := int(bins.max()) + 1), [[np.inf], [-np.inf]])

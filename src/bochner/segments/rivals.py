@@ -5,6 +5,7 @@ These tests only discard candidates, so none of them can raise the rate of false
 
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -34,8 +35,8 @@ def beyond_common_changes(search: Search) -> Search:
 
     Such a column makes no segments, since every related column would differ in its ranges.
     """
-    scan, overall = search.scan, by_column(search.scan, search.overall)
-    if not (clear := {n for n in overall if overall[n] > 3 * _CLEAR + np.log(len(scan.outcomes))}):
+    scan = search.scan
+    if not (clear := search.overall > 3 * _CLEAR + np.log(len(scan.outcomes))).any():
         return search
     own, squares = search.extended((), scan.coarse)
     squares -= 2 * scan.coarse.cost[own, None]
@@ -43,27 +44,24 @@ def beyond_common_changes(search: Search) -> Search:
     for j, each in enumerate(scan.attributes):
         counts = squares[scan.coarse.attribute[own] == j, COUNT]
         in_parts[each.name] = counts.max(initial=in_parts.get(each.name, 0))
-    changed = {name for name in clear if overall[name] > in_parts[name]}
+    common = clear & (search.overall > [in_parts[each.column] for each in scan.outcomes])
     a, b = scan.whole(search.among, search.outcomes)[0, :, 0]
-    offsets = (b / b[COUNT] - a / a[COUNT]) * [each.column in changed for each in scan.outcomes]
-    kept = [
-        j
-        for j, each in enumerate(scan.attributes)
-        if each.name not in changed or not each.is_numeric
-    ]
-    return replace(search, attributes=kept, offsets=offsets.astype(np.float32))
+    moved = {o.column for o in compress(scan.outcomes, common) if o.is_plain and not o.is_event}
+    return replace(
+        search,
+        attributes=[j for j, each in enumerate(scan.attributes) if each.name not in moved],
+        offsets=(b / b[COUNT] - a / a[COUNT]) * common if common.any() else None,
+    )
 
 
-def shows_as_well_in_all_rows(search: Search, best: Candidate) -> bool:
-    """Say whether one of its columns shows as much in all rows, which need no description."""
-    scan, overall = search.scan, by_column(search.scan, search.overall)
-    names = [
-        *filter(scan.can_be_noisy, (scan.attributes[c.attribute].name for c in best.conjunction))
-    ]
-    if search.offsets is None or not search.offsets[best.outcome]:
-        names.append(scan.outcomes[best.outcome].column)
-    gain = best.chi_square - 2 * (cost_of(best.conjunction) - cost_of(()))
-    return any(overall[name] > gain for name in names)
+def shows_as_well_in_all_rows(search: Search, best: Candidate, names: Collection[str]) -> bool:
+    """Say whether one of some columns shows as much in all rows, which need no description."""
+    overall = by_column(search.scan, search.overall)
+    return any(overall[name] > _beyond_its_cost(best) for name in names)
+
+
+def _beyond_its_cost(best: Candidate) -> float:
+    return best.chi_square - 2 * (cost_of(best.conjunction) - cost_of(())) - _CLEAR / 2
 
 
 def has_other_rows(search: Search, best: Candidate) -> bool:
@@ -78,28 +76,36 @@ def has_changed(scan: Scan, squares: Floats, names: Collection[str], best: Candi
     return bool(max(own, default=0) > max(limit, _IN_ALL * best.chi_square))
 
 
-def is_part_of_a_pattern(search: Search, best: Candidate, rest: Mask) -> bool:
-    """Say whether the outcome also differs along the `rest` of the segment's ranges.
+def is_a_change_of_slope(search: Search, best: Candidate) -> bool:
+    """Say whether the outcome's covariance with a condition's column accounts for it as well."""
+    scan = search.scan
+    numeric = [a for c in best.conjunction if (a := scan.attributes[c.attribute]).is_numeric]
+    if (
+        best.outcome == COUNT
+        or not numeric
+        or not (every := Contrast.within(scan.design, search.among))
+    ):
+        return False
+    y = _centred(scan.scores[every.rows, best.outcome])
+    products = (y * _centred(each.codes[every.rows]) for each in numeric)
+    return any(_z(every.means(each)) ** 2 > _beyond_its_cost(best) for each in products)
 
-    Another slope, or noise in a column that makes a condition, shows at both ends of its range.
+
+def recurs_in_other_ranges(search: Search, best: Candidate, rest: Mask) -> bool:
+    """Say whether the outcome also differs along the `rest` of the segment's columns.
+
+    Noise in a column that makes a condition shows at both ends of its range, and rows that it
+    moves over an edge are missing on the other side.
     """
     scan, counted = search.scan, best.outcome == COUNT
-    places = [
-        c.attribute for c in best.conjunction if counted or scan.attributes[c.attribute].is_numeric
-    ]
-    if not places:
+    places = [c.attribute for c in best.conjunction]
+    if not (places := [j for j in places if counted or scan.attributes[j].is_numeric]):
         return False
     others = Search(scan, rest, np.union1d([COUNT], [best.outcome]), places)
     own, squares = others.extended((), scan.fine)
     costs = scan.fine.cost[own] - np.log(len(scan.attributes) / len(places))
-    if np.max(squares.max(axis=1) - 2 * costs, initial=0) > _IN_A_RANGE * best.chi_square:
-        return True
-    if counted or not (contrast := Contrast.within(scan.design, rest)):
-        return False
-    y = _centred(scan.scores[contrast.rows, best.outcome])
-    products = (y * _centred(scan.attributes[j].codes[contrast.rows]) for j in places)
-    limit = max(_CLEAR + 2 * np.log(len(places)), _IN_ALL * best.chi_square)
-    return any(_z(contrast.means(each)) ** 2 > limit for each in products)
+    limit = max(_CLEAR / 2, (_IN_ALL / 4 if counted else _IN_A_RANGE) * best.chi_square)
+    return bool(np.max(squares.max(axis=1) - 2 * costs, initial=0) > limit)
 
 
 def differs_from_the_rest(

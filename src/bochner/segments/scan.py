@@ -167,7 +167,7 @@ class Search:
     closed
         The outcomes that are summed but not looked at.
     offsets
-        What to take from the second sample's scores, for an outcome that differs in all rows.
+        How much higher the second sample's scores are, for an outcome that differs in all rows.
     work
         What has been done so far, in about nanoseconds. It is counted and not timed, so that the
         result is the same on every machine.
@@ -197,11 +197,15 @@ class Search:
         return self.scan.inside(candidate.conjunction, self.among)
 
     def chi_squares(self, sums: Floats) -> Floats:
-        if self.offsets is not None:
-            offsets, (first, second) = self.offsets[self.outcomes], sums[:, 1].swapaxes(0, 1)
-            second += offsets * (offsets * first[:, :1] - 2 * first)
-            first -= offsets * first[:, :1]
-        return chi_squares(sums, self.totals, self.scan.variances[self.outcomes])
+        """With `offsets`, a set of rows must differ both from no change and from the common one."""
+        variances = self.scan.variances[self.outcomes]
+        found = chi_squares(sums, self.totals, variances)
+        if self.offsets is None or not (offsets := self.offsets[self.outcomes]).any():
+            return found
+        first, second = sums[:, 1].swapaxes(0, 1)
+        second += offsets * (offsets * first[:, :1] - 2 * first)
+        first -= offsets * first[:, :1]
+        return np.minimum(found, chi_squares(sums, self.totals, variances))
 
     def measured(self, conjunction: Conjunction, outcome: int) -> Candidate:
         own = self.only(outcome)
@@ -231,7 +235,9 @@ class Search:
         allowed = self._open & self._open[used].all(axis=0)
         m = len(self.outcomes)
         self.work += len(rows) * (m + len(free) * (2 + m / 4)) + len(self.among)
-        self.work += 25 * squares.size + 2 * len(table.cost) * m + 400_000
+        self.work += (
+            (25 if self.offsets is None else 40) * squares.size + 2 * len(table.cost) * m + 400_000
+        )
         return own, np.where(allowed[table.attribute[own]], squares, -np.inf)
 
     def children(self, parent: Conjunction, table: Conditions, after: int = -1) -> list[Candidate]:

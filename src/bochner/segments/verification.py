@@ -50,44 +50,57 @@ def verify(search: Search, best: Candidate, allowed: Collection[str]) -> list[Di
 
     The p-values are of the candidate as the search met it, and not of its description.
     """
-    scan, conjunction = search.scan, best.conjunction
-    if rivals.shows_as_well_in_all_rows(search, best):
+    scan, tested, cost = search.scan, search.rows_of(best), cost_of(best.conjunction)
+    best = shortest(search, best)
+    names = [scan.attributes[each.attribute].name for each in best.conjunction]
+    ranges = [*filter(scan.can_be_noisy, names)]
+    if ranges and not _is_of_like_rows(search, best, ranges):
         return []
-    tested = scan.inside(conjunction, search.among)
-    segment, inside = describe(search, best := shortest(search, best))
-    rest = search.among & ~inside
-    if not scan.totals(rest).all():
+    segment, inside = describe(search, best)
+    if not scan.totals(rest := search.among & ~inside).all():
         return []
-    elsewhere, ranges = scan.overall(rest), [name for name in segment if scan.can_be_noisy(name)]
+    elsewhere, shares = scan.overall(rest), scan.totals(inside) / search.totals
     if rivals.has_changed(scan, elsewhere, ranges, best):
         return []
-    if ranges and best.outcome != COUNT and rivals.has_other_rows(search, best):
-        return []  # they are not like rows: a column that makes the segment has moved
+
+    def is_its_own(outcome: Outcome, contrast: Contrast) -> bool:
+        """If the other rows may have changed too, it must be of levels, and differ from them."""
+        if outcome.aspect == "count":
+            is_new_range = ranges and shares[0] < shares[1] / 20  # as outliers and noise give
+            drastic = _DRASTIC * shares.min() < shares.max() and not is_new_range
+            return shares.max() < 0.5 and (len(segment) > 1 or drastic)
+        column = [outcome.column]
+        in_doubt = outcome.column in allowed or shares.min() > 0.5
+        in_doubt |= rivals.shows_as_well_in_all_rows(search, best, column)
+        if not (in_doubt or rivals.has_changed(scan, elsewhere, column, best)):
+            return True
+        return not ranges and rivals.differs_from_the_rest(scan, outcome, contrast, rest, best)
+
     found = []
     for outcome in _standing_out(scan, best, inside):
-        pvalue, z = _test(search, outcome, tested, cost_of(conjunction))
+        if not (contrast := _contrast(search, outcome, inside)) or not is_its_own(
+            outcome, contrast
+        ):
+            continue
+        pvalue, z = _test(search, outcome, tested, cost)
         if outcome.is_event:  # all of its rows may be in the segment, which then needs no test
             pvalue = min(pvalue, _test(search, outcome, search.among, cost_of(()))[0])
-        if pvalue >= 1 or not (contrast := _contrast(search, outcome, inside)):
-            continue
-        best = best._replace(chi_square=max(best.chi_square, z**2))
         signal = outcome.aspect not in ("spread", "shape")
         if outcome.aspect == "count":
-            shares = scan.totals(inside) / search.totals
-            is_own = len(segment) > 1 or _DRASTIC * shares.min() < shares.max() < 0.5
             outcome, signal = replace(outcome, values=inside), not ranges
-        elif outcome.column in allowed or rivals.has_changed(
-            scan, elsewhere, [outcome.column], best
-        ):
-            is_own = not ranges and rivals.differs_from_the_rest(
-                scan, outcome, contrast, rest, best
-            )
-        else:
-            is_own = True
-        if is_own:
+        if pvalue < 1:
             confined = _confined(search, outcome, elsewhere)
             found.append(Discovery(outcome, segment, inside, contrast, pvalue, z, signal, confined))
-    return [] if found and rivals.is_part_of_a_pattern(search, best, rest) else found
+    return [] if found and rivals.recurs_in_other_ranges(search, best, rest) else found
+
+
+def _is_of_like_rows(search: Search, best: Candidate, ranges: list[str]) -> bool:
+    """A range holds like rows in both samples only if its own column has not changed."""
+    return not (
+        rivals.shows_as_well_in_all_rows(search, best, ranges)
+        or (best.outcome != COUNT and rivals.has_other_rows(search, best))
+        or rivals.is_a_change_of_slope(search, best)
+    )
 
 
 def _standing_out(scan: Scan, best: Candidate, inside: Mask) -> list[Outcome]:
