@@ -92,6 +92,15 @@ def check_kind(path: str | os.PathLike[str], kind: str | None) -> None:
         )
 
 
+def is_saved(path: str) -> bool:
+    """Tell our files, whatever their name and even if cut short, by their first zip member."""
+    if not Path(path).is_file():
+        return False
+    with open(path, "rb") as stream:
+        start = stream.read(64)
+    return start.startswith(b"PK") and b".npy" in start
+
+
 def _kind_of(path: Path) -> str | None:
     """Go by the content. A file that is absent, empty or a damaged save has nothing to lose."""
     if not path.is_file():

@@ -11,12 +11,11 @@ import typer
 from typer import Argument, Option
 
 from bochner._errors import InputError, listing
-from bochner._files import replacing
+from bochner._files import is_saved, replacing
 from bochner.cli import options
 from bochner.cli.compare import BareOptions
 from bochner.cli.output import say, write_csv
 from bochner.cli.reading import reads_tables, refuse_vectors
-from bochner.cli.sketch import is_saved
 
 if TYPE_CHECKING:
     from bochner.instruments.aligner import Aligner

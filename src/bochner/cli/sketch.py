@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from bochner._errors import InputError, require
-from bochner._files import SKETCH, locked
+from bochner._files import SKETCH, is_saved, locked
 from bochner.cli import options
 from bochner.cli.output import say
 from bochner.cli.reading import reads_tables
@@ -134,15 +134,6 @@ def cluster(scheduler: str | None) -> Iterator[None]:
         raise InputError(f"Cannot reach a Dask scheduler at {scheduler!r}: {error}") from error
     with client:
         yield
-
-
-def is_saved(path: str) -> bool:
-    """Tell our files, whatever their name and even if cut short, by their first zip member."""
-    if not Path(path).is_file():
-        return False
-    with open(path, "rb") as stream:
-        start = stream.read(64)
-    return start.startswith(b"PK") and b".npy" in start
 
 
 def _on_workers(paths: Any, name: str, reading: Any, **choice: Any) -> Any:

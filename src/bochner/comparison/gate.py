@@ -41,12 +41,15 @@ def assert_same(
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     close = options.get("tolerance") is not None
-    usual = "tolerance" if close else "signal", "checks"
-    words = check_fail_on(usual if fail_on is None else fail_on, close)
+    words = check_fail_on(usual_fail_on(close) if fail_on is None else fail_on, close)
     result = compare(x, y, **{"rng": 0, **options})
     if fails(result, words):
         raise AssertionError(str(result))
     return result
+
+
+def usual_fail_on(has_tolerance: bool) -> list[str]:
+    return ["tolerance" if has_tolerance else "signal", "checks"]
 
 
 def check_fail_on(fail_on: str | Iterable[str], has_tolerance: bool) -> list[str]:

@@ -111,7 +111,8 @@ def joined_batches(parts: Iterable[Part]) -> Iterator[tuple[str, Table]]:
     """Give each batch with its part's name, joining small ones: a batch has a fixed cost."""
 
     def form(table: Table) -> object:
-        return [(n, getattr(c, "dtype", None), table.about(n)) for n, c in table.columns.items()]
+        kinds = (str(getattr(column, "dtype", "labels")) for column in table.columns.values())
+        return [(n, kind, table.about(n)) for n, kind in zip(table.names, kinds, strict=True)]
 
     name, held = "", list[Table]()
     for part in parts:
@@ -175,14 +176,14 @@ def _reread(name: str, batches: Callable[[], Iterator[Table]], room: int = BLOCK
     kept: list[Table] = []
 
     def sample() -> tuple[Table, int]:
-        table, n_rows = _sampled(batches(), name)
+        table, n_rows = sampled(batches(), name)
         kept[:] = [table] if len(table) == n_rows and n_rows * len(table.names) <= room else []
         return table, n_rows
 
     return Part(name, sample, lambda: kept or batches())
 
 
-def _sampled(tables: Iterable[Table], name: str) -> tuple[Table, int]:
+def sampled(tables: Iterable[Table], name: str) -> tuple[Table, int]:
     return pool_samples(((table, len(table)) for table in tables), name)
 
 
@@ -192,7 +193,7 @@ def _read_once(name: str, tables: Iterator[Table]) -> Part:
     def sample() -> tuple[Table, int]:
         nonlocal tables
         spool = Spool()
-        pooled, tables = _sampled(map(spool.add, tables), name), spool.replay()
+        pooled, tables = sampled(map(spool.add, tables), name), spool.replay()
         return pooled
 
     return Part(name, sample, lambda: (b for t in tables for b in table_part(t, name).batches()))

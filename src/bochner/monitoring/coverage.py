@@ -13,7 +13,7 @@ from bochner._arrays import Floats, Mask
 from bochner.results.plain import Note
 from bochner.sketches.clock import Keys
 from bochner.sketches.parts import THRESHOLD
-from bochner.sketches.periods import PeriodSketch, covered
+from bochner.sketches.periods import PeriodSketch, alike_periods, covered
 
 _ALIKE = 3  # periods at one place in the cycle, for their own hours to be known
 
@@ -35,7 +35,7 @@ def with_coverage(
 
     def coverage(i: int, begun: bool, ended: bool) -> Floats:
         others = (keys[:m] != keys[i]) & np.isfinite(shares[:, 0])
-        alike = _alike(reference.keys, keys[i], reference.clock.cycles) & others
+        alike = alike_periods(reference.keys, keys[i], reference.clock.cycles, _ALIKE) & others
         if not alike.any() and 0 < i < m - 1:  # it may be a weekday with hours of its own
             begun = ended = False
         usual = shares[alike if alike.any() else others]
@@ -53,12 +53,6 @@ def with_coverage(
         for each, rows in parts
     )
     return old, own
-
-
-def _alike(keys: Keys, key: int, cycles: tuple[int, ...]) -> Mask:
-    """Say which other periods have this one's place in the longest cycle that has enough."""
-    places = (((keys - key) % cycle == 0) & (keys != key) for cycle in cycles or (1,))
-    return next((own for own in places if own.sum() >= _ALIKE), np.zeros(len(keys), bool))
 
 
 def _coverage(counts: Floats, usual: Floats, begun: bool, ended: bool, n_slots: int) -> Floats:
@@ -99,7 +93,7 @@ def thin_periods(reference: PeriodSketch) -> Mask:
     """
     keys, rows = reference.keys, reference.sums["rows"][:, 0]
     rows = rows / reference.sums["coverage"][:, 0] if "coverage" in reference.sums else rows
-    alike = [_alike(keys, key, reference.clock.cycles) for key in keys.tolist()]
+    alike = [alike_periods(keys, key, reference.clock.cycles, _ALIKE) for key in keys.tolist()]
     usual = np.array([np.median(rows[own] if own.any() else rows) for own in alike])
     ratios = np.log(rows / usual)
     error = np.hypot(1.4826 * np.median(np.abs(ratios)), usual**-0.5)

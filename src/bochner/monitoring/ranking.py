@@ -33,7 +33,7 @@ from bochner.sketches.periods import MAX_PERIODS, PeriodSketch, covered
 from bochner.two_sample.question import Question
 
 MOST_RANKED = 1_000  # of the reference's periods: the latest
-_FEWEST = 5  # periods, so that each has others to be scored against
+FEWEST_PERIODS = 5  # periods, so that each has others to be scored against
 
 
 def check_reference(reference: PeriodSketch, alpha: float) -> None:
@@ -42,10 +42,10 @@ def check_reference(reference: PeriodSketch, alpha: float) -> None:
         raise InputError(
             f"Up to {MOST_RANKED:,} {word}s are ranked, so `alpha` must be at least 0.001."
         )
-    if len(reference.keys) < _FEWEST:
+    if len(reference.keys) < FEWEST_PERIODS:
         raise InputError(
-            f"The reference has {len(reference.keys):,} {word}(s), and needs at least {_FEWEST}. "
-            "Give it more, or cut it finer with `every`."
+            f"The reference has {len(reference.keys):,} {word}(s), and needs at least "
+            f"{FEWEST_PERIODS}. Give it more, or cut it finer with `every`."
         )
 
 

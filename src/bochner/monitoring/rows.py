@@ -38,6 +38,13 @@ Pair = tuple[PeriodSketch, PeriodSketch]
 """The reference's periods, and the new ones."""
 
 
+class History(NamedTuple):
+    """The rows of a reference, and the changes in them that were accepted: see `PeriodSketch`."""
+
+    rows: Any
+    accepted: Mapping[int, tuple[tuple[str, ...], ...]]
+
+
 class Adjusted(NamedTuple):
     """The periods as they are `tested`, and with `allow`, as they are tested `beyond` its `maps`.
 
@@ -74,7 +81,7 @@ class HeldRows:
 
     def add(self, table: Table, like: PeriodSketch, source: str) -> None:
         """Keep the rows that a sketch `like` this has, with their places among its periods."""
-        keys, known, ticks = like.clock.cut(table, source, 0)
+        keys, known, ticks, _ = like.clock.cut(table, source, 0)
         batch = match_batch(like.plan, table := table.take(known), source)
         z, n_rows = self._covariates(table.take(batch.kept), source), len(batch.table)
         own = batch.table.columns

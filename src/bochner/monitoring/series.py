@@ -28,7 +28,7 @@ from bochner.monitoring.baseline import folds
 from bochner.monitoring.batches import New, named_batches, sketch_new
 from bochner.monitoring.coverage import with_coverage
 from bochner.monitoring.ranking import MOST_RANKED, check_reference, rank_periods
-from bochner.monitoring.rows import NO_ROWS, Adjusted, HeldRows, rows_of
+from bochner.monitoring.rows import NO_ROWS, Adjusted, HeldRows, History, rows_of
 from bochner.results.comparison import Comparison
 from bochner.results.comparisons import Comparisons
 from bochner.results.periods import PeriodComparison, PeriodComparisons
@@ -145,7 +145,7 @@ def monitor(
         cut["segments"] = options.get("segments", True)
         reference = _reference_periods(reference, held, shared, cut | running, progress)
         check_reference(reference, alpha)
-        reading = _with_roles(shared, options, weights)
+        reading = with_roles(shared, options, weights)
         new = sketch_new(
             reference, batches, skip, question.engine, progress, held, weights=weights, **reading
         )
@@ -176,7 +176,7 @@ def monitor(
         if isinstance(reference, Table):
             own |= shared | running
             if not isinstance(batch, Sketch | PeriodSketch):
-                batch = rows_of(batch, name, **_with_roles(shared, options, weights))
+                batch = rows_of(batch, name, **with_roles(shared, options, weights))
         elif not isinstance(batch, Sketch | PeriodSketch):
             source, _ = open_weighted(batch, name, weights=weights, like=reference, **shared)
             batch = sketch(source, like=reference, **running)
@@ -237,7 +237,7 @@ def open_reference(
         strata_of(data, options.get("strata"))
         return data
     if why or (needs_rows(options) and not is_stream(data)):
-        reading = _with_roles(shared, options, running["weights"])
+        reading = with_roles(shared, options, running["weights"])
         return rows_of(data, name_of(data, "the reference"), **reading)
     keyed = {name: options[name] for name in options.keys() & {"strata", "segments"}}
     return sketch(data, progress=progress, **keyed, **shared, **running)
@@ -253,12 +253,12 @@ def batches_in(
     if not keys:
         return {str(file): str(file) for file in locate(path)}
     like = reference if isinstance(reference, Sketch) else None
-    reading = _with_roles(shared, options, weights)
+    reading = with_roles(shared, options, weights)
     whole, _ = open_weighted(path, str(path), weights=None, like=like, **reading)
     return {part.name: Source(part.name, [part]) for part in whole.parts}
 
 
-def _with_roles(shared: Options, options: Options, weights: Any) -> dict[str, Any]:
+def with_roles(shared: Options, options: Options, weights: Any) -> dict[str, Any]:
     """Return a choice of columns that also reads those which the options name."""
     keys = (name for each in ("groups", "paired", "strata") for name in keys_in(options.get(each)))
     named = [*keys, *as_names(options.get("given")), *as_names(options.get("show"))]
@@ -295,6 +295,9 @@ def _reference_periods(
     data: Any, held: HeldRows | None, shared: Options, running: Options, progress: bool
 ) -> PeriodSketch:
     """Sketch a reference by periods, without its covariates. Stray dates are left out."""
+    if isinstance(data, History):
+        whole = _reference_periods(data.rows, held, shared, running, progress)
+        return replace(whole, accepted=data.accepted)
     if isinstance(data, PeriodSketch):
         if held:
             raise InputError(f"The reference is a sketch. {NO_ROWS}")
@@ -303,7 +306,7 @@ def _reference_periods(
         whole = sketch(data, progress=progress, **shared, **running)
     else:
         name, covariates = name_of(data, "the reference"), [*held.given, *held.strata]
-        reading = _with_roles(shared, {"given": covariates}, running["weights"])
+        reading = with_roles(shared, {"given": covariates}, running["weights"])
         table = rows_of(data, name, **with_time(reading, running["time"]))
         columns = [each for each in as_names(shared["columns"]) if not pick(covariates, each)]
         exclude = [*as_names(shared["exclude"]), *find_all(table, covariates, name)]

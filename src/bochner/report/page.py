@@ -12,10 +12,11 @@ from bochner import __version__
 from bochner._files import replacing
 from bochner.report.comparison import PLOTS, breakdown, overlap
 from bochner.report.segments import levels_by_columns
-from bochner.report.series import behind
+from bochner.report.series import behind, plot_history, plot_latest
 from bochner.results.comparison import Comparison
 from bochner.results.comparisons import Comparisons
 from bochner.results.groups import GroupComparisons
+from bochner.results.outcomes import Outcomes
 from bochner.results.periods import PeriodComparison, PeriodComparisons
 from bochner.results.sizes import WITHIN
 
@@ -72,6 +73,18 @@ def _periods_page(series: PeriodComparisons) -> str:
     pictures = {each: _embedded(fig) for each in chosen if (fig := behind(each))}
     template = _TEMPLATES.get_template("periods.html")
     return template.render(series=series, picture=_embedded(series.plot()), pictures=pictures)
+
+
+def outcomes_page(run: Outcomes) -> str:
+    """A monitored table shows its history, and the number behind its latest alarm."""
+    pictures: dict[str, dict[str, str]] = {}
+    for table in run.tables:
+        own = pictures[table.name] = {}
+        for each in [outcome for outcome in table.outcomes if outcome._trace][-1:]:
+            own["The first finding's number in every period"] = _embedded(plot_latest(each))
+        if any(each.verdict for each in table._history):
+            own["Each period's score over its limit"] = _embedded(plot_history(table._history))
+    return _TEMPLATES.get_template("outcomes.html").render(run=run, pictures=pictures)
 
 
 def written(page: str, path: str | os.PathLike[str] | None) -> str:

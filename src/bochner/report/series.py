@@ -14,7 +14,8 @@ from bochner.report.style import COLORS, GREY, figure, heat_map, label
 from bochner.results.comparisons import Comparisons
 from bochner.results.episodes import ROWS, Episode
 from bochner.results.groups import GroupComparisons
-from bochner.results.periods import PeriodComparison, PeriodComparisons
+from bochner.results.outcomes import PASS, Outcome
+from bochner.results.periods import PeriodComparison, PeriodComparisons, Trace
 
 _VERDICTS = {  # the letter on a heat map, the marker and colour on a timeline, and a period's words
     "no_difference": ("", "o", GREY, "usual"),
@@ -26,6 +27,14 @@ _BAND = "#dbeafe"
 _SHADES = ListedColormap(["#f9fafb", "#dbeafe", "#f6b26b", "#d55e00", "#7f2f00"])
 _RATIOS = [0, 0.7, 1, 2, 5, 1e300]
 _COLUMNS, _EPISODES = 25, 10
+_FATES = {
+    "passed": ("o", GREY),
+    "failed": ("D", COLORS[1]),
+    "accepted": ("s", COLORS[2]),
+    "missing or unread": ("x", "black"),
+    "not tested": ("|", GREY),
+}
+_LOWEST = 0.2  # of the limit
 
 
 def plot_series(series: Comparisons) -> Figure:
@@ -146,19 +155,52 @@ def _draw_episodes(ax: Any, episodes: Sequence[Episode], periods: list[str]) -> 
 
 def behind(each: PeriodComparison) -> Figure | None:
     """Draw the number of a period's first finding, in the reference's periods and the new ones."""
-    if (trace := each._trace) is None:
-        return None
+    return None if each._trace is None else plot_trace(each._trace, each._periods, each.names[1])
+
+
+def plot_trace(trace: Trace, periods: Sequence[str], name: str) -> Figure:
     m, own, values = trace.n_reference, trace.n_reference + trace.place, trace.values
     fig, ((ax,),) = figure(size=(8, 2.3))
     ax.plot(values[:m], ".", color=COLORS[0], markersize=4, label="reference")
     ax.axhspan(*np.nanquantile(values[:m], [0.05, 0.95]), color=_BAND, label="9 in 10 of those")
     ax.plot(range(m, len(values)), values[m:], ".", color=GREY, markersize=4, label="new")
-    ax.plot(own, values[own], "D", color=COLORS[1], label=label(each.names[1], 24))
+    ax.plot(own, values[own], "D", color=COLORS[1], label=label(name, 24))
     fig.suptitle(label(trace.title, 110), fontsize=10)
     ax.set_ylabel(trace.quantity)
     fig.legend(loc="outside right center", frameon=False)
-    _name_periods(ax, each._periods, 6)
+    _name_periods(ax, periods, 6)
     return fig
+
+
+def plot_latest(outcome: Outcome) -> Figure:
+    fields = dict(outcome._trace or {})
+    periods, values = fields.pop("periods"), np.array(fields.pop("values"))
+    return plot_trace(Trace(values=values, **fields), periods, outcome.name)
+
+
+def plot_history(outcomes: Sequence[Outcome]) -> Figure:
+    """Draw each period's score over its limit, and what became of it."""
+    fig, ((ax,),) = figure(size=(8, 2.1))
+    ratios = np.array([o.score / o.limit if o.score and o.limit else 0.0 for o in outcomes])
+    kinds = np.array([_fate(each) for each in outcomes])
+    ax.axhspan(_LOWEST, 1, color=_BAND, lw=0)
+    for kind, (marker, color) in _FATES.items():
+        if len(at := np.flatnonzero(kinds == kind)):
+            own = ratios[at].clip(_LOWEST)
+            ax.plot(at, own, marker, color=color, markersize=4, label=kind, clip_on=False)
+    ax.set(yscale="log", ylabel="score / limit", ylim=(_LOWEST, max(3, 1.5 * ratios.max())))
+    ax.yaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
+    fig.legend(loc="outside right center", frameon=False)
+    _name_periods(ax, [each.name for each in outcomes], 6)
+    return fig
+
+
+def _fate(outcome: Outcome) -> str:
+    if outcome.accepted:
+        return "accepted"
+    if outcome.verdict is None:
+        return "not tested" if outcome.status == PASS else "missing or unread"
+    return "passed" if outcome.status == PASS else "failed"
 
 
 def _name_periods(ax: Any, names: Sequence[str], most: int) -> None:

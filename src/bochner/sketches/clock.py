@@ -39,7 +39,7 @@ _DIGITS = re.compile(r"((?:1[89]|20)\d\d|9999)(\d\d)(\d\d)([01]\d|2[0-3])?([0-5]
 
 
 class Cut(NamedTuple):
-    """Which rows have a period, and for those its key, and their tick in it.
+    """Which rows have a period, and for those its key, their tick in it and their offset.
 
     Ticks are counted twice over: first for even offsets from UTC, in hours, and then for odd ones.
     So the hour that comes twice when the clocks go back can be told from a busy one.
@@ -48,6 +48,7 @@ class Cut(NamedTuple):
     keys: Keys
     known: NDArray[np.bool_]
     ticks: Keys | None = None
+    offsets: Minutes | int = 0
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,7 @@ class Clock:
         times = self._in_order(times[known], about.dates, source).astype("M8[m]")
         keys = self.key_at(times := times + offsets.astype("m8[m]") * bool(about.zone))
         ticks = (times - self.start(keys)).astype(np.int64) // _TICKS[self.word][0]
-        return Cut(keys, known, ticks + offsets // 60 % 2 * self.n_ticks)
+        return Cut(keys, known, ticks + offsets // 60 % 2 * self.n_ticks, offsets)
 
     def _offsets(self, times: Times, about: About, source: str) -> Minutes:
         """Return the offsets of the clocks that cut these times. Those with no zone are local."""

@@ -64,7 +64,7 @@ def plan_periods(
 def sum_periods(like: PeriodSketch, table: Table, source: str, first_row: int) -> PeriodSketch:
     """Sketch one batch, which starts at `first_row` of its data."""
     plan, n_rows = like.plan, len(table)
-    keys, known, ticks = like.clock.cut(table, source, first_row)
+    keys, known, ticks, _ = like.clock.cut(table, source, first_row)
     span = like.clock.span(table, source)
     table = table.take(np.flatnonzero(known)[order := np.argsort(keys, kind="stable")])
     batch = match_batch(plan, table, source)

@@ -245,6 +245,12 @@ def covered(sketch: PeriodSketch) -> range:
     return range(near[0], near[-1] + 1)
 
 
+def alike_periods(keys: Keys, key: int, cycles: tuple[int, ...], least: int) -> NDArray[np.bool_]:
+    """Say which other periods have one's place in the longest cycle that has enough of them."""
+    places = (((keys - key) % cycle == 0) & (keys != key) for cycle in cycles or (1,))
+    return next((own for own in places if own.sum() >= least), np.zeros(len(keys), bool))
+
+
 def _are_thin(rows: NDArray[Any]) -> NDArray[np.bool_]:
     size = _typical(rows, rows)
     return rows < max(_THIN * size, min(THRESHOLD, size / 2))

@@ -94,6 +94,11 @@ def covers(path: PathLike, file: Path) -> bool:
     return any(each.exists() and each.samefile(file) for each in chain.from_iterable(found))
 
 
+def exists(path: PathLike) -> bool:
+    """Say whether a name, a pattern or a folder has any file."""
+    return any(_tables_in(each) if each.is_dir() else True for each in _matches(Path(path)))
+
+
 def _matches(path: Path) -> list[Path]:
     path = path if path.exists() else path.expanduser()
     return [path] if path.exists() else [*map(Path, glob.glob(str(path), recursive=True))]

@@ -1,0 +1,1 @@
+"""`bochner check`: tables that pass or fail, against references that are kept for them."""
