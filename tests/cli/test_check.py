@@ -1,6 +1,7 @@
 """`bochner check`: what a scheduler and a pull request see, and what becomes of the references."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -132,6 +133,23 @@ def test_sixty_days_of_three_tables(check):
     deliver(60)
     rows(60)[["miles"]].to_csv("features.csv", index=False)
     assert [t["status"] for t in check()[1].values()] == ["fail", "pass", "fail"]
+
+
+def test_the_manuals_example(check, cli):
+    page = (Path(__file__).parents[2] / "docs" / "check.md").read_text("utf-8")
+    toml, console = re.findall(r"^```(?:toml|console)\n(.*?)^```", page, re.S | re.M)
+    Path("checks.toml").write_text(toml)
+    Path("orders").mkdir()
+    orders = pd.concat([rows(60, 14), rows(74, miles=lambda table: 100 * table.miles)])
+    orders["at"] = orders["at"].dt.tz_localize("Europe/Berlin")
+    orders.set_axis(["placed_at", "price"], axis=1).to_csv("orders/march.csv", index=False)
+    for day, name in enumerate(["training.csv", "features.csv"]):
+        rows(day, customer_id=day).drop(columns="at").to_csv(name, index=False)
+    for step, status in zip(console.split("$ bochner ")[1:], (1, 0), strict=True):
+        command, _, shown = step.partition("\n")
+        found = cli(*command.split())
+        assert found[0] == status
+        assert all(part.strip() in found[1] for part in shown.split("..."))
 
 
 def test_a_bad_day_fails_once_and_again_only_when_it_is_asked_for(started):

@@ -54,7 +54,9 @@ def with_drifts(outcome: Outcome, drifts: Sequence[Episode]) -> Outcome:
         return outcome
     reasons = [outcome.reason] * (outcome.status != PASS) + [*map(str, drifts)]
     columns = [() if each.column == ROWS else (each.column,) for each in drifts]
-    return replace(outcome, status=FAIL, reason=" ".join(reasons), columns=[*outcome.columns, *columns])
+    return replace(
+        outcome, status=FAIL, reason=" ".join(reasons), columns=[*outcome.columns, *columns]
+    )
 
 
 def accepted(outcome: Outcome) -> Outcome:

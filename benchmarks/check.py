@@ -1,0 +1,100 @@
+"""Partial days, accepted changes and a daily `bochner check`, on the flights in local time."""
+
+import io
+import json
+import tempfile
+import warnings
+from contextlib import redirect_stdout, suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import bochner as bo
+from benchmarks.common import as_saved, header, main, row
+from benchmarks.monitoring import BUGS, flights
+from bochner import cli
+
+
+@cache
+def days():
+    """Each day's flights, at their scheduled times in New York."""
+    table = flights()
+    minutes = table.sched_dep_time // 100 * 60 + table.sched_dep_time % 100
+    at = (table.date + pd.to_timedelta(minutes, "m")).dt.tz_localize("America/New_York")
+    table = table.drop(columns="tailnum").assign(at=at)
+    return [rows for _, rows in table.groupby("date")]
+
+
+def references(options, n):
+    """Yield random days, each with a saved sketch of the 60 before it."""
+    rng = np.random.default_rng(options.seed)
+    for day in rng.choice(range(60, 355), 3 if options.quick else n, replace=False):
+        rows = pd.concat(days()[day - 60 : day])
+        yield day, as_saved(bo.sketch(rows, time="at", exclude="date", rng=rng)), rng
+
+
+def partial(options):
+    """Three days after each of 10 references, as they stand at some hour."""
+    hours, bugs = (8, 12, 17.5, 24), {"no bug": (None, lambda rows, _: rows), **BUGS}
+    found = {(name, hour): [] for name in bugs for hour in hours}
+    for day, usual, rng in references(options, 10):
+        for rows, hour in ((days()[day + i], hour) for i in range(3) for hour in hours):
+            so_far = rows[rows["at"].dt.hour + rows["at"].dt.minute / 60 < hour]
+            for name, (_, bug) in bugs.items():
+                if name == "no bug" or hour == 12:
+                    found[name, hour] += bo.monitor(usual, bug(so_far, rng)).alarms
+    header("alarms", *(f"until {hour:g} h" for hour in hours))
+    for name in bugs:
+        row(name, *(np.mean(found[name, hour]) if found[name, hour] else "" for hour in hours))
+
+
+def accepting(options):
+    """One day is accepted, and the next 10 follow. Over 6 references."""
+    changes = {name: BUGS[name][1] for name in ("`distance` in km", "two airports swapped")}
+    found, other = {name: [] for name in changes}, BUGS["2% of `air_time` in seconds"][1]
+    for day, usual, rng in references(options, 6):
+        later = pd.concat(days()[day + 1 : day + 11])
+        for name, change in changes.items():
+            accepted = as_saved(usual.accept(change(days()[day], rng)))
+            runs = (change(later, rng), later, other(change(later, rng), rng))
+            results = [bo.monitor(usual, later), *(bo.monitor(accepted, each) for each in runs)]
+            found[name].append([np.mean(each.alarms) for each in results])
+    header("accepted", "no change at all", "the new state", "the old state", "a bug in `air_time`")
+    for name, rates in found.items():
+        row(name, *np.mean(rates, axis=0))
+
+
+def run_check(*args):
+    with redirect_stdout(out := io.StringIO()), suppress(SystemExit):
+        cli.main(["check", *map(str, args), "--json"])
+    return json.loads(out.getvalue())["tables"][0]
+
+
+def job(options):
+    """150 days from nothing, with the defaults. The third failure in a row is accepted."""
+    found, in_a_row = [], 0
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "checks.toml")
+        file.write_text('[tables.flights]\nsource = "today.parquet"\ntime = "at"\nexclude = "date"')
+        for rows in days()[: 20 if options.quick else 150]:
+            rows.to_parquet(Path(folder, "today.parquet"), index=False)
+            table = run_check(file)
+            (outcome,), failed = table["outcomes"], table["status"] != "pass"
+            if accept := (in_a_row := (in_a_row + 1) * failed) == 3:
+                in_a_row = 0
+                run_check(file, "--accept", "flights")
+            drifts = any(" began " in note for note in table["notes"])
+            if outcome["verdict"]:
+                found.append([outcome["verdict"] != "no_difference", failed, accept, drifts])
+            if failed:
+                print(table["reason"])
+    print()
+    header("days tested", "alarm", "fail", "accepted", "have a note of drift")
+    row(len(found), *np.sum(found, axis=0).tolist())
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", bo.DataWarning)
+    main(partial, accepting, job)
