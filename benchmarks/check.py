@@ -12,9 +12,13 @@ import numpy as np
 import pandas as pd
 
 import bochner as bo
-from benchmarks.common import as_saved, header, main, row
+from benchmarks.common import as_saved, generators, header, main, row
 from benchmarks.monitoring import BUGS, flights
 from bochner import cli
+from bochner.checking.feed import Content
+from bochner.checking.state import Entry, Ledger
+from bochner.monitoring.limits import Calibration
+from bochner.results.outcomes import Outcome
 
 
 @cache
@@ -66,6 +70,37 @@ def accepting(options):
         row(name, *np.mean(rates, axis=0))
 
 
+def censored_alarms(scores, adapting):
+    kept, ledger = [*scores[:7]], Ledger()
+    for day, score in enumerate(scores[7:]):
+        usual = np.array(kept[-90:])[:, None]
+        _, limit = Calibration(ledger.level(0.05), len(usual)).judge(np.array([score]), usual)
+        verdict = "signal_differs" if score > limit else "no_difference"
+        outcome = Outcome("", "", "", verdict=verdict, score=score, limit=limit)
+        if adapting:
+            ledger.adapt(outcome, 0.05)
+        ledger.entries = {day: Entry(Content(), day, outcome)}
+        kept += [score] * (not outcome.is_alarm)
+        yield outcome.is_alarm
+
+
+def censoring(options):
+    """Three years of independent scores against the latest 90 that passed, over 20 repeats."""
+    laws = {
+        "largest of 300 normals": lambda rng: np.abs(rng.normal(size=(1102, 300))).max(axis=1),
+        "Pareto": lambda rng: 2 * rng.random(1102) ** -0.4,
+    }
+
+    header("scores", "level", "alarms in year 1", "2", "3")
+    for name, law in laws.items():
+        for adapting in (False, True):
+            found = [
+                [*censored_alarms(law(rng), adapting)] for rng in generators(options, name, 20)
+            ]
+            rates = np.reshape(found, (-1, 3, 365)).mean(axis=(0, 2))
+            row(name, "adapted" if adapting else "fixed", *rates)
+
+
 def run_check(*args):
     with redirect_stdout(out := io.StringIO()), suppress(SystemExit):
         cli.main(["check", *map(str, args), "--json"])
@@ -97,4 +132,4 @@ def job(options):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bo.DataWarning)
-    main(partial, accepting, job)
+    main(partial, accepting, censoring, job)

@@ -14,6 +14,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import bochner as bo
+from benchmarks.check import censored_alarms
 
 START = pd.Timestamp("2024-01-01")
 
@@ -173,6 +174,12 @@ def test_today_is_judged_as_it_fills_and_in_full_once_it_is_over(started, monkey
     deliver(10)
     assert at(27) == (0, date(10), True)
     assert [at(27 + 20), at(12 + 37 + 24)] == [(0, date(10), True), (1, date(12), True)]
+
+
+def test_keeping_alarms_out_of_the_reference_does_not_breed_them():
+    scores = np.abs(np.random.default_rng(0).normal(size=(1100, 100))).max(axis=1)
+    fixed, adapted = (np.mean([*censored_alarms(scores, each)][365:]) for each in (False, True))
+    assert 0.02 < adapted < 0.09 < 0.2 < fixed
 
 
 def test_a_weekend_without_rows_is_not_missed(check):

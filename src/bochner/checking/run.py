@@ -160,8 +160,11 @@ class Run:
             return
         by_name, usual = {each.names[1]: each for each in result.comparisons}, []
         for key, name in zip(new.keys.tolist(), new.periods, strict=True):
-            self._record(key, outcome := period_outcome(by_name[name], self.fail_on))
-            ordinary = outcome.verdict == "no_difference" or "tolerance" in self.fail_on
+            outcome = period_outcome(by_name[name], self.fail_on)
+            if not self._is_open(key) and (key not in self.entries or self.entries[key].is_open):
+                self.ledger.adapt(outcome, self.settings["alpha"])
+            self._record(key, outcome)
+            ordinary = not outcome.is_alarm or "tolerance" in self.fail_on
             usual.append(outcome.status == PASS and ordinary and not self._is_open(key))
         if "drift" not in self.fail_on:
             self.ledger.notes += map(str, result.drifts)
@@ -174,6 +177,7 @@ class Run:
     def _monitored(self, new: PeriodSketch, keys: list[int]) -> PeriodComparisons:
         assert self.reference is not None
         settings = {**self.settings, "complete": not self._is_open(keys[-1])}
+        settings["alpha"] = self.ledger.level(settings["alpha"])
         if not (asked := [name for name in _OF_ROWS if settings[name]]):
             return cast(PeriodComparisons, monitor(self.reference, new, **settings))
         if lacking := [key for key in self._held if key not in self.feed.periods]:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from math import inf
+from math import exp, inf, log
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -11,11 +11,14 @@ from urllib.parse import quote
 from bochner._errors import InputError
 from bochner._files import replacing
 from bochner.checking.feed import Content
+from bochner.monitoring.ranking import MOST_RANKED
 from bochner.results.outcomes import PASS, Outcome
 from bochner.sketches.parts import THRESHOLD
 from bochner.sketches.periods import PeriodSketch
 
 ADOPTED, LEARNED = -1, 0  # in place of a run's number, for periods that no run reports
+# These hold the rate in the `censoring` section of benchmarks/check.py.
+_STEP, _MOST_SLACK, _NEAR = 0.5, log(20), 2
 
 
 class State(NamedTuple):
@@ -42,13 +45,14 @@ class Ledger:
     """What became of each period, so that a run judges only what is new and a retry repeats it.
 
     The latest periods `arrived` at this Unix time, `n_arrived` at once. A file that is `unreadable`
-    has its error, and the run that first gave it.
+    has its error, and the run that first gave it. For `slack`, see `adapt`.
     """
 
     entries: dict[int, Entry] = field(default_factory=dict)
     unreadable: dict[str, tuple[str, int]] = field(default_factory=dict)
     arrived: float = 0.0
     n_arrived: int = 1
+    slack: float = 0.0
     options: str = ""
     notes: list[str] = field(default_factory=list)
 
@@ -90,6 +94,24 @@ class Ledger:
             self.entries[key] = Entry(
                 own if own.n_rows == n_rows else Content(n_rows), ADOPTED, outcome
             )
+
+    def level(self, alpha: float) -> float:
+        """Return the level at which to test, for `alpha` of ordinary periods to alarm."""
+        return min(alpha, max(alpha * exp(-self.slack), 1 / MOST_RANKED))
+
+    def adapt(self, outcome: Outcome, alpha: float) -> None:
+        """Lower the level after an alarm that may be by chance, and otherwise raise it a little.
+
+        A reference that keeps no alarm loses its tail, so its limit would sink for ever: in three
+        simulated years, until every other day alarms. This is adaptive conformal inference (Gibbs
+        and Candès, 2021) on a log scale. A far or a lasting alarm does not count.
+        """
+        tested = (self.entries[key].outcome for key in sorted(self.entries, reverse=True))
+        before = next((each for each in tested if each.verdict), None)
+        lasting = before is not None and before.is_alarm
+        near = (outcome.score or 0) < _NEAR * (outcome.limit or 0)
+        step = _STEP * ((outcome.is_alarm and near and not lasting) - alpha)
+        self.slack = min(max(self.slack + step, 0), _MOST_SLACK)
 
     def note_unreadable(self, errors: Mapping[str, str], run: int) -> None:
         known = {(name, error): first for name, (error, first) in self.unreadable.items()}

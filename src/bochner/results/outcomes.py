@@ -36,6 +36,10 @@ class Outcome:
     checks: Sequence[str] = ()
     _trace: Mapping[str, Any] | None = field(default=None, repr=False)
 
+    @property
+    def is_alarm(self) -> bool:
+        return self.verdict not in (None, "no_difference")
+
 
 @dataclass(frozen=True)
 class TableOutcome:
