@@ -54,18 +54,27 @@ def partial(options):
         row(name, *(np.mean(found[name, hour]) if found[name, hour] else "" for hour in hours))
 
 
+def in_one_segment(rows, rng):
+    return rows.assign(
+        arr_delay=rows.arr_delay + 30 * ((rows.carrier == "UA") & (rows.origin == "LGA"))
+    )
+
+
 def accepting(options):
     """One day is accepted, and the next 10 follow. Over 6 references."""
+    seconds = BUGS["2% of `air_time` in seconds"][1]
     changes = {name: BUGS[name][1] for name in ("`distance` in km", "two airports swapped")}
-    found, other = {name: [] for name in changes}, BUGS["2% of `air_time` in seconds"][1]
+    changes = {"nothing": lambda rows, _: rows, **changes}
+    found = {name: [] for name in changes}
     for day, usual, rng in references(options, 6):
         later = pd.concat(days()[day + 1 : day + 11])
         for name, change in changes.items():
-            accepted = as_saved(usual.accept(change(days()[day], rng)))
-            runs = (change(later, rng), later, other(change(later, rng), rng))
-            results = [bo.monitor(usual, later), *(bo.monitor(accepted, each) for each in runs)]
-            found[name].append([np.mean(each.alarms) for each in results])
-    header("accepted", "no change at all", "the new state", "the old state", "a bug in `air_time`")
+            first, new = change(days()[day], rng), change(later, rng)
+            merged = usual.merge(bo.sketch(first, like=usual))
+            reference = as_saved(merged if name == "nothing" else usual.accept(first))
+            runs = (new, later, seconds(new, rng), in_one_segment(new, rng))
+            found[name].append([np.mean(bo.monitor(reference, each).alarms) for each in runs])
+    header("accepted", "the new state", "the old", "2% in seconds", "UA at LGA 30 min later")
     for name, rates in found.items():
         row(name, *np.mean(rates, axis=0))
 

@@ -61,6 +61,10 @@ class Run:
     def _held(self) -> list[int]:
         return self.reference.keys.tolist() if self.reference else []
 
+    @property
+    def _needing_rows(self) -> list[str]:
+        return [name for name in _OF_ROWS if self.settings[name]]
+
     def judge(self) -> None:
         """Judge what is new or has changed. If nothing is, the last run's outcomes stand."""
         ledger, periods = self.ledger, self.feed.periods
@@ -178,7 +182,7 @@ class Run:
         assert self.reference is not None
         settings = {**self.settings, "complete": not self._is_open(keys[-1])}
         settings["alpha"] = self.ledger.level(settings["alpha"])
-        if not (asked := [name for name in _OF_ROWS if settings[name]]):
+        if not (asked := self._needing_rows):
             return cast(PeriodComparisons, monitor(self.reference, new, **settings))
         if lacking := [key for key in self._held if key not in self.feed.periods]:
             raise InputError(
@@ -213,11 +217,10 @@ class Run:
             keys += (alike := [*takewhile(lambda key: odd.get(key) == odd[latest], earlier)])
             new = self._sketch(alike)
             usual = self._without(new).accept(new, alpha=self.settings["alpha"])
-            # With adjustments, a change may show only in the findings.
-            found = {own for key in alike for own in usual.accepted.get(key, ())}
-            more = {*map(tuple, outcomes[latest].columns)} - found
-            changes = {alike[-1]: (*usual.accepted.get(alike[-1], ()), *sorted(more))}
-            self.reference = replace(usual, accepted={**usual.accepted, **changes}).last(self.keep)
+            if self._needing_rows:  # after adjustments, a change may show only in the findings
+                own = {*usual.accepted.get(alike[-1], ()), *map(tuple, outcomes[latest].columns)}
+                usual = replace(usual, accepted={**usual.accepted, alike[-1]: tuple(sorted(own))})
+            self.reference = usual.last(self.keep)
         for key in keys:
             self.entries[key] = replace(self.entries[key], outcome=accepted(outcomes[key]))
 

@@ -1,5 +1,7 @@
 """Finding what has changed in the periods that a user accepts, and since when."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain, compress
 from typing import Any
@@ -10,6 +12,7 @@ from bochner._errors import InputError
 from bochner.monitoring.alarms import Alarms
 from bochner.monitoring.coverage import with_coverage
 from bochner.monitoring.drift import find_drifts
+from bochner.monitoring.measures import Measure
 from bochner.monitoring.ranking import MOST_RANKED, check_reference
 from bochner.results.episodes import ROWS
 from bochner.sketches.period_embeddings import without_embeddings
@@ -38,7 +41,7 @@ def accept(reference: PeriodSketch, data: Any, alpha: float) -> PeriodSketch:
     unusual = []
     for i in range(len(new.keys)):
         ranks = alarms.ranks(i, question)
-        unusual.append({m.columns for m in compress(alarms.measures, ranks.scores > ranks.limit)})
+        unusual.append(_subjects(compress(alarms.measures, ranks.scores > ranks.limit)))
     changes: dict[int, list[tuple[str, ...]]] = {int(new.keys[-1]): []}
     for subject in sorted(set().union(*unusual)):
         lead = np.cumsum([1 if subject in each else -1 for each in reversed(unusual)])
@@ -50,3 +53,10 @@ def accept(reference: PeriodSketch, data: Any, alpha: float) -> PeriodSketch:
             changes[drift.end].append(subject)
     accepted = {k: tuple(sorted({*own, *merged.accepted.get(k, ())})) for k, own in changes.items()}
     return replace(merged, accepted={**merged.accepted, **accepted})
+
+
+def _subjects(unusual: Iterable[Measure]) -> set[tuple[str, ...]]:
+    """A column in several unusual pairs has changed itself, unless its partners have."""
+    found = {tuple(sorted(each.columns)) for each in unusual}
+    pairs = (own for own in found if len(own) == 2 and not any((name,) in found for name in own))
+    return found | {(name,) for name, n in Counter(chain(*pairs)).items() if n > 1}

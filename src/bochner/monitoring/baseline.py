@@ -17,6 +17,7 @@ from bochner.monitoring.measures import Measure
 from bochner.sketches.periods import PeriodSketch
 
 _PRIOR_PERIODS = 4  # of a new state, that a guess at its variation counts for
+_STAYS = 2.0  # standard errors, within which a number is taken not to have changed
 
 
 def comparable(reference: PeriodSketch, new: PeriodSketch) -> Iterator[Measure]:
@@ -107,17 +108,22 @@ def _in_new_state(measure: Measure, changes: list[int], m: int) -> Measure:
     """
     start, value, variance = changes[-1], measure.value.copy(), measure.variance.copy()
     level, spread, count = _moments(value[start:m])
-    sampling = _moments(variance[start:m])[0]
+    sampling, moved = _moments(variance[start:m])[0], np.zeros(value.shape[1], bool)
     for own, error in zip(*(np.split(a, changes)[:-1] for a in (value, variance)), strict=True):
-        growth = np.fmax(sampling / _moments(error)[0], 1)
-        own[:], error[:] = level + (own - _moments(own)[0]) * growth**0.5, error * growth
+        (mean, scatter, n), usual_error = _moments(own), _moments(error)[0]
+        # In a measure of many columns, most numbers have nothing to do with the change.
+        near = (level - mean) ** 2 < _STAYS**2 * np.fmax(scatter, usual_error) * (1 / count + 1 / n)
+        moved |= (moves := ~near | (len(measure.columns) <= 2))
+        growth = np.fmax(sampling / usual_error, 1)
+        np.copyto(own, level + (own - mean) * growth**0.5, where=moves)
+        np.copyto(error, error * growth, where=moves)
     if m - start >= max(start, 2 * _PRIOR_PERIODS):
-        value[:start] = np.nan
+        value[:start, moved] = np.nan
     else:
         lent, sampling = _moments(value[:start])[1], _moments(variance[:start])[0]
         guess = sampling * np.nanmax(np.append(lent / sampling, 1))
         spread = (_PRIOR_PERIODS * guess + count * spread) / (_PRIOR_PERIODS + count - 1)
-        variance[start:] += np.fmax(spread * (1 + 1 / count) - lent, 0)
+        variance[start:] += moved * np.fmax(spread * (1 + 1 / count) - lent, 0)
     return _hidden(replace(measure, value=value, variance=variance), np.arange(start))
 
 

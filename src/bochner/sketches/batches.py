@@ -54,7 +54,8 @@ def match_batch(like: Sketch, table: Table, source: str) -> Batch:
     layout = replace(layout, details=like.details)
     table = named_like(layout, table) if table.named and like.named else table
     known = set(map(fold, like.original_columns))
-    extra = [name for name in table.names if table.named and fold(name) not in known]
+    named = (name for name in table.names if table.named and not table.about(name).index)
+    extra = [name for name in named if fold(name) not in known]
     aside = {name: table[own[0]] for name in like.aside if (own := pick(table.names, name))}
     lost = {name: f"{ONLY_IN}the sketch" for name in like.aside if name not in aside}
     positions = () if like.named else like.original_columns
