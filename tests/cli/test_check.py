@@ -188,6 +188,13 @@ def test_a_weekend_without_rows_is_not_missed(check):
     assert [check("--date", date(day), toml=DAILY)[0] for day in (11, 13, 14)] == [0, 0, 1]
 
 
+def test_an_empty_or_absent_source_fails(started):
+    deliver(0, rows(10)[:0])
+    assert started()[1]["t"]["reason"] == "There are no rows in 'in'."
+    Path("in/0.parquet").unlink()
+    assert started()[1]["t"]["reason"] == "There is no file 'in'."
+
+
 def test_stragglers_do_not_undo_a_day(started):
     Path("in/0.parquet").unlink()
     deliver(10, pd.concat([rows(9)[-3:], rows(10)]))

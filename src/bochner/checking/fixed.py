@@ -47,6 +47,8 @@ def check_fixed(
         else:  # a table may well share rows with its own past
             checks = tuple(each for each in result.checks if not copy or each.kind != "shared_rows")
             outcome, notes = outcome_of("", replace(result, checks=checks), fail_on), result.notes
+            if outcome.status != PASS:
+                outcome = replace(outcome, reason=f"{outcome.reason} (A is the reference.)")
         if not current or (accept and (outcome.status != PASS or outcome.findings)):
             path = _copied(source, state.file(f".{(digest := _digest(source))}"))
             place = path.relative_to(state.folder).as_posix()

@@ -22,14 +22,14 @@ from bochner.sketches.periods import PeriodSketch
 from bochner.sketches.sketching import sketch
 
 READING = ("columns", "exclude", "read_options")
-_SKETCHING = ("time", "every", "zone", "weights", "n_jobs", "rng")
+_SKETCHING = ("time", "every", "zone", "weights", "segments", "n_jobs", "rng")
 _OF_ROWS = ("strata", "given", "allow")
-_NOTHING = ("It has no rows to test.", "It has no period that the reference lacks.")
 _KEPT = 90  # periods by default, or four weeks if that is more
 
 
 def sketched(data: Any, settings: Mapping[str, Any], like: Any = None) -> PeriodSketch:
-    return sketch(data, like=like, **{name: settings[name] for name in (*READING, *_SKETCHING)})
+    names = settings.keys() & {*READING, *_SKETCHING}
+    return sketch(data, like=like, **{name: settings[name] for name in names})
 
 
 class Run:
@@ -232,11 +232,12 @@ class Run:
                 outcomes.append(Outcome("", ERROR, error))
             else:
                 notes.append(f"Still not read: {error}")
-        if not self.feed.source.parts:
-            outcomes = [Outcome("", FAIL, f"There is no file {self.feed.source.name!r}.")]
+        if not (self.feed.periods or ledger.unreadable) and self.schedule.expects_rows(ledger):
+            lacking = "are no rows in" if self.feed.source.parts else "is no file"
+            outcomes = [Outcome("", FAIL, f"There {lacking} {self.feed.source.name!r}.")]
         if self.reference is not None and (names := self.reference.periods):
             span = f"from {names[0]} to {names[-1]}"
             about = f"The reference has {len(names):,} {self.clock.word}(s), {span}."
         history = [self.entries[key].outcome for key in sorted(self.entries)]
-        nothing = Outcome("", PASS if self.present else FAIL, _NOTHING[bool(self.present)])
+        nothing = Outcome("", PASS, "It has no period that the reference lacks.")
         return TableOutcome(name, outcomes or [nothing], about, notes, history)

@@ -66,26 +66,38 @@ class Schedule(NamedTuple):
         return int(self.clock.key_at(np.array(moment)))
 
     def missing(self, ledger: Ledger, present: Mapping[int, Content]) -> Iterator[int]:
-        """Yield the periods that are newly due and have no rows, though most like them had some.
+        """Yield the periods that are newly due and have no rows, though they usually would.
 
         They are due by the `date`, or once a later one has come, or when the wait for the next
         has been half a period longer than the last delivery lasts.
         """
         known = {key: each.content for key, each in ledger.entries.items()} | dict(present)
-        real = [k for k, each in known.items() if each.n_rows >= THRESHOLD]  # and no stray date
-        if not (real and ledger.entries) or self.clock.numbered:
+        if not (ledger.entries and (filled := _filled(known))) or self.clock.numbered:
             return
-        latest = max(real)
-        length = (self.clock.start(latest + 1) - self.clock.start(latest)) / _SECOND
+        length = (self.clock.start(filled[-1] + 1) - self.clock.start(filled[-1])) / _SECOND
         waited = int((self.now - (ledger.arrived or self.now)) / length - 0.5)
-        due = latest + waited * (waited >= ledger.n_arrived) if self.date is None else self.last
-        end = int(min(due + 1, self.first_open))
-        keys = np.arange(max(min(real), end - MAX_PERIODS), end)
-        rows = np.array([known.get(key, Content()).n_rows for key in keys.tolist()])
-        cycles = self.clock.cycles * (self.clock.word in WEEK)
-        for key in keys[keys > ledger.latest].tolist():
-            usual = rows[alike_periods(keys, key, cycles, 1) & (keys < min(key, latest + 1))]
-            if key not in known and len(usual) and np.median(usual) >= THRESHOLD:
-                before, after = (known.get(key + i, Content(offset=self.offset)) for i in (-1, 1))
-                if self.clock.word != "hour" or after.offset <= before.offset:  # or it never was
-                    yield key
+        waited *= waited >= ledger.n_arrived
+        end = int(min(1 + (filled[-1] + waited if self.date is None else self.last), self.first_open))
+        for key in range(int(max(ledger.latest + 1, filled[0], end - MAX_PERIODS)), end):
+            before, after = (known.get(key + i, Content(offset=self.offset)) for i in (-1, 1))
+            skipped = self.clock.word == "hour" and after.offset > before.offset
+            if key not in known and not skipped and self._usually_filled(key, filled):
+                yield key
+
+    def expects_rows(self, ledger: Ledger) -> bool:
+        """Say whether the period that the run is for, or else the next, usually has rows."""
+        filled = _filled({key: each.content for key, each in ledger.entries.items()})
+        if not filled or self.clock.numbered:
+            return True
+        return self._usually_filled(filled[-1] + 1 if self.date is None else int(self.last), filled)
+
+    def _usually_filled(self, key: int, filled: list[int]) -> bool:
+        """Go by the earlier periods at its place in the week. If there are none, it is unknown."""
+        keys = np.arange(filled[0], min(key, filled[-1] + 1))[-MAX_PERIODS:]
+        alike = keys[alike_periods(keys, key, self.clock.cycles * (self.clock.word in WEEK), 1)]
+        return bool(len(alike) and np.isin(alike, filled).mean() >= 0.5)
+
+
+def _filled(periods: Mapping[int, Content]) -> list[int]:
+    """Return the periods with more rows than a stray date has, or than chance would take away."""
+    return sorted(key for key, each in periods.items() if each.n_rows >= THRESHOLD)

@@ -9,7 +9,9 @@ from bochner.results.outcomes import ERROR, FAIL, PASS, Outcomes, TableOutcome
 MARKDOWN_START = "### Bochner: "
 _MOST_DETAILS = 5  # for each table, since a comment on a pull request is limited in length
 # A word or a number that no Markdown takes for markup, a link, a mention or an emoji.
-_PLAIN = re.compile(r"[('+−-]{0,2}([^\W_]+(['/-][^\W\d_]+)*|\d[\d.,:-]*)?%?'?\)?[.,;:]?")
+_PLAIN = re.compile(
+    r"[('+−-]{0,2}([^\W_]+(['/-][^\W\d_]+)*(\(s)?|\d[\d.,:-]*|`\w+`)?%?'?\)?[.,;:?]?"
+)
 
 
 def junit(run: Outcomes) -> bytes:

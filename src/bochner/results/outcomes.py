@@ -59,8 +59,9 @@ class TableOutcome:
     def reason(self) -> str:
         """That of the latest outcome that has the table's status."""
         *others, last = (each for each in self.outcomes if each.status == self.status)
-        more = f" {len(others):,} more did not pass." * bool(others and self.status != PASS)
-        return f"{last.name}: " * bool(last.name) + last.reason + more
+        more = f" That is one of {1 + len(others):,} {self.status.replace(FAIL, 'failure')}s in this run."
+        lead = f"{last.name}: " * bool(last.name)
+        return lead + last.reason + more * bool(others and self.status != PASS)
 
     def to_dict(self) -> dict[str, Any]:
         return {"name": self.name, "status": self.status, "reason": self.reason} | plain(self)
