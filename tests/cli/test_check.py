@@ -230,10 +230,24 @@ def test_a_lost_column_fails_and_can_be_accepted(check):
 def test_it_starts_from_history_or_keeps_a_sketch_of_the_users(check, cli, reference):
     rows(0, 10).to_csv("history.csv", index=False)
     cli("sketch", "history.csv", "--time", "at", "-o", "usual.sketch")
-    deliver(10)
+    deliver(12)
     toml = DAILY.replace('time = "at"', "") if "sketch" in reference else DAILY
-    assert check(toml=f'{toml}reference = "{reference}"')[1]["t"]["outcomes"][0]["verdict"]
+    (outcome,) = check(toml=f'{toml}reference = "{reference}"')[1]["t"]["outcomes"]
+    assert outcome["verdict"] == "no_difference"
     assert len(bo.load(reference).periods if "sketch" in reference else kept()) == 11
+
+
+def test_a_drift_is_a_note_unless_it_is_to_fail(check):
+    def slowly(day):
+        return rows(day, miles=lambda table: table.miles + 0.06 * max(day - 30, 0))
+
+    deliver(0, pd.concat(map(slowly, range(55))))
+    status, tables = check(toml=DAILY)
+    assert (status, "in 'miles' began" in " ".join(tables["t"]["notes"])) == (0, True)
+    deliver(55, slowly(55))
+    assert (check(toml=DAILY + "fail_on = 'drift'")[0], check("--accept", "t")[0]) == (1, 0)
+    deliver(56, slowly(55).assign(at=rows(56)["at"]))
+    assert check()[0] == 0
 
 
 def test_options_that_need_rows_read_them_from_the_source(check):

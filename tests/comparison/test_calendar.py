@@ -234,6 +234,13 @@ def test_an_accepted_change_outlasts_merging_and_forgetting(usual, week, cli, tm
     assert all(alarmed(bo.monitor(back, km(later[3600:])), "miles"))
 
 
+@pytest.mark.parametrize("step", [3, 15])
+def test_far_fewer_rows_can_be_accepted(usual, week, step):
+    accepted = usual.accept(week[:360:step]).last(30)
+    assert all(c.scores["(rows)"] < 2 for c in bo.monitor(accepted, week[360:1080:step]))
+    assert [c.findings[0].kind for c in bo.monitor(accepted, week[360:1080])] == ["rows"] * 2
+
+
 def test_the_count_a_new_column_and_a_constant_can_be_accepted():
     old, new = events("2024-01-01", 10).assign(version=1), events("2024-01-11", 3, per_hour=60)
     changed = new.assign(version=2, note=0.5)

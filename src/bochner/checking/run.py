@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from bochner._errors import InputError, check_count, listing
+from bochner._errors import InputError, check_count
 from bochner.checking.feed import RUN_TIME, Content, Feed
 from bochner.checking.outcomes import accepted, period_outcome, with_drifts
 from bochner.checking.schedule import WEEK, Schedule
@@ -184,12 +184,12 @@ class Run:
         settings["alpha"] = self.ledger.level(settings["alpha"])
         if not (asked := self._needing_rows):
             return cast(PeriodComparisons, monitor(self.reference, new, **settings))
-        if lacking := [key for key in self._held if key not in self.feed.periods]:
+        if len(held := [key for key in self._held if key in self.feed.periods]) < FEWEST_PERIODS:
             raise InputError(
-                f"`{asked[0]}` needs the reference's rows, and the source no longer has those of "
-                f"{listing(map(self.clock.name, lacking), 3)}."
+                f"`{asked[0]}` needs the rows of at least {FEWEST_PERIODS} of the reference's "
+                f"periods, and the source has those of {len(held)}."
             )
-        old = History(self.feed.rows(self._held), self.reference.accepted)
+        old = History(self.feed.rows(held), self.reference.accepted)
         return cast(PeriodComparisons, monitor(old, self.feed.rows(keys), **settings))
 
     def _merge(self, new: PeriodSketch) -> None:

@@ -77,8 +77,12 @@ class Schedule(NamedTuple):
         length = (self.clock.start(filled[-1] + 1) - self.clock.start(filled[-1])) / _SECOND
         waited = int((self.now - (ledger.arrived or self.now)) / length - 0.5)
         waited *= waited >= ledger.n_arrived
-        end = int(min(1 + (filled[-1] + waited if self.date is None else self.last), self.first_open))
-        for key in range(int(max(ledger.latest + 1, filled[0], end - MAX_PERIODS)), end):
+        end = int(
+            min(1 + (filled[-1] + waited if self.date is None else self.last), self.first_open)
+        )
+        # What lies between a reference from elsewhere and the source's first period is not missed.
+        first = filled[0] if ledger.n_runs else min(present, default=filled[0])
+        for key in range(int(max(ledger.latest + 1, first, end - MAX_PERIODS)), end):
             before, after = (known.get(key + i, Content(offset=self.offset)) for i in (-1, 1))
             skipped = self.clock.word == "hour" and after.offset > before.offset
             if key not in known and not skipped and self._usually_filled(key, filled):

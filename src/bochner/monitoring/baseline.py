@@ -30,7 +30,9 @@ def comparable(reference: PeriodSketch, new: PeriodSketch) -> Iterator[Measure]:
         more = _with_usual_parts(reference, new, slots[partial])
     for measure in all_measures(reference, more):
         if measure.kind is row_count:
-            measure = _per_period(_first(measure, len(partial)), coverage, thin_periods(reference))
+            states = np.split(np.arange(m), accepted_changes(reference, ()))
+            thin = np.concatenate([thin_periods(reference.take(own)) for own in states])
+            measure = _per_period(_first(measure, len(partial)), coverage, thin)
         elif partial.any():
             measure = _as_if_whole(measure, partial, coverage[partial, :1], m)
         if changes := accepted_changes(reference, measure.columns, measure.parts):

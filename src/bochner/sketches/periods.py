@@ -233,7 +233,10 @@ def between_strays(sketch: PeriodSketch) -> slice:
     gaps = np.diff(keys, prepend=-np.inf, append=np.inf)
     apart = np.minimum(gaps[:-1], gaps[1:])
     far = _APART * _typical(apart, rows)
-    real = np.flatnonzero(~_are_thin(rows) & (apart <= far))
+    # Once a change in the number of rows is accepted, thin periods are meant to be.
+    since = min((key for key, own in sketch.accepted.items() if () in own), default=np.inf)
+    near = (~_are_thin(rows) | (keys >= since)) & (apart <= far)
+    real = np.flatnonzero(near | np.isin(keys, [*sketch.accepted]))
     real = real if len(real) else np.zeros(1, int)
     return slice(int(keys.searchsorted(keys[real[0]] - far)), 1 + int(real[-1]))
 
