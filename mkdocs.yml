@@ -23,7 +23,7 @@ plugins:
             filters: ["!^_"]
 nav:
   - Start: index.md
-  - Comparing: [compare.md, estimates.md, designs.md, given.md, vectors.md, agreement.md, cytometry.md, instruments.md, sketches.md, monitoring.md]
+  - Comparing: [compare.md, estimates.md, designs.md, given.md, vectors.md, agreement.md, cytometry.md, instruments.md, sketches.md, monitoring.md, periods.md, check.md]
   - Learning: [bags.md, networks.md]
   - Dependence: [dependence.md]
   - Applications:
@@ -48,6 +48,7 @@ nav:
       - benchmarks/speed.md
       - benchmarks/sketches.md
       - benchmarks/monitoring.md
+      - benchmarks/check.md
       - benchmarks/files.md
       - benchmarks/bags.md
       - benchmarks/networks.md

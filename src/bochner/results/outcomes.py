@@ -59,7 +59,8 @@ class TableOutcome:
     def reason(self) -> str:
         """That of the latest outcome that has the table's status."""
         *others, last = (each for each in self.outcomes if each.status == self.status)
-        more = f" That is one of {1 + len(others):,} {self.status.replace(FAIL, 'failure')}s in this run."
+        word = "failure" if self.status == FAIL else self.status
+        more = f" That is one of {1 + len(others):,} {word}s in this run."
         lead = f"{last.name}: " * bool(last.name)
         return lead + last.reason + more * bool(others and self.status != PASS)
 
