@@ -151,6 +151,27 @@ def test_today_is_judged_on_what_has_come(usual, week, hours):
     assert alarmed(bo.monitor(usual, so_far.assign(miles=so_far.miles * 2)), "miles") == [True]
 
 
+def test_a_week_of_dates_alone_may_be_partial():
+    rows = events("2024-01-01", 20 * 7 + 3, per_hour=3)
+    rows = rows.assign(
+        at=rows["at"].dt.normalize(), size=rows["size"] + 3 * rows["at"].dt.dayofweek
+    )
+    old, new = rows[: -3 * 72], rows[-3 * 72 :]
+    assert_quiet(bo.monitor(old, new, time="at", every="week", rng=0))
+    assert all(bo.monitor(old, new.assign(size=new["size"] + 6), time="at", every="week").alarms)
+
+
+@pytest.mark.parametrize("length", ["0s", "8h"])
+def test_days_that_start_at_will_are_not_taken_for_partial(length):
+    rows, rng = events("2024-01-01", 29), np.random.default_rng(0)
+    starts = pd.to_timedelta(rng.uniform(0, 12, 29).repeat(360), "h")
+    rows["at"] = rows["at"].dt.normalize() + starts + rng.random(len(rows)) * pd.Timedelta(length)
+    usual, today = bo.sketch(rows[:-360], time="at", rng=0), rows[-360:]
+    assert_quiet(result := bo.monitor(usual, today))
+    assert not result.notes
+    assert bo.monitor(usual, today[::2])[0].findings[0].kind == "rows"
+
+
 def test_too_few_rows_by_noon_are_an_alarm(usual, week):
     assert bo.monitor(usual, week[:180:4])[0].findings[0].kind == "rows"
 

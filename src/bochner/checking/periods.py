@@ -76,7 +76,7 @@ def _settings(asked: Mapping[str, Any], saved: Any, path: Path) -> Mapping[str, 
         try:
             check_like(saved, *(asked[name] for name in fixed))
         except InputError as error:
-            raise InputError(f"{error} If you move {str(path)!r} away, that is done.") from None
+            raise InputError(f"{error} To have that done, move {str(path)!r} away.") from None
         every, weights = saved.clock.every, asked["weights"] or saved.plan.weight_column
         settings = {**asked, "time": saved.clock.time, "weights": weights}
         settings["every"] = None if saved.clock.numbered else every
@@ -95,15 +95,10 @@ def _feed(
     time, every, zone = (settings[name] for name in ("time", "every", "zone"))
     reading = with_roles({name: settings[name] for name in READING}, settings, settings["weights"])
     data = open_source(source, source, **with_time(reading, None if time == RUN_TIME else time))
-    columns = reference.columns if reference else ()
+    clock, columns = (reference.clock, reference.columns) if reference else (None, ())
     if time != RUN_TIME:
-        clock = (
-            reference.clock if reference else Clock.of(time, every, zone, data.sample[0], source)
-        )
-        return Feed(data, clock, columns)
-    clock = (
-        reference.clock if reference else Clock(time, str(check_every(every)), zone=zone or OFFSETS)
-    )
+        return Feed(data, clock or Clock.of(time, every, zone, data.sample[0], source), columns)
+    clock = clock or Clock(time, str(check_every(every)), zone=zone or OFFSETS)
     key = Schedule.of(clock, {}, date).current
     feed = Feed(stamped(data, clock.start(key)), clock, columns)
     # A table that has not changed keeps its period.

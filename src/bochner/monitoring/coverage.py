@@ -16,6 +16,9 @@ from bochner.sketches.parts import THRESHOLD
 from bochner.sketches.periods import PeriodSketch, alike_periods, covered
 
 _ALIKE = 3  # periods at one place in the cycle, for their own hours to be known
+# Set by hand. Where periods start and stop at will, one is partial only if it falls short by so
+# many times what the typical one does.
+_RAGGED = 8
 
 
 def with_coverage(
@@ -29,17 +32,22 @@ def with_coverage(
     if "times" not in reference.sums or not len(new.keys):
         return reference, new
     m, keys = len(reference.keys), np.append(reference.keys, new.keys)
+    n_slots = reference.clock.n_slots
     counts = np.concatenate([reference.sums["times"], new.sums["times"]]).astype(float)
     counts = counts.reshape(len(keys), 2, -1)
-    shares = counts[:m].sum(axis=1) / counts[:m].sum(axis=(1, 2))[:, None]
+    totals = counts[:m].sum(axis=(1, 2))
+    shares = counts[:m].sum(axis=1) / totals.clip(1)[:, None]
+    least = _RAGGED * _usual_shortfall(shares[totals > 0])
 
     def coverage(i: int, begun: bool, ended: bool) -> Floats:
-        others = (keys[:m] != keys[i]) & np.isfinite(shares[:, 0])
+        others = (keys[:m] != keys[i]) & (totals > 0)
         alike = alike_periods(reference.keys, keys[i], reference.clock.cycles, _ALIKE) & others
         if not alike.any() and 0 < i < m - 1:  # it may be a weekday with hours of its own
             begun = ended = False
         usual = shares[alike if alike.any() else others]
-        return _coverage(counts[i], usual, begun, ended, reference.clock.n_slots)
+        own = _coverage(counts[i], usual, begun, ended, n_slots)
+        plain = abs(1 - own[0]) <= least or counts[i].sum() * abs(1 - 1 / own[0]) < THRESHOLD
+        return np.r_[1.0, 0.0, np.ones(n_slots)] if plain else own
 
     span, spanning = covered(new), len(new.keys) > 1
     ended = not complete and span[-1] >= reference.keys[-1]
@@ -55,28 +63,35 @@ def with_coverage(
     return old, own
 
 
+def _usual_shortfall(shares: Floats) -> float:
+    """Return the share of all rows that lie outside a typical period's first and last tick."""
+    started, unfinished = (shares[:, ::step].cumsum(axis=1)[:, ::step] > 0 for step in (1, -1))
+    return float(np.median(~(started & unfinished) @ shares.mean(axis=0))) if len(shares) else 0.0
+
+
 def _coverage(counts: Floats, usual: Floats, begun: bool, ended: bool, n_slots: int) -> Floats:
     """Return both entries for a period, which may have `begun` late or `ended` early.
 
     `usual` has other periods' share of rows in each tick.
     """
-    whole, ticks = np.r_[1.0, 0.0, np.ones(n_slots)], np.arange(counts.shape[1])
+    ticks = np.arange(counts.shape[1])
     spans = np.array([np.flatnonzero(own)[[0, -1]] for own in counts if own.any()])
     if not (len(spans) and len(usual)):
-        return whole
-    edges = spans[[begun, ended] & np.ones(spans.shape, bool) | (len(spans) > 1)]
+        return np.ones(1)
+    edges = spans[0, [begun, ended]] if len(spans) == 1 else spans.flatten()
     if not begun:
         spans[spans[:, 0].argmin(), 0] = 0
     if not ended:
         spans[spans[:, 1].argmax(), 1] = ticks[-1]
     times_over = ((spans[:, :1] <= ticks) & (ticks <= spans[:, 1:])).sum(axis=0)
     shares = usual @ times_over
-    # Stamps of loading, which all of a period's rows share, give 0 or 1.
-    if not (share := np.median(shares)) or counts.sum() * abs(1 - 1 / share) < THRESHOLD:
-        return whole
+    if not (share := np.median(shares)):
+        return np.ones(1)
     in_doubt = usual[:, edges].sum(axis=1).mean()  # the tick of a last row is not over
     variance = (shares.var() + in_doubt**2 / 3) / share**2
-    return np.r_[share, variance, times_over.reshape(n_slots, -1).mean(axis=1)]
+    weights = usual.mean(axis=0).reshape(n_slots, -1) + 1e-15
+    slots = np.average(times_over.reshape(n_slots, -1), axis=1, weights=weights)
+    return np.r_[share, variance, slots.round(6)]
 
 
 def partial_periods(sketch: PeriodSketch) -> Mask:
