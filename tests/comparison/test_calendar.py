@@ -105,6 +105,14 @@ def test_a_zone_that_means_nothing_is_refused(options, message):
         bo.sketch(events("2024-01-01", 2, "UTC", 2), **options)
 
 
+def test_a_file_keeps_no_rows_time_and_no_sum_of_a_thin_hour():
+    rows = events("2024-01-01", 2, "Europe/Berlin", 8)
+    rows = rows[(rows["at"].dt.hour > 0) | (rows.index == 0)].astype({"at": str})
+    saved = as_saved(bo.sketch(rows.assign(paid=rows["at"]), time="at", columns=["paid", "size"]))
+    assert not any(about.offsets for about in saved.plan.details.values())
+    assert saved.profile["moments"].any(axis=(1, 2)).tolist() == [False] + [True] * 23
+
+
 def test_an_old_sketch_keeps_its_days_in_utc():
     saved = bo.load(Path(__file__).parents[1] / "fixtures" / "format2-periods.npz")
     rows = events("2024-02-01", 1, "America/New_York").rename(columns={"at": "date"})
