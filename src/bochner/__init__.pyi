@@ -40,6 +40,8 @@ from .results.finding import Check as Check
 from .results.finding import Finding as Finding
 from .results.groups import GroupComparisons as GroupComparisons
 from .results.hypothesis_test import TestResult as TestResult
+from .results.screen import GroupEffect as GroupEffect
+from .results.screen import Screen as Screen
 from .sketches.periods import PeriodSketch as PeriodSketch
 from .sketches.sketch import Sketch as Sketch
 from .sketches.sketching import sketch as sketch

@@ -22,6 +22,7 @@ from bochner.cli.sketch import Scheduler, cluster, open_data
 if TYPE_CHECKING:
     from bochner.results.comparison import Comparison
     from bochner.results.comparisons import Comparisons
+    from bochner.results.screen import Screen
 
 commands = typer.Typer()
 
@@ -104,6 +105,13 @@ def compare(
     by: Annotated[
         str | None, Option(metavar="COLUMN", help="Compare the groups that this column of A names.")
     ] = None,
+    control: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="With --by, set each group against this one. Repeat to pool."),
+    ] = None,
+    fdr: Annotated[
+        float | None, Option(help="With --control, the false discovery rate; 0.05 by default.")
+    ] = None,
     columns: options.Columns = None,
     exclude: options.Exclude = None,
     noise: Noise = "symmetric",
@@ -153,6 +161,8 @@ def compare(
     """Say whether two data sets differ, where, and whether noise could explain it."""
     if (b is None) == (by is None):
         raise InputError("Give two data sets, or one with --by COLUMN.")
+    if (control and by is None) or (fdr is not None and not control):
+        raise InputError("A screen needs --by COLUMN and --control NAME, and may then have --fdr.")
     output = _Output.checked(json, csv, html, a, b)
     from bochner.comparison.compare import Named
     from bochner.comparison.compare import compare as compare_two
@@ -185,10 +195,12 @@ def compare(
         rng=seed,
     )
 
-    def run() -> "Comparison | Comparisons":
+    def run() -> "Comparison | Comparisons | Screen":
         if by is not None:
             if scheduler is not None:
                 raise InputError("--by reads its one table here, so it cannot use --scheduler.")
+            if control:
+                return compare_groups(a, by, control=control, fdr=fdr, **settings)
             series = compare_groups(a, by, **settings)
             if len(series.names) > 2:
                 return series
@@ -336,16 +348,19 @@ def _check_holds_estimates(path: Path) -> None:
     """Any table may follow a --csv that was meant to stand alone, and must not be written over."""
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as stream:
-            if not re.search(rb"segment\W+column\W", stream.read(64)):
+            if not re.search(rb"segment\W+column\W|^group,hit,", stream.read(64)):
                 raise InputError(
                     f"{str(path)!r} is no table of estimates, and --csv would replace it. Choose "
                     "another name, or put --csv last to print them."
                 )
 
 
-def _finish(result: "Comparison | Comparisons", output: _Output, failures: list[str]) -> NoReturn:
+def _finish(
+    result: "Comparison | Comparisons | Screen", output: _Output, failures: list[str]
+) -> NoReturn:
     from bochner.comparison.gate import fails
     from bochner.results.comparison import Comparison
+    from bochner.results.screen import Screen
 
     json, csv, html = output
     if json:
@@ -353,13 +368,13 @@ def _finish(result: "Comparison | Comparisons", output: _Output, failures: list[
     elif csv != "":
         say(result)
     if csv is not None:
-        columns = result.estimates.columns()
+        columns = result._columns() if isinstance(result, Screen) else result.estimates.columns()
         write_csv(Path(csv) if csv else None, [*columns], zip(*columns.values(), strict=True))
     if csv:
         say(f"Wrote {csv}.", err=True)
     if html is not None:
         result.to_html(html)
         say(f"Wrote {html}.", err=True)
-    if not isinstance(result, Comparison) and result.untested:
+    if not isinstance(result, Comparison | Screen) and result.untested:
         raise InputError(f"{len(result.untested):,} batch(es) could not be tested.")
     raise typer.Exit(int(fails(result, failures)))

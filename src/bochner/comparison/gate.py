@@ -10,6 +10,7 @@ from bochner.results.comparisons import Comparisons
 from bochner.results.finding import too_few_units
 from bochner.results.groups import GroupComparisons
 from bochner.results.periods import PeriodComparisons
+from bochner.results.screen import Screen
 
 _FAILING = {"signal": {"signal_differs"}, "any": {"signal_differs", "noise_like"}}
 _WORDS = (*_FAILING, "checks", "tolerance", "drift")
@@ -61,7 +62,7 @@ def check_fail_on(fail_on: str | Iterable[str], has_tolerance: bool) -> list[str
     return words
 
 
-def fails(result: Comparison | Comparisons, words: list[str]) -> bool:
+def fails(result: Comparison | Comparisons | Screen, words: list[str]) -> bool:
     """Say whether a result meets any of the conditions. Groups are judged by their one test."""
     if "drift" in words and not isinstance(result, PeriodComparisons):
         raise InputError("Only periods can 'drift': use `monitor` with `time`, or --time.")

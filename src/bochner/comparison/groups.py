@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
 from math import comb
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import numpy as np
 
@@ -16,35 +16,43 @@ from bochner._errors import InputError, listing
 from bochner._random import Seed, fixed_generator, seeded
 from bochner.comparison.compare import check_options
 from bochner.comparison.from_rows import sum_rows
+from bochner.comparison.grouped import Grouped, unpaired
 from bochner.comparison.multiplicity import least_pvalues, resamples_needed, with_bonferroni
 from bochner.comparison.omnibus import Omnibus, explained, omnibus
 from bochner.comparison.pipeline import MIN_SAMPLE_ROWS, compare_rows, conclude
-from bochner.comparison.reading import Roles, for_question
-from bochner.data.columns import as_written
+from bochner.comparison.reading import Roles
+from bochner.comparison.screen import Control, screen
 from bochner.data.table import Names, Table, spread_rows
-from bochner.data.text import MISSING_WORDS
 from bochner.data.vectors import Vectors
-from bochner.design.design import positions_in
 from bochner.design.notes import check_resolution, note_on_blocks, note_on_unit
-from bochner.design.options import DesignOptions, PerRow, is_name, keys_in, per_row
+from bochner.design.options import DesignOptions, PerRow
 from bochner.design.problem import Problem
 from bochner.findings.constants import without_labels
 from bochner.inference.random_groups import split_by
 from bochner.results.comparison import Comparison, verdict_of
 from bochner.results.groups import REST, GroupComparisons, OnDemand, Standing
 from bochner.results.plain import Note
+from bochner.results.screen import Screen
+from bochner.screening.majority import against_the_majority
 from bochner.sketches.sketching import name_of, with_kinds
 from bochner.two_sample.hypotheses import Hypotheses
 from bochner.two_sample.question import Question
 
-MAX_GROUPS = 5_000
 MAX_PAIRWISE = 30
 
 
+@overload
+def compare_groups(
+    table: Any, by: str, *, control: None = None, **options: Any
+) -> GroupComparisons: ...
+@overload
+def compare_groups(table: Any, by: str, *, control: Control, **options: Any) -> Screen: ...
 def compare_groups(
     table: Any,
     by: str,
     *,
+    control: Control | None = None,
+    fdr: float | None = None,
     columns: Names = None,
     exclude: Names = None,
     categorical: Names = None,
@@ -58,12 +66,16 @@ def compare_groups(
     progress: bool = False,
     rng: Seed = None,
     **options: Any,
-) -> GroupComparisons:
+) -> GroupComparisons | Screen:
     """Test whether the groups that the column `by` names differ, and say which do.
 
     The result has one `pvalue` and `signal_pvalue` for all groups, and the share of variation that
     they explain. Up to 30 groups of at least 8 rows, it compares every two. Otherwise it sets each
     of up to 5,000 against the rest. Those comparisons are made when they are first looked at.
+
+    With a `control`, which is the name of a group or a list of them, it is a screen. Each of up to
+    20,000 groups is set against the control, and the `Screen` lists the hits at the false discovery
+    rate `fdr`, which is 0.05 by default. `alpha` is then the level of each hit's findings.
 
     `groups` is something else: the donor or site whose rows are resampled together. It, `strata`
     and `weights` name a column or give a value for each row. `paired` names the key of a subject
@@ -85,6 +97,11 @@ def compare_groups(
     question, (seed, generator) = Question(alpha=alpha, engine=engine, **options), seeded(rng)
     read_options = with_kinds(read_options, categorical, vectors)
     roles = Roles(design, columns, exclude, question.given, show, read_options, by)
+    if control is not None:
+        rate = 0.05 if fdr is None else fdr
+        return screen(table, roles, question, control, rate, seed, progress)
+    if fdr is not None:
+        raise InputError("`fdr` is the rate of false hits against a `control`, so name that too.")
     found = _Groups.read(table, roles, question, generator)
     names, problem, notes = found.names, found.problem, found.notes
 
@@ -127,7 +144,11 @@ def compare_groups(
 def _standings(
     names: Sequence[str], problem: Problem, tested: Omnibus, alpha: float
 ) -> tuple[Standing, ...]:
-    columns = names, problem.n_rows, tested.of_groups.tolist(), tested.scores, tested.leads
+    pvalues = tested.of_groups
+    if pvalues.min() <= alpha:
+        with serial_blas():
+            pvalues = np.maximum(pvalues, against_the_majority(problem, pvalues[:, 0])[:, None])
+    columns = names, problem.n_rows, pvalues.tolist(), tested.scores, tested.leads
     return tuple(
         Standing(name, n, verdict_of(p, q, alpha), p, q, float(score), lead * (p <= alpha))
         for name, n, (p, q), score, lead in zip(*columns, strict=True)
@@ -150,12 +171,11 @@ class _Groups:
     @classmethod
     def read(cls, data: Any, roles: Roles, question: Question, rng: np.random.Generator) -> Self:
         whole = roles.table(data, source := name_of(data, "the table"))
-        names, codes, notes = _name_groups(whole, str(roles.by), source)
-        design = _paired_by_key(for_question(roles.design.by_label([data]), question), codes)
-        whole, design = _with_design_columns(whole, design, source)
-        whole, codes = whole.take(codes >= 0), codes[codes >= 0]
+        _, whole, names, codes, design, notes = Grouped.of(
+            data, whole, source, roles, question, is_screen=False
+        )
         # Two groups are tested as a pair, so their subjects need not be within the limit on strata.
-        pooled = _unpaired(design) if len(names) > 2 else replace(design, paired=False)
+        pooled = unpaired(design) if len(names) > 2 else replace(design, paired=False)
         # Columns are chosen once, on the whole table, where a row number still looks like one.
         exclude = [*roles.not_compared, *design.names]
         problem = Problem.of_samples(
@@ -202,12 +222,16 @@ class _Groups:
         return self._with_left_out(with_bonferroni(run, question.alpha, len(pairs), asked))
 
     def against_rest(self, standings: Sequence[Standing], index: int) -> Comparison:
-        """Describe a group beside some of the other rows, under the p-values that it has."""
-        others = np.delete(np.arange(len(self.whole)), self.rows[index])
+        """Describe a group beside some rows of the usual others, under the p-values that it has."""
+        rest = [i for i in range(len(standings)) if i != index]
+        usual = [i for i in rest if standings[i].verdict == "no_difference"]
+        others = np.sort(
+            np.concatenate([self.rows[i] for i in (usual if 2 * len(usual) > len(rest) else rest)])
+        )
         sides = others[spread_rows(len(others), REST)], self.rows[index]
         names = "the rest" + " of the table" * (self.names[index] == "the rest"), self.names[index]
         tables = dict(zip(names, map(self.whole.take, sides), strict=True))
-        design = replace(_unpaired(self.roles.design), pairs=False)
+        design = replace(unpaired(self.roles.design), pairs=False)
         problem = replace(self.roles, design=design).problem(tables)
         (seed, rng), question = seeded(self.seeds[index]), self.question
         pvalues = standings[index].pvalue, standings[index].signal_pvalue
@@ -218,66 +242,6 @@ class _Groups:
 
     def _with_left_out(self, result: Comparison) -> Comparison:
         return replace(result, left_out={**self.problem.left_out, **result.left_out})
-
-
-def _paired_by_key(design: DesignOptions, group: Codes) -> DesignOptions:
-    """With `paired=True`, the i-th rows of all groups go together."""
-    if design.paired is not True:
-        return design
-    if len(sizes := set(np.bincount(group[group >= 0]).tolist())) > 1:
-        raise InputError(
-            f"Rows are paired by position, but the groups have {listing(sorted(sizes))} rows. "
-            "To match them by a key, name its column in `paired`."
-        )
-    return replace(design, paired=positions_in(group + 1))
-
-
-def _with_design_columns(
-    table: Table, given: DesignOptions, source: str
-) -> tuple[Table, DesignOptions]:
-    """Make columns of the options that were given as arrays, so that they follow their rows."""
-    columns, names = dict(table.columns), dict[str, Any]()
-    for option in ("groups", "paired", "strata", "weights"):
-        value = vars(given)[option]
-        named = is_name(value) if option == "weights" else keys_in(value)
-        if not (value is None or isinstance(value, bool) or named):
-            (columns[f"({option})"],) = per_row(option, value, {source: table})
-            names[option] = f"({option})"
-    return replace(table, columns=columns), replace(given, **names)
-
-
-def _unpaired(design: DesignOptions) -> DesignOptions:
-    """Among many groups, the subjects that they share are strata."""
-    if design.paired is False:
-        return design
-    shared = design.paired if design.groups is None else design.groups
-    return replace(design, paired=False, strata=shared)
-
-
-def _name_groups(table: Table, by: str, source: str) -> tuple[tuple[str, ...], Codes, list[Note]]:
-    """Return the groups' names and each row's group, which is −1 for a row that has none."""
-    labels = as_written(table[table.find(by, source)]).compact()
-    counts, notes = np.bincount(labels.codes + 1, minlength=1), []
-    if counts[0]:
-        notes.append(Note(f"{counts[0]:,} row(s) with no {by!r} were left out.", "no_group"))
-    if single := [name for name, n in zip(labels.levels, counts[1:], strict=True) if n == 1]:
-        text = f"{len(single):,} group(s) of one row were left out: {listing(single, 5)}."
-        notes.append(Note(text, "single_rows"))
-        names = [name if n > 1 else None for name, n in zip(labels.levels, counts[1:], strict=True)]
-        labels = labels.rename(names)
-    if doubtful := [name for name in labels.levels if name.lower() in MISSING_WORDS]:
-        text = (
-            f"Names of groups are taken as written, so {listing(doubtful, 3)} in {by!r} counts as "
-            "one. If it means missing, empty those cells, and their rows will be left out."
-        )
-        notes.append(Note(text, "group_like_missing"))
-    if not 2 <= len(labels.levels) <= MAX_GROUPS:
-        which = f", {listing(named, 3)}" if (named := labels.levels or single) else ""
-        raise InputError(
-            f"Column {by!r} names {len(labels.levels):,} group(s) of two rows or more{which}; "
-            f"from 2 to {MAX_GROUPS:,} can be compared."
-        )
-    return labels.levels, labels.codes, notes
 
 
 def _check_comparable(problem: Problem, names: tuple[str, ...]) -> None:

@@ -64,7 +64,7 @@ def measure(
     given: Any = question.tolerance
     in_units = isinstance(given, Mapping)
     local = [each for top in findings for each in (top, *top.echoes) if each.segment]
-    for name, amount in _amounts(given, reader.names).items():
+    for name, amount in amounts_of(given, reader.names).items():
         segments = [each.segment for each in local if each.columns == (name,)]
         whole, share = next(values := reader.values(name, segments)), amount
         (sides,), tolerance = whole.cells, Estimate.with_error(amount, 0.0)
@@ -80,7 +80,7 @@ def measure(
             yield name, gaps, Estimate.with_error(share, 0.0)
 
 
-def _amounts(tolerance: Any, names: tuple[str, ...]) -> dict[str, float]:
+def amounts_of(tolerance: Any, names: tuple[str, ...]) -> dict[str, float]:
     if not isinstance(tolerance, Mapping):
         return dict.fromkeys(names, tolerance)
     return {

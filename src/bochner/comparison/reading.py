@@ -1,7 +1,7 @@
 """From what a user passes to `compare` to a `Problem`, or to streams that are to be sketched."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -138,13 +138,13 @@ class Roles:
         used = [*self.design.names, *as_names(self.given), *as_names(self.columns)]
         return [*as_names(self.by), *(name for name in as_names(self.show) if not pick(used, name))]
 
-    def table(self, data: Any, source: str) -> Table:
+    def table(self, data: Any, source: str, is_key: Callable[[str], bool] = is_key) -> Table:
         """Read a path or a table whole, with the columns of every role."""
         choice = with_covariates(self.given, **self.choice)
         choice = self.design.reading(choice["columns"], choice["exclude"], *self._keys)
         options = ReadOptions(**self.read_options)
         if is_path(data):
-            return read_with_keys(data, options, **choice)
+            return read_with_keys(data, options, is_key, **choice)
         return options.as_table(data, source.strip("`"), is_key=is_key, **choice)
 
     def problem(self, data: Mapping[str, Any]) -> Problem:

@@ -18,9 +18,11 @@ from bochner.results.comparisons import Comparisons
 from bochner.results.groups import GroupComparisons
 from bochner.results.outcomes import Outcomes
 from bochner.results.periods import PeriodComparison, PeriodComparisons
+from bochner.results.screen import Screen
 from bochner.results.sizes import WITHIN
 
 _PICTURED = 30
+_LISTED = 500  # hits of a screen
 _TEMPLATES = Environment(
     loader=PackageLoader("bochner.report"),
     autoescape=True,
@@ -63,6 +65,11 @@ def series_page(series: Comparisons) -> str:
         described=() if standings else series.comparisons,
         picture=_embedded(series.plot()),
     )
+
+
+def screen_page(screen: Screen) -> str:
+    template = _TEMPLATES.get_template("screen.html")
+    return template.render(screen=screen, picture=_embedded(screen.plot()), most=_LISTED)
 
 
 def _periods_page(series: PeriodComparisons) -> str:

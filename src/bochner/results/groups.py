@@ -110,6 +110,16 @@ class GroupComparisons(Comparisons):
         )
 
     @property
+    def guarantee(self) -> str:
+        if not self.standings:
+            return super().guarantee
+        return (
+            f"The p-values are adjusted for {len(self):,} groups. If most groups are alike, the "
+            f"chance of a false alarm in any of those is at most {self.alpha:g}, whatever the "
+            "others do. To set each against one group, name it as the `control` (--control)."
+        )
+
+    @property
     def explanation(self) -> str:
         """How much of the variation the groups explain."""
         top = [
@@ -134,8 +144,9 @@ class GroupComparisons(Comparisons):
             return paragraph(*lead, *how, seed=self.seed)
         settings = {**self[0].settings, "n_comparisons": len(self)}
         each = (
-            f"The level was {self.alpha:g}, and single groups were adjusted by the max-T method. "
-            f"Each, as B, was described against up to {REST:,} rows of the others, as A."
+            f"The level was {self.alpha:g}, and single groups were adjusted by the max-T method, "
+            "and then for how far other groups had moved the rest from its mode. Each, as B, was "
+            f"described against up to {REST:,} rows of the usual others, as A."
         )
         how = (
             *on_design(settings, self[0]._procedure),

@@ -1,7 +1,7 @@
 """The one reader of files. Each format gives blocks of raw columns, which all are read alike."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -91,7 +91,12 @@ def read(path: PathLike, options: ReadOptions | None = None, **names: Any) -> Ta
     return declare(table, options.vectors)
 
 
-def read_with_keys(path: PathLike, options: ReadOptions | None = None, **names: Any) -> Table:
+def read_with_keys(
+    path: PathLike,
+    options: ReadOptions | None = None,
+    is_key: Callable[[str], bool] = is_key,
+    **names: Any,
+) -> Table:
     """As `read`, and keep aside the columns that were passed over and may be keys."""
     table, options = read(path, options, **names), options or ReadOptions()
     if wanted := [*filter(is_key, table.unread)]:

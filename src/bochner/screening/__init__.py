@@ -1,0 +1,1 @@
+"""Many groups against one control, all at once."""

@@ -1,0 +1,241 @@
+"""A z-score for every group in every feature, and the same for controls that stand in for groups.
+
+It is a moderated t-test (Smyth, 2004) on the means of units, after their tails are made normal.
+"""
+
+from dataclasses import dataclass
+from math import comb
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from bochner._arrays import Codes, Floats, Indices, spans
+from bochner.data.table import spread_rows
+from bochner.screening.layout import Layout, Sets, column_means, filled, quotient
+from bochner.screening.tails import Student, deviance_score, quantiles, t_to_normal
+
+_CELLS = 4_000_000  # of the features that are worked on at a time; a bound on memory
+_SIZES = np.array([1, 2, 3, 4, 8, 16, 32])  # of pseudo-groups; larger ones add nothing to normality
+_LENT = 30  # degrees of freedom, at most, that the control's variance takes from other groups
+_REPLICATES = 2_000  # pairs; a bound on time
+_RAREST = 1 / 500  # the quantile of the controls up to which one unit is taken at its word
+
+
+class Scores(NamedTuple):
+    """The `z` of the groups and then of the pseudo-groups, and the standardised `null` units."""
+
+    z: Floats
+    null: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """Scores features of the rows of a `layout`.
+
+    Attributes
+    ----------
+    members
+        For each pseudo-group, the null units that it averages. Those are the control's or, where a
+        stratum has only one, the groups' own about their means.
+    size_class
+        For each group and then each pseudo-group, how many units its pseudo-groups have.
+    """
+
+    layout: Layout
+    members: Any
+    size_class: Codes
+
+    @classmethod
+    def of(cls, layout: Layout, n_resamples: int, rng: np.random.Generator) -> Self:
+        n = len(_null_units(layout)[0])
+        sizes = _SIZES[np.searchsorted(_SIZES, layout.n_units.clip(1, max(n // 2, 1)), "right") - 1]
+        drawn = []
+        for k in np.unique(sizes[1:]).tolist():
+            wanted = min(n_resamples, comb(n, k))
+            rounds = (rng.permutation(n)[: n // k * k] for _ in range(-(-wanted // (n // k))))
+            drawn.append(np.concatenate([*rounds]).reshape(-1, k)[:wanted])
+        own = np.concatenate([np.full(*each.shape) for each in drawn])
+        places = np.concatenate([each.ravel() for each in drawn]), np.append(0, own.cumsum())
+        members = csr_array((np.repeat(1 / own, own).astype(np.float32), *places), (len(own), n))
+        return cls(layout, members, np.append(sizes, own))
+
+    def __call__(self, features: Floats) -> Scores:
+        runs = spans(features.shape[1], max(_CELLS // len(features), 8))
+        parts = [self._scores(features[:, run]) for run in runs]
+        return Scores(*map(np.hstack, zip(*parts, strict=True)))
+
+    def _scores(self, features: Floats) -> Scores:
+        layout = self.layout
+        units = _Units.of(layout, features)
+        null, y, weight = filled(units.null), units.values, units.weight
+        groups = Sets(layout.group_of_unit)
+
+        low, high = quantiles(units.null, [_RAREST, 1 - _RAREST])
+        y = winsorised(y, layout.group_of_unit, low, high)
+        mean = quotient(groups.total(weight * units.sd * y), groups.total(weight))
+        variance = units.group + units.control
+        if layout.sampling_weight is not None or layout.covariates.size:
+            # Rows then need not vary as the control's do, which the sandwich estimate allows for.
+            errors = weight * (units.sd * y - mean[layout.group_of_unit])
+            sandwich = quotient(groups.total(errors**2), groups.total(weight) ** 2)
+            variance = np.fmax(variance, sandwich + np.fmax(units.control, sandwich[0]))
+        sd = quotient(groups.total(weight * units.sd), groups.total(weight))
+        t, share = filled(quotient(mean, variance**0.5)), filled(quotient(units.control, variance))
+        z = deviance_score(t, filled(quotient(mean, sd)) * units.skewness, share)
+
+        # Each pseudo-group is set against the other null units, and their variance without it.
+        k, n, freedom = self.size_class[len(z) :, None], len(null), units.total_freedom
+        gap = self.members @ null * np.sqrt((n - 1) / (n - k), dtype=np.float32)
+        present = self.members @ np.isfinite(units.null)
+        t = filled(quotient(gap * k**0.5, present**0.5))
+        t *= np.sqrt(max(freedom - 1, 1) / (freedom - t**2).clip(1))
+        held_out = deviance_score(t, gap * units.skewness, k / n)
+        both = t_to_normal(z, units.freedom), t_to_normal(held_out, freedom)
+        return Scores(np.vstack(both, dtype=np.float32), null)
+
+
+class _Units(NamedTuple):
+    """The means of units, as standard `values` with normal tails, and how those vary.
+
+    `sd` is each one's scale, and `group` and `control` are the two parts of a contrast's variance.
+    """
+
+    values: Floats
+    null: Floats
+    weight: Floats
+    sd: Floats
+    group: Floats
+    control: Floats
+    skewness: Floats
+    freedom: Floats
+    total_freedom: float
+
+    @classmethod
+    def of(cls, layout: Layout, features: Floats) -> Self:
+        residuals = layout.residuals(features)
+        y, weight = layout.units.mean(residuals), layout.units.weight(residuals)
+        groups = Sets(layout.group_of_unit)
+        if layout.is_paired:
+            sd, control = np.ones((1, 1), np.float32), np.zeros((1, 1), np.float32)
+            group = quotient(groups.total(weight**2), groups.total(weight) ** 2)
+        else:
+            unit, group, control = layout.variances(residuals)
+            typical = column_means(unit[: layout.n_units[0]]).clip(1e-30).astype(np.float32)
+            sd, group, control = (unit / typical) ** 0.5, group / typical, control / typical
+        y = y / sd
+
+        rows, block = _null_units(layout)
+        blocks = Sets(block[rows], layout.unit_weight[rows], block.max() + 1)
+        counts = Sets(block[rows], n_sets=len(blocks)).weight(y[rows])
+        inflation = quotient(counts, counts - 1)[block[rows]] ** 0.5
+
+        def about_blocks(y: Floats) -> Floats:
+            return np.asarray((y[rows] - blocks.mean(y[rows])[block[rows]]) * inflation)
+
+        later = replicates(layout.group_of_unit)
+        tails = Student.fit(about_blocks(y), y[later] - y[later - 1])
+        y = tails.normal_scores(y + tails.centre * layout.is_paired)
+        if not layout.is_paired:
+            y -= blocks.mean(y[rows])[block]
+        null, rare = about_blocks(y), _rare_value(layout, features, y)
+        n = np.isfinite(null).sum(axis=0)
+
+        total = max(len(rows) - len(np.unique(block[rows])), 1)
+        total = min(total, 4 * int(layout.n_units[0]) if layout.is_paired else layout.freedom)
+        variances, freedoms = _moderated(null, block[rows], counts)
+        gain, lent = _borrowed(null, total, y, layout)
+        variances = (gain * variances + rare**2 / (n + 1)).clip(1e-10).astype(np.float32)
+        y, null = y / variances[block] ** 0.5, null / variances[block[rows]] ** 0.5
+        rare = rare / column_means(variances) ** 0.5
+        skewness = _shrunk((filled(null) ** 3).sum(axis=0) / (n + 1), n) + rare**3 / (n + 1)
+
+        # Satterthwaite's degrees of freedom, of a variance that a group has from several blocks.
+        mix = Sets(layout.group_of_unit, layout.unit_weight).matrix
+        mix = mix @ Sets(block).matrix.T
+        freedom = np.minimum(1 / (mix**2 @ (1 / freedoms)), total * n / len(rows) + lent).clip(1)
+        return cls(y, null, weight, sd, group, control, skewness, freedom, total + lent)
+
+
+def _null_units(layout: Layout) -> tuple[Codes, Codes]:
+    """Return the units that show how much a unit varies, and each unit's block of like ones."""
+    if layout.is_paired:
+        group = layout.group_of_unit
+        return np.flatnonzero((group > 0) & (layout.n_units[group] > 1)), group
+    return np.arange(layout.n_units[0]), layout.block
+
+
+def replicates(group: Codes) -> Indices:
+    """Return some items that follow another of their group, which is not the control."""
+    later = np.flatnonzero((group[1:] == group[:-1]) & (group[1:] > 0)) + 1
+    return later[spread_rows(len(later), _REPLICATES)]
+
+
+def winsorised(values: Floats, group: Codes, low: Any, high: Any) -> Floats:
+    """Let no unit lie farther out than a limit, unless another of its group does too.
+
+    So one failed well makes no hit. A group of one unit stays as it is.
+    """
+    starts = np.flatnonzero(np.diff(group, prepend=-1))
+    for sign, limit in ((1, high), (-1, -np.asarray(low))):
+        own = sign * values
+        is_top = own == np.fmax.reduceat(own, starts)[group]
+        second = np.fmax.reduceat(np.where(is_top, np.nan, own), starts)
+        second[np.add.reduceat(is_top, starts, dtype=np.int32) > 1] = np.nan
+        values = sign * np.where(own > (cap := np.maximum(second, limit)[group]), cap, own)
+    return values
+
+
+def _rare_value(layout: Layout, features: Floats, scores: Floats) -> Floats:
+    """Where most control units have one value, return the typical score of those that differ.
+
+    The control is given one such unit more, since it may have none by chance. Elsewhere it is 0.
+    """
+    means, rare = layout.units.mean(features), np.zeros(features.shape[1], np.float32)
+    own = means[: layout.n_units[0]]
+    mode = quantiles(own, [0.5])[0]
+    if (tied := column_means(np.abs(own - mode) < 1e-6) > 0.5).any() and not layout.is_paired:
+        differ = np.abs(means[:, tied] - mode[tied]) >= 1e-6
+        rare[tied] = quantiles(np.where(differ, scores[:, tied], np.nan), [0.5])[0]
+    return rare
+
+
+def _moderated(null: Floats, block: Codes, counts: Floats) -> tuple[Floats, Floats]:
+    """Shrink each block's variance towards that of all, and give its degrees of freedom.
+
+    The prior has the weight that explains how much the blocks' variances differ beyond chance.
+    """
+    pooled, freedom = column_means(null**2), (counts - 1).clip(0)
+    standard = filled(quotient(null**2, pooled))
+    ratios = filled(quotient(Sets(block, n_sets=len(counts)).total(standard), counts))
+    kurtosis = column_means(np.where(np.isnan(null), np.nan, standard**2))
+    misfit = (freedom * (ratios - 1) ** 2).sum(axis=0) - (kurtosis - 1).clip(2) * (
+        np.count_nonzero(freedom, axis=0) - 1
+    )
+    excess = float(np.median(misfit / freedom.sum(axis=0).clip(1)))
+    prior = 2 / max(excess, 1e-6)
+    return pooled * (prior + freedom * ratios) / (prior + freedom), prior + freedom
+
+
+def _borrowed(null: Floats, freedom: float, values: Floats, layout: Layout) -> tuple[Any, float]:
+    """Shrink the control's variance towards that of the groups' replicates, if it is no larger.
+
+    Return the factor by which it changes, and the degrees of freedom that it gains.
+    """
+    if layout.is_paired or not len(later := replicates(layout.group_of_unit)):
+        return 1, 0
+    a, b = layout.block[later], layout.block[later - 1]
+    of_centre = 1 / np.bincount(layout.block[: layout.n_units[0]])
+    expected = 2 + (a != b) * (of_centre[a] + of_centre[b])
+    others = column_means((values[later] - values[later - 1]) ** 2 / expected[:, None])
+    ratios = np.nan_to_num(quotient(column_means(null**2), others), nan=1).clip(1e-6)
+    excess = 2 * np.mean((ratios - 1).clip(0) ** 2) - 2 / freedom
+    prior = min(2 / max(excess, 1e-6), len(later) / 2, _LENT)
+    return (prior / ratios + freedom) / (prior + freedom), prior
+
+
+def _shrunk(skewness: Floats, n: Floats) -> Floats:
+    """Draw the features' skewness together, as far as chance explains its spread (James–Stein)."""
+    chance = 6 / n.clip(1)
+    spread = max(skewness.var() - chance.mean(), 0)
+    return np.asarray(skewness.mean() + (skewness - skewness.mean()) * spread / (spread + chance))
