@@ -36,6 +36,7 @@ from bochner.two_sample.question import Question
 Control: TypeAlias = str | float | Iterable[str | float]
 """The name of the control group, or the names of several that are one control."""
 
+_SIDES = "the control", "the group"
 PSEUDO_GROUPS = 2_000  # of each size, unless `n_resamples` says otherwise
 
 
@@ -69,6 +70,7 @@ def screen(
         groups = [*map(found.beyond_allowed, hits), *(g for g in groups if not g.hit)]
     groups.sort(key=lambda g: (not g.hit, -g.size if g.hit else g.pvalue, g.pvalue))
     layout, design = rows.layout, found.roles.design
+    used = {*(n for each in rows.columns for n in each.names), *(s.column for s in rows.shares)}
     settings = {
         "noise": question.noise,
         "unit": "rows" if len(layout.units) == len(layout.group) else problem.design.units,
@@ -85,9 +87,9 @@ def screen(
         float(fdr),
         float(question.alpha),
         tuple(groups),
-        problem.columns,
+        tuple(name for name in problem.columns if name in used),
         found.untested,
-        problem.left_out,
+        problem.left_out | {name: "constant" for name in problem.columns if name not in used},
         settings,
         seed,
         (*problem.notes, *_cautions(groups, rows, design)),
@@ -116,7 +118,7 @@ def _effects(effects: Effects, names: Sequence[str], fdr: float) -> Iterator[Gro
                 verdict="signal_differs" if p <= question.alpha else "noise_like",
                 signal_pvalue=p,
                 columns=columns,
-                findings=tuple(each.finding((repr(names[0]), repr(names[g]))) for each in drafts),
+                findings=tuple(each.finding(_SIDES) for each in drafts),
             )
         yield found
 

@@ -293,7 +293,7 @@ class Screen:
         parts = [fill(f"{self.headline} {self.design}", 100)]
         if n:
             parts += [format_table(header, rows[:n], _PRINTED), fill(self.guarantee, 100)]
-            parts += [fill(f"The largest: {each}", 100) for each in self[0].findings[:1]]
+            parts += [fill(f"{self[0].name}: {each}", 100) for each in self[0].findings[:1]]
         else:
             parts += [
                 f"The nearest to a hit:\n{format_table(header[:4], [r[:4] for r in rows[:3]])}"

@@ -154,7 +154,7 @@ class Layout:
         return np.bincount(self.group)
 
     def rows_of(self, group: int) -> slice:
-        return slice(*np.searchsorted(self.group, [group, group + 1]))
+        return slice(start := self.groups.first[group], start + self.n_rows[group])
 
     @cached_property
     def block(self) -> Codes:
@@ -169,10 +169,11 @@ class Layout:
     @property
     def is_paired(self) -> bool:
         """Whether most strata have one control unit, so that it takes the groups to show that."""
-        return self.freedom < (self.block.max() + 1) / 2
+        return bool(self.freedom < (self.block.max() + 1) / 2)
 
-    def freedom_of_groups(self) -> Floats:
-        """Return the degrees of freedom of each group's `Difference`, as a column."""
+    @cached_property
+    def freedoms(self) -> Floats:
+        """The degrees of freedom of each group's `Difference`, as a column."""
         own = self.n_units - 1 if self.is_paired else np.full(len(self.n_units), self.freedom)
         return own.clip(1)[:, None].astype(float)
 

@@ -41,12 +41,14 @@ class Invariants(NamedTuple):
             own = (x - layout.groups.mean(x)[layout.group]) * np.sqrt(n / (n - 1).clip(1))
             features.append(layout.residuals(own[:, pairs[:, 0]] * own[:, pairs[:, 1]]))
         found = layout.difference(residuals := np.hstack(features, dtype=np.float32))
-        z = t_to_normal(filled(quotient(found.value, found.error)), layout.freedom_of_groups())
+        z = t_to_normal(filled(quotient(found.value, found.error)), layout.freedoms)
         return cls(layout, residuals, found, z, x.shape[1])
 
-    def of_column(self, group: int, j: int) -> Floats:
-        """Return the z-scores of a column's mean and of its phases."""
-        return self.z[group, j :: self.n_columns][: 1 + len(_FREQUENCIES)]
+    @property
+    def by_column(self) -> Floats:
+        """The z-scores in shape (groups, the mean and each phase, columns)."""
+        n = 1 + len(_FREQUENCIES)
+        return self.z[:, : n * self.n_columns].reshape(len(self.z), n, -1)
 
     def pvalue(self, group: int, is_noisier: bool) -> float:
         """Rows can show noise but not the effect of their unit, so then the units must agree."""

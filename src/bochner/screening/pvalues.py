@@ -30,7 +30,7 @@ _WEIGHTS = {
     "local spread": 2,
     "local shape": 1,
 }
-_FOLDS = 5
+_FOLDS = 20  # of the groups, whose weights come from those in the other folds
 _FAR, _BY_CHANCE = 3, 0.0027  # standard deviations, and how often a normal score is beyond them
 _NULL_UNITS = 1_000  # whose correlations are taken; a bound on time
 _LEAST = 1e-300

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bochner._arrays import Codes, Floats, add_by
-from bochner._errors import InputError
+from bochner._errors import InputError, listing
 from bochner._random import fixed_generator
 from bochner.data.columns import Labels, factorize, is_missing
 from bochner.data.table import About, Table
@@ -21,7 +21,8 @@ from bochner.screening.layout import Layout, Sets, filled
 from bochner.screening.scores import Scorer, Scores
 from bochner.sketches.parts import hash_rows
 
-_FOLDS = 5
+# A small control has a fold for each unit, so that no result hangs on how the folds were dealt.
+_FEWEST_FOLDS, _FITTED_ROWS = 5, 20_000  # the rows of all fits together; a bound on time
 _FARTHEST = 1e6  # in a column's scale, so that fourth powers stay finite in single precision
 _ROWS_PER_TERM = 10  # of the control, for each curved term in the covariates
 _MOST_LEVELS = 100  # of `segments`; a bound on time and memory
@@ -69,7 +70,8 @@ class Rows:
             values -= _effects(values, layout, z, problem.design.take(order), regressor)
 
         rank = np.argsort(np.lexsort((layout.block, layout.group_of_unit)))
-        fold = (rank % min(_FOLDS, layout.n_units[0]))[layout.unit]
+        n_folds = min(max(_FITTED_ROWS // layout.n_rows[0], _FEWEST_FOLDS), layout.n_units[0])
+        fold = (rank % n_folds)[layout.unit]
         centre, scale = np.array(encoding.center), np.array(encoding.scale)
         columns = [Columns(layout, fold, encoding.numeric, centre, scale, values, {})] * bool(
             values.size
@@ -77,7 +79,8 @@ class Rows:
         for segment, inside in _segments(table, segment_by) if values.size else ():
             within = np.where(inside[order, None], values, np.nan)
             columns.append(replace(columns[0], values=within, segment=segment))
-        shares = _shares(table)
+        if not (shares := _shares(table)) and not columns:
+            raise InputError(f"Nothing can be compared: {listing(table.names)} do not vary.")
         indicators = np.array([*shares.values()], np.float32).reshape(-1, len(order)).T[order]
         return cls(layout, columns, [*shares], indicators, dict(table.details))
 
@@ -119,7 +122,7 @@ def _arranged(problem: Problem) -> tuple[Codes, Layout]:
     if layout.is_paired and (layout.n_units[1:].max() < 2 or layout.covariates.size):
         given = ", or too many terms in `given`" * bool(layout.covariates.size)
         raise InputError(
-            f"The control has {design.n_units[0]} {design.units} in {stratum.max() + 1} "
+            f"The control has {design.n_units[0]} unit(s) in {stratum.max() + 1} "
             f"stratum(s), which is too few{given} to show how much they vary. It needs two in "
             "most strata, or the groups must each be in several."
         )

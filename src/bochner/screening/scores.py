@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import log_ndtr, ndtri_exp
 
 from bochner._arrays import Codes, Floats, Indices, spans
 from bochner.data.table import spread_rows
@@ -17,7 +18,7 @@ from bochner.screening.tails import Student, deviance_score, quantiles, t_to_nor
 
 _CELLS = 4_000_000  # of the features that are worked on at a time; a bound on memory
 _SIZES = np.array([1, 2, 3, 4, 8, 16, 32])  # of pseudo-groups; larger ones add nothing to normality
-_LENT = 30  # degrees of freedom, at most, that the control's variance takes from other groups
+_ENOUGH = 50  # degrees of freedom, up to which the control's variance borrows from the groups
 _REPLICATES = 2_000  # pairs; a bound on time
 _RAREST = 1 / 500  # the quantile of the controls up to which one unit is taken at its word
 
@@ -74,21 +75,24 @@ class Scorer:
         low, high = quantiles(units.null, [_RAREST, 1 - _RAREST])
         y = winsorised(y, layout.group_of_unit, low, high)
         mean = quotient(groups.total(weight * units.sd * y), groups.total(weight))
+        sd = quotient(groups.total(weight * units.sd), groups.total(weight))
+        ordered = np.sort(units.null, axis=0)
+        mean = _farther(mean, sd * _agreement(units.values, layout.n_units, ordered))
         variance = units.group + units.control
         if layout.sampling_weight is not None or layout.covariates.size:
             # Rows then need not vary as the control's do, which the sandwich estimate allows for.
             errors = weight * (units.sd * y - mean[layout.group_of_unit])
             sandwich = quotient(groups.total(errors**2), groups.total(weight) ** 2)
             variance = np.fmax(variance, sandwich + np.fmax(units.control, sandwich[0]))
-        sd = quotient(groups.total(weight * units.sd), groups.total(weight))
         t, share = filled(quotient(mean, variance**0.5)), filled(quotient(units.control, variance))
         z = deviance_score(t, filled(quotient(mean, sd)) * units.skewness, share)
 
         # Each pseudo-group is set against the other null units, and their variance without it.
         k, n, freedom = self.size_class[len(z) :, None], len(null), units.total_freedom
-        gap = self.members @ null * np.sqrt((n - 1) / (n - k), dtype=np.float32)
         present = self.members @ np.isfinite(units.null)
-        t = filled(quotient(gap * k**0.5, present**0.5))
+        gap = _agreement(units.null[self.members.indices], k[:, 0], ordered)
+        gap = _farther(filled(quotient(self.members @ null, present)), gap)
+        t = gap * np.sqrt(k * present * (n - 1) / (n - k), dtype=np.float32)
         t *= np.sqrt(max(freedom - 1, 1) / (freedom - t**2).clip(1))
         held_out = deviance_score(t, gap * units.skewness, k / n)
         both = t_to_normal(z, units.freedom), t_to_normal(held_out, freedom)
@@ -186,6 +190,31 @@ def winsorised(values: Floats, group: Codes, low: Any, high: Any) -> Floats:
     return values
 
 
+def _agreement(values: Floats, sizes: Codes, null: Floats) -> Floats:
+    """Return the normal mean that is as unlikely as all of a set's units lying so far on one side.
+
+    Under heavy tails that says more than their mean does (Wilkinson, 1951). The sets follow each
+    other, and have these `sizes`. The columns of `null` are sorted.
+    """
+    starts = np.cumsum(sizes) - sizes
+    low, high = (f.reduceat(values, starts) for f in (np.fmin, np.fmax))
+    nearest = filled(low.clip(0) + high.clip(max=0))
+    k, found = np.add.reduceat(np.isfinite(values), starts, dtype=np.int32), np.zeros_like(nearest)
+    for j, n in enumerate(np.isfinite(null).sum(axis=0)):
+        far = np.flatnonzero(np.abs(x := nearest[:, j]) > 1)
+        x, own = x[far], null[:n, j]
+        beyond = np.where(x > 0, n - own.searchsorted(x - 1e-3), own.searchsorted(x + 1e-3))
+        log_p = np.maximum(log_ndtr(-np.abs(x)), np.log((beyond / max(n, 1)).clip(1e-300)))
+        # Twice the chance, since it is a second look beside the mean.
+        z = -ndtri_exp((k[far, j] * log_p + np.log(2)).clip(max=-1))
+        found[far, j] = np.copysign(z, x) / k[far, j] ** 0.5
+    return found
+
+
+def _farther(a: Floats, b: Floats) -> Floats:
+    return np.where(np.abs(b) > np.abs(a), b, a)
+
+
 def _rare_value(layout: Layout, features: Floats, scores: Floats) -> Floats:
     """Where most control units have one value, return the typical score of those that differ.
 
@@ -218,7 +247,7 @@ def _moderated(null: Floats, block: Codes, counts: Floats) -> tuple[Floats, Floa
 
 
 def _borrowed(null: Floats, freedom: float, values: Floats, layout: Layout) -> tuple[Any, float]:
-    """Shrink the control's variance towards that of the groups' replicates, if it is no larger.
+    """Shrink the control's variance towards that of the groups' replicates, unless it is larger.
 
     Return the factor by which it changes, and the degrees of freedom that it gains.
     """
@@ -230,7 +259,7 @@ def _borrowed(null: Floats, freedom: float, values: Floats, layout: Layout) -> t
     others = column_means((values[later] - values[later - 1]) ** 2 / expected[:, None])
     ratios = np.nan_to_num(quotient(column_means(null**2), others), nan=1).clip(1e-6)
     excess = 2 * np.mean((ratios - 1).clip(0) ** 2) - 2 / freedom
-    prior = min(2 / max(excess, 1e-6), len(later) / 2, _LENT)
+    prior = min(2 / max(excess, 1e-6), len(later) / 2, max(_ENOUGH - freedom, 0))
     return (prior / ratios + freedom) / (prior + freedom), prior
 
 

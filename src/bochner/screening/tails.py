@@ -11,7 +11,7 @@ from bochner.screening.layout import column_means, filled
 
 _FREEDOMS = np.array([1.5, 2.5, 4, 7, 15, 300], np.float32)[:, None]  # about even in 1/ν
 _FITTED = 2_000  # rows; a bound on time
-_DOUBT = 0.01  # the prior weight of each ν that the replicates do not have
+_DOUBT = 0.03  # the prior weight of each ν that the replicates or the other columns lack
 _STEPS = 5  # of EM, from a start that is close
 
 
@@ -65,15 +65,15 @@ def _posterior(likelihood: Floats) -> Floats:
     """Learn a prior for ν from all columns, by EM."""
     posterior = softmax(likelihood, axis=0)
     for _ in range(_STEPS**2):
-        posterior = softmax(likelihood + np.log(posterior.sum(1, keepdims=True) + 0.2), axis=0)
+        posterior = softmax(likelihood + np.log(posterior.sum(1, keepdims=True) + _DOUBT), axis=0)
     return np.asarray(posterior)
 
 
 def t_to_normal(t: Floats, freedom: Any) -> Floats:
     """Wallace's (1959) approximation, which errs towards 0 far out.
 
-    >>> t_to_normal(np.array([-3.182, 12.92]), 3).round(1).tolist()  # p = 0.05 and 0.001
-    [-2.0, 3.2]
+    >>> t_to_normal(np.array([-2.228, 4.587]), 10).round(1).tolist()  # p = 0.05 and 0.001
+    [-2.0, 3.3]
     """
     root = np.sqrt(freedom * np.log1p(t.clip(-1e15, 1e15) ** 2 / freedom))
     return np.asarray(np.copysign(root * ((8 * freedom + 1) / (8 * freedom + 3)), t))

@@ -23,7 +23,7 @@ def within_tolerance(
     """All distances must be shown inside, each at alpha; or one outside, at its share of alpha."""
     layout, alpha = effects.rows.layout, effects.question.alpha
     found = [*_distances(effects, amounts, in_units)]
-    freedom = layout.freedom_of_groups()[:, 0]
+    freedom = layout.freedoms[:, 0]
     above, below = (stdtrit(freedom, 1 - a) for a in (alpha, alpha / max(len(found), 1)))
     inside, outside = np.ones(len(freedom), bool), np.zeros(len(freedom), bool)
     for sizes, errors, one_row, limit in found:
