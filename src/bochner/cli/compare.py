@@ -70,7 +70,7 @@ Html = Annotated[Path | None, Option(metavar="FILE", help="Write a self-containe
 class Job(NamedTuple):
     """What a command was asked for. Its `settings` are those of the function that it runs."""
 
-    run: Callable[[], "Comparison | Comparisons"]
+    run: Callable[[], "Comparison | Comparisons | Screen"]
     settings: dict[str, Any]
     output: "_Output"
     failures: list[str]
