@@ -116,10 +116,12 @@ def rates(options, cases, repeats):
         row(name, *(f"{each:.3f}" for each in np.mean(results, axis=0).T.ravel()))
 
 
+ONE_WELL = {"wells": 1, "cells": 20, "n_groups": 200}
+MANY_ROWS = {"wells": 100, "n_groups": 50, "controls": 250}
 CASES = {
     "3 wells": {},
     "2 wells": {"wells": 2},
-    "1 well of 20 cells, 6 sd": {"wells": 1, "cells": 20, "n_groups": 200, "size": 6},
+    "1 well of 20 cells, 6 sd": ONE_WELL | {"size": 6},
     "8 controls in all": {"controls": 8, "plates": 1},
     "2 controls a plate": {"controls": 2},
     "1 control a plate, 6 plates": {"controls": 1, "plates": 6, "wells": 6},
@@ -127,16 +129,16 @@ CASES = {
     "wells of varied scale": {"noise": "wells of varied scale"},
     "lognormal": {"noise": "lognormal", "wells": 4},
     "2% of wells 8 times as noisy": {"noise": "outliers"},
-    "the same, 1 well, 8 sd": {"noise": "outliers", "wells": 1, "cells": 20, "n_groups": 200, "size": 8},
+    "the same, 1 well, 8 sd": ONE_WELL | {"noise": "outliers", "size": 8},
     "2% of wells fail": {"noise": "failures"},
     "20% of cells missing": {"noise": "missing"},
     "one plate each, gains of 0.5 to 2": {"one_plate": True},
     "one position on all plates, 5 sd": {"positions": True, "wells": 4, "size": 5},
     "20 cells a well": {"cells": 20, "n_groups": 150},
     "all of 50 columns, 5 sd in all": {"change": "dense", "width": 50, "size": 5},
-    "sd doubled, 40 rows": {"change": "spread", "size": 2, "wells": 40, "n_groups": 100, "controls": 100},
-    "two peaks, 100 rows": {"change": "two peaks", "wells": 100, "n_groups": 50, "controls": 250},
-}  # fmt: skip
+    "sd 1.5 times as large, 100 rows": MANY_ROWS | {"change": "spread", "size": 1.5},
+    "two peaks, 100 rows": MANY_ROWS | {"change": "two peaks"},
+}
 
 
 def simulated(options):

@@ -10,7 +10,7 @@ from bochner.data.table import spread_rows
 from bochner.screening.features import Columns
 from bochner.screening.layout import Difference, Layout, filled, quotient
 from bochner.screening.pvalues import simes, two_sided
-from bochner.screening.tails import t_to_normal
+from bochner.screening.tails import Student, t_to_normal
 
 _FREQUENCIES = 0.5, 1.5  # one sees a shift under heavy tails, and the other a change of shape
 _LEAST_VARIANCE = 0.05  # of the control's, so that replicates which tie by chance prove nothing
@@ -30,7 +30,8 @@ class Invariants(NamedTuple):
     def of(cls, columns: Columns, x: Floats, noise: str) -> Self:
         """`x` has the columns' residuals."""
         layout, features = columns.layout, [x]
-        for omega in _FREQUENCIES:
+        scale = Student.fit(x[layout.control], x[:0]).scale
+        for omega in (each / scale for each in _FREQUENCIES):
             own = omega * x[layout.control]
             phase = np.arctan2(
                 *(filled(f(own)).T @ layout.weight[layout.control] for f in (np.sin, np.cos))
