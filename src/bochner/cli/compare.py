@@ -128,13 +128,8 @@ def compare(
         list[str] | None,
         Option(metavar="NAMES", help="Show these columns, such as a text, beside example rows."),
     ] = None,
-    segments: Annotated[
-        list[str] | None,
-        Option(metavar="NAMES", help="Test and estimate within each level of these columns."),
-    ] = None,
-    no_segments: Annotated[
-        bool, Option("--no-segments", help="Do not search for changes in a part of the rows.")
-    ] = False,
+    segments: options.Segments = None,
+    no_segments: options.NoSegments = False,
     search: Annotated[
         Literal["off", "auto", "more"],
         Option(help="How widely to look for differences that no column or pair shows."),
@@ -236,6 +231,8 @@ def monitor(
     given: Given = None,
     allow: Allow = None,
     tolerance: Tolerance = None,
+    segments: options.Segments = None,
+    no_segments: options.NoSegments = False,
     alpha: options.Alpha = 0.05,
     fail_on: FailOn = None,
     json: options.Json = False,
@@ -268,6 +265,7 @@ def monitor(
         "given": options.split_names(given),
         "allow": _by_column("--allow", allow, _words),
         "tolerance": _by_column("--tolerance", tolerance, _amount),
+        "segments": options.split_segments(segments, no_segments),
     }
     periods = {"time": time, "every": every, "zone": zone, "complete": complete}
     settings = {"alpha": alpha, "horizon": horizon, **periods, **asked, **shared, **running}

@@ -32,6 +32,13 @@ Independent = Annotated[
 BlockLength = Annotated[
     str | None, Option(metavar="N|auto", help="For time series: resample blocks of rows.")
 ]
+Segments = Annotated[
+    list[str] | None,
+    Option(metavar="NAMES", help="Look within each level of these columns, such as a cell type."),
+]
+NoSegments = Annotated[
+    bool, Option("--no-segments", help="Do not search for changes in a part of the rows.")
+]
 Strata = Annotated[
     list[str] | None, Option(metavar="NAMES", help="Test within the sites or batches named here.")
 ]

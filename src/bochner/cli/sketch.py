@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -39,6 +39,8 @@ def sketch(
     exclude: options.Exclude = None,
     weights: options.Weights = None,
     strata: options.Strata = None,
+    segments: options.Segments = None,
+    no_segments: options.NoSegments = False,
     seed: options.Seed = 0,
     n_jobs: options.Jobs = None,
     scheduler: Scheduler = None,
@@ -48,6 +50,7 @@ def sketch(
     """Reduce data of any size to a small file that can be merged and compared."""
     import bochner as bo
     from bochner.data.files import expand
+    from bochner.sketches.segment_plan import named_in, with_named
     from bochner.sketches.sketching import (
         open_source,
         strata_of,
@@ -58,7 +61,11 @@ def sketch(
 
     paths = expand(files)
     options.check_output(output, *paths, like, kind=SKETCH)
-    choice = options.chosen(columns, exclude)
+    choice, keyed = options.chosen(columns, exclude), options.split_segments(segments, no_segments)
+    categorical, choice["columns"] = with_named(
+        named_in(keyed), reading.categorical, choice["columns"]
+    )
+    reading = replace(reading, categorical=categorical)
     template = None if like is None else _load_sketch(like)
     plan, clock = getattr(template, "plan", template), getattr(template, "clock", None)
     by = strata_of(template, options.split_names(strata))
@@ -78,6 +85,7 @@ def sketch(
             zone=zone,
             weights=weights,
             strata=by,
+            segments=keyed,
             progress=True,
             n_jobs=n_jobs,
             rng=seed,

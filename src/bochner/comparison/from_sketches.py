@@ -17,10 +17,13 @@ from bochner.embeddings.levels import bins_of
 from bochner.embeddings.summary import Arrays, Summary
 from bochner.findings.checks import check_sketched, respelt
 from bochner.findings.constants import LABEL, check_modes, modes_of_sketches
+from bochner.findings.kind import Draft
+from bochner.findings.sketched_segments import drafts_of_sketches
 from bochner.inference.heavy_rows import UnitWeights
 from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums
 from bochner.results.plain import Note
+from bochner.segments.sketched import SketchedSegments
 from bochner.sketches.parts import THRESHOLD
 from bochner.sketches.sketch import Sketch, under_one_map
 from bochner.sketches.strata import StratifiedSketch, by_stratum, levels_of
@@ -39,9 +42,8 @@ def sum_sketches(
     Constants that have changed are left out, unless we must `keep` every column.
     """
     a, b = under_one_map(a, b)
-    own, other = ({k: s for k, s in by_stratum(each).items() if s.values.n_rows} for each in (a, b))
-    keys = sorted(own.keys() & other.keys())
-    pairs = [under_one_map(own[key], other[key]) for key in keys]
+    shared = _shared_strata(a, b)
+    keys, pairs = [*shared], [*shared.values()]
     for sketch, name in zip((a, b), names, strict=True):
         _check_enough(sketch, name)
     for side, name in enumerate(names):
@@ -90,6 +92,22 @@ def sum_sketches(
         n_dropped=(a.n_dropped + alone[0], b.n_dropped + alone[1]),
         notes=[*[Note(text, "lone_strata")] * any(alone), *sums.notes],
     )
+
+
+def search_sketches(a: Sketch, b: Sketch, sums: Sums, *, offsets: bool) -> list[Draft] | None:
+    """Return the changes in segments, or None if the sketches have no cells to search."""
+    if a.segment_map is None or b.segment_map is None or len(a.segment_map.cells) == 1:
+        return None
+    both = SketchedSegments(a.segment_map, [*_shared_strata(a, b).values()])
+    encoding = replace(
+        a.features.encoding, levels={**a.features.encoding.levels, **sums.features.encoding.levels}
+    )
+    return drafts_of_sketches(both, encoding, offsets)
+
+
+def _shared_strata(a: Sketch, b: Sketch) -> dict[str, tuple[Sketch, Sketch]]:
+    own, other = ({k: s for k, s in by_stratum(each).items() if s.values.n_rows} for each in (a, b))
+    return {key: under_one_map(own[key], other[key]) for key in sorted(own.keys() & other.keys())}
 
 
 def _stratum_factors(pairs: Sequence[tuple[Sketch, Sketch]]) -> Floats:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bochner._errors import InputError, listing
-from bochner.comparison.from_sketches import lacks_pairs, sum_sketches
+from bochner.comparison.from_sketches import lacks_pairs, search_sketches, sum_sketches
 from bochner.data.columns import Labels, as_written
 from bochner.data.encoding import MAX_LEVELS
 from bochner.data.files import ReadOptions, expand, read_with_keys
@@ -25,7 +25,7 @@ from bochner.findings.constants import without_labels
 from bochner.instruments.maps import FEWEST_UNITS, FITTED
 from bochner.results.plain import Note
 from bochner.sketches.batches import check_columns
-from bochner.sketches.segment_plan import check_named
+from bochner.sketches.segment_plan import named_in
 from bochner.sketches.sketch import Sketch
 from bochner.sketches.sketching import (
     Source,
@@ -305,16 +305,16 @@ class Streams(NamedTuple):
     def sums(self, question: Question, progress: bool, rng: np.random.Generator) -> Sums:
         """Sketch whichever side is not a sketch yet, under one feature map."""
         sides, weights, choice = self.sides, self.weights, self.roles.choice
-        named = question.segment_by if question.segments else None
         if sketches := [side for side in sides.values() if isinstance(side, Sketch)]:
             like = replace(sketches[0], weight_column=weights)
             check_columns(like, **choice)
-            check_named(like, named)
         else:
             planned = [*sides.items()][: 1 if question.allow else 2]  # offsets would widen scales
             samples = {name: side.sample for name, side in planned if isinstance(side, Source)}
             strata = strata_of(None, self.roles.design.strata)
-            like = plan_for(samples, strata, rng, weights, segments=named, **choice)
+            like = plan_for(
+                samples, strata, rng, weights, **choice, segments=named_in(question.segments)
+            )
         question.check_size(len(like.columns))
         if question.noise == "independent" and lacks_pairs(like):
             raise InputError(
@@ -332,6 +332,8 @@ class Streams(NamedTuple):
         if self.roles.design.weights is not None:
             check_weighted([a, b], weights, f"{first} or {second}")
         sums = sum_sketches(a, b, (first, second), rng, keep=bool(choice["columns"]))
+        if question.segments:
+            sums = replace(sums, segments=search_sketches(a, b, sums, offsets=bool(question.allow)))
         if not self.roles.design.detected:
             sums = replace(sums, notes=[note for note in sums.notes if note.kind != "serial"])
         return replace(sums, checks=[*sums.checks, *check_keys(*read)]) if read[1:] else sums

@@ -12,6 +12,7 @@ from bochner.design.problem import Problem
 from bochner.embeddings.grid import Grid
 from bochner.findings import columns
 from bochner.findings.kind import NOISE_COULD, Change, Draft, FindingKind, change_in_share
+from bochner.results.finding import Segment
 from bochner.results.segments import in_words
 from bochner.results.units import Units, percent
 from bochner.segments.verification import Discovery
@@ -35,7 +36,8 @@ def drafts_of(problem: Problem, discoveries: Iterable[Discovery]) -> list[Draft]
             found, problem, Units(details.get(outcome.column, About()))
         )
         if kind is not share:
-            change = _placed(change, found, problem, details)
+            n_rows = int(found.inside[problem.n_rows[0] :].sum())
+            change = placed(change, found.segment, details, n_rows)
         names = tuple(found.segment) if kind is share else (outcome.column,)
         change = change._replace(segment=found.segment)
         strength = abs(found.z) * (1 / n + 1 / k) ** 0.5
@@ -46,15 +48,26 @@ def drafts_of(problem: Problem, discoveries: Iterable[Discovery]) -> list[Draft]
     return [*drafts.values()]
 
 
-def _placed(
-    change: Change, found: Discovery, problem: Problem, details: Mapping[str, About]
-) -> Change:
-    n_rows = int(found.inside[problem.n_rows[0] :].sum())
+def placed(change: Change, segment: Segment, details: Mapping[str, About], n_rows: int) -> Change:
+    """Say in which rows a change is, and how many of them B has."""
     return change._replace(
         clause=lambda sides: (
-            f"{in_words(found.segment, details, n_rows, sides[1])}, {change.clause(sides)}"
+            f"{in_words(segment, details, n_rows, sides[1])}, {change.clause(sides)}"
         )
     )
+
+
+def change_in_rows_of(
+    segment: Segment, details: Mapping[str, About], shares: Floats, counts: Sequence[int] = ()
+) -> Change:
+    """The change in the share of rows that a segment has."""
+    where, numbers = in_words(segment, details), [f" ({n:,})" for n in counts] or ["", ""]
+
+    def clause(sides: Sequence[str]) -> str:
+        a, b = (f"{percent(shares[j])} of {sides[j]}{numbers[j]}" for j in (0, 1))
+        return f"the rows {where} are {a} and {b}"
+
+    return change_in_share("", shares)._replace(clause=clause)
 
 
 def _values(found: Discovery) -> Floats:
@@ -132,15 +145,10 @@ def _level(found: Discovery, problem: Problem, units: Units) -> Measured:
 
 
 def _count(found: Discovery, problem: Problem, units: Units) -> Measured:
-    change, where = _in_share(found, ""), in_words(found.segment, problem.details)
-    shares = found.contrast.shares(_values(found))[:2]
-    counts = np.bincount(problem.design.sample[found.inside], minlength=2)
-
-    def clause(sides: Sequence[str]) -> str:
-        a, b = (f"{percent(shares[j])} of {sides[j]} ({counts[j]:,})" for j in (0, 1))
-        return f"the rows {where} are {a} and {b}"
-
-    return share, change._replace(clause=clause)
+    shares = np.array(found.contrast.shares(_values(found))[:2])
+    counts = np.bincount(problem.design.sample[found.inside], minlength=2).tolist()
+    change = change_in_rows_of(found.segment, problem.details, shares, counts)
+    return share, change._replace(interval=_in_share(found, "").interval)
 
 
 _MEASURES: dict[str, Callable[[Discovery, Problem, Units], Measured]] = {

@@ -7,47 +7,35 @@ contrast is then scored among the baseline's periods, as any number is.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from bochner._arrays import Floats, Mask
 from bochner.findings import local
 from bochner.findings.columns import shift
-from bochner.findings.kind import Change, FindingKind, change_in_share
+from bochner.findings.kind import Change, change_in_share
 from bochner.findings.relations import dependence
+from bochner.findings.segments import share
 from bochner.monitoring.measures import Measure, Measuring, Reading, Shown
 from bochner.results.units import percent
 from bochner.sketches.parts import THRESHOLD
 from bochner.sketches.periods import PeriodSketch
-from bochner.sketches.segments import FREQUENCY, CellSums
+from bochner.sketches.segments import COUNT, FREQUENCY, Aspect, CellSums
 from bochner.two_sample.statistics import ANY
 
 TELLING = 3.0  # a score that is worth a sentence: the usual limit of a control chart
 # Set by hand, with the flights as a guide. They bear on the power and not on the level.
 _FINEST = 0.05 * FREQUENCY  # a twentieth of a scale: cells are not trusted to be steadier
-_SMALL = 0.05  # of the rows: a fault in a larger cell could itself pass for a common factor
+_SMALL = 0.1  # of the rows: a fault in a larger cell could itself pass for a common factor
+_BORROWED = 4
 _FACTORS, _FOLDS, _LATEST = 4, 4, 120
-_FAMILIES = {
-    local.category_shares: "rows of segments",
-    local.missingness: "gaps in segments",
-    local.shift: "values in segments",
-    local.spread: "values in segments",
+_KINDS_AND_FAMILIES = {
+    "count": (share, "rows of segments"),
+    "missing": (local.missingness, "gaps in segments"),
+    "location": (local.shift, "values in segments"),
+    "spread": (local.spread, "values in segments"),
 }
-
-
-class Aspect(NamedTuple):
-    """What may change in a cell: its share, a column's gaps, or the shift or spread of a wave.
-
-    A wave is a numeric column's value or its residual, by its place in the `SegmentMap`.
-    """
-
-    kind: FindingKind
-    column: str = ""
-    wave: int = 0
-
-
-SHARE = Aspect(local.category_shares)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -86,19 +74,16 @@ class Contrasts:
         self._common: dict[Aspect, Floats] = {}
 
     def __iter__(self) -> Iterator[Measure]:
-        own, whole, numeric = self.map, self.of_cells([0]), self.map.numbers.numeric
+        own, gaps = self.map, self.of_cells([0]).missing.sum(axis=(0, 1))
         yield from self._orders()
-        for name in numeric:
-            for kind in (local.shift, local.spread):
-                for wave in own.waves_of(name)[1:]:
-                    yield self._measure(Aspect(kind, name, wave), joint=True)
-        if len(own.cells) == 1:
-            return
-        gappy = zip(own.columns, whole.missing.sum(axis=(0, 1)), strict=True)
-        aspects = [SHARE, *(Aspect(local.missingness, name) for name, some in gappy if some)]
-        aspects += [Aspect(local.shift, name, w) for name in numeric for w in own.waves_of(name)]
-        aspects += [Aspect(local.spread, name, own.waves_of(name)[-1]) for name in numeric]
-        yield from (self._measure(aspect, joint=False) for aspect in aspects)
+        yield from (
+            self._measure(each, joint=True) for each in own.aspects if own.is_residual(each)
+        )
+        for each in own.aspects if len(own.cells) > 1 else ():
+            never = each.name == "missing" and not gaps[own.columns.index(each.column)]
+            blunter = each.name == "spread" and each.wave != own.waves_of(each.column)[-1]
+            if not (never or blunter):
+                yield self._measure(each, joint=False)
 
     def of_cells(self, cells: list[int] | Mask) -> CellSums:
         """Return the sums of some cells together."""
@@ -118,10 +103,10 @@ class Contrasts:
         Shares are angles. A shift is a phase, from the usual one, and a spread a modulus.
         """
         sides = [inside] if outside is None else [inside, outside]
-        if aspect == SHARE:
+        if aspect == COUNT:
             total = sum(each.weight[..., 0] for each in sides)
             return _angle(inside.weight[..., 0] / total), 1 / (total * self._effective)
-        if aspect.kind is local.missingness:
+        if aspect.name == "missing":
             j = self.map.columns.index(aspect.column)
             angles = [_angle(each.missing[..., j] / each.weight[..., 0]) for each in sides]
             variance = sum(1 / self._enough(each.weight[..., 0]) for each in sides)
@@ -129,7 +114,7 @@ class Contrasts:
         (phi, across, along), *others = (self.phi(aspect.wave, each) for each in sides)
         other, more_across, more_along = others[0] if others else (1, 0, 0)
         quotient = phi / np.where(np.abs(other) > 0.1, other, np.nan)
-        if aspect.kind is local.spread:
+        if aspect.name == "spread":
             size = np.abs(quotient)
             return size, (along + size**2 * more_along) / np.abs(other) ** 2
         return np.angle(quotient * np.nansum(quotient[self.usual], 0).conj()), across + more_across
@@ -148,7 +133,7 @@ class Contrasts:
         """Return what the small cells' shifts have of common factors: (periods, cells)."""
         if aspect not in self._common:
             self._common[aspect] = own = np.zeros(self.sums.shape[:2], np.float32)
-            if aspect.kind is local.shift:
+            if aspect.name == "location":
                 factors = _common_part(self._by_cell(aspect)[0], self.m)
                 own[:, 1:] = factors * (self.shares[1:] < _SMALL)
         return self._common[aspect]
@@ -159,13 +144,19 @@ class Contrasts:
         """Return a contrast, its usual value and the sd about that. These only choose words."""
         value, variance = self.contrast(aspect, inside, outside)
         usual = _mean((value := value - common)[self.usual])
-        return value, usual, np.maximum(_mean((value[self.usual] - usual) ** 2), variance) ** 0.5
+        # A timetable makes a cell far steadier than sampling would, so only a few periods' worth of
+        # the sampling variance is mixed in.
+        seen = _mean((value[self.usual] - usual) ** 2) * np.fmax(
+            variance / _mean(variance[self.usual]), 1
+        )
+        n = np.isfinite(value[self.usual]).sum(axis=0) - 1
+        return value, usual, np.sqrt((n * seen + _BORROWED * variance) / (n + _BORROWED))
 
     def noisy_cells(self) -> Mask:
         """Say which cells have a range of a column whose spread is unusual: (periods, cells)."""
         whole, found = self.of_cells([0]), np.zeros(self.sums.shape[:2], bool)
         for j, name in enumerate(self.map.numbers.numeric):
-            value, usual, sd = self.deviation(Aspect(local.spread, name, j), whole, None)
+            value, usual, sd = self.deviation(Aspect("spread", name, j), whole, None)
             found |= (np.abs(value - usual) > TELLING * sd) & self.map.keyed_by(name)
         return found[:, 1:]
 
@@ -188,15 +179,15 @@ class Contrasts:
         else:
             value, variance = self._by_cell(aspect)
             value = value - self.common(aspect)[:, 1:]
-        is_shift = aspect.kind is local.shift
+        is_shift, (kind, family) = aspect.name == "location", _KINDS_AND_FAMILIES[aspect.name]
         return CellMeasure(
             tuple(sorted(self.map.columns, key=lambda name: name != aspect.column)),
-            shift if joint and is_shift else aspect.kind,
-            () if aspect.kind is local.spread else ANY,
+            shift if joint and is_shift else kind,
+            () if aspect.name == "spread" else ANY,
             value.astype(float),
             variance.astype(float),
             finest=_FINEST if is_shift else _FINEST / 4,
-            family="joint" if joint else _FAMILIES[aspect.kind],
+            family="joint" if joint else family,
             aspect=aspect,
         )
 
@@ -247,5 +238,5 @@ def _mean(values: Floats) -> Floats:
     return values.sum(axis=0, where=known) / known.sum(axis=0, dtype=values.dtype)
 
 
-def _angle(share: Floats) -> Floats:
-    return 2 * np.arcsin(share.clip(0, 1) ** 0.5)
+def _angle(shares: Floats) -> Floats:
+    return 2 * np.arcsin(shares.clip(0, 1) ** 0.5)

@@ -13,11 +13,12 @@ from bochner.findings.columns import missingness
 from bochner.findings.kind import Draft
 from bochner.findings.segments import share
 from bochner.monitoring.cell_changes import CellRows, Told
-from bochner.monitoring.contrasts import SHARE, Aspect, CellMeasure, Contrasts
+from bochner.monitoring.contrasts import CellMeasure, Contrasts
 from bochner.monitoring.limits import Ranks
 from bochner.monitoring.measures import Measure, Shown
 from bochner.monitoring.scores import PeriodScores, Windows
 from bochner.sketches.periods import PeriodSketch
+from bochner.sketches.segments import COUNT, Aspect
 
 _MEDIAN = 0.674  # of |z| for a standard normal
 _PADDING = 8  # cells that are taken to be at that median, beside the real ones
@@ -88,8 +89,9 @@ class CellScores:
             if said or any(self._accounts_for(each, scores) for each in confined):
                 continue
             rows, told = self._locate(aspect, scores, period)
-            about = "" if aspect == SHARE else told.columns[0]
-            is_signal = (about in signal or bool(ranks.signal[i])) and not told.like_noise
+            about = "" if aspect == COUNT else told.columns[0]
+            like_noise = told.cause is not None and told.cause.aspect.name == "spread"
+            is_signal = (about in signal or bool(ranks.signal[i])) and not like_noise
             pvalue, score = ranks.pvalues.item(i), ranks.scores.item(i)
             blank = partial(Draft, *told[:2], signal=is_signal, pvalue=pvalue, strength=score)
             found = _Found(draft := quoted(told.shown, blank), rows)
@@ -120,7 +122,7 @@ class CellScores:
             tried.append((rows, told := rows.told(aspect)))
             if rows.is_confined(aspect, told, joined[i] ** 0.5):
                 return rows, rows.located(told, confined=True)
-            if aspect == SHARE and len(rows.segment) == 1:  # its parts would only repeat it
+            if aspect == COUNT and len(rows.segment) == 1:  # its parts would only repeat it
                 break
         rows, told = tried[0]
         return rows, rows.located(told, confined=False)

@@ -41,7 +41,7 @@ from bochner.sketches.periods import (
     periods_under_one_map,
     without_segments,
 )
-from bochner.sketches.segment_plan import check_named, named_in
+from bochner.sketches.segment_plan import check_named, named_in, with_named
 from bochner.sketches.sketch import Sketch
 from bochner.sketches.sketching import (
     Source,
@@ -132,12 +132,14 @@ def monitor(
     check_options("monitor", options)
     check_choice("on_error", on_error, ("raise", "skip"))
     seed, generator = seeded(rng)
+    named = named_in(options.get("segments", True))
+    categorical, columns = with_named(named, categorical, columns)
     read_options, skip = with_kinds(read_options, categorical, vectors), on_error == "skip"
     shared: dict[str, Any] = {"read_options": read_options, "columns": columns, "exclude": exclude}
     running: dict[str, Any] = {"weights": weights, "n_jobs": n_jobs, "rng": generator}
     if isinstance(reference, Sketch | PeriodSketch):
+        check_named(reference, named)
         check_like(reference, time_name(time, batches), every, zone, columns, exclude, read_options)
-        check_named(reference, named_in(options.get("segments", True)))
     batches = named_batches(batches)
     if isinstance(reference, PeriodSketch) or time is not None or every is not None:
         question, held = _about_periods(alpha, horizon, n_jobs, **options)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, Mask
 from bochner._errors import DataWarning, listing
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid, rounded_up
@@ -70,8 +70,10 @@ def _protect(sketch: Sketch) -> Sketch:
         )
         gaps = replace(gaps, sums={"missing": _round_weights(gaps.sums["missing"], unit)})
         if sketch.segment_map is not None:
+            own = sketch.segment_map
+            enough = own.read(sketch.cells[:1]).present >= _ENOUGH * unit
             units = unit ** np.arange(1.0, 1 + len(sketch.cells))[:, None, None]
-            sketch = replace(sketch, cells=_safe_segments(sketch.segment_map, sketch.cells, units))
+            sketch = replace(sketch, cells=_safe_segments(own, sketch.cells, enough, units))
     return replace(
         sketch,
         features=_safe_map(sketch.features, values.totals, values.sums["moments"], unit),
@@ -182,15 +184,15 @@ def _safe_cells(grid: Grid, sums: Floats, unit: float) -> Floats:
     return np.concatenate([weights, moments, rounded], axis=-1)
 
 
-def _safe_segments(segments: SegmentMap, sums: Floats, unit: Any) -> Floats:
-    """Drop the sums of small cells, and round the others to whole rows' weights.
+def _safe_segments(segments: SegmentMap, sums: Floats, enough: Mask, unit: Any) -> Floats:
+    """Drop the sums that have not `enough` rows, and round the others to whole rows' weights.
 
     Cells overlap, so some differences between them are single rows, whatever is suppressed. Every
     feature lies within ±1, so such a difference then has an error as large as the row's own value.
     The counts dither the rounding, so that it has no bias to add up over merged files.
     """
     own = segments.read(sums := sums.copy())
-    own.present[:] *= own.present >= _ENOUGH * unit
+    own.present[:] *= enough
     kept = np.tile(own.present[..., segments.owners] > 0, segments.harmonics)
     counts = (own.weight + 2**0.5 * own.weight[:, :1]).astype(float) / unit
     moved = np.zeros(own.blur.shape, bool)
@@ -320,8 +322,9 @@ def _protect_periods(sketch: PeriodSketch) -> PeriodSketch:
         absent[:] = np.where(kept, _round_weights(absent, unit), whole)
         if name == "pairs":
             sums["pair products"] *= kept[..., 0]
-    if sketch.plan.segment_map is not None:
-        sums["segments"] = _safe_segments(sketch.plan.segment_map, sums["segments"], unit)
+    if (segments := sketch.plan.segment_map) is not None:
+        enough = segments.read(sums["segments"]).present >= _ENOUGH * unit
+        sums["segments"] = _safe_segments(segments, sums["segments"], enough, unit)
     counted = ("missing", "disorder", "levels of ", "stand-ins of ", "histograms", PLAIN + "tails")
     sums |= {k: _round_weights(v, unit) for k, v in sums.items() if k.startswith(counted)}
 

@@ -18,6 +18,7 @@ _ROWS_FOR_A_COLUMN = 50  # with fewer, the residuals of later rows would be visi
 _FARTHEST = 30.0  # scales: a value beyond is taken for a code, and left out of the fit
 _FINEST = 1 / 64  # scales: the least that a residual is taken to vary, and the step of an effect
 _WORTH = 0.75  # of a column's scale: a residual that is wider tells little more than the column
+_BULK = 5.0  # scales about what the categories predict
 _ROUNDS = 3  # of backfitting, and of imputing and fitting in turn
 _RARELY = 0.005  # of the rows: as many may break an order
 _MOST_ORDERS = 32
@@ -46,13 +47,16 @@ class Regression:
         intercepts = _coarse(ratio(left.sum(axis=1), np.sum(~missing, axis=1)))
         left -= intercepts[:, None] * ~missing
         effects = _backfit(left, missing, codes)
+        # Far rows, such as those of rare levels, are drawn in, so that the fit suits the bulk.
+        reach = _BULK * _scales(np.where(missing, np.nan, left))[:, None]
+        trust = 1 / np.max(np.abs(left) / reach, axis=0, initial=1)
         for _ in range(_ROUNDS):
-            precision = np.linalg.inv(left @ left.T / x.shape[1] + _FINEST**2 / 4 * np.eye(len(x)))
+            covariance = (left * trust) @ (left * trust).T / np.sum(trust**2)
+            precision = np.linalg.inv(covariance + _FINEST**2 / 4 * np.eye(len(x)))
             weights = (precision / np.diag(precision)).T.astype(np.float32)
             _impute(left, missing, weights)
-        own = np.where(missing, np.nan, weights @ left)
-        scales = np.array([max(center_and_scale(each)[1], _FINEST) for each in own])
-        kept = np.flatnonzero((scales < _WORTH * left.std(axis=1).clip(max=1)) & ~missing.all(1))
+        scales, plain = (_scales(np.where(missing, np.nan, each)) for each in (weights @ left, x))
+        kept = np.flatnonzero(scales < _WORTH * plain)
         return cls(intercepts, effects, weights, kept, scales[kept].astype(np.float32))
 
     def residuals(self, x: Floats, missing: Mask, codes: Mapping[str, Codes]) -> Floats:
@@ -75,6 +79,10 @@ class Regression:
         return [name for name in ordered if 4 * sizes[name] >= sizes[ordered[0]]]
 
 
+def _scales(columns: Floats) -> Floats:
+    return np.array([max(center_and_scale(each)[1], _FINEST) for each in columns])
+
+
 def _coarse(effects: Floats) -> Floats:
     """A mean in full could be one row's value over a count."""
     return (np.round(effects / _FINEST) * _FINEST).astype(np.float32)
@@ -85,7 +93,7 @@ def _backfit(left: Floats, missing: Mask, codes: Mapping[str, Codes]) -> dict[st
     effects = {
         name: np.zeros((len(left), own.max() + 2), np.float32) for name, own in codes.items()
     }
-    for name in [*codes] * _ROUNDS:
+    for name in sorted(codes, key=lambda name: -codes[name].max()) * _ROUNDS:
         own, n = codes[name], effects[name].shape[1]
         for column, gaps, effect in zip(left, missing, effects[name], strict=True):
             rows, sums = (np.bincount(own, each, n) for each in (~gaps, column))

@@ -12,7 +12,7 @@ import numpy as np
 from bochner._arrays import Codes, Floats
 from bochner._errors import InputError, listing
 from bochner.data.columns import Labels
-from bochner.data.table import Table, as_names, fold, pick
+from bochner.data.table import Names, Table, as_names, fold, pick
 from bochner.data.vectors import vectors_among
 from bochner.embeddings.grid import Grid
 from bochner.results.units import to_precision
@@ -24,6 +24,7 @@ from bochner.sketches.sketch import Sketch
 
 MOST_KEYED = 64  # columns, outside vectors
 _MOST_PARTITIONS = 64  # each costs an addition for every row and sum
+_MOST_LEVELS = 128
 _MOST_CROSSED = 100_000  # combinations of codes
 _FEW_VALUES = 12  # a number with no more is cut between all of them, as a category is
 _QUANTILES = {
@@ -59,6 +60,13 @@ def named_in(segments: Any) -> Named:
     if isinstance(segments, bool | np.bool_):
         return [] if segments else None
     return as_names(segments)
+
+
+def with_named(named: Named, categorical: Names, columns: Names) -> tuple[Names, Names]:
+    """Return the `categorical` and the chosen `columns`, with those that `segments` names."""
+    chosen = as_names(columns)
+    unlisted = [name for name in named or () if chosen and not pick(chosen, name)]
+    return [*as_names(categorical), *(named or ())], chosen + unlisted or None
 
 
 def check_named(like: Sketch | PeriodSketch, named: Named) -> None:
@@ -141,24 +149,30 @@ class _Keys:
         return values[np.isfinite(values)].clip(-1e100, 1e100)
 
     def _by_level(self, name: str) -> Key | None:
-        """A number is cut between its common values if it has few, or was named."""
-        least = 2 * THRESHOLD if name in self.first else self.least
+        """A number is cut between its common values if it has few."""
         if name in self._values:
             values, counts = np.unique(self._values[name], return_counts=True)
-            few = len(values) <= (_FEW_VALUES**2 if name in self.first else _FEW_VALUES)
-            return self._cut(name, values[counts >= least], least) if few else None
+            few = len(values) <= _FEW_VALUES
+            return self._cut(name, values[counts >= self.least]) if few else None
         known = self.encoding.levels[name]
         codes = cast(Labels, self.table[name]).positions(known)
         counts = np.bincount(codes + 1, minlength=len(known) + 2)[1:-1]
-        common = np.flatnonzero((counts >= least) & (counts < len(codes)))
-        return Key(name, tuple(common.tolist())) if len(common) else None
+        # Levels that are too rare for a cell still have an effect in the regression.
+        most = None if name in self.first else _MOST_LEVELS
+        common = np.argsort(-counts, kind="stable")[: np.sum(counts >= 2 * THRESHOLD)][:most]
+        least = 2 * THRESHOLD if name in self.first else self.least
+        return (
+            Key(name, tuple(common.tolist()))
+            if least <= counts.max(initial=0) < len(codes)
+            else None
+        )
 
-    def _cut(self, name: str, edges: Floats, least: float = 0) -> Key | None:
+    def _cut(self, name: str, edges: Floats) -> Key | None:
         """Keep the edges that have enough rows on both sides."""
         values, grid, kept, start = self._values[name], self.grids[name], list[float](), 0
         for edge in edges:
             below = int(values.searchsorted(_bound(grid, edge), "right"))
-            if min(below - start, len(values) - below) >= (least or self.least):
+            if min(below - start, len(values) - below) >= self.least:
                 kept, start = [*kept, float(edge)], below
         bounds = tuple(_bound(grid, edge) for edge in kept)
         return Key(name, edges=tuple(kept), bounds=bounds) if kept else None
@@ -191,14 +205,17 @@ def _crossings(keys: _Keys, most: int) -> Iterator[tuple[Key, ...]]:
 
     named = [key for key in keys.levels if key.name in keys.first]
     levels = [key for key in keys.levels if key not in named]
-    quartiles, room = keys.ranges("quartiles"), most - sum(map(len, keys.levels))
+    quartiles = keys.ranges("quartiles")
+    room = most - sum(len(_cells(keys, (key,))) for key in keys.levels)
     fine = keys.ranges("fine") if 16 * len(quartiles) <= room else quartiles
     yield from zip(named)
     yield from coarsest_first(combinations(named, 2), combinations(named, 3))
     yield from coarsest_first(zip(levels), zip(fine))
-    yield from coarsest_first(c for c in combinations(keys.levels, 2) if c[1] not in named)
+    pairs = [c for c in combinations(keys.levels, 2) if c[1] not in named]
+    yield from coarsest_first(c for c in pairs if c[0].levels and c[1].levels)
+    with_few_values = (c for c in pairs if c[0].edges or c[1].edges)
     with_ranges = ((key, other) for key in keys.levels for other in quartiles)
-    yield from coarsest_first(with_ranges, combinations(keys.ranges("halves"), 2))
+    yield from coarsest_first(with_few_values, with_ranges, combinations(keys.ranges("halves"), 2))
     yield from coarsest_first(c for c in combinations(keys.levels[:8], 3) if c[2] not in named)
 
 

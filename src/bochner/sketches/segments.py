@@ -62,6 +62,20 @@ class Key:
         return ends[first], ends[last + 1]
 
 
+class Aspect(NamedTuple):
+    """What may change in a cell: its "count", or a column's "missing", "location" or "spread".
+
+    The last two are of a `wave`, a numeric column's value or its residual, by its place in the map.
+    """
+
+    name: str
+    column: str = ""
+    wave: int = 0
+
+
+COUNT = Aspect("count")
+
+
 class CellSums(NamedTuple):
     """The parts of the last axis of a sketch's sums for cells. They are views.
 
@@ -94,6 +108,12 @@ class Segments(NamedTuple):
     @property
     def n_conditions(self) -> Codes:
         return np.sum(self.boxes[..., 0] >= 0, axis=1)
+
+    def apart_from(self, segment: int) -> Mask:
+        """Say which segments' conditions contradict those of one."""
+        key, first, last = np.moveaxis(self.boxes[:, :, None], 3, 0)
+        own_key, own_first, own_last = self.boxes[segment].T
+        return np.sum((key == own_key) & ((last < own_first) | (own_last < first)), (1, 2)) > 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +154,20 @@ class SegmentMap:
         """The scale of each value and residual, in its column's unit."""
         own = np.append(np.ones(len(self.numbers.numeric)), self.regression.scales)
         return own * np.array(self.numbers.scale)[self.owners]
+
+    @cached_property
+    def aspects(self) -> list[Aspect]:
+        waves = [(self.numbers.numeric[j], wave) for wave, j in enumerate(self.owners.tolist())]
+        of_values = (Aspect(name, *each) for name in ("location", "spread") for each in waves)
+        return [COUNT, *(Aspect("missing", name) for name in self.columns), *of_values]
+
+    def is_residual(self, aspect: Aspect) -> bool:
+        return aspect.wave >= len(self.numbers.numeric) > 0
+
+    def beside(self, segment: int) -> Mask:
+        """Say which cells have the same keys as a segment, and lie outside it."""
+        alike = np.all(self.cells[..., 0] == self.segments.boxes[segment, :, 0], axis=1)
+        return alike & ~self.segments.members[segment]
 
     @cached_property
     def _ends(self) -> list[int]:

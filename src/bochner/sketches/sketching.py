@@ -25,7 +25,14 @@ from bochner.sketches.period_sums import plan_periods
 from bochner.sketches.periods import PeriodSketch
 from bochner.sketches.planning import plan_sketch
 from bochner.sketches.profiles import sum_with_profile
-from bochner.sketches.segment_plan import Budget, Named, check_named, named_in, with_segments
+from bochner.sketches.segment_plan import (
+    Budget,
+    Named,
+    check_named,
+    named_in,
+    with_named,
+    with_segments,
+)
 from bochner.sketches.sketch import Sketch
 from bochner.sketches.strata import StratifiedSketch, by_stratum, plan_strata, sketch_strata
 
@@ -100,13 +107,11 @@ def sketch(
     """
     if like is not None and not isinstance(like, Sketch | PeriodSketch):
         raise InputError(f"`like` must be a sketch; got {type(like).__name__}.")
+    categorical, columns = with_named(named := named_in(segments), categorical, columns)
     time, read_options = time_name(time, data), with_kinds(read_options, categorical, vectors)
-    named = named_in(segments)
     if like is not None:
-        check_like(like, time, every, zone, columns, exclude, read_options)
         check_named(like, named)
-    elif as_names(columns):
-        columns = [*dict.fromkeys([*as_names(columns), *(named or ())])]
+        check_like(like, time, every, zone, columns, exclude, read_options)
     plan = like.plan if isinstance(like, PeriodSketch) else like
     time = like.clock.time if isinstance(like, PeriodSketch) else time
     generator, asked = np.random.default_rng(rng), weights is not None
