@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bochner._arrays import Floats
+from bochner._errors import listing
 from bochner.findings import columns
 from bochner.findings.kind import Change, FindingKind
 from bochner.instruments.effects import signed_root
@@ -28,27 +29,37 @@ class Cause(NamedTuple):
     """A column's shift or extra spread, as one `aspect` measures it, and its χ² as `evidence`.
 
     One that is only `given` the other columns is in a residual, and in no column's own values.
+    Unless it is `plain` to see in those, it may have `rivals`: columns that would give the same.
     """
 
     aspect: Aspect
     size: float
     error: float
     evidence: float
+    plain: bool
     given: bool = False
+    rivals: tuple[str, ...] = ()
 
     def told(
         self, segments: SegmentMap, units: Units, sums: CellSums
     ) -> tuple[FindingKind, Change]:
         """Put it in words. The `sums` are those of the rows in B."""
+        kind, change = self._measured(segments, units, sums)
+        lead = "given the other columns, " * self.given
+        doubt = f", unless the change is in {listing(self.rivals, 3)}" if self.rivals else ""
+        return kind, change._replace(clause=lambda sides: lead + change.clause(sides) + doubt)
+
+    def _measured(
+        self, segments: SegmentMap, units: Units, sums: CellSums
+    ) -> tuple[FindingKind, Change]:
         name, size = self.aspect.column, self.size
-        lead, j = "given the other columns, " * self.given, segments.waves_of(name)[0]
+        j = segments.waves_of(name)[0]
         center, scale = segments.numbers.center[j], segments.scales[j]
         if self.aspect.name == "spread":
-            change = columns.extra_spread(name, units, size)
-            return columns.spread, change._replace(clause=lambda sides: lead + change.clause(sides))
+            return columns.spread, columns.extra_spread(name, units, size)
         phase = np.arctan2(sums.sin[j], sums.cos[j])
         if abs(phase) < 0.95 * FAR * FREQUENCY or self.given:
-            subject, reach = f"{lead}typical values of {name!r} are", 1.96 * self.error
+            subject, reach = f"typical values of {name!r} are", 1.96 * self.error
             interval = (size - reach, size + reach) if reach > 0 else None
             return columns.shift, columns.change_in_location(subject, units, size, scale, interval)
         # Values are cut off there, so how far they have gone is unknown.
@@ -59,23 +70,29 @@ class Cause(NamedTuple):
 
 def cause_of(aspect: Aspect, read: Reader, segments: SegmentMap, keys: Collection[str]) -> Cause:
     """Choose among the aspect's column and its predictors, but for the `keys` of the rows."""
-    suspects = [aspect.column, *segments.predictors(aspect.column)]
-    causes = (
-        _estimate([Aspect(how, name, wave) for wave in segments.waves_of(name)], read, segments)
-        for name in suspects
-        if name in segments.numbers.numeric and name not in keys
+    alone = _estimate([aspect], read, segments, 0.0)
+    causes = [
+        _estimate(
+            [Aspect(how, name, w) for w in segments.waves_of(name)], read, segments, alone.evidence
+        )
+        for name in (aspect.column, *segments.predictors(aspect.column))
+        if name not in keys
         for how in OF_VALUES
-    )
+    ]
     # A shift that differs among the rows widens them too, so it counts double.
     best = max(causes, key=lambda each: each.evidence * (1 + (each.aspect.name == "location")))
-    alone = _estimate([aspect], read, segments)
-    return alone._replace(given=True) if 4 * best.evidence < alone.evidence else best
+    if 4 * best.evidence < alone.evidence:
+        return alone._replace(plain=False, given=True)
+    near = (each.aspect.column for each in causes if 2 * each.evidence > best.evidence)
+    rivals = (name for name in dict.fromkeys(near) if name != best.aspect.column)
+    return best if best.plain else best._replace(rivals=tuple(rivals))
 
 
-def _estimate(aspects: list[Aspect], read: Reader, segments: SegmentMap) -> Cause:
+def _estimate(aspects: list[Aspect], read: Reader, segments: SegmentMap, found: float) -> Cause:
     """A residual gives the more precise size, if the column's own values agree with it.
 
-    If they have clearly moved further, its phase has gone round the circle.
+    A shift that sends its phase round the circle scrambles all residuals, and so explains whatever
+    evidence was `found` in one.
     """
     new, old, sds = np.transpose([*map(read, aspects)])
     unit = segments.scales[[each.wave for each in aspects]] / FREQUENCY
@@ -85,8 +102,10 @@ def _estimate(aspects: list[Aspect], read: Reader, segments: SegmentMap) -> Caus
         sizes, errors = 2 * np.log(old / new) * unit**2, 2 * errors * unit / np.minimum(new, old)
     conflict = np.nan_to_num(np.ptp(sizes) / np.linalg.norm([*errors, _LEEWAY * sizes[-1]])) ** 2
     agree = conflict < _CLEAR
-    wrapped = abs(sizes[0]) > abs(sizes[-1]) and scores[0] ** 2 > _CLEAR
-    evidence = np.sum(scores**2) - conflict * agree if agree or wrapped else scores[0] ** 2
+    plain = bool(scores[0] ** 2 > _CLEAR)
+    evidence = np.sum(scores**2) - conflict if agree else scores[0] ** 2
+    if plain and not of_spread and abs(sizes[0]) > np.pi * unit[-1]:
+        agree, evidence = False, scores[0] ** 2 + found
     i = -1 if agree and scores[-1] and not errors[0] < errors[-1] else 0
     size = signed_root(sizes[i]) if of_spread else sizes[i]
-    return Cause(aspects[i], float(size), float(errors[i]), float(evidence))
+    return Cause(aspects[i], float(size), float(errors[i]), float(evidence), plain)

@@ -174,7 +174,12 @@ class Alarms:
         return {name: max(score, pairs.get(name, 0.0)) for name, score in own.items()}
 
     def _echo(self, i: int, period: int) -> float:
-        """A change in one column moves all cells of a pair, so it is set against the largest."""
+        """A change in one column moves all cells of a pair, so it is set against the largest.
+
+        A broken order says more than either column, unless that column stands out further.
+        """
+        if self.measures[i].family == "joint":
+            return 1.0
         return _ECHO * (1.0 if (alone := self.scores[i].alone) is None else float(alone[period]))
 
     def _drafts(self, own: list[int], period: int, ranks: Ranks) -> Iterator[_Traced]:

@@ -67,6 +67,11 @@ class CellRows:
             return Told(share, (*self.segment,), shown)
         return Told(columns.missingness, (name,), shown)
 
+    def gap(self, aspect: Aspect) -> float:
+        """Return how far an aspect is from its usual value."""
+        value, usual, _ = self._own(aspect)[:, 0]
+        return float(value - usual)
+
     def is_confined(self, aspect: Aspect, told: Told, score: float) -> bool:
         """Say whether the other rows, as a whole and among themselves, have half the `score`."""
         own, outside = self.contrasts.map, self._sides[1]
@@ -133,7 +138,8 @@ class CellRows:
         else:
             quantity, values = "typical residual", unit * np.angle(phi)
         shown = self._shown(quantity, values, words, lambda _: change)
-        return Told(kind, (name,), shown._replace(relative=kind is not columns.outliers), cause)
+        names = (name, *cause.rivals) if self.which is None else (name,)
+        return Told(kind, names, shown._replace(relative=kind is not columns.outliers), cause)
 
     def _shown(self, quantity: str, values: Floats, *how: Any) -> Shown:
         values = values.astype(float)

@@ -23,9 +23,10 @@ from bochner.sketches.segments import COUNT, Aspect
 _MEDIAN = 0.674  # of |z| for a standard normal
 _PADDING = 8  # cells that are taken to be at that median, beside the real ones
 # These choose what to say of a period that is already unusual, and move no p-value.
-_CONDITION = 4.0  # what one more condition must add to a squared score
 _MOST = 0.8  # of the rows: more are no segment
-_RIVALS = 3  # segments that are tried: one of two levels scores as the other does
+_BREVITY = 0.9  # what is left of a segment's merit for each of its conditions
+_AS_LARGE = 0.6  # of the change in the segment with the highest score, that a wider one must have
+_RIVALS = 6  # segments, of those with the highest scores, that are examined
 
 
 class _Found(NamedTuple):
@@ -88,41 +89,55 @@ class CellScores:
             said = any((family, each) in diffuse for each in {True, bool(ranks.signal[i])})
             if said or any(self._accounts_for(each, scores) for each in confined):
                 continue
-            rows, told = self._locate(aspect, scores, period)
+            rows, told = self._describe(aspect, period, family == "joint")
             about = "" if aspect == COUNT else told.columns[0]
             like_noise = told.cause is not None and told.cause.aspect.name == "spread"
             is_signal = (about in signal or bool(ranks.signal[i])) and not like_noise
             pvalue, score = ranks.pvalues.item(i), ranks.scores.item(i)
             blank = partial(Draft, *told[:2], signal=is_signal, pvalue=pvalue, strength=score)
             found = _Found(draft := quoted(told.shown, blank), rows)
-            if not draft.change.segment or any(_has_moved_rows(each, draft) for each in drafts):
+            hidden = told.cause is not None and not told.cause.plain
+            if not draft.change.segment or any(_causes(each, draft, hidden) for each in drafts):
                 diffuse.setdefault((family, is_signal), found)
             elif not any(_overlap(draft, each.draft) for each in confined):
                 confined.append(found)
                 drafts = _folded_under(draft, drafts)
-        for each in diffuse.values():
+        for each in sorted(diffuse.values(), key=lambda each: not each.draft.signal):
             drafts += [each.draft] * (not any(self._tells_of(d, each) for d in drafts))
         return drafts
 
-    def _locate(self, aspect: Aspect, scores: Floats | None, period: int) -> tuple[CellRows, Told]:
-        """Find the shortest description of the rows without which the period is much as usual."""
-        contrasts, tried = self._contrasts, list[tuple[CellRows, Told]]()
-        if scores is None:
-            return (rows := CellRows(contrasts, contrasts.m + period)), rows.told(aspect)
-        members, shares = contrasts.map.segments.members, contrasts.shares
+    def _describe(self, aspect: Aspect, period: int, joint: bool) -> tuple[CellRows, Told]:
+        """A residual may point to another column, whose own scores then show the rows better."""
+        if joint:
+            rows = CellRows(self._contrasts, self._contrasts.m + period)
+            return rows, rows.told(aspect)
+        rows, told = self._locate(aspect, period)
+        if told.cause and told.cause.plain and told.cause.aspect in self._scores.keys() - {aspect}:
+            return self._locate(told.cause.aspect, period)
+        return rows, told
+
+    def _locate(self, aspect: Aspect, period: int) -> tuple[CellRows, Told]:
+        """Find the rows without which the period is much as usual.
+
+        A steady part of a segment may score higher than the whole, but explains less of the change.
+        """
+        contrasts, segments = self._contrasts, self._contrasts.map.segments
+        shares, lengths = segments.members @ contrasts.shares, segments.n_conditions
         # Stouffer's rule joins the cells' scores.
-        joined = np.nan_to_num((members @ (scores * shares**0.5)) ** 2 / (members @ shares))
-        merit = (
-            joined * (members @ shares < _MOST) - _CONDITION * contrasts.map.segments.n_conditions
-        )
-        for i in np.argsort(-merit, kind="stable")[:_RIVALS].tolist():
-            if tried and 2 * joined[i] < joined.max():
-                break
-            rows = CellRows(contrasts, contrasts.m + period, i)
+        joined = segments.members @ (self._scores[aspect][period] * contrasts.shares**0.5)
+        squares = np.nan_to_num(joined**2 / shares) * (shares < _MOST)
+        best = np.argsort(-squares * _BREVITY**lengths, kind="stable")[:_RIVALS]
+        best = best[4 * squares[best] >= squares[best[0]]]
+        rivals = [CellRows(contrasts, contrasts.m + period, i) for i in best.tolist()]
+        gaps, tried = np.array([each.gap(aspect) for each in rivals]), list[tuple[CellRows, Told]]()
+        explained = gaps**2 * (shares * (1 - shares) * _BREVITY**lengths)[best]
+        explained *= (gaps / gaps[0] > _AS_LARGE) & (aspect != COUNT)
+        for place in np.argsort(-np.nan_to_num(explained), kind="stable")[:2].tolist():
+            i, rows = best[place], rivals[place]
             tried.append((rows, told := rows.told(aspect)))
-            if rows.is_confined(aspect, told, joined[i] ** 0.5):
+            if rows.is_confined(aspect, told, squares[i] ** 0.5):
                 return rows, rows.located(told, confined=True)
-            if aspect == COUNT and len(rows.segment) == 1:  # its parts would only repeat it
+            if aspect == COUNT and lengths[i] == 1:  # its parts would only repeat it
                 break
         rows, told = tried[0]
         return rows, rows.located(told, confined=False)
@@ -145,13 +160,14 @@ class CellScores:
         return related and draft.signal >= found.draft.signal
 
 
-def _has_moved_rows(draft: Draft, confined: Draft) -> bool:
-    """A stronger change in a column, or in its relations, changes which rows a cell of it has."""
+def _causes(draft: Draft, confined: Draft, only_in_residuals: bool) -> bool:
+    """A stronger change in a column or a relation moves rows between its cells, and residuals."""
     keyed = not {*(confined.change.segment or ())}.isdisjoint(draft.columns)
-    apart = len(draft.columns) == 1 or not _is_echo(draft, confined)
-    # A segment that comes or goes shows about as much in the pair of its keys.
-    times = 1 if apart else 1.5 if confined.kind is share else inf
-    return keyed and not draft.change.segment and draft.strength > times * confined.strength
+    if not _is_echo(draft, confined):
+        times = 1 if keyed else 2 if only_in_residuals and draft.columns else inf
+    else:  # a segment that comes or goes shows about as much in the pair of its keys
+        times = 1.5 if confined.kind is share else inf
+    return not draft.change.segment and draft.strength > times * confined.strength
 
 
 def _overlap(draft: Draft, earlier: Draft) -> bool:

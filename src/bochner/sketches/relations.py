@@ -4,7 +4,7 @@ A column varies far less about what the others predict than about its mean, so i
 smaller faults. Any fixed function of a row gives valid tests: the fit bears only on their power.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,13 +70,10 @@ class Regression:
         _impute(left, missing, self.weights)
         return self.weights[self.kept] / self.scales[:, None] @ left
 
-    def predictors(self, j: int, names: Sequence[str]) -> list[str]:
-        """Name the columns that bear most on one, the first most."""
-        sizes = dict(zip(names, np.abs(self.weights[j]).tolist(), strict=True))
-        sizes |= {name: float(each[j].std()) for name, each in self.effects.items()}
-        del sizes[names[j]]
-        ordered = sorted(sizes, key=sizes.__getitem__, reverse=True)
-        return [name for name in ordered if 4 * sizes[name] >= sizes[ordered[0]]]
+    def predictors(self, residual: int) -> Indices:
+        """Return the other columns in which a change of two scales would move a residual by one."""
+        j = self.kept[residual]
+        return np.setdiff1d(np.flatnonzero(2 * np.abs(self.weights[j]) > self.scales[residual]), j)
 
 
 def _scales(columns: Floats) -> Floats:

@@ -23,7 +23,7 @@ from bochner.sketches.segments import Key, SegmentMap, standardised
 from bochner.sketches.sketch import Sketch
 
 MOST_KEYED = 64  # columns, outside vectors
-_MOST_PARTITIONS = 64  # each costs an addition for every row and sum
+_ADDITIONS = 2_800  # for a row, to which each partition adds all its sums: about a microsecond
 _MOST_LEVELS = 128
 _MOST_CROSSED = 100_000  # combinations of codes
 _FEW_VALUES = 12  # a number with no more is cut between all of them, as a category is
@@ -185,7 +185,7 @@ def _bound(grid: Grid, edge: Any) -> float:
 def _with_cells(whole: SegmentMap, keys: _Keys, most: int) -> SegmentMap:
     """Take partitions in their order, and of each its largest cells, until there are `most`."""
     places, cells = {key: i for i, key in enumerate(whole.keys)}, [*whole.cells]
-    for crossed in islice(_crossings(keys, most), _MOST_PARTITIONS):
+    for crossed in islice(_crossings(keys, most), max(_ADDITIONS // whole.width, 16)):
         if len(cells) > most:
             break
         for codes in _cells(keys, crossed)[: most + 1 - len(cells)]:

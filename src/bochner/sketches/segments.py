@@ -209,9 +209,9 @@ class SegmentMap:
         return np.flatnonzero(self.owners == self.numbers.numeric.index(name)).tolist()
 
     def predictors(self, name: str) -> list[str]:
-        """Name the columns that bear most on a column's residual, if it has one."""
-        j, *residual = self.waves_of(name)
-        return self.regression.predictors(j, self.numbers.numeric) if residual else []
+        """Name the other numeric columns that bear on a column's residual, if it has one."""
+        names, residuals = self.numbers.numeric, self.waves_of(name)[1:]
+        return [names[j] for k in residuals for j in self.regression.predictors(k - len(names))]
 
     def conditions(self, segment: int, encoding: Encoding) -> Segment:
         return {
