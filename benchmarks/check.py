@@ -2,10 +2,11 @@
 
 import io
 import json
+import shutil
 import tempfile
 import warnings
 from contextlib import redirect_stdout, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,7 @@ def references(options, n):
         yield day, as_saved(bo.sketch(rows, time="at", exclude="date", rng=rng)), rng
 
 
-def partial(options):
+def partial_days(options):
     """Three days after each of 10 references, as they stand at some hour."""
     hours, bugs = (8, 12, 17.5, 24), {"no bug": (None, lambda rows, _: rows), **BUGS}
     found = {(name, hour): [] for name in bugs for hour in hours}
@@ -54,10 +55,9 @@ def partial(options):
         row(name, *(np.mean(found[name, hour]) if found[name, hour] else "" for hour in hours))
 
 
-def in_one_segment(rows, rng):
-    return rows.assign(
-        arr_delay=rows.arr_delay + 30 * ((rows.carrier == "UA") & (rows.origin == "LGA"))
-    )
+def in_one_segment(rows, rng, column="arr_delay"):
+    chosen = (rows.carrier == "UA") & (rows.origin == "LGA")
+    return rows.assign(**{column: rows[column] + 30 * chosen})
 
 
 def accepting(options):
@@ -74,7 +74,9 @@ def accepting(options):
             reference = as_saved(merged if name == "nothing" else usual.accept(first))
             runs = (new, later, seconds(new, rng), in_one_segment(new, rng))
             found[name].append([np.mean(bo.monitor(reference, each).alarms) for each in runs])
-    header("accepted", "the new state", "the old", "2% in seconds", "UA at LGA 30 min later")
+    header(
+        "accepted", "the new state", "the old", "2% in seconds", "`arr_delay` + 30 for UA at LGA"
+    )
     for name, rates in found.items():
         row(name, *np.mean(rates, axis=0))
 
@@ -116,13 +118,25 @@ def run_check(*args):
     return json.loads(out.getvalue())["tables"][0]
 
 
+def fails_with(bug, rows, folder, rng):
+    """Say whether a day would fail with a bug, on a copy of the job's folder."""
+    with tempfile.TemporaryDirectory() as copy:
+        shutil.copytree(folder, copy, dirs_exist_ok=True)
+        bug(rows, rng).to_parquet(Path(copy, "today.parquet"), index=False)
+        return run_check(Path(copy, "checks.toml"))["status"] == "fail"
+
+
 def job(options):
-    """150 days from nothing, with the defaults. The third failure in a row is accepted."""
-    found, in_a_row = [], 0
+    """The year from nothing, with the defaults. The third failure in a row is accepted."""
+    bugs = {name: bug for name, (_, bug) in BUGS.items()}
+    bugs["`air_time` + 30 for UA at LGA"] = partial(in_one_segment, column="air_time")
+    found, caught, in_a_row, rng = [], [], 0, np.random.default_rng(options.seed)
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "checks.toml")
         file.write_text('[tables.flights]\nsource = "today.parquet"\ntime = "at"\nexclude = "date"')
-        for rows in days()[: 20 if options.quick else 150]:
+        for day, rows in enumerate(days()[: 20 if options.quick else None]):
+            if day % 18 == 10:
+                caught.append([fails_with(bug, rows, folder, rng) for bug in bugs.values()])
             rows.to_parquet(Path(folder, "today.parquet"), index=False)
             table = run_check(file)
             (outcome,), failed = table["outcomes"], table["status"] != "pass"
@@ -137,8 +151,12 @@ def job(options):
     print()
     header("days tested", "alarm", "fail", "accepted", "have a note of drift")
     row(len(found), *np.sum(found, axis=0).tolist())
+    print()
+    header("bug", f"fails, of {len(caught)} days")
+    for name, n in zip(bugs, np.sum(caught, axis=0).tolist(), strict=True):
+        row(name, n)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bo.DataWarning)
-    main(partial, accepting, censoring, job)
+    main(partial_days, accepting, censoring, job)

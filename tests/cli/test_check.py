@@ -51,7 +51,7 @@ def check(cli, tmp_path, monkeypatch):
     return run
 
 
-DAILY = '[tables.t]\nsource = "in"\ntime = "at"\n'
+DAILY = '[tables.t]\nsource = "in"\ntime = "at"\nsegments = false\n'
 
 
 def deliver(day, table=None):
@@ -75,6 +75,7 @@ def test_sixty_days_of_three_tables(check):
         [defaults]
         alpha = 0.01
         keep = 21
+        segments = false
         [tables.trips]
         source = "in/*.parquet"
         time = "at"
@@ -85,7 +86,6 @@ def test_sixty_days_of_three_tables(check):
         source = "features.csv"
         n_resamples = 199
         search = "off"
-        segments = false
         """
     )
     failed = {}
@@ -235,6 +235,14 @@ def test_it_starts_from_history_or_keeps_a_sketch_of_the_users(check, cli, refer
     (outcome,) = check(toml=f'{toml}reference = "{reference}"')[1]["t"]["outcomes"]
     assert outcome["verdict"] == "no_difference"
     assert len(bo.load(reference).periods if "sketch" in reference else kept()) == 11
+
+
+def test_a_fault_in_a_segment_is_named(check):
+    shops = {"shop": lambda table: table.index % 3, "other": 1}
+    deliver(0, rows(0, 10, 150, **shops))
+    deliver(10, rows(10, 1, 150, **shops).eval("miles = miles + 6 * (shop == 2)"))
+    toml = DAILY.replace("false", "'shop'") + "columns = 'miles'"
+    assert check(toml=toml)[1]["t"]["outcomes"][0]["findings"][0]["segment"] == {"shop": "2"}
 
 
 def test_a_drift_is_a_note_unless_it_is_to_fail(check):

@@ -18,7 +18,8 @@ from bochner.monitoring.series import with_roles
 from bochner.results.outcomes import TableOutcome
 from bochner.sketches.clock import Clock, check_every
 from bochner.sketches.periods import PeriodSketch
-from bochner.sketches.sketching import Source, check_like, open_source, with_time
+from bochner.sketches.segment_plan import named_in, with_named
+from bochner.sketches.sketching import Source, check_like, open_source, with_kinds, with_time
 from bochner.storage import load, save
 
 
@@ -42,7 +43,7 @@ def check_periods(
     path.parent.mkdir(parents=True, exist_ok=True)
     with locked(record), locked(path):
         saved = load(path) if path.exists() else None
-        settings = _settings(settings, saved, path)
+        settings = _settings(_with_segments(settings), saved, path)
         ledger = Ledger.load(record, saved)
         start = None if named or saved else reference
         if start and settings["time"] == RUN_TIME:
@@ -60,6 +61,13 @@ def check_periods(
             save(run.reference, path)
         ledger.save(record, run.reference)
     return run.outcome(state.name)
+
+
+def _with_segments(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The source is opened here, so it must be told of the columns that `segments` names."""
+    categorical, columns = with_named(named_in(settings["segments"]), None, settings["columns"])
+    read_options = with_kinds(settings["read_options"], categorical, None)
+    return {**settings, "columns": columns, "read_options": read_options}
 
 
 def _settings(asked: Mapping[str, Any], saved: Any, path: Path) -> Mapping[str, Any]:

@@ -28,8 +28,7 @@ _KEPT = 90  # periods by default, or four weeks if that is more
 
 
 def sketched(data: Any, settings: Mapping[str, Any], like: Any = None) -> PeriodSketch:
-    names = settings.keys() & {*READING, *_SKETCHING}
-    return sketch(data, like=like, **{name: settings[name] for name in names})
+    return sketch(data, like=like, **{name: settings[name] for name in (*READING, *_SKETCHING)})
 
 
 class Run:

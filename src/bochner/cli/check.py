@@ -29,7 +29,7 @@ commands = typer.Typer()
 Keys = Mapping[str, Any]
 
 _OWN_KEYS = {"monitor": ("source", "reference", "keep"), "compare": ("source", "reference")}
-_NOT_FOR_A_TABLE = ("json", "csv", "html", "by", "horizon")
+_NOT_FOR_A_TABLE = ("json", "csv", "html", "by", "control", "fdr", "horizon")
 _NAMES = ("NAMES", "[NAMES]", "PATTERNS")  # options that split their value at commas
 
 
