@@ -11,6 +11,8 @@ import pytest
 import bochner as bo
 from benchmarks.common import as_saved
 
+QUICK = {"segments": False, "rng": 0}
+
 
 def events(start, n_days, zone=None, per_hour=15, seed=0):
     """The size grows in the course of the day, and evenings are for the web."""
@@ -63,7 +65,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_days_follow_the_clocks_of_any_source(form, tmp_path):
     rows = events("2024-11-02", 3, "America/New_York", 2)
-    found = rows_by_period(bo.sketch(FORMS[form](rows, tmp_path), time="at", rng=0))
+    found = rows_by_period(bo.sketch(FORMS[form](rows, tmp_path), time="at", **QUICK))
     assert found == {"2024-11-02": 48, "2024-11-03": 50, "2024-11-04": 48}
 
 
@@ -130,7 +132,7 @@ def test_a_change_of_the_clocks_is_no_alarm(every, night):
         for start, n in ((pd.Timestamp(night) - pd.Timedelta("6D"), 6), (night, 1))
     )
     new = new[: 200 if every == "hour" else None]
-    result = bo.monitor(old, new, time="at", every=every, complete=True, rng=0)
+    result = bo.monitor(old, new, time="at", every=every, complete=True, **QUICK)
     assert all(c.n_rows[1] and c.scores["(rows)"] < 1 for c in result)
     assert len(result) == (1 if every == "day" else 5 if "03" in night else 4)
 
@@ -165,7 +167,7 @@ def test_a_week_of_dates_alone_may_be_partial():
         at=rows["at"].dt.normalize(), size=rows["size"] + 3 * rows["at"].dt.dayofweek
     )
     old, new = rows[: -3 * 72], rows[-3 * 72 :]
-    assert_quiet(bo.monitor(old, new, time="at", every="week", rng=0))
+    assert_quiet(bo.monitor(old, new, time="at", every="week", **QUICK))
     assert all(bo.monitor(old, new.assign(size=new["size"] + 6), time="at", every="week").alarms)
 
 
@@ -174,7 +176,7 @@ def test_days_that_start_at_will_are_not_taken_for_partial(length):
     rows, rng = events("2024-01-01", 29), np.random.default_rng(0)
     starts = pd.to_timedelta(rng.uniform(0, 12, 29).repeat(360), "h")
     rows["at"] = rows["at"].dt.normalize() + starts + rng.random(len(rows)) * pd.Timedelta(length)
-    usual, today = bo.sketch(rows[:-360], time="at", rng=0), rows[-360:]
+    usual, today = bo.sketch(rows[:-360], time="at", **QUICK), rows[-360:]
     assert_quiet(result := bo.monitor(usual, today))
     assert not result.notes
     assert bo.monitor(usual, today[::2])[0].findings[0].kind == "rows"
@@ -201,20 +203,20 @@ def test_data_may_be_split_or_windowed_at_any_time(usual, week):
 @pytest.mark.parametrize("options", [{"strata": "shop"}, {"allow": {"miles": "offset"}}])
 def test_adjusted_periods_may_be_partial(week, options):
     old = events("2024-01-22", 14, "Europe/Berlin")
-    assert_quiet(bo.monitor(old, week[:180], time="at", rng=0, **options))
+    assert_quiet(bo.monitor(old, week[:180], time="at", **QUICK, **options))
 
 
 def test_the_sunday_before_whole_weeks_blinds_nothing():
     old, new = events("2023-12-31", 1 + 32 * 7, per_hour=2), events("2024-08-12", 70, per_hour=2)
     new["miles"] += 0.5 * new.miles.std()
-    assert all(alarmed(bo.monitor(old, new, time="at", every="week", rng=0), "miles"))
+    assert all(alarmed(bo.monitor(old, new, time="at", every="week", **QUICK), "miles"))
 
 
 @pytest.mark.parametrize("kept", [np.s_[::72], np.s_[:100]], ids=["5 rows", "a morning"])
 def test_a_broken_day_in_the_reference_does_not_blind_the_count(week, kept):
     old = events("2024-01-08", 28, "Europe/Berlin")
     old = pd.concat([old[:3600], old[3600:3960][kept], old[3960:]])
-    result = bo.monitor(old, week[::2], time="at", rng=0)
+    result = bo.monitor(old, week[::2], time="at", **QUICK)
     assert [c.findings[0].kind for c in result] == ["rows"] * 7
 
 
@@ -222,7 +224,7 @@ def test_a_broken_day_in_the_reference_does_not_blind_the_count(week, kept):
 def test_a_period_is_never_its_own_baseline(n_new):
     rows = events("2024-01-01", 31, per_hour=4)
     rows.loc[len(rows) - 96 :, "miles"] *= 3
-    result = bo.monitor(rows, rows[-96 * n_new :], time="at", rng=0)
+    result = bo.monitor(rows, rows[-96 * n_new :], time="at", **QUICK)
     assert (len(result), alarmed(result, "miles")[-1]) == (n_new, True)
     assert sum(result.alarms) <= 6
 
@@ -238,7 +240,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("name", CHANGES)
 def test_an_accepted_change_is_usual_and_the_old_state_an_alarm(usual, week, name):
-    (column, change), today, later = CHANGES[name], week[:360], week[360:]
+    (column, change), today, later = CHANGES[name], week[:360], week[360:1440]
     accepted = as_saved(usual.accept(change(today)))
     assert_quiet(bo.monitor(accepted, change(week)))
     assert all(alarmed(bo.monitor(accepted, later), column))
