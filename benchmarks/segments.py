@@ -106,7 +106,7 @@ def _largest_gaps(cell, in_b, order, last_of_tie, sizes):
 def ks_in_groups(a, b):
     """Bonferroni over every group of up to three levels or quartiles.
 
-    Each has a KS test of every other number, with blanks as the least value, and a test of its size.
+    Each has a KS test of every other number, with blanks as its least, and a test of its size.
     """
     rows, in_b = pd.concat([a, b], ignore_index=True), np.repeat([0, 1], [len(a), len(b)])
     codes, sorted_numbers, pvalues = {}, {}, []

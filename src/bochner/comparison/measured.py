@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress, product
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from bochner.two_sample.local import cells_of
 from bochner.two_sample.question import Question
 from bochner.two_sample.sums import Sums
 
+_SCANNED = 10**6  # segments, which a search among conjunctions is taken to have chosen from
 _ROWS_PER_CUBE = 24  # bins grow as the cube root of the rows, as a histogram's do: 4 at 1,500 rows
 _CLUSTERS = 256  # in a cell; a bound on time
 
@@ -139,10 +140,10 @@ class _Rows:
         for _, cell in self.averaged:
             yield from self._within(whole, residuals, split_by(np.arange(len(cell)), cell))
         n_segments = sum(len(partition.runs) for partition, _ in self.searched)
-        for segment, (partition, cell) in product(segments, self.searched):
-            if (cells := partition.cells_of(segment)) is not None:
-                chosen = whole._replace(segment=segment, n_segments=n_segments)
-                yield from self._within(chosen, residuals, [np.flatnonzero(cells[cell])])
+        for segment in segments:
+            listed = any(each.cells_of(segment) is not None for each, _ in self.searched)
+            chosen = whole._replace(segment=segment, n_segments=n_segments if listed else _SCANNED)
+            yield from self._within(chosen, residuals, [np.flatnonzero(self.rows.rows_in(segment))])
 
     def _within(self, whole: Measured, values: Floats, cells: list[Codes]) -> Iterator[Measured]:
         design, found, n_units = self.rows.design, [], 0

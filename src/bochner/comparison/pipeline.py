@@ -5,12 +5,13 @@
 Rows enter at `compare_rows`, and sketches at `compare_sums`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from bochner._compute.threads import run_together
 from bochner._errors import InputError
 from bochner._random import fixed_generator
 from bochner.adjust.allowances import InstrumentEffect, adjust_for_instrument
@@ -26,17 +27,16 @@ from bochner.design.notes import check_resolution
 from bochner.design.problem import Problem
 from bochner.findings.columns import unit
 from bochner.findings.folding import with_allowances
-from bochner.findings.kind import Draft
 from bochner.findings.notes import notes_on, notes_on_artefacts
-from bochner.findings.segments import drafts_of
+from bochner.findings.segments import beyond_maps, drafts_of
 from bochner.findings.selection import find
 from bochner.findings.vectors import with_vectors
-from bochner.instruments.maps import by_column
 from bochner.regression.ancova import Ancova
 from bochner.results.adjustment import Adjustment, MeanGap
 from bochner.results.comparison import Comparison, verdict_of
 from bochner.results.methods import Procedure
 from bochner.segments.discovery import discover
+from bochner.segments.verification import Discovery
 from bochner.two_sample.hypotheses import Hypotheses
 from bochner.two_sample.question import Question
 from bochner.two_sample.scoring import ComponentTest
@@ -54,18 +54,37 @@ def compare_rows(
         sums = replace(sum_rows(adjust(problem, question, fixed), engine, fixed), sequential=True)
         return conclude_sequentially(problem, sums, question, seed, _adjustment(sums))
     problem = adjust(problem.in_canonical_order(), question, fixed)
-    segments = _search_segments(problem, question)
     if not question.allow:
-        sums = sum_rows(problem, engine, fixed, effort=_effort(problem, question))
-        return compare_sums(replace(sums, segments=segments), question, seed, rng)
+        sums, found = _sum_and_search(problem, question, fixed, _effort(problem, question))
+        return compare_sums(_with(sums, problem, found), question, seed, rng)
     problem, own = replace(problem, random_groups=problem.assign(fixed)), fixed_generator(1)
     mapped = adjust_for_instrument(problem, question.allow, engine, own)
-    effort = _effort(mapped, question)
-    sums = sum_rows(problem, engine, fixed, effort=effort)
-    tested = Hypotheses.tested(replace(sums, segments=segments), question, rng)
+    effort, effect = _effort(mapped, question), mapped.nuisances[-1]
+    sums, found = _sum_and_search(problem, question, fixed, effort, effect.fitted_columns)
+    tested = Hypotheses.tested(_with(sums, problem, found), question, rng)
     sums = sum_rows(mapped, engine, own, effort=effort, only_signal=True)
-    beyond = Hypotheses.tested(replace(sums, segments=segments), question, rng, tested.pvalues[0])
+    found = found and [beyond_maps(mapped, each, effect.fitted_columns) for each in found]
+    beyond = Hypotheses.tested(_with(sums, mapped, found), question, rng, tested.pvalues[0])
     return conclude(tested, question, seed, beyond)
+
+
+def _sum_and_search(
+    problem: Problem,
+    question: Question,
+    rng: np.random.Generator,
+    effort: int,
+    allowed: Collection[str] = (),
+) -> list[Any]:
+    """Return the sums, and what the search for segments finds beside them."""
+    steps = (
+        lambda: sum_rows(problem, question.engine, rng, effort=effort),
+        lambda: discover(problem, allowed) if question.segments else None,
+    )
+    return run_together(steps, question.engine.n_jobs)
+
+
+def _with(sums: Sums, problem: Problem, found: list[Discovery] | None) -> Sums:
+    return sums if found is None else replace(sums, segments=drafts_of(problem, found))
 
 
 def compare_sums(sums: Sums, question: Question, seed: int, rng: np.random.Generator) -> Comparison:
@@ -95,16 +114,6 @@ def _check_enough(problem: Problem) -> None:
         if n_rows < (least := 2 if problem.design.paired else MIN_SAMPLE_ROWS):
             raise InputError(f"{source} has {n_rows} usable row(s); at least {least} are needed.")
     problem.check_units(2)
-
-
-def _search_segments(problem: Problem, question: Question) -> list[Draft] | None:
-    if not question.segments:
-        return None
-    allowed = (
-        by_column(question.allow, next(iter(problem.tables.values()))) if question.allow else ()
-    )
-    found = discover(problem, {*allowed})
-    return None if found is None else drafts_of(problem, found)
 
 
 def _effort(problem: Problem, question: Question) -> int:

@@ -174,6 +174,8 @@ class Problem(Study):
                 inside &= is_missing(column)
             elif isinstance(column, Labels):
                 inside &= column.positions([held]) == 0
+            elif not isinstance(held, tuple):
+                inside &= column == held
             else:
                 inside &= (held[0] < column) & (column <= held[1]) & ~is_missing(column)
         return inside

@@ -1,6 +1,6 @@
 """The findings in segments that the search has found, and their place among those of all rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,8 @@ from bochner.findings import columns
 from bochner.findings.kind import NOISE_COULD, Change, Draft, FindingKind, change_in_share
 from bochner.results.finding import Segment
 from bochner.results.segments import in_words
-from bochner.results.units import Units, percent
+from bochner.results.sizes import Interval
+from bochner.results.units import Units, number, percent
 from bochner.segments.verification import Discovery
 from bochner.two_sample.profiles import Profile
 from bochner.two_sample.ranks import EDGES_OF_ROWS
@@ -28,24 +29,30 @@ Measured = tuple[FindingKind, Change]
 def drafts_of(problem: Problem, discoveries: Iterable[Discovery]) -> list[Draft]:
     """Measure each discovery, and keep the best evidence for each kind, column and segment."""
     details = {**problem.details, **(problem.covariates.details if problem.covariates else {})}
-    n, k = problem.design.n_units
     drafts: dict[tuple[object, ...], Draft] = {}
     for found in sorted(discoveries, key=lambda each: -abs(each.z)):
-        outcome = found.outcome
-        kind, change = _MEASURES[outcome.aspect](
-            found, problem, Units(details.get(outcome.column, About()))
-        )
-        if kind is not share:
-            n_rows = int(found.inside[problem.n_rows[0] :].sum())
-            change = placed(change, found.segment, details, n_rows)
-        names = tuple(found.segment) if kind is share else (outcome.column,)
-        change = change._replace(segment=found.segment)
-        strength = abs(found.z) * (1 / n + 1 / k) ** 0.5
-        draft = Draft(
-            kind, names, change, found.signal, found.pvalue, strength, parts=found.confined
-        )
-        drafts.setdefault((names, kind, *found.segment.items()), draft)
+        in_order = sorted(found.segment, key=[*problem.columns, *found.segment].index)
+        found = replace(found, segment={name: found.segment[name] for name in in_order})
+        name, aspect = found.outcome.column, found.outcome.aspect
+        kind, change = _MEASURES[aspect](found, problem, Units(details.get(name, About())))
+        names = (name,) if name else tuple(found.segment)
+        n_rows = int(found.inside[problem.n_rows[0] :].sum())
+        change = placed(change, found.segment, details, n_rows) if name else change
+        strength = abs(found.z) * float(np.sum(1 / np.array(problem.n_rows))) ** 0.5
+        values = change._replace(segment=found.segment), found.signal, found.pvalue, strength
+        draft = Draft(kind, names, *values, parts=found.confined)
+        drafts.setdefault((names, kind.name, *found.segment.items()), draft)
     return [*drafts.values()]
+
+
+def beyond_maps(mapped: Problem, found: Discovery, maps: Collection[str]) -> Discovery:
+    """Measure a column's change on what is left of it, where an instrument's effects are fitted."""
+    if found.outcome.column not in maps or found.outcome.is_event:
+        return found
+    values = np.asarray(mapped.adjusted.column(found.outcome.column))
+    if not np.isfinite(values[found.contrast.rows]).all():
+        return found
+    return replace(found, outcome=replace(found.outcome, values=values, predictors=()))
 
 
 def placed(change: Change, segment: Segment, details: Mapping[str, About], n_rows: int) -> Change:
@@ -58,16 +65,22 @@ def placed(change: Change, segment: Segment, details: Mapping[str, About], n_row
 
 
 def change_in_rows_of(
-    segment: Segment, details: Mapping[str, About], shares: Floats, counts: Sequence[int] = ()
+    segment: Segment,
+    details: Mapping[str, About],
+    shares: Floats,
+    counts: Sequence[int] = (),
+    interval: Interval | None = None,
 ) -> Change:
     """The change in the share of rows that a segment has."""
-    where, numbers = in_words(segment, details), [f" ({n:,})" for n in counts] or ["", ""]
+    where, numbers = in_words(segment, details), [f" ({n:,} rows)" for n in counts] or ["", ""]
+    ends = " to ".join(number(100 * each) for each in interval or ())
+    within = f", a change of {ends} points (95% interval)" if interval else ""
 
     def clause(sides: Sequence[str]) -> str:
         a, b = (f"{percent(shares[j])} of {sides[j]}{numbers[j]}" for j in (0, 1))
-        return f"the rows {where} are {a} and {b}"
+        return f"the rows {where} are {a} and {b}{within}"
 
-    return change_in_share("", shares)._replace(clause=clause)
+    return change_in_share("", shares)._replace(clause=clause, interval=interval)
 
 
 def _values(found: Discovery) -> Floats:
@@ -147,8 +160,9 @@ def _level(found: Discovery, problem: Problem, units: Units) -> Measured:
 def _count(found: Discovery, problem: Problem, units: Units) -> Measured:
     shares = np.array(found.contrast.shares(_values(found))[:2])
     counts = np.bincount(problem.design.sample[found.inside], minlength=2).tolist()
-    change = change_in_rows_of(found.segment, problem.details, shares, counts)
-    return share, change._replace(interval=_in_share(found, "").interval)
+    interval, (name, *others) = _in_share(found, "").interval, found.segment
+    kind = columns.category_shares if not others and name in problem.encoding.levels else share
+    return kind, change_in_rows_of(found.segment, problem.details, shares, counts, interval)
 
 
 _MEASURES: dict[str, Callable[[Discovery, Problem, Units], Measured]] = {
@@ -161,28 +175,36 @@ _MEASURES: dict[str, Callable[[Discovery, Problem, Units], Measured]] = {
 }
 
 
-def with_segments(leaders: Sequence[Draft], in_segments: Sequence[Draft]) -> list[Draft]:
-    """Put the findings in segments among the others, with those that they account for as echoes."""
+def with_segments(leaders: Sequence[Draft], searched: Sequence[Draft]) -> list[Draft]:
+    """Put the `searched` findings among the others, with those that they account for as echoes."""
+    twins = {_subject(each): each for each in leaders if each.change.segment}
     echoes: dict[Draft, list[Draft]] = {}
-    kept = []
-    for each in [*sorted(in_segments, key=lambda d: (not d.signal, -d.strength)), *leaders]:
+    for each in sorted(searched, key=lambda each: (not each.signal, -each.strength)):
+        if twin := twins.get(_subject(each)):  # a test of strata or levels says more of these rows
+            each = replace(each, change=twin.change, echoes=twin.echoes)
+        rows = each.columns, each.change.segment
+        cause = next((c for c in echoes if (c.columns, c.change.segment) == rows), None)
+        echoes[cause or each] = [*echoes[cause], each] if cause else [*each.echoes]
+    kept, told = [], {*map(_subject, searched)}
+    for each in (each for each in leaders if _subject(each) not in told):
         if cause := next((cause for cause in echoes if _accounts_for(cause, each)), None):
-            echoes[cause] += _flattened(each)
-        elif each in in_segments:
-            echoes[each] = []
+            echoes[cause] += replace(each, echoes=()), *each.echoes
         else:
             kept.append(each)
     return [*(replace(cause, echoes=tuple(own)) for cause, own in echoes.items()), *kept]
 
 
-def _flattened(draft: Draft) -> Iterator[Draft]:
-    yield from (replace(draft, echoes=()), *draft.echoes)
+def _subject(draft: Draft) -> tuple[object, ...]:
+    return draft.columns, draft.kind.name, frozenset((draft.change.segment or {}).items())
 
 
 def _accounts_for(cause: Draft, other: Draft) -> bool:
-    if other.change.segment and other.columns == cause.columns:
-        same = other.change.segment == cause.change.segment
-        return (same or not other.parts) and (other.kind.name == cause.kind.name or cause.signal)
-    if other.change.segment and other.parts:
-        return False
-    return (all if cause.kind is share else any)(name in cause.parts for name in other.columns)
+    """Rows that came or went account for a finding only if they do for all its columns."""
+    if other.change.segment:  # of strata or covariates, which the search has described better
+        own = cause.change.segment or {}
+        levels = {
+            name: each for name, each in other.change.segment.items() if isinstance(each, str)
+        }
+        return other.columns == cause.columns and all(own.get(n, v) == v for n, v in levels.items())
+    counted = cause.columns == tuple(cause.change.segment or ())
+    return (all if counted else any)(name in cause.parts for name in other.columns)

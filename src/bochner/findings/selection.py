@@ -83,10 +83,6 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
             rejection = _rejection(hypotheses, test, index, signal, ())
             suspects |= dict.fromkeys(rejection.columns if rejection else ())
     in_order = sorted(found.values(), key=lambda each: (len(each.columns), each.place))
-    # A level that the user named keeps the finding which quotes its estimate.
-    named = [d for d in in_order if {*(d.change.segment or [""])} <= {*question.segment_by}]
-    told = [(d.columns, d.kind.name, d.change.segment) for d in named]
-    in_segments = [d for d in in_segments if (d.columns, d.kind.name, d.change.segment) not in told]
     leaders = with_segments(fold_echoes(under_mix(sums, in_order)), in_segments)
     return ranked(leaders), tuple(suspects)[:_SUSPECTS]
 

@@ -1,5 +1,6 @@
 """The shortest description of a conjunction's rows, with round numbers for its cuts."""
 
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -11,9 +12,12 @@ from bochner.data.columns import Column, is_missing
 from bochner.embeddings.grid import Grid
 from bochner.results.finding import Segment
 from bochner.segments.conditions import Attribute, Condition
+from bochner.segments.rivals import CLEARLY
 from bochner.segments.scan import Candidate, Search
 
-_KEPT = 0.9  # of the χ², that must be left for a condition to be spared: a convention
+# A condition is spared if this share of the χ² is left without it, or if the rows that it leaves
+# out have this share of their own. They are conventions; benchmarks/segments.py measures them.
+_KEPT, _ALSO = 0.9, 0.2
 _ANY = -np.inf, np.inf
 _CUTS = 64  # that each end of a range is chosen from
 _COST_OF_AN_END = 5.0  # in χ²; about the most that chance gains by cutting off some rows
@@ -21,12 +25,15 @@ _AS_GOOD = 2.0  # in χ², where a strong change has about 1 for each row
 
 
 def shortest(search: Search, best: Candidate) -> Candidate:
-    """Leave out the conditions that take away few rows, or rows that changed too."""
-    conjunction = best.conjunction
-    for length in range(1, len(conjunction)):
-        shorter = max(search.measured(c, best.outcome) for c in combinations(conjunction, length))
-        if shorter.chi_square >= _KEPT * best.chi_square:
-            return shorter
+    """Leave out the conditions that take away few rows, or rows that have changed too."""
+    for each in combinations(best.conjunction, len(best.conjunction) - 1):
+        if each and (shorter := search.measured(each, best.outcome)).score > 0:
+            others = replace(search, among=search.among & ~search.rows_of(best))
+            changed = others.totals.all() and others.measured(each, best.outcome).chi_square
+            if shorter.chi_square >= _KEPT * best.chi_square or changed > max(
+                CLEARLY, _ALSO * best.chi_square
+            ):
+                return shortest(search, shorter)
     return best
 
 

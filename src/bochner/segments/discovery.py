@@ -19,7 +19,7 @@ from bochner.segments.conditions import FINEST, Attribute
 from bochner.segments.contrast import effective_weights
 from bochner.segments.outcomes import outcomes_of
 from bochner.segments.rivals import beyond_common_changes
-from bochner.segments.scan import COUNT, Scan, Search
+from bochner.segments.scan import COUNT, Candidate, Scan, Search
 from bochner.segments.verification import Discovery, verify
 
 FEWEST_UNITS = 50  # of each sample; with fewer, hardly any segment could pay for the search
@@ -55,18 +55,19 @@ def scan_of(problem: Problem, allowed: Collection[str] = ()) -> Scan | None:
     if all({each.name for each in attributes} == {own.column} for own in outcomes[1:]):
         return None
     design = _within_cells(problem, attributes)
-    weights = design.balanced()
-    weights = np.empty(0) if weights is None else effective_weights(weights, design.sample)
+    balanced = design.balanced()
+    weights = np.empty(0) if balanced is None else effective_weights(balanced, design.sample)
     return Scan(attributes, outcomes, scores, design, weights.astype(np.float32))
 
 
 def _covering(search: Search, budget: float, allowed: Collection[str]) -> Iterator[Discovery]:
-    candidates, refined = search.run(budget), {}
+    candidates, refined = search.run(budget), dict[Candidate, Candidate]()
     for _ in range(_MOST_TRIALS):
         if not (candidates := [each for each in candidates if each.score > _WORTH_REFINING]):
             return
-        refined |= {c: search.refined(c) for c in candidates[:_REFINED] if c not in refined}
-        first = max(candidates[:_REFINED], key=lambda c: search.plain(refined[c]))
+        leading = [c for i, c in enumerate(candidates) if i < _REFINED or c.outcome == COUNT]
+        refined |= {each: search.refined(each) for each in leading if each not in refined}
+        first = max(leading, key=lambda each: search.plain(refined[each]))
         best = likeliest_cause(search, refined[first]) if refined[first].score > 0 else None
         if not (found := verify(search, best, allowed) if best else []):
             candidates.remove(first)

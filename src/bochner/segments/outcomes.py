@@ -115,12 +115,13 @@ def _of_number(
     def scored(values: Floats, codes: Any, aspects: Mapping[str, float], *more: Any) -> Any:
         counts = np.bincount(places := codes.astype(np.intp), minlength=MISSING)[:MISSING]
         ranks = (counts.cumsum() - counts / 2) / max(counts.sum(), 1)
-        for aspect in [*aspects][: np.count_nonzero(counts) - 1]:
+        for aspect in [*aspects][: min(np.count_nonzero(counts), n_values) - 1]:
             table = score(aspect, ranks) - np.average(score(aspect, ranks), weights=counts)
             table = np.append(table * _LARGEST_SCORE / np.abs(table).max(), 0).round()
             outcome = Outcome(name, aspect, values, aspects[aspect], *more)
             yield outcome, table.astype(np.int8).take(places)
 
+    n_values = np.count_nonzero(np.bincount(codes)[:MISSING])  # of two, only the shares can change
     every = {aspect: _WEIGHTS[aspect] for aspect in _FREQUENCIES}
     if residual is None:
         yield from scored(values, codes, every)

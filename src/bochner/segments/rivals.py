@@ -69,6 +69,26 @@ def has_other_rows(search: Search, best: Candidate) -> bool:
     return search.measured(best.conjunction, COUNT).chi_square > CLEARLY
 
 
+def left_over(search: Search, best: Candidate, rest: Mask) -> Floats:
+    """Return each outcome's χ² in the other rows.
+
+    A limit or rounding can leave their scores alone, so its own column's counts are looked at too.
+    """
+    scan, name = search.scan, search.scan.outcomes[best.outcome].column
+    squares = scan.overall(rest)
+    if own := [j for j, each in enumerate(scan.attributes) if each.name == name]:
+        counts = _best_range(Search(scan, rest, np.array([COUNT]), own))
+        squares[best.outcome] = max(squares[best.outcome], counts + _CLEAR / 2)
+    return squares
+
+
+def _best_range(search: Search) -> float:
+    """Return the best χ² of one condition, less its cost among the search's own attributes."""
+    table, (own, squares) = search.scan.fine, search.extended((), search.scan.fine)
+    costs = table.cost[own] - np.log(len(search.scan.attributes) / len(search.attributes))
+    return float(np.max(squares.max(axis=1) - 2 * costs, initial=0))
+
+
 def has_changed(scan: Scan, squares: Floats, names: Collection[str], best: Candidate) -> bool:
     """Say whether some columns' χ² in the other rows is more than the candidate would leave."""
     own = [square for o, square in zip(scan.outcomes, squares, strict=True) if o.column in names]
@@ -101,11 +121,8 @@ def recurs_in_other_ranges(search: Search, best: Candidate, rest: Mask) -> bool:
     places = [c.attribute for c in best.conjunction]
     if not (places := [j for j in places if counted or scan.attributes[j].is_numeric]):
         return False
-    others = Search(scan, rest, np.union1d([COUNT], [best.outcome]), places)
-    own, squares = others.extended((), scan.fine)
-    costs = scan.fine.cost[own] - np.log(len(scan.attributes) / len(places))
     limit = max(_CLEAR / 2, (_IN_ALL / 4 if counted else _IN_A_RANGE) * best.chi_square)
-    return bool(np.max(squares.max(axis=1) - 2 * costs, initial=0) > limit)
+    return _best_range(Search(scan, rest, np.union1d([COUNT], [best.outcome]), places)) > limit
 
 
 def differs_from_the_rest(

@@ -59,7 +59,7 @@ def verify(search: Search, best: Candidate, allowed: Collection[str]) -> list[Di
     segment, inside = describe(search, best)
     if not scan.totals(rest := search.among & ~inside).all():
         return []
-    elsewhere, shares = scan.overall(rest), scan.totals(inside) / search.totals
+    elsewhere, shares = rivals.left_over(search, best, rest), scan.totals(inside) / search.totals
     if rivals.has_changed(scan, elsewhere, ranges, best):
         return []
 
@@ -110,7 +110,7 @@ def _standing_out(scan: Scan, best: Candidate, inside: Mask) -> list[Outcome]:
     """
     own, used = scan.outcomes[best.outcome], [each.attribute for each in best.conjunction]
     clear = scan.overall(inside) > 2 * (cost_of(best.conjunction) + scan.costs)
-    clear &= scan.separate[used].all(axis=0) & [each.is_plain for each in scan.outcomes]
+    clear &= np.all([*scan.separate[used], [each.is_plain for each in scan.outcomes]], axis=0)
     clear |= [
         each.column == own.column and not (each.is_event or own.is_event) for each in scan.outcomes
     ]
