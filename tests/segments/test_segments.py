@@ -47,6 +47,7 @@ CHANGES = {
         "wait",
         0.5,
     ),
+    "pile_up": (lambda b, r: changed(b, "wait", 0), "wait", 1),
     "share": (lambda b, r: b[~in_true(b)], None, -1 / 15),
 }
 

@@ -34,14 +34,15 @@ def drafts_of(problem: Problem, discoveries: Iterable[Discovery]) -> list[Draft]
         in_order = sorted(found.segment, key=[*problem.columns, *found.segment].index)
         found = replace(found, segment={name: found.segment[name] for name in in_order})
         name, aspect = found.outcome.column, found.outcome.aspect
-        kind, change = _MEASURES[aspect](found, problem, Units(details.get(name, About())))
+        arguments = found, problem, Units(details.get(name, About()))
+        kind, change = _artefact(*arguments) or _MEASURES[aspect](*arguments)
         names = (name,) if name else tuple(found.segment)
         n_rows = int(found.inside[problem.n_rows[0] :].sum())
         change = placed(change, found.segment, details, n_rows) if name else change
         strength = abs(found.z) * float(np.sum(1 / np.array(problem.n_rows))) ** 0.5
         values = change._replace(segment=found.segment), found.signal, found.pvalue, strength
         draft = Draft(kind, names, *values, parts=found.confined)
-        drafts.setdefault((names, kind.name, *found.segment.items()), draft)
+        drafts.setdefault((names, kind.name, found.signal, *found.segment.items()), draft)
     return [*drafts.values()]
 
 
@@ -93,18 +94,27 @@ def _beside(found: Discovery) -> str:
     return f", given {listing(others, 3)}," if others else ""
 
 
-def _profile(found: Discovery, problem: Problem) -> Profile:
-    rows, sample = found.contrast.rows, found.contrast.design.sample
-    values, weight = np.asarray(problem.column(found.outcome.column))[rows], found.contrast.weight
+def _artefact(found: Discovery, problem: Problem, units: Units) -> Measured | None:
+    """Say so if the change is one of unit, or if most rows have come to hold one value."""
+    name, rows, sample = found.outcome.column, found.contrast.rows, found.contrast.design.sample
+    if found.outcome.values.dtype == bool:
+        return None
+    values, weight = np.asarray(problem.column(name))[rows], found.contrast.weight
     grid = Grid.fit(values, EDGES_OF_ROWS)
     sums = [grid.count(values[sample == j], weight[sample == j]) for j in (0, 1)]
-    return Profile.of(grid, sums, np.bincount(sample).astype(float))
+    profile = Profile.of(grid, sums, np.bincount(sample).astype(float))
+    gains = (profile.shares - profile.shares[::-1]) * profile.exact
+    side, cell = map(int, np.unravel_index(gains.argmax(), gains.shape))
+    if gains[side, cell] > 0.5 > gains[1 - side].max() * 2:
+        value = units.value(profile.value_in(side, cell), 6)
+        return columns.pile_up, columns.change_in_pile(name, value, profile.shares[:, cell])
+    if factor := profile.factor():
+        return columns.unit, columns.change_in_unit(name, factor)
+    return None
 
 
 def _location(found: Discovery, problem: Problem, units: Units) -> Measured:
     name, values = found.outcome.column, _values(found)
-    if factor := _profile(found, problem).factor():
-        return columns.unit, columns.change_in_unit(name, factor)
     with np.errstate(all="ignore"):
         limits = found.contrast.means(values).limits()
     sd = np.mean(found.contrast.means(found.contrast.squared_deviations(values))[:2]) ** 0.5
@@ -184,7 +194,10 @@ def with_segments(leaders: Sequence[Draft], searched: Sequence[Draft]) -> list[D
             each = replace(each, change=twin.change, echoes=twin.echoes)
         rows = each.columns, each.change.segment
         cause = next((c for c in echoes if (c.columns, c.change.segment) == rows), None)
-        echoes[cause or each] = [*echoes[cause], each] if cause else [*each.echoes]
+        if cause is None:
+            echoes[each] = [*each.echoes]
+        elif cause.kind.name != each.kind.name:
+            echoes[cause].append(each)
     kept, told = [], {*map(_subject, searched)}
     for each in (each for each in leaders if _subject(each) not in told):
         if cause := next((cause for cause in echoes if _accounts_for(cause, each)), None):
