@@ -109,7 +109,7 @@ def test_a_drift_is_found_before_it_alarms_and_is_dated(usual, drifted):
     assert low <= drift.start <= high
     before = [c for c in result if c.names[1] < drift.found]
     assert sum(any("size" in f.columns for f in c.findings) for c in before) < 3
-    assert f"95% interval {low} to {high}" in " ".join(str(result).split())
+    assert f"90% interval {low} to {high}" in " ".join(str(result).split())
     as_json = json.loads(json.dumps(result.to_dict()))
     assert [low, high] in [each["start_interval"] for each in as_json["drifts"]]
     assert (low, high) in zip(
@@ -167,12 +167,14 @@ def test_the_run_length_is_at_least_the_limit(correlation):
 
 
 def test_the_interval_for_the_start_covers():
-    rng, times, covered = np.random.default_rng(0), np.arange(80), []
+    rng, times, ends = np.random.default_rng(0), np.arange(80), []
     for change in [0.15 * (times - 49).clip(0), 2.0 * (times >= 50)] * 100:
         series = (change + rng.normal(size=80))[:, None]
         low, high = changepoints.onset(times, series, np.full(1, 0.1)).interval
-        covered.append(low <= 50 <= high and high - low < 40)
-    assert np.mean(covered) > 0.85
+        ends.append((low, high))
+    low, high = np.transpose(ends)
+    assert np.mean((low <= 50) & (high >= 50)) > 0.9
+    assert np.median(high - low) < 20
 
 
 def test_a_bayes_factor_is_the_ratio_of_marginal_likelihoods():

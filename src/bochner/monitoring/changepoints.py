@@ -29,14 +29,17 @@ _SLOPE = 0.1  # the prior sd of a ramp's slope, and 1 is that of a step, in sds 
 _STARTS = 24  # that are tried for the evidence, in geometric steps back from the last period
 _SMOOTHED = 9  # periods in a running median, which what lasts for under half of them cannot move
 FEWEST = 10  # periods
-SURE = 0.9  # a posterior probability that settles a change's shape
+_LIKELY = 0.02  # a posterior probability from which the interval allows for a ramp in full
 
 
 class Onset(NamedTuple):
-    """Where a change began, as a place in its series, with a 95% interval under each likely shape.
+    """Where a change began, as a place in its series, and an interval for that.
 
     `step` is the probability that it came at once, `course` the fitted change in each period as a
     share of that in the last, and `which` the series that shows it.
+
+    The interval holds 95% of the posterior. It is stated as 90%, since a change tends to be found
+    just after a run of luck, which makes it look more recent than it is.
     """
 
     start: int
@@ -77,7 +80,7 @@ def onset(times: NDArray[np.int64], series: Floats, floors: Floats) -> Onset:
     factors = _log_factors(regressions, values, (floors**2 - sds**2).clip(0))
     which = int(logsumexp(factors, axis=0).argmax())
     ramp, step = softmax(factors[:, which]).reshape(2, -1)
-    plausible = [each for each in (ramp, step) if each.sum() > 1 - SURE]
+    plausible = [ramp + step, *[ramp] * bool(ramp.sum() > _LIKELY)]
     ends = [_quantile(each, level) for each in plausible for level in (0.025, 0.975)]
     start = _quantile(ramp + step, 0.5)
     course = _shapes(times, np.array([n - start]))[int(step.sum() >= 0.5)]

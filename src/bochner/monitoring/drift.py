@@ -13,7 +13,7 @@ import numpy as np
 from bochner._arrays import Floats, Mask, add_by
 from bochner.findings.columns import category_shares, missingness, row_count, shift, spread
 from bochner.findings.vectors import vector
-from bochner.monitoring.changepoints import FEWEST, SURE, log_evidence, onset
+from bochner.monitoring.changepoints import FEWEST, log_evidence, onset
 from bochner.monitoring.limits import periods_in_unit
 from bochner.monitoring.measures import SLICES, Measure, Reading
 from bochner.monitoring.scores import learned_cycle
@@ -23,6 +23,7 @@ from bochner.sketches.periods import PeriodSketch
 
 _WINDOW = 120  # periods that the evidence looks back over
 _PAUSE = 7  # periods in a row below the limit that end a drift
+_CLEAR = 100  # a Bayes factor, averaged over the starts, that is decisive (Jeffreys)
 _LATEST = 5  # periods, whose median says where a series stands now
 # With time, evidence would grow for any trifle, such as each new timetable. So a drift must have
 # reached this size: for a mean in sds of its column, for a share as a difference, and else as a log
@@ -147,6 +148,9 @@ class _History:
         """Describe a change as of one look in its `run`. Say too if it is surely a step."""
         times, values, floors = self.window(look)
         own = np.flatnonzero(self._moved(values) & [each.column == column for each in self.series])
+        # Slices follow a change only as finely as their cells, so they date it as a last resort.
+        clear = log_evidence(times, values[:, own], floors[own]) > np.log(_CLEAR * len(times))
+        own = own[exact] if (exact := clear & (own < self.plain.shape[1])).any() else own
         began = onset(times, values[:, own], floors[own])
         place, offset = int(own[began.which]), look + 1 - len(times)
         trend = self._trend(self.series[place], times, values[:, place], began.course)
@@ -161,7 +165,7 @@ class _History:
             older=began.interval[0] == 1,
             detail=f"By {self.reference.clock.name(max(self._keys_at(look)))}, {trend}.",
         )
-        return drift, began.step > SURE
+        return drift, began.step > 0.99
 
     def _moved(self, values: Floats) -> Mask:
         changes = _medians(values[-_LATEST:]) - _medians(values[: len(values) // 3])

@@ -142,7 +142,7 @@ def _draw_episodes(ax: Any, episodes: Sequence[Episode], periods: list[str]) -> 
         )
         if each.start_interval:
             low, high = map(place, each.start_interval)
-            ax.plot([low, high], [row, row], "|-", color="black", lw=1, label="when it began (95%)")
+            ax.plot([low, high], [row, row], "|-", color="black", lw=1, label="when it began (90%)")
         ax.plot(place(each.found), row, "v", color=COLORS[0], markersize=5, label="known to last")
     names = [f"{label(each.column, 20)}\nfrom {label(each.start[-20:])}" for each in episodes]
     ax.set_yticks(range(len(episodes)), names, fontsize=8)

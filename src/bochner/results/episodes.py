@@ -55,7 +55,7 @@ class Episode:
     lasting, ongoing
         Whether it has three alarms or evidence over periods, and whether it may not be over yet.
     start_interval
-        The earliest and the latest start, at 95%, if evidence over periods dates it.
+        The earliest and the latest start, at 90%, if evidence over periods dates it.
     found
         The first new period at which it was known to last.
     gradual
@@ -86,7 +86,7 @@ class Episode:
         if self._drift and self.start_interval and len({*self.start_interval}) > 1:
             low, high = self.start_interval
             low += " or earlier" * self._drift.older
-            began = f"about {self.start} (95% interval {low} to {high})"
+            began = f"about {self.start} (90% interval {low} to {high})"
         end = "is still there" if self.ongoing else f"was last seen on {self.end}"
         end += f" ({self.n_alarms:,} alarms)" * (self.n_alarms > 1)
         what = "drift" if self.gradual else "lasting change"
