@@ -50,6 +50,7 @@ nav:
       - benchmarks/sketches.md
       - benchmarks/monitoring.md
       - benchmarks/check.md
+      - benchmarks/cold-start.md
       - benchmarks/files.md
       - benchmarks/bags.md
       - benchmarks/networks.md

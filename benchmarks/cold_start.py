@@ -63,7 +63,9 @@ def bugs_in(number, category, a, b, factor):
     ]
 
 
-SERIES = {  # 0.3% of `air_time` is 0.005 of its sd, and so are 2 minutes of the time of a stop
+# A day's drift in `air_time` is 0.005 of its sd, as that of the stops is, and 0.064 of the sd of
+# its daily mean, as that of the weather is.
+SERIES = {
     "flights": Series(
         monitoring.flights,
         [bug for _, bug in monitoring.BUGS.values()],
@@ -76,7 +78,12 @@ SERIES = {  # 0.3% of `air_time` is 0.005 of its sd, and so are 2 minutes of the
         "minute",
         lambda x, n: x + 2 * n,
     ),
-    "weather": Series(weather, bugs_in("dewp", "origin", "JFK", "LGA", 1.609), "", None),
+    "weather": Series(
+        weather,
+        bugs_in("dewp", "origin", "JFK", "LGA", 1.609),
+        "pressure",
+        lambda x, n: (x + 0.45 * n).round(1),
+    ),
 }
 
 
@@ -217,7 +224,7 @@ def drift(options):
         "at the end: holds",
         "width",
     )
-    for name, series, table in available("flights", "stops"):
+    for name, series, table in available(*SERIES):
         found = []
         for rng in generators(options, name, 30):
             old, new = with_drift(shuffled_days(table, rng), series)
@@ -225,8 +232,12 @@ def drift(options):
             new = bo.sketch(new, like=usual)
             result = bo.monitor(usual, new)
             alarms = [any(series.column in f.columns for f in c.findings) for c in result]
-            day = next((new.periods.index(e.found) for e in _about(result, series)), AFTER - 1)
-            daily = bo.monitor(usual.merge(new.take(slice(day))), new.take([day]))
+            # Alarms may open the episode, so a daily job is replayed until it has dated the start.
+            first = next((new.periods.index(e.found) for e in _about(result, series)), AFTER - 1)
+            for day in range(first, AFTER):
+                daily = bo.monitor(usual.merge(new.take(slice(day))), new.take([day]))
+                if any(_about(daily, series)):
+                    break
             own = [third_alarm(alarms), day + 1]
             for each in (daily, result):
                 low, high = next(
@@ -273,6 +284,30 @@ def run_length(options):
         )
 
 
+def in_time(options):
+    """The flights in order: a drift from 1 April, and the hours of April to June after one week."""
+    series = SERIES["flights"]
+    old, new = with_drift(table := series.table(), series)
+    usual = bo.sketch(old, time="date", rng=options.seed)
+    new = bo.sketch(new, like=usual)
+    rolling = (
+        bo.monitor(usual.merge(new.take(slice(day))).last(BEFORE), new.take([day]))
+        for day in range(1, AFTER)
+    )
+    header("reference", "found", "start", "its interval")
+    for name, results in {"fixed": [bo.monitor(usual, new)], "rolling": rolling}.items():
+        first = next((e for result in results for e in _about(result, series)), None)
+        row(name, *([first.found, first.start, " to ".join(first.start_interval)] if first else []))
+    day, hours = day_of(table), pd.to_timedelta(table.sched_dep_time // 100, "h")
+    table = table.assign(date=table.date + hours)
+    week, spring = table[(day >= 83) & (day < 90)], table[(day >= 90) & (day < 181)]
+    result = bo.monitor(week, spring, time="date", every="hour", rng=options.seed)
+    print()
+    header("hours", "alarms", "days with one", "lasting")
+    days = {each.names[1][:10] for each in result if each.findings}
+    row(len(result), sum(result.alarms), len(days), sum(each.lasting for each in result.episodes))
+
+
 def peers(options):
     """NannyML and evidently with their defaults, in an environment that has them."""
     os.environ |= {"NML_DISABLE_USAGE_LOGGING": "1", "DO_NOT_TRACK": "1"}
@@ -300,4 +335,4 @@ def peers(options):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bo.DataWarning)
-    main(short_references, drift, run_length, peers)
+    main(short_references, drift, run_length, in_time, peers)
