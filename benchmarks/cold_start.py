@@ -210,7 +210,7 @@ def _rates(options, tool, repeats):
 
 def short_references(options):
     """The share of days that alarm: seven ordinary ones for each reference, and one of each bug."""
-    _rates(options, bochner, {"flights": 20, "stops": 20, "weather": 10})
+    _rates(options, bochner, {"flights": 20, "stops": 10, "weather": 10})
 
 
 def drift(options):
@@ -312,7 +312,7 @@ def peers(options):
     """NannyML and evidently with their defaults, in an environment that has them."""
     os.environ |= {"NML_DISABLE_USAGE_LOGGING": "1", "DO_NOT_TRACK": "1"}
     warnings.simplefilter("ignore")
-    for tool, repeats in ((nannyml, 3), (evidently, 1)):
+    for tool, repeats in ((nannyml, 2), (evidently, 1)):
         try:
             __import__(tool.__name__)
         except ImportError:

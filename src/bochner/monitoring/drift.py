@@ -51,7 +51,8 @@ def find_drifts(
         return
     history = _History.of(reference, new, measures, dated)
     first = int(history.times.searchsorted(later[0] // periods_in_unit(reference)))
-    looks, limit = range(max(first, FEWEST - 1), len(history.times)), drift_run_length(alpha)
+    looks = range(max(first, FEWEST - 1), len(history.times))
+    limit = 2 * drift_run_length(alpha)  # which leaves room for noise that is not as modelled
     evidence = [history.evidence(look) for look in looks]
     for column in dict.fromkeys(name for each in evidence for name in each):
         own = {look: each[column] for look, each in zip(looks, evidence, strict=True)}

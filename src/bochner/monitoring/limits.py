@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from bochner._arrays import Floats
 from bochner.inference.null_distribution import NullDistribution
@@ -41,12 +42,12 @@ class ParetoTail(NamedTuple):
     rate: float
 
     @classmethod
-    def of(cls, largest: Floats, n_independent: int) -> "ParetoTail":
-        median = max(float(np.median(largest)), 1.0)
+    def of(cls, largest: Floats, n_independent: int, least: float = 1.0) -> "ParetoTail":
+        median = max(float(np.median(largest)), least)
         excess = n_independent * float(np.log(largest.clip(median) / median).mean())
-        return cls(
-            median, _PRIOR_EXCESSES + n_independent / 2, _PRIOR_EXCESSES * _PRIOR_INDEX + excess
-        )
+        rate = _PRIOR_EXCESSES * _PRIOR_INDEX + excess
+        rate *= (1 + 1 / n_independent) ** 0.5  # as in a prediction interval: the median errs too
+        return cls(median, _PRIOR_EXCESSES + n_independent / 2, rate)
 
     def pvalues(self, scores: Floats) -> Floats:
         excess = np.log(scores.clip(self.median) / self.median)
@@ -71,22 +72,25 @@ class Calibration(NamedTuple):
         null = NullDistribution.of(new, baseline)
         if self.by_rank:
             return null.max_t_pvalues, null.critical_value(self.alpha)
-        tail = ParetoTail.of(baseline.max(axis=1), self.n_independent)
+        # A few neighbouring periods can be calmer than chance: than so many normal scores are.
+        by_chance = ndtri((1 + 0.5 ** (1 / max(baseline.any(axis=0).sum(), 2))) / 2)
+        tail = ParetoTail.of(baseline.max(axis=1), self.n_independent, by_chance)
         pvalues = np.where(new > tail.median, tail.pvalues(new), null.max_t_pvalues.clip(0.5))
         return pvalues, tail.limit(self.alpha)
 
     def family_weights(self, measures: Sequence[Measure], baseline: Floats) -> Floats:
         """Return factors that bring each family's limit, at its share of alpha, to the first's.
 
-        The largest of all is still ranked, so the shares bear on the power and not on the level.
+        The largest of all is still ranked, so the shares bear on the power and not on the level. A
+        fitted tail cannot tell what the finer families add, so they begin with far less.
         None is above 1, so that a family which hardly ever moves makes nothing of a small score.
         """
-        families, limits = [each.family for each in measures], {}
+        families, limits = [each.family for each in measures], dict[str, float]()
+        rough = min(self.alpha * (self.n_independent + 1), 1) ** 2
         for name in dict.fromkeys(families):
             largest = baseline[:, [each == name for each in families]].max(axis=1)
-            limits[name] = ParetoTail.of(largest, self.n_independent).limit(
-                self.alpha * SHARES[name]
-            )
+            share = SHARES[name] * (rough if limits else 1)
+            limits[name] = ParetoTail.of(largest, self.n_independent).limit(self.alpha * share)
         return np.array([limits[families[0]] / limits[each] for each in families]).clip(max=1)
 
 

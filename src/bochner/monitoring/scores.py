@@ -21,7 +21,7 @@ from bochner.sketches.clock import Keys
 _REPEATS = 3  # of a cycle, for its pattern to be learned
 _FEWEST_PERIODS = 3  # that a number needs to be known in
 _BORROWED = 4  # degrees of freedom that a number's variance between periods takes from its measure
-_NOTABLE = 3.0  # a score that adds to the others of its table: the usual limit of a control chart
+_NOTABLE = 4.0  # from here a cell adds to the others of its table; a new timetable gives many of 3
 
 
 class PeriodScores(NamedTuple):
@@ -61,8 +61,9 @@ class Windows:
         after = padded[1 + np.searchsorted(keys, new_keys, "right")] - new_keys
         gaps = np.minimum(2 ** np.floor(np.log2([before, after])), longest)
         (back, ahead), window = np.unique(gaps, axis=1, return_inverse=True)
-        starts = np.searchsorted(keys, keys - back[:, None], "right")
-        stops = np.searchsorted(keys, keys + ahead[:, None])
+        own, most = np.arange(len(keys)), max(1, len(keys) // 4)  # where periods crowd
+        starts = np.searchsorted(keys, keys - back[:, None], "right").clip(own - most + 1)
+        stops = np.searchsorted(keys, keys + ahead[:, None]).clip(max=own + most)
         return cls(keys, new_keys, learned_cycle(keys, cycles), window.ravel(), starts, stops)
 
     def score(self, measure: Measure) -> PeriodScores:

@@ -27,7 +27,7 @@ from bochner.instruments.maps import FITTED
 from bochner.monitoring.baseline import folds
 from bochner.monitoring.batches import New, named_batches, sketch_new
 from bochner.monitoring.coverage import with_coverage
-from bochner.monitoring.ranking import MOST_RANKED, check_reference, rank_periods
+from bochner.monitoring.ranking import FEWEST_PERIODS, MOST_RANKED, check_reference, rank_periods
 from bochner.monitoring.rows import NO_ROWS, Adjusted, HeldRows, History, rows_of
 from bochner.results.comparison import Comparison
 from bochner.results.comparisons import Comparisons
@@ -316,4 +316,6 @@ def _reference_periods(
         whole = sketch(source, columns=columns or None, exclude=exclude, **running)
         held.add(table, whole, name)
         held.place(whole.keys)
-    return without_embeddings(whole).take(between_strays(whole))
+    whole, real = without_embeddings(whole), between_strays(whole)
+    # Among a handful of periods, no step is usual enough to make one of them a stray.
+    return whole.take(real) if len(whole.keys[real]) >= FEWEST_PERIODS else whole

@@ -14,8 +14,8 @@ _PAUSE = 2  # quiet periods in a row that end a change
 
 
 def drift_run_length(alpha: float) -> float:
-    """False drifts are to be five times as rare as false alarms."""
-    return 5 / alpha
+    """False drifts are to be rarer than false alarms: this many periods apart on average."""
+    return 2.5 / alpha
 
 
 class Drift(NamedTuple):
