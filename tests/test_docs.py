@@ -20,6 +20,7 @@ PUBLIC_DATA = (
     "two_sample/cytof_replicates.parquet",
     "two_sample/nir_tablets.parquet",
     "designs/flights_2013.parquet",
+    "models/video_incidents.parquet",
 )
 
 

@@ -198,6 +198,7 @@ def _procedure(sums: Sums, tests: Sequence[ComponentTest]) -> Procedure:
     used = [each for each in used if each.z_scores().observed.size]
     schemes = {scheme.name for each in used for scheme in each.schemes}
     needs = frozenset(each.statistic.needs.partition(" ")[0] for each in used)
+    needs |= set() if sums.segments is None else {"segments"}
     effect = sums.nuisance(CovariateEffect)
     design = effect.regression.design if effect else sums.rows and sums.rows.design
     weighted = design.weight is not None if design else sums.weighted_sketch

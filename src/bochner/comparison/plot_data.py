@@ -1,14 +1,15 @@
 """Choosing the columns and rows that a comparison keeps for its plots."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
+from bochner._arrays import Mask
 from bochner._compute.moments import EDGES
 from bochner.comparison.unit_views import unit_views
-from bochner.data.columns import is_missing
+from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.table import Table, spread_rows
 from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.embeddings.summary import ratio
@@ -16,7 +17,15 @@ from bochner.findings.novelty import Novelty
 from bochner.inference.estimate import Estimate
 from bochner.kernels import Gaussian
 from bochner.results.finding import Finding
-from bochner.results.plot_data import N_EXAMPLES, CategoryView, NumericView, PlotData, VectorView
+from bochner.results.plot_data import (
+    N_EXAMPLES,
+    CategoryView,
+    Histograms,
+    NumericView,
+    PlotData,
+    VectorView,
+)
+from bochner.results.segments import as_label
 from bochner.results.witness import Witness
 from bochner.two_sample.distances import witness
 from bochner.two_sample.sums import Sums
@@ -45,8 +54,42 @@ def plot_data_of(
         found,
         beside=tuple(map(Table.take, rows.beside if rows else (), found.positions)),
         units=tuple(islice(unit_views(sums, findings), _COLUMNS)),
+        in_segments=dict(islice(_in_segments(sums, findings), _COLUMNS // 2)),
         sds=dict(zip(sums.features.encoding.numeric, sums.features.encoding.scale, strict=True)),
     )
+
+
+def _is_within_a_segment(finding: Finding) -> bool:
+    return bool(finding.segment) and finding.segment.keys().isdisjoint(finding.columns)
+
+
+def _in_segments(
+    sums: Sums, findings: Sequence[Finding]
+) -> Iterator[tuple[tuple[str, str], Histograms | CategoryView]]:
+    """A change in a few rows cannot be seen in the whole column, so draw those rows alone."""
+    for each in filter(_is_within_a_segment, findings):
+        if not sums.rows or (name := each.columns[0]) not in sums.rows.columns:
+            continue
+        inside, column = sums.rows.rows_in(each.segment), sums.rows.column(name)
+        key = name, as_label(each.segment, sums.details_of_segments)
+        if each.kind == "missingness":
+            column = Labels(is_missing(column).astype(np.int32), ("filled", "missing"))
+        if view := _view_of_rows(sums, column, inside):
+            yield key, view
+
+
+def _view_of_rows(sums: Sums, column: Column, inside: Mask) -> Histograms | CategoryView | None:
+    values = column.codes if isinstance(column, Labels) else column
+    samples = sums.samples(np.where(inside & ~is_missing(column), values, np.nan))
+    if not all(len(weights) for _, weights in samples):
+        return None
+    ends = np.quantile(np.hstack([x[0] for x, _ in samples]), [0.002, 0.998])
+    edges = np.linspace(ends[0], max(ends[1], np.nextafter(ends[0], np.inf)), 257)
+    edges = np.arange(len(column.levels) + 1.0) if isinstance(column, Labels) else edges
+    shares = np.array([np.histogram(x[0], edges, weights=w)[0] / w.sum() for x, w in samples])
+    if isinstance(column, Labels):
+        return CategoryView([*column.levels], shares)
+    return Histograms(edges, shares * [[len(weights)] for _, weights in samples])
 
 
 def _of_columns(sums: Sums, findings: Sequence[Finding], suspects: Sequence[str]) -> PlotData:
@@ -68,11 +111,13 @@ def _of_columns(sums: Sums, findings: Sequence[Finding], suspects: Sequence[str]
         return PlotData(views, leading)
     # The witness needs complete rows, so it takes the columns that most rows have together.
     tables, usable = list(rows.tables.values()), [np.ones(n, bool) for n in rows.n_rows]
-    chosen: list[str] = []
+    if findings and _is_within_a_segment(findings[0]):  # its rows are the examples
+        usable = rows.by_table(rows.rows_in(findings[0].segment))
+    chosen, fewest = list[str](), [max(np.count_nonzero(each) / 4, 2) for each in usable]
     for name in dict.fromkeys([*leading, *columns]):
         pairs_of = zip(usable, tables, strict=True)
         fewer = [own & ~is_missing(t[name]) if t.n_missing[name] else own for own, t in pairs_of]
-        if all(np.count_nonzero(each) >= max(len(each) / 4, 2) for each in fewer):
+        if all(np.count_nonzero(each) >= n for each, n in zip(fewer, fewest, strict=True)):
             usable, chosen = fewer, [*chosen, name]
     if not chosen:
         return PlotData(views)

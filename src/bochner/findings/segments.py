@@ -29,9 +29,10 @@ Measured = tuple[FindingKind, Change]
 def drafts_of(problem: Problem, discoveries: Iterable[Discovery]) -> list[Draft]:
     """Measure each discovery, and keep the best evidence for each kind, column and segment."""
     details = {**problem.details, **(problem.covariates.details if problem.covariates else {})}
+    order = [*(problem.covariates.names if problem.covariates else ()), *problem.columns]
     drafts: dict[tuple[object, ...], Draft] = {}
     for found in sorted(discoveries, key=lambda each: -abs(each.z)):
-        in_order = sorted(found.segment, key=[*problem.columns, *found.segment].index)
+        in_order = sorted(found.segment, key=[*order, *found.segment].index)
         found = replace(found, segment={name: found.segment[name] for name in in_order})
         name, aspect = found.outcome.column, found.outcome.aspect
         arguments = found, problem, Units(details.get(name, About()))
@@ -115,6 +116,8 @@ def _artefact(found: Discovery, problem: Problem, units: Units) -> Measured | No
 
 def _location(found: Discovery, problem: Problem, units: Units) -> Measured:
     name, values = found.outcome.column, _values(found)
+    if np.isin(raw := np.asarray(problem.column(name))[found.contrast.rows], (0, 1)).all():
+        return columns.shift, _in_share(found, f"{name!r} is 1", raw.astype(np.float64))
     with np.errstate(all="ignore"):
         limits = found.contrast.means(values).limits()
     sd = np.mean(found.contrast.means(found.contrast.squared_deviations(values))[:2]) ** 0.5
@@ -150,9 +153,9 @@ def _shape(found: Discovery, problem: Problem, units: Units) -> Measured:
     )
 
 
-def _in_share(found: Discovery, event: str) -> Change:
+def _in_share(found: Discovery, event: str, values: Floats | None = None) -> Change:
     with np.errstate(all="ignore"):
-        shares = found.contrast.shares(_values(found))
+        shares = found.contrast.shares(_values(found) if values is None else values)
         limits = shares.limits()
     change = change_in_share(event, np.array(shares[:2]))
     return change._replace(interval=(float(limits.low), float(limits.high)))

@@ -10,7 +10,7 @@ from bochner.data.table import Table
 from bochner.report.segments import levels_by_columns, units
 from bochner.report.style import COLORS, GREY, figure, label
 from bochner.results.comparison import Comparison
-from bochner.results.plot_data import CategoryView, NumericView, PlotData
+from bochner.results.plot_data import CategoryView, Histograms, NumericView, PlotData
 from bochner.results.sizes import ColumnEffects
 
 _LEVELS = 8
@@ -51,13 +51,18 @@ def plot_comparison(result: Comparison, kind: str | None) -> Figure:
 def distributions(plot_data: PlotData) -> Figure | None:
     if not plot_data.views:
         return None
-    n_columns = min(3, len(plot_data.views))
-    n_rows = -(-len(plot_data.views) // n_columns)
+    titled = [
+        (f"{label(name, 28)}\n{label(rows, 36)}", view)
+        for (name, rows), view in plot_data.in_segments.items()
+    ]
+    titled = [*titled, *((label(name, 28), view) for name, view in plot_data.views.items())][:6]
+    n_columns = min(3, len(titled))
+    n_rows = -(-len(titled) // n_columns)
     fig, axes = figure(n_rows, n_columns, size=(1 + 2.8 * n_columns, 0.4 + 2.3 * n_rows))
-    for ax, (name, view) in zip(axes.flat, plot_data.views.items(), strict=False):
-        _histograms(ax, view) if isinstance(view, NumericView) else _shares(ax, view)
-        ax.set_title(label(name, 28), fontsize=10)
-    for ax in axes.flat[len(plot_data.views) :]:
+    for ax, (title, view) in zip(axes.flat, titled, strict=False):
+        _histograms(ax, view) if isinstance(view, Histograms) else _shares(ax, view)
+        ax.set_title(title, fontsize=10)
+    for ax in axes.flat[len(titled) :]:
         ax.remove()
     _legend(fig, axes[0, 0])
     return fig
@@ -125,7 +130,7 @@ def witness(plot_data: PlotData) -> Figure | None:
     return fig
 
 
-def _histograms(ax: Any, view: NumericView) -> None:
+def _histograms(ax: Any, view: Histograms) -> None:
     sizes = view.counts.sum(axis=1, keepdims=True)
     below = np.cumsum(view.counts / np.where(sizes > 0, sizes, 1), axis=1)
     filled = below[sizes[:, 0] > 0]  # a column may be blank in one sample

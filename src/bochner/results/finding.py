@@ -24,7 +24,8 @@ class Finding:
         "missingness": the change in the share missing. "outliers": the change in the share of
         values far out on one side. "unit": the factor from A's values to B's. "rounding": the
         step (negative if A is the rounded one). "pile_up": the change in the share of one value.
-        "distinct_values": the change in their number, in equally many rows.
+        "distinct_values": the change in their number, in equally many rows. "share": the change
+        in the share of rows that the `segment` has, whose columns are then the `columns`.
         "interaction": the change in the mean product of three standard scores. "combination": the
         shift of a weighted sum of columns, in its sds. For a vector, "new_kind": the share of B
         that is of a kind that A lacks; "lost_kind": the reverse; and otherwise "vector": how far

@@ -126,6 +126,11 @@ def _on_resampling(settings: Mapping[str, Any], procedure: Procedure) -> Iterato
         f"The null hypothesis of one distribution was tested by combining {series(statistics)}, "
         "with extra prior weight for shifts."
     )
+    if "segments" in procedure.sums:
+        yield (
+            "Segments of up to three conditions were searched as well, with a weighted Bonferroni "
+            "adjustment over all such segments."
+        )
     yield _on_signal(settings)
     schemes = series([_SCHEMES.get(name, name) for name in procedure.schemes])
     count = f"{settings['n_resamples']:,} resamples"

@@ -14,11 +14,17 @@ N_EXAMPLES = 5
 
 
 @dataclass(frozen=True)
-class NumericView:
-    """A column's histograms and characteristic functions. Axis 0 is the sample."""
+class Histograms:
+    """Axis 0 of the counts is the sample."""
 
     edges: NDArray[np.floating]
     counts: NDArray[np.floating]
+
+
+@dataclass(frozen=True)
+class NumericView(Histograms):
+    """A column's histograms and characteristic functions."""
+
     frequencies: NDArray[np.floating]
     phi: NDArray[np.complex128]
     radial_margin: NDArray[np.floating]  # half-widths of 95% intervals, along φ and across it
@@ -56,6 +62,7 @@ class PlotData:
     `witness` fits the witness function of two tables. If a `vector` leads the findings, it chooses
     the example rows, and `by_parts` draws its parts as columns for a user who asks for that.
     `beside` has the columns to show with the example rows. `sds` are the columns' scales.
+    `in_segments` has views of findings' columns in their own rows, by column and segment.
     """
 
     views: Mapping[str, NumericView | CategoryView] = field(default_factory=dict)
@@ -68,6 +75,7 @@ class PlotData:
     by_parts: "PlotData | None" = None
     units: tuple[UnitView, ...] = ()
     sds: Mapping[str, float] = field(default_factory=dict)
+    in_segments: Mapping[tuple[str, str], Histograms | CategoryView] = field(default_factory=dict)
 
     @cached_property
     def overrepresented(self) -> tuple[NDArray[np.integer], ...]:
