@@ -75,7 +75,7 @@ def is_named(result, fault, table):
     found, true = rows_of(table, (first := result.findings[0]).segment), rows_of(table, segment)
     overlap = np.sum(found & true) / np.sum(found | true)
     return overlap >= 0.8 and (
-        first.kind == "share" if how == "gone" else first.columns == (column,)
+        first.kind == "share" if how == "gone" else first.columns[0] == column
     )
 
 
@@ -101,21 +101,27 @@ FAULTS = {  # a segment, its column, and what goes wrong. The first three guided
 
 
 def monitored(options):
-    """Each run of 10 days against the 90 before it, and 50 random days against 90 others."""
+    """Runs of 10 days against the 90 before them, and 50 random days against 90 others, twice."""
     header("table", "fault", "rows", "in order: alarms", "named", "random: alarms", "named")
     for load, faults in FAULTS.items():
         table, rng = load(), np.random.default_rng(options.seed)
-        whole = as_saved(bo.sketch(table, time="date", rng=rng, n_jobs=1))
-        n, sample = len(whole.periods), table.sample(20_000, random_state=rng)
-        starts = range(90, n, 90 if options.quick else 30)
-        splits = [[(slice(i - 90, i), slice(i, i + 10)) for i in starts]]
-        draws = [np.split(each.permutation(n)[:140], [90]) for each in generators(options, n, 2)]
-        splits += [[tuple(map(np.sort, each)) for each in draws]]
-        for fault in [None, *faults]:
-            new = bo.sketch(planted(table, fault, rng), like=whole, n_jobs=1) if fault else whole
+        dates, sample = table.date.unique(), table.sample(20_000, random_state=rng)
+        starts = range(90, len(dates), 90 if options.quick else 30)
+        splits = (
+            [dates[i - 90 : i + 10] for i in starts],
+            [dates[rng.permutation(len(dates))[:140]] for _ in range(2)],
+        )
+        found = [[[] for _ in splits] for _ in range(1 + len(faults))]
+        for j, chosen in ((j, each) for j, own in enumerate(splits) for each in own):
+            old, new = (table[table.date.isin(each)] for each in (chosen[:90], chosen[90:]))
+            reference = as_saved(bo.sketch(old, time="date", rng=rng, n_jobs=1))
+            for own, rows in zip(
+                found, [new, *(planted(new, f, rng) for f in faults)], strict=True
+            ):
+                own[j] += [c for c in bo.monitor(reference, rows, n_jobs=1) if c.n_rows[1]]
+        for fault, own in zip([None, *faults], found, strict=True):
             rates = []
-            for own in splits:
-                days = [c for a, b in own for c in bo.monitor(whole.take(a), new.take(b))]
+            for days in own:
                 alarms = [c for c in days if c.findings]
                 named = np.mean([is_named(c, fault, sample) for c in alarms]) if fault else ""
                 rates += [len(alarms) / len(days), named]
@@ -124,22 +130,21 @@ def monitored(options):
 
 
 def swapped(options):
-    """Temperature and dew point swapped: each run of 30 days against the 90 before it."""
-    table = weather()
-    whole = as_saved(bo.sketch(table, time="date", rng=options.seed, n_jobs=1))
-    header("new days", "alarms", "`signal_differs`", "a swapped column in first finding")
-    for name, rows in {
-        "as they were": table,
-        "swapped": table.assign(temp=table.dewp, dewp=table.temp),
-    }.items():
-        new, starts = bo.sketch(rows, like=whole, n_jobs=1), range(90, len(whole.periods), 30)
-        runs = (
-            bo.monitor(whole.take(slice(i - 90, i)), new.take(slice(i, i + 30))) for i in starts
+    """Temperature and dew point swapped: runs of 10 days against the 90 before them."""
+    table, found = weather(), {"as they were": [], "swapped": []}
+    dates = table.date.unique()
+    for i in range(90, len(dates), 20):
+        old, new = (table[table.date.isin(each)] for each in (dates[i - 90 : i], dates[i : i + 10]))
+        reference = as_saved(bo.sketch(old, time="date", rng=options.seed, n_jobs=1))
+        found["as they were"] += bo.monitor(reference, new, n_jobs=1)
+        found["swapped"] += bo.monitor(
+            reference, new.assign(temp=new.dewp, dewp=new.temp), n_jobs=1
         )
-        days = [c for each in runs for c in each]
-        named = [bool({"temp", "dewp"} & {*c.findings[0].columns}) for c in days if c.findings]
-        signal = np.mean([c.verdict == "signal_differs" for c in days])
-        row(name, len(named) / len(days), signal, np.mean(named) if rows is not table else "")
+    header("new days", "alarms", "`signal_differs`", "the broken order is a finding")
+    for name, days in found.items():
+        told = [any("'dewp' is above 'temp'" in str(f) for f in c.findings) for c in days]
+        signal = [c.verdict == "signal_differs" for c in days]
+        row(name, *np.mean([[bool(c.findings) for c in days], signal, told], axis=1))
 
 
 def sketched(options):
@@ -148,7 +153,7 @@ def sketched(options):
     for load, faults in FAULTS.items():
         table = load().drop(columns=["date", "tailnum"], errors="ignore")
         found = {}
-        for rng in generators(options, load.__name__, 10):
+        for rng in generators(options, load.__name__, 8):
             x, y = (rows := table.sample(20_000, random_state=rng))[:10_000], rows[10_000:]
             a = as_saved(bo.sketch(x, rng=rng, n_jobs=1))
             for fault in faults:

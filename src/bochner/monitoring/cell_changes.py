@@ -21,12 +21,20 @@ from bochner.sketches.segments import COUNT, FREQUENCY, Aspect, CellSums
 
 
 class Told(NamedTuple):
-    """A change in some `columns`, the number that is `shown` for it, and any `cause` in values."""
+    """A change in some `columns`, the number that is `shown` for it, and any `cause` in values.
+
+    The `column` is the one that has changed, or "" if that is the number of rows.
+    """
 
     kind: FindingKind
     columns: tuple[str, ...]
     shown: Shown
+    column: str = ""
     cause: Cause | None = None
+
+    @property
+    def may_be_signal(self) -> bool:
+        return self.cause is None or self.cause.aspect.name != "spread"
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +73,7 @@ class CellRows:
         shown = self._shown("share", shares, percent, lambda reading: change(reading.values))
         if aspect == COUNT:
             return Told(share, (*self.segment,), shown)
-        return Told(columns.missingness, (name,), shown)
+        return Told(columns.missingness, (name,), shown, name)
 
     def gap(self, aspect: Aspect) -> float:
         """Return how far an aspect is from its usual value."""
@@ -81,7 +89,7 @@ class CellRows:
             return False
         aspects = [] if aspect == COUNT else [aspect]
         if told.cause:
-            aspects = [a for a in own.aspects if a.name in OF_VALUES and a.column in told.columns]
+            aspects = [a for a in own.aspects if a.name in OF_VALUES and a.column == told.column]
         cells = own.read(self.contrasts.sums[:, others := own.beside(self.which)])
         rest, common = CellSums(*map(np.subtract, outside, cells)), self.contrasts.common(aspect)
         among = _scores(self._deviation(aspect, cells, rest, common[:, others]))
@@ -100,7 +108,10 @@ class CellRows:
             own = told.shown.change(reading)._replace(segment=segment if confined else None)
             return own if told.kind is share else placed(own, segment, details, count)
 
-        shown, names = told.shown._replace(change=change), (*{*told.columns} - {*segment}, *segment)
+        shown, names = (
+            told.shown._replace(change=change),
+            (*dict.fromkeys([*told.columns, *segment]),),
+        )
         if confined:
             return told._replace(shown=shown)
         numeric = names[0] in self.contrasts.map.numbers.numeric
@@ -138,8 +149,8 @@ class CellRows:
         else:
             quantity, values = "typical residual", unit * np.angle(phi)
         shown = self._shown(quantity, values, words, lambda _: change)
-        names = (name, *cause.rivals) if self.which is None else (name,)
-        return Told(kind, names, shown._replace(relative=kind is not columns.outliers), cause)
+        shown = shown._replace(relative=kind is not columns.outliers)
+        return Told(kind, (name, *cause.rivals), shown, name, cause)
 
     def _shown(self, quantity: str, values: Floats, *how: Any) -> Shown:
         values = values.astype(float)

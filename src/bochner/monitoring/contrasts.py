@@ -27,8 +27,9 @@ from bochner.two_sample.statistics import ANY
 TELLING = 3.0  # a score that is worth a sentence: the usual limit of a control chart
 # Set by hand, with the flights as a guide. They bear on the power and not on the level.
 _FINEST = 0.05 * FREQUENCY  # a twentieth of a scale: cells are not trusted to be steadier
+_FINEST_VARIANCE = 0.3  # of residuals, which were fitted to the weather of the first periods
 _SMALL = 0.1  # of the rows: a fault in a larger cell could itself pass for a common factor
-_BORROWED = 4
+_BORROWED = 4  # periods that the sampling variance counts for, beside those seen
 _FACTORS, _FOLDS, _LATEST = 4, 4, 120
 _KINDS_AND_FAMILIES = {
     "count": (share, "rows of segments"),
@@ -112,8 +113,10 @@ class Contrasts:
             variance = sum(1 / self._enough(each.weight[..., 0]) for each in sides)
             return angles[0] - sum(angles[1:]), np.asarray(variance)
         (phi, across, along), *others = (self.phi(aspect.wave, each) for each in sides)
-        other, more_across, more_along = others[0] if others else (1, 0, 0)
-        quotient = phi / np.where(np.abs(other) > 0.1, other, np.nan)
+        other, more_across, more_along = others[0] if others else (np.ones(phi.shape), 0, 0)
+        # If the other rows have scattered, they are nothing to measure against.
+        least = np.fmax(_mean(np.abs(other[self.usual])) / 2, 0.1)
+        quotient = phi / np.where(np.abs(other) > least, other, np.nan)
         if aspect.name == "spread":
             size = np.abs(quotient)
             return size, (along + size**2 * more_along) / np.abs(other) ** 2
@@ -180,13 +183,16 @@ class Contrasts:
             value, variance = self._by_cell(aspect)
             value = value - self.common(aspect)[:, 1:]
         is_shift, (kind, family) = aspect.name == "location", _KINDS_AND_FAMILIES[aspect.name]
+        finest = _FINEST if is_shift else _FINEST / 4
+        if joint and not is_shift:  # 1 − |φ| grows as the variance
+            finest = float(np.fmax(finest, _FINEST_VARIANCE * (1 - _mean(value[self.usual, 0]))))
         return CellMeasure(
             tuple(sorted(self.map.columns, key=lambda name: name != aspect.column)),
             shift if joint and is_shift else kind,
             () if aspect.name == "spread" else ANY,
             value.astype(float),
             variance.astype(float),
-            finest=_FINEST if is_shift else _FINEST / 4,
+            finest=finest,
             family="joint" if joint else family,
             aspect=aspect,
         )

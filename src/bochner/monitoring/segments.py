@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +33,7 @@ class _Found(NamedTuple):
 
     draft: Draft
     rows: CellRows
+    told: Told
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class CellScores:
         if not isinstance(measure, CellMeasure) or measure.family == "joint":
             yield measure, self.windows.score(measure)
             return
-        new, baseline = map(_deflated, self.windows.z_scores(measure))
+        new, baseline = self._z_scores(measure)
         self._scores[measure.aspect] = np.pad(new.astype(np.float32), ((0, 0), (1, 0)))
         new, baseline, m = np.abs(new), np.abs(baseline), self._contrasts.m
         which = new.argmax(axis=1)
@@ -66,6 +66,21 @@ class CellScores:
         if measure.invariant_to:
             new, baseline = new * ~self._noisy[m:], baseline * ~self._noisy[:m]
             yield measure, PeriodScores(new.max(1), which, baseline.max(2))
+
+    def _z_scores(self, measure: CellMeasure) -> tuple[Floats, Floats]:
+        """Rows come and go in ranges whenever a column moves, so levels are counted apart."""
+        ranges = self._contrasts.map.has_ranges[1:] & (measure.aspect == COUNT)
+        parts = [own for own in map(np.flatnonzero, (ranges, ~ranges)) if len(own)]
+        each = (
+            replace(measure, value=measure.value[:, p], variance=measure.variance[:, p])
+            for p in parts
+        )
+        order = np.argsort(np.concatenate(parts))
+        new, baseline = (
+            np.concatenate([*map(_deflated, own)], axis=-1)[..., order]
+            for own in zip(*map(self.windows.z_scores, each), strict=True)
+        )
+        return new, baseline
 
     def findings(
         self,
@@ -81,24 +96,20 @@ class CellScores:
         """
         own = {i: each for i, each in enumerate(measures) if isinstance(each, CellMeasure)}
         signal = {own[i].aspect.column for i in own if ranks.signal[i]}
-        unusual = (i for i in own if ranks.scores[i] > ranks.limit or ranks.signal[i])
+        unexplained = ranks.signal & (not any(each.signal for each in drafts))
+        unusual = (i for i in own if ranks.scores[i] > ranks.limit or unexplained[i])
         confined, diffuse = list[_Found](), dict[tuple[str, bool], _Found]()
         for i in sorted(unusual, key=ranks.scores.item, reverse=True):
-            family, aspect = own[i].family, own[i].aspect
-            scores = None if family == "joint" else self._scores[aspect][period]
-            said = any((family, each) in diffuse for each in {True, bool(ranks.signal[i])})
-            if said or any(self._accounts_for(each, scores) for each in confined):
+            said = any((own[i].family, each) in diffuse for each in {True, ranks.signal.item(i)})
+            if said or any(self._accounts_for(each, own[i], period) for each in confined):
                 continue
-            rows, told = self._describe(aspect, period, family == "joint")
-            about = "" if aspect == COUNT else told.columns[0]
-            like_noise = told.cause is not None and told.cause.aspect.name == "spread"
-            is_signal = (about in signal or bool(ranks.signal[i])) and not like_noise
+            rows, told = self._describe(own[i], period)
+            is_signal = told.may_be_signal and (ranks.signal.item(i) or told.column in signal)
             pvalue, score = ranks.pvalues.item(i), ranks.scores.item(i)
             blank = partial(Draft, *told[:2], signal=is_signal, pvalue=pvalue, strength=score)
-            found = _Found(draft := quoted(told.shown, blank), rows)
-            hidden = told.cause is not None and not told.cause.plain
-            if not draft.change.segment or any(_causes(each, draft, hidden) for each in drafts):
-                diffuse.setdefault((family, is_signal), found)
+            found = _Found(draft := quoted(told.shown, blank), rows, told)
+            if not draft.change.segment or any(self._causes(each, found) for each in drafts):
+                diffuse.setdefault((own[i].family, is_signal), found)
             elif not any(_overlap(draft, each.draft) for each in confined):
                 confined.append(found)
                 drafts = _folded_under(draft, drafts)
@@ -106,9 +117,10 @@ class CellScores:
             drafts += [each.draft] * (not any(self._tells_of(d, each) for d in drafts))
         return drafts
 
-    def _describe(self, aspect: Aspect, period: int, joint: bool) -> tuple[CellRows, Told]:
+    def _describe(self, measure: CellMeasure, period: int) -> tuple[CellRows, Told]:
         """A residual may point to another column, whose own scores then show the rows better."""
-        if joint:
+        aspect = measure.aspect
+        if measure.family == "joint":
             rows = CellRows(self._contrasts, self._contrasts.m + period)
             return rows, rows.told(aspect)
         rows, told = self._locate(aspect, period)
@@ -123,9 +135,11 @@ class CellScores:
         """
         contrasts, segments = self._contrasts, self._contrasts.map.segments
         shares, lengths = segments.members @ contrasts.shares, segments.n_conditions
+        weight = contrasts.map.read(contrasts.sums[contrasts.m + period]).weight[:, 0]
+        now = segments.members @ weight / weight[0]
         # Stouffer's rule joins the cells' scores.
         joined = segments.members @ (self._scores[aspect][period] * contrasts.shares**0.5)
-        squares = np.nan_to_num(joined**2 / shares) * (shares < _MOST)
+        squares = np.nan_to_num(joined**2 / shares) * (np.maximum(shares, now) < _MOST)
         best = np.argsort(-squares * _BREVITY**lengths, kind="stable")[:_RIVALS]
         best = best[4 * squares[best] >= squares[best[0]]]
         rivals = [CellRows(contrasts, contrasts.m + period, i) for i in best.tolist()]
@@ -142,32 +156,34 @@ class CellScores:
         rows, told = tried[0]
         return rows, rows.located(told, confined=False)
 
-    def _accounts_for(self, found: _Found, scores: Floats | None) -> bool:
-        if scores is None:
+    def _accounts_for(self, found: _Found, measure: CellMeasure, period: int) -> bool:
+        """Say whether a measure stands out in rows that have been told of."""
+        if measure.family == "joint":
             return False
+        scores = np.abs(self._scores[measure.aspect][period])
         cells = self._contrasts.map.segments.members[found.rows.which]
-        return bool(2 * np.abs(scores[cells]).max() >= np.abs(scores).max())
+        return bool(2 * scores[cells].max() >= scores.max())
+
+    def _causes(self, draft: Draft, found: _Found) -> bool:
+        """A change in all of a column moves rows between its cells, and others' residuals."""
+        confined, _, told = found
+        if draft.change.segment:
+            return False
+        if confined.kind is share:  # its coming or going shows about as much in its keys
+            return _is_echo(draft, confined) and draft.strength > 1.5 * confined.strength
+        segment, own = confined.change.segment or {}, self._contrasts.map
+        moved = [name for name, held in segment.items() if isinstance(held, tuple)]
+        moved += own.predictors(told.column) if told.cause and not told.cause.plain else []
+        moved += [*segment] * (draft.strength > confined.strength)
+        return not _is_echo(draft, confined) and not {*moved}.isdisjoint(draft.columns)
 
     def _tells_of(self, draft: Draft, found: _Found) -> bool:
-        own, name = self._contrasts.map, found.draft.columns[0]
-        of_values = name in own.numbers.numeric and found.draft.kind is not missingness
-        involved = {
-            *found.draft.columns,
-            *found.rows.segment,
-            *(own.predictors(name) if of_values else ()),
-        }
+        involved = {*found.draft.columns, *found.rows.segment}
+        involved.update(
+            self._contrasts.map.predictors(found.told.column) if found.told.cause else ()
+        )
         related = draft.strength > found.draft.strength or not involved.isdisjoint(draft.columns)
         return related and draft.signal >= found.draft.signal
-
-
-def _causes(draft: Draft, confined: Draft, only_in_residuals: bool) -> bool:
-    """A stronger change in a column or a relation moves rows between its cells, and residuals."""
-    keyed = not {*(confined.change.segment or ())}.isdisjoint(draft.columns)
-    if not _is_echo(draft, confined):
-        times = 1 if keyed else 2 if only_in_residuals and draft.columns else inf
-    else:  # a segment that comes or goes shows about as much in the pair of its keys
-        times = 1.5 if confined.kind is share else inf
-    return not draft.change.segment and draft.strength > times * confined.strength
 
 
 def _overlap(draft: Draft, earlier: Draft) -> bool:

@@ -204,6 +204,12 @@ class SegmentMap:
         own = [i for i, key in enumerate(self.keys) if key.name == name]
         return np.isin(self.cells[..., 0], own).sum(axis=1) > 0
 
+    @cached_property
+    def has_ranges(self) -> Mask:
+        return (
+            np.append([bool(key.edges) for key in self.keys], False)[self.cells[..., 0]].sum(1) > 0
+        )
+
     def waves_of(self, name: str) -> list[int]:
         """Return the places of a numeric column's value, and of its residual if it has one."""
         return np.flatnonzero(self.owners == self.numbers.numeric.index(name)).tolist()
