@@ -23,7 +23,7 @@ plugins:
             filters: ["!^_"]
 nav:
   - Start: index.md
-  - Comparing: [compare.md, segments.md, estimates.md, designs.md, screens.md, given.md, vectors.md, agreement.md, cytometry.md, instruments.md, sketches.md, monitoring.md, periods.md, check.md]
+  - Comparing: [compare.md, segments.md, estimates.md, designs.md, screens.md, given.md, sequential.md, vectors.md, agreement.md, cytometry.md, instruments.md, sketches.md, monitoring.md, periods.md, check.md]
   - Learning: [bags.md, networks.md]
   - Dependence: [dependence.md]
   - Applications:
@@ -44,6 +44,7 @@ nav:
       - benchmarks/screens.md
       - benchmarks/cell-types.md
       - benchmarks/weights.md
+      - benchmarks/sequential.md
       - benchmarks/bugs.md
       - benchmarks/instruments.md
       - benchmarks/given.md

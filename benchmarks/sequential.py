@@ -99,7 +99,7 @@ def mixture_t_test(x, y, sizes):
         variance, prior = v / n + w / m + 1e-300, 0.01 * (n * v + m * w) / (n + m)
         logs.append((b - a) ** 2 / variance * prior / (variance + prior))
         logs[-1] = (logs[-1] - np.log1p(prior / variance)) / 2
-    return len(logs) * np.exp(-np.max(logs, axis=0))
+    return len(logs) * np.exp(-np.max(logs, axis=0)) if logs else np.ones(len(sizes))
 
 
 def normal(rng, in_b, n_columns=1):
@@ -114,9 +114,9 @@ def shop(rng, in_b, lift=0.0):
 def late_levels(rng, in_b):
     """New levels keep coming, and a fifth of a number is missing."""
     n = len(in_b)
-    levels = (rng.random(n) ** 2 * np.linspace(3, 12, n)).astype(int)
+    codes = (rng.random(n) ** 2 * np.linspace(3, 12, n)).astype(int)
     values = np.where(rng.random(n) < 0.2, np.nan, rng.exponential(size=n))
-    return {"browser": np.array([*"abcdefghijkl"])[levels], "wait": values}
+    return {"browser": np.array([*"abcdefghijkl"])[codes], "wait": values}
 
 
 def trend(rng, in_b):
@@ -324,6 +324,15 @@ def skewed(rng, in_b, x):
     return np.where(in_b, (rng.gamma(8, size=len(x)) - 8) / 8**0.5, x)
 
 
+def heavy(rng, in_b):
+    return {"x": rng.lognormal(0, 2, len(in_b)) * (1 + 0.5 * in_b)}
+
+
+def levels(rng, in_b):
+    codes = rng.integers(8, size=len(in_b)) * (rng.random(len(in_b)) > 0.06 * in_b)
+    return {"level": np.array([*"abcdefgh"])[codes]}
+
+
 CHANGES = {  # with a guess of the rows that `compare` needs
     "shift of 0.2 sd": (shifted(0.2), 1000),
     "share, 2% to 4%": (lambda rng, b, x: 1.0 * (rng.random(len(x)) < 0.02 * (1 + b)), 2500),
@@ -354,6 +363,8 @@ def stops(options):
     }
     for name, (change, guess) in [*CHANGES.items()][:2]:
         cases[name, "1 of 1", 0.1] = partial(changed, change=change, n_columns=1), 3 * guess
+    cases["lognormal, σ = 2, × 1.5", "1 of 1", 0.5] = heavy, 1000
+    cases["one of 8 levels, 12.5% to 17.8%", "1 of 1", 0.5] = levels, 2000
     faint = partial(changed, change=shifted(0.05), n_columns=30, n_changed=30)
     cases["shift of 0.05 sd", "30 of 30", 0.5] = faint, 800
     cases["flights: `arr_delay` + 3", "1 of 5", 0.5] = delayed_flights, 3000

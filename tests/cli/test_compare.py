@@ -28,6 +28,15 @@ def test_the_demo_shows_all_three_verdicts(cli):
     assert (status, verdicts) == (0, ["no_difference", "noise_like", "signal_differs"])
 
 
+def test_sequential_takes_two_files_or_the_arms_of_one(cli, files):
+    status, out, _ = cli(
+        "compare", files[0], files[2], "--sequential", "--json", "--fail-on", "any"
+    )
+    expected = bo.compare(files[0], files[2], sequential=True, rng=0).to_dict()
+    assert (status, json.loads(out)) == (1, expected)
+    assert "e-values" in cli("compare", files[0], "--by", "lab", "--sequential", "--json")[1]
+
+
 def test_json_is_alone_on_standard_output_and_repeats(cli, files, tmp_path):
     status, out, err = cli("compare", files[0], files[2], "--json", "--html", tmp_path / "r.html")
     assert (status, "Wrote" in err) == (0, True)

@@ -5,9 +5,11 @@
 The usual `Sums` only describe what the e-values have found.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,6 +50,17 @@ _SUSPECTS = 3  # columns to name where none stands out
 _MOOT_NOTES = ("few_rows", "few_units", "allow")  # about tests and options that are not used here
 
 
+class _Claim(NamedTuple):
+    """One kind of change in some columns: its tests' `e_value`, and the clearest one's `z`."""
+
+    about: str
+    signal: bool
+    columns: tuple[str, ...]
+    e_value: float
+    z: float
+    levels: tuple[str, ...]
+
+
 def conclude_sequentially(
     problem: Problem, sums: Sums, question: Question, seed: int, adjustment: Adjustment | None
 ) -> Comparison:
@@ -58,18 +71,16 @@ def conclude_sequentially(
     measure = partial(measure_rows, contrast, sum(problem.n_rows))
     evidence = [*weigh(families_of(problem.whole_pairs(), question.noise), measure, precision)]
     pvalue, signal_pvalue = map(float, pvalues_of(evidence))
-    verdict = verdict_of(pvalue, signal_pvalue, alpha)
+    pvalues, verdict = (pvalue, signal_pvalue), verdict_of(pvalue, signal_pvalue, alpha)
 
-    null = SignFlips(
-        sums.sources, sums.random_groups, sums.random_groups.draw(1, fixed_generator())
-    )
-    found, suspects = _find(evidence, sums, null, (pvalue, signal_pvalue), alpha)
+    groups, fixed = sums.random_groups, fixed_generator()
+    null = SignFlips(sums.sources, groups, groups.draw(1, fixed))  # for its standard errors alone
+    found, suspects = _find(evidence, sums, null, pvalues, alpha)
     # Without rows, a vector gets no share of new rows, whose interval is for a single look.
-    of_sums = replace(sums, rows=None) if found else sums
-    found, _ = with_vectors(of_sums, found, (pvalue, signal_pvalue), alpha, fixed_generator())
+    found, _ = with_vectors(replace(sums, rows=None), found, pvalues, alpha, fixed)
     findings = tuple(each.finding() for each in found)
     tail = float(nominal_tail(alpha, precision))
-    closeness = judge_closeness(sums, {}, question, fixed_generator(), findings, tail)
+    closeness = judge_closeness(sums, {}, question, fixed, findings, tail)
     notes += _on_neighbours(problem) if pvalue <= alpha else []
     notes[:0] = notes_on(sums, alpha, verdict, findings, suspects)
     notes += notes_on_artefacts(sums, findings, suspects, []) if signal_pvalue <= alpha else []
@@ -117,32 +128,32 @@ def _find(
     """
     if overall[0] > alpha:
         return [], ()
-    known, totals = sums.features.encoding.names, dict[tuple[str, bool, tuple[str, ...]], float]()
-    best: dict[tuple[str, bool, tuple[str, ...]], tuple[float, tuple[str, ...]]] = {}
-    for each in evidence:
-        for test, z, e_value in zip(each.family.tests, each.z, each.alone, strict=True):
-            names, levels, _ = zip(*test.variables, strict=True)
-            about, signal = each.family.finding, each.family.signal
-            if about != "missingness" and not {*names}.issubset(known):
-                continue
-            if about in ("shape", "spread") and has_two_values(sums, names[0]):
-                about, signal = "shift", True  # all that can change is the share of each
-            key = about, signal, names
-            totals[key] = totals.get(key, 0.0) + float(e_value)
-            best[key] = max(best.get(key, (0.0, levels)), (float(z), levels))
-
+    claims = sorted(_claims(evidence, sums), key=lambda each: -each.e_value)
     drafts: dict[object, Draft] = {}
-    in_order = sorted(totals, key=totals.__getitem__, reverse=True)
-    for about, signal, names in in_order:
-        z, levels = best[about, signal, names]
-        if (pvalue := max(1 / max(totals[about, signal, names], 1), overall[signal])) <= alpha:
+    for about, signal, names, e_value, z, levels in claims:
+        if (pvalue := max(1 / max(e_value, 1), overall[signal])) <= alpha:
             rejection = Rejection(sums, about, names, null, levels=levels)
             for draft in measured(rejection, signal, pvalue, z / null.precision[0] ** 0.5):
                 earlier = drafts.get(same := (draft.columns, draft.kind))
                 drafts[same] = draft if earlier is None or signal > earlier.signal else earlier
-    likeliest = (n for _, signal, own in in_order if signal >= (overall[1] <= alpha) for n in own)
+    likeliest = (n for each in claims if each.signal >= (overall[1] <= alpha) for n in each.columns)
     found = sorted(drafts.values(), key=lambda each: (len(each.columns), each.place))
     return ranked(fold_echoes(found)), tuple(dict.fromkeys(likeliest))[:_SUSPECTS]
+
+
+def _claims(evidence: Sequence[Evidence], sums: Sums) -> Iterator[_Claim]:
+    tests, varying = defaultdict(list), {*sums.features.encoding.names}
+    for each in evidence:
+        for test, z, e_value in zip(each.family.tests, each.z, each.alone, strict=True):
+            names, levels, _ = zip(*test.variables, strict=True)
+            about, signal = each.family.finding, each.family.signal
+            if about != "missingness" and not varying.issuperset(names):
+                continue
+            if about in ("shape", "spread") and has_two_values(sums, names[0]):
+                about, signal = "shift", True  # all that can change is the share of each
+            tests[about, signal, names].append((float(e_value), float(z), levels))
+    for key, own in tests.items():
+        yield _Claim(*key, sum(e_value for e_value, *_ in own), *max(own)[1:])
 
 
 def _on_pairs(problem: Problem, question: Question) -> Iterator[Note]:

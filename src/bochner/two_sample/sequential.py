@@ -27,8 +27,9 @@ _FIRST_STEPS = 16  # of each sample, which give a column's scale to about 20%
 _FARTHEST = 1e50  # so that the squares of products stay finite
 _ROUNDING = 1e-18  # of a variance, in features of about 1
 _FREQUENCIES = 0.5, 1.0, 2.0, 4.0
+_OCTAVES = 2.0 ** np.arange(-4, 6)
 # Prior weights, which are conventions. A column's is shared among what can change in it.
-_MEAN, _PHASES, _SPREAD, _SHAPE, _MISSING, _PAIRS = 0.3, 0.15, 0.25, 0.15, 0.05, 0.1
+_MEAN, _RANKS, _PHASES, _SPREAD, _SHAPE, _MISSING, _PAIRS = 0.25, 0.15, 0.1, 0.2, 0.15, 0.05, 0.1
 _LEVELS = 1 - _MISSING - _PAIRS
 _ALONE, _JOINT, _SHARED = 0.7, 0.2, 0.1  # one column changes, many do, or all do alike
 
@@ -118,6 +119,7 @@ def families_of(problem: Problem, noise: str) -> Iterator[Family]:
         return [Test((each,), weight / len(parts)) for each in numbers]
 
     yield Family("shift", True, _itself, _difference, of_numbers(_MEAN))
+    yield Family("shift", True, partial(_waves, _OCTAVES), _phases, of_numbers(_RANKS))
     n = len(_FREQUENCIES)
     for omega in _FREQUENCIES:
         waves = partial(_waves, [omega])
@@ -241,15 +243,15 @@ def _products(x: Floats, y: Floats) -> list[Floats]:
     return [x, y, x * y]
 
 
-def _waves(frequencies: Sequence[float], x: Floats) -> list[Floats]:
+def _waves(frequencies: Sequence[float] | Floats, x: Floats) -> list[Floats]:
     """Whole turns are taken off first, so that single precision is enough."""
     turns = np.multiply.outer(np.divide(frequencies, 2 * np.pi), x)
     angles = (2 * np.pi * (turns - np.rint(turns))).astype(np.float32)
     return [wave(each) for each in angles for wave in (np.cos, np.sin)]
 
 
-def _phi(means: Estimate, k: int = 0) -> Estimate:
-    return means[2 * k] + means[2 * k + 1] * 1j
+def _phi(means: Estimate) -> Estimate:
+    return means[0::2] + means[1::2] * 1j
 
 
 def _difference(a: Estimate, b: Estimate) -> Estimate:
@@ -257,16 +259,17 @@ def _difference(a: Estimate, b: Estimate) -> Estimate:
 
 
 def _phases(a: Estimate, b: Estimate) -> Estimate:
-    return phase_contrast(_phi(b), _phi(a))
+    """Over many octaves this is near Wilcoxon's statistic: sign(d) ∝ ∫ sin(ωd) d log ω."""
+    return phase_contrast(_phi(b), _phi(a)).map(lambda each: each.sum(axis=-1))
 
 
 def _moduli(a: Estimate, b: Estimate) -> Estimate:
-    return amplitude_contrast(_phi(a), _phi(b))
+    return amplitude_contrast(_phi(a), _phi(b))[0]
 
 
 def _bispectra(a: Estimate, b: Estimate) -> Estimate:
     """The phase of φ(2ω)·conj φ(ω)² is the same after a shift, and after symmetric noise."""
-    p, q = (_phi(each, 1) * (_phi(each) * _phi(each)).conj() for each in (a, b))
+    p, q = (phi[1] * (phi[0] * phi[0]).conj() for phi in map(_phi, (a, b)))
     return phase_contrast(q, p)
 
 
