@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import quad
-from scipy.stats import norm
+from scipy.stats import norm, ranksums
 
 import bochner as bo
 from benchmarks import sequential as bench
@@ -156,6 +156,21 @@ def test_a_change_is_named_as_compare_names_it(kind):
         assert compare(x, y | change(y), noise="independent").verdict == "signal_differs"
 
 
+def test_a_change_of_scale_in_heavy_tails_is_nearly_as_plain_as_in_ranks():
+    x, y = np.random.default_rng(0).lognormal(0, 2, (2, 20_000)) * [[1], [1.5]]
+    z = (-2 * np.log(compare(x, y).signal_pvalue)) ** 0.5
+    assert z > 0.75 * ranksums(y, x).statistic
+
+
+def test_the_levels_of_a_named_column_get_sequential_estimates():
+    rng = np.random.default_rng(0)
+    x, y = table(rng, 600), table(rng, 600)
+    ours = compare(x, y, segments="device").estimates
+    plain = bo.compare(x, y, segments="device", rng=0, n_resamples=19, n_jobs=1).estimates
+    assert ours[-1].segment == plain[-1].segment != ""
+    assert np.ptp(ours[-1].interval) > 1.6 * np.ptp(plain[-1].interval)
+
+
 def test_effects_that_cancel_between_levels_are_found():
     rng = np.random.default_rng(0)
     x, y = table(rng, 3000), table(rng, 3000)
@@ -235,6 +250,8 @@ def test_the_arms_of_one_table_are_compared_two_at_a_time():
     least = min(compare(*pair, groups=False).pvalue for pair in pairs)
     assert result.pvalue == pytest.approx(3 * least, abs=1e-11)
     assert "e-values" in result.methods
+    with pytest.raises(bo.InputError, match="holds for one look"):
+        bo.compare_groups({"arm": arm, "x": x}, "arm", control="a", sequential=True)
 
 
 @pytest.mark.parametrize(

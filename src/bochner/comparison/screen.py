@@ -51,6 +51,11 @@ def screen(
 ) -> Screen:
     if not isinstance(fdr, Real) or not 0 < fdr < 1:
         raise InputError(f"`fdr` must lie between 0 and 1; got {fdr!r}.")
+    if question.sequential:
+        raise InputError(
+            "A screen fits its null to all the rows, so it holds for one look. With `sequential`, "
+            "leave out `control`: every two groups are then compared."
+        )
     if question.effort > 1:
         raise InputError(
             'search="more" looks at two samples at a time. Screen without it, and then pass it to '
