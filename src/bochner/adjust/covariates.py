@@ -30,6 +30,7 @@ from bochner.inference.resampling import FeatureSums, Scheme
 from bochner.regression.ancova import Ancova
 from bochner.regression.covariates import Covariates, leading
 from bochner.regression.crossfit import Regression, regress
+from bochner.regression.saturated import CellMeans
 from bochner.two_sample.statistics import Statistic
 
 # These are conventions, and none is derived. benchmarks/given.py measures the level under them.
@@ -65,7 +66,10 @@ def adjust_for_covariates(
     label, values = (side - side.mean()) / side.std(), outcomes.values
     targets = np.c_[label, leading(values - values.mean(axis=0), LEADING)]
     covariates, design = Covariates.of(z.take(supported)), inside.design
-    regression = regress(covariates, targets, design, rng, regressor=regressor, n_jobs=n_jobs)
+    saturated = CellMeans.if_suited(covariates, design, rng) if regressor is None else None
+    regression = saturated or regress(
+        covariates, targets, design, rng, regressor=regressor, n_jobs=n_jobs
+    )
     values = outcomes.imputed(regression)
     linear_score, fitted = np.hsplit(regression.predict(np.c_[label, values]), [1])
     fitted -= fitted.mean(axis=0)
