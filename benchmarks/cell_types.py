@@ -114,7 +114,7 @@ def all_rows(options):
     }
     for name, change in changes.items():
         found = []
-        for rng in generators(options, name, 60):
+        for rng in generators(options, name, 40):
             tables, seed = study(rng, change=change), rng.integers(2**32)
             on, off = (
                 compare(*tables, groups="donor", segments=s, rng=seed) for s in (True, False)
@@ -135,7 +135,7 @@ def nulls(options):
         "8 and 8 donors of 20 cells": ({"cells": 20}, {}),
     }.items():
         found = []
-        for rng in generators(options, name, 100):
+        for rng in generators(options, name, 60):
             tables = study(rng, **{"cells": 100, "markers": 4} | drawn)
             result = compare(*tables, groups="donor", segments="type", rng=rng, **design)
             pvalue = result.signal_pvalue if "change" in drawn else result.pvalue

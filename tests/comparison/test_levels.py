@@ -127,6 +127,16 @@ def test_a_column_that_the_level_fixes_costs_no_power(rng, jitter):
     assert bo.compare(a, b, **DONORS, **QUICKLY).findings[0].segment == {"type": "U"}
 
 
+def test_a_gain_in_all_rows_is_no_segments(rng):
+    a, b = study(rng, paired=True, **SMALL)
+    for each, gain in ((a, 1), (b, 1.3)):
+        each["m0"] = gain * (each.m0 - each.groupby("type").m0.transform("mean"))
+        each["m0"] += gain * 8 * (each.type == "U")
+    result = bo.compare(a, b, **DONORS, paired=True, **QUICKLY)
+    assert result.verdict == "signal_differs"
+    assert not any(each.segment and each.kind == "shift" for each in result.findings)
+
+
 def test_a_shift_in_all_rows_is_no_segments(rng):
     a, b = study(rng, change=lambda *_: 2, **SMALL)
     first = bo.compare(a, b, **DONORS, segments="type", **QUICKLY).findings[0]

@@ -53,7 +53,9 @@ def measured(
     if not chosen and aspect is levels.MEAN and not numeric:
         shared = _shared_shift(gaps.place(range(len(gaps.cells)), ()))
         yield from drafted(shift_in_all, shared, pvalue)
-        chosen = [] if shared else [int(gaps.scores.argmax())]
+        top = int(gaps.scores.argmax())
+        alone = not shared and not gaps.by_a_gain(top, np.setdiff1d(range(len(gaps.cells)), top))
+        chosen = [top] * alone
     for level in chosen:
         others = np.setdiff1d(range(len(gaps.cells)), chosen)
         yield from drafted(kind, measure(gaps.place([level], others)), gaps.pvalues[level])
@@ -113,7 +115,19 @@ class _Gaps:
         unchanged = abs(there) < stdtrit(freedom, 0.9) * np.linalg.norm(of_rest)
         t = stdtrit(freedom, 1 - _RISK / 2 / (1 if unchanged else self.n_tests))
         clear = abs(here - there) > t * np.linalg.norm(errors - of_rest)
-        return bool(clear and there * here < _LESS * here**2)
+        return bool(clear and there * here < _LESS * here**2 and not self.by_a_gain(level, rest))
+
+    def by_a_gain(self, level: int, rest: Any) -> bool:
+        """Whether the factor that has widened the rest gives most of a level's further shift."""
+        if self.aspect is not levels.MEAN:
+            return False
+        place = self.place([level], rest)
+        moments, weight = place.read("moments")
+        here, there = place.means(moments[:, 0], weight)
+        variances = place.means(*place.squared_deviations())[1]
+        gain = ratio(np.array(variances.b), np.array(variances.a)) ** 0.5
+        further, expected = (here.b - here.a) - (there.b - there.a), (gain - 1) * (here.a - there.a)
+        return bool(abs(further - expected) < _LESS * abs(further))
 
     def _gap(self, some: Any) -> tuple[float, Floats, float]:
         """Return B less A in some levels, each unit's error in it, and its degrees of freedom."""
