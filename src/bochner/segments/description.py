@@ -1,6 +1,5 @@
 """The shortest description of a conjunction's rows, with round numbers for its cuts."""
 
-from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -12,28 +11,35 @@ from bochner.data.columns import Column, is_missing
 from bochner.embeddings.grid import Grid
 from bochner.results.finding import Segment
 from bochner.segments.conditions import Attribute, Condition
-from bochner.segments.rivals import CLEARLY
-from bochner.segments.scan import Candidate, Search
+from bochner.segments.scan import COUNT, Candidate, Search
 
-# A condition is spared if this share of the χ² is left without it, or if the rows that it leaves
-# out have this share of their own. They are conventions; benchmarks/segments.py measures them.
-_KEPT, _ALSO = 0.9, 0.2
+# Other rows have changed too if they have this much of a segment's change, and a standard error
+# more. It was tuned on the incidents of benchmarks/segments.py.
+_ALSO = 0.2
 _ANY = -np.inf, np.inf
 _CUTS = 64  # that each end of a range is chosen from
 _COST_OF_AN_END = 5.0  # in χ²; about the most that chance gains by cutting off some rows
+_SHARE_OF_AN_END = 0.05  # or this much of the χ², which some rows that show less would cost
 _AS_GOOD = 2.0  # in χ², where a strong change has about 1 for each row
 
 
 def shortest(search: Search, best: Candidate) -> Candidate:
-    """Leave out the conditions that take away few rows, or rows that have changed too."""
-    for each in combinations(best.conjunction, len(best.conjunction) - 1):
-        if each and (shorter := search.measured(each, best.outcome)).score > 0:
-            others = replace(search, among=search.among & ~search.rows_of(best))
-            changed = others.totals.all() and others.measured(each, best.outcome).chi_square
-            if shorter.chi_square >= _KEPT * best.chi_square or changed > max(
-                CLEARLY, _ALSO * best.chi_square
-            ):
-                return shortest(search, shorter)
+    """Drop each condition that leaves out rows which have changed too, if by less."""
+    inside, outcomes = search.rows_of(best), search.only(best.outcome).outcomes
+
+    def effect(rows: Mask) -> float:
+        """Return the change in sds of the rows' scores, or for their count in its logarithm."""
+        first, second = search.scan.whole(rows, outcomes)[0].swapaxes(0, 1)
+        if best.outcome == COUNT:
+            return float(np.diff(np.log((first[:, 0] + 0.5) / search.totals))[0].clip(-2, 2))
+        means, squares = (each[:, 1] / first[:, 0].clip(1e-9) for each in (first, second))
+        return float(np.diff(means)[0] / np.sqrt(max(np.mean(squares - means**2), 1)))
+
+    parents = filter(None, combinations(best.conjunction, len(best.conjunction) - 1))
+    for shorter in sorted((search.measured(c, best.outcome) for c in parents), reverse=True):
+        ratio = effect(search.rows_of(shorter) & ~inside) / (effect(inside) or np.inf)
+        if shorter.score > 0 and ratio > _ALSO + best.chi_square**-0.5:
+            return shortest(search, shorter)
     return best
 
 
@@ -81,7 +87,7 @@ def _ends(search: Search, attribute: Attribute, condition: Condition, rows: Mask
     below = np.cumsum([0 * sums[0], *sums], axis=0, dtype=np.float64)
     first, stop = np.triu_indices(n + 1, 1)
     squares = search.chi_squares(below[stop] - below[first])[:, -1]
-    squares -= max(_COST_OF_AN_END, (1 - _KEPT) / 2 * squares.max()) * (
+    squares -= max(_COST_OF_AN_END, _SHARE_OF_AN_END * squares.max()) * (
         (first > 0) * 1 + (stop < n)
     )
     good, top = squares >= squares.max() - _AS_GOOD, squares.argmax()
