@@ -143,19 +143,40 @@ CASES = {
 
 def simulated(options):
     """The false discovery rate and power, with a tenth of the groups active."""
-    rates(options, CASES, 30)
+    rates(options, CASES, 20)
 
 
 def inert(options):
     """With no active group, the false share is the chance of any hit."""
     cases = {name: each | {"active": 0} for name, each in CASES.items() if "change" not in each}
-    rates(options, cases, 40)
+    rates(options, cases, 20)
 
 
 def largest(options):
     """20,000 groups of two wells, of which 20 are active."""
-    size = {"n_groups": 20_000, "wells": 2, "plates": 50, "active": 0.001, "size": 7}
-    rates(options, {n: size | {"noise": n} for n in ("normal", "t3", "outliers")}, 5)
+    size = {"n_groups": 20_000, "wells": 2, "plates": 50, "active": 0.001, "size": 8}
+    rates(options, {n: size | {"noise": n} for n in ("normal", "t3", "outliers")}, 3)
+
+
+def real_rows(options):
+    """Random groups of real rows, with their ties, tails, categories and blanks: any hit?"""
+    flights = pd.read_parquet(DATA / "designs" / "flights_2013.parquet")
+    tables = {
+        "flights": flights.drop(columns=["date", "tailnum", "dest"]),
+        "MAGIC": pd.read_parquet(DATA / "two_sample" / "magic.parquet"),
+        "cytometry": pd.read_parquet(DATA / "cells" / "bcr_xl.parquet").iloc[:, 2:],
+    }
+    sizes = {"1,000 of 2 rows, 200 controls": (1_000, 2, 200), "100 of 30, 100": (100, 30, 100)}
+    header("table", *sizes)
+    for name, table in tables.items():
+        cells = []
+        for n_groups, n_rows, n_controls in sizes.values():
+            group = np.r_[np.zeros(n_controls, int), np.repeat(1 + np.arange(n_groups), n_rows)]
+            draws = generators(options, (name, n_rows), 20)
+            screens = (table.sample(len(group), random_state=rng).assign(g=group) for rng in draws)
+            alarms = [bool(bo.compare_groups(t, "g", control=0, rng=0).hits) for t in screens]
+            cells.append(f"{sum(alarms)} of {len(alarms)}")
+        row(name, *cells)
 
 
 def nelisa(options):
@@ -170,7 +191,7 @@ def nelisa(options):
         except ImportError:
             continue
         alarms = []
-        for rng in generators(options, "nelisa", 10 if method is copairs else 60):
+        for rng in generators(options, "nelisa", 10 if method is copairs else 50):
             stand_ins = controls.well.isin(rng.permutation(controls.well.unique())[:32])
             split = controls.assign(compound=controls.well.where(stand_ins, "DMSO"))
             alarms.append(bool(method(split, "DMSO")))
@@ -181,9 +202,9 @@ def standings(options):
     """Without a control: 40 shifted and 60 inert groups of 100 rows and 3 columns."""
     header("shift (sd)", "runs that flag an inert group", "shifted groups flagged")
     group = np.repeat(np.arange(100), 100)
-    for shift in (0.2, 0.35, 0.5, 1, 3):
+    for shift in (0.5, 0.75, 1, 3):
         found = []
-        for rng in generators(options, shift, 20):
+        for rng in generators(options, shift, 12):
             x = rng.normal(size=(len(group), 3)) + np.outer(group < 40, [shift, 0, 0])
             table = pd.DataFrame(x).assign(g=group)
             result = bo.compare_groups(table, "g", rng=0, n_resamples=199, n_jobs=1)
@@ -214,4 +235,4 @@ def speed(options):
 
 
 if __name__ == "__main__":
-    main(simulated, inert, largest, nelisa, standings, speed)
+    main(simulated, inert, largest, real_rows, nelisa, standings, speed)

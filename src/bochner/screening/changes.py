@@ -73,6 +73,7 @@ class Changes:
         z, alpha, n_rows = self.z, self.question.alpha, self.columns.layout.n_rows[:, None]
         shift, spread = self._shift_pvalues(), two_sided(z["spread"]) * self.n_tests
         shifted = np.abs(self.difference.value) > CLEAR * self.difference.error
+        shifted |= np.abs(self.invariants.by_column[:, 1]) > CLEAR  # typical values
         logs = np.log((self.sds / self.sds[0]).clip(1e-9)) * np.sign(z["spread"])
         least = np.maximum(_WIDER, 2 / np.sqrt((n_rows - 1).clip(1)))  # three standard errors
         spread[~(logs > least * shifted)] = 1

@@ -16,6 +16,7 @@ from bochner.screening.tails import Student, quantiles
 _FREQUENCY = 2.2  # at which two peaks and skewness both show well, in a column of sd 1
 _SHAPE_ROWS = 8  # in a group; fewer show no shape and no correlation
 _PAIRED_COLUMNS = 24  # a bound on time: 276 pairs
+_UNKNOWN = 0.25  # the variance that missing cells may leave in a whitened value
 _WHITENED_ROWS = 4_000  # a bound on time too
 
 
@@ -79,19 +80,19 @@ class Columns:
             bounded = np.tanh(z / 2)
             yield "pairs", bounded[:, self.pairs[:, 0]] * bounded[:, self.pairs[:, 1]]
         if len(self.joint):
-            yield from self._of_whole_rows(filled(z[:, self.joint]))
+            yield from self._of_whole_rows(z[:, self.joint])
 
     def _of_whole_rows(self, z: Floats) -> Iterator[tuple[str, Floats]]:
         white, cells = np.empty_like(z), self.layout.cells
         for own, fitted in self._folds():
-            white[own] = _whitened(z[own], z[fitted])
-        lengths = (np.linalg.norm(each, axis=1) for each in (z, white))
-        yield "whole", np.column_stack([z.mean(axis=1), *lengths])
+            white[own] = _whitened(z[own], filled(z[fitted]))
+        lengths = (column_means(each.T**2) ** 0.5 for each in (z, white))
+        yield "whole", np.column_stack([column_means(z.T), *lengths])
         yield "whitened", white
         if np.median(self.layout.n_units[1:]) == 1:
             return
         # A cell's direction shows whether replicates agree, however far out a failed one lies.
-        means = cells.mean(white)
+        means = cells.mean(filled(white))
         directions = filled(quotient(means, np.linalg.norm(means, axis=1, keepdims=True)))
         yield "direction", directions[cells.codes]
 
@@ -108,7 +109,7 @@ def _whitened(rows: Floats, control: Floats) -> Floats:
     """Multiply by the inverse root of the control's covariance.
 
     Eigenvalues beyond Marchenko and Pastur's edge are kept. The others are shrunk to their mean,
-    as far as chance explains their spread (Chen et al., 2010).
+    as far as chance explains their spread (Chen et al., 2010). What hangs on a missing cell is NaN.
     """
     (n, d), centre = control.shape, control.mean(axis=0)
     _, singular, axes = np.linalg.svd(control - centre, full_matrices=False)
@@ -118,5 +119,11 @@ def _whitened(rows: Floats, control: Floats) -> Floats:
     mean, square = bulk.sum() / d, np.sum(bulk**2) / d**2
     shrinkage = min((square + mean**2) / ((n + 1) * max(square - mean**2 / d, 1e-12)), 1)
     shrunk = np.where(is_spike, variances, (1 - shrinkage) * variances + shrinkage * mean)
-    elsewhere, centred = (shrinkage * mean) ** -0.5, rows - centre
-    return np.asarray(centred * elsewhere + (centred @ axes.T * (shrunk**-0.5 - elsewhere)) @ axes)
+    elsewhere = (shrinkage * mean) ** -0.5
+
+    def times_root(x: Floats) -> Floats:
+        return np.asarray(x * elsewhere + (x @ axes.T * (shrunk**-0.5 - elsewhere)) @ axes)
+
+    lacking = np.flatnonzero((gaps := np.isnan(rows)).any(axis=0))
+    unknown = gaps[:, lacking] @ times_root(np.arange(len(centre)) == lacking[:, None]) ** 2
+    return np.where(unknown > _UNKNOWN, np.nan, times_root(filled(rows - centre)))

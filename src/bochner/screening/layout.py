@@ -179,7 +179,7 @@ class Layout:
 
     def residuals(self, values: Floats) -> Floats:
         """Subtract what the control has in each row's stratum, and at its covariates."""
-        left = self._within_strata(values)
+        left = self.within_strata(values)
         if not self._basis.size:
             return left
         own = left[self.control]
@@ -221,7 +221,7 @@ class Layout:
     def _strata(self) -> Sets:
         return Sets(self.stratum[self.control], self.weight[self.control])
 
-    def _within_strata(self, values: Floats) -> Floats:
+    def within_strata(self, values: Floats) -> Floats:
         return np.asarray(values - self._strata.mean(values[self.control])[self.stratum])
 
     @cached_property
@@ -229,7 +229,7 @@ class Layout:
         """The covariates within strata, made orthonormal in the control."""
         if not self.covariates.size:
             return self.covariates
-        centred = self._within_strata(self.covariates)
+        centred = self.within_strata(self.covariates)
         own = centred[self.control]
         variances, axes = np.linalg.eigh(own.T * self.weight[self.control] @ own)
         return np.asarray(centred @ axes[:, variances > 1e-8] / variances[variances > 1e-8] ** 0.5)

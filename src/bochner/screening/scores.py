@@ -37,19 +37,19 @@ class Scorer:
     Attributes
     ----------
     members
-        For each pseudo-group, the null units that it averages. Those are the control's or, where a
-        stratum has only one, the groups' own about their means.
+        For each pseudo-group, the `null` units that it averages.
     size_class
         For each group and then each pseudo-group, how many units its pseudo-groups have.
     """
 
     layout: Layout
+    null: "_Null"
     members: Any
     size_class: Codes
 
     @classmethod
     def of(cls, layout: Layout, n_resamples: int, rng: np.random.Generator) -> Self:
-        n = len(_null_units(layout)[0])
+        n = len((null := _Null.of(layout)).units)
         sizes = _SIZES[np.searchsorted(_SIZES, layout.n_units.clip(1, max(n // 2, 1)), "right") - 1]
         drawn = []
         for k in np.unique(sizes[1:]).tolist():
@@ -59,7 +59,7 @@ class Scorer:
         own = np.concatenate([np.full(*each.shape) for each in drawn])
         places = np.concatenate([each.ravel() for each in drawn]), np.append(0, own.cumsum())
         members = csr_array((np.repeat(1 / own, own).astype(np.float32), *places), (len(own), n))
-        return cls(layout, members, np.append(sizes, own))
+        return cls(layout, null, members, np.append(sizes, own))
 
     def __call__(self, features: Floats) -> Scores:
         runs = spans(features.shape[1], max(_CELLS // len(features), 8))
@@ -68,7 +68,7 @@ class Scorer:
 
     def _scores(self, features: Floats) -> Scores:
         layout = self.layout
-        units = _Units.of(layout, features)
+        units = _Units.of(layout, self.null, features)
         null, y, weight = filled(units.null), units.values, units.weight
         groups = Sets(layout.group_of_unit)
 
@@ -99,6 +99,36 @@ class Scorer:
         return Scores(np.vstack(both, dtype=np.float32), null)
 
 
+class _Null(NamedTuple):
+    """The `units` that show how much a unit varies, and every unit's `block` of like ones.
+
+    They are the control's, by stratum. If a stratum has only one, they are those of each group.
+    """
+
+    units: Indices
+    block: Codes
+    blocks: Sets
+    freedom: int
+
+    @classmethod
+    def of(cls, layout: Layout) -> Self:
+        units, block, most = np.arange(layout.n_units[0]), layout.block, layout.freedom
+        if layout.is_paired:
+            block = layout.group_of_unit
+            # Half of the variance is that of the same few controls (Satterthwaite).
+            units, most = np.flatnonzero((block > 0) & (layout.n_units[block] > 1)), 4 * len(units)
+        blocks = Sets(block[units], layout.unit_weight[units], block.max() + 1)
+        return cls(units, block, blocks, min(len(units) - len(np.unique(block[units])), most))
+
+    def counts(self, values: Floats) -> Floats:
+        return Sets(self.blocks.codes, n_sets=len(self.blocks)).weight(values[self.units])
+
+    def residuals(self, values: Floats) -> Floats:
+        """Return the null units less their block's mean, with the variance that they had."""
+        own, counts, block = values[self.units], self.counts(values), self.blocks.codes
+        return (own - self.blocks.mean(own)[block]) * quotient(counts, counts - 1)[block] ** 0.5
+
+
 class _Units(NamedTuple):
     """The means of units, as standard `values` with normal tails, and how those vary.
 
@@ -116,57 +146,48 @@ class _Units(NamedTuple):
     total_freedom: float
 
     @classmethod
-    def of(cls, layout: Layout, features: Floats) -> Self:
-        residuals = layout.residuals(features)
-        y, weight = layout.units.mean(residuals), layout.units.weight(residuals)
-        groups = Sets(layout.group_of_unit)
-        if layout.is_paired:
-            sd, control = np.ones((1, 1), np.float32), np.zeros((1, 1), np.float32)
-            group = quotient(groups.total(weight**2), groups.total(weight) ** 2)
-        else:
-            unit, group, control = layout.variances(residuals)
-            typical = column_means(unit[: layout.n_units[0]]).clip(1e-30).astype(np.float32)
-            sd, group, control = (unit / typical) ** 0.5, group / typical, control / typical
-        y = y / sd
-
-        rows, block = _null_units(layout)
-        blocks = Sets(block[rows], layout.unit_weight[rows], block.max() + 1)
-        counts = Sets(block[rows], n_sets=len(blocks)).weight(y[rows])
-        inflation = quotient(counts, counts - 1)[block[rows]] ** 0.5
-
-        def about_blocks(y: Floats) -> Floats:
-            return np.asarray((y[rows] - blocks.mean(y[rows])[block[rows]]) * inflation)
-
-        later = replicates(layout.group_of_unit)
-        tails = Student.fit(about_blocks(y), y[later] - y[later - 1])
-        y = tails.normal_scores(y + tails.centre * layout.is_paired)
-        if not layout.is_paired:
-            y -= blocks.mean(y[rows])[block]
-        null, rare = about_blocks(y), _rare_value(layout, features, y)
+    def of(cls, layout: Layout, like: _Null, features: Floats) -> Self:
+        weight, sd, group, control = _scales(layout, layout.residuals(features))
+        y = layout.units.mean(layout.residuals(_drawn_in(layout, like, features, sd))) / sd
+        null, rare = like.residuals(y), _rare_value(layout, features, y)
         n = np.isfinite(null).sum(axis=0)
 
-        total = max(len(rows) - len(np.unique(block[rows])), 1)
-        total = min(total, 4 * int(layout.n_units[0]) if layout.is_paired else layout.freedom)
-        variances, freedoms = _moderated(null, block[rows], counts)
-        gain, lent = _borrowed(null, total, y, layout)
+        variances, freedoms = _moderated(null, like.blocks.codes, like.counts(y))
+        gain, lent = _borrowed(null, like.freedom, y, layout)
         variances = (gain * variances + rare**2 / (n + 1)).clip(1e-10).astype(np.float32)
-        y, null = y / variances[block] ** 0.5, null / variances[block[rows]] ** 0.5
+        y, null = y / variances[like.block] ** 0.5, null / variances[like.blocks.codes] ** 0.5
         rare = rare / column_means(variances) ** 0.5
         skewness = _shrunk((filled(null) ** 3).sum(axis=0) / (n + 1), n) + rare**3 / (n + 1)
 
         # Satterthwaite's degrees of freedom, of a variance that a group has from several blocks.
-        mix = Sets(layout.group_of_unit, layout.unit_weight).matrix
-        mix = mix @ Sets(block).matrix.T
-        freedom = np.minimum(1 / (mix**2 @ (1 / freedoms)), total * n / len(rows) + lent).clip(1)
-        return cls(y, null, weight, sd, group, control, skewness, freedom, total + lent)
+        mix = Sets(layout.group_of_unit, layout.unit_weight).matrix @ Sets(like.block).matrix.T
+        freedom = np.minimum(1 / (mix**2 @ (1 / freedoms)), like.freedom * n / len(null) + lent)
+        return cls(
+            y, null, weight, sd, group, control, skewness, freedom.clip(1), like.freedom + lent
+        )
 
 
-def _null_units(layout: Layout) -> tuple[Codes, Codes]:
-    """Return the units that show how much a unit varies, and each unit's block of like ones."""
-    if layout.is_paired:
-        group = layout.group_of_unit
-        return np.flatnonzero((group > 0) & (layout.n_units[group] > 1)), group
-    return np.arange(layout.n_units[0]), layout.block
+def _scales(layout: Layout, residuals: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Return the units' weights and sds, and a contrast's variances, if a typical unit has 1."""
+    weight, groups = layout.units.weight(residuals), Sets(layout.group_of_unit)
+    if layout.is_paired:  # the residuals are differences, which hold the control's error
+        one = np.ones((1, 1), np.float32)
+        return weight, one, quotient(groups.total(weight**2), groups.total(weight) ** 2), 0 * one
+    unit, group, control = layout.variances(residuals)
+    typical = column_means(unit[: layout.n_units[0]]).clip(1e-30).astype(np.float32)
+    return weight, (unit / typical) ** 0.5, group / typical, control / typical
+
+
+def _drawn_in(layout: Layout, like: _Null, features: Floats, sd: Floats) -> Floats:
+    """Move the rows of each unit together, so that the units' means have normal tails."""
+    y, later = (
+        layout.units.mean(layout.within_strata(features)) / sd,
+        replicates(layout.group_of_unit),
+    )
+    tails = Student.fit(like.residuals(y), y[later] - y[later - 1])
+    if layout.is_paired:  # differences are symmetric about 0
+        tails = tails._replace(centre=0 * tails.centre)
+    return features + ((tails.scale * tails.normal_scores(y) - y) * sd)[layout.unit]
 
 
 def replicates(group: Codes) -> Indices:
