@@ -187,11 +187,13 @@ def test_covariates_explain_a_group_away():
 
 
 def test_weights_undo_a_biased_sample():
-    table = groups_of(6, 600, 600)
-    thinned = (table.a > 0.5) & (table.g != "ctl")
-    table = table.assign(w=1 + 4 * thinned)[~thinned | (table.index % 5 == 0)]
-    assert screen(table, weights="w").hits == []
-    assert len(screen(table, exclude="w").hits) == 6
+    """A group has two or three heavy rows, and so some have none."""
+    table = groups_of(100, 120, 600)
+    thinned = (table.a > 0.85) & (table.g != "ctl")
+    table = table.assign(w=1 + 9 * thinned)[~thinned | (table.index % 10 == 0)]
+    table.loc[table.g == "g0", "b"] += 2
+    assert screen(table, weights="w").hits == ["g0"]
+    assert len(screen(table, exclude="w").hits) > 10
 
 
 def test_a_change_within_a_cell_type_is_told_from_a_change_of_mix():

@@ -254,7 +254,7 @@ def _with_one_control(table: Table, by: str, control: Control) -> tuple[Table, s
         commonest = [labels.levels[i] for i in np.argsort(-labels.counts(), kind="stable")[:5]]
         raise InputError(
             f"`control` must name a group in {by!r}, such as one of the largest: "
-            f"{listing(commonest)}. Got {listing(asked) or 'none'}."
+            f"{listing(commonest) or 'it has none'}. Got {listing(asked) or 'none'}."
         )
     name = " + ".join(found[:3]) + f" + {len(found) - 3:,} more" * (len(found) > 3)
     pooled = set(found)

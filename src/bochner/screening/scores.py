@@ -67,36 +67,49 @@ class Scorer:
         return Scores(*map(np.hstack, zip(*parts, strict=True)))
 
     def _scores(self, features: Floats) -> Scores:
-        layout = self.layout
-        units = _Units.of(layout, self.null, features)
-        null, y, weight = filled(units.null), units.values, units.weight
-        groups = Sets(layout.group_of_unit)
+        units = _Units.of(self.layout, self.null, features)
+        z = self._of_groups(units), self._of_pseudo_groups(units)
+        return Scores(np.vstack(z, dtype=np.float32), filled(units.null))
 
-        low, high = quantiles(units.null, [_RAREST, 1 - _RAREST])
-        y = winsorised(y, layout.group_of_unit, low, high)
-        mean = quotient(groups.total(weight * units.sd * y), groups.total(weight))
-        sd = quotient(groups.total(weight * units.sd), groups.total(weight))
-        ordered = np.sort(units.null, axis=0)
-        mean = _farther(mean, sd * _agreement(units.values, layout.n_units, ordered))
-        variance = units.group + units.control
+    def _of_groups(self, units: "_Units") -> Floats:
+        layout, group, groups = (
+            self.layout,
+            self.layout.group_of_unit,
+            Sets(self.layout.group_of_unit),
+        )
+        shares = quotient(units.weight, groups.total(units.weight)[group])
+        y = winsorised(units.values, group, *quantiles(units.null, [_RAREST, 1 - _RAREST]))
+        mean, sd = groups.total(shares * units.sd * y), groups.total(shares * units.sd)
+        own, control, skewness = units.group, units.control, units.skewness
+        if layout.sampling_weight is None:
+            mean = _farther(mean, sd * _agreement(units.values, layout.n_units, units.null))
+        else:
+            weight, skewed = _heavy_rows(layout, y)
+            own, skewness = (
+                np.fmax(own, weight * sd**2 / layout.n_units[:, None]),
+                _farther(skewness, skewed),
+            )
         if layout.sampling_weight is not None or layout.covariates.size:
             # Rows then need not vary as the control's do, which the sandwich estimate allows for.
-            errors = weight * (units.sd * y - mean[layout.group_of_unit])
-            sandwich = quotient(groups.total(errors**2), groups.total(weight) ** 2)
-            variance = np.fmax(variance, sandwich + np.fmax(units.control, sandwich[0]))
-        t, share = filled(quotient(mean, variance**0.5)), filled(quotient(units.control, variance))
-        z = deviance_score(t, filled(quotient(mean, sd)) * units.skewness, share)
+            sandwich = groups.total((shares * (units.sd * y - mean[group])) ** 2)
+            own, control = np.fmax(own, sandwich), np.fmax(control, sandwich[0])
+        t, share = (
+            filled(quotient(*each))
+            for each in ((mean, (own + control) ** 0.5), (control, own + control))
+        )
+        return t_to_normal(
+            deviance_score(t, filled(quotient(mean, sd)) * skewness, share), units.freedom
+        )
 
-        # Each pseudo-group is set against the other null units, and their variance without it.
-        k, n, freedom = self.size_class[len(z) :, None], len(null), units.total_freedom
-        present = self.members @ np.isfinite(units.null)
-        gap = _agreement(units.null[self.members.indices], k[:, 0], ordered)
-        gap = _farther(filled(quotient(self.members @ null, present)), gap)
+    def _of_pseudo_groups(self, units: "_Units") -> Floats:
+        """Each is set against the other null units, and their variance without it."""
+        k, n = self.size_class[len(self.layout.n_units) :, None], len(units.null)
+        present, freedom = self.members @ np.isfinite(units.null), units.total_freedom
+        gap = _agreement(units.null[self.members.indices], k[:, 0], units.null)
+        gap = _farther(filled(quotient(self.members @ filled(units.null), present)), gap)
         t = gap * np.sqrt(k * present * (n - 1) / (n - k), dtype=np.float32)
         t *= np.sqrt(max(freedom - 1, 1) / (freedom - t**2).clip(1))
-        held_out = deviance_score(t, gap * units.skewness, k / n)
-        both = t_to_normal(z, units.freedom), t_to_normal(held_out, freedom)
-        return Scores(np.vstack(both, dtype=np.float32), null)
+        return t_to_normal(deviance_score(t, gap * units.skewness, k / n), freedom)
 
 
 class _Null(NamedTuple):
@@ -215,9 +228,9 @@ def _agreement(values: Floats, sizes: Codes, null: Floats) -> Floats:
     """Return the normal mean that is as unlikely as all of a set's units lying so far on one side.
 
     Under heavy tails that says more than their mean does (Wilkinson, 1951). The sets follow each
-    other, and have these `sizes`. The columns of `null` are sorted.
+    other, and have these `sizes`.
     """
-    starts = np.cumsum(sizes) - sizes
+    starts, null = np.cumsum(sizes) - sizes, np.sort(null, axis=0)
     low, high = (f.reduceat(values, starts) for f in (np.fmin, np.fmax))
     nearest = filled(low.clip(0) + high.clip(max=0))
     k, found = np.add.reduceat(np.isfinite(values), starts, dtype=np.int32), np.zeros_like(nearest)
@@ -234,6 +247,20 @@ def _agreement(values: Floats, sizes: Codes, null: Floats) -> Floats:
 
 def _farther(a: Floats, b: Floats) -> Floats:
     return np.where(np.abs(b) > np.abs(a), b, a)
+
+
+def _heavy_rows(layout: Layout, values: Floats) -> tuple[Floats, Floats]:
+    """Return the mean weight of the units that make each feature vary, and the skewness they give.
+
+    All groups show those together, since one may by chance lack the heavy units.
+    """
+    weight = (layout.unit_weight * layout.n_units[layout.group_of_unit])[layout.n_units[0] :, None]
+    y = values[layout.n_units[0] :].clip(-4, 4)  # so that hits do not decide it
+    plain, second, third = (
+        column_means(each) for each in (weight * y**2, (weight * y) ** 2, (weight * y) ** 3)
+    )
+    heavy = filled(quotient(second, plain))
+    return heavy, filled(quotient(third, second * heavy))
 
 
 def _rare_value(layout: Layout, features: Floats, scores: Floats) -> Floats:
