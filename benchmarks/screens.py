@@ -1,5 +1,6 @@
 """Screens: many groups against one control, beside t-tests and copairs."""
 
+import tempfile
 import time
 import warnings
 
@@ -88,19 +89,21 @@ def t_tests(table, control="g0"):
 
 
 def copairs(table, control="g0"):
-    """Mean average precision of replicates against the control's wells (Kalinin et al., 2025)."""
+    """Mean average precision against the control's wells, with plates scaled by median and MAD."""
     from copairs import map as precision
 
     keys = ["compound", "plate", "well"]
-    x = table.drop(columns=keys).select_dtypes("number").to_numpy()
+    x = table.drop(columns=keys)
+    x = x - x.groupby(table.plate).transform("median")
+    x = (x / x.abs().groupby(table.plate).transform("median")).to_numpy()
     meta = table[keys].reset_index(drop=True)
     meta["reference"] = np.where(meta.compound == control, meta.index, -1)
     same = ["compound", "reference"]
     found = precision.average_precision(meta, x, same, [], [], same, progress_bar=False)
     found = found[found.compound != control]
-    found = precision.mean_average_precision(
-        found, ["compound"], 100_000, FDR, 0, progress_bar=False, max_workers=1
-    )
+    with tempfile.TemporaryDirectory() as cache:
+        quietly = {"progress_bar": False, "max_workers": 1, "cache_dir": cache}
+        found = precision.mean_average_precision(found, ["compound"], 100_000, FDR, 0, **quietly)
     return list(found.compound[found.below_corrected_p])
 
 

@@ -181,12 +181,9 @@ class Screen:
     def guarantee(self) -> str:
         signal, noise = map(self.verdicts.count, ("signal_differs", "noise_like"))
         promise = f"On average, at most {100 * self.fdr:g}% of a screen's hits are false."
-        if not noise:
-            return promise + " Noise cannot explain any of these." * bool(signal)
-        return (
-            f"{promise} In {signal:,} of these the difference is more than noise. In {noise:,}, "
-            "noise is not ruled out: the rows are more spread out, or too few to tell."
-        )
+        more = f"In {signal:,} hit(s) the difference is more than noise. " * bool(signal)
+        unsure = f"In {noise:,}, noise is not ruled out: rows are more spread, or too few to tell. "
+        return more + unsure * bool(noise) + promise
 
     @property
     def design(self) -> str:

@@ -54,8 +54,9 @@ class Scorer:
         drawn = []
         for k in np.unique(sizes[1:]).tolist():
             wanted = min(n_resamples, comb(n, k))
-            rounds = (rng.permutation(n)[: n // k * k] for _ in range(-(-wanted // (n // k))))
-            drawn.append(np.concatenate([*rounds]).reshape(-1, k)[:wanted])
+            # The units are in a random order already, so single ones need no seed.
+            rounds = np.arange(n), *(rng.permutation(n) for _ in range((wanted - 1) // (n // k)))
+            drawn.append(np.array(rounds)[:, : n // k * k].reshape(-1, k)[:wanted])
         own = np.concatenate([np.full(*each.shape) for each in drawn])
         places = np.concatenate([each.ravel() for each in drawn]), np.append(0, own.cumsum())
         members = csr_array((np.repeat(1 / own, own).astype(np.float32), *places), (len(own), n))
