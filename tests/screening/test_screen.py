@@ -158,6 +158,12 @@ def test_positions_are_the_units_even_if_the_user_forgets():
     assert len(screen(table, strata="plate", groups=False, fdr=0.05).hits) > 5
 
 
+def test_copies_of_a_row_are_one_unit():
+    table = groups_of(40, 2, 80)
+    found = screen(pd.concat([table] * 5))
+    assert (found.hits, found[0].n_rows, found[0].n_units) == ([], 10, 2)
+
+
 def test_a_column_that_only_describes_the_groups_is_left_out():
     table = groups_of(12, 4, 40)
     found = screen(table.assign(gene=table.g.str.upper(), dose=(table.g != "ctl") * 2.5, k=1.0))

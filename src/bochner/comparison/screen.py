@@ -19,7 +19,9 @@ from bochner.comparison.reading import Roles, check_width
 from bochner.data.columns import Labels, as_written, spell
 from bochner.data.samples import match_samples
 from bochner.data.table import Table, as_names, find_all, pick, with_columns
-from bochner.design.design import renumber
+from bochner.design.copies import EqualRows
+from bochner.design.design import joint, renumber
+from bochner.design.notes import INDEPENDENT
 from bochner.design.options import DesignOptions
 from bochner.design.problem import Problem
 from bochner.results.comparison import Comparison
@@ -172,48 +174,24 @@ class _Screened:
     def read(cls, data: Any, roles: Roles, question: Question, control: Control, seed: int) -> Self:
         table = roles.table(data, source := name_of(data, "the table"), may_be_layout)
         table, name = _with_one_control(table, table.find(str(roles.by), source), control)
-        asked = as_names(roles.columns)
-        used = [
-            *roles.design.names,
-            *as_names(roles.given),
-            *question.segment_by,
-            *asked,
-            str(roles.by),
-        ]
-        free = [n for n in {**table.columns, **table.keys_aside} if not pick([n], used)]
-        unwanted = pick(free, roles.not_compared) + free * bool(asked)
-        free = [n for n in free if n not in unwanted or n in table.keys_aside]
-        table = with_columns(table, {n: c for n, c in table.keys_aside.items() if n in free})
+        keys = {
+            n: c
+            for n, c in table.keys_aside.items()
+            if not pick([n], [*roles.design.names, str(roles.by)])
+        }
+        aside, table = [*keys], with_columns(table, keys)
         grouped = Grouped.of(data, table, source, roles, question, is_screen=True)
         if name not in grouped.names:
             raise InputError(f"The control {name!r} has one row; at least 2 are needed.")
         names = (name, *sorted({*grouped.names} - {name}))
-        whole, codes = (
-            grouped.whole,
-            Labels(grouped.codes.astype(np.int32), grouped.names).positions(names),
-        )
-
-        design, left_out, notes = find_plates(whole, free, codes, grouped.design)
-        left_out = {n: why for n, why in left_out.items() if n not in unwanted}
-        exclude = [*roles.not_compared, *design.names, *left_out, *unwanted]
-        columns = [*asked, *question.segment_by] if asked else None
-        problem = Problem.of_samples(
-            {source: whole},
-            _pooled(design, question),
-            columns=columns,
-            exclude=exclude,
-            sample=codes,
-        )
+        whole = grouped.whole
+        codes = Labels(grouped.codes.astype(np.int32), grouped.names).positions(names)
+        design, problem = _problem(grouped._replace(codes=codes), roles, question, aside)
         problem, tested = _with_a_control(problem, names)
         if question.given:
             found = match_samples({source: whole}, roles.given, (), lenient=False, compared=False)
             check_width(z := found.tables[source].take(problem.positions))
             problem = replace(problem, covariates=z)
-        problem = replace(
-            problem,
-            left_out=left_out | problem.left_out,
-            notes=(*notes, *grouped.notes, *problem.notes),
-        )
         why = "No row has both a weight above 0 and the control in its stratum."
         untested = dict.fromkeys(sorted({*names} - {*tested}), why)
         if question.allow:
@@ -260,6 +238,37 @@ def _with_one_control(table: Table, by: str, control: Control) -> tuple[Table, s
     pooled = set(found)
     labels = labels.rename(name if level in pooled else level for level in labels.levels)
     return with_columns(table, {by: labels}), name
+
+
+def _problem(
+    grouped: Grouped, roles: Roles, question: Question, aside: list[str]
+) -> tuple[DesignOptions, Problem]:
+    """Find the plates and positions among the columns that have no role, and compare the rest.
+
+    Those that were kept `aside` may place the rows, but were not chosen.
+    """
+    source, whole, _, codes, design, notes = grouped
+    asked = [*as_names(roles.columns), *question.segment_by] if as_names(roles.columns) else []
+    stated = [*design.names, *as_names(roles.given), *question.segment_by, *asked, str(roles.by)]
+    free = set(whole.names) - {*pick(whole.names, stated)}
+    unwanted = free if asked else {*pick(whole.names, roles.not_compared), *aside} & free
+    looked_at = [n for n in whole.names if n in free and (n not in unwanted or n in aside)]
+    design, left_out, found = find_plates(whole, looked_at, codes, design)
+    exclude = [*roles.not_compared, *design.names, *left_out, *unwanted]
+    problem = Problem.of_samples(
+        {source: whole},
+        _pooled(design, question),
+        columns=asked or None,
+        exclude=exclude,
+        sample=codes,
+    )
+    left_out = {name: why for name, why in left_out.items() if name not in unwanted}
+    notes = [*found, *notes, *problem.notes]
+    equal = EqualRows.of([*problem.tables.values()]) if design.detected else None
+    if equal and (unit := equal.copies(sample := problem.design.sample)) is not None:
+        problem = replace(problem, design=replace(problem.design, unit=joint(sample, unit)))
+        notes.append(Note(f"A row and its copies were taken as one unit. {INDEPENDENT}", "design"))
+    return design, replace(problem, left_out=left_out | problem.left_out, notes=tuple(notes))
 
 
 def _pooled(design: DesignOptions, question: Question) -> DesignOptions:

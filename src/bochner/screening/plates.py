@@ -12,6 +12,7 @@ from bochner.data.columns import Column, Labels, as_written, factorize, is_whole
 from bochner.data.roles import identifier, is_key
 from bochner.data.table import Table, spread_rows
 from bochner.design.design import MIN_UNITS, joint
+from bochner.design.notes import INDEPENDENT
 from bochner.design.options import DesignOptions
 from bochner.results.plain import Note
 
@@ -58,12 +59,13 @@ def find_plates(table: Table, names: Iterable[str], group: Codes, design: Design
     }
     if look and units:
         design = replace(design, groups=(name := max(units, key=units.__getitem__)))
-        text = (
-            f"Rows of a group that share a {name!r} were taken as one unit, as with `groups`. If "
-            "they are independent, say so with groups=False (--independent)."
-        )
-        notes.append(Note(text, "design"))
-    reasons = {"note": "the same within each group", "batch": "a batch", "place": "a position"}
+        text = f"Rows of a group that share a {name!r} were taken as one unit, as with `groups`."
+        notes.append(Note(f"{text} {INDEPENDENT}", "design"))
+    reasons = {
+        "note": "the same within each group",
+        "batch": "a batch",
+        "place": "a position or identifier",
+    }
     left_out = {name: reasons[role] for name, role in roles.items() if name not in design.names}
     return Plates(design, left_out, notes)
 

@@ -49,11 +49,12 @@ class Scorer:
 
     @classmethod
     def of(cls, layout: Layout, n_resamples: int, rng: np.random.Generator) -> Self:
+        """Draw `n_resamples` pseudo-groups of each size, or as many as there are such groups."""
         n = len((null := _Null.of(layout)).units)
         sizes = _SIZES[np.searchsorted(_SIZES, layout.n_units.clip(1, max(n // 2, 1)), "right") - 1]
         drawn = []
         for k in np.unique(sizes[1:]).tolist():
-            wanted = min(n_resamples, comb(n, k))
+            wanted = min(max(n_resamples, int(np.sum(sizes == k))), comb(n, k))
             # The units are in a random order already, so single ones need no seed.
             rounds = np.arange(n), *(rng.permutation(n) for _ in range((wanted - 1) // (n // k)))
             drawn.append(np.array(rounds)[:, : n // k * k].reshape(-1, k)[:wanted])
