@@ -103,14 +103,14 @@ def calibrated(pvalues: Floats, null: Floats, n_units: int, least: float) -> Flo
     """Return the share of `null` p-values that are as small, but at `least` so much of their own.
 
     Peaks of −log p over a threshold are taken to be exponential, at a rate that is uncertain.
-    Beyond the highest peak the tail is at least a power law, as it would be if each of the
-    `n_units` had Student's t with six degrees of freedom.
+    Beyond the highest peak the tail is at least a power law, as it would be if one of the
+    `n_units` could be anywhere, and the others had Student's t with six degrees of freedom.
     """
     scores, null = -np.log(pvalues), np.sort(-np.log(null))
     m, n = min(max(int(_IN_TAIL[0] * len(null)), _IN_TAIL[1]), len(null) - 1), len(null) + 1
     threshold, above = null[-m - 1], (m + 1) / n
     peaks = above * (1 + (scores - threshold).clip(0) / (null[-m:] - threshold + 1e-9).sum()) ** -m
-    beyond = (null[-1] / scores.clip(null[-1] + 1e-9)) ** (3 * n_units) / n
+    beyond = (null[-1] / scores.clip(null[-1] + 1e-9)) ** (3 * max(n_units - 1, 1)) / n
     counted = (len(null) - np.searchsorted(null, scores)) / n
     return np.asarray(np.max([least * pvalues, peaks, beyond, counted], axis=0))
 
