@@ -12,11 +12,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import ndtri, stdtr
 
-from bochner._arrays import Floats, Mask
-from bochner.sketches.parts import THRESHOLD
+from bochner._arrays import Floats, Indices, Mask
 from bochner.sketches.segments import FREQUENCY, CellSums, SegmentMap
 from bochner.sketches.sketch import Sketch
 
+_FEWEST = 5  # rows of each sample
 _FINEST = 1e-3 * FREQUENCY  # far above the rounding of single precision
 
 
@@ -132,38 +132,45 @@ class SketchedSegments:
         return Gaps(*sum(map(np.array, gaps), np.zeros(1)))
 
     def _means(self, sketch: Sketch, sets: Floats) -> _Means:
-        """The second harmonic gives the variances of the sine and cosine about φ's own phase."""
-        layers, owners = sketch.cells[[0, -1]], self.map.owners
+        """Each of the `sets` adds or subtracts cells. `two` has the sums under squared weights."""
+        layers = sketch.cells[[0, -1]]
         sums = sets @ layers
         self.map.read(sums).blur[:] = np.abs(sets) @ self.map.read(layers).blur
         (one, two), (whole, whole_two) = map(self.map.read, sums), map(self.map.read, layers[:, 0])
-
-        def of_events(held: Floats, held_two: Floats, weight: Floats, squares: Floats) -> Floats:
-            share = (held / weight).clip(0, 1)
-            spread = (held_two * (1 - 2 * share) + share**2 * squares).clip(0)
-            return np.array(np.broadcast_arrays(share, spread, weight, squares))
-
-        weight, squares = one.present[:, owners], two.present[:, owners]
-        phi = (one.cos + 1j * one.sin)[:, : len(owners)] / weight
-        modulus, turn = np.abs(phi), np.exp(-1j * np.angle(phi))
-        first, second = np.hsplit(two.cos + 1j * two.sin, 2)
-        first, second = (first * turn).real, (second * turn**2).real
-        doubt = (
-            one.blur + 2 * two.blur**0.5 + squares * (squares + _FINEST**2 * weight**2) / weight**2
+        parts = (
+            _of_events(one.weight, two.weight, whole.weight, whole_two.weight),
+            _of_events(one.missing, two.missing, one.weight, two.weight),
+            *_of_waves(one, two, self.map.owners),
         )
-        across = (squares - second).clip(0) / 2 + doubt
-        along = ((squares + second) / 2 - modulus * (2 * first - modulus * squares)).clip(0) + doubt
-        clear = np.where(modulus**2 * weight**2 > 9 * squares, modulus, np.nan)
-        unbiased = np.sqrt((modulus**2 - across / weight**2).clip(0))
-        mean, spread, weight, squares = np.concatenate(
-            [
-                of_events(one.weight, two.weight, whole.weight, whole_two.weight),
-                of_events(one.missing, two.missing, one.weight, two.weight),
-                [np.angle(phi), across / clear**2, weight, squares],
-                [unbiased, along, weight, squares],
-            ],
-            axis=-1,
-        )
-        rows = np.where(weight**2 > (THRESHOLD - 1e-6) / 2 * squares, weight**2 / squares, np.nan)
+        mean, deviations, weight, squares = np.concatenate(parts, axis=-1)
+        rows = np.where(weight**2 > (_FEWEST - 1e-6) * squares, weight**2 / squares, np.nan)
         excess = (sketch.max_weight - squares / weight).clip(0) / weight
-        return _Means(mean, spread / weight**2, rows, excess)
+        return _Means(mean, deviations / weight**2, rows, excess)
+
+
+def _of_events(held: Floats, held_two: Floats, weight: Floats, squares: Floats) -> Floats:
+    """Return the mean, Σw²(x − mean)², Σw and Σw² of indicators."""
+    share = (held / weight).clip(0, 1)
+    deviations = (held_two * (1 - 2 * share) + share**2 * squares).clip(0)
+    return np.array(np.broadcast_arrays(share, deviations, weight, squares))
+
+
+def _of_waves(one: CellSums, two: CellSums, owners: Indices) -> Floats:
+    """The same for φ's phase, and then its modulus, by the delta method.
+
+    The second harmonic gives the squares of the sine and the cosine about φ's own phase.
+    """
+    weight, squares = one.present[:, owners], two.present[:, owners]
+    phi = (one.cos + 1j * one.sin)[:, : len(owners)] / weight
+    modulus, turn = np.abs(phi), np.exp(-1j * np.angle(phi))
+    first, second = np.hsplit(two.cos + 1j * two.sin, 2)
+    first, second = (first * turn).real, (second * turn**2).real
+    # Saving has rounded both the means and the squares, and one far row may have been missed.
+    doubt = one.blur + 2 * two.blur**0.5 + squares * (squares / weight**2 + _FINEST**2)
+    across = (squares - second).clip(0) / 2 + doubt
+    along = ((squares + second) / 2 - modulus * (2 * first - modulus * squares)).clip(0) + doubt
+    clear = np.where(modulus**2 * weight**2 > 9 * squares, modulus, np.nan)
+    unbiased = np.sqrt((modulus**2 - across / weight**2).clip(0))
+    return np.array(
+        [[np.angle(phi), across / clear**2, weight, squares], [unbiased, along, weight, squares]]
+    )

@@ -22,8 +22,9 @@ from bochner.sketches.relations import Regression, ordered_pairs
 from bochner.sketches.segments import Key, SegmentMap, standardised
 from bochner.sketches.sketch import Sketch
 
-MOST_KEYED = 64  # columns, outside vectors
+_MOST_KEYED = 64  # columns, outside vectors
 _ADDITIONS = 2_800  # for a row, to which each partition adds all its sums: about a microsecond
+_MOST_CELLS = 1_000
 _MOST_LEVELS = 128
 _MOST_CROSSED = 100_000  # combinations of codes
 _FEW_VALUES = 12  # a number with no more is cut between all of them, as a category is
@@ -91,14 +92,14 @@ def with_segments(plan: Sketch, table: Table, named: Named, budget: Budget) -> S
     first = pick(encoding.names, named)
     parts = {name for each in vectors_among(encoding.numeric, plan.details) for name in each.parts}
     columns = [name for name in encoding.names if name not in parts or name in first]
-    if not columns or (len(columns) > MOST_KEYED and not first):
+    if not columns or (len(columns) > _MOST_KEYED and not first):
         return plan
     numbers = encoding.select({*columns}.intersection(encoding.numeric))
     least = max(budget.share * len(table), 2 * THRESHOLD)
-    keys = _Keys(plan, table, least, first, first if len(columns) > MOST_KEYED else columns)
+    keys = _Keys(plan, table, least, first, first if len(columns) > _MOST_KEYED else columns)
     levels = {key.name: keys.codes(key) for key in keys.levels if key.levels}
     x = standardised(numbers, table, slice(None))
-    related = len(columns) <= MOST_KEYED
+    related = len(columns) <= _MOST_KEYED
     regression = Regression.fit(x[: len(x) * related], levels)
     raw = np.reshape([table[name] for name in numbers.numeric * related], (-1, len(table)))
     whole = SegmentMap(
@@ -111,7 +112,8 @@ def with_segments(plan: Sketch, table: Table, named: Named, budget: Budget) -> S
         harmonics=budget.harmonics,
         orders=ordered_pairs(raw),
     )
-    found = whole if named is None else _with_cells(whole, keys, budget.sums // whole.width - 1)
+    most = min(budget.sums // whole.width - 1, _MOST_CELLS)
+    found = whole if named is None else _with_cells(whole, keys, most)
     return replace(plan, segment_map=found, map_id=_fingerprint(plan.map_id, found))
 
 
