@@ -104,22 +104,22 @@ def monitored(options):
             [dates[i - 90 : i + 10] for i in starts],
             [dates[rng.permutation(len(dates))[:140]] for _ in range(2)],
         )
-        found = [[[] for _ in splits] for _ in range(1 + len(faults))]
+        found = [[[] for _ in splits] for _ in range(2 + len(faults))]
         for j, chosen in ((j, each) for j, own in enumerate(splits) for each in own):
             old, new = (table[table.date.isin(each)] for each in (chosen[:90], chosen[90:]))
             reference = as_saved(bo.sketch(old, time="date", rng=rng, n_jobs=1))
-            for own, rows in zip(
-                found, [new, *(planted(new, f, rng) for f in faults)], strict=True
-            ):
-                own[j] += [c for c in bo.monitor(reference, rows, n_jobs=1) if c.n_rows[1]]
-        for fault, own in zip([None, *faults], found, strict=True):
+            for i, rows in enumerate([new, new, *(planted(new, each, rng) for each in faults)]):
+                result = bo.monitor(reference, rows, segments=i > 0, n_jobs=1)
+                found[i][j] += [c for c in result if c.n_rows[1]]
+        names = ["none, with `segments=False`", "none", *map(in_words, faults)]
+        for name, fault, own in zip(names, [None, None, *faults], found, strict=True):
             rates = []
             for days in own:
                 alarms = [c for c in days if c.findings]
                 named = np.mean([is_named(c, fault, sample) for c in alarms]) if fault else ""
                 rates += [len(alarms) / len(days), named]
             share = f"{rows_of(sample, fault[0]).mean():.1%}" if fault else ""
-            row(load.__name__, in_words(fault) if fault else "none", share, *rates)
+            row(load.__name__, name, share, *rates)
 
 
 def swapped(options):

@@ -11,6 +11,7 @@ from bochner._arrays import Floats, Mask
 from bochner.findings.columns import missingness
 from bochner.findings.kind import Draft
 from bochner.findings.segments import share
+from bochner.findings.waves import OF_VALUES
 from bochner.monitoring.cell_changes import CellRows, Told
 from bochner.monitoring.contrasts import CellMeasure, Contrasts
 from bochner.monitoring.limits import Ranks
@@ -21,6 +22,7 @@ from bochner.sketches.segments import COUNT, Aspect
 
 _MEDIAN = 0.674  # of |z| for a standard normal
 _PADDING = 8  # cells that are taken to be at that median, beside the real ones
+_LIGHT = 3.5  # the mean of the highest tenth of the largest of some 300 normal scores, roughly
 # These choose what to say of a period that is already unusual, and move no p-value.
 _MOST = 0.8  # of the rows: more are no segment
 _BREVITY = 0.9  # what is left of a segment's merit for each of its conditions
@@ -61,11 +63,24 @@ class CellScores:
         new, baseline = self._z_scores(measure)
         self._scores[measure.aspect] = np.pad(new.astype(np.float32), ((0, 0), (1, 0)))
         new, baseline, m = np.abs(new), np.abs(baseline), self._contrasts.m
-        which = new.argmax(axis=1)
-        yield replace(measure, invariant_to=()), PeriodScores(new.max(1), which, baseline.max(2))
+        largest = partial(self._largest, of_values=measure.aspect.name in OF_VALUES)
+        yield replace(measure, invariant_to=()), largest(new, baseline)
         if measure.invariant_to:
-            new, baseline = new * ~self._noisy[m:], baseline * ~self._noisy[:m]
-            yield measure, PeriodScores(new.max(1), which, baseline.max(2))
+            yield measure, largest(new * ~self._noisy[m:], baseline * ~self._noisy[:m])
+
+    def _largest(self, new: Floats, baseline: Floats, of_values: bool) -> PeriodScores:
+        """Scale down values with a heavy tail, as delays have, or they would drown the others.
+
+        The tail is the mean of the highest tenth of the *other* periods' scores.
+        """
+        own, usual = new.max(axis=1), baseline.max(axis=2)
+        if (k := usual.shape[1] // 10) > 1 and of_values:
+            highest = -np.sort(-usual)[:, : k + 1]
+            tail = highest[:, :k].mean(axis=1)
+            others = tail[:, None] - (usual - highest[:, k:]).clip(0) / k
+            own = own / (tail[self.windows.window] / _LIGHT).clip(1)
+            usual = usual / (others / _LIGHT).clip(1)
+        return PeriodScores(own, new.argmax(axis=1), usual)
 
     def _z_scores(self, measure: CellMeasure) -> tuple[Floats, Floats]:
         """Rows come and go in ranges whenever a column moves, so levels are counted apart."""
