@@ -237,6 +237,12 @@ def test_it_starts_from_history_or_keeps_a_sketch_of_the_users(check, cli, refer
     assert len(bo.load(reference).periods if "sketch" in reference else kept()) == 11
 
 
+def test_noise_fails_a_monitored_table_unless_only_signal_is_to(started):
+    deliver(10, rows(10, miles=lambda table: table.miles + np.tile([-9, 9], 30)))
+    assert [started()[0], started(toml=DAILY + "fail_on = 'signal'")[0]] == [1, 0]
+    assert date(10) not in kept()
+
+
 def test_a_fault_in_a_segment_is_named(check):
     shops = {"shop": lambda table: table.index % 3, "other": 1}
     deliver(0, rows(0, 10, 150, **shops))

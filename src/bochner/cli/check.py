@@ -167,6 +167,9 @@ def _checked(
 
     asked, state = job(source), State(folder, name)
     fail_on = asked.failures or usual_fail_on(asked.settings["tolerance"] is not None)
+    if kind == "monitor" and not (asked.failures or asked.settings["allow"]):
+        # A few wrong rows, such as 2% in another unit, are far from usual and yet could be noise.
+        fail_on = ["any" if word == "signal" else word for word in fail_on]
     if kind == "compare":
         return check_fixed(state, source, reference, lambda a: job(a).run(), fail_on, accept)
     return check_periods(
