@@ -169,8 +169,8 @@ def test_today_is_judged_as_it_fills_and_in_full_once_it_is_over(started, monkey
         status, tables = started()
         return status, tables["t"]["reason"][:10], date(10) in kept()
 
-    deliver(10, rows(10)[:30])
-    assert [at(12), at(26)] == [(0, date(10), False), (1, date(10), False)]
+    deliver(10, rows(10)[:15])
+    assert [at(6), at(26)] == [(0, date(10), False), (1, date(10), False)]
     deliver(10)
     assert at(27) == (0, date(10), True)
     assert [at(27 + 20), at(12 + 37 + 24)] == [(0, date(10), True), (1, date(12), True)]
@@ -238,7 +238,7 @@ def test_it_starts_from_history_or_keeps_a_sketch_of_the_users(check, cli, refer
 
 
 def test_noise_fails_a_monitored_table_unless_only_signal_is_to(started):
-    deliver(10, rows(10, miles=lambda table: table.miles + np.tile([-9, 9], 30)))
+    deliver(10, rows(10, miles=lambda table: table.miles.round()))
     assert [started()[0], started(toml=DAILY + "fail_on = 'signal'")[0]] == [1, 0]
     assert date(10) not in kept()
 
