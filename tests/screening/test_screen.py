@@ -199,7 +199,7 @@ def test_weights_undo_a_biased_sample():
     table = table.assign(w=1 + 9 * thinned)[~thinned | (table.index % 10 == 0)]
     table.loc[table.g == "g0", "b"] += 2
     assert screen(table, weights="w").hits == ["g0"]
-    assert len(screen(table, exclude="w", fdr=0.1).hits) > 10
+    assert sum(each.pvalue <= 0.05 for each in screen(table, exclude="w")) > 15
 
 
 def test_a_change_within_a_cell_type_is_told_from_a_change_of_mix():
