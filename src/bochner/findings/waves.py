@@ -22,6 +22,7 @@ Reader = Callable[[Aspect], Floats]
 OF_VALUES = "location", "spread"
 # These choose among words for a change that a test has found, and move no p-value.
 _CLEAR = 12.0  # a χ² that chance exceeds one time in 2,000
+_ALIKE = 0.8  # a partial correlation from which on two columns' changes look the same
 _LEEWAY = 0.1  # of a size: the error of reading a shift that differs among the rows off a phase
 
 
@@ -83,7 +84,13 @@ def cause_of(aspect: Aspect, read: Reader, segments: SegmentMap, keys: Collectio
     best = max(causes, key=lambda each: each.evidence * (1 + (each.aspect.name == "location")))
     if 4 * best.evidence < alone.evidence:
         return alone._replace(plain=False, given=True)
-    near = (each.aspect.column for each in causes if 2 * each.evidence > best.evidence)
+
+    def standardised(cause: Cause) -> float:
+        """A change moves another column's residual less, by their partial correlation."""
+        return abs(cause.size) / segments.scales[segments.waves_of(cause.aspect.column)[-1]]
+
+    strong = (each for each in causes if 2 * each.evidence > best.evidence)
+    near = (c.aspect.column for c in strong if standardised(c) > _ALIKE * standardised(best))
     rivals = (name for name in dict.fromkeys(near) if name != best.aspect.column)
     return best if best.plain else best._replace(rivals=tuple(rivals))
 
