@@ -195,11 +195,11 @@ def evidently(reference, rng, columns=None):
     return alarms
 
 
-def _rates(options, tool, repeats):
+def _rates(options, tool, repeats, sizes=SIZES):
     header("series", "days", "reference", "ordinary", "shuffled", "swapped", "2% times 60", "unit")
     for name, series, table in available(*repeats):
         for in_order in (True, False):
-            for size in SIZES:
+            for size in sizes:
                 found = []
                 for old, week, rng in draws(options, table, size, in_order, repeats[name]):
                     alarms, (broken, dates) = tool(old, rng), with_bugs(week, series.bugs, rng)
@@ -319,12 +319,12 @@ def peers(options):
             print(f"Skipped: {tool.__name__} is not installed.")
             continue
         print(f"\n{tool.__name__}\n")
-        _rates(options, tool, {"flights": repeats, "stops": repeats})
+        _rates(options, tool, {"flights": repeats, "stops": repeats}, (5, 30))
         print()
         header("series", "third alarm in the drifting column", "the same, with no drift")
         for name, series, table in available("flights", "stops"):
             found = []
-            for rng in generators(options, name, 3 * repeats):
+            for rng in generators(options, name, repeats):
                 days = shuffled_days(table, rng)
                 old, new = with_drift(days, series)
                 alarms = tool(old, rng, [series.column])

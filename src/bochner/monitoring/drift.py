@@ -60,10 +60,9 @@ def find_drifts(
             # It is dated where the evidence is strongest, while the window still holds its start.
             best = max((look for look in run if look < run[0] + _WINDOW // 2), key=own.__getitem__)
             drift, surely_a_step = history.drift(column, run, best)
-            if not (
-                surely_a_step and run[0] == first and history.evidence(first - 1)[column] > limit
-            ):
-                yield drift  # but for a step that the reference has shown already
+            shown_before = run[0] == first and history.evidence(first - 1)[column] > limit
+            if not (surely_a_step and shown_before):  # the reference has taken that one in
+                yield drift
 
 
 class _Series(NamedTuple):
@@ -173,9 +172,8 @@ class _History:
         return np.abs(changes) > np.array([each.least for each in self.series])
 
     def _keys_at(self, look: int) -> list[int]:
-        return [
-            *map(int, self.keys[self.keys // periods_in_unit(self.reference) == self.times[look]])
-        ]
+        units = self.keys // periods_in_unit(self.reference)
+        return [*map(int, self.keys[units == self.times[look]])]
 
     def _trend(self, series: _Series, times: Keys, values: Floats, course: Floats) -> str:
         """Say what a number was before its change and what it has come to, by least squares."""
@@ -184,15 +182,13 @@ class _History:
         units = self.keys // periods_in_unit(self.reference)
         seen = _averaged(shown.values[:, [series.number]], units)[self.times.searchsorted(times), 0]
         seen = np.where(np.isfinite(seen), seen, _medians(seen[:, None]))
-        if series.measure.family == SLICES:
+        fitted = seen
+        if series.measure.family == SLICES:  # it tells the change in the mean with less error
             encoding = self.reference.plan.features.encoding
-            values = values * encoding.scale[encoding.numeric.index(series.column)]
-        change = np.polyfit(course, values if series.measure.family == SLICES else seen, 1)[0]
-        ends = seen[course == 0].mean() + np.array([0, change])
+            fitted = values * encoding.scale[encoding.numeric.index(series.column)]
+        ends = seen[course == 0].mean() + np.array([0, np.polyfit(course, fitted, 1)[0]])
         if series.measure.rows is not None:
-            reading = Reading(
-                series.number, len(self.keys) - len(self.reference.keys) - 1, ends.clip(0, 1)
-            )
+            reading = Reading(series.number, 0, ends.clip(0, 1))
             return shown.change(reading).clause(("the rows before", "the latest"))
         of = "".join(f" of {name!r}" for name in series.measure.columns)
         return f"the {shown.quantity}{of} had gone from {' to '.join(map(shown.words, ends))}"
@@ -210,10 +206,8 @@ def _series_of(
     known = np.isfinite(measure.variance + measure.shown.values)
     values = _averaged(np.where(known, measure.value, np.nan), units)
     sampling = _medians(measure.variance[:m]) * len(np.unique(units[:m])) / m
-    floors, least = (
-        np.sqrt(sampling + measure.finest**2),
-        np.full(len(sampling), _LEAST[measure.kind]),
-    )
+    floors = np.sqrt(sampling + measure.finest**2)
+    least = np.full(len(floors), _LEAST[measure.kind])
     if measure.family == SLICES:  # a best estimate may beat the sampling error of the mean
         return values, [_Series(name, measure, 0, floors[0] / 2, least[0], 1.0)] * 2
     if measure.rows is not None:  # its values are angles
