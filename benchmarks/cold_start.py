@@ -315,8 +315,8 @@ def peers(options):
     for tool, repeats in ((nannyml, 2), (evidently, 1)):
         try:
             __import__(tool.__name__)
-        except ImportError:
-            print(f"Skipped: {tool.__name__} is not installed.")
+        except ImportError as error:  # evidently needs pandas 2
+            print(f"Skipped {tool.__name__}: {error}")
             continue
         print(f"\n{tool.__name__}\n")
         _rates(options, tool, {"flights": repeats, "stops": repeats}, (5, 30))

@@ -168,7 +168,7 @@ class PeriodComparisons(Comparisons):
             rate = f"the aim is that {rate}"
             how = (
                 f"The limits are still rough: they are fitted to {self.n_independent:,} {unit}(s), "
-                f"and ranking takes {needed:,}."
+                f"and ranking takes {needed:,}. Anything that those never showed may alarm."
             )
         return (
             f"{how} The rate of {self.alpha:g} is for one {word}, not for the series: {rate}, and "
