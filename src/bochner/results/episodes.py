@@ -11,6 +11,7 @@ ROWS = "(rows)"  # stands for their number, among the columns
 # Conventions, which the manual states.
 LASTING = 3  # alarms
 _PAUSE = 2  # quiet periods in a row that end a change
+_SUDDEN = 2  # times the limit
 
 
 def drift_run_length(alpha: float) -> float:
@@ -109,12 +110,16 @@ def runs(places: Iterable[int], pause: int) -> list[list[int]]:
 
 
 def episodes_of(
-    periods: Sequence[Comparison], drifts: Iterable[Drift], calendar: Calendar
+    periods: Sequence[Comparison],
+    limits: Sequence[float],
+    drifts: Iterable[Drift],
+    calendar: Calendar,
 ) -> list[Episode]:
     """Return the episodes in order of their first period.
 
     A drift takes in the alarms about its column. If those came first and the change was abrupt,
-    they tell its course better, and the drift adds only the interval for its start.
+    they tell its course better, and the drift adds only the interval for its start. Alarms that
+    begin far above their `limits` are no part of a slow drift, and take its place.
     """
     found = [*_of_alarms(periods, calendar)]
     for drift in drifts:
@@ -126,6 +131,11 @@ def episodes_of(
             start = calendar.keys[sooner[0]._span.start]
             interval = _names(periods, calendar, min(drift.low, start), max(drift.high, start))
             parts, whole = sooner[:1], replace(sooner[0], start_interval=interval, _drift=drift)
+        elif any(
+            e.lasting and e._finding and e._finding.strength > _SUDDEN * limits[e._span.start]
+            for e in parts
+        ):
+            continue
         else:
             known = [each.found for each in (*parts, whole) if each.found]
             whole = replace(whole, found=min(known, key=[c.names[1] for c in periods].index))

@@ -129,7 +129,8 @@ class PeriodComparisons(Comparisons):
 
     @cached_property
     def episodes(self) -> list[Episode]:
-        return episodes_of(self.comparisons, self._drifts, self._calendar)
+        limits = [each.limit for each in self.comparisons]
+        return episodes_of(self.comparisons, limits, self._drifts, self._calendar)
 
     @property
     def drifts(self) -> list[Episode]:
