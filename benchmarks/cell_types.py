@@ -114,7 +114,7 @@ def all_rows(options):
     }
     for name, change in changes.items():
         found = []
-        for rng in generators(options, name, 40):
+        for rng in generators(options, name, 60):
             tables, seed = study(rng, change=change), rng.integers(2**32)
             on, off = (
                 compare(*tables, groups="donor", segments=s, rng=seed) for s in (True, False)
