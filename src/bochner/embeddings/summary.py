@@ -126,7 +126,8 @@ def added_at(array: NDArray[Any], places: NDArray[np.intp]) -> NDArray[Any]:
 
 def ratio(sums: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
     """Divide, with 0 where the weight is 0."""
-    return sums * np.divide(1, weights, out=np.zeros(np.shape(weights)), where=weights > 0)
+    some = weights > np.float64(1e-300)  # the inverse of less would overflow
+    return sums * np.divide(1, weights, out=np.zeros(np.shape(weights)), where=some, dtype=float)
 
 
 def _each(change: Callable[[Any], Any], arrays: Arrays) -> Arrays:

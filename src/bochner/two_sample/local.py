@@ -205,7 +205,6 @@ class CellSums:
     def squares(self, draws: Floats, variances: Floats) -> Floats:
         """Return the squared z-scores of the segments: (segments, draws, columns)."""
         draws, total = self.partition.add_up(draws), self.partition.add_up(variances).sum(axis=-1)
-        total *= total > 1e-30  # of rows with next to no weight; its inverse would overflow
         return np.einsum("srcm,srcm->src", draws, draws) * narrow(ratio(np.ones(1), total))
 
 
