@@ -11,7 +11,7 @@ ROWS = "(rows)"  # stands for their number, among the columns
 # Conventions, which the manual states.
 LASTING = 3  # alarms
 _PAUSE = 2  # quiet periods in a row that end a change
-_SUDDEN = 2  # times the limit
+_SUDDEN = 5  # times the limit: slow drifts of the weather began their alarms at over 2
 
 
 def drift_run_length(alpha: float) -> float:
