@@ -81,7 +81,7 @@ class _Search:
     def _verified(self, i: int, k: int, pvalue: float) -> Draft | None:
         aspect, segment = self.map.aspects[k], self.map.conditions(i, self.encoding)
         ranges = [name for name in segment if name in self.map.numbers.numeric]
-        if self._is_part_of_a_pattern(i, k, bool(ranges)):
+        if self._is_part_of_a_pattern(i, k, bool(ranges)) or self._has_a_simpler_rival(i, k):
             return None
         if not (found := self._measured(i, aspect, segment)):
             return None
@@ -126,6 +126,13 @@ class _Search:
             return None
         change = change_in_rows_of(segment, details, shares, counts)
         return share, change._replace(interval=interval), aspect
+
+    def _has_a_simpler_rival(self, i: int, k: int) -> bool:
+        """Say whether the shares of one of its columns alone show half as much as its count."""
+        boxes, lengths = self.map.segments.boxes, self.map.segments.n_conditions
+        alone = (lengths == 1) & np.isin(boxes[:, 0, 0], boxes[i, :, 0])
+        is_crossing = self.map.aspects[k] == COUNT and lengths[i] > 1
+        return bool(is_crossing and 2 * self._z[alone, k].max(initial=0) ** 2 > self._z[i, k] ** 2)
 
     def _is_part_of_a_pattern(self, i: int, k: int, has_ranges: bool) -> bool:
         """Say whether the other cells of the segment's keys differ among themselves.
