@@ -265,7 +265,7 @@ def test_groups_and_batches_have_the_estimates_of_all_their_comparisons():
         assert f"Bonferroni's adjustment for {len(result)} comparisons" in result.methods
     assert "w against u" in groups.to_html()
     many = bo.compare_groups(table(0, 120).assign(lab=np.arange(120) % 20), "lab", **QUICKLY)
-    assert all(words in many.methods for words in ("20 groups", "99 resamples", "of the others"))
+    assert all(words in many.methods for words in ("20 groups", "99 resamples", "usual others"))
 
 
 def test_a_period_is_estimated_against_the_variation_between_periods():

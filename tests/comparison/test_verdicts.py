@@ -224,8 +224,8 @@ def test_a_swap_at_one_airport_names_both_columns(flights):
     a, b = flights
     swapped = b.carrier.mask(b.origin == "JFK", b.carrier.replace({"AA": "B6", "B6": "AA"}))
     result = bo.compare(a, b.assign(carrier=swapped), rng=0)
-    assert {*result.findings[0].columns, *result.findings[0].segment} == {"carrier", "origin"}
-    assert result.findings[0].description.startswith("Where 'origin' is 'JFK'")
+    assert set(result.findings[0].columns) == {"carrier", "origin"}
+    assert result.findings[0].description.startswith("Where 'origin' is 'JFK', 'carrier' is")
     assert result.effect_size.size > 0.05
 
 

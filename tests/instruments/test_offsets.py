@@ -54,7 +54,8 @@ def test_sketches_and_streams_find_what_rows_do(change):
     rng = np.random.default_rng(0)
     x, y = table(rng, 2000, 0), moved(CHANGES[change](table(rng, 2000, 0), rng))
     options = {"allow": dict.fromkeys(OFFSETS, "offset"), "rng": 0}
-    expected = bo.compare(x, y, **options).findings[0]
+    # Rows alone can show in which range of `c` a level's share has changed.
+    expected = bo.compare(x, y, **options, segments=change != "share").findings[0]
     for found in (compared(x, y, **options), bo.compare(iter([x]), iter([y]), **options)):
         assert found.verdict == "signal_differs"
         first = found.findings[0]

@@ -23,6 +23,8 @@ from bochner.two_sample.ranks import EDGES_OF_ROWS
 share = FindingKind("share", caveat=NOISE_COULD, adjustable=False)
 """The change in the share of rows that a segment has."""
 
+_ARTEFACTS = columns.pile_up, columns.rounding, columns.distinct_values
+
 Measured = tuple[FindingKind, Change]
 
 
@@ -190,11 +192,13 @@ _MEASURES: dict[str, Callable[[Discovery, Problem, Units], Measured]] = {
 
 def with_segments(leaders: Sequence[Draft], searched: Sequence[Draft]) -> list[Draft]:
     """Put the `searched` findings among the others, with those that they account for as echoes."""
+    leaders = [_with_its_level(each, searched) for each in leaders]
+    searched = [each for each in searched if not any(_restates(each, d) for d in leaders)]
     twins = {_subject(each): each for each in leaders if each.change.segment}
     echoes: dict[Draft, list[Draft]] = {}
     for each in sorted(searched, key=lambda each: (not each.signal, -each.strength)):
-        if twin := twins.get(_subject(each)):  # a test of strata or levels says more of these rows
-            each = replace(each, change=twin.change, echoes=twin.echoes)
+        if twin := twins.get(_subject(each)):  # which says more of the same rows
+            each = replace(each, change=twin.change, context=twin.context, echoes=twin.echoes)
         rows = each.columns, each.change.segment
         cause = next((c for c in echoes if (c.columns, c.change.segment) == rows), None)
         if cause is None:
@@ -208,6 +212,33 @@ def with_segments(leaders: Sequence[Draft], searched: Sequence[Draft]) -> list[D
         else:
             kept.append(each)
     return [*(replace(cause, echoes=tuple(own)) for cause, own in echoes.items()), *kept]
+
+
+def _with_its_level(leader: Draft, searched: Sequence[Draft]) -> Draft:
+    """A level that came or went is a segment, and its category's finding tells of it."""
+    for each in searched if leader.kind is columns.category_shares else ():
+        segment = each.change.segment or {}
+        if (*segment,) == leader.columns and repr(*segment.values()) in str(leader.finding()):
+            return replace(leader, change=leader.change._replace(segment=segment))
+    return leader
+
+
+def _restates(searched: Draft, leader: Draft) -> bool:
+    """Say whether a finding of all rows is the shorter account of one in a segment.
+
+    A default, a limit or rounding also fills some ranges, and moves the values in others. Levels
+    that are swapped show most in the ranges where their shares were furthest apart.
+    """
+    segment = searched.change.segment or {}
+    ranges = {name for name, each in segment.items() if isinstance(each, tuple)}
+    if ranges and searched.kind is columns.category_shares and leader.kind.name == "dependence":
+        return {*leader.columns} == {*searched.columns, *segment} - ranges
+    if leader.change.segment or leader.columns != searched.columns:
+        return False
+    if (*segment,) == searched.columns:
+        return leader.kind in (*_ARTEFACTS, columns.category_shares)
+    is_stuck = searched.kind is columns.pile_up and abs(searched.change.size) > 0.97
+    return leader.kind is columns.pile_up and bool(ranges) and not is_stuck
 
 
 def _subject(draft: Draft) -> tuple[object, ...]:

@@ -14,7 +14,7 @@ from scipy.special import log_ndtr
 from bochner._arrays import Floats, Mask
 from bochner.data.encoding import Encoding
 from bochner.data.table import About
-from bochner.findings.columns import change_in_missing, missingness
+from bochner.findings.columns import category_shares, change_in_missing, missingness
 from bochner.findings.kind import Change, Draft, FindingKind
 from bochner.findings.segments import change_in_rows_of, placed, share
 from bochner.findings.waves import OF_VALUES, cause_of
@@ -88,12 +88,11 @@ class _Search:
         kind, change, aspect = found
         if self._has_changed_elsewhere(i, k, aspect, ranges):
             return None
-        names = tuple(segment) if kind is share else (aspect.column,)
-        signal = not ranges if kind is share else aspect.name != "spread"
+        counted = aspect == COUNT
+        names = tuple(segment) if counted else (aspect.column,)
+        signal = not ranges if counted else aspect.name != "spread"
         strength = float(self._z[i, k] / self.both.precision**0.5)
-        confined = filter(
-            partial(self._accounts_for, i), self.map.columns if kind is share else names
-        )
+        confined = filter(partial(self._accounts_for, i), self.map.columns if counted else names)
         change = change._replace(segment=segment)
         return Draft(kind, names, change, signal, pvalue, strength, parts=frozenset(confined))
 
@@ -125,7 +124,8 @@ class _Search:
         if len(segment) == 1 and not _DRASTIC * min(a, b) < max(a, b) < 0.5:
             return None
         change = change_in_rows_of(segment, details, shares, counts)
-        return share, change._replace(interval=interval), aspect
+        is_level = len(segment) == 1 and next(iter(segment)) in self.encoding.levels
+        return category_shares if is_level else share, change._replace(interval=interval), aspect
 
     def _has_a_simpler_rival(self, i: int, k: int) -> bool:
         """Say whether the shares of one of its columns alone show half as much as its count."""

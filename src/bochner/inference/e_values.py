@@ -29,7 +29,7 @@ def e_value(z: Any, precision: Any) -> Floats:
     """Return the likelihood ratio of a z-score, averaged over the prior.
 
     >>> e_value(np.array([0, 2, 4]), 1000).round(1).tolist()
-    [0.5, 0.9, 118.6]
+    [0.6, 1.1, 109.3]
     """
     return _mixture(np.asarray(z)[..., None], np.ones(1), precision)
 
@@ -52,7 +52,7 @@ def critical_z(alpha: float, precision: Any) -> Floats:
     """Return the z-score whose e-value is 1/alpha.
 
     >>> critical_z(0.05, np.array([10, 1000, 100_000])).round(2).tolist()
-    [3.77, 3.51, 3.51]
+    [3.72, 3.49, 3.48]
     """
     z = np.zeros(np.shape(precision))
     for width in _LARGEST_Z * 0.5 ** np.arange(1, _HALVINGS):

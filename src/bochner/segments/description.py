@@ -11,6 +11,7 @@ from bochner.data.columns import Column, is_missing
 from bochner.embeddings.grid import Grid
 from bochner.results.finding import Segment
 from bochner.segments.conditions import Attribute, Condition
+from bochner.segments.rivals import CLEARLY, by_column
 from bochner.segments.scan import COUNT, Candidate, Search
 
 # Other rows have changed too if they have this much of a segment's change, and a standard error
@@ -25,20 +26,29 @@ _AS_GOOD = 2.0  # in χ², where a strong change has about 1 for each row
 
 def shortest(search: Search, best: Candidate) -> Candidate:
     """Drop each condition that leaves out rows which have changed too, if by less."""
-    inside, outcomes = search.rows_of(best), search.only(best.outcome).outcomes
+    scan, inside, outcomes = search.scan, search.rows_of(best), search.only(best.outcome).outcomes
 
     def effect(rows: Mask) -> float:
         """Return the change in sds of the rows' scores, or for their count in its logarithm."""
-        first, second = search.scan.whole(rows, outcomes)[0].swapaxes(0, 1)
+        first, second = scan.whole(rows, outcomes)[0].swapaxes(0, 1)
         if best.outcome == COUNT:
             return float(np.diff(np.log((first[:, 0] + 0.5) / search.totals))[0].clip(-2, 2))
         means, squares = (each[:, 1] / first[:, 0].clip(1e-9) for each in (first, second))
         return float(np.diff(means)[0] / np.sqrt(max(np.mean(squares - means**2), 1)))
 
+    def has_changed_too(shorter: Candidate) -> bool:
+        others = search.rows_of(shorter) & ~inside
+        if effect(others) / (effect(inside) or np.inf) > _ALSO + best.chi_square**-0.5:
+            return True
+        # Along a number, one change can take many forms: a factor raises and lowers values.
+        (dropped,) = {*best.conjunction} - {*shorter.conjunction}
+        column, limit = scan.outcomes[best.outcome].column, _ALSO**2 * search.plain(best)
+        is_numeric = scan.attributes[dropped.attribute].is_numeric
+        return is_numeric and by_column(scan, scan.overall(others))[column] > CLEARLY + limit
+
     parents = filter(None, combinations(best.conjunction, len(best.conjunction) - 1))
     for shorter in sorted((search.measured(c, best.outcome) for c in parents), reverse=True):
-        ratio = effect(search.rows_of(shorter) & ~inside) / (effect(inside) or np.inf)
-        if shorter.score > 0 and ratio > _ALSO + best.chi_square**-0.5:
+        if shorter.score > 0 and has_changed_too(shorter):
             return shortest(search, shorter)
     return best
 

@@ -126,9 +126,12 @@ def recurs_in_other_ranges(search: Search, best: Candidate, rest: Mask) -> bool:
 
 
 def differs_from_the_rest(
-    scan: Scan, outcome: Outcome, here: Contrast, rest: Mask, best: Candidate
+    scan: Scan, outcome: Outcome, here: Contrast, rest: Mask, best: Candidate, *, allowed: bool
 ) -> bool:
-    """Say whether no offset, factor or both, as the other rows have them, would give the change."""
+    """Say whether no offset, factor or both, as the other rows have them, would give the change.
+
+    An `allowed` instrument may add noise too, so the ratio of the sds says little of its gain.
+    """
     there = Contrast.within(scan.design, rest & outcome.present)
     if there is None or outcome.aspect == "shape":
         return False
@@ -145,6 +148,7 @@ def differs_from_the_rest(
             (np.sqrt(variances.b / variances.a), 1 + (own.a - other.a) ** 2 / variances.a),
             (other.b / other.a if y.min() >= 0 else np.nan, (own.a / other.a) ** 2),
         ]
+    gains += [(factor * gains[1][0], gains[1][1]) for factor in (1 / 3, 3) if allowed]
 
     def beyond(gain: float, leverage: float) -> float:
         variance = _variance_beyond(own, gain) + leverage * _variance_beyond(other, gain)

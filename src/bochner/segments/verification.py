@@ -60,7 +60,8 @@ def verify(search: Search, best: Candidate, allowed: Collection[str]) -> list[Di
     if not scan.totals(rest := search.among & ~inside).all():
         return []
     elsewhere, shares = rivals.left_over(search, best, rest), scan.totals(inside) / search.totals
-    if rivals.has_changed(scan, elsewhere, ranges, best):
+    plain = best._replace(chi_square=best.chi_square - best.score + search.plain(best))
+    if rivals.has_changed(scan, elsewhere, ranges, plain):
         return []
 
     def is_its_own(outcome: Outcome, contrast: Contrast) -> bool:
@@ -72,9 +73,11 @@ def verify(search: Search, best: Candidate, allowed: Collection[str]) -> list[Di
         column = [outcome.column]
         in_doubt = outcome.column in allowed or shares.min() > 0.5
         in_doubt |= rivals.shows_as_well_in_all_rows(search, best, column)
-        if not (in_doubt or rivals.has_changed(scan, elsewhere, column, best)):
+        if not (in_doubt or rivals.has_changed(scan, elsewhere, column, plain)):
             return True
-        return not ranges and rivals.differs_from_the_rest(scan, outcome, contrast, rest, best)
+        return not ranges and rivals.differs_from_the_rest(
+            scan, outcome, contrast, rest, best, allowed=outcome.column in allowed
+        )
 
     found = []
     for outcome in _standing_out(scan, best, inside):
@@ -91,7 +94,7 @@ def verify(search: Search, best: Candidate, allowed: Collection[str]) -> list[Di
         if pvalue < 1:
             confined = _confined(search, outcome, elsewhere)
             found.append(Discovery(outcome, segment, inside, contrast, pvalue, z, signal, confined))
-    return [] if found and rivals.recurs_in_other_ranges(search, best, rest) else found
+    return [] if found and rivals.recurs_in_other_ranges(search, plain, rest) else found
 
 
 def _is_of_like_rows(search: Search, best: Candidate, ranges: list[str]) -> bool:
