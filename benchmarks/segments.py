@@ -211,8 +211,31 @@ def all_rows(options):
             row(f"{kind}, {'faint' if size == 1 else 'plain'}", len(found), *np.mean(found, axis=0))
 
 
+def nulls(options):
+    """Random halves of 1,500 + 1,500 rows, as they are or with noise in B: false alarms."""
+    header("B", "runs", "alarms")
+    for case in ("as it is", "noise in two columns", "noise in a segment"):
+        alarms = []
+        for name in ("flights", "census", "magic", "higgs"):
+            for rng in generators(options, (name, case), 75):
+                a, b = halves(name, rng, 3_000)
+                columns = rng.choice(table(name)[1], 1 + ("two" in case), replace=False)
+                inside = case != "as it is"
+                if "segment" in case:
+                    others = [each for each in b if each not in columns]
+                    inside = 2 * rows_of(b, draw_segment(b, others, rng.integers(1, 4), rng))
+                for each in columns:
+                    sd = stats.iqr(b[each], nan_policy="omit", scale="normal")
+                    b[each] += inside * rng.uniform(0.1, 1.5) * sd * rng.normal(size=len(b))
+                result = bo.compare(a, b, rng=rng, **FEW)
+                alarms.append(
+                    (result.pvalue if case == "as it is" else result.signal_pvalue) <= ALPHA
+                )
+        row(case, len(alarms), np.mean(alarms))
+
+
 def incidents():
-    """Yield the viewers of the minute before the window and of the alarm's, and the causes."""
+    """Yield the counts before the alarm and at it, the attributes and the causes."""
     for _, case in pd.read_parquet(DATA / "models/video_incidents.parquet").groupby("case"):
         case = case.dropna(axis=1, how="all")
         fixed = {"case", "minutes_from_alarm", "stalled", "viewers", "causes"}
@@ -266,4 +289,4 @@ def speed(options):
 _SHAPES = (300, 5), (1_000, 10), (10_000, 10), (500_000, 10), (2_000, 50), (1_000, 500)
 
 if __name__ == "__main__":
-    main(planted, all_rows, video, speed)
+    main(planted, all_rows, nulls, video, speed)

@@ -409,7 +409,7 @@ def findings(design, family, seed=0):
     rng, options = np.random.default_rng([seed, *f"{design}{family}".encode()]), DESIGNS[design]
     x, y = (sample(rng, b, family) for b in (0, 1))
     asked = {"columns": [*x.columns[:-4]], "n_resamples": 99, "n_jobs": 1, "rng": 0}
-    asked["segments"] = False  # whose sentences are recomputed with the tests of segments
+    asked["segments"] = False  # tests/segments checks their sizes against the planted ones
     asked |= {"vectors": "e*"} if family in ("vectors", "kinds") else {}
     asked |= {"search": "off"} if family in ("columns", "pairs", "parts") else {}
     if design == "paired groups":  # so that rows of a donor are not paired by position

@@ -3,13 +3,17 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from bochner._arrays import Codes, Floats
 from bochner._compute.jit import compiled
-from bochner._compute.simd import aligned, load, store
+from bochner._compute.simd import Vector, aligned, load, splat, store
 
 _LANES = 16  # of a vector in single precision
+_RUN = 32  # rows whose scores are gathered at a time
 
 
 def binned_sums(
@@ -27,17 +31,32 @@ def binned_sums(
     Row i counts in `bins[j, codes[i, j]]` for each of the `attributes` j. The first sample has the
     rows below `n_first`. Empty `weights` are all 1.
     """
-    width = -(-2 * len(columns) // _LANES) * _LANES
-    sums = aligned((int(bins.max()) + 1, 2, width), np.float32)
+    width = -(-len(columns) // _LANES) * _LANES
+    sums = aligned((int(bins.max()) + 1, 2, 2, width), np.float32)
     indices = (np.asarray(each, np.intp) for each in (columns, rows, attributes))
-    _add(sums, aligned((width,), np.float32), scores, *indices, n_first, weights, codes, bins)
-    return sums[..., : 2 * len(columns)].reshape(len(sums), 2, 2, len(columns))
+    chosen = np.zeros((_RUN, width), np.int8)
+    _add(sums, chosen, scores, *indices, n_first, weights, codes, bins)
+    return np.ascontiguousarray(sums[..., : len(columns)])
+
+
+@intrinsic
+def _load_bytes(_: Any, array: Any, index: Any) -> Any:
+    """Return as a vector in single precision the bytes from flat position `index` on."""
+    vector = Vector(types.float32)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        pointer = ir.VectorType(ir.IntType(8), _LANES).as_pointer()
+        whole = builder.load(builder.bitcast(builder.gep(data, [args[1]]), pointer), align=1)
+        return builder.sitofp(whole, context.get_value_type(vector))
+
+    return vector(array, types.intp), emit
 
 
 @compiled
 def _add(
     sums: Any,
-    terms: Any,
+    chosen: Any,
     scores: Any,
     columns: Any,
     rows: Any,
@@ -47,15 +66,19 @@ def _add(
     codes: Any,
     bins: Any,
 ) -> None:
-    m, width = np.uintp(len(columns)), len(terms)
-    for row in rows:
-        i = np.uintp(row)
-        weight = weights[i] if len(weights) else np.float32(1)
-        for k in range(m):
-            score = np.float32(scores[i, np.uintp(columns[k])])
-            terms[k], terms[m + k] = weight * score, weight * score * score
-        for attribute in attributes:
-            j = np.uintp(attribute)
-            start = (2 * bins[j, codes[i, j]] + (row >= n_first)) * width
+    width = chosen.shape[1]
+    for first in range(0, len(rows), _RUN):
+        run = rows[first : first + _RUN]
+        for place in range(np.uintp(len(run))):
+            for k in range(np.uintp(len(columns))):
+                chosen[place, k] = scores[np.uintp(run[place]), np.uintp(columns[k])]
+        for place in range(len(run)):
+            i, sample = np.uintp(run[place]), run[place] >= n_first
+            weight = splat(weights[i] if len(weights) else np.float32(1), sums)
             for k in range(0, width, _LANES):
-                store(sums, start + k, load(sums, start + k) + load(terms, k))
+                score = _load_bytes(chosen, place * width + k)
+                term, square = weight * score, weight * score * score
+                for j in attributes:
+                    start = (2 * bins[np.uintp(j), codes[i, np.uintp(j)]] + sample) * 2 * width + k
+                    store(sums, start, load(sums, start) + term)
+                    store(sums, start + width, load(sums, start + width) + square)

@@ -25,7 +25,7 @@ from bochner.segments.verification import Discovery, verify
 FEWEST_UNITS = 50  # of each sample; with fewer, hardly any segment could pay for the search
 # Bounds on time. The budget is in `Search.work`, and is about a quarter of a whole comparison.
 _MOST_ATTRIBUTES = 32
-_BUDGET_FOR_A_CELL, _BUDGET_FOR_A_COLUMN, _BUDGET_FOR_A_LEVEL = 30, 4e6, 5e5
+_BUDGET_FOR_A_CELL, _BUDGET_FOR_A_COLUMN, _BUDGET_FOR_A_LEVEL = 24, 4e6, 5e5
 _MOST_TRIALS = 6
 _REFINED = 3  # candidates in each trial
 _WORTH_REFINING = -4.0  # of a candidate's score

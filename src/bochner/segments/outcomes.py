@@ -75,7 +75,10 @@ def outcomes_of(
     The `unreliable` columns predict no others.
     """
     n, known = len(problem.positions), {each.name: each for each in attributes}
-    numbers = {name: np.asarray(problem.column(name)) for name in problem.encoding.numeric}
+    numbers = {
+        name: np.asarray(known[name].column if name in known else problem.column(name))
+        for name in problem.encoding.numeric
+    }
     for name in numbers if problem.covariates is not None else ():
         if len(np.unique(numbers[name][spread_rows(n, _ROWS_TO_FIT)])) > 2:
             numbers[name] = np.asarray(problem.adjusted.column(name))
