@@ -80,6 +80,13 @@ def test_cuts_are_found_and_are_round(rng):
     assert first.segment["items"][1] == round(first.segment["items"][1], 2)
 
 
+def test_new_values_of_a_discrete_column_are_a_segments_shift_and_no_pile_up(rng):
+    a, b = (orders(rng).assign(stars=1.0 * rng.integers(3, size=3000)) for _ in range(2))
+    b = changed(b, "stars", b.stars + 1.5, lambda rows: rows.age > 80)
+    first = bo.compare(a, b, **QUICKLY).findings[0]
+    assert (first.kind, first.columns, [*first.segment]) == ("shift", ("stars",), ["age"])
+
+
 def test_two_columns_in_one_segment_and_a_second_segment_are_all_told(rng):
     b = orders(rng)
     b = changed(changed(b, "wait", b.wait + 10), "age", np.nan)

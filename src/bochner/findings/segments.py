@@ -237,8 +237,9 @@ def _restates(searched: Draft, leader: Draft) -> bool:
         return False
     if (*segment,) == searched.columns:
         return leader.kind in (*_ARTEFACTS, columns.category_shares)
-    is_stuck = searched.kind is columns.pile_up and abs(searched.change.size) > 0.97
-    return leader.kind is columns.pile_up and bool(ranges) and not is_stuck
+    if searched.kind is columns.pile_up:  # a default for the segment would hold all of its rows
+        return leader.kind is columns.pile_up and bool(ranges) and abs(searched.change.size) < 0.97
+    return leader.kind is columns.pile_up and leader.strength > 2 * searched.strength
 
 
 def _subject(draft: Draft) -> tuple[object, ...]:
