@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.common import DATA, header, main, row, run_python
 from benchmarks.sketches import write_parquet
 
-COMMIT = "f23f84e"
+COMMIT = "db5ce0d"
 ROOT = Path(__file__).resolve().parents[1]
 
 
