@@ -50,6 +50,29 @@ def test_several_keys_and_a_covariate_reach_predict(cli, frame, table, tmp_path)
     assert_allclose(found.prediction, frame.y[::30], atol=0.15)
 
 
+@pytest.mark.parametrize("in_folder", [False, True])
+def test_covariates_come_from_the_table_of_labels(cli, frame, table, tmp_path, in_folder):
+    frame = frame.assign(site=frame.site.replace("=cmd()", "023")).drop(columns="kind")
+    facts = frame.groupby("site", as_index=False).y.first()
+    facts = facts.assign(depth=facts.y.round(1), zone=facts.index % 2)
+    frame[["site", "x"]].to_csv(table, index=False)
+    if in_folder:
+        (table := tmp_path / "bags").mkdir()
+        for site, rows in frame.groupby("site"):
+            rows[["x"]].to_csv(table / f"{site}.csv", index=False)
+    facts.to_csv(second := tmp_path / "facts.csv", index=False)
+    roles = *ROLES, "--labels", second, "--covariates", "depth,zone", "--categorical", "zone"
+    model = tmp_path / "m"
+    assert cli("fit", table, *roles, "-o", model)[0] == 0
+    assert list(bo.load(model).inputs_.layout.levels) == ["zone"]
+    facts.drop(columns="y").to_csv(second, index=False)
+    found = pd.DataFrame(json.loads(cli("predict", model, table, "--labels", second, "--json")[1]))
+    assert_allclose(found.sort_values("bag").prediction, facts.y, atol=0.15)
+    assert "may also come from --labels" in cli("predict", model, table)[2]
+    frame.assign(depth=9).to_csv(table := tmp_path / "both.csv", index=False)
+    assert "is 9 in its rows" in cli("predict", model, table, "--labels", second)[2]
+
+
 def test_a_comma_is_part_of_the_bag_columns_name(cli, frame, table, tmp_path):
     frame.rename(columns={"site": "site, id"}).to_csv(table, index=False)
     roles = "--bag", "site, id", "--label", "y"

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bochner as bo
+from bochner.data.bags import as_long_table
 from bochner.embeddings.nearness import Nearness
 
 SMALL = {"n_frequencies": 32, "random_state": 0}
@@ -47,6 +48,43 @@ def test_several_keys_name_a_bag_also_in_a_table_of_labels():
     bags = bo.Bags.from_frame(rows.drop(columns="crop"), **ROLES, labels=labels)
     assert bags.ids.tolist() == ["0 / 2020", "0 / 2021", "1 / 2020", "1 / 2021"]
     assert_allclose(bags.labels, labels.crop[::-1])
+
+
+def two_tables():
+    rows = fields(6, 0)
+    return rows, rows.drop_duplicates(["farm", "year"])[::-1].reset_index(drop=True)
+
+
+@pytest.mark.parametrize("moved", [["rain", "soil"], ["soil"], []])
+def test_covariates_are_the_same_from_either_table_or_both(moved):
+    rows, facts = two_tables()
+    expected = bo.Bags.from_frame(rows, **ROLES)
+    facts = facts.astype({"rain": np.float32}).drop(columns="crop")
+    unlabelled = rows.drop(columns=["crop", *moved])
+    found = bo.Bags.from_frame(unlabelled, **ROLES | {"label": None}, labels=facts)
+    assert (found.columns, found.labels) == (expected.columns, None)
+    assert found.layout.covariates == ("rain", "soil")
+    for name, column in as_long_table(expected).columns.items():
+        assert as_long_table(found)[name].tolist() == pytest.approx(column.tolist())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t: t.assign(rain=t.rain + (t.index == 0)), "'rain' of bag '2 / 2021' is .* but"),
+        (lambda t: t.assign(soil="peat"), "in its rows, but 'peat' in the table of labels"),
+        (lambda t: t[1:], "table of labels is missing for bag '2 / 2021'"),
+        (
+            lambda t: t.assign(rain=t.rain.where(t.index > 0)),
+            "'rain' is missing for bag '2 / 2021'",
+        ),
+        (lambda t: pd.concat([t, t[:1].assign(rain=-1.0)]), "'rain' varies in bag '2 / 2021'"),
+    ],
+)
+def test_faults_in_a_table_of_covariates_are_named(change, message):
+    rows, facts = two_tables()
+    with pytest.raises(bo.InputError, match=message):
+        bo.Bags.from_frame(rows, **ROLES, labels=change(facts))
 
 
 def test_a_covariate_that_varies_is_refused():

@@ -42,24 +42,21 @@ def read_bags(
 ) -> Bags:
     """Read labelled bags from a long table or a folder. Names come as the user typed them."""
     columns, exclude, label = split_names(columns), split_names(exclude), split_names(label) or []
-    classes = label if task == "classification" else []
-    roles = [*([] if label_file else label), *as_names(weights), *(split_names(covariates) or [])]
-    table, by = _read_rows(
+    covariates = split_names(covariates) or []
+    roles = [*label, *as_names(weights), *covariates]
+    table, labels, by = _read_tables(
         path,
+        label_file,
         reading,
         by,
+        label=label,
+        covariates=covariates,
         columns=columns and columns + roles,
         exclude=exclude,
-        text=[] if label_file else classes,
+        text=label if task == "classification" else [],
     )
-    labels = None
-    if label_file:
-        options = ReadOptions(encoding=reading.encoding) if path.is_dir() else reading
-        options = replace(options, categorical=(), query=None, table=None)
-        labels = read(label_file, options, columns=[*by, *label], text=[*by, *classes])
-    if path.is_dir():
-        labels = labels and _with_file_names(labels, by[0], table)
-        table = table if columns else _without_notes(table, by[0], [*label, *roles])
+    if path.is_dir() and not columns:
+        table = _without_notes(table, by[0], roles)
     bags = Bags.from_frame(
         table,
         by=by,
@@ -67,21 +64,37 @@ def read_bags(
         label=label,
         labels=labels,
         weights=weights,
-        covariates=split_names(covariates),
+        covariates=covariates,
         nan_policy=nan_policy,
     )
     return _counted(bags, table)
 
 
-def read_like(layout: Layout, path: Path, reading: ReadOptions, by: Names, nan_policy: str) -> Bags:
+def read_like(
+    layout: Layout,
+    path: Path,
+    label_file: Path | None,
+    reading: ReadOptions,
+    by: Names,
+    nan_policy: str,
+) -> Bags:
     """Read the columns that a model was fitted on. Other columns play no part."""
     columns = list(layout.columns) if layout.named else None
-    wanted = columns and columns + ([layout.weight] if layout.weight else [])
-    table, by = _read_rows(path, reading, by, columns=wanted, text=list(layout.levels))
+    table, labels, by = _read_tables(
+        path,
+        label_file if layout.covariates else None,
+        reading,
+        by,
+        label=[],
+        covariates=list(layout.covariates),
+        columns=columns and columns + as_names(layout.weight),
+        text=list(layout.levels),
+    )
     bags = Bags.from_frame(
         table,
         by=by,
         columns=columns,
+        labels=labels,
         weights=layout.weight,
         covariates=layout.covariates,
         nan_policy=nan_policy,
@@ -89,20 +102,55 @@ def read_like(layout: Layout, path: Path, reading: ReadOptions, by: Names, nan_p
     return _counted(bags, table)
 
 
-def _read_rows(
-    path: Path, reading: ReadOptions, by: Names, *, columns: Any, text: Any = (), **choice: Any
-) -> tuple[Table, list[str]]:
+def _read_tables(
+    path: Path,
+    label_file: Path | None,
+    reading: ReadOptions,
+    by: Names,
+    *,
+    label: list[str],
+    covariates: list[str],
+    columns: list[str] | None,
+    text: list[str],
+    exclude: Names = None,
+) -> tuple[Table, Table | None, list[str]]:
+    """Return the rows, the table of labels if there is one, and the columns that name the bags."""
     refuse_vectors(reading, "models on bags scale each column on its own")
-    keys = as_names(by)
-    if path.is_dir():
-        if len(keys := keys or ["file"]) > 1:
-            raise InputError("In a folder each file is a bag, so --bag takes one name.")
-        return read_folder(path, reading, by=keys[0], columns=columns, text=text, **choice), keys
-    if not keys:
+    if not (keys := as_names(by) or ["file"] * path.is_dir()):
         raise InputError("Say with --bag which column names each row's bag.")
-    return read(
-        path, reading, columns=columns and keys + columns, text=[*keys, *text], **choice
-    ), keys
+    if path.is_dir() and len(keys) > 1:
+        raise InputError("In a folder each file is a bag, so --bag takes one name.")
+
+    def read_rows(without: list[str]) -> Table:
+        asked, words, declared = (
+            [name for name in as_names(names) if not pick(without, name)]
+            for names in (columns, text, reading.categorical)
+        )
+        options = replace(reading, categorical=declared)
+        if path.is_dir():
+            return read_folder(
+                path, options, by=keys[0], columns=asked, text=words, exclude=exclude
+            )
+        return read(
+            path, options, columns=asked and keys + asked, text=keys + words, exclude=exclude
+        )
+
+    if not label_file:
+        try:
+            return read_rows([]), None, keys
+        except InputError as error:
+            if any(f"no column {name!r}" in str(error) for name in covariates):
+                raise InputError(f"{error} A covariate may also come from --labels.") from None
+            raise
+    options = ReadOptions(encoding=reading.encoding) if path.is_dir() else reading
+    options = replace(options, categorical=(), query=None, table=None)
+    taken = label + pick(read(label_file, options, columns=keys, text=keys).unread, covariates)
+    options = replace(options, categorical=pick(taken, reading.categorical))
+    labels = read(label_file, options, columns=keys + taken, text=keys + pick(taken, text))
+    rows = read_rows(taken)
+    if both := pick(taken[len(label) :], rows.unread):  # the two are to be compared
+        rows = read_rows([name for name in taken if name not in both])
+    return rows, _with_file_names(labels, keys[0], rows) if path.is_dir() else labels, keys
 
 
 def _with_file_names(labels: Table, by: str, rows: Table) -> Table:

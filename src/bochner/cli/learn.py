@@ -30,7 +30,8 @@ Bag = Annotated[
     ),
 ]
 Covariates = Annotated[
-    list[str] | None, Option(metavar="NAMES", help="Columns that have one value in each bag.")
+    list[str] | None,
+    Option(metavar="NAMES", help="Columns with one value a bag, in TABLE or in --labels."),
 ]
 Label = Annotated[list[str], Option(metavar="NAMES", help="The column(s) to predict.")]
 LabelFile = Annotated[
@@ -136,6 +137,12 @@ def predict(
         list[str] | None,
         Option(metavar="NAME", help="The bag column(s), if not named as in training."),
     ] = None,
+    labels: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help="A second table with each bag's covariates. It needs no label."
+        ),
+    ] = None,
     level: Annotated[float, Option(help="The share of labels that intervals should hold.")] = 0.9,
     nan_policy: NanPolicy = "raise",
     n_jobs: options.Jobs = None,
@@ -146,12 +153,12 @@ def predict(
     from bochner.cli import bags as steps
     from bochner.storage import load
 
-    check_output(output, table, model_file)
+    check_output(output, table, model_file, labels)
     model = load(model_file)
     if not hasattr(model, "predict"):
         raise InputError(f"{model_file} holds a {type(model).__name__}, not a model that predicts.")
     layout = model.set_params(n_jobs=n_jobs).inputs_.layout
-    bags = steps.read_like(layout, table, reading, bag or layout.by, nan_policy)
+    bags = steps.read_like(layout, table, labels, reading, bag or layout.by, nan_policy)
     header, rows = steps.prediction_table(model, bags, level)
     if output:
         write_csv(output, header, rows)

@@ -112,12 +112,13 @@ class Bags:
         label
             The column of labels, or a list of them. A label must be the same throughout a bag.
         labels
-            A second table in which to look `label` up, by its own column `by`.
+            A second table in which to look up `label` and `covariates`, by its own column `by`.
         weights
             The column of row weights, such as survey weights.
         covariates
             Columns that describe the whole bag, with one value in each. Models take them as they
-            are, beside the embedding of the other columns.
+            are, beside the embedding of the other columns. Each may be in either table; if it is in
+            both, they must agree.
         nan_policy
             "raise" refuses a missing or infinite feature, or a row without a bag.
             "omit" leaves its row out.

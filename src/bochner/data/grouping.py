@@ -1,7 +1,7 @@
 """From what users have, a long table or a list of arrays, to checked groups of rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from bochner._errors import InputError, check_choice, listing, warn
 from bochner.data.cells import detached
 from bochner.data.columns import Column, Labels, factorize, is_missing, kind_of
+from bochner.data.kinds import as_kind_of, spelt_like
 from bochner.data.matching import describe_left_out, match_columns, warn_left_out
 from bochner.data.table import Names, Table, as_names, as_table, fold, pick, stack
 
@@ -137,30 +138,41 @@ def from_frame(
     keys, label_names, asked, of_bags = map(as_names, (by, label, columns, covariates))
     if not keys or len(as_names(weight)) > 1:
         raise InputError("`by` names one column or more, and `weights` one at most.")
-    if label_table is not None and not label_names:
-        raise InputError("Say with `label` which column of the table `labels` holds the label.")
+    if label_table is not None and not label_names + of_bags:
+        raise InputError("Say with `label` or `covariates` what to take from the table `labels`.")
     own_labels = label_names if label_table is None else []
     roles = [*keys, *own_labels, *as_names(weight)]
     if twice := [name for name in asked + of_bags if fold(name) in map(fold, roles)]:
         raise InputError(f"Column {twice[0]!r} names, labels or weighs bags, so it is no feature.")
+    second, text = Table({}, 0), [*keys, *label_names]
+    if label_table is not None:
+        second = as_table(label_table, "labels", columns=[*text, *of_bags], text=text)
+    joined = pick(second.names, of_bags)
+    second = as_table(second, "labels", categorical=pick(joined, categorical))
     table = as_table(
         data,
         "table",
         columns=[*asked, *roles, *of_bags] if asked else None,
         exclude=[name for name in as_names(exclude) if name not in roles + of_bags],
         text=[*keys, *own_labels],
-        categorical=categorical,
+        categorical=[name for name in as_names(categorical) if not pick(joined, name)],
     )
     if not len(table):
         raise InputError("`table` has no rows; at least 1 is needed.")
-    roles, of_bags = ([table.find(name) for name in names] for names in (roles, of_bags))
-    keys, asked = roles[: len(keys)], [name for name in asked if not pick(of_bags, name)]
-    codes, ids = _number_bags(table, keys)
-    labels = None
+    roles = [table.find(name) for name in roles]
+    codes, ids = _number_bags(table, keys := roles[: len(keys)])
+    described = table, codes
     if label_table is not None:
-        labels = _look_up(label_table, keys, label_names, ids)
-    elif label_names:
-        labels = _one_a_bag(table, label_names, codes, ids)
+        described = second, _look_up(second, keys, ids)
+        table = _with_covariates(table, codes, second.select(joined), described[1], ids)
+    labels = _one_a_bag(*described, label_names, ids) if label_names else None
+    if lacking := [name for name in of_bags if not pick(table.names, name)]:
+        raise InputError(
+            f"The covariate {lacking[0]!r} is neither among the rows nor in a table of labels "
+            "(`labels`; in a shell, --labels)."
+        )
+    of_bags = [table.find(name) for name in of_bags]
+    asked = [name for name in asked if not pick(of_bags, name)]
     weights = None
     if weight is not None:
         if kind_of(table[weight := roles[-1]]) != "numbers":
@@ -177,7 +189,7 @@ def from_frame(
             raise InputError(f"No column is left to use. {describe_left_out(left_out)}")
     warn_left_out(left_out)
     if of_bags:
-        _one_a_bag(table, of_bags, codes, ids, role="covariate")
+        _one_a_bag(table, codes, of_bags, ids, role="covariate")
         names = [*features.names, *of_bags]
         features = match_columns({"`table`": table}, columns=names).tables["`table`"]
     found: dict[str, Any] = {"left_out": left_out, "label": tuple(label_names), "weight": weight}
@@ -250,7 +262,7 @@ def _number_by(table: Table, by: str) -> tuple[NDArray[np.intp], NDArray[Any]]:
 
 
 def _one_a_bag(
-    table: Table, names: list[str], codes: NDArray[np.intp], ids: NDArray[Any], role: str = "label"
+    table: Table, codes: NDArray[np.intp], names: list[str], ids: NDArray[Any], role: str = "label"
 ) -> NDArray[Any]:
     """Return the value that all rows of each bag agree on."""
     found, placed = [], codes >= 0
@@ -277,13 +289,47 @@ def _one_a_bag(
     return found[0] if len(found) == 1 else np.column_stack(found)
 
 
-def _look_up(data: Any, keys: list[str], names: list[str], ids: NDArray[Any]) -> NDArray[Any]:
-    """Take the bags' labels from a second table. Its rows about other bags are passed over."""
-    table = as_table(data, "labels", columns=[*keys, *names], text=[*keys, *names])
+def _look_up(table: Table, keys: list[str], ids: NDArray[Any]) -> NDArray[np.intp]:
+    """Return the bag that each row of a table of labels is about, or −1 if it is none of ours."""
     position = {_key(name): i for i, name in enumerate(ids.tolist())}
     rows = zip(*(table[table.find(key, "`labels`")].tolist() for key in keys), strict=True)
     codes = np.array([position.get(_key(*row), -1) for row in rows], np.intp)
-    return _one_a_bag(table, names, codes, ids)
+    if (absent := ~np.isin(np.arange(len(ids)), codes)).any():
+        raise InputError(
+            f"A row of the table of labels is missing for bag {name_bags(ids, absent)}. "
+            "Add one, or leave the bag out."
+        )
+    return codes
+
+
+def _with_covariates(
+    table: Table, codes: NDArray[np.intp], facts: Table, about: NDArray[np.intp], ids: NDArray[Any]
+) -> Table:
+    """Repeat `facts` on the rows of the bags they are `about`. What the rows say must agree."""
+    row_of = np.zeros(len(ids), np.intp)
+    row_of[about[about >= 0]] = np.flatnonzero(about >= 0)
+    columns, details = dict(table.columns), dict(table.details)
+    for name in facts.names:
+        _one_a_bag(facts, about, [name], ids, role="covariate")
+        column = facts[name][row_of[codes]]
+        for own in map(columns.pop, pick(table.names, name)):
+            if (odd := _differ(column, own) & ~is_missing(own) & (codes >= 0)).any():
+                raise InputError(
+                    f"The covariate {name!r} of bag {name_bags(ids, np.unique(codes[odd]))} is "
+                    f"{own[odd].tolist()[0]!r} in its rows, but {column[odd].tolist()[0]!r} in the "
+                    "table of labels. Mend or rename one of them."
+                )
+        columns[name], details[name] = column, facts.about(name)
+    return replace(table, columns=columns, details=details)
+
+
+def _differ(model: Column, column: Column) -> NDArray[np.bool_]:
+    """Say which cells differ by more than spelling, or the rounding of single precision."""
+    if (alike := as_kind_of(model, column, codes=True)) is None:
+        return np.ones(len(model), bool)
+    if kind_of(model) == "numbers":
+        return ~np.isclose(np.asarray(model), np.asarray(alike), rtol=1e-7, atol=0)
+    return np.array(model.tolist(), object) != np.array(spelt_like(model, alike).tolist(), object)
 
 
 def _key(*parts: Any) -> str:
