@@ -132,6 +132,34 @@ def test_nearness_is_a_power_mean_and_its_influence_a_derivative():
     assert near.influence(bags, features, slopes)[705] == pytest.approx(moved, rel=1e-4)
 
 
+def subgroup_coverage(rows, by):
+    bags = bo.Bags.from_frame(rows, by="bag", label="label", exclude="value")
+    found = pd.DataFrame(bo.BagRegressor(**SMALL).fit(bags).predict_subgroups(bags, by=by))
+    truth = rows.groupby(["bag", by]).value.mean()[[*zip(found.bag, found.group, strict=True)]]
+    return (
+        ((found.lower <= truth.values) & (truth.values <= found.upper)).groupby(found.group).mean()
+    )
+
+
+def test_subgroups_are_covered_where_context_hides_their_contrast():
+    """The minority is 1 lower, but its bags are so much higher that labels show nothing of it."""
+    rng = np.random.default_rng(0)
+    bag, share = np.repeat(np.arange(60), 300), rng.uniform(0.1, 0.3, 60)
+    rows = pd.DataFrame({"bag": bag, "minor": 1.0 * (rng.random(len(bag)) < share[bag])})
+    rows["x"] = rng.normal(rng.normal(0, 0.2, 60)[bag])
+    rows["value"] = rows.x - rows.minor + share[bag] + rng.normal(size=len(bag))
+    rows["label"] = rows.groupby("bag").value.transform("mean")
+    assert subgroup_coverage(rows, "minor").min() >= 0.85
+
+
+def test_a_large_subgroup_is_covered_where_rows_stand_for_the_label_only_roughly():
+    rng = np.random.default_rng(0)
+    bag, label = np.repeat(np.arange(100), 100), rng.normal(size=100)
+    rows = pd.DataFrame({"bag": bag, "minor": 1.0 * (rng.random(len(bag)) < 0.05)})
+    rows["x"] = rows["value"] = rng.normal((label + rng.normal(0, 0.3, 100))[bag], 0.5)
+    assert subgroup_coverage(rows.assign(label=label[bag]), "minor")[0.0] >= 0.8
+
+
 def test_subgroups_add_up_and_shrink_where_shares_hardly_vary():
     rng = np.random.default_rng(0)
     bag, context = np.repeat(np.arange(80), 200), rng.normal(0, 0.5, 80)

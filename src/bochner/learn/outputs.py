@@ -85,11 +85,10 @@ class BagRegressorMixin(_Importances, MultiOutputMixin, RegressorMixin):
         check_level(level)
         encoded, groups = self._encode_to_predict(bags := as_bags(X)), Subgroups.of(bags, by)
         whole, error = self._outputs(encoded), self.intervals_.variance(effective_sizes(bags))
-        spread = whole.var(axis=0) + self.intervals_.floor
         if bags.labels is not None:
             whole, error = self._targets_and_outputs(bags.labels)[0], 0 * error
         members = self._member_outputs(self.inputs_.encode(groups.parts))
-        contrasts, variance = groups.contrasts(members, self.intervals_, spread)
+        contrasts, variance = groups.contrasts(members, self.intervals_)
         middle = whole[groups.parent] + contrasts
         sd = np.sqrt(variance + error[groups.parent])
         lower, upper = Estimate.with_error(middle, sd).interval(level)

@@ -4,6 +4,11 @@ A model of bags cannot tell whether a subgroup acts differently, or only lives i
 Whatever else differs between bags is about as large as the model's held-out error, and may go
 together with the subgroup's share. So a subgroup's contrast with its bag is known only to within
 that error over the spread of its share, and it is shrunk by as much.
+
+That ecological bias is the same in every bag, so more bags do not average it out, and it can hide a
+contrast as well as invent one. The error of a shrunk contrast therefore rests on how far rows
+differ. How far bags differ is no guide: random samples hardly differ at all, whatever their
+subgroups do.
 """
 
 from dataclasses import dataclass
@@ -20,6 +25,7 @@ from bochner.data.bags import (
     bag_of_row,
     bag_totals,
     effective_sizes,
+    is_covariate,
     regroup,
 )
 from bochner.data.columns import Column, factorize
@@ -61,13 +67,11 @@ class Subgroups:
             **{name: values[named] for name, values in columns.items()},
         }
 
-    def contrasts(
-        self, members: MemberOutputs, errors: Intervals, spread: Floats
-    ) -> tuple[Floats, Floats]:
-        """Return how far each subgroup lies from its bag, and the variance of that estimate.
+    def contrasts(self, members: MemberOutputs, errors: Intervals) -> tuple[Floats, Floats]:
+        """Return how far each subgroup lies from its bag, and the mean squared error of that.
 
-        `members` are for the parts, and `spread` is the variance between bags. Models that agree on
-        whole bags may disagree on a subgroup, which is unlike any, and that adds to the variance.
+        `members` are for the parts. Models that agree on whole bags may disagree on a subgroup,
+        which is unlike any, and that adds to the error.
         """
         s, rest = self.shares, (1 - self.shares).clip(1e-12)
         n_bags, count = self.parent.max() + 1, np.bincount(self.group).clip(1)[:, None]
@@ -77,16 +81,24 @@ class Subgroups:
         own_contrasts = np.array([*map(self._centred, each)]) / rest
         contrasts = np.sum(shares * own_contrasts, axis=0)
         disagreement = np.sum(shares * (own_contrasts - contrasts) ** 2, axis=0)
-        sampling = errors.variance(effective_sizes(self.parts)) - errors.floor
+        sizes = effective_sizes(self.parts)
+        sampling = errors.variance(sizes) - errors.floor
         of_rest = (add_by(s**2 * sampling, self.parent)[self.parent] - s**2 * sampling) / rest**2
         error_variance = errors.floor / (square - mean**2).clip(1e-12) + sampling + of_rest
-        prior_variance = (add_by(contrasts**2, self.group) / count)[self.group]
-        kept = prior_variance / (prior_variance + error_variance + 1e-300)
-        # Each subgroup has an error of its own too, and their weighted sum is the bag's.
-        squares = add_by(s**2, self.parent)[self.parent]
-        own = errors.floor / squares * (1 - s**2 / squares)
-        variance = (1 - kept) * (contrasts**2 + spread) + kept * disagreement
-        return self._centred(rest * kept * contrasts), rest**2 * variance + own
+        seen = (add_by(contrasts**2, self.group) / count)[self.group]
+        kept = seen / (seen + error_variance + 1e-300)
+
+        # A bag's sampling variance is its rows' variance over their number.
+        whole = add_by(sizes, self.parent)
+        of_rows = np.mean((errors.variance(whole) - errors.floor) * whole[:, None], axis=0)
+        # A contrast d makes up s(1 − s)d² of that. One that the model missed may make up an average
+        # column's part, as in Zellner's g-prior; the 1 keeps a rare group within the rows' own sd.
+        unseen = of_rows / (1 + np.sum(~is_covariate(self.parts)) * mean * (1 - mean))
+        shared = (1 - kept) ** 2 * (seen + unseen) + kept**2 * error_variance + kept * disagreement
+        # Rows may stand for the label's population only roughly, as a survey does for the voters.
+        # So the held-out error remains, even for a subgroup that is nearly all of its bag.
+        own = errors.floor + of_rows * rest / sizes[:, None]
+        return self._centred(rest * kept * contrasts), rest**2 * shared + own
 
     def _centred(self, values: Floats) -> Floats:
         return values - add_by(self.shares * values, self.parent)[self.parent]
