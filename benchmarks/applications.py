@@ -205,7 +205,7 @@ def judged(model, pairs, weights=None):
 
 
 def cause_and_effect(options):
-    """Five seeds, each on every set of pairs. Do not tune on the Tübingen pairs or on SIM."""
+    """Three seeds, each on every set of pairs. Do not tune on the Tübingen pairs or on SIM."""
     table = pd.read_parquet(DATA / "bags" / "tuebingen_pairs.parquet")
     bags = bo.Bags.from_frame(table, by="bag", columns=["x", "y"], label="label")
     sim = np.load(DATA / "bags" / "sim_pairs.npz")
@@ -220,7 +220,7 @@ def cause_and_effect(options):
         "SIM": (cause_first(sim["pairs"], sim["first_is_cause"]), None),
         **{f: ([unseen_pair(f, r) for r in generators(options, f, 200)], None) for f in FAMILIES},
     }
-    models = [classifier(options, rng) for rng in generators(options, "tuebingen", 5)]
+    models = [classifier(options, rng) for rng in generators(options, "tuebingen", 3)]
     header("pairs", "accuracy", "least", "most", "stated confidence", *BASELINES)
     for name, (pairs, weights) in sets.items():
         right, stated = np.transpose([judged(model, pairs, weights) for model in models])

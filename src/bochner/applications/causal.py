@@ -27,7 +27,7 @@ from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, check_count, listing
 from bochner._progress import track
 from bochner._random import generator
-from bochner.applications.pairs import synthetic_pair, z_scores
+from bochner.applications.pairs import distorted_pair, synthetic_pair, z_scores
 from bochner.data.bags import Bags
 from bochner.data.table import as_matrix, spread_rows
 from bochner.kernels import Gaussian
@@ -54,8 +54,9 @@ class CauseEffectClassifier(ClassifierMixin, BaseEstimator):
     these. Swapping the columns swaps the probabilities exactly, and units do not matter.
 
     It assumes that one column does cause the other: it cannot detect a common cause or
-    independence. Probabilities are calibrated for pairs like the training ones, and are too
-    confident on others.
+    independence. Half of the pairs on which its probabilities are calibrated are of a family that
+    it never learned from, and that breaks its assumptions, as real pairs often do. If you give
+    your own pairs, probabilities hold for pairs like those.
 
     Parameters
     ----------
@@ -94,7 +95,7 @@ class CauseEffectClassifier(ClassifierMixin, BaseEstimator):
         """
         rng = generator(self.random_state)
         pairs: Iterable[Floats]
-        if X is None and y is None:
+        if synthetic := X is None and y is None:
             check_count("n_pairs", self.n_pairs, least=MIN_PAIRS, most=MAX_PAIRS)
             count, pairs = self.n_pairs, (synthetic_pair(rng) for _ in range(self.n_pairs))
         else:
@@ -112,10 +113,12 @@ class CauseEffectClassifier(ClassifierMixin, BaseEstimator):
             own = [_train(features[:, fold != k, first:], rng) for first in (0, -2 * N_TRACES)]
             scores[fold == k] = _log_odds(own, features[:, fold == k])
             networks += own
-        both = np.concatenate([scores, -scores])[:, None]
-        slope = LogisticRegression(fit_intercept=False).fit(both, np.repeat([1, 0], count)).coef_
+        held_out = [scores]
+        if synthetic:  # a real pair may or may not be like these, and its features do not say which
+            unlike = _embed((distorted_pair(rng) for _ in range(50 + count // 10)), frequencies)
+            held_out.append(_log_odds(networks, (unlike - center) / scale))
         self.frequencies_, self.center_, self.scale_ = frequencies, center, scale
-        self.networks_, self.slope_ = networks, max(slope.item(), 0.0)
+        self.networks_, self.slope_ = networks, _slope(held_out)
         self.classes_ = np.array([0, 1])
         return self
 
@@ -222,6 +225,15 @@ def _train(features: NDArray[np.float32], rng: np.random.Generator) -> list[NDAr
         except UserWarning:
             raise KeyboardInterrupt from None
     return [np.vstack(layer) for layer in zip(network.coefs_, network.intercepts_, strict=True)]
+
+
+def _slope(families: list[Floats]) -> float:
+    """Return the factor that calibrates scores of true directions. Each family weighs the same."""
+    scores = np.concatenate(families)
+    weights = np.concatenate([np.full(len(f), len(families[0]) / len(f)) for f in families])
+    both, truth = np.append(scores, -scores)[:, None], np.repeat([1, 0], len(scores))
+    fitted = LogisticRegression(fit_intercept=False).fit(both, truth, np.tile(weights, 2))
+    return float(max(fitted.coef_.item(), 0))
 
 
 def _log_odds(networks: list[list[NDArray[np.float32]]], features: NDArray[np.float32]) -> Floats:

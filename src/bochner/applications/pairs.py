@@ -29,6 +29,22 @@ def synthetic_pair(rng: np.random.Generator) -> Floats:
     return np.column_stack([_measure(cause, rng), _measure(effect, rng)])
 
 
+def distorted_pair(rng: np.random.Generator) -> Floats:
+    """Draw a pair that breaks those beliefs, to show how far they can be trusted.
+
+    A common cause may be as strong as the direct one, and each column is recorded on a curved scale
+    of its own. So the cause's distribution and the curve that is seen are no longer independent.
+    """
+    n = round(10 ** rng.uniform(2, 3))
+    cause, other = rng.standard_normal(n) if rng.random() < 0.5 else _cause(n, rng), _noise(n, rng)
+    if rng.random() < 0.5:
+        cause = z_scores(cause + rng.random() * other)
+    signal = cause if rng.random() < 0.6 else _mechanism(cause, rng)
+    other = z_scores(other + rng.uniform(0, 2) * rng.standard_normal(n))
+    effect = z_scores(signal * rng.choice([-1, 1]) + 10 ** rng.uniform(-0.8, 0.4) * other)
+    return np.column_stack([_measure(_rescale(x, rng), rng) for x in (cause, effect)])
+
+
 def z_scores(x: Floats) -> Floats:
     x = x - x.mean()
     return x / (np.sqrt(x @ x / len(x)) or 1.0)
@@ -96,6 +112,20 @@ def _bend(x: Floats, rng: np.random.Generator) -> Floats:
         case _:
             bent = special.expit(rng.uniform(0.5, 2) * (x - rng.normal()))
     return z_scores(bent)
+
+
+def _rescale(x: Floats, rng: np.random.Generator) -> Floats:
+    """Leave a quantity as it is, skew it, give it a soft floor or ceiling, or bend it."""
+    either_way = x * rng.choice([-1, 1])
+    match rng.integers(4):
+        case 0:
+            return x
+        case 1:
+            return z_scores(np.exp(rng.uniform(0.1, 1.2) * np.clip(either_way, -4, 4)))
+        case 2:
+            return z_scores(np.logaddexp(0, rng.uniform(1, 8) * (rng.uniform(0.5, 2) + either_way)))
+        case _:
+            return _bend(x, rng)
 
 
 def _measure(x: Floats, rng: np.random.Generator) -> Floats:
