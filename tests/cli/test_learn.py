@@ -101,7 +101,20 @@ def test_evaluate_shows_baselines_and_the_cost_of_noise(cli, table, tmp_path):
     assert rmse["bochner"] < 0.7 * min(rmse["mean label"], rmse["bag means, linear"])
     curve = report["noise_curve"]["scores"]["bochner"]["rmse"]
     assert curve[0] == rmse["bochner"] < curve[-1]
+    bands = report["noise_curve"]["intervals"]["bochner"]["rmse"]
+    assert bands[0] == report["intervals"]["bochner"]["rmse"]
+    assert all(low < score < high for score, (low, high) in zip(curve, bands, strict=True))
+    lead = report["leads"]["mean label"]["rmse"]
+    assert lead["lead"] == pytest.approx(rmse["mean label"] - rmse["bochner"])
+    assert lead["verdict"] == "ahead"
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_evaluate_says_in_words_which_leads_are_beyond_chance(cli, frame, table):
+    frame.assign(z=frame.site.map(lambda s: ord(s[-1]) % 3)).to_csv(table, index=False)
+    out = cli("evaluate", table, "--bag", "site", "--label", "y,z", "--folds", 3)[1]
+    assert "In rmse y, its lead over every baseline is beyond chance." in out
+    assert "In rmse z, these bags do not show it to be better than 'bag means, linear'" in out
 
 
 def test_several_labels_give_several_predictions(cli, frame, table, tmp_path):

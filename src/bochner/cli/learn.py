@@ -1,13 +1,14 @@
 """The commands `fit`, `predict` and `evaluate`."""
 
 import sys
+from math import floor, log10
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
-from bochner._errors import InputError
+from bochner._errors import InputError, listing
 from bochner._files import MODEL
 from bochner.cli import options
 from bochner.cli.options import check_output, check_picture
@@ -16,6 +17,7 @@ from bochner.cli.reading import reads_tables
 
 if TYPE_CHECKING:
     from bochner.data.files import ReadOptions
+    from bochner.results.bags import CrossValidation
 
 commands = typer.Typer()
 
@@ -228,6 +230,7 @@ def evaluate(
         rng=seed,
         progress=True,
     )
+    scores = evaluation.with_intervals(scores)
     if plot:
         from bochner.report.bags import noise_curves
 
@@ -235,15 +238,42 @@ def evaluate(
     if as_json:
         print_json({**about, "folds": folds, **scores.to_dict()})
     else:
-        say(f"{steps.headline(about)}\nScores on held-out bags, {folds} folds:\n")
+        say(steps.headline(about))
+        say(f"Scores on held-out bags, {folds} folds, with {evaluation.LEVEL:.0%} intervals:\n")
         _print_scores(scores)
 
 
-def _print_scores(scores: Any) -> None:
-    models, main = list(scores.by_split), scores.metrics[0]
-    rows = [[m, *(f"{scores.mean(m, key)[0]:.4g}" for key in scores.metrics)] for m in models]
-    print_table(["model", *scores.metrics], rows)
+def _print_scores(scores: "CrossValidation") -> None:
+    models, metrics, main = list(scores.by_split), scores.metrics, scores.metrics[0]
+
+    def score(model: str, metric: str, at: int = 0) -> str:
+        return _ranged(scores.mean(model, metric)[at], *scores.intervals[model][metric][:, at])
+
+    print_table(["model", *metrics], [[m, *(score(m, key) for key in metrics)] for m in models])
+    say(f"\nBy how much {models[0]} is better, on the same bags:\n")
+    rows = [
+        [key, other, _ranged((v := own[key][0]).lead, v.low, v.high), f"{v.pvalue:.2g}", v.verdict]
+        for key in metrics
+        for other, own in scores.leads.items()
+    ]
+    print_table(["metric", "than", "lead", "p-value", "verdict"], rows)
+    say()
+    for key in (key for key in metrics if key.split()[0] == main.split()[0]):  # one for each label
+        if rivals := [other for other, own in scores.leads.items() if own[key][0].low <= 0]:
+            say(f"In {key}, these bags do not show it to be better than {listing(rivals)}.")
+        else:
+            say(f"In {key}, its lead over every baseline is beyond chance.")
     if len(scores.noises) > 1:
         say(f"\n{main} as noise is added to the test bags:\n")
-        rows = [[m, *(f"{value:.4g}" for value in scores.mean(m, main))] for m in models]
-        print_table(["noise ratio", *(f"{r:g}" for r in scores.noises)], rows)
+        rows = [
+            [f"{r:g}", *(score(m, main, i) + "*" * scores.differs(m, main)[i] for m in models)]
+            for i, r in enumerate(scores.noises)
+        ]
+        print_table(["noise ratio", *models], rows)
+        say(f"\n* differs from {models[0]} beyond chance")
+
+
+def _ranged(value: float, low: float, high: float) -> str:
+    """Write a value and its interval to two digits of the interval's width."""
+    digits = max(1 - floor(log10(max(high - low, abs(value) / 100) or 1)), 0)
+    return f"{value:z.{digits}f} ({low:z.{digits}f} to {high:z.{digits}f})"

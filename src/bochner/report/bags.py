@@ -7,22 +7,32 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from bochner.report.style import COLORS, GREY, figure, label
-from bochner.results.bags import CrossValidation, Moduli
+from bochner.results.bags import LEVEL, CrossValidation, Moduli
 
 _EDGES = np.linspace(0, 1, 41)
 
 
 def noise_curves(panels: Mapping[str, tuple[CrossValidation, str]]) -> Figure:
-    """Draw a panel for each title: one metric, with a band from the 5th to the 95th percentile."""
+    """Draw a panel for each title: one metric, with its confidence intervals.
+
+    If it has none, a band runs from the 5th to the 95th percentile of the splits.
+    """
     fig, (axes,) = figure(1, len(panels), size=(2.4 + 4.2 * len(panels), 3.8))
     for ax, (title, (scores, metric)) in zip(axes, panels.items(), strict=True):
         for i, (model, by_metric) in enumerate(scores.by_split.items()):
             is_last = i == len(scores.by_split) - 1  # the baseline that ignores the bags
             color = GREY if is_last else COLORS[i % len(COLORS)]
             dashes = ":" if is_last else "-" if i < len(COLORS) else "--"
-            band = np.percentile(by_metric[metric], [5, 95], axis=0)
-            ax.fill_between(scores.noises, *band, color=color, alpha=0.12, linewidth=0)
-            ax.plot(scores.noises, scores.mean(model, metric), dashes, c=color, label=label(model))
+            x, middle = np.array(scores.noises), scores.mean(model, metric)
+            if scores.intervals:
+                x = x + (i - len(scores.leads) / 2) * x.max() / 70  # so that no bar hides another
+                ax.vlines(x, *scores.intervals[model][metric], color=color, linewidth=1)
+                fills = np.where(scores.differs(model, metric), color, "white")
+                ax.scatter(x, middle, 22, fills, edgecolors=color, zorder=3)
+            else:
+                band = np.percentile(by_metric[metric], [5, 95], axis=0)
+                ax.fill_between(x, *band, color=color, alpha=0.12, linewidth=0)
+            ax.plot(x, middle, dashes, c=color, label=label(model))
         means = np.array([scores.mean(model, metric) for model in scores.by_split])
         if means.max() > 8 * means.min() > 0:
             ax.set_yscale("log")
@@ -31,7 +41,9 @@ def noise_curves(panels: Mapping[str, tuple[CrossValidation, str]]) -> Figure:
             ax.yaxis.set_minor_formatter(NullFormatter())
         ax.set(title=label(title), ylabel=label(metric.replace("rmse", "RMSE", 1)))
         ax.set_xlabel("test noise: largest ratio to the variance within bags")
-    fig.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    key = f"bars: {LEVEL:.0%} intervals\nfilled: differs from the\nfirst beyond chance\n"
+    legend, title = axes[0].get_legend_handles_labels(), key if scores.intervals else ""
+    fig.legend(*legend, title=title, loc="outside right center", frameon=False)
     return fig
 
 
