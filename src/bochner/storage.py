@@ -46,14 +46,18 @@ _TYPES = {
     "BagNetRegressor": "learn.networks",
     "BagRegressor": "learn.estimators",
     "Calibration": "learn.targets",
+    "CleanVariances": "learn.noise",
+    "Ellipsoid": "learn.moments",
     "FourierFeatures": "learn.features",
     "Inputs": "learn.inputs",
     "Intervals": "learn.intervals",
     "Location": "learn.perceptron",
     "Member": "learn.ensemble",
     "Network": "learn.perceptron",
+    "NoiseGauge": "learn.noise",
     "PhaseFeatures": "learn.features",
     "Ridge": "learn.ridge",
+    "Support": "learn.moments",
 }
 
 _SKETCHES = ("Sketch", "PeriodSketch", "StratifiedSketch")  # all that differs between formats

@@ -192,6 +192,8 @@ def choose_model(bags: Bags, task: str, kind: str, **options: Any) -> tuple[Any,
     regressor, classifier = _MODELS[kind]
     if kind == "network" and options["features"] == "auto":  # the more accurate on clean bags
         options["features"] = "fourier"
+    if options["noise"] is None:
+        options["noise"] = "auto"
     if task == "regression" or (task == "auto" and not (is_text or is_binary)):
         return regressor(**options), bags
     return classifier(**options), replaced(bags, labels=labels.astype(int) if is_whole else labels)
@@ -258,6 +260,8 @@ def prediction_table(model: Any, bags: Bags, level: float) -> tuple[list[str], R
         for k in range(n_outputs):
             suffix = "" if n_outputs == 1 else f"_{names[k] if len(names) == n_outputs else k}"
             found |= {key + suffix: v.reshape(len(bags), -1)[:, k] for key, v in estimates.items()}
+    if model.gauge_:  # models of earlier releases have none
+        found["noise_level"] = model.noise_level(bags)
     return list(found), [*map(list, zip(*(v.tolist() for v in found.values()), strict=True))]
 
 

@@ -53,7 +53,11 @@ Features = Annotated[
     Option(help="phase withstands noise of unknown size, if bags are large."),
 ]
 Noise = Annotated[
-    float, Option(help="Train for extra noise of up to this many times the variance within bags.")
+    float | None,
+    Option(
+        help="Train one model, for extra noise of up to this many times the variance within bags. "
+        "By default, a second model answers for the bags that look noisy."
+    ),
 ]
 NanPolicy = Annotated[
     Literal["raise", "omit"], Option(help="Stop at a missing cell, or leave its row out.")
@@ -76,7 +80,7 @@ def fit(
     task: Task = "auto",
     kind: Model = "ridge",
     features: Features = "auto",
-    noise: Noise = 0.0,
+    noise: Noise = None,
     nan_policy: NanPolicy = "raise",
     seed: options.Seed = 0,
     n_jobs: options.Jobs = None,
@@ -151,7 +155,7 @@ def predict(
     as_json: options.Json = False,
     reading: "ReadOptions",
 ) -> None:
-    """Predict each bag's label, with an interval or the classes' probabilities, as CSV."""
+    """Predict each bag's label, with an interval or probabilities and its noise, as CSV."""
     from bochner.cli import bags as steps
     from bochner.storage import load
 
@@ -185,7 +189,7 @@ def evaluate(
     task: Task = "auto",
     kind: Model = "ridge",
     features: Features = "auto",
-    noise: Noise = 0.0,
+    noise: Noise = None,
     folds: Annotated[int, Option(help="Folds of cross-validation.")] = 5,
     noise_curve: Annotated[
         bool, Option("--noise-curve", help="Also score with noise of ratio 0.5 to 3 on test bags.")

@@ -102,6 +102,7 @@ class Stacking:
     weights: Floats
     n_jobs: int | None
     progress: bool
+    brief: bool = False
 
     def run(
         self, candidates: list[Specification], rng: np.random.Generator, *, prefer_wide: bool
@@ -112,7 +113,7 @@ class Stacking:
         on all, and averaged with the weights that suit their leave-one-out predictions.
         """
         n_bags = len(self.targets)
-        n_trial = int(np.clip(n_bags // 4, 256, 768))
+        n_trial = int(np.clip(n_bags // 4, 256, 768)) // (1 + self.brief)
         trial = self._on(np.sort(rng.permutation(n_bags)[:n_trial])) if n_trial < n_bags else self
         _, held_out = trial._fit(candidates, n_trial, "Trying models")
         if prefer_wide:
@@ -123,7 +124,9 @@ class Stacking:
         best = np.argsort(-merit)[: 6 if self.targets.shape[1] == 1 else 10]
         finalists = [candidates[i] for i in sorted(best) if merit[i] >= 0.1 * merit.max()]
 
-        members, held_out = self._fit(finalists, N_LANDMARKS, "Fitting the best")
+        members, held_out = self._fit(
+            finalists, N_LANDMARKS // (1 + self.brief), "Fitting the best"
+        )
         shares, held_out = self._stack(held_out, rng)
         if trial is self:  # on few bags, the finalists owe part of their showing to luck
             held_out = unselected

@@ -4,29 +4,31 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from bochner._arrays import Floats
 from bochner._errors import check_choice
-from bochner._random import generator
-from bochner.data.bags import Bags
+from bochner.data.bags import Bags, bag_of_row
+from bochner.embeddings.nearness import Nearness
 from bochner.kernels import RadialKernel
 from bochner.learn import ensemble
-from bochner.learn.base import BagEstimator
 from bochner.learn.candidates import propose
 from bochner.learn.inputs import noisy_copies, training_set
 from bochner.learn.intervals import Intervals
+from bochner.learn.mixture import BagPredictor, Validation
 from bochner.learn.outputs import BagClassifierMixin, BagRegressorMixin
 from bochner.learn.subgroups import MemberOutputs
 from bochner.learn.targets import Calibration, class_targets, regression_targets
 
 
-class _BagRidge(BagEstimator):
+class _BagRidge(BagPredictor):
+    members_: tuple[ensemble.Member, ...]
+
     def __init__(
         self,
         *,
         features: str = "auto",
-        noise: float = 0.0,
+        noise: float | str = "auto",
         outer: str = "auto",
         center: bool | str = "auto",
         kernel: RadialKernel | None = None,
@@ -46,37 +48,44 @@ class _BagRidge(BagEstimator):
         self.progress = progress
 
     def _search(
-        self, bags: Bags, targets: Floats, weights: Floats, rng: np.random.Generator
-    ) -> tuple[Bags, Floats]:
-        """Fit the members. Return the numeric bags, and held-out outputs for each copy of them."""
+        self,
+        bags: Bags,
+        targets: Floats,
+        weights: Floats,
+        noise: float | str,
+        rng: np.random.Generator,
+    ) -> Validation:
+        """Fit the members to numeric bags. A twin's search is brief, as it has copies to fit."""
         check_choice("features", self.features, ("auto", "fourier", "phase"))
         check_choice("outer", self.outer, ("auto", "linear", "gaussian"))
         check_choice("center", self.center, ("auto", False, True))
-        inputs = self._fit_inputs(bags)
-        bags = inputs.encode(bags)
         # Few bags need more noisy copies, and wide rows more frequencies, as far as memory allows.
         n_noisy = int(np.clip(min(2000 // len(bags), 50_000_000 // bags.values.size), 1, 7))
         wanted = min(32 * len(bags.columns), 2048, 2**23 // len(bags))
+        count, is_twin = self._count_frequencies(max(wanted, 256)), noise == "auto"
+        if is_twin:
+            n_noisy, count = min(n_noisy, 2), -(-count // 2)
         candidates = propose(
             bags,
             features=self.features,
             outer=self.outer,
             center=self.center,
             kernel=self._kernel(),
-            n_frequencies=self._count_frequencies(max(wanted, 256)),
+            n_frequencies=count,
             rng=rng,
         )
-        copies = noisy_copies(bags, self.noise, n_noisy, rng)
-        search = ensemble.Stacking(copies, targets, weights, self.n_jobs, self.progress)
+        if is_twin and not any(isinstance(m.embedding, Nearness) for m in self.members_):
+            # It is the dearest candidate, and was of no use to the clean model.
+            candidates = [c for c in candidates if not isinstance(c.frequencies, Nearness)]
+        copies = noisy_copies(bags, noise, n_noisy, rng)
+        search = ensemble.Stacking(copies, targets, weights, self.n_jobs, self.progress, is_twin)
         self.members_, held_out = search.run(candidates, rng, prefer_wide=self.features == "phase")
-        self.inputs_ = inputs  # last, so that a fit that fails leaves the old model whole
-        return bags, held_out
+        return Validation(np.arange(len(bags)), copies, held_out)
 
     def _outputs(self, encoded: Bags) -> Floats:
         return ensemble.predict(self.members_, encoded, self.n_jobs)
 
-    def _row_outputs(self, bags: Any) -> Floats:
-        encoded = self._encode(bags)
+    def _row_outputs(self, encoded: Bags) -> Floats:
         return ensemble.contributions(self.members_, encoded, self.n_jobs)
 
     @property
@@ -142,13 +151,23 @@ class BagRegressor(BagRegressorMixin, _BagRidge):
         self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Fit to bags `X`. `y` has shape (bags,) or (bags, outputs), and defaults to `X.labels`."""
-        bags, labels, weights = training_set(X, y, sample_weight)
-        targets, rng = regression_targets(labels), generator(self.random_state)
-        encoded, held_out = self._search(bags, targets, weights, rng)
-        intervals = Intervals.fit(self._outputs, encoded, held_out - targets, rng)
+        return self._fit(*training_set(X, y, sample_weight))
+
+    def _learn(
+        self,
+        bags: Bags,
+        labels: NDArray[Any],
+        weights: Floats,
+        noise: float | str,
+        rng: np.random.Generator,
+        clean: Validation | None,
+    ) -> Validation:
+        targets = regression_targets(labels)
+        found = self._search(bags, targets, weights, noise, rng)
+        intervals = Intervals.fit(self._outputs, bags, found.outputs - targets, rng)
         self.intervals_ = intervals.after_a_search()
-        self.loo_predictions_ = held_out[0].reshape(labels.shape)
-        return self
+        self.loo_predictions_ = found.outputs[0].reshape(labels.shape)
+        return found
 
     def contributions(self, X: Any) -> Floats:
         """Return a value for each row, bag after bag. Their mean over a bag is its prediction.
@@ -156,7 +175,8 @@ class BagRegressor(BagRegressorMixin, _BagRidge):
         More rows like one whose value is above that mean would raise the prediction: the
         difference is the row's influence function. `X.rows` says where each row came from.
         """
-        return self._shaped(self._row_outputs(X))
+        blend = self._blend(encoded := self._encode(X))[bag_of_row(encoded)]
+        return self._shaped(blend.mean(lambda model, _: model._row_outputs(encoded)))
 
     def _member_outputs(self, encoded: Bags) -> MemberOutputs:
         alone = (replace(each, shares=np.ones_like(each.shares)) for each in self.members_)
@@ -193,16 +213,27 @@ class BagClassifier(BagClassifierMixin, _BagRidge):
         self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Fit to bags `X`. `y` has a class for each bag, and defaults to `X.labels`."""
-        bags, labels, weights = training_set(X, y, sample_weight)
+        return self._fit(*training_set(X, y, sample_weight))
+
+    def _learn(
+        self,
+        bags: Bags,
+        labels: NDArray[Any],
+        weights: Floats,
+        noise: float | str,
+        rng: np.random.Generator,
+        clean: Validation | None,
+    ) -> Validation:
         classes, codes = class_targets(labels)
         indicators = np.eye(len(classes))[codes]
         targets = indicators[:, 1:] if len(classes) == 2 else indicators
-        _, held_out = self._search(bags, targets, weights, generator(self.random_state))
-        self.classes_ = classes
-        self.calibration_ = Calibration.fit(held_out, codes, weights)
-        self.loo_predictions_ = classes[self.calibration_.probabilities(held_out[0]).argmax(axis=1)]
-        return self
+        found = self._search(bags, targets, weights, noise, rng)
+        self.calibration_ = Calibration.fit(found.outputs, codes, weights)
+        best = self.calibration_.probabilities(found.outputs[0]).argmax(axis=1)
+        self.loo_predictions_ = classes[best]
+        return found
 
     def contributions(self, X: Any) -> Floats:
         """Return logits for each row. Their mean over a bag is its `decision_function`."""
-        return self._logits(self._row_outputs(X))
+        blend = self._blend(encoded := self._encode(X))[bag_of_row(encoded)]
+        return self._shaped(self._logits(blend, lambda model: model._row_outputs(encoded)))

@@ -17,7 +17,7 @@ from bochner.data.fitted import fitted_names
 from bochner.data.grouping import check_labels, name_bags
 from bochner.data.kinds import as_kind_of, ranks_in, spelt_like
 from bochner.data.matching import describe_left_out
-from bochner.data.synthetic import add_noise, check_noise, within_variance
+from bochner.data.synthetic import add_noise, within_variance
 from bochner.data.table import Table, as_category, renamed
 
 MIN_BAGS = 3
@@ -160,13 +160,24 @@ def training_set(
     return (bags if used.all() else bags[used]), labels[used], weights[used] / weights.max()
 
 
-def noisy_copies(bags: Bags, noise: float, count: int, rng: np.random.Generator) -> list[Bags]:
-    """Return the bags as they are and, if `noise` is above 0, `count` noisy copies of them.
+def noisy_copies(
+    bags: Bags, noise: float | str, count: int, rng: np.random.Generator
+) -> list[Bags]:
+    """Return the bags as they are and, unless `noise` is 0, `count` noisy copies of them.
 
     The copies of one bag share its label, so they must be held out together.
     """
-    check_noise(noise)
     if noise == 0:
         return [bags]
     variance = within_variance(bags)
-    return [bags, *(add_noise(bags, noise, variance=variance, rng=rng) for _ in range(count))]
+    return [bags, *(with_noise(bags, noise, variance, rng) for _ in range(count))]
+
+
+def with_noise(bags: Bags, noise: float | str, variance: Floats, rng: np.random.Generator) -> Bags:
+    """As `add_noise`. For "auto", ratios run from 1 to 10, and some bags have clean columns."""
+    if not isinstance(noise, str):
+        return add_noise(bags, noise, variance=variance, rng=rng)
+    ratios = 10 ** rng.random((len(bags), 1))
+    chances = rng.choice([0.5, 1, 1], (len(bags), 1))
+    is_hit = rng.random((len(bags), len(bags.columns))) < chances
+    return add_noise(bags, 1, variance=variance * ratios * is_hit, rng=rng)

@@ -5,20 +5,19 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from bochner._arrays import Floats, Indices
 from bochner._compute.engine import Engine
 from bochner._errors import DataWarning, InputError, check_choice, check_count, require
 from bochner._progress import track
-from bochner._random import generator
 from bochner.data.bags import Bags, is_covariate
 from bochner.embeddings.bags import BagEmbedding
 from bochner.kernels import RadialKernel
-from bochner.learn.base import BagEstimator
 from bochner.learn.candidates import fit_kernel
 from bochner.learn.inputs import noisy_copies, training_set
 from bochner.learn.intervals import Intervals
+from bochner.learn.mixture import BagPredictor, Validation
 from bochner.learn.outputs import BagClassifierMixin, BagRegressorMixin
 from bochner.learn.perceptron import Location, Network
 from bochner.learn.targets import Calibration, class_targets, regression_targets, smoothed_labels
@@ -32,14 +31,15 @@ _WIDTHS = {"fourier": 1.0, "phase": 3.0}  # the first bandwidth, in median dista
 _SLOPES = np.linspace(0.1, 1, 19).tolist()
 
 
-class _BagNet(BagEstimator):
+class _BagNet(BagPredictor):
     network_: Network
+    n_steps_: int
 
     def __init__(
         self,
         *,
         features: str = "phase",
-        noise: float = 0.0,
+        noise: float | str = "auto",
         center: bool | str = "auto",
         kernel: RadialKernel | None = None,
         n_frequencies: int = 64,
@@ -70,20 +70,23 @@ class _BagNet(BagEstimator):
         targets: Floats,
         weights: Floats,
         codes: Indices | None,
+        noise: float | str,
         rng: np.random.Generator,
+        clean: Validation | None,
     ) -> "Trainer":
-        """Fit the network to standardised targets or, given the classes' `codes`, to indicators."""
+        """Fit the network to standardised targets or, given the classes' `codes`, to indicators.
+
+        A twin holds out the same bags as the `clean` network, and takes no more steps than it did.
+        """
         require("torch", extra="torch")
         from bochner.learn import training
 
         self._check_options(least_steps=training.CHECK_EVERY)
-        inputs = self._fit_inputs(bags)
-        bags = inputs.encode(bags)
-        is_held = training.hold_out(np.zeros(len(bags), np.intp) if codes is None else codes, rng)
-        held = np.flatnonzero(is_held)
+        strata = np.zeros(len(bags), np.intp) if codes is None else codes
+        held = clean.held if clean else np.flatnonzero(training.hold_out(strata, rng))
         trainer = training.Trainer(
-            copies=noisy_copies(bags[held], self.noise, 3, rng),
-            sampler=training.BagSampler(bags, np.flatnonzero(~is_held), self.noise, rng),
+            copies=noisy_copies(bags[held], noise, 3, rng),
+            sampler=training.BagSampler(bags, np.delete(np.arange(len(bags)), held), noise, rng),
             targets=targets,
             weights=weights / weights.mean(),
             classify=codes is not None,
@@ -93,20 +96,25 @@ class _BagNet(BagEstimator):
         with training.own_settings(Engine(device=self.device).device):
             model = self._start(bags, targets.shape[1], rng)
             start = model.export()
-            steps = track(range(1, self.max_steps + 1), "Training", show=self.progress)
+            most = self.n_steps_ if clean else self.max_steps
+            steps = track(range(1, most + 1), "Training", show=self.progress)
             network, curve = trainer.run(model, steps, self.learning_rate, training.PATIENCE)
             constant = trainer.held_out_loss([np.zeros_like(targets[held])])
-        if min(curve) > constant:
+        if min(curve) > constant and not clean:
             warnings.warn(
                 f"The network did no better than a constant on its {len(held):,} held-out bag(s). "
                 "Try the other `features`, a lower `learning_rate`, or a ridge model.",
                 DataWarning,
-                stacklevel=3,
+                stacklevel=5,
             )
         self.network_, self.initial_frequencies_ = network, start.frequencies
-        self.validation_losses_, self.inputs_ = np.array(curve), inputs
+        self.validation_losses_ = np.array(curve)
         self.n_steps_ = training.CHECK_EVERY * len(curve)
         return trainer
+
+    def _validation(self, trainer: "Trainer") -> Validation:
+        outputs = np.array([self._outputs(each) for each in trainer.copies])
+        return Validation(trainer.held, trainer.copies, outputs)
 
     def _check_options(self, least_steps: int) -> None:
         check_choice("features", self.features, tuple(_WIDTHS))
@@ -205,21 +213,29 @@ class BagNetRegressor(BagRegressorMixin, _BagNet):
         self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Fit to bags `X`. `y` has shape (bags,) or (bags, outputs), and defaults to `X.labels`."""
-        bags, labels, weights = training_set(X, y, sample_weight)
-        targets, rng = regression_targets(labels), generator(self.random_state)
+        return self._fit(*training_set(X, y, sample_weight))
+
+    def _learn(
+        self,
+        bags: Bags,
+        labels: NDArray[Any],
+        weights: Floats,
+        noise: float | str,
+        rng: np.random.Generator,
+        clean: Validation | None,
+    ) -> Validation:
+        targets = regression_targets(labels)
         mean = np.average(targets, axis=0, weights=weights)
-        scale = np.sqrt(np.average((targets - mean) ** 2, axis=0, weights=weights))
-        trainer = self._train(
-            bags, (targets - mean) / np.where(scale, scale, 1), weights, None, rng
-        )
+        scale = self.label_sd_
+        standard = (targets - mean) / np.where(scale, scale, 1)
+        trainer = self._train(bags, standard, weights, None, noise, rng, clean)
         *inner, (last, bias) = self.network_.layers
         self.network_ = replace(self.network_, layers=(*inner, (last * scale, bias * scale + mean)))
-        errors = np.array([self._outputs(each) for each in trainer.copies]) - targets[trainer.held]
-        self.intervals_ = Intervals.fit(
-            self._outputs, trainer.copies[0], errors, rng
-        ).interpolated()
+        found = self._validation(trainer)
+        errors = found.outputs - targets[found.held]
+        self.intervals_ = Intervals.fit(self._outputs, found.copies[0], errors, rng).interpolated()
         self.label_shape_ = labels.shape[1:]
-        return self
+        return found
 
     def _shaped(self, outputs: Floats) -> Floats:
         return outputs.reshape(-1, *self.label_shape_)
@@ -250,12 +266,22 @@ class BagNetClassifier(BagClassifierMixin, _BagNet):
         self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Fit to bags `X`. `y` has a class for each bag, and defaults to `X.labels`."""
-        bags, labels, weights = training_set(X, y, sample_weight)
+        return self._fit(*training_set(X, y, sample_weight))
+
+    def _learn(
+        self,
+        bags: Bags,
+        labels: NDArray[Any],
+        weights: Floats,
+        noise: float | str,
+        rng: np.random.Generator,
+        clean: Validation | None,
+    ) -> Validation:
         classes, codes = class_targets(labels)
         targets = smoothed_labels(codes)[:, 1:] if len(classes) == 2 else smoothed_labels(codes)
-        trainer = self._train(bags, targets, weights, codes, generator(self.random_state))
+        trainer = self._train(bags, targets, weights, codes, noise, rng, clean)
         # A network soon fits its training bags perfectly, so the held-out ones cool its logits.
-        logits = [self._outputs(each) for each in trainer.copies]
-        slope = min(_SLOPES, key=lambda s: trainer.held_out_loss([s * each for each in logits]))
-        self.classes_, self.calibration_ = classes, Calibration(slope, np.zeros(targets.shape[1]))
-        return self
+        found = self._validation(trainer)
+        slope = min(_SLOPES, key=lambda s: trainer.held_out_loss(list(s * found.outputs)))
+        self.calibration_ = Calibration(slope, np.zeros(targets.shape[1]))
+        return found

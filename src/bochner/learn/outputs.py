@@ -1,10 +1,12 @@
 """From a model's outputs for each bag to what regressors and classifiers answer."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import log_softmax, ndtri, softmax
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
 from bochner._arrays import Floats, Indices
@@ -14,14 +16,17 @@ from bochner.data.bags import Bags, as_bags, bag_of_row, effective_sizes, replac
 from bochner.inference.estimate import Estimate
 from bochner.learn.inputs import Inputs, labels_of
 from bochner.learn.intervals import Intervals
+from bochner.learn.mixture import Blend, Validation
 from bochner.learn.subgroups import MemberOutputs, Subgroups
-from bochner.learn.targets import Calibration, regression_targets
+from bochner.learn.targets import Calibration, all_classes, class_targets, regression_targets
 
 
 class _Importances:
     _encode_to_predict: Any
+    _blend: Callable[[Bags], Blend]
     _outputs: Any
-    _targets_and_outputs: Any
+    _answers: Any
+    _targets: Any
     inputs_: Inputs
 
     def importances(
@@ -34,7 +39,8 @@ class _Importances:
         share their importance, and a value near 0 may be chance.
         """
         encoded = self._encode_to_predict(bags := as_bags(X))
-        targets, outputs = self._targets_and_outputs(labels_of(bags, y))
+        targets = self._targets(labels_of(bags, y))
+        outputs = partial(self._answers, self._blend(encoded))  # a swapped column is not noise
         names, rng = tuple(self.inputs_.encoding.owners), generator(random_state)
         found = _swapped_losses(outputs, encoded, targets, names, n_repeats, rng)
         return found | {name: 0.0 for name in self.inputs_.layout.columns if name not in found}
@@ -45,18 +51,25 @@ class BagRegressorMixin(_Importances, MultiOutputMixin, RegressorMixin):
 
     _shaped: Any  # gives outputs the shape that the labels had
     intervals_: Intervals
+    label_sd_: Floats = np.zeros(1)
 
     def predict(self, X: Any) -> Floats:
         """Return a prediction for each bag."""
-        return self._shaped(self._outputs(self._encode_to_predict(X)))
+        encoded = self._encode_to_predict(X)
+        return self._shaped(self._answers(self._blend(encoded), encoded))
 
     def predict_interval(self, X: Any, *, level: float = 0.9) -> tuple[Floats, Floats]:
         """Return lower and upper ends that hold the label for a share `level` of bags.
 
-        That share is an average over bags like the training ones. Smaller bags get wider intervals.
+        That share is an average over bags like the training ones, clean or noisy. Intervals are
+        wider for a bag that is smaller, noisier, or unlike all of those.
         """
-        encoded = self._encode_to_predict(X)
-        middle, half = self._outputs(encoded), self.intervals_.half_widths(encoded, level)
+        blend = self._blend(encoded := self._encode_to_predict(X))
+        half = sum(
+            e.say * e.grown * e.model.intervals_.half_widths(encoded, level) for e in blend.experts
+        )
+        middle, doubt = self._middle_and_doubt(blend, encoded)
+        half = np.hypot(half, ndtri((1 + level) / 2) * np.sqrt(doubt))
         return self._shaped(middle - half), self._shaped(middle + half)
 
     def predict_subgroups(self, X: Any, *, by: Any, level: float = 0.9) -> dict[str, NDArray[Any]]:
@@ -86,7 +99,7 @@ class BagRegressorMixin(_Importances, MultiOutputMixin, RegressorMixin):
         encoded, groups = self._encode_to_predict(bags := as_bags(X)), Subgroups.of(bags, by)
         whole, error = self._outputs(encoded), self.intervals_.variance(effective_sizes(bags))
         if bags.labels is not None:
-            whole, error = self._targets_and_outputs(bags.labels)[0], 0 * error
+            whole, error = self._targets(bags.labels), 0 * error
         members = self._member_outputs(self.inputs_.encode(groups.parts))
         contrasts, variance = groups.contrasts(members, self.intervals_)
         middle = whole[groups.parent] + contrasts
@@ -98,11 +111,34 @@ class BagRegressorMixin(_Importances, MultiOutputMixin, RegressorMixin):
     def _member_outputs(self, encoded: Bags) -> MemberOutputs:
         return [(np.ones(1), self._outputs(encoded))]
 
-    def _targets_and_outputs(self, labels: NDArray[Any]) -> tuple[Floats, Any]:
+    def _answers(self, blend: Blend, encoded: Bags) -> Floats:
+        return blend.mean(lambda model, _: model._outputs(encoded))
+
+    def _middle_and_doubt(self, blend: Blend, encoded: Bags) -> tuple[Floats, Floats]:
+        """Return predictions, and the variance that novelty and the experts' disagreement add."""
+        each = {e.model: e.model._outputs(encoded) for e in blend.experts}
+        middle = blend.mean(lambda model, _: each[model])
+        apart = sum(e.say * (each[e.model] - middle) ** 2 for e in blend.experts)
+        return middle, apart + (blend.novelty * self.label_sd_) ** 2
+
+    def _describe_labels(self, labels: NDArray[Any], weights: Floats) -> None:
+        targets = regression_targets(labels)
+        squares = (targets - np.average(targets, axis=0, weights=weights)) ** 2
+        self.label_sd_ = np.sqrt(np.average(squares, axis=0, weights=weights))
+
+    def _errors(self, outputs: Floats, labels: NDArray[Any]) -> Floats:
+        return (outputs - self._targets(labels))[..., None]
+
+    def _losses(self, validation: Validation, labels: NDArray[Any], grown: Floats) -> Floats:
+        """Return held-out errors over their expected size, which is `grown` by noise."""
+        sd = np.sqrt(self.intervals_.variance(effective_sizes(validation.copies[0])))
+        return np.abs(validation.outputs - self._targets(labels)) / (sd * grown)
+
+    def _targets(self, labels: NDArray[Any]) -> Floats:
         targets, wanted = regression_targets(labels), len(self.intervals_.floor)
         if targets.shape[1] != wanted:
             raise InputError(f"Each bag has {targets.shape[1]} label(s), and the model {wanted}.")
-        return targets, self._outputs
+        return targets
 
 
 class BagClassifierMixin(_Importances, ClassifierMixin):
@@ -110,6 +146,7 @@ class BagClassifierMixin(_Importances, ClassifierMixin):
 
     classes_: NDArray[Any]
     calibration_: Calibration
+    base_logits_: Floats = np.zeros(1)  # of the classes' shares in training
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return the most probable class of each bag."""
@@ -117,39 +154,64 @@ class BagClassifierMixin(_Importances, ClassifierMixin):
         return self.classes_[best]
 
     def predict_proba(self, X: Any) -> Floats:
-        """Return shape (bags, classes), in the order of `classes_`."""
-        scores = self._scores(X)  # first, since it says if the model is not fitted
-        return self.calibration_.probabilities(scores)
+        """Return shape (bags, classes), in the order of `classes_`.
+
+        They move towards the classes' shares in training for a noisy bag, or one unlike all those.
+        """
+        encoded = self._encode_to_classify(X)
+        return self._answers(self._blend(encoded), encoded)
 
     def decision_function(self, X: Any) -> Floats:
         """Return logits: shape (bags, classes), or with two classes the log odds of the second."""
-        return self._logits(self._scores(X))
+        blend = self._blend(encoded := self._encode_to_classify(X))
+        return self._shaped(self._logits(blend, lambda model: model._outputs(encoded)))
 
     def predict_subgroups(self, X: Any, *, by: Any) -> dict[str, NDArray[Any]]:
         """Classify each subgroup as if it were a bag, which extrapolates.
 
         `by` is as in `BagRegressor.predict_subgroups`. The result has no intervals.
         """
-        groups = Subgroups.of(as_bags(X), by)
-        return groups.table(prediction=self.predict(groups.parts))
+        groups = Subgroups.of(bags := as_bags(X), by)
+        parts, blend = self._encode_to_classify(groups.parts), self._blend(self._encode(bags))
+        best = self._answers(blend[groups.parent], parts).argmax(axis=1)
+        return groups.table(prediction=self.classes_[best])
 
-    def _targets_and_outputs(self, labels: NDArray[Any]) -> tuple[Floats, Any]:
-        if unknown := sorted(set(labels.ravel().tolist()) - set(self.classes_.tolist())):
-            raise InputError(f"The model was not fitted on class {listing(unknown)}.")
-
-        def probabilities(encoded: Bags) -> Floats:
-            return self.calibration_.probabilities(self._outputs(encoded))
-
-        return 1.0 * (labels.reshape(-1, 1) == self.classes_), probabilities
-
-    def _scores(self, X: Any) -> Floats:
+    def _encode_to_classify(self, X: Any) -> Bags:
         encoded = self._encode_to_predict(X)
         self.inputs_.warn_if_small(encoded)
-        return self._outputs(encoded)
+        return encoded
 
-    def _logits(self, scores: Floats) -> Floats:
-        logits = self.calibration_.logits(scores)
+    def _answers(self, blend: Blend, encoded: Bags) -> Floats:
+        logits = self._logits(blend, lambda model: model._outputs(encoded))
+        return softmax(all_classes(logits), axis=1)
+
+    def _logits(self, blend: Blend, scores: Callable[[Any], Floats]) -> Floats:
+        """Mix the experts' logits. That is linear in their `scores`, so contributions add up."""
+        base = self.base_logits_
+        gain = blend.mean(lambda m, grown: (m.calibration_.logits(scores(m)) - base) / grown)
+        return base + gain / (1 + blend.novelty**2)
+
+    def _shaped(self, logits: Floats) -> Floats:
         return logits[:, 0] if len(self.classes_) == 2 else logits
+
+    def _describe_labels(self, labels: NDArray[Any], weights: Floats) -> None:
+        self.classes_, codes = class_targets(labels)
+        logs = np.log(np.bincount(codes, weights) / weights.sum())
+        self.base_logits_ = np.diff(logs) if len(logs) == 2 else logs
+
+    def _errors(self, outputs: Floats, labels: NDArray[Any]) -> Floats:
+        return (self.calibration_.probabilities(outputs) - self._targets(labels))[:, None]
+
+    def _losses(self, validation: Validation, labels: NDArray[Any], grown: Floats) -> Floats:
+        """Return held-out log losses, with logits that are damped as errors have `grown`."""
+        gain = self.calibration_.logits(validation.outputs) - self.base_logits_
+        logs = log_softmax(all_classes(self.base_logits_ + gain / grown), axis=2)
+        return -np.sum(self._targets(labels) * logs, axis=2, keepdims=True)
+
+    def _targets(self, labels: NDArray[Any]) -> Floats:
+        if unknown := sorted(set(labels.ravel().tolist()) - set(self.classes_.tolist())):
+            raise InputError(f"The model was not fitted on class {listing(unknown)}.")
+        return 1.0 * (labels.reshape(-1, 1) == self.classes_)
 
 
 def _swapped_losses(

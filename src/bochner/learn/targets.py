@@ -78,7 +78,7 @@ class Calibration:
         shares = weights[:, None] / weights.sum()
 
         def loss(parameters: Floats) -> tuple[float, Floats]:
-            logs = log_softmax(_all_classes(parameters[0] * scores + parameters[1:]), axis=-1)
+            logs = log_softmax(all_classes(parameters[0] * scores + parameters[1:]), axis=-1)
             pull = (shares * (np.exp(logs) - truth))[..., -k:]
             gradient = np.append(np.sum(pull * scores), pull.sum(axis=(0, 1)))
             return -np.sum(shares * truth * logs), gradient
@@ -91,10 +91,10 @@ class Calibration:
         return self.slope * scores + self.biases
 
     def probabilities(self, scores: Floats) -> Floats:
-        return softmax(_all_classes(self.logits(scores)), axis=1)
+        return softmax(all_classes(self.logits(scores)), axis=1)
 
 
-def _all_classes(logits: Floats) -> Floats:
+def all_classes(logits: Floats) -> Floats:
     if logits.shape[-1] > 1:
         return logits
     return np.concatenate([np.zeros_like(logits), logits], axis=-1)

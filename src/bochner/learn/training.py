@@ -19,8 +19,9 @@ from bochner._compute.engine import Engine
 from bochner._compute.threads import count_threads
 from bochner._errors import InputError
 from bochner.data.bags import Bags, bag_of_row, bag_totals, effective_sizes, replaced
-from bochner.data.synthetic import add_noise, within_variance
+from bochner.data.synthetic import within_variance
 from bochner.embeddings.bags import BagEmbedding
+from bochner.learn.inputs import with_noise
 from bochner.learn.perceptron import Location, Network
 from bochner.nn.functional import mean_features, phases
 
@@ -69,7 +70,9 @@ class BagSampler:
     bags give fewer rows, which bounds the time of a step.
     """
 
-    def __init__(self, bags: Bags, among: Indices, noise: float, rng: np.random.Generator) -> None:
+    def __init__(
+        self, bags: Bags, among: Indices, noise: float | str, rng: np.random.Generator
+    ) -> None:
         self.bags, self.among, self.noise, self.rng = bags, among, noise, rng
         self.sizes = effective_sizes(bags)
         self.n_bags = min(BATCH_BAGS, len(among))
@@ -95,7 +98,7 @@ class BagSampler:
         if self.variance is not None:
             variance = self.variance * (self.rng.random((self.n_bags, 1)) > _CLEAN_SHARE)
             clean = replaced(self.bags, values=values, offsets=offsets)
-            values = add_noise(clean, self.noise, variance=variance, rng=self.rng).values
+            values = with_noise(clean, self.noise, variance, self.rng).values
         return Minibatch(picked, values, offsets, self.sizes[picked])
 
 
