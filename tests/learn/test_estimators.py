@@ -95,7 +95,11 @@ def test_phases_and_training_with_noise_both_withstand_noise():
     train, test = gamma_bags(100, 400, rng=0), add_noise(gamma_bags(100, 400, rng=1), 3, rng=2)
     errors = [
         rmse(BagRegressor(**options, **SMALL).fit(train), test)
-        for options in ({"features": "phase"}, {"noise": 3}, {"features": "fourier"})
+        for options in (
+            {"features": "phase", "noise": 0},
+            {"noise": 3},
+            {"features": "fourier", "noise": 0},
+        )
     ]
     assert max(errors[:2]) < 0.4 < 0.6 < errors[2]
 

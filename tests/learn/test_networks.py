@@ -64,7 +64,7 @@ def test_phases_and_training_with_noise_both_withstand_noise():
     noisy = add_noise(bags[200:], 3, rng=0)
     plain, phase, told = (
         mse(regressor(max_steps=100, **options).fit(bags[:200]), noisy)
-        for options in ({}, {"features": "phase"}, {"noise": 3})
+        for options in ({"noise": 0}, {"features": "phase", "noise": 0}, {"noise": 3})
     )
     assert max(phase, told) < min(0.5, plain / 2)
 

@@ -64,7 +64,7 @@ class _BagRidge(BagPredictor):
         wanted = min(32 * len(bags.columns), 2048, 2**23 // len(bags))
         count, is_twin = self._count_frequencies(max(wanted, 256)), noise == "auto"
         if is_twin:
-            n_noisy, count = min(n_noisy, 2), -(-count // 2)
+            n_noisy, count = min(n_noisy, 2), max(count // 2, min(count, 128))
         candidates = propose(
             bags,
             features=self.features,

@@ -17,7 +17,7 @@ from bochner.data.bags import Bags
 from bochner.data.synthetic import check_noise
 from bochner.learn.base import BagEstimator
 from bochner.learn.moments import BagMoments, Support
-from bochner.learn.noise import NoiseGauge
+from bochner.learn.noise import NoiseEvidence, NoiseGauge
 
 _PRICE = 0.02  # the share by which the twin may raise the squared error on clean bags
 _THRESHOLDS = np.append(0, np.geomspace(0.25, 1000, 60))
@@ -119,7 +119,7 @@ class BagPredictor(BagEstimator):
             other = twin._errors(noisy.outputs[0], labels[clean.held])
             model.twin_ = twin
             model.threshold_ = _threshold(evidence, clean.held, own, other, weights)
-        vars(self).update(vars(model))
+        self.__dict__.update(vars(model))
         return self
 
     def _learn_limits(
@@ -146,23 +146,20 @@ class BagPredictor(BagEstimator):
         ones = np.ones((len(encoded), 1))
         if self.gauge_ is None:
             return Blend([Expert(self, ones, ones, ones)], 0 * ones)
-        moments = self.gauge_.moments(encoded)
-        reading, shares = self.gauge_.read(moments), [(self, ones, ones)]
+        found = self.gauge_.read(moments := self.gauge_.moments(encoded))
+        experts = [self._as_expert(ones, ones, found)]
         if self.twin_ is not None:
-            twin, share = copy(self.twin_), _gate(reading.evidence, self.threshold_)
-            twin.n_jobs = self.n_jobs
-            say = np.maximum(share, reading.evidence > self.gauge_.limit)
-            shares = [(self, 1 - share, 1 - say), (twin, share, say)]
-        experts, distance = [], ones
-        for model, share, say in shares:
-            if (share + say).any():
-                typical, power = model.growth_
-                experts.append(
-                    Expert(model, share, say, ((1 + reading.expected) / typical) ** power)
-                )
-                distance = distance * model.support_.distance(moments) ** say
+            twin, share = copy(self.twin_), _gate(found.evidence, self.threshold_)
+            twin.n_jobs, say = self.n_jobs, np.maximum(share, found.evidence > self.gauge_.limit)
+            both = self._as_expert(1 - share, 1 - say, found), twin._as_expert(share, say, found)
+            experts = [expert for expert in both if (expert.share + expert.say).any()]
+        distance = np.prod([e.model.support_.distance(moments) ** e.say for e in experts], axis=0)
         # A linear function's error grows with the Mahalanobis distance. This starts smoothly at 1.
         return Blend(experts, (distance - 1).clip(0) ** 2 / distance.clip(1))
+
+    def _as_expert(self, share: Floats, say: Floats, found: NoiseEvidence) -> Expert:
+        typical, power = self.growth_
+        return Expert(self, share, say, ((1 + found.expected) / typical) ** power)
 
 
 def _gate(evidence: Floats, threshold: Floats) -> Floats:

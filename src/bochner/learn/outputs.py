@@ -97,14 +97,17 @@ class BagRegressorMixin(_Importances, MultiOutputMixin, RegressorMixin):
         """
         check_level(level)
         encoded, groups = self._encode_to_predict(bags := as_bags(X)), Subgroups.of(bags, by)
-        whole, error = self._outputs(encoded), self.intervals_.variance(effective_sizes(bags))
+        blend, parts = self._blend(encoded), self.inputs_.encode(groups.parts)
+        whole, error = self._middle_and_doubt(blend, encoded)
+        for model, _, say, grown in blend.experts:
+            error = error + say * grown**2 * model.intervals_.variance(effective_sizes(bags))
         if bags.labels is not None:
             whole, error = self._targets(bags.labels), 0 * error
-        members = self._member_outputs(self.inputs_.encode(groups.parts))
-        contrasts, variance = groups.contrasts(members, self.intervals_)
-        middle = whole[groups.parent] + contrasts
-        sd = np.sqrt(variance + error[groups.parent])
-        lower, upper = Estimate.with_error(middle, sd).interval(level)
+        middle, variance = whole[groups.parent], error[groups.parent]
+        for model, share, say, grown in blend[groups.parent].experts:
+            contrasts, own = groups.contrasts(model._member_outputs(parts), model.intervals_)
+            middle, variance = middle + share * contrasts, variance + say * grown**2 * own
+        lower, upper = Estimate.with_error(middle, np.sqrt(variance)).interval(level)
         found = {"prediction": middle, "lower": lower, "upper": upper}
         return groups.table(**{name: self._shaped(each) for name, each in found.items()})
 
