@@ -86,3 +86,16 @@ def test_commands_take_a_scheduler(client, cli, tmp_path):
     (tmp_path / "3.parquet").write_bytes(b"damaged")
     status, _, err = cli("sketch", tmp_path / "*.parquet", "-o", tmp_path / "t", *remote)
     assert (status, "3.parquet" in err, (tmp_path / "t").exists()) == (2, True, False)
+
+
+def test_options_that_need_the_rows_pass_over_partitions(client, monkeypatch):
+    monkeypatch.setattr("bochner.comparison.reading.STREAM_CELLS", 1000)
+    rng = np.random.default_rng(1)
+    x, y = (
+        TABLE.assign(user=rng.integers(10**5, size=6000), c=rng.normal(size=6000)) for _ in "xy"
+    )
+    y["c"] += 0.3
+    options = {"groups": "user", "given": "a", "columns": "c", "n_resamples": 199, "rng": 0}
+    result = bo.compare(*(dd.from_pandas(each, npartitions=3) for each in (x, y)), **options)
+    assert result.settings["n_units"] == [x.user.nunique(), y.user.nunique()]
+    assert result.findings[0].size == pytest.approx(y.c.mean() - x.c.mean(), abs=0.02)

@@ -36,10 +36,10 @@ from bochner.two_sample.statistics import Statistic
 # These are conventions, and none is derived. benchmarks/given.py measures the level under them.
 # A fit can be wrong by a few percent of the effect. This much of it is left in, as a floor to the
 # noise, or the errors in a column that the covariates fix exactly would pass for a difference.
-_LEFT_IN = 0.05
+LEFT_IN = 0.05
 _ROUNDING = 1e-6  # the same floor where rows are permuted, and so only rounding can mislead
 LEADING = 4  # principal components of the outcomes, which choose the terms of the regression
-_RAREST = 0.05  # of a sample's usual share of the rows; below it, a region counts as empty of it
+RAREST = 0.05  # of a sample's usual share of the rows; below it, a region counts as empty of it
 _SEPARATED = 1e-4  # the p-value of the covariates' difference, below which rows may be set aside
 _LEAST_OVERLAP = 0.2  # of the rows, or of the label's variance; with less, chance is no excuse
 _IMBALANCED = 0.01  # the p-value of the covariates' means, below which rows are weighted
@@ -48,6 +48,7 @@ _LEAST_SHARE = 0.1  # of the smaller sample's rows, that each must keep
 _OF_RAW_VALUES = {"ranks", "placements", "levels", "missing"}
 _UNITS_FOR_A_TERM = 5  # of the propensity model, in the smaller sample
 _MOST_TERMS = 150
+KNOTS = 0.5, 0.2, 0.8  # quantiles, at which a function gets hinges
 _CHANCE_FIT = 10.83  # of n·R²: the 0.999 quantile of χ² with one degree of freedom
 
 
@@ -57,9 +58,9 @@ def adjust_for_covariates(
     """Return the problem on the rows that overlap in its covariates: weighted, with residuals."""
     z, in_b = problem.covariates, problem.design.sample == 1
     assert z is not None
-    outside = {name: _outside_support(column, problem.design) for name, column in z.columns.items()}
+    outside = {name: outside_support(column, problem.design) for name, column in z.columns.items()}
     supported = ~np.any([*outside.values()], axis=0)
-    _check_overlap(supported, in_b, {name: rows.mean() for name, rows in outside.items()})
+    check_overlap(supported, in_b, {name: rows.mean() for name, rows in outside.items()})
     inside, side = problem.take(supported), in_b[supported]
 
     outcomes = Outcomes.of(stack([*inside.tables.values()]))
@@ -85,7 +86,7 @@ def adjust_for_covariates(
         propensity = (side - side.std() * regression.label_errors).clip(0.01, 0.99)
         weights = regression.weight * np.abs(side - propensity)  # those that the lines imply
     else:
-        left_in = _LEFT_IN
+        left_in = LEFT_IN
         terms = np.hstack([*_balanced_terms(linear_score, fitted, sizes, regression)])
         weights[supported], propensity = overlap_weights(
             terms,
@@ -95,20 +96,30 @@ def adjust_for_covariates(
             trim=pvalue < _SEPARATED,
         )
         blame = {name: standardised_difference(column, in_b) for name, column in z.columns.items()}
-        _check_overlap(weights > 0, in_b, blame)
+        check_overlap(weights > 0, in_b, blame)
         inside = replace(inside, design=replace(design, weight=weights[supported]))
 
     kept, explained = weights[supported] > 0, (1 - left_in) * (fitted - fitted.mean(axis=0))
     balance = measure_balance(problem, weights, outside, (propensity, side), rng)
     levels = outcomes.level_residuals(explained, kept)
-    effect = CovariateEffect(regression, left_in, kept, levels, predicted, balance, controls[kept])
+    how = balance, design.weight is not None, not isinstance(regression, Ancova)
+    effect = CovariateEffect(*how, regression, left_in, kept, levels, predicted, controls[kept])
     residuals = outcomes.residuals(explained, kept)
     adjusted = replace(inside.take(kept), residuals=residuals, nuisances=(effect,))
     return replace(adjusted, random_groups=adjusted.assign(rng))
 
 
 @dataclass(frozen=True, eq=False)
-class CovariateEffect(Nuisance):
+class CovariateFit(Nuisance):
+    """What a result says of `given`: the `balance` that it reached, and which weights it used."""
+
+    balance: Balance
+    sampling_weights: bool
+    overlap_weights: bool
+
+
+@dataclass(frozen=True, eq=False)
+class CovariateEffect(CovariateFit):
     """The `regression` on the covariates, the share of it that is `left_in`, and the rows `kept`.
 
     `levels` has, for each category, its common levels' indicators less their predictions.
@@ -120,7 +131,6 @@ class CovariateEffect(Nuisance):
     kept: Mask
     levels: Mapping[str, Floats]
     predicted: Collection[str]
-    balance: Balance
     terms: Floats
 
     @property
@@ -283,11 +293,11 @@ def _imbalance(
 
 
 def hinges(columns: Floats) -> Floats:
-    knots = np.quantile(columns, [0.5, 0.2, 0.8], axis=0)
+    knots = np.quantile(columns, KNOTS, axis=0)
     return np.hstack([np.abs(columns - each) for each in knots])
 
 
-def _outside_support(column: Column, design: Design) -> Mask:
+def outside_support(column: Column, design: Design) -> Mask:
     """Mark the rows whose level the other sample lacks, or whose value is outside its range.
 
     Some sample always holds the largest value, and may hold all of a rare level. So none are marked
@@ -326,7 +336,7 @@ def overlap_weights(
     terms = _affordable(terms, design)
     share, n_units = np.average(in_b, weights=weight), sum(design.n_units)
     score = first = _propensity(terms, in_b, weight * (n_units / weight.sum()))
-    common = (score > _RAREST * share) & (1 - score > _RAREST * (1 - share))
+    common = (score > RAREST * share) & (1 - score > RAREST * (1 - share))
     common |= not trim
     if not common.all() and np.unique(in_b[common]).size == 2:
         score = _propensity(terms, in_b, common * weight * (n_units / weight.sum()))
@@ -350,7 +360,7 @@ def _propensity(terms: Floats, in_b: Mask, weight: Floats) -> Floats:
     return model.predict_proba(terms)[:, 1]
 
 
-def _check_overlap(keep: Mask, in_b: Mask, blame: Mapping[str, float]) -> None:
+def check_overlap(keep: Mask, in_b: Mask, blame: Mapping[str, float]) -> None:
     """Refuse if few rows are left, and name the covariate that is most to `blame`."""
     before, after = np.bincount(in_b, minlength=2), np.bincount(in_b[keep], minlength=2)
     if after.min() < max(min(_FEWEST_ROWS, before.min() / 2), _LEAST_SHARE * before.min()):

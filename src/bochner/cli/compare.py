@@ -163,6 +163,7 @@ def compare(
     from bochner.comparison.compare import compare as compare_two
     from bochner.comparison.groups import compare_groups
     from bochner.comparison.reading import with_covariates
+    from bochner.design.options import keys_in
     from bochner.sketches.sketching import with_strata, with_weights
 
     failures = _failures(fail_on, tolerance)
@@ -202,7 +203,9 @@ def compare(
             return replace(series[0], notes=(*series._notes, *series[0].notes))
         with cluster(scheduler):
             read = with_weights(with_covariates(settings["given"], **choice), weights)
-            read = with_strata(read, settings["strata"] or ())
+            keys = [*keys_in(settings["groups"]), *keys_in(settings["segments"])]
+            read = with_strata(read, [*keys, *(settings["strata"] or ())])
+            read |= {"text": keys_in(settings["groups"])}
             x, y = (Named(p, open_data(p, scheduler, reading, **read)) for p in (a, str(b)))
             return compare_two(x, y, **settings)
 

@@ -48,7 +48,7 @@ def plan_breakdown(
     numeric = sums.features.encoding.numeric
     if not (names := [name for name in numeric if sums.units(name).about.unit != "level"]):
         return None
-    if (rows := sums.rows) is None or len(names) > _MOST_COLUMNS:
+    if (rows := sums.some_rows) is None or len(names) > _MOST_COLUMNS:
         return _from_sums(sums, null, names, units, np.random.default_rng(seed))
     most = min(_MOST_ROWS, max(_MOST_CELLS // len(rows.columns), 500))
     return partial(_from_rows, rows.copy_of(most), replace(engine, device=None), seed)

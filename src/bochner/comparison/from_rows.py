@@ -87,7 +87,7 @@ def sum_rows(
         sources=[*problem.correct([values, *shown[1:], ranks, *found]), *more],
         shown=sum_features(balanced=True) if stratified else shown,
         missing_columns=problem.shared_columns,
-        left_out={**problem.left_out, **_unused(problem)},
+        left_out={**problem.left_out, **unused(problem)},
         n_dropped=problem.n_dropped,
         checks=checks,
         notes=[*problem.notes, *note_on_blocks(design)],
@@ -109,7 +109,7 @@ def column_features(problem: Problem, rng: np.random.Generator, **banks: np.ndar
     return features.for_missing_in(list(problem.tables.values()), rng)
 
 
-def _unused(problem: Problem) -> dict[str, str]:
+def unused(problem: Problem) -> dict[str, str]:
     """Give the reason for each column that has no feature."""
     tables = problem.tables.values()
     return {

@@ -2,7 +2,8 @@
 
     Problem -> adjustments -> Sums -> null distributions -> findings -> text
 
-Rows enter at `compare_rows`, and sketches at `compare_sums`.
+Rows enter at `compare_rows`, those of big sources at `compare_passes`, and sketches at
+`compare_sums`.
 """
 
 from collections.abc import Collection, Sequence
@@ -15,15 +16,19 @@ from bochner._compute.threads import run_together
 from bochner._errors import InputError
 from bochner._random import fixed_generator
 from bochner.adjust.allowances import InstrumentEffect, adjust_for_instrument
-from bochner.adjust.covariates import CovariateEffect, adjust_for_covariates
+from bochner.adjust.binned import map_in_passes
+from bochner.adjust.calibration import calibrate
+from bochner.adjust.covariates import CovariateFit, adjust_for_covariates
 from bochner.adjust.offsets import OffsetEffect, adjust_for_offsets
 from bochner.comparison.breakdown import plan_breakdown
 from bochner.comparison.effect import effect_size
+from bochner.comparison.from_passes import sum_passes
 from bochner.comparison.from_rows import sum_rows
 from bochner.comparison.plot_data import plot_data_of
 from bochner.comparison.sequential import conclude_sequentially
 from bochner.comparison.tolerance import judge_closeness
 from bochner.design.notes import check_resolution
+from bochner.design.passes import Passes
 from bochner.design.problem import Problem
 from bochner.findings.columns import unit
 from bochner.findings.folding import with_allowances
@@ -31,7 +36,6 @@ from bochner.findings.notes import notes_on, notes_on_artefacts
 from bochner.findings.segments import beyond_maps, drafts_of
 from bochner.findings.selection import find
 from bochner.findings.vectors import with_vectors
-from bochner.regression.ancova import Ancova
 from bochner.results.adjustment import Adjustment, MeanGap
 from bochner.results.comparison import Comparison, verdict_of
 from bochner.results.methods import Procedure
@@ -85,6 +89,20 @@ def _sum_and_search(
 
 def _with(sums: Sums, problem: Problem, found: list[Discovery] | None) -> Sums:
     return sums if found is None else replace(sums, segments=drafts_of(problem, found))
+
+
+def compare_passes(
+    passes: Passes, question: Question, seed: int, rng: np.random.Generator
+) -> Comparison:
+    """Do the same for rows that are not held. Each fit and each sum takes its own passes."""
+    passes = calibrate(passes) if question.given else passes
+    tested = Hypotheses.tested(sum_passes(passes, fixed_generator()), question, rng)
+    if not question.allow:
+        return conclude(tested, question, seed)
+    sums = sum_passes(map_in_passes(passes, question.allow), fixed_generator(1), only_signal=True)
+    return conclude(
+        tested, question, seed, Hypotheses.tested(sums, question, rng, tested.pvalues[0])
+    )
 
 
 def compare_sums(sums: Sums, question: Question, seed: int, rng: np.random.Generator) -> Comparison:
@@ -152,7 +170,7 @@ def conclude(
     notes += instrument.notes if instrument else []
     if verdict == "signal_differs":
         notes += notes_on_artefacts(sums, findings, suspects, [*maps])
-    too_few = check_resolution(sums.rows.design, question.alpha) if sums.rows else []
+    too_few = check_resolution(sums.design, question.alpha) if sums.design else []
     a, b = sums.sources[0].parts
     return Comparison(
         verdict=verdict,
@@ -199,15 +217,14 @@ def _procedure(sums: Sums, tests: Sequence[ComponentTest]) -> Procedure:
     schemes = {scheme.name for each in used for scheme in each.schemes}
     needs = frozenset(each.statistic.needs.partition(" ")[0] for each in used)
     needs |= set() if sums.segments is None else {"segments"}
-    effect = sums.nuisance(CovariateEffect)
-    design = effect.regression.design if effect else sums.rows and sums.rows.design
-    weighted = design.weight is not None if design else sums.weighted_sketch
-    overlap = effect is not None and not isinstance(effect.regression, Ancova)
-    return Procedure(needs, tuple(sorted(schemes)), weighted, overlap)
+    weighted = sums.rows.design.weight is not None if sums.rows else sums.weighted_sketch
+    effect = sums.nuisance(CovariateFit)
+    weights = (effect.sampling_weights, effect.overlap_weights) if effect else (weighted, False)
+    return Procedure(needs, tuple(sorted(schemes)), *weights)
 
 
 def _adjustment(sums: Sums) -> Adjustment | None:
-    if (effect := sums.nuisance(CovariateEffect)) is None:
+    if (effect := sums.nuisance(CovariateFit)) is None:
         return None
     balance, means = effect.balance, {}
     for name in sums.features.encoding.numeric:

@@ -4,21 +4,25 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bochner._errors import InputError, listing
+from bochner.adjust import binned, calibration
 from bochner.comparison.from_sketches import lacks_pairs, search_sketches, sum_sketches
 from bochner.data.columns import Labels, as_written
 from bochner.data.encoding import MAX_LEVELS
 from bochner.data.files import ReadOptions, expand, read_with_keys
-from bochner.data.frames import fetched_if_small
+from bochner.data.frames import can_restart, fetched_if_small
 from bochner.data.roles import is_key
 from bochner.data.samples import match_samples
 from bochner.data.sources import is_dask, is_path
 from bochner.data.table import Names, Table, as_names, find_all, pick, stack, with_columns
+from bochner.design.census import MOST_UNITS, Census
 from bochner.design.options import DesignOptions, is_name, keys_in, per_row
+from bochner.design.passes import FEWEST_ROWS, OWN_GROUPS, Passes
 from bochner.design.problem import Problem
 from bochner.findings.checks import check_keys
 from bochner.findings.constants import without_labels
@@ -31,6 +35,7 @@ from bochner.sketches.sketching import (
     Source,
     check_kinds,
     check_weighted,
+    open_source,
     open_weighted,
     plan_for,
     strata_of,
@@ -138,11 +143,15 @@ class Roles:
         used = [*self.design.names, *as_names(self.given), *as_names(self.columns)]
         return [*as_names(self.by), *(name for name in as_names(self.show) if not pick(used, name))]
 
-    def table(self, data: Any, source: str, is_key: Callable[[str], bool] = is_key) -> Table:
-        """Read a path or a table whole, with the columns of every role."""
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The options with which to read the columns of every role."""
         choice = with_covariates(self.given, **self.choice)
-        choice = self.design.reading(choice["columns"], choice["exclude"], *self._keys)
-        options = ReadOptions(**self.read_options)
+        return self.design.reading(choice["columns"], choice["exclude"], *self._keys)
+
+    def table(self, data: Any, source: str, is_key: Callable[[str], bool] = is_key) -> Table:
+        """Read a path or a table whole."""
+        choice, options = self.reading, ReadOptions(**self.read_options)
         if is_path(data):
             return read_with_keys(data, options, is_key, **choice)
         return options.as_table(data, source.strip("`"), is_key=is_key, **choice)
@@ -229,11 +238,25 @@ def check_width(z: Table) -> None:
 
 
 def open_samples(
-    data: Mapping[str, Any], roles: Roles, options: Mapping[str, Any]
-) -> "dict[str, Any] | Streams":
-    """Return the data to read whole, or its streams if it cannot or need not be held."""
-    weights = roles.design.weights
+    data: Mapping[str, Any], roles: Roles, question: Question, progress: bool
+) -> "dict[str, Any] | Streams | Passes":
+    """Return the data to read whole; or if it cannot or need not be held, its passes or streams."""
+    weights, options = roles.design.weights, vars(roles.design) | vars(question) | vars(roles)
     may_stream = not needs_rows(options) and (weights is None or is_name(weights))
+    streamed = any(map(is_stream, data.values()))
+    big = (_is_big_on_disk(each) or can_restart(each) for each in data.values())
+    if beyond_sketches(options) if streamed else needs_rows(options) and any(big):
+        data = {
+            n: d if can_restart(d) else fetched_if_small(d, always=True) for n, d in data.items()
+        }
+        try:
+            return _open_passes(data, roles, question, progress)
+        except _NeedsRows as reason:
+            if streamed:
+                raise InputError(
+                    f"Cannot use {reason} here: it needs the rows, which are held only if each "
+                    "sample is one table, file, folder or pattern."
+                ) from None
     data = {name: fetched_if_small(each, always=not may_stream) for name, each in data.items()}
     if any(map(is_stream, data.values())):
         if why := beyond_sketches(options):
@@ -245,6 +268,74 @@ def open_samples(
         if cells > _HELD * STREAM_CELLS or (cells > STREAM_CELLS and not streams.show_units()):
             return streams
     return data
+
+
+class _NeedsRows(Exception):
+    """What cannot be done in passes."""
+
+
+def _open_passes(
+    data: Mapping[str, Any], roles: Roles, question: Question, progress: bool
+) -> "dict[str, Any] | Passes":
+    """Take a census of both sources. If they turn out to be small, their rows are loaded."""
+    design, engine = roles.design, question.engine
+    if any(isinstance(each, Sketch) for each in data.values()):
+        raise InputError(beyond_sketches(vars(design) | vars(question) | vars(roles)))
+    if unmet := _beyond_passes(roles, question):
+        raise _NeedsRows(unmet)
+    sources = {
+        name: open_source(each, name, roles.read_options, **roles.reading)
+        for name, each in data.items()
+    }
+    for name in (name for name, each in data.items() if isinstance(each, Iterator)):
+        _ = sources[name].sample  # which keeps its batches in a temporary file
+    a, b = censuses = [
+        each.fold(partial(Census.of, design), add, j, engine, f"Sampling {each.name}" * progress)
+        for j, each in enumerate(sources.values())
+    ]
+    if not (a and b) or max(c.n_rows * len(c.rows.names) for c in censuses) <= STREAM_CELLS:
+        return {n: sources[n].load(engine) if is_stream(d) else d for n, d in data.items()}
+    if min(a.n_used, b.n_used) < FEWEST_ROWS:
+        raise _NeedsRows(f"a sample of under {FEWEST_ROWS} rows")
+    if design.paired is not False and not (a.units.are_listed and b.units.are_listed):
+        raise _NeedsRows(f"`paired` with {MOST_UNITS:,} groups or more")
+    # A sample of many units has hardly any pairs.
+    paired = design.paired is not False and max(a.units.number, b.units.number) <= OWN_GROUPS
+    of_sample = replace(roles, design=replace(design, paired=paired and design.groups))
+    problem = of_sample.problem(dict(zip(data, (a.rows, b.rows), strict=True)))
+    glance = partial(Problem.of_samples, options=design, exclude=roles.not_compared, lenient=True)
+    if design.detected:
+        first = glance(dict(zip(data, (a.head, b.head), strict=True))).design
+        if found := next((d for d in (problem.design, first) if d.evidence), None):
+            raise _NeedsRows(f"{found.units} that are found {found.evidence}, with no `groups`,")
+    question.check_size(len(problem.columns))
+    problem = problem.segmented_by(question.segment_by) if question.segments else problem
+    passes = Passes.of(sources, censuses, problem, design, engine, progress)
+    if (n_units := min(passes.design.n_units)) < 2:
+        raise InputError(f"A sample has {n_units} {passes.design.units}; at least 2 are needed.")
+    if question.given and min(passes.design.n_units) < calibration.FEWEST_UNITS:
+        raise _NeedsRows(f"`given` with under {calibration.FEWEST_UNITS:,} {passes.design.units}")
+    return passes
+
+
+def _beyond_passes(roles: Roles, question: Question) -> str | None:
+    design, words = roles.design, sorted(question.allowances - binned.ALLOWED)
+    keys = keys_in(design.groups)
+    unmet = {
+        "`sequential`": question.sequential,
+        "`block_length`": design.block_length is not None,
+        "`groups` that name no column": design.groups is not None and not keys,
+        "`weights` that name no column": design.weights is not None and not is_name(design.weights),
+        "`paired`, other than for whole `groups`,": design.paired is not False
+        and not (keys and (design.paired is True or keys_in(design.paired) == keys)),
+        "`strata` with these options": design.strata is not None,
+        "`tolerance` with these options": question.tolerance,
+        "`regressor`": question.regressor is not None,
+        "`show`": as_names(roles.show),
+        "`search`": question.effort > 1,
+        f"`allow` of {listing(words)}": words,
+    }
+    return next(filter(unmet.get, unmet), None)
 
 
 def is_stream(data: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import pickle
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
@@ -34,8 +35,9 @@ class Spool:
     """Batches that cannot be fetched twice, kept in a nameless temporary file to be read again."""
 
     def __init__(self) -> None:
-        self.file = tempfile.SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115 (`replay` closes it)
+        self.file = tempfile.SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115
         self.count = 0
+        weakref.finalize(self, self.file.close)
 
     def add(self, batch: _Item) -> _Item:
         pickle.dump(batch, self.file, pickle.HIGHEST_PROTOCOL)
@@ -43,10 +45,9 @@ class Spool:
         return batch
 
     def replay(self) -> Iterator[Any]:
-        with self.file:
-            self.file.seek(0)
-            for _ in range(self.count):
-                yield pickle.load(self.file)
+        self.file.seek(0)
+        for _ in range(self.count):
+            yield pickle.load(self.file)
 
 
 def is_lazy(data: Any) -> bool:

@@ -73,6 +73,7 @@ def parts_of(
     columns: Names = None,
     exclude: Names = None,
     time: str | None = None,
+    text: Names = (),
     spellings: Mapping[str, Spelling] | None = None,
 ) -> list[Part]:
     """Return the parts of paths, of a table or a lazy one, or of a list or an iterator of them.
@@ -81,11 +82,11 @@ def parts_of(
     """
     reading = reading or ReadOptions()
     if is_path(data):
-        files, choice = locate(data), Choice(columns, exclude)
+        files, choice = locate(data), Choice(columns, exclude, text)
         how = reading, choice, BATCH_ROWS, Conventions(files, reading)
         room = BLOCK_CELLS // len(files)
         return [_reread(str(f), partial(batches_of, {f: files[f]}, *how), room) for f in files]
-    options: dict[str, Any] = {"columns": columns, "exclude": exclude, "time": time}
+    options: dict[str, Any] = {"columns": columns, "exclude": exclude, "time": time, "text": text}
 
     def raw(frame: Any) -> Table:
         return raw_table(frame, name, categorical=reading.categorical, **options)
@@ -189,14 +190,12 @@ def sampled(tables: Iterable[Table], name: str) -> tuple[Table, int]:
 
 def _read_once(name: str, tables: Iterator[Table]) -> Part:
     """Batches that can be read only once. Sampling keeps them in a spool."""
+    spool = Spool()
 
-    def sample() -> tuple[Table, int]:
-        nonlocal tables
-        spool = Spool()
-        pooled, tables = sampled(map(spool.add, tables), name), spool.replay()
-        return pooled
+    def batches() -> Iterator[Table]:
+        return (b for t in chain(spool.replay(), tables) for b in table_part(t, name).batches())
 
-    return Part(name, sample, lambda: (b for t in tables for b in table_part(t, name).batches()))
+    return Part(name, lambda: sampled(map(spool.add, tables), name), batches)
 
 
 class TextSample(NamedTuple):

@@ -313,8 +313,7 @@ class Design:
     @property
     def units_are_alike(self) -> bool:
         """Groups cannot change places if one sample's are larger, since their means vary less."""
-        sizes = np.bincount(self.sample) / self.n_units
-        return bool(sizes.max() <= _ALIKE * sizes.min())
+        return are_alike(np.bincount(self.sample) / self.n_units)
 
     @property
     def _strata(self) -> Codes:
@@ -324,6 +323,10 @@ class Design:
         found = np.zeros(self.unit.max(initial=-1) + 1, values.dtype)
         found[self.unit] = values
         return found
+
+
+def are_alike(sizes: Floats) -> bool:
+    return bool(sizes.max() <= _ALIKE * sizes.min())
 
 
 def mantel_haenszel(totals: NDArray[Any]) -> NDArray[np.float64]:

@@ -42,6 +42,24 @@ class Partition:
         ordered = sum(isinstance(each[0], tuple) for each in cells) if len(cuts) == 1 else 0
         return cls([dict(zip(z.names, each, strict=True)) for each in cells], ordered), cell
 
+    def cell_of(self, rows: Table) -> Codes:
+        """Return the cell of each of some other rows, or −1 if it is in none."""
+        (conditions, own), keys = self._numbered, np.zeros(len(rows), int)
+        for name, places in conditions.items():
+            keys = keys * (len(places) + 1) + _meets(rows[name], places)
+        cell = (order := own.argsort())[np.searchsorted(own[order], keys).clip(max=len(own) - 1)]
+        return np.where(own[cell] == keys, cell, -1)
+
+    @cached_property
+    def _numbered(self) -> tuple[dict[str, dict[Any, int]], Codes]:
+        """Each column's conditions with their places, and each cell as a number in those digits."""
+        conditions, keys = dict[str, dict[Any, int]](), np.zeros(len(self.cells), int)
+        for name in self.cells[0]:
+            places = conditions[name] = {}
+            digits = [places.setdefault(cell[name], len(places)) for cell in self.cells]
+            keys = keys * (len(places) + 1) + digits
+        return conditions, keys
+
     @cached_property
     def runs(self) -> Codes:
         """The first cell of each segment, and the one after its last."""
@@ -81,6 +99,16 @@ def partitions_by(z: Table, most: int = 3) -> Iterator[tuple[Partition, Codes]]:
     for names in islice(chain(combinations(varying, 2), triples), _MOST_CROSSINGS):
         if len((crossed := Partition.by(z.select(names), 2))[0].cells) <= n_cells:
             yield crossed
+
+
+def _meets(column: Column, places: dict[Any, int]) -> Codes:
+    """Return the place of the condition that each cell meets, or else the one after the last."""
+    other, blank = len(places), places.get(None, len(places))
+    if isinstance(column, Labels):
+        return np.array([*(places.get(v, other) for v in column.levels), blank])[column.codes]
+    ends = np.unique([-np.inf, np.inf, *(end for held in places if held for end in held)])
+    of_range = np.array([*(places.get(held, other) for held in pairwise(ends.tolist())), blank])
+    return of_range[np.where(is_missing(column), 0, np.searchsorted(ends, column)) - 1]
 
 
 def _cut(column: Column, n_bins: int) -> tuple[Codes, list[Any]]:

@@ -161,9 +161,8 @@ shift_in_all = replace(local.shift, omnibus=True)
 def _shift(place: Place) -> Change | None:
     """Where donors are the units, add the mean of their medians, which is what studies quote."""
     rows, pieces = place.found.sums.rows, place.pieces
-    assert rows is not None
     assert isinstance(pieces, LevelSums)
-    if rows.design.resampled != "groups":
+    if rows is None or pieces.of_row is None or rows.design.resampled != "groups":
         return local.measure_shift(place)
     (name,), of_row = place.found.columns, pieces.of_row
     values = place.found.sums.residuals(name)

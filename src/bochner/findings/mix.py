@@ -35,7 +35,7 @@ _MATERIAL = 0.2  # of a shift, that the mix must account for to be mentioned
 
 def under_mix(sums: Sums, drafts: Sequence[Draft]) -> list[Draft]:
     """Make echoes of the findings that vanish within the levels of a category that has changed."""
-    left, asked = [*drafts], sums.rows is not None and sums.rows.segment_by is not None
+    left, asked = [*drafts], sums.some_rows is not None and sums.some_rows.segment_by is not None
     mixes = [each for each in drafts if each.kind is category_shares and asked]
     for cause in sorted(mixes, key=lambda each: -each.strength)[:_MOST_CAUSES]:
         if cause not in left:
@@ -74,8 +74,8 @@ class _Within:
     """Differences of means in all rows, and within the levels of the category `name`."""
 
     def __init__(self, sums: Sums, name: str) -> None:
-        assert sums.rows is not None
-        self.sums, self.rows, self.name = sums, sums.rows, name
+        assert sums.some_rows is not None
+        self.sums, self.rows, self.name = sums, sums.some_rows, name
         self.kept = spread_rows(len(self.rows.positions), _MOST_ROWS)
         column = self.rows.column(name)
         assert isinstance(column, Labels)

@@ -35,7 +35,6 @@ def notes_on(
     suspects: Sequence[str],
 ) -> Iterator[Note]:
     """Yield the notes, the gravest first."""
-    rows = sums.rows
     yield from _on_codes(sums)
     yield from _on_missing(sums, findings)
     yield from sums.notes
@@ -45,11 +44,11 @@ def notes_on(
             "and the exact paired test, which can see only large changes.",
             "few_rows",
         )
-    if rows and rows.design.units != "rows" and rows.design.smallest_pvalue <= alpha:
-        units = rows.design.n_units[: 1 if rows.design.paired else 2]
+    if (design := sums.design) and design.units != "rows" and design.smallest_pvalue <= alpha:
+        units = design.n_units[: 1 if design.paired else 2]
         if min(units) < _FEW_UNITS:
             yield Note(
-                f"With {' and '.join(map(str, units))} {rows.design.units}, only large differences "
+                f"With {' and '.join(map(str, units))} {design.units}, only large differences "
                 "can be found, and a change in the signal may pass as noise.",
                 "few_units",
             )
@@ -101,11 +100,11 @@ def notes_on_artefacts(
     names = [name for name in named if name in sums.features.encoding.numeric][:_COLUMNS]
     piled = [name for name in names if name in sums.piled_at_an_end]
     yield from [note for name in piled for note in _on_limit(sums, name)][:2]
-    if sums.rows is None:
+    if sums.some_rows is None:
         return
     found: dict[str, list[str]] = {}
     for name in names:
-        x, y = (_some_values(table, name) for table in sums.rows.tables.values())
+        x, y = (_some_values(table, name) for table in sums.some_rows.tables.values())
         plain = name not in allowed and sums.units(name).about.unit != "level"
         if plain and min(len(np.unique(x)), len(np.unique(y))) > 2 and (word := _artefact(x, y)):
             found.setdefault(word, []).append(name)

@@ -53,6 +53,7 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
     strengths = np.sqrt(excess.clip(0) / hypotheses.schemes.flipped.precision[0])
 
     found: dict[tuple[tuple[str, ...], FindingKind, str], Draft] = {}
+    by_level: set[tuple[str, ...]] = set()
     rejected = np.lexsort((-excess, pvalues))[: np.count_nonzero(pvalues <= question.alpha)]
     # Learned directions go last, since they count only for what the columns and pairs leave open.
     for best in sorted(rejected, key=lambda k: places[k][0].statistic.needs == "learned"):
@@ -72,6 +73,8 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
                 earlier = found.get(key := (each.columns, each.kind, str(each.change.segment)))
                 if earlier is None or signal > earlier.signal:
                     found[key] = each
+                if rejection.about == "within shift" and each.change.segment:
+                    by_level.add(each.columns)
 
     of_signal = overall[1] <= question.alpha
     likeliest = (places[best] for best in np.argsort(-scores.observed)[: 10 * _SUSPECTS])
@@ -82,7 +85,9 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
         if signal >= of_signal and len(suspects) < _SUSPECTS and not told:
             rejection = _rejection(hypotheses, test, index, signal, ())
             suspects |= dict.fromkeys(rejection.columns if rejection else ())
-    in_order = sorted(found.values(), key=lambda each: (len(each.columns), each.place))
+    # A level's shift stands out only beyond what one factor would give, so it refutes a unit.
+    kept = (d for d in found.values() if not (d.kind is columns.unit and d.columns in by_level))
+    in_order = sorted(kept, key=lambda each: (len(each.columns), each.place))
     leaders = with_segments(fold_echoes(under_mix(sums, in_order)), in_segments)
     return ranked(leaders), tuple(suspects)[:_SUSPECTS]
 

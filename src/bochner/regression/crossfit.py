@@ -1,7 +1,7 @@
 """What covariates leave unexplained, from fits that never saw the row or its group."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from bochner._arrays import Codes, Floats
 from bochner._errors import InputError
 from bochner._random import random_signs
+from bochner.data.table import Table
 from bochner.design.design import Design
 from bochner.inference.random_groups import split_by
 from bochner.regression.basis import finest_if_rough, initial_terms, selected_terms
@@ -145,6 +146,19 @@ class RidgeRegression(Regression):
 
     def fitted(self, targets: Floats) -> Floats:
         return self.ridge.function(self.centered(targets))(self.coordinates.inputs)
+
+    def extended(self, targets: Floats) -> tuple[Callable[[Table], Floats], Floats, Floats]:
+        """Return the features of any other rows' covariates, and two sets of their coefficients.
+
+        The first gives uncorrelated functions of variance 1, and the second the fitted targets.
+        """
+        encode, inputs_of, ridge = self.z.like, self.coordinates.inputs_of, self.ridge
+        features, rotation = ridge.features, np.asarray(ridge.rotation)
+        slopes, basis = (
+            rotation @ ridge.slopes(self.centered(targets)),
+            rotation * self.weight.sum() ** 0.5,
+        )
+        return lambda z: features(inputs_of(encode(z))), basis, slopes
 
     @cached_property
     def steepness(self) -> Floats:

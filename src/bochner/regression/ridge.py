@@ -61,7 +61,7 @@ class AdditiveRidge:
         self.inputs, self.terms, self.folds, self.n_jobs = inputs, terms, folds, n_jobs
         self.root, self.exact = np.sqrt(folds.weight)[:, None], exact
         self._kept: dict[int, Floats] = {}
-        self._features = ModelMatrix(terms, inputs)
+        self.features = ModelMatrix(terms, inputs)
         self._held_out = dict[tuple[float, int], HeldOut]()
         self.rotation: Floats | None = None
         learn = self._learn_from_rows if exact else self._learn_from_features
@@ -92,9 +92,13 @@ class AdditiveRidge:
         list(self._each(work))
         return errors / self.root, leverage / self.folds.weight
 
+    def slopes(self, targets: Floats, penalty: float = 1.0) -> Floats:
+        """Return the coefficients of U in the fit to all rows."""
+        return self._share(penalty)[:, None] * self._project(self.root * targets)
+
     def function(self, targets: Floats, penalty: float = 1.0) -> Callable[[Floats], Floats]:
         """Return the fit to all rows, as a function of other inputs."""
-        slopes = self._share(penalty)[:, None] * self._project(self.root * targets)
+        slopes = self.slopes(targets, penalty)
         if self.rotation is None:
             dual = self.root * (self._vectors @ (slopes / self.eigenvalues[:, None]))
             parts = list(zip(self.variances, self.terms, strict=True))
@@ -103,9 +107,7 @@ class AdditiveRidge:
 
         def fitted(new: Floats) -> Floats:
             runs = np.split(new, range(_RUN, len(new), _RUN))
-            return np.vstack(
-                [*ordered_map(lambda r: self._features(r) @ narrow, runs, self.n_jobs)]
-            )
+            return np.vstack([*ordered_map(lambda r: self.features(r) @ narrow, runs, self.n_jobs)])
 
         return fitted
 
@@ -129,7 +131,7 @@ class AdditiveRidge:
             wide = np.hstack([phi, targets[rows]])  # float32 could make them indefinite
             return wide.T @ wide
 
-        member, p = self._features.member, len(self._features.member)
+        member, p = self.features.member, len(self.features.member)
         both = sum(self._each(second_moments), np.zeros((1, 1)))
         moments = both[:p, :p]
         likelihood = _from_features(moments, both[:p, p:], both.diagonal()[p:], member)
@@ -151,7 +153,7 @@ class AdditiveRidge:
         def one(i: int) -> R:
             rows = np.concatenate(runs[i])
             if (u := self._vectors[rows] if self.exact else self._kept.get(i)) is None:
-                u = self._features(self.inputs[rows]) * self.root[rows].astype(np.float32)
+                u = self.features(self.inputs[rows]) * self.root[rows].astype(np.float32)
                 u = u if self.rotation is None else u @ self.rotation
                 if i * u.nbytes <= _KEPT_BYTES:
                     self._kept[i] = u

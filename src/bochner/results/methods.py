@@ -70,6 +70,11 @@ def on_design(settings: Mapping[str, Any], procedure: Procedure) -> Iterator[str
         paired = ", paired across the samples" * ("n_pairs" in settings and units != "pairs")
         which = settings.get("unit", units) + paired
         yield f"The independent units were {which if many else settings.get('design', which)}."
+    if drawn := settings.get("drawn_rows"):
+        yield (
+            f"Features and the form of any fit were chosen on {sum(drawn):,} random rows, and all "
+            "rows were then fitted and summed in batches."
+        )
     if "n_strata" in settings:
         yield "The samples were compared within strata."
     if procedure.sampling_weights:

@@ -63,6 +63,21 @@ class DaskSource(Source):
         ]
         return tree_reduce(lambda some: reduce(operator.add, some), sketches)
 
+    def fold(
+        self,
+        work: Callable[..., Any],
+        add: Callable[..., Any],
+        seed: Any,
+        engine: Engine,
+        label: str,
+    ) -> Any:
+        shared = dask.delayed(dask.core.literal(work), pure=False, traverse=False)
+        tasks = [
+            dask.delayed(_fold)(self.name, parts, shared, add, [seed, index])
+            for index, parts in enumerate(self.parts)
+        ]
+        return tree_reduce(lambda some: reduce(add, some), tasks)
+
 
 def partitions(data: Any) -> list[Any]:
     """Return a Dask DataFrame's or array's blocks of whole rows."""
@@ -94,6 +109,10 @@ def tree_reduce(combine: Callable[[list[Any]], Any], tasks: Sequence[Any]) -> An
 
 def _sample(name: str, parts: list[Any]) -> tuple[Table, int]:
     return Source(name, parts).sample
+
+
+def _fold(name: str, parts: list[Any], work: Any, add: Any, seed: list[int]) -> Any:
+    return Source(name, parts).fold(work.data, add, seed, Engine(n_jobs=1), "")
 
 
 def _sketch(parts: list[Any], like: AnySketch, seed: list[int], first_row: int) -> AnySketch:

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ from bochner._compute.threads import ordered_map
 from bochner._errors import InputError, listing
 from bochner._progress import track
 from bochner.data.files import ReadOptions
-from bochner.data.matching import warn_left_out
+from bochner.data.matching import stack_shared, warn_left_out
 from bochner.data.sources import Part, is_dask, is_path, joined_batches, parts_of, pool_samples
 from bochner.data.table import Names, Table, as_names, fold, pick, stack
 from bochner.data.vectors import Vectors, by_name, matching, vectors_among
@@ -259,6 +259,37 @@ class Source:
 
     def sketch(self, like: AnySketch, seed: int, engine: Engine, progress: bool) -> AnySketch:
         return sketch_parts(self.parts, like, [seed], engine, self.name if progress else None)
+
+    def load(self, engine: Engine) -> Table:
+        batches = self.fold(lambda batch, *_: [batch], operator.add, 0, engine, "")
+        return (
+            stack_shared({f"{self.name}, batch {i}": each for i, each in enumerate(batches)})
+            if batches
+            else self.sample[0]
+        )
+
+    def fold(
+        self,
+        work: Callable[..., Any],
+        add: Callable[..., Any],
+        seed: Any,
+        engine: Engine,
+        label: str,
+    ) -> Any:
+        """Add up `work(batch, its part's name, rng)`. A batch has the same `rng` in every pass."""
+
+        def one(item: tuple[int, tuple[str, Table]]) -> Any:
+            index, (name, batch) = item
+            return work(batch, name, np.random.default_rng([index, *np.ravel(seed)]))
+
+        results = iter(
+            track(
+                ordered_map(one, enumerate(joined_batches(self.parts)), engine.n_jobs),
+                label,
+                show=bool(label),
+            )
+        )
+        return reduce(add, results, next(results, None))
 
 
 def open_source(

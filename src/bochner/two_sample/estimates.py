@@ -7,13 +7,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bochner._arrays import Codes, Floats, Mask
+from bochner._text import naturally
 from bochner.data.columns import Labels, is_missing
 from bochner.data.table import About
+from bochner.design.design import renumber
 from bochner.embeddings.summary import ratio
 from bochner.inference.e_values import anytime_limits
 from bochner.inference.two_means import Jackknife, Limits, Means, Shares
 from bochner.results.estimates import ColumnEstimate, Estimates, benjamini_hochberg
+from bochner.results.finding import Segment
 from bochner.results.segments import as_label
+from bochner.two_sample.local import CellSums
 
 if TYPE_CHECKING:
     from bochner.two_sample.sums import Sums
@@ -41,15 +45,29 @@ class Entry(NamedTuple):
 def estimate_columns(sums: "Sums") -> Estimates:
     """Estimate the columns that are compared: in all rows, then in each named level."""
     with np.errstate(all="ignore"):  # what has too few values becomes NaN
-        entries = [*_entries(sums, _Rows(sums) if sums.rows else _Sketched(sums))]
-        for segment, rows in sums.rows.named_levels() if sums.rows else ():
-            own = _entries(sums, _Rows(sums, rows), segment)
-            entries += (each._replace(segment=as_label(segment)) for each in own)
+        entries = [
+            each._replace(segment=as_label(segment)) if segment else each
+            for segment, reader in _readers(sums)
+            for each in _entries(sums, reader, segment)
+        ]
     return tabulate(entries, sequential=sums.sequential)
 
 
+def _readers(sums: "Sums") -> Iterator[tuple[Segment, "_Rows | _Sketched | _Pieces"]]:
+    if sums.rows:
+        yield {}, _Rows(sums)
+        yield from ((segment, _Rows(sums, rows)) for segment, rows in sums.rows.named_levels())
+    elif not sums.estimated:
+        yield {}, _Sketched(sums)
+    for pieces in sums.estimated:
+        cells = sorted(
+            enumerate(pieces.partition.cells), key=lambda c: [*map(naturally, c[1].values())]
+        )
+        yield from ((cell, _Pieces(sums, pieces, i)) for i, cell in cells)
+
+
 def _entries(
-    sums: "Sums", reader: "_Rows | _Sketched", but: Collection[str] = ()
+    sums: "Sums", reader: "_Rows | _Sketched | _Pieces", but: Collection[str] = ()
 ) -> Iterator[Entry]:
     levels, compared = sums.features.encoding.levels, {*sums.features.encoding.names} - {*but}
     for name in filter(compared.__contains__, reader.names):
@@ -192,6 +210,57 @@ def _size_mean_and_variance(values: Floats) -> tuple[float, float, float]:
     return len(values), mean, np.sum((values - mean) ** 2) / len(values)
 
 
+class _Pieces:
+    """Rows that were passed over, by each random group's sums in one `level` of a partition."""
+
+    def __init__(self, sums: "Sums", pieces: CellSums, level: int) -> None:
+        assert sums.drawn is not None
+        self.sums, self.pieces, self.names = sums, pieces, sums.drawn.columns
+        self.inside = getattr(pieces, "level", pieces.cell) == level
+        self.encoding = sums.features.encoding
+
+    def mean(self, name: str) -> Entry:
+        j, profile = self.encoding.numeric.index(name), self.sums.profile(name)
+        center, scale = self.encoding.center[j], self.encoding.scale[j]
+        sums, present = (each[self.inside, j] for each in self.pieces.sums["moments"])
+        values, squares = ratio(sums, present).T
+        jackknife, n_units, n_rows = self._jackknife(present[:, 0])
+        if profile.is_binary and not self.sums.has_covariates:
+            return Entry(name, None, jackknife.shares(center + scale * values, n_rows), n_units)
+        means = jackknife.means(values + center / scale)
+        if self.sums.values.counts_rows:
+            first, second = np.array([jackknife.means(v)[:2] for v in (values, squares)])
+            means = Means.welch(first + center / scale, (second - first**2).clip(0), n_rows)
+        return Entry(name, None, means, n_units, profile.counts_from_zero, scale)
+
+    def levels(self, name: str, order: Sequence[str]) -> Iterator[Entry]:
+        """An ordered category has only its mean place."""
+        if name not in self.encoding.levels:
+            return
+        counts = self.pieces.sums["levels"][0][self.inside]
+        counts = counts[:, np.array(self.encoding.owners[len(self.encoding.numeric) :]) == name]
+        jackknife, n_units, n_rows = self._jackknife(present := counts.sum(axis=1))
+        for level, own in sorted(zip(self.encoding.levels[name], counts.T, strict=True)):
+            shares = jackknife.shares(ratio(own, present), n_rows)
+            if self.sums.values.counts_rows:
+                shares = Shares(shares.a, shares.b, *n_rows)
+            yield Entry(name, level, shares, n_units)
+
+    def _jackknife(self, present: Floats) -> tuple[Jackknife, Any, Floats]:
+        """Also return each sample's units, and its effective rows."""
+        design, pieces = self.sums.design, self.pieces
+        assert design is not None
+        sample, group = pieces.sample[self.inside], pieces.group[self.inside]
+        pair = 0 * group if design.stratum is None else renumber(design.stratum[group])
+        jackknife = Jackknife(sample, present, pair, pair if design.paired else renumber(group))
+        weight, squares = pieces.weights[self.inside].T
+        filled, squares = (np.bincount(sample, v, 2) for v in (present, squares * present / weight))
+        n_rows = filled**2 / squares
+        few = sum(design.n_units) == len(design.sample)
+        n_units = n_rows if design.resampled == "rows" else np.minimum(design.n_units, n_rows)
+        return jackknife, jackknife.n_units if few else n_units, n_rows
+
+
 class _Sketched:
     """Totals are all that plain rows need. With weights or strata, the buckets give variances."""
 
@@ -209,18 +278,16 @@ class _Sketched:
         offsets = centers[self.sums.random_groups.stratum] / scale
         sums, present = (each[:, 0, 0] for each in self.sums.values.read("moments", [j]))
         values, (n_rows, effective) = ratio(sums, present) + offsets, self._filled(present)
-        binary = np.allclose(profile.share_of(0) + (ones := profile.share_of(1)), 1, 0, 1e-12)
-        if binary:
+        if profile.is_binary:
             jackknife = None if self.independent else self._jackknife(present)
-            shares = self._shares(ones, jackknife, scale * values, effective)
+            shares = self._shares(profile.share_of(1), jackknife, scale * values, effective)
             return Entry(name, None, shares, n_rows)
         if self.independent:
             means, variances = self.sums.values.moments(j)
             found = Means.welch(np.where(n_rows > 0, means + offsets[0], np.nan), variances, n_rows)
         else:
             found = self._jackknife(present).means(values)
-        from_zero = (profile.means[profile.shares > 0] >= 0).all()
-        return Entry(name, None, found, n_rows, bool(from_zero), scale)
+        return Entry(name, None, found, n_rows, profile.counts_from_zero, scale)
 
     def levels(self, name: str, order: Sequence[str]) -> Iterator[Entry]:
         """Buckets count only the map's own levels, so others have the design effect of weights."""

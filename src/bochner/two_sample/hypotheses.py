@@ -100,7 +100,7 @@ class Hypotheses:
         if pvalue is None:
             scores = component_z_scores(self.one_distribution).soft_maximum(INVERSE_TEMPERATURE)
             pvalue = max(
-                rows.design.smallest_pvalue if (rows := self.sums.rows) else 0,
+                design.smallest_pvalue if (design := self.sums.design) else 0,
                 self._pvalue(self.one_distribution, scores),
             )
         z = self._signal_z_scores(question)

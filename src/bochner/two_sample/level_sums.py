@@ -37,7 +37,7 @@ class LevelSums(CellSums):
     Attributes
     ----------
     of_row
-        Each row's piece.
+        Each row's piece, if the rows are held.
     prior
         The partition's weight, among all of them.
     mapped
@@ -45,7 +45,7 @@ class LevelSums(CellSums):
     """
 
     level: Codes
-    of_row: Codes
+    of_row: Codes | None
     prior: float
     mapped: Mask
 
@@ -85,14 +85,17 @@ class LevelSums(CellSums):
         return sums.reshape(*shape, *values.shape[1:]).astype(np.float64)
 
 
-def partitions_of(problem: Problem) -> list[tuple[Partition, Codes, float]]:
+def partitions_of(
+    problem: Problem, *, always: bool = False
+) -> list[tuple[Partition, Codes, float]]:
     """Return the levels that the user named and, if units are few, all others and their pairs.
 
     Each partition comes with every row's level, and with its prior weight. The last has all
-    rows, in which few units need a t-test of the shares too.
+    rows, in which few units need a t-test of the shares too. Where no other search can be made,
+    the levels are `always` searched.
     """
     named, design = problem.segment_by, problem.design
-    searches = design.resampled != "rows" and min(design.n_units) < FEW_UNITS
+    searches = always or (design.resampled != "rows" and min(design.n_units) < FEW_UNITS)
     if named is None or not (named or searches):
         return []
     z, others = problem.categories(), []
@@ -132,7 +135,7 @@ def sum_in_levels(
         return []
     pieces = [_Pieces.of(problem, random_groups, *each) for each in partitions]
     for name, names, blocks in _features(problem, values):
-        useful = [each for each in pieces if each.tests(name, names)]
+        useful = [each for each in pieces if is_tested(each.names, name, names)]
         parts = [[each.add(*block) for each in useful] for block in (blocks if useful else ())]
         for each, runs in zip(useful, zip(*parts, strict=True), strict=True):
             totals, present = map(np.hstack, zip(*runs, strict=True))
@@ -140,6 +143,18 @@ def sum_in_levels(
             each.sums.sums[name] = totals, present
     found = [each.sums for each in pieces]
     return [LocalSums(values.features, (), partitions=found, prefix=WITHIN)]
+
+
+def is_tested(conditions: Sequence[str], name: str, columns: Sequence[str]) -> bool:
+    """All rows are for shares alone. Pairs of categories are for all else, to save time."""
+    n_conditions = (0, 1) if name == "levels" else (1, 2)
+    return len(conditions) in n_conditions and not {*columns} <= {*conditions}
+
+
+def mapped_in(problem: Problem) -> Mask:
+    allowed = {k: v for each in problem.nuisances for k, v in each.allowed.items()}
+    words = [allowed.get(name, ()) for name in problem.adjusted.encoding.numeric]
+    return np.array([[word in own for word in ("offset", "gain")] for own in words])
 
 
 class _Pieces(NamedTuple):
@@ -164,8 +179,6 @@ class _Pieces(NamedTuple):
         weight, of_row = design.by_unit(cell), joint(group, cell)
         adder = csr_array((weight, (of_row, np.arange(len(of_row)))))
         first = adder.indices[adder.indptr[:-1]]
-        allowed = {k: v for each in problem.nuisances for k, v in each.allowed.items()}
-        words = [allowed.get(name, ()) for name in problem.adjusted.encoding.numeric]
         sums = LevelSums(
             partition,
             group[first],
@@ -177,18 +190,13 @@ class _Pieces(NamedTuple):
             level=level[first],
             of_row=of_row,
             prior=prior,
-            mapped=np.array([[word in own for word in ("offset", "gain")] for own in words]),
+            mapped=mapped_in(problem),
         )
         return cls(replace(sums, controls=controls_in(problem, weight, of_row, sums)), adder)
 
     @property
     def names(self) -> list[str]:
         return [*self.sums.partition.cells[0]]
-
-    def tests(self, name: str, columns: Sequence[str]) -> bool:
-        """All rows are for shares alone. Pairs of categories are for all else, to save time."""
-        n_conditions = (0, 1) if name == "levels" else (1, 2)
-        return len(self.names) in n_conditions and not {*columns} <= {*self.names}
 
     def add(self, features: Floats, present: Mask | None) -> tuple[Floats, Floats]:
         sums = self.adder @ features.reshape(len(features), -1)

@@ -31,7 +31,7 @@ from bochner.inference.random_groups import RandomGroups, split_by
 from bochner.inference.resampling import Contrast, FeatureSums, Scheme
 from bochner.inference.wild_bootstrap import SignFlips
 
-_FREQUENCIES = [0, 3]  # of the axes: the best at a shift, and one that is good at all else
+FREQUENCIES = [0, 3]  # of the axes: the best at a shift, and one that is good at all else
 _LEVELS = 16  # the commonest of a category; a bound on time
 _MOST_PAIRS = 45  # those of ten columns; a bound on time too
 _ROUNDING = 1e-5  # of a mean of float32 features
@@ -94,7 +94,7 @@ class CellSums:
         values, sums = sources[0], {}
         if d := len(values.features.encoding.numeric):
             axes, present = values.read("axes", slice(d))
-            sums["axes"] = narrow(axes[..., _FREQUENCIES]), present
+            sums["axes"] = narrow(axes[..., FREQUENCIES]), present
             sums["moments"] = values.read("moments", slice(None))
         if values.features.encoding.levels:
             counts, present = np.broadcast_arrays(*values.read("levels", [0]))

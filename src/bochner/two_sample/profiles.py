@@ -76,6 +76,14 @@ class Profile:
                 return float(values[cell])
         return None
 
+    @property
+    def is_binary(self) -> bool:
+        return np.allclose(self.share_of(0) + self.share_of(1), 1, 0, 1e-12)
+
+    @property
+    def counts_from_zero(self) -> bool:
+        return bool((self.means[self.shares > 0] >= 0).all())
+
     def share_of(self, value: float) -> Floats:
         return (self.shares * self._holds(self.means, value)).sum(axis=1)
 

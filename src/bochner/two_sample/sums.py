@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from bochner._arrays import Floats, Mask, add_by
 from bochner.data.columns import is_missing
 from bochner.data.table import About, Table
-from bochner.design.design import mantel_haenszel
+from bochner.design.design import Design, mantel_haenszel
 from bochner.design.problem import Nuisance, Problem
 from bochner.embeddings.components import View, views_of
 from bochner.embeddings.feature_map import FeatureMap
@@ -29,6 +29,7 @@ from bochner.results.units import Units
 from bochner.two_sample.counts import level_counts
 from bochner.two_sample.differences import MIN_ALL_PAIRS
 from bochner.two_sample.estimates import OTHER, estimate_columns
+from bochner.two_sample.local import CellSums
 from bochner.two_sample.profiles import Profile
 from bochner.two_sample.ranks import EDGES_OF_ROWS
 from bochner.two_sample.statistics import Statistic
@@ -61,6 +62,9 @@ class Sums:
         What the adjustments have fitted.
     rows
         The rows, unless they were sketched.
+    drawn, buckets, estimated
+        For rows that were passed over: a sample of them, the design of their random groups, and
+        the sums for `estimates`, in all rows and then by each category that the user named.
     strata
         For sketches with strata, the sums of each.
     differences
@@ -86,6 +90,9 @@ class Sums:
     weighted_sketch: bool = False
     nuisances: tuple[Nuisance, ...] = ()
     rows: Problem | None = None
+    drawn: Problem | None = None
+    buckets: Design | None = None
+    estimated: Sequence[CellSums] = ()
     strata: Sequence["Sums"] = ()
     differences: tuple[Problem, list[FeatureSums]] | None = None
     segments: Sequence["Draft"] | None = None
@@ -139,21 +146,32 @@ class Sums:
         return Summary(own.counts, sums, weights=own.weights)
 
     @property
+    def some_rows(self) -> Problem | None:
+        """The rows, or a sample of them, for what need not be precise."""
+        return self.rows or self.drawn
+
+    @property
+    def design(self) -> Design | None:
+        return self.rows.design if self.rows else self.buckets
+
+    @property
     def settings(self) -> dict[str, Any]:
         """What a result records of how the data was resampled."""
         if self.rows:
             return self.rows.design.settings
         found: dict[str, Any] = {"resampled": "buckets of a sketch"}
-        if n_others := int(self.random_groups.stratum.max()):
+        if self.buckets and self.drawn:
+            found = self.buckets.settings | {"drawn_rows": [*self.drawn.n_rows]}
+        elif n_others := int(self.random_groups.stratum.max()):
             found["n_strata"] = 1 + n_others
-        if not self.values.counts_rows:
+        if self.weighted_sketch if self.buckets else not self.values.counts_rows:
             found["effective_rows"] = [round(p.effective_rows, 1) for p in self.values.parts]
         return found
 
     @property
     def n_units(self) -> int:
         """How many independent units the smaller sample has."""
-        return min(self.rows.design.n_units if self.rows else (p.n_rows for p in self.values.parts))
+        return min(self.design.n_units if self.design else (p.n_rows for p in self.values.parts))
 
     @property
     def has_few_rows(self) -> bool:
@@ -164,7 +182,7 @@ class Sums:
     @property
     def has_covariates(self) -> bool:
         """Whether the sums are of what covariates leave unexplained."""
-        return self.rows is not None and self.rows.covariates is not None
+        return self.some_rows is not None and self.some_rows.covariates is not None
 
     def restrict(self, statistics: Sequence[Statistic]) -> Sequence[Statistic]:
         """Return the statistics in a form that holds its level on these sums."""
@@ -193,7 +211,7 @@ class Sums:
     @property
     def details_of_segments(self) -> Mapping[str, About]:
         """The `details` of all columns that a segment may name, which include the covariates."""
-        z = self.rows.covariates if self.rows else None
+        z = self.some_rows.covariates if self.some_rows else None
         return self.details if z is None else {**self.details, **z.details}
 
     def units(self, name: str) -> Units:
@@ -253,8 +271,8 @@ class Sums:
 
     def residuals(self, name: str) -> Floats:
         """Return the values that a numeric column's features saw, for the rows of both samples."""
-        assert self.rows is not None
-        return np.asarray(self.rows.adjusted.column(name), np.float64)
+        assert self.some_rows is not None
+        return np.asarray(self.some_rows.adjusted.column(name), np.float64)
 
     def phi(self, j: int) -> Any:
         """Return each sample's characteristic function of an encoded column."""
@@ -262,7 +280,7 @@ class Sums:
 
     def missing_shares(self, name: str) -> Floats:
         """Return the share of a column's cells that each sample lacks."""
-        if not any(source.has("missing") for source in self.shown):
+        if name not in self.missing_columns or not any(each.has("missing") for each in self.shown):
             return np.zeros(2)
         j = self.missing_columns.index(name)
         return np.array([part.mean("missing", [j])[0, 0] for part in self.source("missing").parts])
@@ -299,7 +317,8 @@ class Sums:
     @cached_property
     def estimates_by_segment(self) -> dict[tuple[str, str], ColumnEstimate]:
         """The estimates within the levels that the user named, by their segment and column."""
-        if not (self.rows and self.rows.segment_by) or any(n.allowed for n in self.nuisances):
+        rows = self.some_rows
+        if not (rows and rows.segment_by) or any(n.allowed for n in self.nuisances):
             return {}  # beyond an instrument's map, values are not those that the user has
         return {(each.segment, each.column): each for each in self.estimates if each.segment}
 
