@@ -45,6 +45,13 @@ def narrow(array: NDArray[Any]) -> NDArray[Any]:
     return array.astype(np.complex64 if array.dtype.kind == "c" else np.float32, copy=False)
 
 
+def plain_floats(values: Any) -> Floats:
+    """Give every column one layout, so that a loop is compiled once for each precision."""
+    view = np.ascontiguousarray(values, np.float32 if values.dtype == np.float32 else float).view()
+    view.flags.writeable = False
+    return view
+
+
 def real_pairs(values: NDArray[Any]) -> Floats:
     """Put the real parts and then the imaginary ones along the last axis."""
     return np.concatenate([values.real, values.imag], axis=-1)

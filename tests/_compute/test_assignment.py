@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from scipy.stats import chisquare
 
 from bochner._compute.engine import Engine
@@ -39,12 +39,19 @@ def test_dealt_rows_are_the_encoded_rows_in_order_of_their_random_groups(n):
     rows = GroupedRows.of(table, random_groups, 11, weights, encoding, Engine())
     expected, order = encoding.transform(table), np.argsort(random_groups, kind="stable")
     expected[np.equal(c, None), 2:] = np.nan
-    assert_array_equal(rows.x, expected[order])
+    assert_array_equal((rows.columns.T - rows.center) / rows.scale, expected[order])
     assert_array_equal(rows.weights, weights[order])
-    assert_array_equal(rows.incomplete, np.isnan(expected[order]).any(axis=1))
+    assert_array_equal(rows.incomplete, np.flatnonzero(np.isnan(expected[order]).any(axis=1)))
     assert_array_equal(rows.offsets, np.searchsorted(random_groups[order], np.arange(12)))
-    filled = np.nan_to_num(expected)
-    assert_allclose(rows.products(), np.einsum("i,ia,ib->ab", weights, filled, filled))
+
+
+def test_single_precision_is_dealt_as_it_is():
+    x = np.float32([[1e5, 1], [1e5 + 1, np.inf], [1e5 + 3, 4]])
+    table = as_table(x, "x")
+    rows = GroupedRows.of(table, np.array([255, 0, 3]), 256, None, Encoding.fit([table]), Engine())
+    expected = np.where(np.isinf(x), np.nan, x)[[1, 2, 0]].T
+    assert_array_equal(rows.columns, expected, strict=True)
+    assert rows.offsets[[0, 1, 4, 255, 256]].tolist() == [0, 1, 2, 2, 3]
 
 
 @pytest.mark.parametrize(("start", "stop"), [(0, 9), (1, 3), (2, 7), (4, 6), (4, 4)])

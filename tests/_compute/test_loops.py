@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from bochner._compute import reference
+from bochner._compute import hashing, moments, reference
 from bochner._compute.cells import find_cells
 from bochner._compute.fourier import fourier_rows, fourier_sums
 from bochner._compute.gram import quadratic_forms, squared_distances
 from bochner._compute.octaves import runs_of
-from bochner._compute.pairs import pair_sums
 from bochner._compute.signs import encode, signed_sums
+from bochner.embeddings.grid import Grid
 
 PRECISIONS = pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-5), ("float64", 1e-12)])
 
@@ -122,21 +122,83 @@ def test_doubled_frequencies_match_their_twin(dtype, error, d, spread, weighted)
     assert np.all(np.abs(fast - slow) <= error * np.diff(offsets)[:, None])
 
 
-@PRECISIONS
-@given(sizes=st.lists(st.integers(0, 450), min_size=1, max_size=4), weighted=st.booleans())
-def test_sums_of_pairs_match_their_twin(dtype, error, sizes, weighted):
-    rng = np.random.default_rng(7)
-    offsets, pairs, omegas = (
-        np.cumsum([0, *sizes]),
-        np.array([[4, 0], [0, 2], [2, 4]]),
-        np.r_[0.5, 3],
-    )
-    x = 30 * rng.normal(size=(offsets[-1], 5))
+def _column_sums(way, values, offsets, weights, dtype):
+    units = np.arange(len(values)) / 3, np.linspace(1, 3, len(values))
+    columns = moments.Columns(values, *units, offsets, np.sqrt([] if weights is None else weights))
+    return way(columns, 5, np.array([[4, 0], [0, 2], [2, 4]]), np.r_[0.5, 3], np.dtype(dtype))
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("float32", 5e-6), ("float64", 1e-10)])
+@given(sizes=st.lists(st.integers(0, 900), min_size=1, max_size=4), weighted=st.booleans())
+def test_sums_of_columns_match_their_twin(dtype, error, sizes, weighted):
+    rng, offsets = np.random.default_rng(7), np.cumsum([0, *sizes])
+    x = rng.standard_cauchy((6, offsets[-1])).clip(-1e3, 1e3)
+    x[0], x[1] = x[0].round(), 0.37  # on the edges of cells, and with errors that do not cancel
     x[rng.random(x.shape) < 0.1] = np.nan
-    weights = rng.random(len(x)) if weighted else np.ones(len(x))
-    fast = pair_sums(x, pairs, omegas, offsets, weights if weighted else None, dtype)
-    slow = reference.pair_sums(x, pairs, omegas, offsets, weights)
-    assert np.all(np.abs(fast - slow) <= error * np.array(sizes)[:, None, None])
+    weights = rng.random(offsets[-1]) if weighted else None
+    fast = _column_sums(moments.fused_sums, x, offsets, weights, dtype)
+    slow = _column_sums(moments.plain_sums, x, offsets, weights, "float64")
+    for name, ours, theirs in zip(fast._fields, fast, slow, strict=True):
+        atol = 2 * error * np.array(sizes)[:, None, None] if name in ("axes", "pairs") else 1e-6
+        assert np.all(np.abs(ours - theirs) <= atol), name
+
+
+def test_the_twin_of_the_sums_of_columns_follows_their_definitions():
+    rng, offsets = np.random.default_rng(7), np.array([0, 0, 10, 300, 300])
+    raw, w = 8 * rng.standard_cauchy((5, 300)), rng.random(300)
+    found = _column_sums(moments.column_sums, raw, offsets, w, "float32")
+    x, members = (
+        (raw.T - np.arange(5) / 3) / np.linspace(1, 3, 5),
+        np.eye(4)[:, [1] * 10 + [2] * 290] * w,
+    )
+    assert_allclose(found.moments[..., 1], members @ x**2)
+    assert_allclose(found.tails[:, :, 0, 1], members @ (x < -9))
+    assert_allclose(
+        found.histograms[3], np.histogram(x[:, 3].clip(-16, 16), moments.EDGES, weights=w)[0]
+    )
+    assert_allclose(found.axes[..., -1], members @ np.exp(4j * x), atol=1e-4)
+    assert_allclose(found.pairs[:, 0, 3], members @ np.exp(3j * (x[:, 4] - x[:, 0])), atol=1e-4)
+    assert_allclose(found.products[1], w @ (x[:, 0] * x[:, 2]))
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "strided", "reversed"])
+def test_rows_are_standardised_as_they_are_read(layout):
+    rng = np.random.default_rng(9)
+    center, scale = np.array([1e9, -5, 0]), np.array([1, 1e-3, 1e20])
+    x, frequencies = center + scale * rng.standard_cauchy((500, 3)), rng.normal(size=(20, 3))
+    given = {
+        "C": x,
+        "F": np.asfortranarray(x),
+        "strided": x.repeat(2, 1)[:, ::2],
+        "reversed": x[::-1],
+    }
+    fast = fourier_sums(given[layout], frequencies, center=center, scale=scale)
+    slow = reference.fourier_sums((x - center) / scale, frequencies, [0, 500], np.ones(500))
+    assert_allclose(fast, slow, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_grid_counts_as_a_binary_search_does(dtype):
+    rng = np.random.default_rng(10)
+    x = np.r_[rng.standard_cauchy(2000), rng.integers(-3, 9, 1000), np.nan, np.inf, -np.inf]
+    x, w, group = rng.permutation(x).astype(dtype), rng.random(3003), rng.integers(2, size=3003)
+    grid = Grid.fit(x, 50, wide=True)
+    found, own = grid.count_by(x, w, group, 2)[1], np.isfinite(x) & (group == 1)
+    cells = np.searchsorted(grid.bounds, x[own])
+    above = x[own] - grid.origins[cells]
+    expected = [np.bincount(cells, w[own] * above**power, grid.n_cells) for power in range(3)]
+    assert_allclose(found[: 3 * grid.n_cells], np.ravel(expected), atol=1e-12)
+    assert_allclose(grid.unpack(found)[3][grid.steps == 1], w[own] @ (x[own] % 1 == 0))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_long_columns_are_hashed_as_their_short_parts_are(dtype):
+    values = np.tile([0.0, -0.0, np.nan, -np.inf, 0.1, -7], 5000).astype(dtype)
+    whole, parts = np.tile(np.arange(30_000, dtype=np.uint64), (2, 1))
+    hashing.mix(whole, values)
+    for own, part in zip(np.split(parts, 100), np.split(values, 100), strict=True):
+        hashing.mix(own, part)
+    assert_array_equal(whole, parts)
 
 
 @given(n=st.integers(1, 300), m=st.integers(0, 40), n_resamples=st.integers(1, 9))

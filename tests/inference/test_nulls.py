@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from bochner._compute import reference
 from bochner._compute.engine import Engine
-from bochner._compute.moments import EDGES, FAR, column_sums
 from bochner.data.encoding import Encoding
 from bochner.data.table import as_table
 from bochner.design.design import Design
@@ -24,15 +22,6 @@ from tests.level import assert_rate
 
 def plain_design(n, k):
     return Design(np.repeat([0, 1], [n, k]), np.arange(n + k))
-
-
-def test_column_sums_match_their_twin():
-    x, offsets = 8 * np.random.default_rng(0).standard_cauchy((300, 3)), np.array([0, 0, 10, 300])
-    x[::7, 1], w = np.nan, np.linspace(1, 2, 300)
-    for fast, slow in zip(
-        column_sums(x, offsets, w), reference.column_sums(x, offsets, w, EDGES, FAR), strict=True
-    ):
-        assert_allclose(fast, slow)
 
 
 @pytest.mark.parametrize("device", [None, "cpu"])

@@ -11,6 +11,7 @@ from scipy.stats import norm
 import bochner as bo
 from benchmarks.common import as_saved
 from benchmarks.monitored_segments import rows_of
+from bochner.data.table import as_table
 from bochner.segments.sketched import SketchedSegments
 from bochner.sketches.disclosure import protected
 from bochner.sketches.segments import FAR, FREQUENCY, Aspect
@@ -56,6 +57,29 @@ def test_each_segment_has_the_sums_of_its_rows():
                 wave = j + (harmonic - 1) * len(own.owners)
                 expected = np.nansum(weight * np.exp(1j * harmonic * FREQUENCY * x[inside]))
                 assert_allclose(found.cos[wave] + 1j * found.sin[wave], expected, atol=0.01)
+
+
+@pytest.mark.parametrize("gaps", [0, 0.01])
+def test_cells_have_the_same_sums_through_crossed_partitions_as_alone(gaps):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(20_000, 17)).astype(np.float32)  # more waves than one vector has
+    x[:, 1], x[rng.random(x.shape) < gaps] = x[:, 0] + x[:, 1] / 4, np.nan
+    like, table = bo.sketch(x[:2000], rng=0), as_table(x, "x")
+    own, encoding = like.segment_map, like.features.encoding
+    (crossed,) = own.sum(table, encoding, None, np.zeros(len(x), int), 1)
+    assert_allclose(
+        own.sum(table, encoding, None, np.arange(len(x)) % 400, 400).sum(0), crossed, atol=1e-8
+    )
+    z = (x - own.numbers.center) / own.numbers.scale
+    z = np.c_[z.clip(-FAR, FAR), own.regression.residuals(z.T, {}).T]
+    waves = np.nan_to_num(np.exp(1j * FREQUENCY * np.c_[z, 2 * z]))
+    for cell, found in zip(own.cells[::7], map(own.read, crossed[::7]), strict=True):
+        inside = np.ones(len(x), bool)
+        for key, code in ((own.keys[k], code) for k, code in cell if k >= 0):
+            values = x[:, int(key.name)].astype(float)
+            inside &= (np.searchsorted(key.bounds, values) == code) & ~np.isnan(values)
+        assert found.weight == inside.sum()
+        assert_allclose(found.cos + 1j * found.sin, waves[inside].sum(axis=0), atol=0.02)
 
 
 def test_a_residual_is_as_narrow_as_the_noise(first):

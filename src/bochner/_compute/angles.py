@@ -7,13 +7,27 @@ in the first-level cache. Angles are in turns, which makes reducing them a subtr
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from bochner._compute.jit import inlined
-from bochner._compute.simd import BYTES, ROWS, add_outer, load, splat, store_fractions, zero_block
+from bochner._compute.simd import (
+    ABREAST,
+    LANES,
+    ROWS,
+    add_outer,
+    lanes,
+    load,
+    splat,
+    store,
+    store_fractions,
+    zero_block,
+)
 
 TILE = 96
-PANEL = 16
+PANEL = LANES
+BAND = ABREAST * PANEL  # frequencies that are projected at once
+SPARE = (ABREAST > 1) * ABREAST * TILE  # rows that `project` keeps for itself, after the angles
 
 # Beyond this many turns, float32 rounds an angle by more than about 5e-6 radians.
 FLOAT32_TURNS = 16.0
@@ -67,59 +81,96 @@ SERIES64 = _series(
 
 
 class Panels(NamedTuple):
-    """Frequencies in turns, PANEL at a time, each panel with only the columns that it uses.
+    """Frequencies in turns, a band of panels at a time, each with only the columns that it uses.
 
     Frequencies along an axis or in one plane therefore cost no more in a wide table.
     """
 
-    starts: NDArray[np.intp]  # panel p owns entries starts[p]:starts[p + 1] of the next three
+    starts: NDArray[np.intp]  # band b owns entries starts[b]:starts[b + 1] of the next three
     columns: NDArray[np.intp]
-    turns32: NDArray[np.float32]  # (entries, PANEL)
+    turns32: NDArray[np.float32]  # (entries, BAND)
     turns64: NDArray[np.float64]
-    reach: NDArray[np.float64]  # the largest norm of a frequency in each panel
+    reach: NDArray[np.float64]  # for each panel, the largest norm of a frequency in its band
 
 
-def pack(frequencies: NDArray[np.floating]) -> Panels:
-    """Lay out frequencies of shape (m, d), in radians, for the loops."""
-    m, d = frequencies.shape
-    turns = np.zeros((-(-m // PANEL), PANEL, d))
+def pack(frequencies: NDArray[np.floating], multiples: Any = 1) -> Panels:
+    """Lay out frequencies (m, d), in radians. Each panel's may be taken up to some `multiples`."""
+    (m, d), n_panels = frequencies.shape, -(-len(frequencies) // PANEL)
+    turns = np.zeros((-(-m // BAND), BAND, d))
     turns.reshape(-1, d)[:m] = frequencies
     turns /= 2 * np.pi
-    panel, columns = np.nonzero(turns.any(axis=1))
-    entries = np.ascontiguousarray(turns[panel, :, columns])
+    band, columns = np.nonzero(turns.any(axis=1))
+    entries = np.ascontiguousarray(turns[band, :, columns])
     with np.errstate(over="ignore"):  # such a panel's reach sends it to float64
         narrow = entries.astype(np.float32)
-    starts = np.searchsorted(panel, np.arange(len(turns) + 1))
-    reach = np.sqrt(np.einsum("pfd,pfd->pf", turns, turns).max(axis=1))
+    starts = np.searchsorted(band, np.arange(len(turns) + 1))
+    reach = np.sqrt(np.einsum("bfd,bfd->bf", turns, turns).reshape(-1, PANEL).max(axis=1))
+    reach[:n_panels] *= multiples
+    reach = reach.reshape(-1, ABREAST).max(axis=1).repeat(ABREAST)[:n_panels]
     return Panels(starts, np.ascontiguousarray(columns), narrow, entries, reach)
 
 
+class Strided(NamedTuple):
+    """Rows as they lie in memory, so that a loop is compiled once for every layout.
+
+    Cell (i, j) is (values[i·down + j·across] − center[j]) / scale[j].
+    """
+
+    values: NDArray[np.floating]
+    down: int
+    across: int
+    center: NDArray[np.float64]
+    scale: NDArray[np.float64]
+    squares: NDArray[np.float64]  # room for `fill_tile`
+
+    @classmethod
+    def of(cls, x: NDArray[Any], center: Any = 0.0, scale: Any = 1.0) -> "Strided":
+        if x.dtype not in (np.float32, np.float64) or min(x.strides) < 0 or not x.flags.aligned:
+            x = np.array(x, np.float32 if x.dtype == np.float32 else np.float64)
+        (n, d), (down, across) = x.shape, (step // x.itemsize for step in x.strides)
+        extent = x.size and (n - 1) * down + (d - 1) * across + 1
+        values = as_strided(x, (extent,), (x.itemsize,), writeable=False)
+        center, scale = (np.full(d, each, np.float64) for each in (center, scale))
+        return cls(values, down, across, center, scale, np.empty(TILE))
+
+
 @inlined
-def fill_tile(tile: Any, x: Any, start: int, n_rows: int, center: Any) -> float:
-    """Put centred rows into `tile` (d, TILE), and return the largest norm among them."""
-    largest = 0.0
+def fill_tile(tile: Any, x: Strided, start: int, n_rows: int) -> float:
+    """Put rows into `tile` (d, TILE), and return the largest norm among them."""
+    values, squares, down, largest = x.values, x.squares, np.uintp(x.down), 0.0
     for i in range(np.uintp(n_rows)):
-        square = 0.0
-        for j in range(np.uintp(len(center))):
-            value = x[np.uintp(start) + i, j] - center[j]
-            tile[j, i] = value
-            square += value * value
-        largest = square if square > largest else largest
+        squares[i] = 0.0
+    for j in range(len(x.center)):
+        first, center, scale = np.uintp(start * x.down + j * x.across), x.center[j], x.scale[j]
+        for i in range(np.uintp(n_rows)):
+            value = values[first + i * down] - center
+            # Far values keep their phases only if every version rounds them alike.
+            tile[j, i] = value = value / scale if lanes(tile) < LANES else value * (1 / scale)
+            squares[i] += value * value
+    for i in range(np.uintp(n_rows)):
+        largest = squares[i] if squares[i] > largest else largest
     return largest**0.5
 
 
 @inlined
 def project(angles: Any, tile: Any, n_rows: int, panels: Panels, turns: Any, panel: int) -> None:
-    """Set `angles` (TILE, PANEL) to the tile's rows times one panel, less whole turns."""
-    first, last = np.uintp(panels.starts[panel]), np.uintp(panels.starts[panel + 1])
-    columns = panels.columns
-    for lane in range(0, PANEL, BYTES // turns.itemsize):
+    """Set the first rows of `angles` to the tile's rows times one panel, less whole turns.
+
+    Panels must be asked for in order: the first of a band leaves the others in the `SPARE` rows.
+    """
+    band, place, columns = panel // ABREAST, panel % ABREAST, panels.columns
+    first, last = np.uintp(panels.starts[band]), np.uintp(panels.starts[band + 1])
+    spare = (len(angles) - SPARE) * PANEL if SPARE else 0
+    for lane in range(0, 0 if place else PANEL, lanes(turns)):
         for i in range(0, n_rows, ROWS):
             sums = zero_block(turns)
             for entry in range(first, last):
-                w = load(turns, np.intp(entry) * PANEL + lane)
-                sums = add_outer(sums, w, tile, columns[entry] * TILE + i)
-            store_fractions(angles, i * PANEL + lane, PANEL, sums)
+                at = np.intp(entry) * BAND + lane
+                sums = add_outer(sums, tile, columns[entry] * TILE + i, turns, at)
+            store_fractions(angles, spare + i * PANEL + lane, TILE * PANEL, sums)
+    if SPARE:
+        for at in range(0, n_rows * PANEL, lanes(turns)):
+            store(angles, at, load(angles, spare + place * TILE * PANEL + at))
 
 
 @inlined
@@ -135,12 +186,6 @@ def half_angle(t: Any, series: Series) -> Any:
     """Return s ∝ sin(πt) and c ∝ cos(πt): cos(2πt) = 1 − series.ss·s², sin(2πt) = series.sc·s·c."""
     u = t * t
     return t * _polynomial(series.sine, u), _polynomial(series.cosine, u)
-
-
-@inlined
-def doubled(p: Any, q: Any) -> Any:
-    """Given p = 2 sin θ and q = 2 − 2 cos θ, return the same for 2θ."""
-    return p * (splat(2.0, q) - q), p * p
 
 
 @inlined

@@ -1,25 +1,10 @@
-"""Assigning rows to random groups, and groups to resamples."""
+"""Assigning random groups to resamples."""
 
 from typing import Any
 
 import numpy as np
 
 from bochner._compute.jit import compiled
-
-
-@compiled
-def assign_rows(out: Any, places: Any, columns: Any, random_groups: Any, ends: Any) -> None:
-    """Append each row of `columns` (d, n) to its random group in `out`, and note its place.
-
-    `ends` says where each group's next row goes. Every group is written in order, which the
-    caches follow far better than they do reading rows in a sorted order.
-    """
-    for i in range(len(random_groups)):
-        place = places[i] = ends[random_groups[i]]
-        ends[random_groups[i]] += 1
-        row = out[place]
-        for j in range(len(row)):
-            row[j] = columns[j, i]
 
 
 @compiled

@@ -5,30 +5,43 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, Indices, plain_floats
 from bochner._compute.jit import compiled, inlined
+from bochner._compute.simd import LANES, add_powers, aligned, lanes
 
 _SLOTS = 16  # for each bound, so that few hold one
-_AT_ONCE = 32
+_RUN = 512  # values, which stay in the first-level cache
+FARTHEST = 1e100  # so that squares stay finite
 
 
 def find_cells(bounds: Floats, values: NDArray[Any], spread: float) -> NDArray[Any]:
-    """As `np.searchsorted`, but many times as fast on values in no order. NaN and ±inf give −1.
-
-    A guide table (Chen and Asau, 1974) says which bounds lie in each of many slots, and only those
-    are searched. The slots are finest within `spread` of the middle bound.
-    """
-    cells, padded = np.empty(len(values), np.int32), np.full(2 * len(bounds), np.inf)
-    padded[: len(bounds)] = bounds
-    guide = np.zeros(2 + min(_SLOTS * len(bounds), 2 * len(values)), np.int32)
-    center = float(bounds[len(bounds) // 2]) if len(bounds) else 0.0
-    _search(cells, guide, padded, np.require(values, np.float64, ["C", "W"]), center, float(spread))
+    """As `np.searchsorted`, but many times as fast on values in no order. NaN and ±inf give −1."""
+    cells = np.empty(len(values), np.int32)
+    _search(
+        cells, np.require(values, np.float64, ["C", "W"]), guide_to(bounds, spread, len(values))
+    )
     return cells
 
 
+def guide_to(bounds: Floats, spread: float, n_values: int) -> tuple[Any, ...]:
+    """Return a guide table (Chen and Asau, 1974), of the first bound in each of many slots.
+
+    The slots are finest within `spread` of the middle bound.
+    """
+    guide = np.zeros(2 + min(_SLOTS * len(bounds), 2 * n_values), np.uint32)
+    squash = (
+        float(bounds[len(bounds) // 2]) if len(bounds) else 0.0,
+        float(spread),
+        (len(guide) - 2) / 2,
+    )
+    _fill_guide(guide, padded := np.append(bounds, [np.inf] * 3), squash)
+    return guide, padded, squash
+
+
 @inlined
-def _slot(value: float, center: float, spread: float, half: float) -> Any:
+def _slot(value: float, squash: Any) -> Any:
     """Squash the line into [0, 2·half]. Rounding cannot reverse the order of two values here."""
+    center, spread, half = squash
     place = half + np.copysign(
         half - half * (spread / (spread + abs(value - center))), value - center
     )
@@ -36,30 +49,35 @@ def _slot(value: float, center: float, spread: float, half: float) -> Any:
 
 
 @compiled
-def _search(cells: Any, guide: Any, bounds: Any, values: Any, center: float, spread: float) -> None:
-    """Many values take each step together, so none waits for a load or for a wrong guess."""
-    half = (len(guide) - 2) / 2
-    for k in range(len(bounds) // 2):
-        guide[_slot(bounds[k], center, spread, half) + 1] += 1
+def _fill_guide(guide: Any, bounds: Any, squash: Any) -> None:
+    for k in range(len(bounds) - 3):
+        guide[_slot(bounds[k], squash) + 1] += 1
     for k in range(1, len(guide)):
         guide[k] += guide[k - 1]
+
+
+@inlined
+def _cell(value: float, slot: Any, guide: Any, bounds: Any) -> Any:
+    """Two bounds in a slot, such as those on both sides of an edge, take no branch to guess."""
+    if not abs(value) < np.inf:
+        return -1
+    low = np.intp(guide[np.uint32(slot)])
+    if not bounds[np.uintp(low + 2)] < value:
+        return low + (bounds[np.uintp(low)] < value) + (bounds[np.uintp(low + 1)] < value)
+    high = np.intp(guide[np.uint32(slot + 1)])
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if bounds[np.uintp(middle)] < value else (low, middle)
+    return low
+
+
+@compiled
+def _search(cells: Any, values: Any, search: Any) -> None:
+    guide, bounds, squash = search
     for i in range(len(values)):
-        cells[i] = _slot(values[i], center, spread, half)
-    for start in range(0, len(values), _AT_ONCE):
-        first, last = np.uintp(start), np.uintp(min(start + _AT_ONCE, len(values)))
-        most, step = 0, 1
-        for i in range(first, last):
-            slot = cells[i]
-            cells[i] = guide[np.uintp(slot)]
-            most |= guide[np.uintp(slot + 1)] - cells[i]
-        while step <= most:
-            step <<= 1
-        while step > 1:
-            step >>= 1
-            for i in range(first, last):
-                cells[i] += step * (bounds[np.uintp(cells[i] + step - 1)] < values[i])
+        cells[i] = _slot(values[i], squash)
     for i in range(len(values)):
-        cells[i] = cells[i] if abs(values[i]) < np.inf else -1
+        cells[i] = _cell(values[i], cells[i], guide, bounds)
 
 
 @inlined
@@ -68,39 +86,68 @@ def tie_tolerance(values: Any, size: float, spread: float) -> Any:
     return np.minimum(2.0**-23 * abs(values), 1e-3 * spread) + 1e-15 * (size + abs(values))
 
 
-@compiled
-def add_moments(
-    sums: Any, rounded: Any, cells: Any, values: Any, weights: Any, groups: Any, grid: Any
-) -> None:
-    """Add the weight, and two moments about the cell's origin, to `sums` (groups, cells, 3).
+def cell_moments(
+    column: Floats, weights: Floats | None, groups: Indices | None, n: int, search: Any, grid: Any
+) -> tuple[Floats, Floats]:
+    """Return sums in each of n groups: (groups, cells, 3), and (groups, steps).
 
-    `rounded` (groups, steps) gets the weight of each step's multiples. That allows for the
-    precision of a value, unless it is so low that any would pass. `cells` is used up.
+    The first has each cell's weight and two moments about its origin, and the second the weight of
+    each step's multiples. `grid` has the origins, the steps, and the size and spread of the values.
     """
-    origins, steps, size, spread = grid
-    for i in range(len(values)):
-        if cells[i] >= 0:
-            group, cell = np.uintp(groups[i] if len(groups) else 0), np.uintp(cells[i])
-            above, weight = values[i] - origins[cell], weights[i] if len(weights) else 1.0
-            sums[group, cell, 0] += weight
-            sums[group, cell, 1] += weight * above
-            sums[group, cell, 2] += weight * above * above
-    unit, n_round = steps[0] / 2, 0
-    for i in range(len(values)):
-        off = abs(values[i] - unit * np.rint(values[i] / unit))
-        cells[i] = off <= tie_tolerance(values[i], size, spread)
-    for i in range(len(values)):  # continuous values end here, with no branch to guess
-        is_round, cells[np.uintp(n_round)] = cells[i], i
-        n_round += is_round
-    for place in range(n_round):
-        i = cells[place]
-        value, weight = values[i], weights[i] if len(weights) else 1.0
-        may_be_single, own = np.float32(value) == value, rounded[groups[i] if len(groups) else 0]
-        for k in range(len(steps)):
-            single = may_be_single & (abs(value) < 2**17 * steps[k])
-            near = 2.0**-23 * abs(value) if single else 1e-15 * (size + abs(value))
-            off = abs(value - steps[k] * np.rint(value / steps[k]))
-            own[k] += weight if (off <= near) & (32 * near < steps[k]) else 0.0
+    origins = np.append(0.0, grid[0])  # missing values get a cell before the others
+    sums, rounded = aligned((n, len(origins), 4), float), np.zeros((n, len(grid[1])))
+    weights = np.require(() if weights is None else weights, np.float64, ["C", "W"])
+    groups = np.require(() if groups is None else groups, np.intp, ["C", "W"])
+    room = *np.ones((2, _RUN)), *np.empty((4, _RUN), np.int32)
+    _add_moments(
+        sums, rounded, (plain_floats(column), weights, groups), search, (origins, *grid[1:]), room
+    )
+    return sums[:, 1:, :3], rounded
+
+
+@compiled
+def _add_moments(sums: Any, rounded: Any, rows: Any, search: Any, grid: Any, room: Any) -> None:
+    (column, weights, groups), (values, weight, slots, cells, odd, listed) = rows, room
+    (guide, bounds, squash), (origins, steps, size, spread) = search, grid
+    unit = steps[0] / 2
+    for start in range(0, len(column), _RUN):
+        first, n = np.uintp(start), np.uintp(min(_RUN, len(column) - start))
+        for i in range(n):
+            value = np.float64(column[first + i])
+            if lanes(column) < LANES and FARTHEST < abs(value) < np.inf:
+                value = np.copysign(FARTHEST, value)
+            values[i], slots[i] = value, _slot(value, squash)
+            off = abs(value - unit * np.rint(value * (1 / unit)))
+            odd[i] = not off > tie_tolerance(value, size, spread)  # it is round, or missing
+        n_listed = 0
+        for i in range(n):  # most values end here, with no branch to guess
+            low, high = guide[np.uint32(slots[i])], guide[np.uint32(slots[i]) + np.uintp(1)]
+            cells[i], listed[np.uintp(n_listed)] = low + 1, i
+            n_listed += (low != high) | odd[i]
+        for i in range(n if len(weights) else np.uintp(0)):
+            weight[i] = weights[first + i]
+        for i in listed[:n_listed]:
+            cells[i] = _cell(values[i], slots[i], guide, bounds) + 1
+            if odd[i]:
+                group = groups[start + i] if len(groups) else 0
+                _add_multiples(rounded[group], values[i], weight[i], steps, size)
+        for i in range(n):
+            values[i] -= origins[np.uint32(cells[i])]
+        for i in range(n if len(groups) else np.uintp(0)):
+            cells[i] += groups[first + i] * len(origins)
+        for i in range(n):
+            add_powers(sums, 4 * cells[i], weight[i], values[i])
+
+
+@inlined
+def _add_multiples(counts: Any, value: float, weight: float, steps: Any, size: float) -> None:
+    """Allow for the precision of a value, unless it is so low that any would pass."""
+    may_be_single = np.float32(value) == value
+    for k in range(len(steps)):
+        single = may_be_single & (abs(value) < 2**17 * steps[k])
+        near = 2.0**-23 * abs(value) if single else 1e-15 * (size + abs(value))
+        off = abs(value - steps[k] * np.rint(value / steps[k]))
+        counts[k] += weight if (off <= near) & (32 * near < steps[k]) else 0.0
 
 
 @compiled

@@ -43,6 +43,7 @@ def fourier_sums(
     offsets: NDArray[np.integer] | None = None,
     weights: NDArray[np.floating] | None = None,
     center: NDArray[np.floating] | None = None,
+    scale: NDArray[np.floating] | None = None,
     dtype: DTypeLike,
     device: Any,
 ) -> NDArray[np.complex128]:
@@ -51,6 +52,7 @@ def fourier_sums(
     (m, d), omega = frequencies.shape, _send(frequencies, device)
     kernels = kernels_for(omega.device) if np.dtype(dtype) == np.float32 else None
     origin = 0.0 if center is None else _send(center, device)
+    unit = 1.0 if scale is None else _send(scale, device)
     sums, step = (
         omega.new_zeros((len(offsets) - 1, 2 * m)),
         max(1, CHUNK // max(d, 1 if kernels else m)),
@@ -60,7 +62,7 @@ def fourier_sums(
         first, last = np.searchsorted(offsets, [start, stop - 1], side="right") - 1
         bounds = offsets[first : last + 2].clip(start, stop) - start
         own = None if weights is None else _send(weights[start:stop], device)
-        arguments = _send(x[start:stop], device) - origin, omega, bounds, own
+        arguments = (_send(x[start:stop], device) - origin) / unit, omega, bounds, own
         sums[first : last + 1] += kernels.sums(*arguments) if kernels else _sums(*arguments, dtype)
     return torch.complex(*sums.chunk(2, dim=1)).cpu().numpy()
 
@@ -119,7 +121,9 @@ def quadratic_forms(
 
 
 def _send(array: NDArray[np.floating], device: Any) -> torch.Tensor:
-    return torch.from_numpy(np.array(array, np.float64, order="C")).to(device)
+    """Numbers cross in the precision and the layout that they have, and are widened over there."""
+    own = np.array(array, np.float32 if array.dtype == np.float32 else np.float64, order="K")
+    return torch.from_numpy(own).to(device).double()
 
 
 def _precision(dtype: DTypeLike) -> torch.dtype:

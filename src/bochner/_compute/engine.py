@@ -43,7 +43,7 @@ class Engine:
         doubling: bool = False,
         **options: Any,
     ) -> NDArray[np.complex128]:
-        """As `fourier.fourier_sums`, with its `offsets`, `weights` and `center`."""
+        """As `fourier.fourier_sums`, with its `offsets`, `weights`, `center` and `scale`."""
         if self.device is None:
             return fourier.fourier_sums(
                 x, frequencies, doubling=doubling, dtype=self.dtype, n_jobs=self.n_jobs, **options

@@ -20,7 +20,16 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"contract"},
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
+    "_nrt": False,  # no loop allocates, so none needs to count references
 }
+
+
+def is_small(n_values: int) -> bool:
+    """Say whether a job goes to its loop's NumPy twin, so that small tables compile few loops.
+
+    The twin then takes under a millisecond more. Only the size counts, never what is cached.
+    """
+    return n_values <= 2**14
 
 
 @cache

@@ -16,8 +16,10 @@ from bochner._compute.angles import (
     PANEL,
     SERIES32,
     SERIES64,
+    SPARE,
     TILE,
     Panels,
+    Strided,
     fill_tile,
     fits_float32,
     half_angle,
@@ -25,7 +27,7 @@ from bochner._compute.angles import (
 )
 from bochner._compute.fourier import pack_arguments, rows_per_block
 from bochner._compute.jit import compiled, inlined
-from bochner._compute.simd import BYTES, aligned, load, splat, store
+from bochner._compute.simd import aligned, lanes, load, splat, store
 from bochner._compute.threads import ordered_map
 
 
@@ -45,7 +47,7 @@ def fourier_gradients(
     `fourier_sums`. `offsets` runs from 0 to len(x). The precision is that of `x`, and the result
     does not depend on `n_jobs`.
     """
-    panels, center, limit = pack_arguments(x, frequencies, None, x.dtype)
+    panels, limit = pack_arguments(x, frequencies, x.dtype)
     m, d = frequencies.shape
     padded = np.zeros((len(panels.reach), PANEL, -(-d // PANEL) * PANEL))
     padded.reshape(-1, padded.shape[2])[:m, :d] = frequencies
@@ -62,9 +64,9 @@ def fourier_gradients(
         own = np.zeros((last + 1 - first, 2, len(padded) * PANEL))
         own[..., :m] = slopes[first : last + 1].reshape(-1, 2, m)
         by_panel = np.zeros_like(nothing)
-        rows = np.ascontiguousarray(x[start:stop])
+        rows = Strided.of(x[start:stop])
         room = tuple(_workspace(d, each) for each in omega)
-        _pull(at_rows[start:stop], by_panel, rows, bounds, own, center, panels, omega, limit, room)
+        _pull(at_rows[start:stop], by_panel, rows, bounds, own, panels, omega, limit, room)
         return by_panel
 
     by_panel = sum(ordered_map(work, range(0, len(x), step), n_jobs), nothing)
@@ -86,7 +88,7 @@ def plain_gradients(
 def _add_product(out: Any, left: Any, right: Any, n_rows: int, n_terms: int) -> None:
     """Add left[:n_rows, :n_terms] @ right[:n_terms] to `out`, in whole sets of four rows."""
     width = out.shape[1]
-    for lane in range(0, width, BYTES // out.itemsize):
+    for lane in range(0, width, lanes(out)):
         for i in range(0, n_rows, 4):
             at = i * width + lane
             a, b = load(out, at), load(out, at + width)
@@ -106,7 +108,8 @@ def _add_product(out: Any, left: Any, right: Any, n_rows: int, n_terms: int) -> 
 def _workspace(d: int, omega: Floats) -> tuple[Floats, ...]:
     """Return room for a tile, its pulls, a panel's slopes, and the gradients at panel and rows."""
     padded = -(-d // 4) * 4
-    shapes = (padded, TILE), (TILE, PANEL), (2, PANEL), (padded, PANEL), (TILE, omega.shape[2])
+    gradients = (padded, PANEL), (TILE, omega.shape[2])
+    shapes = (padded, TILE), (TILE + SPARE, PANEL), (2, PANEL), *gradients
     return tuple(aligned(shape, omega.dtype) for shape in shapes)
 
 
@@ -118,7 +121,7 @@ def _pull_panel(
     tile, pulls, ab, at_panel, at_tile = room
     for k in range(PANEL):
         ab[0, k], ab[1, k] = slopes[0, p * PANEL + k], slopes[1, p * PANEL + k]
-    for lane in range(0, PANEL, BYTES // pulls.itemsize):
+    for lane in range(0, PANEL, lanes(pulls)):
         a, b = load(ab, lane), load(ab, PANEL + lane)
         of_sc, of_ss = a * splat(series.sc, a), b * splat(series.ss, b)
         for i in range(n):
@@ -142,21 +145,20 @@ def _move(total: Any, part: Any) -> None:
 def _pull(
     by_row: Any,
     by_panel: Any,
-    x: Any,
+    x: Strided,
     offsets: Any,
     slopes: Any,
-    center: Any,
     panels: Panels,
     omega: Any,
     limit: float,
     room: Any,
 ) -> None:
-    (narrow, wide), d, of_rows = room, len(center), len(by_row) > 0
+    (narrow, wide), d, of_rows = room, len(x.center), len(by_row) > 0
     for segment in range(len(slopes)):
         own = slopes[segment]
         for start in range(offsets[segment], offsets[segment + 1], TILE):
             n = min(TILE, offsets[segment + 1] - start)
-            radius = fill_tile(narrow[0], x, start, n, center)
+            radius = fill_tile(narrow[0], x, start, n)
             widened = False
             for p in range(len(panels.reach)):
                 if fits_float32(radius, panels.reach[p], limit):
@@ -164,7 +166,7 @@ def _pull(
                     _pull_panel(by_panel, of_rows, narrow, n, own, omega[0], p, SERIES32)
                     continue
                 if not widened:
-                    fill_tile(wide[0], x, start, n, center)
+                    fill_tile(wide[0], x, start, n)
                     widened = True
                 project(wide[1], wide[0], n, panels, panels.turns64, p)
                 _pull_panel(by_panel, of_rows, wide, n, own, omega[1], p, SERIES64)

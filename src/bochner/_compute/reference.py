@@ -25,28 +25,5 @@ def quadratic_forms(grams: list[NDArray], signs: NDArray) -> tuple[NDArray, NDAr
     return forms, np.stack([gram.sum(axis=1) for gram in grams], axis=1)
 
 
-def column_sums(
-    x: NDArray, offsets: NDArray, weights: NDArray, edges: NDArray, far: NDArray
-) -> tuple[NDArray, ...]:
-    def in_segments(values: NDArray) -> NDArray:
-        return np.array([np.tensordot(weights[i:j], values[i:j], 1) for i, j in pairwise(offsets)])
-
-    inside = np.clip(x, edges[0], edges[-1])
-    return (
-        in_segments(np.nan_to_num(np.stack([x, x**2], axis=2))),
-        np.array([np.histogram(column, edges, weights=weights)[0] for column in inside.T]),
-        in_segments(np.stack([-x, x], axis=2)[..., None] > far),
-    )
-
-
-def pair_sums(
-    x: NDArray, pairs: NDArray, omegas: NDArray, offsets: NDArray, weights: NDArray
-) -> NDArray:
-    a, b = x[:, pairs[:, 0]], x[:, pairs[:, 1]]
-    angles = np.stack([omega * (a + sign * b) for omega in omegas for sign in (1, -1)], axis=2)
-    terms = weights[:, None, None] * np.nan_to_num(np.exp(1j * angles))
-    return np.array([terms[start:stop].sum(axis=0) for start, stop in pairwise(offsets)])
-
-
 def distance_products(x: NDArray, y: NDArray) -> float:
     return float(np.sum(np.abs(x[:, None] - x) * np.abs(y[:, None] - y)))

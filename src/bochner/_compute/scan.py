@@ -3,16 +3,12 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from bochner._arrays import Codes, Floats
 from bochner._compute.jit import compiled
-from bochner._compute.simd import Vector, aligned, load, splat, store
+from bochner._compute.simd import LANES, aligned, load, load_as, splat, store
 
-_LANES = 16  # of a vector in single precision
 _RUN = 32  # rows whose scores are gathered at a time
 
 
@@ -31,26 +27,12 @@ def binned_sums(
     Row i counts in `bins[j, codes[i, j]]` for each of the `attributes` j. The first sample has the
     rows below `n_first`. Empty `weights` are all 1.
     """
-    width = -(-len(columns) // _LANES) * _LANES
+    width = -(-len(columns) // LANES) * LANES
     sums = aligned((int(bins.max()) + 1, 2, 2, width), np.float32)
     indices = (np.asarray(each, np.intp) for each in (columns, rows, attributes))
     chosen = np.zeros((_RUN, width), np.int8)
     _add(sums, chosen, scores, *indices, n_first, weights, codes, bins)
     return np.ascontiguousarray(sums[..., : len(columns)])
-
-
-@intrinsic
-def _load_bytes(_: Any, array: Any, index: Any) -> Any:
-    """Return as a vector in single precision the bytes from flat position `index` on."""
-    vector = Vector(types.float32)
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        data = context.make_array(array)(context, builder, args[0]).data
-        pointer = ir.VectorType(ir.IntType(8), _LANES).as_pointer()
-        whole = builder.load(builder.bitcast(builder.gep(data, [args[1]]), pointer), align=1)
-        return builder.sitofp(whole, context.get_value_type(vector))
-
-    return vector(array, types.intp), emit
 
 
 @compiled
@@ -75,8 +57,8 @@ def _add(
         for place in range(len(run)):
             i, sample = np.uintp(run[place]), run[place] >= n_first
             weight = splat(weights[i] if len(weights) else np.float32(1), sums)
-            for k in range(0, width, _LANES):
-                score = _load_bytes(chosen, place * width + k)
+            for k in range(0, width, LANES):
+                score = load_as(chosen, place * width + k, sums)
                 term, square = weight * score, weight * score * score
                 for j in attributes:
                     start = (2 * bins[np.uintp(j), codes[i, np.uintp(j)]] + sample) * 2 * width + k

@@ -15,7 +15,7 @@ from bochner.data.vectors import vectors_among
 
 MAX_LEVELS = 1_000  # each is a dense column, so 100,000 encoded rows take 800 MB
 _SCALE_ROWS = 20_000  # which give an interquartile range to about 1%
-_FARTHEST = 1e100  # so that squares of stand-ins such as 1e300 stay finite
+FARTHEST = 1e100  # so that squares of stand-ins such as 1e300 stay finite
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class Encoding:
             numbers = part[:d]
             numbers -= center
             numbers /= scale
-            numbers.clip(-_FARTHEST, _FARTHEST, out=numbers)
+            numbers.clip(-FARTHEST, FARTHEST, out=numbers)
             for own, levels in zip(codes, self.levels.values(), strict=True):
                 part[start : start + len(levels)] = own[rows] == np.arange(len(levels))[:, None]
                 start += len(levels)
@@ -148,7 +148,7 @@ def center_and_scale(column: NDArray[np.number], *, by_counts: bool = True) -> t
 
 def _tame_variance(column: NDArray[np.number]) -> float:
     """Sparse parts, as pixels are, have no quartiles to speak of. So only the far ends are cut."""
-    values = np.sort(column[~is_missing(column)].astype(np.float64)).clip(-_FARTHEST, _FARTHEST)
+    values = np.sort(column[~is_missing(column)].astype(np.float64)).clip(-FARTHEST, FARTHEST)
     cut = len(values) // 200
     return float(values.clip(values[cut], values[-1 - cut]).var()) if len(values) else 0.0
 

@@ -113,7 +113,8 @@ class Table:
 
     def runs(self) -> list[slice]:
         """Cut the rows into runs that stay in the cache. Columns of a matrix share its memory."""
-        step = max(4096, 2**17 // max(len(self.columns), 1))
+        apart = all(isinstance(c, Labels) or c.flags.contiguous for c in self.columns.values())
+        step = 2**17 if apart else max(4096, 2**17 // len(self.columns))
         return [slice(start, start + step) for start in range(0, self.n_rows, step)]
 
     def compact(self) -> "Table":

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from bochner._arrays import spans
 from bochner._compute.engine import Engine
-from bochner._compute.moments import FAR, column_sums
+from bochner._compute.moments import AXIS_FREQUENCIES, FAR
 from bochner._compute.octaves import OCTAVES
 from bochner._compute.threads import ordered_map
 from bochner.data.columns import is_missing
@@ -22,10 +22,7 @@ from bochner.embeddings.summary import Summary
 from bochner.embeddings.summing import GroupedRows
 from bochner.kernels import Gaussian, RadialKernel
 
-# All frequencies below are in radians for each standardised unit.
-AXIS_FREQUENCIES = np.array([0.25, 0.5, 0.8, 1.15, 1.6, 2.2, 3.0, 4.0])
-
-# A pair of columns is seen along its two diagonals, at two of the frequencies above.
+# A pair of columns is seen along its two diagonals, at two of the frequencies of the axes.
 PAIR_STEPS = np.array([1, 1, 3, 3])
 PAIR_SIGNS = np.array([1, -1, 1, -1])
 PAIR_FREQUENCIES = AXIS_FREQUENCIES[PAIR_STEPS, None] * np.c_[np.ones(4), PAIR_SIGNS]
@@ -85,34 +82,29 @@ class FeatureMap:
         return reduce(Summary.absorb, ordered_map(work, chunks, engine.n_jobs))
 
     def _sum(self, rows: GroupedRows) -> Summary:
-        x, d, totals = rows.x, len(self.encoding.numeric), {}
-        weights = np.ones(len(x)) if rows.weights is None else rows.weights
-        found: dict[str, Any] = dict(rows.bank_sums(self.banks))
+        sums, totals, absent = dict[str, Any](), dict[str, Any](), dict[str, Any]()
+        for name, found in rows.bank_sums(self.banks):
+            sums[name], absent[name] = found
         if self.columns:
-            axes = np.arange(max(d, self.pairs.max(initial=-1) + 1))[:, None]
-            found["axes"] = rows.local_sums(axes, AXIS_FREQUENCIES[:, None])
-            moments, histograms, tails = column_sums(x, rows.offsets, weights)
-            numbers = levels = None
-            if len(some := np.flatnonzero(rows.incomplete)):
-                gaps = rows.add_up(np.isnan(x[some]), some)
-                numbers, levels = gaps[:, :d, None], gaps[:, None, d:]
-            found["moments"] = moments[:, :d].copy(), numbers
-            found["levels"] = moments[:, None, d:, 0].copy(), levels
-            totals["histograms"], totals["tails"] = histograms[:d], tails.sum(axis=0)[:d]
+            d = len(self.encoding.numeric)
+            n_axes = max(d, self.pairs.max(initial=-1) + 1)
+            own = rows.column_sums(self.pairs, PAIR_FREQUENCIES[::2, 0], n_axes)
+            sums["axes"], sums["moments"] = own.axes, own.moments[:, :d].copy()
+            sums["levels"] = own.moments[:, None, d:, 0].copy()
+            totals["histograms"], totals["tails"] = own.histograms[:d], own.tails.sum(axis=0)[:d]
             if self.tails:
-                found["tails"] = tails[:, :d].reshape(len(tails), d, 2 * len(FAR)), numbers
-        if len(self.pairs):
-            found["pairs"] = rows.pair_sums(self.pairs, PAIR_FREQUENCIES[::2, 0])
-            totals["products"] = rows.products()[*self.pairs.T]
-        return Summary(
-            np.diff(rows.offsets).astype(np.float64),
-            {name: sums for name, (sums, _) in found.items()},
-            totals,
-            {name: absent for name, (_, absent) in found.items() if absent is not None},
-            None
-            if rows.weights is None
-            else rows.add_up(np.c_[weights**0, weights], np.arange(len(x))),
-        )
+                sums["tails"] = own.tails[:, :d].reshape(len(own.tails), d, 2 * len(FAR))
+            if len(self.pairs):
+                sums["pairs"], totals["products"] = own.pairs, own.products
+            if len(rows.incomplete):
+                gaps = rows.add_up(rows.gaps, rows.incomplete)
+                absent |= dict.fromkeys(("moments", "tails"), gaps[:, :d, None])
+                absent["axes"], absent["levels"] = gaps[:, :n_axes, None], gaps[:, None, d:]
+                absent["pairs"] = rows.lacking(self.pairs)[..., None]
+        absent = {name: absent[name] for name in sums if absent.get(name) is not None}
+        w = rows.weights
+        weights = None if w is None else rows.add_up(np.c_[w**0, w], np.arange(len(w)))
+        return Summary(np.diff(rows.offsets).astype(np.float64), sums, totals, absent, weights)
 
     def without(self, names: Collection[str]) -> "FeatureMap":
         """Return the map of the other columns."""
@@ -225,7 +217,10 @@ def count_missing(
         own = None if weights is None else weights[rows] ** power
         return np.bincount(random_groups[rows], own, n_random_groups).astype(np.float64)
 
-    gaps = np.stack([count(np.flatnonzero(is_missing(c))) for c in table.columns.values()], axis=1)
+    gaps = np.zeros((n_random_groups, len(table.names)))
+    for j, name in enumerate(table.names):
+        if table.n_missing[name]:
+            gaps[:, j] = count(np.flatnonzero(is_missing(table[name])))
     sums = None if weights is None else np.c_[count(slice(None)), count(slice(None), 2)]
     return Summary(count(slice(None), 0), {"missing": gaps[..., None]}, weights=sums)
 

@@ -9,15 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._arrays import Floats
-from bochner._compute.cells import add_moments, find_cells, tie_tolerance
+from bochner._compute.cells import FARTHEST, cell_moments, find_cells, guide_to, tie_tolerance
 from bochner.data.table import Table, spread_rows
 
 _SAMPLE = 20_000
-_AT_ONCE = 2**16  # values, so that temporaries stay in the cache
 _OCTAVES = 2.0 ** np.arange(-31, 33)
 _STEPS = np.outer(10.0 ** np.arange(-4, 2), [1, 2, 2.5, 5]).ravel()
 _DIVIDES = (_STEPS / _STEPS[:, None]).round(6) % 1 == 0
-_FARTHEST = 1e100  # so that squares stay finite
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,14 +110,9 @@ class Grid:
         self, column: NDArray[Any], weights: Floats | None, group: NDArray[np.intp] | None, n: int
     ) -> Floats:
         """Return the sums of `count` for each of n groups of rows."""
-        sums, rounded = np.zeros((n, self.n_cells, 3)), np.zeros((n, len(_STEPS)))
         grid = self.origins, self.steps, self.size, self.spread
-        for start in range(0, len(column), _AT_ONCE):
-            values = _bounded(column[rows := slice(start, start + _AT_ONCE)])
-            weight = np.array(() if weights is None else weights[rows], np.float64)
-            own = np.array(() if group is None else group[rows], np.intp)
-            cells = find_cells(self.bounds, values, self.spread)
-            add_moments(sums, rounded, cells, values, weight, own, grid)
+        search = guide_to(self.bounds, self.spread, len(column))
+        sums, rounded = cell_moments(column, weights, group, n, search, grid)
         # Single precision may be too coarse to show a step, but not a multiple of that step.
         rounded = (rounded[:, None, :] * _DIVIDES).max(axis=2, initial=0)
         return np.hstack([*np.moveaxis(sums, 2, 0), rounded])
@@ -175,8 +168,8 @@ def rounded_up(values: Any, step: Any) -> Floats:
 def _bounded(values: NDArray[Any]) -> Floats:
     """Return doubles. Infinite ones stay so, since they count as missing."""
     wide = values.astype(np.float64)
-    if values.itemsize > 4 and not max(wide.max(initial=0), -wide.min(initial=0)) <= _FARTHEST:
-        wide.clip(-_FARTHEST, _FARTHEST, out=wide, where=np.isfinite(wide))
+    if values.itemsize > 4 and not max(wide.max(initial=0), -wide.min(initial=0)) <= FARTHEST:
+        wide.clip(-FARTHEST, FARTHEST, out=wide, where=np.isfinite(wide))
     return wide
 
 

@@ -3,35 +3,39 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats, spans
-from bochner._compute.assignment import assign_rows
+from bochner._arrays import Floats, Indices, Mask, spans
 from bochner._compute.engine import Engine
 from bochner._compute.fourier import fourier_rows
-from bochner._compute.pairs import pair_sums
-from bochner.data.columns import is_missing
-from bochner.data.encoding import Encoding
+from bochner._compute.moments import Columns, ColumnSums, column_sums
+from bochner.data.columns import Labels
+from bochner.data.encoding import FARTHEST, Encoding
 from bochner.data.table import Table
 
 SumsAndAbsent = tuple[NDArray[np.complex128], Floats | None]
 
 _FEATURES_AT_ONCE = 2**20
-_BLOCKS_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False)
 class GroupedRows:
-    """Encoded rows in order of their groups, which start at `offsets`. A missing cell is NaN."""
+    """Rows in order of their groups, which start at `offsets`, as `columns` of shape (width, rows).
 
-    x: Floats
-    offsets: NDArray[np.intp]
+    Those hold the table's own numbers, in single precision if that loses nothing, with NaN for a
+    missing cell. The loops take off the `center` and divide by the `scale` as they read them.
+    """
+
+    columns: Floats
+    offsets: Indices
     weights: Floats | None
-    incomplete: NDArray[np.bool_]
+    incomplete: Indices
     engine: Engine
+    center: Any = None
+    scale: Any = None
 
     @classmethod
     def of(
@@ -44,27 +48,29 @@ class GroupedRows:
         engine: Engine,
     ) -> "GroupedRows":
         """Encode a table whose row i goes to `random_groups[i]`."""
-        random_groups = random_groups.astype(np.intp)
-        offsets = np.append(0, np.cumsum(np.bincount(random_groups, minlength=n_random_groups)))
-        x, places, ends = np.empty((len(table), encoding.width)), 0 * random_groups, offsets.copy()
-        for rows, columns in encoding.by_columns(table):
-            assign_rows(x, places[rows], columns, random_groups[rows], ends)
-        incomplete, owners = np.zeros(len(x), bool), np.array(encoding.owners)
-        for name in filter(table.n_missing.get, encoding.names):
-            gaps = places[is_missing(table[name])]
-            incomplete[gaps], x[np.ix_(gaps, owners == name)] = True, np.nan
-        assigned = None if weights is None else np.bincount(places, weights).astype(np.float64)
-        return cls(x, offsets, assigned, incomplete, engine)
+        narrow = random_groups.astype(kind := np.min_scalar_type(n_random_groups))  # sorts by radix
+        order = narrow.argsort(kind="stable")
+        offsets = narrow.searchsorted(np.arange(n_random_groups + 1, dtype=kind), sorter=order)
+        numbers = [np.asarray(table[name]) for name in encoding.numeric]
+        dtype = np.result_type(np.float32, *{each.dtype for each in numbers})
+        x, start = np.empty((encoding.width, len(table)), dtype), len(numbers)
+        for own, values in zip(x, numbers, strict=False):
+            np.ascontiguousarray(values, dtype).take(order, out=own, mode="wrap")
+        for name, levels in encoding.levels.items():
+            codes = cast(Labels, table[name]).positions(levels)[order]
+            own = x[start : (start := start + len(levels))]
+            own[:] = codes == np.arange(len(levels))[:, None]
+            own[:, codes < 0] = np.nan
+        center, scale = np.zeros(len(x)), np.ones(len(x))
+        center[: len(numbers)], scale[: len(numbers)] = encoding.center, encoding.scale
+        incomplete = np.flatnonzero(_tame(x, center, scale))
+        assigned = None if weights is None else weights[order].astype(np.float64)
+        return cls(x, offsets, assigned, incomplete, engine, center, scale)
 
     @cached_property
-    def _complete(self) -> tuple[Floats, dict[str, Any]]:
-        """The complete rows, which the compiled loop sums, and its options."""
-        if not self.incomplete.any():
-            return self.x, {"offsets": self.offsets, "weights": self.weights}
-        rows = ~self.incomplete
-        offsets = self.offsets - np.append(0, np.cumsum(self.incomplete))[self.offsets]
-        weights = None if self.weights is None else self.weights[rows]
-        return self.x[rows], {"offsets": offsets, "weights": weights}
+    def gaps(self) -> Mask:
+        """Which cells the incomplete rows lack, as (rows, width)."""
+        return np.isnan(self.columns.T[self.incomplete])
 
     def add_up(self, values: NDArray[Any], rows: NDArray[np.intp]) -> Floats:
         """Return each group's weighted sum of `values`, which has an entry for each of `rows`."""
@@ -74,21 +80,27 @@ class GroupedRows:
         members = weights, np.arange(len(rows)), np.searchsorted(rows, self.offsets)
         return csr_array(members, shape=(len(self.offsets) - 1, len(rows))) @ values
 
-    def sums(self, frequencies: Floats, columns: Any = slice(None)) -> SumsAndAbsent:
+    def sums(self, frequencies: Floats) -> SumsAndAbsent:
         """Return the sums, and the weight of the rows that each had to pass over, if any."""
-        complete, options = self._complete
-        sums = self.engine.fourier_sums(complete[:, columns], frequencies, doubling=True, **options)
-        if not self.incomplete.any():
+        x, weights, rows, m = self.columns, self.weights, self.incomplete, len(frequencies)
+        if len(rows):
+            x, weights = (
+                np.delete(x, rows, 1),
+                None if weights is None else np.delete(weights, rows),
+            )
+        options = {"offsets": self.offsets - rows.searchsorted(self.offsets), "weights": weights}
+        units = {"center": self.center, "scale": self.scale}
+        sums = self.engine.fourier_sums(x.T, frequencies, doubling=True, **options, **units)
+        if not len(rows):
             return sums, None
-        m, rows, absent = len(frequencies), np.flatnonzero(self.incomplete), np.zeros(sums.shape)
-        involved = (frequencies != 0).T.astype(np.float32)
-        for some in np.array_split(rows, 1 + len(rows) * m // _FEATURES_AT_ONCE):
-            x = self.x[some][:, columns]
-            lacking = np.isnan(x).astype(np.float32) @ involved > 0
-            fourier = fourier_rows(np.nan_to_num(x), frequencies, dtype=self.engine.dtype, n_jobs=1)
-            parts = self.add_up(fourier * ~np.tile(lacking, 2), some)
+        involved, absent = (frequencies != 0).T.astype(np.float32), np.zeros(sums.shape)
+        for some in spans(len(rows), 1 + _FEATURES_AT_ONCE // m):
+            lacking = self.gaps[some].astype(np.float32) @ involved > 0
+            x = np.nan_to_num((self.columns.T[rows[some]] - self.center) / self.scale)
+            fourier = fourier_rows(x, frequencies, dtype=self.engine.dtype, n_jobs=1)
+            parts = self.add_up(fourier * ~np.tile(lacking, 2), rows[some])
             sums += parts[:, :m] + 1j * parts[:, m:]
-            absent += self.add_up(lacking, some)
+            absent += self.add_up(lacking, rows[some])
         return sums, absent
 
     def bank_sums(self, banks: Mapping[str, Floats]) -> Iterator[tuple[str, SumsAndAbsent]]:
@@ -104,32 +116,30 @@ class GroupedRows:
             lacking = None if absent is None else absent[:, own].reshape(shape)[..., shown].copy()
             yield name, (sums[:, own].reshape(shape), lacking)
 
-    def pair_sums(self, pairs: NDArray[np.intp], omegas: Floats) -> SumsAndAbsent:
-        """Apply each frequency to the sum and the difference of each pair of columns."""
-        sums = pair_sums(self.x, pairs, omegas, self.offsets, self.weights, self.engine.dtype)
-        if not len(rows := np.flatnonzero(self.incomplete)):
-            return sums, None
-        gaps, absent = np.isnan(self.x[rows]), np.zeros(sums.shape[:2])
-        for some in spans(len(rows), 1 + _FEATURES_AT_ONCE // len(pairs)):
-            absent += self.add_up(gaps[some, pairs[:, 0]] | gaps[some, pairs[:, 1]], rows[some])
-        return sums, absent[..., None]
+    def column_sums(self, pairs: Indices, omegas: Floats, n_axes: int) -> ColumnSums:
+        roots = np.sqrt(np.empty(0) if self.weights is None else self.weights)
+        columns = Columns(self.columns, self.center, self.scale, self.offsets, roots)
+        return column_sums(columns, n_axes, pairs, omegas, self.engine.dtype)
 
-    def products(self) -> Floats:
-        """Return Σ weight·a·b for every two columns, over the rows that have both."""
-        x = np.where(np.isnan(self.x), 0, self.x) if self.incomplete.any() else self.x
-        return x.T @ (x if self.weights is None else x * self.weights[:, None])
+    def lacking(self, pairs: Indices) -> Floats:
+        """Return each group's weight of the rows that lack a column of each pair."""
+        absent, gaps = np.zeros((len(self.offsets) - 1, len(pairs))), self.gaps
+        for some in spans(len(gaps), 1 + _FEATURES_AT_ONCE // max(len(pairs), 1)):
+            either = gaps[some, pairs[:, 0]] | gaps[some, pairs[:, 1]]
+            absent += self.add_up(either, self.incomplete[some])
+        return absent
 
-    def local_sums(self, blocks: NDArray[np.intp], pattern: Floats) -> SumsAndAbsent:
-        """Apply the frequencies `pattern` (m, r) to each set of r columns in `blocks`."""
-        sums = np.empty((len(self.offsets) - 1, len(blocks), len(pattern)), np.complex128)
-        absent = np.empty((*sums.shape[:2], 1)) if self.incomplete.any() else None
-        for run in spans(len(blocks), _BLOCKS_AT_ONCE):
-            used, places = np.unique(blocks[run], return_inverse=True)
-            frequencies = (pattern @ np.eye(len(used))[places]).reshape(-1, len(used))
-            flat, lacking = self.sums(
-                frequencies, slice(None) if len(used) == self.x.shape[1] else used
-            )
-            sums[:, run] = flat.reshape(len(sums), -1, len(pattern))
-            if absent is not None and lacking is not None:
-                absent[:, run, 0] = lacking[:, :: len(pattern)]
-        return sums, absent
+
+def _tame(columns: Floats, center: Floats, scale: Floats) -> Mask:
+    """Make infinite cells NaN, draw in absurd ones, and say which rows have a missing cell."""
+    with np.errstate(over="ignore"):
+        reach = np.minimum(FARTHEST * scale, 1e308)
+        low, high = center - reach, center + reach
+    plain = (low < columns.min(axis=1, initial=np.inf)) & (
+        columns.max(axis=1, initial=-np.inf) < high
+    )
+    incomplete = np.zeros(columns.shape[1], bool)
+    for j in np.flatnonzero(~plain):
+        incomplete |= (gaps := ~np.isfinite(columns[j]))
+        columns[j] = np.where(gaps, np.nan, columns[j].clip(low[j], high[j]))
+    return incomplete

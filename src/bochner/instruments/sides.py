@@ -39,8 +39,8 @@ class Side:
         order = present[np.argsort(random_groups[present], kind="stable")]
         offsets = np.searchsorted(random_groups[order], np.arange(n_random_groups + 1))
         values = column[order].astype(np.float64).clip(-1e100, 1e100)
-        own, complete = None if weights is None else weights[order], np.zeros(len(order), bool)
-        return cls(values, GroupedRows(values[:, None], offsets, own, complete, engine))
+        own = None if weights is None else weights[order]
+        return cls(values, GroupedRows(values[None], offsets, own, order[:0], engine))
 
     @cached_property
     def weight(self) -> Floats:
@@ -61,10 +61,9 @@ class Side:
 
     def characteristic_function(self, columns: NDArray[Any], frequencies: NDArray[Any]) -> Estimate:
         """Return the characteristic functions of some transforms of the values."""
-        each = np.arange(columns.shape[1])[:, None]
-        return self._of_sums(
-            replace(self.rows, x=columns).local_sums(each, frequencies[:, None])[0]
-        )
+        each = np.kron(np.eye(columns.shape[1]), frequencies[:, None])
+        sums, _ = replace(self.rows, columns=columns.T).sums(each)
+        return self._of_sums(sums.reshape(len(sums), -1, len(frequencies)))
 
     def moments(self) -> tuple[Estimate, Estimate]:
         """Return the mean, and the logarithm of the standard deviation."""

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._compute.hashing import MIXERS, mix
 from bochner._errors import DataWarning, InputError
 from bochner.data.columns import Column, Labels
 from bochner.data.samples import hash_of
@@ -20,8 +21,6 @@ Parts = tuple[tuple[int, int], ...]
 
 THRESHOLD = 10
 """The threshold of disclosure control, as statistical offices set it: see `disclosure`."""
-
-_MIXERS = np.array([0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)  # those of SplitMix64
 
 
 def hash_rows(columns: Iterable[Column], n_rows: int) -> NDArray[np.uint64]:
@@ -33,13 +32,10 @@ def hash_rows(columns: Iterable[Column], n_rows: int) -> NDArray[np.uint64]:
         elif column.dtype.kind == "M":
             cells = (column.astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
         else:
-            cells = np.add(column, 0.0, dtype=np.float64)  # −0 is 0
-        np.copyto(cells, np.inf, where=~np.isfinite(cells))
-        hashes += cells.view(np.uint64)
-        hashes ^= hashes >> np.uint64(31)
-        hashes *= _MIXERS[0]
+            cells = column
+        mix(hashes, cells)
     hashes ^= hashes >> np.uint64(31)
-    return hashes * _MIXERS[1]
+    return hashes * MIXERS[1]
 
 
 def as_one(parts: Parts) -> Parts:

@@ -59,16 +59,16 @@ class Regression:
         kept = np.flatnonzero(scales < _WORTH * plain)
         return cls(intercepts, effects, weights, kept, scales[kept].astype(np.float32))
 
-    def residuals(self, x: Floats, missing: Mask, codes: Mapping[str, Codes]) -> Floats:
-        """Return those of the columns `kept`, in their own scales. `x` is 0 where `missing`."""
-        if not len(self.kept):
-            return x[:0]
-        left = x - self.intercepts[:, None]
+    def residuals(self, x: Floats, codes: Mapping[str, Codes]) -> Floats:
+        """Return those of the columns `kept`, in their own scales, and NaN where `x` is."""
+        left, missing = x - self.intercepts[:, None], np.isnan(x)
         for name, effects in self.effects.items():
             left -= effects.take(codes[name], axis=1, mode="clip")
-        left *= ~missing
+        left[missing] = 0
         _impute(left, missing, self.weights)
-        return self.weights[self.kept] / self.scales[:, None] @ left
+        residuals = self.weights[self.kept] / self.scales[:, None] @ left
+        residuals[missing[self.kept]] = np.nan
+        return residuals.astype(np.float32, copy=False)
 
     def predictors(self, residual: int) -> Indices:
         """Return the other columns in which a change of two scales would move a residual by one."""

@@ -5,17 +5,15 @@ missing cells, and the characteristic function φ of each numeric column and of 
 are bounded, and a shift or noise that all rows share leaves the ratio of two cells' φ as it was.
 """
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from bochner._arrays import Codes, Floats, Indices, Mask, spans
-from bochner._compute.cells import find_cells
-from bochner._compute.keyed import add_keyed
+from bochner._arrays import Codes, Floats, Indices, Mask, plain_floats, spans
+from bochner._compute.keyed import Bins, Waves, standardise
 from bochner.data.columns import Labels, is_missing
 from bochner.data.encoding import Encoding
 from bochner.data.table import Table
@@ -26,7 +24,9 @@ from bochner.sketches.relations import Regression
 FREQUENCY = 0.5  # in radians for each scale, at which a phase is as precise as a normal mean
 FAR = 5.0  # scales: values are cut off here, so that no phase goes round the circle
 _FARTHEST = 1e6
-_AT_ONCE = 4096  # rows, whose features stay in the cache
+_AT_ONCE = 2**18  # cells
+_WORTH_AN_ADDITION = 512  # more bins, which cost as much in the cache as one more for each row
+_ROWS_FOR_A_BIN = 64  # with fewer, adding the bins up would cost more than they save
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +49,18 @@ class Key:
         if self.levels:
             known = [encoding.levels[self.name][i] for i in self.levels]
             codes = cast(Labels, table[self.name]).positions(known)
-        else:
-            scale = encoding.scale[encoding.numeric.index(self.name)]
-            codes = find_cells(np.array(self.bounds), np.asarray(table[self.name]), scale)
-        return np.where(codes < 0, np.int32(len(self)), codes)
+            return np.where(codes < 0, np.int32(len(self)), codes)
+        values = plain_floats(table[self.name])
+        with np.errstate(over="ignore"):
+            bounds = np.array(self.bounds, values.dtype)
+        # Rounded down, a bound parts single-precision values as it did.
+        bounds = np.where(bounds > np.array(self.bounds), np.nextafter(bounds, -np.inf), bounds)
+        codes = np.zeros(len(values), np.uint8)
+        for bound in bounds:
+            codes += (values > bound).view(np.uint8)
+        if table.n_missing[self.name]:
+            codes[is_missing(values)] = len(self)
+        return codes
 
     def condition(self, first: int, last: int, encoding: Encoding) -> Any:
         """Return what a run of codes stands for, as in `Finding.segment`."""
@@ -230,22 +238,26 @@ class SegmentMap:
         self, table: Table, encoding: Encoding, weights: Weights, group: Indices, n_groups: int
     ) -> Floats:
         """Return the sums of each group of rows, as (groups, cells, width)."""
-        codes = [key.codes(table, encoding) for key in self.keys]
-        levels = {key.name: own for key, own in zip(self.keys, codes, strict=True) if key.levels}
+        codes = np.empty((len(self.keys), len(table)), np.int16)
+        for k, key in enumerate(self.keys):
+            codes[k] = key.codes(table, encoding)
+        sizes = np.maximum([*map(len, self.keys)], codes.max(axis=1, initial=0) + 1).tolist()
+        room = min(_WORTH_AN_ADDITION, len(table) // (_ROWS_FOR_A_BIN * max(n_groups, 1)))
+        bins = _bins(self, tuple(sizes), 2 ** room.bit_length() // 2)
         gappy = [j for j, name in enumerate(self.columns) if table.n_missing[name]]
-        gaps = [is_missing(table[self.columns[j]]) for j in gappy]
-        own = np.zeros((n_groups, len(self.cells), 1 + len(gappy) + self.width - self._ends[3]))
-        for rows in spans(len(table), _AT_ONCE):
-            waves = self._waves(table, rows, {name: each[rows] for name, each in levels.items()})
-            counted = [np.ones(len(group[rows]), bool), *(each[rows] for each in gaps)]
-            features = np.vstack([*counted, *waves], dtype=np.float32).T.copy()
-            cells = np.array([*self._cells_of([each[rows] for each in codes], len(features))])
-            weighted = features if weights is None else features * weights[rows, None]
-            add_keyed(own, group[rows], cells, weighted)
-        parts = self.read(sums := np.zeros((*own.shape[:2], self.width)))
-        parts.weight[:], parts.missing[..., gappy], sums[..., self._ends[3] :] = np.split(
-            own, [1, 1 + len(gappy)], axis=-1
-        )
+        flags = [np.ones(len(table), bool), *(is_missing(table[self.columns[j]]) for j in gappy)]
+        cutoffs = np.where(np.arange(len(self.owners)) < len(self.numbers.numeric), FAR, np.inf)
+        waves = Waves(bins, n_groups, cutoffs, FREQUENCY, self.harmonics, len(flags))
+        for rows in spans(len(table), _AT_ONCE // (1 + len(self.columns))):
+            x = standardised(self.numbers, table, rows)
+            if len(self.regression.kept):
+                levels = {key.name: codes[k, rows] for k, key in enumerate(self.keys) if key.levels}
+                x = np.vstack([x, self.regression.residuals(x, levels)])
+            own = () if weights is None else weights[rows]
+            waves.add(x, [each[rows] for each in flags], codes[:, rows], group[rows], own)
+        parts = self.read(sums := np.zeros((n_groups, len(self.cells), self.width)))
+        sums[..., self._ends[3] :], counts = waves.in_cells()
+        parts.weight[:], parts.missing[..., gappy] = np.split(counts, [1], axis=-1)
         numeric = [*map(self.columns.index, self.numbers.numeric)]
         parts.present[:] = parts.weight - parts.missing[..., numeric]
         return sums
@@ -261,23 +273,6 @@ class SegmentMap:
             ]
         return counts
 
-    def _waves(self, table: Table, rows: slice, levels: Mapping[str, Codes]) -> list[Floats]:
-        """Return the cosines, and then the sines. They are 0 where their column is missing."""
-        x = standardised(self.numbers, table, rows)
-        x[missing := np.isnan(x)] = 0
-        residuals = self.regression.residuals(x, missing, levels)
-        angles, there = FREQUENCY * np.vstack([x.clip(-FAR, FAR), residuals]), ~missing[self.owners]
-        cos, sin = np.cos(angles) * there, np.sin(angles) * there
-        return [cos, sin] if self.harmonics == 1 else [cos, cos**2 - sin**2, sin, 2 * sin * cos]
-
-    def _cells_of(self, codes: list[Codes], n_rows: int) -> Iterator[Codes]:
-        """Yield each row's cell in each partition, or −1."""
-        for keys, _, lookup in self._partitions:
-            place = np.zeros(n_rows, np.int32)
-            for k in keys:
-                place = place * (len(self.keys[k]) + 1) + codes[k]
-            yield lookup.take(place)
-
     @cached_property
     def _partitions(self) -> list[tuple[list[int], list[int], Codes]]:
         """The keys that are crossed, their cells, and that of each combination of their codes."""
@@ -286,21 +281,19 @@ class SegmentMap:
             keys, cells = [int(k) for k in padded if k >= 0], [*own]
             lookup = np.full([1, *(len(self.keys[k]) + 1 for k in keys)], -1, np.int16)
             lookup[np.zeros(len(cells), int), *self.cells[cells, : len(keys), 1].T] = cells
-            found.append((keys, cells, lookup.ravel()))
+            found.append((keys, cells, lookup))
         return found
+
+
+@lru_cache(8)  # since most batches ask for the same
+def _bins(segments: SegmentMap, sizes: tuple[int, ...], room: int) -> Bins:
+    partitions = [(keys, lookup) for keys, _, lookup in segments._partitions]
+    return Bins.of(partitions, len(segments.cells), sizes, room)
 
 
 def standardised(numbers: Encoding, table: Table, rows: slice) -> Floats:
     """Return (columns, rows) in single precision, with NaN where a cell is missing."""
     x = np.empty((len(numbers.numeric), len(range(len(table))[rows])), np.float32)
-    for j, (name, center, scale) in enumerate(
-        zip(numbers.numeric, numbers.center, numbers.scale, strict=True)
-    ):
-        values = np.subtract(table[name][rows], center, dtype=np.float64)
-        x[j] = (
-            np.where(
-                np.isfinite(values), values.clip(-_FARTHEST * scale, _FARTHEST * scale), np.nan
-            )
-            / scale
-        )
+    for own, name, *units in zip(x, numbers.numeric, numbers.center, numbers.scale, strict=True):
+        standardise(own, plain_floats(table[name][rows]), *map(float, units), _FARTHEST)
     return x

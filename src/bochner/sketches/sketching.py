@@ -404,6 +404,9 @@ def sketch_parts(
         summing: Any = sketch_strata if isinstance(like, StratifiedSketch) else sketch_batch
         return summing(like, batch, name, seed=[*seed, index], engine=replace(engine, n_jobs=1))
 
+    # Once glibc has freed a block this large, it keeps each batch's memory for the next, and does
+    # not ask the system for fresh pages: see M_MMAP_THRESHOLD in mallopt(3).
+    np.empty(30_000_000, np.uint8)
     sketches = ordered_map(work, numbered(), engine.n_jobs)
     shown = track(sketches, f"Sketching {label}", show=label is not None)
     return reduce(operator.add, shown, like.empty())
