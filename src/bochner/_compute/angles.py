@@ -50,10 +50,10 @@ def _series(sine: tuple[float, ...], cosine: tuple[float, ...]) -> Series:
 
 # Polynomials in t², highest power first, for sin(πt)/t and cos(πt) on |t| ≤ 1/2. Doubling the half
 # angle gives sine and cosine within 4e-6 in float32 and 4e-15 in float64.
-SERIES32 = _series(
-    (-0.552769356, 2.54101418, -5.16701759, 3.14157713),
-    (0.219682424, -1.33187297, 4.05841079, -4.9347928, 0.999999953),
-)
+_COSINE32 = 0.219682424, -1.33187297, 4.05841079, -4.9347928, 0.999999953
+SERIES32 = _series((-0.552769356, 2.54101418, -5.16701759, 3.14157713), _COSINE32)
+# One more term leaves only the rounding of float32.
+FINE32 = _series((0.0776559122, -0.598290411, 2.55007739, -5.16771008, 3.14159264), _COSINE32)
 SERIES64 = _series(
     (
         7.697826768224191e-07,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bochner._arrays import Codes, Floats, Indices
-from bochner._compute.angles import SERIES32, half_angle
+from bochner._compute.angles import FINE32, half_angle
 from bochner._compute.jit import compiled
 from bochner._compute.simd import LANES, aligned, fraction, load, load_as, or_zero, splat, store
 
@@ -22,7 +22,7 @@ Partition = tuple[list[int], Codes]
 
 
 class Bins(NamedTuple):
-    """A row's bin in crossing p is `of_place[firsts[p] + steps[p] @ codes]`. Bin 0 is in no cell."""
+    """In crossing p a row is in `of_place[firsts[p] + steps[p] @ codes]`. No cell has bin 0."""
 
     firsts: Indices
     steps: Codes
@@ -115,8 +115,8 @@ def _add_waves(sums: Any, keys: Any, rows: Any, form: Any, room: Any) -> None:
             one, half = splat(1.0, angles), splat(0.5, angles)
             for i in range(np.intp(n)):
                 t = fraction(load(angles, i * angles.shape[1] + lane) * splat(turn, one))
-                s, c = half_angle(t, SERIES32)
-                cos, sin = one - splat(SERIES32.ss, s) * s * s, splat(SERIES32.sc, s) * s * c
+                s, c = half_angle(t, FINE32)
+                cos, sin = one - splat(FINE32.ss, s) * s * s, splat(FINE32.sc, s) * s * c
                 # Variances come from the second harmonic, so the modulus must be 1 to the last bit.
                 factor, at = one + half - half * (cos * cos + sin * sin), i * stride + lane
                 cos, sin = or_zero(factor * cos), or_zero(factor * sin)
