@@ -93,8 +93,15 @@ def test_wide_rows_match_their_twin(far):
     assert_allclose(fast, reference.fourier_sums(x, frequencies, offsets, weights), atol=3e-4)
 
 
+@pytest.fixture(scope="module", params=["by the loop", "by its twin"])
+def either_way(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("bochner._compute.cells.is_small", lambda _: "twin" in request.param)
+        yield
+
+
 @given(n=st.integers(0, 600), k=st.integers(0, 70))
-def test_cells_are_those_of_a_binary_search(n, k):
+def test_cells_are_those_of_a_binary_search(either_way, n, k):
     rng = np.random.default_rng(n)
     bounds, values = np.sort(rng.integers(-20, 20, k)) / 1, rng.integers(-44, 44, n) / 2
     assert_array_equal(
@@ -102,7 +109,7 @@ def test_cells_are_those_of_a_binary_search(n, k):
     )
 
 
-def test_a_value_that_is_not_finite_has_no_cell():
+def test_a_value_that_is_not_finite_has_no_cell(either_way):
     values = np.array([np.nan, -np.inf, 0.5, np.inf, 1e308])
     assert find_cells(np.array([0.0, 1.0]), values, 1.0).tolist() == [-1, -1, 1, -1, 2]
 
@@ -178,7 +185,7 @@ def test_rows_are_standardised_as_they_are_read(layout):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_a_grid_counts_as_a_binary_search_does(dtype):
+def test_a_grid_counts_as_a_binary_search_does(either_way, dtype):
     rng = np.random.default_rng(10)
     x = np.r_[rng.standard_cauchy(2000), rng.integers(-3, 9, 1000), np.nan, np.inf, -np.inf]
     x, w, group = rng.permutation(x).astype(dtype), rng.random(3003), rng.integers(2, size=3003)

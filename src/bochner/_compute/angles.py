@@ -169,8 +169,8 @@ def project(angles: Any, tile: Any, n_rows: int, panels: Panels, turns: Any, pan
                 sums = add_outer(sums, tile, columns[entry] * TILE + i, turns, at)
             store_fractions(angles, spare + i * PANEL + lane, TILE * PANEL, sums)
     if SPARE:
-        for at in range(0, n_rows * PANEL, lanes(turns)):
-            store(angles, at, load(angles, spare + place * TILE * PANEL + at))
+        for k in range(0, n_rows * PANEL, lanes(turns)):
+            store(angles, k, load(angles, spare + place * TILE * PANEL + k))
 
 
 @inlined

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._arrays import Floats, Indices, plain_floats
-from bochner._compute.jit import compiled, inlined
+from bochner._compute.jit import compiled, inlined, is_small
 from bochner._compute.simd import LANES, add_powers, aligned, lanes
 
 _SLOTS = 16  # for each bound, so that few hold one
@@ -16,14 +16,15 @@ FARTHEST = 1e100  # so that squares stay finite
 
 def find_cells(bounds: Floats, values: NDArray[Any], spread: float) -> NDArray[Any]:
     """As `np.searchsorted`, but many times as fast on values in no order. NaN and ±inf give −1."""
-    cells = np.empty(len(values), np.int32)
-    _search(
-        cells, np.require(values, np.float64, ["C", "W"]), guide_to(bounds, spread, len(values))
-    )
+    cells, values = np.empty(len(values), np.int32), np.require(values, np.float64, ["C", "W"])
+    if is_small(len(values)):
+        cells[:] = np.where(np.isfinite(values), bounds.searchsorted(values), -1)
+    else:
+        _search(cells, values, _guide_to(bounds, spread, len(values)))
     return cells
 
 
-def guide_to(bounds: Floats, spread: float, n_values: int) -> tuple[Any, ...]:
+def _guide_to(bounds: Floats, spread: float, n_values: int) -> tuple[Any, ...]:
     """Return a guide table (Chen and Asau, 1974), of the first bound in each of many slots.
 
     The slots are finest within `spread` of the middle bound.
@@ -87,22 +88,49 @@ def tie_tolerance(values: Any, size: float, spread: float) -> Any:
 
 
 def cell_moments(
-    column: Floats, weights: Floats | None, groups: Indices | None, n: int, search: Any, grid: Any
+    column: Floats,
+    weights: Floats | None,
+    groups: Indices | None,
+    n: int,
+    bounds: Floats,
+    grid: Any,
 ) -> tuple[Floats, Floats]:
     """Return sums in each of n groups: (groups, cells, 3), and (groups, steps).
 
     The first has each cell's weight and two moments about its origin, and the second the weight of
     each step's multiples. `grid` has the origins, the steps, and the size and spread of the values.
     """
-    origins = np.append(0.0, grid[0])  # missing values get a cell before the others
-    sums, rounded = aligned((n, len(origins), 4), float), np.zeros((n, len(grid[1])))
+    grid = np.append(0.0, grid[0]), *grid[1:]  # missing values get a cell before the others
+    sums, rounded = aligned((n, len(grid[0]), 4), float), np.zeros((n, len(grid[1])))
     weights = np.require(() if weights is None else weights, np.float64, ["C", "W"])
-    groups = np.require(() if groups is None else groups, np.intp, ["C", "W"])
-    room = *np.ones((2, _RUN)), *np.empty((4, _RUN), np.int32)
-    _add_moments(
-        sums, rounded, (plain_floats(column), weights, groups), search, (origins, *grid[1:]), room
+    rows = (
+        plain_floats(column),
+        weights,
+        np.require(() if groups is None else groups, np.intp, "CW"),
     )
+    if is_small(len(column)):
+        _add_plainly(sums, rounded, rows, bounds, grid)
+    else:
+        room = *np.ones((2, _RUN)), *np.empty((4, _RUN), np.int32)
+        _add_moments(sums, rounded, rows, _guide_to(bounds, grid[3], len(column)), grid, room)
     return sums[:, 1:, :3], rounded
+
+
+def _add_plainly(sums: Any, rounded: Any, rows: Any, bounds: Floats, grid: Any) -> None:
+    (column, weights, groups), (origins, steps, size, spread) = rows, grid
+    x = column[there := np.isfinite(column)].astype(np.float64).clip(-FARTHEST, FARTHEST)
+    w = weights[there] if len(weights) else np.ones(len(x))
+    groups = groups[there] if len(groups) else np.zeros(len(x), np.intp)
+    cells = 1 + bounds.searchsorted(x)
+    places, above = groups * len(origins) + cells, x - origins[cells]
+    for power in range(3):
+        sums[..., power].flat = np.bincount(places, w * above**power, sums.size // 4)
+    off = np.abs(x - steps[0] / 2 * np.rint(x * (2 / steps[0])))
+    own = off <= tie_tolerance.py_func(x, size, spread)
+    with np.errstate(over="ignore"):
+        counts = w[own, None] * _is_multiple.py_func(x[own, None], steps, size)
+    places = groups[own, None] * len(steps) + np.arange(len(steps))
+    rounded.flat = np.bincount(places.ravel(), counts.ravel(), rounded.size)
 
 
 @compiled
@@ -129,8 +157,10 @@ def _add_moments(sums: Any, rounded: Any, rows: Any, search: Any, grid: Any, roo
         for i in listed[:n_listed]:
             cells[i] = _cell(values[i], slots[i], guide, bounds) + 1
             if odd[i]:
-                group = groups[start + i] if len(groups) else 0
-                _add_multiples(rounded[group], values[i], weight[i], steps, size)
+                counts = rounded[groups[start + i] if len(groups) else 0]
+                value, own = values[i], weight[i]
+                for k in range(len(steps)):
+                    counts[k] += own if _is_multiple(value, steps[k], size) else 0.0
         for i in range(n):
             values[i] -= origins[np.uint32(cells[i])]
         for i in range(n if len(groups) else np.uintp(0)):
@@ -140,14 +170,11 @@ def _add_moments(sums: Any, rounded: Any, rows: Any, search: Any, grid: Any, roo
 
 
 @inlined
-def _add_multiples(counts: Any, value: float, weight: float, steps: Any, size: float) -> None:
+def _is_multiple(value: Any, step: Any, size: float) -> Any:
     """Allow for the precision of a value, unless it is so low that any would pass."""
-    may_be_single = np.float32(value) == value
-    for k in range(len(steps)):
-        single = may_be_single & (abs(value) < 2**17 * steps[k])
-        near = 2.0**-23 * abs(value) if single else 1e-15 * (size + abs(value))
-        off = abs(value - steps[k] * np.rint(value / steps[k]))
-        counts[k] += weight if (off <= near) & (32 * near < steps[k]) else 0.0
+    single = (np.float32(value) == value) & (abs(value) < 2**17 * step)
+    near = single * 2.0**-23 * abs(value) + (1 - single) * 1e-15 * (size + abs(value))
+    return (abs(value - step * np.rint(value / step)) <= near) & (32 * near < step)
 
 
 @compiled

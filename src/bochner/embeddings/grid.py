@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._arrays import Floats
-from bochner._compute.cells import FARTHEST, cell_moments, find_cells, guide_to, tie_tolerance
+from bochner._compute.cells import FARTHEST, cell_moments, find_cells, tie_tolerance
 from bochner.data.table import Table, spread_rows
 
 _SAMPLE = 20_000
@@ -111,8 +111,7 @@ class Grid:
     ) -> Floats:
         """Return the sums of `count` for each of n groups of rows."""
         grid = self.origins, self.steps, self.size, self.spread
-        search = guide_to(self.bounds, self.spread, len(column))
-        sums, rounded = cell_moments(column, weights, group, n, search, grid)
+        sums, rounded = cell_moments(column, weights, group, n, self.bounds, grid)
         # Single precision may be too coarse to show a step, but not a multiple of that step.
         rounded = (rounded[:, None, :] * _DIVIDES).max(axis=2, initial=0)
         return np.hstack([*np.moveaxis(sums, 2, 0), rounded])
