@@ -14,7 +14,7 @@ from numba.core.caching import FunctionCache
 
 # Numba renews a cached loop when the loop's own file changes, and overlooks the files that it
 # calls into. Naming each loop after a checksum of those files makes it notice them too.
-_SHARED_FILES = ("simd.py", "angles.py", "signs.py")
+_SHARED_FILES = ("jit.py", "simd.py", "angles.py", "signs.py")
 _CHECKSUM = zlib.crc32(b"".join((files(__package__) / f).read_bytes() for f in _SHARED_FILES))
 _OPTIONS: dict[str, Any] = {
     "fastmath": {"contract"},
@@ -41,8 +41,9 @@ class _Cache(FunctionCache):
     """A cache that a crash or a full disk has damaged costs a compilation, and nothing more."""
 
     def load_overload(self, *args: Any) -> Any:
+        """Unlike Numba's own, this does not import the compiler's library, which takes 0.2 s."""
         try:
-            loop = super().load_overload(*args)
+            loop = self._load_overload(*args)
         except (EOFError, OSError, pickle.UnpicklingError):
             loop = None
             with suppress(OSError):

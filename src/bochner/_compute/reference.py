@@ -1,4 +1,4 @@
-"""Slow and obvious twins of the compiled loops. The tests hold the loops to these."""
+"""Obvious twins of the compiled loops. The tests hold the loops to these; small jobs use some."""
 
 from itertools import pairwise
 
@@ -27,3 +27,25 @@ def quadratic_forms(grams: list[NDArray], signs: NDArray) -> tuple[NDArray, NDAr
 
 def distance_products(x: NDArray, y: NDArray) -> float:
     return float(np.sum(np.abs(x[:, None] - x) * np.abs(y[:, None] - y)))
+
+
+def shuffle(places: NDArray, members: NDArray, firsts: NDArray, uniforms: NDArray) -> None:
+    rows = np.arange(len(places))
+    for i, (a, first) in enumerate(zip(members, firsts, strict=True)):
+        b = members[first + (uniforms[:, i] * (i + 1 - first)).astype(int)]
+        places[rows, a], places[rows, b] = places[rows, b], places[rows, a]
+
+
+def add_kinds(
+    sums: NDArray,
+    groups: NDArray,
+    weights: NDArray,
+    kinds: NDArray,
+    features: NDArray,
+    extra: NDArray,
+) -> None:
+    weights = weights if len(weights) else np.ones(len(groups))
+    for own, kind in zip(sums, kinds, strict=True):
+        for k, feature in enumerate(features.T):
+            own[:, k] += np.bincount(groups, weights * feature[kind], len(own))
+        np.add.at(own, (groups, extra[kind]), weights)

@@ -3,6 +3,7 @@
 A command imports what it needs inside its body, so that `--help` is instant.
 """
 
+import atexit
 import gc
 import logging
 import sys
@@ -83,6 +84,7 @@ def _seldom_collecting() -> Iterator[None]:
     """Imports and compiling make many objects that last, so searching them for cycles is waste."""
     before = gc.get_threshold()
     gc.set_threshold(20_000)
+    atexit.register(gc.freeze)  # the interpreter would search them several times as it ends
     try:
         yield
     finally:

@@ -161,7 +161,6 @@ def compare(
     output = _Output.checked(json, csv, html, a, b)
     from bochner.comparison.compare import Named
     from bochner.comparison.compare import compare as compare_two
-    from bochner.comparison.groups import compare_groups
     from bochner.comparison.reading import with_covariates
     from bochner.design.options import keys_in
     from bochner.sketches.sketching import with_strata, with_weights
@@ -193,6 +192,8 @@ def compare(
 
     def run() -> "Comparison | Comparisons | Screen":
         if by is not None:
+            from bochner.comparison.groups import compare_groups
+
             if scheduler is not None:
                 raise InputError("--by reads its one table here, so it cannot use --scheduler.")
             if control:

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from scipy.special import gammaln
 
 from bochner._arrays import Codes
+from bochner._compute import reference
 from bochner._compute.assignment import shuffle
+from bochner._compute.jit import is_small
 from bochner._random import sign_patterns
 from bochner.inference.heavy_rows import UnitWeights
 
@@ -126,8 +128,9 @@ class RandomGroups:
         members = members[np.argsort(self.stratum[members], kind="stable")]
         firsts = np.searchsorted(self.stratum[members], self.stratum[members])
         places, step = np.tile(own, (1 + n_resamples, 1)), 1 + _AT_ONCE // n
+        permute = reference.shuffle if is_small(places.size) else shuffle
         for some in (places[start : start + step] for start in range(1, len(places), step)):
-            shuffle(some, members, firsts, rng.random((len(some), len(members))))
+            permute(some, members, firsts, rng.random((len(some), len(members))))
         return Resamples(places, signs)
 
     def _all_places(self, members: Codes) -> Codes:

@@ -1,7 +1,7 @@
 """Least squares on the covariates, for samples that they do not tell apart."""
 
 import numpy as np
-from scipy.linalg import orth
+import scipy  # which loads scipy.linalg when it is first used
 
 from bochner._arrays import Floats, add_by
 from bochner.inference.random_groups import RandomGroups
@@ -23,7 +23,7 @@ class Ancova(Regression):
         lines = self.root * self.centered(self.z.rows[:, self.z.common])
         most = sum(self.design.n_units) // 2  # so that as many degrees of freedom are left
         self.lines = leading(lines, most)
-        self.basis = orth(np.c_[self.root, self.lines], 1e-7)
+        self.basis = scipy.linalg.orth(np.c_[self.root, self.lines], 1e-7)
         self.leverage = np.sum(self.basis**2, axis=1)
         self.label_errors = self.of_noise(label[:, None])[:, 0]
         self.unexplained = np.average(self.label_errors**2, weights=self.weight) / np.average(
@@ -44,7 +44,7 @@ class Ancova(Regression):
     def basis_in(self, random_groups: RandomGroups) -> Floats:
         """Return orthonormal columns that span the groups' sums of the centred covariates."""
         assert random_groups.of_row is not None
-        return orth(add_by(self.root * self.lines, random_groups.of_row), 1e-7)
+        return scipy.linalg.orth(add_by(self.root * self.lines, random_groups.of_row), 1e-7)
 
     def predict(self, targets: Floats) -> Floats:
         return targets - self.errors(targets)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy  # which loads scipy.linalg when it is first used
 
 from bochner._arrays import Codes, Floats
 from bochner._compute.threads import ordered_map
@@ -210,4 +210,6 @@ def _from_features(moments: Floats, sums: Floats, totals: Floats, member: Floats
 
 def _inverse_root(matrix: Floats) -> Floats:
     """Return R with RᵀR = (I + matrix)⁻¹."""
-    return lapack.dtrtri(np.linalg.cholesky(matrix + np.eye(len(matrix))), lower=True)[0]
+    return scipy.linalg.lapack.dtrtri(np.linalg.cholesky(matrix + np.eye(len(matrix))), lower=True)[
+        0
+    ]
