@@ -41,7 +41,7 @@ def medians_by(values: Floats, codes: Codes, n_codes: int) -> Floats:
 def narrow(array: NDArray[Any]) -> NDArray[Any]:
     """Return single precision, which is ample for influence values and halves the work on them."""
     if array.dtype == np.float64:  # absurd values, such as 1e300, must stay finite when squared
-        return array.clip(-1e15, 1e15).astype(np.float32)
+        return array.clip(-1e15, 1e15, out=np.empty_like(array, np.float32))
     return array.astype(np.complex64 if array.dtype.kind == "c" else np.float32, copy=False)
 
 

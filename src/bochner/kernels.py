@@ -18,9 +18,10 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from scipy import special
 
 from bochner._arrays import Floats, spans
-from bochner._compute.gram import squared_distances
+from bochner._compute.gram import distances_by_products, squared_distances
 from bochner._compute.threads import ordered_map
 from bochner._errors import InputError, check_count
+from bochner.data.columns import quantiles
 from bochner.data.table import as_matrix, spread_rows
 
 __all__ = [
@@ -295,7 +296,7 @@ def bandwidth_ladder(x: Floats, *, ratio: float = 2.0, most: int = 10) -> list[f
     if not len(apart):
         return [1.0]
     nearest = np.median(distances.min(axis=1))
-    low, high = np.quantile(apart, [0.005, 0.9])
+    low, high = quantiles(apart, [0.005, 0.9])
     low = min(max(low, nearest) / 2, high)
     count = min(most, 1 + round(np.log(high / low) / np.log(ratio)))
     return np.geomspace(low, high, count).tolist()
@@ -314,7 +315,7 @@ def _distances(x: Floats) -> Floats:
     rows = x[spread_rows(len(x), 500)]
     if len(rows) < len(x) and not np.ptp(rows, axis=0).any():  # the few unequal rows were missed
         rows = np.vstack([rows[:1], x[(x != rows[0]).any(axis=1)][:499]])
-    distances = np.sqrt(squared_distances(rows, rows))
+    distances = np.sqrt(distances_by_products(rows, rows))
     typical = np.quantile(distances.ravel()[::7], 0.9)
     distances[distances <= 1e-12 * typical] = np.inf  # rows that differ by rounding are equal
     return distances

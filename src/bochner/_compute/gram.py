@@ -19,6 +19,7 @@ Tiles = Callable[[slice, slice], Iterable[NDArray[np.floating]]]
 
 TILE = 4 * BAND
 _RUN = 16  # tiles in a block of work, which an interrupt has to wait for
+_WIDE = 128  # columns, from which BLAS gives distances sooner than the loop does
 
 
 def quadratic_forms(
@@ -71,9 +72,34 @@ def quadratic_forms(
 def squared_distances(
     x: NDArray[np.floating], y: NDArray[np.floating], dtype: DTypeLike = np.float64
 ) -> NDArray[np.floating]:
-    """Return |x − y|² for all pairs, from differences in float64: equal rows give exactly 0."""
+    """Return |x − y|² for all pairs. Equal rows give exactly 0."""
     if x.shape[1] != y.shape[1]:
         raise ValueError(f"Rows of shapes {x.shape} and {y.shape} differ in width.")
+    return (distances_by_products if x.shape[1] >= _WIDE else _by_differences)(x, y, dtype)
+
+
+def distances_by_products(
+    x: NDArray[np.floating], y: NDArray[np.floating], dtype: DTypeLike = np.float64
+) -> NDArray[np.floating]:
+    """Return |x|² + |y|² − 2x·y, but take differences where that would cancel over six bits."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        a, b = np.asarray(x, dtype), np.asarray(y, dtype)
+        out, sizes = a @ b.T, np.vecdot(a, a)[:, None] + np.vecdot(b, b)
+        out *= -2
+        out += sizes
+        sizes /= 64
+        near = np.flatnonzero(~(out > sizes))
+        if len(near) > max(out.size // 16, len(x)):  # as with an offset; the loop is then quicker
+            return _by_differences(x, y, dtype)
+        for some in np.array_split(near, 1 + len(near) * x.shape[1] // 2**16):
+            gaps = np.subtract(x[some // len(y)], y[some % len(y)], dtype=np.float64)
+            out.flat[some] = np.fmin(np.vecdot(gaps, gaps), np.finfo(dtype).max)
+    return out
+
+
+def _by_differences(
+    x: NDArray[np.floating], y: NDArray[np.floating], dtype: DTypeLike
+) -> NDArray[np.floating]:
     out = np.empty((len(x), len(y)), dtype)
     columns = np.zeros((-(-len(y) // 32) * 32, y.shape[1]))
     columns[: len(y)] = y

@@ -87,7 +87,7 @@ def _shares_beside(counts: Floats, gap: Floats) -> Floats:
 def attribute_sums(sums: Sums, null: SignFlips, names: Sequence[str]) -> dict[str, Attribution]:
     """Read each column's shift and extra variance off its characteristic functions."""
     encoding, parts, omega = sums.features.encoding, sums.values.parts, AXIS_FREQUENCIES[LOW]
-    runs = [null.difference("axes", run)[:: len(AXIS_FREQUENCIES)] for run in null.chunks("axes")]
+    runs = [null.difference("axes", run, slice(1)) for run in null.chunks("axes", some=slice(1))]
     p, q = (part.mean("axes")[: len(encoding.numeric)] for part in parts)
     by_means = parts[1].mean("moments")[:, 0] - parts[0].mean("moments")[:, 0]
     n_values = np.count_nonzero(sums.values.total("histograms"), axis=1)

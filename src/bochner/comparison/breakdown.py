@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, real_pairs
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._random import random_signs
@@ -129,8 +129,10 @@ def _account(
         ("phase", _BANKS),
     ):
         stages = [_difference_left(name, blocks, *step) for step in steps]
-        errors = null.difference(name, blocks).errors
-        by_chance = np.sum(np.abs(random_signs(len(errors), _DRAWS, rng)[1:] @ errors) ** 2, axis=1)
+        runs = (null.difference(name, run).errors for run in null.chunks(name, blocks.stop))
+        gram: Any = sum(errors @ errors.T for errors in map(real_pairs, runs))
+        signs = random_signs(len(gram), _DRAWS, rng)[1:]
+        by_chance = np.vecdot(signs @ gram, signs)
         shares = _shares(stages, by_chance)
         left = min(_size(stages[1]), _size(stages[3]))
         fits &= bool(shares["rest"] <= _MISFIT or left <= np.quantile(by_chance, 0.95))

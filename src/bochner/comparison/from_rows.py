@@ -33,7 +33,7 @@ from bochner.two_sample.sums import Sums
 _ALL_PAIRS_WIDTH = 24  # a bound on time: 276 pairs of encoded columns
 _SCREENED = 64  # pairs that are tested in a wider table; a bound on time too
 _STRIP = 256  # rows of the correlation matrix at a time, which bounds the memory
-_SHORT = 2**19  # cells; it changes only how the threads share the work
+_SHORT, _FEW_ROWS = 2**19, 2**13  # cells and rows; they change only how the threads share the work
 
 
 def sum_rows(
@@ -55,7 +55,7 @@ def sum_rows(
     features = column_features(adjusted, rng, **banks)
 
     # A long table keeps every thread busy in each step. A short one takes the steps side by side.
-    is_short = len(design.sample) * encoding.width <= _SHORT
+    is_short = len(design.sample) <= max(_SHORT // max(encoding.width, 1), _FEW_ROWS)
     own = replace(engine, n_jobs=1) if is_short else engine
     search = FeatureSearch(adjusted, random_groups, effort, own, rng)
     screened = _screen_pairs(features, search)

@@ -160,6 +160,8 @@ def conclude(
         signal, likeliest = find(beyond, question) if verdict == "signal_differs" else ([], ())
         found = with_allowances(maps, signal, found, sums, null)
         suspects = likeliest or suspects
+    procedure = _procedure(sums, [*tested.one_distribution, *(beyond or tested).one_signal])
+    tested.forget_scores()
     found, novelties = with_vectors(sums, found, pvalues, question.alpha, fixed_generator())
     findings = tuple(each.finding() for each in found)
     folded = {name for each in findings for echo in each.echoes for name in echo.columns}
@@ -191,7 +193,7 @@ def conclude(
         distances=closeness.distances,
         adjustment=_adjustment(sums),
         estimates=sums.estimates,
-        _procedure=_procedure(sums, [*tested.one_distribution, *(beyond or tested).one_signal]),
+        _procedure=procedure,
         _closeness=closeness.description,
         _breakdown=plan_breakdown(sums, null, factors, question.engine, seed),
         _plot_data=plot_data_of(sums, findings, suspects, novelties),

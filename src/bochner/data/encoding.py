@@ -53,23 +53,24 @@ class Encoding:
         variances: dict[str, float] = {}
         vectors = [v for v in vectors_among(tables[0].names, tables[0].details) if v.declared]
         parts = {name for each in vectors for name in each.parts}
-        numbers = [name for name, c in tables[0].columns.items() if not isinstance(c, Labels)]
-        some = spread_rows(sum(map(len, tables)), _SCALE_ROWS)
-        sample: Any = take_pooled([table.select(numbers) for table in tables], some).columns
+        some = tables
+        if (n_rows := sum(map(len, tables))) > _SCALE_ROWS:
+            some = [take_pooled(tables, spread_rows(n_rows, _SCALE_ROWS))]
         for name in tables[0].names:
             whole: Any = partial(concatenate, [table[name] for table in tables])
-            if name not in sample:
+            if isinstance(tables[0][name], Labels):
                 found = _levels(name, whole())
                 if len(found) > 1 or keep_constant:
                     levels[name] = found
                 continue
-            center, scale = center_and_scale(sample[name], by_counts=pooled)
+            sample: Any = concatenate([table[name] for table in some])
+            center, scale = center_and_scale(sample, by_counts=pooled)
             if scale == 0:  # the sample may have missed a few rare values
                 center, scale = center_and_scale(whole(), by_counts=pooled)
             if scale > 0 or keep_constant:
                 numeric[name] = center, (scale or abs(center) or 1.0) if standardize else 1.0
                 if name in parts and standardize:
-                    variances[name] = scale and _tame_variance(sample[name])
+                    variances[name] = scale and _tame_variance(sample)
         for vector in vectors:
             own = [name for name in vector.parts if name in variances]
             if own and (shared := float(np.mean([variances[name] for name in own])) ** 0.5):

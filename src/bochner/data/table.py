@@ -162,7 +162,7 @@ def stack(tables: Sequence[Table]) -> Table:
 
 def _joined(parts: Sequence[About]) -> About:
     """Return what holds for a column, given what holds for each run of its rows."""
-    if len(set(parts)) == 1 and not parts[0].offsets:
+    if parts.count(parts[0]) == len(parts) and not parts[0].offsets:
         return parts[0]
     return replace(
         parts[0],

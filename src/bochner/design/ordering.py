@@ -35,6 +35,8 @@ def canonical_order(
             codes.append(column.codes + 1)
         else:
             rank = _refined(rank, column)
+            if np.bincount(rank).max() == 1:  # nothing is left to decide
+                break
     codes += sets
     # A level or a set is known by the ranks of its rows (colour refinement). Those that are alike
     # in that can change places, so their numbers may decide.

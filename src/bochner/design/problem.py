@@ -8,13 +8,23 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Codes, Floats, Mask, add_by
+from bochner._arrays import Codes, Floats, Mask, add_by, narrow, spans
 from bochner._compute.engine import Engine
 from bochner._errors import InputError
 from bochner._text import naturally
 from bochner.data.columns import Column, Labels, concatenate, is_missing, with_missing
 from bochner.data.encoding import Encoding
-from bochner.data.table import About, Names, Table, find_all, pick, spread_rows, stack, with_columns
+from bochner.data.table import (
+    About,
+    Names,
+    Table,
+    find_all,
+    pick,
+    spread_rows,
+    stack,
+    take_pooled,
+    with_columns,
+)
 from bochner.design.options import DesignOptions
 from bochner.design.partitions import Partition, partitions_by
 from bochner.design.study import Study, fit_encoding
@@ -298,13 +308,17 @@ class Problem(Study):
         """Return the encoded rows of each sample in turn, or `most` of them from all over."""
         return self.encoded(spread_rows(len(self.positions), most or len(self.positions)))
 
-    def encoded(self, rows: Codes) -> NDArray[np.float64]:
-        """Return some encoded rows, by their places in the design."""
-        found, start = np.empty((len(rows), self.encoding.width)), 0
-        for table in self.tables.values():
-            own = (start <= rows) & (rows < start + len(table))
-            found[own] = self.encoding.transform(table.take(rows[own] - start))
-            start += len(table)
+    def encoded(self, rows: NDArray[Any], *, single: bool = False) -> NDArray[Any]:
+        """Return some encoded rows by their places in the design, perhaps in `single` precision."""
+        encoding, order, start = self.encoding, np.argsort(rows), 0
+        found = np.empty((len(rows), encoding.width), np.float32 if single else np.float64)
+        for run in spans(len(encoding.names), 128):  # columns, whose copies stay in the cache
+            own = encoding.select({*encoding.names[run]})
+            some = take_pooled([t.select(own.names) for t in self.tables.values()], rows[order])
+            for places, columns in own.by_columns(some):
+                values = narrow(columns) if single else columns
+                found[order[places], start : start + own.width] = values.T
+            start += own.width
         return found
 
     @cached_property

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from bochner._arrays import Codes
 from bochner._errors import DataWarning, InputError
-from bochner.data.columns import Column, Labels, kind_of
+from bochner.data.columns import Column, Labels, concatenate, kind_of
 from bochner.data.encoding import Encoding
 from bochner.data.indexes import in_one_order, index_of
 from bochner.data.matching import describe_left_out, match_columns, respell, usable_rows
@@ -25,7 +25,6 @@ from bochner.data.table import (
     as_table,
     index_type,
     pick,
-    stack,
     with_columns,
 )
 from bochner.design.design import MIN_UNITS, Design
@@ -141,7 +140,7 @@ class Study:
         """Cut an array with an entry for each row of the design into each table's part."""
         if len(self.whole) == 1:
             return [values] * len(self.tables)
-        return np.split(values, self.n_rows[:1])
+        return [values[: self.n_rows[0]], values[self.n_rows[0] :]]
 
     def take(self, keep: NDArray[np.bool_]) -> Self:
         """Keep some rows, and count the others as left out."""
@@ -178,10 +177,11 @@ class Study:
         return replace(self._reordered(order), design=design)
 
     def _values(self) -> Iterator[Column]:
-        """Yield each column with all rows of the design."""
+        """Give each column with all rows of the design."""
         tables = [*self.tables.values()]
-        for table in tables if len(self.whole) == 1 else [stack(tables)]:
-            yield from table.columns.values()
+        if len(self.whole) == 1:
+            return (column for table in tables for column in table.columns.values())
+        return (concatenate([table[name] for table in tables]) for name in tables[0].names)
 
     def _reordered(self, order: Codes) -> Self:
         parts = zip(self.tables.items(), self.by_table(order), strict=True)

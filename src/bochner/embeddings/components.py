@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, Mask, narrow
 from bochner.data.encoding import Encoding
 from bochner.data.table import About
 from bochner.data.vectors import WIDE, VectorColumns, vectors_among
@@ -37,8 +37,9 @@ class View:
 
     def components(self, rows: Floats, rng: np.random.Generator) -> "Components":
         """Fit to encoded rows, passing over those that lack a cell."""
-        own = rows[:, self.columns] * self.units
-        found = principal_components(own[(np.abs(own) < 1e90).all(axis=1)], MOST, rng)
+        own = rows.take(self.columns, axis=1)
+        own *= self.units
+        found = principal_components(own if (kept := complete(own)).all() else own[kept], MOST, rng)
         axes = np.zeros((rows.shape[1], len(found.sds)))
         axes[self.columns] = found.axes * self.units[:, None]
         return Components(axes, found.sds)
@@ -57,9 +58,14 @@ class Components:
         In the former a few components drown the rest, and in the latter noise counts as much.
         All get a length of 1, since rows near the centre would be everyone's neighbours.
         """
-        scores = np.nan_to_num(rows) @ (self.axes * self.sds**0.5)
+        scores = np.where(np.isnan(rows), 0, rows) @ (self.axes * self.sds**0.5)
         scores -= np.median(scores, axis=0)
         return scores / np.linalg.norm(scores, axis=1, keepdims=True).clip(1e-12)
+
+
+def complete(rows: Floats) -> Mask:
+    """Say which encoded rows lack no cell. Encoding clips infinite ones."""
+    return np.maximum(rows.max(axis=1), -rows.min(axis=1)) < np.float64(1e90)
 
 
 def views_of(encoding: Encoding, details: Mapping[str, About]) -> list[View]:
@@ -78,8 +84,9 @@ def principal_components(rows: Floats, most: int, rng: np.random.Generator) -> C
     """Return up to `most` components that are more than rounding. Outliers are pulled in first."""
     if len(rows) < 2:
         return Components(np.zeros((rows.shape[1], 0)), np.zeros(0))
-    ends = np.sort(rows, axis=0)[[len(rows) // 200, -1 - len(rows) // 200]].clip(-1e6, 1e6)
-    tame = rows.clip(*ends).astype(np.float32)
+    tame = narrow(rows)
+    ends = np.sort(tame, axis=0)[[len(rows) // 200, -1 - len(rows) // 200]].clip(-1e6, 1e6)
+    tame = tame.clip(*ends)
     tame -= tame.mean(axis=0)
     lengths, axes = _leading_axes(tame, min(most, *tame.shape), rng)
     kept = lengths > 1e-3 * lengths[0]

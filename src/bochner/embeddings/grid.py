@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -31,8 +31,11 @@ class Grid:
     spread: float
 
     @classmethod
-    def fit(cls, column: NDArray[Any], most: int, *, wide: bool = False) -> "Grid":
-        """Take up to `most` quantiles. A `wide` grid also suits later values of any magnitude."""
+    def fit(cls, column: NDArray[Any], most: int, *, wide: bool = False, thin: int = 0) -> "Grid":
+        """Take up to `most` quantiles. A `wide` grid also suits later values of any magnitude.
+
+        With `thin`, values that occur once give only about that many edges.
+        """
         values = column if (present := np.isfinite(column)).all() else column[present]
         values = np.sort(_bounded(values[spread_rows(len(values), _SAMPLE)]))
         values = values if len(values) else np.zeros(1)
@@ -42,22 +45,27 @@ class Grid:
         spread = float(edges[3 * n // 4] - edges[n // 4])
         spread = spread if spread > 1e-14 * size else size
         if n > most:
-            edges = _distinct(values[np.linspace(0, len(values) - 1, most).astype(int)])
+            edges = _distinct(values[_even_places(len(values), most)])
+        if 0 < 2 * thin <= len(edges):
+            repeated = values[1:][values[1:] == values[:-1]]
+            kept = np.isin(edges, repeated) if len(repeated) else np.zeros(len(edges), bool)
+            kept[:: len(edges) // thin] = True
+            edges = edges[kept]
         if wide:
             edges = np.union1d(edges, np.r_[-size * _OCTAVES, 0, size * _OCTAVES])
         near = tie_tolerance.py_func(edges, size, spread)
         return cls(edges[np.append(True, np.diff(edges) > near[1:] + near[:-1])], size, spread)
 
     @classmethod
-    def of_pooled(cls, tables: Collection[Table], name: str, most: int) -> "Grid":
+    def of_pooled(cls, tables: Collection[Table], name: str, most: int, thin: int = 0) -> "Grid":
         """Fit to a column of several tables, and read no more of it than that needs."""
         n_rows, n_missing = sum(map(len, tables)), sum(each.n_missing[name] for each in tables)
         rows, parts = spread_rows(n_rows, _SAMPLE * n_rows // max(n_rows - n_missing, 1)), []
         for table in tables:
             own = rows.searchsorted(len(table))
-            parts.append(np.asarray(table[name])[rows[:own]])
+            parts.append(np.asarray(table[name])[rows[:own] if own < len(table) else slice(None)])
             rows = rows[own:] - len(table)
-        return cls.fit(np.concatenate(parts), most)
+        return cls.fit(np.concatenate(parts), most, thin=thin)
 
     def with_edges(self, more: Floats) -> "Grid":
         """Add those of some edges that are not there yet."""
@@ -173,4 +181,9 @@ def _bounded(values: NDArray[Any]) -> Floats:
 
 
 def _distinct(ordered: Floats) -> Floats:
-    return ordered[np.diff(ordered, prepend=-np.inf) > 0]
+    return ordered[np.concatenate([[True], ordered[1:] > ordered[:-1]])]
+
+
+@lru_cache(8)  # since each column of a table asks for the same
+def _even_places(n: int, count: int) -> NDArray[np.intp]:
+    return np.linspace(0, n - 1, count).astype(int)

@@ -1,5 +1,6 @@
 """Columns that hold one value in a sample: stuck ones, and constants that have changed."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -50,7 +51,8 @@ def without_labels(problem: Problem) -> Problem:
     some = spread_rows(len(sample), _GLANCE + 2 * len(problem.n_rows))
     checks = []
     for name, glance in take_pooled(tables, some).columns.items():
-        if len({*_constants(glance, sample[some])}) < 2:
+        few = len(_counted(glance)) <= len(problem.n_rows)
+        if not few or len({*_constants(glance, sample[some])}) < 2:
             continue
         filled = np.bincount(sample, ~is_missing(column := problem.column(name)))
         enough = np.all(filled >= np.minimum(problem.n_rows, _FEWEST_VALUES))
@@ -69,6 +71,10 @@ def without_labels(problem: Problem) -> Problem:
     )
 
 
+def _counted(column: Column) -> Counter[Any]:
+    return Counter(column[~is_missing(column)].tolist())
+
+
 def _constants(column: Column, sample: Codes) -> list[Any]:
     """Return the value of each sample that has any, or nothing if one has several."""
     codes, values = factorize(column)
@@ -82,11 +88,11 @@ def modes_of_rows(problem: Problem) -> Iterator[Mode]:
     tables, units = [*problem.tables.values()], problem.by_table(problem.design.unit)
     for side, table in enumerate(tables):
         for name, glance in table.take(spread_rows(len(table), _GLANCE)).columns.items():
-            codes, values = factorize(glance)
-            seen = np.bincount(codes + 1, minlength=2)[1:]
-            if 2 * seen.max() <= seen.sum():
+            seen = _counted(glance)
+            if 2 * max(seen.values(), default=0) <= seen.total():
                 continue
-            held = [_equal(each[name], value := values[seen.argmax()]) for each in tables]
+            value = seen.most_common(1)[0][0]
+            held = [_equal(each[name], value) for each in tables]
             filled = np.array([len(each) - each.n_missing[name] for each in tables])
             shares = ratio(np.array([*map(np.count_nonzero, held)], float), filled)
             if shares[side] < 1 - _RARER or shares[1 - side] > 1 - _VARYING:

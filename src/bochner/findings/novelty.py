@@ -56,7 +56,7 @@ class Novelty:
             return None
         rows = np.concatenate([each[spread_rows(len(each), _ROWS)] for each in sides])
         rows = rows[problem.design.take(rows).matched(rows >= 0)]
-        design, encoded = problem.design.take(rows), problem.encoded(rows)
+        design, encoded = problem.design.take(rows), problem.encoded(rows, single=True)
         if len(design.n_units) < 2 or min(design.n_units) < _FOLDS:
             return None
         places = view.components(encoded, rng).places(encoded)
@@ -102,7 +102,7 @@ class Novelty:
 
 def _out_of_fold(places: Floats, sample: Codes, fold: Codes) -> Floats:
     """Fit kernel ridge regressions on the other folds. Scores count from the other sample's."""
-    gram = squared_distances(places, places)
+    gram = squared_distances(places, places, np.float32)
     gram *= -2 / (gram.mean() or 1)
     np.exp(gram, out=gram)
     gram += 1
@@ -124,8 +124,8 @@ def _new_rows(
     Most of a sample is not new, so its label is a noisy one. Each round keeps it only on the rows
     that score higher than nearly all of the other sample, and fits again.
     """
-    new = own * 1.0
+    new: Floats = own.astype(np.float32)
     for _ in range(_ROUNDS):
         scores = leave_one_out(new)
-        new = 1.0 * own * (scores > np.quantile(scores[other], 1 - RARE))
+        new = (own & (scores > np.quantile(scores[other], 1 - RARE))).astype(np.float32)
     return new, leave_one_out(new)[other]

@@ -13,11 +13,10 @@ from bochner.findings.kind import Draft, FindingKind, Rejection
 from bochner.findings.mix import under_mix
 from bochner.findings.segments import with_segments
 from bochner.inference.estimate import Estimate
-from bochner.inference.null_distribution import NullDistribution
 from bochner.two_sample.hypotheses import Hypotheses
 from bochner.two_sample.neighbours import SIZES
 from bochner.two_sample.question import Question
-from bochner.two_sample.scoring import ComponentTest, compute_ahead, weighted_by_prior
+from bochner.two_sample.scoring import ComponentTest, compute_ahead, max_t_by_prior
 from bochner.two_sample.statistics import LEADING
 from bochner.two_sample.sums import Sums
 
@@ -38,18 +37,16 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
     tests.sort(key=lambda each: (not each.statistic.shift_in, each.statistic.role == "own"))
     compute_ahead(tests, question.engine.n_jobs)
     places = [(each, i) for each in tests for i in range(len(each.z_scores().observed))]
-    scores = weighted_by_prior(tests, sums.n_units)
     searched = hypotheses.searched([1.0, *(each.pvalue for each in sums.segments or ())])
-    pvalues, of_segments = np.split(
-        NullDistribution.joined([scores, *searched]).max_t_pvalues, [len(places)]
-    )
+    scores, pvalues = max_t_by_prior(tests, sums.n_units, searched)
+    pvalues, of_segments = np.split(pvalues, [len(places)])
     in_segments = [
         replace(each, pvalue=pvalue)
         for each, own in zip(sums.segments or (), of_segments[1:], strict=True)
         if (pvalue := max(float(own), overall[each.signal])) <= question.alpha
     ]
     # Resampling cannot rank beyond its smallest p-value, but chi-squares still can.
-    excess = np.hstack([each.distribution().excess for each in tests])
+    excess = np.hstack([each.excess() for each in tests])
     strengths = np.sqrt(excess.clip(0) / hypotheses.schemes.flipped.precision[0])
 
     found: dict[tuple[tuple[str, ...], FindingKind, str], Draft] = {}
@@ -77,7 +74,7 @@ def find(hypotheses: Hypotheses, question: Question) -> tuple[list[Draft], tuple
                     by_level.add(each.columns)
 
     of_signal = overall[1] <= question.alpha
-    likeliest = (places[best] for best in np.argsort(-scores.observed)[: 10 * _SUSPECTS])
+    likeliest = (places[best] for best in np.argsort(-scores[: len(places)])[: 10 * _SUSPECTS])
     suspects: dict[str, None] = {}
     for test, index in likeliest:
         signal = question.noise in test.statistic.invariant_to

@@ -102,17 +102,23 @@ class NullDistribution:
 
         def soft(z: Floats) -> Floats:
             top = z.max(axis=-1, initial=-Z_LIMIT)
-            total = np.exp(inverse_temperature * (z - top[..., None])).sum(axis=-1).clip(1)
+            terms = (z - top[..., None]) * inverse_temperature
+            total = np.exp(terms, out=terms).sum(axis=-1).clip(1)
             return top + np.log(total / max(z.shape[-1], 1)) / inverse_temperature
 
         return self.map(soft).with_ties(absolute=1e-9)
 
-    def minus_log_p(self) -> "NullDistribution":
+    def maximum(self) -> "NullDistribution":
+        """Keep each resample's largest statistic, if there is any."""
+        return self.map(lambda v: v.max(axis=-1, keepdims=True) if v.size else v)
+
+    def minus_log_p(self, among: "NullDistribution | None" = None) -> "NullDistribution":
         """Put scores on the scale of −log p of their largest, also beyond what resamples can rank.
 
         The upper fifth of that largest is taken for an exponential tail (peaks over a threshold).
+        Observed scores that come without their resamples are placed `among` others.
         """
-        return self.map(_minus_log_p)
+        return self._combined(lambda each: _minus_log_p(*each), [self, among or self])
 
     def sidak_maximum(self) -> "NullDistribution":
         """Reduce c z-scores to one, Φ⁻¹(Φ(max z)ᶜ), which is standard normal if they are."""
@@ -146,7 +152,15 @@ class NullDistribution:
     @property
     def max_t_pvalues(self) -> NDArray[np.float64]:
         """P-values that hold over all statistics, from each resample's largest (the max-T rule)."""
-        return self._largest(lambda v: _count_at_least(v.max(axis=-1), v[0]) / len(v))
+        return self.max_t_among(self)
+
+    def max_t_among(self, null: "NullDistribution") -> NDArray[np.float64]:
+        """The same for observed statistics whose resamples, or the largest of each, are `null`."""
+
+        def shares(pair: list[Floats]) -> Floats:
+            return _count_at_least(pair[1].max(axis=-1), pair[0][0]) / len(pair[1])
+
+        return self._combined(shares, [self, null])._largest(np.asarray)
 
     @property
     def bonferroni_pvalues(self) -> NDArray[np.float64]:
@@ -181,9 +195,9 @@ def merge_ties(values: Floats, *, relative: float = 0.0, absolute: Any = 0.0) ->
     """
     sizes = np.abs(values)
     tolerance = absolute + relative * sizes.mean(axis=0)
-    merged = values * ~(sizes <= tolerance)
-    tied = np.abs(merged - merged[0]) <= np.maximum(tolerance, relative * sizes[0])
-    np.copyto(merged, merged[:1].copy(), where=tied)
+    merged, near = values * ~(sizes <= tolerance), np.maximum(tolerance, relative * sizes[0])
+    gaps = np.abs(np.subtract(merged, merged[0], out=sizes), out=sizes)
+    np.copyto(merged, merged[:1].copy(), where=gaps <= near)
     return merged
 
 
@@ -199,7 +213,8 @@ def _count_at_least(reference: Floats, thresholds: Floats) -> NDArray[np.intp]:
 
 def _z_scores(values: Floats, log_p: bool) -> Floats:
     with np.errstate(divide="ignore"):  # `np.cbrt` is slower, without AVX-512
-        roots = np.exp(np.log(np.maximum(values, 0)) / 3)
+        roots = np.maximum(values, 0.0)
+        np.exp(np.divide(np.log(roots, out=roots), 3, out=roots), out=roots)
     mean, spread = roots.mean(axis=0), roots.std(axis=0)
     if roots.ndim > 1 and roots.size and len(roots) > _ENOUGH_TO_POOL:
         mean, spread = _pooled(mean, spread, len(roots))
@@ -223,8 +238,8 @@ def _pooled(mean: Floats, spread: Floats, n: int) -> tuple[Floats, Floats]:
     return np.where(alike, usual[0], mean), np.where(alike, usual[1], spread)
 
 
-def _minus_log_p(scores: Floats) -> Floats:
-    top = scores if scores.ndim == 1 else scores.max(axis=-1, initial=-Z_LIMIT)
+def _minus_log_p(scores: Floats, among: Floats) -> Floats:
+    top = among if among.ndim == 1 else among.max(axis=-1, initial=-Z_LIMIT)
     threshold = np.quantile(top, 0.8, method="lower")
     peaks = top[top > threshold] - threshold
     at, above = -np.log(np.array([np.sum(top >= threshold), max(len(peaks), 1)]) / len(top))

@@ -10,7 +10,7 @@ from bochner._arrays import Floats, narrow
 from bochner.embeddings.summary import ratio
 from bochner.inference.estimate import Estimate
 from bochner.inference.random_groups import RandomGroups, Resamples
-from bochner.inference.resampling import FeatureSums, Scheme, Signs, centered, scale_in_place
+from bochner.inference.resampling import ALL, FeatureSums, Scheme, Signs, centered, scale_in_place
 
 
 class Permutations(Scheme):
@@ -58,9 +58,9 @@ class Permutations(Scheme):
         return narrow(self._moved_factors() / self.precision[0]) * (self.in_first() - self._share)
 
     def means(
-        self, name: str, blocks: Any, *, mixed: bool = False, beside: str = ""
+        self, name: str, blocks: Any, some: slice = ALL, *, mixed: bool = False, beside: str = ""
     ) -> tuple[Estimate, Estimate]:
-        sums, present = self.source(beside or name).read(name, blocks)
+        sums, present = self.source(beside or name).read(name, blocks, some)
         filled = present.sum(axis=0, keepdims=True)
         mean = narrow(ratio(sums.sum(axis=0, keepdims=True), filled))
         residuals = centered(sums, present, self.random_groups)

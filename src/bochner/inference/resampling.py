@@ -9,7 +9,7 @@ value. `Permutations` moves those between groups, which suits the null of one di
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from bochner._arrays import Codes, Floats, add_by, narrow, spans
-from bochner._compute.signs import encode, signed_sums
+from bochner._compute.signs import BAND, encode, signed_sums
 from bochner._compute.threads import stop_if_abandoned
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary, ratio
@@ -27,6 +27,7 @@ from bochner.inference.random_groups import RandomGroups, Resamples
 
 Contrast = Callable[[Estimate, Estimate], Estimate]
 
+ALL = slice(None)
 _CHUNK = 2**17  # values in a temporary, so that it stays in the cache
 _ROUNDING = 2e-6  # of a mean of float32 features: no direction is trusted more finely
 
@@ -81,12 +82,13 @@ class FeatureSums:
             means = squares = np.array([part.mean("levels")[0, j - d] for part in self.parts])
         return means, np.maximum(squares - means**2, 0.0)
 
-    def read(self, name: str, blocks: Any) -> tuple[NDArray[Any], Floats]:
-        """Return every group's sums of some blocks of features, and the weight behind them."""
+    def read(self, name: str, blocks: Any, some: slice = ALL) -> tuple[NDArray[Any], Floats]:
+        """Return every group's sums of `some` features of blocks, and the weight behind them."""
         present = [part.present(name, blocks) for part in self.parts]
+        present = [each[..., some] if each.shape[2] > 1 else each for each in present]
         shape = np.broadcast_shapes(*(each.shape[1:] for each in present))
         return (
-            np.concatenate([part.sums[name][:, blocks] for part in self.parts]),
+            np.concatenate([part.sums[name][:, blocks, some] for part in self.parts]),
             np.concatenate([np.broadcast_to(each, (len(each), *shape)) for each in present]),
         )
 
@@ -126,9 +128,9 @@ class Scheme(ABC):
 
     @abstractmethod
     def means(
-        self, name: str, blocks: Any, *, mixed: bool = False, beside: str = ""
+        self, name: str, blocks: Any, some: slice = ALL, *, mixed: bool = False, beside: str = ""
     ) -> tuple[Estimate, Estimate]:
-        """Return a sample's mean of some blocks of features, and that of the rest.
+        """Return a sample's mean of `some` features of blocks, and that of the rest.
 
         A contrast that multiplies a sample's own means together has a bias in small strata, which
         would add up over them. It asks for means that are `mixed` over the strata instead.
@@ -169,9 +171,9 @@ class Scheme(ABC):
         n, k = (np.resize((each * kept)[tested], (self.n_draws, 1)) for each in (own, rest))
         return n, k
 
-    def chunks(self, name: str, n_blocks: int | None = None) -> list[slice]:
+    def chunks(self, name: str, n_blocks: int | None = None, some: slice = ALL) -> list[slice]:
         """Cut a feature's blocks into runs that are small enough to resample at once."""
-        _, all_blocks, m = self.source(name).parts[0].sums[name].shape
+        _, all_blocks, m = self.source(name).parts[0].sums[name][..., some].shape
         n_blocks = all_blocks if n_blocks is None else n_blocks
         step = max(1, min(_CHUNK // len(self.weight), 32 * _CHUNK // self.n_draws) // m)
         return spans(n_blocks, step)
@@ -260,12 +262,18 @@ class Scheme(ABC):
         return self.results[key]
 
     def statistics(
-        self, name: str, contrast: Contrast, n_blocks: int | None = None, *, mixed: bool = False
+        self,
+        name: str,
+        contrast: Contrast,
+        n_blocks: int | None = None,
+        some: slice = ALL,
+        *,
+        mixed: bool = False,
     ) -> Floats:
         """Return a whitened contrast for each draw and each block of a feature."""
         parts = [np.empty((self.n_draws, 0), np.float32)]
-        for run in self.chunks(name, n_blocks):
-            influence = self.influence(contrast(*self.means(name, run, mixed=mixed)))
+        for run in self.chunks(name, n_blocks, some):
+            influence = self.influence(contrast(*self.means(name, run, some, mixed=mixed)))
             parts.append(self.whitened(influence))
         return np.hstack(parts)
 
@@ -312,11 +320,15 @@ class Signs:
 
     def __init__(self, plus: NDArray[np.bool_], factor: float = 1.0, offsets: Any = None) -> None:
         self.shape, self.factor, self.offsets = plus.shape, np.float32(factor), offsets
-        self.codes = encode(plus)
+        self.times: Callable[[Any], Any] = (  # few groups would leave the tables mostly empty
+            partial(signed_sums, encode(plus))
+            if plus.shape[1] > BAND // 2
+            else narrow(2.0 * plus - 1).__matmul__
+        )
 
     def __matmul__(self, influence: NDArray[np.float32]) -> NDArray[np.float32]:
         influence = influence if self.factor == 1 else influence * self.factor
-        sums = signed_sums(self.codes, influence)
+        sums = self.times(influence)
         if self.offsets is not None:
             sums += self.offsets @ influence
         return sums

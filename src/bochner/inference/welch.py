@@ -12,7 +12,7 @@ from bochner._random import random_signs
 from bochner.embeddings.summary import ratio
 from bochner.inference.estimate import Estimate
 from bochner.inference.random_groups import RandomGroups, Resamples
-from bochner.inference.resampling import FeatureSums
+from bochner.inference.resampling import ALL, FeatureSums
 from bochner.inference.wild_bootstrap import SignFlips
 
 
@@ -35,9 +35,9 @@ class WelchFlips(SignFlips):
         super().__init__(sources, replace(random_groups, clusters=singly), draw)
 
     def means(
-        self, name: str, blocks: Any, *, mixed: bool = False, beside: str = ""
+        self, name: str, blocks: Any, some: slice = ALL, *, mixed: bool = False, beside: str = ""
     ) -> tuple[Estimate, Estimate]:
-        return super().means(name, blocks, mixed=True, beside=beside)  # with the plain residuals
+        return super().means(name, blocks, some, mixed=True, beside=beside)  # for plain residuals
 
     def whitened(
         self, influence: Floats, ridge: float | None = None, rows: Any = np.inf

@@ -12,7 +12,7 @@ from bochner.embeddings.summary import ratio
 from bochner.inference.estimate import ClusterVariance, Estimate
 from bochner.inference.heavy_rows import MISSED_ROWS
 from bochner.inference.random_groups import RandomGroups, Resamples
-from bochner.inference.resampling import FeatureSums, Scheme, Signs, scale_in_place
+from bochner.inference.resampling import ALL, FeatureSums, Scheme, Signs, scale_in_place
 
 
 class SignFlips(Scheme):
@@ -44,9 +44,9 @@ class SignFlips(Scheme):
         return self.draw.signs * (self._sides * self.scale)
 
     def means(
-        self, name: str, blocks: Any, *, mixed: bool = False, beside: str = ""
+        self, name: str, blocks: Any, some: slice = ALL, *, mixed: bool = False, beside: str = ""
     ) -> tuple[Estimate, Estimate]:
-        sums, present = self.source(beside or name).read(name, blocks)
+        sums, present = self.source(beside or name).read(name, blocks, some)
         cell, stratum = self.random_groups.cell, self.random_groups.stratum
         first = np.unique(cell, return_index=True)[1]  # a random group of each cell
         own = [add_by(each, cell) for each in (sums, present)]
@@ -105,23 +105,22 @@ class SignFlips(Scheme):
         roots = narrow(variances.clip(0, rare) ** 0.5)[:, None, :]
         return (directions * roots) @ directions.mT  # which no eigenvector's sign can change
 
-    def difference(self, name: str, block: int | slice) -> Estimate:
+    def difference(self, name: str, block: int | slice, some: slice = ALL) -> Estimate:
         """Estimate the second sample's means less the first's, of one block after another."""
-        p, q = self.means(name, block if isinstance(block, slice) else [block])
+        p, q = self.means(name, block if isinstance(block, slice) else [block], some)
         return self.estimate(q - p)
 
     def estimate(self, contrast: Estimate) -> Estimate:
         """Estimate a contrast of the rest with a sample, which changes its sign with the sample."""
         sample, codes = self.random_groups.sample, self.random_groups.bootstrap_cluster
-        shares = (
-            self.influence(contrast).reshape(len(sample), -1) * np.where(sample, -1, 1)[:, None]
-        )
-        value, n = shares.sum(axis=0), int(codes.max()) + 1
+        shares = self.influence(contrast).reshape(len(sample), -1)
+        shares *= narrow(np.where(sample, -1, 1))[:, None]
+        value, n = shares.sum(axis=0, dtype=np.result_type(shares, float)), int(codes.max()) + 1
         # Random groups that are flipped together share one estimated mean.
-        factor = np.sqrt(n / max(n - 1, 1)) if n < len(sample) else 1.0
+        factor = (n / max(n - 1, 1)) ** 0.5 if n < len(sample) else 1.0
         freedom = max(min(n, np.bincount(sample).min()) - 1, 1)
         clusters = ClusterVariance(codes, factor, freedom)
-        influence = shares - np.outer(self.weight * self.others * self.scale, value)
+        influence = shares - np.outer(narrow(self.weight * self.others * self.scale), narrow(value))
         return self._widened(Estimate(value, influence, clusters))
 
     def _widened(self, estimate: Estimate) -> Estimate:

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotri
+import scipy  # which loads scipy.linalg when it is first used
 
 from bochner._arrays import Floats, Mask
 
@@ -27,7 +27,7 @@ class HeldOut:
     @classmethod
     def of_hat(cls, hat: Floats, rounding: float) -> Self:
         """`rounding` is the error of the blocks `hat`, which must not leave a leverage of 1."""
-        rest = (1 + rounding) * np.eye(size := hat.shape[-1]) - hat
+        rest = (1 + rounding) * np.eye(size := hat.shape[-1], dtype=hat.dtype) - hat
         return cls(1 / rest if size == 1 else np.linalg.inv(rest))
 
     @classmethod
@@ -63,7 +63,8 @@ class FoldFit:
     @classmethod
     def without(cls, held: Mask, whole: Floats) -> Self:
         """`whole` is the `residual_maker` of all rows."""
-        across, hat = whole[held] * ~held, np.eye(held.sum()) - whole[np.ix_(held, held)]
+        hat = np.eye(held.sum(), dtype=whole.dtype) - whole[np.ix_(held, held)]
+        across = whole[held] * ~held
         return cls(whole, across, -HeldOut.of_hat(hat, 0).errors(across))
 
     def predict(self, targets: Floats) -> Floats:
@@ -84,7 +85,8 @@ def residual_maker(gram: Floats, penalty: float) -> Floats:
     """Return I − H = penalty·(K + penalty·I)⁻¹, by Cholesky's factor. `gram` is used up."""
     gram /= penalty
     gram[np.diag_indices_from(gram)] += 1
-    half = dpotri(dpotrf(gram.T, overwrite_a=True)[0], overwrite_c=True)[0]
+    factor, invert = scipy.linalg.get_lapack_funcs(("potrf", "potri"), [gram])
+    half = invert(factor(gram.T, overwrite_a=True)[0], overwrite_c=True)[0]
     half[np.diag_indices_from(half)] /= 2
     return np.add(half, half.T, order="C")
 

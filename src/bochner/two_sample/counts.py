@@ -4,13 +4,12 @@ Every kernel feature is bounded, so a few rows hardly move it however far out th
 −999 for "missing" or a price in the wrong unit. Each statistic here is −2 log p for each column.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc, ndtr, rel_entr
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, narrow
 from bochner._compute.moments import FAR
 from bochner.embeddings.summary import ratio
 from bochner.inference.parametric import split_counts
@@ -125,7 +124,7 @@ def _tails(scheme: Scheme) -> Floats:
     """Test each column for any excess of far values, and for one that noise cannot give."""
     source = scheme.source("tails")
     totals = np.stack([part.totals["tails"] for part in source.parts], axis=1)
-    pvalues = np.ones((2, len(totals), scheme.n_draws))
+    found = np.zeros((2, scheme.n_draws, len(totals)), np.float32)
     for j, own in enumerate(totals):
         if not (tested := own[..., 1:].sum(axis=0) >= _FEWEST).any():
             continue
@@ -147,8 +146,9 @@ def _tails(scheme: Scheme) -> Floats:
         beyond = np.minimum(
             _beyond_noise(Contingency(x, y, n, k)), _beyond_noise(Contingency(y, x, k, n))
         )
-        pvalues[:, j] = tested.sum() * np.where(rare, [plain, 2 * beyond], 1).min(axis=(2, 3))
-    return np.array([*map(partial(minus_two_log_p, scheme), pvalues)])
+        pvalues = tested.sum() * np.where(rare, [plain, 2 * beyond], 1).min(axis=(2, 3))
+        found[..., j] = minus_two_log_p(scheme, pvalues).T
+    return found
 
 
 def _beyond_noise(tails: Contingency) -> Floats:
@@ -191,4 +191,4 @@ def _exceeds(count: Floats, rival: Floats, ratio: Any) -> Floats:
 
 def minus_two_log_p(scheme: Scheme, pvalues: Any) -> Floats:
     columns = np.reshape(pvalues, (-1, scheme.n_draws)).T
-    return -2 * np.log(columns.clip(1e-300, 1))
+    return -2 * narrow(np.log(columns.clip(1e-300, 1)))

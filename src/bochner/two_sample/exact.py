@@ -6,11 +6,12 @@ from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csc_array
+from scipy.sparse import csr_array
 
-from bochner._arrays import Codes, Floats, add_by
+from bochner._arrays import Codes, Floats, add_by, spans
 from bochner._compute.engine import Engine
 from bochner._compute.gram import Tiles
+from bochner._compute.threads import ordered_map
 from bochner._errors import InputError
 from bochner.data.table import spread_rows
 from bochner.design.problem import Problem
@@ -51,28 +52,33 @@ def with_exact_mmd(
 
     def exact_mmd(scheme: Scheme) -> Floats:
         assert random_groups.of_row is not None
-        rows = problem.pooled()
         if (
             isinstance(scheme, Permutations)
             and problem.design.is_plain
             and random_groups.exchangeable
         ):
-            signs = 2 * scheme.in_first().view(np.int8) - 1
-            sizes = np.bincount(random_groups.of_row)
+            signs, of_row = 2 * scheme.in_first().view(np.int8) - 1, random_groups.of_row
+            sizes, n = np.bincount(of_row), len(of_row)
             if sizes.max() > _SMALL_GROUP and engine.device is None:
-                factors = 2 * signs / (len(rows) - (signs @ sizes)[:, None] ** 2 / len(rows))
-                mmd2 = weighted_mmd2(rows, kernels, factors, np.ones(len(rows)), random_groups)
+                factors = 2 * signs / (n - (signs @ sizes)[:, None] ** 2 / n)
+                # A user's kernel may be too wide for single precision; the ladder's never are.
+                single = np.dtype(engine.dtype) == np.float32 and not problem.kernels
+                mmd2 = weighted_mmd2(problem, kernels, factors, random_groups, engine, single)
                 return merge_ties(mmd2.clip(0), relative=1e-9)
-            mmd2, rounding = relabelled_mmd2(rows, kernels, signs, random_groups.of_row, engine)
+            mmd2, rounding = relabelled_mmd2(problem.pooled(), kernels, signs, of_row, engine)
             return merge_ties(mmd2, absolute=rounding)
-        weights = problem.design.summing_weights()
-        weights = np.ones(len(rows)) if weights is None else weights
-        mmd2 = weighted_mmd2(rows, kernels, scheme.coefficients(), weights, random_groups)
+        mmd2 = weighted_mmd2(problem, kernels, scheme.coefficients(), random_groups, engine)
         if scheme.heavy_rows:
+            rows, weights = problem.pooled(), _weights(problem)
             mmd2 += np.column_stack([_of_heavy_rows(scheme, rows, weights, k) for k in kernels])
         return merge_ties(mmd2.clip(0), relative=1e-4)
 
     return replace(sums, exact_mmd=exact_mmd)
+
+
+def _weights(problem: Problem) -> Floats:
+    weights = problem.design.summing_weights()
+    return np.ones(sum(problem.n_rows)) if weights is None else weights
 
 
 def _of_heavy_rows(scheme: Scheme, rows: Floats, weights: Floats, kernel: Kernel) -> Floats:
@@ -148,20 +154,35 @@ def _group_tiles(rows: Floats, kernels: Sequence[Kernel], of_row: Codes, engine:
 
 
 def weighted_mmd2(
-    rows: Floats, kernels: Sequence[Kernel], factors: Floats, weights: Floats, groups: RandomGroups
+    problem: Problem,
+    kernels: Sequence[Kernel],
+    factors: Floats,
+    groups: RandomGroups,
+    engine: Engine,
+    single: bool = False,
 ) -> Floats:
     """Return |Σ factor × weight × (a row's embedding less its stratum's)|² for each kernel.
 
     The rows of a group share a factor, so the resamples meet only the groups' Gram matrix.
     """
     assert groups.of_row is not None
-    members = csc_array((weights, groups.of_row, np.arange(len(rows) + 1)))
-    totals, strata = members.sum(axis=1), groups.stratum
+    order, strata = groups.of_row.argsort(), groups.stratum
+    rows, group = problem.encoded(order, single=single), groups.of_row[order]
+    totals = np.bincount(group, weights := _weights(problem)[order])
     means = add_by(factors.T * totals[:, None], strata) / np.bincount(strata, totals)[:, None]
-    signed, forms = factors - means[strata].T, np.zeros((len(factors), len(kernels)))
-    for some in np.array_split(groups.of_row.argsort(), 1 + len(rows) ** 2 // 2**21):
-        own = np.unique(groups.of_row[some])
-        for k, gram in enumerate(grams(kernels, rows, rows[some])):
-            of_groups = members @ (gram @ members[:, some][own].T)
-            forms[:, k] += np.vecdot(signed @ of_groups, signed[:, own])
-    return forms
+    signed, weights = factors - means[strata].T, weights.astype(rows.dtype)
+
+    def work(strip: slice) -> Floats:
+        """Take some columns down to the diagonal. Rows above it stand for their mirror too."""
+        doubled = np.append(2 * weights[: strip.start], weights[strip])
+        left = csr_array((doubled, (group[: strip.stop], np.arange(strip.stop))))
+        own, places = np.unique(group[strip], return_inverse=True)
+        right = csr_array((weights[strip], (np.arange(len(places)), places)))
+        return np.column_stack(
+            [
+                np.vecdot(signed[:, : own[-1] + 1] @ (left @ gram @ right), signed[:, own])
+                for gram in grams(kernels, rows[: strip.stop], rows[strip], rows.dtype)
+            ]
+        )
+
+    return np.sum([*ordered_map(work, spans(len(rows), 2**21 // len(rows)), engine.n_jobs)], axis=0)

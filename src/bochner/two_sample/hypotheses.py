@@ -7,6 +7,7 @@ testing). Each wrong verdict then has probability at most alpha, with no correct
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -120,6 +121,11 @@ class Hypotheses:
         found = (d for d in self.sums.segments or () if d.signal or tests is self.one_distribution)
         searched = self.searched([min((each.pvalue for each in found), default=1.0)])
         return led_by_shifts(tests, self.sums.n_units, scores, searched).pvalue
+
+    def forget_scores(self) -> None:
+        """Free the room that a wide table's scores take. They can be worked out again."""
+        for scheme, statistic in product((self.schemes.permuted, self.schemes.flipped), self.table):
+            scheme.results.pop(statistic, None)
 
     def searched(self, pvalues: Sequence[float]) -> list[NullDistribution]:
         """Put some segments' p-values beside the resamples, if segments were searched."""

@@ -13,14 +13,19 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bochner._arrays import Codes, Floats
+from bochner._random import fixed_generator
 
 SIZES, STEPS = (4, 16), (1, 2)  # neighbours of a row, and steps of a walk among them: conventions
 _STRIP, _SET = 128, 8  # rows
+_KEY = 64  # columns by which rows are sorted
 
 
 def nodes(rows: Floats, rng: np.random.Generator) -> tuple[Codes, Codes]:
     """Return the distinct rows in random order, and which of them each row is."""
-    whole = np.ascontiguousarray(rows + 0.0).view(f"V{rows.itemsize * rows.shape[1]}").ravel()
+    keys = rows[:, :_KEY] + 0.0
+    if rows.shape[1] > _KEY:  # a random sum stands for the other columns
+        keys = np.c_[keys, np.vecdot(rows, fixed_generator().random(rows.shape[1]))]
+    whole = np.ascontiguousarray(keys).view(f"V{keys.itemsize * keys.shape[1]}").ravel()
     _, first, node = np.unique(whole, return_index=True, return_inverse=True)
     order = rng.permutation(len(first))
     return first[order], order.argsort()[node]

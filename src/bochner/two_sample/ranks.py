@@ -14,11 +14,14 @@ from numpy.typing import NDArray
 from scipy.special import erfc
 
 from bochner._arrays import Codes, Floats
+from bochner._compute import reference
 from bochner._compute.cells import add_kinds
 from bochner._compute.engine import Engine
+from bochner._compute.jit import is_small
 from bochner._compute.threads import count_threads, ordered_map
 from bochner.data.encoding import Encoding
 from bochner.data.table import index_type, slice_pooled
+from bochner.data.vectors import WIDE
 from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.grid import Grid
@@ -30,10 +33,12 @@ from bochner.inference.wild_bootstrap import SignFlips
 from bochner.two_sample.counts import minus_two_log_p, rarest_cell
 
 EDGES_OF_ROWS = 2048
+# The columns of a wide table share their edges. Ranks in k even cells lose 1/k² of their variance.
+_ALL_EDGES, _FEWEST_EDGES = 2**17, 64
 _MISSING = 2 * EDGES_OF_ROWS + 1  # the code after a grid's last cell
 _CELLS_AT_ONCE = 2**15
 _ROWS_AT_ONCE = 2**16
-_CODES_HELD = 2**23
+_CODES_HELD = 2**20
 _COMMONEST = 32  # values of a column that are counted one by one, unless the table is very wide
 
 
@@ -49,17 +54,20 @@ def repeats(scheme: Scheme) -> Floats:
     """Whether one sample's rows crowd on fewer values, as after rounding."""
     if scheme.source("repeats").totals_rng:
         return chi_squares(scheme, _from_cells(scheme, _crowded_cell), degrees_of_freedom=2)
-    squares = scheme.statistics("repeats", lambda p, q: p - q).astype(np.float64)
-    return minus_two_log_p(scheme, erfc(np.sqrt(squares / 2)).T)
+    squares = scheme.statistics("repeats", lambda p, q: p - q)
+    for j in np.flatnonzero(squares.any(axis=0)):
+        squares[:, [j]] = minus_two_log_p(scheme, erfc(np.sqrt(squares[:, j] / 2, dtype=float)))
+    return squares
 
 
 def common_values(scheme: Scheme) -> Floats:
     """The repeated value whose share differs most, as that of a default or a limit does."""
     totals = scheme.source("common").parts[0].sums["common"].sum(axis=0)
-    pvalues = np.ones((len(totals), scheme.n_draws))
+    found = np.zeros((scheme.n_draws, len(totals)), np.float32)
     for j in np.flatnonzero(totals.any(axis=1)):
-        pvalues[j] = rarest_cell(scheme.contingency("common", int(j), totals[j] > 0))
-    return minus_two_log_p(scheme, pvalues)
+        pvalues = rarest_cell(scheme.contingency("common", int(j), totals[j] > 0))
+        found[:, [j]] = minus_two_log_p(scheme, pvalues)
+    return found
 
 
 def rank_sums(
@@ -97,9 +105,10 @@ def rank_sums(
         features[known, 2], common[known] = _repeats(own // n_cells, codes, counts[known], most)
         features[~known, 3] = 1
         sums = np.zeros((d, n_random_groups, 4 + most + 1))
-        add_kinds(sums, of_row, weights, kind.reshape(d, -1), features, 4 + common)
+        add(sums, of_row, weights, kind.reshape(d, -1), features, 4 + common)
         return sums[..., :-1].swapaxes(0, 1)
 
+    add = reference.add_kinds if is_small(len(of_row)) and encoding.width < WIDE else add_kinds
     numeric, step = encoding.numeric, int(np.clip(_CELLS_AT_ONCE // len(of_row), 1, 64))
     most = int(np.clip(64 * _COMMONEST // max(len(numeric), 1), 3, _COMMONEST))
     found: list[Floats] = [np.zeros((n_random_groups, 0, 4 + most))]
@@ -123,7 +132,8 @@ def rank_sums(
 def _codes(problem: Problem, names: Sequence[str], engine: Engine) -> NDArray[np.int16]:
     """Return the cell of every value in its column's pooled grid: (columns, rows)."""
     tables = problem.tables.values()
-    grids = [Grid.of_pooled(tables, name, EDGES_OF_ROWS) for name in names]
+    thin = max(_ALL_EDGES // len(problem.columns), _FEWEST_EDGES)
+    grids = [Grid.of_pooled(tables, name, EDGES_OF_ROWS, thin) for name in names]
     codes = np.empty((len(names), sum(map(len, tables))), np.int16)
 
     def work(start: int) -> None:

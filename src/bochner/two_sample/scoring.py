@@ -16,6 +16,7 @@ import numpy as np
 
 from bochner._arrays import Floats
 from bochner._compute.threads import run_together
+from bochner.data.vectors import WIDE
 from bochner.inference.null_distribution import NullDistribution
 from bochner.inference.permutation import Permutations
 from bochner.inference.random_groups import RandomGroups, Resamples
@@ -46,12 +47,25 @@ class ComponentTest(NamedTuple):
         return NullDistribution({each.name: self._values(each) for each in self.schemes})
 
     def z_scores(self) -> NullDistribution:
-        known, key = self.schemes[0].results, (self.statistic, len(self.schemes))
-        if key not in known:
-            # A count's own p-value knows nothing of pairs, so there only the swaps judge it.
-            log_p = self.statistic.counted and not self.schemes[0].random_groups.paired
-            known[key] = standardized(self.distribution(), log_p=log_p)
-        return known[key]
+        return NullDistribution({s.name: self.scored(s)[0] for s in self.schemes}).least_observed()
+
+    def excess(self) -> Floats:
+        """Return how far each observed value lies above its mean by chance, at the least."""
+        return np.min([self.scored(each)[1] for each in self.schemes], axis=0)
+
+    def scored(self, scheme: Scheme) -> tuple[Floats, Floats]:
+        """Keep one scheme's z-scores and excess. The values, which take as much room, can go."""
+        if (statistic := self.statistic) not in scheme.results:
+            null = NullDistribution({scheme.name: (values := self._values(scheme))})
+            z = np.broadcast_to(np.float32(0), values.shape)  # as for repeats where none repeats
+            if values.any():
+                # A count's own p-value knows nothing of pairs, so there only the swaps judge it.
+                log_p = statistic.counted and not scheme.random_groups.paired
+                z = standardized(null, log_p=log_p).by_scheme[scheme.name]
+            scheme.results[statistic] = z, null.excess
+            if statistic.role != "own":
+                scheme.results.pop(statistic.compute, None)
+        return scheme.results[statistic]
 
     def over_prior(self) -> NullDistribution:
         """Return −log (p / prior) of a statistic that is −2 log p, whose columns share the prior.
@@ -156,16 +170,14 @@ def compute_ahead(tests: Iterable[ComponentTest], n_jobs: int | None) -> None:
 
     def work(scheme: Scheme, own: list[ComponentTest]) -> None:
         for test in own:
-            scheme.once(test.statistic.compute)
-            if len(test.schemes) == 1:
-                test.z_scores()
+            test.scored(scheme)
 
     run_together([partial(work, scheme, own) for (scheme, _), own in tasks.items()], n_jobs)
 
 
 def standardized(null: NullDistribution, *, log_p: bool = False) -> NullDistribution:
     """Return z-scores of statistics that were computed in single precision."""
-    null = null.map(np.asfortranarray)  # every step below runs down the columns
+    null = null.map(lambda v: v if v.shape[-1] > WIDE else np.asfortranarray(v))  # for long loops
     return null.with_ties(relative=1e-4, absolute=1e-12).z_scores(log_p=log_p).least_observed()
 
 
@@ -222,14 +234,21 @@ def led_by_shifts(
     return NullDistribution.joined([*parts, *own, *searched]).soft_maximum(1.0)
 
 
-def weighted_by_prior(tests: Sequence[ComponentTest], n_units: float) -> NullDistribution:
-    """Return all z-scores as −log (p / prior), for a max-T rule that shares out alpha as above."""
-    others, parts = prior_of_others(n_units), list[NullDistribution]()
+def max_t_by_prior(
+    tests: Sequence[ComponentTest], n_units: float, searched: Sequence[NullDistribution]
+) -> tuple[Floats, Floats]:
+    """Return each observed −log (p / prior), and max-T p-values that share out alpha as above.
+
+    What was `searched` comes last. Of the resamples, only each test's largest score is needed.
+    """
+    others, join = prior_of_others(n_units), NullDistribution.joined
+    observed, largest = list[NullDistribution](), list[NullDistribution]()
     roles = groupby(tests, lambda t: (bool(t.statistic.shift_in), t.statistic.role == "own"))
     for (is_shift, has_prior), own in roles:
-        if has_prior:
-            parts += map(ComponentTest.over_prior, own)
-            continue
-        scores = NullDistribution.joined(each.z_scores() for each in own).minus_log_p()
-        parts.append(scores + float(np.log(1 - others if is_shift else others)))
-    return NullDistribution.joined(parts)
+        nulls = [each.over_prior() if has_prior else each.z_scores() for each in own]
+        seen, top = join(n.map(lambda v: v[:1]) for n in nulls), join(n.maximum() for n in nulls)
+        log_prior = float(np.log(1 - others if is_shift else others))
+        observed.append(seen if has_prior else seen.minus_log_p(top) + log_prior)
+        largest.append(top if has_prior else top.minus_log_p() + log_prior)
+    scores = join([*observed, *(each.map(lambda v: v[:1]) for each in searched)])
+    return scores.observed, scores.max_t_among(join([*largest, *searched]))

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from bochner._arrays import Codes, Floats
+from bochner._arrays import Codes, Floats, narrow
 from bochner._compute.engine import Engine
 from bochner._errors import check_choice
 from bochner.data.table import spread_rows
 from bochner.design.problem import Problem
-from bochner.embeddings.components import Components, View, component_bank, views_of
+from bochner.embeddings.components import Components, View, complete, component_bank, views_of
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.random_groups import RandomGroups
@@ -61,7 +61,7 @@ class Split:
         chosen = problem.by_table(selection[random_groups.of_row])
         for table, rows in zip(problem.tables.values(), map(np.flatnonzero, chosen), strict=True):
             encoded = problem.encoding.transform(table.take(rows[spread_rows(len(rows), most)]))
-            parts.append(np.nan_to_num(encoded).clip(-4, 4).astype(np.float32))
+            parts.append(np.nan_to_num(narrow(encoded).clip(-4, 4), copy=False))
         return cls(selection, *parts)
 
     def held_out(self, sums: FeatureSums, *names: str) -> FeatureSums:
@@ -148,12 +148,11 @@ class FeatureSearch:
         sums = np.zeros((n, len(self._views), len(SIZES), n_landmarks), np.float32)
         present = np.zeros((*sums.shape[:3], 1))
         for j, view in enumerate(self._views):
-            complete = (np.abs(self._rows[:, view.columns]) < 1e99).all(axis=1)
-            rows, own = self._rows[complete], random_groups.of_row[self._chosen[complete]]
-            first, node = nodes(rows[:, view.columns], self.rng)
+            kept = np.flatnonzero(complete(rows := self._rows.take(view.columns, axis=1)))
+            first, node = nodes(rows := rows[kept], self.rng)
             if (m := len(first)) < 4 * max(SIZES):
                 continue
-            rows = rows[first]
+            rows, own = self._rows[kept[first]], random_groups.of_row[self._chosen[kept]]
             places = self._components[view].places(rows) if view.is_wide else rows[:, view.columns]
             members = csr_array((np.ones(len(own)), (own, node)), (n, m))
             for i, chances in enumerate(walks(places, n_landmarks)):

@@ -19,12 +19,14 @@ from bochner.embeddings.summary import ratio
 from bochner.inference.estimate import Estimate, amplitude_contrast, phase_contrast
 from bochner.inference.null_distribution import merge_ties
 from bochner.inference.resampling import Contrast, Scheme
+from bochner.inference.wild_bootstrap import SignFlips
 from bochner.two_sample import counts, levels, local, ranks
 from bochner.two_sample.level_sums import WITHIN
 from bochner.two_sample.neighbours import SIZES
 
 # These sizes are conventions. benchmarks/two_sample.py and wide.py measure their power.
 LOW = slice(5)  # the axis frequencies at which a phase is more than sampling error
+_LOWEST, _SECOND = slice(1), slice(1, 2)
 WHITENED = 32  # frequencies of each bandwidth that are whitened
 LEADING = (8, 24, 64)  # principal components
 _TOGETHER = 24  # columns that are whitened jointly
@@ -144,56 +146,60 @@ def neighbourhoods(scheme: Scheme) -> Floats:
 
 def location(scheme: Scheme) -> Floats:
     """The phase at the lowest frequency alone, which is best at a shift."""
-    return scheme.statistics("axes", lambda p, q: phase_contrast(p[:1], q[:1]), _width(scheme))
+    return scheme.statistics("axes", phase_contrast, _width(scheme), _LOWEST)
 
 
 def low_phases(scheme: Scheme) -> Floats:
     """The phases at the low frequencies together, which are best at a change of shape."""
-    return scheme.statistics("axes", lambda p, q: phase_contrast(p[LOW], q[LOW]), _width(scheme))
+    return scheme.statistics("axes", phase_contrast, _width(scheme), LOW)
 
 
 def all_locations(scheme: Scheme) -> Floats:
     """Hotelling's statistic of the lowest phases, with a ridge if the columns are many."""
     n_groups = 2 * np.bincount(scheme.random_groups.sample).min()
     ridge = max(1e-3, (min(_width(scheme), _TOGETHER) / n_groups) ** 2)
-    return _of_all_columns(scheme, lambda p, q: phase_contrast(p[:1], q[:1]), ridge)
+    return _of_all_columns(scheme, phase_contrast, _LOWEST, ridge)
 
 
 def common_shift(scheme: Scheme) -> Floats:
     """The sum of the lowest phases, which sees all columns move one way (O'Brien, 1984)."""
     if (d := _width(scheme)) < 2:
         return np.zeros((scheme.n_draws, 0))
-    p, q = scheme.means("axes", slice(d))
-    return scheme.whitened(scheme.influence(phase_contrast(p[:1], q[:1])).sum(1, keepdims=True))
+    contrast = phase_contrast(*scheme.means("axes", slice(d), _LOWEST))
+    return scheme.whitened(scheme.influence(contrast).sum(1, keepdims=True))
 
 
 def all_phases(scheme: Scheme) -> Floats:
-    return _of_all_columns(scheme, lambda p, q: phase_contrast(p[LOW], q[LOW]))
+    return _of_all_columns(scheme, phase_contrast, LOW)
 
 
 def all_scales(scheme: Scheme) -> Floats:
-    return _of_all_columns(scheme, _scale_contrast, mixed=True)
+    return _of_all_columns(scheme, amplitude_contrast, _SECOND, mixed=True)
 
 
 def _of_all_columns(
-    scheme: Scheme, contrast: Contrast, ridge: float | None = None, *, mixed: bool = False
+    scheme: Scheme,
+    contrast: Contrast,
+    some: slice,
+    ridge: float | None = None,
+    *,
+    mixed: bool = False,
 ) -> Floats:
     """Whiten a contrast of each column across the columns, and sum its squares."""
     d = _width(scheme)
     total = np.zeros((scheme.n_draws, min(d, 1)))
-    for run in spans(d, _TOGETHER):
-        influence = scheme.influence(contrast(*scheme.means("axes", run, mixed=mixed)))
-        total += scheme.whitened(influence.reshape(len(influence), 1, -1), ridge)
+    for run in (
+        spans(d // _TOGETHER * _TOGETHER, 8 * _TOGETHER) + spans(d, _TOGETHER)[d // _TOGETHER :]
+    ):
+        influence = scheme.influence(contrast(*scheme.means("axes", run, some, mixed=mixed)))
+        sets = influence.reshape(len(influence), max(influence.shape[1] // _TOGETHER, 1), -1)
+        total += scheme.whitened(sets, ridge).sum(axis=1, keepdims=True)
     return total
 
 
 def scale(scheme: Scheme) -> Floats:
     """The amplitude at one low frequency alone, which is best at a change of variance."""
-    return scheme.statistics("axes", _scale_contrast, _width(scheme), mixed=True)
-
-
-def _scale_contrast(p: Estimate, q: Estimate) -> Estimate:
-    return amplitude_contrast(p[1:2], q[1:2])
+    return scheme.statistics("axes", amplitude_contrast, _width(scheme), _SECOND, mixed=True)
 
 
 def amplitude(scheme: Scheme) -> Floats:
@@ -202,7 +208,7 @@ def amplitude(scheme: Scheme) -> Floats:
 
 def mean(scheme: Scheme) -> Floats:
     """Plain means, which see a change in a far tail that every phase misses."""
-    return scheme.statistics("moments", lambda p, q: p[:1] - q[:1])
+    return scheme.statistics("moments", lambda p, q: p - q, some=_LOWEST)
 
 
 def shape(scheme: Scheme) -> Floats:
@@ -213,12 +219,12 @@ def shape(scheme: Scheme) -> Floats:
         _, first, cell = np.unique(cell, return_index=True, return_inverse=True)
         shifts = shift_between(phi_x.value[first], phi_y.value[first])  # once for each cell
         undo = narrow(np.exp(-1j * shifts[..., None] * omega))[cell]
-        product = phi_x[LOW] * phi_y[LOW].map(lambda each: each * undo).conj()
+        product = phi_x * phi_y.map(lambda each: each * undo).conj()
         slopes = omega * product.value.real  # how the phase would answer an error in that shift
         relative = slopes[..., 1:] / np.maximum(slopes[..., :1], 1e-3)
         return product.imag.map(lambda each: each[..., 1:] - relative * each[..., :1])
 
-    return scheme.statistics("axes", contrast, _width(scheme), mixed=True)
+    return scheme.statistics("axes", contrast, _width(scheme), LOW, mixed=True)
 
 
 def shift_between(phi_x: np.ndarray, phi_y: np.ndarray) -> Floats:
@@ -292,12 +298,17 @@ def _moduli_and_phases(scheme: Scheme) -> Floats:
 
 def pair_ratios(scheme: Scheme, run: slice) -> tuple[Estimate, Estimate]:
     """Return the cross-multiplied ratios of some pairs, in a sample and in the rest."""
+    if (key := (pair_ratios, run.start)) in scheme.results:
+        return scheme.results[key]
     joint_x, joint_y = scheme.means("pairs", run, mixed=True)
     used, places = np.unique(scheme.source("pairs").features.pairs[run], return_inverse=True)
     apart_x, apart_y = (
         _product(m, places) for m in scheme.means("axes", used, mixed=True, beside="pairs")
     )
-    return joint_x * apart_y, joint_y * apart_x
+    ratios = joint_x * apart_y, joint_y * apart_x
+    if isinstance(scheme, SignFlips):  # the effect size will ask again
+        scheme.results[key] = ratios
+    return ratios
 
 
 def _product(margins: Estimate, pairs: np.ndarray) -> Estimate:
