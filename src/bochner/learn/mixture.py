@@ -173,20 +173,26 @@ def _threshold(
     """Return, for each output, the least prior log odds against noise that clean bags can afford.
 
     `own` and `other` are the two models' errors on the bags at `held`: (bags, outputs, parts). If
-    the best constant share of the twin is k, a share g costs g·(g − 2k) times their squared gap.
-    Where the label is the spread, the gap is wide, and the twin gets only what is surely noise.
+    the best constant share of the twin is k, which we take a standard error low, then a share g
+    costs g·(g − 2k) times their squared gap. Where the label is the spread, the gap is wide, and
+    the twin gets only what is surely noise.
     """
 
     def mean(values: Floats) -> Floats:
         return np.average(values, axis=0, weights=weights[held])
 
     gaps = np.sum((other - own) ** 2, axis=2)
-    best = (mean(np.sum(own * (own - other), axis=2)) / (mean(gaps) + 1e-300)).clip(0, 1)
+    gains = np.sum(own * (own - other), axis=2)
+    best = ((mean(gains) - gains.std(axis=0) / len(held) ** 0.5) / (mean(gaps) + 1e-300)).clip(0, 1)
+    # One new bag in n + 1 has more evidence than any seen. We give that an exponential tail.
+    top = np.sort(evidence.clip(0), axis=0)[-5:]
+    unseen = top[-1] + max(np.mean(top[1:] - top[0]), 1) * -np.log(np.arange(0.5, 50) / 50)[:, None]
     prices = []
     for threshold in _THRESHOLDS:
-        share = _gate(evidence, threshold)
-        cost = share * (share - 2 * best).clip(0)
+        shares = _gate(evidence, threshold), _gate(unseen, threshold)
+        cost, beyond = (share * (share - 2 * best).clip(0) for share in shares)
         # Few held-out bags may miss the costly ones, so the costs of all bags count as well.
-        prices.append(np.maximum(mean(cost[held] * gaps), cost.mean(axis=0) * mean(gaps)))
+        seen = np.maximum(mean(cost[held] * gaps), cost.mean(axis=0) * mean(gaps))
+        prices.append(seen + beyond.mean(axis=0) * gaps.max(axis=0) / (len(evidence) + 1))
     too_dear = np.sum(prices > _PRICE * mean(np.sum(own**2, axis=2)), axis=0)
     return _THRESHOLDS[too_dear.clip(max=len(_THRESHOLDS) - 1)]

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit, log_expit, logsumexp, softmax
+from scipy.special import expit, logsumexp, softmax
+from scipy.stats import logistic
 
 from bochner._arrays import Floats, Indices, Mask, spans
 from bochner.data.bags import Bags, effective_sizes, is_covariate
@@ -20,8 +21,8 @@ from bochner.learn.ridge import Ridge, fit_ridges
 # The prior of a noisy bag: a ratio as in `add_noise`, and each column's chance of being hit.
 _RATIOS = 0.1 * 4.0 ** np.arange(7)
 _CHANCES = (0.3, 0.98)
-_FACTOR = np.linspace(-3, 3, 31)  # a grid for the standard normal that all columns share
 _FALSE_ALARMS = 0.02
+_LOGISTIC = np.sqrt(3) / np.pi  # the scale at which its variance is 1
 
 
 class NoiseEvidence(NamedTuple):
@@ -101,10 +102,11 @@ def _posterior(
     If a clean variance has distribution F, one with noise from U(0, r) has density
     (F(v) − F(v − r))/r. For logistic F, that is F(v)·(1 − F(v − r)) times a term without F.
     """
-    v, scale = variances.clip(max=_RATIOS[-1] / 2), np.sqrt(3 * errors) / np.pi
-    middle = predicted + _FACTOR[:, None, None] * loadings  # (factor, bags, columns)
+    v, scale = variances.clip(max=_RATIOS[-1] / 2), _LOGISTIC * np.sqrt(errors)
+    factor, prior = _factor_grid(np.log(v) - predicted, errors, loadings)
+    middle = predicted + factor[..., None] * loadings  # (nodes, bags, columns)
     z = ((np.log(v) - middle) / scale).clip(-300, 300)
-    clean = np.sum(2 * log_expit(z) - z, axis=2) - _FACTOR[:, None] ** 2 / 2
+    clean = prior + logistic.logpdf(z).sum(axis=2)
     hypotheses, above = [], expit(-z)
     for r in _RATIOS:
         gap = np.log((1 - r / v).clip(1e-300)) / scale
@@ -114,6 +116,20 @@ def _posterior(
     usual = np.sum(softmax(noisy, axis=0)[..., None] * np.exp(middle.clip(max=50)), axis=0)
     ratio = 2 * np.mean((variances - usual).clip(0), axis=1)  # U(0, r) has mean r/2
     return logsumexp(noisy, axis=0) - logsumexp(clean, axis=0), ratio
+
+
+def _factor_grid(residuals: Floats, errors: Floats, loadings: Floats) -> tuple[Floats, Floats]:
+    """Return nodes and log weights to integrate over the factor: shape (nodes, bags).
+
+    Some span the prior, and others the narrow peak at which the bag would be clean.
+    """
+    precision = 1 + np.sum(loadings**2 / errors, axis=1)
+    peak = np.sum(loadings * residuals / errors, axis=1) / precision
+    wide = np.linspace(-3, 3, 21)[:, None] + np.zeros_like(peak)
+    near = peak + np.linspace(-4, 4, 9)[:, None] / np.sqrt(precision)
+    nodes = np.sort(np.vstack([wide, near]), axis=0)
+    widths = np.gradient(nodes, axis=0).clip(1e-9, 0.3)
+    return nodes, np.log(widths) + logistic.logpdf(nodes / _LOGISTIC)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +160,9 @@ class NoiseGauge:
             return gauge, moments, np.full((len(bags), 1), -np.inf)
         clean, held_out = CleanVariances.fit(moments)
         evidence = clean.read(moments, held_out).evidence
-        limit = np.quantile(evidence.clip(0), 1 - _FALSE_ALARMS)
+        limit = np.quantile(evidence.clip(0), 1 - _FALSE_ALARMS) + 20 / len(
+            bags
+        )  # few miss the tail
         return replace(gauge, clean=clean, limit=float(limit)), moments, evidence
 
     def moments(self, bags: Bags) -> BagMoments:
