@@ -121,7 +121,7 @@ class Stacking:
             candidates, held_out = [candidates[i] for i in wide], held_out[wide]
         shares, unselected = trial._stack(held_out, rng)
         merit = shares.max(axis=1)
-        best = np.argsort(-merit)[: 6 if self.targets.shape[1] == 1 else 10]
+        best = np.argsort(-merit)[: (6 if self.targets.shape[1] == 1 else 10) - 2 * self.brief]
         finalists = [candidates[i] for i in sorted(best) if merit[i] >= 0.1 * merit.max()]
 
         members, held_out = self._fit(
@@ -218,6 +218,15 @@ class Stacking:
             ]
         )
         return np.flatnonzero(widths >= widths[good].max())
+
+
+def for_twin(candidates: list[Specification], clean: Sequence[Member]) -> list[Specification]:
+    """Drop narrow bandwidths, which noise blinds, and other kinds of feature that `clean` lacks."""
+    used = tuple(type(member.embedding) for member in clean)
+    drawn = [c.frequencies for c in candidates if isinstance(c.frequencies, Frequencies)]
+    widest = max(np.mean(each.bandwidth) for each in drawn)
+    wide = [f for f in drawn if f.marginal or not 0 < np.mean(f.bandwidth) < widest / 6]
+    return [c for c in candidates if c.frequencies in wide or isinstance(c.frequencies, used)]
 
 
 def _features(embedding: BagEmbedding, sums: list[BagSums], n_copies: int) -> Floats:

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 from bochner._arrays import Floats
 from bochner._errors import check_choice
 from bochner.data.bags import Bags, bag_of_row
-from bochner.embeddings.nearness import Nearness
 from bochner.kernels import RadialKernel
 from bochner.learn import ensemble
 from bochner.learn.candidates import propose
@@ -74,9 +73,8 @@ class _BagRidge(BagPredictor):
             n_frequencies=count,
             rng=rng,
         )
-        if is_twin and not any(isinstance(m.embedding, Nearness) for m in self.members_):
-            # It is the dearest candidate, and was of no use to the clean model.
-            candidates = [c for c in candidates if not isinstance(c.frequencies, Nearness)]
+        if is_twin:
+            candidates = ensemble.for_twin(candidates, self.members_)
         copies = noisy_copies(bags, noise, n_noisy, rng)
         search = ensemble.Stacking(copies, targets, weights, self.n_jobs, self.progress, is_twin)
         self.members_, held_out = search.run(candidates, rng, prefer_wide=self.features == "phase")

@@ -18,9 +18,7 @@ from bochner.learn.moments import BagMoments, centred
 from bochner.learn.perceptron import Location, robust_sd
 from bochner.learn.ridge import Ridge, fit_ridges
 
-# The prior of a noisy bag: a ratio as in `add_noise`, and each column's chance of being hit.
-_RATIOS = 0.1 * 4.0 ** np.arange(7)
-_CHANCES = (0.3, 0.98)
+_RATIOS = 0.1 * 4.0 ** np.arange(7)  # as in `add_noise`, and equally likely in a noisy bag
 _FALSE_ALARMS = 0.02
 _LOGISTIC = np.sqrt(3) / np.pi  # the scale at which its variance is 1
 
@@ -58,7 +56,8 @@ class CleanVariances:
         location = Location(np.median(known, axis=0), np.where(spread > 1e-6, spread / 2, np.inf))
         freedom = (moments.sizes - 1).clip(1e-9)
         weights = freedom / (freedom + 4)  # a few rows tell little, and one row nothing
-        fits = fit_ridges(location(known)[None], logs, weights[:, 0], [None, 1.0], n_landmarks=256)
+        features = location(known) * (moments.sizes > 1.5)  # or a landmark would be a training row
+        fits = fit_ridges(features[None], logs, weights[:, 0], [None, 1.0], n_landmarks=256)
         ridges, each = zip(*fits, strict=True)
         held_out = np.mean(each, axis=0)[0]
 
@@ -108,10 +107,11 @@ def _posterior(
     z = ((np.log(v) - middle) / scale).clip(-300, 300)
     clean = prior + logistic.logpdf(z).sum(axis=2)
     hypotheses, above = [], expit(-z)
+    chances = min(0.3, 1.5 / len(loadings)), 0.98  # of each column: noise hits a few, or about all
     for r in _RATIOS:
         gap = np.log((1 - r / v).clip(1e-300)) / scale
         likelier = expit(-z - gap) / above * (-np.expm1(gap) * scale * v / r)
-        hypotheses += [clean + np.log(1 - p + p * likelier).sum(axis=2) for p in _CHANCES]
+        hypotheses += [clean + np.log(1 - p + p * likelier).sum(axis=2) for p in chances]
     noisy = logsumexp(hypotheses, axis=0, b=1 / len(hypotheses))
     usual = np.sum(softmax(noisy, axis=0)[..., None] * np.exp(middle.clip(max=50)), axis=0)
     ratio = 2 * np.mean((variances - usual).clip(0), axis=1)  # U(0, r) has mean r/2

@@ -192,7 +192,7 @@ class BagClassifierMixin(_Importances, ClassifierMixin):
         """Mix the experts' logits. That is linear in their `scores`, so contributions add up."""
         base = self.base_logits_
         gain = blend.mean(lambda m, grown: (m.calibration_.logits(scores(m)) - base) / grown)
-        return base + gain / (1 + blend.novelty**2)
+        return base + gain * np.exp(-(blend.novelty**2) / 2)
 
     def _shaped(self, logits: Floats) -> Floats:
         return logits[:, 0] if len(self.classes_) == 2 else logits
