@@ -5,6 +5,9 @@
 """
 
 import os
+import time
+import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +20,18 @@ from sklearn.preprocessing import PolynomialFeatures
 from benchmarks import bag_tasks as tasks
 from benchmarks.common import best_times, generators, header, main, row, run_python
 from bochner import BagClassifier, BagNetRegressor, BagRegressor, PhaseFeatures, association_test
-from bochner.data.bags import bag_of_row
-from bochner.data.synthetic import gamma_bags
+from bochner.data.bags import Bags, bag_of_row, replaced
+from bochner.data.synthetic import gamma_bags, within_variance
 from bochner.learn.evaluation import BagMeans, baselines, folds, score_models
-from bochner.learn.inputs import noisy_copies
+from bochner.learn.inputs import UnfamiliarBagWarning, noisy_copies
 from bochner.report.bags import noise_curves
 from bochner.results.bags import CrossValidation
+
+LAWS = {
+    "Gaussian": lambda rng, shape: rng.standard_normal(shape),
+    "Laplace": lambda rng, shape: rng.laplace(0, 0.5**0.5, shape),
+    "Student": lambda rng, shape: rng.standard_t(3, shape) / 3**0.5,
+}
 
 
 class NoisyBoosting(RegressorMixin, BaseEstimator):
@@ -46,16 +55,14 @@ def plain_models(bags, classify=False):
 
 
 def curve_models(options, bags, noise, seed):
-    """Return the models of both noise curves. Only two are told of the noise."""
+    """Return the models of both noise curves. Only two are told how large the noise may be."""
     plain = plain_models(bags)
     del plain["bag means, linear"]
     network = {"random_state": seed, **({"max_steps": 100} if options.quick else {})}
     return {
         "default": BagRegressor(random_state=seed),
-        'features="phase"': BagRegressor(features="phase", random_state=seed),
-        "Fourier, linear": BagRegressor(
-            features="fourier", outer="linear", center=False, random_state=seed
-        ),
+        "noise=0": BagRegressor(noise=0, random_state=seed),
+        "phases, noise=0": BagRegressor(features="phase", noise=0, random_state=seed),
         f"noise={noise:g}": BagRegressor(noise=noise, random_state=seed),
         "phase network": BagNetRegressor(**network),
         "Fourier network": BagNetRegressor(features="fourier", **network),
@@ -99,29 +106,64 @@ def accuracy(options):
             row(task.__name__, len(splits) // n_folds, metric, *means)
 
 
-def noisy_stars(options):
-    """Star clusters, five folds, with noise of ratio 1 on the test bags."""
-    bags = tasks.stars()
-    models = {
-        "noise=1": BagRegressor(noise=1, random_state=options.seed),
-        "default": BagRegressor(random_state=options.seed),
-        "boosting, noise=1": NoisyBoosting(1),
-        **plain_models(bags),
+def with_law(bags, law, ratio, variance, rng):
+    """As `add_noise`, but from any law of variance 1."""
+    scales = np.sqrt(rng.uniform(0, ratio, (len(bags), len(variance))) * variance)
+    draws = LAWS[law](rng, bags.values.shape)
+    return replaced(bags, values=bags.values + scales[bag_of_row(bags)] * draws)
+
+
+def spread_bags(n_bags, rng):
+    """The label is the standard deviation of the first of two Gaussian columns."""
+    labels = rng.uniform(1, 3, n_bags)
+    return Bags([rng.normal(0, [sd, 1], (200, 2)) for sd in labels], labels=labels)
+
+
+def robustness(options):
+    """The default on noisy bags, against models that were prepared for noise. Four splits."""
+    sets = {
+        "Gamma": lambda rng: gamma_bags(667, rng=rng),
+        "stars": lambda _: tasks.stars(),
+        "soybean": lambda _: tasks.soybean(),
+        "spread": lambda rng: spread_bags(400, rng),
     }
-    splits = repeated_folds(options, bags, "stars", 2)
-    scores = score_models(
-        models, bags, splits[: 1 if options.quick else None], noises=(0, 1), rng=options.seed
-    )
-    header("model", "RMSE, clean", "RMSE, noisy")
-    for model in models:
-        row(model, *scores.mean(model, "rmse"))
+    models = [{}, {"noise": 0}, {"noise": 3}, {"features": "phase", "noise": 0}]
+    cases = [("Gaussian", 0), *product(LAWS, (0.5, 1, 3)), ("Gaussian", 10)]
+    warnings.simplefilter("ignore", UnfamiliarBagWarning)
+    BagRegressor().fit(gamma_bags(10, 10, rng=0))  # loads the code
+    for name, make in sets.items():
+        squares, covered, levels, seconds = [], [], [], []
+        for rng in generators(options, ("robustness", name), 4):
+            bags = make(rng)
+            train, test = (
+                bags[i] for i in np.split(rng.permutation(len(bags)), [len(bags) * 3 // 4])
+            )
+            fitted, seed, variance = [], int(rng.integers(2**31)), within_variance(train)
+            for each in models:
+                start = time.process_time()
+                fitted.append(BagRegressor(**each, random_state=seed, n_jobs=1).fit(train))
+                seconds.append(time.process_time() - start)
+            for noisy in (with_law(test, *case, variance, rng) for case in cases):
+                low, high = fitted[0].predict_interval(noisy)
+                guesses = [(low + high) / 2, *(model.predict(noisy) for model in fitted[1:])]
+                squares.append(np.mean((np.array(guesses) - test.labels) ** 2, axis=1))
+                covered.append(np.mean((low <= test.labels) & (test.labels <= high)))
+                levels.append(fitted[0].noise_level(noisy).mean())
+        default, plain = np.reshape(seconds, (-1, len(models))).mean(axis=0)[:2]
+        print(f"\n{name}: {default:.2f} processor seconds to fit, {plain:.2f} with `noise=0`.\n")
+        header("noise", "r", "default", "noise=0", "noise=3", "phases", "covered", "noise level")
+        found = (
+            np.c_[squares, covered, levels].reshape(-1, len(cases), len(models) + 2).mean(axis=0)
+        )
+        for case, figures in zip(cases, found, strict=True):
+            row(*case, *np.sqrt(figures[:-2]), *figures[-2:])
 
 
 def gamma(options):
     """The Gamma task: MSE on 500 new bags after training on 500, with 5th to 95th percentiles."""
     n, noises, runs = 150 if options.quick else 500, (0, 0.5, 1, 2, 3, 3.5), []
     squares = make_pipeline(BagMeans(), PolynomialFeatures(), RidgeCV(np.logspace(-5, 4, 19)))
-    for rng in generators(options, "gamma", 5):
+    for rng in generators(options, "gamma", 2):
         bags, seed = gamma_bags(2 * n, rng=rng), int(rng.integers(2**31))
         models = {"bag means, quadratic": squares, **curve_models(options, bags, 3, seed)}
         split = np.arange(n), np.arange(n, 2 * n)
@@ -140,7 +182,7 @@ def aerosol(options):
     panels = {}
     for name, task in sets.items():
         bags = task()
-        splitter = ShuffleSplit(1 if options.quick else 3, test_size=0.2, random_state=options.seed)
+        splitter = ShuffleSplit(1 if options.quick else 2, test_size=0.2, random_state=options.seed)
         models, splits = curve_models(options, bags, 3, options.seed), list(splitter.split(bags))
         scores = score_models(models, bags, splits, noises=(0, 0.5, 1, 2, 3), rng=options.seed)
         print(f"\n{name}\n")
@@ -270,7 +312,7 @@ def speed(options):
             tasks.boosting(len(bags))[-1].fit(rows, bags.labels)
 
     contenders = {
-        "BagRegressor": lambda: BagRegressor(random_state=options.seed).fit(bags),
+        "BagRegressor(noise=0)": lambda: BagRegressor(noise=0, random_state=options.seed).fit(bags),
         "moments and quantiles, then boosting five times": boost,
     }
     header("job", "seconds")
@@ -285,7 +327,7 @@ def scale(options):
         printed, _, peak = run_python(
             "import time, bochner\n"
             "from bochner.data.synthetic import gamma_bags\n"
-            f"model = bochner.BagRegressor(random_state={options.seed})\n"
+            f"model = bochner.BagRegressor(noise=0, random_state={options.seed})\n"
             "model.fit(gamma_bags(10, 10, rng=0))\n"
             f"bags = gamma_bags({n_bags}, 100, 16, rng={options.seed})\n"
             "start = time.perf_counter()\n"
@@ -298,7 +340,7 @@ def scale(options):
 if __name__ == "__main__":
     main(
         accuracy,
-        noisy_stars,
+        robustness,
         gamma,
         aerosol,
         intervals,

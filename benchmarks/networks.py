@@ -158,6 +158,7 @@ def stars(options):
     shared = {
         "random_state": options.seed,
         "n_jobs": 1,
+        "noise": 0,
         **({"max_steps": 200} if options.quick else {}),
     }
     ours = "Fourier network, 64 learned frequencies"
@@ -165,7 +166,7 @@ def stars(options):
         ours: BagNetRegressor(features="fourier", **shared),
         "the same, 64 random frequencies": RandomFrequencies(features="fourier", **shared),
         "phase network, 64 learned frequencies": BagNetRegressor(**shared),
-        "BagRegressor": BagRegressor(random_state=options.seed, n_jobs=1),
+        "BagRegressor": BagRegressor(noise=0, random_state=options.seed, n_jobs=1),
         "boosting": tasks.boosting(len(bags)),
     }
     BagNetRegressor(max_steps=25).fit(gamma_bags(100, 100, rng=0))  # loads the code
@@ -193,11 +194,15 @@ def stars(options):
 def few_bags(options):
     """Classification with few bags, one deal of five folds."""
     header("data", "model", "accuracy", "AUC", "log loss")
-    shared = {"random_state": options.seed, **({"max_steps": 50} if options.quick else {})}
+    shared = {
+        "random_state": options.seed,
+        "noise": 0,
+        **({"max_steps": 50} if options.quick else {}),
+    }
     models = {
         "Fourier network": BagNetClassifier(features="fourier", **shared),
         "phase network": BagNetClassifier(**shared),
-        "BagClassifier": BagClassifier(random_state=options.seed),
+        "BagClassifier": BagClassifier(noise=0, random_state=options.seed),
     }
     for task in (tasks.musk, tasks.leukaemia):
         bags = task()
@@ -229,7 +234,7 @@ def intervals(options):
         found = []
         for rng in generators(options, ("intervals", n), 10):
             bags = gamma_bags(n + 500, 100, rng=rng)
-            model = BagNetRegressor(random_state=rng).fit(bags[:n])
+            model = BagNetRegressor(noise=0, random_state=rng).fit(bags[:n])
             low, high = model.predict_interval(bags[n:])
             found.append(np.mean((low <= bags.labels[n:]) & (bags.labels[n:] <= high)))
         row(n, np.mean(found), min(found))

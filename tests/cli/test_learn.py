@@ -35,6 +35,10 @@ def test_fit_then_predict_equals_the_library(cli, frame, table, tmp_path):
     assert found["bag"].tolist()[:2] == ["'=cmd()", "000"]
     assert_allclose(found[["lower", "upper"]].T, model.predict_interval(bags), atol=1e-3)
 
+    frame.assign(x=frame.x * np.where(frame.site == "000", 9, 1)).to_csv(table, index=False)
+    levels = pd.read_csv(io.StringIO(cli("predict", tmp_path / "m", table)[1])).noise_level
+    assert np.flatnonzero(levels).tolist() == [1]
+
     frame.drop(columns="x").to_csv(table, index=False)
     status, _, err = cli("predict", tmp_path / "m", table)
     assert (status, "'x'" in err) == (2, True)

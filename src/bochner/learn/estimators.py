@@ -88,7 +88,7 @@ class _BagRidge(BagPredictor):
 
     @property
     def chosen_(self) -> list[dict[str, Any]]:
-        """What `fit` chose: the settings and share of each model in the average, largest first."""
+        """The settings and share of each model in the average for clean bags, largest first."""
         return [member.describe() for member in self.members_]
 
 
@@ -106,8 +106,9 @@ class BagRegressor(BagRegressorMixin, _BagRidge):
         large, but cannot see a bag's spread. "auto" tries both, and also the bags' means alone and
         how near each bag comes to some landmark rows.
     noise
-        Train for bags whose columns may carry extra noise, of up to this many times the variance
-        within bags.
+        "auto" also fits a twin to noisy copies of the bags, which answers for each bag as far as
+        that looks noisy. A number fits one model, for bags whose columns may carry extra noise of
+        up to this many times the variance within bags. So 0 is fastest, and has no protection.
     outer
         The kernel between embeddings: "linear", "gaussian" or "auto" (both).
     center
@@ -125,6 +126,8 @@ class BagRegressor(BagRegressorMixin, _BagRidge):
     ----------
     chosen_
         A dict for each model in the average, with its share and its settings.
+    twin_
+        The model for noisy bags, which has a `chosen_` of its own; or None.
     loo_predictions_
         Each training bag's prediction by the models fitted without it. They are a little
         optimistic, since the choice of models saw every bag.

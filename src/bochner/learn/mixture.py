@@ -154,8 +154,8 @@ class BagPredictor(BagEstimator):
             both = self._as_expert(1 - share, 1 - say, found), twin._as_expert(share, say, found)
             experts = [expert for expert in both if (expert.share + expert.say).any()]
         distance = np.prod([e.model.support_.distance(moments) ** e.say for e in experts], axis=0)
-        # This rises smoothly from a distance of 1, to about 1 at 2, and then ever more slowly.
-        return Blend(experts, np.arcsinh(2 * (distance - 1).clip(0) ** 2 / distance.clip(1)))
+        # This rises smoothly from a distance of 1, to about 1 at 1.7, and then ever more slowly.
+        return Blend(experts, np.arcsinh(4 * (distance - 1).clip(0) ** 2 / distance.clip(1)))
 
     def _as_expert(self, share: Floats, say: Floats, found: NoiseEvidence) -> Expert:
         typical, power = self.growth_

@@ -19,6 +19,7 @@ from bochner.data.bags import (
 from bochner.learn.perceptron import robust_sd
 
 LEAST_VARIANCE = 0.003  # added to every variance, so that a constant bag has a logarithm
+_FAR = 4  # standard deviations
 _WILD = 1e30  # rows are clipped here, so that no moment overflows
 
 
@@ -56,10 +57,11 @@ def _moments(bags: Bags, columns: Indices, units: Floats, partners: Floats) -> t
     size, weights = np.abs(x), row_weights(bags)
     shares = weights / bag_totals(bags, np.ones(len(x)))[bag_of_row(bags)]
     average = csr_array((shares, np.arange(len(x)), bags.offsets))
-    terms = xx, xx * xx, size, x / (size + 0.01), x * y, xx * x, xx * y, x * y * y
-    second, fourth, absolute, sign, *invariant = (average @ term for term in terms)
+    terms = xx, xx * xx, size, x / (size + 0.01), y * y, x * y, xx * x, xx * y, x * y * y
+    second, fourth, absolute, sign, other, *invariant = (average @ term for term in terms)
     variances = second * n / (n - 1).clip(1e-9) + LEAST_VARIANCE
-    shape = np.hstack([absolute / np.sqrt(variances), invariant[0] / variances, sign])
+    correlation = invariant[0] / np.sqrt(variances * (other + LEAST_VARIANCE))
+    shape = np.hstack([absolute / np.sqrt(variances), correlation, sign])
     means = bag_means(bags).clip(-_WILD, _WILD)
     return n, means, variances, np.hstack(invariant), fourth / variances**2, shape
 
@@ -75,24 +77,34 @@ class Ellipsoid:
     origin: Floats
     spread: Floats
     axes: Floats
+    radius: float
 
     @classmethod
     def fit(cls, points: Floats, n_bags: int) -> Self:
         """Several points may be copies of one bag."""
         origin = np.median(points, axis=0)
-        spread = robust_sd(points, points.std(axis=0)).clip(0.01)
-        z = ((points - origin) / spread).clip(-10, 10)  # a wild bag must not stretch the ellipsoid
+        away, usual = np.abs(points - origin), robust_sd(points, np.zeros(1)).clip(0.01)
+        # A sparse or heavy-tailed coordinate is scaled by its farthest point, or it would drown the
+        # others. Were that point held out, the scale would be that of the next.
+        without, spread = np.maximum(usual, np.sort(away, axis=0)[-2:] / _FAR)
+        z = _reined(points - origin, spread)
+        beyond = np.sum(_reined(away, without) ** 2 - z**2, axis=1, where=away >= away.max(axis=0))
         left, singular, right = np.linalg.svd(z, full_matrices=False)
         shrinkage = 0.01 + z.shape[1] / n_bags
         kept = singular**2 / (singular**2 + len(z) * shrinkage)
         leverage = left**2 @ kept
-        held_out = shrinkage * len(z) * leverage / (1 - leverage)
+        held_out = shrinkage * len(z) * leverage / (1 - leverage) + beyond
         radius = np.sqrt(max(np.quantile(held_out, 0.99), shrinkage)) * (1 + 5 / n_bags)
-        return cls(origin, spread * radius, right.T * np.sqrt(kept))
+        return cls(origin, spread, right.T * np.sqrt(kept), float(radius))
 
     def __call__(self, points: Floats) -> Floats:
-        z = (points - self.origin) / self.spread
+        z = _reined(points - self.origin, self.spread) / self.radius
         return np.sqrt((np.sum(z**2, axis=1) - np.sum((z @ self.axes) ** 2, axis=1)).clip(0))
+
+
+def _reined(differences: Floats, spread: Floats) -> Floats:
+    """Standardise, but so that one wild coordinate counts by its logarithm."""
+    return 2 * _FAR * np.arcsinh(differences / (2 * _FAR * spread))
 
 
 @dataclass(frozen=True, eq=False)

@@ -170,8 +170,7 @@ class BagNetRegressor(BagRegressorMixin, _BagNet):
         "phase" withstands symmetric noise of unknown size if bags are large, but cannot see a
         bag's spread. "fourier" sees everything, and is usually the more accurate on clean bags.
     noise
-        Train for bags whose columns may carry extra noise, of up to this many times the variance
-        within bags.
+        As in `BagRegressor`. With "auto", a second network answers for the bags that look noisy.
     center
         True moves each bag to mean 0, so that a shifted bag gets the same prediction. False does
         not. "auto" is False for phases. With Fourier features it centres bags for half of the
@@ -234,6 +233,8 @@ class BagNetRegressor(BagRegressorMixin, _BagNet):
         found = self._validation(trainer)
         errors = found.outputs - targets[found.held]
         self.intervals_ = Intervals.fit(self._outputs, found.copies[0], errors, rng).interpolated()
+        if clean:  # a twin's checks differ more by chance, so the best of them flatters it
+            self.intervals_ = self.intervals_.after_a_search()
         self.label_shape_ = labels.shape[1:]
         return found
 
