@@ -131,14 +131,15 @@ def _pull_panel(
         _add_product(at_tile, pulls, omega[p], n, PANEL)
     if len(by_panel):
         _add_product(at_panel, tile, pulls, len(tile), n)
-        _move(by_panel[p].ravel(), at_panel.ravel())
+        _move(by_panel[p], at_panel)
 
 
 @inlined
 def _move(total: Any, part: Any) -> None:
-    for k in range(len(total)):
-        total[k] += part[k]
-        part[k] = 0
+    for j in range(len(total)):
+        for k in range(PANEL):
+            total[j, k] += part[j, k]
+            part[j, k] = 0
 
 
 @compiled
