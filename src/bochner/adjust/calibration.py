@@ -51,7 +51,7 @@ def calibrate(passes: Passes) -> Passes:
     shares = counts / counts.sum(axis=1, keepdims=True)
     common = shares.min(axis=0) > given.RAREST * shares.mean(axis=0)
     odds = passes.n_rows[1] / passes.n_rows[0]
-    model = _Model.of(problem.take(supported), replace(cells, common=common), odds, passes, rng)
+    model = _Model.of(problem.take(supported), replace(cells, common=common), odds, rng)
     model = model.calibrated(*map(np.add, *passes.add_up(model.moments, "Balancing")))
 
     scored = model.scored(z, in_b)
@@ -173,15 +173,13 @@ class _Model:
     slopes: Floats
 
     @classmethod
-    def of(
-        cls, problem: Problem, cells: _Cells, odds: float, passes: Passes, rng: np.random.Generator
-    ) -> Self:
+    def of(cls, problem: Problem, cells: _Cells, odds: float, rng: np.random.Generator) -> Self:
         assert problem.covariates is not None
         outcomes, side = given.Outcomes.of(stack([*problem.tables.values()])), problem.design.sample
         label, values = (side - side.mean()) / side.std(), outcomes.values
         targets = np.c_[label, leading(values - values.mean(axis=0), given.LEADING)]
-        z, n_jobs = Covariates.of(problem.covariates), passes.engine.n_jobs
-        regression = RidgeRegression(z, problem.design, rng, targets, False, n_jobs)
+        z = Covariates.of(problem.covariates)
+        regression = RidgeRegression(z, problem.design, rng, targets, False, 1, keep=False)
         numbers = outcomes.imputed(regression)[:, : len(outcomes.scales)]
         features, basis, slopes = regression.extended(np.c_[label, numbers])
         fitted = np.vstack(

@@ -244,8 +244,11 @@ def open_samples(
     weights, options = roles.design.weights, vars(roles.design) | vars(question) | vars(roles)
     may_stream = not needs_rows(options) and (weights is None or is_name(weights))
     streamed = any(map(is_stream, data.values()))
-    big = (_is_big_on_disk(each) or can_restart(each) for each in data.values())
-    if beyond_sketches(options) if streamed else needs_rows(options) and any(big):
+    if (
+        beyond_sketches(options)
+        if streamed
+        else needs_rows(options) and any(map(may_be_big, data.values()))
+    ):
         data = {
             n: d if can_restart(d) else fetched_if_small(d, always=True) for n, d in data.items()
         }
@@ -283,12 +286,7 @@ def _open_passes(
         raise InputError(beyond_sketches(vars(design) | vars(question) | vars(roles)))
     if unmet := _beyond_passes(roles, question):
         raise _NeedsRows(unmet)
-    sources = {
-        name: open_source(each, name, roles.read_options, **roles.reading)
-        for name, each in data.items()
-    }
-    for name in (name for name, each in data.items() if isinstance(each, Iterator)):
-        _ = sources[name].sample  # which keeps its batches in a temporary file
+    sources = {name: open_repeatable(each, name, roles) for name, each in data.items()}
     a, b = censuses = [
         each.fold(partial(Census.of, design), add, j, engine, f"Sampling {each.name}" * progress)
         for j, each in enumerate(sources.values())
@@ -336,6 +334,17 @@ def _beyond_passes(roles: Roles, question: Question) -> str | None:
         f"`allow` of {listing(words)}": words,
     }
     return next(filter(unmet.get, unmet), None)
+
+
+def open_repeatable(data: Any, name: str, roles: Roles) -> Source:
+    source = open_source(data, name, roles.read_options, **roles.reading)
+    if isinstance(data, Iterator):
+        _ = source.sample  # which keeps its batches in a temporary file
+    return source
+
+
+def may_be_big(data: Any) -> bool:
+    return is_stream(data) or can_restart(data) or _is_big_on_disk(data)
 
 
 def is_stream(data: Any) -> bool:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
+from operator import add
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -12,17 +14,18 @@ from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, listing
 from bochner._progress import track
 from bochner._random import seeded
+from bochner.comparison import reading
 from bochner.comparison.grouped import Grouped, unpaired
 from bochner.comparison.measured import amounts_of
 from bochner.comparison.pipeline import MIN_SAMPLE_ROWS, compare_rows
-from bochner.comparison.reading import Roles, check_width
+from bochner.comparison.reading import Roles, check_width, is_stream, may_be_big, open_repeatable
 from bochner.data.columns import Labels, as_written, spell
 from bochner.data.samples import match_samples
 from bochner.data.table import Table, as_names, find_all, pick, with_columns
 from bochner.design.copies import EqualRows
 from bochner.design.design import joint, renumber
 from bochner.design.notes import INDEPENDENT
-from bochner.design.options import DesignOptions
+from bochner.design.options import DesignOptions, keys_in
 from bochner.design.problem import Problem
 from bochner.results.comparison import Comparison
 from bochner.results.estimates import benjamini_hochberg
@@ -31,14 +34,19 @@ from bochner.results.screen import GroupEffect, Screen, Shifts
 from bochner.screening.effects import Effects
 from bochner.screening.plates import find_plates, may_be_layout
 from bochner.screening.rows import Rows
+from bochner.screening.thinning import Thinned
 from bochner.screening.tolerance import within_tolerance
-from bochner.sketches.sketching import name_of
+from bochner.sketches.sketching import Source, name_of
 from bochner.two_sample.question import Question
 
 Control: TypeAlias = str | float | Iterable[str | float]
 """The name of the control group, or the names of several that are one control."""
 
 _SIDES = "the control", "the group"
+_THINNED = (
+    "Measurements are of all rows. Categories, columns of few values, missing cells, relations "
+    "between columns and each group's own comparison are of {:,} rows, drawn from all units."
+)
 PSEUDO_GROUPS = 2_000  # of each size, unless `n_resamples` says otherwise
 
 
@@ -63,12 +71,12 @@ def screen(
             'search="more" looks at two samples at a time. Screen without it, and then pass it to '
             "`compare` for the groups that matter."
         )
-    found = _Screened.read(data, roles, question, control, seed)
+    found = _Screened.read(data, roles, question, control, seed, progress)
     problem, names = found.problem, found.names
     with serial_blas():
         segment_by = find_all(problem.columns, question.segment_by, "What is compared")
         question = replace(question, segments=segment_by or question.segments)
-        rows = Rows.of(problem, tuple(segment_by), question.regressor)
+        rows = Rows.of(problem, tuple(segment_by), question.regressor, found.size)
         tested = rows.test(question.n_resamples or PSEUDO_GROUPS, seeded(seed)[1])
         effects = Effects(rows, tested, question)
         groups = [*_effects(effects, names, fdr)]
@@ -82,7 +90,7 @@ def screen(
         "noise": question.noise,
         "unit": "rows" if len(layout.units) == len(layout.group) else problem.design.units,
         "groups": design.groups,
-        "n_control": [int(layout.n_rows[0]), int(layout.n_units[0])],
+        "n_control": [round(layout.size[layout.control].sum()), int(layout.n_units[0])],
         "n_strata": int(layout.stratum.max()) + 1,
         "paired": layout.is_paired,
         "weighted": layout.sampling_weight is not None,
@@ -114,7 +122,7 @@ def _effects(effects: Effects, names: Sequence[str], fdr: float) -> Iterator[Gro
         amounts = amounts_of(given, (*compared, *(s.column for s in effects.rows.shares)))
         within = within_tolerance(effects, amounts, isinstance(given, Mapping))
     for g in range(1, len(names)):
-        counts = int(layout.n_rows[g]), int(layout.n_units[g])
+        counts = round(layout.size[layout.rows_of(g)].sum()), int(layout.n_units[g])
         numbers = float(sizes[g]), float(pvalues[g]), float(qvalues[g])
         found = GroupEffect(names[g], *counts, *numbers, within_tolerance=within[g])
         if qvalues[g] <= fdr:
@@ -169,10 +177,22 @@ class _Screened:
     roles: Roles
     question: Question
     seed: int
+    size: Any
 
     @classmethod
-    def read(cls, data: Any, roles: Roles, question: Question, control: Control, seed: int) -> Self:
-        table = roles.table(data, source := name_of(data, "the table"), may_be_layout)
+    def read(
+        cls,
+        data: Any,
+        roles: Roles,
+        question: Question,
+        control: Control,
+        seed: int,
+        progress: bool,
+    ) -> Self:
+        source = name_of(data, "the table")
+        size: Any = 1.0
+        data, big = _thinned(data, source, roles, question, progress)
+        table = roles.table(data, source, may_be_layout)
         table, name = _with_one_control(table, table.find(str(roles.by), source), control)
         keys = {
             n: c
@@ -192,13 +212,19 @@ class _Screened:
             found = match_samples({source: whole}, roles.given, (), lenient=False, compared=False)
             check_width(z := found.tables[source].take(problem.positions))
             problem = replace(problem, covariates=z)
+        if big:
+            label = f"Counting {source}" * progress
+            problem, size = big[0].standing_for_all(problem, whole, big[1], question.engine, label)
+            problem = replace(
+                problem, notes=(*problem.notes, Note(_THINNED.format(len(whole)), "sketched"))
+            )
         why = "No row has both a weight above 0 and the control in its stratum."
         untested = dict.fromkeys(sorted({*names} - {*tested}), why)
         if question.allow:
             _check_enough_to_fit(problem, tested)
         of_two = Roles(design, problem.columns, given=roles.given, show=roles.show)
         codes = Labels(codes, names).positions(tested)
-        return cls(whole, tested, codes, problem, untested, of_two, question, seed)
+        return cls(whole, tested, codes, problem, untested, of_two, question, seed, size)
 
     def compare(self, name: str) -> Comparison:
         samples = {
@@ -219,6 +245,34 @@ class _Screened:
             findings=findings,
             within_tolerance=found.within_tolerance,
         )
+
+
+def _thinned(
+    data: Any, name: str, roles: Roles, question: Question, progress: bool
+) -> tuple[Any, tuple[Thinned, Source] | None]:
+    """Return the data to read. If that is a few rows from each cell, return what they stand for."""
+    design = roles.design
+    by = [*dict.fromkeys([*as_names(roles.by), *design.keys])]
+    unmet = [design.weights, design.paired, design.block_length, question.tolerance]
+    named = keys_in(design.groups) and (design.strata is None or keys_in(design.strata))
+    if (
+        not (named and may_be_big(data))
+        or question.allow
+        or question.segment_by
+        or any(each is not None and each is not False for each in unmet)
+    ):
+        return data, None
+    source = open_repeatable(data, name, roles)
+    found = source.fold(
+        partial(Thinned.of, by), add, 0, question.engine, f"Sampling {name}" * progress
+    )
+    if not found or found.cells.weights.sum() * len(found.rows.names) <= reading.STREAM_CELLS:
+        return source.load(question.engine) if is_stream(data) else data, None
+    return (
+        (found.rows, (found, source))
+        if found.cells.are_listed
+        else (source.load(question.engine), None)
+    )
 
 
 def _with_one_control(table: Table, by: str, control: Control) -> tuple[Table, str]:

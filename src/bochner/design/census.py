@@ -1,6 +1,7 @@
 """What a first pass over a big source learns: a sample of its rows, and the list of its units."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from bochner._arrays import Floats, Mask
 from bochner._errors import InputError
-from bochner.data.columns import Column, Labels, as_written, is_missing
+from bochner.data.columns import Labels, as_written, is_missing
 from bochner.data.encoding import MAX_LEVELS
 from bochner.data.matching import stack_shared
 from bochner.data.table import Table
@@ -129,23 +130,25 @@ def weighted_rows(batch: Table, design: DesignOptions, source: str) -> tuple[Tab
 
 
 def unit_keys(batch: Table, design: DesignOptions, source: str) -> Keys | None:
-    """Hash each row's `groups`, if there are any. 7 and "7" are one name, as they are in memory."""
-    keys = np.zeros(len(batch), np.uint64)
-    for name in (names := keys_in(design.groups)):
-        keys += _numbered(batch[batch.find(name, source)], source)
-        for _ in range(2):
-            keys = (keys ^ keys >> np.uint64(32)) * _MIXER
-    return keys if names else None
-
-
-def _numbered(column: Column, source: str) -> Keys:
-    if not isinstance(column, Labels) and column.dtype.kind in "iu":
-        return column.astype(np.uint64)
-    if ((names := as_written(column)).codes < 0).any():
+    names = [batch.find(name, source) for name in keys_in(design.groups)]
+    if any(is_missing(batch[name]).any() for name in names):
         raise InputError(
             f"Some rows of {source} have no entry in `groups`. Fill it in, or leave those rows out."
         )
-    return np.array([*map(_number, names.levels)], np.uint64)[names.codes]
+    return keys_of(batch, names, source) if names else None
+
+
+def keys_of(batch: Table, names: Sequence[str], source: str) -> Keys:
+    """Hash what some columns call each row. 7 and "7" are one name, as they are in memory."""
+    keys = np.zeros(len(batch), np.uint64)
+    for column in (batch[batch.find(name, source)] for name in names):
+        if isinstance(column, Labels) or column.dtype.kind not in "iu":
+            own = as_written(column)
+            column = np.array([*map(_number, (*own.levels, ""))], np.uint64)[own.codes]
+        keys += column.astype(np.uint64)
+        for _ in range(2):
+            keys = (keys ^ keys >> np.uint64(32)) * _MIXER
+    return keys
 
 
 def _number(name: str) -> int:

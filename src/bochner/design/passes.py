@@ -103,14 +103,14 @@ class Reader:
             listed = self.keys[place] == keys
             group = np.where(listed, place, (keys >> np.uint64(32)).astype(int)) % self.n_groups
             balance = balance if self.balance is None else self.balance[place] * listed
-        table, z = (_like(each, rows, source) for each in (self.table, self.covariates))
+        table, z = (columns_like(each, rows, source) for each in (self.table, self.covariates))
         own = {name: rows[rows.find(name, source)] for name in self.counted}
         whole = Table(own, len(rows))
         batch = Batch(self.side, table, z, whole, group, weight / self.mean_weight, balance, {})
         return batch.take(balance > 0)
 
 
-def _like(model: Table, rows: Table, source: str) -> Table:
+def columns_like(model: Table, rows: Table, source: str) -> Table:
     """Return the columns of a model. Levels beyond its own join its sets of rarer ones."""
     if not model.names:
         return Table({}, len(rows))

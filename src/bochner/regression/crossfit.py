@@ -117,6 +117,7 @@ class RidgeRegression(Regression):
         targets: Floats,
         exact: bool,
         n_jobs: int | None,
+        keep: bool = True,
     ) -> None:
         super().__init__(z, design, rng)
         folds = Folds(self._folds(max(40, len(targets) // 32)), self.weight)
@@ -124,7 +125,9 @@ class RidgeRegression(Regression):
         self.coordinates = x = Coordinates(z, targets, rng)
         terms = list(initial_terms(x, rng))
         for remaining in range(_ROUNDS, -1, -1):
-            self.ridge = AdditiveRidge(x.inputs, terms, both, folds, exact=exact, n_jobs=n_jobs)
+            self.ridge = AdditiveRidge(
+                x.inputs, terms, both, folds, exact=exact, n_jobs=n_jobs, keep=keep
+            )
             errors, self.leverage = self.ridge.errors(targets, _UNDERSMOOTHED)
             self._sd = _sd(errors)
             spreads = self.centered(np.abs(errors / self._sd) / (1 + self.leverage[:, None]) ** 0.5)

@@ -18,7 +18,7 @@ _Likelihood = Callable[[Floats], tuple[Floats, Floats, Floats]]
 _FAINTEST = 0.003  # of an eigenvalue: no penalty in use would fit a tenth of such a direction
 _RUN = 1_024  # rows, about
 _FEW_ROWS = 256  # in a fold
-_KEPT_BYTES = 2**27
+_KEPT_BYTES = 2**27  # of features; the others are computed anew each time
 _ROUNDING = 1e-5  # of a hat matrix in float32
 _UPDATES = 5
 
@@ -57,10 +57,11 @@ class AdditiveRidge:
         *,
         exact: bool = False,
         n_jobs: int | None = 1,
+        keep: bool = True,
     ) -> None:
         self.inputs, self.terms, self.folds, self.n_jobs = inputs, terms, folds, n_jobs
         self.root, self.exact = np.sqrt(folds.weight)[:, None], exact
-        self._kept: dict[int, Floats] = {}
+        self._kept, self._kept_bytes = dict[int, Floats](), keep * _KEPT_BYTES
         self.features = ModelMatrix(terms, inputs)
         self._held_out = dict[tuple[float, int], HeldOut]()
         self.rotation: Floats | None = None
@@ -155,7 +156,7 @@ class AdditiveRidge:
             if (u := self._vectors[rows] if self.exact else self._kept.get(i)) is None:
                 u = self.features(self.inputs[rows]) * self.root[rows].astype(np.float32)
                 u = u if self.rotation is None else u @ self.rotation
-                if i * u.nbytes <= _KEPT_BYTES:
+                if i * u.nbytes <= self._kept_bytes:
                     self._kept[i] = u
             return work(u, rows, runs[i])
 

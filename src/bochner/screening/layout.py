@@ -101,6 +101,8 @@ class Layout:
         The user's weights, if any.
     covariates
         Functions of the covariates, in which the control's means are taken to be linear.
+    size
+        How many rows each stands for, in a mean that is as precise as that of them all.
     """
 
     group: Codes
@@ -108,6 +110,7 @@ class Layout:
     stratum: Codes
     sampling_weight: Floats | None
     covariates: Floats
+    size: Floats
 
     @cached_property
     def control(self) -> slice:
@@ -152,6 +155,12 @@ class Layout:
     @cached_property
     def n_rows(self) -> Indices:
         return np.bincount(self.group)
+
+    @cached_property
+    def group_size(self) -> Floats:
+        """The mean `size` of each group's rows, by what they add to its variance."""
+        squares = self.weight**2
+        return np.bincount(self.group, squares) / np.bincount(self.group, squares / self.size)
 
     def rows_of(self, group: int) -> slice:
         return slice(start := self.groups.first[group], start + self.n_rows[group])
@@ -214,7 +223,7 @@ class Layout:
             return Difference(mean, variance, 0 * mean, of_rows, 0 * mean)
         of_rows[0] /= 1 - (self.stratum.max() + self._basis.shape[1]) / self.control.stop
         _, group, control = self.variances(residuals)
-        excess = filled(of_rows - of_rows[0]).clip(0) * share
+        excess = filled(of_rows - of_rows[0]).clip(0) * share / self.group_size[:, None]
         return Difference(mean, group + control, control / (group + control), of_rows, excess)
 
     @cached_property
@@ -247,7 +256,8 @@ class Layout:
         in_stratum = Sets(stratum, weight / np.bincount(stratum, weight)[stratum]).matrix
         fit = vstack([in_stratum, csr_array(self._basis[self.control].T * weight)])
         mix = self.groups.matrix @ hstack([Sets(self.stratum).matrix.T, csr_array(self._basis)])
-        by_item = (fit @ Sets(level.codes[self.control]).matrix.T for level in self._levels)
+        by_item = [fit @ Sets(level.codes[self.control]).matrix.T for level in self._levels]
+        by_item[0] = by_item[0].multiply(self.size[self.control] ** -0.5).tocsr()
         return [(mix @ (each @ each.T) * mix).sum(axis=1).astype(np.float32) for each in by_item]
 
     def _components(self, residuals: Floats, weights: list[Floats]) -> Iterator[Floats]:
@@ -269,5 +279,6 @@ class Layout:
         """Return the variance that the first levels' components give the mean of each set."""
         total: Floats = np.zeros((len(sets), 1), np.float32)
         for level, weight, component in zip(self._levels, weights, components, strict=False):
-            total = total + Sets(sets.codes[level.first]).total(weight**2) * component
+            shares = 1 / self.size if len(level) == len(self.size) else None
+            total = total + Sets(sets.codes[level.first], shares).total(weight**2) * component
         return quotient(total, sets.weight(values) ** 2)

@@ -54,6 +54,9 @@ class Invariants(NamedTuple):
     def pvalue(self, group: int, is_noisier: bool) -> float:
         """Rows can show noise but not the effect of their unit, so then the units must agree."""
         pvalue = self._among_rows(group)
+        if self.layout.group_size[group] > 1:  # only their means are as precise as all the rows'
+            means = simes(two_sided(self.z[[group], : self.n_columns]))[0]
+            pvalue = min(2 * pvalue, 2 * float(means), 1)
         if is_noisier and self.layout.n_rows[group] > self.layout.n_units[group]:
             return max(pvalue, float(simes(two_sided(self.z[[group]]))[0]))
         return pvalue

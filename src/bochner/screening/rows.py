@@ -54,9 +54,15 @@ class Rows:
     details: dict[str, About]
 
     @classmethod
-    def of(cls, problem: Problem, segment_by: tuple[str, ...] = (), regressor: Any = None) -> Self:
+    def of(
+        cls,
+        problem: Problem,
+        segment_by: tuple[str, ...] = (),
+        regressor: Any = None,
+        size: Any = 1.0,
+    ) -> Self:
         """Sample 0 of the `problem` is the control, and has rows in every stratum."""
-        order, layout = _arranged(problem)
+        order, layout = _arranged(problem, np.broadcast_to(size, len(problem.positions)))
         adjusted = problem.within_strata().adjusted
         encoding, (table,) = adjusted.encoding, adjusted.tables.values()
         values = np.empty((len(order), len(encoding.numeric)), np.float32)
@@ -100,7 +106,7 @@ class Rows:
         )
 
 
-def _arranged(problem: Problem) -> tuple[Codes, Layout]:
+def _arranged(problem: Problem, size: Floats) -> tuple[Codes, Layout]:
     """Put the rows in an order that follows from their contents, and not from how they came."""
     design, (table,) = problem.design, problem.tables.values()
     group, stratum = design.sample, 0 * design.sample if design.stratum is None else design.stratum
@@ -114,7 +120,7 @@ def _arranged(problem: Problem) -> tuple[Codes, Layout]:
         terms: Floats = np.empty((len(group), 0))
         if problem.covariates is not None:
             terms = _terms(Covariates.of(problem.covariates), problem.n_rows[0])[order]
-        return order, Layout(group[order], numbers, stratum[order], weight, terms)
+        return order, Layout(group[order], numbers, stratum[order], weight, terms, size[order])
 
     order, layout = arranged(renumber(design.unit))
     if layout.is_paired:  # a group's units in one stratum share their control, so they are one
