@@ -92,7 +92,7 @@ def test_more_units_than_are_listed_are_estimated(monkeypatch):
 def test_the_sample_is_of_the_whole_of_a_sorted_source():
     x = pd.DataFrame({"u": np.sort(np.random.default_rng(0).normal(size=20_000))})
     source = reading.open_source(batches(x), "x", {})
-    work = lambda *batch: census.Census.of(reading.DesignOptions(), *batch)  # noqa: E731
+    work = lambda *batch: census.Census.of(census.DesignOptions(), *batch)  # noqa: E731
     found = source.fold(work, census.Census.__add__, 0, reading.Question().engine, "")
     drawn = found.rows["u"][found.drawn]
     assert len(drawn) == 400
@@ -161,10 +161,13 @@ def test_files_are_loaded_for_what_needs_the_rows_and_streams_say_why_not(tmp_pa
     unmet = {
         "`tolerance`": {"groups": "donor", "tolerance": 0.5},
         "`given` with under 5,000 donors": {"groups": "donor", "given": "type"},
-        "that are found": {"segments": "type"},
+        "that were found": {"segments": "type"},
     }
+    unmet["'donor', which was not read"] = {"segments": "type", "columns": "u"}
     for words, options in unmet.items():
-        assert "drawn_rows" not in bo.compare(*paths, **options, **QUICK).settings
+        settings = bo.compare(*paths, **options, **QUICK).settings
+        assert settings["unit"] == "donors"
+        assert "drawn_rows" not in settings
         with pytest.raises(bo.InputError, match=words):
             bo.compare(batches(x), batches(y), **options, **QUICK)
 
@@ -174,3 +177,22 @@ def test_a_small_stream_is_held(monkeypatch):
     x, y = (cells(np.random.default_rng(i), n=300) for i in (0, 1))
     passed = bo.compare(batches(x, 70), batches(y, 70), groups="donor", **QUICK)
     assert passed.pvalue == bo.compare(x, y, groups="donor", **QUICK).pvalue
+
+
+def test_a_screen_finds_in_all_rows_what_the_rows_that_it_keeps_would_miss(monkeypatch):
+    monkeypatch.setattr("bochner.screening.thinning.HELD", 1)
+    rng = np.random.default_rng(9)
+    compound = np.tile(np.r_[np.zeros(12, int), 1:9], 4)
+    well = rng.permutation(np.repeat(np.arange(80), rng.integers(300, 900, 80)))
+    x = rng.gamma(4, 0.5, (len(well), 2)) + 0.02 * rng.normal(size=(80, 2))[well]
+    x[:, 0] += 0.2 * (compound[well] == 1)
+    x[:, 1] += (compound[well] == 2) * rng.normal(size=len(well))
+    table = pd.DataFrame({"compound": compound[well], "well": well, "a": x[:, 0], "b": x[:, 1]})
+    options = {"control": 0, "groups": "well", "fdr": 0.005, "rng": 0, "n_jobs": 1}
+    held, passed = (
+        bo.compare_groups(each, "compound", **options).to_pandas().set_index("group").sort_index()
+        for each in (table, batches(table, 9000))
+    )
+    assert [*passed.verdict[passed.hit]] == ["signal_differs", "noise_like"]
+    assert passed[["hit", "n_rows", "n_units"]].equals(held[["hit", "n_rows", "n_units"]])
+    assert passed["size"]["1"] == pytest.approx(held["size"]["1"], rel=0.15)

@@ -10,13 +10,19 @@ from numpy.typing import DTypeLike
 from bochner._compute.engine import Engine
 from bochner._compute.threads import serial_blas
 from bochner._random import Seed, seeded
-from bochner.comparison.pipeline import compare_passes, compare_rows, compare_sums
-from bochner.comparison.reading import Roles, Streams, for_question, open_samples, with_segments
+from bochner.comparison.pipeline import compare_rows, compare_sums
+from bochner.comparison.reading import (
+    Roles,
+    Streams,
+    for_question,
+    may_take_passes,
+    open_samples,
+    with_segments,
+)
 from bochner.data.cells import is_a
 from bochner.data.table import Names, as_names
 from bochner.data.vectors import Vectors
 from bochner.design.options import BlockLength, DesignOptions, PerRow
-from bochner.design.passes import Passes
 from bochner.results.comparison import Comparison
 from bochner.sketches.period_embeddings import as_plain
 from bochner.sketches.periods import PeriodSketch
@@ -151,10 +157,14 @@ def compare(
     if "0" not in chain(*map(as_names, [columns, read_options["categorical"], *by_column])):
         x, y, columns = _with_series_named(x, y, columns)
     roles = Roles(design, columns, as_names(exclude), question.given, as_names(show), read_options)
-    data = open_samples(_by_name(x, y), roles, question, progress)
+    named, options = _by_name(x, y), vars(design) | vars(question) | vars(roles)
+    if may_take_passes(named.values(), options):
+        from bochner.comparison.passing import compare_big  # which few calls need to import
+
+        with serial_blas():
+            return compare_big(named, roles, question, progress, seed, generator)
+    data = open_samples(named, roles, options)
     with serial_blas():
-        if isinstance(data, Passes):
-            return compare_passes(data, question, seed, generator)
         if isinstance(data, Streams):
             return compare_sums(data.sums(question, progress, generator), question, seed, generator)
         return compare_rows(roles.problem(data), question, seed, generator)

@@ -2,8 +2,7 @@
 
     Problem -> adjustments -> Sums -> null distributions -> findings -> text
 
-Rows enter at `compare_rows`, those of big sources at `compare_passes`, and sketches at
-`compare_sums`.
+Rows enter at `compare_rows`, and sketches at `compare_sums`. Big sources have `passing`.
 """
 
 from collections.abc import Collection, Sequence
@@ -16,19 +15,15 @@ from bochner._compute.threads import run_together
 from bochner._errors import InputError
 from bochner._random import fixed_generator
 from bochner.adjust.allowances import InstrumentEffect, adjust_for_instrument
-from bochner.adjust.binned import map_in_passes
-from bochner.adjust.calibration import calibrate
 from bochner.adjust.covariates import CovariateFit, adjust_for_covariates
 from bochner.adjust.offsets import OffsetEffect, adjust_for_offsets
 from bochner.comparison.breakdown import plan_breakdown
 from bochner.comparison.effect import effect_size
-from bochner.comparison.from_passes import sum_passes
 from bochner.comparison.from_rows import sum_rows
 from bochner.comparison.plot_data import plot_data_of
 from bochner.comparison.sequential import conclude_sequentially
 from bochner.comparison.tolerance import judge_closeness
 from bochner.design.notes import check_resolution
-from bochner.design.passes import Passes
 from bochner.design.problem import Problem
 from bochner.findings.columns import unit
 from bochner.findings.folding import with_allowances
@@ -89,20 +84,6 @@ def _sum_and_search(
 
 def _with(sums: Sums, problem: Problem, found: list[Discovery] | None) -> Sums:
     return sums if found is None else replace(sums, segments=drafts_of(problem, found))
-
-
-def compare_passes(
-    passes: Passes, question: Question, seed: int, rng: np.random.Generator
-) -> Comparison:
-    """Do the same for rows that are not held. Each fit and each sum takes its own passes."""
-    passes = calibrate(passes) if question.given else passes
-    tested = Hypotheses.tested(sum_passes(passes, fixed_generator()), question, rng)
-    if not question.allow:
-        return conclude(tested, question, seed)
-    sums = sum_passes(map_in_passes(passes, question.allow), fixed_generator(1), only_signal=True)
-    return conclude(
-        tested, question, seed, Hypotheses.tested(sums, question, rng, tested.pvalues[0])
-    )
 
 
 def compare_sums(sums: Sums, question: Question, seed: int, rng: np.random.Generator) -> Comparison:

@@ -1,16 +1,14 @@
 """From what a user passes to `compare` to a `Problem`, or to streams that are to be sketched."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bochner._errors import InputError, listing
-from bochner.adjust import binned, calibration
 from bochner.comparison.from_sketches import lacks_pairs, search_sketches, sum_sketches
 from bochner.data.columns import Labels, as_written
 from bochner.data.encoding import MAX_LEVELS
@@ -20,9 +18,7 @@ from bochner.data.roles import is_key
 from bochner.data.samples import match_samples
 from bochner.data.sources import is_dask, is_path
 from bochner.data.table import Names, Table, as_names, find_all, pick, stack, with_columns
-from bochner.design.census import MOST_UNITS, Census
 from bochner.design.options import DesignOptions, is_name, keys_in, per_row
-from bochner.design.passes import FEWEST_ROWS, OWN_GROUPS, Passes
 from bochner.design.problem import Problem
 from bochner.findings.checks import check_keys
 from bochner.findings.constants import without_labels
@@ -116,7 +112,10 @@ def for_question(design: DesignOptions, question: Question) -> DesignOptions:
 
 @dataclass(frozen=True, eq=False)
 class Roles:
-    """The options of `compare` that give each column its role. `by` is that of `compare_groups`."""
+    """The options of `compare` that give each column its role. `by` is that of `compare_groups`.
+
+    Any `keys` are read only to find the unit.
+    """
 
     design: DesignOptions
     columns: Names = None
@@ -125,6 +124,7 @@ class Roles:
     show: Names = None
     read_options: Mapping[str, Any] = field(default_factory=dict)
     by: Names = None
+    keys: Names = None
 
     @property
     def choice(self) -> dict[str, Any]:
@@ -139,15 +139,21 @@ class Roles:
 
     @property
     def _keys(self) -> list[str]:
-        """The columns that are read as they are written: `by`, and those that are only shown."""
+        """The columns that are read as they are written: `by`, `keys`, and those only shown."""
         used = [*self.design.names, *as_names(self.given), *as_names(self.columns)]
-        return [*as_names(self.by), *(name for name in as_names(self.show) if not pick(used, name))]
+        shown = (name for name in as_names(self.show) if not pick(used, name))
+        return [*as_names(self.by), *shown, *as_names(self.keys)]
 
     @property
     def reading(self) -> dict[str, Any]:
         """The options with which to read the columns of every role."""
         choice = with_covariates(self.given, **self.choice)
         return self.design.reading(choice["columns"], choice["exclude"], *self._keys)
+
+    def passed_over(self, some: Table) -> list[str]:
+        """Name the columns that were not read. Those of a frame are left blank."""
+        blank = (name for name, n in some.n_missing.items() if n == len(some))
+        return [*some.unread, *blank] if any(self.choice.values()) and not self.keys else []
 
     def table(self, data: Any, source: str, is_key: Callable[[str], bool] = is_key) -> Table:
         """Read a path or a table whole."""
@@ -237,29 +243,19 @@ def check_width(z: Table) -> None:
         )
 
 
+def may_take_passes(data: Collection[Any], options: Mapping[str, Any]) -> bool:
+    """Say whether the data may be too big to hold, under options that are not left to a sketch."""
+    if any(map(is_stream, data)):
+        return bool(beyond_sketches(options)) and not any(isinstance(d, Sketch) for d in data)
+    return bool(needs_rows(options)) and any(map(may_be_big, data))
+
+
 def open_samples(
-    data: Mapping[str, Any], roles: Roles, question: Question, progress: bool
-) -> "dict[str, Any] | Streams | Passes":
-    """Return the data to read whole; or if it cannot or need not be held, its passes or streams."""
-    weights, options = roles.design.weights, vars(roles.design) | vars(question) | vars(roles)
+    data: Mapping[str, Any], roles: Roles, options: Mapping[str, Any]
+) -> "dict[str, Any] | Streams":
+    """Return the data to read whole, or its streams if it cannot or need not be held."""
+    weights = roles.design.weights
     may_stream = not needs_rows(options) and (weights is None or is_name(weights))
-    streamed = any(map(is_stream, data.values()))
-    if (
-        beyond_sketches(options)
-        if streamed
-        else needs_rows(options) and any(map(may_be_big, data.values()))
-    ):
-        data = {
-            n: d if can_restart(d) else fetched_if_small(d, always=True) for n, d in data.items()
-        }
-        try:
-            return _open_passes(data, roles, question, progress)
-        except _NeedsRows as reason:
-            if streamed:
-                raise InputError(
-                    f"Cannot use {reason} here: it needs the rows, which are held only if each "
-                    "sample is one table, file, folder or pattern."
-                ) from None
     data = {name: fetched_if_small(each, always=not may_stream) for name, each in data.items()}
     if any(map(is_stream, data.values())):
         if why := beyond_sketches(options):
@@ -273,69 +269,6 @@ def open_samples(
     return data
 
 
-class _NeedsRows(Exception):
-    """What cannot be done in passes."""
-
-
-def _open_passes(
-    data: Mapping[str, Any], roles: Roles, question: Question, progress: bool
-) -> "dict[str, Any] | Passes":
-    """Take a census of both sources. If they turn out to be small, their rows are loaded."""
-    design, engine = roles.design, question.engine
-    if any(isinstance(each, Sketch) for each in data.values()):
-        raise InputError(beyond_sketches(vars(design) | vars(question) | vars(roles)))
-    if unmet := _beyond_passes(roles, question):
-        raise _NeedsRows(unmet)
-    sources = {name: open_repeatable(each, name, roles) for name, each in data.items()}
-    a, b = censuses = [
-        each.fold(partial(Census.of, design), add, j, engine, f"Sampling {each.name}" * progress)
-        for j, each in enumerate(sources.values())
-    ]
-    if not (a and b) or max(c.n_rows * len(c.rows.names) for c in censuses) <= STREAM_CELLS:
-        return {n: sources[n].load(engine) if is_stream(d) else d for n, d in data.items()}
-    if min(a.n_used, b.n_used) < FEWEST_ROWS:
-        raise _NeedsRows(f"a sample of under {FEWEST_ROWS} rows")
-    if design.paired is not False and not (a.units.are_listed and b.units.are_listed):
-        raise _NeedsRows(f"`paired` with {MOST_UNITS:,} groups or more")
-    # A sample of many units has hardly any pairs.
-    paired = design.paired is not False and max(a.units.number, b.units.number) <= OWN_GROUPS
-    of_sample = replace(roles, design=replace(design, paired=paired and design.groups))
-    problem = of_sample.problem(dict(zip(data, (a.rows, b.rows), strict=True)))
-    glance = partial(Problem.of_samples, options=design, exclude=roles.not_compared, lenient=True)
-    if design.detected:
-        first = glance(dict(zip(data, (a.head, b.head), strict=True))).design
-        if found := next((d for d in (problem.design, first) if d.evidence), None):
-            raise _NeedsRows(f"{found.units} that are found {found.evidence}, with no `groups`,")
-    question.check_size(len(problem.columns))
-    problem = problem.segmented_by(question.segment_by) if question.segments else problem
-    passes = Passes.of(sources, censuses, problem, design, engine, progress)
-    if (n_units := min(passes.design.n_units)) < 2:
-        raise InputError(f"A sample has {n_units} {passes.design.units}; at least 2 are needed.")
-    if question.given and min(passes.design.n_units) < calibration.FEWEST_UNITS:
-        raise _NeedsRows(f"`given` with under {calibration.FEWEST_UNITS:,} {passes.design.units}")
-    return passes
-
-
-def _beyond_passes(roles: Roles, question: Question) -> str | None:
-    design, words = roles.design, sorted(question.allowances - binned.ALLOWED)
-    keys = keys_in(design.groups)
-    unmet = {
-        "`sequential`": question.sequential,
-        "`block_length`": design.block_length is not None,
-        "`groups` that name no column": design.groups is not None and not keys,
-        "`weights` that name no column": design.weights is not None and not is_name(design.weights),
-        "`paired`, other than for whole `groups`,": design.paired is not False
-        and not (keys and (design.paired is True or keys_in(design.paired) == keys)),
-        "`strata` with these options": design.strata is not None,
-        "`tolerance` with these options": question.tolerance,
-        "`regressor`": question.regressor is not None,
-        "`show`": as_names(roles.show),
-        "`search`": question.effort > 1,
-        f"`allow` of {listing(words)}": words,
-    }
-    return next(filter(unmet.get, unmet), None)
-
-
 def open_repeatable(data: Any, name: str, roles: Roles) -> Source:
     source = open_source(data, name, roles.read_options, **roles.reading)
     if isinstance(data, Iterator):
@@ -345,6 +278,10 @@ def open_repeatable(data: Any, name: str, roles: Roles) -> Source:
 
 def may_be_big(data: Any) -> bool:
     return is_stream(data) or can_restart(data) or _is_big_on_disk(data)
+
+
+def is_big(n_rows: float, some: Table) -> bool:
+    return n_rows * len(some.names) > STREAM_CELLS
 
 
 def is_stream(data: Any) -> bool:

@@ -14,11 +14,17 @@ from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, listing
 from bochner._progress import track
 from bochner._random import seeded
-from bochner.comparison import reading
 from bochner.comparison.grouped import Grouped, unpaired
 from bochner.comparison.measured import amounts_of
 from bochner.comparison.pipeline import MIN_SAMPLE_ROWS, compare_rows
-from bochner.comparison.reading import Roles, check_width, is_stream, may_be_big, open_repeatable
+from bochner.comparison.reading import (
+    Roles,
+    check_width,
+    is_big,
+    is_stream,
+    may_be_big,
+    open_repeatable,
+)
 from bochner.data.columns import Labels, as_written, spell
 from bochner.data.samples import match_samples
 from bochner.data.table import Table, as_names, find_all, pick, with_columns
@@ -251,28 +257,19 @@ def _thinned(
     data: Any, name: str, roles: Roles, question: Question, progress: bool
 ) -> tuple[Any, tuple[Thinned, Source] | None]:
     """Return the data to read. If that is a few rows from each cell, return what they stand for."""
-    design = roles.design
-    by = [*dict.fromkeys([*as_names(roles.by), *design.keys])]
-    unmet = [design.weights, design.paired, design.block_length, question.tolerance]
-    named = keys_in(design.groups) and (design.strata is None or keys_in(design.strata))
-    if (
-        not (named and may_be_big(data))
-        or question.allow
-        or question.segment_by
-        or any(each is not None and each is not False for each in unmet)
-    ):
+    design, engine = roles.design, question.engine
+    in_cells = keys_in(design.groups) and (design.strata is None or keys_in(design.strata))
+    plain = design.weights is None and design.paired is False
+    needs_all = question.allow or question.segment_by or question.tolerance
+    if needs_all or not (in_cells and plain and may_be_big(data)):
         return data, None
-    source = open_repeatable(data, name, roles)
-    found = source.fold(
-        partial(Thinned.of, by), add, 0, question.engine, f"Sampling {name}" * progress
-    )
-    if not found or found.cells.weights.sum() * len(found.rows.names) <= reading.STREAM_CELLS:
-        return source.load(question.engine) if is_stream(data) else data, None
-    return (
-        (found.rows, (found, source))
-        if found.cells.are_listed
-        else (source.load(question.engine), None)
-    )
+    source, by = open_repeatable(data, name, roles), [*as_names(roles.by), *design.keys]
+    found = source.fold(partial(Thinned.of, by), add, 0, engine, f"Sampling {name}" * progress)
+    if found and found.cells.are_listed and is_big(found.cells.weights.sum(), found.rows):
+        unread = filter(may_be_layout, roles.passed_over(found.rows))
+        if design.strata is not None or not any(unread):  # which might have been plates
+            return found.rows, (found, source)
+    return source.load(engine) if is_stream(data) else data, None
 
 
 def _with_one_control(table: Table, by: str, control: Control) -> tuple[Table, str]:

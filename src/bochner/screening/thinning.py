@@ -43,15 +43,20 @@ class Thinned:
     @classmethod
     def of(cls, by: Sequence[str], batch: Table, name: str, rng: np.random.Generator) -> "Thinned":
         keys = keys_of(batch, by, name)
-        return cls(by, batch, keys, rng.random(len(keys)), Units.of(keys, np.ones(len(keys))))
+        return cls(
+            by, batch, keys, rng.random(len(keys)), Units.of(keys, np.ones(len(keys)))
+        ).thinner()
 
     def __add__(self, other: "Thinned") -> "Thinned":
         rows = stack_shared({"the table": self.rows, "a later part of it": other.rows})
         keys, lots = np.append(self.keys, other.keys), np.append(self.lots, other.lots)
-        cells, order = self.cells.with_those_of(other.cells), lots.argsort()
-        most = np.clip(HELD // max(len(cells.keys) * len(rows.names), 1), _FEWEST, _MOST)
+        return Thinned(self.by, rows, keys, lots, self.cells.with_those_of(other.cells)).thinner()
+
+    def thinner(self) -> "Thinned":
+        keys, lots, order = self.keys, self.lots, self.lots.argsort()
+        most = np.clip(HELD // max(len(self.cells.keys) * len(self.rows.names), 1), _FEWEST, _MOST)
         keep = np.sort(order[positions_in(np.unique(keys, False, True)[1][order]) < most])
-        return Thinned(self.by, rows.take(keep).compact(), keys[keep], lots[keep], cells)
+        return replace(self, rows=self.rows.take(keep).compact(), keys=keys[keep], lots=lots[keep])
 
     def standing_for_all(
         self, problem: Problem, whole: Table, source: Source, engine: Engine, label: str
