@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import bochner as bo
 from benchmarks.common import generators, header, main, row, run_python
 
+_HELD = "bochner.screening.thinning.HELD"
 TYPES = np.array(["T", "B", "NK", "DC", "mono", "plasma"])
 SHARES = [0.4, 0.25, 0.15, 0.1, 0.08, 0.02]
 
@@ -22,6 +23,11 @@ def cells(rng, n, side, change, donors=range(8)):
     x = own + np.outer(kind, [0.5, -0.3, 0, 0, 1]) + rng.gamma(2, 0.7, (n, 5))
     x[:, 0] += side * change * (kind == 2)
     return {"donor": donor, "type": TYPES[kind], **{f"m{j}": x[:, j] for j in range(5)}}
+
+
+def noisier(rng, n, side, change):
+    found = cells(rng, n, side, change)
+    return found | {"m1": found["m1"] + side * rng.normal(size=n)}
 
 
 def visits(rng, n, side, change, n_users=None):
@@ -61,6 +67,7 @@ BY_DONOR = {"groups": "donor", "segments": "type"}
 CASES = {  # the rows, the options, and a change for 200,000 rows in each sample
     "8 + 8 donors, by cell type": (cells, BY_DONOR, 0.3),
     "8 paired donors, by cell type": (cells, BY_DONOR | {"paired": True}, 0.3),
+    "8 paired donors, with noise in B": (noisier, BY_DONOR | {"paired": True}, 0.3),
     "many users, by region": (visits, {"groups": "user", "segments": "region"}, 0.1),
     "given 1 number and a category": (lambda *a: patients(*a, k=1), _given(1), 0.03),
     "given 3 numbers and a category": (patients, _given(3), 0.03),
@@ -72,7 +79,7 @@ CASES = {  # the rows, the options, and a change for 200,000 rows in each sample
 def _rates(options, repeats, changed):
     for name, (rows, asked, change) in CASES.items():
         found = []
-        for rng in generators(options, (name, changed), repeats):
+        for rng in generators(options, (name, changed), repeats // (4 if "given" in name else 1)):
             x, y = (pa.table(rows(rng, 200_000, side, change * changed)) for side in (0, 1))
             settings = {**asked, "n_resamples": 999, "n_jobs": 1, "rng": rng}
             with patch("bochner.comparison.reading.STREAM_CELLS", 0):
@@ -84,17 +91,43 @@ def _rates(options, repeats, changed):
 
 
 def level(options):
-    """False alarms on 200,000 + 200,000 rows. With `allow`, only the signal is the same."""
+    """False alarms on 200,000 + 200,000 rows. With noise or `allow`, only the signal is one."""
     header("case", "runs", "any verdict", "`signal_differs`", "p of the signal under 0.25")
-    for name, p in _rates(options, 200, False):
+    for name, p in _rates(options, 300, False):
         row(name, len(p), *np.mean(p[:, :2] <= 0.05, axis=0), np.mean(p[:, 1] <= 0.25))
 
 
 def power(options):
     """How often a change in the signal is found in all rows, and in the 10,000 + 10,000 drawn."""
     header("case", "runs", "in passes", "in a sample alone")
-    for name, p in _rates(options, 50, True):
+    for name, p in _rates(options, 100, True):
         row(name, len(p), *np.mean(p[:, 1:] <= 0.05, axis=0))
+
+
+def wells(rng, change):
+    """40 compounds and a control on 4 plates, in wells of 400 to 1,200 cells. One has only 12."""
+    compound = np.tile(np.r_[np.zeros(16, int), 1:41], 4)
+    well = np.repeat(np.arange(224), np.where(compound == 9, 12, rng.integers(400, 1200, 224)))
+    x = rng.gamma(3, 0.58, (len(well), 3)) + rng.normal(0, 0.02, (224, 3))[well]
+    x += rng.normal(size=(4, 3))[well // 56]
+    x[:, 0] += change * (compound[well] == 1)
+    found = {"compound": compound[well], "plate": well // 56, "well": well}
+    return pa.table(found | dict(zip("abc", x.T, strict=True)))
+
+
+def screens(options):
+    """Screens that keep 32 rows of each well, beside those of all rows. One mean is 0.1 sd up."""
+    asked, found = {"control": 0, "groups": "well", "strata": "plate", "n_jobs": 1, "rng": 0}, []
+    for rng in generators(options, "screens", 200):
+        table = wells(rng, 0.1)
+        with patch("bochner.comparison.reading.STREAM_CELLS", 0), patch(_HELD, 0):
+            both = [bo.compare_groups(t, "compound", **asked) for t in (iter([table]), table)]
+        for each in both:
+            p = each.to_pandas().set_index("group").pvalue.drop("1")
+            found.append(["1" in each.hits, bool({*each.hits} - {"1"}), np.mean(p <= 0.05)])
+    header("rows", "screens", "the hit is found", "any false hit", "inert groups with p ≤ 0.05")
+    for name, own in (("in passes", found[::2]), ("held", found[1::2])):
+        row(name, len(own), *np.mean(own, axis=0))
 
 
 def _write(folder, name, n, seed, change):
@@ -159,4 +192,4 @@ def cluster(options):
 
 
 if __name__ == "__main__":
-    main(memory, cluster, level, power)
+    main(memory, cluster, level, power, screens)

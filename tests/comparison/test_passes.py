@@ -80,6 +80,20 @@ def test_many_units_are_counted_and_paired_across_batches(paired):
     assert_allclose(*widths, rtol=0.25)
 
 
+def test_ordered_levels_give_segments_beside_a_category_of_very_many():
+    rng = np.random.default_rng(1)
+    order = pd.CategoricalDtype(["T", "NK", "B", "DC"], ordered=True)
+    x, y = (
+        cells(rng, shift).astype({"type": order}).assign(town=lambda t: t.index % 1500)
+        for shift in (0, 1)
+    )
+    options = {"groups": "donor", "segments": "type", "columns": ["u", "town"], **QUICK}
+    passed = bo.compare(batches(x), batches(y), categorical="town", **options)
+    assert first(passed) == ("signal_differs", ("shift", ("u",), {"type": "NK"}))
+    towns = numbers(passed, "ab").loc[""].filter(like="town=", axis=0)
+    assert_allclose(towns.median(), 1 / 1500)
+
+
 def test_more_units_than_are_listed_are_estimated(monkeypatch):
     monkeypatch.setattr(census, "MOST_UNITS", 1000)
     x, y = (cells(np.random.default_rng(i), n_donors=5000) for i in (0, 1))
@@ -161,7 +175,7 @@ def test_files_are_loaded_for_what_needs_the_rows_and_streams_say_why_not(tmp_pa
     unmet = {
         "`tolerance`": {"groups": "donor", "tolerance": 0.5},
         "`given` with under 5,000 donors": {"groups": "donor", "given": "type"},
-        "that were found": {"segments": "type"},
+        "It is donors, by 'donor'": {"segments": "type"},
     }
     unmet["'donor', which was not read"] = {"segments": "type", "columns": "u"}
     for words, options in unmet.items():

@@ -131,5 +131,6 @@ def _of_sample(censuses: Mapping[str, Census], roles: Roles) -> Problem:
     glance = partial(Problem.of_samples, options=design, exclude=roles.not_compared, lenient=True)
     for each in (problem.design, glance(heads).design) if design.detected else ():
         if each.evidence:
-            raise _NeedsRows(f"the {each.units} that were found {each.evidence}", _SAY_WHICH)
+            found = f"It is {each.units}, {each.evidence}."
+            raise _NeedsRows("the unit that was found in the data", found, _SAY_WHICH)
     return problem

@@ -13,10 +13,10 @@ import numpy as np
 
 from bochner._arrays import Codes, Floats, Mask
 from bochner._compute.engine import Engine
-from bochner.data.columns import Labels
+from bochner.data.columns import Column, Labels
 from bochner.data.fitted import match_fitted
 from bochner.data.samples import HASHED, hash_of
-from bochner.data.table import Table, with_columns
+from bochner.data.table import Table, stack, with_columns
 from bochner.design.census import Census, Keys, unit_keys, weighted_rows
 from bochner.design.design import Design, are_alike, mantel_haenszel
 from bochner.design.options import DesignOptions
@@ -70,6 +70,11 @@ class Buckets(Design):
     def hold_one_unit(self) -> bool:
         return sum(self.counts) == len(self.sample)
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        buckets = {} if self.hold_one_unit else {"n_buckets": np.bincount(self.sample).tolist()}
+        return super().settings | buckets
+
 
 @dataclass(frozen=True, eq=False)
 class Reader:
@@ -114,15 +119,18 @@ def columns_like(model: Table, rows: Table, source: str) -> Table:
     """Return the columns of a model. Levels beyond its own join its sets of rarer ones."""
     if not model.names:
         return Table({}, len(rows))
-    table, hashed = match_fitted(rows, model, source, "the rows that were drawn"), {}
-    for name, column in table.columns.items():
-        if isinstance(column, Labels) and isinstance(own := model[name], Labels):
-            sets = [each for each in own.levels if each.startswith(HASHED.partition("{")[0])]
-            if sets and (known := {*own.levels}):
-                hashed[name] = column.rename(
-                    v if v in known else sets[hash_of(v) % len(sets)] for v in column.levels
-                )
-    return with_columns(table, hashed)
+    table = match_fitted(rows, model, source, "the rows that were drawn")
+    labels = ((name, own) for name, own in model.columns.items() if isinstance(own, Labels))
+    return with_columns(table, {name: _in_levels(table[name], own.levels) for name, own in labels})
+
+
+def _in_levels(column: Column, levels: tuple[str, ...]) -> Labels:
+    if not isinstance(column, Labels):  # the ranks of an ordered category that gives `segments`
+        return Labels(np.nan_to_num(column, nan=-1).astype(np.int32), levels)
+    known, sets = {*levels}, [v for v in levels if v.startswith(HASHED.partition("{")[0])]
+    return column.rename(
+        sets[hash_of(v) % len(sets)] if sets and v not in known else v for v in column.levels
+    )
 
 
 Step = Callable[[Batch], Batch]
@@ -195,8 +203,7 @@ class Passes:
             noun=problem.design.noun,
             counts=counts,
         )
-        table, z = next(iter(problem.tables.values())), problem.covariates or Table({}, 0)
-        table = with_columns(table, {n: problem.column(n) for n in problem.encoding.levels})
+        table, z = stack([*problem.tables.values()]), problem.covariates or Table({}, 0)
         gaps = [n for n in problem.shared_columns if _has_gaps(problem, n)]
         readers = [
             Reader(j, options, table, z, gaps, sizes[j], keys[j], balance[j], c.weight / c.n_used)

@@ -75,6 +75,8 @@ def on_design(settings: Mapping[str, Any], procedure: Procedure) -> Iterator[str
             f"Features and the form of any fit were chosen on {sum(drawn):,} random rows, and all "
             "rows were then fitted and summed in batches."
         )
+    if buckets := settings.get("n_buckets"):
+        yield f"The units were dealt at random into {sum(buckets):,} buckets, which were resampled."
     if "n_strata" in settings:
         yield "The samples were compared within strata."
     if procedure.sampling_weights:
@@ -185,7 +187,8 @@ def on_estimates(settings: Mapping[str, Any], estimates: Estimates) -> Iterator[
             f"the likelihood ratio accepts{', at the effective sample size' * (not independent)}."
         )
     if named := settings.get("segments"):
-        once = f", where each of the {settings['unit']} counts once" if units == "groups" else ""
+        by_unit = units == "groups" and "n_buckets" not in settings
+        once = f", where each of the {settings['unit']} counts once" if by_unit else ""
         yield f"They were also estimated within each level of {series(named)}{once}."
     if "sequential" in settings:
         yield "All intervals were widened to confidence sequences, by the same normal mixture."

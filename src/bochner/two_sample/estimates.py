@@ -237,9 +237,10 @@ class _Pieces:
         """An ordered category has only its mean place."""
         if name not in self.encoding.levels:
             return
-        counts = self.pieces.sums["levels"][0][self.inside]
+        counts, filled = (each[self.inside] for each in self.pieces.sums["levels"])
+        present = filled[:, [*self.encoding.levels].index(name), 0]
         counts = counts[:, np.array(self.encoding.owners[len(self.encoding.numeric) :]) == name]
-        jackknife, n_units, n_rows = self._jackknife(present := counts.sum(axis=1))
+        jackknife, n_units, n_rows = self._jackknife(present)
         for level, own in sorted(zip(self.encoding.levels[name], counts.T, strict=True)):
             shares = jackknife.shares(ratio(own, present), n_rows)
             if self.sums.values.counts_rows:
@@ -255,7 +256,7 @@ class _Pieces:
         jackknife = Jackknife(sample, present, pair, pair if design.paired else renumber(group))
         weight, squares = pieces.weights[self.inside].T
         filled, squares = (np.bincount(sample, v, 2) for v in (present, squares * present / weight))
-        n_rows = filled**2 / squares
+        n_rows = ratio(filled**2, squares)
         few = sum(design.n_units) == len(design.sample)
         n_units = n_rows if design.resampled == "rows" else np.minimum(design.n_units, n_rows)
         return jackknife, jackknife.n_units if few else n_units, n_rows
