@@ -10,8 +10,6 @@ from sklearn.preprocessing import FunctionTransformer
 from benchmarks.common import DATA
 from bochner import Bags
 
-ELECTION = ["age", "female", "college", "race", "income", "bornagain", "church"]
-
 
 def table(name):
     return pd.read_parquet(DATA / "bags" / f"{name}.parquet")
@@ -35,10 +33,6 @@ def musk():
 
 def leukaemia():
     return _bags("aml_flow", exclude="split")
-
-
-def election():
-    return _bags("election_2016", columns=ELECTION, nan_policy="omit")
 
 
 def schools():

@@ -1,4 +1,4 @@
-"""Learning from bags: accuracy, noise, intervals, few_bags, subgroups and speed.
+"""Learning from bags: accuracy, noise, intervals, few_bags and speed.
 
 `BOCHNER_MISR1=path/to/MISR1.mat` adds the aerosol set to the section `aerosol`, and
 `BOCHNER_PLOTS=folder` keeps the pictures.
@@ -235,34 +235,6 @@ def few_bags(options):
         row(task.__name__, *map(np.mean, coverage.values()))
 
 
-def subgroups(options):
-    """RMSE, in points, of Trump's share in subgroups of states with 50 reported members or more."""
-    bags, people = tasks.election(), tasks.table("election_2016")
-    members = 100 * people["own_vote_trump"].to_numpy(float)[bags.rows]
-    model = BagRegressor(random_state=options.seed).fit(bags)
-    header(
-        "subgroups by",
-        "count",
-        "Bochner",
-        "the state's own result",
-        "the survey's sampling error",
-        "covered",
-    )
-    for by in ["female", "college", "race", "bornagain"]:
-        found = model.predict_subgroups(bags, by=by)
-        state = {name: i for i, name in enumerate(bags.ids)}
-        groups, owner, cells = people[by].to_numpy()[bags.rows], bag_of_row(bags), []
-        columns = (found[key] for key in ("bag", "group", "prediction", "lower", "upper"))
-        covered = []
-        for name, group, guess, low, high in zip(*columns, strict=True):
-            own = members[(owner == state[name]) & (groups == group) & np.isfinite(members)]
-            if len(own) >= 50:
-                result = bags.labels[state[name]]
-                cells.append([guess - own.mean(), result - own.mean(), own.std() / len(own) ** 0.5])
-                covered.append(low <= own.mean() <= high)
-        row(by, len(cells), *np.sqrt(np.mean(np.square(cells), axis=0)), np.mean(covered))
-
-
 def association(options):
     """How often `association_test` rejects: 400 repeats with shuffled labels, and 50 with true."""
     header("data", "bags", "shuffled labels", "true labels")
@@ -345,7 +317,6 @@ if __name__ == "__main__":
         aerosol,
         intervals,
         few_bags,
-        subgroups,
         association,
         phases,
         speed,
