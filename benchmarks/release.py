@@ -83,20 +83,26 @@ for _ in range(3):
 
 
 def files(options):
-    """`bochner compare` on two Parquet files of 10 float32 columns, as a whole process."""
-    n = 2_000_000 if options.quick else 50_000_000
-    header("rows each", "seconds", "then", "speed-up", "peak MB", "then", "reading twice (s)")
+    """The commands on Parquet files of 10 float32 columns, each as a whole process."""
+    n = 5_000_000 if options.quick else 50_000_000
+    header(
+        "command", "rows each", "seconds", "then", "speed-up", "peak MB", "then", "reading twice"
+    )
     with tempfile.TemporaryDirectory() as folder:
         paths = [f"{folder}/{name}.parquet" for name in "ab"]
+        sketch = ["sketch", paths[0], "-o", f"{folder}/a.npz"]
         for rows in (1_250_000, n):  # the first run compiles
             for i, path in enumerate(paths):
                 write_parquet(path, rows, [options.seed, i])
-            (now,), (then,) = in_turn(f"import bochner.cli as c; c.main({['compare', *paths]})", 1)
-        _, reading, _ = run_python(
-            "from bochner.data.files import read_batches\n"
-            f"print(sum(len(batch) for path in {paths * 2} for batch in read_batches(path)))"
-        )
-    row(f"{n:,}", now[1], then[1], then[1] / now[1], round(now[2]), round(then[2]), reading)
+            for command, read in ((sketch, paths[:1]), (["compare", *paths], paths)):
+                (now,), (then,) = in_turn(f"import bochner.cli as c; c.main({command})", 1)
+                if rows == n:
+                    _, reading, _ = run_python(
+                        "from bochner.data.files import read_batches\n"
+                        f"print(sum(len(b) for path in {read * 2} for b in read_batches(path)))"
+                    )
+                    times, memory = (now[1], then[1], then[1] / now[1]), (now[2], then[2])
+                    row(f"`{command[0]}`", f"{n:,}", *times, *map(round, memory), reading)
 
 
 def first_run(options):

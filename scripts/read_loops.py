@@ -40,7 +40,10 @@ def assembly(triple, cpu, features):
 
 def count(name):
     *target, multiply_add, stack = TARGETS[name]
-    blocks = re.findall(r"(?ms)^(\.LBB\w+):(.*?)(?=^\.LBB)", assembly(*target))
+    code = assembly(*target)
+    if "%rsp, %rbp" not in code:  # so it is no frame pointer, and may point anywhere
+        stack = stack.replace("[sb]", "s")
+    blocks = re.findall(r"(?ms)^(\.LBB\w+):(.*?)(?=^\.LBB|\Z)", code)
     loops = [body[: body.rindex(label)] for label, body in blocks if label + "\n" in body]
     lines = max(loops, key=lambda body: len(re.findall("(?m)" + multiply_add, body))).splitlines()
     sums = [found[1] for line in lines if (found := re.search(multiply_add, line))]

@@ -51,9 +51,9 @@ def test_binned_sums_are_those_of_a_loop(rng, weighted):
     bins, rows, columns = (
         np.arange(18, dtype=np.int32).reshape(3, 6) // 2,
         np.arange(5, 90, 2),
-        [0, 3, 9],
+        [0, 3, 9] if weighted else [*range(scores.shape[1])],  # all are read in place
     )
-    expected = np.zeros((9, 2, 2, 3))
+    expected = np.zeros((9, 2, 2, len(columns)))
     for i, j in product(rows, (0, 2)):
         y = scores[i, columns].astype(float)
         expected[bins[j, codes[i, j]], int(i >= 40)] += np.array([y, y**2]) * (

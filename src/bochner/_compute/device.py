@@ -36,8 +36,13 @@ def resolve(device: Any) -> torch.device:
     return torch.device(device)
 
 
-def fourier_sums(
-    x: NDArray[np.floating],
+def fourier_sums(x: Any, frequencies: Any, **options: Any) -> NDArray[np.complex128]:
+    """As `fourier.fourier_sums`. Only the sums come back from the device."""
+    return torch.complex(*sums_there(x, frequencies, **options).chunk(2, dim=1)).cpu().numpy()
+
+
+def sums_there(
+    x: NDArray[np.floating] | torch.Tensor,
     frequencies: NDArray[np.floating],
     *,
     offsets: NDArray[np.integer] | None = None,
@@ -46,8 +51,8 @@ def fourier_sums(
     scale: NDArray[np.floating] | None = None,
     dtype: DTypeLike,
     device: Any,
-) -> NDArray[np.complex128]:
-    """As `fourier.fourier_sums`: by the fused kernel where there is one, or else in chunks."""
+) -> torch.Tensor:
+    """Return real and then imaginary parts: by the fused kernel if there is one, or in chunks."""
     offsets = np.array([0, len(x)]) if offsets is None else np.asarray(offsets)
     (m, d), omega = frequencies.shape, _send(frequencies, device)
     kernels = kernels_for(omega.device) if np.dtype(dtype) == np.float32 else None
@@ -64,7 +69,7 @@ def fourier_sums(
         own = None if weights is None else _send(weights[start:stop], device)
         arguments = (_send(x[start:stop], device) - origin) / unit, omega, bounds, own
         sums[first : last + 1] += kernels.sums(*arguments) if kernels else _sums(*arguments, dtype)
-    return torch.complex(*sums.chunk(2, dim=1)).cpu().numpy()
+    return sums
 
 
 def _sums(
@@ -120,10 +125,12 @@ def quadratic_forms(
     return forms.cpu().numpy(), row_sums.cpu().numpy()
 
 
-def _send(array: NDArray[np.floating], device: Any) -> torch.Tensor:
+def _send(array: NDArray[np.floating] | torch.Tensor, device: Any) -> torch.Tensor:
     """Numbers cross in the precision and the layout that they have, and are widened over there."""
-    own = np.array(array, np.float32 if array.dtype == np.float32 else np.float64, order="K")
-    return torch.from_numpy(own).to(device).double()
+    if not isinstance(array, torch.Tensor):
+        precision = np.float32 if array.dtype == np.float32 else np.float64
+        array = torch.from_numpy(np.array(array, precision, order="K"))
+    return array.detach().to(device).double()
 
 
 def _precision(dtype: DTypeLike) -> torch.dtype:

@@ -48,17 +48,28 @@ def _add(
     codes: Any,
     bins: Any,
 ) -> None:
-    width = chosen.shape[1]
+    """If all columns are wanted they are read in place, but for the last rows of `scores`."""
+    width, m = chosen.shape[1], scores.shape[1]
+    every = len(columns) == m
+    for k in range(len(columns)):
+        every &= columns[k] == k
     for first in range(0, len(rows), _RUN):
         run = rows[first : first + _RUN]
-        for place in range(np.uintp(len(run))):
-            for k in range(np.uintp(len(columns))):
-                chosen[place, k] = scores[np.uintp(run[place]), np.uintp(columns[k])]
+        in_place = every
+        for row in run:
+            in_place &= row * m + width <= scores.size
+        for k in range(0 if in_place else len(columns)):
+            column = np.uintp(columns[k])
+            for place in range(len(run)):
+                chosen[place, k] = scores[np.uintp(run[place]), column]
         for place in range(len(run)):
             i, sample = np.uintp(run[place]), run[place] >= n_first
             weight = splat(weights[i] if len(weights) else np.float32(1), sums)
             for k in range(0, width, LANES):
-                score = load_as(chosen, place * width + k, sums)
+                if in_place:
+                    score = load_as(scores, run[place] * m + k, sums)
+                else:
+                    score = load_as(chosen, place * width + k, sums)
                 term, square = weight * score, weight * score * score
                 for j in attributes:
                     start = (2 * bins[np.uintp(j), codes[i, np.uintp(j)]] + sample) * 2 * width + k

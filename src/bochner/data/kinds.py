@@ -190,8 +190,8 @@ def _mix_precisions(columns: Sequence[NDArray[Any]]) -> bool:
 
     A widened value fills the 24 bits of a single, with more decimals than anyone would write.
     """
-    if len({column.dtype for column in columns}) > 1:
-        return {column.itemsize for column in columns} == {4, 8}
+    if (sizes := {column.itemsize for column in columns}) != {8}:
+        return sizes == {4, 8}
     some: Any = np.concatenate([column[spread_rows(len(column), _SAMPLE)] for column in columns])
     singles = some.astype(np.float32)
     full = some[(singles == some) & (singles.view(np.uint32) & 15 > 0)]

@@ -174,9 +174,9 @@ def rounded_up(values: Any, step: Any) -> Floats:
 
 def _bounded(values: NDArray[Any]) -> Floats:
     """Return doubles. Infinite ones stay so, since they count as missing."""
-    wide = values.astype(np.float64)
+    wide = np.ascontiguousarray(values, np.float64)
     if values.itemsize > 4 and not max(wide.max(initial=0), -wide.min(initial=0)) <= FARTHEST:
-        wide.clip(-FARTHEST, FARTHEST, out=wide, where=np.isfinite(wide))
+        return np.where(np.isfinite(wide), wide.clip(-FARTHEST, FARTHEST), wide)
     return wide
 
 

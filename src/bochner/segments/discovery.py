@@ -11,6 +11,7 @@ import numpy as np
 
 from bochner._arrays import Codes
 from bochner.data.columns import Column, Labels, concatenate
+from bochner.data.table import pooled_numbers
 from bochner.data.vectors import vectors_among
 from bochner.design.design import Design, joint
 from bochner.design.problem import Problem
@@ -96,7 +97,7 @@ def _attributes(problem: Problem, allowed: Collection[str]) -> list[Attribute]:
         columns[name] = concatenate(own) if is_text else problem.column(name)
     parts = {n for each in vectors_among(problem.columns, problem.details) for n in each.parts}
     numeric = [name for name in problem.encoding.numeric if name not in {*parts, *allowed}]
-    columns |= {name: problem.column(name) for name in numeric[:_MOST_ATTRIBUTES]}
+    columns |= pooled_numbers([*problem.tables.values()], numeric[:_MOST_ATTRIBUTES])
     found = [Attribute.of(name, column) for name, column in [*columns.items()][:_MOST_ATTRIBUTES]]
     found = [each for each in found if len(each.ranges) > 1]
     return sorted(found, key=lambda each: np.inf if each.is_numeric else len(each.ranges))

@@ -8,8 +8,10 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from bochner._compute.engine import Engine
 from bochner._errors import InputError, check_count
 from bochner._random import Seed
+from bochner.data.cells import detached, is_a
 from bochner.data.table import as_matrix, as_table, spread_rows
 from bochner.design.problem import Problem, complete_problem
+from bochner.embeddings.feature_map import FeatureMap
 from bochner.kernels import Brownian, Gaussian, Kernel, RadialKernel, gram_row_sums
 from bochner.results.witness import Witness
 
@@ -29,7 +31,7 @@ def characteristic_function(
     Parameters
     ----------
     x
-        Finite numbers of shape (n, d).
+        Finite numbers of shape (n, d). A CUDA tensor is summed where it is.
     frequencies
         Shape (m, d), in radians for each unit of `x`.
     dtype
@@ -43,17 +45,22 @@ def characteristic_function(
     >>> characteristic_function([-1.0, 1.0], [0.0, np.pi]).real.round(4)
     array([ 1., -1.])
     """
+    rows: Any = x
+    stays = is_a(x, "torch", "Tensor") and (rows.is_cuda or device is not None)
+    if stays and rows.is_floating_point() and rows.ndim in (1, 2):
+        rows = rows if rows.ndim == 2 else rows[:, None]
+        device = rows.device if device is None else device
+    elif not (type(x) is np.ndarray and x.dtype.kind == "f" and x.ndim == 2):
+        rows = as_matrix(x, "x")
     engine = Engine(dtype, n_jobs, device)
-    plain = type(x) is np.ndarray and x.dtype.kind == "f" and x.ndim == 2
-    rows = np.asarray(x) if plain else as_matrix(x, "x")
     omega = as_matrix(frequencies, "frequencies")
-    if not rows.size:
-        raise InputError(f"`x` has shape {rows.shape}; at least 1 row and 1 column are needed.")
+    if 0 in (shape := tuple(rows.shape)):
+        raise InputError(f"`x` has shape {shape}; at least 1 row and 1 column are needed.")
     if rows.shape[1] != omega.shape[1]:
         raise InputError(f"`x` has {rows.shape[1]} columns and `frequencies` has {omega.shape[1]}.")
     if not len(omega):
         return np.empty(0, np.complex128)
-    center = np.sort(rows[spread_rows(len(rows), 63)], axis=0)[min(len(rows), 63) // 2]
+    center = np.sort(detached(rows[spread_rows(len(rows), 63)]), axis=0)[min(len(rows), 63) // 2]
     with np.errstate(invalid="ignore"):
         sums = engine.fourier_sums(rows, omega, center=center)[0]
     # A gap shows in the sums if any frequency uses its column, which saves a pass over the data.
@@ -149,10 +156,11 @@ def phase_discrepancy(
     if not isinstance(fitted, RadialKernel):
         raise InputError(f"{fitted} has no frequencies. Use a kernel such as Gaussian().")
     frequencies = fitted.frequencies(n_frequencies, problem.encoding.width, rng=rng)
-    phase_x, phase_y = (
-        np.exp(1j * np.angle(engine.fourier_sums(rows, frequencies)))
-        for rows in np.split(problem.pooled(), problem.n_rows[:1])
+    features = FeatureMap(problem.encoding, {"phase": frequencies[None]})
+    parts = (
+        features.summarize(t, np.zeros(len(t), int), 1, engine) for t in problem.tables.values()
     )
+    phase_x, phase_y = (np.exp(1j * np.angle(each.sums["phase"])) for each in parts)
     return float(np.mean(np.abs(phase_x - phase_y) ** 2))
 
 
