@@ -50,6 +50,19 @@ def test_several_keys_name_a_bag_also_in_a_table_of_labels():
     assert_allclose(bags.labels, labels.crop[::-1])
 
 
+def test_a_number_names_its_bag_with_or_without_a_point_and_strangers_are_shown():
+    rows = {"bag": ["7", "8.0", "9", "9.0"], "x": [0.1, 0.5, 0.2, 0.9]}
+    labels = {"bag": ["9.0", "9", "8", "7.0"], "y": [4, 3, 2, 1]}
+    assert bo.Bags.from_frame(rows, by="bag", label="y", labels=labels).labels.tolist() == [
+        1,
+        2,
+        3,
+        4,
+    ]
+    with pytest.raises(bo.InputError, match="rows for 'no 7' match no bag"):
+        bo.Bags.from_frame(rows, by="bag", label="y", labels={"bag": ["no 7"], "y": [1]})
+
+
 def two_tables():
     rows = fields(6, 0)
     return rows, rows.drop_duplicates(["farm", "year"])[::-1].reset_index(drop=True)

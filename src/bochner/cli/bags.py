@@ -13,6 +13,7 @@ from bochner.cli.reading import refuse_vectors
 from bochner.data.bags import Bags, Layout, replaced
 from bochner.data.columns import Labels, factorize, is_missing
 from bochner.data.files import ReadOptions, read, read_folder
+from bochner.data.grouping import without_point
 from bochner.data.matching import warn_left_out
 from bochner.data.table import Names, Table, as_names, pick, with_columns
 from bochner.learn.estimators import BagClassifier, BagRegressor
@@ -158,7 +159,8 @@ def _with_file_names(labels: Table, by: str, rows: Table) -> Table:
     files, names = rows[rows.find(by)], labels[by := labels.find(by)]
     assert isinstance(files, Labels)
     full = {Path(file).stem: file for file in files.levels} | {file: file for file in files.levels}
-    spelt = Labels.from_values(full.get(str(name)) for name in names.tolist())
+    written = map(str, names.tolist())
+    spelt = Labels.from_values(full.get(n) or full.get(without_point(n), n) for n in written)
     return with_columns(labels, {by: spelt})
 
 

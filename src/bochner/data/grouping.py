@@ -1,5 +1,6 @@
 """From what users have, a long table or a list of arrays, to checked groups of rows."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -291,15 +292,23 @@ def _one_a_bag(
 
 def _look_up(table: Table, keys: list[str], ids: NDArray[Any]) -> NDArray[np.intp]:
     """Return the bag that each row of a table of labels is about, or −1 if it is none of ours."""
-    position = {_key(name): i for i, name in enumerate(ids.tolist())}
     rows = zip(*(table[table.find(key, "`labels`")].tolist() for key in keys), strict=True)
-    codes = np.array([position.get(_key(*row), -1) for row in rows], np.intp)
+    ours, theirs = [*map(_key, ids.tolist())], [_key(*row) for row in rows]
+    position = {spelt(name): i for spelt in (without_point, str) for i, name in enumerate(ours)}
+    found = (position.get(name, position.get(without_point(name), -1)) for name in theirs)
+    codes = np.fromiter(found, np.intp)
     if (absent := ~np.isin(np.arange(len(ids)), codes)).any():
+        others = listing([theirs[i] for i in np.flatnonzero(codes < 0)], 3)
         raise InputError(
-            f"A row of the table of labels is missing for bag {name_bags(ids, absent)}. "
-            "Add one, or leave the bag out."
+            f"A row of the table of labels is missing for bag {name_bags(ids, absent)}. Add one, "
+            "or leave the bag out." + f" Its rows for {others} match no bag." * bool(others)
         )
     return codes
+
+
+def without_point(name: str) -> str:
+    """Undo what a column of floats does to whole numbers in a file: 7.0 is bag 7."""
+    return re.sub(r"(?<=\d)\.0(?= / |$)", "", name)
 
 
 def _with_covariates(
