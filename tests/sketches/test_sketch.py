@@ -329,3 +329,14 @@ def test_a_sketch_of_format_2_still_merges_and_compares(tmp_path):
     assert old.merge(bo.sketch(rows, like=old, rng=0)).n_rows == 400
     assert bo.compare(old, rows, alpha=0.005, rng=0).verdict == "no_difference"
     assert bo.compare(old, rows | {"x": rows["x"] + 1}, rng=0).verdict == "signal_differs"
+
+
+@pytest.mark.parametrize("stuck", [(0.37, -1.1), (2.03, 0.5)])
+def test_rounding_is_no_change_in_columns_that_are_stuck_away_from_the_centre(stuck):
+    rng = np.random.default_rng(0)
+    like = bo.sketch(rng.normal(size=(2000, 3)), rng=0)
+    a, b = (
+        bo.sketch(np.c_[np.tile(stuck, (n, 1)), rng.normal(size=n)], like=like, rng=0)
+        for n in (3000, 60_000)
+    )
+    assert bo.compare(a, b, n_resamples=999, rng=0).pvalue > 0.001

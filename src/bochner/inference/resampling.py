@@ -30,6 +30,7 @@ Contrast = Callable[[Estimate, Estimate], Estimate]
 ALL = slice(None)
 _CHUNK = 2**17  # values in a temporary, so that it stays in the cache
 _ROUNDING = 2e-6  # of a mean of float32 features: no direction is trusted more finely
+_TERM_ERROR = 1e-5  # of one such feature. Two ways to sum a constant may differ by as much
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,7 +214,7 @@ class Scheme(ABC):
         `ridge` sets it instead, as a share of Σ's largest eigenvalue. The default share, 2 / groups
         and at least 1/1000, is a convention; benchmarks/nulls.py measures the level that it gives.
         """
-        influence = influence * (np.abs(influence).sum(axis=0) > _ROUNDING)
+        influence = influence * (np.abs(influence).sum(axis=0) > _TERM_ERROR)
         independent = self._independent(influence).transpose(1, 0, 2)
         missed = self._missed(influence)
         covariances = independent.mT @ independent + missed @ missed.mT
