@@ -86,7 +86,7 @@ COLUMNS = "bags", "true score", "width", "covered", "by ±1.96 se", "lead covere
 
 
 def equals(options):
-    """Two equally good linear models, 300 repeats. RMSE / MAE, or accuracy / AUC / log loss."""
+    """Two equally good linear models, 200 repeats. RMSE / MAE, or accuracy / AUC / log loss."""
     header("task", *COLUMNS)
     for name, world, sizes in [
         ("numbers", {"signal": 1}, (10, 20, 100)),
@@ -100,11 +100,11 @@ def equals(options):
         kind = Discriminant if "shares" in world else LeastSquares
         models = {"one": kind(slice(5)), "other": kind(slice(5, 10))}
         for n in sizes:
-            measure(options, name, shifted, n, world, models, 300)
+            measure(options, name, shifted, n, world, models, 200)
 
 
 def ours(options):
-    """The default models against the constant, 30 repeats."""
+    """Our models against the constant, 25 repeats. `noise=0` saves time."""
     header("task", *COLUMNS)
     for name, world in [
         ("numbers", {"signal": 0.3}),
@@ -112,9 +112,11 @@ def ours(options):
         ("two classes, far apart", {"signal": 0.8, "shares": [0.5]}),
     ]:
         classify = "shares" in world
-        model = (BagClassifier if classify else BagRegressor)(random_state=options.seed, n_jobs=1)
+        model = (BagClassifier if classify else BagRegressor)(
+            noise=0, random_state=options.seed, n_jobs=1
+        )
         models = {"ours": model, "constant": [*baselines(classify=classify).values()][-1]}
-        measure(options, name, widened, 20, world, models, 30)
+        measure(options, name, widened, 20, world, models, 25)
 
 
 if __name__ == "__main__":

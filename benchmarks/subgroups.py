@@ -74,20 +74,28 @@ def in_view(options):
     flights = flights.assign(value=flights.arr_delay, evening=flights.sched_dep_time >= 1700)
     columns = ["sched_dep_time", "distance", "origin"]
     measure(options, "flights", flights, "date", columns, ["origin", "evening"])
-
-
-def held_out(options):
-    """Data that played no part in the design."""
-    header(*COLUMNS)
     people = read("models/census_employment")[:100_000]
     people = people.assign(value=100 * people.employed, run=np.arange(len(people)) // 1000)
     people = people.assign(over_65=people.AGEP > 65, degree=people.SCHL >= 21)
     columns, splits = ["AGEP", "SCHL", "MAR", "DIS", "SEX"], ["SEX", "DIS", "over_65", "degree"]
     measure(options, "census", people, "run", columns, [*splits, "NATIVITY"], top=100)
+
+
+def held_out(options):
+    """Data that played no part in the design."""
+    header(*COLUMNS)
     people = read("designs/personality").dropna()
     people = people.assign(value=people.N1, band=people.age.clip(18, 55))
     columns = ["N2", "N3", "E1", "C1", "gender"]
     measure(options, "personality", people, "band", columns, ["gender", "education"])
+    cells = read("cells/bcr_xl").assign(value=lambda t: t.pS6)
+    cells["sample"] = cells.donor.astype(str) + cells.condition.astype(str)
+    measure(options, "blood", cells, "sample", ["cell_type", "pErk", "pAkt"], ["cell_type"])
+    events = read("two_sample/magic").sample(frac=1, random_state=options.seed, ignore_index=True)
+    events = events.assign(value=100 * (events.pop("label") == "g"), run=events.index // 200)
+    events = events.assign(aligned=events.fAlpha < 10, long=events.fLength > 100)
+    columns = ["fAlpha", "fLength", "fWidth", "fSize"]
+    measure(options, "MAGIC", events, "run", columns, ["aligned", "long"], top=100)
 
 
 if __name__ == "__main__":

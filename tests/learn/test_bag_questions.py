@@ -145,9 +145,10 @@ def test_nearness_is_a_power_mean_and_its_influence_a_derivative():
     assert near.influence(bags, features, slopes)[705] == pytest.approx(moved, rel=1e-4)
 
 
-def subgroup_coverage(rows, by):
+def subgroup_coverage(rows, by, **options):
     bags = bo.Bags.from_frame(rows, by="bag", label="label", exclude="value")
-    found = pd.DataFrame(bo.BagRegressor(**SMALL).fit(bags).predict_subgroups(bags, by=by))
+    model = bo.BagRegressor(**SMALL | options, noise=0).fit(bags)
+    found = pd.DataFrame(model.predict_subgroups(bags, by=by))
     truth = rows.groupby(["bag", by]).value.mean()[[*zip(found.bag, found.group, strict=True)]]
     return (
         ((found.lower <= truth.values) & (truth.values <= found.upper)).groupby(found.group).mean()
@@ -163,6 +164,15 @@ def test_subgroups_are_covered_where_context_hides_their_contrast():
     rows["value"] = rows.x - rows.minor + share[bag] + rng.normal(size=len(bag))
     rows["label"] = rows.groupby("bag").value.transform("mean")
     assert subgroup_coverage(rows, "minor").min() >= 0.85
+
+
+def test_subgroups_are_covered_where_bags_are_random_samples_and_the_model_levels_off():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(30_000, 3)), columns=[*"xyz"])
+    rows = rows.assign(bag=rows.index // 300, minor=1.0 * (rng.random(len(rows)) < 0.3))
+    rows["value"] = rows.minor + rng.normal(0, 0.1, len(rows))
+    rows["label"] = rows.groupby("bag").value.transform("mean")
+    assert subgroup_coverage(rows, "minor", outer="gaussian").min() >= 0.85
 
 
 def test_a_large_subgroup_is_covered_where_rows_stand_for_the_label_only_roughly():

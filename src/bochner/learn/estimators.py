@@ -16,7 +16,7 @@ from bochner.learn.inputs import noisy_copies, training_set
 from bochner.learn.intervals import Intervals
 from bochner.learn.mixture import BagPredictor, Validation
 from bochner.learn.outputs import BagClassifierMixin, BagRegressorMixin
-from bochner.learn.subgroups import MemberOutputs
+from bochner.learn.subgroups import MemberOutputs, Subgroups
 from bochner.learn.targets import Calibration, class_targets, regression_targets
 
 
@@ -183,6 +183,9 @@ class BagRegressor(BagRegressorMixin, _BagRidge):
         alone = (replace(each, shares=np.ones_like(each.shares)) for each in self.members_)
         outputs = (ensemble.predict([each], encoded, self.n_jobs) for each in alone)
         return [(each.shares, own) for each, own in zip(self.members_, outputs, strict=True)]
+
+    def _linearised(self, encoded: Bags, groups: Subgroups) -> Floats:
+        return groups.means(self._row_outputs(encoded))
 
     def _shaped(self, outputs: Floats) -> Floats:
         return outputs[:, 0] if self.loo_predictions_.ndim == 1 else outputs

@@ -105,7 +105,8 @@ class BagRegressorMixin(_Importances, MultiOutputMixin, RegressorMixin):
             whole, error = self._targets(bags.labels), 0 * error
         middle, variance = whole[groups.parent], error[groups.parent]
         for model, share, say, grown in blend[groups.parent].experts:
-            contrasts, own = groups.contrasts(model._member_outputs(parts), model.intervals_)
+            members, linear = model._member_outputs(parts), model._linearised(encoded, groups)
+            contrasts, own = groups.contrasts(members, linear, model.intervals_)
             middle, variance = middle + share * contrasts, variance + say * grown**2 * own
         lower, upper = Estimate.with_error(middle, np.sqrt(variance)).interval(level)
         found = {"prediction": middle, "lower": lower, "upper": upper}
@@ -113,6 +114,10 @@ class BagRegressorMixin(_Importances, MultiOutputMixin, RegressorMixin):
 
     def _member_outputs(self, encoded: Bags) -> MemberOutputs:
         return [(np.ones(1), self._outputs(encoded))]
+
+    def _linearised(self, encoded: Bags, groups: Subgroups) -> Floats:
+        """Return each subgroup's output: to first order about its bag, if the model can say."""
+        return self._outputs(self.inputs_.encode(groups.parts))
 
     def _answers(self, blend: Blend, encoded: Bags) -> Floats:
         return blend.mean(lambda model, _: model._outputs(encoded))

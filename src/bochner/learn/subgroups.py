@@ -22,11 +22,13 @@ from bochner._errors import InputError
 from bochner.data.bags import (
     Bags,
     as_long_table,
+    bag_means,
     bag_of_row,
     bag_totals,
     effective_sizes,
     is_covariate,
     regroup,
+    replaced,
 )
 from bochner.data.columns import Column, factorize
 from bochner.data.table import as_table
@@ -39,7 +41,8 @@ MemberOutputs = list[tuple[Floats, Floats]]  # each model in an average: its sha
 class Subgroups:
     """Each subgroup as one of `parts`, with its bag's position, its group and its share.
 
-    Rows that are in no subgroup make up a last group, which has no name.
+    Rows that are in no subgroup make up a last group, which has no name. `order` says where each
+    row of `parts` is among the bags' rows.
     """
 
     parts: Bags
@@ -47,6 +50,7 @@ class Subgroups:
     group: Indices
     names: NDArray[Any]
     shares: Floats
+    order: Indices
 
     @classmethod
     def of(cls, bags: Bags, by: Any) -> Self:
@@ -54,9 +58,14 @@ class Subgroups:
         keys = bag_of_row(bags) * (len(names) + 1) + codes % (len(names) + 1)
         found, sizes = np.unique(keys, return_counts=True)
         parent, group = np.divmod(found, len(names) + 1)
-        parts = regroup(bags, np.argsort(keys, kind="stable"), sizes, parent)
+        parts = regroup(bags, order := np.argsort(keys, kind="stable"), sizes, parent)
         weights = bag_totals(parts, np.ones((len(keys), 1)))
-        return cls(parts, parent, group, np.array(names), weights / add_by(weights, parent)[parent])
+        shares = weights / add_by(weights, parent)[parent]
+        return cls(parts, parent, group, np.array(names), shares, order)
+
+    def means(self, of_rows: Floats) -> Floats:
+        """Average values of the bags' rows within each subgroup."""
+        return bag_means(replaced(self.parts, values=of_rows[self.order]))
 
     def table(self, **columns: NDArray[Any]) -> dict[str, NDArray[Any]]:
         named = self.group < len(self.names)
@@ -67,14 +76,17 @@ class Subgroups:
             **{name: values[named] for name, values in columns.items()},
         }
 
-    def contrasts(self, members: MemberOutputs, errors: Intervals) -> tuple[Floats, Floats]:
+    def contrasts(
+        self, members: MemberOutputs, linear: Floats, errors: Intervals
+    ) -> tuple[Floats, Floats]:
         """Return how far each subgroup lies from its bag, and the mean squared error of that.
 
         `members` are for the parts. Models that agree on whole bags may disagree on a subgroup,
-        which is unlike any, and that adds to the error.
+        which is unlike any, and that adds to the error. They may also level off so far from their
+        training bags, so `linear` has what their slope at each whole bag gives for the parts.
         """
         s, rest = self.shares, (1 - self.shares).clip(1e-12)
-        n_bags, count = self.parent.max() + 1, np.bincount(self.group).clip(1)[:, None]
+        n_bags = self.parent.max() + 1
         mean, square = (add_by(s**k, self.group)[self.group] / n_bags for k in (1, 2))
         # We shrink the contrast with the rest of the bag. Both of its sides have sampling error.
         shares, each = np.array([v[0] for v in members])[:, None], [v[1] for v in members]
@@ -85,7 +97,7 @@ class Subgroups:
         sampling = errors.variance(sizes) - errors.floor
         of_rest = (add_by(s**2 * sampling, self.parent)[self.parent] - s**2 * sampling) / rest**2
         error_variance = errors.floor / (square - mean**2).clip(1e-12) + sampling + of_rest
-        seen = (add_by(contrasts**2, self.group) / count)[self.group]
+        seen = self._group_means(contrasts**2)
         kept = seen / (seen + error_variance + 1e-300)
 
         # A bag's sampling variance is its rows' variance over their number.
@@ -94,11 +106,16 @@ class Subgroups:
         # A contrast d makes up s(1 − s)d² of that. One that the model missed may make up an average
         # column's part, as in Zellner's g-prior; the 1 keeps a rare group within the rows' own sd.
         unseen = of_rows / (1 + np.sum(~is_covariate(self.parts)) * mean * (1 - mean))
-        shared = (1 - kept) ** 2 * (seen + unseen) + kept**2 * error_variance + kept * disagreement
+        from_slope = self._group_means((kept * contrasts - self._centred(linear) / rest) ** 2)
+        lost = np.maximum((1 - kept) ** 2 * seen, from_slope) + (1 - kept) ** 2 * unseen
+        shared = lost + kept**2 * error_variance + kept * disagreement
         # Rows may stand for the label's population only roughly, as a survey does for the voters.
         # So the held-out error remains, even for a subgroup that is nearly all of its bag.
         own = errors.floor + of_rows * rest / sizes[:, None]
         return self._centred(rest * kept * contrasts), rest**2 * shared + own
+
+    def _group_means(self, values: Floats) -> Floats:
+        return add_by(values, self.group)[self.group] / np.bincount(self.group)[self.group, None]
 
     def _centred(self, values: Floats) -> Floats:
         return values - add_by(self.shares * values, self.parent)[self.parent]
