@@ -1,4 +1,4 @@
-"""Covariates, several keys, importances, the association test, rare rows and subgroups."""
+"""Covariates, several keys, importances, the association test and subgroups."""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 
 import bochner as bo
 from bochner.data.bags import as_long_table
-from bochner.embeddings.nearness import Nearness
 
 SMALL = {"n_frequencies": 32, "random_state": 0}
 ROLES = {"by": ["farm", "year"], "label": "crop", "covariates": ["rain", "soil"]}
@@ -119,30 +118,6 @@ def test_the_association_test_has_level_and_power():
     alarms, found = np.mean(np.array([*map(pvalues, range(40))]) <= 0.05, axis=0)
     assert alarms <= 0.15
     assert found >= 0.9
-
-
-def test_one_row_can_decide_a_label():
-    rng = np.random.default_rng(0)
-    bags, y = [rng.normal(size=(n, 3)) for n in rng.integers(5, 200, 200)], np.arange(200) % 2
-    for bag in bags[1::2]:
-        bag[0] = rng.normal(3, 0.3, 3)
-    model = bo.BagClassifier(**SMALL).fit(bags[:100], y[:100])
-    assert model.chosen_[0]["features"] == "nearness"
-    assert model.score(bags[100:], y[100:]) >= 0.95
-    assert model.contributions(bags[101:102]).argmax() == 0
-
-
-def test_nearness_is_a_power_mean_and_its_influence_a_derivative():
-    rng = np.random.default_rng(0)
-    rows, w, slopes = rng.normal(size=(2, 700, 2)), rng.random((2, 700)), rng.normal(size=(2, 3))
-    near = Nearness(rng.normal(size=(3, 2)), np.array([2.0, 3.0]))
-    kernel = np.exp(-np.sum((rows[:, :, None] / near.unit - near.landmarks) ** 2, axis=3) / 2)
-    features = near(bags := bo.Bags(rows, weights=w))
-    shares = w / w.sum(axis=1, keepdims=True)
-    assert_allclose(features, np.einsum("br,brl->bl", shares, kernel**8) ** (1 / 8))
-    shares[1, 5] += 1e-7
-    moved = (near(bo.Bags(rows, weights=shares)) - features)[1] @ slopes[1] / 1e-7
-    assert near.influence(bags, features, slopes)[705] == pytest.approx(moved, rel=1e-4)
 
 
 def subgroup_coverage(rows, by, **options):

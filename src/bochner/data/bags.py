@@ -217,6 +217,14 @@ def regroup(
     )
 
 
+def thinned(bags: Bags, most: int, rng: np.random.Generator) -> Bags:
+    """Keep up to `most` random rows of each bag, with their weights."""
+    sizes = bags.sizes.clip(max=most)
+    rows = [rng.choice(n, k, replace=False) for n, k in zip(bags.sizes, sizes, strict=True)]
+    starts = bags.offsets[:-1].repeat(sizes)
+    return regroup(bags, starts + np.concatenate(rows), sizes, np.arange(len(bags)))
+
+
 def batches(bags: Bags, n_bags: int) -> Iterator[Bags]:
     """Yield the bags in order, `n_bags` at a time."""
     return (bags[start : start + n_bags] for start in range(0, len(bags), n_bags))
@@ -252,6 +260,11 @@ def bag_totals(bags: Bags, values: NDArray[np.floating]) -> NDArray[np.float64]:
     n_rows = len(bags.values)
     members = (row_weights(bags), np.arange(n_rows), bags.offsets)
     return csr_array(members, shape=(len(bags), n_rows)) @ values
+
+
+def row_shares(bags: Bags) -> NDArray[np.float64]:
+    """Return each row's share of its bag's weight."""
+    return row_weights(bags) / bag_totals(bags, np.ones(len(bags.values))).repeat(bags.sizes)
 
 
 def bag_means(bags: Bags) -> NDArray[np.float64]:

@@ -1,47 +1,56 @@
-"""How near a bag comes to each of some landmark rows: for labels that a few rows decide.
+"""How near a bag comes to each of some landmarks, as in MILES (Chen, Bi and Wang, TPAMI 2006).
 
 A feature is a high root of the kernel mean embedding at a landmark. That is a power mean of the
-rows' kernel values, which is nearly their largest, however many other rows the bag has.
+rows' kernel values, which is nearly their largest.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.spatial.distance import cdist
 
-from bochner._arrays import Floats, spans
+from bochner._arrays import Floats
 from bochner._compute.gram import squared_distances
-from bochner.data.bags import Bags, bag_of_row, bag_totals, row_weights
+from bochner.embeddings.pooling import Pooling
 
 _POWER = 8
-_FARTHEST = 600  # in the exponent, short of underflow
 
 
 @dataclass(frozen=True, eq=False)
-class Nearness:
-    """The `landmarks` are rows that were divided by the bandwidth in each column, `unit`."""
+class Nearness(Pooling):
+    """The `landmarks` were divided by the bandwidth in each column, `unit`."""
 
     landmarks: Floats
     unit: Floats
+    arcsinh: bool = False
 
-    def __call__(self, bags: Bags, n_jobs: int | None = 1) -> Floats:
-        """Return shape (bags, landmarks)."""
-        owner, weights = bag_of_row(bags), row_weights(bags)
-        sums = np.zeros((len(bags), len(self.landmarks)))
-        for rows, powers in self._powers(bags):
-            own = owner[rows]
-            members = csr_array((weights[rows], (own - own[0], np.arange(len(own)))))
-            sums[own[0] : own[-1] + 1] += members @ powers
-        return (sums / bag_totals(bags, np.ones((len(owner), 1)))) ** (1 / _POWER)
+    @property
+    def width(self) -> int:
+        return len(self.landmarks)
 
-    def influence(self, bags: Bags, features: Floats, slopes: Floats) -> Floats:
-        """As `BagEmbedding.influence`, given the bags' `features`."""
-        owner, by_mean = bag_of_row(bags), slopes * features ** (1 - _POWER) / _POWER
-        pull = [np.vecdot(powers, by_mean[owner[rows]]) for rows, powers in self._powers(bags)]
-        return np.concatenate(pull) - np.vecdot(slopes, features)[owner] / _POWER
+    def scores(self, rows: Floats, power: float = _POWER) -> Floats:
+        """Return the logs of a `power` of the Gaussian kernel."""
+        rows = np.arcsinh(rows) if self.arcsinh else rows
+        squares = squared_distances(rows / self.unit, self.landmarks)
+        return np.multiply(squares, -power / 2, out=squares)
 
-    def _powers(self, bags: Bags) -> Iterator[tuple[slice, Floats]]:
-        for rows in spans(len(bags.values), 512):
-            squares = squared_distances(bags.values[rows] / self.unit, self.landmarks)
-            yield rows, np.exp(-np.minimum(_POWER / 2 * squares, _FARTHEST))
+    def link(self, means: Floats) -> tuple[Floats, Floats]:
+        return (roots := means ** (1 / _POWER)), roots / _POWER
+
+
+def centres(rows: Floats, size: int, count: int, rng: np.random.Generator) -> Floats:
+    """Return up to `count` means of `size` neighbouring rows each (microaggregation).
+
+    The groups are drawn far from each other, as in k-means++, so that rare kinds of row get some.
+    They share no row, for the difference of two means could give it away. Rows must be distinct.
+    """
+    found, apart = [], np.full(len(rows), 1e100)
+    for draw in rng.random(min(count, len(rows) // size)):
+        ladder = apart.cumsum()
+        first = ladder.searchsorted(draw * ladder[-1], side="right")
+        squares = cdist(rows[[first]], rows, "sqeuclidean")[0]
+        group = np.argpartition(np.where(apart > 0, squares, np.inf), size - 1)[:size]
+        found.append(rows[group].mean(axis=0))
+        apart = np.minimum(apart, squares)
+        apart[group] = 0
+    return np.reshape(found, (-1, rows.shape[1]))

@@ -4,14 +4,16 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
-from sklearn.cluster import kmeans_plusplus
 
 from bochner._arrays import Floats
-from bochner.data.bags import Bags, bag_means, is_covariate
+from bochner.data.bags import Bags, bag_means, is_covariate, thinned
 from bochner.data.encoding import Encoding
 from bochner.data.table import as_table, spread_rows
-from bochner.embeddings.nearness import Nearness
+from bochner.embeddings.nearness import Nearness, centres
+from bochner.embeddings.pooling import Extremes, Pooling
 from bochner.kernels import RadialKernel, median_distance
+from bochner.learn.instances import SMALL_BAG, InstanceModel
+from bochner.sketches.parts import THRESHOLD
 
 # Bandwidths on rows, in median distances. The narrowest is for one or two columns only.
 _PLAIN = (0.125, 0.25, 0.5, 1.0, 2.0)
@@ -20,6 +22,7 @@ _PHASE = (0.25, 0.5, 1.0, 2.0, 4.0)
 _ONE_COLUMN = 0.7  # in units of a column's spread
 _NEAR = 0.5
 _MOST_LANDMARKS = 512
+_SHARPNESS = 4.0  # of a soft maximum, for each unit of spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +43,15 @@ class Specification:
     """One model. `outer` is a Gaussian bandwidth in median distances between bags, None if linear.
 
     With `means`, the mean that centring took from a bag comes back as features of its own. The
-    model can then weigh where a bag lies apart from what shape it has.
+    model can then weigh where a bag lies apart from what shape it has. The average of the
+    models leans towards equal shares for each `family`.
     """
 
-    frequencies: Frequencies | Nearness
-    phase: bool
-    means: bool
-    outer: float | None
+    frequencies: Frequencies | Pooling
+    phase: bool = False
+    means: bool = False
+    outer: float | None = None
+    family: str = "embeddings"
 
 
 def propose(
@@ -58,13 +63,14 @@ def propose(
     kernel: RadialKernel,
     n_frequencies: int,
     rng: np.random.Generator,
+    classify: bool = False,
 ) -> list[Specification]:
     """List the candidates that the options allow. Those that share frequencies stand together."""
     # Centred phases hold only skewness and beyond, which noise soon drowns.
     both = (False,) if features == "phase" else (False, True)
-    centres = both if center == "auto" else (bool(center),)
+    centrings = both if center == "auto" else (bool(center),)
     found = []
-    for centred in centres:
+    for centred in centrings:
         ladder = _PHASE if features == "phase" else _CENTRED if centred else _PLAIN
         sets = _frequency_sets(
             bags, kernel, n_frequencies, ladder, centred, features != "phase", rng
@@ -74,23 +80,50 @@ def propose(
             if features != "phase":
                 kinds += [(False, False, None), (False, False, 1.0)]
                 kinds += [(False, centred and center == "auto", 2.0 if centred else 3.0)]
-            if features == "phase" or (features == "auto" and is_wide and centred == centres[0]):
+            if features == "phase" or (features == "auto" and is_wide and centred == centrings[0]):
                 kinds += [(True, False, None), (True, False, 1.0)]
             found += [Specification(drawn, *kind) for kind in kinds]
-    if features == "auto" and False in centres and kernel.bandwidth is None:
+    if features == "auto" and False in centrings and kernel.bandwidth is None:
         nothing = Frequencies(np.zeros((1, len(bags.columns))), 0.0, center=False)
         found.append(Specification(nothing, False, True, None))
-        found.append(Specification(_nearness(bags, n_frequencies, rng), False, False, None))
+        found += _poolings(bags, n_frequencies, classify, int(rng.integers(2**31)))
     return [c for c in found if outer == "auto" or (c.outer is None) == (outer == "linear")]
 
 
+def _poolings(bags: Bags, count: int, classify: bool, seed: int) -> list[Specification]:
+    """List the candidates for labels that a few rows decide."""
+    d, rng = len(bags.columns), np.random.default_rng(seed)
+    directions = _column_pairs(d, min(8 * d, -(-count // 2)), rng)
+    directions *= _SHARPNESS / np.linalg.norm(directions, axis=1, keepdims=True)
+    near = _nearness(bags, min(count, _MOST_LANDMARKS), rng)
+    found = [Specification(Extremes(np.vstack([directions, -directions])), outer=0.7)]
+    if not near.width:
+        return found
+    if classify and np.median(bags.sizes) <= SMALL_BAG:
+        model = InstanceModel.unfitted(_column_pairs(d, min(16 * d, 256), rng), near)
+        found = [replace(found[0], family="extremes"), Specification(model, family="instances")]
+    return [*found, Specification(near)]
+
+
+def _column_pairs(d: int, count: int, rng: np.random.Generator) -> Floats:
+    """Draw standard normal weights for two columns at a time. All columns come equally often."""
+    found = np.zeros((count, d))
+    for weights in rng.normal(size=(2, count)):
+        found[np.arange(count), rng.permutation(max(count, d))[:count] % d] += weights
+    return found
+
+
 def _nearness(bags: Bags, count: int, rng: np.random.Generator) -> Nearness:
-    """Landmarks are drawn far from each other, so that rare kinds of row get some too."""
-    rows, scale = _typical_rows(bags, center=False)
-    bandwidth, rows = _NEAR * median_distance(rows), np.unique(rows.clip(-1e6, 1e6), axis=0)
-    count, seed = min(count, _MOST_LANDMARKS, len(rows)), int(rng.integers(2**31))
-    landmarks = kmeans_plusplus(rows, count, n_local_trials=1, random_state=seed)[0]
-    return Nearness(landmarks / bandwidth, scale * bandwidth)
+    """Place landmarks at centres of rows, which a saved model may hold.
+
+    Thinning keeps a few large bags from taking them all. Rounding makes near copies of a row count
+    once, or their centre would be that row.
+    """
+    units, most = _row_units(bags), 2 * THRESHOLD * count
+    rows = thinned(bags, max(SMALL_BAG, most // len(bags)), rng).values
+    rows = np.arcsinh(rows[spread_rows(len(rows), most)]) / units
+    bandwidth, distinct = _NEAR * median_distance(rows), np.unique(np.round(32 * rows) / 32, axis=0)
+    return Nearness(centres(distinct, THRESHOLD, count, rng) / bandwidth, units * bandwidth, True)
 
 
 def _frequency_sets(

@@ -12,32 +12,37 @@ from numpy.linalg import norm
 from bochner._arrays import Floats, Indices, Mask
 from bochner._compute.threads import ordered_map, serial_blas
 from bochner._progress import track
-from bochner.data.bags import Bags, bag_of_row, batches, is_covariate
+from bochner.data.bags import Bags, bag_of_row, batches, effective_sizes, is_covariate
 from bochner.embeddings.bags import BagEmbedding, BagSums
 from bochner.embeddings.nearness import Nearness
+from bochner.embeddings.pooling import Extremes, Pooling
 from bochner.learn.candidates import Frequencies, Specification
+from bochner.learn.instances import InstanceModel
+from bochner.learn.outer import RandomRidge, fit_random_ridges, has_tiny
 from bochner.learn.perceptron import robust_sd
 from bochner.learn.ridge import Ridge, fit_ridges
 from bochner.regression.least_squares import convex_weights
 
 N_LANDMARKS = 1024
 _MEANS_SHARE = 0.3  # the spread of bag means among features, against that of the embedding
+_PRIOR_BAGS = 80  # the weight of equal shares; in cross-validation, 20 to 300 did about as well
+_POOLINGS = {Extremes: "extremes", Nearness: "nearness", InstanceModel: "instances"}
 
 
 @dataclass(frozen=True, eq=False)
 class Member:
     """One fitted candidate, with its share of each output."""
 
-    embedding: BagEmbedding | Nearness
-    ridge: Ridge
+    embedding: BagEmbedding | Pooling
+    ridge: Ridge | RandomRidge
     bandwidth: float | tuple[float, ...]
     marginal: bool
     shares: Floats
 
     def describe(self) -> dict[str, Any]:
         embedding = self.embedding
-        if isinstance(embedding, Nearness):
-            kind, center, means, count = "nearness", False, False, len(embedding.landmarks)
+        if isinstance(embedding, Pooling):
+            kind, center, means, count = _POOLINGS[type(embedding)], False, False, embedding.width
         else:
             center, means = embedding.center, embedding.mean_weights is not None
             count = len(embedding.frequencies) * bool(embedding.frequencies.any())
@@ -84,11 +89,11 @@ def contributions(members: Sequence[Member], bags: Bags, n_jobs: int | None) -> 
 
 
 def _linearised(
-    embedding: BagEmbedding | Nearness, bags: Bags, n_jobs: int | None
+    embedding: BagEmbedding | Pooling, bags: Bags, n_jobs: int | None
 ) -> tuple[Floats, Callable[[Floats], Floats]]:
     """Return the bags' features, and what turns a function's slopes into the rows' influence."""
-    if isinstance(embedding, Nearness):
-        return (features := embedding(bags)), partial(embedding.influence, bags, features)
+    if isinstance(embedding, Pooling):
+        return embedding(bags), partial(embedding.influence, bags)
     sums = BagSums.of(bags, embedding.frequencies, n_jobs)
     return embedding.read(sums), partial(embedding.influence, bags, sums, n_jobs=n_jobs)
 
@@ -115,19 +120,17 @@ class Stacking:
         n_bags = len(self.targets)
         n_trial = int(np.clip(n_bags // 4, 256, 768)) // (1 + self.brief)
         trial = self._on(np.sort(rng.permutation(n_bags)[:n_trial])) if n_trial < n_bags else self
-        _, held_out = trial._fit(candidates, n_trial, "Trying models")
+        _, held_out = trial._fit(candidates, n_trial, final=False)
         if prefer_wide:
             wide = trial._wide_enough(candidates, held_out)
             candidates, held_out = [candidates[i] for i in wide], held_out[wide]
-        shares, unselected = trial._stack(held_out, rng)
+        shares, unselected = trial._stack(candidates, held_out, rng)
         merit = shares.max(axis=1)
         best = np.argsort(-merit)[: (6 if self.targets.shape[1] == 1 else 10) - 2 * self.brief]
         finalists = [candidates[i] for i in sorted(best) if merit[i] >= 0.1 * merit.max()]
 
-        members, held_out = self._fit(
-            finalists, N_LANDMARKS // (1 + self.brief), "Fitting the best"
-        )
-        shares, held_out = self._stack(held_out, rng)
+        members, held_out = self._fit(finalists, N_LANDMARKS // (1 + self.brief), final=True)
+        shares, held_out = self._stack(finalists, held_out, rng)
         if trial is self:  # on few bags, the finalists owe part of their showing to luck
             held_out = unselected
         members = [replace(m, shares=s) for m, s in zip(members, shares, strict=True) if s.any()]
@@ -140,26 +143,30 @@ class Stacking:
         )
 
     def _fit(
-        self, candidates: list[Specification], n_landmarks: int, title: str
+        self, candidates: list[Specification], n_landmarks: int, *, final: bool
     ) -> tuple[list[Member], Floats]:
         # Small jobs run side by side. A large one takes all threads, so that memory stays bounded
         # and an interrupt does not have to wait for it.
         clean = self.copies[0]
         is_small = len(self.copies) * max(len(clean) / 1024, clean.values.size / 4e6) <= 1
         outside, inside = (self.n_jobs, 1) if is_small else (1, self.n_jobs)
-        fit = partial(fit_ridges, n_landmarks=n_landmarks, n_jobs=inside)
+        options: dict[str, Any] = {"n_landmarks": n_landmarks, "n_jobs": inside}
 
         def fit_group(group: list[Specification]) -> list[tuple[Member, Floats]]:
             drawn, fitted = group[0].frequencies, []
-            width = drawn.bandwidth if isinstance(drawn, Frequencies) else float(drawn.unit.min())
-            marginal = isinstance(drawn, Frequencies) and drawn.marginal
+            width, marginal = _scale_of(drawn)
+            # A Gaussian outer kernel keeps the bags' features. Those of a tiny bag would give its
+            # rows away, and soft maxima would give away the extreme rows of any bag.
+            must_hide = final and (isinstance(drawn, Pooling) or has_tiny(effective_sizes(clean)))
+            fit = fit_random_ridges if must_hide else fit_ridges
             for embedding, features, outers in self._embedded(group, inside):
-                for ridge, held_out in fit(features, self.targets, self.weights, outers):
+                for ridge, held_out in fit(features, self.targets, self.weights, outers, **options):
                     member = Member(embedding, ridge, width, marginal, np.empty(0))
                     fitted.append((member, held_out))
             return fitted
 
         groups = [list(group) for _, group in groupby(candidates, lambda c: c.frequencies)]
+        title = "Fitting the best" if final else "Trying models"
         done = track(
             ordered_map(fit_group, groups, outside), title, show=self.progress, total=len(groups)
         )
@@ -168,10 +175,13 @@ class Stacking:
 
     def _embedded(
         self, group: list[Specification], n_jobs: int | None
-    ) -> Iterator[tuple[BagEmbedding | Nearness, Floats, list[float | None]]]:
+    ) -> Iterator[tuple[BagEmbedding | Pooling, Floats, list[float | None]]]:
         """Yield each embedding of a group of candidates, its features and its outer kernels."""
         drawn = group[0].frequencies
-        if isinstance(drawn, Nearness):
+        if isinstance(drawn, InstanceModel):
+            yield *drawn.cross_fit(self.copies, self.targets, self.weights), [None]
+            return
+        if isinstance(drawn, Pooling):
             yield drawn, np.array([*map(drawn, self.copies)]), [each.outer for each in group]
             return
         parts = (part for bags in self.copies for part in batches(bags, 1024))
@@ -182,21 +192,29 @@ class Stacking:
                 embedding = _with_means(embedding, sums, shown)
             yield embedding, _features(embedding, sums, len(self.copies)), [c.outer for c in alike]
 
-    def _stack(self, held_out: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    def _stack(
+        self, models: list[Specification], held_out: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
         """Weigh predictions of shape (models, copies, bags, outputs). Weights sum to 1.
 
         The weights are the mean of the best ones for each of many random halves of the bags, which
         steadies them. Each bag's returned prediction uses only the halves that it is not in.
+
+        A few bags hardly tell which family of models is best, and the largest family has the most
+        chances to win by luck. So a ridge penalty shrinks the families' shares towards each other.
         """
         n_models, _, n_bags, n_outputs = held_out.shape
         halves = np.array([rng.permutation(n_bags) % 2 == 0 for _ in range(12)])
         halves = np.vstack([halves, ~halves])
         errors = (held_out - self.targets) * np.sqrt(self.weights / self.weights.mean())[:, None]
         shares = np.empty((len(halves), n_models, n_outputs))
+        families = np.array([model.family for model in models])
+        prior = np.sqrt(_PRIOR_BAGS / n_bags) * (np.unique(families)[:, None] == families)
         for h, half in enumerate(halves):
             for k in range(n_outputs):
                 columns = errors[:, :, half, k].reshape(n_models, -1).T
-                shares[h, :, k] = convex_weights(columns / (norm(columns, axis=0).min() or 1.0))
+                columns /= norm(columns, axis=0).min() or 1.0
+                shares[h, :, k] = convex_weights(np.vstack([columns, prior]))
         own = np.einsum("hn,hmk->mnk", ~halves, shares) / (len(halves) / 2)
         return shares.mean(axis=0), np.einsum("mnk,mcnk->cnk", own, held_out)
 
@@ -227,6 +245,13 @@ def for_twin(candidates: list[Specification], clean: Sequence[Member]) -> list[S
     widest = max(np.mean(each.bandwidth) for each in drawn)
     wide = [f for f in drawn if f.marginal or not 0 < np.mean(f.bandwidth) < widest / 6]
     return [c for c in candidates if c.frequencies in wide or isinstance(c.frequencies, used)]
+
+
+def _scale_of(drawn: Frequencies | Pooling) -> tuple[float | tuple[float, ...], bool]:
+    """Return the bandwidth on rows, and whether each frequency looks at one column alone."""
+    if isinstance(drawn, Frequencies):
+        return drawn.bandwidth, drawn.marginal
+    return float(drawn.unit.min()) if isinstance(drawn, Nearness) else 1.0, False
 
 
 def _features(embedding: BagEmbedding, sums: list[BagSums], n_copies: int) -> Floats:

@@ -72,6 +72,7 @@ class _BagRidge(BagPredictor):
             kernel=self._kernel(),
             n_frequencies=count,
             rng=rng,
+            classify=isinstance(self, BagClassifierMixin),
         )
         if is_twin:
             candidates = ensemble.for_twin(candidates, self.members_)

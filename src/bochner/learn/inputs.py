@@ -19,6 +19,7 @@ from bochner.data.kinds import as_kind_of, ranks_in, spelt_like
 from bochner.data.matching import describe_left_out
 from bochner.data.synthetic import add_noise, within_variance
 from bochner.data.table import Table, as_category, renamed
+from bochner.embeddings.grid import rounded_up
 
 MIN_BAGS = 3
 MAX_CELLS = 1_000_000_000  # 8 GB once encoded
@@ -47,8 +48,9 @@ class Inputs:
         extremes = []
         for j, name in enumerate(encoding.numeric):
             column, center, scale = np.asarray(table[name]), encoding.center[j], encoding.scale[j]
-            low, high = float(column.min() - center), float(column.max() - center)
-            extremes.append((low / scale, high / scale))
+            reach = np.array([center - column.min(), column.max() - center]) / scale
+            below, above = rounded_up(reach, reach.max() / 16 or 1).tolist()  # to hide their rows
+            extremes.append((-below, above))
         return cls(bags.layout, encoding, tuple(extremes), float(np.quantile(bags.sizes, 0.05)))
 
     def warn_if_far(self, encoded: Bags) -> None:

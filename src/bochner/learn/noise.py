@@ -15,6 +15,7 @@ from bochner._arrays import Floats, Indices, Mask, spans
 from bochner.data.bags import Bags, effective_sizes, is_covariate
 from bochner.data.synthetic import within_variance
 from bochner.learn.moments import BagMoments, centred
+from bochner.learn.outer import RandomRidge, fit_random_ridges, has_tiny
 from bochner.learn.perceptron import Location, robust_sd
 from bochner.learn.ridge import Ridge, fit_ridges
 
@@ -43,7 +44,7 @@ class CleanVariances:
     """
 
     location: Location
-    ridges: tuple[Ridge, ...]
+    ridges: tuple[Ridge | RandomRidge, ...]
     loadings: Floats
     floor: Floats
     sampling: Floats
@@ -56,8 +57,8 @@ class CleanVariances:
         location = Location(np.median(known, axis=0), np.where(spread > 1e-6, spread / 2, np.inf))
         freedom = (moments.sizes - 1).clip(1e-9)
         weights = freedom / (freedom + 4)  # a few rows tell little, and one row nothing
-        features = location(known) * (moments.sizes > 1.5)  # or a landmark would be a training row
-        fits = fit_ridges(features[None], logs, weights[:, 0], [None, 1.0], n_landmarks=256)
+        fit = fit_random_ridges if has_tiny(moments.sizes) else fit_ridges
+        fits = fit(location(known)[None], logs, weights[:, 0], [None, 1.0], n_landmarks=256)
         ridges, each = zip(*fits, strict=True)
         held_out = np.mean(each, axis=0)[0]
 

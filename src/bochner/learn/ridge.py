@@ -87,7 +87,7 @@ def fit_ridges(
             fit = problem.primal(z.copy())
             yield Ridge(origin, fit.coefficients, fit.intercept, fit.penalty), fit.held_out
             continue
-        bandwidth = None if outer is None else outer * _median_distance(among())
+        bandwidth = None if outer is None else outer * median_apart(among())
         gram = (
             landmarks @ landmarks.T if bandwidth is None else np.exp(among() / (-2 * bandwidth**2))
         )
@@ -196,7 +196,7 @@ def _distances(x: Floats, y: Floats) -> Floats:
     return np.maximum(out, 0, out=out)
 
 
-def _median_distance(squared: Floats) -> float:
+def median_apart(squared: Floats) -> float:
     apart = squared[:256, :256]
     apart = apart[apart > 1e-12]
     return float(np.sqrt(np.median(apart))) if len(apart) else 1.0
