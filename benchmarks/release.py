@@ -25,7 +25,8 @@ def _sources():
 
 def in_turn(code, rounds):
     """Run code on this checkout and on the commit. Return `run_python`'s results for each."""
-    starts = [f"import sys; sys.path.insert(0, {str(path)!r})\n" for path in _sources()]
+    start = "import sys; sys.dont_write_bytecode = False; sys.path.insert(0, {!r})\n"
+    starts = [start.format(str(path)) for path in _sources()]
     return zip(
         *([run_python(start + code) for start in starts] for _ in range(rounds)), strict=True
     )
@@ -58,6 +59,29 @@ x, y = np.random.default_rng({options.seed}).normal(size=(2, {n}, {d}))
 y[:, 0] += {shift}"""
             (now, then), memory = _timed(setup, "bo.compare(x, y, rng=0)", 2 if n > 1e5 else 5)
             row(f"{n:,}", d, "yes" if shift else "no", now, then, then / now, *map(round, memory))
+
+
+def wide(options):
+    """Default `compare` on 2,000 normal columns, and on categories of 900 levels."""
+    n, d, n_categories = (500, 500, 2) if options.quick else (2000, 2000, 20)
+    start = f"""
+import pandas as pd
+rng = np.random.default_rng({options.seed})
+bo.compare(*rng.normal(size=(2, 300, 300)), n_resamples=19)
+"""
+    numbers = f"x, y = rng.normal(size=(2, {n}, {d}))"
+    levels = f"rng.integers(900, size=(2, 5000, {n_categories}))"
+    cases = {
+        f"{n:,} × {d:,} numbers": numbers,
+        "the same, with one column shifted": f"{numbers}; y[:, 0] += {10 / n**0.5}",
+        f"5,000 × {n_categories} categories": (
+            f"x, y = ('level ' + pd.DataFrame(each).astype(str) for each in {levels})"
+        ),
+    }
+    header("rows each × columns", "seconds", "then", "speed-up", "MB", "then")
+    for name, data in cases.items():
+        (now, then), memory = _timed(start + data, "bo.compare(x, y, rng=0)", 1)
+        row(name, now, then, then / now, *map(round, memory))
 
 
 def conditional(options):
@@ -105,18 +129,21 @@ def files(options):
                     row(f"`{command[0]}`", f"{n:,}", *times, *map(round, memory), reading)
 
 
-def first_run(options):
-    """`bochner compare` on the wine files, with nothing compiled yet: the best of three."""
+def command(options):
+    """`bochner compare` on the wine files, warm and with nothing compiled yet."""
     wines = [str(DATA / "two_sample" / f"winequality-{color}.csv") for color in ("red", "white")]
     Path(wines[0]).stat()
-    code = f"""
+    warm = f"import bochner.cli as c; c.main({['compare', *wines]})"
+    first = f"""
 import os, tempfile
 with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
-    import bochner.cli as c; c.main({["compare", *wines]})
+    {warm}
 """
-    header("seconds", "then")
-    row(*(min(each[1] for each in runs) for runs in in_turn(code, 3)))
+    header("run", "seconds", "then", "speed-up")
+    for name, code, rounds in ("warm", warm, 7), ("first", first, 1 if options.quick else 3):
+        now, then = (min(each[1] for each in runs) for runs in in_turn(code, rounds))
+        row(name, now, then, then / now)
 
 
 if __name__ == "__main__":
-    main(tables, conditional, files, first_run)
+    main(tables, wide, conditional, files, command)

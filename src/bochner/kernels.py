@@ -21,7 +21,6 @@ from bochner._arrays import Floats, spans
 from bochner._compute.gram import distances_by_products, squared_distances
 from bochner._compute.threads import ordered_map
 from bochner._errors import InputError, check_count
-from bochner.data.columns import quantiles
 from bochner.data.table import as_matrix, spread_rows
 
 __all__ = [
@@ -296,7 +295,7 @@ def bandwidth_ladder(x: Floats, *, ratio: float = 2.0, most: int = 10) -> list[f
     if not len(apart):
         return [1.0]
     nearest = np.median(distances.min(axis=1))
-    low, high = quantiles(apart, [0.005, 0.9])
+    low, high = np.quantile(apart, [0.005, 0.9])
     low = min(max(low, nearest) / 2, high)
     count = min(most, 1 + round(np.log(high / low) / np.log(ratio)))
     return np.geomspace(low, high, count).tolist()

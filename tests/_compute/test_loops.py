@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from bochner._compute import hashing, moments, reference
+from bochner._compute.assignment import shuffle
 from bochner._compute.cells import find_cells
 from bochner._compute.fourier import fourier_rows, fourier_sums
-from bochner._compute.gram import quadratic_forms, squared_distances
+from bochner._compute.gram import distances_by_products, quadratic_forms, squared_distances
 from bochner._compute.octaves import runs_of
 from bochner._compute.signs import encode, signed_sums
 from bochner.embeddings.grid import Grid
@@ -107,6 +108,25 @@ def test_cells_are_those_of_a_binary_search(either_way, n, k):
     assert_array_equal(
         find_cells(bounds, values, 10.0 ** (n % 9 - 4)), np.searchsorted(bounds, values)
     )
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-4), ("float64", 1e-12)])
+@pytest.mark.parametrize("offset", [0, 1e9])
+@pytest.mark.parametrize("d", [3, 200])
+def test_distances_by_products_lose_neither_near_rows_nor_far_ones(dtype, error, offset, d):
+    rng = np.random.default_rng(4)
+    x, y = offset + rng.normal(size=(2, 60, d))
+    y[0], y[1], x[2, 0] = x[0], x[1] + 1e-5, 1e100
+    slow = reference.squared_distances(x, y).clip(max=np.finfo(dtype).max)
+    assert_allclose(distances_by_products(x, y, dtype), slow, rtol=error)
+
+
+def test_a_shuffle_is_that_of_its_twin():
+    places, rng = np.tile(np.arange(9, dtype=np.int32), (50, 1)), np.random.default_rng(0)
+    members, firsts = np.int32([8, 0, 2, 3, 1, 5, 6]), np.repeat([0, 4], [4, 3])
+    shuffle(fast := places.copy(), members, firsts, uniforms := rng.random((50, 7)))
+    reference.shuffle(places, members, firsts, uniforms)
+    assert_array_equal(fast, places)
 
 
 def test_a_value_that_is_not_finite_has_no_cell(either_way):

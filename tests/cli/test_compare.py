@@ -148,6 +148,22 @@ def test_import_and_help_load_nothing_heavy():
     assert not {"numpy", "numba", "sklearn", "pandas", "torch", "dask"} & set(run.stderr.split())
 
 
+def test_comparing_two_small_files_loads_only_what_it_needs(cli, files):
+    arguments = ["compare", str(files[0]), str(files[2]), "--n-resamples", "99"]
+    cli(*arguments)  # whatever it compiles is then cached
+    code = (
+        "import atexit, sys, bochner.cli;"
+        "atexit.register(lambda: print(*sys.modules, file=sys.stderr));"
+        f"bochner.cli.main({arguments})"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "signal_differs" in run.stdout
+    heavy = {"sklearn", "pandas", "torch", "dask", "matplotlib", "duckdb", "pyarrow.parquet"}
+    heavy |= {f"scipy.{part}" for part in ("linalg", "stats", "optimize", "spatial", "fft")}
+    heavy |= {"numba.np.arraymath", "bochner.comparison.groups"}
+    assert not heavy & set(run.stderr.split())
+
+
 def test_monitor_tests_what_it_can_in_order_and_fails_for_the_rest(cli, files, tmp_path):
     (days := tmp_path / "days").mkdir()
     for name, file in {"day2": files[0], "day10": files[2]}.items():

@@ -77,3 +77,10 @@ def test_rounding_breaks_no_tie_and_a_huge_statistic_erases_no_resample():
 def test_an_overflow_is_no_pvalue():
     with pytest.raises(FloatingPointError, match="overflowed"):
         _ = null_of([np.nan, 1, 2]).pvalue
+
+
+def test_the_max_t_rule_needs_only_the_largest_score_of_each_resample(rng):
+    null = NullDistribution({name: rng.normal(size=(200, 30)) for name in "ab"})
+    observed, largest = null.map(lambda values: values[:1]), null.maximum()
+    found = observed.minus_log_p(largest).max_t_among(largest.minus_log_p())
+    assert_array_equal(found, null.minus_log_p().max_t_pvalues)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import rankdata
 
 from bochner._compute.engine import Engine
 from bochner.design.options import DesignOptions
@@ -12,7 +13,9 @@ from bochner.two_sample import ranks
 
 
 @pytest.mark.parametrize("at_once", [1, 2**15], ids=["a column at a time", "all at once"])
-def test_rank_sums_are_those_of_comparing_every_pair_of_rows(monkeypatch, at_once):
+@pytest.mark.parametrize("small", [False, True], ids=["compiled", "in NumPy"])
+def test_rank_sums_are_those_of_comparing_every_pair_of_rows(monkeypatch, at_once, small):
+    monkeypatch.setattr(ranks, "is_small", lambda _: small)
     monkeypatch.setattr(ranks, "_CELLS_AT_ONCE", at_once)
     rng = np.random.default_rng(0)
     x = np.c_[rng.normal(size=120), rng.poisson(2, 120) / 2]
@@ -38,8 +41,7 @@ def test_rank_sums_are_those_of_comparing_every_pair_of_rows(monkeypatch, at_onc
         assert_allclose(found.sums["common"][:, j, 0], in_groups(commonest))
 
 
-def test_a_grid_counts_each_cell_as_a_mask_would(monkeypatch):
-    monkeypatch.setattr(grids, "_AT_ONCE", 64)
+def test_a_grid_counts_each_cell_as_a_mask_would():
     rng = np.random.default_rng(1)
     column = np.r_[rng.normal(size=300), rng.integers(3, size=100), np.nan]
     weights, grid = rng.random(401), grids.Grid.fit(column, 8)
@@ -49,3 +51,11 @@ def test_a_grid_counts_each_cell_as_a_mask_would(monkeypatch):
     for i in np.flatnonzero(weight):
         assert mean[i] == pytest.approx(np.average(column[cells == i], weights=weights[cells == i]))
     assert_allclose(rounded[grid.steps == 1], weights[300:400].sum())
+
+
+def test_a_thinned_grid_keeps_the_values_that_repeat_and_the_order_of_the_others():
+    column = np.r_[np.random.default_rng(2).normal(size=1500), [0.123] * 2, [-9.0] * 3]
+    grid = grids.Grid.fit(column, 2048, thin=64)
+    assert 64 <= len(grid.edges) < 70
+    assert {0.123, -9.0} <= {*grid.edges}
+    assert np.corrcoef(rankdata(grid.cells(column)), rankdata(column))[0, 1] > 0.9995

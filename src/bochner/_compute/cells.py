@@ -14,10 +14,15 @@ _RUN = 512  # values, which stay in the first-level cache
 FARTHEST = 1e100  # so that squares stay finite
 
 
-def find_cells(bounds: Floats, values: NDArray[Any], spread: float) -> NDArray[Any]:
-    """As `np.searchsorted`, but many times as fast on values in no order. NaN and ±inf give −1."""
+def find_cells(
+    bounds: Floats, values: NDArray[Any], spread: float, *, often: bool = False
+) -> NDArray[Any]:
+    """As `np.searchsorted`, but many times as fast on values in no order. NaN and ±inf give −1.
+
+    Few values are no small job for a caller that comes `often`.
+    """
     cells, values = np.empty(len(values), np.int32), np.require(values, np.float64, ["C", "W"])
-    if is_small(len(values)):
+    if is_small(len(values)) and not often:
         cells[:] = np.where(np.isfinite(values), bounds.searchsorted(values), -1)
     else:
         _search(cells, values, _guide_to(bounds, spread, len(values)))

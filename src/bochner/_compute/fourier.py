@@ -137,7 +137,9 @@ def _narrowed(x: Any, center: Any, scale: Any, panels: Panels) -> NDArray[np.flo
     """Return standardised rows in float32, if that is precise enough for every frequency."""
     with np.errstate(over="ignore"):
         rows = x - center if np.any(center) else x
-        rows = (rows / scale if np.ndim(scale) else rows).astype(np.float32, copy=False)
+        if np.ndim(scale):
+            rows = np.divide(rows, scale, out=np.empty_like(rows, np.float32))
+        rows = rows.astype(np.float32, copy=False)
         radius = float(np.einsum("ij,ij->i", rows, rows).max(initial=0)) ** 0.5
     return rows if fits_float32.py_func(radius, panels.reach.max(), FLOAT32_TURNS) else None
 

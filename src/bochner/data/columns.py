@@ -199,7 +199,7 @@ def not_scalar(name: str) -> InputError:
     )
 
 
-def quantiles(values: NDArray[np.floating], shares: Sequence[float]) -> NDArray[np.float64]:
+def quantiles(values: NDArray[np.float64], shares: Sequence[float]) -> NDArray[np.float64]:
     """As `np.quantile`, whose overhead would be most of the work on each column of a wide table."""
     last = len(values) - 1
     return np.interp(last * np.array(shares), np.arange(last + 1), np.sort(values))

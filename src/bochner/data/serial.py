@@ -209,8 +209,9 @@ def _shown_by(series: Sequence[Floats]) -> tuple[bool, ...]:
 def _length(series: Sequence[Floats]) -> float:
     """Return the correlation length of some columns, summed until ρ is lost in its error."""
     n = max(*map(len, series), 2)
-    spectra = (np.abs(np.fft.rfft(each, 2 * n, axis=0)) ** 2 for each in series if len(each))
-    covariances = np.fft.irfft(sum((each.sum(axis=1) for each in spectra), np.zeros(n + 1)))[:n]
+    m = 2 ** (n - 1).bit_length()  # a length with a large prime factor is slow to transform
+    spectra = (np.abs(np.fft.rfft(each, 2 * m, axis=0)) ** 2 for each in series if len(each))
+    covariances = np.fft.irfft(sum((each.sum(axis=1) for each in spectra), np.zeros(m + 1)))[:n]
     rho = covariances[1:] / (covariances[0] + 1e-12)
     rho = rho[: max(np.argmax(rho < sum(map(len, series)) ** -0.5), 1)].clip(0)
     return float(4 * rho @ np.arange(1, len(rho) + 1) / (1 + 2 * rho.sum()))

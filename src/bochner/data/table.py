@@ -91,6 +91,10 @@ class Table:
     def select(self, names: Iterable[str]) -> "Table":
         return self._part({name: self.columns[name] for name in names}, self.n_rows)
 
+    def bare(self, names: Iterable[str]) -> "Table":
+        """Return some columns without any `details`, which take a wide table long to stack."""
+        return Table({name: self.columns[name] for name in names}, self.n_rows)
+
     def take(self, rows: slice | NDArray[Any]) -> "Table":
         """Return the rows picked by a slice, positions or a mask."""
         if not isinstance(rows, slice) and rows.dtype == bool:

@@ -314,7 +314,7 @@ class Problem(Study):
         found = np.empty((len(rows), encoding.width), np.float32 if single else np.float64)
         for run in spans(len(encoding.names), 128):  # columns, whose copies stay in the cache
             own = encoding.select({*encoding.names[run]})
-            some = take_pooled([t.select(own.names) for t in self.tables.values()], rows[order])
+            some = take_pooled([t.bare(own.names) for t in self.tables.values()], rows[order])
             for places, columns in own.by_columns(some):
                 values = narrow(columns) if single else columns
                 found[order[places], start : start + own.width] = values.T

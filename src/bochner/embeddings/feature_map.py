@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import spans
+from bochner._arrays import narrow, spans
 from bochner._compute.engine import Engine
 from bochner._compute.moments import AXIS_FREQUENCIES, FAR
 from bochner._compute.octaves import OCTAVES
@@ -93,7 +93,7 @@ class FeatureMap:
             sums["levels"] = own.moments[:, None, d:, 0].copy()
             totals["histograms"], totals["tails"] = own.histograms[:d], own.tails.sum(axis=0)[:d]
             if self.tails:
-                sums["tails"] = own.tails[:, :d].reshape(len(own.tails), d, 2 * len(FAR))
+                sums["tails"] = narrow(own.tails[:, :d]).reshape(len(own.tails), d, 2 * len(FAR))
             if len(self.pairs):
                 sums["pairs"], totals["products"] = own.pairs, own.products
             if len(rows.incomplete):

@@ -106,9 +106,9 @@ class Grid:
         """The steps to which values might be rounded. All are multiples of half the first."""
         return _STEPS * 10.0 ** np.floor(np.log10(self.spread))
 
-    def cells(self, values: NDArray[Any]) -> NDArray[np.int32]:
+    def cells(self, values: NDArray[Any], *, often: bool = False) -> NDArray[np.int32]:
         """Return each value's cell, or −1 if it is missing."""
-        return find_cells(self.bounds, _bounded(values), self.spread)
+        return find_cells(self.bounds, _bounded(values), self.spread, often=often)
 
     def count(self, column: NDArray[Any], weights: Floats | None) -> Floats:
         """Return sums that add up over parts of the data. `unpack` says what they are."""

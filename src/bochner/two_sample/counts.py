@@ -174,7 +174,8 @@ def _chi_square(table: Contingency) -> Floats:
 
 def _either_way(table: Contingency) -> Floats:
     x, y, n, k = table
-    return 2 * np.minimum(_exceeds(x, y, n / k), _exceeds(y, x, k / n))
+    more = x * k > y * n
+    return 2 * _exceeds(np.where(more, x, y), np.where(more, y, x), np.where(more, n / k, k / n))
 
 
 def _exceeds(count: Floats, rival: Floats, ratio: Any) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ from bochner.kernels import Gaussian, Kernel, grams
 
 _EXACT_ROWS = 4_000  # in both samples together; about where the exact test takes half a second
 MAX_EXACT_CELLS = 2_000_000_000  # rows × resamples; each takes a byte or two
+_TILE = 672  # rows
 _SMALL_GROUP = 4  # rows; larger ones are groups, whose sizes vary too much to be padded
 
 
@@ -172,17 +173,16 @@ def weighted_mmd2(
     means = add_by(factors.T * totals[:, None], strata) / np.bincount(strata, totals)[:, None]
     signed, weights = factors - means[strata].T, weights.astype(rows.dtype)
 
-    def work(strip: slice) -> Floats:
-        """Take some columns down to the diagonal. Rows above it stand for their mirror too."""
-        doubled = np.append(2 * weights[: strip.start], weights[strip])
-        left = csr_array((doubled, (group[: strip.stop], np.arange(strip.stop))))
-        own, places = np.unique(group[strip], return_inverse=True)
-        right = csr_array((weights[strip], (np.arange(len(places)), places)))
-        return np.column_stack(
-            [
-                np.vecdot(signed[:, : own[-1] + 1] @ (left @ gram @ right), signed[:, own])
-                for gram in grams(kernels, rows[: strip.stop], rows[strip], rows.dtype)
-            ]
-        )
+    def members(span: slice) -> tuple[Floats, csr_array]:
+        """Return the factors of the groups in some rows, and the weights of their rows."""
+        own, places = np.unique(group[span], return_inverse=True)
+        return signed[:, own], csr_array((weights[span], (places, np.arange(len(places)))))
 
-    return np.sum([*ordered_map(work, spans(len(rows), 2**21 // len(rows)), engine.n_jobs)], axis=0)
+    def work(tile: tuple[slice, slice]) -> Floats:
+        (left, across), (right, down) = map(members, tile)
+        of_rows = grams(kernels, rows[tile[0]], rows[tile[1]], rows.dtype)
+        forms = [np.vecdot(left @ (across @ gram @ down.T), right) for gram in of_rows]
+        return np.column_stack(forms) * (1 + (tile[0] != tile[1]))  # for its mirror image too
+
+    tiles = [*combinations_with_replacement(spans(len(rows), _TILE), 2)]
+    return np.sum([*ordered_map(work, tiles, engine.n_jobs)], axis=0)

@@ -108,7 +108,8 @@ def rank_sums(
         add(sums, of_row, weights, kind.reshape(d, -1), features, 4 + common)
         return sums[..., :-1].swapaxes(0, 1)
 
-    add = reference.add_kinds if is_small(len(of_row)) and encoding.width < WIDE else add_kinds
+    small = is_small(len(of_row)) and len(problem.columns) < WIDE
+    add = reference.add_kinds if small else add_kinds
     numeric, step = encoding.numeric, int(np.clip(_CELLS_AT_ONCE // len(of_row), 1, 64))
     most = int(np.clip(64 * _COMMONEST // max(len(numeric), 1), 3, _COMMONEST))
     found: list[Floats] = [np.zeros((n_random_groups, 0, 4 + most))]
@@ -138,9 +139,9 @@ def _codes(problem: Problem, names: Sequence[str], engine: Engine) -> NDArray[np
 
     def work(start: int) -> None:
         stop = min(start + _ROWS_AT_ONCE, codes.shape[1])
-        part = slice_pooled([table.select(names) for table in tables], start, stop)
+        part = slice_pooled([table.bare(names) for table in tables], start, stop)
         for own, grid, column in zip(codes, grids, part.columns.values(), strict=True):
-            own[start:stop] = grid.cells(np.asarray(column))
+            own[start:stop] = grid.cells(np.asarray(column), often=len(problem.columns) >= WIDE)
         codes[:, start:stop][codes[:, start:stop] < 0] = _MISSING
 
     list(ordered_map(work, range(0, codes.shape[1], _ROWS_AT_ONCE), engine.n_jobs))

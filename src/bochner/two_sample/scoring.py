@@ -160,13 +160,14 @@ def component_tests(statistics: Iterable[Statistic], scheme: Scheme) -> list[Com
 def compute_ahead(tests: Iterable[ComponentTest], n_jobs: int | None) -> None:
     """Let the schemes work out and keep what these tests will ask of them, on several threads.
 
-    Statistics of the same sums share their steps, so they stay together. Those of a sketch share
-    a random generator, so their order matters, and they are left.
+    Statistics of the same sums, but for the axes, share their steps, so they stay together. Those
+    of a sketch share a random generator, so their order matters, and they are left.
     """
-    tasks: dict[tuple[Scheme, str], list[ComponentTest]] = {}
+    tasks: dict[tuple[Scheme, object], list[ComponentTest]] = {}
     for test in tests:
         for scheme in [] if test.schemes[0].sources[0].totals_rng else test.schemes:
-            tasks.setdefault((scheme, test.statistic.needs), []).append(test)
+            key = test.statistic if test.statistic.needs == "axes" else test.statistic.needs
+            tasks.setdefault((scheme, key), []).append(test)
 
     def work(scheme: Scheme, own: list[ComponentTest]) -> None:
         for test in own:
