@@ -24,7 +24,7 @@ plugins:
 nav:
   - Start: index.md
   - Comparing: [compare.md, segments.md, estimates.md, designs.md, screens.md, given.md, sequential.md, vectors.md, agreement.md, cytometry.md, instruments.md, sketches.md, monitoring.md, monitored-segments.md, periods.md, check.md]
-  - Learning: [bags.md, networks.md]
+  - Learning: [bags.md, networks.md, impact.md]
   - Dependence: [dependence.md]
   - Applications:
       - applications/simulators.md
@@ -57,6 +57,7 @@ nav:
       - benchmarks/files.md
       - benchmarks/bags.md
       - benchmarks/networks.md
+      - benchmarks/impact.md
       - benchmarks/dependence.md
       - benchmarks/conditional.md
       - benchmarks/applications.md

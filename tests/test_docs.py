@@ -18,6 +18,7 @@ PAGES = {
 PUBLIC_DATA = (
     "cells/bcr_xl.parquet",
     "two_sample/cytof_replicates.parquet",
+    "two_sample/magic.parquet",
     "two_sample/nir_tablets.parquet",
     "designs/flights_2013.parquet",
     "models/video_incidents.parquet",

@@ -32,6 +32,7 @@ from .learn.moduli import embedding_moduli as embedding_moduli
 from .learn.networks import BagNetClassifier as BagNetClassifier
 from .learn.networks import BagNetRegressor as BagNetRegressor
 from .monitoring.series import monitor as monitor
+from .performance.impact import impact as impact
 from .results.comparison import Comparison as Comparison
 from .results.comparisons import Comparisons as Comparisons
 from .results.estimates import ColumnEstimate as ColumnEstimate
@@ -40,6 +41,7 @@ from .results.finding import Check as Check
 from .results.finding import Finding as Finding
 from .results.groups import GroupComparisons as GroupComparisons
 from .results.hypothesis_test import TestResult as TestResult
+from .results.impact import Impact as Impact
 from .results.screen import GroupEffect as GroupEffect
 from .results.screen import Screen as Screen
 from .sketches.periods import PeriodSketch as PeriodSketch

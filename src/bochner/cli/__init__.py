@@ -17,7 +17,7 @@ import typer
 
 from bochner import __version__
 from bochner._errors import InputError, MissingExtraError
-from bochner.cli import align, check, compare, demo, independence, learn, prototypes, sketch
+from bochner.cli import align, check, compare, demo, impact, independence, learn, prototypes, sketch
 from bochner.cli.output import forgiving_streams, say
 
 app = typer.Typer(
@@ -26,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _module in (demo, compare, check, align, sketch, learn, independence, prototypes):
+for _module in (demo, compare, check, impact, align, sketch, learn, independence, prototypes):
     app.add_typer(_module.commands)
 
 

@@ -1,4 +1,4 @@
-"""The command `check`. A table's options go through the parser of `monitor` or `compare`."""
+"""The command `check`. A table's options go through the parser of the command that it runs."""
 
 import csv
 import io
@@ -18,7 +18,7 @@ from typer import Argument, Option
 
 from bochner._errors import InputError, MissingExtraError, listing
 from bochner._files import PAGE, is_saved, replacing
-from bochner.cli import compare, options
+from bochner.cli import compare, impact, options
 from bochner.cli.output import print_json, say
 
 if TYPE_CHECKING:
@@ -28,8 +28,17 @@ commands = typer.Typer()
 
 Keys = Mapping[str, Any]
 
-_OWN_KEYS = {"monitor": ("source", "reference", "keep"), "compare": ("source", "reference")}
-_NOT_FOR_A_TABLE = ("json", "csv", "html", "by", "control", "fdr", "horizon")
+_OWN_KEYS = {
+    "monitor": ("source", "reference", "keep"),
+    "compare": ("source", "reference"),
+    "impact": ("source", "reference"),
+}
+_WHAT = {
+    "monitor": "is monitored",
+    "compare": "has no `time` or `every`",
+    "impact": "has a `target`",
+}
+_NOT_FOR_A_TABLE = ("json", "csv", "html", "plot", "by", "control", "fdr", "horizon")
 _NAMES = ("NAMES", "[NAMES]", "PATTERNS")  # options that split their value at commas
 
 
@@ -127,7 +136,10 @@ def _refuse_unknown(keys: Keys, known: list[str], where: str) -> None:
 
 @cache
 def _command(kind: str) -> Any:
-    return typer.main.get_command(compare.commands).commands[kind]  # type: ignore[attr-defined]
+    both = typer.Typer()
+    for module in (compare, impact):
+        both.add_typer(module.commands)
+    return typer.main.get_command(both).commands[kind]  # type: ignore[attr-defined]
 
 
 def _keys(kind: str) -> dict[str, Any]:
@@ -143,20 +155,20 @@ def _checked(
     folder: Path, name: str, keys: Keys, defaults: Keys, accept: bool, date: Any
 ) -> "TableOutcome":
     from bochner.checking.fixed import check_fixed
+    from bochner.checking.models import check_model
     from bochner.checking.periods import check_periods
     from bochner.checking.state import State
     from bochner.comparison.gate import usual_fail_on
 
     kind = _kind({**defaults, **keys})
-    known, what = _keys(kind), "is monitored" if kind == "monitor" else "has no `time` or `every`"
-    _refuse_unknown(keys, [*known], f"A table that {what}")
+    _refuse_unknown(keys, [*(known := _keys(kind))], f"A table that {_WHAT[kind]}")
     keys = {key: value for key, value in {**defaults, **keys}.items() if key in known}
     source, reference = keys.get("source"), keys.get("reference")
     if not (source and isinstance(source, str) and isinstance(reference, str | None)):
         raise InputError("`source` must be a file, a folder or a pattern, as `reference` may be.")
     words = [word for key in keys if known[key] for word in _words(key, keys[key], known)]
 
-    def job(first: str) -> compare.Job:
+    def job(first: str) -> Any:
         command = _command(kind)
         try:
             return command.callback(
@@ -165,6 +177,8 @@ def _checked(
         except typer.BadParameter as error:
             raise InputError(error.format_message().replace("'--", "'")) from None
 
+    if kind == "impact":
+        return check_model(name, source, reference, job, accept)
     asked, state = job(source), State(folder, name)
     fail_on = asked.failures or usual_fail_on(asked.settings["tolerance"] is not None)
     if kind == "monitor" and not (asked.failures or asked.settings["allow"]):
@@ -182,6 +196,8 @@ def _kind(keys: Keys) -> str:
     from bochner.cli.sketch import open_data
     from bochner.sketches.periods import PeriodSketch
 
+    if "target" in keys:
+        return "impact"
     reference = str(keys.get("reference", ""))
     periodic = keys.get("time") or keys.get("every")
     periodic = periodic or (is_saved(reference) and isinstance(open_data(reference), PeriodSketch))

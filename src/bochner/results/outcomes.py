@@ -19,7 +19,8 @@ def worst(statuses: Iterable[str]) -> str:
 class Outcome:
     """One period, or one comparison, in values that JSON holds. `findings` are `Finding`s' fields.
 
-    `columns` are those that it failed for. What was not tested has no `verdict`.
+    `columns` are those that it failed for. What was not tested has no `verdict`. A table that a
+    model scores has the fields of its `impact`.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Outcome:
     columns: Sequence[Sequence[str]] = ()
     findings: Sequence[Mapping[str, Any]] = ()
     checks: Sequence[str] = ()
+    impact: Mapping[str, Any] | None = None
     _trace: Mapping[str, Any] | None = field(default=None, repr=False)
 
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
-from math import isinf
+from math import isfinite
 from typing import Any
 
 
@@ -23,6 +23,6 @@ def plain(value: Any) -> Any:
         value = {f.name: getattr(value, f.name) for f in fields(value) if f.name[0] != "_"}
     if isinstance(value, Mapping):
         return {key: plain(each) for key, each in value.items()}
-    if isinstance(value, float) and isinf(value):  # the open end of a range
+    if isinstance(value, float) and not isfinite(value):  # as the open end of a range
         return None
     return [*map(plain, value)] if isinstance(value, tuple | list) else value

@@ -1,0 +1,1 @@
+"""What a change in its inputs costs a model, estimated before the labels come."""
