@@ -32,8 +32,8 @@ class NoiseEvidence(NamedTuple):
 
     @property
     def expected(self) -> Floats:
-        """The ratio to expect, if noise was as likely as not."""
-        return expit(self.evidence) * self.ratio
+        """The ratio to expect, if noise was as likely as not. Errors level off at the largest."""
+        return (expit(self.evidence) * self.ratio).clip(max=100)
 
 
 @dataclass(frozen=True, eq=False)
