@@ -6,19 +6,18 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from bochner._arrays import Floats, Indices
+from bochner._arrays import Floats, Indices, spans
 from bochner.data.bags import (
     Bags,
     bag_means,
     bag_of_row,
     bag_totals,
-    batches,
     effective_sizes,
     row_weights,
 )
 from bochner.learn.perceptron import robust_sd
 
-LEAST_VARIANCE = 0.003  # added to every variance, so that a constant bag has a logarithm
+_LEAST_VARIANCE = 0.003  # added to every variance, so that a constant bag has a logarithm
 _FAR = 4  # standard deviations
 _WILD = 1e30  # rows are clipped here, so that no moment overflows
 
@@ -41,29 +40,22 @@ class BagMoments:
     @classmethod
     def of(cls, bags: Bags, columns: Indices, units: Floats, partners: Floats) -> Self:
         """Each column is paired with one combination of the others: a column of `partners`."""
-        parts = [_moments(part, columns, units, partners) for part in batches(bags, 64)]
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def centred(bags: Bags, columns: Indices, units: Floats) -> Floats:
-    """Return the rows' differences from their bags' means."""
-    rows = (bags.values - bag_means(bags)[bag_of_row(bags)]).take(columns, axis=1)
-    return (rows / units).clip(-_WILD, _WILD)
-
-
-def _moments(bags: Bags, columns: Indices, units: Floats, partners: Floats) -> tuple[Floats, ...]:
-    x, n = centred(bags, columns, units), effective_sizes(bags)[:, None]
-    y, xx = x @ partners, x * x
-    size, weights = np.abs(x), row_weights(bags)
-    shares = weights / bag_totals(bags, np.ones(len(x)))[bag_of_row(bags)]
-    average = csr_array((shares, np.arange(len(x)), bags.offsets))
-    terms = xx, xx * xx, size, x / (size + 0.01), y * y, x * y, xx * x, xx * y, x * y * y
-    second, fourth, absolute, sign, other, *invariant = (average @ term for term in terms)
-    variances = second * n / (n - 1).clip(1e-9) + LEAST_VARIANCE
-    correlation = invariant[0] / np.sqrt(variances * (other + LEAST_VARIANCE))
-    shape = np.hstack([absolute / np.sqrt(variances), correlation, sign])
-    means = bag_means(bags).clip(-_WILD, _WILD)
-    return n, means, variances, np.hstack(invariant), fourth / variances**2, shape
+        owner, means, n = bag_of_row(bags), bag_means(bags), effective_sizes(bags)[:, None]
+        shares = row_weights(bags) / bag_totals(bags, np.ones(len(owner)))[owner]
+        sums = np.zeros((9, len(bags), len(columns)))
+        for rows in spans(len(owner), max(1, 2**16 // len(bags.columns))):
+            own = owner[rows]
+            x = ((bags.values[rows] - means[own])[:, columns] / units).clip(-_WILD, _WILD)
+            y, xx, size = x @ partners, x * x, np.abs(x)
+            terms = xx, xx * xx, size, x / (size + 0.01), y * y, x * y, xx * x, xx * y, x * y * y
+            average = csr_array((shares[rows], (own - own[0], np.arange(len(own)))))
+            sums[:, own[0] : own[-1] + 1] += [average @ term for term in terms]
+        second, fourth, absolute, sign, other, *invariant = sums
+        variances = second * n / (n - 1).clip(1e-9) + _LEAST_VARIANCE
+        correlation = invariant[0] / np.sqrt(variances * (other + _LEAST_VARIANCE))
+        shape = np.hstack([absolute / np.sqrt(variances), correlation, sign])
+        kurtosis = fourth / variances**2
+        return cls(n, means.clip(-_WILD, _WILD), variances, np.hstack(invariant), kurtosis, shape)
 
 
 @dataclass(frozen=True, eq=False)

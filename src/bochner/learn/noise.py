@@ -12,9 +12,10 @@ from scipy.special import expit, logsumexp, softmax
 from scipy.stats import logistic
 
 from bochner._arrays import Floats, Indices, Mask, spans
-from bochner.data.bags import Bags, effective_sizes, is_covariate
+from bochner.data.bags import Bags, bag_means, bag_of_row, effective_sizes, is_covariate
 from bochner.data.synthetic import within_variance
-from bochner.learn.moments import BagMoments, centred
+from bochner.data.table import spread_rows
+from bochner.learn.moments import BagMoments
 from bochner.learn.outer import RandomRidge, fit_random_ridges, has_tiny
 from bochner.learn.perceptron import Location, robust_sd
 from bochner.learn.ridge import Ridge, fit_ridges
@@ -152,7 +153,8 @@ class NoiseGauge:
         """Return the gauge of numeric bags, their moments, and their held-out evidence."""
         variance, enough = within_variance(bags), np.sum(effective_sizes(bags) > 1.5) >= 3
         columns = np.flatnonzero((variance > 1e-20 * bags.values.var(axis=0) + 1e-100) & enough)
-        rows = centred(bags[:: -(-len(bags) // 256)], columns, units := np.sqrt(variance[columns]))
+        some, units = spread_rows(len(bags.values), 20_000), np.sqrt(variance[columns])
+        rows = (bags.values[some] - bag_means(bags)[bag_of_row(bags)[some]])[:, columns] / units
         partners = rows.T @ rows * (1 - np.eye(len(columns)))
         partners /= np.linalg.norm(partners, axis=0).clip(1e-300)
         gauge = cls(columns, units, partners, is_covariate(bags) | (not center))
