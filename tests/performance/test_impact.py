@@ -17,6 +17,7 @@ from sklearn.preprocessing import OneHotEncoder
 import bochner as bo
 from bochner.performance.discrepancy import Bins, Discrepancy
 from bochner.performance.metrics import METRICS, Predictions
+from bochner.performance.shift import ShiftSearch, Variable
 from tests.level import assert_rate
 
 COLUMNS = ["a", "b", "c", "d"]
@@ -78,8 +79,8 @@ def test_updating_one_column_gives_the_residuals_of_the_whole():
     old, new = rng.normal(size=(2, 3, 300))
     old[1, :20] = np.nan
     bins = [Bins.of(*both, is_category=False) for both in zip(old, new, strict=True)]
-    discrepancy, weights = Discrepancy(bins, new, rng), rng.dirichlet(np.ones(300))
-    binned = [each(values) for each, values in zip(bins, old, strict=True)]
+    binned, target = ([each(v) for each, v in zip(bins, t, strict=True)] for t in (old, new))
+    discrepancy, weights = Discrepancy(bins, binned, target, rng), rng.dirichlet(np.ones(300))
     fast = discrepancy.by_values(1, binned, weights, discrepancy.scores(binned))(2 * old[1])
     binned[1] = bins[1](2 * old[1])
     assert fast == pytest.approx(discrepancy.residuals(binned, weights, discrepancy.scores(binned)))
@@ -165,6 +166,19 @@ def test_with_no_change_the_interval_holds_and_the_gate_stays_open():
     assert_rate(missed)
     assert_rate(alarms)
     assert sum(missed) > 2
+
+
+def test_a_few_rows_of_many_related_columns_show_no_change():
+    found = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        x = rng.standard_t(4, (530, 1)) + 0.2 * rng.standard_t(3, (530, 10))
+        columns = [
+            Variable(str(j), each[:500], each[500 + 20 * (seed % 2) :])
+            for j, each in enumerate(x.T)
+        ]
+        found.append(ShiftSearch(columns, rng).readings().best.terms)
+    assert sum(map(bool, found)) <= 4
 
 
 def test_labels_split_the_change_and_play_no_part_in_the_estimate():

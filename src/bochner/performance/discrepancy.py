@@ -19,6 +19,7 @@ _LEVELS = 64  # with a bin of their own. The rarer ones share one
 _SCORED_LEVELS = 5  # whose indicators stand for a category in the covariances
 _RIDGE = 0.01  # in whitening: a relation tighter than a tenth of an sd counts as no tighter
 _BOOTSTRAPS = 50
+_PRIOR_ROWS = 30  # for each score. With fewer, null samples of 100 MAGIC rows had false alarms
 
 
 class Binned(NamedTuple):
@@ -55,7 +56,8 @@ class Bins:
         scores = np.pad(scores, [(0, 0), (0, 1)])
         if np.isnan(reference).any() or np.isnan(new).any():
             scores = np.vstack([scores, 2.0 * (np.arange(len(knots) + 1) == len(knots))])
-        return cls(knots, of_code, scores)
+        # A column that was constant had no relations, so none of its new ones can be matched.
+        return cls(knots, of_code, scores * (len(np.unique(reference)) > 1))
 
     def __call__(self, values: Floats) -> Binned:
         missing, n = np.isnan(values), len(self.knots)
@@ -99,29 +101,52 @@ class Discrepancy:
     Weights add up to 1. `null` holds the squared residuals of bootstrap samples of the new rows.
     """
 
-    def __init__(self, bins: Sequence[Bins], new: Sequence[Floats], rng: np.random.Generator):
-        self.bins, self.n_rows = bins, len(new[0])
-        binned = [each(values) for each, values in zip(bins, new, strict=True)]
-        even = np.full(self.n_rows, 1 / self.n_rows)
-        self.histograms = [each.histogram(even) for each in binned]
+    def __init__(
+        self,
+        bins: Sequence[Bins],
+        old: Sequence[Binned],
+        new: Sequence[Binned],
+        rng: np.random.Generator,
+    ) -> None:
+        self.bins, self.n_rows = bins, len(new[0].bin)
+        self.histograms = [each.histogram(np.full(self.n_rows, 1 / self.n_rows)) for each in new]
         ends = np.cumsum([1, *(len(each.scores) for each in bins)])
-        self.blocks = [*map(slice, ends[:-1], ends[1:])]
-        scores = self.scores(binned)
-        self.target = scores * even @ scores.T
-        centring = np.eye(len(scores))
+        self.blocks, self.upper = [*map(slice, ends[:-1], ends[1:])], np.triu_indices(ends[-1])
+        owner = np.repeat(np.arange(-1, len(bins)), np.diff(ends, prepend=0))
+        marginal = np.repeat(np.arange(len(bins)), [*map(len, self.histograms)])
+        self.owners = [np.r_[marginal, owner[side]] for side in self.upper]
+        scores, prior = self.scores(new), self.scores(old)
+        self.target = scores @ scores.T / self.n_rows
+        # A few new rows understate their own covariances' errors, so the old ones serve as a prior.
+        prior += (self.target[0] - prior.mean(axis=1))[:, None]
+        counts = np.ones(self.n_rows), np.full(n := prior.shape[1], _PRIOR_ROWS * len(scores) / n)
+        scores, shares = np.hstack([scores, prior]), normalised(np.concatenate(counts))
+        moments, centring = scores * shares @ scores.T, np.eye(len(scores))
         centring[1:, 0] = -self.target[1:, 0]
-        covariance = centring @ self.target @ centring.T + _RIDGE * np.eye(len(scores))
+        covariance = centring @ moments @ centring.T + _RIDGE * np.eye(len(scores))
         variances, axes = np.linalg.eigh(covariance)
         # Of all whitenings, the symmetric one keeps each score closest to its own column.
         self.whitening = axes / np.sqrt(variances) @ axes.T @ centring
         squares = (self.whitening @ scores) ** 2
-        self.upper = np.triu_indices(len(scores))
-        self.scale = np.sqrt(squares * even @ squares.T + 0.5)[self.upper]
-        draws = rng.dirichlet(np.ones(self.n_rows), _BOOTSTRAPS)
-        self.null = np.array([self.residuals(binned, each, scores) for each in draws]) ** 2
-        owner = np.repeat(np.arange(-1, len(bins)), np.diff(ends, prepend=0))
-        marginal = np.repeat(np.arange(len(bins)), [*map(len, self.histograms)])
-        self.owners = [np.r_[marginal, owner[side]] for side in self.upper]
+        self.scale = np.sqrt(squares * shares @ squares.T + 0.5)[self.upper]
+        draws = (self._bootstrap(new, scores, shares, moments, rng) for _ in range(_BOOTSTRAPS))
+        self.null = np.array([*draws]) ** 2
+
+    def _bootstrap(
+        self,
+        new: Sequence[Binned],
+        scores: Floats,
+        shares: Floats,
+        moments: Floats,
+        rng: np.random.Generator,
+    ) -> Floats:
+        """About 1/n lies beyond each end of n values, and half of that counts in the outer bin."""
+        weights = rng.dirichlet(np.ones(self.n_rows))
+        histograms = [each.histogram(weights) for each in new]
+        for histogram, bins in zip(histograms, self.bins, strict=True):
+            histogram[[0, -2]] += (bins.of_code is None) * rng.exponential(0.5 / self.n_rows, 2)
+        drawn = scores[:, rng.choice(len(shares), self.n_rows, p=shares)]
+        return self._from(histograms, drawn @ drawn.T / self.n_rows - moments + self.target)
 
     def scores(self, binned: Sequence[Binned]) -> Floats:
         """Return a row for each score, after a row of ones."""
@@ -170,3 +195,7 @@ class Discrepancy:
         mean, variance = null.mean(axis=0).clip(1 / self.n_rows), null.var(axis=0)
         scale = (variance / (2 * mean)).clip(1 / self.n_rows)
         return chdtrc(mean / scale, self.by_column(residuals**2) / scale)
+
+
+def normalised(weights: Floats) -> Floats:
+    return weights / weights.sum()

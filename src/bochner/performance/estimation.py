@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bochner._arrays import Floats, Indices
+from bochner.performance.discrepancy import normalised
 from bochner.performance.imputation import Donors, imputed_metrics, score_distance
 from bochner.performance.metrics import Metric, Predictions
-from bochner.performance.shift import INDEX, Readings, Shift, ShiftSearch, Variable, normalised
+from bochner.performance.shift import INDEX, Readings, Shift, ShiftSearch, Variable
 from bochner.results.impact import ColumnImpact
 
 Rescore = Callable[[Mapping[int, Floats], Indices], Predictions]

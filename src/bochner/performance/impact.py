@@ -63,8 +63,8 @@ def impact(
         By default accuracy for classes, and RMSE for numbers.
     positive : optional
         The positive one of two classes: by default the model's last, or the one with higher scores.
-    threshold : float, default 0.5
-        The score from which a row is predicted positive. A classifier's `predict` has its own.
+    threshold : float, optional
+        The score from which a row is predicted positive: by default 0.5, or as `predict` decides.
     columns, exclude : str or list of str, optional
         The columns to search for changes, at most 200.
     time, every, zone : optional

@@ -15,7 +15,7 @@ from scipy.special import bdtr, chdtri, ndtr
 
 from bochner._arrays import Floats
 from bochner.data.table import spread_rows
-from bochner.performance.discrepancy import Binned, Bins, Discrepancy
+from bochner.performance.discrepancy import Binned, Bins, Discrepancy, normalised
 from bochner.performance.measurement import ColumnFit, ErrorModel, charge
 
 INDEX = -1  # in place of a column: selection on a linear combination of all
@@ -98,12 +98,12 @@ class ShiftSearch:
         old, new = (spread_rows(len(each), _ROWS) for each in variables[0][1:3])
         self.old, self.new = [v.reference[old] for v in variables], [v.new[new] for v in variables]
         self.bins = [Bins.of(v.reference, v.new, v.levels is not None) for v in variables]
-        self.discrepancy = Discrepancy(self.bins, self.new, rng)
+        self.unchanged, binned = self.binned(self.old), self.binned(self.new)
+        self.discrepancy = Discrepancy(self.bins, self.unchanged, binned, rng)
         self.noise = rng.normal(size=(len(variables), 2, len(old)))
         self.size = 1 / (1 / len(old) + 1 / len(new))
         self.penalty = float(chdtri(1, _ALPHA / (3 * len(variables))))
-        self.new_scores = self.discrepancy.scores(self.binned(self.new))
-        self.unchanged = self.binned(self.old)
+        self.new_scores = self.discrepancy.scores(binned)
         self.replayed = WeakKeyDictionary[ErrorModel, Binned]()
 
     def binned(self, columns: Sequence[Floats]) -> list[Binned]:
@@ -266,7 +266,3 @@ class ShiftSearch:
         old, new = direction @ scores, direction @ self.new_scores
         bins = Bins.of(old, new, is_category=False)
         return bins(old), bins(new).histogram(np.full(len(new), 1 / len(new)))
-
-
-def normalised(weights: Floats) -> Floats:
-    return weights / weights.sum()

@@ -23,7 +23,7 @@ class Target:
     """A regression has no `classes`. Of two, the last is positive, from the `threshold` on."""
 
     classes: tuple[str, ...] = ()
-    threshold: float = 0.5
+    threshold: float | None = None
 
     @classmethod
     def of_classes(cls, labels: Sequence[Any], positive: Any, threshold: float | None) -> "Target":
@@ -40,7 +40,7 @@ class Target:
                     f"`positive` must be one of two classes; they are {listing(classes)}."
                 )
             classes.sort(key=lambda name: _key(name) == _key(str(positive)))
-        return cls(tuple(classes), 0.5 if threshold is None else threshold)
+        return cls(tuple(classes), threshold)
 
     def codes(self, values: Any, what: str) -> Floats:
         """Return numbers, or the places of classes, with NaN for a missing cell."""
@@ -60,8 +60,8 @@ class Target:
         if len(columns) == 1 and len(factorize(_column(columns[0]))[1]) <= len(self.classes):
             with suppress(InputError):
                 codes = _complete(self.codes(columns[0], what), what)
-                return self.of_scores(
-                    self._scored(np.eye(len(self.classes))[codes.astype(int)]), 0.5
+                return Predictions(
+                    codes, self._scored(np.eye(len(self.classes))[codes.astype(int)])
                 )
         if len(columns) != max(len(self.classes), 1) and (len(columns), len(self.classes)) != (
             1,
@@ -80,10 +80,10 @@ class Target:
         """Of two classes' columns, keep the positive one's."""
         return scores[:, -1:] if len(self.classes) == 2 else scores
 
-    def of_scores(self, scores: Floats, threshold: float | None = None) -> Predictions:
+    def of_scores(self, scores: Floats) -> Predictions:
         if len(self.classes) > 2:
             return Predictions(scores.argmax(axis=1).astype(float), scores)
-        above = scores[:, 0] >= (self.threshold if threshold is None else threshold)
+        above = scores[:, 0] >= (0.5 if self.threshold is None else self.threshold)
         return Predictions(above.astype(float) if self.classes else scores[:, 0], scores)
 
     def of_classifier(self, predicted: Any, scores: Floats, classes: Any) -> Predictions:
@@ -91,6 +91,8 @@ class Target:
         scores = np.c_[-scores, scores] if scores.ndim == 1 else scores
         ordered = np.full((len(scores), len(self.classes)), scores.min())
         ordered[:, self.codes(classes, "The model").astype(int)] = scores
+        if self.threshold is not None:
+            return self.of_scores(self._scored(ordered))
         return Predictions(
             self.codes(predicted.ravel(), "The model's output"), self._scored(ordered)
         )
