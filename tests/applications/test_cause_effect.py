@@ -32,6 +32,15 @@ def test_finds_the_direction_of_unseen_curves(model):
     assert model.score(PAIRS, np.ones(40)) >= 0.9
 
 
+def test_confidence_is_about_earned_on_skewed_scales_of_a_linear_relation(model):
+    rng = np.random.default_rng(0)
+    x, e = rng.normal(size=(2, 100, 300))
+    latent = np.stack([x, (x + e) / 2**0.5], axis=2)  # which looks the same both ways
+    pairs = np.exp(rng.uniform(0.1, 1, (100, 1, 2)) * latent)
+    assert model.predict_proba(pairs).max(axis=1).mean() < 0.67
+    assert model.predict_proba(PAIRS)[:, 1].mean() > 0.75
+
+
 def test_probabilities_swap_exactly(model):
     forward = model.predict_proba(PAIRS)
     assert_array_equal(model.predict_proba(PAIRS[:, :, ::-1]), forward[:, ::-1])

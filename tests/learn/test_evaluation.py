@@ -60,6 +60,14 @@ def test_a_perfect_score_on_few_bags_is_not_certain_and_equal_models_do_not_diff
     assert {lead.verdict for (lead,) in found.leads["constant"].values()} == {"ahead"}
 
 
+def test_a_perfect_auc_is_less_certain_if_a_class_is_rare():
+    lows = []
+    for y in np.arange(50) < 25, np.arange(50) < 5:
+        bags = Bags(9.0 * y[:, None, None], labels=y)
+        lows.append(evaluated({"m": on_means(LogisticRegression())}, bags).intervals["m"]["auc"][0])
+    assert 0.5 < lows[1] < lows[0] < 0.9
+
+
 def test_a_lead_is_the_paired_t_test_with_the_factor_of_nadeau_and_bengio():
     y = np.random.default_rng(0).normal(size=40)
     models = {c: DummyRegressor(strategy="constant", constant=c) for c in (5.0, 0.2)}

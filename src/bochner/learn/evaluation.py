@@ -185,10 +185,9 @@ def _interval(scores: CrossValidation, model: str, metric: str) -> Floats:
     n, share = len(scores.labels), found.value
     rarest = np.unique(scores.labels, return_counts=True)[1].min() / n
     most = n * (4 * rarest * (1 - rarest) if metric == "auc" else 1) / found.clusters.factor**2
-    with np.errstate(divide="ignore", invalid="ignore"):
-        size = np.fmin(share * (1 - share) / found.standard_error**2, most)
-    extra = ndtri((1 + LEVEL) / 2) ** 2 / size
-    half = np.sqrt(extra * share * (1 - share) + extra**2 / 4)
+    variance = (share * (1 - share)).clip(1e-15)
+    extra = ndtri((1 + LEVEL) / 2) ** 2 * np.maximum(found.standard_error**2 / variance, 1 / most)
+    half = np.sqrt(extra * variance + extra**2 / 4)
     return ((share + extra / 2 + np.outer([-1, 1], half)) / (1 + extra)).round(12)
 
 
