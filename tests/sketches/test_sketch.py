@@ -340,3 +340,20 @@ def test_rounding_is_no_change_in_columns_that_are_stuck_away_from_the_centre(st
         for n in (3000, 60_000)
     )
     assert bo.compare(a, b, n_resamples=999, rng=0).pvalue > 0.001
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [("float64", 1e9), ("float32", 1e5)])
+def test_long_batches_lose_no_digits_to_an_offset_and_ignore_threads(dtype, offset):
+    x = (np.random.default_rng(0).exponential(size=(150_000, 2)) + offset).astype(dtype)
+    one, two = (bo.sketch(x, rng=0, n_jobs=n_jobs) for n_jobs in (1, 2))
+    np.testing.assert_array_equal(one.cells, two.cells)
+    for name, sums in one.values.sums.items():
+        np.testing.assert_array_equal(sums, two.values.sums[name])
+    encoding, bank = one.features.encoding, one.features.banks["phase"][-1, :4]
+    z = (x - np.array(encoding.center)) / encoding.scale
+    for found, terms in (
+        (one.values.mean("phase")[-1, :4], np.exp(1j * z @ bank.T)),
+        (one.values.mean("axes")[:, -1], np.exp(4j * z)),
+        (one.values.mean("moments")[:, 1], z**2),
+    ):
+        np.testing.assert_allclose(found, terms.mean(axis=0), atol=1e-5, rtol=0)
