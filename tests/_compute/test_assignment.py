@@ -45,11 +45,12 @@ def test_dealt_rows_are_the_encoded_rows_in_order_of_their_random_groups(n):
     assert_array_equal(rows.offsets, np.searchsorted(random_groups[order], np.arange(12)))
 
 
-def test_single_precision_is_dealt_as_it_is():
-    x = np.float32([[1e5, 1], [1e5 + 1, np.inf], [1e5 + 3, 4]])
+@pytest.mark.parametrize(("given", "dealt"), [("f4", "f4"), (">f4", "f4"), ("longdouble", "f8")])
+def test_numbers_are_dealt_in_their_own_precision(given, dealt):
+    x = np.array([[1e5, 1], [1e5 + 1, np.inf], [1e5 + 3, 4]], given)
     table = as_table(x, "x")
     rows = GroupedRows.of(table, np.array([255, 0, 3]), 256, None, Encoding.fit([table]), Engine())
-    expected = np.where(np.isinf(x), np.nan, x)[[1, 2, 0]].T
+    expected = np.where(np.isinf(x), np.nan, x)[[1, 2, 0]].T.astype(dealt)
     assert_array_equal(rows.columns, expected, strict=True)
     assert rows.offsets[[0, 1, 4, 255, 256]].tolist() == [0, 1, 2, 2, 3]
 

@@ -5,10 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from bochner._compute.engine import Engine
+from bochner._compute.moments import AXIS_FREQUENCIES
 from bochner.data.encoding import Encoding
 from bochner.data.table import as_table
 from bochner.design.design import Design
-from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, all_pairs
+from bochner.embeddings.feature_map import FeatureMap, all_pairs
 from bochner.embeddings.summary import Summary
 from bochner.inference.estimate import phase_contrast
 from bochner.inference.permutation import Permutations

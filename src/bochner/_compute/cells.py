@@ -108,11 +108,8 @@ def cell_moments(
     grid = np.append(0.0, grid[0]), *grid[1:]  # missing values get a cell before the others
     sums, rounded = aligned((n, len(grid[0]), 4), float), np.zeros((n, len(grid[1])))
     weights = np.require(() if weights is None else weights, np.float64, ["C", "W"])
-    rows = (
-        plain_floats(column),
-        weights,
-        np.require(() if groups is None else groups, np.intp, "CW"),
-    )
+    groups = np.require(() if groups is None else groups, np.intp, ["C", "W"])
+    rows = plain_floats(column), weights, groups
     if is_small(len(column)):
         _add_plainly(sums, rounded, rows, bounds, grid)
     else:

@@ -7,11 +7,10 @@ from itertools import compress
 import numpy as np
 
 from bochner._arrays import Codes, Floats
-from bochner._compute.moments import EDGES
+from bochner._compute.moments import AXIS_FREQUENCIES, EDGES
 from bochner.adjust.allowances import sparing
 from bochner.data.fitted import layout_of
 from bochner.design.problem import Nuisance
-from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.embeddings.summary import Summary
 from bochner.inference.estimate import Estimate
 from bochner.inference.wild_bootstrap import SignFlips

@@ -12,12 +12,13 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import pairwise_distances_argmin
 
 from bochner._arrays import Complex, Floats, Indices
+from bochner._compute.moments import AXIS_FREQUENCIES
 from bochner._compute.threads import serial_blas
 from bochner._errors import DataWarning, InputError, check_count, listing
 from bochner._random import Seed
 from bochner.data.encoding import Encoding
 from bochner.data.fitted import encode_points, layout_of
-from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_FREQUENCIES
+from bochner.embeddings.feature_map import PAIR_FREQUENCIES
 from bochner.sketches.sketch import Sketch
 from bochner.sketches.strata import StratifiedSketch
 

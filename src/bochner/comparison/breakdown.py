@@ -17,12 +17,13 @@ import numpy as np
 
 from bochner._arrays import Floats, real_pairs
 from bochner._compute.engine import Engine
+from bochner._compute.moments import AXIS_FREQUENCIES
 from bochner._compute.threads import serial_blas
 from bochner._random import random_signs
 from bochner.adjust.offsets import attribute_sums
 from bochner.data.table import Table, with_columns
 from bochner.design.problem import Problem
-from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, phase_bank
+from bochner.embeddings.feature_map import FeatureMap, phase_bank
 from bochner.inference.resampling import FeatureSums
 from bochner.inference.wild_bootstrap import SignFlips
 from bochner.instruments.effects import attribute

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.special import gammainc, ndtri
 
 from bochner._arrays import Floats, add_by, narrow, real_pairs
-from bochner._compute.moments import EDGES
-from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_FREQUENCIES
+from bochner._compute.moments import AXIS_FREQUENCIES, EDGES
+from bochner.embeddings.feature_map import PAIR_FREQUENCIES
 from bochner.embeddings.summary import ratio
 from bochner.findings.kind import Draft
 from bochner.inference.estimate import Estimate

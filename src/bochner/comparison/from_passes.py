@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 from bochner._arrays import Floats, narrow, spans
 from bochner._compute.engine import Engine
+from bochner._compute.moments import AXIS_FREQUENCIES
 from bochner.adjust.covariates import CovariateFit
 from bochner.comparison.from_rows import column_features, unused
 from bochner.data.columns import is_missing
@@ -16,7 +17,7 @@ from bochner.data.table import Table, with_columns
 from bochner.design.design import joint
 from bochner.design.partitions import Partition
 from bochner.design.passes import Batch, Passes
-from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap, count_missing
+from bochner.embeddings.feature_map import FeatureMap, count_missing
 from bochner.embeddings.grid import Grid
 from bochner.inference.heavy_rows import UnitWeights
 from bochner.inference.resampling import FeatureSums

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from bochner._arrays import Floats
+from bochner._compute.moments import AXIS_FREQUENCIES
 from bochner._errors import InputError, listing
 from bochner.design.design import against_ratio_bias
 from bochner.design.partitions import Partition
-from bochner.embeddings.feature_map import AXIS_FREQUENCIES, FeatureMap
+from bochner.embeddings.feature_map import FeatureMap
 from bochner.embeddings.levels import bins_of
 from bochner.embeddings.summary import Arrays, Summary
 from bochner.findings.checks import check_sketched, respelt

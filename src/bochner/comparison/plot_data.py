@@ -7,11 +7,10 @@ from itertools import islice
 import numpy as np
 
 from bochner._arrays import Mask
-from bochner._compute.moments import EDGES
+from bochner._compute.moments import AXIS_FREQUENCIES, EDGES
 from bochner.comparison.unit_views import unit_views
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.table import Table, spread_rows
-from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.embeddings.summary import ratio
 from bochner.findings.novelty import Novelty
 from bochner.inference.estimate import Estimate

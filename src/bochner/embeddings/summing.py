@@ -52,7 +52,7 @@ class GroupedRows:
         order = narrow.argsort(kind="stable")
         offsets = narrow.searchsorted(np.arange(n_random_groups + 1, dtype=kind), sorter=order)
         numbers = [np.asarray(table[name]) for name in encoding.numeric]
-        dtype = np.result_type(np.float32, *{each.dtype for each in numbers})
+        dtype = np.float32 if all(np.can_cast(c.dtype, np.float32) for c in numbers) else np.float64
         x, start = np.empty((encoding.width, len(table)), dtype), len(numbers)
         for own, values in zip(x, numbers, strict=False):
             np.ascontiguousarray(values, dtype).take(order, out=own, mode="wrap")

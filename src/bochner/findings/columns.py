@@ -3,9 +3,8 @@
 import numpy as np
 
 from bochner._arrays import Floats
-from bochner._compute.moments import EDGES
+from bochner._compute.moments import AXIS_FREQUENCIES, EDGES
 from bochner.data.columns import Labels, concatenate, is_missing
-from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 from bochner.findings.kind import (
     NOISE_COULD,
     Change,

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bochner._arrays import Codes, Floats
+from bochner._compute.moments import AXIS_FREQUENCIES
 from bochner.data.table import Table, spread_rows
-from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_FREQUENCIES, FeatureMap
+from bochner.embeddings.feature_map import PAIR_FREQUENCIES, FeatureMap
 from bochner.inference.resampling import FeatureSums
 from bochner.instruments.maps import ColumnMap
 

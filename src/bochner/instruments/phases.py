@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bochner._arrays import Floats
-from bochner.embeddings.feature_map import AXIS_FREQUENCIES
+from bochner._compute.moments import AXIS_FREQUENCIES
 from bochner.inference.estimate import Estimate
 from bochner.instruments.sides import Sides
 from bochner.two_sample.statistics import LOW

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._arrays import Floats
+from bochner._compute.moments import AXIS_FREQUENCIES
 from bochner.embeddings.components import principal_components
-from bochner.embeddings.feature_map import AXIS_FREQUENCIES
 
 # Conventions, whose power benchmarks/wide.py measures. Held-out rows keep the level with any.
 ALONG = AXIS_FREQUENCIES[1:5]

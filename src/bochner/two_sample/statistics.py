@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from bochner._arrays import Floats, add_by, narrow, real_pairs, spans
-from bochner.embeddings.feature_map import AXIS_FREQUENCIES, PAIR_SIGNS, PAIR_STEPS
+from bochner._compute.moments import AXIS_FREQUENCIES
+from bochner.embeddings.feature_map import PAIR_SIGNS, PAIR_STEPS
 from bochner.embeddings.summary import ratio
 from bochner.inference.estimate import Estimate, amplitude_contrast, phase_contrast
 from bochner.inference.null_distribution import merge_ties
