@@ -113,7 +113,7 @@ class CauseEffectClassifier(ClassifierMixin, BaseEstimator):
             own = [_train(features[:, fold != k, first:], rng) for first in (0, -2 * N_TRACES)]
             scores[fold == k] = _log_odds(own, features[:, fold == k])
             networks += own
-        held_out = [scores]
+        held_out: list[Floats] = [scores]
         if synthetic:  # a real pair may or may not be like these, and its features do not say which
             unlike = _embed((distorted_pair(rng) for _ in range(50 + count // 10)), frequencies)
             held_out.append(_log_odds(networks, (unlike - center) / scale))
