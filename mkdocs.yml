@@ -23,7 +23,7 @@ plugins:
             filters: ["!^_"]
 nav:
   - Start: index.md
-  - Comparing: [compare.md, segments.md, estimates.md, designs.md, screens.md, given.md, sequential.md, vectors.md, agreement.md, cytometry.md, instruments.md, sketches.md, monitoring.md, monitored-segments.md, periods.md, check.md]
+  - Comparing: [compare.md, segments.md, estimates.md, designs.md, screens.md, given.md, sequential.md, vectors.md, agreement.md, cytometry.md, instruments.md, sketches.md, passes.md, monitoring.md, monitored-segments.md, periods.md, check.md]
   - Learning: [bags.md, networks.md, impact.md]
   - Dependence: [dependence.md]
   - Applications:
@@ -50,6 +50,7 @@ nav:
       - benchmarks/given.md
       - benchmarks/speed.md
       - benchmarks/sketches.md
+      - benchmarks/passes.md
       - benchmarks/monitoring.md
       - benchmarks/monitored-segments.md
       - benchmarks/check.md

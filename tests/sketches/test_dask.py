@@ -88,7 +88,7 @@ def test_commands_take_a_scheduler(client, cli, tmp_path):
     assert (status, "3.parquet" in err, (tmp_path / "t").exists()) == (2, True, False)
 
 
-def test_options_that_need_the_rows_pass_over_partitions(client, monkeypatch):
+def test_options_that_need_the_rows_pass_over_partitions(client, monkeypatch, cli, tmp_path):
     monkeypatch.setattr("bochner.comparison.reading.STREAM_CELLS", 1000)
     rng = np.random.default_rng(1)
     x, y = (
@@ -99,3 +99,8 @@ def test_options_that_need_the_rows_pass_over_partitions(client, monkeypatch):
     result = bo.compare(*(dd.from_pandas(each, npartitions=3) for each in (x, y)), **options)
     assert result.settings["n_units"] == [x.user.nunique(), y.user.nunique()]
     assert result.findings[0].size == pytest.approx(y.c.mean() - x.c.mean(), abs=0.02)
+
+    x.to_parquet(a := tmp_path / "x.parquet", index=False)
+    y.to_csv(b := tmp_path / "y.csv", index=False)
+    remote = "--groups", "user", "--columns", "c", "--scheduler", client.scheduler.address
+    assert f"Resampled as {x.user.nunique():,} and" in cli("compare", a, b, *remote)[1]

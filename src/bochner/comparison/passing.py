@@ -28,6 +28,7 @@ from bochner.design.options import is_name, keys_in
 from bochner.design.passes import FEWEST_ROWS, OWN_GROUPS, Passes
 from bochner.design.problem import Problem
 from bochner.results.comparison import Comparison
+from bochner.sketches.sketching import Source
 from bochner.two_sample.hypotheses import Hypotheses
 from bochner.two_sample.question import Question
 
@@ -79,7 +80,7 @@ def _open(
     ]
     # An identifier tells the unit even if it is not compared.
     if a and design.detected and (keys := [*filter(identifier, roles.passed_over(a.rows))]):
-        if any(isinstance(each, Iterator) for each in data.values()):
+        if any(isinstance(each, Iterator | Source) for each in data.values()):
             raise _NeedsRows(f"{listing(keys)}, which was not read, to find the unit", _SAY_WHICH)
         return _open(data, replace(roles, keys=keys), question, progress)
     if not (a and b and any(is_big(each.n_rows, each.rows) for each in censuses)):
