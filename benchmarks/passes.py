@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import bochner as bo
 from benchmarks.common import generators, header, main, row, run_python
 
+_STREAMED, _DRAWN = "bochner.comparison.reading.STREAM_CELLS", "bochner.design.census.DRAWN_ROWS"
 _HELD = "bochner.screening.thinning.HELD"
 TYPES = np.array(["T", "B", "NK", "DC", "mono", "plasma"])
 SHARES = [0.4, 0.25, 0.15, 0.1, 0.08, 0.02]
@@ -64,41 +65,41 @@ def _given(k):
 
 
 BY_DONOR = {"groups": "donor", "segments": "type"}
-CASES = {  # the rows, the options, and a change for 200,000 rows in each sample
+CASES = {  # the rows, the options, and a change for 100,000 rows in each sample
     "8 + 8 donors, by cell type": (cells, BY_DONOR, 0.3),
     "8 paired donors, by cell type": (cells, BY_DONOR | {"paired": True}, 0.3),
     "8 paired donors, with noise in B": (noisier, BY_DONOR | {"paired": True}, 0.3),
-    "many users, by region": (visits, {"groups": "user", "segments": "region"}, 0.1),
-    "given 1 number and a category": (lambda *a: patients(*a, k=1), _given(1), 0.03),
-    "given 3 numbers and a category": (patients, _given(3), 0.03),
-    "given 8 numbers and a category": (lambda *a: patients(*a, k=8), _given(8), 0.03),
-    "allow an offset and a gain": (readings, {"allow": ["offset", "gain"]}, 0.03),
+    "many users, by region": (visits, {"groups": "user", "segments": "region"}, 0.15),
+    "given 1 number and a category": (lambda *a: patients(*a, k=1), _given(1), 0.04),
+    "given 3 numbers and a category": (patients, _given(3), 0.04),
+    "given 8 numbers and a category": (lambda *a: patients(*a, k=8), _given(8), 0.04),
+    "allow an offset and a gain": (readings, {"allow": ["offset", "gain"]}, 0.04),
 }
 
 
 def _rates(options, repeats, changed):
     for name, (rows, asked, change) in CASES.items():
         found = []
-        for rng in generators(options, (name, changed), repeats // (4 if "given" in name else 1)):
-            x, y = (pa.table(rows(rng, 200_000, side, change * changed)) for side in (0, 1))
+        for rng in generators(options, (name, changed), repeats // (5 if "given" in name else 1)):
+            x, y = (pa.table(rows(rng, 100_000, side, change * changed)) for side in (0, 1))
             settings = {**asked, "n_resamples": 999, "n_jobs": 1, "rng": rng}
-            with patch("bochner.comparison.reading.STREAM_CELLS", 0):
+            with patch(_STREAMED, 0), patch(_DRAWN, 2500):
                 result = bo.compare(iter(x.to_batches()), iter(y.to_batches()), **settings)
-            some = np.sort(rng.choice(200_000, 10_000, replace=False))
+            some = np.sort(rng.choice(100_000, 2500, replace=False))
             drawn = bo.compare(x.take(some), y.take(some), **settings) if changed else result
             found.append([result.pvalue, result.signal_pvalue, drawn.signal_pvalue])
         yield name, np.array(found)
 
 
 def level(options):
-    """False alarms on 200,000 + 200,000 rows. With noise or `allow`, only the signal is one."""
+    """False alarms on 100,000 rows each, with 2,500 drawn. Noise or `allow` keeps only the signal."""
     header("case", "runs", "any verdict", "`signal_differs`", "p of the signal under 0.25")
     for name, p in _rates(options, 300, False):
         row(name, len(p), *np.mean(p[:, :2] <= 0.05, axis=0), np.mean(p[:, 1] <= 0.25))
 
 
 def power(options):
-    """How often a change in the signal is found in all rows, and in the 10,000 + 10,000 drawn."""
+    """How often a change in the signal is found in all rows, and in the 2,500 + 2,500 drawn."""
     header("case", "runs", "in passes", "in a sample alone")
     for name, p in _rates(options, 100, True):
         row(name, len(p), *np.mean(p[:, 1:] <= 0.05, axis=0))
@@ -120,7 +121,7 @@ def screens(options):
     asked, found = {"control": 0, "groups": "well", "strata": "plate", "n_jobs": 1, "rng": 0}, []
     for rng in generators(options, "screens", 200):
         table = wells(rng, 0.1)
-        with patch("bochner.comparison.reading.STREAM_CELLS", 0), patch(_HELD, 0):
+        with patch(_STREAMED, 0), patch(_HELD, 0):
             both = [bo.compare_groups(t, "compound", **asked) for t in (iter([table]), table)]
         for each in both:
             p = each.to_pandas().set_index("group").pvalue.drop("1")
@@ -143,13 +144,13 @@ def _write(folder, name, n, seed, change):
 _ON_FILES = """
 import bochner as bo
 from bochner.comparison import reading
-reading.STREAM_CELLS = 1_000_000
+reading.STREAM_CELLS = 500_000
 result = bo.compare({0!r} + "/a", {0!r} + "/b", rng=0, **{1!r})
 """
 _ON_A_CLUSTER = """
 import bochner as bo, dask.dataframe as dd, distributed
 from bochner.comparison import reading
-reading.STREAM_CELLS = 1_000_000
+reading.STREAM_CELLS = 500_000
 local = dict(host="127.0.0.1", dashboard_address=None, n_workers=2, threads_per_worker=1)
 with distributed.LocalCluster(**local) as cluster, distributed.Client(cluster):
     result = bo.compare(*(dd.read_parquet({0!r} + side) for side in ("/a", "/b")), rng=0, **{1!r})
@@ -167,7 +168,7 @@ def _run(code, folder, name):
 def _each_case(options, sizes):
     for name in (name for name in CASES if not name.startswith(("given 1", "given 8", "8 paired"))):
         for n in sizes:
-            change = CASES[name][2] * (2 if "donors" in name else 1.5 * (400_000 / n) ** 0.5)
+            change = CASES[name][2] * (2 if "donors" in name else 1.5 * (200_000 / n) ** 0.5)
             with tempfile.TemporaryDirectory() as folder:
                 _write(folder, name, n // 2, options.seed, change)
                 yield name, n, folder

@@ -13,6 +13,7 @@ from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.sparse import csr_array
 from scipy.special import expit, logit
 
@@ -42,12 +43,10 @@ def calibrate(passes: Passes) -> Passes:
     outside = {name: given.outside_support(column, design) for name, column in z.columns.items()}
     supported = ~np.any([*outside.values()], axis=0)
     given.check_overlap(supported, in_b, {name: rows.mean() for name, rows in outside.items()})
-    cells = _Cells.of(
-        z, outside, in_b, min(min(passes.design.n_units) // _UNITS_IN_A_CELL, _MOST_CELLS)
-    )
-    counts, n_outside, sums = map(
-        np.array, zip(*passes.add_up(cells.count, "Counting"), strict=True)
-    )
+    n_cells = min(min(passes.design.n_units) // _UNITS_IN_A_CELL, _MOST_CELLS)
+    cells = _Cells.of(z, outside, in_b, n_cells)
+    counted = passes.add_up(cells.count, "Counting")
+    counts, n_outside, sums = map(np.array, zip(*counted, strict=True))
     shares = counts / counts.sum(axis=1, keepdims=True)
     common = shares.min(axis=0) > given.RAREST * shares.mean(axis=0)
     odds = passes.n_rows[1] / passes.n_rows[0]
@@ -107,9 +106,8 @@ class _Cells:
     def of(cls, z: Table, outside: Mapping[str, Mask], in_b: Mask, most: int) -> Self:
         numeric = _numeric(z)
         n_levels = len(Partition.by(z.select(n for n in z.names if n not in numeric), 1)[0].cells)
-        partition, cell = Partition.by(
-            z, max(int((most / n_levels) ** (1 / (len(numeric) or 1))), 1)
-        )
+        n_bins = int((most / n_levels) ** (1 / max(len(numeric), 1)))
+        partition, cell = Partition.by(z, max(n_bins, 1))
         fullest = np.argsort(-np.bincount(cell), kind="stable")[:most]
         shared = {n: _shared(n, column, outside[n], in_b) for n, column in z.columns.items()}
         return cls(Partition([partition.cells[i] for i in fullest]), shared, np.empty(0, bool))
@@ -129,6 +127,19 @@ class _Cells:
         sums = [batch.weight @ np.where(np.isfinite(each), each, 0) for each in columns]
         filled = [batch.weight @ np.isfinite(each) for each in columns]
         return [counts, outside.sum(axis=1), np.array([sums, filled])]
+
+
+def _in_runs(features: Callable[[Table], Floats], loadings: Floats, z: Table) -> Floats:
+    return np.vstack([features(z.take(run)) @ loadings for run in spans(len(z), _AT_ONCE)])
+
+
+def _link(score: Floats, regression: RidgeRegression, odds: float) -> tuple[Floats, Floats]:
+    """Return the sample's scores in order, and their logits of being in B at the whole's `odds`."""
+    design, terms = regression.design, np.c_[score, given.hinges(score)]
+    in_b, order = design.sample == 1, score[:, 0].argsort()
+    chances = given.overlap_weights(terms, in_b, regression.weight, design, trim=False)[1]
+    logits = logit(chances.clip(1e-9, 1 - 1e-9)) + np.log(odds) - logit(in_b.mean())
+    return score[order, 0], logits[order]
 
 
 class _Scored(NamedTuple):
@@ -182,40 +193,19 @@ class _Model:
         regression = RidgeRegression(z, problem.design, rng, targets, False, 1, keep=False)
         numbers = outcomes.imputed(regression)[:, : len(outcomes.scales)]
         features, basis, slopes = regression.extended(np.c_[label, numbers])
-        fitted = np.vstack(
-            [features(problem.covariates.take(run)) @ slopes for run in spans(len(side), _AT_ONCE)]
-        )
-        directions = np.zeros((len(fitted.T), 1 + min(len(numbers.T), 2 * given.LEADING)))
-        directions[0, 0] = 1
-        directions[1:, 1:] = np.linalg.eigh(fitted[:, 1:].T @ fitted[:, 1:])[1][:, ::-1][
-            :, : 2 * given.LEADING
-        ]
+        fitted = _in_runs(features, slopes, problem.covariates)
+        axes = np.linalg.eigh(fitted[:, 1:].T @ fitted[:, 1:])[1][:, ::-1]
+        directions = block_diag([[1]], axes[:, : 2 * given.LEADING])
         directions /= (fitted @ directions).std(axis=0).clip(1e-6)
-        knots, order = np.quantile(fitted @ directions, given.KNOTS, axis=0), fitted[:, 0].argsort()
-        terms = np.c_[fitted[:, :1], given.hinges(fitted[:, :1])]
-        chances = given.overlap_weights(
-            terms, side == 1, regression.weight, problem.design, trim=False
-        )[1]
-        logits = logit(chances.clip(1e-9, 1 - 1e-9)) + np.log(odds) - logit(side.mean())
-        loadings = narrow(np.c_[slopes, basis])
+        knots = np.quantile(fitted @ directions, given.KNOTS, axis=0)
+        fit = features, narrow(np.c_[slopes, basis]), outcomes.scales, directions, knots
+        link = _link(fitted[:, :1], regression, odds)
         zeros = np.zeros(len(cells.common)), np.zeros(len(basis.T) + knots.size)
-        link = fitted[order, 0], logits[order]
-        return cls(
-            cells,
-            features,
-            loadings,
-            outcomes.scales,
-            directions,
-            knots,
-            link,
-            odds / (1 + odds),
-            *zeros,
-        )
+        return cls(cells, *fit, link, odds / (1 + odds), *zeros)
 
     def scored(self, z: Table, in_b: Any) -> _Scored:
         cell = self.cells.place(z)[0]
-        runs = (self.features(z.take(run)) @ self.loadings for run in spans(len(z), _AT_ONCE))
-        fitted, terms = np.hsplit(np.vstack([*runs]), [len(self.directions)])
+        fitted, terms = np.hsplit(_in_runs(self.features, self.loadings, z), [len(self.directions)])
         bends = np.abs((fitted @ self.directions)[:, None] - self.knots).reshape(len(z), -1)
         terms, start = np.hstack([terms, narrow(bends)]), expit(np.interp(fitted[:, 0], *self.link))
         common = np.minimum(start / self.share, (1 - start) / (1 - self.share)) > given.RAREST

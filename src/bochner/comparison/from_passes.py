@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack, vstack
 
-from bochner._arrays import Floats, narrow, spans
+from bochner._arrays import Floats, narrow
 from bochner._compute.engine import Engine
 from bochner._compute.moments import AXIS_FREQUENCIES
 from bochner.adjust.covariates import CovariateFit
@@ -28,8 +28,6 @@ from bochner.two_sample.mmd import mmd_bank
 from bochner.two_sample.ranks import EDGES_OF_ROWS
 from bochner.two_sample.sums import Sums
 
-_AT_ONCE = 2**20  # cells
-
 
 def sum_passes(passes: Passes, rng: np.random.Generator, *, only_signal: bool = False) -> Sums:
     """Sum the features by random group, and a few of them by each cell of some partitions too."""
@@ -47,14 +45,12 @@ def sum_passes(passes: Passes, rng: np.random.Generator, *, only_signal: bool = 
 
     weighted, of_rows = problem.design.weight is not None, design.resampled == "rows"
     groups = problem.random_groups or passes.random_groups
-    if weighted or of_rows:
+    if (weighted or of_rows) and not design.paired:
         heavy = [UnitWeights.of_sketch(each, np.inf) for each in parts]
-        groups = (
-            groups if design.paired else replace(groups, unit_weights=UnitWeights.joined(heavy))
-        )
-    values = FeatureSums(
-        features, parts, totals_rng=rng if of_rows and not problem.nuisances else None
-    )
+        groups = replace(groups, unit_weights=UnitWeights.joined(heavy))
+    # Totals can be resampled as counts only if they are of independent rows, as those came.
+    totals_rng = rng if of_rows and not problem.nuisances else None
+    values = FeatureSums(features, parts, totals_rng=totals_rng)
     counted = passes.readers[0].counted
     shown = [values, *[replace(values, parts=gaps)] * bool(counted)]
     whole, *pieces = (
@@ -110,54 +106,40 @@ class _Summing:
         balanced = batch.weight * batch.balance
         weight = None if (balanced == 1).all() else balanced
         values = self.features.summarize(table, batch.group, n_groups, self.engine, weight)
-        grids = self.features.grids.items()
-        cells = {
-            f"values of {n}": grid.count(np.asarray(batch.table[n]), weight) for n, grid in grids
-        }
-        gaps = (
-            count_missing(batch.whole, batch.group, n_groups, weight) if batch.whole.names else None
-        )
-        keyed = self._keyed(batch, table, batch.weight if self.by_unit else balanced)
-        return [replace(values, totals={**values.totals, **cells}), gaps, keyed]
+        totals, gaps, keyed = dict(values.totals), None, []
+        for name, grid in self.features.grids.items():
+            totals[f"values of {name}"] = grid.count(np.asarray(batch.table[name]), weight)
+        if batch.whole.names:
+            gaps = count_missing(batch.whole, batch.group, n_groups, weight)
+        own = batch.weight if self.by_unit else balanced
+        features, rows = self._of_rows(table, batch.whole, own), np.arange(len(table) + 1)
+        known = with_columns(batch.table, batch.covariates.columns)
+        for partition in self.partitions:
+            piece = partition.cell_of(known) * n_groups + batch.group
+            shape = len(piece), len(partition.cells) * n_groups
+            adder = csr_array((own * (piece >= 0), piece.clip(0), rows), shape).T
+            keyed.append([adder @ each for each in features])
+        return [replace(values, totals=totals), gaps, keyed]
 
-    def _keyed(self, batch: Batch, table: Table, weight: Floats) -> list[list[Floats]]:
-        """For each partition, sum over the rows that share a random group and a cell."""
-        known, n_groups = (
-            with_columns(batch.table, batch.covariates.columns),
-            self.n_groups[batch.side],
-        )
-        pieces = [each.cell_of(known) * n_groups + batch.group for each in self.partitions]
-        found: list[Any] = [None] * len(pieces)
-        for run in spans(len(table), max(_AT_ONCE // self.features.encoding.width, 1024)):
-            features = self._of_rows(table.take(run), batch.whole.take(run), weight[run])
-            for i, partition in enumerate(self.partitions):
-                piece, size = pieces[i][run], len(partition.cells) * n_groups
-                entries = weight[run] * (piece >= 0), piece.clip(0), np.arange(len(piece) + 1)
-                adder = csr_array(entries, (len(piece), size)).T
-                sums = [adder @ each for each in features]
-                found[i] = sums if found[i] is None else [*map(np.add, found[i], sums)]
-        return found
-
-    def _of_rows(self, table: Table, whole: Table, weight: Floats) -> list[Floats]:
-        """Return 1, w and 1/w; which cells have a value; moments, waves, levels and gaps."""
-        encoding = self.features.encoding
-        x, levels = np.hsplit(encoding.transform(table), [len(encoding.numeric)])
+    def _of_rows(self, table: Table, whole: Table, weight: Floats) -> list[Any]:
+        """Return 1, w and 1/w; which cells have a value; moments, waves, gaps and sparse levels."""
+        encoding, n = self.features.encoding, len(table)
+        x = encoding.select(encoding.numeric).transform(table)
         present = np.column_stack([~is_missing(table[name]) for name in encoding.names])
-        x = np.where(present[:, : x.shape[1]], x, 0).clip(-1e6, 1e6)
+        x = np.where(filled := present[:, : x.shape[1]], x, 0).clip(-1e6, 1e6)
         angles = narrow(x[..., None] * AXIS_FREQUENCIES[FREQUENCIES if self.waves else []])
-        waves = (
-            np.stack([np.cos(angles), np.sin(angles)], -1) * present[:, : x.shape[1], None, None]
-        )
-        gaps = np.array([*map(is_missing, whole.columns.values())]).reshape(-1, len(x)).T
-        found = (
-            np.c_[weight**0, weight, 1 / weight],
-            present,
-            np.dstack([x, x**2]),
-            waves,
-            levels,
-            gaps,
-        )
-        return [np.ascontiguousarray(each.reshape(len(x), -1), np.float64) for each in found]
+        waves = np.stack([np.cos(angles), np.sin(angles)], -1) * filled[..., None, None]
+        gaps = np.array([*map(is_missing, whole.columns.values())]).reshape(-1, n).T
+        dense = np.c_[weight**0, weight, 1 / weight], present, np.dstack([x, x**2]), waves, gaps
+        levels = [_indicators(table[name], own) for name, own in encoding.levels.items()]
+        sparse = hstack([csr_array((n, 0)), *levels], "csr")
+        return [*(np.ascontiguousarray(each.reshape(n, -1), np.float64) for each in dense), sparse]
+
+
+def _indicators(column: Any, levels: Sequence[str]) -> csr_array:
+    codes = column.positions(levels)
+    known, rows = (codes >= 0) & (codes < len(levels)), np.arange(len(codes) + 1)
+    return csr_array((1.0 * known, codes * known, rows), (len(codes), len(levels)))
 
 
 def _pieces(
@@ -167,11 +149,12 @@ def _pieces(
     n_a, n_b = np.bincount(passes.design.sample)
     places = [np.divmod(np.arange(len(partition.cells) * n), n) for n in (n_a, n_b)]
     cell, group = np.hstack([places[0], np.add(places[1], [[0], [n_a]])])
-    totals, *features = map(np.vstack, zip(*both, strict=True))
+    *dense, sparse = zip(*both, strict=True)
+    totals, *features = *map(np.vstack, dense), vstack(sparse, "csr")
     used, d = totals[:, 0] > 0, len(values.features.encoding.numeric)
-    present, moments, waves, levels, gaps = (each[used] for each in features)
+    present, moments, waves, gaps, levels = (each[used] for each in features)
     numbers, shape = present[:, :d, None], (len(present), d, -1)
-    sums: dict[str, Any] = {"levels": (levels, present[:, d:, None])} if levels.size else {}
+    sums: dict[str, Any] = {"levels": (levels, present[:, d:, None])} if levels.shape[1] else {}
     sums |= {"moments": (moments.reshape(shape), numbers)} if d else {}
     sums |= {"axes": (narrow(waves.view(complex).reshape(shape)), numbers)} if waves.size else {}
     whole = np.broadcast_to(totals[used, :1, None], (*gaps.shape, 1))
@@ -187,7 +170,9 @@ def _in_levels(pieces: CellSums, prior: float, passes: Passes) -> LevelSums:
     """A unit counts once in each level, if it has a random group to itself."""
     design = passes.design
     n = (pieces.n_rows if design.hold_one_unit else np.ones(len(pieces.cell)))[:, None]
-    sums = {name: tuple((each.T / n.T).T for each in both) for name, both in pieces.sums.items()}
+    sums = {
+        name: ((own.T * (1 / n.T)).T, of / n[..., None]) for name, (own, of) in pieces.sums.items()
+    }
     cell = (
         pieces.cell if design.stratum is None else joint(pieces.cell, design.stratum[pieces.group])
     )
@@ -202,7 +187,8 @@ def _tested(pieces: CellSums, values: FeatureSums, counted: Sequence[str]) -> Ce
     sums, encoding = dict(pieces.sums), values.features.encoding
     if "levels" in sums:
         (counts, present), places = sums["levels"], commonest(values)
-        sums["levels"] = counts[:, places] * (places >= 0), present
+        counts = counts.tocsc()[:, places.ravel()].toarray().reshape(-1, *places.shape)
+        sums["levels"] = counts * (places >= 0), present
     if isinstance(pieces, LevelSums):
         conditions = [*pieces.partition.cells[0]]
         columns = {"moments": encoding.numeric, "levels": [*encoding.levels], "missing": counted}

@@ -82,7 +82,7 @@ def parts_of(
     """
     reading = reading or ReadOptions()
     if is_path(data):
-        files, choice = locate(data), Choice(columns, exclude, text)
+        files, choice = locate(data), Choice(columns, exclude, text, integers=True)
         how = reading, choice, BATCH_ROWS, Conventions(files, reading)
         room = BLOCK_CELLS // len(files)
         return [_reread(str(f), partial(batches_of, {f: files[f]}, *how), room) for f in files]

@@ -143,7 +143,7 @@ def keys_of(batch: Table, names: Sequence[str], source: str) -> Keys:
     keys = np.zeros(len(batch), np.uint64)
     for column in (batch[batch.find(name, source)] for name in names):
         if isinstance(column, Labels) or column.dtype.kind not in "iu":
-            own = as_written(column)
+            own = as_written(column.compact() if isinstance(column, Labels) else column)
             column = np.array([*map(_number, (*own.levels, ""))], np.uint64)[own.codes]
         keys += column.astype(np.uint64)
         for _ in range(2):

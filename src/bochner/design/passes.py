@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bochner._arrays import Codes, Floats, Mask
+from bochner._arrays import Codes, Floats, Mask, spans
 from bochner._compute.engine import Engine
 from bochner.data.columns import Column, Labels
 from bochner.data.fitted import match_fitted
@@ -28,6 +28,7 @@ from bochner.sketches.sketching import Source
 FEWEST_ROWS = 640  # of a sample, for 32 random groups
 _ROWS_IN_A_GROUP = 20  # so that chance leaves one in 500 million empty
 _RANDOM_GROUPS = 128  # of each sample
+_AT_ONCE = 2**18  # cells; a bound on each thread's memory
 OWN_GROUPS = 256  # up to so many units have a random group each
 
 
@@ -253,11 +254,16 @@ def _has_gaps(problem: Problem, name: str) -> bool:
     return any(table.n_missing[name] for table in problem.whole.values())
 
 
-def _work(reader: Reader, steps: Sequence[Step], work: Callable[[Batch], Any], *rows: Any) -> Any:
-    batch = reader(*rows)
-    for step in steps:
-        batch = step(batch) if len(batch.table) else batch
-    return work(batch) if len(batch.table) else None
+def _work(
+    reader: Reader, steps: Sequence[Step], work: Callable[[Batch], Any], rows: Table, *more: Any
+) -> Any:
+    total = None
+    for run in spans(len(rows), max(_AT_ONCE // len(rows.names), 1024)):
+        batch = reader(rows.take(run), *more)
+        for step in steps:
+            batch = step(batch) if len(batch.table) else batch
+        total = _add(total, work(batch)) if len(batch.table) else total
+    return total
 
 
 def _add(a: Any, b: Any) -> Any:

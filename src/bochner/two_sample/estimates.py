@@ -237,8 +237,9 @@ class _Pieces:
         """An ordered category has only its mean place."""
         if name not in self.encoding.levels:
             return
-        counts, filled = (each[self.inside] for each in self.pieces.sums["levels"])
-        present = filled[:, [*self.encoding.levels].index(name), 0]
+        sparse, filled = self.pieces.sums["levels"]
+        counts = sparse.tocsr()[self.inside].toarray()
+        present = filled[self.inside, [*self.encoding.levels].index(name), 0]
         counts = counts[:, np.array(self.encoding.owners[len(self.encoding.numeric) :]) == name]
         jackknife, n_units, n_rows = self._jackknife(present)
         for level, own in sorted(zip(self.encoding.levels[name], counts.T, strict=True)):

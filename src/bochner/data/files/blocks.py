@@ -64,13 +64,14 @@ class Choice:
     """The columns to read. `keys` are those that a file's folders give as key=value.
 
     Names in `columns` and `text` must be in the file. Those in `exclude` need not be, since they
-    may be meant for another.
+    may be meant for another. Columns in `text` that are stored as `integers` may stay so.
     """
 
     columns: Names = None
     exclude: Names = None
     text: Names = ()
     keys: Mapping[str, str | None] = field(default_factory=dict)
+    integers: bool = False
 
     def among(
         self, names: Sequence[str], on_request: Sequence[str] = (), *, named: bool = True

@@ -108,7 +108,8 @@ class _Converter:
         columns, details = dict[str, Column](), {**block.details, **own.details}
         for name, column in {**own.columns, **keys}.items():
             if name in verbatim:
-                columns[name] = as_written(column)
+                whole = isinstance(column, np.ndarray) and column.dtype.kind in "iu"
+                columns[name] = column if whole and choice.integers else as_written(column)
                 continue
             if isinstance(column, Text):
                 column = tidy(column, self.options.missing)
