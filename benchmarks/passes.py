@@ -92,7 +92,7 @@ def _rates(options, repeats, changed):
 
 
 def level(options):
-    """False alarms on 100,000 rows each, with 2,500 drawn. Noise or `allow` keeps only the signal."""
+    """False alarms on 100,000 rows each, with 2,500 drawn. With noise, only the signal is one."""
     header("case", "runs", "any verdict", "`signal_differs`", "p of the signal under 0.25")
     for name, p in _rates(options, 300, False):
         row(name, len(p), *np.mean(p[:, :2] <= 0.05, axis=0), np.mean(p[:, 1] <= 0.25))
