@@ -52,7 +52,7 @@ def seeds(options, name, repeats):
 
 def deals(options, name, bags):
     """Return the seeds and folds. Small sets, whose scores vary most, are dealt more often."""
-    repeats = int(os.environ.get("BOCHNER_DEALS", 1 if len(bags) > 500 else 3))
+    repeats = int(os.environ.get("BOCHNER_DEALS", 1 if len(bags) > 500 else 2))
     return [
         (seed, [*StratifiedKFold(5, shuffle=True, random_state=seed).split(bags.ids, bags.labels)])
         for seed in seeds(options, name, repeats)

@@ -209,7 +209,7 @@ class Stacking:
         errors = (held_out - self.targets) * np.sqrt(self.weights / self.weights.mean())[:, None]
         shares = np.empty((len(halves), n_models, n_outputs))
         families = np.array([model.family for model in models])
-        prior = np.sqrt(_PRIOR_BAGS / n_bags) * (np.unique(families)[:, None] == families)
+        prior = (np.unique(families)[:, None] == families) / np.sqrt(1 + n_bags / _PRIOR_BAGS)
         for h, half in enumerate(halves):
             for k in range(n_outputs):
                 columns = errors[:, :, half, k].reshape(n_models, -1).T
