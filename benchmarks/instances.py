@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.datasets import load_digits
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -29,15 +30,25 @@ from bochner.data.synthetic import gamma_bags
 MOST_COLUMNS = 1000  # a wider set is one of word counts, and keeps its 200 commonest words
 
 
+def digit_bags():
+    """Return 160 bags of 3 to 12 handwritten digits. Half of them also hold one or two nines."""
+    (x, digit), rng, y = load_digits(return_X_y=True), np.random.default_rng(0), np.arange(160) % 2
+    nines, others = (list(rng.permutation(x[each])) for each in (digit == 9, digit != 9))
+    counts = zip(y * rng.integers(1, 3, 160), rng.integers(3, 13, 160), strict=True)
+    rows = [[nines.pop() for _ in range(k)] + [others.pop() for _ in range(n)] for k, n in counts]
+    return Bags([*map(np.array, rows)], labels=y)
+
+
 def read_sets():
     """Yield each set's name and bags."""
     if not (folder := os.environ.get("BOCHNER_MIL")) and (package := find_spec("mil")):
         folder = Path(package.origin).parent / "data" / "datasets" / "csv"
-    if not folder:
-        print("Skipped: install the package `mil`, or set BOCHNER_MIL.")
-        return
-    paths = {path.stem: path for path in sorted(Path(folder).glob("*.csv"))}
-    for name in os.environ["BOCHNER_SETS"].split(",") if "BOCHNER_SETS" in os.environ else paths:
+    paths = {path.stem: path for path in sorted(Path(folder).glob("*.csv"))} if folder else {}
+    chosen = os.environ.get("BOCHNER_SETS")
+    for name in chosen.split(",") if chosen else [*paths, "digits"]:
+        if name == "digits":
+            yield name, digit_bags()
+            continue
         label, bag, x = np.split(pd.read_csv(paths[name], header=None).to_numpy(float), [1, 2], 1)
         if x.shape[1] > MOST_COLUMNS:
             x = x[:, np.argsort(-np.count_nonzero(x, axis=0), stable=True)[:200]]

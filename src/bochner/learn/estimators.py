@@ -105,7 +105,7 @@ class BagRegressor(BagRegressorMixin, _BagRidge):
     features
         "fourier", "phase" or "auto". "phase" withstands symmetric noise of unknown size if bags are
         large, but cannot see a bag's spread. "auto" tries both, and also the bags' means alone and
-        how near each bag comes to some landmark rows.
+        soft maxima over each bag's rows, for labels that a few rows decide.
     noise
         "auto" also fits a twin to noisy copies of the bags, which answers for each bag as far as
         that looks noisy. A number fits one model, for bags whose columns may carry extra noise of

@@ -23,7 +23,7 @@ from bochner.regression.least_squares import spectrum
 SMALL_BAG = 64  # rows. Larger bags are thinned for the fit, which could lose the rows that count.
 _N_FOLDS = 5
 _PENALTY = 0.03  # from cross-validation, in which 0.01 and 0.1 did about as well
-_MOST_ROWS = 16_384
+_MOST_ROWS = 16_384  # and fewer beyond four classes, each of which needs fits of its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +62,7 @@ class InstanceModel(Pooling):
         order = (rng := np.random.default_rng(0)).permutation(n)
         fold = np.argsort(order[classes[order].argmax(axis=1).argsort(stable=True)]) % _N_FOLDS
         counts = (weights / weights.mean())[:, None] * (fold[:, None] != np.arange(_N_FOLDS))
-        used = order[np.cumsum(sizes[order].clip(max=SMALL_BAG)) <= _MOST_ROWS]
+        used = order[np.cumsum(sizes[order].clip(max=SMALL_BAG)) <= _MOST_ROWS / max(1, k / 4)]
         bags, labels = thinned(copies[0][used], SMALL_BAG, rng), np.tile(classes[used], _N_FOLDS)
         model = self._fit(bags, labels, counts[used].repeat(k, axis=1))
         held_out = [model(bags).reshape(n, _N_FOLDS, k)[np.arange(n), fold] for bags in copies]
