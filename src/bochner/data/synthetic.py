@@ -47,7 +47,7 @@ def add_noise(
     bags: Any,
     noise: float,
     *,
-    variance: NDArray[np.float64] | float | None = None,
+    variance: NDArray[np.floating] | float | None = None,
     rng: np.random.Generator | int | None = None,
 ) -> Bags:
     """Return the bags with Gaussian noise on their numeric columns, to see how a model bears it.

@@ -182,4 +182,4 @@ def with_noise(bags: Bags, noise: float | str, variance: Floats, rng: np.random.
     ratios = 10 ** rng.random((len(bags), 1))
     chances = rng.choice([0.5, 1, 1], (len(bags), 1))
     is_hit = rng.random((len(bags), len(bags.columns))) < chances
-    return add_noise(bags, 1, variance=(is_hit * ratios * variance).astype(np.float64), rng=rng)
+    return add_noise(bags, 1, variance=is_hit * ratios * variance, rng=rng)
