@@ -137,6 +137,13 @@ def test_the_costliest_change_comes_first_though_another_is_larger():
     assert result.estimate == pytest.approx(accuracy(new), abs=0.03)
 
 
+def test_a_column_that_is_both_selected_on_and_in_another_unit():
+    new = (rows := people(6000, 4))[rows.a > 4]
+    result = run(new := new.assign(a=new.a * 0.4))
+    assert (result.cause, result.changes[0].column) == ("measurement", "a")
+    assert result.estimate == pytest.approx(accuracy(new), abs=0.04)
+
+
 def test_where_an_offset_and_selection_look_alike_the_interval_covers_both():
     rng = np.random.default_rng(5)
     x, later = rng.normal(size=(2, 6000, 2))

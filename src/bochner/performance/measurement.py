@@ -129,10 +129,13 @@ class ColumnFit(NamedTuple):
     own: Mask
     penalty: float
 
+    @property
+    def is_numeric(self) -> bool:
+        return self.bins.of_code is None and min(map(_n_distinct, (self.old, self.new))) > 1
+
     def best(self) -> ErrorModel:
         """The flexible models are searched only if the column has misfit left to pay them."""
-        numeric = self.bins.of_code is None and min(map(_n_distinct, (self.old, self.new))) > 1
-        model = self._linear() if numeric else self._contaminations()(0)
+        model = self.linear() if (numeric := self.is_numeric) else self._contaminations()(0)
         left = self.residuals(model(self.old, self.noise))[self.own]
         if numeric and left @ left < self.penalty * _FLEXIBLE + len(left):
             return model
@@ -150,7 +153,7 @@ class ColumnFit(NamedTuple):
         cumulative = np.r_[0, np.cumsum(self.weights[order])]
         return self.old[order], cumulative / cumulative[-1], np.sort(self.new[~np.isnan(self.new)])
 
-    def _linear(self) -> LinearError:
+    def linear(self) -> LinearError:
         """Gauss–Newton steps, each of which also chooses the parameters worth their cost."""
         old, cumulative, new = self._sorted()
         x, y = old[np.searchsorted(cumulative, _SHARES) - 1], np.quantile(new, _SHARES)

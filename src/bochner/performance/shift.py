@@ -16,7 +16,7 @@ from scipy.special import bdtr, chdtri, ndtr
 from bochner._arrays import Floats
 from bochner.data.table import spread_rows
 from bochner.performance.discrepancy import Binned, Bins, Discrepancy, normalised
-from bochner.performance.measurement import ColumnFit, ErrorModel, charge
+from bochner.performance.measurement import ColumnFit, ErrorModel, LinearError, charge
 
 INDEX = -1  # in place of a column: selection on a linear combination of all
 _ALPHA = 0.01  # the chance of any term where nothing has changed
@@ -115,11 +115,14 @@ class ShiftSearch:
         The population is the default. So an error of measurement is in doubt, too, if it explains
         less than is left unexplained.
         """
-        best = plain = self.fitted(Shift({}))
-        for start in self._starts(plain):
-            best = min(best, self._descended(start), key=lambda each: each.cost)
-            if len(best.shift.terms) <= _FEW and best.bound < 5 * plain.sd:
+        best = self._descended(plain := self.fitted(Shift({})))
+        starts = self._starts(plain, best)
+        while (
+            len(best.shift.terms) > _FEW or best.bound > 5 * plain.sd or _is_contrived(best.shift)
+        ):
+            if (start := next(starts, None)) is None:
                 break
+            best = min(best, self._descended(start), key=lambda each: each.cost)
         for j in {*best.shift.selected} - {INDEX}:
             best = self._as_error(best, j, best) if self._off_support(best, j) else best
         unexplained, least, most = max(best.misfit - 2 * best.sd, 0), best, best
@@ -163,12 +166,32 @@ class ShiftSearch:
         n_seen = np.count_nonzero(np.isin(self.new[j], values) | np.isnan(self.new[j]))
         return bool(bdtr(n_seen, len(self.new[j]), recurring / 2) < _ALPHA)
 
-    def _starts(self, plain: Fitted) -> Iterator[Fitted]:
-        """No single step leads to selection on many columns, or to errors in many related ones."""
-        yield plain
+    def _starts(self, plain: Fitted, first: Fitted) -> Iterator[Fitted]:
+        """Yield what no single step leads to.
+
+        That is both terms in one column, selection on many, and errors in many related ones.
+        """
+        for j in self._suspects(plain)[:1]:
+            if self._column(first, j).is_numeric:
+                yield self._with_both(first, j)
         yield self.fitted(Shift({}, (INDEX,)))
         errors = {j: self._column(plain, j, alone=True).best() for j in self._suspects(plain)}
         yield self.fitted(Shift(errors))
+
+    def _with_both(self, current: Fitted, j: int) -> Fitted:
+        """Raking matches the histogram whatever the error, so only the other columns show that."""
+        errors = current.shift.without(j).errors
+        binned, scale = [*current.binned], np.sqrt(self.discrepancy.n_rows / current.inflation)
+
+        def residuals(values: Floats) -> Floats:
+            binned[j] = self.bins[j](values)
+            weights = normalised(self.factors([j], binned)[0])
+            return scale * self.discrepancy.residuals(
+                binned, weights, self.discrepancy.scores(binned)
+            )
+
+        error = self._column(current, j)._replace(residuals=residuals).linear()
+        return self.fitted(Shift({**errors, j: error}, (j,)))
 
     def _descended(self, current: Fitted) -> Fitted:
         """Give each column in turn its best term, or none, until that gains nothing."""
@@ -266,3 +289,10 @@ class ShiftSearch:
         old, new = direction @ scores, direction @ self.new_scores
         bins = Bins.of(old, new, is_category=False)
         return bins(old), bins(new).histogram(np.full(len(new), 1 / len(new)))
+
+
+def _is_contrived(shift: Shift) -> bool:
+    """A flexible error beside selection may stand in for a plain one in a selected column."""
+    return bool(shift.selected) and not all(
+        isinstance(e, LinearError) for e in shift.errors.values()
+    )
