@@ -11,7 +11,7 @@ from bochner.design.options import DesignOptions
 from bochner.design.problem import Problem
 from bochner.inference.saddlepoint import signed_root
 from bochner.segments.conditions import cost_of
-from bochner.segments.contrast import Contrast
+from bochner.segments.contrast import SegmentContrast
 from bochner.segments.discovery import scan_of
 from bochner.segments.scan import Search
 from tests.level import assert_levels
@@ -130,7 +130,7 @@ def test_a_segments_own_test_holds_its_level_under_every_design(rng):
     found = {}
     for _ in range(150):
         for name, design, values in designs(rng):
-            rows = Contrast.within(design, np.ones(len(values), bool))
+            rows = SegmentContrast.within(design, np.ones(len(values), bool))
             z = rows.z_of("location", values[rows.rows])
             found.setdefault(name, []).append(2 * stats.norm.sf(abs(z)))
     assert_levels({name: np.array(each) for name, each in found.items()})

@@ -30,8 +30,10 @@ class Binned(NamedTuple):
     n_bins: int
 
     def histogram(self, weights: Floats) -> Floats:
-        upper = np.bincount(self.bin, weights * self.share, self.n_bins).astype(float)
-        return np.bincount(self.bin, weights, self.n_bins) - np.diff(upper, prepend=0.0)
+        whole, upper = (
+            np.bincount(self.bin, w, self.n_bins) for w in (weights, weights * self.share)
+        )
+        return (whole - np.diff(upper, prepend=0)).astype(float)
 
     def interpolate(self, heights: Floats) -> Floats:
         """Give each value its place between the `heights` of its two bins."""

@@ -9,7 +9,7 @@ import numpy as np
 from bochner._arrays import Mask
 from bochner.data.columns import Column
 from bochner.segments.conditions import MOST_CONDITIONS, Conjunction
-from bochner.segments.contrast import Contrast
+from bochner.segments.contrast import SegmentContrast
 from bochner.segments.rivals import CLEARLY, has_other_rows
 from bochner.segments.scan import COUNT, Candidate, Search
 
@@ -52,7 +52,7 @@ def _has_moved(
 def _marginal_change(search: Search, column: Column, rows: Mask) -> float:
     """Return the χ² of a column's location or spread in some rows, or 0 unless it is clear."""
     values = np.asarray(column)
-    if not (contrast := Contrast.within(search.scan.design, rows & np.isfinite(values))):
+    if not (contrast := SegmentContrast.within(search.scan.design, rows & np.isfinite(values))):
         return 0.0
     square = max(contrast.z_of(each, values[contrast.rows]) ** 2 for each in ("location", "spread"))
     return square * (square > CLEARLY)
@@ -101,7 +101,10 @@ def _of_likeliest_column(search: Search, best: Candidate) -> Candidate:
     def evidence(k: int) -> tuple[float, float]:
         outcome = scan.outcomes[k]
         usual = outcome.values[outcome.present & ~inside].astype(np.float64)
-        if not (rows := Contrast.within(scan.design, inside & outcome.present)) or not usual.any():
+        if (
+            not (rows := SegmentContrast.within(scan.design, inside & outcome.present))
+            or not usual.any()
+        ):
             return 0.0, 0.0
         values = outcome.values[rows.rows] / (usual.std() or 1)
         means = rows.means(values if own.aspect == "location" else rows.squared_deviations(values))

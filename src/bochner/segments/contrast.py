@@ -23,7 +23,7 @@ def effective_weights(weights: Floats, sample: Codes) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Contrast:
+class SegmentContrast:
     """Some `rows` and their `design`. `heaviest` is a sample's largest weight over their mean."""
 
     rows: Codes

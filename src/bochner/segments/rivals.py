@@ -12,7 +12,7 @@ import numpy as np
 from bochner._arrays import Floats, Mask
 from bochner.inference.two_means import Means
 from bochner.segments.conditions import cost_of
-from bochner.segments.contrast import Contrast
+from bochner.segments.contrast import SegmentContrast
 from bochner.segments.outcomes import Outcome
 from bochner.segments.scan import COUNT, Candidate, Scan, Search
 
@@ -103,7 +103,7 @@ def is_a_change_of_slope(search: Search, best: Candidate) -> bool:
     if (
         best.outcome == COUNT
         or not numeric
-        or not (every := Contrast.within(scan.design, search.among))
+        or not (every := SegmentContrast.within(scan.design, search.among))
     ):
         return False
     y = _centred(scan.scores[every.rows, best.outcome])
@@ -126,13 +126,19 @@ def recurs_in_other_ranges(search: Search, best: Candidate, rest: Mask) -> bool:
 
 
 def differs_from_the_rest(
-    scan: Scan, outcome: Outcome, here: Contrast, rest: Mask, best: Candidate, *, allowed: bool
+    scan: Scan,
+    outcome: Outcome,
+    here: SegmentContrast,
+    rest: Mask,
+    best: Candidate,
+    *,
+    allowed: bool,
 ) -> bool:
     """Say whether no offset, factor or both, as the other rows have them, would give the change.
 
     An `allowed` instrument may add noise too, so the ratio of the sds says little of its gain.
     """
-    there = Contrast.within(scan.design, rest & outcome.present)
+    there = SegmentContrast.within(scan.design, rest & outcome.present)
     if there is None or outcome.aspect == "shape":
         return False
     plain = next(each for each in scan.outcomes if each.column == outcome.column)

@@ -11,7 +11,7 @@ from bochner._arrays import Floats, Mask
 from bochner.results.finding import Segment
 from bochner.segments import rivals
 from bochner.segments.conditions import cost_of
-from bochner.segments.contrast import Contrast
+from bochner.segments.contrast import SegmentContrast
 from bochner.segments.description import describe, shortest
 from bochner.segments.outcomes import Outcome
 from bochner.segments.scan import COUNT, Candidate, Scan, Search
@@ -38,7 +38,7 @@ class Discovery:
     outcome: Outcome
     segment: Segment
     inside: Mask
-    contrast: Contrast
+    contrast: SegmentContrast
     pvalue: float
     z: float
     signal: bool
@@ -64,7 +64,7 @@ def verify(search: Search, best: Candidate, allowed: Collection[str]) -> list[Di
     if rivals.has_changed(scan, elsewhere, ranges, plain):
         return []
 
-    def is_its_own(outcome: Outcome, contrast: Contrast) -> bool:
+    def is_its_own(outcome: Outcome, contrast: SegmentContrast) -> bool:
         """If the other rows may have changed too, it must be of levels, and differ from them."""
         if outcome.aspect == "count":
             is_new_range = ranges and shares[0] < shares[1] / 20  # as outliers and noise give
@@ -120,9 +120,9 @@ def _standing_out(scan: Scan, best: Candidate, inside: Mask) -> list[Outcome]:
     return [own, *(each for each in compress(scan.outcomes, clear) if each is not own)]
 
 
-def _contrast(search: Search, outcome: Outcome, inside: Mask) -> Contrast | None:
+def _contrast(search: Search, outcome: Outcome, inside: Mask) -> SegmentContrast | None:
     rows = search.among if outcome.aspect == "count" else inside & outcome.present
-    return Contrast.within(search.scan.design, rows)
+    return SegmentContrast.within(search.scan.design, rows)
 
 
 def _test(search: Search, outcome: Outcome, inside: Mask, cost: float) -> tuple[float, float]:
