@@ -99,6 +99,12 @@ def baselines(options):
         row(name, *scores, max(y.mean(), 1 - y.mean()))
 
 
+def election(_):
+    columns = ["age", "female", "college", "race", "income", "bornagain", "church"]
+    rows = tasks.table("election_2016")
+    return Bags.from_frame(rows, by="bag", label="label", columns=columns, nan_policy="omit")
+
+
 def rare_population(rng):
     """Bags of 300 cells in four columns. The label is the share, up to 5%, of a tight cluster."""
     shares, cells = rng.uniform(0, 0.05, 200), rng.normal(size=(200, 300, 4))
@@ -114,10 +120,12 @@ def other_tasks(options):
         ("Gamma", lambda rng: gamma_bags(1000, 500, rng=rng), 2),
         ("stars", lambda _: tasks.stars(), 3),
         ("soybean", lambda _: tasks.soybean(), 5),
-        ("election", lambda _: tasks.election(), 5),
+        ("election", election, 5),
         ("leukaemia", lambda _: tasks.leukaemia(), 5),
         ("rare population", rare_population, 5),
     ]:
+        if name not in os.environ.get("BOCHNER_SETS", name).split(","):
+            continue
         errors, seconds = [], []
         for seed in seeds(options, name, 2):
             bags, classify = make(np.random.default_rng(seed)), name == "leukaemia"
