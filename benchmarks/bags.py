@@ -78,7 +78,7 @@ def repeated_folds(options, bags, name, repeats, classify=False, n_folds=5):
 
 
 def accuracy(options):
-    """Five folds (Musk1: ten) with default settings, averaged over several deals of the folds."""
+    """Five folds with default settings, averaged over several deals of the folds."""
     header(
         "data",
         "deals",
@@ -93,17 +93,15 @@ def accuracy(options):
         (tasks.stars, ["rmse"], 3),
         (tasks.soybean, ["rmse"], 5),
         (tasks.schools, ["rmse"], 5),
-        (tasks.musk, ["accuracy", "auc"], 5),
         (tasks.leukaemia, ["accuracy", "auc"], 5),
     ]:
         bags, classify = task(), "auc" in metrics
         ours = (BagClassifier if classify else BagRegressor)(random_state=options.seed)
-        n_folds = 10 if task is tasks.musk else 5
-        splits = repeated_folds(options, bags, task.__name__, repeats, classify, n_folds)
+        splits = repeated_folds(options, bags, task.__name__, repeats, classify)
         scores = score_models({"ours": ours, **plain_models(bags, classify)}, bags, splits)
         for metric in metrics:
             means = [scores.mean(model, metric)[0] for model in scores.by_split]
-            row(task.__name__, len(splits) // n_folds, metric, *means)
+            row(task.__name__, len(splits) // 5, metric, *means)
 
 
 def with_law(bags, law, ratio, variance, rng):
