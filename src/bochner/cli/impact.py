@@ -38,7 +38,7 @@ class _Estimating(TyperCommand):
             write_csv(job.csv, [*(table := result.columns())], zip(*table.values(), strict=True))
         if job.plot:
             save_figure(result.plot(), job.plot)
-        raise typer.Exit(job.max_drop is not None and result.drops(job.max_drop))
+        raise typer.Exit(int(job.max_drop is not None and result.drops(job.max_drop)))
 
 
 @commands.command(cls=_Estimating, short_help="Estimate a model's accuracy on unlabelled rows.")

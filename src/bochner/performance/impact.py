@@ -119,6 +119,8 @@ def _periods(job: Evaluation, clock: Clock, notes: list[str]) -> list[tuple[str,
     clock.span(job.new, "`new`")  # which refuses to count off rows that are out of order
     cut = clock.cut(job.new, "`new`", 0)
     keys, sizes = np.unique(cut.keys, return_counts=True)
+    if not len(keys):
+        raise InputError(f"Column {clock.time!r} of `new` is empty, so it has no periods.")
     if len(keys) > MAX_PERIODS:
         raise InputError(
             f"{len(keys):,} periods are over the limit of {MAX_PERIODS:,}. Choose a longer `every`."
