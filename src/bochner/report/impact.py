@@ -39,7 +39,7 @@ def _estimates(ax: Any, result: Impact) -> None:
     ax.scatter(places, [each.estimate for each in periods], 18, colors, zorder=3)
     if real := [(i, each.realized.value) for i, each in enumerate(periods) if each.realized]:
         ax.scatter(
-            *np.transpose(real), 18, "black", "x", linewidths=0.8, zorder=4, label="realized"
+            *np.transpose(real), 18, "black", marker="x", linewidths=0.8, zorder=4, label="realized"
         )
     shown = places[:: -(-len(places) // _MOST_TICKS)]
     names = [label(periods[i].name or "new rows") for i in shown]
