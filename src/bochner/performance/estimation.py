@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -127,9 +127,10 @@ class Replay:
     def prices(self) -> Floats:
         """Each column's effect on the metric: the mean of adding its term first, and last."""
         shift, prices = self.shift, np.zeros(len(self.variables))
-        terms = {*shift.terms}
+        terms = frozenset(shift.terms)
 
-        def metric(present: set[int]) -> float:
+        @cache  # with two terms, adding one first is leaving the other out
+        def metric(present: frozenset[int]) -> float:
             weights = self.factors[[j in present for j in shift.selected]].prod(axis=0)
             errors = present.intersection(shift.errors)
             if len(errors) == len(shift.errors):
@@ -142,9 +143,9 @@ class Replay:
                 np.mean([self.reference.metric(truth, p, weights) for p in scored[:_PRICINGS]])
             )
 
-        none, whole = metric(set()), metric(terms)
+        none, whole = metric(frozenset()), metric(terms)
         for j in terms:
-            price = (metric({j}) - none + whole - metric(terms - {j})) / 2
+            price = (metric(frozenset([j])) - none + whole - metric(terms - {j})) / 2
             prices += price * (self._shares_of_index() if j == INDEX else np.eye(len(prices))[j])
         return np.nan_to_num(prices)
 

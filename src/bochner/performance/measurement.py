@@ -131,7 +131,8 @@ class ColumnFit(NamedTuple):
 
     @property
     def is_numeric(self) -> bool:
-        return self.bins.of_code is None and min(map(_n_distinct, (self.old, self.new))) > 1
+        varies = (np.fmin.reduce(each) < np.fmax.reduce(each) for each in (self.old, self.new))
+        return self.bins.of_code is None and all(varies)
 
     def best(self) -> ErrorModel:
         """The flexible models are searched only if the column has misfit left to pay them."""
@@ -237,7 +238,3 @@ def _starts(x: Floats, y: Floats, spread: float, new_spread: float) -> Iterator[
         (y.mean() + gain * x.mean(), -gain, 0),
     ):
         yield LinearError(np.array(parameters), np.zeros((3, np.sum(parameters != _NO_ERROR))))
-
-
-def _n_distinct(values: Floats) -> int:
-    return len(np.unique(values[~np.isnan(values)]))
