@@ -17,8 +17,8 @@ from benchmarks.common import as_saved, generators, header, main, row
 from benchmarks.monitoring import BUGS, flights
 from bochner import cli
 from bochner.checking.feed import Content
-from bochner.checking.state import Entry, Ledger
-from bochner.monitoring.limits import Calibration
+from bochner.checking.state import Ledger, LedgerEntry
+from bochner.monitoring.limits import AlarmRule
 from bochner.results.outcomes import Outcome
 
 
@@ -85,12 +85,12 @@ def censored_alarms(scores, adapting):
     kept, ledger = [*scores[:7]], Ledger()
     for day, score in enumerate(scores[7:]):
         usual = np.array(kept[-90:])[:, None]
-        _, limit = Calibration(ledger.level(0.05), len(usual)).judge(np.array([score]), usual)
+        _, limit = AlarmRule(ledger.level(0.05), len(usual)).judge(np.array([score]), usual)
         verdict = "signal_differs" if score > limit else "no_difference"
         outcome = Outcome("", "", "", verdict=verdict, score=score, limit=limit)
         if adapting:
             ledger.adapt(outcome, 0.05)
-        ledger.entries = {day: Entry(Content(), day, outcome)}
+        ledger.entries = {day: LedgerEntry(Content(), day, outcome)}
         kept += [score] * (not outcome.is_alarm)
         yield outcome.is_alarm
 

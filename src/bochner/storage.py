@@ -36,7 +36,7 @@ _TYPES = {
     "StratifiedSketch": "sketches.strata",
     "SegmentMap": "sketches.segments",
     "Key": "sketches.segments",
-    "Regression": "sketches.relations",
+    "NodewiseRegression": "sketches.relations",
     "Clock": "sketches.clock",
     "PeriodSketch": "sketches.periods",
     "CauseEffectClassifier": "applications.causal",

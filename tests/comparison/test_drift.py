@@ -13,7 +13,7 @@ from benchmarks import monitoring
 from benchmarks.common import as_saved
 from bochner.findings.columns import shift
 from bochner.monitoring import changepoints
-from bochner.monitoring.limits import Calibration, Ranks
+from bochner.monitoring.limits import AlarmRule, Ranks
 from bochner.monitoring.measures import Measure
 from tests.comparison.test_periods import START, days
 
@@ -43,7 +43,7 @@ def flights(data):
 @pytest.mark.parametrize("n_periods", [5, 14])
 def test_a_fitted_tail_holds_its_level_on_heavy_tailed_scores(n_periods):
     scores = 3 * (1 + np.random.default_rng(0).pareto(2.5, (2000, 1 + n_periods, 1)))
-    found = [Calibration(0.05, n_periods).judge(each[0], each[1:]) for each in scores]
+    found = [AlarmRule(0.05, n_periods).judge(each[0], each[1:]) for each in scores]
     pvalues, limits = (np.ravel(each) for each in zip(*found, strict=True))
     assert 0.02 < np.mean(pvalues <= 0.05) < 0.075
     assert ((pvalues <= 0.05) == (scores[:, 0, 0] > limits)).all()
@@ -56,7 +56,7 @@ def test_a_family_of_many_measures_does_not_drown_the_columns():
 
     def rate(change):
         ranks = (
-            Ranks.of(measures, each[0] + change, each[1:], "any", Calibration(0.05, 60))
+            Ranks.of(measures, each[0] + change, each[1:], "any", AlarmRule(0.05, 60))
             for each in scores
         )
         return np.mean([each.pvalues.min() <= 0.05 for each in ranks])

@@ -15,7 +15,7 @@ from bochner.dependence.grams import CenteredGrams
 from bochner.dependence.variables import Variable
 from bochner.design.design import Design
 from bochner.design.weighting import Flips, Weighting
-from bochner.inference.cyclic_shifts import Shifts, orders_in_strata
+from bochner.inference.cyclic_shifts import CyclicShifts, orders_in_strata
 from bochner.kernels import Gaussian, Laplace
 from tests.level import assert_level, assert_levels
 
@@ -117,7 +117,7 @@ def test_resampling_within_strata_gives_what_permuting_one_at_a_time_gives(count
         orders = orders_in_strata(units, stratum, 30, rng).reshape(30, -1)
         fast = CenteredGrams.reordered_hsic(*sides, orders)
     else:
-        drawn = Shifts.in_strata(units, stratum, 29, rng)
+        drawn = CyclicShifts.in_strata(units, stratum, 29, rng)
         fast, cycles = sides[0].shifted_hsic(sides[1], drawn), (drawn.orders, *drawn.shorter)
         orders = [
             np.concatenate([np.roll(each[coset], -shift, axis=1).ravel() for each in cycles])

@@ -15,7 +15,7 @@ from bochner._compute.engine import Engine
 from bochner.dependence.features import CenteredFeatures
 from bochner.dependence.grams import CenteredGrams
 from bochner.dependence.variables import Variable
-from bochner.inference.cyclic_shifts import Shifts
+from bochner.inference.cyclic_shifts import CyclicShifts
 from bochner.kernels import Brownian, Gaussian, Laplace
 from tests.level import assert_level, assert_levels
 
@@ -48,11 +48,11 @@ def test_the_transforms_give_what_permuting_one_at_a_time_gives(count, size, met
     units, everything = np.arange(n).reshape(count, size), slice(None)
     if method == "exact":
         sides = [CenteredGrams.of(v, Engine("float64", 2), rng) for v in (x, y)]
-        shifts = Shifts.in_one_cycle(units, 99, rng)
+        shifts = CyclicShifts.in_one_cycle(units, 99, rng)
         ks, (g,) = (each.tiles(everything, everything) for each in sides)
     else:
         sides = [CenteredFeatures.of(v, Engine("float64", 2), rng, 20) for v in (x, y)]
-        shifts = Shifts.in_short_cycles(units, 99, rng)
+        shifts = CyclicShifts.in_short_cycles(units, 99, rng)
         ks, (g,) = (
             [f.values(everything) * w @ f.values(everything).T for w in f.weights.T] for f in sides
         )

@@ -15,9 +15,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import bochner as bo
-from bochner.performance.discrepancy import Bins, Discrepancy
+from bochner.performance.discrepancy import Binning, Discrepancy
 from bochner.performance.metrics import METRICS, Predictions
-from bochner.performance.shift import ShiftSearch, Variable
+from bochner.performance.shift import SharedColumn, ShiftSearch
 from tests.level import assert_rate
 
 COLUMNS = ["a", "b", "c", "d"]
@@ -78,7 +78,7 @@ def test_updating_one_column_gives_the_residuals_of_the_whole():
     rng = np.random.default_rng(0)
     old, new = rng.normal(size=(2, 3, 300))
     old[1, :20] = np.nan
-    bins = [Bins.of(*both, is_category=False) for both in zip(old, new, strict=True)]
+    bins = [Binning.of(*both, is_category=False) for both in zip(old, new, strict=True)]
     binned, target = ([each(v) for each, v in zip(bins, t, strict=True)] for t in (old, new))
     discrepancy, weights = Discrepancy(bins, binned, target, rng), rng.dirichlet(np.ones(300))
     fast = discrepancy.by_values(1, binned, weights, discrepancy.scores(binned))(2 * old[1])
@@ -181,7 +181,7 @@ def test_a_few_rows_of_many_related_columns_show_no_change():
         rng = np.random.default_rng(seed)
         x = rng.standard_t(4, (530, 1)) + 0.2 * rng.standard_t(3, (530, 10))
         columns = [
-            Variable(str(j), each[:500], each[500 + 20 * (seed % 2) :])
+            SharedColumn(str(j), each[:500], each[500 + 20 * (seed % 2) :])
             for j, each in enumerate(x.T)
         ]
         found.append(ShiftSearch(columns, rng).readings().best.terms)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from bochner.screening.layout import Layout
+from bochner.screening.layout import ScreenLayout
 from bochner.screening.pvalues import calibrated
 from bochner.screening.scores import winsorised
 from bochner.screening.tails import Student, deviance_score, t_to_normal
@@ -16,7 +16,7 @@ def test_a_difference_and_its_variance_are_those_of_a_regression_on_the_control(
     group = np.repeat([0, 1, 2], [300, 5, 9])
     stratum, z = rng.integers(4, size=314), rng.normal(size=(314, 2)) + group[:, None]
     x = rng.normal(size=(314, 1)) + stratum[:, None] + z[:, :1]
-    layout = Layout(group, np.arange(314), stratum, None, z, np.ones(314))
+    layout = ScreenLayout(group, np.arange(314), stratum, None, z, np.ones(314))
     found = layout.difference(layout.residuals(x))
 
     terms = np.c_[np.eye(4)[stratum], z]
@@ -34,7 +34,7 @@ def test_the_variance_counts_rows_wells_and_positions():
     rng, width = np.random.default_rng(0), 4_000
     unit = np.repeat(np.arange(22), [30] * 20 + [5] * 2)
     stratum = np.r_[np.tile(np.repeat(np.arange(6), 5), 20), [0] * 10]
-    layout = Layout((unit >= 20) * 1, unit, stratum, None, np.empty((610, 0)), np.ones(610))
+    layout = ScreenLayout((unit >= 20) * 1, unit, stratum, None, np.empty((610, 0)), np.ones(610))
     x = sum(rng.normal(size=(610, width))[codes] for codes in (unit, layout.cell, np.arange(610)))
     found = layout.difference(layout.residuals(x))
     assert_allclose(found.value[1].var(), 2.2 * (1 / 2 + 1 / 20), rtol=0.1)

@@ -63,7 +63,7 @@ def adjust_for_covariates(
     check_overlap(supported, in_b, {name: rows.mean() for name, rows in outside.items()})
     inside, side = problem.take(supported), in_b[supported]
 
-    outcomes = Outcomes.of(stack([*inside.tables.values()]))
+    outcomes = Responses.of(stack([*inside.tables.values()]))
     label, values = (side - side.mean()) / side.std(), outcomes.values
     targets = np.c_[label, leading(values - values.mean(axis=0), LEADING)]
     covariates, design = Covariates.of(z.take(supported)), inside.design
@@ -144,7 +144,7 @@ class CovariateEffect(CovariateFit):
     def residualise(self, columns: Numbers) -> Numbers:
         padded = np.full((len(columns), len(self.kept)), np.nan)
         padded[:, self.kept] = [*columns.values()]
-        outcomes = Outcomes.of(Table(dict(zip(columns, padded, strict=True)), len(self.kept)))
+        outcomes = Responses.of(Table(dict(zip(columns, padded, strict=True)), len(self.kept)))
         fitted = self.regression.predict(outcomes.imputed(self.regression))
         explained = (1 - self.left_in) * (fitted - fitted.mean(axis=0))
         return {**columns, **outcomes.residuals(explained, self.kept)}
@@ -193,7 +193,7 @@ class CovariateEffect(CovariateFit):
 
 
 @dataclass(frozen=True, eq=False)
-class Outcomes:
+class Responses:
     """The `values` to predict: a table's standardised numbers, then its common indicators."""
 
     table: Table
@@ -202,7 +202,7 @@ class Outcomes:
     scales: dict[str, float]
 
     @classmethod
-    def of(cls, table: Table) -> "Outcomes":
+    def of(cls, table: Table) -> "Responses":
         encoded = Covariates.of(table)
         scales = dict(zip(encoded.owners, encoded.scales, strict=False))
         owners = np.array(encoded.owners)[encoded.common]

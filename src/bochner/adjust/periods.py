@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from bochner._arrays import Codes, Floats
-from bochner.adjust.covariates import LEADING, Outcomes, hinges
+from bochner.adjust.covariates import LEADING, Responses, hinges
 from bochner.data.table import Table, spread_rows, with_columns
 from bochner.design.design import Design
 from bochner.design.problem import Numbers
@@ -111,7 +111,7 @@ def residualiser(
     each would have its whole numbers at places of its own. The reference keeps its means.
     """
 
-    def outcomes_in(table: Table) -> Outcomes:
+    def outcomes_in(table: Table) -> Responses:
         """The fit sees values within the reference's range, lest a broken period spoil others.
 
         A column of two values is a category, whose shares the weights adjust.
@@ -121,7 +121,7 @@ def residualiser(
             column = np.asarray(table[name])
             if len(usual := np.unique(column[rows.in_reference & np.isfinite(column)])) > 2:
                 clipped[name] = column.clip(usual[0], usual[-1])
-        return replace(Outcomes.of(Table(clipped, len(table))), table=table)
+        return replace(Responses.of(Table(clipped, len(table))), table=table)
 
     if not (rows.has_covariates and (outcomes := outcomes_in(rows.table)).scales):
         return lambda _: {}

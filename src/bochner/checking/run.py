@@ -11,7 +11,7 @@ from bochner._errors import InputError, check_count
 from bochner.checking.feed import RUN_TIME, Content, Feed
 from bochner.checking.outcomes import accepted, period_outcome, with_drifts
 from bochner.checking.schedule import WEEK, Schedule
-from bochner.checking.state import ADOPTED, LEARNED, Entry, Ledger
+from bochner.checking.state import ADOPTED, LEARNED, Ledger, LedgerEntry
 from bochner.monitoring.ranking import FEWEST_PERIODS
 from bochner.monitoring.rows import History
 from bochner.monitoring.series import monitor
@@ -104,7 +104,7 @@ class Run:
 
     def _record(self, key: int, outcome: Outcome, reported: bool = True) -> None:
         content, run = self.feed.periods.get(key, Content()), self.number if reported else LEARNED
-        self.entries[key] = Entry(content, run, outcome, self._is_open(key))
+        self.entries[key] = LedgerEntry(content, run, outcome, self._is_open(key))
 
     def _learn(self, fresh: list[int]) -> list[int]:
         """Take periods on trust until there are enough, and return those that are left to test.

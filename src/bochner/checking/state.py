@@ -31,7 +31,7 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
+class LedgerEntry:
     """A period as it was in the `run` that gave this `outcome`."""
 
     content: Content
@@ -48,7 +48,7 @@ class Ledger:
     has its error, and the run that first gave it. For `slack`, see `adapt`.
     """
 
-    entries: dict[int, Entry] = field(default_factory=dict)
+    entries: dict[int, LedgerEntry] = field(default_factory=dict)
     unreadable: dict[str, tuple[str, int]] = field(default_factory=dict)
     arrived: float = 0.0
     n_arrived: int = 1
@@ -63,7 +63,7 @@ class Ledger:
         if held.pop("map_id", "") != (reference and reference.plan.map_id):
             return cls()
         entries = {
-            int(key): Entry(
+            int(key): LedgerEntry(
                 Content(*own["content"]), own["run"], Outcome(**own["outcome"]), own["is_open"]
             )
             for key, own in held["entries"].items()
@@ -91,7 +91,7 @@ class Ledger:
         ):
             own = periods.get(key, Content())
             outcome = Outcome(name, PASS, "It was in the reference.", n_rows)
-            self.entries[key] = Entry(
+            self.entries[key] = LedgerEntry(
                 own if own.n_rows == n_rows else Content(n_rows), ADOPTED, outcome
             )
 

@@ -23,7 +23,7 @@ from bochner.inference.heavy_rows import UnitWeights
 from bochner.inference.resampling import FeatureSums
 from bochner.results.plain import Note
 from bochner.two_sample.level_sums import WITHIN, LevelSums, is_tested, mapped_in, partitions_of
-from bochner.two_sample.local import FREQUENCIES, CellSums, LocalSums, commonest
+from bochner.two_sample.local import FREQUENCIES, KeyedSums, LocalSums, commonest
 from bochner.two_sample.mmd import mmd_bank
 from bochner.two_sample.ranks import EDGES_OF_ROWS
 from bochner.two_sample.sums import Sums
@@ -144,7 +144,7 @@ def _indicators(column: Any, levels: Sequence[str]) -> csr_array:
 
 def _pieces(
     partition: Partition, both: Sequence[Any], passes: Passes, values: FeatureSums
-) -> CellSums:
+) -> KeyedSums:
     """Join the two samples' sums, and keep the pieces that have rows."""
     n_a, n_b = np.bincount(passes.design.sample)
     places = [np.divmod(np.arange(len(partition.cells) * n), n) for n in (n_a, n_b)]
@@ -163,10 +163,10 @@ def _pieces(
     ordered = int(np.sum(kept < partition.ordered))
     partition = Partition([partition.cells[i] for i in kept], ordered)
     sample, n_rows = passes.design.sample[group[used]], totals[used, 2].round()
-    return CellSums(partition, group[used], cell, sample, sums, totals[used, :2], n_rows)
+    return KeyedSums(partition, group[used], cell, sample, sums, totals[used, :2], n_rows)
 
 
-def _in_levels(pieces: CellSums, prior: float, passes: Passes) -> LevelSums:
+def _in_levels(pieces: KeyedSums, prior: float, passes: Passes) -> LevelSums:
     """A unit counts once in each level, if it has a random group to itself."""
     design = passes.design
     n = (pieces.n_rows if design.hold_one_unit else np.ones(len(pieces.cell)))[:, None]
@@ -182,7 +182,7 @@ def _in_levels(pieces: CellSums, prior: float, passes: Passes) -> LevelSums:
     )
 
 
-def _tested(pieces: CellSums, values: FeatureSums, counted: Sequence[str]) -> CellSums:
+def _tested(pieces: KeyedSums, values: FeatureSums, counted: Sequence[str]) -> KeyedSums:
     """Keep a category's commonest levels. No column is tested within its own."""
     sums, encoding = dict(pieces.sums), values.features.encoding
     if "levels" in sums:

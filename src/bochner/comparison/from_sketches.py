@@ -29,7 +29,7 @@ from bochner.sketches.parts import THRESHOLD
 from bochner.sketches.sketch import Sketch, under_one_map
 from bochner.sketches.strata import StratifiedSketch, by_stratum, levels_of
 from bochner.two_sample.differences import MIN_ALL_PAIRS
-from bochner.two_sample.local import CellSums, LocalSums
+from bochner.two_sample.local import KeyedSums, LocalSums
 from bochner.two_sample.sums import Sums
 
 _ALIKE = 1.25  # the ratio up to which random groups count as equally full
@@ -78,7 +78,7 @@ def sum_sketches(
     features = features.without(labels)
     sources = [replace(each, features=features) for each in sums.sources]
     partition, groups = Partition([*map(levels_of(a, b).__getitem__, keys)]), sums.random_groups
-    cells = CellSums.of(partition, sources, groups, np.arange(len(groups.sample)))
+    cells = KeyedSums.of(partition, sources, groups, np.arange(len(groups.sample)))
     alone = [
         s.n_rows - sum(pair[side].values.n_rows for pair in pairs) for side, s in enumerate((a, b))
     ]

@@ -77,7 +77,7 @@ def screen(
             'search="more" looks at two samples at a time. Screen without it, and then pass it to '
             "`compare` for the groups that matter."
         )
-    found = _Screened.read(data, roles, question, control, seed, progress)
+    found = _TestedGroups.read(data, roles, question, control, seed, progress)
     problem, names = found.problem, found.names
     with serial_blas():
         segment_by = find_all(problem.columns, question.segment_by, "What is compared")
@@ -172,7 +172,7 @@ def _cautions(groups: Sequence[GroupEffect], rows: Rows, design: DesignOptions) 
 
 
 @dataclass(frozen=True, eq=False)
-class _Screened:
+class _TestedGroups:
     """The groups that can be tested, as one `problem`. The first of the `names` is the control."""
 
     whole: Table

@@ -14,7 +14,7 @@ from bochner._compute.fourier import fourier_rows
 from bochner._compute.threads import ordered_map
 from bochner.dependence.variables import Variable, leading_eigenpairs, paired_rungs
 from bochner.design.weighting import Flips, Weighting
-from bochner.inference.cyclic_shifts import Order, Shifts
+from bochner.inference.cyclic_shifts import CyclicShifts, Order
 from bochner.inference.random_groups import split_by
 
 # Conventions that trade power for time, which grows with the product of two variables' features.
@@ -94,10 +94,10 @@ class CenteredFeatures:
         rng: np.random.Generator,
     ) -> Floats:
         if stratum is None:
-            return self.shifted_hsic(other, Shifts.in_short_cycles(units, n_resamples, rng))
-        return self.shifted_hsic(other, Shifts.in_strata(units, stratum, n_resamples, rng))
+            return self.shifted_hsic(other, CyclicShifts.in_short_cycles(units, n_resamples, rng))
+        return self.shifted_hsic(other, CyclicShifts.in_strata(units, stratum, n_resamples, rng))
 
-    def shifted_hsic(self, other: "CenteredFeatures", shifts: Shifts) -> Floats:
+    def shifted_hsic(self, other: "CenteredFeatures", shifts: CyclicShifts) -> Floats:
         n = sum(orders[0].size for orders in (shifts.orders, *shifts.shorter))
         length = shifts.orders.shape[2]
 

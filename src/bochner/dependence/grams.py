@@ -14,7 +14,7 @@ from bochner._compute.engine import Engine
 from bochner._compute.threads import ordered_map
 from bochner.dependence.variables import Variable, leading_eigenpairs, paired_rungs
 from bochner.design.weighting import Flips, Weighting
-from bochner.inference.cyclic_shifts import Order, Shifts, orders_in_strata
+from bochner.inference.cyclic_shifts import CyclicShifts, Order, orders_in_strata
 from bochner.kernels import gram_row_sums, grams
 
 # These bound the memory in use, and change no result.
@@ -97,11 +97,11 @@ class CenteredGrams:
         rng: np.random.Generator,
     ) -> Floats:
         if stratum is None:
-            return self.shifted_hsic(other, Shifts.in_one_cycle(units, n_resamples, rng))
+            return self.shifted_hsic(other, CyclicShifts.in_one_cycle(units, n_resamples, rng))
         orders = orders_in_strata(units, stratum, 1 + n_resamples, rng)
         return self.reordered_hsic(other, orders.reshape(len(orders), -1))
 
-    def shifted_hsic(self, other: "CenteredGrams", shifts: Shifts) -> Floats:
+    def shifted_hsic(self, other: "CenteredGrams", shifts: CyclicShifts) -> Floats:
         """Return mean(K ∘ L) at each shift of one cycle of all rows.
 
         A shift moves each wrapped diagonal of L along itself, so we correlate the diagonals of K

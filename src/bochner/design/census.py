@@ -26,20 +26,20 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
 Keys = NDArray[np.uint64]
 
 
-class Units(NamedTuple):
+class UnitSample(NamedTuple):
     """The least `keys` of a source's units, in order, and the `weights` of those units."""
 
     keys: Keys
     weights: Floats
 
     @classmethod
-    def of(cls, keys: Keys, weights: Floats) -> "Units":
+    def of(cls, keys: Keys, weights: Floats) -> "UnitSample":
         order = np.argsort(keys, kind="stable")  # which merges sorted runs in linear time
         keys = keys[order]
         starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1])[: len(keys)])
         return cls(keys[starts[:MOST_UNITS]], np.add.reduceat(weights[order], starts)[:MOST_UNITS])
 
-    def with_those_of(self, other: "Units") -> "Units":
+    def with_those_of(self, other: "UnitSample") -> "UnitSample":
         return self.of(np.append(self.keys, other.keys), np.append(self.weights, other.weights))
 
     @property
@@ -69,7 +69,7 @@ class Census:
     n_rows: int
     n_used: int
     weight: float
-    units: Units
+    units: UnitSample
 
     @classmethod
     def of(
@@ -77,7 +77,7 @@ class Census:
     ) -> "Census":
         table, weights = weighted_rows(batch, design, name)
         keys = unit_keys(table, design, name)
-        units = Units.of(np.empty(0, np.uint64) if keys is None else keys, weights)
+        units = UnitSample.of(np.empty(0, np.uint64) if keys is None else keys, weights)
         kept = _thinned(table, rng.random(len(table)))
         head = table.take(np.arange(min(len(table), DRAWN_ROWS))).compact()
         return cls(name, *kept, head, len(batch), len(table), weights.sum(), units)

@@ -26,7 +26,7 @@ from bochner.data.serial import (
 from bochner.data.table import Table, with_columns
 from bochner.design.copies import EqualRows
 from bochner.design.design import MIN_UNITS, Design, joint, positions_in, renumber
-from bochner.design.identifiers import Candidate, candidates
+from bochner.design.identifiers import CandidateKey, candidates
 from bochner.design.options import DesignOptions
 from bochner.sketches.parts import hash_rows
 
@@ -73,7 +73,7 @@ class Detection:
         return design, groups[0].name if groups else None
 
     @property
-    def _candidates(self) -> Iterator[Candidate]:
+    def _candidates(self) -> Iterator[CandidateKey]:
         free = {name: parts for name, parts in self.columns.items() if name not in self.stated}
         return candidates(free, self.measured, self.design.sample, self.variables)
 
@@ -181,13 +181,13 @@ class Detection:
         )
 
 
-def _grouped(found: Candidate, design: Design) -> Design:
+def _grouped(found: CandidateKey, design: Design) -> Design:
     resampled = "groups" if found.repeats else "rows"
     design = replace(design, unit=found.cell, resampled=resampled)
     return replace(design, noun=found.noun, evidence=f"by {found.name!r}")
 
 
-def _paired(found: Candidate, design: Design, fewest_blocks: int) -> Design:
+def _paired(found: CandidateKey, design: Design, fewest_blocks: int) -> Design:
     """Swap the two sides of each subject. Among more samples, the subjects are strata.
 
     A subject that only one sample has goes with one that only the other has, and those that are

@@ -64,7 +64,7 @@ class _Squares(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class CandidateKey:
     """A column, in `parts`, that may identify units. A cell is a sample's rows with one value."""
 
     name: str
@@ -281,7 +281,7 @@ def candidates(
     measured: Sequence[Table],
     sample: Codes,
     variables: Mapping[str, str],
-) -> Iterator[Candidate]:
+) -> Iterator[CandidateKey]:
     """Yield the columns of text or whole numbers, those with a telling name first."""
     names = [n for n, parts in columns.items() if _may_identify(parts)]
     names = [name for name in names if (name,) != measured[0].names]
@@ -291,7 +291,7 @@ def candidates(
     if len(others) > _MOST_TRIED:
         others = [name for name in others if isinstance(columns[name][0], Labels)]
     for name in [*telling, *others][:_MOST_TRIED]:
-        found = Candidate(name, columns[name], measured, sample, variables)
+        found = CandidateKey(name, columns[name], measured, sample, variables)
         if name in telling or not found.is_category:
             yield found
 

@@ -19,7 +19,7 @@ from bochner.findings.kind import Change, Draft, FindingKind, Rejection
 from bochner.findings.local import Place
 from bochner.two_sample import levels
 from bochner.two_sample.level_sums import LevelSums
-from bochner.two_sample.local import LEVELS, MISSING, Aspect
+from bochner.two_sample.local import LEVELS, MISSING, LocalContrast
 from bochner.two_sample.scoring import ComponentTest
 
 _RISK = 0.02  # that some level stands out from the others, where all have changed alike
@@ -174,7 +174,7 @@ def _shift(place: Place) -> Change | None:
     return local.measure_shift(place, f", and the median is {how}")
 
 
-KINDS: dict[str, tuple[Aspect, FindingKind, Callable[[Place], Change | None]]] = {
+KINDS: dict[str, tuple[LocalContrast, FindingKind, Callable[[Place], Change | None]]] = {
     "within shift": (levels.MEAN, local.shift, _shift),
     "within spread": (levels.VARIANCE, local.spread, local.measure_spread),
     "within shares": (LEVELS, local.category_shares, local.measure_shares),

@@ -20,7 +20,7 @@ from bochner.results.segments import as_label, in_words
 from bochner.results.sizes import cohens_h
 from bochner.results.units import percent
 from bochner.two_sample import local
-from bochner.two_sample.local import Aspect, CellSums
+from bochner.two_sample.local import KeyedSums, LocalContrast
 
 _CLEAR = 2.58  # Φ⁻¹(0.995). It chooses among words for a change that a test has found.
 _ROUNDING = 1e-12  # of a variance
@@ -33,7 +33,7 @@ class Place(NamedTuple):
     """
 
     found: Rejection
-    pieces: CellSums
+    pieces: KeyedSums
     segment: Segment
     inside: Mask
     outside: Mask
@@ -96,7 +96,7 @@ class Place(NamedTuple):
         )
 
 
-def locate(found: Rejection, aspect: Aspect) -> Place | None:
+def locate(found: Rejection, aspect: LocalContrast) -> Place | None:
     """Return the segment that stands out most, from no change and from one common change."""
     scheme, column, best = found.null, [found.position], list[tuple[float, Place]]()
     assert scheme is not None
@@ -114,7 +114,7 @@ def locate(found: Rejection, aspect: Aspect) -> Place | None:
 
 
 def _residuals(
-    pieces: CellSums, terms: Floats, draws: Floats, variances: Floats
+    pieces: KeyedSums, terms: Floats, draws: Floats, variances: Floats
 ) -> Iterator[Floats]:
     """Yield the cells' contrasts less one common change, as in Cochran's Q, on two scales.
 
@@ -159,7 +159,7 @@ def _elsewhere(means: Means, amount: Callable[[float], str]) -> str:
 def _of_part(
     name: str,
     statistic: str,
-    aspect: Aspect,
+    aspect: LocalContrast,
     measure: Callable[[Place], Change | None],
     **traits: Any,
 ) -> FindingKind:

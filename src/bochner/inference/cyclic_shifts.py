@@ -20,7 +20,7 @@ _LONGEST_CYCLE = 1_000  # as many as the default resamples; or up to twice that,
 
 
 @dataclass(frozen=True, eq=False)
-class Shifts:
+class CyclicShifts:
     """Orders of the rows, shape (cosets, cycles, length), and the shifts that were picked.
 
     x keeps the first order. Entry c·length + s of `picked` pairs position i of each of its cycles
@@ -33,13 +33,17 @@ class Shifts:
     shorter: tuple[Order, ...] = ()
 
     @classmethod
-    def in_one_cycle(cls, units: Order, n_resamples: int, rng: np.random.Generator) -> "Shifts":
+    def in_one_cycle(
+        cls, units: Order, n_resamples: int, rng: np.random.Generator
+    ) -> "CyclicShifts":
         """Put `units`, of shape (count, rows in each), end to end, and shift by whole units."""
         orders, picked = _draw(len(units), len(units), n_resamples, rng)
         return cls(units[orders].reshape(len(orders), 1, -1), picked * units.shape[1])
 
     @classmethod
-    def in_short_cycles(cls, units: Order, n_resamples: int, rng: np.random.Generator) -> "Shifts":
+    def in_short_cycles(
+        cls, units: Order, n_resamples: int, rng: np.random.Generator
+    ) -> "CyclicShifts":
         """Deal `units` into cycles, with a unit's rows at one place in cycles of their own."""
         length = _cycle_length(len(units), n_resamples)
         orders, picked = _draw(len(units), length, n_resamples, rng)
@@ -48,7 +52,7 @@ class Shifts:
     @classmethod
     def in_strata(
         cls, units: Order, stratum: Codes, n_resamples: int, rng: np.random.Generator
-    ) -> "Shifts":
+    ) -> "CyclicShifts":
         """Cut each stratum into cycles whose lengths are powers of two, so that none is left over.
 
         The longest fits into the strata of all but 1 unit in 200: shorter cycles come back to the

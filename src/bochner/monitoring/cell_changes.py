@@ -13,7 +13,7 @@ from bochner.findings import columns, relations
 from bochner.findings.kind import Change, FindingKind
 from bochner.findings.segments import change_in_rows_of, placed, share
 from bochner.findings.waves import OF_VALUES, Cause, cause_of
-from bochner.monitoring.contrasts import TELLING, Contrasts
+from bochner.monitoring.contrasts import TELLING, PeriodContrasts
 from bochner.monitoring.measures import Reading, Shown
 from bochner.results.finding import Segment
 from bochner.results.units import Units, percent
@@ -41,7 +41,7 @@ class Told(NamedTuple):
 class CellRows:
     """The rows of one of the map's segments, or else all rows, in the period at `place`."""
 
-    contrasts: Contrasts
+    contrasts: PeriodContrasts
     place: int
     which: int | None = None
 

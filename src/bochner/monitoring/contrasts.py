@@ -53,10 +53,10 @@ def all_measures(reference: PeriodSketch, new: PeriodSketch) -> Iterator[Measure
     """Yield those of columns and pairs, and then any that the sketches' cells give."""
     yield from Measuring(reference, new)
     if reference.plan.segment_map is not None:
-        yield from Contrasts(reference, new)
+        yield from PeriodContrasts(reference, new)
 
 
-class Contrasts:
+class PeriodContrasts:
     """Measures the cells in the `m` periods of a reference, and then in those of new data.
 
     The `usual` periods are the reference's since it last accepted a change.

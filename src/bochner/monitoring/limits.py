@@ -57,7 +57,7 @@ class ParetoTail(NamedTuple):
         return float(self.median * np.exp(self.rate * ((2 * alpha) ** (-1 / self.shape) - 1)))
 
 
-class Calibration(NamedTuple):
+class AlarmRule(NamedTuple):
     """How scores are judged at `alpha`, by a baseline that is worth `n_independent` periods."""
 
     alpha: float
@@ -94,9 +94,9 @@ class Calibration(NamedTuple):
         return np.array([limits[families[0]] / limits[each] for each in families]).clip(max=1)
 
 
-def calibration_of(reference: PeriodSketch, alpha: float) -> Calibration:
+def calibration_of(reference: PeriodSketch, alpha: float) -> AlarmRule:
     """The hours of one day share its weather and its news, so they count as one period."""
-    return Calibration(alpha, len(np.unique(reference.keys // periods_in_unit(reference))))
+    return AlarmRule(alpha, len(np.unique(reference.keys // periods_in_unit(reference))))
 
 
 def periods_in_unit(sketch: PeriodSketch) -> int:
@@ -123,7 +123,7 @@ class Ranks(NamedTuple):
         new: Floats,
         baseline: Floats,
         noise: str,
-        calibration: Calibration,
+        calibration: AlarmRule,
     ) -> "Ranks":
         """`new` has a score for each measure, and `baseline` a row of them for each period."""
         weights = calibration.family_weights(measures, baseline)

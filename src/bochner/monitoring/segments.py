@@ -13,7 +13,7 @@ from bochner.findings.kind import Draft
 from bochner.findings.segments import share
 from bochner.findings.waves import OF_VALUES
 from bochner.monitoring.cell_changes import CellRows, Told
-from bochner.monitoring.contrasts import CellMeasure, Contrasts
+from bochner.monitoring.contrasts import CellMeasure, PeriodContrasts
 from bochner.monitoring.limits import Ranks
 from bochner.monitoring.measures import Measure, Shown
 from bochner.monitoring.scores import PeriodScores, Windows
@@ -48,8 +48,8 @@ class CellScores:
     _scores: dict[Aspect, Floats] = field(default_factory=dict)
 
     @cached_property
-    def _contrasts(self) -> Contrasts:
-        return Contrasts(self.reference, self.new)
+    def _contrasts(self) -> PeriodContrasts:
+        return PeriodContrasts(self.reference, self.new)
 
     @cached_property
     def _noisy(self) -> Mask:

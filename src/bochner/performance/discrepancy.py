@@ -42,7 +42,7 @@ class Binned(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Bins:
+class Binning:
     """A column's bins, of which the last is for missing cells, and each bin's `scores`.
 
     Numbers have a bin at each of the `knots`. A category's codes have theirs in `of_code`.
@@ -53,7 +53,7 @@ class Bins:
     scores: Floats
 
     @classmethod
-    def of(cls, reference: Floats, new: Floats, is_category: bool) -> "Bins":
+    def of(cls, reference: Floats, new: Floats, is_category: bool) -> "Binning":
         knots, of_code, scores = (_of_levels if is_category else _of_numbers)(reference, new)
         scores = np.pad(scores, [(0, 0), (0, 1)])
         if np.isnan(reference).any() or np.isnan(new).any():
@@ -105,7 +105,7 @@ class Discrepancy:
 
     def __init__(
         self,
-        bins: Sequence[Bins],
+        bins: Sequence[Binning],
         old: Sequence[Binned],
         new: Sequence[Binned],
         rng: np.random.Generator,

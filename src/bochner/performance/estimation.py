@@ -11,7 +11,7 @@ from bochner._arrays import Floats, Indices
 from bochner.performance.discrepancy import normalised
 from bochner.performance.imputation import Donors, imputed_metrics, score_distance
 from bochner.performance.metrics import Metric, Predictions
-from bochner.performance.shift import INDEX, Readings, Shift, ShiftSearch, Variable
+from bochner.performance.shift import INDEX, Readings, SharedColumn, Shift, ShiftSearch
 from bochner.results.impact import ColumnImpact
 
 Rescore = Callable[[Mapping[int, Floats], Indices], Predictions]
@@ -78,7 +78,11 @@ class Replay:
     """The reference under one shift: scored with its errors, and weighted by its selection."""
 
     def __init__(
-        self, reference: Reference, variables: Sequence[Variable], search: ShiftSearch, shift: Shift
+        self,
+        reference: Reference,
+        variables: Sequence[SharedColumn],
+        search: ShiftSearch,
+        shift: Shift,
     ) -> None:
         self.reference, self.variables = reference, variables
         self.search, self.shift = search, shift
@@ -177,7 +181,7 @@ class Estimation:
     """What some `new` predictions are worth, given the `variables` of their rows."""
 
     def __init__(
-        self, reference: Reference, variables: Sequence[Variable], new: Predictions
+        self, reference: Reference, variables: Sequence[SharedColumn], new: Predictions
     ) -> None:
         self.reference, self.variables, self.new = reference, variables, new
         self.readings, self.replays = Readings(none := Shift({}), none, none, 0.5), []

@@ -14,7 +14,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import ndtr, ndtri
 
 from bochner._arrays import Floats, Mask
-from bochner.performance.discrepancy import Bins
+from bochner.performance.discrepancy import Binning
 from bochner.results.units import number, percent
 
 _SHARES = np.linspace(0.04, 0.96, 24)  # at which quantiles are matched, to start a fit
@@ -92,7 +92,7 @@ class Contamination:
     cell is `kept` with its bin's chance, and `cumulative` has the chances of the replacements.
     """
 
-    bins: Bins
+    bins: Binning
     kept: Floats
     new: Floats
     cumulative: Floats
@@ -123,7 +123,7 @@ class ColumnFit(NamedTuple):
     old: Floats
     weights: Floats
     new: Floats
-    bins: Bins
+    bins: Binning
     noise: Floats
     residuals: Callable[[Floats], Floats]
     own: Mask
@@ -218,7 +218,7 @@ class ColumnFit(NamedTuple):
 _NO_ERROR = np.array([0.0, 1.0, 0.0])
 
 
-def charge(model: ErrorModel, bins: Bins, penalty: float) -> float:
+def charge(model: ErrorModel, bins: Binning, penalty: float) -> float:
     """A model that matches any histogram can mimic any drift, so it is made the last resort."""
     if isinstance(model, LinearError):
         return penalty * model.n_parameters

@@ -18,7 +18,7 @@ from bochner.data.table import Names, Table, as_names, as_table, find_all, pick,
 from bochner.performance.estimation import Reference, Rescore
 from bochner.performance.metrics import METRICS, Predictions
 from bochner.performance.scoring import ModelInput, ModelScorer, Surrogate, predictions_of
-from bochner.performance.shift import Variable
+from bochner.performance.shift import SharedColumn
 from bochner.performance.target import Target, has_classes
 
 FEWEST_LABELLED, FEWEST_NEW = 50, 10
@@ -53,7 +53,7 @@ class Evaluation:
     metric: str
     reference: Reference
     baseline: float
-    variables: Sequence[Variable]
+    variables: Sequence[SharedColumn]
     new: Table
     predictions: Predictions
     truth: Floats
@@ -119,7 +119,7 @@ class _Tables:
         gini_correlation = (ranks @ places) / (np.sort(ranks) @ places)
         return "follows from the score" if abs(gini_correlation) > _MONOTONE else None
 
-    def variables(self, names: Sequence[str]) -> list[Variable]:
+    def variables(self, names: Sequence[str]) -> list[SharedColumn]:
         if len(names) > MAX_COLUMNS:
             raise InputError(
                 f"There are {len(names):,} columns to search for changes, above the limit of "
@@ -132,7 +132,7 @@ class _Tables:
         return [_variable(name, old[name], new[name]) for name in old.names]
 
 
-_Scored = tuple[Target, Predictions, Predictions, list[Variable], Rescore]
+_Scored = tuple[Target, Predictions, Predictions, list[SharedColumn], Rescore]
 
 
 def read_evaluation(reference: Any, new: Any, request: Request, seed: int) -> Evaluation:
@@ -202,8 +202,8 @@ def _by_scores(tables: _Tables, request: Request) -> _Scored:
     return target, old, new, variables, Surrogate(target, old.take(tables.kept), new, variables)
 
 
-def _variable(name: str, old: Column, new: Column) -> Variable:
+def _variable(name: str, old: Column, new: Column) -> SharedColumn:
     both = concatenate([old, new])
     values = np.where(is_missing(both), np.nan, both.codes if isinstance(both, Labels) else both)
     first, second = np.split(values.astype(float).clip(-1e100, 1e100), [len(old)])
-    return Variable(name, first, second, both.levels if isinstance(both, Labels) else None)
+    return SharedColumn(name, first, second, both.levels if isinstance(both, Labels) else None)

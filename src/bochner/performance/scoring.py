@@ -15,7 +15,7 @@ from bochner.data.cells import detached, is_a
 from bochner.data.frames import split
 from bochner.data.table import Table, find, pick, spread_rows
 from bochner.performance.metrics import Predictions
-from bochner.performance.shift import Variable
+from bochner.performance.shift import SharedColumn
 from bochner.performance.target import Target
 
 _SURROGATE_ROWS = 10_000  # of each table
@@ -82,7 +82,7 @@ class ModelScorer:
     target: Target
     old: ModelInput
     new: ModelInput
-    variables: Sequence[Variable]
+    variables: Sequence[SharedColumn]
 
     def __call__(self, columns: Mapping[int, Floats], rows: Indices) -> Predictions:
         cells = {**self.old.take(rows).cells}
@@ -93,7 +93,7 @@ class ModelScorer:
             self.model, replace(self.old, cells=cells), self.target, "the reference"
         )
 
-    def _as_cells(self, name: str, variable: Variable, values: Floats) -> Any:
+    def _as_cells(self, name: str, variable: SharedColumn, values: Floats) -> Any:
         """A level is given as some row of the user's tables has it, in its own type."""
         if variable.levels is None:
             return values
@@ -134,7 +134,7 @@ class Surrogate:
     target: Target
     old: Predictions
     new: Predictions
-    variables: Sequence[Variable]
+    variables: Sequence[SharedColumn]
 
     @cached_property
     def _are_probabilities(self) -> bool:

@@ -15,7 +15,7 @@ from scipy.special import bdtr, chdtri, ndtr
 
 from bochner._arrays import Floats
 from bochner.data.table import spread_rows
-from bochner.performance.discrepancy import Binned, Bins, Discrepancy, normalised
+from bochner.performance.discrepancy import Binned, Binning, Discrepancy, normalised
 from bochner.performance.measurement import ColumnFit, ErrorModel, LinearError, charge
 
 INDEX = -1  # in place of a column: selection on a linear combination of all
@@ -26,7 +26,7 @@ _SWEEPS = 4
 _RAKES = 5
 
 
-class Variable(NamedTuple):
+class SharedColumn(NamedTuple):
     """A column in both tables, with NaN for a missing cell. A category holds codes of `levels`.
 
     One that `is_input` to the model may cost it something. The others only help to find out.
@@ -94,10 +94,10 @@ class Readings(NamedTuple):
 class ShiftSearch:
     """Fits shifts between the two tables of some `variables`."""
 
-    def __init__(self, variables: Sequence[Variable], rng: np.random.Generator) -> None:
+    def __init__(self, variables: Sequence[SharedColumn], rng: np.random.Generator) -> None:
         old, new = (spread_rows(len(each), _ROWS) for each in variables[0][1:3])
         self.old, self.new = [v.reference[old] for v in variables], [v.new[new] for v in variables]
-        self.bins = [Bins.of(v.reference, v.new, v.levels is not None) for v in variables]
+        self.bins = [Binning.of(v.reference, v.new, v.levels is not None) for v in variables]
         self.unchanged, binned = self.binned(self.old), self.binned(self.new)
         self.discrepancy = Discrepancy(self.bins, self.unchanged, binned, rng)
         self.noise = rng.normal(size=(len(variables), 2, len(old)))
@@ -287,7 +287,7 @@ class ShiftSearch:
     def _index(self, binned: Sequence[Binned]) -> tuple[Binned, Floats]:
         direction, _ = self.discriminant(scores := self.discrepancy.scores(binned))
         old, new = direction @ scores, direction @ self.new_scores
-        bins = Bins.of(old, new, is_category=False)
+        bins = Binning.of(old, new, is_category=False)
         return bins(old), bins(new).histogram(np.full(len(new), 1 / len(new)))
 
 

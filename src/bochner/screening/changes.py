@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bochner._arrays import Floats, Mask
-from bochner.screening.features import Columns
+from bochner.screening.features import StandardizedColumns
 from bochner.screening.layout import Difference, Sets, column_means, filled, quotient
 from bochner.screening.noise import Invariants
 from bochner.screening.pvalues import two_sided
@@ -32,7 +32,7 @@ class Stands(NamedTuple):
 class Changes:
     """Those in some `columns`, whose `z` are adjusted for `n_tests` by Bonferroni's rule."""
 
-    columns: Columns
+    columns: StandardizedColumns
     z: dict[str, Floats]
     n_tests: int
     question: Question

@@ -20,7 +20,7 @@ from bochner.screening.words import Hit
 from bochner.two_sample.question import Question
 
 
-class Described(NamedTuple):
+class HitDescription(NamedTuple):
     """A hit's findings, all columns that moved, and the p-value that noise explains it."""
 
     drafts: list[Draft]
@@ -74,7 +74,7 @@ class Effects:
             squares = squares + sum(h[:, of_column == j].max(axis=1) ** 2 for j in {*of_column})
         return np.broadcast_to(np.sqrt(squares), self.tested.pvalues.shape)
 
-    def describe(self, group: int) -> Described:
+    def describe(self, group: int) -> HitDescription:
         pvalue = self.tested.pvalues[group]
         parts = [each.invariants.pvalue(group, each.is_noisier(group)) for each in self.of_columns]
         if self.rows.shares:
@@ -96,7 +96,7 @@ class Effects:
         moved = [name for each in drafts for name in each.columns]
         moved += [name for each in self.of_columns[: not mixed] for name in each.moved(group)]
         drafts = hits[0].with_vectors(drafts, self._vectors) if hits else drafts
-        return Described(drafts, tuple(dict.fromkeys(moved)), float(signal_pvalue))
+        return HitDescription(drafts, tuple(dict.fromkeys(moved)), float(signal_pvalue))
 
     def _of_shares(self, group: int, least: int = 0) -> Iterator[Draft]:
         pvalues, told = self._share_pvalues[group], set()

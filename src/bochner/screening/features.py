@@ -9,7 +9,7 @@ import numpy as np
 from bochner._arrays import Codes, Floats, Indices
 from bochner.data.table import spread_rows
 from bochner.results.finding import Segment
-from bochner.screening.layout import Layout, Sets, column_means, filled, quotient
+from bochner.screening.layout import ScreenLayout, Sets, column_means, filled, quotient
 from bochner.screening.scores import replicates
 from bochner.screening.tails import Student, quantiles
 
@@ -21,14 +21,14 @@ _WHITENED_ROWS = 4_000  # a bound on time too
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class StandardizedColumns:
     """Numeric columns, as (value − centre) / scale. Outside the `segment` they are NaN.
 
     Whatever is fitted for a row is fitted on the control's rows in the other folds, for the control
     and the groups alike. So an inert group's features have the control's distribution.
     """
 
-    layout: Layout
+    layout: ScreenLayout
     fold: Codes
     names: tuple[str, ...]
     centre: Floats

@@ -89,7 +89,7 @@ class Difference(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class ScreenLayout:
     """Rows in the order of their groups and units. Group 0 is the control.
 
     Attributes

@@ -7,8 +7,8 @@ from scipy.special import stdtr
 
 from bochner._arrays import Floats
 from bochner.data.table import spread_rows
-from bochner.screening.features import Columns
-from bochner.screening.layout import Difference, Layout, filled, quotient
+from bochner.screening.features import StandardizedColumns
+from bochner.screening.layout import Difference, ScreenLayout, filled, quotient
 from bochner.screening.pvalues import simes, two_sided
 from bochner.screening.tails import Student, t_to_normal
 
@@ -20,14 +20,14 @@ _ROWS = 1_000  # of a group, for its principal component; a bound on time
 class Invariants(NamedTuple):
     """Values, then phases at each frequency, and any covariances, all less the control's."""
 
-    layout: Layout
+    layout: ScreenLayout
     residuals: Floats
     difference: Difference
     z: Floats
     n_columns: int
 
     @classmethod
-    def of(cls, columns: Columns, x: Floats, noise: str) -> Self:
+    def of(cls, columns: StandardizedColumns, x: Floats, noise: str) -> Self:
         """`x` has the columns' residuals."""
         layout, features = columns.layout, [x]
         scale = Student.fit(x[layout.control], x[:0]).scale

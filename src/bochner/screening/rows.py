@@ -16,8 +16,8 @@ from bochner.design.problem import Problem
 from bochner.regression.covariates import Covariates, takes_many_values
 from bochner.regression.crossfit import UsersRegression
 from bochner.screening import pvalues
-from bochner.screening.features import Columns
-from bochner.screening.layout import Layout, Sets, filled
+from bochner.screening.features import StandardizedColumns
+from bochner.screening.layout import ScreenLayout, Sets, filled
 from bochner.screening.scores import Scorer, Scores
 from bochner.sketches.parts import hash_rows
 
@@ -28,7 +28,7 @@ _ROWS_PER_TERM = 10  # of the control, for each curved term in the covariates
 _MOST_LEVELS = 100  # of `segments`; a bound on time and memory
 
 
-class Share(NamedTuple):
+class Indicator(NamedTuple):
     """The rows in which a column has a `level`, or is missing if that is None."""
 
     column: str
@@ -47,9 +47,9 @@ class Tested(NamedTuple):
 class Rows:
     """The numeric `columns`, in all rows and then in each segment, and `indicators` of `shares`."""
 
-    layout: Layout
-    columns: list[Columns]
-    shares: list[Share]
+    layout: ScreenLayout
+    columns: list[StandardizedColumns]
+    shares: list[Indicator]
     indicators: Floats
     details: dict[str, About]
 
@@ -79,9 +79,9 @@ class Rows:
         n_folds = min(max(_FITTED_ROWS // layout.n_rows[0], _FEWEST_FOLDS), layout.n_units[0])
         fold = (rank % n_folds)[layout.unit]
         centre, scale = np.array(encoding.center), np.array(encoding.scale)
-        columns = [Columns(layout, fold, encoding.numeric, centre, scale, values, {})] * bool(
-            values.size
-        )
+        columns = [
+            StandardizedColumns(layout, fold, encoding.numeric, centre, scale, values, {})
+        ] * bool(values.size)
         for segment, inside in _segments(table, segment_by) if values.size else ():
             within = np.where(inside[order, None], values, np.nan)
             columns.append(replace(columns[0], values=within, segment=segment))
@@ -106,21 +106,23 @@ class Rows:
         )
 
 
-def _arranged(problem: Problem, size: Floats) -> tuple[Codes, Layout]:
+def _arranged(problem: Problem, size: Floats) -> tuple[Codes, ScreenLayout]:
     """Put the rows in an order that follows from their contents, and not from how they came."""
     design, (table,) = problem.design, problem.tables.values()
     group, stratum = design.sample, 0 * design.sample if design.stratum is None else design.stratum
     ranks = (np.unique(np.asarray(table[name]), return_inverse=True)[1] for name in _some(table))
     of_row = hash_rows(ranks, len(group))
 
-    def arranged(unit: Codes) -> tuple[Codes, Layout]:
+    def arranged(unit: Codes) -> tuple[Codes, ScreenLayout]:
         order = np.lexsort((of_row, unit, add_by(of_row, unit)[unit], group))
         numbers = np.append(0, np.diff(unit[order]) != 0).cumsum()
         weight = None if design.weight is None else design.weight[order]
         terms: Floats = np.empty((len(group), 0))
         if problem.covariates is not None:
             terms = _terms(Covariates.of(problem.covariates), problem.n_rows[0])[order]
-        return order, Layout(group[order], numbers, stratum[order], weight, terms, size[order])
+        return order, ScreenLayout(
+            group[order], numbers, stratum[order], weight, terms, size[order]
+        )
 
     order, layout = arranged(renumber(design.unit))
     if layout.is_paired:  # a group's units in one stratum share their control, so they are one
@@ -148,7 +150,9 @@ def _terms(z: Covariates, n_rows: int) -> Floats:
     return np.column_stack([z.rows, *more[: max(n_rows // _ROWS_PER_TERM - z.rows.shape[1], 0)]])
 
 
-def _effects(values: Floats, layout: Layout, z: Covariates, design: Any, regressor: Any) -> Floats:
+def _effects(
+    values: Floats, layout: ScreenLayout, z: Covariates, design: Any, regressor: Any
+) -> Floats:
     """Return what the covariates do within the groups. The control has no special part in it."""
     sets = Sets(joint(layout.group, layout.stratum))
     within, terms = (filled(x - sets.mean(x)[sets.codes]) for x in (values, layout.covariates))
@@ -169,15 +173,17 @@ def _segments(table: Table, names: tuple[str, ...]) -> list[tuple[dict[str, Any]
     return sorted(found, key=lambda each: str(each[0]))
 
 
-def _shares(table: Table) -> dict[Share, Floats]:
-    found: dict[Share, Any] = {}
+def _shares(table: Table) -> dict[Indicator, Floats]:
+    found: dict[Indicator, Any] = {}
     for name, column in table.columns.items():
         missing = is_missing(column)
         if missing.any() and not missing.all():
-            found[Share(name, None)] = missing
+            found[Indicator(name, None)] = missing
         if isinstance(column, Labels):
             column, counts = column.compact(), column.compact().counts()
             # Of two levels, the rarer says all.
             for i in np.argsort(counts, kind="stable")[: -1 if len(counts) < 3 else None]:
-                found[Share(name, column.levels[i])] = np.where(missing, np.nan, column.codes == i)
+                found[Indicator(name, column.levels[i])] = np.where(
+                    missing, np.nan, column.codes == i
+                )
     return found

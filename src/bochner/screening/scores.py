@@ -13,7 +13,7 @@ from scipy.special import log_ndtr, ndtri_exp
 
 from bochner._arrays import Codes, Floats, Indices, spans
 from bochner.data.table import spread_rows
-from bochner.screening.layout import Layout, Sets, column_means, filled, quotient
+from bochner.screening.layout import ScreenLayout, Sets, column_means, filled, quotient
 from bochner.screening.tails import Student, deviance_score, quantiles, t_to_normal
 
 _CELLS = 4_000_000  # of the features that are worked on at a time; a bound on memory
@@ -42,13 +42,13 @@ class Scorer:
         For each group and then each pseudo-group, how many units its pseudo-groups have.
     """
 
-    layout: Layout
+    layout: ScreenLayout
     null: "_Null"
     members: Any
     size_class: Codes
 
     @classmethod
-    def of(cls, layout: Layout, n_resamples: int, rng: np.random.Generator) -> Self:
+    def of(cls, layout: ScreenLayout, n_resamples: int, rng: np.random.Generator) -> Self:
         """Draw `n_resamples` pseudo-groups of each size, or as many as there are such groups."""
         n = len((null := _Null.of(layout)).units)
         sizes = _SIZES[np.searchsorted(_SIZES, layout.n_units.clip(1, max(n // 2, 1)), "right") - 1]
@@ -126,7 +126,7 @@ class _Null(NamedTuple):
     freedom: int
 
     @classmethod
-    def of(cls, layout: Layout) -> Self:
+    def of(cls, layout: ScreenLayout) -> Self:
         units, block, most = np.arange(layout.n_units[0]), layout.block, layout.freedom
         if layout.is_paired:
             block = layout.group_of_unit
@@ -161,7 +161,7 @@ class _Units(NamedTuple):
     total_freedom: float
 
     @classmethod
-    def of(cls, layout: Layout, like: _Null, features: Floats) -> Self:
+    def of(cls, layout: ScreenLayout, like: _Null, features: Floats) -> Self:
         weight, sd, group, control = _scales(layout, layout.residuals(features))
         y = layout.units.mean(layout.residuals(_drawn_in(layout, like, features, sd))) / sd
         null, rare = like.residuals(y), _rare_value(layout, features, y)
@@ -182,7 +182,7 @@ class _Units(NamedTuple):
         )
 
 
-def _scales(layout: Layout, residuals: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+def _scales(layout: ScreenLayout, residuals: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """Return the units' weights and sds, and a contrast's variances, if a typical unit has 1."""
     weight, groups = layout.units.weight(residuals), Sets(layout.group_of_unit)
     if layout.is_paired:  # the residuals are differences, which hold the control's error
@@ -193,7 +193,7 @@ def _scales(layout: Layout, residuals: Floats) -> tuple[Floats, Floats, Floats, 
     return weight, (unit / typical) ** 0.5, group / typical, control / typical
 
 
-def _drawn_in(layout: Layout, like: _Null, features: Floats, sd: Floats) -> Floats:
+def _drawn_in(layout: ScreenLayout, like: _Null, features: Floats, sd: Floats) -> Floats:
     """Move the rows of each unit together, so that the units' means have normal tails."""
     y, later = (
         layout.units.mean(layout.within_strata(features)) / sd,
@@ -251,7 +251,7 @@ def _farther(a: Floats, b: Floats) -> Floats:
     return np.where(np.abs(b) > np.abs(a), b, a)
 
 
-def _heavy_rows(layout: Layout, values: Floats) -> tuple[Floats, Floats]:
+def _heavy_rows(layout: ScreenLayout, values: Floats) -> tuple[Floats, Floats]:
     """Return the mean weight of the units that make each feature vary, and the skewness they give.
 
     All groups show those together, since one may by chance lack the heavy units.
@@ -265,7 +265,7 @@ def _heavy_rows(layout: Layout, values: Floats) -> tuple[Floats, Floats]:
     return heavy, filled(quotient(third, second * heavy))
 
 
-def _rare_value(layout: Layout, features: Floats, scores: Floats) -> Floats:
+def _rare_value(layout: ScreenLayout, features: Floats, scores: Floats) -> Floats:
     """Where most control units have one value, return the typical score of those that differ.
 
     The control is given one such unit more, since it may have none by chance. Elsewhere it is 0.
@@ -296,7 +296,9 @@ def _moderated(null: Floats, block: Codes, counts: Floats) -> tuple[Floats, Floa
     return pooled * (prior + freedom * ratios) / (prior + freedom), prior + freedom
 
 
-def _borrowed(null: Floats, freedom: float, values: Floats, layout: Layout) -> tuple[Any, float]:
+def _borrowed(
+    null: Floats, freedom: float, values: Floats, layout: ScreenLayout
+) -> tuple[Any, float]:
     """Shrink the control's variance towards that of the groups' replicates, unless it is larger.
 
     Return the factor by which it changes, and the degrees of freedom that it gains.

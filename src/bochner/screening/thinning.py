@@ -19,7 +19,7 @@ from bochner.data.columns import Column, Labels
 from bochner.data.encoding import center_and_scale
 from bochner.data.matching import stack_shared
 from bochner.data.table import Table, with_columns
-from bochner.design.census import Keys, Units, keys_of
+from bochner.design.census import Keys, UnitSample, keys_of
 from bochner.design.design import positions_in
 from bochner.design.passes import columns_like
 from bochner.design.problem import Problem
@@ -38,13 +38,13 @@ class Thinned:
     rows: Table
     keys: Keys
     lots: Floats
-    cells: Units
+    cells: UnitSample
 
     @classmethod
     def of(cls, by: Sequence[str], batch: Table, name: str, rng: np.random.Generator) -> "Thinned":
         keys = keys_of(batch, by, name)
         return cls(
-            by, batch, keys, rng.random(len(keys)), Units.of(keys, np.ones(len(keys)))
+            by, batch, keys, rng.random(len(keys)), UnitSample.of(keys, np.ones(len(keys)))
         ).thinner()
 
     def __add__(self, other: "Thinned") -> "Thinned":

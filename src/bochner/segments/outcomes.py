@@ -34,7 +34,7 @@ _FAR = 6.0  # scales from the median; a value beyond counts as there, in the fit
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class OutcomeVariable:
     """An `aspect` of a `column`, or the "count" of a segment's rows, and the `values` it is of.
 
     They are residuals if it has `predictors`, and indicators for "missing" and for a "level".
@@ -69,7 +69,7 @@ def score(aspect: str, ranks: Floats) -> Floats:
 
 def outcomes_of(
     problem: Problem, attributes: Sequence[Attribute], unreliable: Collection[str]
-) -> tuple[list[Outcome], NDArray[np.int8]]:
+) -> tuple[list[OutcomeVariable], NDArray[np.int8]]:
     """Return the outcomes, the count first, and their scores as (rows, outcomes).
 
     The `unreliable` columns predict no others.
@@ -98,15 +98,15 @@ def outcomes_of(
             found += _of_category(known[name])
         if any(table.n_missing[name] for table in problem.tables.values()):
             found.append(
-                _of_event(Outcome(name, "missing", is_missing(column), _WEIGHTS["missing"]))
+                _of_event(OutcomeVariable(name, "missing", is_missing(column), _WEIGHTS["missing"]))
             )
     total = sum(each.prior for each, _ in found) / (1 - _OF_THE_COUNT)
     outcomes = [replace(each, prior=each.prior / total) for each, _ in found]
     scores = np.array([np.ones(n, np.int8), *(scores for _, scores in found)])
-    return [Outcome("", "count", scores[0], _OF_THE_COUNT), *outcomes], scores.T.copy()
+    return [OutcomeVariable("", "count", scores[0], _OF_THE_COUNT), *outcomes], scores.T.copy()
 
 
-Scored = tuple[Outcome, NDArray[np.int8]]
+Scored = tuple[OutcomeVariable, NDArray[np.int8]]
 Residual = tuple[Floats, tuple[str, ...]]
 
 
@@ -121,7 +121,7 @@ def _of_number(
         for aspect in [*aspects][: min(np.count_nonzero(counts), n_values) - 1]:
             table = score(aspect, ranks) - np.average(score(aspect, ranks), weights=counts)
             table = np.append(table * _LARGEST_SCORE / np.abs(table).max(), 0).round()
-            outcome = Outcome(name, aspect, values, aspects[aspect], *more)
+            outcome = OutcomeVariable(name, aspect, values, aspects[aspect], *more)
             yield outcome, table.astype(np.int8).take(places)
 
     n_values = np.count_nonzero(np.bincount(codes)[:MISSING])  # of two, only the shares can change
@@ -142,10 +142,12 @@ def _of_category(category: Attribute) -> Iterator[Scored]:
     for event in category.codes == np.arange(n_levels)[:, None]:
         if (level := column[[event.argmax()]].tolist()[0]) is not None:
             prior = _WEIGHTS["level"] / n_levels
-            yield _of_event(Outcome(category.name, "level", event, prior, (), level, column))
+            yield _of_event(
+                OutcomeVariable(category.name, "level", event, prior, (), level, column)
+            )
 
 
-def _of_event(outcome: Outcome) -> Scored:
+def _of_event(outcome: OutcomeVariable) -> Scored:
     return outcome, outcome.values * np.int8(_LARGEST_SCORE)
 
 

@@ -13,7 +13,7 @@ from bochner._arrays import Floats, Mask
 from bochner.inference.two_means import Means
 from bochner.segments.conditions import cost_of
 from bochner.segments.contrast import SegmentContrast
-from bochner.segments.outcomes import Outcome
+from bochner.segments.outcomes import OutcomeVariable
 from bochner.segments.scan import COUNT, Candidate, Scan, Search
 
 _CLEAR = 8.0  # a χ² that chance exceeds one time in 200
@@ -127,7 +127,7 @@ def recurs_in_other_ranges(search: Search, best: Candidate, rest: Mask) -> bool:
 
 def differs_from_the_rest(
     scan: Scan,
-    outcome: Outcome,
+    outcome: OutcomeVariable,
     here: SegmentContrast,
     rest: Mask,
     best: Candidate,

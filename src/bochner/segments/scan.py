@@ -27,7 +27,7 @@ from bochner.segments.conditions import (
     Conjunction,
     cost_of,
 )
-from bochner.segments.outcomes import Outcome
+from bochner.segments.outcomes import OutcomeVariable
 
 COUNT = 0  # the place of that outcome
 _COARSE = 4  # the resolution at which a second or third condition is first looked for
@@ -82,7 +82,7 @@ class Scan:
     """
 
     attributes: Sequence[Attribute]
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[OutcomeVariable]
     scores: NDArray[np.int8]
     design: Design
     weights: NDArray[np.float32]

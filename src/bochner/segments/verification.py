@@ -13,7 +13,7 @@ from bochner.segments import rivals
 from bochner.segments.conditions import cost_of
 from bochner.segments.contrast import SegmentContrast
 from bochner.segments.description import describe, shortest
-from bochner.segments.outcomes import Outcome
+from bochner.segments.outcomes import OutcomeVariable
 from bochner.segments.scan import COUNT, Candidate, Scan, Search
 
 _DRASTIC = 2.0  # times as common, from which on one level or range is a segment that came or went
@@ -35,7 +35,7 @@ class Discovery:
         The columns that it accounts for: those that it can move, and the other rows leave alone.
     """
 
-    outcome: Outcome
+    outcome: OutcomeVariable
     segment: Segment
     inside: Mask
     contrast: SegmentContrast
@@ -64,7 +64,7 @@ def verify(search: Search, best: Candidate, allowed: Collection[str]) -> list[Di
     if rivals.has_changed(scan, elsewhere, ranges, plain):
         return []
 
-    def is_its_own(outcome: Outcome, contrast: SegmentContrast) -> bool:
+    def is_its_own(outcome: OutcomeVariable, contrast: SegmentContrast) -> bool:
         """If the other rows may have changed too, it must be of levels, and differ from them."""
         if outcome.aspect == "count":
             is_new_range = ranges and shares[0] < shares[1] / 20  # as outliers and noise give
@@ -106,7 +106,7 @@ def _is_of_like_rows(search: Search, best: Candidate, ranges: list[str]) -> bool
     )
 
 
-def _standing_out(scan: Scan, best: Candidate, inside: Mask) -> list[Outcome]:
+def _standing_out(scan: Scan, best: Candidate, inside: Mask) -> list[OutcomeVariable]:
     """Return the outcomes that are worth a test. Other columns' residuals would only echo it.
 
     Scores of ranks among all rows can mistake one aspect for another, so its column's all are.
@@ -120,12 +120,14 @@ def _standing_out(scan: Scan, best: Candidate, inside: Mask) -> list[Outcome]:
     return [own, *(each for each in compress(scan.outcomes, clear) if each is not own)]
 
 
-def _contrast(search: Search, outcome: Outcome, inside: Mask) -> SegmentContrast | None:
+def _contrast(search: Search, outcome: OutcomeVariable, inside: Mask) -> SegmentContrast | None:
     rows = search.among if outcome.aspect == "count" else inside & outcome.present
     return SegmentContrast.within(search.scan.design, rows)
 
 
-def _test(search: Search, outcome: Outcome, inside: Mask, cost: float) -> tuple[float, float]:
+def _test(
+    search: Search, outcome: OutcomeVariable, inside: Mask, cost: float
+) -> tuple[float, float]:
     """Return the p-value over the segment's and the outcome's priors, and the z-score."""
     if not (contrast := _contrast(search, outcome, inside)):
         return 1.0, 0.0
@@ -135,7 +137,7 @@ def _test(search: Search, outcome: Outcome, inside: Mask, cost: float) -> tuple[
     return float(np.exp(np.clip(log_p, -690, 0))), z
 
 
-def _confined(search: Search, outcome: Outcome, elsewhere: Floats) -> frozenset[str]:
+def _confined(search: Search, outcome: OutcomeVariable, elsewhere: Floats) -> frozenset[str]:
     scan = search.scan
     overall, left = (rivals.by_column(scan, each) for each in (search.overall, elsewhere))
     names = left if outcome.aspect == "count" else [outcome.column]

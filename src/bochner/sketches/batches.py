@@ -25,7 +25,7 @@ from bochner.sketches.sketch import Sketch
 NOT_IN_SKETCH = "not in the sketch"
 
 
-class Batch(NamedTuple):
+class WeightedBatch(NamedTuple):
     """The rows that were `kept` for having a weight, and why some columns are `odd`."""
 
     table: Table
@@ -44,7 +44,7 @@ class Batch(NamedTuple):
         return like.features.naming({n: c.levels for n, c in columns if isinstance(c, Labels)})
 
 
-def match_batch(like: Sketch, table: Table, source: str) -> Batch:
+def match_batch(like: Sketch, table: Table, source: str) -> WeightedBatch:
     """Return a sketch's columns from a table, under the same names."""
     table, weights = split_weights(table, like.weight_column, source)
     kept = np.ones(len(table), bool) if weights is None else weights > 0
@@ -61,7 +61,7 @@ def match_batch(like: Sketch, table: Table, source: str) -> Batch:
     positions = () if like.named else like.original_columns
     table = match_fitted(table, layout, source, "the sketch", positions=positions)
     unknown = dict.fromkeys(extra if like.named else (), NOT_IN_SKETCH)
-    return Batch(with_columns(table, aside), weights, kept, unknown | lost)
+    return WeightedBatch(with_columns(table, aside), weights, kept, unknown | lost)
 
 
 def sketch_batch(

@@ -25,7 +25,7 @@ _MOST_ORDERS = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Regression:
+class NodewiseRegression:
     """Each standardised column on all others. The residuals are `weights` @ (x − `intercepts`).
 
     `effects` are what each code of a category adds to the intercepts. Only the columns `kept` have
@@ -39,7 +39,7 @@ class Regression:
     scales: Floats
 
     @classmethod
-    def fit(cls, x: Floats, codes: Mapping[str, Codes]) -> "Regression":
+    def fit(cls, x: Floats, codes: Mapping[str, Codes]) -> "NodewiseRegression":
         """`x` is (columns, rows), with NaN where missing."""
         missing = ~(np.abs(x) < _FARTHEST)
         missing[np.sum(~missing, axis=1) < _ROWS_FOR_A_COLUMN * len(x)] = True

@@ -18,7 +18,7 @@ from bochner.embeddings.grid import Grid
 from bochner.results.units import to_precision
 from bochner.sketches.parts import THRESHOLD
 from bochner.sketches.periods import PeriodSketch
-from bochner.sketches.relations import Regression, ordered_pairs
+from bochner.sketches.relations import NodewiseRegression, ordered_pairs
 from bochner.sketches.segments import Key, SegmentMap, standardised
 from bochner.sketches.sketch import Sketch
 
@@ -100,7 +100,7 @@ def with_segments(plan: Sketch, table: Table, named: Named, budget: Budget) -> S
     levels = {key.name: keys.codes(key) for key in keys.levels if key.levels}
     x = standardised(numbers, table, slice(None))
     related = len(columns) <= _MOST_KEYED
-    regression = Regression.fit(x[: len(x) * related], levels)
+    regression = NodewiseRegression.fit(x[: len(x) * related], levels)
     raw = np.reshape([table[name] for name in numbers.numeric * related], (-1, len(table)))
     whole = SegmentMap(
         named=None if named is None else tuple(first),

@@ -19,7 +19,7 @@ from bochner.data.encoding import Encoding
 from bochner.data.table import Table
 from bochner.embeddings.weights import Weights
 from bochner.results.finding import Segment
-from bochner.sketches.relations import Regression
+from bochner.sketches.relations import NodewiseRegression
 
 FREQUENCY = 0.5  # in radians for each scale, at which a phase is as precise as a normal mean
 FAR = 5.0  # scales: values are cut off here, so that no phase goes round the circle
@@ -146,7 +146,7 @@ class SegmentMap:
     named: tuple[str, ...] | None
     columns: tuple[str, ...]
     numbers: Encoding
-    regression: Regression
+    regression: NodewiseRegression
     keys: tuple[Key, ...]
     cells: Indices
     harmonics: int

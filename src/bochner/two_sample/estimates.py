@@ -17,7 +17,7 @@ from bochner.inference.two_means import Jackknife, Limits, Means, Shares
 from bochner.results.estimates import ColumnEstimate, Estimates, benjamini_hochberg
 from bochner.results.finding import Segment
 from bochner.results.segments import as_label
-from bochner.two_sample.local import CellSums
+from bochner.two_sample.local import KeyedSums
 
 if TYPE_CHECKING:
     from bochner.two_sample.sums import Sums
@@ -53,21 +53,21 @@ def estimate_columns(sums: "Sums") -> Estimates:
     return tabulate(entries, sequential=sums.sequential)
 
 
-def _readers(sums: "Sums") -> Iterator[tuple[Segment, "_Rows | _Sketched | _Pieces"]]:
+def _readers(sums: "Sums") -> Iterator[tuple[Segment, "_FromRows | _FromSketches | _FromPieces"]]:
     if sums.rows:
-        yield {}, _Rows(sums)
-        yield from ((segment, _Rows(sums, rows)) for segment, rows in sums.rows.named_levels())
+        yield {}, _FromRows(sums)
+        yield from ((segment, _FromRows(sums, rows)) for segment, rows in sums.rows.named_levels())
     elif not sums.estimated:
-        yield {}, _Sketched(sums)
+        yield {}, _FromSketches(sums)
     for pieces in sums.estimated:
         cells = sorted(
             enumerate(pieces.partition.cells), key=lambda c: [*map(naturally, c[1].values())]
         )
-        yield from ((cell, _Pieces(sums, pieces, i)) for i, cell in cells)
+        yield from ((cell, _FromPieces(sums, pieces, i)) for i, cell in cells)
 
 
 def _entries(
-    sums: "Sums", reader: "_Rows | _Sketched | _Pieces", but: Collection[str] = ()
+    sums: "Sums", reader: "_FromRows | _FromSketches | _FromPieces", but: Collection[str] = ()
 ) -> Iterator[Entry]:
     levels, compared = sums.features.encoding.levels, {*sums.features.encoding.names} - {*but}
     for name in filter(compared.__contains__, reader.names):
@@ -121,7 +121,7 @@ def _of_heavy_rows(sums: "Sums", rows: Any = slice(None)) -> Callable[[Floats], 
     return missed
 
 
-class _Rows:
+class _FromRows:
     """Every unit counts on its own, so nothing depends on the seed or on the order of the rows.
 
     Within the rows of a `level`, each group counts once, and all that a sample lacks is NaN.
@@ -210,10 +210,10 @@ def _size_mean_and_variance(values: Floats) -> tuple[float, float, float]:
     return len(values), mean, np.sum((values - mean) ** 2) / len(values)
 
 
-class _Pieces:
+class _FromPieces:
     """Rows that were passed over, by each random group's sums in one `level` of a partition."""
 
-    def __init__(self, sums: "Sums", pieces: CellSums, level: int) -> None:
+    def __init__(self, sums: "Sums", pieces: KeyedSums, level: int) -> None:
         assert sums.drawn is not None
         self.sums, self.pieces, self.names = sums, pieces, sums.drawn.columns
         self.inside = getattr(pieces, "level", pieces.cell) == level
@@ -263,7 +263,7 @@ class _Pieces:
         return jackknife, jackknife.n_units if few else n_units, n_rows
 
 
-class _Sketched:
+class _FromSketches:
     """Totals are all that plain rows need. With weights or strata, the buckets give variances."""
 
     def __init__(self, sums: "Sums") -> None:

@@ -19,7 +19,7 @@ from bochner.embeddings.summary import ratio
 from bochner.inference.estimate import Estimate
 from bochner.inference.random_groups import RandomGroups
 from bochner.inference.resampling import FeatureSums, Scheme
-from bochner.two_sample.local import Aspect, CellSums, LocalSums, commonest, controls_in
+from bochner.two_sample.local import KeyedSums, LocalContrast, LocalSums, commonest, controls_in
 
 FEW_UNITS = 100  # in the smaller sample. With more, a bound over far more segments has power.
 WITHIN = "within"
@@ -31,7 +31,7 @@ _AT_ONCE = 2**20  # cells
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class LevelSums(CellSums):
+class LevelSums(KeyedSums):
     """Sums over pieces whose `cell` is a `level` of the partition in one stratum or pair.
 
     Attributes
@@ -62,7 +62,7 @@ class LevelSums(CellSums):
         shares = np.bincount(self.cell, weight * self.sample) / np.bincount(self.cell, weight)
         return shares[self.cell]
 
-    def terms(self, aspect: Aspect, scheme: Scheme, columns: Any = slice(None)) -> Floats:
+    def terms(self, aspect: LocalContrast, scheme: Scheme, columns: Any = slice(None)) -> Floats:
         """Return each piece's influence value about the means of its cell, in double precision.
 
         A t statistic has no scale, and would take rounding for a difference. So the terms of a

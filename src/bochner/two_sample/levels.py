@@ -17,7 +17,7 @@ from bochner.inference.estimate import Estimate
 from bochner.inference.permutation import Permutations
 from bochner.inference.resampling import Scheme
 from bochner.two_sample.level_sums import WITHIN, LevelSums
-from bochner.two_sample.local import Aspect, cells_of
+from bochner.two_sample.local import LocalContrast, cells_of
 
 _AT_ONCE = 2**20  # numbers
 # Units that agree exactly, as counts may, would have an infinite t. This caps it near 10·√df.
@@ -28,8 +28,8 @@ def _variance(moments: Estimate) -> Estimate:
     return moments[1:] - moments[:1] * moments[:1]
 
 
-MEAN = Aspect("moments", lambda p, q: p[:1] - q[:1])
-VARIANCE = Aspect("moments", lambda p, q: _variance(p) - _variance(q))
+MEAN = LocalContrast("moments", lambda p, q: p[:1] - q[:1])
+VARIANCE = LocalContrast("moments", lambda p, q: _variance(p) - _variance(q))
 
 
 class Contrasts(NamedTuple):
@@ -73,7 +73,7 @@ def _squared_z(explained: Floats, freedom: Floats) -> Floats:
     return np.log(1 - _MOST_EXPLAINED * np.minimum(explained, 1)) * narrow(0.5 - freedom.clip(0.5))
 
 
-def in_any_level(aspect: Aspect, scheme: Scheme) -> Floats:
+def in_any_level(aspect: LocalContrast, scheme: Scheme) -> Floats:
     """−2 log p of the level that differs most, for each column."""
 
     def largest(pieces: LevelSums, columns: slice) -> Floats:
@@ -87,7 +87,7 @@ def in_any_level(aspect: Aspect, scheme: Scheme) -> Floats:
     return np.hstack([np.max([largest(each, run) for each in partitions], axis=0) for run in runs])
 
 
-def levels_in(scheme: Scheme, aspect: Aspect) -> list[LevelSums]:
+def levels_in(scheme: Scheme, aspect: LocalContrast) -> list[LevelSums]:
     found = cells_of(scheme.sources, WITHIN)
     return [each for each in found if isinstance(each, LevelSums) and aspect.name in each.sums]
 
@@ -101,7 +101,9 @@ def adjusted(squares: Floats, n_tests: Floats) -> Floats:
     return (squares + np.log1p(np.pi / 2 * squares) - penalty[:, None]).clip(0)
 
 
-def contrasts_in(pieces: LevelSums, aspect: Aspect, scheme: Scheme, columns: slice) -> Contrasts:
+def contrasts_in(
+    pieces: LevelSums, aspect: LocalContrast, scheme: Scheme, columns: slice
+) -> Contrasts:
     """Compare the samples within each level of one partition, in some columns."""
     groups, terms = scheme.random_groups, pieces.terms(aspect, scheme, columns)
     if isinstance(scheme, Permutations) and not groups.paired:

@@ -39,7 +39,7 @@ _AT_ONCE = 2**23  # contrasts
 _MOST_CELLS = 32  # that are kept apart among more than two samples; a bound on time
 
 
-class Aspect(NamedTuple):
+class LocalContrast(NamedTuple):
     """A `contrast` of the sums that are called `name`, with a block for each column.
 
     It is linearised about the pooled means of a cell, which has no bias however small the cell is.
@@ -51,16 +51,16 @@ class Aspect(NamedTuple):
     own_means: bool = False
 
 
-LOCATION = Aspect("axes", lambda p, q: phase_contrast(p[:1], q[:1]), own_means=True)
-SHAPE = Aspect("axes", lambda p, q: phase_contrast(p[1:], q[1:]), own_means=True)
-SPREAD = Aspect("axes", lambda p, q: amplitude_contrast(p[1:], q[1:]))
-PAIRS = Aspect("pairs", lambda p, q: amplitude_contrast(p, q).map(np.diff))
-LEVELS = Aspect("levels", lambda p, q: p - q)
-MISSING = Aspect("missing", lambda p, q: p - q)
+LOCATION = LocalContrast("axes", lambda p, q: phase_contrast(p[:1], q[:1]), own_means=True)
+SHAPE = LocalContrast("axes", lambda p, q: phase_contrast(p[1:], q[1:]), own_means=True)
+SPREAD = LocalContrast("axes", lambda p, q: amplitude_contrast(p[1:], q[1:]))
+PAIRS = LocalContrast("pairs", lambda p, q: amplitude_contrast(p, q).map(np.diff))
+LEVELS = LocalContrast("levels", lambda p, q: p - q)
+MISSING = LocalContrast("missing", lambda p, q: p - q)
 
 
 @dataclass(frozen=True, eq=False)
-class CellSums:
+class KeyedSums:
     """Sums of features over pieces: the rows that share a random `group` and a `cell`.
 
     Attributes
@@ -137,7 +137,7 @@ class CellSums:
     def members(self) -> list[Codes]:
         return split_by(np.arange(len(self.cell)), self.cell)
 
-    def terms(self, aspect: Aspect, scheme: Scheme, columns: Any = slice(None)) -> Floats:
+    def terms(self, aspect: LocalContrast, scheme: Scheme, columns: Any = slice(None)) -> Floats:
         """Return each piece's influence value, with the null imposed, as the scheme has them.
 
         What the `controls` predict of those is taken out. So a bias needs both that fit and the
@@ -212,7 +212,7 @@ class CellSums:
 class LocalSums(FeatureSums):
     """The sums in the cells of some `partitions`. Those of "axes" are called "local axes"."""
 
-    partitions: Sequence[CellSums] = ()
+    partitions: Sequence[KeyedSums] = ()
     prefix: str = "local"
 
     def has(self, name: str) -> bool:
@@ -249,16 +249,16 @@ def sum_in_cells(
         if pieces.cell.max() + 1 == len(keys):  # no sample has two pieces in a cell to agree
             continue
         sources = [problem.adjusted.summarize(features, pieces, engine), *more(features, pieces)]
-        sums = CellSums.of(partition, sources, pieces, group)
+        sums = KeyedSums.of(partition, sources, pieces, group)
         controls = controls_in(problem, problem.design.summing_weights(), of_row, sums)
         found.append(replace(sums, controls=controls))
     return [LocalSums(features, (), partitions=found)] if found else []
 
 
 def controls_in(
-    problem: Problem, weights: Floats | None, of_row: Codes, pieces: CellSums
+    problem: Problem, weights: Floats | None, of_row: Codes, pieces: KeyedSums
 ) -> Floats | None:
-    """Return the `CellSums.controls` of some pieces, whose rows have these `weights`."""
+    """Return the `KeyedSums.controls` of some pieces, whose rows have these `weights`."""
     if not (parts := [each.controls for each in problem.nuisances if each.controls is not None]):
         return None
     weight = pieces.weights[:, :1]
@@ -272,11 +272,11 @@ def _coefficients(scheme: Scheme) -> Floats:
     return np.ascontiguousarray(narrow(scheme.coefficients()).T)
 
 
-def cells_of(sources: Sequence[FeatureSums], prefix: str = "local") -> Sequence[CellSums]:
+def cells_of(sources: Sequence[FeatureSums], prefix: str = "local") -> Sequence[KeyedSums]:
     return next(s.partitions for s in sources if isinstance(s, LocalSums) and s.prefix == prefix)
 
 
-def anywhere(aspect: Aspect, scheme: Scheme) -> Floats:
+def anywhere(aspect: LocalContrast, scheme: Scheme) -> Floats:
     """−2 log p of a change in some segments, for each column."""
 
     def squares(columns: slice) -> Iterator[Floats]:

@@ -34,7 +34,7 @@ _LEVELS = 1 - _MISSING - _PAIRS
 _ALONE, _JOINT, _SHARED = 0.7, 0.2, 0.1  # one column changes, many do, or all do alike
 
 
-class Variable(NamedTuple):
+class ScaledVariable(NamedTuple):
     """A column's `values` on a fixed scale, or the indicator of a `level`. NaN is missing."""
 
     name: str
@@ -45,11 +45,11 @@ class Variable(NamedTuple):
 class Test(NamedTuple):
     """A variable or a pair of them, with its prior weight."""
 
-    variables: tuple[Variable, ...]
+    variables: tuple[ScaledVariable, ...]
     weight: float
 
 
-class Family(NamedTuple):
+class TestFamily(NamedTuple):
     """Tests that share their `features` and `formula`, and the kind of `finding` that they give.
 
     The features are a function of each variable's values. Noise cannot change a `signal`.
@@ -73,17 +73,17 @@ class Evidence(NamedTuple):
     The e-values are multiplied by the prior weights.
     """
 
-    family: Family
+    family: TestFamily
     z: Floats
     alone: Floats
     together: Any
 
 
-Measure: TypeAlias = Callable[[Family], tuple[Floats, Floats]]
+Measure: TypeAlias = Callable[[TestFamily], tuple[Floats, Floats]]
 """Gives a family's statistics (..., m), and two covariance matrices of them (2, ..., m, m)."""
 
 
-def weigh(families: Iterable[Family], measure: Measure, precision: Any) -> Iterator[Evidence]:
+def weigh(families: Iterable[TestFamily], measure: Measure, precision: Any) -> Iterator[Evidence]:
     """Yield the evidence of each family, under the less favourable of two covariances."""
     for whole in families:
         for part in spans(len(whole.tests), _JOINTLY):
@@ -109,7 +109,7 @@ def pvalues_of(evidence: Sequence[Evidence]) -> tuple[Floats, Floats]:
     return pvalue, np.maximum(pvalue, 1 / np.maximum(of_signal, 1))
 
 
-def families_of(problem: Problem, noise: str) -> Iterator[Family]:
+def families_of(problem: Problem, noise: str) -> Iterator[TestFamily]:
     """Yield all that is tested. The weights add up to 1 at most, whatever levels are to come."""
     parts = {name: [table[name] for table in problem.tables.values()] for name in problem.columns}
     labels = {name: own for name, own in parts.items() if isinstance(own[0], Labels)}
@@ -118,28 +118,28 @@ def families_of(problem: Problem, noise: str) -> Iterator[Family]:
     def of_numbers(weight: float) -> list[Test]:
         return [Test((each,), weight / len(parts)) for each in numbers]
 
-    yield Family("shift", True, _itself, _difference, of_numbers(_MEAN))
-    yield Family("shift", True, partial(_waves, _OCTAVES), _phases, of_numbers(_RANKS))
+    yield TestFamily("shift", True, _itself, _difference, of_numbers(_MEAN))
+    yield TestFamily("shift", True, partial(_waves, _OCTAVES), _phases, of_numbers(_RANKS))
     n = len(_FREQUENCIES)
     for omega in _FREQUENCIES:
         waves = partial(_waves, [omega])
-        yield Family("shift", True, waves, _phases, of_numbers(_PHASES / n))
-        yield Family("spread", False, waves, _moduli, of_numbers(_SPREAD / n))
+        yield TestFamily("shift", True, waves, _phases, of_numbers(_PHASES / n))
+        yield TestFamily("spread", False, waves, _moduli, of_numbers(_SPREAD / n))
     for omega in _FREQUENCIES[:-1]:
         waves = partial(_waves, [omega, 2 * omega])
-        yield Family("shape", True, waves, _bispectra, of_numbers(_SHAPE / (n - 1)))
+        yield TestFamily("shape", True, waves, _bispectra, of_numbers(_SHAPE / (n - 1)))
     columns = [[(each, 1.0)] for each in numbers]  # as they enter pairs, each with a weight
     for name, own in labels.items():
         indicator = partial(_indicator, name, concatenate(own))
         tests = [Test((indicator(v),), _LEVELS * w / len(parts)) for v, w in _level_weights(own)]
-        yield Family("category_shares", True, _itself, _difference, tests)
+        yield TestFamily("category_shares", True, _itself, _difference, tests)
         firsts = _in_order_of_arrival(own[0])[:_PAIRED_LEVELS]
         columns.append([(indicator(level), 1 / _PAIRED_LEVELS) for level in firsts])
 
     shared = problem.shared_columns
     gaps = (name for name in shared if any(t.n_missing[name] for t in problem.whole.values()))
     tests = [Test((_missing(problem, name),), _MISSING / len(shared)) for name in gaps]
-    yield Family("missingness", True, _itself, _difference, tests)
+    yield TestFamily("missingness", True, _itself, _difference, tests)
     if len(parts) <= MOST_PAIRED_COLUMNS:
         pairs = [*combinations(columns, 2)]
         tests = [
@@ -147,7 +147,7 @@ def families_of(problem: Problem, noise: str) -> Iterator[Family]:
             for pair in pairs
             for (x, v), (y, w) in product(*pair)
         ]
-        yield Family("dependence", noise == "independent", _products, _covariances, tests)
+        yield TestFamily("dependence", noise == "independent", _products, _covariances, tests)
 
 
 def contrast_of(problem: Problem) -> Contrast:
@@ -168,7 +168,7 @@ def contrast_of(problem: Problem) -> Contrast:
     )
 
 
-def measure_rows(contrast: Contrast, n_rows: int, family: Family) -> tuple[Floats, Floats]:
+def measure_rows(contrast: Contrast, n_rows: int, family: TestFamily) -> tuple[Floats, Floats]:
     """The `Measure` of the rows as they are now."""
     parts = spans(len(family.tests), max(1, _CELLS // n_rows))
     found = (contrast.measure(family.formula, family.features_of(family.tests[p])) for p in parts)
@@ -189,7 +189,7 @@ def _covariates(problem: Problem) -> Iterator[Floats]:
             yield from _waves(_FREQUENCIES[:-1], values)
 
 
-def _number(name: str, parts: Sequence[Column]) -> Variable:
+def _number(name: str, parts: Sequence[Column]) -> ScaledVariable:
     """The scale is the median of the first steps from one value to another.
 
     That is about the sd of a normal column, and the size of a purchase in one that is mostly 0.
@@ -203,7 +203,7 @@ def _number(name: str, parts: Sequence[Column]) -> Variable:
     with np.errstate(over="ignore"):
         values = ((column - starts.mean()) / scale).clip(-_FARTHEST, _FARTHEST)
     values[is_missing(column)] = np.nan
-    return Variable(name, "", lambda: values)
+    return ScaledVariable(name, "", lambda: values)
 
 
 def _in_order_of_arrival(part: Any) -> list[str]:
@@ -224,15 +224,17 @@ def _level_weights(parts: Sequence[Any]) -> list[tuple[str, float]]:
     return sorted(weights.items(), key=lambda each: (-counts[each[0]], each[0]))
 
 
-def _indicator(name: str, column: Any, level: str) -> Variable:
+def _indicator(name: str, column: Any, level: str) -> ScaledVariable:
     code = column.levels.index(level)
-    return Variable(name, level, lambda: np.where(column.codes < 0, np.nan, column.codes == code))
+    return ScaledVariable(
+        name, level, lambda: np.where(column.codes < 0, np.nan, column.codes == code)
+    )
 
 
-def _missing(problem: Problem, name: str) -> Variable:
+def _missing(problem: Problem, name: str) -> ScaledVariable:
     kept = zip(problem.whole.values(), problem.by_table(problem.positions), strict=True)
     values = np.concatenate([is_missing(table[name])[rows] for table, rows in kept])
-    return Variable(name, "", lambda: 1.0 * values)
+    return ScaledVariable(name, "", lambda: 1.0 * values)
 
 
 def _itself(x: Floats) -> list[Floats]:

@@ -336,12 +336,12 @@ def _varying_rows(scheme: Scheme) -> Floats:
     return rows * unusual[source.features.pairs].min(axis=1)
 
 
-def _of_cells(aspect: local.Aspect, *traits: Any, **more: Any) -> Statistic:
+def _of_cells(aspect: local.LocalContrast, *traits: Any, **more: Any) -> Statistic:
     return Statistic(f"local {aspect.name}", partial(local.anywhere, aspect), *traits, **more)
 
 
 def _in_levels(
-    aspect: local.Aspect, noises: tuple[str, ...], about: str, prior: float
+    aspect: local.LocalContrast, noises: tuple[str, ...], about: str, prior: float
 ) -> Statistic:
     needs, finding = (f"{WITHIN} {each}" for each in (aspect.name, about))
     compute = partial(levels.in_any_level, aspect)

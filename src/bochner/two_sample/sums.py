@@ -29,7 +29,7 @@ from bochner.results.units import Units
 from bochner.two_sample.counts import level_counts
 from bochner.two_sample.differences import MIN_ALL_PAIRS
 from bochner.two_sample.estimates import OTHER, estimate_columns
-from bochner.two_sample.local import CellSums
+from bochner.two_sample.local import KeyedSums
 from bochner.two_sample.profiles import Profile
 from bochner.two_sample.ranks import EDGES_OF_ROWS
 from bochner.two_sample.statistics import Statistic
@@ -92,7 +92,7 @@ class Sums:
     rows: Problem | None = None
     drawn: Problem | None = None
     buckets: Design | None = None
-    estimated: Sequence[CellSums] = ()
+    estimated: Sequence[KeyedSums] = ()
     strata: Sequence["Sums"] = ()
     differences: tuple[Problem, list[FeatureSums]] | None = None
     segments: Sequence["Draft"] | None = None
