@@ -21,6 +21,7 @@ from bochner._arrays import Floats, spans
 from bochner._compute.gram import distances_by_products, squared_distances
 from bochner._compute.threads import ordered_map
 from bochner._errors import InputError, check_count
+from bochner.data.cells import detached
 from bochner.data.table import as_matrix, spread_rows
 
 __all__ = [
@@ -85,7 +86,7 @@ class RadialKernel(Kernel):
 
     def fit(self, x: Floats) -> Self:
         if self.bandwidth is None:
-            return replace(self, bandwidth=median_distance(x))
+            return replace(self, bandwidth=median_distance(detached(x)))
         self._widths(x.shape[1])
         return self
 
@@ -321,7 +322,7 @@ def _distances(x: Floats) -> Floats:
 
 
 def _positive(name: str, value: object, *, ndim: int = 0) -> float | tuple[float, ...]:
-    numbers = np.asarray(value)
+    numbers = np.asarray(detached(value))
     usable = numbers.dtype.kind in "iuf" and numbers.size and numbers.ndim <= ndim
     if not usable or not np.all(np.isfinite(numbers) & (numbers > 0)):
         raise InputError(f"`{name}` must be positive and finite; got {value!r}.")

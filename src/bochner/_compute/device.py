@@ -84,10 +84,11 @@ def _sums(
 
 
 def gaussian_tiles(
-    x: NDArray[np.floating], bandwidths: Sequence[float], *, device: Any
+    samples: Sequence[Any], bandwidths: Sequence[float], center: Any, scale: Any, *, device: Any
 ) -> Callable[[slice, slice], Iterator[torch.Tensor]]:
-    """Return a source of Gram tiles that never leave the device."""
-    points = _send(x, device)
+    points = torch.vstack([_send(each, device) for each in samples])
+    if center is not None:
+        points.sub_(_send(center, device)).div_(_send(scale, device))
 
     def tiles(rows: slice, columns: slice) -> Iterator[torch.Tensor]:
         mode = "donot_use_mm_for_euclid_dist"  # equal rows must be exactly 0 apart

@@ -52,20 +52,16 @@ class Engine:
             x, frequencies, dtype=self.dtype, device=self.device, **options
         )
 
-    def quadratic_forms(
-        self,
-        tiles: gram.Tiles,
-        signs: NDArray[np.int8],
-        *,
-        gaussians: tuple[NDArray[np.floating], Sequence[float]] | None = None,
-    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """As `gram.quadratic_forms`.
+    def gaussian_tiles(
+        self, samples: Sequence[Any], widths: Sequence[float], center: Any = None, scale: Any = None
+    ) -> gram.Tiles:
+        """Send rows to the device, and return the pooled rows' Gram tiles, which never leave it."""
+        return self._torch.gaussian_tiles(samples, widths, center, scale, device=self.device)
 
-        If the tiles are those of Gaussian kernels, `gaussians` gives their rows and bandwidths, and
-        a device then builds them itself.
-        """
+    def quadratic_forms(
+        self, tiles: gram.Tiles, signs: NDArray[np.int8]
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """As `gram.quadratic_forms`."""
         if self.device is None:
             return gram.quadratic_forms(tiles, signs, dtype=self.dtype, n_jobs=self.n_jobs)
-        if gaussians is not None:
-            tiles = self._torch.gaussian_tiles(*gaussians, device=self.device)
         return self._torch.quadratic_forms(tiles, signs, dtype=self.dtype, device=self.device)

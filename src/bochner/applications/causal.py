@@ -29,6 +29,7 @@ from bochner._progress import track
 from bochner._random import generator
 from bochner.applications.pairs import distorted_pair, synthetic_pair, z_scores
 from bochner.data.bags import Bags
+from bochner.data.cells import detached
 from bochner.data.table import as_matrix, spread_rows
 from bochner.kernels import Gaussian
 
@@ -161,7 +162,7 @@ def _as_pairs(data: Any) -> list[Floats]:
 def _oriented(data: Any, y: ArrayLike | None) -> list[Floats]:
     """Return the user's pairs with the cause first."""
     pairs = _as_pairs(data)
-    labels = np.asarray(getattr(data, "labels", None) if y is None else y)
+    labels = np.asarray(getattr(data, "labels", None) if y is None else detached(y))
     if labels.shape != (len(pairs),) or not np.isin(labels, (0, 1)).all():
         raise InputError(
             f"`y` needs a 1 (the first column is the cause) or a 0 for each of {len(pairs):,} "

@@ -10,6 +10,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from bochner._arrays import Floats
 from bochner._errors import InputError, listing
+from bochner.data.cells import detached
 from bochner.data.encoding import Encoding
 from bochner.data.table import Table, as_matrix, as_table
 
@@ -112,7 +113,7 @@ def _sample(prior: Any, size: int, rng: np.random.Generator) -> Floats:
     if hasattr(prior, "rvs"):
         draws = np.asarray(prior.rvs(size=size, random_state=rng), np.float64)
     elif callable(prior):
-        draws = np.asarray(prior(size, rng), np.float64)
+        draws = np.asarray(detached(prior(size, rng)), np.float64)
     else:
         raise InputError(
             "`prior` must be a SciPy distribution such as scipy.stats.norm(0, 1), a function "

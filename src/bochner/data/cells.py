@@ -60,7 +60,7 @@ def detached(data: Any) -> Any:
     if not is_a(data, "torch", "Tensor"):
         return data
     narrow = data.is_floating_point() and data.element_size() < 4
-    return (data.float() if narrow else data).numpy(force=True)
+    return (data.cpu().float() if narrow else data).numpy(force=True)
 
 
 def _from_pandas(name: str, series: Any) -> Column:

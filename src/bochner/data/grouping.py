@@ -99,8 +99,8 @@ def from_list(
             "Bags must be a list with a table for each bag, or a 3-D array; got one "
             f"{type(data).__name__}. For a long table, use Bags.from_frame(table, by=...)."
         )
-    parts = list(data)
-    names = np.arange(len(parts)) if ids is None else np.asarray(ids)
+    parts = list(data := detached(data))
+    names = np.arange(len(parts)) if ids is None else np.asarray(detached(ids))
     if not parts or names.shape != (len(parts),):
         raise InputError(f"There are {len(parts)} bags and {names.size} ids; at least 1 is needed.")
     if isinstance(data, np.ndarray) and data.ndim == 3 and data.size and _is_plain(data):

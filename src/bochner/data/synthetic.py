@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from bochner._errors import InputError, check_count
 from bochner.data.bags import Bags, as_bags, bag_means, bag_of_row, replaced, row_weights
+from bochner.data.cells import detached
 
 _BLOCK = 65_536
 
@@ -63,7 +64,7 @@ def add_noise(
     """
     check_noise(noise)
     bags, rng = as_bags(bags), np.random.default_rng(rng)
-    variance = within_variance(bags) if variance is None else variance
+    variance = within_variance(bags) if variance is None else detached(variance)
     numeric = [name not in bags.layout.levels for name in bags.columns]
     scales = np.sqrt(rng.uniform(0, noise, (len(bags), len(numeric))) * variance) * numeric
     values, owner = bags.values.copy(), bag_of_row(bags)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from bochner._arrays import Floats, spans
 from bochner._errors import DataWarning, InputError, listing
 from bochner.data.bags import Bags, Layout, as_bags, as_long_table, replaced
+from bochner.data.cells import detached
 from bochner.data.columns import Labels
 from bochner.data.encoding import Encoding
 from bochner.data.fitted import fitted_names
@@ -151,7 +152,9 @@ def training_set(
     """Return bags, labels and weights, without the bags of weight 0. `y` defaults to their own."""
     bags = as_bags(data)
     labels = labels_of(bags, y)
-    weights = np.ones(len(bags)) if sample_weight is None else np.asarray(sample_weight, np.float64)
+    weights = np.asarray(
+        [1] * len(bags) if sample_weight is None else detached(sample_weight), float
+    )
     if weights.shape != bags.shape or not np.all(np.isfinite(weights) & (weights >= 0)):
         raise InputError(
             f"`sample_weight` needs a finite weight of 0 or more for each of {len(bags):,} bags."

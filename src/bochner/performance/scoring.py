@@ -41,7 +41,9 @@ class ModelInput:
         elif not named and isinstance(data, Mapping):
             form = "dict"
         own = {name: cells[find(cells, name, source)] for name in names}
-        return cls({n: c if _is_series(c) else np.asarray(c) for n, c in own.items()}, form)
+        return cls(
+            {n: c if _is_series(c) else np.asarray(detached(c)) for n, c in own.items()}, form
+        )
 
     def take(self, rows: Indices) -> "ModelInput":
         return replace(self, cells={name: _at(own, rows) for name, own in self.cells.items()})
@@ -109,7 +111,7 @@ def predictions_of(model: Any, rows: ModelInput, target: Target, source: str) ->
         predicted = np.asarray(detached(getattr(model, "predict", model)(x)))
         methods = (getattr(model, name, None) for name in ("predict_proba", "decision_function"))
         scoring = next(filter(None, methods), None) if target.classes else None
-        scores = np.asarray(scoring(x), float) if scoring else None
+        scores = np.asarray(detached(scoring(x)), float) if scoring else None
     except (ValueError, TypeError, KeyError) as error:
         raise InputError(
             f"The model failed on {source}, given the columns {listing(rows.cells)}: {error}"

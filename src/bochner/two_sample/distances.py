@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from bochner._compute.engine import Engine
+from bochner._compute.gram import Tiles
 from bochner._errors import InputError, check_count
 from bochner._random import Seed
 from bochner.data.cells import detached, is_a
@@ -14,6 +15,7 @@ from bochner.design.problem import Problem, complete_problem
 from bochner.embeddings.feature_map import FeatureMap
 from bochner.kernels import Brownian, Gaussian, Kernel, RadialKernel, gram_row_sums
 from bochner.results.witness import Witness
+from bochner.two_sample.exact import device_tiles, gaussian_widths
 
 
 def characteristic_function(
@@ -45,13 +47,12 @@ def characteristic_function(
     >>> characteristic_function([-1.0, 1.0], [0.0, np.pi]).real.round(4)
     array([ 1., -1.])
     """
-    rows: Any = x
-    stays = is_a(x, "torch", "Tensor") and (rows.is_cuda or device is not None)
-    if stays and rows.is_floating_point() and rows.ndim in (1, 2):
-        rows = rows if rows.ndim == 2 else rows[:, None]
+    if (rows := _staying(x, device)) is not None:
         device = rows.device if device is None else device
-    elif not (type(x) is np.ndarray and x.dtype.kind == "f" and x.ndim == 2):
-        rows = as_matrix(x, "x")
+    elif not (
+        type(rows := detached(x)) is np.ndarray and rows.dtype.kind == "f" and rows.ndim == 2
+    ):
+        rows = as_matrix(rows, "x")
     engine = Engine(dtype, n_jobs, device)
     omega = as_matrix(frequencies, "frequencies")
     if 0 in (shape := tuple(rows.shape)):
@@ -69,6 +70,14 @@ def characteristic_function(
     return sums / len(rows) * np.exp(1j * (omega @ center.astype(np.float64)))
 
 
+def _staying(x: Any, device: Any) -> Any:
+    """Return a tensor of floats as (n, d), if it is on a GPU or bound for a device. Else None."""
+    on_device = is_a(x, "torch", "Tensor") and (x.is_cuda or device is not None)
+    if not (on_device and x.is_floating_point() and x.ndim in (1, 2)):
+        return None
+    return x if x.ndim == 2 else x[:, None]
+
+
 def mmd2(
     x: Any,
     y: Any,
@@ -76,6 +85,7 @@ def mmd2(
     unbiased: bool = True,
     *,
     nan_policy: str = "raise",
+    device: Any = None,
     n_jobs: int | None = None,
 ) -> float:
     """Estimate the squared maximum mean discrepancy, E k(X, X′) + E k(Y, Y′) − 2·E k(X, Y).
@@ -89,6 +99,9 @@ def mmd2(
     kernel
         By default a Gaussian on standardised columns, with the median distance as its bandwidth.
         A kernel that has a bandwidth works in the data's own units.
+    device
+        A PyTorch device to sum a Gaussian kernel on; by default that of CUDA tensors. If the kernel
+        has a bandwidth, their rows stay there. Other kernels run on the processor.
 
     Examples
     --------
@@ -96,7 +109,15 @@ def mmd2(
     >>> mmd2([0, 2], [3, 5], Linear(), unbiased=False)
     9.0
     """
-    problem, kernel = _with_one_kernel(x, y, kernel, nan_policy, least=1 + unbiased)
+    a, b, least = _staying(x, device), _staying(y, device), 1 + unbiased
+    engine = Engine("float64", n_jobs, getattr(a, "device", None) if device is None else device)
+    if (widths := gaussian_widths([kernel])) and nan_policy == "raise" and _complete(a, b, least):
+        return _gaussian_mmd2(
+            engine.gaussian_tiles([a, b], widths), len(a), len(b), unbiased, engine
+        )
+    problem, kernel = _with_one_kernel(x, y, kernel, nan_policy, least=least)
+    if tiles := device_tiles(problem, [kernel], engine):
+        return _gaussian_mmd2(tiles, problem.n_rows[0], problem.n_rows[1], unbiased, engine)
     a, b = np.split(problem.pooled(), problem.n_rows[:1])
     within = 0.0
     for rows in (a, b):
@@ -106,6 +127,23 @@ def mmd2(
             total -= sum(np.trace(kernel.gram(part, part)) for part in parts)
         within += total / (n * (n - unbiased))
     estimate = float(within - 2 * gram_row_sums([kernel], a, b, n_jobs).mean() / len(b))
+    return estimate if unbiased else max(estimate, 0.0)
+
+
+def _complete(a: Any, b: Any, least: int) -> bool:
+    """Say whether both are tensors that the checks on the host would have nothing to say about."""
+    fit = (t is not None and len(t) >= least and t.isfinite().all() for t in (a, b))
+    return all(fit) and a.shape[1] == b.shape[1] > 0
+
+
+def _gaussian_mmd2(tiles: Tiles, n: int, k: int, unbiased: bool, engine: Engine) -> float:
+    """With s = ±1 for the samples, the sum of K less sᵀKs is four times the sum across them."""
+    form, sums = engine.quadratic_forms(
+        tiles, np.repeat(np.array([[1, -1]], np.int8), [n, k], axis=1)
+    )
+    across, sizes = (sums.sum() - form.item()) / 4, np.array([n, k])
+    within = np.add.reduceat(sums[:, 0], [0, n]) - across - unbiased * sizes
+    estimate = float(within @ (1 / (sizes * (sizes - unbiased))) - 2 * across / (n * k))
     return estimate if unbiased else max(estimate, 0.0)
 
 

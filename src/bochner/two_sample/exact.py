@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import combinations_with_replacement, product
 
 import numpy as np
@@ -13,8 +14,9 @@ from bochner._compute.engine import Engine
 from bochner._compute.gram import Tiles
 from bochner._compute.threads import ordered_map
 from bochner._errors import InputError
-from bochner.data.table import spread_rows
+from bochner.data.table import spread_rows, stack
 from bochner.design.problem import Problem
+from bochner.embeddings.summing import GroupedRows
 from bochner.inference.heavy_rows import FEATURES_OF_HEAVY_ROWS
 from bochner.inference.null_distribution import merge_ties
 from bochner.inference.permutation import Permutations
@@ -50,6 +52,7 @@ def with_exact_mmd(
     engine: Engine,
 ) -> FeatureSums:
     """Let the MMD of these sums come from the rows themselves."""
+    tiles = cache(lambda: device_tiles(problem, kernels, engine))
 
     def exact_mmd(scheme: Scheme) -> Floats:
         assert random_groups.of_row is not None
@@ -66,7 +69,8 @@ def with_exact_mmd(
                 single = np.dtype(engine.dtype) == np.float32 and not problem.kernels
                 mmd2 = weighted_mmd2(problem, kernels, factors, random_groups, engine, single)
                 return merge_ties(mmd2.clip(0), relative=1e-9)
-            mmd2, rounding = relabelled_mmd2(problem.pooled(), kernels, signs, of_row, engine)
+            rows = problem.pooled()
+            mmd2, rounding = relabelled_mmd2(rows, kernels, signs, of_row, engine, tiles())
             return merge_ties(mmd2, absolute=rounding)
         mmd2 = weighted_mmd2(problem, kernels, scheme.coefficients(), random_groups, engine)
         if scheme.heavy_rows:
@@ -75,6 +79,21 @@ def with_exact_mmd(
         return merge_ties(mmd2.clip(0), relative=1e-4)
 
     return replace(sums, exact_mmd=exact_mmd)
+
+
+def gaussian_widths(kernels: Sequence[Kernel | None]) -> list[float]:
+    """Return the bandwidths if all kernels are Gaussians with one each, and otherwise none."""
+    widths = [k.bandwidth for k in kernels if type(k) is Gaussian and type(k.bandwidth) is float]
+    return widths if len(widths) == len(kernels) else []
+
+
+def device_tiles(problem: Problem, kernels: Sequence[Kernel], engine: Engine) -> Tiles | None:
+    """Return the pooled rows' Gram tiles, if there is a device and it can build them."""
+    if engine.device is None or not (widths := gaussian_widths(kernels)):
+        return None
+    table = stack(list(problem.tables.values()))
+    rows = GroupedRows.of(table, np.zeros(len(table), int), 1, None, problem.encoding, engine)
+    return engine.gaussian_tiles([rows.columns.T], widths, rows.center, rows.scale)
 
 
 def _weights(problem: Problem) -> Floats:
@@ -96,7 +115,12 @@ def _of_heavy_rows(scheme: Scheme, rows: Floats, weights: Floats, kernel: Kernel
 
 
 def relabelled_mmd2(
-    rows: Floats, kernels: Sequence[Kernel], signs: NDArray[np.int8], of_row: Codes, engine: Engine
+    rows: Floats,
+    kernels: Sequence[Kernel],
+    signs: NDArray[np.int8],
+    of_row: Codes,
+    engine: Engine,
+    tiles: Tiles | None = None,
 ) -> tuple[Floats, Floats]:
     """Return the biased MMD² between the + rows and the − rows, and its rounding error.
 
@@ -110,13 +134,8 @@ def relabelled_mmd2(
         forms, row_sums = engine.quadratic_forms(_group_tiles(rows, kernels, of_row, engine), signs)
     else:
         signs, of_row = signs.take(of_row, axis=1), np.arange(total)
-        widths = [
-            k.bandwidth for k in kernels if type(k) is Gaussian and isinstance(k.bandwidth, float)
-        ]
         forms, row_sums = engine.quadratic_forms(
-            lambda i, j: grams(kernels, rows[i], rows[j], engine.dtype),
-            signs,
-            gaussians=(rows, widths) if len(widths) == len(kernels) else None,
+            tiles or (lambda i, j: grams(kernels, rows[i], rows[j], engine.dtype)), signs
         )
     if mean.any():
         cross = np.vstack(
@@ -131,7 +150,8 @@ def relabelled_mmd2(
     rounding = 256 * float(np.spacing(np.ones((), engine.dtype))) * total * heights * factor[0]
     blurred = ~(statistics.mean(axis=0) > 100 * rounding)
     if blurred.any() and np.dtype(engine.dtype) == np.float32:  # such as a very wide kernel
-        return relabelled_mmd2(rows, kernels, signs, of_row, replace(engine, dtype="float64"))
+        engine = replace(engine, dtype="float64")
+        return relabelled_mmd2(rows, kernels, signs, of_row, engine, tiles)
     return statistics, rounding
 
 
