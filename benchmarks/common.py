@@ -1,6 +1,6 @@
 """What the benchmarks share: options, timing, memory, seeds and tables.
 
-Run one from the checkout's root as `python -m benchmarks.NAME [SECTION ...] [--quick]`.
+Run one from the checkout's root as `python -m benchmarks.NAME [SECTION ...] [--quick] [--runs N]`.
 """
 
 import argparse
@@ -23,6 +23,7 @@ def main(*sections):
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of: {', '.join(by_name)}")
     parser.add_argument("--quick", action="store_true", help="fewer repeats and smaller sizes")
+    parser.add_argument("--runs", type=int, help="only the first so many repeats of anything")
     parser.add_argument("--seed", type=int, default=SEED)
     options = parser.parse_args()
     if unknown := set(options.sections) - set(by_name):
@@ -40,6 +41,7 @@ def main(*sections):
 def generators(options, label, repeats):
     """Return a generator for each repeat of the experiment `label`; a tenth of them if quick."""
     repeats = max(2, repeats // 10) if options.quick else repeats
+    repeats = min(repeats, options.runs or repeats)
     key = zlib.crc32(str(label).encode())
     return [np.random.default_rng([options.seed, key, i]) for i in range(repeats)]
 

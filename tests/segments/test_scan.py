@@ -13,7 +13,7 @@ from bochner.inference.saddlepoint import signed_root
 from bochner.segments.conditions import cost_of
 from bochner.segments.contrast import SegmentContrast
 from bochner.segments.discovery import scan_of
-from bochner.segments.scan import Search
+from bochner.segments.scan import Search, chi_squares
 from tests.level import assert_levels
 
 
@@ -59,8 +59,36 @@ def test_binned_sums_are_those_of_a_loop(rng, weighted):
         expected[bins[j, codes[i, j]], int(i >= 40)] += np.array([y, y**2]) * (
             weights[i] if weighted else 1
         )
-    found = binned_sums(scores, columns, rows, 40, weights, codes, [0, 2], bins)
+    found = binned_sums(scores, columns, rows, 40, weights, codes.T.copy(), [0, 2], bins)
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-3)
+
+
+def test_counts_stay_exact_beyond_single_precision():
+    n, first = 2**24 + 3, np.zeros((1, 1), np.int32)
+    scores, codes = np.ones((1, 1), np.int8), np.zeros((1, 1), np.uint16)
+    rows, weights = np.zeros(n, np.intp), np.empty(0, np.float32)
+    assert binned_sums(scores, [0], rows, 1, weights, codes, [0], first)[0, 0, 0, 0] == n
+
+
+def test_the_chi_squares_of_spans_are_those_of_their_rows(rng):
+    scores = np.c_[np.ones(600), rng.integers(-99, 99, 600), 100 * (rng.random(600) < 0.1)]
+    code, in_b = rng.integers(0, 6, 600), np.arange(600) >= 200
+    scores[in_b & (code == 2), 2] = 100
+    keys = np.empty(0, np.float32), code.astype(np.uint16)[None], [0], np.int32([range(6)])
+    sums = binned_sums(scores.astype(np.int8), [0, 1, 2], np.arange(600), 200, *keys)
+    spans, usual, offsets = [(0, 1), (2, 3), (1, 5)], [np.inf, np.inf, 900], [0, 4, 0]
+    found = chi_squares(sums, np.array([200.0, 400]), spans, usual, offsets)
+    for own, (first, stop) in zip(found, spans, strict=True):
+        a, b = (scores[(first <= code) & (code < stop) & side] for side in (~in_b, in_b))
+        both, expected = 1 / len(a) + 1 / len(b), []
+        for moved in (b, b - offsets):
+            variance = np.maximum(
+                np.vstack([a, moved]).var(0) * both, a.var(0) / len(a) + b.var(0) / len(b)
+            )[1:]
+            unchanged = np.maximum(np.minimum(a.var(0), b.var(0)), usual)[1:] * both
+            gaps = (moved.mean(0) - a.mean(0))[1:] ** 2
+            expected.append(gaps / np.sqrt(variance * np.minimum(variance, unchanged)))
+        np.testing.assert_allclose(own[1:], np.min(expected, axis=0), rtol=1e-4)
 
 
 def test_the_priors_of_all_segments_and_outcomes_add_up_to_at_most_one(rng):

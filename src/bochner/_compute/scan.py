@@ -1,15 +1,16 @@
-"""Sums of rows' scores, keyed by sample and by the bin of each of several attributes."""
+"""Sums of rows' scores, keyed by sample and by the bins of several attributes, and their χ²."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Codes, Floats
+from bochner._arrays import Codes, Floats, spans
 from bochner._compute.jit import compiled
 from bochner._compute.simd import LANES, aligned, load, load_as, splat, store
 
-_RUN = 32  # rows whose scores are gathered at a time
+_RUN = 2**17  # scores that are gathered at a time
+_IN_SINGLE = 2**16  # rows that are added up in single precision
 
 
 def binned_sums(
@@ -24,15 +25,58 @@ def binned_sums(
 ) -> Floats:
     """Return Σwy and Σwy² of some `columns` of scores over some `rows`: (bins, sample, 2, columns).
 
-    Row i counts in `bins[j, codes[i, j]]` for each of the `attributes` j. The first sample has the
+    Row i counts in `bins[j, codes[j, i]]` for each of the `attributes` j. The first sample has the
     rows below `n_first`. Empty `weights` are all 1.
     """
     width = -(-len(columns) // LANES) * LANES
     sums = aligned((int(bins.max()) + 1, 2, 2, width), np.float32)
-    indices = (np.asarray(each, np.intp) for each in (columns, rows, attributes))
-    chosen = np.zeros((_RUN, width), np.int8)
-    _add(sums, chosen, scores, *indices, n_first, weights, codes, bins)
-    return np.ascontiguousarray(sums[..., : len(columns)])
+    columns, rows, attributes = (np.asarray(each, np.intp) for each in (columns, rows, attributes))
+    chosen, total = (
+        np.zeros((min(1 + _RUN // width, len(rows)), width), np.int8),
+        np.zeros((*sums.shape[:3], len(columns))),
+    )
+    for run in spans(len(rows), _IN_SINGLE):
+        _add(sums, chosen, scores, columns, rows[run], attributes, n_first, weights, codes, bins)
+        total += sums[..., : len(columns)]
+        sums[:] = 0
+    return total
+
+
+def span_chi_squares(
+    sums: Floats, ends: Any, totals: Floats, usual: Any, offsets: Any, *fewest: int
+) -> Floats:
+    """The loop of `segments.scan.chi_squares`. One sample, and both, need the `fewest` rows."""
+    found, each = np.zeros((len(ends), m := sums.shape[-1]), np.float32), np.empty((2, m))
+    each[0], each[1], below = usual, offsets, np.concatenate([0 * sums[:1], sums])
+    _contrast(found, below, np.array(ends, np.intp), totals, each, fewest)
+    return found
+
+
+@compiled
+def _contrast(found: Any, below: Any, ends: Any, totals: Any, each: Any, fewest: Any) -> None:
+    usual, offsets, share = each[0], each[1], totals[1] / (totals[0] + totals[1])
+    for i in range(1, len(below)):
+        for part in range(4):
+            last, own = below[i - 1, part // 2, part % 2], below[i, part // 2, part % 2]
+            for k in range(len(own)):
+                own[k] += last[k]
+    for i in range(len(ends)):
+        low, high = below[ends[i, 0]], below[ends[i, 1]]
+        a, b = high[0, 0, 0] - low[0, 0, 0], high[1, 0, 0] - low[1, 0, 0]
+        per_a, per_b, per_row = 1 / a, 1 / b, 1 / (a + b)
+        for k in range(found.shape[1] if min(a, b) >= fewest[0] and a + b >= fewest[1] else 0):
+            mean_a = (high[0, 0, k] - low[0, 0, k]) * per_a
+            mean_b = (high[1, 0, k] - low[1, 0, k]) * per_b
+            own_a = (high[0, 1, k] - low[0, 1, k]) * per_a - mean_a**2
+            own_b = (high[1, 1, k] - low[1, 1, k]) * per_b - mean_b**2
+            gap = min((mean_b - mean_a) ** 2, (mean_b - mean_a - offsets[k]) ** 2)
+            pooled = own_a * per_b + own_b * per_a + gap * per_row
+            variance = max(pooled, own_a * per_a + own_b * per_b) + 1e-6
+            unchanged = max(min(own_a, own_b), usual[k]) * (per_a + per_b)
+            found[i, k] = gap / np.sqrt(variance * min(variance, unchanged))
+        variance = max((a + b) * share * (1 - share), a * share**2 + b * (1 - share) ** 2)
+        variance *= max(1 - (a + b) / (totals[0] + totals[1]), 0.05)
+        found[i, 0] = (b - share * (a + b)) ** 2 / max(variance, 1e-6)
 
 
 @compiled
@@ -53,8 +97,8 @@ def _add(
     every = len(columns) == m
     for k in range(len(columns)):
         every &= columns[k] == k
-    for first in range(0, len(rows), _RUN):
-        run = rows[first : first + _RUN]
+    for first in range(0, len(rows), len(chosen)):
+        run = rows[first : first + len(chosen)]
         in_place = every
         for row in run:
             in_place &= row * m + width <= scores.size
@@ -62,16 +106,17 @@ def _add(
             column = np.uintp(columns[k])
             for place in range(len(run)):
                 chosen[place, k] = scores[np.uintp(run[place]), column]
-        for place in range(len(run)):
-            i, sample = np.uintp(run[place]), run[place] >= n_first
-            weight = splat(weights[i] if len(weights) else np.float32(1), sums)
-            for k in range(0, width, LANES):
-                if in_place:
-                    score = load_as(scores, run[place] * m + k, sums)
-                else:
-                    score = load_as(chosen, place * width + k, sums)
-                term, square = weight * score, weight * score * score
-                for j in attributes:
-                    start = (2 * bins[np.uintp(j), codes[i, np.uintp(j)]] + sample) * 2 * width + k
-                    store(sums, start, load(sums, start) + term)
-                    store(sums, start + width, load(sums, start + width) + square)
+        for j in attributes:  # one at a time, so that its bins stay in the first-level cache
+            own, places = codes[j], bins[j]
+            for place in range(len(run)):
+                i = run[place]
+                weight = splat(weights[np.uintp(i)] if len(weights) else np.float32(1), sums)
+                start = (2 * places[own[np.uintp(i)]] + (i >= n_first)) * 2 * width
+                for k in range(0, width, LANES):
+                    if in_place:
+                        score = load_as(scores, i * m + k, sums)
+                    else:
+                        score = load_as(chosen, place * width + k, sums)
+                    term, at = weight * score, start + k
+                    store(sums, at, load(sums, at) + term)
+                    store(sums, at + width, load(sums, at + width) + term * score)

@@ -184,18 +184,6 @@ def shown_order(parts: Iterable[About]) -> str:
     return shown.pop() if len(shown) == 1 else ""
 
 
-def pooled_numbers(tables: Sequence[Table], names: Sequence[str]) -> dict[str, NDArray[Any]]:
-    """Stack some numeric columns. If they are those of a matrix, it is read only once."""
-    n_rows, start = sum(map(len, tables)), 0
-    pooled = {n: np.empty(n_rows, np.result_type(*(t[n] for t in tables))) for n in names}
-    for table in tables:
-        for rows in table.select(names).runs():
-            for name, own in pooled.items():
-                own[start : start + len(table)][rows] = table[name][rows]
-        start += len(table)
-    return pooled
-
-
 def take_pooled(tables: Sequence[Table], rows: NDArray[np.intp]) -> Table:
     """Return `stack(tables).take(rows)` for sorted positions, without copying the other rows."""
     starts = np.cumsum([0, *map(len, tables)])[:-1]

@@ -1,6 +1,6 @@
 """A column's values counted in cells that follow its own quantiles, and so need no scale."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, spans
 from bochner._compute.cells import FARTHEST, cell_moments, find_cells, tie_tolerance
-from bochner.data.table import Table, spread_rows
+from bochner._compute.threads import ordered_map
+from bochner.data.table import Table, slice_pooled, spread_rows
 
 _SAMPLE = 20_000
+_ROWS_AT_ONCE = 2**16
 _OCTAVES = 2.0 ** np.arange(-31, 33)
 _STEPS = np.outer(10.0 ** np.arange(-4, 2), [1, 2, 2.5, 5]).ravel()
 _DIVIDES = (_STEPS / _STEPS[:, None]).round(6) % 1 == 0
@@ -164,6 +166,21 @@ class Grid:
         mean, square = (each / np.where(weight > 0, weight, 1) for each in (first, second))
         variance = (square * (1 - 1e-12) - mean**2).clip(0)
         return weight, self.origins + mean, np.sqrt(variance), rounded
+
+
+def pooled_cells(
+    tables: Sequence[Table], grids: Sequence[Grid], n_jobs: int | None = 1, *, often: bool = False
+) -> NDArray[np.int16]:
+    """Return each value's cell in its column's grid, or −1, as (columns, rows of all tables)."""
+    cells = np.empty((len(grids), sum(map(len, tables))), np.int16)
+
+    def work(rows: slice) -> None:
+        part = slice_pooled(tables, rows.start, rows.stop)
+        for own, grid, column in zip(cells, grids, part.columns.values(), strict=True):
+            own[rows] = grid.cells(np.asarray(column), often=often)
+
+    list(ordered_map(work, spans(cells.shape[1], _ROWS_AT_ONCE), n_jobs))
+    return cells
 
 
 def rounded_up(values: Any, step: Any) -> Floats:

@@ -56,7 +56,7 @@ def beyond_maps(mapped: Problem, found: Discovery, maps: Collection[str]) -> Dis
     values = np.asarray(mapped.adjusted.column(found.outcome.column))
     if not np.isfinite(values[found.contrast.rows]).all():
         return found
-    return replace(found, outcome=replace(found.outcome, values=values, predictors=()))
+    return replace(found, outcome=replace(found.outcome, read=values.view, predictors=()))
 
 
 def placed(change: Change, segment: Segment, details: Mapping[str, About], n_rows: int) -> Change:

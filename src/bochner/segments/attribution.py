@@ -26,7 +26,7 @@ def likeliest_cause(search: Search, best: Candidate) -> Candidate:
         parent = tuple(each for each in best.conjunction if each != condition)
         if search.scan.can_be_noisy(attribute.name):
             cause = _best_of(search, attribute.name, parent)
-            if cause and _has_moved(search, attribute.column, parent, best, cause):
+            if cause and _has_moved(search, attribute.read(), parent, best, cause):
                 return cause
     if outcome.aspect == "level":
         return _as_lost_rows(search, best) or best
@@ -96,7 +96,7 @@ def _of_likeliest_column(search: Search, best: Candidate) -> Candidate:
     """
     scan, inside = search.scan, search.rows_of(best)
     own, used = scan.outcomes[best.outcome], [each.attribute for each in best.conjunction]
-    marginal = {each.column: each.values for each in reversed(scan.outcomes)}
+    marginal = {each.column: each.read for each in reversed(scan.outcomes)}
 
     def evidence(k: int) -> tuple[float, float]:
         outcome = scan.outcomes[k]
@@ -108,7 +108,7 @@ def _of_likeliest_column(search: Search, best: Candidate) -> Candidate:
             return 0.0, 0.0
         values = outcome.values[rows.rows] / (usual.std() or 1)
         means = rows.means(values if own.aspect == "location" else rows.squared_deviations(values))
-        return _marginal_change(search, marginal[outcome.column], inside), abs(means.b - means.a)
+        return _marginal_change(search, marginal[outcome.column](), inside), abs(means.b - means.a)
 
     suspects = [
         k

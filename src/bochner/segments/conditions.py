@@ -5,20 +5,21 @@ Bonferroni bound holds over all segments, so it pays for any search among them, 
 `cost` is −log prior: the length of a description. Nothing here knows which sample a row is from.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property, lru_cache, partial
 from math import factorial, log
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from bochner._arrays import Codes, Floats, Mask
-from bochner.data.columns import Column, Labels
+from bochner.data.columns import Column, Labels, concatenate
 from bochner.data.encoding import MAX_LEVELS
-from bochner.embeddings.grid import Grid
+from bochner.data.table import Table
+from bochner.data.vectors import WIDE
+from bochner.embeddings.grid import Grid, pooled_cells
 
 MOST_CONDITIONS = 3
 FEWEST_ROWS = 12  # of both samples; no test on fewer could pay for the search
@@ -53,59 +54,77 @@ class Attribute:
 
     Attributes
     ----------
-    ranges
-        For each condition, its first bin and the one after its last.
-    resolution
-        The r at which it is made of quantiles 2⁻ʳ apart. It is 0 for a level.
-    prior
-        Its probability among the attribute's conditions.
+    read
+        Gives the column. Few are ever asked for, so a long table is not copied.
+    counts
+        The rows in each bin that a condition may hold.
     """
 
     name: str
-    column: Column
+    read: Callable[[], Column]
     codes: NDArray[np.uint16]
-    ranges: Codes
-    resolution: Codes
-    prior: Floats
+    counts: Codes
+    is_numeric: bool
 
     @classmethod
     def of(cls, name: str, column: Column) -> Self:
-        if isinstance(column, Labels):
-            counts = np.append(column.counts(), np.count_nonzero(column.codes < 0))
-            common = np.argsort(-counts, kind="stable")[
-                : min(sum(counts >= FEWEST_ROWS), MAX_LEVELS)
-            ]
-            places = np.full(len(counts), len(common), np.uint16)
-            places[common] = np.arange(len(common))
-            codes = places.take(column.codes)
-            table = np.reshape([(i, i + 1, 0, 1.0) for i in range(len(common))], (-1, 4))
-        else:
-            codes = quantile_bins(column)
-            table = _dyadic_ranges(np.bincount(codes, minlength=MISSING)[:MISSING])
-        ranges, resolution = table[:, :2].astype(int), table[:, 2].astype(int)
-        return cls(name, column, codes, ranges, resolution, table[:, 3] / table[:, 3].sum())
+        if not isinstance(column, Labels):
+            return cls.of_numbers([Table({name: column}, len(column))])[name]
+        counts = np.append(column.counts(), np.count_nonzero(column.codes < 0))
+        common = np.argsort(-counts, kind="stable")[: min(sum(counts >= FEWEST_ROWS), MAX_LEVELS)]
+        places = np.full(len(counts), len(common), np.uint16)
+        places[common] = np.arange(len(common))
+        return cls(name, lambda: column, places.take(column.codes), counts[common], False)
+
+    @classmethod
+    def of_numbers(cls, tables: Sequence[Table]) -> dict[str, Self]:
+        """Bin each column of some tables among its finest quantiles. Tied values share a bin."""
+        names, found = tables[0].names, {}
+        grids = [Grid.of_pooled(tables, name, 2**FINEST + 1) for name in names]
+        cells = pooled_cells(tables, grids, often=len(names) >= WIDE) if names else ()
+        for name, own in zip(names, cells, strict=True):
+            codes = np.minimum(own.view(np.uint16) // 2, MISSING, out=own.view(np.uint16))
+            read = cache(partial(concatenate, [table[name] for table in tables]))
+            counts = np.bincount(codes, minlength=MISSING)[:MISSING]
+            found[name] = cls(name, read, codes, counts, True)
+        return found
+
+    @cached_property
+    def _conditions(self) -> Floats:
+        if self.is_numeric:
+            return _dyadic_ranges(tuple(self.counts.tolist()))
+        return np.reshape([(i, i + 1, 0, 1.0) for i in range(len(self.counts))], (-1, 4))
 
     @property
-    def is_numeric(self) -> bool:
-        return not isinstance(self.column, Labels)
+    def ranges(self) -> Codes:
+        """For each condition, its first bin and the one after its last."""
+        return self._conditions[:, :2].astype(int)
+
+    @property
+    def resolution(self) -> Codes:
+        """The r at which each is made of quantiles 2⁻ʳ apart. It is 0 for a level."""
+        return self._conditions[:, 2].astype(int)
+
+    @property
+    def prior(self) -> Floats:
+        """Each one's probability among the attribute's conditions."""
+        return self._conditions[:, 3] / self._conditions[:, 3].sum()
 
     def holds(self, condition: Condition, rows: Any = slice(None)) -> Mask:
         return self.codes[rows] - np.uint16(condition.first) < condition.stop - condition.first
 
 
-def quantile_bins(values: NDArray[Any]) -> NDArray[np.uint16]:
-    """Return each value's bin among the finest quantiles. Values that tie share one."""
-    cells = Grid.fit(values, 2**FINEST + 1).cells(values)
-    return np.append(np.arange(MISSING).repeat(2), MISSING).astype(np.uint16).take(cells)
-
-
-def _dyadic_ranges(counts: Codes) -> Floats:
+@lru_cache(8)  # since columns without ties have the same counts
+def _dyadic_ranges(counts: tuple[int, ...]) -> Floats:
     """Return few ranges, of which one is close to any range (as in Walther, 2010), and weights.
 
     Each resolution has a weight for its one-sided ranges, and half as much for its others.
     """
     stops, found = np.flatnonzero(counts) + 1, [np.empty((0, 4))]
-    below, seen = counts.cumsum()[stops - 1] / max(counts.sum(), 1), np.eye(MISSING + 1, dtype=bool)
+    below, seen = (
+        np.cumsum(counts)[stops - 1] / max(sum(counts), 1),
+        np.eye(MISSING + 1, dtype=bool),
+    )
     for r in range(1, FINEST + 1) if len(stops) > 1 else ():
         nearest = np.searchsorted((below[1:] + below[:-1]) / 2, np.arange(1, 2**r + 1) / 2**r)
         cuts = np.append(0, stops if len(stops) <= 2**r else np.unique(stops[nearest]))
@@ -131,7 +150,8 @@ def _pairs(n: int, long: bool, one_sided: bool) -> Codes:
 class Conditions:
     """Those of all attributes up to a resolution, and the fewest bins that they are sums of.
 
-    `bins` has each attribute's bin for each of its codes, and `members` a row for each condition.
+    `bins` has each attribute's bin for each of its codes, and `spans` each condition's first
+    bin and the one after its last.
     """
 
     attribute: Codes
@@ -139,7 +159,7 @@ class Conditions:
     resolution: Codes
     cost: Floats
     bins: NDArray[np.int32]
-    members: csr_array
+    spans: Codes
 
     @classmethod
     def of(cls, attributes: Sequence[Attribute], resolution: int) -> Self:
@@ -155,10 +175,7 @@ class Conditions:
             parts.append((np.full(len(cost), j), ranges, each.resolution[own], cost, spans))
             n_bins = int(bins[-1][-1]) + 1
         attribute, ranges, resolutions, cost, spans = map(np.concatenate, zip(*parts, strict=True))
-        ends = np.append(0, np.cumsum(lengths := spans[:, 1] - spans[:, 0]))
-        columns = np.arange(ends[-1]) + np.repeat(spans[:, 0] - ends[:-1], lengths)
-        members = csr_array((np.ones(ends[-1], np.float32), columns, ends), (len(cost), n_bins))
-        return cls(attribute, ranges, resolutions, cost, np.array(bins, np.int32), members)
+        return cls(attribute, ranges, resolutions, cost, np.array(bins, np.int32), spans)
 
     def __getitem__(self, i: int) -> Condition:
         first, stop = self.ranges[i].tolist()

@@ -42,7 +42,7 @@ def shortest(search: Search, best: Candidate) -> Candidate:
             return True
         # Along a number, one change can take many forms: a factor raises and lowers values.
         (dropped,) = {*best.conjunction} - {*shorter.conjunction}
-        column, limit = scan.outcomes[best.outcome].column, _ALSO**2 * search.plain(best)
+        column, limit = scan.outcomes[best.outcome].read(), _ALSO**2 * search.plain(best)
         is_numeric = scan.attributes[dropped.attribute].is_numeric
         return is_numeric and by_column(scan, scan.overall(others))[column] > CLEARLY + limit
 
@@ -58,11 +58,11 @@ def describe(search: Search, best: Candidate) -> tuple[Segment, Mask]:
     own = search.only(best.outcome)
     attributes = {each: search.scan.attributes[each.attribute] for each in best.conjunction}
     masks = {each: attribute.holds(each) for each, attribute in attributes.items()}
-    held = {each: attributes[each].column[[masks[each].argmax()]].tolist()[0] for each in masks}
+    held = {each: attributes[each].read()[[masks[each].argmax()]].tolist()[0] for each in masks}
     numeric = [each for each in masks if attributes[each].is_numeric]
     for condition in numeric + numeric[:-1]:  # the first are set again, beside better others
         others = np.all([search.among, *(masks[c] for c in masks if c != condition)], axis=0)
-        column = np.asarray(attributes[condition].column)
+        column = np.asarray(attributes[condition].read())
         ends = _ends(own, attributes[condition], condition, others)
         masks[condition] = rows_of(column, ends) if ends != _ANY else np.ones_like(others)
         values = column[masks[condition]]
@@ -78,8 +78,8 @@ def rows_of(column: Column, ends: tuple[float, float]) -> Mask:
 
 def _ends(search: Search, attribute: Attribute, condition: Condition, rows: Mask) -> Any:
     """Score all ranges whose ends are near the condition's, and take the roundest of the best."""
-    scan, rows = search.scan, rows & ~is_missing(attribute.column)
-    values, codes = np.asarray(attribute.column)[rows], attribute.codes[rows].astype(int)
+    scan, rows = search.scan, rows & ~is_missing(attribute.read())
+    values, codes = np.asarray(attribute.read())[rows], attribute.codes[rows].astype(int)
     margin = 1 + (condition.stop - condition.first) // 2
     near = np.minimum(np.abs(codes - condition.first), np.abs(codes - condition.stop)) <= margin
     if not near.any():
@@ -92,11 +92,10 @@ def _ends(search: Search, attribute: Attribute, condition: Condition, rows: Mask
 
     weights = scan.weights[rows] if len(scan.weights) else scan.weights
     places = np.arange(len(bins)), int(rows[: scan.n_first].sum()), weights
-    keys = bins.astype(np.uint16)[:, None], np.zeros(1, int), np.arange(n, dtype=np.int32)[None]
+    keys = bins.astype(np.uint16)[None], np.zeros(1, int), np.arange(n, dtype=np.int32)[None]
     sums = binned_sums(scan.scores[rows], search.outcomes, *places, *keys)
-    below = np.cumsum([0 * sums[0], *sums], axis=0, dtype=np.float64)
     first, stop = np.triu_indices(n + 1, 1)
-    squares = search.chi_squares(below[stop] - below[first])[:, -1]
+    squares = search.chi_squares(sums, np.c_[first, stop])[:, -1]
     squares -= max(_COST_OF_AN_END, _SHARE_OF_AN_END * squares.max()) * (
         (first > 0) * 1 + (stop < n)
     )

@@ -11,7 +11,6 @@ import numpy as np
 
 from bochner._arrays import Codes
 from bochner.data.columns import Column, Labels, concatenate
-from bochner.data.table import pooled_numbers
 from bochner.data.vectors import vectors_among
 from bochner.design.design import Design, joint
 from bochner.design.problem import Problem
@@ -97,8 +96,9 @@ def _attributes(problem: Problem, allowed: Collection[str]) -> list[Attribute]:
         columns[name] = concatenate(own) if is_text else problem.column(name)
     parts = {n for each in vectors_among(problem.columns, problem.details) for n in each.parts}
     numeric = [name for name in problem.encoding.numeric if name not in {*parts, *allowed}]
-    columns |= pooled_numbers([*problem.tables.values()], numeric[:_MOST_ATTRIBUTES])
     found = [Attribute.of(name, column) for name, column in [*columns.items()][:_MOST_ATTRIBUTES]]
+    numeric = numeric[: _MOST_ATTRIBUTES - len(found)]
+    found += Attribute.of_numbers([t.bare(numeric) for t in problem.tables.values()]).values()
     found = [each for each in found if len(each.ranges) > 1]
     return sorted(found, key=lambda each: np.inf if each.is_numeric else len(each.ranges))
 

@@ -5,19 +5,20 @@ fitted to both samples together, so it favours neither, and it is linear, so sym
 symmetric.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bochner._arrays import Floats, Mask, spans
 from bochner.data.columns import Labels, is_missing
-from bochner.data.table import spread_rows
+from bochner.data.table import Table, slice_pooled, spread_rows, take_pooled
 from bochner.design.problem import Problem
-from bochner.segments.conditions import MISSING, Attribute, quantile_bins
+from bochner.segments.conditions import Attribute
 
 # Conventions: the prior weights of a column's aspects, and the prior of a segment's own size.
 _WEIGHTS = {"location": 0.55, "spread": 0.2, "shape": 0.1, "missing": 0.15, "level": 0.4}
@@ -29,24 +30,29 @@ _MOST_PREDICTORS = 64  # numeric ones. These are bounds on time.
 _MOST_INDICATORS = 128
 _MOST_LEVELS = 8  # of a category, whose shares are outcomes
 _ROWS_TO_FIT = 4_000
+_ROWS_AT_ONCE = 2**13
 _RIDGE = 1e-3
 _FAR = 6.0  # scales from the median; a value beyond counts as there, in the fit
 
 
 @dataclass(frozen=True, eq=False)
 class OutcomeVariable:
-    """An `aspect` of a `column`, or the "count" of a segment's rows, and the `values` it is of.
+    """An `aspect` of a `column`, or the "count" of a segment's rows, and how to `read` its values.
 
     They are residuals if it has `predictors`, and indicators for "missing" and for a "level".
     """
 
     column: str
     aspect: str
-    values: NDArray[Any]
+    read: Callable[[], Any]
     prior: float
     predictors: tuple[str, ...] = ()
     level: str = ""
     of_category: Labels | None = None
+
+    @property
+    def values(self) -> NDArray[Any]:
+        return np.asarray(self.read())
 
     @cached_property
     def present(self) -> Mask:
@@ -75,80 +81,80 @@ def outcomes_of(
     The `unreliable` columns predict no others.
     """
     n, known = len(problem.positions), {each.name: each for each in attributes}
-    numbers = {
-        name: np.asarray(known[name].column if name in known else problem.column(name))
-        for name in problem.encoding.numeric
-    }
-    for name in numbers if problem.covariates is not None else ():
-        if len(np.unique(numbers[name][spread_rows(n, _ROWS_TO_FIT)])) > 2:
-            numbers[name] = np.asarray(problem.adjusted.column(name))
+    names, seen = problem.encoding.numeric, problem
+    if problem.covariates is not None:
+        some = take_pooled([*problem.tables.values()], spread_rows(n, _ROWS_TO_FIT))
+        varied = [name for name in names if len(np.unique(np.asarray(some[name]))) > 2]
+        seen = problem.with_columns({name: problem.adjusted.column(name) for name in varied})
+        known = {name: each for name, each in known.items() if name not in varied}
+    tables = [table.bare(names) for table in seen.tables.values()]
+    known |= Attribute.of_numbers([t.bare(n for n in names if n not in known) for t in tables])
     if problem.design.paired:
-        residuals = {name: _within_pairs(values, problem) for name, values in numbers.items()}
+        residuals = {name: _within_pairs(np.asarray(seen.column(name)), problem) for name in names}
     else:
-        reliable = {name: values for name, values in numbers.items() if name not in unreliable}
+        reliable = [t.bare(name for name in names if name not in unreliable) for t in tables]
         residuals = _residuals(reliable, [a for a in attributes if not a.is_numeric], problem)
     found: list[Scored] = []
-    for name, values in numbers.items():
-        raw = name in known and problem.covariates is None
-        codes = known[name].codes if raw else quantile_bins(values)
-        found += _of_number(name, values, codes, residuals.get(name), problem.design.paired)
+    for name in names:
+        found += _of_number(known[name], residuals.get(name), problem.design.paired)
     for name in problem.columns:
-        column = numbers[name] if name in numbers else problem.column(name)
-        if isinstance(column, Labels) and name in known:
+        if name in known and not known[name].is_numeric:
             found += _of_category(known[name])
         if any(table.n_missing[name] for table in problem.tables.values()):
-            found.append(
-                _of_event(OutcomeVariable(name, "missing", is_missing(column), _WEIGHTS["missing"]))
-            )
-    total = sum(each.prior for each, _ in found) / (1 - _OF_THE_COUNT)
-    outcomes = [replace(each, prior=each.prior / total) for each, _ in found]
-    scores = np.array([np.ones(n, np.int8), *(scores for _, scores in found)])
-    return [OutcomeVariable("", "count", scores[0], _OF_THE_COUNT), *outcomes], scores.T.copy()
+            found.append(_of_event(name, "missing", is_missing(seen.column(name))))
+    total = sum(each.outcome.prior for each in found) / (1 - _OF_THE_COUNT)
+    outcomes = [replace(each.outcome, prior=each.outcome.prior / total) for each in found]
+    scores = np.ones((n, 1 + len(found)), np.int8)
+    for run, (k, each) in product(spans(n, _ROWS_AT_ONCE), enumerate(found, 1)):
+        scores[run, k] = each.scores.take(each.codes[run])
+    return [OutcomeVariable("", "count", lambda: scores[:, 0], _OF_THE_COUNT), *outcomes], scores
 
 
-Scored = tuple[OutcomeVariable, NDArray[np.int8]]
+class Scored(NamedTuple):
+    """An outcome, the bin of each row, and the score of each bin."""
+
+    outcome: OutcomeVariable
+    codes: NDArray[Any]
+    scores: NDArray[np.int8]
+
+
 Residual = tuple[Floats, tuple[str, ...]]
 
 
-def _of_number(
-    name: str, values: Floats, codes: NDArray[np.uint16], residual: Residual | None, paired: bool
-) -> Iterator[Scored]:
+def _of_number(number: Attribute, residual: Residual | None, paired: bool) -> Iterator[Scored]:
     """Location is looked at in the values and the residuals; the rest in one, as it can be."""
 
-    def scored(values: Floats, codes: Any, aspects: Mapping[str, float], *more: Any) -> Any:
-        counts = np.bincount(places := codes.astype(np.intp), minlength=MISSING)[:MISSING]
-        ranks = (counts.cumsum() - counts / 2) / max(counts.sum(), 1)
-        for aspect in [*aspects][: min(np.count_nonzero(counts), n_values) - 1]:
-            table = score(aspect, ranks) - np.average(score(aspect, ranks), weights=counts)
+    def scored(own: Attribute, aspects: Mapping[str, float], *more: Any) -> Iterator[Scored]:
+        shares = own.counts / max(own.counts.sum(), 1)
+        ranks = shares.cumsum() - shares / 2
+        # Of two values, only the shares can change.
+        for aspect in [*aspects][: min(np.count_nonzero(a.counts) for a in (own, number)) - 1]:
+            table = (table := score(aspect, ranks)) - table @ shares
             table = np.append(table * _LARGEST_SCORE / np.abs(table).max(), 0).round()
-            outcome = OutcomeVariable(name, aspect, values, aspects[aspect], *more)
-            yield outcome, table.astype(np.int8).take(places)
+            outcome = OutcomeVariable(own.name, aspect, own.read, aspects[aspect], *more)
+            yield Scored(outcome, own.codes, table.astype(np.int8))
 
-    n_values = np.count_nonzero(np.bincount(codes)[:MISSING])  # of two, only the shares can change
     every = {aspect: _WEIGHTS[aspect] for aspect in _FREQUENCIES}
     if residual is None:
-        yield from scored(values, codes, every)
+        yield from scored(number, every)
         return
     half = {"location": every["location"] / 2}
-    yield from scored(values, codes, every | half if paired else half)
+    yield from scored(number, every | half if paired else half)
     left, predictors = residual
-    yield from scored(left, quantile_bins(left), half if paired else every | half, predictors)
+    yield from scored(Attribute.of(number.name, left), half if paired else every | half, predictors)
 
 
 def _of_category(category: Attribute) -> Iterator[Scored]:
-    column, n_levels = category.column, len(category.ranges)
-    assert isinstance(column, Labels)
+    column, n_levels = category.read(), len(category.counts)
     n_levels = 1 if n_levels == 2 else min(n_levels, _MOST_LEVELS)
     for event in category.codes == np.arange(n_levels)[:, None]:
         if (level := column[[event.argmax()]].tolist()[0]) is not None:
-            prior = _WEIGHTS["level"] / n_levels
-            yield _of_event(
-                OutcomeVariable(category.name, "level", event, prior, (), level, column)
-            )
+            yield _of_event(category.name, "level", event, n_levels, (), level, column)
 
 
-def _of_event(outcome: OutcomeVariable) -> Scored:
-    return outcome, outcome.values * np.int8(_LARGEST_SCORE)
+def _of_event(name: str, aspect: str, event: Mask, n_alike: int = 1, *more: Any) -> Scored:
+    outcome = OutcomeVariable(name, aspect, lambda: event, _WEIGHTS[aspect] / n_alike, *more)
+    return Scored(outcome, event.view(np.uint8), np.array([0, _LARGEST_SCORE], np.int8))
 
 
 def _within_pairs(values: Floats, problem: Problem) -> Residual:
@@ -163,25 +169,25 @@ def _within_pairs(values: Floats, problem: Problem) -> Residual:
 
 
 def _residuals(
-    numbers: Mapping[str, Floats], categories: Sequence[Attribute], problem: Problem
+    numbers: Sequence[Table], categories: Sequence[Attribute], problem: Problem
 ) -> dict[str, Residual]:
     """Regress each number on the others and on the common levels, all through one inverse."""
-    encoding, n = problem.adjusted.encoding.select(numbers), len(problem.positions)
+    encoding, n = problem.adjusted.encoding.select(numbers[0].names), len(problem.positions)
     names, d = encoding.numeric, len(encoding.numeric)
     if not 0 < d <= min(_MOST_PREDICTORS, n // 8):
         return {}
     center, scale = np.array(encoding.center)[:, None], np.array(encoding.scale)[:, None]
 
-    def standardised(rows: Any) -> Floats:
-        x = (np.array([numbers[name][rows] for name in names], np.float64) - center) / scale
+    def standardised(some: Table) -> Floats:
+        x = (np.array([some[name] for name in names], np.float64) - center) / scale
         return np.where(np.isfinite(x), x.clip(-1e15, 1e15), np.nan).T
 
     rows = spread_rows(n, _ROWS_TO_FIT)
-    x = standardised(rows).clip(-_FAR, _FAR)
+    x = standardised(take_pooled(numbers, rows)).clip(-_FAR, _FAR)
     if len(rows) <= 2 * np.count_nonzero(complete := ~np.isnan(x).any(axis=1)):
         rows, x = rows[complete], x[complete]
     most = min(_MOST_INDICATORS, len(rows) // 16) // max(len(categories), 1)
-    widths = [min(most, len(each.ranges)) for each in categories]
+    widths = [min(most, len(each.counts)) for each in categories]
     indicators = (
         c.codes[rows, None] == np.arange(w) for c, w in zip(categories, widths, strict=True)
     )
@@ -197,8 +203,8 @@ def _residuals(
     # A residual is missing if the predictors that are would at least double its variance.
     needed, found = slopes[:d] ** 2 / left[own], np.empty((len(own), n), np.float32)
     needed[own, range(len(own))] = 1
-    for run in spans(n if len(own) else 0, 2**13):
-        missing = np.isnan(x := standardised(run))
+    for run in spans(n if len(own) else 0, _ROWS_AT_ONCE):
+        missing = np.isnan(x := standardised(slice_pooled(numbers, run.start, run.stop)))
         part = np.where(missing, 0, x) @ slopes[:d]
         for category, table in zip(categories, of_levels, strict=False):
             part += table.take(category.codes[run], axis=0, mode="clip")

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bochner._arrays import Codes, Floats, Mask
-from bochner._compute.scan import binned_sums
+from bochner._compute.scan import binned_sums, span_chi_squares
 from bochner._compute.threads import stop_if_abandoned
 from bochner.design.design import Design
 from bochner.segments.conditions import (
@@ -45,30 +45,19 @@ class Candidate(NamedTuple):
     conjunction: Conjunction
 
 
-def chi_squares(sums: Floats, totals: Floats, usual: Any = np.inf) -> Floats:
-    """Compare two samples' mean scores in some sets of rows, given as by `binned_sums`.
+def chi_squares(
+    sums: Floats, totals: Floats, spans: Any = ((0, 1),), usual: Any = np.inf, offsets: Any = 0.0
+) -> Floats:
+    """Compare two samples' mean scores in some `spans` of bins, given as by `binned_sums`.
 
     Column 0 counts the rows, and is compared with the samples' `totals`. Each variance is the
     greater of the pooled one and Welch's, since either alone makes too much of rare values.
 
     Events that only one sample has give the same χ² in any set that holds them all. So it counts
-    for more by as much as the change has raised the sd above the `usual` variance's.
+    for more by as much as the change has raised the sd above the `usual` variance's. With
+    `offsets`, a set of rows must differ both from no change and from those.
     """
-    (a, b), (sum_a, sum_b), (square_a, square_b) = (
-        each.swapaxes(0, 1) for each in (sums[:, :, 0, :1], sums[:, :, 0], sums[:, :, 1])
-    )
-    enough = (np.minimum(a, b) >= _FEWEST_OF_A_SAMPLE) & (a + b >= FEWEST_ROWS)
-    n, k = a.clip(1), b.clip(1)
-    mean_a, mean_b = sum_a / n, sum_b / k
-    gaps, own_a, own_b = (mean_b - mean_a) ** 2, square_a / n - mean_a**2, square_b / k - mean_b**2
-    variance = np.maximum(own_a / k + own_b / n + gaps / (n + k), own_a / n + own_b / k) + 1e-6
-    unchanged = np.maximum(np.minimum(own_a, own_b), usual) * (1 / n + 1 / k)
-    found = enough * gaps / np.sqrt(variance * np.minimum(variance, unchanged))
-    share, a, b = float(totals[1] / totals.sum()), a[:, 0], b[:, 0]
-    variance = np.maximum((a + b) * share * (1 - share), a * share**2 + b * (1 - share) ** 2)
-    variance *= (1 - (a + b) / totals.sum()).clip(0.05)
-    found[:, COUNT] = (b - share * (a + b)) ** 2 / variance.clip(1e-6)
-    return found
+    return span_chi_squares(sums, spans, totals, usual, offsets, _FEWEST_OF_A_SAMPLE, FEWEST_ROWS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +95,7 @@ class Scan:
 
     @cached_property
     def codes(self) -> NDArray[np.uint16]:
-        return np.array([each.codes for each in self.attributes]).T.copy()
+        return np.array([each.codes for each in self.attributes])
 
     @cached_property
     def fine(self) -> Conditions:
@@ -169,8 +158,8 @@ class Search:
     offsets
         How much higher the second sample's scores are, for an outcome that differs in all rows.
     work
-        What has been done so far, in about nanoseconds. It is counted and not timed, so that the
-        result is the same on every machine.
+        The operations done so far. They are counted and not timed, so that the result is the same
+        on every machine.
     """
 
     scan: Scan
@@ -196,16 +185,9 @@ class Search:
     def rows_of(self, candidate: Candidate) -> Mask:
         return self.scan.inside(candidate.conjunction, self.among)
 
-    def chi_squares(self, sums: Floats) -> Floats:
-        """With `offsets`, a set of rows must differ both from no change and from the common one."""
-        variances = self.scan.variances[self.outcomes]
-        found = chi_squares(sums, self.totals, variances)
-        if self.offsets is None or not (offsets := self.offsets[self.outcomes]).any():
-            return found
-        first, second = sums[:, 1].swapaxes(0, 1)
-        second += offsets * (offsets * first[:, :1] - 2 * first)
-        first -= offsets * first[:, :1]
-        return np.minimum(found, chi_squares(sums, self.totals, variances))
+    def chi_squares(self, sums: Floats, spans: Any = ((0, 1),)) -> Floats:
+        offsets = 0.0 if self.offsets is None else self.offsets[self.outcomes]
+        return chi_squares(sums, self.totals, spans, self.scan.variances[self.outcomes], offsets)
 
     def measured(self, conjunction: Conjunction, outcome: int) -> Candidate:
         own = self.only(outcome)
@@ -229,16 +211,16 @@ class Search:
         free = np.array([j for j in self.attributes if j > after and j not in used], np.intp)
         rows = np.flatnonzero(self.scan.inside(parent, self.among))
         sums = self.scan.sums(rows, self.outcomes, free, table.bins)
-        ranges = table.members @ sums.reshape(len(sums), -1)
-        ranges = ranges[own := np.flatnonzero(ranges[:, 0] >= _FEWEST_OF_A_SAMPLE)]
-        squares = self.chi_squares(ranges.reshape(len(own), *sums.shape[1:]))
+        below = np.append(0, sums[:, 0, 0, COUNT].cumsum(dtype=float))[table.spans]
+        own = np.flatnonzero(below[:, 1] - below[:, 0] >= _FEWEST_OF_A_SAMPLE)
+        squares = self.chi_squares(sums, table.spans.take(own, axis=0))
         allowed = self._open & self._open[used].all(axis=0)
         m = len(self.outcomes)
         self.work += len(rows) * (m + len(free) * (2 + m / 4)) + len(self.among)
         self.work += (
             (25 if self.offsets is None else 40) * squares.size + 2 * len(table.cost) * m + 400_000
         )
-        return own, np.where(allowed[table.attribute[own]], squares, -np.inf)
+        return own, np.where(allowed.take(table.attribute[own], axis=0), squares, -np.inf)
 
     def children(self, parent: Conjunction, table: Conditions, after: int = -1) -> list[Candidate]:
         return [*self._best(parent, table, *self.extended(parent, table, after))]
@@ -250,7 +232,7 @@ class Search:
         if not len(own):
             return
         scores = squares - 2 * table.cost[own, None].astype(np.float32)
-        starts = np.flatnonzero(np.diff(table.attribute[own], prepend=-1, append=-1))
+        starts = np.append(np.unique(table.attribute[own], return_index=True)[1], len(own))
         tops = np.maximum.reduceat(scores, starts[:-1]) - 2 * self.scan.costs[self.outcomes]
         for place in np.argsort(-tops, axis=None, kind="stable")[:_KEPT]:
             j, k = divmod(int(place), tops.shape[1])

@@ -90,7 +90,7 @@ def verify(search: Search, best: Candidate, allowed: Collection[str]) -> list[Di
             pvalue = min(pvalue, _test(search, outcome, search.among, cost_of(()))[0])
         signal = outcome.aspect not in ("spread", "shape")
         if outcome.aspect == "count":
-            outcome, signal = replace(outcome, values=inside), not ranges
+            outcome, signal = replace(outcome, read=inside.view), not ranges
         if pvalue < 1:
             confined = _confined(search, outcome, elsewhere)
             found.append(Discovery(outcome, segment, inside, contrast, pvalue, z, signal, confined))

@@ -20,11 +20,11 @@ from bochner._compute.engine import Engine
 from bochner._compute.jit import is_small
 from bochner._compute.threads import count_threads, ordered_map
 from bochner.data.encoding import Encoding
-from bochner.data.table import index_type, slice_pooled
+from bochner.data.table import index_type
 from bochner.data.vectors import WIDE
 from bochner.design.problem import Problem
 from bochner.embeddings.feature_map import FeatureMap
-from bochner.embeddings.grid import Grid
+from bochner.embeddings.grid import Grid, pooled_cells
 from bochner.embeddings.summary import Summary, ratio
 from bochner.inference.parametric import chi_squares
 from bochner.inference.random_groups import RandomGroups
@@ -135,16 +135,9 @@ def _codes(problem: Problem, names: Sequence[str], engine: Engine) -> NDArray[np
     tables = problem.tables.values()
     thin = max(_ALL_EDGES // len(problem.columns), _FEWEST_EDGES)
     grids = [Grid.of_pooled(tables, name, EDGES_OF_ROWS, thin) for name in names]
-    codes = np.empty((len(names), sum(map(len, tables))), np.int16)
-
-    def work(start: int) -> None:
-        stop = min(start + _ROWS_AT_ONCE, codes.shape[1])
-        part = slice_pooled([table.bare(names) for table in tables], start, stop)
-        for own, grid, column in zip(codes, grids, part.columns.values(), strict=True):
-            own[start:stop] = grid.cells(np.asarray(column), often=len(problem.columns) >= WIDE)
-        codes[:, start:stop][codes[:, start:stop] < 0] = _MISSING
-
-    list(ordered_map(work, range(0, codes.shape[1], _ROWS_AT_ONCE), engine.n_jobs))
+    bare, often = [table.bare(names) for table in tables], len(problem.columns) >= WIDE
+    codes = pooled_cells(bare, grids, engine.n_jobs, often=often)
+    np.minimum(unsigned := codes.view(np.uint16), _MISSING, out=unsigned)
     return codes
 
 
