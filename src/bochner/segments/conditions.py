@@ -110,6 +110,13 @@ class Attribute:
         """Each one's probability among the attribute's conditions."""
         return self._conditions[:, 3] / self._conditions[:, 3].sum()
 
+    def explained_by(self, condition: Condition) -> float:
+        """Return the squared correlation of a condition with the rows' ranks."""
+        ranks, inside = self.counts.cumsum() - self.counts / 2, np.zeros(len(self.counts))
+        inside[condition.first : condition.stop] = 1
+        (own, both), (_, other) = np.cov(ranks, inside, fweights=self.counts)
+        return float(both**2 / (own * other))
+
     def holds(self, condition: Condition, rows: Any = slice(None)) -> Mask:
         return self.codes[rows] - np.uint16(condition.first) < condition.stop - condition.first
 

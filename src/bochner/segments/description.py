@@ -42,7 +42,7 @@ def shortest(search: Search, best: Candidate) -> Candidate:
             return True
         # Along a number, one change can take many forms: a factor raises and lowers values.
         (dropped,) = {*best.conjunction} - {*shorter.conjunction}
-        column, limit = scan.outcomes[best.outcome].read(), _ALSO**2 * search.plain(best)
+        column, limit = scan.outcomes[best.outcome].column, _ALSO**2 * search.plain(best)
         is_numeric = scan.attributes[dropped.attribute].is_numeric
         return is_numeric and by_column(scan, scan.overall(others))[column] > CLEARLY + limit
 

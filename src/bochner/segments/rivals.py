@@ -21,6 +21,9 @@ CLEARLY = 12.0  # the same for the largest of ten
 # Shares of a segment's χ² that the other rows may show, since its cuts are never quite right: as
 # one set, and in their best range. They are conventions; benchmarks/segments.py measures them.
 _IN_ALL, _IN_A_RANGE = 0.1, 0.25
+# A cut explains at most 3/4 of the variance of untied ranks. One that explains more, as that of a
+# flag does, is all that its column holds, and a slope is then no other account.
+_IS_THE_COLUMN = 0.8
 
 
 def by_column(scan: Scan, squares: Floats) -> dict[str, float]:
@@ -99,7 +102,8 @@ def has_changed(scan: Scan, squares: Floats, names: Collection[str], best: Candi
 def is_a_change_of_slope(search: Search, best: Candidate) -> bool:
     """Say whether the outcome's covariance with a condition's column accounts for it as well."""
     scan = search.scan
-    numeric = [a for c in best.conjunction if (a := scan.attributes[c.attribute]).is_numeric]
+    pairs = ((scan.attributes[each.attribute], each) for each in best.conjunction)
+    numeric = [a for a, each in pairs if a.is_numeric and a.explained_by(each) < _IS_THE_COLUMN]
     if (
         best.outcome == COUNT
         or not numeric
