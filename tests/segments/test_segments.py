@@ -65,6 +65,14 @@ def test_the_first_finding_has_the_kind_the_rows_and_the_size(rng, kind):
     assert f"({in_true(b).sum()} rows" in first.description
 
 
+@pytest.mark.parametrize("shares", [(0.5, 0.5), (0.1, 0.9), (0.45, 0.5, 0.05)])
+def test_a_flag_in_numbers_makes_a_segment_as_a_category_does(rng, shares):
+    a, b = (orders(rng).assign(flag=rng.choice(len(shares), 3000, p=shares)) for _ in "ab")
+    b = changed(b, "wait", b.wait + 10, lambda rows: rows.flag == 0)
+    first = bo.compare(a, b, **QUICKLY).findings[0]
+    assert (first.kind, first.columns, first.segment) == ("shift", ("wait",), {"flag": 0})
+
+
 def test_cuts_are_found_and_are_round(rng):
     b = orders(rng, 6000)
     b = changed(

@@ -10,6 +10,7 @@ import numpy as np
 from bochner._arrays import Floats
 from bochner._errors import listing
 from bochner.data.table import Table, spread_rows
+from bochner.design.notes import INDEPENDENT
 from bochner.instruments.coarsening import lattice_of
 from bochner.results.finding import Finding
 from bochner.results.plain import Note
@@ -49,7 +50,8 @@ def notes_on(
         if min(units) < _FEW_UNITS:
             yield Note(
                 f"With {' and '.join(map(str, units))} {design.units}, only large differences "
-                "can be found, and a change in the signal may pass as noise.",
+                "can be found, and a change in the signal may pass as noise."
+                + f" {INDEPENDENT}" * bool(design.evidence),
                 "few_units",
             )
     explained = any(

@@ -11,7 +11,7 @@ import numpy as np
 
 from bochner._arrays import Floats, Mask
 from bochner.inference.two_means import Means
-from bochner.segments.conditions import cost_of
+from bochner.segments.conditions import Attribute, cost_of
 from bochner.segments.contrast import SegmentContrast
 from bochner.segments.outcomes import OutcomeVariable
 from bochner.segments.scan import COUNT, Candidate, Scan, Search
@@ -21,9 +21,7 @@ CLEARLY = 12.0  # the same for the largest of ten
 # Shares of a segment's χ² that the other rows may show, since its cuts are never quite right: as
 # one set, and in their best range. They are conventions; benchmarks/segments.py measures them.
 _IN_ALL, _IN_A_RANGE = 0.1, 0.25
-# A cut explains at most 3/4 of the variance of untied ranks. One that explains more, as that of a
-# flag does, is all that its column holds, and a slope is then no other account.
-_IS_THE_COLUMN = 0.8
+_OF_A_FLAG = 0.8  # of the variance of a column's ranks. Without ties, no cut explains over 3/4
 
 
 def by_column(scan: Scan, squares: Floats) -> dict[str, float]:
@@ -99,11 +97,15 @@ def has_changed(scan: Scan, squares: Floats, names: Collection[str], best: Candi
     return bool(max(own, default=0) > max(limit, _IN_ALL * best.chi_square))
 
 
+def graded(scan: Scan, best: Candidate) -> list[Attribute]:
+    """Return the numbers that vary within a candidate's ranges or beyond them, as no flag does."""
+    pairs = ((scan.attributes[each.attribute], each) for each in best.conjunction)
+    return [a for a, each in pairs if a.is_numeric and a.explained_by(each) < _OF_A_FLAG]
+
+
 def is_a_change_of_slope(search: Search, best: Candidate) -> bool:
     """Say whether the outcome's covariance with a condition's column accounts for it as well."""
-    scan = search.scan
-    pairs = ((scan.attributes[each.attribute], each) for each in best.conjunction)
-    numeric = [a for a, each in pairs if a.is_numeric and a.explained_by(each) < _IS_THE_COLUMN]
+    scan, numeric = search.scan, graded(search.scan, best)
     if (
         best.outcome == COUNT
         or not numeric

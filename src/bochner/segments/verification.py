@@ -75,7 +75,8 @@ def verify(search: Search, best: Candidate, allowed: Collection[str]) -> list[Di
         in_doubt |= rivals.shows_as_well_in_all_rows(search, best, column)
         if not (in_doubt or rivals.has_changed(scan, elsewhere, column, plain)):
             return True
-        return not ranges and rivals.differs_from_the_rest(
+        of_levels = {*ranges}.isdisjoint(each.name for each in rivals.graded(scan, best))
+        return of_levels and rivals.differs_from_the_rest(
             scan, outcome, contrast, rest, best, allowed=outcome.column in allowed
         )
 
