@@ -23,16 +23,28 @@ plugins:
             filters: ["!^_"]
 nav:
   - Start: index.md
-  - Comparing: [compare.md, segments.md, estimates.md, designs.md, screens.md, given.md, sequential.md, vectors.md, agreement.md, cytometry.md, instruments.md, sketches.md, passes.md, monitoring.md, monitored-segments.md, periods.md, check.md]
-  - Learning: [bags.md, networks.md, impact.md]
-  - Dependence: [dependence.md]
+  - Comparing: [compare.md, segments.md, estimates.md, gates.md, vectors.md]
+  - Studies: [designs.md, given.md, groups.md, screens.md, sequential.md, cell-types.md]
+  - Instruments: [agreement.md, tolerance.md, aligning.md, cytometry.md, instruments.md]
+  - Monitoring: [monitoring.md, periods.md, monitored-segments.md, batches.md, check.md, impact.md]
+  - Big data: [sketches.md, passes.md]
+  - Learning: [bags.md, explaining.md, bag-commands.md, networks.md]
+  - Dependence: [dependence.md, conditional.md]
   - Applications:
       - applications/simulators.md
       - applications/prototypes.md
       - applications/model-criticism.md
       - applications/clustering.md
       - applications/cause-and-effect.md
-  - Background: [theory.md, migrating.md, files.md, frames.md, saved-files.md, reference.md]
+  - Look-up: [options.md, files.md, frames.md, saved-files.md, privacy.md, migrating.md, reference.md]
+  - Methods:
+      - theory.md
+      - methods/tests.md
+      - methods/designs.md
+      - methods/adjustments.md
+      - methods/search.md
+      - methods/monitoring.md
+      - methods/dependence.md
   - Benchmarks:
       - benchmarks/index.md
       - benchmarks/two-sample.md
@@ -40,6 +52,7 @@ nav:
       - benchmarks/wide.md
       - benchmarks/nulls.md
       - benchmarks/designs.md
+      - benchmarks/estimates.md
       - benchmarks/segments.md
       - benchmarks/screens.md
       - benchmarks/cell-types.md

@@ -88,8 +88,8 @@ def compare(
     ----------
     x, y
         Arrays, tables, paths, queries, sketches, iterators of batches, or Dask collections. The
-        last three, and files or queries of many million cells, are compared through sketches, in
-        bounded memory.
+        last three, and files or queries of many million cells, are compared in bounded memory:
+        through sketches or, where an option needs more, in several passes.
     columns, exclude
         The columns to use, or to leave out. One that is named in `columns` is always used.
     noise
@@ -113,7 +113,7 @@ def compare(
         Effects of the instrument that are no signal: any of "offset", "gain", "proportional"
         (noise that grows with the value), "counts" (taken at different depths) and "rounding".
         Give one word or a list for all numeric columns, or a dict of them by column. Sketches
-        and streams take only "offset".
+        take only "offset", and streams "gain" too.
     tolerance
         How far apart the samples may be and count as close; see `Comparison.within_tolerance`.
         One number is in A's standard deviations, and for a category is a share of the rows. A dict
