@@ -239,3 +239,13 @@ def test_a_sketch_has_no_rows_to_weigh(rng):
     x, y = people(rng)
     with pytest.raises(bo.InputError, match="Cannot use `given`"):
         bo.compare(bo.sketch(x, rng=0), y, given="age")
+
+
+def test_a_difference_that_the_covariates_reverse_is_not_said_to_be_explained():
+    rng = np.random.default_rng(0)
+    age = rng.normal([[50], [60]], 10, (2, 600))
+    pressure = age / 2 - [[0], [2]] + rng.normal(0, 5, (2, 600))
+    a, b = ({"age": x, "pressure": y} for x, y in zip(age, pressure, strict=True))
+    text = " ".join(bo.compare(a, b, given="age", n_resamples=99, rng=0).adjustment.describe())
+    assert "the plain difference in 'pressure' is reversed" in text
+    assert "explain" not in text

@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 
 import bochner as bo
+from bochner.design.design import Design
 from bochner.findings import novelty
+from tests.level import assert_rate
 
 QUICKLY = {"n_resamples": 99, "n_jobs": 1, "rng": 0}
 
@@ -116,6 +118,15 @@ def test_dependence_sees_a_vector_in_its_own_unit(rng):
 def test_the_longest_vectors_work(rng):
     x, y = ({"v": list(embedded(rng, 100, k, 4096))} for k in (0, 30))
     assert [each.kind for each in bo.compare(x, y, **QUICKLY).findings] == ["new_kind"]
+
+
+def test_a_new_kind_is_seldom_claimed_where_there_is_none(rng):
+    sample, rows, claims = np.repeat([0, 1], 100), np.arange(200), []
+    for places in rng.gamma(2, size=(400, 200, 20)).astype(np.float32):
+        scores = novelty._out_of_fold(places, sample, rng.permutation(200) % 5)
+        shares = novelty.Novelty(rows, Design(sample, rows), places, scores).shares
+        claims.append(any(share.interval[0] > 0 for share in shares))
+    assert_rate(claims)
 
 
 def test_scores_out_of_fold_are_those_of_a_fit_without_the_fold(rng):

@@ -73,6 +73,14 @@ def test_a_flag_in_numbers_makes_a_segment_as_a_category_does(rng, shares):
     assert (first.kind, first.columns, first.segment) == ("shift", ("wait",), {"flag": 0})
 
 
+def test_a_fault_in_a_segment_and_plain_noise_are_not_taken_for_proportional_noise(rng):
+    b = orders(rng).assign(wait=rng.normal(130, 15, 3000))
+    b = changed(b, "items", b["items"] / 40, lambda rows: rows.shop == "c")
+    result = bo.compare(orders(rng).assign(wait=rng.normal(130, 10, 3000)), b, **QUICKLY)
+    assert result.verdict == "signal_differs"
+    assert not any("proportion" in str(note) for note in result.notes)
+
+
 def test_cuts_are_found_and_are_round(rng):
     b = orders(rng, 6000)
     b = changed(

@@ -51,7 +51,8 @@ def notes_on(
             yield Note(
                 f"With {' and '.join(map(str, units))} {design.units}, only large differences "
                 "can be found, and a change in the signal may pass as noise."
-                + f" {INDEPENDENT}" * bool(design.evidence),
+                + f" {INDEPENDENT}"
+                * bool(design.evidence),
                 "few_units",
             )
     explained = any(
@@ -97,9 +98,12 @@ def _on_missing(sums: Sums, findings: Sequence[Finding]) -> Iterator[Note]:
 def notes_on_artefacts(
     sums: Sums, findings: Sequence[Finding], suspects: Sequence[str], allowed: Sequence[str]
 ) -> Iterator[Note]:
-    """Look at the columns behind a change in the signal, except those with allowances."""
-    named = dict.fromkeys([*(name for f in findings for name in f.columns), *suspects])
-    names = [name for name in named if name in sums.features.encoding.numeric][:_COLUMNS]
+    """Look at the columns behind a change in the signal, except those with allowances or units."""
+    behind = [each for each in findings if each.signal] or findings
+    named = dict.fromkeys([*(name for each in behind for name in each.columns), *suspects])
+    numeric = {*sums.features.encoding.numeric}
+    numeric -= {each.columns[0] for each in findings if each.kind == "unit"}
+    names = [name for name in named if name in numeric][:_COLUMNS]
     piled = [name for name in names if name in sums.piled_at_an_end]
     yield from [note for name in piled for note in _on_limit(sums, name)][:2]
     if sums.some_rows is None:

@@ -71,7 +71,9 @@ class Novelty:
         found = []
         for side in (0, 1):
             middle, lower, upper = (self._beyond(side, each) for each in _LEFT_OUT)
-            ends = middle.value, lower.interval()[0], upper.interval()[1]
+            # Two rows each help to score the other, which at most doubles the variance (as in any
+            # cross-validation). It does so where nothing is new, so the lower limit allows for it.
+            ends = middle.value, lower.value - 2**0.5 * lower.half_width(), upper.interval()[1]
             size, low, high = np.clip(ends, 0, 1).tolist()
             found.append(Share(float(np.clip(size, low, max(low, high))), (low, max(low, high))))
         return tuple(found)

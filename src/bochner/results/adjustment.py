@@ -7,6 +7,7 @@ from textwrap import fill
 import numpy as np
 from numpy.typing import NDArray
 
+from bochner._errors import listing
 from bochner._text import as_printed, format_table
 
 _NOTICEABLE = 0.1  # standard deviations: the usual mark of an imbalance (Austin, 2009)
@@ -33,6 +34,12 @@ class MeanGap:
     plain: float
     adjusted: float
     interval: tuple[float, float]
+
+    @property
+    def _is_reversed(self) -> bool:
+        """Whether both are clear, and of opposite signs: Simpson's paradox."""
+        low, high = self.interval
+        return abs(self.plain) > (high - low) / 2 and max(self.plain * low, self.plain * high) < 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +85,11 @@ class Adjustment:
     def describe(self) -> list[str]:
         differing = [each.description for each in self.covariates if each.before > _NOTICEABLE]
         lines = [f"The covariates differ: {'; '.join(differing[:3])}."] * bool(differing)
-        if self.explained is None:
+        if turned := [name for name, gap in self.means.items() if gap._is_reversed]:
+            lines.append(
+                f"Among like rows, the plain difference in {listing(turned, 3)} is reversed."
+            )
+        elif self.explained is None:
             lines.append("Without them, the other columns show no clear overall difference.")
         elif self.explained < -0.1:
             lines.append("They hide part of the difference: it is larger among like rows.")
