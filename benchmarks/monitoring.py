@@ -174,6 +174,27 @@ def simulated(options):
         row(n_days, rho, *np.mean(found, axis=0))
 
 
+def shops(rng, n_days, n_levels, n_rows=900):
+    """Days that differ by chance alone, with a category of equally likely levels."""
+    day = np.repeat(np.arange(n_days), n_rows).astype("m8[D]")
+    shop, till = (
+        np.char.add("no. ", rng.integers(n, size=len(day)).astype(str)) for n in (n_levels, 3)
+    )
+    return pd.DataFrame({"date": np.datetime64("2024-01-01") + day, "shop": shop, "till": till})
+
+
+def many_levels(options):
+    """Alarms on the 10 days after a reference of 20, over 40 repeats."""
+    header("levels", "alarms")
+    for n_levels in (150, 400, 1000):
+        found = []
+        for rng in generators(options, n_levels, 40):
+            rows = shops(rng, 30, n_levels)
+            old = rows.date < "2024-01-21"
+            found += bo.monitor(rows[old], rows[~old], time="date", rng=rng).alarms
+        row(n_levels, np.mean(found))
+
+
 def patients(rng, first, n_days, n_rows=150, north=0.5, older=0):
     """Site and age bear on pressure, its spread and the ward. Each day has its own offset."""
     day = np.repeat(np.arange(n_days), n_rows)
@@ -267,4 +288,4 @@ def cost(options):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bo.DataWarning)
-    main(random_days, in_order, evidently, simulated, adjusted, cost)
+    main(random_days, in_order, evidently, simulated, many_levels, adjusted, cost)

@@ -62,6 +62,18 @@ def test_ordinary_days_hold_the_level(references, first):
     assert_level([each.pvalue for each in next_day(references, first=first)])
 
 
+def test_levels_that_were_common_by_luck_raise_no_alarm_but_a_new_one_does():
+    """Without an allowance for their choice, two days in three alarm."""
+    alarms = []
+    for seed in range(6):
+        rows = monitoring.shops(np.random.default_rng(seed), 25, 1000)
+        usual, new = bo.sketch(rows[:18_000], time="date", rng=0), rows[18_000:].copy()
+        alarms += bo.monitor(usual, new).alarms
+        new.iloc[::10, 1] = "new"
+        assert all("'new'" in str(each.findings[0]) for each in bo.monitor(usual, new))
+    assert np.mean(alarms) < 0.3
+
+
 def test_noise_holds_the_level_of_the_signal(references):
     def noisy(day, rng):
         return day.assign(price=day.price + 2 * rng.laplace(size=len(day)))

@@ -336,7 +336,29 @@ class Measuring:
             some = (v for v in seen if i - len(known) in (SETS, hash_of(v) % SETS))
             return change_in_level(name, other_level(next(some, None)), r.values)
 
-        return self._shares((name,), category_shares, ANY, np.c_[counts, others], total, change)
+        shares = self._shares((name,), category_shares, ANY, np.c_[counts, others], total, change)
+        return self._after_selection(
+            shares, counts[:, : len(known)], others, slice(len(known), None)
+        )
+
+    def _after_selection(
+        self, shares: Measure, chosen: Floats, rest: Floats, cells: slice
+    ) -> Measure:
+        """Take a bias out of the new periods' shares, in the `cells` of levels not `chosen`.
+
+        The chosen were the commonest in the reference, so new periods have more of the `rest`: the
+        winner's curse. By Good and Turing's formula it comes from the levels near the cut. Each one
+        within two standard errors of the cut is taken to owe one standard error to luck.
+        """
+        m = len(self.reference.keys)
+        counts, others = (np.nansum(c[:m].T * self.effective[:m, 0], -1) for c in (chosen, rest))
+        error = counts.min() ** 0.5
+        luck = min(error * np.sum(counts < error**2 + 2 * error), others)
+        usual = np.nansum(shares.value[:m, cells], axis=0) / m
+        sines = np.sin(usual / 2) * (1 + luck / max(others, 1)) ** 0.5
+        shares.value[m:, cells] -= (bias := 2 * np.arcsin(sines.clip(max=1)) - usual)
+        shares.variance[m:, cells] += bias**2  # so rough an estimate may err by as much
+        return shares
 
     @cached_property
     def _products(self) -> Floats:
@@ -416,6 +438,8 @@ class Measuring:
 
         counts, totals = block.reshape(len(block), -1), np.tile(block.sum(axis=1), len(first))
         cells = self._shares(pair, dependence, ANY, counts, totals, change)
+        levels, rarer = block.sum(axis=2), slice(-len(second), None)
+        cells = self._after_selection(cells, levels[:, :-1], levels[:, -1], rarer)
         return replace(cells, finest=_FINEST_IN_PAIRS)
 
     def _level_names(self, name: str, n: int) -> Sequence[str]:
