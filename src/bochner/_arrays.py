@@ -38,6 +38,12 @@ def medians_by(values: Floats, codes: Codes, n_codes: int) -> Floats:
     return np.where(counts > 0, ordered[middles].mean(axis=0), 0)
 
 
+def mid_ranks(values: NDArray[Any]) -> Floats:
+    """Return how many values lie below each one, with half of those that equal it."""
+    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - counts / 2)[place]
+
+
 def narrow(array: NDArray[Any]) -> NDArray[Any]:
     """Return single precision, which is ample for influence values and halves the work on them."""
     if array.dtype == np.float64:  # absurd values, such as 1e300, must stay finite when squared

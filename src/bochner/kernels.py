@@ -289,8 +289,8 @@ def median_distance(x: Floats) -> float:
     return float(np.median(apart)) if len(apart) else 1.0
 
 
-def bandwidth_ladder(x: Floats, *, ratio: float = 2.0, most: int = 10) -> list[float]:
-    """Return bandwidths about `ratio` apart, from neighbours' distances to the data's width."""
+def bandwidth_ladder(x: Floats, *, most: int = 10) -> list[float]:
+    """Return bandwidths about an octave apart, from neighbours' distances to the data's width."""
     distances = _distances(x)
     apart = distances[np.isfinite(distances)]
     if not len(apart):
@@ -298,7 +298,7 @@ def bandwidth_ladder(x: Floats, *, ratio: float = 2.0, most: int = 10) -> list[f
     nearest = np.median(distances.min(axis=1))
     low, high = np.quantile(apart, [0.005, 0.9])
     low = min(max(low, nearest) / 2, high)
-    count = min(most, 1 + round(np.log(high / low) / np.log(ratio)))
+    count = min(most, 1 + round(np.log2(high / low)))
     return np.geomspace(low, high, count).tolist()
 
 

@@ -186,10 +186,8 @@ class _Model:
     @classmethod
     def of(cls, problem: Problem, cells: _Cells, odds: float, rng: np.random.Generator) -> Self:
         assert problem.covariates is not None
-        outcomes, side = (
-            given.Responses.of(stack([*problem.tables.values()])),
-            problem.design.sample,
-        )
+        outcomes = given.Responses.of(stack([*problem.tables.values()]))
+        side = problem.design.sample
         label, values = (side - side.mean()) / side.std(), outcomes.values
         targets = np.c_[label, leading(values - values.mean(axis=0), given.LEADING)]
         z = Covariates.of(problem.covariates)

@@ -21,7 +21,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.utils.validation import check_is_fitted
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, mid_ranks
 from bochner._compute.fourier import fourier_sums
 from bochner._compute.threads import serial_blas
 from bochner._errors import InputError, check_count, listing
@@ -200,7 +200,7 @@ def _canonical(column: Floats) -> Floats:
 
 def _view(x: Floats, y: Floats) -> tuple[Floats, float]:
     """Return x, y, x's ranks and y's residuals from a smooth curve in x; and their log spread."""
-    ranks = mid_ranks(x)
+    ranks = mid_ranks(x) / len(x)
     basis = np.vstack([x, cosines(ranks, _COSINES).T])
     residuals = y - np.linalg.solve(basis @ basis.T + 0.1 * np.eye(len(basis)), basis @ y) @ basis
     rows = np.column_stack([x, y, (ranks - 0.5) * 12**0.5, z_scores(residuals)])
@@ -250,11 +250,6 @@ def _log_odds(networks: list[list[NDArray[np.float32]]], features: NDArray[np.fl
     return (forward - backward) / 2
 
 
-def mid_ranks(x: Floats) -> Floats:
-    _, place, counts = np.unique(x, return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - counts / 2)[place] / len(x)
-
-
 def cosines(ranks: Floats, count: int) -> Floats:
     """Return cos(kπ·rank) from k = 0: the smoothest functions of a column, whatever its shape."""
     return np.asarray(chebvander(np.cos(np.pi * ranks), count - 1), np.float64)
@@ -265,7 +260,7 @@ def traces(x: Floats, y: Floats) -> list[float]:
     if len(x) > _MOST_ROWS:
         rows = np.lexsort((y, x))[spread_rows(len(x), _MOST_ROWS)]
         x, y = x[rows], y[rows]
-    of_x = cosines(mid_ranks(x), _TERMS)
+    of_x = cosines(mid_ranks(x) / len(x), _TERMS)
     basis = np.column_stack([x, of_x])
     additive = y - _smooth(basis, y, np.ones(len(x)))
     floor = 0.2 * np.abs(additive).mean() + 1e-3
@@ -290,7 +285,7 @@ def _smooth(basis: Floats, y: Floats, weights: Floats) -> Floats:
 
 def _hsic(of_x: Floats, remainder: Floats) -> Floats:
     """Return the log HSIC of ranks, for a smooth, a middling and a rough kernel."""
-    others = cosines(mid_ranks(remainder.round(9)), _TERMS)[:, 1:]
+    others = cosines(mid_ranks(remainder.round(9)) / len(remainder), _TERMS)[:, 1:]
     squares = (of_x[:, 1:].T @ (others - others.mean(axis=0)) / len(others)) ** 2
     spectra = np.arange(1.0, _TERMS) ** -np.array([[2], [1], [0]])
     return np.log(np.vecdot(spectra @ squares, spectra) + 1e-6)

@@ -230,9 +230,9 @@ def batches(bags: Bags, n_bags: int) -> Iterator[Bags]:
     return (bags[start : start + n_bags] for start in range(0, len(bags), n_bags))
 
 
-def as_long_table(bags: Bags, rows: slice | NDArray[np.intp] = slice(None)) -> Table:
-    """Return rows of the block as a table. For a slice, numeric columns are not copied."""
-    values, levels = bags.values[rows], bags.layout.levels
+def as_long_table(bags: Bags) -> Table:
+    """Return the block as a table. Numeric columns are not copied."""
+    values, levels = bags.values, bags.layout.levels
     columns: dict[str, Column] = {
         name: Labels(column.astype(np.int32), levels[name]) if name in levels else column
         for name, column in zip(bags.columns, values.T, strict=True)

@@ -98,6 +98,12 @@ def is_missing(column: Column) -> NDArray[np.bool_]:
     return column.codes < 0 if isinstance(column, Labels) else ~np.isfinite(column)
 
 
+def in_range(column: Column, ends: tuple[float, float]) -> NDArray[np.bool_]:
+    """Say which numbers are above the first end and at most the second, in double precision."""
+    values = np.asarray(column, np.float64)
+    return (ends[0] < values) & (values <= ends[1]) & np.isfinite(values)
+
+
 def is_whole(values: NDArray[Any]) -> bool:
     """Say whether no number has a fraction. The first few often settle it."""
     return values.dtype.kind in "iu" or not any(

@@ -15,9 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.stats import rankdata
 
-from bochner._arrays import Codes, Floats
+from bochner._arrays import Codes, Floats, mid_ranks
 from bochner._errors import listing
 from bochner.data.table import spread_rows
 from bochner.inference.null_distribution import NullDistribution
@@ -161,13 +160,13 @@ def _growth_with_slope(pair: Floats, regression: Regression) -> float:
     The excess has mean 0 in every region if the correlation is the same in all.
     """
     pair = _unit_columns(pair / regression.trimming_weight[:, None] ** 0.5)
-    products, steep = pair.prod(axis=1), (rankdata(regression.steepness) / len(pair)) ** 3
+    products, steep = pair.prod(axis=1), ((mid_ranks(regression.steepness) + 0.5) / len(pair)) ** 3
     excess = products - products.mean() * np.mean(pair**2, axis=1)
     return _z_score(excess * (steep - steep.mean()), regression.design.unit)
 
 
 def _is_weaker_where_flat(pair: Floats, regression: Regression) -> bool:
-    ranks = rankdata(regression.steepness)
+    ranks = mid_ranks(regression.steepness)
     flat = pair[ranks <= np.median(ranks)]
     correlation = flat.prod(axis=1).sum() / np.linalg.norm(flat, axis=0).prod().clip(1e-12)
     return len(flat) < len(pair) and correlation <= _SHARE_WHERE_FLAT * pair.prod(axis=1).mean()

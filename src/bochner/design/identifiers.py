@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import fdtrc
 
-from bochner._arrays import Codes, Floats, Indices, Mask, add_by
+from bochner._arrays import Codes, Floats, Indices, Mask, add_by, mid_ranks
 from bochner._errors import InputError
 from bochner.data.columns import (
     Column,
@@ -357,8 +357,7 @@ def _ranks(table: Table) -> Floats:
     found = np.empty((len(table), len(table.names)))
     for j, values in enumerate(map(as_numbers, table.columns.values())):
         known = ~np.isnan(values)
-        _, place, counts = np.unique(values[known], return_inverse=True, return_counts=True)
-        found[:, j], found[known, j] = known.sum() / 2, (counts.cumsum() - counts / 2)[place]
+        found[:, j], found[known, j] = known.sum() / 2, mid_ranks(values[known])
     return found
 
 

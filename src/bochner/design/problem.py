@@ -12,7 +12,7 @@ from bochner._arrays import Codes, Floats, Mask, add_by, narrow, spans
 from bochner._compute.engine import Engine
 from bochner._errors import InputError
 from bochner._text import naturally
-from bochner.data.columns import Column, Labels, concatenate, is_missing, with_missing
+from bochner.data.columns import Column, Labels, concatenate, in_range, is_missing, with_missing
 from bochner.data.encoding import Encoding
 from bochner.data.table import (
     About,
@@ -187,7 +187,7 @@ class Problem(Study):
             elif not isinstance(held, tuple):
                 inside &= column == held
             else:
-                inside &= (held[0] < column) & (column <= held[1]) & ~is_missing(column)
+                inside &= in_range(column, held)
         return inside
 
     def levels_of(self, stratum: Codes) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import stdtr
 
-from bochner._arrays import Codes, Floats
+from bochner._arrays import Codes, Floats, mid_ranks
 from bochner._errors import listing
 from bochner.data.columns import Column, Labels, is_missing
 from bochner.data.table import spread_rows
@@ -182,7 +182,4 @@ class _Within:
 
 
 def _ranks(values: Floats) -> Floats:
-    """Return mid-ranks, as shares of the rows."""
-    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    ranks = (counts.cumsum() - counts / 2)[places] / len(values)
-    return np.where(np.isfinite(values), ranks, np.nan)
+    return np.where(np.isfinite(values), mid_ranks(values) / len(values), np.nan)

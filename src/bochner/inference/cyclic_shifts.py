@@ -7,6 +7,7 @@ too few shifts, further random orders of y supply more: each is a coset, and the
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,17 +34,13 @@ class CyclicShifts:
     shorter: tuple[Order, ...] = ()
 
     @classmethod
-    def in_one_cycle(
-        cls, units: Order, n_resamples: int, rng: np.random.Generator
-    ) -> "CyclicShifts":
+    def in_one_cycle(cls, units: Order, n_resamples: int, rng: np.random.Generator) -> Self:
         """Put `units`, of shape (count, rows in each), end to end, and shift by whole units."""
         orders, picked = _draw(len(units), len(units), n_resamples, rng)
         return cls(units[orders].reshape(len(orders), 1, -1), picked * units.shape[1])
 
     @classmethod
-    def in_short_cycles(
-        cls, units: Order, n_resamples: int, rng: np.random.Generator
-    ) -> "CyclicShifts":
+    def in_short_cycles(cls, units: Order, n_resamples: int, rng: np.random.Generator) -> Self:
         """Deal `units` into cycles, with a unit's rows at one place in cycles of their own."""
         length = _cycle_length(len(units), n_resamples)
         orders, picked = _draw(len(units), length, n_resamples, rng)
@@ -52,7 +49,7 @@ class CyclicShifts:
     @classmethod
     def in_strata(
         cls, units: Order, stratum: Codes, n_resamples: int, rng: np.random.Generator
-    ) -> "CyclicShifts":
+    ) -> Self:
         """Cut each stratum into cycles whose lengths are powers of two, so that none is left over.
 
         The longest fits into the strata of all but 1 unit in 200: shorter cycles come back to the

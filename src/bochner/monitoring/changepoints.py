@@ -18,9 +18,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
 from scipy.special import logsumexp, ndtri, softmax
-from scipy.stats import rankdata
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, mid_ranks
 
 # Kinds of noise, and their prior odds: this share of the variance is AR(1), with this correlation.
 # A slower wander cannot be told from a drift in a few months of days, and so counts as one.
@@ -56,7 +55,7 @@ def log_evidence(times: NDArray[np.int64], series: Floats, floors: Floats) -> Fl
     its floor is treated as if white noise made up for the rest.
     """
     n = len(times)
-    scores = ndtri((rankdata(series, axis=0) - 0.5) / n)
+    scores = ndtri(np.apply_along_axis(mid_ranks, 0, series) / n)
     scores *= (np.ptp(np.quantile(series, [0.16, 0.84], axis=0), axis=0) / 2 / floors).clip(max=1)
     lengths = np.unique(np.geomspace(2, n - 2, _STARTS).round().astype(int))
     added = (1 - scores.var(axis=0)).clip(0)

@@ -18,6 +18,7 @@ from bochner.findings.kind import Change, change_in_share
 from bochner.findings.relations import dependence
 from bochner.findings.segments import share
 from bochner.monitoring.measures import Measure, Measuring, Reading, Shown
+from bochner.results.sizes import arcsine
 from bochner.results.units import percent
 from bochner.sketches.parts import THRESHOLD
 from bochner.sketches.periods import PeriodSketch
@@ -106,10 +107,10 @@ class PeriodContrasts:
         sides = [inside] if outside is None else [inside, outside]
         if aspect == COUNT:
             total = sum(each.weight[..., 0] for each in sides)
-            return _angle(inside.weight[..., 0] / total), 1 / (total * self._effective)
+            return arcsine(inside.weight[..., 0] / total), 1 / (total * self._effective)
         if aspect.name == "missing":
             j = self.map.columns.index(aspect.column)
-            angles = [_angle(each.missing[..., j] / each.weight[..., 0]) for each in sides]
+            angles = [arcsine(each.missing[..., j] / each.weight[..., 0]) for each in sides]
             variance = sum(1 / self._enough(each.weight[..., 0]) for each in sides)
             return angles[0] - sum(angles[1:]), np.asarray(variance)
         (phi, across, along), *others = (self.phi(aspect.wave, each) for each in sides)
@@ -212,8 +213,8 @@ class PeriodContrasts:
                 shown=Shown("share", shares, percent, change),
                 family="joint",
             )
-            yield measure((), _angle(shares), rows=rows)
-            yield measure(ANY, _angle(shares.clip(0.5)))
+            yield measure((), arcsine(shares), rows=rows)
+            yield measure(ANY, arcsine(shares.clip(0.5)))
 
 
 def _change_in_order(low: str, high: str, reading: Reading) -> Change:
@@ -242,7 +243,3 @@ def _common_part(value: Floats, m: int) -> Floats:
 def _mean(values: Floats) -> Floats:
     known = np.isfinite(values)
     return values.sum(axis=0, where=known) / known.sum(axis=0, dtype=values.dtype)
-
-
-def _angle(shares: Floats) -> Floats:
-    return 2 * np.arcsin(shares.clip(0, 1) ** 0.5)

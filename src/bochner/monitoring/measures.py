@@ -46,6 +46,7 @@ from bochner.findings.relations import (
     spell_correlation,
 )
 from bochner.findings.vectors import change_in_vector, vector
+from bochner.results.sizes import arcsine
 from bochner.results.units import Units, number, percent, to_precision
 from bochner.sketches.period_sums import FREQUENCIES, SETS, product_slices
 from bochner.sketches.periods import PeriodSketch
@@ -174,8 +175,7 @@ class Measuring:
         shown = Shown("share", shares, percent, change, omnibus_from=omnibus_from)
         if kind is category_shares:  # one more row leaves a share of 0 some doubt
             shown = shown._replace(variances=(shares * (1 - shares) + 1 / rows) / rows)
-        angles = 2 * np.arcsin(shares**0.5)
-        return Measure(columns, kind, invariant_to, angles, 1 / rows, shown, rows)
+        return Measure(columns, kind, invariant_to, arcsine(shares), 1 / rows, shown, rows)
 
     def _missing(self, name: str, counts: Floats) -> Measure:
         def change(reading: Reading) -> Change:
@@ -355,8 +355,8 @@ class Measuring:
         error = counts.min() ** 0.5
         luck = min(error * np.sum(counts < error**2 + 2 * error), others)
         usual = np.nansum(shares.value[:m, cells], axis=0) / m
-        sines = np.sin(usual / 2) * (1 + luck / max(others, 1)) ** 0.5
-        shares.value[m:, cells] -= (bias := 2 * np.arcsin(sines.clip(max=1)) - usual)
+        bias = arcsine(np.sin(usual / 2) ** 2 * (1 + luck / max(others, 1))) - usual
+        shares.value[m:, cells] -= bias
         shares.variance[m:, cells] += bias**2  # so rough an estimate may err by as much
         return shares
 

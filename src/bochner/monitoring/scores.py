@@ -15,6 +15,7 @@ from scipy.special import rel_entr
 
 from bochner._arrays import Floats
 from bochner.monitoring.measures import Measure
+from bochner.results.sizes import arcsine
 from bochner.sketches.clock import Keys
 
 # Set by hand. If periods are exchangeable, these bear on the power and not on the level.
@@ -164,6 +165,6 @@ def _rarity(share: Floats, baseline: Floats) -> Floats:
 
     The angle alone would make too little of something that the baseline never had.
     """
-    angles = 2 * (np.arcsin(share**0.5) - np.arcsin(baseline**0.5))
+    angles = arcsine(share) - arcsine(baseline)
     deviance = 2 * (rel_entr(share, baseline) + rel_entr(1 - share, 1 - baseline))
     return np.where(deviance > 1e-9, angles**2 / deviance, 1)

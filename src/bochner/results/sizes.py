@@ -144,4 +144,9 @@ def whole_percentages(shares: Sequence[float]) -> list[int]:
 
 def cohens_h(shares: Floats) -> Floats:
     """Put a change in shares, along axis 0, on the scale of a shift in standard deviations."""
-    return 2 * np.ptp(np.arcsin(shares.clip(0, 1) ** 0.5), axis=0)
+    return np.ptp(arcsine(shares), axis=0)
+
+
+def arcsine(shares: Floats) -> Floats:
+    """Return the angles whose sampling variance is 1 / rows, whatever the shares are."""
+    return 2 * np.arcsin(shares.clip(0, 1) ** 0.5)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bochner._arrays import Floats, Mask
 from bochner._compute.scan import binned_sums
-from bochner.data.columns import Column, is_missing
+from bochner.data.columns import in_range, is_missing
 from bochner.embeddings.grid import Grid
 from bochner.results.finding import Segment
 from bochner.segments.conditions import Attribute, Condition
@@ -64,16 +64,11 @@ def describe(search: Search, best: Candidate) -> tuple[Segment, Mask]:
         others = np.all([search.among, *(masks[c] for c in masks if c != condition)], axis=0)
         column = np.asarray(attributes[condition].read())
         ends = _ends(own, attributes[condition], condition, others)
-        masks[condition] = rows_of(column, ends) if ends != _ANY else np.ones_like(others)
+        masks[condition] = in_range(column, ends) if ends != _ANY else np.ones_like(others)
         values = column[masks[condition]]
         held[condition] = values[0].item() if (values == values[0]).all() else ends
     segment = {attributes[each].name: own for each, own in held.items() if own != _ANY}
     return segment, np.all([search.among, *masks.values()], axis=0)
-
-
-def rows_of(column: Column, ends: tuple[float, float]) -> Mask:
-    values = np.asarray(column, np.float64)
-    return (ends[0] < values) & (values <= ends[1]) & np.isfinite(values)
 
 
 def _ends(search: Search, attribute: Attribute, condition: Condition, rows: Mask) -> Any:
