@@ -1,9 +1,11 @@
 """Types of array, and small operations on them, that every layer needs."""
 
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 Floats: TypeAlias = NDArray[np.floating]
 Complex: TypeAlias = NDArray[np.complex128]
@@ -20,10 +22,14 @@ def add_by(values: NDArray[Any], codes: NDArray[np.integer]) -> NDArray[Any]:
     if (codes[1:] < codes[:-1]).any():
         order = np.argsort(codes, kind="stable")
         values, codes = values[order], codes[order]
-    starts = np.flatnonzero(np.diff(codes, prepend=-1))
-    if len(starts) ** 2 < len(codes) < values.size:  # `reduceat` goes down one column at a time
-        return np.array([part.sum(axis=0) for part in np.split(values, starts[1:])])
-    return np.add.reduceat(values, starts)
+    ends = np.concatenate([[True], codes[1:] != codes[:-1], [True]]).nonzero()[0]
+    if values.size <= max(len(codes), 2**12):  # `reduceat` goes down one column at a time
+        return np.add.reduceat(values, ends[:-1])
+    if len(ends) ** 2 < len(codes):
+        return np.array([values[start:stop].sum(axis=0) for start, stop in pairwise(ends)])
+    ones = np.ones(len(codes), values[:0].sum().dtype)
+    sums = csr_array((ones, np.arange(len(codes)), ends)) @ values.reshape(len(codes), -1)
+    return sums.reshape(-1, *values.shape[1:])
 
 
 def medians_by(values: Floats, codes: Codes, n_codes: int) -> Floats:

@@ -22,6 +22,7 @@ from bochner._compute.gram import distances_by_products, squared_distances
 from bochner._compute.threads import ordered_map
 from bochner._errors import InputError, check_count
 from bochner.data.cells import detached
+from bochner.data.columns import quantiles
 from bochner.data.table import as_matrix, spread_rows
 
 __all__ = [
@@ -246,7 +247,8 @@ def grams(
         if isinstance(kernel, RadialKernel) and isinstance(kernel.bandwidth, float):
             if distances is None:
                 unit = kernel.bandwidth
-                distances = squared_distances((x - x[0]) / unit, (y - x[0]) / unit, dtype)
+                a = (x - x[0]) / unit  # BLAS takes half the time for a product with itself
+                distances = squared_distances(a, a if y is x else (y - x[0]) / unit, dtype)
             with np.errstate(over="ignore"):  # an infinite distance gives the right value, 0
                 gram = kernel.profile(distances * (unit / kernel.bandwidth) ** 2)
         else:
@@ -296,7 +298,7 @@ def bandwidth_ladder(x: Floats, *, most: int = 10) -> list[float]:
     if not len(apart):
         return [1.0]
     nearest = np.median(distances.min(axis=1))
-    low, high = np.quantile(apart, [0.005, 0.9])
+    low, high = quantiles(apart, [0.005, 0.9])
     low = min(max(low, nearest) / 2, high)
     count = min(most, 1 + round(np.log2(high / low)))
     return np.geomspace(low, high, count).tolist()
@@ -316,7 +318,7 @@ def _distances(x: Floats) -> Floats:
     if len(rows) < len(x) and not np.ptp(rows, axis=0).any():  # the few unequal rows were missed
         rows = np.vstack([rows[:1], x[(x != rows[0]).any(axis=1)][:499]])
     distances = np.sqrt(distances_by_products(rows, rows))
-    typical = np.quantile(distances.ravel()[::7], 0.9)
+    [typical] = quantiles(distances.ravel()[::7], [0.9])
     distances[distances <= 1e-12 * typical] = np.inf  # rows that differ by rounding are equal
     return distances
 

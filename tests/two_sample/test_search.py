@@ -47,7 +47,7 @@ def test_walks_are_powers_of_the_dense_transition_matrix(rng):
     for found, k, n_steps in zip(walks(x, 50), SIZES, STEPS, strict=True):
         edges = 1.0 * (ranks < k) + (k > ranks.T)
         chances = np.linalg.matrix_power(edges / edges.sum(axis=1, keepdims=True), n_steps)
-        assert np.mean(np.abs(found.toarray() - chances[:50].T).sum(axis=0) < 1e-9) > 0.9  # ties
+        assert np.mean(np.abs(found.toarray() - chances[:50]).sum(axis=1) < 1e-9) > 0.9  # ties
 
 
 def test_components_are_the_covariances_and_pass_over_dead_columns(rng):

@@ -129,8 +129,9 @@ def _add_plainly(sums: Any, rounded: Any, rows: Any, bounds: Floats, grid: Any) 
         sums[..., power].flat = np.bincount(places, w * above**power, sums.size // 4)
     off = np.abs(x - steps[0] / 2 * np.rint(x * (2 / steps[0])))
     own = off <= tie_tolerance.py_func(x, size, spread)
+    distinct, which = np.unique(x[own], return_inverse=True)
     with np.errstate(over="ignore"):
-        counts = w[own, None] * _is_multiple.py_func(x[own, None], steps, size)
+        counts = w[own, None] * _is_multiple.py_func(distinct[:, None], steps, size)[which]
     places = groups[own, None] * len(steps) + np.arange(len(steps))
     rounded.flat = np.bincount(places.ravel(), counts.ravel(), rounded.size)
 

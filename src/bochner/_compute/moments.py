@@ -73,30 +73,30 @@ def plain_sums(of: Columns, n_axes: int, pairs: Indices, omegas: Floats, dtype: 
     x, n = (of.values - of.center[:, None]) / of.scale[:, None], len(of.offsets) - 1
     roots, x = ~np.isnan(x) * (of.roots if len(of.roots) else 1.0), np.where(np.isnan(x), 0, x)
     w, own, filled = roots**2, x[:n_axes], np.diff(of.offsets) > 0
+    starts = of.offsets[:-1][filled]
 
     def in_segments(terms: Any) -> Any:
-        sums = np.zeros((n, *terms.shape[:2]), np.result_type(terms, float))
-        sums[filled] = np.add.reduceat(terms, of.offsets[:-1][filled], axis=2).transpose(2, 0, 1)
+        sums = np.zeros((n, len(terms)), np.result_type(terms, float))
+        sums[filled] = np.add.reduceat(terms, starts, axis=1).T
         return sums
 
-    def waves(frequencies: Floats, factors: Floats) -> Any:
-        turns = own[:, None] * (frequencies[:, None] / (2 * np.pi))
+    def waves(omega: float, factors: Floats) -> Any:
+        turns = own * (omega / (2 * np.pi))
         angles = (turns - np.rint(turns)).astype(dtype) * (2 * np.pi)
-        return (np.cos(angles) + 1j * np.sin(angles)) * factors[:n_axes, None].astype(dtype)
+        return (np.cos(angles) + 1j * np.sin(angles)) * factors[:n_axes].astype(dtype)
 
     bins = ((own + REACH) * (BINS / (2 * REACH))).clip(0, BINS - 1).astype(int)
     bins += BINS * np.arange(n_axes)[:, None]
     (j, i), tails = np.nonzero(np.abs(own) > FAR[0]), np.zeros((n, n_axes, 2, len(FAR)))
     places = of.offsets.searchsorted(i, "right") - 1, j, (x[j, i] > 0) * 1
     np.add.at(tails, places, w[j, i, None] * (np.abs(x[j, i, None]) > FAR))
-    a, b = waves(omegas, roots)[pairs.T]
-    both = np.stack([in_segments(a * b), in_segments(a * b.conj())], axis=3)
+    sides = (waves(omega, roots)[pairs.T] for omega in omegas)
     return ColumnSums(
-        in_segments(np.stack([w * x, w * x * x], axis=1)),
+        np.dstack([in_segments(w * x), in_segments(w * x * x)]),
         np.bincount(bins.ravel(), w[:n_axes].ravel(), n_axes * BINS).reshape(-1, BINS) * 1.0,
         tails,
-        in_segments(waves(AXIS_FREQUENCIES, w)),
-        both.reshape(n, len(pairs), 2 * len(omegas)),
+        np.dstack([in_segments(waves(omega, w)) for omega in AXIS_FREQUENCIES]),
+        np.dstack([in_segments(a * each) for a, b in sides for each in (b, b.conj())]),
         np.vecdot(*(roots * x)[pairs.T]),
     )
 

@@ -137,6 +137,10 @@ class Estimate:
     def log(self) -> "Estimate":
         return self._with(np.log(self.value), self.influence / self.value)
 
+    def squared_modulus(self) -> "Estimate":
+        slope = 2 * np.conj(self.value)
+        return self._with((self.value * slope).real / 2, (self.influence * slope).real)
+
     def conj(self) -> "Estimate":
         return self.map(np.conj)
 
@@ -159,4 +163,4 @@ def phase_contrast(p: Estimate, q: Estimate) -> Estimate:
 
 def amplitude_contrast(p: Estimate, q: Estimate) -> Estimate:
     """|p|² − |q|², which noise changes and a shift does not."""
-    return (p * p.conj()).real - (q * q.conj()).real
+    return p.squared_modulus() - q.squared_modulus()

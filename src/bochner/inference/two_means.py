@@ -206,9 +206,9 @@ def _lowered(share: Floats, pull: Floats) -> Floats:
 
 def _satterthwaite(terms: Floats, freedom: Floats) -> float:
     """Return the degrees of freedom of a sum of variances."""
-    if not terms.sum() > 0:
+    if not (total := terms.sum()) > 0:
         return float(freedom.sum())
-    return float(1 / np.sum((terms / terms.sum()) ** 2 / freedom))
+    return float(1 / ((terms / total) ** 2 / freedom).sum())
 
 
 def _kish(weights: Any) -> Floats:

@@ -61,8 +61,8 @@ class Side:
 
     def characteristic_function(self, columns: NDArray[Any], frequencies: NDArray[Any]) -> Estimate:
         """Return the characteristic functions of some transforms of the values."""
-        each = np.kron(np.eye(columns.shape[1]), frequencies[:, None])
-        sums, _ = replace(self.rows, columns=columns.T).sums(each)
+        each = np.eye(columns.shape[1])[:, None] * frequencies[:, None]
+        sums, _ = replace(self.rows, columns=columns.T).sums(each.reshape(-1, columns.shape[1]))
         return self._of_sums(sums.reshape(len(sums), -1, len(frequencies)))
 
     def moments(self) -> tuple[Estimate, Estimate]:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bochner._arrays import Codes, Floats, Mask
+from bochner._arrays import Codes, Floats, Mask, spans
 from bochner._text import naturally
 from bochner.data.columns import Labels, is_missing
-from bochner.data.table import About
+from bochner.data.table import About, Table
 from bochner.design.design import renumber
 from bochner.embeddings.summary import ratio
 from bochner.inference.e_values import anytime_limits
@@ -138,35 +138,41 @@ class _FromRows:
         self.missed = _of_heavy_rows(sums, slice(None) if level is None else level)
         self.single_rows = sum(self.design.n_units) == len(self.design.sample)
         self.independent = self.single_rows and self.design.is_plain
-        self.sequential = sums.sequential
+        self.sequential, numeric = sums.sequential, sums.features.encoding.numeric
+        self.moments: dict[str, Any] = {}
+        for run in spans(len(numeric), 64):  # columns, whose copies stay in the cache
+            tables = [table.bare(numeric[run]) for table in rows.tables.values()]
+            self.moments.update(zip(numeric[run], _moments(tables), strict=True))
 
     def mean(self, name: str) -> Entry:
         """A column of 0 and 1 is a share."""
+        low, high, unit, n_units, *moments = self.moments[name]
+        if low == 0 and high == 1 and not self.residualised:
+            values, present = self._values(name)
+            if not (values % 1).any():
+                return next(self._shares(name, np.where(present, 1 - values, -1), [None]))
+        if self.independent and not (self.sequential or self.residualised):
+            return Entry(name, None, Means.welch(*moments, n_units), n_units, low >= 0, unit)
+        values, present = self._values(name)
+        jackknife = self._jackknife(present)
+        means = jackknife.means(values / unit, by_kurtosis=self.sequential)
+        n_units = jackknife.n_units
+        if self.design.subject is not None:
+            # Whole pairs are far more precise, and stand for all unless the rest say otherwise.
+            pairs = self._of_rows(present, self.design.subject)
+            within = pairs.means(values / unit, by_kurtosis=self.sequential)
+            gap = (within.b - within.a) - (means.b - means.a)
+            if within.variance < means.variance and gap**2 <= _AGREE**2 * means.variance:
+                means, n_units = within, pairs.n_units
+        return Entry(name, None, means, n_units, low >= 0, unit)
+
+    def _values(self, name: str) -> tuple[Floats, Mask]:
+        """Return a column, with 0 for a missing cell, and which cells are present."""
         values = np.asarray(self.rows.column(name), np.float64)
         present = ~is_missing(values)
-        values = values if present.all() else np.where(present, values, 0)
-        low, high = values.min(), values.max()
         if self.residualised:
-            values = np.where(present, np.asarray(self.rows.adjusted.column(name), float), 0)
-        elif low == 0 and high == 1 and not (values % 1).any():
-            return next(self._shares(name, np.where(present, 1 - values, -1), [None]))
-        unit = 2.0 ** (np.frexp(max(-low, high))[1] - 1)
-        if self.sequential or not self.independent:
-            jackknife = self._jackknife(present)
-            means = jackknife.means(values / unit, by_kurtosis=self.sequential)
-            n_units = jackknife.n_units
-            if self.design.subject is not None:
-                # Whole pairs are far more precise, and stand for all unless the rest say otherwise.
-                pairs = self._of_rows(present, self.design.subject)
-                within = pairs.means(values / unit, by_kurtosis=self.sequential)
-                gap = (within.b - within.a) - (means.b - means.a)
-                if within.variance < means.variance and gap**2 <= _AGREE**2 * means.variance:
-                    means, n_units = within, pairs.n_units
-        else:
-            parts = map(np.compress, *map(self.rows.by_table, (present, values / unit)))
-            n_units, *moments = np.transpose([*map(_size_mean_and_variance, parts)])
-            means = Means.welch(moments[0], moments[1], n_units)
-        return Entry(name, None, means, n_units, low >= 0, unit)
+            values = np.asarray(self.rows.adjusted.column(name), np.float64)
+        return np.where(present, values, 0), present
 
     def levels(self, name: str, order: Sequence[str]) -> Iterator[Entry]:
         if isinstance(column := self.rows.column(name), Labels):
@@ -205,9 +211,30 @@ class _FromRows:
         return Jackknife(design.sample, present * self.weight, stratum, cluster, self.missed)
 
 
-def _size_mean_and_variance(values: Floats) -> tuple[float, float, float]:
-    mean = values.sum() / len(values)
-    return len(values), mean, np.sum((values - mean) ** 2) / len(values)
+def _moments(tables: Sequence[Table]) -> Iterator[tuple[Any, ...]]:
+    """Yield each column's extremes and a unit, and in that each table's count, mean and variance."""
+    runs = [(j, _of_run(t.take(rows))) for j, t in enumerate(tables) for rows in t.runs()]
+    low, high, n, means, sds = np.array([each for _, each in runs]).transpose(1, 2, 0)
+    unit = _unit(low := low.min(axis=1), high := high.max(axis=1))
+    means, sds = means / unit[:, None], sds / unit[:, None]
+    n = n * np.equal.outer([0, 1], [j for j, _ in runs])[:, None]  # (tables, columns, runs)
+    mean = np.vecdot(shares := n / n.sum(axis=2, keepdims=True), means)
+    variance = np.vecdot(shares, sds**2 + (means - mean[..., None]) ** 2)
+    return zip(low, high, unit, n.sum(axis=2).T, mean.T, variance.T, strict=True)
+
+
+def _of_run(table: Table) -> list[Floats]:
+    x = np.array([*table.columns.values()], np.float64)
+    x[missing := ~np.isfinite(x)] = 0
+    low, high, n = x.min(axis=1), x.max(axis=1), len(table) - missing.sum(axis=1)
+    x /= (unit := _unit(low, high))[:, None]
+    x -= (mean := x.sum(axis=1) / n.clip(1))[:, None]
+    x[missing] = 0
+    return [low, high, n, mean * unit, np.sqrt(np.vecdot(x, x) / n.clip(1)) * unit]
+
+
+def _unit(low: Floats, high: Floats) -> Floats:
+    return 2.0 ** (np.frexp(np.maximum(-low, high))[1] - 1)
 
 
 class _FromPieces:

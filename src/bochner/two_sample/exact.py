@@ -200,7 +200,8 @@ def weighted_mmd2(
 
     def work(tile: tuple[slice, slice]) -> Floats:
         (left, across), (right, down) = map(members, tile)
-        of_rows = grams(kernels, rows[tile[0]], rows[tile[1]], rows.dtype)
+        x = rows[tile[0]]
+        of_rows = grams(kernels, x, x if tile[0] == tile[1] else rows[tile[1]], rows.dtype)
         forms = [np.vecdot(left @ (across @ gram @ down.T), right) for gram in of_rows]
         return np.column_stack(forms) * (1 + (tile[0] != tile[1]))  # for its mirror image too
 

@@ -32,7 +32,7 @@ def nodes(rows: Floats, rng: np.random.Generator) -> tuple[Codes, Codes]:
 
 
 def walks(places: Floats, n_landmarks: int) -> list[csr_array]:
-    """Return, for each size, the chances of ending at each row from each of the first rows.
+    """Return, for each size, the chances of going from each of the first rows to each row.
 
     The rows must be in random order, which also breaks ties.
     """
@@ -41,9 +41,9 @@ def walks(places: Floats, n_landmarks: int) -> list[csr_array]:
     found = []
     for k, n_steps in zip(SIZES, STEPS, strict=True):
         edges = csr_array((np.ones(n * k), nearest[:, :k].ravel(), np.arange(n + 1) * k), (n, n))
-        edges += edges.T
-        step = csr_array(edges / edges.sum(axis=1)[:, None])
-        found.append(reduce(matmul, [step] * (n_steps - 1), step[:n_landmarks]).T)
+        step = edges + edges.T
+        step.data *= np.repeat(1 / step.sum(axis=1), np.diff(step.indptr))
+        found.append(reduce(matmul, [step] * (n_steps - 1), step[:n_landmarks]))
     return found
 
 

@@ -154,9 +154,9 @@ class FeatureSearch:
                 continue
             rows, own = self._rows[kept[first]], random_groups.of_row[self._chosen[kept]]
             places = self._components[view].places(rows) if view.is_wide else rows[:, view.columns]
-            members = csr_array((np.ones(len(own)), (own, node)), (n, m))
+            members = csr_array((np.ones(len(own)), (node, own)), (m, n))
             for i, chances in enumerate(walks(places, n_landmarks)):
-                sums[:, j, i, :m] = (members @ chances).toarray()
+                sums[:, j, i, :m] = (chances @ members).toarray().T
             present[:, j] = np.bincount(own, minlength=n)[:, None, None]
         if present.any():
             counts = np.bincount(random_groups.of_row, minlength=n).astype(float)
