@@ -66,6 +66,18 @@ def run_together(tasks: Sequence[Callable[[], Any]], n_jobs: int | None) -> list
     return list(ordered_map(lambda task: task(), list(tasks), n_jobs, ahead=len(tasks)))
 
 
+def run_beside(own: Callable[[], T], other: Callable[[], R], n_jobs: int | None) -> tuple[T, R]:
+    """As `run_together`, but the first task stays on this thread, and so reuses its memory."""
+    results = []
+
+    def tasks() -> Iterator[Callable[[], R]]:
+        yield other
+        results.append(own())
+
+    [theirs] = ordered_map(lambda task: task(), tasks(), n_jobs)
+    return results[0], theirs
+
+
 def stop_if_abandoned() -> None:
     """End this thread's block if its caller was interrupted, or another block has failed."""
     if (event := _abandoned.get()) and event.is_set():

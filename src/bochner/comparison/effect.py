@@ -7,6 +7,7 @@ and the size is the root of their sum. No frequency is random, and no column dil
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from scipy.special import gammainc, ndtri
@@ -42,7 +43,7 @@ def effect_size(
     if _are_far_apart(sums):
         return EffectSize(LARGEST, (LARGEST, LARGEST))
     total = bias = along = gram = np.float64(0)
-    for gap in (*_of_numbers(sums, null), *_of_shares(sums, null), *_of_pairs(null)):
+    for gap in chain(_of_numbers(sums, null), _of_shares(sums, null), _of_pairs(null)):
         errors = narrow(gap.errors)
         pooled = add_by(errors, np.arange(len(errors)) % _CLUSTERS)
         total, bias = total + gap.value @ gap.value, bias + np.sum(errors**2, dtype=float)

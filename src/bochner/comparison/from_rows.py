@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from bochner._arrays import Floats
 from bochner._compute.engine import Engine
 from bochner._compute.threads import run_together
+from bochner.data.encoding import Encoding
 from bochner.data.table import Table
 from bochner.design.design import MIN_UNITS
 from bochner.design.notes import note_on_blocks
@@ -60,32 +61,31 @@ def sum_rows(
     search = FeatureSearch(adjusted, random_groups, effort, own, rng)
     screened = _screen_pairs(features, search)
 
-    def sum_features(balanced: bool) -> list[FeatureSums]:
-        found = [adjusted.summarize(features, random_groups, own, balanced=balanced)]
-        found += (
-            [screened.sums(adjusted, random_groups, own, balanced=balanced)] if screened else []
-        )
-        return found + missing_sums(problem, features, random_groups, balanced=balanced)
+    def sum_values(balanced: bool = False) -> FeatureSums:
+        return adjusted.summarize(features, random_groups, own, balanced=balanced)
+
+    def sum_others(balanced: bool = False) -> list[FeatureSums]:
+        pairs = screened.sums(adjusted, random_groups, own, balanced=balanced) if screened else []
+        return pairs + missing_sums(problem, features, random_groups, balanced=balanced)
 
     steps: list[Callable[[], Any]] = [
         search.sums,
         partial(rank_sums, problem, encoding, random_groups, own),
-        partial(sum_features, balanced=False),
+        sum_values,
+        sum_others,
         lambda: [] if only_signal else list(check_rows(problem)),
     ]
-    found, ranks, shown, checks = run_together(steps, engine.n_jobs if is_short else 1)
-    values = (
-        with_exact_mmd(shown[0], adjusted, kernels, random_groups, engine) if exact else shown[0]
-    )
+    found, ranks, values, others, checks = run_together(steps, engine.n_jobs if is_short else 1)
+    tested = with_exact_mmd(values, adjusted, kernels, random_groups, engine) if exact else values
     more = [each for fit in problem.nuisances for each in fit.more_sums(problem, random_groups)]
     more += local_sums(problem, features, random_groups, engine)
-    more += sum_in_levels(problem, shown[0], random_groups)
+    more += sum_in_levels(problem, values, random_groups)
     stratified = random_groups.stratum.any() and not design.paired
     return Sums(
         names=tuple(problem.tables),
         random_groups=random_groups,
-        sources=[*problem.correct([values, *shown[1:], ranks, *found]), *more],
-        shown=sum_features(balanced=True) if stratified else shown,
+        sources=[*problem.correct([tested, *others, ranks, *found]), *more],
+        shown=[sum_values(True), *sum_others(True)] if stratified else [values, *others],
         missing_columns=problem.shared_columns,
         left_out={**problem.left_out, **unused(problem)},
         n_dropped=problem.n_dropped,
@@ -111,11 +111,11 @@ def column_features(problem: Problem, rng: np.random.Generator, **banks: np.ndar
 
 def unused(problem: Problem) -> dict[str, str]:
     """Give the reason for each column that has no feature."""
-    tables = problem.tables.values()
+    tables, used = problem.tables.values(), {*problem.adjusted.encoding.names}
     return {
         name: EMPTY if all(t.n_missing[name] == len(t) for t in tables) else "constant"
         for name in problem.columns
-        if name not in problem.adjusted.encoding.names
+        if name not in used
     }
 
 
@@ -156,36 +156,37 @@ def _differences(
 
 @dataclass(frozen=True, eq=False)
 class _Screened:
-    """Pairs of columns, and the `split` that chose them."""
+    """The pairs of columns whose correlation differs most in the selection set of a `split`."""
 
-    features: FeatureMap
+    encoding: Encoding
     split: Split
+
+    @cached_property
+    def features(self) -> FeatureMap:
+        owners = np.array(self.encoding.owners)
+        a, b = _unit_columns(self.split.a), _unit_columns(self.split.b)
+        pairs = _largest_changes(a, b, np.unique(owners, return_inverse=True)[1])
+        names = set(owners[pairs].ravel())
+        positions = np.cumsum(np.isin(owners, list(names))) - 1
+        return FeatureMap(self.encoding.select(names), columns=True, pairs=positions[pairs])
 
     def sums(
         self, problem: Problem, random_groups: RandomGroups, engine: Engine, *, balanced: bool
-    ) -> FeatureSums:
+    ) -> list[FeatureSums]:
+        if not len(self.features.pairs):
+            return []
         whole = problem.summarize(self.features, random_groups, engine, balanced=balanced)
         tested = self.split.held_out(whole, "axes", "pairs")
-        return replace(tested, parts=[*map(_with_products, tested.parts, whole.parts)])
+        return [replace(tested, parts=[*map(_with_products, tested.parts, whole.parts)])]
 
 
 def _screen_pairs(features: FeatureMap, search: FeatureSearch) -> _Screened | None:
-    """Unless the `features` have all pairs, pick those whose correlation differs most.
-
-    They are chosen on the selection set, and tested on the other rows.
-    """
+    """Unless the `features` have all pairs, have some rows pick a few, to be tested on the rest."""
     encoding, n_units = features.encoding, min(search.problem.design.n_units)
     if len(features.pairs) or len(encoding.names) < 2 or n_units < 2 * MIN_UNITS:
         return None
-    if min(len((split := search.split).a), len(split.b)) < 2:
-        return None
-    owners = np.array(encoding.owners)
-    a, b = _unit_columns(split.a), _unit_columns(split.b)
-    pairs = _largest_changes(a, b, np.unique(owners, return_inverse=True)[1])
-    names = set(owners[pairs].ravel())
-    positions = np.cumsum(np.isin(owners, list(names))) - 1
-    features = FeatureMap(encoding.select(names), columns=True, pairs=positions[pairs])
-    return _Screened(features, split) if len(pairs) else None
+    split = search.split
+    return _Screened(encoding, split) if min(len(split.a), len(split.b)) > 1 else None
 
 
 def _with_products(tested: Summary, whole: Summary) -> Summary:

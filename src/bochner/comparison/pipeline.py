@@ -5,13 +5,14 @@
 Rows enter at `compare_rows`, and sketches at `compare_sums`. Big sources have `passing`.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bochner._compute.threads import keep_freed_memory, run_together
+from bochner._compute.threads import keep_freed_memory, run_beside, run_together
 from bochner._errors import InputError
 from bochner._random import fixed_generator
 from bochner.adjust.allowances import InstrumentEffect, adjust_for_instrument
@@ -74,13 +75,13 @@ def _sum_and_search(
     rng: np.random.Generator,
     effort: int,
     allowed: Collection[str] = (),
-) -> list[Any]:
+) -> tuple[Sums, list[Discovery] | None]:
     """Return the sums, and what the search for segments finds beside them."""
-    steps = (
+    return run_beside(
         lambda: sum_rows(problem, question.engine, rng, effort=effort),
         lambda: discover(problem, allowed) if question.segments else None,
+        question.engine.n_jobs,
     )
-    return run_together(steps, question.engine.n_jobs)
 
 
 def _with(sums: Sums, problem: Problem, found: list[Discovery] | None) -> Sums:
@@ -144,7 +145,13 @@ def conclude(
         suspects = likeliest or suspects
     procedure = _procedure(sums, [*tested.one_distribution, *(beyond or tested).one_signal])
     tested.forget_scores()
-    found, novelties = with_vectors(sums, found, pvalues, question.alpha, fixed_generator())
+    steps: list[Callable[[], Any]] = [
+        partial(with_vectors, sums, found, pvalues, question.alpha, fixed_generator()),
+        partial(effect_size, sums, null, found),
+        lambda: sums.estimates,
+        partial(plan_breakdown, sums, null, factors, question.engine, seed),
+    ]
+    (found, novelties), size, estimates, breakdown = run_together(steps, question.engine.n_jobs)
     findings = tuple(each.finding() for each in found)
     folded = {name for each in findings for echo in each.echoes for name in echo.columns}
     suspects = tuple(name for name in suspects if not (novelties and name in folded))
@@ -162,7 +169,7 @@ def conclude(
         signal_pvalue=pvalues[1],
         findings=findings,
         checks=(*too_few, *sums.checks),
-        effect_size=effect_size(sums, null, found),
+        effect_size=size,
         names=sums.names,
         n_rows=(a.n_rows, b.n_rows),
         n_dropped=sums.n_dropped,
@@ -174,10 +181,10 @@ def conclude(
         within_tolerance=closeness.within,
         distances=closeness.distances,
         adjustment=_adjustment(sums),
-        estimates=sums.estimates,
+        estimates=estimates,
         _procedure=procedure,
         _closeness=closeness.description,
-        _breakdown=plan_breakdown(sums, null, factors, question.engine, seed),
+        _breakdown=breakdown,
         _plot_data=plot_data_of(sums, findings, suspects, novelties),
     )
 

@@ -205,7 +205,7 @@ def not_scalar(name: str) -> InputError:
     )
 
 
-def quantiles(values: NDArray[np.float64], shares: Sequence[float]) -> NDArray[np.float64]:
+def quantiles(values: NDArray[np.floating], shares: Sequence[float]) -> NDArray[np.float64]:
     """As `np.quantile`, whose overhead would be most of the work on each column of a wide table."""
     ordered, places = np.sort(values), (len(values) - 1) * np.array(shares)
     around = np.add.outer(places.astype(np.intp), [0, 1]).ravel()

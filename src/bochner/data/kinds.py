@@ -193,8 +193,9 @@ def _mix_precisions(columns: Sequence[NDArray[Any]]) -> bool:
     if (sizes := {column.itemsize for column in columns}) != {8}:
         return sizes == {4, 8}
     some: Any = np.concatenate([column[spread_rows(len(column), _SAMPLE)] for column in columns])
-    singles = some.astype(np.float32)
-    full = some[(singles == some) & (singles.view(np.uint32) & 15 > 0)]
+    if not (exact := (singles := some.astype(np.float32)) == some).any():
+        return False
+    full = some[exact & (singles.view(np.uint32) & 15 > 0)]
     return bool((full * 64 % 1 > 0).any() and (np.abs(singles - some) > 0).any())
 
 

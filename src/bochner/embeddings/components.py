@@ -10,12 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats, Mask, narrow
+from bochner._arrays import Floats, Mask, narrow, spans
 from bochner.data.encoding import Encoding
 from bochner.data.table import About
 from bochner.data.vectors import WIDE, VectorColumns, vectors_among
 
 MOST = 64
+_RUN = 64  # rows or columns at a time, whose copies stay in the cache
 _FEWEST_PARTS = 8  # a shorter vector is seen well enough by its parts
 _FREQUENCY = 0.5  # for each sd, at which a phase is nearly the mean
 
@@ -37,9 +38,8 @@ class View:
 
     def components(self, rows: Floats, rng: np.random.Generator) -> "Components":
         """Fit to encoded rows, passing over those that lack a cell."""
-        own = rows.take(self.columns, axis=1)
-        own *= self.units
-        found = principal_components(own if (kept := complete(own)).all() else own[kept], MOST, rng)
+        runs = (rows[run].take(self.columns, axis=1) * self.units for run in spans(len(rows), _RUN))
+        found = principal_components(np.vstack([narrow(x[complete(x)]) for x in runs]), MOST, rng)
         axes = np.zeros((rows.shape[1], len(found.sds)))
         axes[self.columns] = found.axes * self.units[:, None]
         return Components(axes, found.sds)
@@ -58,7 +58,8 @@ class Components:
         In the former a few components drown the rest, and in the latter noise counts as much.
         All get a length of 1, since rows near the centre would be everyone's neighbours.
         """
-        scores = np.where(np.isnan(rows), 0, rows) @ (self.axes * self.sds**0.5)
+        axes, runs = self.axes * self.sds**0.5, (rows[run] for run in spans(len(rows)))
+        scores = np.vstack([np.where(np.isnan(each), 0, each) @ axes for each in runs])
         scores -= np.median(scores, axis=0)
         return scores / np.linalg.norm(scores, axis=1, keepdims=True).clip(1e-12)
 
@@ -85,8 +86,9 @@ def principal_components(rows: Floats, most: int, rng: np.random.Generator) -> C
     if len(rows) < 2:
         return Components(np.zeros((rows.shape[1], 0)), np.zeros(0))
     tame = narrow(rows)
-    ends = np.sort(tame, axis=0)[[len(rows) // 200, -1 - len(rows) // 200]].clip(-1e6, 1e6)
-    tame = tame.clip(*ends)
+    places = [len(rows) // 200, -1 - len(rows) // 200]
+    ends = [np.sort(tame[:, run].T.copy())[:, places] for run in spans(rows.shape[1], _RUN)]
+    tame = tame.clip(*np.vstack(ends).T.clip(-1e6, 1e6))
     tame -= tame.mean(axis=0)
     lengths, axes = _leading_axes(tame, min(most, *tame.shape), rng)
     kept = lengths > 1e-3 * lengths[0]

@@ -43,7 +43,7 @@ class Grid:
         values = values if len(values) else np.zeros(1)
         edges = _distinct(values)
         n = len(edges)
-        size = float(np.sort(np.abs(edges))[n // 2]) or 1.0
+        size = float(np.partition(np.abs(edges), n // 2)[n // 2]) or 1.0
         spread = float(edges[3 * n // 4] - edges[n // 4])
         spread = spread if spread > 1e-14 * size else size
         if n > most:

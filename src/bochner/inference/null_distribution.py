@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_ndtr, ndtri_exp
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, Mask
 
 Z_LIMIT = 30.0  # of a z-score, whose normal tail underflows soon beyond it
 _ENOUGH_TO_POOL = 2_000  # resamples; fewer could not tell moments apart that differ by a tenth
@@ -122,7 +122,7 @@ class NullDistribution:
 
     def sidak_maximum(self) -> "NullDistribution":
         """Reduce c z-scores to one, Φ⁻¹(Φ(max z)ᶜ), which is standard normal if they are."""
-        return self.map(_sidak_maximum)
+        return self.map(lambda z: sidak(largest_of(z, some := varying(z)), some))
 
     @property
     def observed(self) -> Floats:
@@ -247,10 +247,19 @@ def _minus_log_p(scores: Floats, among: Floats) -> Floats:
     return excess + np.where(excess > 0, *np.array([above, at], excess.dtype))
 
 
-def _sidak_maximum(scores: Floats) -> Floats:
-    # A statistic that no resample changes costs nothing.
-    scores = scores[..., scores[1:].any(axis=tuple(range(scores.ndim - 1)))]
-    if scores.shape[-1] <= 1:
-        return scores
-    top = np.minimum(scores.max(axis=-1, keepdims=True), Z_LIMIT, dtype=np.float64)  # for its tail
-    return np.maximum(ndtri_exp(scores.shape[-1] * log_ndtr(top)), -Z_LIMIT)
+def varying(scores: Floats) -> Mask:
+    """Say which z-scores some resample changes. The others cost a maximum nothing."""
+    return np.asarray(scores[1:].any(axis=tuple(range(scores.ndim - 1))))
+
+
+def largest_of(scores: Floats, some: Mask) -> Floats:
+    scores = scores if some.all() else scores[..., some]
+    return scores.max(axis=-1, keepdims=True, initial=-Z_LIMIT)
+
+
+def sidak(largest: Floats, of: Mask) -> Floats:
+    """Adjust the largest of some z-scores for their number. Of none, there is none."""
+    if (count := np.count_nonzero(of)) <= 1:
+        return largest[..., :count]
+    top = np.minimum(largest, Z_LIMIT, dtype=np.float64)  # for its tail
+    return np.maximum(ndtri_exp(count * log_ndtr(top)), -Z_LIMIT)

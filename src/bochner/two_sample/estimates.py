@@ -146,13 +146,14 @@ class _FromRows:
 
     def mean(self, name: str) -> Entry:
         """A column of 0 and 1 is a share."""
-        low, high, unit, n_units, *moments = self.moments[name]
+        low, high, unit, n_units, centers, variances = self.moments[name]
         if low == 0 and high == 1 and not self.residualised:
             values, present = self._values(name)
             if not (values % 1).any():
                 return next(self._shares(name, np.where(present, 1 - values, -1), [None]))
         if self.independent and not (self.sequential or self.residualised):
-            return Entry(name, None, Means.welch(*moments, n_units), n_units, low >= 0, unit)
+            means = Means.welch(centers, variances, n_units)
+            return Entry(name, None, means, n_units, low >= 0, unit)
         values, present = self._values(name)
         jackknife = self._jackknife(present)
         means = jackknife.means(values / unit, by_kurtosis=self.sequential)
@@ -212,7 +213,7 @@ class _FromRows:
 
 
 def _moments(tables: Sequence[Table]) -> Iterator[tuple[Any, ...]]:
-    """Yield each column's extremes and a unit, and in that each table's count, mean and variance."""
+    """Yield each column's extremes and unit, and in that each table's count, mean and variance."""
     runs = [(j, _of_run(t.take(rows))) for j, t in enumerate(tables) for rows in t.runs()]
     low, high, n, means, sds = np.array([each for _, each in runs]).transpose(1, 2, 0)
     unit = _unit(low := low.min(axis=1), high := high.max(axis=1))

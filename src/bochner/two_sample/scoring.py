@@ -6,7 +6,7 @@ sign flips if it has missed the rare rows of the larger. So each statistic then 
 lesser of its two z-scores, and the larger of the two p-values stands.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import groupby
@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, Mask
 from bochner._compute.threads import run_together
 from bochner.data.vectors import WIDE
-from bochner.inference.null_distribution import NullDistribution
+from bochner.inference.null_distribution import NullDistribution, largest_of, sidak, varying
 from bochner.inference.permutation import Permutations
 from bochner.inference.random_groups import RandomGroups, Resamples
 from bochner.inference.resampling import FeatureSums, Scheme
@@ -36,6 +36,19 @@ _OTHERS = 0.11, 0.55
 _IN_A_SEGMENT = 0.18
 
 
+class Scores(NamedTuple):
+    """A statistic under one scheme. All z-scores of a wide table would fill the memory.
+
+    So `z` has rows for the resamples only if a soft maximum reads them. Otherwise it is enough to
+    have the `largest` of each, among the columns that vary.
+    """
+
+    z: Floats
+    excess: Floats
+    largest: Floats
+    varies: Mask
+
+
 class ComponentTest(NamedTuple):
     """A statistic, and the schemes under all of which it must stand out."""
 
@@ -47,13 +60,29 @@ class ComponentTest(NamedTuple):
         return NullDistribution({each.name: self._values(each) for each in self.schemes})
 
     def z_scores(self) -> NullDistribution:
-        return NullDistribution({s.name: self.scored(s)[0] for s in self.schemes}).least_observed()
+        return NullDistribution({s.name: self.scored(s).z for s in self.schemes}).least_observed()
+
+    def maximum(self) -> NullDistribution:
+        """Return the largest z-score, if there is any. That of a constant column is 0."""
+        return self._largest(lambda z, varies: z[..., : len(varies)] if varies.all() else z.clip(0))
+
+    def contribution(self) -> NullDistribution:
+        """As the function of this name, from what is kept."""
+        counted = self.z_scores() if self.statistic.role == "all" else self._largest(sidak)
+        return counted + self.statistic.log_prior_weight
+
+    def _largest(self, adjust: Callable[[Floats, Mask], Floats]) -> NullDistribution:
+        least, found = np.min([self.scored(each).z[:1] for each in self.schemes], axis=0), {}
+        for scheme in self.schemes:
+            *_, largest, varies = self.scored(scheme)
+            found[scheme.name] = adjust(np.vstack([largest_of(least, varies), largest]), varies)
+        return NullDistribution(found)
 
     def excess(self) -> Floats:
         """Return how far each observed value lies above its mean by chance, at the least."""
-        return np.min([self.scored(each)[1] for each in self.schemes], axis=0)
+        return np.min([self.scored(each).excess for each in self.schemes], axis=0)
 
-    def scored(self, scheme: Scheme) -> tuple[Floats, Floats]:
+    def scored(self, scheme: Scheme) -> Scores:
         """Keep one scheme's z-scores and excess. The values, which take as much room, can go."""
         if (statistic := self.statistic) not in scheme.results:
             null = NullDistribution({scheme.name: (values := self._values(scheme))})
@@ -62,7 +91,9 @@ class ComponentTest(NamedTuple):
                 # A count's own p-value knows nothing of pairs, so there only the swaps judge it.
                 log_p = statistic.counted and not scheme.random_groups.paired
                 z = standardized(null, log_p=log_p).by_scheme[scheme.name]
-            scheme.results[statistic] = z, null.excess
+            kept = z if statistic.role == "all" or statistic.shift_in else z[:1].copy()
+            largest = largest_of(z[1:], varies := varying(z))
+            scheme.results[statistic] = Scores(kept, null.excess, largest, varies)
             if statistic.role != "own":
                 scheme.results.pop(statistic.compute, None)
         return scheme.results[statistic]
@@ -191,7 +222,7 @@ def contribution(statistic: Statistic, z_scores: NullDistribution) -> NullDistri
 def component_z_scores(tests: Iterable[ComponentTest]) -> NullDistribution:
     """Return the contributions of some tests side by side, for a soft maximum to combine."""
     used = (each for each in tests if each.statistic.role not in ("none", "own"))
-    return NullDistribution.joined(contribution(each.statistic, each.z_scores()) for each in used)
+    return NullDistribution.joined(each.contribution() for each in used)
 
 
 def prior_of_others(n_units: float) -> float:
@@ -245,9 +276,10 @@ def max_t_by_prior(
     others, join = prior_of_others(n_units), NullDistribution.joined
     observed, largest = list[NullDistribution](), list[NullDistribution]()
     roles = groupby(tests, lambda t: (bool(t.statistic.shift_in), t.statistic.role == "own"))
-    for (is_shift, has_prior), own in roles:
+    for (is_shift, has_prior), [*own] in roles:
         nulls = [each.over_prior() if has_prior else each.z_scores() for each in own]
-        seen, top = join(n.map(lambda v: v[:1]) for n in nulls), join(n.maximum() for n in nulls)
+        seen = join(each.map(lambda v: v[:1]) for each in nulls)
+        top = join(each.maximum() for each in (nulls if has_prior else own))
         log_prior = float(np.log(1 - others if is_shift else others))
         observed.append(seen if has_prior else seen.minus_log_p(top) + log_prior)
         largest.append(top if has_prior else top.minus_log_p() + log_prior)

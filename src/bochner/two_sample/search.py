@@ -149,7 +149,7 @@ class FeatureSearch:
         present = np.zeros((*sums.shape[:3], 1))
         for j, view in enumerate(self._views):
             kept = np.flatnonzero(complete(rows := self._rows.take(view.columns, axis=1)))
-            first, node = nodes(rows := rows[kept], self.rng)
+            first, node = nodes(rows if len(kept) == len(rows) else rows[kept], self.rng)
             if (m := len(first)) < 4 * max(SIZES):
                 continue
             rows, own = self._rows[kept[first]], random_groups.of_row[self._chosen[kept]]
