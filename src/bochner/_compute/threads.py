@@ -10,7 +10,6 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from bochner._errors import check_count
@@ -82,14 +81,6 @@ def stop_if_abandoned() -> None:
     """End this thread's block if its caller was interrupted, or another block has failed."""
     if (event := _abandoned.get()) and event.is_set():
         raise CancelledError
-
-
-def keep_freed_memory() -> None:
-    """Let each thread reuse up to 32 MB of temporaries, which glibc would fault in again and again.
-
-    It hands back what exceeds twice the largest block that was ever freed (see mallopt(3)).
-    """
-    np.empty(2**24, np.uint8)
 
 
 class _BlasLimit:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bochner._arrays import Floats
+from bochner._arrays import Floats, narrow
 from bochner._compute.engine import Engine
 from bochner._compute.threads import run_together
 from bochner.data.encoding import Encoding
@@ -62,7 +62,10 @@ def sum_rows(
     screened = _screen_pairs(features, search)
 
     def sum_values(balanced: bool = False) -> FeatureSums:
-        return adjusted.summarize(features, random_groups, own, balanced=balanced)
+        sums = adjusted.summarize(features, random_groups, own, balanced=balanced)
+        # These fill most of a wide table's memory. They are added up further in double precision.
+        parts = [replace(p, sums={**p.sums, "axes": narrow(p.sums["axes"])}) for p in sums.parts]
+        return replace(sums, parts=parts)
 
     def sum_others(balanced: bool = False) -> list[FeatureSums]:
         pairs = screened.sums(adjusted, random_groups, own, balanced=balanced) if screened else []

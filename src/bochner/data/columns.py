@@ -207,7 +207,5 @@ def not_scalar(name: str) -> InputError:
 
 def quantiles(values: NDArray[np.floating], shares: Sequence[float]) -> NDArray[np.float64]:
     """As `np.quantile`, whose overhead would be most of the work on each column of a wide table."""
-    ordered, places = np.sort(values), (len(values) - 1) * np.array(shares)
-    around = np.add.outer(places.astype(np.intp), [0, 1]).ravel()
-    around.sort()
-    return np.interp(places, around, ordered.take(around, mode="clip"))
+    last = len(values) - 1
+    return np.interp(last * np.array(shares), np.arange(last + 1.0), np.sort(values))

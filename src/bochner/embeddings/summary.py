@@ -58,7 +58,8 @@ class Summary:
     def mean(self, name: str, blocks: Any = slice(None)) -> NDArray[Any]:
         """Return the means of features. One that no row has is 0."""
         if name not in self._means:
-            self._means[name] = ratio(self.sums[name].sum(axis=0), self.present(name).sum(axis=0))
+            total = self.sums[name].sum(axis=0, dtype=np.result_type(self.sums[name], float))
+            self._means[name] = ratio(total, self.present(name).sum(axis=0))
         return self._means[name][blocks].copy()
 
     @cached_property

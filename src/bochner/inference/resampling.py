@@ -88,8 +88,9 @@ class FeatureSums:
         present = [part.present(name, blocks) for part in self.parts]
         present = [each[..., some] if each.shape[2] > 1 else each for each in present]
         shape = np.broadcast_shapes(*(each.shape[1:] for each in present))
+        sums = [part.sums[name][:, blocks, some] for part in self.parts]
         return (
-            np.concatenate([part.sums[name][:, blocks, some] for part in self.parts]),
+            np.concatenate(sums, dtype=complex if np.iscomplexobj(sums[0]) else None),
             np.concatenate([np.broadcast_to(each, (len(each), *shape)) for each in present]),
         )
 
