@@ -49,3 +49,10 @@ def test_a_long_task_ends_when_another_fails():
     with pytest.raises(KeyError):
         threads.run_together([fails, long], 2)
     assert len(steps) < 10_000
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_task_beside_the_callers_own_gets_another_thread(n_jobs):
+    own, other = threads.run_beside(threading.get_ident, threading.get_ident, n_jobs)
+    assert own == threading.get_ident()
+    assert (other == own) == (n_jobs == 1)

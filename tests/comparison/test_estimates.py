@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import bochner as bo
+from bochner._arrays import spans
+from bochner.data.table import Table
 from bochner.inference.two_means import Jackknife, Means, Shares
 from tests.level import assert_rate
 
@@ -322,3 +324,15 @@ def test_groups_explain_nothing_where_they_are_alike(design):
     assert max(explained(y).values()) < 0.08
     share = 0.4 if "groups" in design else 0.5  # within subjects, two thirds of the noise is left
     assert explained(y + arm)["y"] == pytest.approx(share, abs=0.15)
+
+
+@pytest.mark.parametrize("unit", [1, 1e200])
+def test_runs_of_rows_add_up_to_welchs_test(monkeypatch, unit):
+    x, y = (each[["mass", "error"]] for each in (table(0, 300), table(1, 200, 0.3)))
+    x = x.assign(mass=x.mass.where(x.mass > 3) + 1e6, error=x.error * np.geomspace(1, 1e3, 300))
+    monkeypatch.setattr(Table, "runs", lambda self: spans(len(self), 3))
+    found = rows_of(bo.compare(x * unit, y * unit, groups=False, segments=False, **QUICKLY))
+    for name, row in found.items():
+        test = stats.ttest_ind(y[name], x[name].dropna(), equal_var=False)
+        assert_allclose(np.divide([row.low, row.high], unit), test.confidence_interval(), 1e-9)
+    assert len(found) == 2

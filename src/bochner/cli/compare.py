@@ -1,5 +1,6 @@
 """The commands `compare` and `monitor`."""
 
+import gc
 import re
 from collections import UserDict
 from collections.abc import Callable
@@ -93,7 +94,13 @@ class Comparing(BareOptions):
     """A command that returns its `Job`, so that `check` can take the same options."""
 
     def invoke(self, ctx: Any) -> NoReturn:
-        job = super().invoke(ctx)
+        gc.disable()  # The command imports the library, whose objects all last.
+        try:
+            job = super().invoke(ctx)
+        finally:
+            gc.freeze()
+            gc.unfreeze()  # into the oldest generation, unsearched
+            gc.enable()
         _finish(job.run(), job.output, job.failures)
 
 
