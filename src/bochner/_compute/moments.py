@@ -192,7 +192,7 @@ def _add_axes(sums: Any, x: Any, roots: Any, n: int, reach: float, room: Any) ->
     for i in range(np.uintp(n)):
         if abs(x[i]) >= (FAR[0] if reach else 0.0):
             value, weight = x[i], roots[i] * roots[i]
-            for k in range(len(FAR)):
+            for k in range(len(FAR) if abs(value) > FAR[0] else 0):
                 tails[int(value > 0), k] += weight * (abs(value) > FAR[k])
             if abs(value) >= reach:
                 histogram[cells[i] >> 1] += weight

@@ -151,8 +151,9 @@ def conclude(
         partial(effect_size, sums, null, found),
         lambda: sums.estimates,
         partial(plan_breakdown, sums, null, factors, question.engine, seed),
+        lambda: sums.piled_at_an_end,  # for the notes
     ]
-    (found, novelties), size, estimates, breakdown = run_together(steps, question.engine.n_jobs)
+    (found, novelties), size, estimates, breakdown, _ = run_together(steps, question.engine.n_jobs)
     findings = tuple(each.finding() for each in found)
     folded = {name for each in findings for echo in each.echoes for name in echo.columns}
     suspects = tuple(name for name in suspects if not (novelties and name in folded))
