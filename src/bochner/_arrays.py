@@ -72,3 +72,11 @@ def real_pairs(values: NDArray[Any]) -> Floats:
 def spans(n_rows: int, size: int = 256) -> list[slice]:
     """Cut the rows into runs of at most `size`."""
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+def keep_freed_memory(n_bytes: int) -> None:
+    """Have glibc reuse temporaries of up to this size, and not ask the system for fresh pages.
+
+    It does so once it has freed a block as large: see M_MMAP_THRESHOLD in mallopt(3).
+    """
+    np.empty(n_bytes, np.uint8)

@@ -81,6 +81,19 @@ def test_a_fault_in_a_segment_and_plain_noise_are_not_taken_for_proportional_noi
     assert not any("proportion" in str(note) for note in result.notes)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_shift_off_a_floor_is_no_loss_of_rows_but_a_cut_is(rng, sign):
+    def first(change):
+        a, b = (orders(rng, 1500).assign(delay=rng.exponential(size=1500)) for _ in "ab")
+        a, b = (each.assign(delay=sign * each.delay) for each in (a, change(b)))
+        return bo.compare(a, b, **QUICKLY).findings[0]
+
+    shift, cut = first(lambda b: b.assign(delay=b.delay + 0.5)), first(lambda b: b[b.delay < 1.4])
+    assert (shift.kind, shift.columns, shift.signal) == ("shift", ("delay",), True)
+    assert cut.kind == "share"
+    assert sorted(map(abs, cut.segment["delay"])) == [pytest.approx(1.4, abs=0.02), np.inf]
+
+
 def test_cuts_are_found_and_are_round(rng):
     b = orders(rng, 6000)
     b = changed(

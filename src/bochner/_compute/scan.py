@@ -75,7 +75,8 @@ def _contrast(found: Any, below: Any, ends: Any, totals: Any, each: Any, fewest:
             unchanged = max(min(own_a, own_b), usual[k]) * (per_a + per_b)
             found[i, k] = gap / np.sqrt(variance * min(variance, unchanged))
         variance = max((a + b) * share * (1 - share), a * share**2 + b * (1 - share) ** 2)
-        variance *= max(1 - (a + b) / (totals[0] + totals[1]), 0.05)
+        # A set's count would tie with its complement's, so the smaller one is given the edge.
+        variance *= max(1 - 0.9999 * (a + b) / (totals[0] + totals[1]), 0.05)
         found[i, 0] = (b - share * (a + b)) ** 2 / max(variance, 1e-6)
 
 

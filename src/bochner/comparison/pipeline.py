@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from bochner._arrays import keep_freed_memory
 from bochner._compute.threads import run_beside, run_together
 from bochner._errors import InputError
 from bochner._random import fixed_generator
@@ -49,8 +50,7 @@ def compare_rows(
     problem: Problem, question: Question, seed: int, rng: np.random.Generator
 ) -> Comparison:
     """Adjust a problem, sum it and test it. With `allow`, do so once more for the signal."""
-    # glibc keeps twice the largest block that was ever freed, and hands back the rest (mallopt(3)).
-    np.empty(2**24, np.uint8)  # So this spares the temporaries a tenth of the time, in page faults.
+    keep_freed_memory(2**24)
     engine, fixed = question.engine, fixed_generator()
     if question.sequential:
         sums = replace(sum_rows(adjust(problem, question, fixed), engine, fixed), sequential=True)

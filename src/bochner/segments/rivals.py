@@ -97,6 +97,27 @@ def has_changed(scan: Scan, squares: Floats, names: Collection[str], best: Candi
     return bool(max(own, default=0) > max(limit, _IN_ALL * best.chi_square))
 
 
+def is_a_shift(search: Search, best: Candidate) -> bool:
+    """Say whether a range's rows came or went only because its column has moved as a whole.
+
+    A column with a floor, such as 0, shows a shift best in the rows just above it.
+    """
+    if best.outcome != COUNT or len(best.conjunction) > 1:
+        return False
+    values = np.asarray(search.scan.attributes[best.conjunction[0].attribute].read(), np.float64)
+    sample, present = search.scan.design.sample, search.among & np.isfinite(values)
+    held, (a, b) = values[search.rows_of(best)], (values[present & (sample == j)] for j in (0, 1))
+    if not (len(a) and len(b)):
+        return False
+    middle = np.linspace(0.25, 0.75, 11)
+    b = b - np.mean(np.quantile(b, middle) - np.quantile(a, middle))
+    low = values[present & (values < held.min())].max(initial=-np.inf)
+    high = values[present & (values > held.max())].min(initial=np.inf)
+    x, y = ((low < each) & (each < high) for each in (a, b))
+    variance = np.append(x, y).var() * (1 / len(a) + 1 / len(b))
+    return bool((y.mean() - x.mean()) ** 2 <= _CLEAR * variance)
+
+
 def graded(scan: Scan, best: Candidate) -> list[Attribute]:
     """Return the numbers that vary within a candidate's ranges or beyond them, as no flag does."""
     pairs = ((scan.attributes[each.attribute], each) for each in best.conjunction)

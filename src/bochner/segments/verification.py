@@ -104,6 +104,7 @@ def _is_of_like_rows(search: Search, best: Candidate, ranges: list[str]) -> bool
         rivals.shows_as_well_in_all_rows(search, best, ranges)
         or (best.outcome != COUNT and rivals.has_other_rows(search, best))
         or rivals.is_a_change_of_slope(search, best)
+        or rivals.is_a_shift(search, best)
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from bochner._arrays import keep_freed_memory
 from bochner._compute.engine import Engine
 from bochner._compute.threads import ordered_map
 from bochner._errors import InputError, listing
@@ -404,9 +405,7 @@ def sketch_parts(
         summing: Any = sketch_strata if isinstance(like, StratifiedSketch) else sketch_batch
         return summing(like, batch, name, seed=[*seed, index], engine=replace(engine, n_jobs=1))
 
-    # Once glibc has freed a block this large, it keeps each batch's memory for the next, and does
-    # not ask the system for fresh pages: see M_MMAP_THRESHOLD in mallopt(3).
-    np.empty(30_000_000, np.uint8)
+    keep_freed_memory(30_000_000)
     sketches = ordered_map(work, numbered(), engine.n_jobs)
     shown = track(sketches, f"Sketching {label}", show=label is not None)
     return reduce(operator.add, shown, like.empty())
