@@ -21,6 +21,7 @@ CLEARLY = 12.0  # the same for the largest of ten
 # Shares of a segment's χ² that the other rows may show, since its cuts are never quite right: as
 # one set, and in their best range. They are conventions; benchmarks/segments.py measures them.
 _IN_ALL, _IN_A_RANGE = 0.1, 0.25
+_QUANTILES = np.linspace(0.02, 0.98, 25)
 _OF_A_FLAG = 0.8  # of the variance of a column's ranks. Without ties, no cut explains over 3/4
 
 
@@ -106,16 +107,15 @@ def is_a_shift(search: Search, best: Candidate) -> bool:
         return False
     values = np.asarray(search.scan.attributes[best.conjunction[0].attribute].read(), np.float64)
     sample, present = search.scan.design.sample, search.among & np.isfinite(values)
-    held, (a, b) = values[search.rows_of(best)], (values[present & (sample == j)] for j in (0, 1))
+    a, b = (np.sort(values[present & (sample == j)]) for j in (0, 1))
     if not (len(a) and len(b)):
         return False
-    middle = np.linspace(0.25, 0.75, 11)
-    b = b - np.mean(np.quantile(b, middle) - np.quantile(a, middle))
-    low = values[present & (values < held.min())].max(initial=-np.inf)
-    high = values[present & (values > held.max())].min(initial=np.inf)
-    x, y = ((low < each) & (each < high) for each in (a, b))
-    variance = np.append(x, y).var() * (1 / len(a) + 1 / len(b))
-    return bool((y.mean() - x.mean()) ** 2 <= _CLEAR * variance)
+    # Try the shift of each quantile, and compare the distribution functions at all of them.
+    cuts, moved = (each[(_QUANTILES * len(each)).astype(int)] for each in (a, b))
+    moved = cuts + (moved - cuts)[:, None] + 1e-6 * np.ptp(cuts)  # so that tied values stay so
+    x, y, n = a.searchsorted(cuts, "right"), b.searchsorted(moved, "right"), len(a) + len(b)
+    variance = (x + y) * (n - x - y) / (n * len(a) * len(b))
+    return bool(np.all((y / len(b) - x / len(a)) ** 2 <= _CLEAR * variance, axis=1).any())
 
 
 def graded(scan: Scan, best: Candidate) -> list[Attribute]:
