@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bochner as bo
-from bochner.comparison import reading
+from bochner.comparison import passing, reading
 from bochner.design import census
 from tests.level import assert_level
 
@@ -125,6 +125,16 @@ def test_given_finds_what_is_too_faint_for_the_sample():
     assert gap.plain == pytest.approx(y.pressure.mean() - x.pressure.mean())
     assert 50 <= passed.adjustment.n_set_aside[1] == len(y) - passed.n_rows[1]
     assert "overlap weights" in passed.methods
+
+
+def test_no_row_is_feared_to_be_heavier_than_the_heaviest(monkeypatch):
+    """A bound from a group's sums alone grows with its rows, and would hide a shift in millions."""
+    monkeypatch.setattr(passing, "conclude", lambda tested, *_: tested.schemes.flipped.heavy_rows)
+    rng = np.random.default_rng(0)
+    x, y = (readings(rng, 0).assign(w=rng.uniform(1, 3, 20_000), user=range(20_000)) for _ in "xy")
+    heavy = bo.compare(batches(x), batches(y), weights="w", groups="user", **QUICK)
+    mean = heavy.weight.sum() / 40_000
+    assert [*heavy.excess.values()] == pytest.approx([mean / 2] * 2, rel=0.1)
 
 
 def test_given_finds_a_change_that_cancels():

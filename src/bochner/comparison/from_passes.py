@@ -41,12 +41,12 @@ def sum_passes(passes: Passes, rng: np.random.Generator, *, only_signal: bool = 
     partitions = [Partition([{}]), *(each for each, _ in levels), *like_rows]
     n_groups, engine = np.bincount(design.sample), replace(passes.engine, n_jobs=1)
     work = _Summing(features, partitions, bool(like_rows), design.hold_one_unit, n_groups, engine)
-    parts, gaps, keyed = zip(*passes.add_up(work, "Summing"), strict=True)
+    parts, gaps, keyed, largest = zip(*passes.add_up(work, "Summing"), strict=True)
 
     weighted, of_rows = problem.design.weight is not None, design.resampled == "rows"
     groups = problem.random_groups or passes.random_groups
     if (weighted or of_rows) and not design.paired:
-        heavy = [UnitWeights.of_sketch(each, np.inf) for each in parts]
+        heavy = [*map(UnitWeights.of_sketch, parts, map(max, largest))]
         groups = replace(groups, unit_weights=UnitWeights.joined(heavy))
     # Totals can be resampled as counts only if they are of independent rows, as those came.
     totals_rng = rng if of_rows and not problem.nuisances else None
@@ -119,7 +119,8 @@ class _Summing:
             shape = len(piece), len(partition.cells) * n_groups
             adder = csr_array((own * (piece >= 0), piece.clip(0), rows), shape).T
             keyed.append([adder @ each for each in features])
-        return [replace(values, totals=totals), gaps, keyed]
+        largest = (float(balanced.max(initial=0)),)  # so adding up lists each batch's
+        return [replace(values, totals=totals), gaps, keyed, largest]
 
     def _of_rows(self, table: Table, whole: Table, weight: Floats) -> list[Any]:
         """Return 1, w and 1/w; which cells have a value; moments, waves, gaps and sparse levels."""
