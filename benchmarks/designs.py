@@ -77,7 +77,7 @@ def level(options):
 
 
 def _compare(x, y, design, rng):
-    """With no design, compare the complete rows as if they were independent draws."""
+    """With no design, compare the complete rows, and leave the unit to be found in the data."""
     if design is None:
         x, y = (each[~np.isnan(each).any(axis=1)] for each in (x, y))
     return bo.compare(x, y, rng=rng, **design or {}, **QUICKLY)
