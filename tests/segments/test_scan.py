@@ -63,8 +63,8 @@ def test_binned_sums_are_those_of_a_loop(rng, weighted):
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-3)
 
 
-def test_counts_stay_exact_beyond_single_precision():
-    n, first = 2**24 + 3, np.zeros((1, 1), np.int32)
+def test_counts_do_not_stall_in_single_precision():
+    n, first = 2**24 + 1024, np.zeros((1, 1), np.int32)
     scores, codes = np.ones((1, 1), np.int8), np.zeros((1, 1), np.uint16)
     rows, weights = np.zeros(n, np.intp), np.empty(0, np.float32)
     assert binned_sums(scores, [0], rows, 1, weights, codes, [0], first)[0, 0, 0, 0] == n

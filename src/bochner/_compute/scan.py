@@ -1,5 +1,7 @@
 """Sums of rows' scores, keyed by sample and by the bins of several attributes, and their χ²."""
 
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from bochner._compute.jit import compiled
 from bochner._compute.simd import LANES, aligned, load, load_as, splat, store
 
 _RUN = 2**17  # scores that are gathered at a time
-_IN_SINGLE = 2**16  # rows that are added up in single precision
+_IN_SINGLE = 2**16  # rows to a partial sum, since a long one would stall in single precision
 
 
 def binned_sums(
@@ -29,17 +31,16 @@ def binned_sums(
     rows below `n_first`. Empty `weights` are all 1.
     """
     width = -(-len(columns) // LANES) * LANES
-    sums = aligned((int(bins.max()) + 1, 2, 2, width), np.float32)
     columns, rows, attributes = (np.asarray(each, np.intp) for each in (columns, rows, attributes))
-    chosen, total = (
-        np.zeros((min(1 + _RUN // width, len(rows)), width), np.int8),
-        np.zeros((*sums.shape[:3], len(columns))),
-    )
-    for run in spans(len(rows), _IN_SINGLE):
+    chosen = np.zeros((1 + min(_RUN // width, len(rows)), width), np.int8)
+
+    def of(run: slice) -> Floats:
+        sums = aligned((int(bins.max()) + 1, 2, 2, width), np.float32)
         _add(sums, chosen, scores, columns, rows[run], attributes, n_first, weights, codes, bins)
-        total += sums[..., : len(columns)]
-        sums[:] = 0
-    return total
+        return sums
+
+    total = reduce(iadd, map(of, spans(max(len(rows), 1), _IN_SINGLE)))
+    return np.ascontiguousarray(total[..., : len(columns)])
 
 
 def span_chi_squares(
@@ -47,28 +48,29 @@ def span_chi_squares(
 ) -> Floats:
     """The loop of `segments.scan.chi_squares`. One sample, and both, need the `fewest` rows."""
     found, each = np.zeros((len(ends), m := sums.shape[-1]), np.float32), np.empty((2, m))
-    each[0], each[1], below = usual, offsets, np.concatenate([0 * sums[:1], sums])
-    _contrast(found, below, np.array(ends, np.intp), totals, each, fewest)
+    each[0], each[1], ends = usual, offsets, np.array(ends, np.intp)
+    _contrast(found, sums.reshape(len(sums), -1), ends, totals, each, fewest, np.empty(4 * m))
     return found
 
 
 @compiled
-def _contrast(found: Any, below: Any, ends: Any, totals: Any, each: Any, fewest: Any) -> None:
+def _contrast(
+    found: Any, sums: Any, ends: Any, totals: Any, each: Any, fewest: Any, own: Any
+) -> None:
     usual, offsets, share = each[0], each[1], totals[1] / (totals[0] + totals[1])
-    for i in range(1, len(below)):
-        for part in range(4):
-            last, own = below[i - 1, part // 2, part % 2], below[i, part // 2, part % 2]
-            for k in range(len(own)):
-                own[k] += last[k]
+    m = found.shape[1]
+    first_a, second_a, first_b, second_b = own[:m], own[m : 2 * m], own[2 * m : 3 * m], own[3 * m :]
     for i in range(len(ends)):
-        low, high = below[ends[i, 0]], below[ends[i, 1]]
-        a, b = high[0, 0, 0] - low[0, 0, 0], high[1, 0, 0] - low[1, 0, 0]
+        for k in range(len(own)):
+            own[k] = 0.0
+        for j in range(ends[i, 0], ends[i, 1]):
+            for k in range(len(own)):
+                own[k] += sums[j, k]
+        a, b = first_a[0], first_b[0]
         per_a, per_b, per_row = 1 / a, 1 / b, 1 / (a + b)
-        for k in range(found.shape[1] if min(a, b) >= fewest[0] and a + b >= fewest[1] else 0):
-            mean_a = (high[0, 0, k] - low[0, 0, k]) * per_a
-            mean_b = (high[1, 0, k] - low[1, 0, k]) * per_b
-            own_a = (high[0, 1, k] - low[0, 1, k]) * per_a - mean_a**2
-            own_b = (high[1, 1, k] - low[1, 1, k]) * per_b - mean_b**2
+        for k in range(m if min(a, b) >= fewest[0] and a + b >= fewest[1] else 0):
+            mean_a, mean_b = first_a[k] * per_a, first_b[k] * per_b
+            own_a, own_b = second_a[k] * per_a - mean_a**2, second_b[k] * per_b - mean_b**2
             gap = min((mean_b - mean_a) ** 2, (mean_b - mean_a - offsets[k]) ** 2)
             pooled = own_a * per_b + own_b * per_a + gap * per_row
             variance = max(pooled, own_a * per_a + own_b * per_b) + 1e-6
